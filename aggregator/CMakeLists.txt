@@ -1,0 +1,6 @@
+fedring_library(aggregator
+  SOURCES checkpoints.cpp fold.cpp journal.cpp monitor.cpp origin.cpp server.cpp staging.cpp uplinks.cpp
+  PUBLIC fedring_channels fedring_roles
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json)
+
+fedring_program(fedring-aggregator SOURCES main.cpp PRIVATE fedring_aggregator CLI11::CLI11)

@@ -1,0 +1,37 @@
+// events.jsonl: every event of a job, and each round exactly once, however often the aggregator restarts.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "roles/basics.hpp"
+#include "tensor/file.hpp"
+
+namespace fedring::aggregator {
+
+/// How the log stood when a checkpoint was made.
+struct JournalMark {
+  std::uint64_t bytes = 0;
+  std::vector<std::string> lines;  ///< To be appended once the checkpoint is safe.
+};
+
+class Journal {
+ public:
+  /// Opens the log and makes it agree with the checkpoint of round `finished`: it gains the lines that a
+  /// crash kept from being appended, and loses a torn last line and the rounds that will be run again.
+  Journal(const std::filesystem::path& path, roles::Round finished, const JournalMark& mark);
+
+  /// The lines have no line ends.
+  void append(std::span<const std::string> lines);
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  /// Any thread may call this one.
+  void sync() const { file_.sync(); }
+
+ private:
+  tensor::File file_;
+  std::uint64_t bytes_ = 0;
+};
+
+}  // namespace fedring::aggregator

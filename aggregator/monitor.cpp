@@ -1,0 +1,81 @@
+#include "aggregator/monitor.hpp"
+
+#include "diagnostics/log.hpp"
+#include "diagnostics/wording.hpp"
+#include "roles/wire.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+namespace events = roles::events;
+
+constexpr channels::Duration republish_period = std::chrono::seconds(5);
+constexpr channels::Duration reminder_period = std::chrono::seconds(30);
+
+void write_log(const events::Join& join) { log::info("{} is ready", join.trainer.text()); }
+void write_log(const events::Leave& leave) {
+  log::warning("{} is out: {}", leave.trainer.text(), leave.cause);
+}
+void write_log(const events::Rejected& rejected) {
+  log::warning("rejected {}: {}", rejected.trainer.text(), rejected.cause);
+}
+void write_log(const events::Start& start) {
+  log::info("{} with round {}", start.resumed ? "resuming" : "starting", start.round.value);
+}
+void write_log(const events::RoundEnd& end) {
+  log::info("round {}: {}, {}, {:.3f} s{}", end.round.value, counted(end.commits.size(), "commit"),
+            counted(end.samples, "sample"), end.seconds, end.note ? "; " + *end.note : "");
+}
+void write_log(const auto& /*said elsewhere*/) {}
+
+}  // namespace
+
+Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt,
+                 std::function<roles::Roster()> roster)
+    : job_(job),
+      topics_(job.name),
+      mqtt_(mqtt),
+      roster_(std::move(roster)),
+      dashboard_{.job = job.name, .round = finished, .rounds = job.rounds} {}
+
+std::string Monitor::render(const events::Event& event) const {
+  return events::to_json(event, job_.name, job::in_seconds(channels::calendar_time()));
+}
+
+void Monitor::announce(const events::Event& event, const std::string& line) {
+  std::visit([](const auto& alternative) { write_log(alternative); }, event);
+  mqtt_.publish({topics_.events(), line});
+  quiet_since_ = channels::steady_time();
+  const auto before = std::pair(dashboard_.state, dashboard_.round);
+  dashboard_.note(event);
+  if (before != std::pair(dashboard_.state, dashboard_.round)) publish();
+}
+
+void Monitor::refresh() {
+  const channels::Duration now = channels::steady_time();
+  if (now - published_at_ > republish_period || roster_() != static_cast<roles::Roster&>(dashboard_))
+    publish();
+  if (now - quiet_since_ > reminder_period && !dashboard_.waiting_for.empty()) {
+    log::info("waiting for {}", listing(dashboard_.waiting_for));
+    quiet_since_ = now;
+  }
+}
+
+void Monitor::publish() {
+  static_cast<roles::Roster&>(dashboard_) = roster_();
+  send();
+}
+
+void Monitor::suspend() {
+  dashboard_.state = roles::Dashboard::State::waiting;
+  dashboard_.waiting_for = {job_.aggregator.name};
+  send();
+}
+
+void Monitor::send() {
+  published_at_ = channels::steady_time();
+  dashboard_.time = job::in_seconds(channels::calendar_time());
+  mqtt_.publish({topics_.dashboard(), roles::encode(dashboard_), true});
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,39 @@
+// Tells people how the job is doing: on the events topic, on the dashboard topic and in the log.
+#pragma once
+
+#include <functional>
+
+#include "channels/mqtt.hpp"
+#include "roles/dashboard.hpp"
+#include "roles/topics.hpp"
+
+namespace fedring::aggregator {
+
+class Monitor {
+ public:
+  Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt,
+          std::function<roles::Roster()> roster);
+
+  /// The event as a line of JSON, dated now.
+  [[nodiscard]] std::string render(const roles::events::Event& event) const;
+  void announce(const roles::events::Event& event, const std::string& line);
+
+  /// Publishes the dashboard if the roster has changed or the last one is getting old.
+  void refresh();
+  void publish();
+  /// The aggregator is leaving a job that is not over.
+  void suspend();
+
+ private:
+  void send();
+
+  const job::Job& job_;
+  roles::Topics topics_;
+  channels::Mqtt& mqtt_;
+  std::function<roles::Roster()> roster_;
+  roles::Dashboard dashboard_;
+  channels::Duration published_at_{};
+  channels::Duration quiet_since_ = channels::steady_time();
+};
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,20 @@
+#include "aggregator/staging.hpp"
+
+namespace fedring::aggregator {
+
+tensor::Buffer Staged::read(std::uint64_t offset, const tensor::Buffer& scratch) const {
+  if (!file) return memory.slice(offset, scratch.size());
+  file->read(offset, scratch.bytes());
+  return scratch;
+}
+
+Staged Staging::make_room(std::uint64_t bytes) {
+  if (*used_ + bytes > budget_) {
+    return {.file = std::make_shared<tensor::File>(folder_, tensor::File::Mode::scratch)};
+  }
+  *used_ += bytes;
+  return {.memory = pool_.take(bytes),
+          .reservation = {nullptr, [used = used_, bytes](void*) { *used -= bytes; }}};
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,41 @@
+// Where commits wait until the round closes. They are folded in a fixed order rather than as they arrive, so
+// all of them have to be kept: in memory up to a budget, and on disk past it.
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "tensor/buffer.hpp"
+#include "tensor/file.hpp"
+
+namespace fedring::aggregator {
+
+/// One commit's tensors. Copies share them, and the last one to go frees their room.
+struct Staged {
+  tensor::Buffer memory;  ///< Empty if they are in `file`.
+  std::shared_ptr<const tensor::File> file;
+  std::shared_ptr<void> reservation;
+
+  /// The bytes from `offset` on, at most as many as `scratch` has. They may be read into it.
+  [[nodiscard]] tensor::Buffer read(std::uint64_t offset, const tensor::Buffer& scratch) const;
+};
+
+class Staging {
+ public:
+  static constexpr std::uint64_t default_budget = std::uint64_t{192} << 20U;
+
+  Staging(tensor::Pool& pool, std::filesystem::path folder, std::uint64_t budget = default_budget)
+      : pool_(pool), folder_(std::move(folder)), budget_(budget) {}
+
+  Staged make_room(std::uint64_t bytes);
+
+ private:
+  tensor::Pool& pool_;
+  std::filesystem::path folder_;
+  std::uint64_t budget_;
+  std::shared_ptr<std::atomic<std::uint64_t>> used_ = std::make_shared<std::atomic<std::uint64_t>>(0);
+};
+
+}  // namespace fedring::aggregator

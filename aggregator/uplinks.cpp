@@ -1,0 +1,113 @@
+#include "aggregator/uplinks.hpp"
+
+#include <utility>
+
+#include "roles/wire.hpp"
+#include "tensor/hash.hpp"
+#include "tensor/kernels.hpp"
+
+namespace fedring::aggregator {
+
+using roles::aggregator::Received;
+using tensor::Buffer;
+
+struct Uplinks::Upload {
+  Received received;
+  std::uint64_t round = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t offset = 0;
+  Staged staged;
+  Buffer on_the_way_to_disk;
+  std::optional<tensor::Hasher> seed_hasher;
+};
+
+Uplinks::Uplinks(channels::Loop& loop, const channels::Port::Options& options, tensor::Pool& pool,
+                 const std::filesystem::path& staging_folder, Feed feed)
+    : loop_(loop),
+      pool_(pool),
+      staging_(pool, staging_folder),
+      feed_(std::move(feed)),
+      port_(loop, options, [this](channels::Link link, const channels::Frame&, std::string_view message) {
+        greet(std::move(link), message);
+      }) {}
+
+void Uplinks::greet(channels::Link link, std::string_view message) {
+  const auto hello = roles::decode<roles::Upstream>(message);
+  if (!std::holds_alternative<roles::Hello>(hello)) throw Garbled("it did not begin with a hello");
+  const LinkId id = last_id_ = last_id_.next();
+  link.on_failure([this, id, peer = link.peer()](const std::string& cause, bool garbage) {
+    if (garbage) channels::log_dropped(peer, cause);
+    links_.erase(id);
+    feed_(roles::aggregator::LinkLost{id});
+  });
+  link.count_into(counts_);
+  links_.emplace(id, std::move(link));
+  listen(id);
+  feed_(Received{id, hello});
+}
+
+void Uplinks::listen(LinkId id) {
+  links_.at(id).receive_message([this, id](const channels::Frame&, const Buffer& message) {
+    begin_upload(id, roles::decode<roles::Upstream>(message.text()));
+  });
+}
+
+void Uplinks::begin_upload(LinkId id, roles::Upstream message) {
+  const auto upload = std::make_shared<Upload>(Upload{{id, std::move(message)}});
+  if (const auto* commit = std::get_if<roles::Commit>(&upload->received.message)) {
+    upload->round = commit->basis.round.value;
+    upload->bytes = commit->summary.shares.empty() ? 0 : model_bytes_;
+    upload->staged = staging_.make_room(upload->bytes);
+  } else if (std::holds_alternative<roles::Seed>(upload->received.message)) {
+    upload->bytes = model_bytes_;
+    upload->staged.memory = pool_.take(upload->bytes);
+    upload->seed_hasher.emplace();
+  } else {
+    throw Garbled("it said hello twice");
+  }
+  continue_upload(upload);
+}
+
+void Uplinks::continue_upload(const std::shared_ptr<Upload>& upload) {
+  Received& received = upload->received;
+  const auto link = links_.find(received.link);
+  if (link == links_.end()) return;
+  const Staged& staged = upload->staged;
+  if (upload->offset == upload->bytes) {
+    received.tensors = upload->seed_hasher ? roles::Payload(staged.memory) : roles::Payload(staged);
+    if (upload->seed_hasher) received.hash = upload->seed_hasher->value();
+    listen(received.link);
+    return feed_(received);
+  }
+
+  if (staged.file && upload->on_the_way_to_disk.empty())
+    upload->on_the_way_to_disk = Buffer::unpooled(channels::chunk_bytes);
+  const std::uint64_t offset = upload->offset;
+  const Buffer chunk = staged.file ? upload->on_the_way_to_disk.slice(0, upload->bytes - offset)
+                                   : staged.memory.slice(offset, channels::chunk_bytes);
+  link->second.receive_chunk(upload->round, offset, chunk, [this, upload, offset, chunk] {
+    upload->received.finite = upload->received.finite && tensor::all_finite(chunk.floats());
+    if (upload->seed_hasher) upload->seed_hasher->add(chunk.bytes());
+    upload->offset += chunk.size();
+    if (!upload->staged.file) return continue_upload(upload);
+    loop_.offload([file = upload->staged.file, offset, chunk] { file->write(offset, chunk.bytes()); },
+                  [this, upload] { continue_upload(upload); });
+  });
+}
+
+void Uplinks::tell(const roles::aggregator::Tell& tell) {
+  const auto link = links_.find(tell.link);
+  if (link == links_.end()) return;
+  link->second.send_message(roles::encode(tell.message));
+  if (tell.model.has_value()) {
+    link->second.send_tensors(std::get<roles::Open>(tell.message).basis.round.value,
+                              std::any_cast<Buffer>(tell.model));
+  }
+}
+
+roles::events::Traffic Uplinks::take_traffic() {
+  const channels::ByteCounts counts = std::exchange(counts_, {});
+  return {counts.received, counts.sent};
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,50 @@
+// The aggregator's tensor connections. It turns what arrives on them into inputs for the machine, each with
+// its tensors whole and checked, so the machine never sees part of a commit.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "aggregator/staging.hpp"
+#include "channels/port.hpp"
+#include "roles/aggregator_io.hpp"
+
+namespace fedring::aggregator {
+
+class Uplinks {
+ public:
+  using LinkId = roles::aggregator::LinkId;
+  using Feed = std::function<void(const roles::aggregator::Input&)>;
+
+  Uplinks(channels::Loop& loop, const channels::Port::Options& options, tensor::Pool& pool,
+          const std::filesystem::path& staging_folder, Feed feed);
+
+  [[nodiscard]] const channels::Port& port() const { return port_; }
+  void set_model_bytes(std::uint64_t bytes) { model_bytes_ = bytes; }
+
+  void tell(const roles::aggregator::Tell& tell);
+  void hang_up(LinkId id) { links_.erase(id); }
+
+  /// The bytes since the last call.
+  roles::events::Traffic take_traffic();
+
+ private:
+  struct Upload;
+
+  void greet(channels::Link link, std::string_view message);
+  void listen(LinkId id);
+  void begin_upload(LinkId id, roles::Upstream message);
+  void continue_upload(const std::shared_ptr<Upload>& upload);
+
+  channels::Loop& loop_;
+  tensor::Pool& pool_;
+  Staging staging_;
+  Feed feed_;
+  std::uint64_t model_bytes_ = 0;
+  channels::ByteCounts counts_;
+  LinkId last_id_;
+  std::map<LinkId, channels::Link> links_;
+  channels::Port port_;
+};
+
+}  // namespace fedring::aggregator

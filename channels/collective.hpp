@@ -1,0 +1,76 @@
+// Operations that all members of one view make together. Each back end implements this interface.
+//
+// No call blocks. All members make the same calls in the same order, and those run in that order. An input is
+// never written to, so after a failure the operation can be made again in the next view; outputs are then
+// undefined. One failure fails every later operation, as a view's collective is never repaired.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "channels/loop.hpp"
+#include "tensor/buffer.hpp"
+
+namespace fedring::channels {
+
+/// Where an operation's buffers are, and which of the caller's streams it is ordered against.
+struct Placement {
+  std::optional<int> device;  ///< None for host memory.
+  void* stream = nullptr;
+};
+
+struct Reduction {
+  enum class Op : std::uint8_t { sum, max };
+
+  tensor::Buffer input;   ///< fp32. Empty to add nothing.
+  tensor::Buffer output;  ///< Does not overlap the input.
+  float weight = 1;       ///< For sums: multiplies the input on its way in.
+  Op op = Op::sum;
+  Placement placement;
+};
+
+struct Outcome {
+  struct Failure {
+    std::size_t peer = 0;  ///< The rank at the other end of the link that failed; one's own if cancelled.
+    std::string cause;
+  };
+
+  std::optional<Failure> failure;
+  std::vector<std::string> records;  ///< From `exchange`, by rank.
+};
+
+/// An operation that is under way or over. Copies share it.
+class Handle {
+ public:
+  explicit Handle(Loop& loop);
+
+  [[nodiscard]] bool finished() const;
+  /// Calls back on the loop once it is over, even if the collective is gone by then.
+  void then(std::function<void(const Outcome&)> callback) const;
+  /// For back ends.
+  void finish(Outcome outcome) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+class Collective {
+ public:
+  /// Destroying a collective cancels it.
+  virtual ~Collective() = default;
+
+  /// Every member gets the same bits, which depend on the ranks and inputs alone.
+  virtual Handle allreduce(const Reduction& reduction) = 0;
+  /// Reads `buffer` at `source` and fills it everywhere else.
+  virtual Handle broadcast(const tensor::Buffer& buffer, std::size_t source, const Placement& placement) = 0;
+  /// Gives every member every member's small record. It is also a barrier.
+  virtual Handle exchange(std::string record) = 0;
+  /// Fails what is under way, without waiting for any peer.
+  virtual void cancel() = 0;
+};
+
+}  // namespace fedring::channels

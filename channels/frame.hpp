@@ -1,0 +1,59 @@
+// The header in front of everything on a tensor connection. docs/protocol.md gives its bytes.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "diagnostics/error.hpp"
+
+namespace fedring::channels {
+
+/// Tensors travel in pieces of at most this size, which stay in the cache between socket and kernel.
+inline constexpr std::size_t chunk_bytes = std::size_t{1} << 20U;
+inline constexpr std::size_t max_message_bytes = std::size_t{4} << 20U;
+
+/// What all frames of one connection share. A frame of another job or view is never acted on.
+struct Fence {
+  std::uint64_t job = 0;
+  std::uint64_t view = 0;
+
+  bool operator==(const Fence&) const = default;
+};
+
+/// The number that stands for a job in frames.
+std::uint64_t job_tag(std::string_view name);
+
+struct Frame {
+  enum class Kind : std::uint8_t {
+    message,  ///< Text.
+    chunk,    ///< A piece of a tensor, at `offset`.
+    partial,  ///< The same, with only some members' terms summed into it.
+  };
+  enum class Section : std::uint8_t { dense };
+  enum class Encoding : std::uint8_t { raw };
+
+  Kind kind = Kind::message;
+  std::uint64_t round = 0;  ///< On a ring, the number of the transfer within its view.
+  std::uint64_t offset = 0;
+  bool checked = true;  ///< Whether `checksum` is set.
+  std::uint16_t shard = 0;
+  Section section = Section::dense;
+  Encoding encoding = Encoding::raw;
+
+  // The link fills in the rest.
+  Fence fence;
+  std::uint32_t length = 0;
+  std::uint64_t checksum = 0;
+
+  bool operator==(const Frame&) const = default;
+};
+
+using FrameBytes = std::array<std::byte, 64>;
+
+FrameBytes encode(const Frame& frame);
+/// Throws Garbled.
+Frame decode(const FrameBytes& bytes);
+
+}  // namespace fedring::channels

@@ -1,0 +1,172 @@
+#include "channels/link.hpp"
+
+#include <deque>
+#include <utility>
+
+#include "tensor/hash.hpp"
+
+namespace fedring::channels {
+
+using tensor::Buffer;
+
+// The part that outlives the Link for as long as the stream still has its memory.
+class Link::Core : public std::enable_shared_from_this<Core> {
+ public:
+  struct Outgoing {
+    Frame frame;
+    Buffer payload;  // What is left of it.
+    Callback sent;
+  };
+
+  Core(std::shared_ptr<Stream> stream, Fence fence) : stream_(std::move(stream)), fence_(fence) {}
+
+  void close() {
+    closed_ = true;
+    failed_ = nullptr;
+    queue_.clear();
+    stream_->close();
+  }
+
+  void on_failure(Failed failed) { failed_ = std::move(failed); }
+
+  void count_into(ByteCounts& counts) {
+    counts.received += own_counts_.received;
+    counts.sent += own_counts_.sent;
+    counts_ = &counts;
+  }
+
+  [[nodiscard]] std::string peer() const { return stream_->peer(); }
+
+  void send(Outgoing outgoing) {
+    if (closed_) return;
+    queue_.push_back(std::move(outgoing));
+    if (!writing_) write_next();
+  }
+
+  void receive(Place place, Received received) {
+    if (closed_) return;
+    stream_->read(incoming_header_, guarded([this, place = std::move(place), received = std::move(received)] {
+                    const Frame frame = decode(incoming_header_);
+                    if (fence_.view == 0) fence_.view = frame.fence.view;
+                    if (frame.fence != fence_) throw Garbled("a frame is for another job or view");
+                    read_payload(frame, place(frame), received);
+                  }));
+  }
+
+ private:
+  /// Wraps what follows a read or a write in the handling that all of them need.
+  template <class Next>
+  Stream::Done guarded(Next next) {
+    return [self = shared_from_this(), next = std::move(next)](std::error_code error) {
+      if (self->closed_) return;
+      if (error) return self->fail(error.message(), false);
+      try {
+        next();
+      } catch (const Garbled& violation) {
+        self->fail(violation.what(), true);
+      }
+    };
+  }
+
+  void fail(const std::string& cause, bool garbage) {
+    const Failed failed = std::move(failed_);
+    close();
+    if (failed) failed(cause, garbage);
+  }
+
+  void read_payload(const Frame& frame, const Buffer& payload, const Received& received) {
+    if (payload.size() != frame.length) throw Garbled("a frame has the wrong length");
+    stream_->read(payload.bytes(), guarded([this, frame, payload, received] {
+                    counts_->received += sizeof(FrameBytes) + payload.size();
+                    if (frame.checked && tensor::hash(payload.bytes()) != frame.checksum) {
+                      throw Garbled("a frame does not match its checksum");
+                    }
+                    received(frame, payload);
+                  }));
+  }
+
+  void write_next() {
+    Outgoing& next = queue_.front();
+    const Buffer piece =
+        next.frame.kind == Frame::Kind::message ? next.payload : next.payload.slice(0, chunk_bytes);
+    Frame frame = next.frame;
+    frame.fence = fence_;
+    frame.length = static_cast<std::uint32_t>(piece.size());
+    if (frame.checked) frame.checksum = tensor::hash(piece.bytes());
+    outgoing_header_ = encode(frame);
+
+    next.frame.offset += piece.size();
+    next.payload = next.payload.slice(piece.size(), next.payload.size());
+    counts_->sent += sizeof(FrameBytes) + piece.size();
+    writing_ = true;
+    stream_->write(outgoing_header_, piece.bytes(), guarded([this, piece] { wrote(); }));
+  }
+
+  void wrote() {
+    writing_ = false;
+    Callback sent;
+    if (queue_.front().payload.empty()) {
+      sent = std::move(queue_.front().sent);
+      queue_.pop_front();
+    }
+    if (!queue_.empty()) write_next();
+    if (sent) sent();
+  }
+
+  std::shared_ptr<Stream> stream_;
+  Fence fence_;
+  Failed failed_;
+  bool closed_ = false;
+  ByteCounts own_counts_;
+  ByteCounts* counts_ = &own_counts_;
+  FrameBytes incoming_header_{};
+  FrameBytes outgoing_header_{};
+  std::deque<Outgoing> queue_;
+  bool writing_ = false;
+};
+
+Link::Link(std::shared_ptr<Stream> stream, Fence fence)
+    : core_(std::make_shared<Core>(std::move(stream), fence)) {}
+
+Link::~Link() {
+  if (core_) core_->close();
+}
+
+void Link::on_failure(Failed failed) { core_->on_failure(std::move(failed)); }
+
+void Link::count_into(ByteCounts& counts) { core_->count_into(counts); }
+
+std::string Link::peer() const { return core_->peer(); }
+
+void Link::send(const Frame& frame, Buffer payload, Callback sent) {
+  core_->send({frame, std::move(payload), std::move(sent)});
+}
+
+void Link::send_message(std::string_view text) { send({Frame::Kind::message}, Buffer::copy_of(text)); }
+
+void Link::send_tensors(std::uint64_t round, Buffer tensors) {
+  if (!tensors.empty()) send({Frame::Kind::chunk, round}, std::move(tensors));
+}
+
+void Link::receive(Place place, Received received) { core_->receive(std::move(place), std::move(received)); }
+
+void Link::receive_message(Received received) {
+  const auto place = [](const Frame& frame) {
+    if (frame.kind != Frame::Kind::message || !frame.checked) throw Garbled("a message was due");
+    return Buffer::unpooled(frame.length);
+  };
+  receive(place, std::move(received));
+}
+
+void Link::receive_chunk(std::uint64_t round, std::uint64_t offset, Buffer into, Callback received) {
+  auto place = [round, offset, into = std::move(into)](const Frame& frame) {
+    if (frame.kind != Frame::Kind::chunk || !frame.checked || frame.round != round ||
+        frame.offset != offset) {
+      throw Garbled("another chunk was due");
+    }
+    return into;
+  };
+  receive(std::move(place), [received = std::move(received)](const Frame&, const Buffer&) { received(); });
+}
+
+}  // namespace fedring::channels

@@ -1,0 +1,59 @@
+// Frames over a stream. Uplinks and rings are both made of these.
+//
+// Sends are queued and go out in order, straight from the caller's buffers. Receiving is on request, one
+// frame at a time, straight into the caller's buffers. After a failure, or once the link is destroyed,
+// nothing calls back, and any callback may destroy it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "channels/frame.hpp"
+#include "channels/loop.hpp"
+#include "channels/stream.hpp"
+#include "tensor/buffer.hpp"
+
+namespace fedring::channels {
+
+struct ByteCounts {
+  std::uint64_t received = 0;
+  std::uint64_t sent = 0;
+};
+
+class Link {
+ public:
+  /// Why the link ended, and whether that was for what the peer sent.
+  using Failed = std::function<void(const std::string& cause, bool garbage)>;
+  /// Chooses where a frame's payload goes. It must have the frame's length.
+  using Place = std::function<tensor::Buffer(const Frame&)>;
+  using Received = std::function<void(const Frame&, const tensor::Buffer&)>;
+
+  /// With view 0, the link takes the view of the first frame that it receives.
+  Link(std::shared_ptr<Stream> stream, Fence fence);
+  Link(Link&&) noexcept = default;
+  Link& operator=(Link&&) = delete;
+  ~Link();
+
+  void on_failure(Failed failed);
+  /// Adds this link's bytes, those so far too, to `counts`, which must outlive it.
+  void count_into(ByteCounts& counts);
+  [[nodiscard]] std::string peer() const;
+
+  void send(const Frame& frame, tensor::Buffer payload, Callback sent = {});
+  void send_message(std::string_view text);
+  /// As chunks, each checksummed just before it goes.
+  void send_tensors(std::uint64_t round, tensor::Buffer tensors);
+
+  /// If any of these callbacks throws Garbled, the link fails.
+  void receive(Place place, Received received);
+  void receive_message(Received received);
+  /// The chunk that `send_tensors` sent for `offset`, which fills `into`.
+  void receive_chunk(std::uint64_t round, std::uint64_t offset, tensor::Buffer into, Callback received);
+
+ private:
+  class Core;
+  std::shared_ptr<Core> core_;
+};
+
+}  // namespace fedring::channels

@@ -1,0 +1,101 @@
+#include "channels/loop.hpp"
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <csignal>
+#include <optional>
+
+namespace fedring::channels {
+
+namespace asio = boost::asio;
+
+Duration steady_time() {
+  return std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now().time_since_epoch());
+}
+
+Duration calendar_time() {
+  return std::chrono::duration_cast<Duration>(std::chrono::system_clock::now().time_since_epoch());
+}
+
+struct Loop::Parts {
+  asio::io_context context{1};
+  asio::executor_work_guard<asio::io_context::executor_type> keep_running{context.get_executor()};
+  std::optional<asio::signal_set> signals;
+  std::optional<asio::thread_pool> worker;
+};
+
+Loop::Loop() : parts_(std::make_unique<Parts>()) {}
+
+Loop::~Loop() = default;
+
+void Loop::run() {
+  parts_->context.run();
+  parts_->context.restart();
+}
+
+void Loop::stop() { parts_->context.stop(); }
+
+void Loop::post(Callback callback) { asio::post(parts_->context, std::move(callback)); }
+
+void Loop::offload(Callback work, Callback done) {
+  asio::thread_pool& worker = parts_->worker ? *parts_->worker : parts_->worker.emplace(1);
+  asio::post(worker, [&context = parts_->context, work = std::move(work), done = std::move(done)]() mutable {
+    try {
+      work();
+    } catch (...) {
+      done = [error = std::current_exception()] { std::rethrow_exception(error); };
+    }
+    work = nullptr;  // Its buffers go back to their pool before `done` asks for more.
+    asio::post(context, std::move(done));
+  });
+}
+
+void Loop::finish_offloaded() { parts_->worker.reset(); }
+
+void Loop::on_termination(std::function<void(const char*)> callback) {
+  asio::signal_set& signals = parts_->signals.emplace(parts_->context, SIGINT, SIGTERM);
+  struct sigaction hangup{};
+  ::sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) signals.add(SIGHUP);  // Under nohup it stays ignored.
+  signals.async_wait([callback = std::move(callback)](boost::system::error_code error, int signal) {
+    if (error) return;
+    if (signal == SIGINT) return callback("SIGINT");
+    callback(signal == SIGTERM ? "SIGTERM" : "SIGHUP");
+  });
+}
+
+asio::io_context& Loop::context() { return parts_->context; }
+
+struct Timer::State {
+  asio::steady_timer timer;
+  std::uint64_t generation = 0;  // Cancelling cannot recall a wait that has just ended; this can.
+};
+
+Timer::Timer(Loop& loop) : state_(std::make_shared<State>(State{asio::steady_timer(loop.context())})) {}
+
+Timer::~Timer() = default;
+
+void Timer::after(Duration delay, Callback callback) {
+  state_->timer.expires_after(delay);
+  state_->timer.async_wait([weak = std::weak_ptr(state_), generation = ++state_->generation,
+                            callback = std::move(callback)](boost::system::error_code) {
+    if (const auto state = weak.lock(); state && state->generation == generation) callback();
+  });
+}
+
+void Timer::every(Duration period, Callback callback) {
+  after(period, [this, period, callback = std::move(callback)] {
+    every(period, callback);
+    callback();
+  });
+}
+
+void Timer::cancel() {
+  ++state_->generation;
+  state_->timer.cancel();
+}
+
+}  // namespace fedring::channels

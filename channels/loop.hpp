@@ -1,0 +1,71 @@
+// The event loop that a process's sockets, timers and state machines share.
+//
+// Everything in this folder is called, and calls back, on the thread that runs the loop, unless it says
+// otherwise. A callback never runs inside the call that set it up. Heartbeats depend on the loop, so no
+// callback works on more than one chunk of a tensor; longer work goes to `offload`.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace fedring::channels {
+
+using Duration = std::chrono::microseconds;
+using Callback = std::function<void()>;
+
+/// Time that never jumps, from an arbitrary start.
+Duration steady_time();
+/// Time since 1970.
+Duration calendar_time();
+
+/// Outlives everything that is made on it.
+class Loop {
+ public:
+  Loop();
+  ~Loop();
+
+  /// Runs callbacks until `stop`, and may be called again. What a callback throws comes out of here.
+  void run();
+  /// Any thread may call these two.
+  void stop();
+  void post(Callback callback);
+
+  /// Runs `work` on a second thread, after the work before it, and then `done` on the loop.
+  /// What `work` throws comes out of `run`.
+  void offload(Callback work, Callback done);
+  /// Waits for the work that has begun, and drops the rest.
+  void finish_offloaded();
+
+  /// Calls back with the signal's name on SIGINT, SIGTERM and SIGHUP.
+  void on_termination(std::function<void(const char*)> callback);
+
+  [[nodiscard]] boost::asio::io_context& context();
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+/// Calls back unless it is set again or destroyed first.
+class Timer {
+ public:
+  explicit Timer(Loop& loop);
+  ~Timer();
+  Timer(Timer&&) = delete;
+
+  void after(Duration delay, Callback callback);
+  void every(Duration period, Callback callback);
+  void cancel();
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace fedring::channels

@@ -1,0 +1,53 @@
+// A connection to an MQTT 5 broker that keeps dialling until it is closed. Everything goes at QoS 1.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "channels/loop.hpp"
+#include "job/address.hpp"
+
+namespace fedring::channels {
+
+class Mqtt {
+ public:
+  struct Message {
+    std::string topic;
+    std::string payload;
+    bool retained = false;  ///< Sent: the broker is to keep it. Received: it was there before we subscribed.
+  };
+
+  struct Options {
+    job::Address broker;
+    std::string name;  ///< Shown in the broker's log, with a random suffix so that no client evicts another.
+    std::vector<std::string> subscriptions;
+    std::optional<Message> will;
+    Duration patience = std::chrono::seconds(10);  ///< With a broker that does not answer.
+  };
+
+  struct Handlers {
+    Callback up;  ///< Connected and subscribed.
+    Callback down;
+    std::function<void(const Message&)> message;  ///< If it throws Garbled, the message is logged as dropped.
+  };
+
+  /// The broker does not forward larger messages to this client.
+  static constexpr std::size_t max_message_bytes = std::size_t{16} << 20U;
+
+  Mqtt(Loop& loop, Options options, Handlers handlers);
+  /// Blocks for up to a second, to deliver what was published and to withdraw the will.
+  ~Mqtt();
+  Mqtt(Mqtt&&) = delete;
+
+  /// While there is no connection, the message is dropped.
+  void publish(const Message& message);
+
+ private:
+  class Client;
+  std::shared_ptr<Client> client_;
+};
+
+}  // namespace fedring::channels

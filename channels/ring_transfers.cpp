@@ -1,0 +1,189 @@
+#include "channels/ring_transfers.hpp"
+
+#include <algorithm>
+#include <cassert>
+#include <limits>
+#include <utility>
+
+#include "tensor/kernels.hpp"
+
+namespace fedring::channels {
+namespace {
+
+using tensor::Buffer;
+using Kind = Frame::Kind;
+
+constexpr std::size_t segment_alignment = 64;
+constexpr std::size_t largest_segment = chunk_bytes / 2;
+
+constexpr std::size_t divide_up(std::size_t amount, std::size_t by) { return (amount + by - 1) / by; }
+
+void require_due(bool due) {
+  if (!due) throw Garbled("a frame came out of turn");
+}
+
+// Segment s starts at rank s mod n. On its first lap (reduce-scatter) each member adds its term, so the last
+// one has the sum. On its second (all-gather) the sum is copied to the others. Each sum is made once, in an
+// order that the ranks fix, and each member sends and receives 2(n-1)/n of the buffer.
+class Allreduce final : public Transfer {
+ public:
+  Allreduce(RingSeat seat, Reduction reduction)
+      : seat_(seat),
+        reduction_(std::move(reduction)),
+        segment_(
+            std::clamp(divide_up(reduction_.output.size(), seat.size * segment_alignment) * segment_alignment,
+                       segment_alignment, largest_segment)),
+        next_own_(seat.rank),
+        due_(divide_up(reduction_.output.size(), segment_)) {
+    assert(reduction_.input.empty() || reduction_.input.size() == reduction_.output.size());
+    for (std::size_t s = 0; s < due_.size(); ++s) {
+      due_[s] = {.partial = hops(s) > 0, .sum = hops(s) < seat.size - 1};
+      arrivals_ += static_cast<std::size_t>(due_[s].partial) + static_cast<std::size_t>(due_[s].sum);
+    }
+  }
+
+  std::optional<Parcel> originate() override {
+    if (next_own_ >= due_.size()) return std::nullopt;
+    const std::size_t offset = next_own_ * segment_;
+    next_own_ += seat_.size;
+    const Buffer out = reduction_.output.slice(offset, segment_);
+    const bool sum = reduction_.op == Reduction::Op::sum;
+    if (reduction_.input.empty()) {
+      std::ranges::fill(out.floats(), sum ? 0 : -std::numeric_limits<float>::infinity());
+    } else {
+      tensor::scale(out.floats(), term(offset), sum ? reduction_.weight : 1);
+    }
+    return Parcel{Kind::partial, offset, out};
+  }
+
+  [[nodiscard]] std::size_t arrivals() const override { return arrivals_; }
+
+  Buffer place(const Frame& frame) override {
+    const std::size_t s = frame.offset / segment_;
+    require_due(frame.offset % segment_ == 0 && s < due_.size());
+    const bool originated = hops(s) > 0 || s < next_own_;
+    require_due(originated && frame.kind == (due_[s].partial ? Kind::partial : Kind::chunk));
+    require_due(std::exchange(due_[s].partial ? due_[s].partial : due_[s].sum, false));
+    return reduction_.output.slice(frame.offset, segment_);
+  }
+
+  std::optional<Parcel> absorb(Parcel parcel) override {
+    const std::size_t here = hops(parcel.offset / segment_);
+    if (parcel.kind == Kind::chunk) return here + 2 < seat_.size ? std::optional(parcel) : std::nullopt;
+
+    const std::span<float> partial = parcel.payload.floats();
+    if (!reduction_.input.empty() && reduction_.op == Reduction::Op::sum) {
+      tensor::add_scaled(partial, partial, term(parcel.offset), reduction_.weight);
+    } else if (!reduction_.input.empty()) {
+      tensor::maximum(partial, partial, term(parcel.offset));
+    }
+    if (here + 1 == seat_.size) parcel.kind = Kind::chunk;
+    return parcel;
+  }
+
+ private:
+  struct Due {
+    bool partial;
+    bool sum;
+  };
+
+  [[nodiscard]] std::size_t hops(std::size_t segment) const {
+    return seat_.distance_from(segment % seat_.size);
+  }
+  [[nodiscard]] std::span<const float> term(std::size_t offset) const {
+    return reduction_.input.slice(offset, segment_).floats();
+  }
+
+  RingSeat seat_;
+  Reduction reduction_;
+  std::size_t segment_;
+  std::size_t next_own_;
+  std::vector<Due> due_;
+  std::size_t arrivals_ = 0;
+};
+
+// The segments go down the chain from the source, in order.
+class Broadcast final : public Transfer {
+ public:
+  Broadcast(RingSeat seat, Buffer buffer, std::size_t source)
+      : buffer_(std::move(buffer)), is_source_(seat.rank == source), is_last_(seat.next() == source) {}
+
+  std::optional<Parcel> originate() override {
+    if (!is_source_ || offset_ >= buffer_.size()) return std::nullopt;
+    const std::size_t offset = offset_;
+    return Parcel{Kind::chunk, offset, take_segment()};
+  }
+
+  [[nodiscard]] std::size_t arrivals() const override {
+    return is_source_ ? 0 : divide_up(buffer_.size(), largest_segment);
+  }
+
+  Buffer place(const Frame& frame) override {
+    require_due(frame.kind == Kind::chunk && frame.offset == offset_);
+    return take_segment();
+  }
+
+  std::optional<Parcel> absorb(Parcel parcel) override {
+    return is_last_ ? std::nullopt : std::optional(parcel);
+  }
+
+ private:
+  Buffer take_segment() {
+    return buffer_.slice(std::exchange(offset_, offset_ + largest_segment), largest_segment);
+  }
+
+  Buffer buffer_;
+  bool is_source_;
+  bool is_last_;
+  std::size_t offset_ = 0;
+};
+
+// Each record makes one lap, with its author's rank as its offset. They arrive nearest author first.
+class Exchange final : public Transfer {
+ public:
+  Exchange(RingSeat seat, std::string record) : seat_(seat), records_(seat.size) {
+    records_[seat.rank] = std::move(record);
+  }
+
+  std::optional<Parcel> originate() override {
+    if (std::exchange(sent_, true)) return std::nullopt;
+    return Parcel{Kind::message, seat_.rank, Buffer::copy_of(records_[seat_.rank])};
+  }
+
+  [[nodiscard]] std::size_t arrivals() const override { return seat_.size - 1; }
+
+  Buffer place(const Frame& frame) override {
+    require_due(frame.kind == Kind::message && frame.offset < seat_.size &&
+                seat_.distance_from(frame.offset) == ++arrived_);
+    return Buffer::unpooled(frame.length);
+  }
+
+  std::optional<Parcel> absorb(Parcel parcel) override {
+    records_[parcel.offset] = parcel.payload.text();
+    return parcel.offset == seat_.next() ? std::nullopt : std::optional(parcel);
+  }
+
+  Outcome outcome() override { return {.records = std::move(records_)}; }
+
+ private:
+  RingSeat seat_;
+  std::vector<std::string> records_;
+  bool sent_ = false;
+  std::size_t arrived_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Transfer> make_allreduce(RingSeat seat, const Reduction& reduction) {
+  return std::make_unique<Allreduce>(seat, reduction);
+}
+
+std::unique_ptr<Transfer> make_broadcast(RingSeat seat, const Buffer& buffer, std::size_t source) {
+  return std::make_unique<Broadcast>(seat, buffer, source);
+}
+
+std::unique_ptr<Transfer> make_exchange(RingSeat seat, std::string record) {
+  return std::make_unique<Exchange>(seat, std::move(record));
+}
+
+}  // namespace fedring::channels

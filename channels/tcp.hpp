@@ -1,0 +1,37 @@
+// Streams over TCP.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "channels/loop.hpp"
+#include "channels/stream.hpp"
+#include "job/address.hpp"
+
+namespace fedring::channels {
+
+/// Returns at once; reads and writes wait for the connection. They fail if the peer's host does not answer
+/// for `patience`, whether while connecting, sending or idle.
+std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration patience);
+
+class Listener {
+ public:
+  using Accepted = std::function<void(std::shared_ptr<Stream>)>;
+
+  /// Port 0 takes a free one. Throws InputError if the address cannot be had.
+  Listener(Loop& loop, const job::Address& address, Duration patience, Accepted accepted);
+  ~Listener();
+  Listener(Listener&&) = delete;
+
+  [[nodiscard]] job::Address address() const;
+
+ private:
+  class Acceptor;
+  std::shared_ptr<Acceptor> acceptor_;
+};
+
+/// The address of this host's interface towards `peer`. It sends nothing, but may block on a name lookup.
+/// Throws InputError.
+std::string host_facing(const job::Address& peer);
+
+}  // namespace fedring::channels

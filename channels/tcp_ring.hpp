@@ -1,0 +1,40 @@
+// The collective for host memory: a ring of TCP connections, made anew for each view.
+#pragma once
+
+#include <list>
+#include <vector>
+
+#include "channels/collective.hpp"
+#include "channels/port.hpp"
+
+namespace fedring::channels {
+
+/// A trainer's end of all its rings to come. It must outlive them.
+class RingPort {
+ public:
+  RingPort(Loop& loop, const Port::Options& options);
+
+  [[nodiscard]] job::Address address(const job::Address& broker) const { return port_.address(broker); }
+
+  /// Returns at once; operations wait for the connections. One ring exists at a time.
+  std::unique_ptr<Collective> form(std::uint64_t view, const std::vector<job::Address>& members,
+                                   std::size_t rank);
+
+ private:
+  class Ring;
+  struct Caller {
+    std::uint64_t view = 0;
+    std::string rank;
+    Link link;
+  };
+
+  void pair_up();
+
+  Loop& loop_;
+  Port::Options options_;
+  std::list<Caller> callers_;  // A neighbour may hear of a view first, and call early.
+  Ring* ring_ = nullptr;
+  Port port_;
+};
+
+}  // namespace fedring::channels

@@ -1,0 +1,36 @@
+# How every target is compiled, and the two helpers that the folders declare their targets with.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With a base directory, one cache serves checkouts in different folders.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
+
+add_compile_options(
+  -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+  -Wno-missing-field-initializers # Designated initialisers leave out what keeps its default.
+  -ffp-contract=off # A fused multiply-add rounds differently, so bits would depend on the processor.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> # GCC 12 reports std::string's own operator+.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> # The same for std::optional inside std::variant.
+  $<$<BOOL:${FEDRING_WERROR}>:-Werror>)
+
+# fedring_library(NAME SOURCES ... [PUBLIC libraries] [PRIVATE libraries]) makes the target fedring_NAME.
+function(fedring_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(fedring_${name} STATIC ${arg_SOURCES})
+  target_include_directories(fedring_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(fedring_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+function(fedring_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PRIVATE")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_PRIVATE})
+endfunction()

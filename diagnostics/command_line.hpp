@@ -1,0 +1,32 @@
+// The command-line habits that all programs share. It brings in CLI11, so only a main.cpp includes it.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <string>
+
+#include "diagnostics/error.hpp"
+
+namespace fedring {
+
+/// Returns false if the user only asked for help or the version, which has then been printed.
+/// Throws InputError for bad usage.
+inline bool parse_command_line(CLI::App& app, int argc, char** argv) {
+  app.set_version_flag("--version", "fedring " FEDRING_VERSION);
+  try {
+    app.parse(argc, argv);
+    return true;
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return false;
+  } catch (const CLI::ParseError& error) {
+    throw InputError(app.get_name() + ": " + error.what() + "; see --help");
+  }
+}
+
+inline void add_broker_option(CLI::App& app, std::string& url) {
+  app.add_option("--broker", url, "mqtt://HOST:PORT (default: FEDRING_BROKER, or else the job's)")
+      ->type_name("URL");
+}
+
+}  // namespace fedring

@@ -1,0 +1,57 @@
+// A JSON text as a tree that remembers lines, and the list of problems found in it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace fedring::job {
+
+struct Value {
+  enum class Kind : std::uint8_t { null, boolean, number, text, list, object };
+
+  Kind kind = Kind::null;
+  std::string text;  ///< A string's contents, or how any other scalar is written.
+  double number = 0;
+  std::optional<std::uint64_t> whole;  ///< Set for 2 and for 2.0.
+  std::vector<Value> children;
+
+  std::string key;   ///< Within its parent object.
+  std::string path;  ///< From the root: "model.hidden[0]".
+  std::size_t line = 1;
+  /// The keys that were looked up in this object. Any other key in it is unknown.
+  std::vector<std::string> known_keys;
+};
+
+class Document {
+ public:
+  static constexpr std::size_t max_depth = 32;
+
+  /// Throws InputError if `text` is not JSON. Duplicate keys become problems.
+  Document(std::string file, const std::string& text);
+
+  [[nodiscard]] Value& root() { return root_; }
+  void complain(std::size_t line, const std::string& path, const std::string& cause);
+  [[nodiscard]] std::size_t problem_count() const { return problems_.size(); }
+
+  /// Adds the unknown keys to the problems, and throws them all, in line order, as one InputError.
+  void throw_problems();
+
+ private:
+  struct Problem {
+    std::size_t line;
+    std::string message;
+  };
+
+  void find_unknown_keys(const Value& value);
+
+  std::string file_;
+  Value root_;
+  std::vector<Problem> problems_;
+};
+
+/// The path of `key` inside the object at `parent`.
+std::string path_of(const std::string& parent, const std::string& key);
+
+}  // namespace fedring::job

@@ -1,0 +1,44 @@
+#include "job/job.hpp"
+
+#include <algorithm>
+
+namespace fedring::job {
+
+const TrainerRole* Job::role_in(const std::string& realm) const {
+  const auto role = std::ranges::find_if(trainers, [&](const auto& r) { return r.realms.contains(realm); });
+  return role == trainers.end() ? nullptr : &*role;
+}
+
+std::vector<TrainerId> Job::expected_trainers() const {
+  std::vector<TrainerId> ids;
+  for (const std::string& realm : realms()) {
+    const std::uint32_t count = role_in(realm)->realms.at(realm);
+    for (std::uint32_t index = 0; index < count; ++index) ids.push_back({realm, index});
+  }
+  return ids;
+}
+
+std::vector<std::string> Job::realms() const {
+  std::vector<std::string> names;
+  for (const TrainerRole& role : trainers) {
+    for (const auto& [realm, count] : role.realms) names.push_back(realm);
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::filesystem::path Job::locate(const std::string& path) const { return file.parent_path() / path; }
+
+std::filesystem::path Job::locate(const std::string& path, const TrainerId& trainer) const {
+  std::string filled = path;
+  const auto fill = [&filled](std::string_view blank, const std::string& value) {
+    for (std::size_t at = filled.find(blank); at != std::string::npos; at = filled.find(blank, at)) {
+      filled.replace(at, blank.size(), value);
+    }
+  };
+  fill("{realm}", trainer.realm);
+  fill("{index}", std::to_string(trainer.index));
+  return locate(filled);
+}
+
+}  // namespace fedring::job

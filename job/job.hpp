@@ -1,0 +1,124 @@
+// What the user declared, after validation. Plain values: any thread may read them.
+// The defaults here are the defaults of the job file.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "job/address.hpp"
+#include "job/names.hpp"
+
+namespace fedring::job {
+
+using Duration = std::chrono::microseconds;
+
+inline double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+inline constexpr std::size_t most_in_a_realm = 1024;
+inline constexpr std::size_t most_trainers = 10'000;
+
+/// What a ring reduces: each member's change once a round, or its gradient at every step.
+enum class Sync : std::uint8_t { weights, gradients };
+
+struct TrainerRole {
+  std::string name;
+  std::map<std::string, std::uint32_t> realms;  ///< The trainers expected in each.
+  std::vector<std::string> command;             ///< Empty for the built-in trainer.
+  std::optional<Sync> ring;                     ///< With no ring, each trainer commits by itself.
+};
+
+struct AggregatorRole {
+  std::string name;
+  double learning_rate = 1;
+  Duration join_wait = std::chrono::seconds(60);
+  std::uint32_t quorum = 1;
+};
+
+struct Mlp {
+  std::uint32_t inputs = 0;
+  std::vector<std::uint32_t> hidden;
+  std::uint32_t classes = 0;
+  std::vector<std::string> class_names;  ///< Empty if labels are class numbers.
+};
+
+struct Synthetic {
+  std::uint32_t tensors = 1;
+  std::uint64_t elements = 1000;
+  Duration step{};
+};
+
+/// A CSV file, or IDX images with their labels. The paths may hold "{realm}" and "{index}".
+struct Source {
+  std::string samples;
+  std::optional<std::string> idx_labels;
+};
+
+struct Split {
+  std::optional<double> dirichlet_alpha;  ///< Without it, the split is IID.
+};
+
+struct Data {
+  Source train;
+  std::optional<Source> test;
+  std::string label = "label";
+  std::vector<std::string> features;  ///< Empty for every column but the label, as written.
+  std::optional<Split> split;
+};
+
+struct Sgd {
+  double lr = 0.01;
+  double momentum = 0;
+  double weight_decay = 0;
+};
+
+struct AdamW {
+  double lr = 0.001;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0.01;
+};
+
+struct Training {
+  std::uint32_t epochs = 1;
+  std::uint32_t batch = 64;
+  bool shuffle = true;
+  std::variant<Sgd, AdamW> optimizer;
+};
+
+struct Job {
+  std::filesystem::path file;
+  std::string name;
+  std::uint64_t seed = 0;
+  std::uint64_t rounds = 0;
+  std::optional<Address> broker;
+  Duration failure_timeout = std::chrono::seconds(10);
+  Duration abandon_timeout = std::chrono::minutes(30);
+  std::uint64_t checkpoint_every = 1;
+
+  AggregatorRole aggregator;
+  std::vector<TrainerRole> trainers;
+
+  std::variant<std::monostate, Mlp, Synthetic> model;  ///< Monostate if every role brings its own program.
+  std::optional<std::string> init;
+  std::optional<Data> data;
+  Training training;
+
+  /// The role that trains in `realm`, or null.
+  [[nodiscard]] const TrainerRole* role_in(const std::string& realm) const;
+  /// The trainers that the job expects, in order of realm and index.
+  [[nodiscard]] std::vector<TrainerId> expected_trainers() const;
+  [[nodiscard]] std::vector<std::string> realms() const;
+  /// Where a path in the job file points.
+  [[nodiscard]] std::filesystem::path locate(const std::string& path) const;
+  /// The same, with `trainer` put in for "{realm}" and "{index}".
+  [[nodiscard]] std::filesystem::path locate(const std::string& path, const TrainerId& trainer) const;
+};
+
+}  // namespace fedring::job

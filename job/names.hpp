@@ -1,0 +1,35 @@
+// Names of jobs, roles, realms and trainers. They end up in MQTT topics, file names and command lines,
+// so they are kept to characters that mean nothing in any of those.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace fedring::job {
+
+inline constexpr std::uint32_t max_trainer_index = 999'999;
+
+/// Why `name` cannot name a job, role or channel, if it cannot.
+std::optional<std::string> fault_in_name(std::string_view name);
+
+/// The same for a realm, which may be nested: "eu/de".
+std::optional<std::string> fault_in_realm(std::string_view realm);
+
+/// The realm as one topic level or file name: "eu:de".
+std::string flat_realm(std::string_view realm);
+
+struct TrainerId {
+  std::string realm;
+  std::uint32_t index = 0;
+
+  /// "eu/0"
+  [[nodiscard]] std::string text() const;
+  static std::optional<TrainerId> parse(std::string_view text);
+
+  auto operator<=>(const TrainerId&) const = default;
+};
+
+}  // namespace fedring::job

@@ -1,0 +1,18 @@
+// The parts of the job parser.
+#pragma once
+
+#include "job/job.hpp"
+#include "job/node.hpp"
+
+namespace fedring::job {
+
+inline constexpr double longest_wait_s = 30 * 24 * 3600;
+inline constexpr Range learning_rates{0, 1e6, Range::End::excluded};
+
+/// "roles" and "channels".
+void parse_topology(const Node& root, Job& job);
+
+/// "model", "data" and "training". The roles decide which of them are needed.
+void parse_workload(const Node& root, Job& job);
+
+}  // namespace fedring::job

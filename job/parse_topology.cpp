@@ -1,0 +1,197 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "diagnostics/wording.hpp"
+#include "job/parse_sections.hpp"
+
+namespace fedring::job {
+namespace {
+
+constexpr std::size_t most_roles = 256;
+constexpr std::size_t most_channels = 2 * most_roles;
+constexpr std::size_t most_realms = 4096;
+constexpr std::size_t most_command_words = 1024;
+
+class TopologyParser {
+ public:
+  TopologyParser(const Node& root, Job& job)
+      : roles_(root["roles"].required("declare an aggregator and a trainer")),
+        channels_(root["channels"].required("declare a channel between the trainer and the aggregator")),
+        job_(job) {}
+
+  void parse() {
+    for (const Node& role : roles_.members(most_roles)) parse_role(role);
+    const std::vector<Node> channels = channels_.members(most_channels);
+    for (const Node& channel : channels) parse_channel(channel);
+    // Judging the whole makes sense only if the parts were understood.
+    if (role_names_.empty() || !roles_understood_) return;
+    check_roles();
+    if (!channels.empty() && channels_understood_) check_uplinks();
+  }
+
+ private:
+  void parse_role(const Node& member) {
+    const std::string& name = member.key();
+    role_names_.push_back(name);
+    if (const auto fault = fault_in_name(name)) member.complain(*fault);
+    const Node role = member.object();
+    std::optional<std::string> kind = name;
+    if (role["kind"] || (name != "trainer" && name != "aggregator")) {
+      kind = role["kind"]
+                 .required(R"(say whether it is a "trainer" or an "aggregator")")
+                 .choice({"trainer", "aggregator"});
+    }
+    if (role && kind == "trainer") {
+      parse_trainer(role);
+    } else if (role && kind == "aggregator") {
+      parse_aggregator(role);
+    } else {
+      role.ignore_keys();
+      roles_understood_ = false;
+    }
+  }
+
+  void parse_trainer(const Node& node) {
+    TrainerRole role{.name = node.key()};
+    const Node realms = node["realms"].required(R"(say how many trainers each realm has, as in {"eu": 2})");
+    for (const Node& realm : realms.members(most_realms)) {
+      if (const auto fault = fault_in_realm(realm.key())) realm.complain(*fault);
+      if (const TrainerRole* other = job_.role_in(realm.key())) {
+        realm.complain(fmt::format("role {} has this realm too; a realm has one role", quote(other->name)));
+      }
+      role.realms[realm.key()] = 1;
+      realm.read(role.realms[realm.key()], 0, most_in_a_realm);
+    }
+    if (role.realms.empty()) roles_understood_ = false;
+
+    const Node command = node["command"];
+    if (command.is(Value::Kind::text)) {
+      command.complain(R"(write the program and its arguments as a list, as in ["python", "train.py"])");
+    } else {
+      for (const Node& word : command.items(1, most_command_words)) {
+        const auto text = word.text();
+        if (role.command.empty() && text == "") word.complain("the program's name is empty");
+        role.command.push_back(text.value_or(""));
+      }
+    }
+    if (command && role.command.empty()) role.command.emplace_back();  // Wrong, but not the built-in trainer.
+    job_.trainers.push_back(std::move(role));
+  }
+
+  void parse_aggregator(const Node& node) {
+    AggregatorRole& role = job_.aggregator;
+    if (!role.name.empty()) {
+      node.complain(fmt::format("a job has one aggregator, and {} is one already", quote(role.name)));
+      roles_understood_ = false;
+      return node.ignore_keys();
+    }
+    role.name = node.key();
+    node["join_wait_s"].read_seconds(role.join_wait, {0, longest_wait_s});
+    quorum_.emplace(node["quorum"]).read(role.quorum, 1, most_trainers);
+    std::ignore = node["shards"].whole(1, 1);
+    std::ignore = node["mode"].choice({"sync"});
+    const Node optimizer = node["optimizer"].object();
+    if (optimizer["name"].required("write \"fedavg\"").choice({"fedavg"})) {
+      optimizer["lr"].read(role.learning_rate, learning_rates);
+    } else {
+      optimizer.ignore_keys();
+    }
+  }
+
+  void parse_channel(const Node& member) {
+    if (const auto fault = fault_in_name(member.key())) member.complain(*fault);
+    const Node channel = member.object();
+    std::vector<std::string> pair;
+    for (const Node& end : channel["pair"].required("name the two roles that it joins").items(2, 2)) {
+      const auto name = end.text();
+      if (!name || role_names_.empty()) continue;
+      if (std::ranges::count(role_names_, *name) > 0) {
+        pair.push_back(*name);
+      } else {
+        end.complain(fmt::format("no role is named {}; {}", quote(*name), suggestion(*name, role_names_)));
+      }
+    }
+    if (pair.size() == 2 && connect(channel, pair[0], pair[1])) return;
+    channel.ignore_keys();
+    channels_understood_ = false;
+  }
+
+  bool connect(const Node& channel, std::string one, std::string other) {
+    if (one == job_.aggregator.name) std::swap(one, other);
+    const auto role = std::ranges::find(job_.trainers, one, &TrainerRole::name);
+    if (role != job_.trainers.end() && other == one) {
+      parse_ring(channel, *role);
+    } else if (role != job_.trainers.end() && other == job_.aggregator.name) {
+      parse_uplink(channel, *role);
+    } else {
+      if (roles_understood_) {
+        channel["pair"].complain(
+            "a channel joins a trainer role to itself (a ring) or to the aggregator (an uplink)");
+      }
+      return false;
+    }
+    return true;
+  }
+
+  static void parse_ring(const Node& channel, TrainerRole& role) {
+    if (role.ring) channel.complain(fmt::format("role {} has a ring already", quote(role.name)));
+    role.ring =
+        channel["sync"].choice({"weights", "gradients"}) == "gradients" ? Sync::gradients : Sync::weights;
+    std::ignore = channel["backend"].choice({"auto", "tcp"});
+  }
+
+  void parse_uplink(const Node& channel, const TrainerRole& role) {
+    if (!uplinked_.insert(role.name).second) {
+      channel.complain(fmt::format("role {} has an uplink already", quote(role.name)));
+    }
+    std::ignore = channel["sync"].choice({"weights"});
+    std::ignore = channel["backend"].choice({"tcp"});
+    std::ignore = channel["compression"].choice({"none"});
+  }
+
+  void check_roles() const {
+    if (job_.aggregator.name.empty()) roles_.complain(R"(no role is an aggregator; add "aggregator": {})");
+    if (job_.trainers.empty()) return roles_.complain("no role is a trainer");
+    std::size_t trainers = 0;
+    std::size_t committers = 0;
+    for (const TrainerRole& role : job_.trainers) {
+      for (const auto& [realm, count] : role.realms) {
+        trainers += count;
+        committers += role.ring ? std::min(count, 1U) : count;
+      }
+    }
+    if (trainers == 0 || trainers > most_trainers) {
+      roles_.complain(
+          fmt::format("the realms expect {} trainers; a job has 1 to {}", trainers, most_trainers));
+    } else if (quorum_ && job_.aggregator.quorum > committers) {
+      quorum_->complain(fmt::format("no round can have {} commits, as the job has {}", job_.aggregator.quorum,
+                                    counted(committers, "committer")));
+    }
+  }
+
+  void check_uplinks() const {
+    for (const TrainerRole& role : job_.trainers) {
+      if (job_.aggregator.name.empty() || uplinked_.contains(role.name)) continue;
+      channels_.complain(
+          fmt::format(R"(role {0} cannot reach the aggregator; add a channel with "pair": [{0}, {1}])",
+                      quote(role.name), quote(job_.aggregator.name)));
+    }
+  }
+
+  Node roles_;
+  Node channels_;
+  std::optional<Node> quorum_;
+  Job& job_;
+  std::vector<std::string> role_names_;
+  std::set<std::string> uplinked_;
+  bool roles_understood_ = true;
+  bool channels_understood_ = true;
+};
+
+}  // namespace
+
+void parse_topology(const Node& root, Job& job) { TopologyParser(root, job).parse(); }
+
+}  // namespace fedring::job

@@ -1,0 +1,60 @@
+#include "job/plan.hpp"
+
+#include <cstdlib>
+
+#include "diagnostics/error.hpp"
+
+namespace fedring::job {
+
+std::vector<Worker> plan(const Job& job, const Deployment& deployment) {
+  const std::filesystem::path file = std::filesystem::absolute(job.file);
+  const auto built_in = [&](const char* program, const std::vector<std::string>& flags) {
+    std::vector<std::string> command{deployment.programs / program, file};
+    command.insert(command.end(), flags.begin(), flags.end());
+    if (deployment.broker) command.insert(command.end(), {"--broker", broker_url(*deployment.broker)});
+    return command;
+  };
+
+  std::vector<std::string> out_flag;
+  if (deployment.out) out_flag = {"--out", std::filesystem::absolute(*deployment.out)};
+  std::vector<Worker> workers{{.id = job.aggregator.name,
+                               .role = job.aggregator.name,
+                               .kind = Worker::Kind::aggregator,
+                               .command = built_in("fedring-aggregator", out_flag)}};
+
+  for (const TrainerId& id : job.expected_trainers()) {
+    const TrainerRole& role = *job.role_in(id.realm);
+    const std::string index = std::to_string(id.index);
+    Worker& worker = workers.emplace_back(Worker{.id = id.text(), .role = role.name, .realm = id.realm});
+    if (role.command.empty()) {
+      worker.command = built_in("fedring-trainer", {"--realm", id.realm, "--index", index});
+      continue;
+    }
+    worker.command = role.command;
+    worker.directory = file.parent_path();
+    worker.environment = {{"FEDRING_JOB", file}, {"FEDRING_REALM", id.realm}, {"FEDRING_INDEX", index}};
+    if (deployment.broker) worker.environment["FEDRING_BROKER"] = broker_url(*deployment.broker);
+  }
+  return workers;
+}
+
+std::string flag_or_environment(const std::string& flag, const char* variable) {
+  const char* value = std::getenv(variable);
+  return flag.empty() && value != nullptr ? value : flag;
+}
+
+std::optional<Address> choose_broker(const Job& job, const std::string& flag) {
+  const std::string url = flag_or_environment(flag, "FEDRING_BROKER");
+  return url.empty() ? job.broker : parse_broker_url(url);
+}
+
+Address require_broker(const Job& job, const std::string& flag) {
+  if (auto broker = choose_broker(job, flag)) return *std::move(broker);
+  throw InputError(
+      "no broker is named; pass --broker mqtt://HOST:PORT, set FEDRING_BROKER, or add \"broker\" to " +
+      job.file.string());
+}
+
+std::filesystem::path default_out(const Job& job) { return std::filesystem::path("out") / job.name; }
+
+}  // namespace fedring::job

@@ -1,0 +1,87 @@
+#include "job/settings.hpp"
+
+#include <fmt/format.h>
+
+#include <vector>
+
+#include "diagnostics/wording.hpp"
+
+namespace fedring::job {
+namespace {
+
+template <class T>
+void set(Settings& settings, const std::string& key, const T& value) {
+  settings[key] = fmt::format("{}", value);
+}
+
+void add_optimizer(Settings& settings, const Sgd& sgd) {
+  set(settings, "training.optimizer.name", "sgd");
+  set(settings, "training.optimizer.lr", sgd.lr);
+  set(settings, "training.optimizer.momentum", sgd.momentum);
+  set(settings, "training.optimizer.weight_decay", sgd.weight_decay);
+}
+
+void add_optimizer(Settings& settings, const AdamW& adamw) {
+  set(settings, "training.optimizer.name", "adamw");
+  set(settings, "training.optimizer.lr", adamw.lr);
+  set(settings, "training.optimizer.beta1", adamw.beta1);
+  set(settings, "training.optimizer.beta2", adamw.beta2);
+  set(settings, "training.optimizer.eps", adamw.eps);
+  set(settings, "training.optimizer.weight_decay", adamw.weight_decay);
+}
+
+void add_mlp(Settings& settings, const Job& job, const Mlp& mlp) {
+  set(settings, "model.name", "mlp");
+  set(settings, "model.inputs", mlp.inputs);
+  settings["model.hidden"] = fmt::format("[{}]", fmt::join(mlp.hidden, ", "));
+  settings["model.classes"] = mlp.class_names.empty() ? std::to_string(mlp.classes)
+                                                      : fmt::format("[{}]", fmt::join(mlp.class_names, ", "));
+  set(settings, "training.epochs", job.training.epochs);
+  set(settings, "training.batch", job.training.batch);
+  set(settings, "training.shuffle", job.training.shuffle);
+  std::visit([&](const auto& optimizer) { add_optimizer(settings, optimizer); }, job.training.optimizer);
+  if (job.data && job.data->split) {
+    const auto alpha = job.data->split->dirichlet_alpha;
+    settings["data.split"] = fmt::format("{} among {}", alpha ? fmt::format("dirichlet {}", *alpha) : "iid",
+                                         counted(job.expected_trainers().size(), "trainer"));
+  }
+}
+
+}  // namespace
+
+Settings settings_of(const Job& job) {
+  Settings settings;
+  set(settings, "name", job.name);
+  set(settings, "seed", job.seed);
+  set(settings, "the aggregator's optimizer.lr", job.aggregator.learning_rate);
+  if (job.init) set(settings, "model.init", std::filesystem::path(*job.init).filename().string());
+  for (const TrainerRole& role : job.trainers) {
+    if (!role.ring) continue;
+    set(settings, "the ring sync of role " + role.name, role.ring == Sync::weights ? "weights" : "gradients");
+  }
+  if (const auto* mlp = std::get_if<Mlp>(&job.model)) add_mlp(settings, job, *mlp);
+  if (const auto* synthetic = std::get_if<Synthetic>(&job.model)) {
+    set(settings, "model.name", "synthetic");
+    set(settings, "model.tensors", synthetic->tensors);
+    set(settings, "model.elements", synthetic->elements);
+  }
+  return settings;
+}
+
+std::optional<std::string> difference(const Settings& here, const Settings& there) {
+  Settings all = here;
+  all.insert(there.begin(), there.end());
+  std::vector<std::string> differences;
+  for (const auto& entry : all) {
+    const auto value_in = [&key = entry.first](const Settings& side) {
+      return side.contains(key) ? side.at(key) : "not set";
+    };
+    if (value_in(here) == value_in(there)) continue;
+    differences.push_back(
+        printable(fmt::format("{} is {} here and {} there", entry.first, value_in(here), value_in(there))));
+  }
+  if (differences.empty()) return std::nullopt;
+  return fmt::format("{}", fmt::join(differences, "; "));
+}
+
+}  // namespace fedring::job

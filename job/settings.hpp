@@ -1,0 +1,21 @@
+// The settings that decide what a job learns. Every site's copy of the job file must agree on them, and so
+// must a checkpoint that is resumed. Paths, timeouts, realms and the number of rounds are free to differ.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "job/job.hpp"
+
+namespace fedring::job {
+
+/// Values by their path in the job file, with the defaults filled in.
+using Settings = std::map<std::string, std::string>;
+
+Settings settings_of(const Job& job);
+
+/// "seed is 1 here and 2 there; ...", if they differ.
+std::optional<std::string> difference(const Settings& here, const Settings& there);
+
+}  // namespace fedring::job

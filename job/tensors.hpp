@@ -1,0 +1,35 @@
+// A model's tensors by name, type and shape, which is all that sites need to agree on.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "job/job.hpp"
+
+namespace fedring::job {
+
+inline constexpr std::uint64_t most_parameters = std::uint64_t{1} << 36U;
+
+struct TensorSpec {
+  std::string name;
+  std::string dtype = "F32";  ///< As safetensors names it.
+  std::vector<std::uint64_t> shape;
+
+  [[nodiscard]] std::uint64_t elements() const;
+  bool operator==(const TensorSpec&) const = default;
+};
+
+using Tensors = std::vector<TensorSpec>;
+
+/// The tensors of the job's built-in model, from the input to the output. None if it names no model.
+Tensors built_in_tensors(const Job& job);
+
+/// Why these tensors cannot be a model, if they cannot.
+std::optional<std::string> fault_in(const Tensors& tensors);
+
+/// The first way in which `found` is not `expected`, naming the tensor. Order does not matter.
+std::optional<std::string> difference(const Tensors& found, const Tensors& expected);
+
+}  // namespace fedring::job

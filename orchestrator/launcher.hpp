@@ -1,0 +1,14 @@
+// `fedring run`: a whole job on this machine, as separate processes.
+#pragma once
+
+#include "job/plan.hpp"
+
+namespace fedring::orchestrator {
+
+inline constexpr std::size_t most_local_workers = 512;
+
+/// Starts a private broker unless `deployment` names one. However it ends, no process is left behind.
+/// Returns the exit status. A worker's failure is thrown, with the worker's own words.
+int launch(const job::Job& job, job::Deployment deployment);
+
+}  // namespace fedring::orchestrator

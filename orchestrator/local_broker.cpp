@@ -1,0 +1,68 @@
+#include "orchestrator/local_broker.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "channels/tcp.hpp"
+#include "diagnostics/error.hpp"
+#include "tensor/file.hpp"
+
+namespace fedring::orchestrator {
+namespace {
+
+constexpr int attempts = 3;  // Another process may take a free port first.
+constexpr channels::Duration longest_start = std::chrono::seconds(20);
+
+/// Distributions put it in sbin, which only root has on its PATH.
+std::string mosquitto() {
+  for (const char* path : {"/usr/local/sbin/mosquitto", "/usr/sbin/mosquitto"}) {
+    if (::access(path, X_OK) == 0) return path;
+  }
+  return "mosquitto";
+}
+
+std::string settings(const job::Address& address) {
+  std::string text = fmt::format(
+      "listener {} {}\nallow_anonymous true\npersistence false\nset_tcp_nodelay true\n"
+      "max_queued_messages 100000\nconnection_messages false\n",
+      address.port, address.host);
+  // Started by root it would change user, and the kernel would then no longer kill it with its parent.
+  if (::geteuid() == 0) text += "user root\n";
+  return text;
+}
+
+}  // namespace
+
+job::Address free_loopback_address() {
+  channels::Loop loop;
+  return channels::Listener(loop, {"127.0.0.1", 0}, {}, {}).address();
+}
+
+LocalBroker::LocalBroker(const std::filesystem::path& folder, const std::optional<job::Address>& address) {
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    address_ = address ? *address : free_loopback_address();
+    if (start(folder)) return;
+  }
+  throw RunError("Mosquitto did not start:\n" + process().output());
+}
+
+bool LocalBroker::start(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "mosquitto.conf";
+  const std::string text = settings(address_);
+  tensor::File(file, tensor::File::Mode::replace).write(0, std::as_bytes(std::span(text)));
+  try {
+    process_.emplace(Launch{{mosquitto(), "-c", file}, folder / "mosquitto.log"});
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}; install Mosquitto, or name a broker with --broker", error.what()));
+  }
+  for (const auto deadline = channels::steady_time() + longest_start; channels::steady_time() < deadline;) {
+    if (process().ending()) return false;
+    if (process().output().find(" running\n") != std::string::npos) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return false;
+}
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,85 @@
+#include <fmt/core.h>
+
+#include "diagnostics/command_line.hpp"
+#include "diagnostics/wording.hpp"
+#include "job/parse.hpp"
+#include "orchestrator/launcher.hpp"
+#include "orchestrator/plan_output.hpp"
+#include "orchestrator/watch.hpp"
+
+namespace fedring::orchestrator {
+namespace {
+
+struct Flags {
+  std::string job;
+  std::string broker;
+  std::string out;
+  bool json = false;
+};
+
+job::Deployment deployment_of(const job::Job& job, const Flags& flags) {
+  job::Deployment deployment{.programs = std::filesystem::read_symlink("/proc/self/exe").parent_path(),
+                             .broker = job::choose_broker(job, flags.broker)};
+  if (!flags.out.empty()) deployment.out = flags.out;
+  return deployment;
+}
+
+int perform(const std::string& command, const Flags& flags) {
+  const job::Job job = job::load(flags.job);
+  if (command == "validate") {
+    fmt::print("{}: job {} is valid: {} in {}, {}\n", flags.job, job.name,
+               counted(job.expected_trainers().size(), "trainer"), counted(job.realms().size(), "realm"),
+               counted(job.rounds, "round"));
+  } else if (command == "plan") {
+    const job::Deployment deployment = deployment_of(job, flags);
+    const std::vector<job::Worker> workers = job::plan(job, deployment);
+    if (!flags.json && !deployment.broker)
+      fmt::print("# The job names no broker: set FEDRING_BROKER for each of these.\n");
+    fmt::print("{}", flags.json ? plan_as_json(workers) : plan_as_text(workers));
+  } else if (command == "watch") {
+    watch(job, job::require_broker(job, flags.broker));
+  } else {
+    job::Deployment deployment = deployment_of(job, flags);
+    if (!deployment.out) deployment.out = job::default_out(job);
+    return launch(job, deployment);
+  }
+  return status_done;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Checks, plans, runs and watches federated training jobs.", "fedring");
+  app.require_subcommand(0, 1);
+  Flags flags;
+  std::vector<std::string> commands;
+  const auto add_command = [&](const char* name, const char* purpose) -> CLI::App& {
+    commands.emplace_back(name);
+    CLI::App& command = *app.add_subcommand(name, purpose);
+    command.add_option("job", flags.job, "The job file")->envname("FEDRING_JOB")->required();
+    return command;
+  };
+  add_command("validate", "List every problem in a job file");
+  CLI::App& plan = add_command("plan", "Print the workers, and the command line for each");
+  plan.add_flag("--json", flags.json, "As JSON");
+  CLI::App& launch =
+      add_command("run", "Run all of a job on this machine, with a private broker unless one is named");
+  for (CLI::App* command : {&plan, &launch}) {
+    command->add_option("--out", flags.out, "For the model and events (default: out/NAME)")->type_name("DIR");
+    add_broker_option(*command, flags.broker);
+  }
+  add_broker_option(add_command("watch", "Follow a running job"), flags.broker);
+
+  if (argc > 1 && argv[1][0] != '-' && std::ranges::count(commands, argv[1]) == 0) {
+    throw InputError(
+        fmt::format("fedring: {} is not a command; {}", quote(argv[1]), suggestion(argv[1], commands)));
+  }
+  if (!parse_command_line(app, argc, argv)) return status_done;
+  if (app.get_subcommands().empty()) throw InputError(app.help());
+  return perform(app.get_subcommands().front()->get_name(), flags);
+}
+
+}  // namespace
+}  // namespace fedring::orchestrator
+
+int main(int argc, char** argv) {
+  return fedring::exit_status_of([&] { return fedring::orchestrator::run(argc, argv); });
+}

@@ -1,0 +1,16 @@
+// What `fedring plan` prints.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "job/plan.hpp"
+
+namespace fedring::orchestrator {
+
+/// A comment and a command line for each worker, quoted for a POSIX shell.
+std::string plan_as_text(std::span<const job::Worker> workers);
+
+std::string plan_as_json(std::span<const job::Worker> workers);
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,51 @@
+// Shows a job's dashboard on stdout: a line for each round, and on a terminal a live footer below them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "channels/mqtt.hpp"
+#include "job/job.hpp"
+#include "roles/dashboard.hpp"
+
+namespace fedring::orchestrator {
+
+class Progress {
+ public:
+  struct Handlers {
+    channels::Callback subscribed;
+    channels::Callback changed;
+  };
+
+  /// Snapshots from before `since`, in seconds of the calendar, are passed over.
+  Progress(channels::Loop& loop, const job::Job& job, const job::Address& broker, double since,
+           Handlers handlers);
+  Progress(Progress&&) = delete;
+  ~Progress() { draw({}); }
+
+  [[nodiscard]] const std::optional<roles::Dashboard>& dashboard() const { return dashboard_; }
+  /// Prints a line above the footer.
+  void say(const std::string& line);
+
+ private:
+  void update(roles::Dashboard dashboard);
+  void refresh();
+  [[nodiscard]] std::string waiting_line() const;
+  [[nodiscard]] std::vector<std::string> footer() const;
+  void draw(const std::vector<std::string>& lines);
+
+  const bool live_;
+  std::optional<roles::Dashboard> dashboard_;
+  channels::Duration heard_at_ = channels::steady_time();
+  channels::Duration said_at_ = heard_at_;
+  std::string reminded_;
+  std::vector<std::string> drawn_;
+  channels::Timer timer_;
+  channels::Mqtt mqtt_;
+};
+
+/// "round  3/15  2 realms, 4 trainers  loss 0.412  ..."
+std::string round_line(const roles::Dashboard& dashboard);
+
+}  // namespace fedring::orchestrator

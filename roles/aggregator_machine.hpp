@@ -1,0 +1,103 @@
+// The aggregator's whole protocol: it gathers trainers, opens rounds, counts commits and closes rounds.
+// Membership is left to the channel manager inside it.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "roles/channel_manager.hpp"
+#include "roles/dashboard.hpp"
+
+namespace fedring::roles::aggregator {
+
+class Machine {
+ public:
+  struct Beginning {
+    Incarnation incarnation;
+    std::string address;  ///< Where committers dial it.
+    /// From a checkpoint or from model.init. Without a model, a trainer is asked for one.
+    Payload model;
+    std::uint64_t model_hash = 0;
+    job::Tensors tensors;
+    std::optional<Progress> resumed;
+  };
+
+  /// `job` must outlive the machine.
+  Machine(const job::Job& job, Beginning beginning, Time now);
+  Machine(Machine&&) = delete;
+
+  Actions handle(const Input& input, Time now);
+
+  /// What the broker is to say if it loses this aggregator.
+  [[nodiscard]] Beacon will() const;
+  [[nodiscard]] Roster roster() const;
+
+ private:
+  enum class Phase : std::uint8_t { gathering, seeding, open, folding, ended };
+
+  struct Uplink {
+    LinkId link;
+    Hello hello;
+  };
+
+  void on(const Tick&);
+  void on(const BrokerUp&);
+  void on(const BrokerDown&);
+  void on(const Stop& stop);
+  void on(const Heard& heard);
+  void on(const Sighted& sighted);
+  void on(const Received& received);
+  void on(const LinkLost& lost);
+  void on(const Folded& folded);
+  void on(const Saved&);
+  void on(const Broke& broke);
+
+  void greet(LinkId link, const Hello& hello);
+  void take_seed(const RingId& ring, const Received& seed);
+  void take_commit(const RingId& ring, const Commit& commit, const Received& received);
+  [[nodiscard]] bool is_committer(const Hello& hello) const;
+  void hang_up(const RingId& ring);
+
+  void advance();
+  [[nodiscard]] bool gathered() const;
+  void begin();
+  void ask_for_seed();
+  void start_rounds();
+  void open_round(std::vector<events::Event> news, bool save);
+  void offer_round(const RingId& ring, Uplink& uplink);
+  [[nodiscard]] bool round_complete() const;
+  void close_round();
+  void finish_round();
+  void watch_committers();
+  [[nodiscard]] std::size_t able_rings() const;
+
+  [[nodiscard]] std::vector<std::string> waiting_for() const;
+  void send_beacon(const std::optional<TrainerId>& trainer = {});
+  void end(Beacon::State state, Exit::Outcome outcome, const std::string& cause);
+  void fail(const std::string& cause);
+
+  const job::Job& job_;
+  Beacon beacon_;
+  const bool resumed_;
+  std::vector<TrainerId> awaited_;  // Who is expected before the first round opens.
+
+  Actions actions_;
+  ChannelManager manager_;
+  std::map<RingId, Uplink> uplinks_;
+  std::map<TrainerId, Time> unlinked_since_;  // Committers with no uplink.
+
+  Time now_;
+  Time next_beacon_;
+  std::optional<Time> gather_until_;
+  Time able_at_;  // When the job last had the rings to finish a round.
+
+  Phase phase_ = Phase::gathering;
+  LinkId seeder_;
+  Basis basis_;
+  Payload model_;
+  bool released_ = false;
+  Time opened_at_{};
+  Commits commits_;
+};
+
+}  // namespace fedring::roles::aggregator

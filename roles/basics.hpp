@@ -1,0 +1,88 @@
+// The vocabulary that all state machines share.
+//
+// A machine takes an input and the time, and returns actions. It has no socket, clock, thread or tensor:
+// whoever drives it supplies those, from one thread, and performs the actions in order.
+#pragma once
+
+#include <algorithm>
+#include <any>
+#include <chrono>
+#include <compare>
+#include <cstdint>
+#include <string>
+
+#include "job/job.hpp"
+
+namespace fedring::roles {
+
+using job::Duration;
+using job::TrainerId;
+
+/// Time since a start of the driver's choosing.
+using Time = std::chrono::microseconds;
+
+/// A number that cannot be mixed up with numbers of another kind. Apart from ranks, zero means none.
+template <class Kind>
+struct Number {
+  std::uint64_t value = 0;
+
+  [[nodiscard]] Number next() const { return {value + 1}; }
+  [[nodiscard]] Number previous() const { return {value - 1}; }
+  explicit operator bool() const { return value != 0; }
+  auto operator<=>(const Number&) const = default;
+};
+
+using Round = Number<struct RoundKind>;
+/// A member's place in a view, from 0.
+using Rank = Number<struct RankKind>;
+/// One life of a process: the microsecond of the calendar at which it started.
+using Incarnation = Number<struct IncarnationKind>;
+/// Counts up from the aggregator's incarnation, so no view from before a restart looks new.
+using ViewNumber = Number<struct ViewKind>;
+/// One training of a job, from its first model on. It lasts across restarts.
+using RunId = Number<struct RunKind>;
+
+/// Tensors, which machines pass along and never look into.
+using Payload = std::any;
+
+/// A round together with the model that it starts from. Work is only ever combined on equal bases.
+struct Basis {
+  Round round;
+  std::uint64_t model_hash = 0;
+  bool closing = false;  ///< After the last round, trainers only evaluate the model.
+
+  bool operator==(const Basis&) const = default;
+};
+
+/// Drivers send this every `tick_period`; all timeouts hang on it.
+struct Tick {};
+inline constexpr Duration tick_period = std::chrono::milliseconds(20);
+
+struct BrokerUp {};
+struct BrokerDown {};
+
+/// The process was asked to end.
+struct Stop {
+  std::string cause;
+};
+
+struct Log {
+  std::string text;
+};
+
+/// The last action of a machine.
+struct Exit {
+  enum class Outcome : std::uint8_t { done, stopped, failed, bad_input };
+
+  Outcome outcome = Outcome::done;
+  std::string cause;
+};
+
+inline Duration heartbeat_period(Duration failure_timeout) {
+  return std::min<Duration>(failure_timeout / 4, std::chrono::seconds(1));
+}
+
+/// The time that a process may need to dial again after a connection is lost.
+inline constexpr Duration reconnect_time = std::chrono::seconds(1);
+
+}  // namespace fedring::roles

@@ -1,0 +1,247 @@
+#include "roles/channel_manager.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "diagnostics/wording.hpp"
+
+namespace fedring::roles::aggregator {
+namespace {
+
+using std::chrono::milliseconds;
+
+/// A broker that shuts down sends every will. This is time enough to notice that it was the broker that left.
+constexpr Duration will_grace = milliseconds(200);
+/// Most broken rings are explained by a death, and mended by the view that follows it.
+constexpr Duration repair_delay = milliseconds(500);
+constexpr int repairs_before_expelling = 2;
+constexpr int most_bench_doublings = 6;
+
+}  // namespace
+
+RingId ChannelManager::ring_of(const TrainerId& id) const {
+  const job::TrainerRole* role = job_.role_in(id.realm);
+  return {id.realm, role != nullptr && role->ring ? std::nullopt : std::optional(id.index)};
+}
+
+void ChannelManager::hear(const Presence& presence, Time now) {
+  const auto known = trainers_.find(presence.id);
+  const bool current = known != trainers_.end() && known->second.member.incarnation == presence.incarnation;
+  switch (presence.state) {
+    case Presence::State::alive:
+      if (presence.aggregator == incarnation_) hear_alive(presence, now);
+      return;
+    case Presence::State::lost:
+      if (!current) return;
+      known->second.lost = true;
+      known->second.expires = std::min(known->second.expires, now + will_grace);
+      return;
+    case Presence::State::left:
+      if (!current) return;
+      ended_[presence.id] = presence.incarnation;
+      return drop({{presence.id, "it left: " + presence.cause}});
+    case Presence::State::declined:
+      if (presence.aggregator == incarnation_)
+        record_rejection({presence.id, presence.incarnation}, presence.cause);
+      return;
+  }
+}
+
+void ChannelManager::hear_alive(const Presence& presence, Time now) {
+  const Member member{presence.id, presence.incarnation, presence.address};
+  auto known = trainers_.find(presence.id);
+  if (known != trainers_.end() && known->second.member.incarnation != presence.incarnation) {
+    const std::string cause = fmt::format("a newer process runs as {}", presence.id.text());
+    if (presence.incarnation < known->second.member.incarnation) return refuse(member, false, cause);
+    actions_.emplace_back(Notify{presence.id, Refusal{known->second.member.incarnation, false, cause}});
+    ended_[presence.id] = known->second.member.incarnation;
+    drop({{presence.id, cause}});
+    known = trainers_.end();
+  }
+
+  if (known != trainers_.end()) {
+    Trainer& trainer = known->second;
+    if (presence.sequence <= trainer.sequence) return;
+    trainer.sequence = presence.sequence;
+    trainer.expires = now + job_.failure_timeout;
+    trainer.lost = false;
+    trainer.training = presence.training;
+    if (trainer.admitted) {
+      const View& view = views_.at(ring_of(presence.id));
+      if (presence.view != view.number) actions_.emplace_back(Notify{presence.id, view});
+      if (presence.fault && presence.fault->view == view.number)
+        note_fault(presence.id, *presence.fault, now);
+      return;
+    }
+  } else if (presence.tensors) {
+    return enrol(presence, *presence.tensors, now);
+  }
+  // It was dropped and does not know. An empty view fences it out, and it will apply again.
+  if (presence.view) {
+    last_view_ = last_view_.next();
+    actions_.emplace_back(Notify{presence.id, View{incarnation_, last_view_, round_}});
+  }
+}
+
+void ChannelManager::enrol(const Presence& presence, const job::Tensors& tensors, Time now) {
+  const Member member{presence.id, presence.incarnation, presence.address};
+  if (const auto cause = objection(presence.id, tensors)) return refuse(member, true, *cause);
+  if (const auto last = ended_.find(presence.id);
+      last != ended_.end() && last->second == presence.incarnation) {
+    actions_.emplace_back(
+        Notify{presence.id, Refusal{presence.incarnation, false, "it was replaced, or it left"}});
+    return;
+  }
+  trainers_[presence.id] = {.member = member,
+                            .sequence = presence.sequence,
+                            .expires = now + job_.failure_timeout,
+                            .tensors = tensors_ ? job::Tensors{} : tensors};
+  actions_.emplace_back(Record{events::Join{presence.id, presence.id.realm, round_}});
+}
+
+std::optional<std::string> ChannelManager::objection(const TrainerId& id, const job::Tensors& tensors) const {
+  if (job_.role_in(id.realm) == nullptr) return fmt::format("the job has no realm {}", quote(id.realm));
+  const auto in_realm = std::distance(trainers_.lower_bound({id.realm, 0}),
+                                      trainers_.upper_bound({id.realm, job::max_trainer_index}));
+  if (static_cast<std::size_t>(in_realm) >= job::most_in_a_realm || trainers_.size() >= job::most_trainers) {
+    return fmt::format("a realm has room for {} trainers, and a job for {}", job::most_in_a_realm,
+                       job::most_trainers);
+  }
+  if (auto fault = job::fault_in(tensors)) return fault;
+  return tensors_ ? job::difference(tensors, *tensors_) : std::nullopt;
+}
+
+void ChannelManager::fix_tensors(const job::Tensors& tensors) {
+  tensors_ = tensors;
+  std::vector<std::pair<Member, std::string>> misfits;
+  for (auto& [id, trainer] : trainers_) {
+    if (const auto cause = job::difference(trainer.tensors, tensors))
+      misfits.emplace_back(trainer.member, *cause);
+    trainer.tensors = {};
+  }
+  for (const auto& [member, cause] : misfits) refuse(member, true, cause);
+}
+
+void ChannelManager::refuse(const Member& member, bool bad_input, const std::string& cause) {
+  actions_.emplace_back(Notify{member.id, Refusal{member.incarnation, bad_input, cause}});
+  record_rejection(member, cause);
+  const auto known = trainers_.find(member.id);
+  if (known != trainers_.end() && known->second.member.incarnation == member.incarnation) {
+    drop({{member.id, "it was refused"}});
+  }
+}
+
+void ChannelManager::record_rejection(const Member& member, const std::string& cause) {
+  if (ended_.size() > 2 * job::most_trainers) ended_.clear();  // Only strangers can make it this long.
+  if (std::exchange(ended_[member.id], member.incarnation) == member.incarnation) return;
+  actions_.emplace_back(Record{events::Rejected{member.id, member.id.realm, round_, cause}});
+}
+
+void ChannelManager::hear_own_beacon(Time now) {
+  if (!listening(now)) {
+    for (auto& [id, trainer] : trainers_) trainer.expires = now + job_.failure_timeout + reconnect_time;
+    repairs_.clear();
+  }
+  echo_ = now;
+}
+
+void ChannelManager::tick(Time now) {
+  if (!listening(now)) return;
+  std::vector<std::pair<TrainerId, std::string>> dead;
+  for (const auto& [id, trainer] : trainers_) {
+    if (now < trainer.expires) continue;
+    dead.emplace_back(
+        id, trainer.lost ? "its connection to the broker closed"
+                         : fmt::format("it was silent for {:g} s", job::in_seconds(job_.failure_timeout)));
+  }
+  drop(dead);
+  for (auto& [ring, state] : repairs_) {
+    if (state.due && now >= *state.due) repair(ring, state, now);
+  }
+}
+
+void ChannelManager::note_fault(const TrainerId& reporter, const RingFault& fault, Time now) {
+  Repair& state = repairs_[ring_of(reporter)];
+  if (state.due) return;
+  // A link that drops packets takes a failure timeout to show it. Breaks much further apart are unrelated.
+  if (now - state.last > 3 * job_.failure_timeout + reconnect_time) state.attempts = 0;
+  state = {state.attempts, now, now + repair_delay, reporter, fault};
+}
+
+// Both ends are alive, so the link between them is at fault. New connections may cure it. If they do not,
+// one end has to go, and the later arrival is the likelier cause.
+void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
+  const auto peer = trainers_.find(state.fault.peer);
+  const bool is_mate = peer != trainers_.end() && peer->second.admitted && ring_of(peer->first) == ring;
+  const std::string cause = fmt::format("the link between {} and {} keeps failing: {}", state.reporter.text(),
+                                        state.fault.peer.text(), state.fault.cause);
+  if (++state.attempts <= repairs_before_expelling || !is_mate) {
+    actions_.emplace_back(
+        Log{fmt::format("{} lost its link to {}: {}; forming the ring again", state.reporter.text(),
+                        state.fault.peer.text(), state.fault.cause)});
+    return publish_view(ring);
+  }
+  const auto arrival = [&](const TrainerId& id) { return std::pair(trainers_.at(id).since, id); };
+  expel(std::max(arrival(state.reporter), arrival(state.fault.peer)).second, cause, now);
+}
+
+void ChannelManager::expel(const TrainerId& id, const std::string& cause, Time now) {
+  Bench& bench = benched_[id];
+  bench.until =
+      now + (job_.failure_timeout + reconnect_time) * (2 << std::min(bench.times++, most_bench_doublings));
+  drop({{id, cause}});
+}
+
+void ChannelManager::drop(const std::vector<std::pair<TrainerId, std::string>>& causes) {
+  std::set<RingId> changed;
+  for (const auto& [id, cause] : causes) {
+    if (trainers_.at(id).admitted) changed.insert(ring_of(id));
+    trainers_.erase(id);
+    actions_.emplace_back(Record{events::Leave{id, id.realm, round_, cause}});
+  }
+  for (const RingId& ring : changed) publish_view(ring);
+}
+
+void ChannelManager::admit(Round round, Time now, const std::function<bool(const RingId&)>& open) {
+  round_ = round;
+  if (!listening(now)) return;  // The views would not arrive, and running rings would wait for them.
+  std::set<RingId> changed;
+  for (auto& [id, trainer] : trainers_) {
+    if (trainer.admitted || trainer.lost || !open(ring_of(id))) continue;
+    if (const auto bench = benched_.find(id); bench != benched_.end() && now < bench->second.until) continue;
+    trainer.admitted = true;
+    trainer.since = round;
+    changed.insert(ring_of(id));
+  }
+  for (const RingId& ring : changed) publish_view(ring);
+}
+
+// Members stand in the order of their indexes, so that sums do not depend on who came first.
+// The committer keeps its task for as long as it lives, which saves a connection and a download.
+void ChannelManager::publish_view(const RingId& ring) {
+  const auto old = views_.extract(ring);
+  last_view_ = last_view_.next();
+  View view{incarnation_, last_view_, round_};
+  events::ViewChange event{ring.realm, last_view_.value - incarnation_.value, round_};
+  const auto end = trainers_.upper_bound({ring.realm, ring.alone.value_or(job::max_trainer_index)});
+  for (auto each = trainers_.lower_bound({ring.realm, ring.alone.value_or(0)}); each != end; ++each) {
+    const Member& member = each->second.member;
+    if (!each->second.admitted) continue;
+    if (old && old.mapped().members[old.mapped().committer.value].id == member.id)
+      view.committer = {view.members.size()};
+    view.members.push_back(member);
+    event.members.push_back(member.id);
+  }
+  if (const auto state = repairs_.find(ring); state != repairs_.end()) state->second.due.reset();
+
+  for (const Member& member : view.members) actions_.emplace_back(Notify{member.id, view});
+  if (!view.members.empty()) {
+    event.committer = view.members[view.committer.value].id;
+    views_[ring] = std::move(view);
+  }
+  event.backend = "tcp";
+  actions_.emplace_back(Record{std::move(event)});
+}
+
+}  // namespace fedring::roles::aggregator

@@ -1,0 +1,92 @@
+// The only writer of membership. It hears trainers' presence and publishes numbered views.
+//
+// A trainer that is heard is *pending*: it is in no view, so nobody can be waiting for it. It becomes a
+// member only when `admit` is called, at a round boundary. Members are dropped at any time.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "roles/commits.hpp"
+
+namespace fedring::roles::aggregator {
+
+class ChannelManager {
+ public:
+  struct Trainer {
+    Member member;
+    bool admitted = false;
+    bool training = false;
+    std::uint64_t sequence = 0;
+    Time expires{};
+    bool lost = false;     ///< Its will came.
+    Round since;           ///< When it was admitted.
+    job::Tensors tensors;  ///< Kept only until the model's are fixed.
+  };
+
+  ChannelManager(const job::Job& job, Incarnation incarnation, Actions& actions)
+      : job_(job), incarnation_(incarnation), last_view_{incarnation.value}, actions_(actions) {}
+
+  void hear(const Presence& presence, Time now);
+  void tick(Time now);
+
+  /// Silence means nothing while the aggregator itself cannot hear, so timeouts run only while its own
+  /// beacons keep coming back. That also covers a frozen broker, and the aggregator's own freezing.
+  void hear_own_beacon(Time now);
+  void lose_broker() { echo_.reset(); }
+  [[nodiscard]] bool listening(Time now) const { return echo_ && now - *echo_ <= job_.failure_timeout / 2; }
+
+  /// Refuses every trainer, present or future, whose tensors are not these.
+  void fix_tensors(const job::Tensors& tensors);
+  /// Makes members of the pending trainers of the rings that are `open` to them.
+  void admit(Round round, Time now, const std::function<bool(const RingId&)>& open);
+  /// Drops a member that is alive but of no use, and keeps it out for longer each time.
+  void expel(const TrainerId& id, const std::string& cause, Time now);
+  /// Ends the trainer's process.
+  void refuse(const Member& member, bool bad_input, const std::string& cause);
+
+  [[nodiscard]] RingId ring_of(const TrainerId& id) const;
+  [[nodiscard]] const std::map<TrainerId, Trainer>& trainers() const { return trainers_; }
+  /// The rings that have members.
+  [[nodiscard]] const std::map<RingId, View>& views() const { return views_; }
+
+ private:
+  struct Repair {
+    int attempts = 0;
+    Time last{};
+    std::optional<Time> due;
+    TrainerId reporter;
+    RingFault fault;
+  };
+  struct Bench {
+    int times = 0;
+    Time until{};
+  };
+
+  void hear_alive(const Presence& presence, Time now);
+  void enrol(const Presence& presence, const job::Tensors& tensors, Time now);
+  [[nodiscard]] std::optional<std::string> objection(const TrainerId& id, const job::Tensors& tensors) const;
+  void note_fault(const TrainerId& reporter, const RingFault& fault, Time now);
+  void repair(const RingId& ring, Repair& repair, Time now);
+  void drop(const std::vector<std::pair<TrainerId, std::string>>& causes);
+  void publish_view(const RingId& ring);
+  void record_rejection(const Member& member, const std::string& cause);
+
+  const job::Job& job_;
+  Incarnation incarnation_;
+  ViewNumber last_view_;
+  Actions& actions_;
+
+  Round round_;
+  std::optional<job::Tensors> tensors_;
+  std::optional<Time> echo_;
+  std::map<TrainerId, Trainer> trainers_;
+  std::map<RingId, View> views_;
+  std::map<RingId, Repair> repairs_;
+  std::map<TrainerId, Bench> benched_;
+  std::map<TrainerId, Incarnation> ended_;  // The last life that left or was refused; its echoes are ignored.
+};
+
+}  // namespace fedring::roles::aggregator

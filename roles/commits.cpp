@@ -1,0 +1,63 @@
+#include "roles/commits.hpp"
+
+#include <set>
+
+namespace fedring::roles::aggregator {
+
+bool speaks_for_itself(const Summary& summary, const RingId& ring) {
+  const auto own = [&](const TrainerId& id) {
+    return id.realm == ring.realm && id.index == ring.alone.value_or(id.index);
+  };
+  std::set<TrainerId> seen;
+  const auto sane = [&](const Share& share) {
+    return own(share.trainer) && share.samples > 0 && share.samples <= most_samples &&
+           seen.insert(share.trainer).second;
+  };
+  return std::ranges::all_of(summary.rejected, own) && std::ranges::all_of(summary.shares, sane);
+}
+
+std::vector<Fold::Term> fold_terms(const Commits& commits, double learning_rate) {
+  double total = 0;
+  for (const auto& [ring, commit] : commits) total += static_cast<double>(commit.summary.samples());
+  std::vector<Fold::Term> terms;
+  for (const auto& [ring, commit] : commits) {
+    const auto samples = static_cast<double>(commit.summary.samples());
+    if (samples > 0) terms.push_back({commit.change, learning_rate * samples / total});
+  }
+  return terms;
+}
+
+events::RoundEnd round_end(Round round, const Commits& commits, Duration took, std::uint64_t model_hash) {
+  events::RoundEnd end{
+      .round = round, .seconds = job::in_seconds(took), .model_hash = events::hash_text(model_hash)};
+  std::vector<Measurement> parts;
+  for (const auto& [ring, commit] : commits) {
+    const std::uint64_t samples = commit.summary.samples();
+    if (samples == 0) continue;
+    parts.push_back({samples, commit.summary.metrics});
+    end.commits.push_back(
+        {.realm = ring.realm, .committer = commit.committer, .samples = samples, .via = "tcp"});
+    for (const Share& share : commit.summary.shares) end.commits.back().trainers.push_back(share.trainer);
+  }
+  Measurement whole = combine(parts);
+  end.samples = whole.samples;
+  end.metrics = std::move(whole.metrics);
+  if (end.samples == 0) end.note = "no samples, so the model is unchanged";
+  return end;
+}
+
+std::optional<events::Eval> evaluation(Round round, const Commits& commits) {
+  std::map<std::string, std::vector<Measurement>> by_realm;
+  std::vector<Measurement> all;
+  for (const auto& [ring, commit] : commits) {
+    if (commit.summary.evaluation.samples == 0) continue;
+    by_realm[ring.realm].push_back(commit.summary.evaluation);
+    all.push_back(commit.summary.evaluation);
+  }
+  if (all.empty()) return std::nullopt;
+  events::Eval eval{combine(all), round};
+  for (const auto& [realm, parts] : by_realm) eval.realms[realm] = combine(parts);
+  return eval;
+}
+
+}  // namespace fedring::roles::aggregator

@@ -1,0 +1,74 @@
+#include "roles/committer.hpp"
+
+#include <fmt/core.h>
+
+namespace fedring::roles::trainer {
+namespace {
+
+constexpr Duration redial_step = std::chrono::milliseconds(50);
+
+}  // namespace
+
+Committer::Committer(TrainerId id, Incarnation incarnation, std::string address, const View& view,
+                     HeldModel held, Actions& actions)
+    : id_(std::move(id)),
+      incarnation_(incarnation),
+      address_(std::move(address)),
+      view_(view.number),
+      view_round_(view.round),
+      held_(std::move(held)),
+      actions_(actions) {
+  dial();
+}
+
+void Committer::dial() {
+  redial_at_.reset();
+  actions_.emplace_back(Dial{address_, view_});
+  actions_.emplace_back(Tell{Hello{id_, incarnation_, held_.basis}});
+}
+
+void Committer::change_view(const View& view) {
+  view_ = view.number;
+  view_round_ = view.round;
+}
+
+void Committer::tick(Time now) {
+  if (redial_at_ && now >= *redial_at_) dial();
+}
+
+void Committer::on(const Open& open, const Payload& model) {
+  failures_ = 0;
+  if (open.with_model) held_ = {open.basis, model};
+  if (held_.basis != open.basis) return;
+  open_ = open;
+  commit_wanted_ = !open.committed;
+}
+
+void Committer::on(const Release& release) {
+  if (open_ && open_->basis.round == release.round) open_->released = true;
+}
+
+void Committer::on(const UplinkLost& lost, Time now) {
+  commit_wanted_ = false;  // The next connection's Open says whether the commit arrived.
+  // The first loss is often just the aggregator finishing, a moment before it says so.
+  if (++failures_ == 2) {
+    actions_.emplace_back(
+        Log{fmt::format("cannot reach the aggregator at {}: {}; still trying", address_, lost.cause)});
+  }
+  redial_at_ = now + std::min(redial_step * failures_, reconnect_time / 2);
+}
+
+// The view and the round come by different roads, and either may be first. Mixing a view that has a joiner
+// with the round before its admission would make the ring wait for the joiner.
+std::optional<Offer> Committer::offer() const {
+  if (!open_ || view_ < open_->view || open_->basis.round < view_round_) return std::nullopt;
+  return Offer{open_->basis, open_->released};
+}
+
+void Committer::commit(const Basis& basis, const Result& result) {
+  if (!commit_wanted_ || !open_ || open_->basis != basis || !open_->released) return;
+  commit_wanted_ = false;
+  actions_.emplace_back(Tell{Commit{basis, result.summary}, result.change});
+}
+
+}  // namespace fedring::roles::trainer

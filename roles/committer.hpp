@@ -1,0 +1,47 @@
+// The one member of a ring that talks to the aggregator: it keeps an uplink, downloads each round's model,
+// and sends the ring's result until the aggregator has it.
+#pragma once
+
+#include <optional>
+
+#include "roles/trainer_io.hpp"
+
+namespace fedring::roles::trainer {
+
+class Committer {
+ public:
+  /// Dials at once. `held` is the newest model that this trainer has, which it need not download again.
+  Committer(TrainerId id, Incarnation incarnation, std::string address, const View& view, HeldModel held,
+            Actions& actions);
+
+  void change_view(const View& view);
+  void tick(Time now);
+  void on(const Open& open, const Payload& model);
+  void on(const Release& release);
+  void on(const UplinkLost& lost, Time now);
+
+  /// The open round, if it is one for the present view.
+  [[nodiscard]] std::optional<Offer> offer() const;
+  [[nodiscard]] const Payload& model() const { return held_.model; }
+
+  /// Sends the result if the aggregator is waiting for it.
+  void commit(const Basis& basis, const Result& result);
+
+ private:
+  void dial();
+
+  TrainerId id_;
+  Incarnation incarnation_;
+  std::string address_;
+  ViewNumber view_;
+  Round view_round_;
+  HeldModel held_;
+  Actions& actions_;
+
+  std::optional<Open> open_;
+  bool commit_wanted_ = false;
+  std::optional<Time> redial_at_;
+  int failures_ = 0;  // Since the aggregator last spoke.
+};
+
+}  // namespace fedring::roles::trainer

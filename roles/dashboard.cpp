@@ -1,0 +1,46 @@
+#include "roles/dashboard.hpp"
+
+namespace fedring::roles {
+namespace {
+
+constexpr std::size_t most_recent_rounds = 20;
+
+void add_traffic(Dashboard& dashboard, const events::Traffic& traffic) {
+  dashboard.bytes_up += traffic.bytes_up;
+  dashboard.bytes_down += traffic.bytes_down;
+}
+
+void add_round(Dashboard& dashboard, const events::RoundEnd& end) {
+  dashboard.round = end.round;
+  dashboard.metrics = end.metrics;
+  auto& recent = dashboard.recent;
+  if (recent.size() == most_recent_rounds) recent.erase(recent.begin());
+  recent.push_back({end.round, end.seconds, end.metrics});
+
+  double seconds = 0;
+  for (const Dashboard::RecentRound& each : recent) seconds += each.seconds;
+  const auto rounds_left = static_cast<double>(dashboard.rounds - end.round.value);
+  dashboard.seconds_left = rounds_left * seconds / static_cast<double>(recent.size());
+}
+
+}  // namespace
+
+void Dashboard::note(const events::Event& event) {
+  if (const auto* start = std::get_if<events::Start>(&event)) {
+    state = State::running;
+    add_traffic(*this, *start);
+  } else if (const auto* end = std::get_if<events::RoundEnd>(&event)) {
+    add_round(*this, *end);
+    add_traffic(*this, *end);
+  } else if (const auto* evaluated = std::get_if<events::Eval>(&event)) {
+    eval = *evaluated;
+  } else if (const auto* done = std::get_if<events::Done>(&event)) {
+    state = State::done;
+    add_traffic(*this, *done);
+  } else if (const auto* failed = std::get_if<events::Failed>(&event)) {
+    state = State::failed;
+    cause = failed->cause;
+  }
+}
+
+}  // namespace fedring::roles

@@ -1,0 +1,53 @@
+// The snapshot that is retained on the dashboard topic. The members' names are the JSON keys.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "roles/events.hpp"
+
+namespace fedring::roles {
+
+/// Who is in the job, and whom it waits for.
+struct Roster {
+  struct Realm {
+    std::vector<TrainerId> trainers;
+    std::vector<TrainerId> committers;
+    std::vector<TrainerId> pending;
+
+    bool operator==(const Realm&) const = default;
+  };
+
+  std::map<std::string, Realm> realms;
+  std::vector<std::string> waiting_for;
+
+  bool operator==(const Roster&) const = default;
+};
+
+struct Dashboard : Roster, events::Traffic {
+  enum class State : std::uint8_t { waiting, running, done, failed };
+
+  struct RecentRound {
+    Round round;
+    double seconds = 0;
+    Metrics metrics;
+  };
+
+  std::uint64_t version = 1;
+  std::string job;
+  State state = State::waiting;
+  Round round;  ///< The last finished.
+  std::uint64_t rounds = 0;
+  double time = 0;
+  Metrics metrics;  ///< Of the last finished round.
+  std::vector<RecentRound> recent;
+  std::optional<events::Eval> eval;
+  std::optional<double> seconds_left;
+  std::optional<std::string> cause;  ///< Of a failure.
+
+  void note(const events::Event& event);
+};
+
+}  // namespace fedring::roles

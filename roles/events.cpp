@@ -1,0 +1,47 @@
+#include "roles/events.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "roles/json_codec.hpp"
+
+namespace fedring::roles::events {
+
+BOOST_DESCRIBE_STRUCT(Join, (), (trainer, realm, round))
+BOOST_DESCRIBE_STRUCT(Leave, (), (trainer, realm, round, cause))
+BOOST_DESCRIBE_STRUCT(ViewChange, (), (realm, view, round, members, committer, backend))
+BOOST_DESCRIBE_STRUCT(Rejected, (), (trainer, realm, round, cause))
+BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed))
+BOOST_DESCRIBE_STRUCT(CountedCommit, (), (realm, committer, trainers, samples, via))
+BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic), (round, seconds, samples, commits, metrics, model_hash, note))
+BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash))
+BOOST_DESCRIBE_STRUCT(Failed, (), (round, cause))
+
+std::string to_json(const Event& event, const std::string& job, double time) {
+  constexpr std::array names{"join", "leave", "view", "rejected", "start", "round", "eval", "done", "failed"};
+  static_assert(names.size() == std::variant_size_v<Event>);
+  codec::Json details = std::visit([](const auto& alternative) { return codec::write(alternative); }, event);
+  const auto round = details.at("round").get<std::uint64_t>();
+  details.erase("round");
+  // The keys that every event has come first, where a person skimming the log looks for them.
+  return fmt::format(R"({{"event":"{}","job":{},"round":{},"time":{:.6f},"version":{},{})",
+                     names.at(event.index()), codec::dump(job), round, time, format_version,
+                     codec::dump(details).substr(1));
+}
+
+std::optional<Heading> heading_of(std::string_view line) {
+  try {
+    const codec::Json json = codec::parse(line);
+    Heading heading;
+    codec::read(json.value("event", codec::Json()), heading.event);
+    codec::read(json.value("round", codec::Json()), heading.round);
+    return heading;
+  } catch (const Garbled&) {
+    return std::nullopt;
+  }
+}
+
+std::string hash_text(std::uint64_t hash) { return fmt::format("{:016x}", hash); }
+
+}  // namespace fedring::roles::events

@@ -1,0 +1,107 @@
+// What happens in a job, as users read it in events.jsonl and on the events topic.
+// The members' names are the JSON keys, so they are part of the interface.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "roles/summary.hpp"
+
+namespace fedring::roles::events {
+
+inline constexpr int format_version = 1;
+
+/// Bytes that crossed the aggregator's tensor connections since the last event that has them.
+struct Traffic {
+  std::uint64_t bytes_up = 0;
+  std::uint64_t bytes_down = 0;
+};
+
+/// A trainer is ready, and waits for the next round boundary.
+struct Join {
+  TrainerId trainer;
+  std::string realm;
+  Round round;  ///< The open round, or 0 if none is.
+};
+
+struct Leave {
+  TrainerId trainer;
+  std::string realm;
+  Round round;
+  std::string cause;
+};
+
+struct ViewChange {
+  std::string realm;
+  std::uint64_t view = 0;  ///< From 1 in each life of the aggregator.
+  Round round;
+  std::vector<TrainerId> members;
+  std::optional<TrainerId> committer;
+  std::string backend;
+};
+
+struct Rejected {
+  TrainerId trainer;
+  std::string realm;
+  Round round;
+  std::string cause;
+};
+
+/// The first round of this life of the aggregator opens.
+struct Start : Traffic {
+  Round round;
+  bool resumed = false;
+};
+
+struct CountedCommit {
+  std::string realm;
+  TrainerId committer;
+  std::vector<TrainerId> trainers;
+  std::uint64_t samples = 0;
+  std::string via;
+};
+
+struct RoundEnd : Traffic {
+  Round round;
+  double seconds = 0;
+  std::uint64_t samples = 0;
+  std::vector<CountedCommit> commits;
+  Metrics metrics;
+  std::string model_hash;
+  std::optional<std::string> note;
+};
+
+/// The model after `round`, on the trainers' test data.
+struct Eval : Measurement {
+  Round round;
+  std::map<std::string, Measurement> realms;
+};
+
+struct Done : Traffic {
+  Round round;
+  std::string model_hash;
+};
+
+struct Failed {
+  Round round;
+  std::string cause;
+};
+
+using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, RoundEnd, Eval, Done, Failed>;
+
+/// One line of JSON, without its line end. `time` is in seconds since 1970.
+std::string to_json(const Event& event, const std::string& job, double time);
+
+struct Heading {
+  std::string event;
+  Round round;
+};
+
+/// What kind of event a line holds, and of which round. Nothing if the line is damaged.
+std::optional<Heading> heading_of(std::string_view line);
+
+std::string hash_text(std::uint64_t hash);
+
+}  // namespace fedring::roles::events

@@ -1,0 +1,268 @@
+#include "roles/ring_member.hpp"
+
+namespace fedring::roles::trainer {
+
+using Kind = Verdict::Kind;
+
+void RingMember::join(const View& view, Rank rank) {
+  seat_ = Seat{view, rank};
+  actions_.emplace_back(FormRing{view, rank});
+}
+
+void RingMember::leave() {
+  if (seat_) actions_.emplace_back(LeaveRing{});
+  seat_.reset();
+}
+
+void RingMember::offer(const Offer& offer, const Payload& model) {
+  if (!seat_ || seat_->busy) return;  // The verdict under way rests on the last offer.
+  seat_->offer = offer;
+  fetched_ = offer.basis == work_.basis ? HeldModel{} : HeldModel{offer.basis, model};
+}
+
+// A roll call ends when the last member answers, so whoever the ring waits for holds its answer back and the
+// others need no polling. Catching up is urgent, though: for that everyone answers at once, even in training.
+bool RingMember::holds_back(const Seat& seat) const {
+  if (!seat.verdict || seat.offer != seat.offer_told) return false;
+  const bool commits = seat.rank == seat.view.committer;
+  switch (seat.verdict->kind) {
+    case Kind::await_aggregator:
+      return commits;
+    case Kind::reduce:
+    case Kind::adopt:
+    case Kind::share_result:
+      return commits && work_.result;
+    case Kind::await_training:
+    case Kind::start:
+    case Kind::step:
+      return work_.stage == Stage::training;
+    default:
+      return false;
+  }
+}
+
+void RingMember::advance() {
+  if (!seat_ || seat_->busy || holds_back(*seat_)) return;
+  seat_->busy = true;
+  seat_->offer_told = seat_->offer;
+  seat_->state_told = state_.bytes;
+  actions_.emplace_back(CallRoll{{
+      .offer = seat_->offer,
+      .fetched = fetched_.basis,
+      .basis = work_.basis,
+      .stage = work_.stage,
+      .report = work_.report,
+      .result = work_.result ? std::optional(work_.result->summary) : std::nullopt,
+      .batch = work_.batch,
+      .applied = work_.applied,
+      .attempted = work_.attempted,
+      .state = state_.stamp,
+  }});
+}
+
+void RingMember::on(const RollCalled& input) {
+  if (!seat_ || seat_->view.number != input.view) return;
+  seat_->busy = false;
+  seat_->positions = input.positions;
+  seat_->verdict = decide(input.positions, seat_->view.committer, sync_);
+  carry_out(*seat_, *seat_->verdict);
+}
+
+void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
+  const Position& source = seat.positions[verdict.source.value];
+  switch (verdict.kind) {
+    case Kind::await_aggregator:
+    case Kind::await_training:
+      return;
+    case Kind::share_model:
+      return share(seat, verdict.source, newest_model().model);
+    case Kind::turn:
+      return turn(seat.positions[seat.view.committer.value].offer.value().basis);
+    case Kind::share_state:
+      return share(seat, verdict.source, seat.state_told, source.state.bytes);
+    case Kind::start:
+      return start();
+    case Kind::share_step:
+      return share(seat, verdict.source, work_.applied_gradient);
+    case Kind::excuse:
+      if (!has_strayed(seat.positions[seat.rank.value], source)) return;
+      abandon();
+      work_ = {work_.basis, work_.model, Stage::excused};
+      return;
+    case Kind::step:
+      return step(seat);
+    case Kind::adopt:
+      if (work_.applied == source.applied) adopt(seat);
+      return;
+    case Kind::reduce:
+      return reduce(seat);
+    case Kind::share_result:
+      if (source.result.value().samples() > 0) {
+        return share(seat, verdict.source, work_.result ? work_.result->change : Payload{});
+      }
+      work_.result = Result{source.result.value()};
+      return;
+  }
+}
+
+void RingMember::on(const Transferred& input) {
+  if (!seat_ || seat_->view.number != input.view || !seat_->verdict) return;
+  seat_->busy = false;
+  const Position& source = seat_->positions[seat_->verdict->source.value];
+  const Position& self = seat_->positions[seat_->rank.value];
+  switch (seat_->verdict->kind) {
+    case Kind::share_model:
+      if (source.offer.value().basis != work_.basis) fetched_ = {source.offer.value().basis, input.payload};
+      return;
+    case Kind::share_state:
+      if (self.stage == Stage::ready) state_ = {source.state, input.payload};
+      return;
+    case Kind::share_step:
+      if (self.stage == Stage::stepping && self.applied != source.applied) apply(input.payload);
+      return;
+    case Kind::step:
+      if (self.stage == Stage::stepping) apply(input.payload);
+      return;
+    case Kind::reduce:
+      work_.result = Result{summarise(*seat_, trained_samples(*seat_)), input.payload};
+      return;
+    case Kind::share_result:
+      work_.result = Result{source.result.value(), input.payload};
+      return;
+    default:
+      return;
+  }
+}
+
+void RingMember::on(const GradientReady& input) {
+  if (input.ticket != ticket_ || work_.stage != Stage::training) return;
+  work_.stage = Stage::stepping;
+  work_.gradient = input.gradient;
+  work_.batch = input.finite ? input.samples : 0;
+  work_.gradients_finite = work_.gradients_finite && input.finite;
+}
+
+void RingMember::on(const Trained& input) {
+  if (input.ticket != ticket_ || work_.stage != Stage::training) return;
+  work_.stage = Stage::trained;
+  work_.report = input.report;
+  work_.report->finite = input.report.finite && work_.gradients_finite;
+  work_.change = input.change;
+  const std::uint64_t steps = state_.stamp.steps + work_.applied.count;
+  state_ = input.state;
+  state_.stamp.steps = steps;
+}
+
+void RingMember::share(Seat& seat, Rank source, const Payload& payload, std::optional<std::uint64_t> bytes) {
+  seat.busy = true;
+  actions_.emplace_back(Broadcast{source, source == seat.rank ? payload : Payload{}, bytes});
+}
+
+void RingMember::allreduce(Seat& seat, const Tally& samples, const Payload& payload) {
+  seat.busy = true;
+  const auto own = samples.find(seat.view.members[seat.rank.value].id);
+  if (own == samples.end()) {
+    actions_.emplace_back(Allreduce{});
+    return;
+  }
+  double total = 0;
+  for (const auto& [trainer, count] : samples) total += static_cast<double>(count);
+  actions_.emplace_back(Allreduce{payload, static_cast<double>(own->second) / total});
+}
+
+void RingMember::turn(const Basis& basis) {
+  if (work_.basis != basis) {
+    abandon();
+    work_ = {basis, fetched_.model};
+  }
+  fetched_ = {};
+}
+
+void RingMember::start() {
+  if (work_.stage != Stage::ready) return;
+  work_.stage = Stage::training;
+  ticket_ = ticket_.next();
+  actions_.emplace_back(Train{ticket_, work_.basis, work_.model, state_});
+}
+
+void RingMember::abandon() {
+  if (work_.stage == Stage::training || work_.stage == Stage::stepping)
+    actions_.emplace_back(Abandon{ticket_});
+}
+
+void RingMember::step(Seat& seat) {
+  Tally samples;
+  for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
+    if (const auto batch = seat.positions[rank].batch; batch > 0) samples[seat.view.members[rank].id] = batch;
+  }
+  const bool stepping = work_.stage == Stage::stepping;
+  if (samples.empty()) {
+    // Not a step at all, so a member that a death keeps from hearing this verdict is not behind.
+    if (stepping) {
+      work_.stage = Stage::training;
+      actions_.emplace_back(ApplyGradient{ticket_});
+    }
+    return;
+  }
+  if (stepping) {
+    work_.attempted = {work_.applied.count + 1, seat.view.number};
+    work_.attempted_samples = samples;
+  }
+  allreduce(seat, samples, work_.gradient);
+}
+
+void RingMember::apply(const Payload& gradient) {
+  work_.stage = Stage::training;
+  work_.gradient.reset();
+  work_.batch = 0;
+  work_.applied = work_.attempted;
+  work_.applied_gradient = gradient;
+  for (const auto& [trainer, count] : work_.attempted_samples) work_.applied_samples[trainer] += count;
+  actions_.emplace_back(ApplyGradient{ticket_, gradient});
+}
+
+void RingMember::adopt(const Seat& seat) {
+  const bool usable = work_.change.has_value() && !work_.applied_samples.empty();
+  work_.result =
+      usable ? Result{summarise(seat, work_.applied_samples), work_.change} : Result{summarise(seat, {})};
+}
+
+void RingMember::reduce(Seat& seat) {
+  const Tally samples = trained_samples(seat);
+  if (samples.empty()) {
+    work_.result = Result{summarise(seat, samples)};
+  } else {
+    allreduce(seat, samples, work_.change);
+  }
+}
+
+RingMember::Tally RingMember::trained_samples(const Seat& seat) {
+  Tally samples;
+  for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
+    const std::optional<Report>& report = seat.positions[rank].report;
+    if (report && report->finite && report->training.samples > 0) {
+      samples[seat.view.members[rank].id] = report->training.samples;
+    }
+  }
+  return samples;
+}
+
+Summary RingMember::summarise(const Seat& seat, const Tally& samples) {
+  Summary summary;
+  for (const auto& [trainer, count] : samples) summary.shares.push_back({trainer, count});
+  std::vector<Measurement> training;
+  std::vector<Measurement> evaluation;
+  for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
+    const std::optional<Report>& report = seat.positions[rank].report;
+    if (!report) continue;
+    const TrainerId& trainer = seat.view.members[rank].id;
+    if (!report->finite) summary.rejected.push_back(trainer);
+    if (samples.contains(trainer)) training.push_back(report->training);
+    evaluation.push_back(report->evaluation);
+  }
+  summary.metrics = combine(training).metrics;
+  summary.evaluation = combine(evaluation);
+  return summary;
+}
+
+}  // namespace fedring::roles::trainer

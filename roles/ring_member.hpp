@@ -1,0 +1,95 @@
+// One trainer's part in its ring: it answers roll calls, carries out the verdicts, and keeps the round's
+// work. The work outlives views. Every input of a transfer stays intact until the round is over, so a
+// transfer that a death cuts short is simply made again.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "roles/trainer_io.hpp"
+
+namespace fedring::roles::trainer {
+
+class RingMember {
+ public:
+  RingMember(job::Sync sync, OptimizerState state, Actions& actions)
+      : sync_(sync), state_(std::move(state)), actions_(actions) {}
+
+  void join(const View& view, Rank rank);
+  void leave();
+
+  /// The committer passes on the open round, with its model. An offer lasts as long as the view.
+  void offer(const Offer& offer, const Payload& model);
+
+  void on(const RollCalled& input);
+  void on(const Transferred& input);
+  void on(const GradientReady& input);
+  void on(const Trained& input);
+
+  /// Answers the next roll call, unless the ring has to wait for something that only this member will see.
+  void advance();
+
+  [[nodiscard]] const Basis& basis() const { return work_.basis; }
+  [[nodiscard]] bool training() const { return work_.stage == Stage::training; }
+  [[nodiscard]] const std::optional<Result>& result() const { return work_.result; }
+  [[nodiscard]] HeldModel newest_model() const {
+    return fetched_.basis.round ? fetched_ : HeldModel{work_.basis, work_.model};
+  }
+
+ private:
+  using Tally = std::map<TrainerId, std::uint64_t>;
+
+  struct Work {
+    Basis basis;
+    Payload model;
+    Stage stage = Stage::ready;
+    std::optional<Report> report;
+    Payload change;  // This trainer's own.
+    std::optional<Result> result;
+
+    Payload gradient;
+    std::uint64_t batch = 0;
+    bool gradients_finite = true;
+    Step attempted;
+    Tally attempted_samples;
+    Step applied;
+    Tally applied_samples;  // Over all the steps that it took.
+    Payload applied_gradient;
+  };
+
+  /// What lasts as long as a view.
+  struct Seat {
+    View view;
+    Rank rank;
+    std::optional<Offer> offer;
+    std::optional<Offer> offer_told;  // At the last roll call.
+    Payload state_told;
+    bool busy = false;
+    std::vector<Position> positions;  // Of the last roll call.
+    std::optional<Verdict> verdict;
+  };
+
+  [[nodiscard]] bool holds_back(const Seat& seat) const;
+  void carry_out(Seat& seat, const Verdict& verdict);
+  void share(Seat& seat, Rank source, const Payload& payload, std::optional<std::uint64_t> bytes = {});
+  void allreduce(Seat& seat, const Tally& samples, const Payload& payload);
+  void turn(const Basis& basis);
+  void start();
+  void abandon();
+  void step(Seat& seat);
+  void apply(const Payload& gradient);
+  void adopt(const Seat& seat);
+  void reduce(Seat& seat);
+  [[nodiscard]] static Tally trained_samples(const Seat& seat);
+  [[nodiscard]] static Summary summarise(const Seat& seat, const Tally& samples);
+
+  job::Sync sync_;
+  OptimizerState state_;
+  Actions& actions_;
+  std::optional<Seat> seat_;
+  HeldModel fetched_;
+  Work work_;
+  Ticket ticket_;
+};
+
+}  // namespace fedring::roles::trainer

@@ -1,0 +1,87 @@
+// How a ring agrees on what to do next.
+//
+// Before every transfer the members hold a roll call: each tells all the others its position. All then apply
+// `decide` to the same positions, and so reach the same verdict. Nothing is assumed about how the positions
+// came about. That is why there is no recovery code: a newcomer, a member that ran out of data and a member
+// whose transfer was cut short by a death are all just behind, and catch up from whoever is ahead.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "roles/summary.hpp"
+
+namespace fedring::roles {
+
+/// The aggregator's open round, as the committer knows it.
+struct Offer {
+  Basis basis;
+  bool released = false;
+
+  bool operator==(const Offer&) const = default;
+};
+
+/// A gradient reduction. A view reduces each step at most once, so equal steps had equal results.
+struct Step {
+  std::uint64_t count = 0;  ///< Within the round.
+  ViewNumber view;
+
+  bool operator==(const Step&) const = default;
+};
+
+/// Describes an optimiser's state.
+struct StateStamp {
+  std::uint64_t steps = 0;  ///< Over all rounds.
+  std::uint64_t hash = 0;
+  std::uint64_t bytes = 0;
+};
+
+enum class Stage : std::uint8_t {
+  ready,     ///< Has the round's model and has not started.
+  training,  ///< The user's thread is at work.
+  stepping,  ///< The user's thread waits for its gradient to be reduced.
+  trained,
+  excused,  ///< Came too late to follow this round's steps.
+};
+
+struct Position {
+  std::optional<Offer> offer;  ///< Only from the committer.
+  Basis fetched;               ///< A model that it holds for a round to come.
+  Basis basis;                 ///< The round that all the rest is about.
+  Stage stage = Stage::ready;
+  std::optional<Report> report;   ///< Once trained.
+  std::optional<Summary> result;  ///< Once it holds the ring's change.
+
+  // When gradients are reduced:
+  std::uint64_t batch = 0;  ///< The samples behind the gradient that waits.
+  Step applied;             ///< The last step that it took.
+  Step attempted;           ///< The last reduction that it gave a gradient to.
+  StateStamp state;
+};
+
+struct Verdict {
+  enum class Kind : std::uint8_t {
+    await_aggregator,
+    await_training,
+    share_model,   ///< From `source`, the committer.
+    turn,          ///< Drop the old round's work, and take up the offered round.
+    share_state,   ///< The optimiser state of `source`, for those that have not started.
+    start,         ///< Those that are ready start training.
+    share_step,    ///< The last reduced gradient of `source`, for those that missed it.
+    excuse,        ///< Those that cannot follow `source` sit the round out.
+    step,          ///< Reduce the gradients that wait.
+    adopt,         ///< The change of those level with `source` is the ring's.
+    reduce,        ///< Reduce the members' changes.
+    share_result,  ///< From `source`, so that the committer has it.
+  };
+
+  Kind kind = Kind::await_aggregator;
+  Rank source;
+};
+
+Verdict decide(std::span<const Position> ring, Rank committer, job::Sync sync);
+
+/// Whether `member` would go on stepping from other weights than `leader`, and cannot be brought level.
+bool has_strayed(const Position& member, const Position& leader);
+
+}  // namespace fedring::roles

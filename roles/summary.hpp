@@ -1,0 +1,50 @@
+// What a round's work amounts to, apart from the tensors.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "roles/basics.hpp"
+
+namespace fedring::roles {
+
+/// The most that one trainer may count in a round. Sums over all trainers then stay within 64 bits.
+inline constexpr std::uint64_t most_samples = 1'000'000'000'000;
+
+/// Finite values by name.
+using Metrics = std::map<std::string, double>;
+
+/// Means over a number of samples.
+struct Measurement {
+  std::uint64_t samples = 0;
+  Metrics metrics;
+};
+
+/// The sample-weighted mean of each metric, over the parts that have it.
+Measurement combine(std::span<const Measurement> parts);
+
+/// One trainer's account of its round.
+struct Report {
+  Measurement training;
+  Measurement evaluation;  ///< Of the model that the round started from.
+  bool finite = true;      ///< False if its change, or any of its gradients, held NaN or Inf.
+};
+
+struct Share {
+  TrainerId trainer;
+  std::uint64_t samples = 0;
+};
+
+/// A ring's account of its round.
+struct Summary {
+  std::vector<Share> shares;        ///< Whose samples are in the change. With none, there is no change.
+  std::vector<TrainerId> rejected;  ///< Who had NaN or Inf left out.
+  Metrics metrics;
+  Measurement evaluation;
+
+  [[nodiscard]] std::uint64_t samples() const;
+};
+
+}  // namespace fedring::roles

@@ -1,0 +1,199 @@
+#include "roles/trainer_machine.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "diagnostics/wording.hpp"
+
+namespace fedring::roles::trainer {
+
+using Outcome = Exit::Outcome;
+
+Machine::Machine(const job::Job& job, Identity self, Payload first_model, OptimizerState state, Time now)
+    : settings_(job::settings_of(job)),
+      failure_timeout_(job.failure_timeout),
+      abandon_timeout_(job.abandon_timeout),
+      self_(std::move(self)),
+      first_model_(std::move(first_model)),
+      ring_(job.role_in(self_.id.realm)->ring.value_or(job::Sync::weights), std::move(state), actions_),
+      now_(now),
+      next_heartbeat_(now),
+      aggregator_heard_(now) {}
+
+Actions Machine::handle(const Input& input, Time now) {
+  if (ended_) return {};
+  now_ = now;
+  std::visit([this](const auto& alternative) { on(alternative); }, input);
+  if (!ended_) advance();
+  return std::exchange(actions_, {});
+}
+
+Presence Machine::will() const { return {self_.id, self_.incarnation, Presence::State::lost}; }
+
+void Machine::advance() {
+  if (committer_) {
+    if (const auto offer = committer_->offer()) ring_.offer(*offer, committer_->model());
+    if (const auto& result = ring_.result()) committer_->commit(ring_.basis(), *result);
+  }
+  ring_.advance();
+  if (!run_ && ring_.basis().round) {
+    run_ = aggregator_.run;
+    first_model_.reset();
+  }
+}
+
+void Machine::on(const Tick& /*tick*/) {
+  if (now_ >= next_heartbeat_) announce();
+  if (committer_) committer_->tick(now_);
+
+  const char* missing = has_broker_ ? "aggregator" : "broker";
+  if (now_ - aggregator_heard_ > abandon_timeout_) {
+    exit(Outcome::failed, fmt::format("gave up after {:g} s without the {} (abandon_timeout_s)",
+                                      job::in_seconds(abandon_timeout_), missing));
+  } else if (aggregator_silent() && ring_.basis().closing && ring_.result()) {
+    exit(Outcome::done, "the job is done");  // Only the aggregator's last word went missing.
+  } else if (aggregator_silent() != silence_logged_) {
+    silence_logged_ = aggregator_silent();
+    if (silence_logged_) actions_.emplace_back(Log{fmt::format("waiting for the {}", missing)});
+  }
+}
+
+void Machine::on(const BrokerUp& /*up*/) {
+  has_broker_ = true;
+  announce();
+}
+
+void Machine::on(const BrokerDown& /*down*/) { has_broker_ = false; }
+
+void Machine::on(const Stop& stop) { exit(Outcome::stopped, stop.cause); }
+
+void Machine::on(const Noticed& input) {
+  std::visit([this](const auto& notice) { on(notice); }, input.notice);
+}
+
+void Machine::on(const Beacon& beacon) {
+  if (beacon.incarnation != aggregator_.incarnation) {
+    const bool vacant = aggregator_.state == Beacon::State::gone || aggregator_silent();
+    const bool succeeds = beacon.run == aggregator_.run && beacon.incarnation > aggregator_.incarnation;
+    if (beacon.state == Beacon::State::gone || !(vacant || succeeds)) return;
+    follow(beacon);
+    if (ended_) return;
+  }
+  aggregator_.state = beacon.state;
+  if (beacon.state == Beacon::State::serving) aggregator_heard_ = now_;
+  if (beacon.state == Beacon::State::done) exit(Outcome::done, "the job is done");
+  if (beacon.state == Beacon::State::failed)
+    exit(Outcome::failed, "the job failed: " + printable(beacon.cause));
+}
+
+// The ring is left as it is: a healthy one keeps training while the aggregator restarts.
+void Machine::follow(const Beacon& beacon) {
+  aggregator_ = beacon;
+  newest_view_ = {};
+  view_.reset();
+  fault_.reset();
+  resign();
+  if (const auto difference = job::difference(settings_, beacon.settings)) {
+    exit(Outcome::bad_input, "this trainer's job file is not the aggregator's: " + *difference,
+         Presence::State::declined);
+  } else if (run_ && run_ != beacon.run) {
+    exit(Outcome::failed,
+         "the aggregator started the job afresh rather than resuming it with the same --out; "
+         "start this trainer again to join it");
+  } else {
+    announce();
+  }
+}
+
+void Machine::on(const View& view) {
+  if (view.aggregator != aggregator_.incarnation || view.number <= newest_view_) return;
+  newest_view_ = view.number;
+  fault_.reset();
+  const auto self = std::ranges::find_if(
+      view.members, [&](const Member& m) { return m.id == self_.id && m.incarnation == self_.incarnation; });
+  if (self == view.members.end()) {
+    if (view_) actions_.emplace_back(Log{"dropped from the ring; asking to join again"});
+    view_.reset();
+    resign();
+    ring_.leave();
+    return announce();
+  }
+
+  view_ = view;
+  const Rank rank{static_cast<std::uint64_t>(self - view.members.begin())};
+  ring_.join(view, rank);
+  if (rank != view.committer) {
+    resign();
+  } else if (committer_) {
+    committer_->change_view(view);
+  } else {
+    committer_.emplace(self_.id, self_.incarnation, aggregator_.address, view, ring_.newest_model(),
+                       actions_);
+  }
+  actions_.emplace_back(Log{fmt::format("in a ring of {} from round {}; {} commits", view.members.size(),
+                                        view.round.value, view.members[view.committer.value].id.text())});
+}
+
+void Machine::on(const Refusal& refusal) {
+  if (refusal.trainer != self_.incarnation) return;
+  exit(refusal.bad_input ? Outcome::bad_input : Outcome::failed,
+       "the aggregator refused this trainer: " + printable(refusal.cause));
+}
+
+// Only the channel manager may change a ring, so all that a member does about a break is to report it.
+void Machine::on(const RingBroke& broke) {
+  if (!view_ || view_->number != broke.view) return;
+  fault_ = RingFault{broke.view, view_->members[broke.peer.value].id, broke.cause};
+  announce();
+}
+
+void Machine::on(const Told& told) {
+  if (!committer_) return;
+  aggregator_heard_ = now_;
+  if (const auto* open = std::get_if<Open>(&told.message)) {
+    committer_->on(*open, told.model);
+  } else if (const auto* release = std::get_if<Release>(&told.message)) {
+    committer_->on(*release);
+  } else if (first_model_.has_value()) {
+    actions_.emplace_back(Tell{Seed{}, first_model_});
+  }
+}
+
+void Machine::on(const UplinkLost& lost) {
+  if (committer_) committer_->on(lost, now_);
+}
+
+void Machine::resign() {
+  if (committer_) actions_.emplace_back(HangUp{});
+  committer_.reset();
+}
+
+void Machine::announce(Presence::State state, const std::string& cause) {
+  // The aggregator judges silence by its own job file, which may be stricter than this one.
+  next_heartbeat_ =
+      now_ + heartbeat_period(aggregator_.incarnation ? aggregator_.failure_timeout : failure_timeout_);
+  if (!has_broker_) return;
+  const bool applies = aggregator_.incarnation && !view_ && state == Presence::State::alive;
+  actions_.emplace_back(Announce{{
+      .id = self_.id,
+      .incarnation = self_.incarnation,
+      .state = state,
+      .sequence = ++sequence_,
+      .aggregator = aggregator_.incarnation,
+      .view = view_ ? view_->number : ViewNumber{},
+      .address = self_.address,
+      .training = ring_.training(),
+      .tensors = applies ? std::optional(self_.tensors) : std::nullopt,
+      .fault = fault_,
+      .cause = cause,
+  }});
+}
+
+void Machine::exit(Outcome outcome, const std::string& cause, Presence::State state) {
+  announce(state, cause);
+  actions_.emplace_back(Exit{outcome, cause});
+  ended_ = true;
+}
+
+}  // namespace fedring::roles::trainer

@@ -1,0 +1,82 @@
+// A trainer's whole protocol. This machine finds the aggregator, sends heartbeats and follows views; the
+// ring member and the committer inside it do the rounds.
+#pragma once
+
+#include <optional>
+
+#include "roles/committer.hpp"
+#include "roles/ring_member.hpp"
+
+namespace fedring::roles::trainer {
+
+class Machine {
+ public:
+  struct Identity {
+    TrainerId id;
+    Incarnation incarnation;
+    std::string address;  ///< Where ring-mates dial it.
+    job::Tensors tensors;
+  };
+
+  /// `first_model` is sent if the aggregator asks this trainer for it.
+  Machine(const job::Job& job, Identity self, Payload first_model, OptimizerState state, Time now);
+  Machine(Machine&&) = delete;
+
+  Actions handle(const Input& input, Time now);
+
+  /// What the broker is to say if it loses this trainer.
+  [[nodiscard]] Presence will() const;
+
+ private:
+  void on(const Tick&);
+  void on(const BrokerUp&);
+  void on(const BrokerDown&);
+  void on(const Stop& stop);
+  void on(const Noticed& input);
+  void on(const Beacon& beacon);
+  void on(const View& view);
+  void on(const Refusal& refusal);
+  void on(const RingBroke& broke);
+  void on(const Told& told);
+  void on(const UplinkLost& lost);
+  template <class ForTheRing>
+  void on(const ForTheRing& input) {
+    ring_.on(input);
+  }
+
+  void follow(const Beacon& beacon);
+  void resign();
+  void advance();
+  void announce(Presence::State state = Presence::State::alive, const std::string& cause = {});
+  void exit(Exit::Outcome outcome, const std::string& cause, Presence::State state = Presence::State::left);
+  [[nodiscard]] bool aggregator_silent() const {
+    return now_ - aggregator_heard_ > failure_timeout_ + reconnect_time;
+  }
+
+  const job::Settings settings_;
+  const Duration failure_timeout_;
+  const Duration abandon_timeout_;
+  const Identity self_;
+  Payload first_model_;
+
+  Actions actions_;
+  RingMember ring_;
+  std::optional<Committer> committer_;
+
+  Time now_;
+  bool ended_ = false;
+  bool has_broker_ = false;
+  std::uint64_t sequence_ = 0;
+  Time next_heartbeat_;
+
+  Beacon aggregator_{.state = Beacon::State::gone};
+  Time aggregator_heard_;
+  bool silence_logged_ = false;
+  RunId run_;  // Set once this trainer has trained; it cannot serve another run after that.
+
+  ViewNumber newest_view_;    // From this aggregator.
+  std::optional<View> view_;  // The same, if this trainer is in it.
+  std::optional<RingFault> fault_;
+};
+
+}  // namespace fedring::roles::trainer

@@ -1,0 +1,139 @@
+#include "roles/wire.hpp"
+
+#include <array>
+
+#include "diagnostics/error.hpp"
+#include "roles/json_codec.hpp"
+
+namespace fedring::job {
+BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape))
+}  // namespace fedring::job
+
+namespace fedring::roles {
+
+BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing))
+BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite))
+BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
+BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, metrics, evaluation))
+
+BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
+BOOST_DESCRIBE_ENUM(Presence::State, alive, lost, left, declined)
+BOOST_DESCRIBE_STRUCT(Presence, (),
+                      (id, incarnation, state, sequence, aggregator, view, address, training, tensors, fault,
+                       cause))
+BOOST_DESCRIBE_ENUM(Beacon::State, serving, gone, done, failed)
+BOOST_DESCRIBE_STRUCT(Beacon, (), (incarnation, run, state, address, settings, failure_timeout, cause))
+BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address))
+BOOST_DESCRIBE_STRUCT(View, (), (aggregator, number, round, members, committer))
+BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
+
+BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held))
+BOOST_DESCRIBE_STRUCT(Seed, (), ())
+BOOST_DESCRIBE_STRUCT(Commit, (), (basis, summary))
+BOOST_DESCRIBE_STRUCT(SeedRequest, (), ())
+BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, with_model, released, committed))
+BOOST_DESCRIBE_STRUCT(Release, (), (round))
+
+BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released))
+BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
+BOOST_DESCRIBE_STRUCT(StateStamp, (), (steps, hash, bytes))
+BOOST_DESCRIBE_ENUM(Stage, ready, training, stepping, trained, excused)
+BOOST_DESCRIBE_STRUCT(Position, (),
+                      (offer, fetched, basis, stage, report, result, batch, applied, attempted, state))
+
+BOOST_DESCRIBE_STRUCT(Roster::Realm, (), (trainers, committers, pending))
+BOOST_DESCRIBE_STRUCT(Roster, (), (realms, waiting_for))
+BOOST_DESCRIBE_ENUM(Dashboard::State, waiting, running, done, failed)
+BOOST_DESCRIBE_STRUCT(Dashboard::RecentRound, (), (round, seconds, metrics))
+BOOST_DESCRIBE_STRUCT(Dashboard, (Roster, events::Traffic),
+                      (version, job, state, round, rounds, time, metrics, recent, eval, seconds_left, cause))
+
+namespace {
+
+using codec::Json;
+using codec::require;
+
+// The "type" of each alternative, in the variant's order.
+constexpr std::array<const char*, 3> types(const Notice& /*of*/) { return {"beacon", "view", "refusal"}; }
+constexpr std::array<const char*, 3> types(const Upstream& /*of*/) { return {"hello", "seed", "commit"}; }
+constexpr std::array<const char*, 3> types(const Downstream& /*of*/) {
+  return {"seed_request", "open", "release"};
+}
+
+bool is_address(const std::string& text) {
+  try {
+    return job::parse_address(text).port != 0;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+// What the machines and their drivers rely on, beyond the types.
+
+void check(const Presence& presence) {
+  require(presence.state != Presence::State::alive || is_address(presence.address), "an address");
+}
+
+void check(const Beacon& beacon) {
+  require(beacon.state == Beacon::State::gone || is_address(beacon.address), "an address");
+  require(beacon.incarnation && beacon.failure_timeout > Duration{}, "an incarnation and a failure timeout");
+}
+
+void check(const View& view) {
+  require(view.members.empty() || view.committer.value < view.members.size(),
+          "a committer among the members");
+  require(std::ranges::all_of(view.members, is_address, &Member::address), "an address for each member");
+}
+
+void check(const auto& /*nothing more*/) {}
+
+}  // namespace
+
+template <class Message>
+std::string encode(const Message& message) {
+  if constexpr (codec::is_a<Message, std::variant>) {
+    Json json = std::visit([](const auto& alternative) { return codec::write(alternative); }, message);
+    json["type"] = types(message).at(message.index());
+    return codec::dump(json);
+  } else {
+    return codec::dump(codec::write(message));
+  }
+}
+
+template <class Message>
+Message decode(std::string_view text) {
+  const Json json = codec::parse(text);
+  const auto fill = [&json](auto& target) {
+    codec::read(json, target);
+    check(std::as_const(target));
+  };
+  Message message;
+  if constexpr (codec::is_a<Message, std::variant>) {
+    const auto known = types(message);
+    const auto type = json.find("type");
+    const auto index = static_cast<std::size_t>(
+        std::ranges::find_if(known, [&](const char* name) { return type != json.end() && *type == name; }) -
+        known.begin());
+    require(index < known.size(), "a known type of message");
+    boost::mp11::mp_with_index<std::variant_size_v<Message>>(
+        index, [&](auto i) { fill(message.template emplace<i>()); });
+  } else {
+    fill(message);
+  }
+  return message;
+}
+
+template std::string encode(const Presence&);
+template std::string encode(const Notice&);
+template std::string encode(const Upstream&);
+template std::string encode(const Downstream&);
+template std::string encode(const Position&);
+template std::string encode(const Dashboard&);
+template Presence decode(std::string_view);
+template Notice decode(std::string_view);
+template Upstream decode(std::string_view);
+template Downstream decode(std::string_view);
+template Position decode(std::string_view);
+template Dashboard decode(std::string_view);
+
+}  // namespace fedring::roles

@@ -1,0 +1,22 @@
+// Messages as JSON text. Any thread may call these.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "diagnostics/error.hpp"
+#include "roles/dashboard.hpp"
+#include "roles/messages.hpp"
+#include "roles/roll_call.hpp"
+
+namespace fedring::roles {
+
+/// `Message` is Presence, Notice, Upstream, Downstream, Position or Dashboard.
+template <class Message>
+std::string encode(const Message& message);
+
+/// Throws Garbled. What it returns is safe to hand to a machine.
+template <class Message>
+Message decode(std::string_view text);
+
+}  // namespace fedring::roles

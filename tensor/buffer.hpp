@@ -1,0 +1,55 @@
+// Shared, pooled memory for tensors. Touching fresh pages is several times slower than copying into used
+// ones, so buffers are recycled. Any thread may take, copy and drop them.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace fedring::tensor {
+
+/// A handle on bytes that live as long as any copy or slice of it. One party fills a buffer and then shares
+/// it; nobody writes to it afterwards. That is what lets a transfer be cancelled and tried again safely.
+class Buffer {
+ public:
+  Buffer() = default;
+  /// Outside any pool, for small things of many sizes.
+  static Buffer unpooled(std::size_t size);
+  static Buffer copy_of(std::string_view text);
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  [[nodiscard]] std::span<std::byte> bytes() const { return {data_.get(), size_}; }
+  [[nodiscard]] std::span<float> floats() const {
+    return {reinterpret_cast<float*>(data_.get()), size_ / sizeof(float)};
+  }
+
+  [[nodiscard]] std::string_view text() const { return {reinterpret_cast<const char*>(data_.get()), size_}; }
+
+  /// At most `size` bytes from `offset` on.
+  [[nodiscard]] Buffer slice(std::size_t offset, std::size_t size) const;
+
+ private:
+  friend class Pool;
+  Buffer(std::shared_ptr<std::byte> data, std::size_t size) : data_(std::move(data)), size_(size) {}
+
+  std::shared_ptr<std::byte> data_;
+  std::size_t size_ = 0;
+};
+
+/// Hands out buffers and keeps the returned ones for the next request of the same size. It holds no more
+/// than was once in use at the same time, plus a few buffers. Buffers may outlive their pool.
+class Pool {
+ public:
+  Pool();
+
+  /// A buffer aligned to 64 bytes, with whatever its last user left in it.
+  [[nodiscard]] Buffer take(std::size_t size);
+
+ private:
+  class Shelf;
+  std::shared_ptr<Shelf> shelf_;
+};
+
+}  // namespace fedring::tensor

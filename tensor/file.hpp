@@ -1,0 +1,45 @@
+// Positioned reads and durable writes, for tensors and for what is stored beside them.
+// Every failure is a RunError that names the file. Calls block; threads may share a File.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+namespace fedring::tensor {
+
+class File {
+ public:
+  enum class Mode {
+    read,
+    replace,  ///< Starts empty.
+    update,   ///< Keeps what is there, and is created if missing.
+    scratch,  ///< The path is a folder. The file has no name, so it vanishes with the process.
+  };
+
+  File(std::filesystem::path path, Mode mode);
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  [[nodiscard]] std::uint64_t size() const;
+  /// Fills all of `bytes`.
+  void read(std::uint64_t offset, std::span<std::byte> bytes) const;
+  [[nodiscard]] std::string read_text(std::uint64_t offset, std::size_t size) const;
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
+  void truncate(std::uint64_t size) const;
+  /// Returns once the contents are on the disk. On a folder, that makes its renames durable.
+  void sync() const;
+  /// Takes an exclusive lock that lasts as long as this object, unless another process has it.
+  [[nodiscard]] bool try_lock() const;
+
+ private:
+  [[noreturn]] void fail(const char* action) const;
+
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+};
+
+}  // namespace fedring::tensor

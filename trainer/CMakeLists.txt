@@ -1,0 +1,15 @@
+fedring_library(trainer
+  SOURCES driver.cpp mailbox.cpp replica.cpp run.cpp session.cpp setup.cpp uplink.cpp
+  PUBLIC fedring_channels fedring_roles
+  PRIVATE Threads::Threads)
+
+fedring_library(builtin
+  SOURCES builtin/csv.cpp builtin/csv_records.cpp builtin/data_file.cpp builtin/dataset.cpp builtin/idx.cpp
+          builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp builtin/random.cpp builtin/split.cpp
+  PUBLIC fedring_trainer
+  PRIVATE Boost::headers PkgConfig::openblas ZLIB::ZLIB)
+# These are plain loops over every parameter, which -O2 does not vectorise.
+set_source_files_properties(builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp
+  PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+
+fedring_program(fedring-trainer SOURCES main.cpp PRIVATE fedring_builtin CLI11::CLI11)

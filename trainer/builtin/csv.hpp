@@ -1,0 +1,24 @@
+// Samples from CSV files as spreadsheets and people save them. Whatever could mean two things is refused.
+#pragma once
+
+#include <filesystem>
+
+#include "trainer/builtin/dataset.hpp"
+
+namespace fedring::builtin {
+
+struct CsvColumns {
+  job::Mlp model;
+  std::string label;
+  std::vector<std::string> features;  ///< Empty for all the other columns.
+  /// If the file has exactly these features, they are read in this order. It ties test data to training data.
+  std::vector<std::string> order;
+};
+
+/// Throws InputError with the file, the line, the column and the cause.
+Dataset read_csv(const std::filesystem::path& path, const CsvColumns& columns);
+
+/// The same for a file whose `bytes` are already in memory.
+Dataset parse_csv(const std::string& file, std::string bytes, const CsvColumns& columns);
+
+}  // namespace fedring::builtin

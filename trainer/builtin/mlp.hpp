@@ -1,0 +1,57 @@
+// Linear layers with ReLU between them, under mean cross-entropy. It runs on the calling thread alone, so its
+// bits do not depend on the number of cores.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "job/tensors.hpp"
+#include "trainer/builtin/dataset.hpp"
+#include "trainer/run.hpp"
+
+namespace fedring::builtin {
+
+class Mlp {
+ public:
+  /// `tensors` is a weight [out, in] and a bias for each layer. They start as PyTorch's nn.Linear does:
+  /// uniform within 1/sqrt(in).
+  Mlp(const job::Tensors& tensors, std::uint64_t seed);
+  Mlp(Mlp&&) = delete;
+
+  [[nodiscard]] const std::vector<Tensor>& tensors() const { return tensors_; }
+  /// All tensors, end to end.
+  std::span<float> values() { return values_; }
+  std::span<float> gradient() { return gradient_; }
+
+  /// Sets the gradient of the mean loss over these rows. Returns the sum of their losses.
+  double backpropagate(const Dataset& data, std::span<const std::uint32_t> rows);
+  /// "loss" and "accuracy".
+  Evaluation evaluate(const Dataset& data);
+
+ private:
+  struct Layer {
+    int in = 0;
+    int out = 0;
+    Tensor weight;
+    Tensor bias;
+    std::vector<float> input;  // [rows, in]
+  };
+  struct Score {
+    double loss = 0;
+    std::size_t correct = 0;
+  };
+
+  /// Leaves each row's class probabilities in `output_`.
+  Score forward(const Dataset& data, std::span<const std::uint32_t> rows);
+  /// Takes the loss's gradient from `output_`, and adds to the tensors'.
+  void backward(int rows);
+
+  std::vector<float> values_;
+  std::vector<float> gradient_;
+  std::vector<Tensor> tensors_;
+  std::vector<Layer> layers_;
+  std::vector<float> output_;
+  std::vector<float> upstream_;
+};
+
+}  // namespace fedring::builtin

@@ -1,0 +1,72 @@
+// Gives the trainer's machine a broker, a ring, an uplink and a clock. It lives on the protocol's thread.
+#pragma once
+
+#include <optional>
+
+#include "channels/mqtt.hpp"
+#include "channels/tcp_ring.hpp"
+#include "roles/topics.hpp"
+#include "roles/trainer_machine.hpp"
+#include "trainer/mailbox.hpp"
+#include "trainer/setup.hpp"
+#include "trainer/uplink.hpp"
+
+namespace fedring::trainer {
+
+/// What the user's side brings to a job.
+struct Belongings {
+  job::Tensors tensors;
+  tensor::Buffer first_model;
+  roles::trainer::OptimizerState state;
+};
+
+class Driver {
+ public:
+  /// Stops the loop when the machine exits.
+  Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, tensor::Pool& pool,
+         Mailbox& mailbox);
+  Driver(Driver&&) = delete;
+
+  void feed(const roles::trainer::Input& input);
+  [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
+
+ private:
+  void hear(const channels::Mqtt::Message& message);
+  void finish_with(const channels::Handle& handle, const tensor::Buffer& output);
+  void roll_called(roles::ViewNumber view, const channels::Outcome& outcome);
+
+  void perform(const roles::trainer::Announce& announce);
+  void perform(const roles::trainer::FormRing& form);
+  void perform(const roles::trainer::LeaveRing&);
+  void perform(const roles::trainer::CallRoll& call);
+  void perform(const roles::trainer::Broadcast& broadcast);
+  void perform(const roles::trainer::Allreduce& allreduce);
+  void perform(const roles::trainer::Dial& dial);
+  void perform(const roles::trainer::Tell& tell);
+  void perform(const roles::trainer::HangUp&);
+  void perform(const roles::Log& line);
+  void perform(const roles::Exit& exit);
+  template <class ForTheUser>
+  void perform(const ForTheUser& action) {
+    mailbox_.put(action);
+  }
+
+  channels::Loop& loop_;
+  job::TrainerId id_;
+  roles::Topics topics_;
+  tensor::Pool& pool_;
+  Mailbox& mailbox_;
+  std::uint64_t model_bytes_;
+  channels::Port::Options port_options_;
+  std::optional<roles::Exit> exit_;
+
+  channels::RingPort port_;
+  roles::trainer::Machine machine_;
+  channels::Mqtt mqtt_;
+  channels::Timer ticker_;
+  roles::trainer::FormRing seat_;
+  std::unique_ptr<channels::Collective> ring_;
+  std::optional<Uplink> uplink_;
+};
+
+}  // namespace fedring::trainer

@@ -1,0 +1,68 @@
+#include "trainer/mailbox.hpp"
+
+#include <utility>
+
+#include "diagnostics/error.hpp"
+
+namespace fedring::trainer {
+
+using namespace roles::trainer;
+
+void Mailbox::put(const Train& train) {
+  const std::scoped_lock lock(mutex_);
+  round_ = train;
+  current_ = train.ticket;
+  gradient_.reset();
+  changed_.notify_all();
+}
+
+void Mailbox::put(const ApplyGradient& apply) {
+  const std::scoped_lock lock(mutex_);
+  gradient_.emplace(apply.gradient);
+  changed_.notify_all();
+}
+
+void Mailbox::put(const Abandon& /*abandon*/) {
+  const std::scoped_lock lock(mutex_);
+  round_.reset();
+  current_ = {};
+  changed_.notify_all();
+}
+
+void Mailbox::put(const roles::Exit& exit) {
+  const std::scoped_lock lock(mutex_);
+  exit_ = exit;
+  changed_.notify_all();
+}
+
+bool Mailbox::over() const {
+  if (!exit_) return false;
+  if (exit_->outcome == roles::Exit::Outcome::bad_input) throw InputError(exit_->cause);
+  if (exit_->outcome == roles::Exit::Outcome::failed) throw RunError(exit_->cause);
+  return true;
+}
+
+std::optional<Train> Mailbox::await_round() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return round_ || exit_; });
+  return over() ? std::nullopt : std::exchange(round_, std::nullopt);
+}
+
+roles::Payload Mailbox::await_gradient(Ticket ticket) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return gradient_ || current_ != ticket || exit_; });
+  if (over() || current_ != ticket) return {};
+  return std::exchange(gradient_, std::nullopt).value();
+}
+
+bool Mailbox::wanted(Ticket ticket) {
+  const std::scoped_lock lock(mutex_);
+  return !over() && current_ == ticket;
+}
+
+void Mailbox::await_exit() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return exit_.has_value(); });
+}
+
+}  // namespace fedring::trainer

@@ -1,0 +1,37 @@
+#include "trainer/run.hpp"
+
+#include "trainer/replica.hpp"
+
+namespace fedring {
+
+std::uint64_t Round::number() const { return replica_->round().value; }
+
+bool Round::count_batch(std::uint64_t samples) { return replica_->count_batch(samples); }
+
+void Round::report(const std::string& name, double value) { replica_->report(name, value); }
+
+bool Round::wanted() const { return replica_->wanted(); }
+
+Run::Rounds& Run::Rounds::operator++() {
+  over_ = !round_.replica_->next_round();
+  return *this;
+}
+
+Run::Run(std::unique_ptr<trainer::Replica> replica) : replica_(std::move(replica)) {}
+Run::Run(Run&&) noexcept = default;
+Run& Run::operator=(Run&&) noexcept = default;
+Run::~Run() = default;
+
+Run::Rounds Run::rounds() { return Rounds(Round(*replica_)); }
+
+const std::string& Run::realm() const { return replica_->id().realm; }
+
+std::uint32_t Run::index() const { return replica_->id().index; }
+
+void Run::leave(const std::string& cause) { replica_->leave(cause); }
+
+Run join(Model model, const JoinOptions& options) {
+  return Run(std::make_unique<trainer::Replica>(std::move(model), trainer::resolve(options)));
+}
+
+}  // namespace fedring

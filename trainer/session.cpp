@@ -1,0 +1,35 @@
+#include "trainer/session.hpp"
+
+namespace fedring::trainer {
+
+Session::Session(const Setup& setup, Belongings belongings, tensor::Pool& pool)
+    : driver_(std::make_unique<Driver>(loop_, setup, std::move(belongings), pool, mailbox_)),
+      thread_([this] { run(); }) {}
+
+Session::~Session() {
+  leave(std::uncaught_exceptions() > 0 ? "its training loop threw an exception" : "its program ended");
+}
+
+void Session::send(roles::trainer::Input input) {
+  loop_.post([this, input = std::move(input)] { driver_->feed(input); });
+}
+
+void Session::leave(const std::string& cause) {
+  send(roles::Stop{cause});
+  mailbox_.await_exit();
+}
+
+void Session::run() {
+  roles::Exit exit;
+  try {
+    loop_.run();
+    exit = driver_->exit().value();
+  } catch (const std::exception& error) {
+    exit = {roles::Exit::Outcome::failed, error.what()};
+    driver_->feed(roles::Stop{error.what()});
+  }
+  driver_.reset();  // The loop never runs again, so nothing that was posted can reach it.
+  mailbox_.put(exit);
+}
+
+}  // namespace fedring::trainer

@@ -1,0 +1,21 @@
+// Who a trainer is and where it connects, from its options, its environment and the job file.
+#pragma once
+
+#include "job/job.hpp"
+#include "trainer/run.hpp"
+
+namespace fedring::trainer {
+
+struct Setup {
+  job::Job job;
+  job::TrainerId id;
+  job::Address broker;
+  std::optional<job::Address> listen;
+
+  [[nodiscard]] bool syncs_gradients() const { return job.role_in(id.realm)->ring == job::Sync::gradients; }
+};
+
+/// Throws InputError.
+Setup resolve(const JoinOptions& options);
+
+}  // namespace fedring::trainer
