@@ -1,0 +1,28 @@
+# shellcheck shell=bash disable=SC2034  # The scripts that source this file use the lists.
+# The Debian 12 packages that each task needs.
+
+build_packages=(
+  g++ cmake ninja-build pkg-config mosquitto
+  libboost1.81-dev libcli11-dev libhwy-dev libopenblas-dev libpaho-mqtt-dev libpaho-mqttpp-dev libspdlog-dev
+  libssl-dev libutf8proc-dev libutfcpp-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
+)
+demo_packages=(dataset-fashion-mnist mosquitto-clients)
+test_packages=(catch2 ccache librapidcheck-dev libvalijson-dev mosquitto-clients)
+lint_packages=(clang-format-19 clang-tidy-19 jq shellcheck)
+
+# Installs those of the named packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian, so nothing is installed. You need the equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}

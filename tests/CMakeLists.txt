@@ -1,0 +1,29 @@
+find_package(Catch2 2.13 REQUIRED)
+find_package(rapidcheck REQUIRED)
+find_package(valijson REQUIRED)
+include(Catch)
+
+fedring_library(test_support
+  SOURCES support/deployment.cpp support/files.cpp support/jobs.cpp support/main.cpp support/reference.cpp
+          support/relay.cpp
+  PUBLIC Catch2::Catch2 fedring_orchestrator nlohmann_json::nlohmann_json)
+target_compile_definitions(fedring_test_support PRIVATE
+  FEDRING_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" FEDRING_SOURCE="${PROJECT_SOURCE_DIR}")
+
+fedring_program(scripted-trainer SOURCES support/scripted_trainer.cpp PRIVATE fedring_trainer)
+
+# fedring_tests(FOLDER libraries...) makes one test program of the folder's sources.
+function(fedring_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  fedring_program(${folder}-tests SOURCES ${sources} PRIVATE fedring_test_support ${ARGN})
+  target_compile_options(${folder}-tests PRIVATE -O0) # They compile in half the time.
+  catch_discover_tests(${folder}-tests TEST_PREFIX "${folder}/")
+endfunction()
+
+fedring_tests(tensor rapidcheck)
+fedring_tests(job valijson)
+fedring_tests(channels rapidcheck)
+fedring_tests(aggregator fedring_aggregator)
+fedring_tests(trainer fedring_builtin ZLIB::ZLIB)
+fedring_tests(system)
+add_dependencies(system-tests fedring fedring-aggregator fedring-trainer scripted-trainer)

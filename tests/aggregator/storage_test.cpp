@@ -1,0 +1,148 @@
+#include <catch2/catch.hpp>
+
+#include "aggregator/checkpoints.hpp"
+#include "aggregator/fold.hpp"
+#include "aggregator/origin.hpp"
+#include "diagnostics/error.hpp"
+#include "tensor/hash.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/jobs.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+using Catch::Contains;
+using tensor::Buffer;
+
+Buffer filled(std::size_t count, float value) {
+  Buffer buffer = Buffer::unpooled(count * sizeof(float));
+  for (std::size_t i = 0; i < count; ++i) buffer.floats()[i] = value * static_cast<float>(i % 7 + 1);
+  return buffer;
+}
+
+Checkpoint checkpoint_of(const job::Job& job, std::uint64_t round) {
+  const Buffer data = filled(10, static_cast<float>(round));
+  return {{{{5}, {round}, tensor::hash(data.bytes()), {{"eu", 1}}}, job::settings_of(job), {12, {"a line"}}},
+          {layout_of(job::built_in_tensors(job)), data}};
+}
+
+std::string line(const std::string& event, int round) {
+  return test::json{{"event", event}, {"round", round}}.dump() + '\n';
+}
+
+}  // namespace
+
+TEST_CASE("commits past the memory budget wait on disk and fold to the same bits") {
+  constexpr std::size_t count = 100'003;
+  constexpr std::size_t bytes = count * sizeof(float);
+  const std::size_t in_memory = GENERATE(0, 1, 3);
+  const test::TempFolder folder;
+  tensor::Pool pool;
+  Staging staging(pool, folder.path(), in_memory * bytes);
+
+  for (int round = 0; round < 2; ++round) {
+    std::vector<WeightedChange> changes;
+    for (const float value : {1.0F, 2.0F, 4.0F}) {
+      const Staged staged = staging.make_room(bytes);
+      CHECK((staged.file == nullptr) == (changes.size() < in_memory));
+      const Buffer change = filled(count, value);
+      if (staged.file) staged.file->write(0, change.bytes());
+      if (!staged.file) std::ranges::copy(change.bytes(), staged.memory.bytes().begin());
+      changes.push_back({staged, 0.25F * value});
+    }
+    const Buffer next = pool.take(bytes);
+    const Buffer expected = filled(count, 10 + 0.25F * (1 + 4 + 16));
+    CHECK(fold(filled(count, 10), changes, next) == tensor::hash(expected.bytes()));
+    CHECK((next.text() == expected.text()));
+    CHECK(std::filesystem::is_empty(folder.path()));
+  }
+}
+
+TEST_CASE("a checkpoint") {
+  const job::Job job = test::parsed(test::synthetic_job());
+  const test::TempFolder out;
+  tensor::Pool pool;
+  const Checkpoints checkpoints(out.path());
+  CHECK_FALSE(checkpoints.resume(job, pool));
+  checkpoints.save(checkpoint_of(job, 1));
+  const std::string first_model = test::read_file(checkpoints.model_path());
+  checkpoints.save(checkpoint_of(job, 2));
+  const std::string model = test::read_file(checkpoints.model_path());
+
+  SECTION("comes back whole after a crash in the middle of the next one") {
+    out.write("checkpoint/round-3.safetensors", "half a mod");
+    out.write("checkpoint/manifest.draft", "{");
+    std::filesystem::remove(checkpoints.model_path());
+    out.write("model.safetensors", first_model);
+
+    const Checkpoint resumed = checkpoints.resume(job, pool).value();
+    CHECK(resumed.manifest.progress.finished.value == 2);
+    CHECK(resumed.manifest.progress.members.at(0).text() == "eu/1");
+    CHECK(resumed.manifest.journal.lines.at(0) == "a line");
+    CHECK(resumed.model.data.text() == filled(10, 2).text());
+    CHECK(test::read_file(checkpoints.model_path()) == model);
+    CHECK_FALSE(exists(out / "checkpoint/round-1.safetensors"));
+  }
+  SECTION("is refused if any byte of it has changed") {
+    for (const char* name : {"checkpoint/round-2.safetensors", "checkpoint/manifest.json"}) {
+      const std::string whole = test::read_file(out / name);
+      for (std::size_t i = 0; i < whole.size(); ++i) {
+        std::string damaged = whole;
+        damaged[i] ^= 1;
+        out.write(name, damaged);
+        CAPTURE(name, i);
+        CHECK_THROWS_AS(checkpoints.resume(job, pool), InputError);
+      }
+      out.write(name, whole);
+    }
+  }
+  SECTION("of a later format is refused") {
+    out.write("checkpoint/manifest.json", R"({"version": 2})");
+    CHECK_THROWS_WITH(checkpoints.resume(job, pool), Contains("format version 2"));
+  }
+  SECTION("is not wound back") {
+    CHECK_THROWS_WITH(checkpoints.resume(test::parsed(test::synthetic_job(R"({"rounds": 1})")), pool),
+                      Contains("is of round 2"));
+  }
+  SECTION("that is missing does not let a model be overwritten") {
+    std::filesystem::remove(out / "checkpoint/manifest.json");
+    CHECK_THROWS_WITH(checkpoints.resume(job, pool), Contains("would be overwritten"));
+  }
+  SECTION("has one writer") { CHECK_THROWS_WITH(Checkpoints(out.path()), Contains("another aggregator")); }
+}
+
+TEST_CASE("the journal has each round once after a restart") {
+  const std::string old = line("join", 0) + line("round", 1);
+  const std::string second = line("eval", 1) + line("round", 2);
+  const auto [before, after] = GENERATE_REF(table<std::string, std::string>({
+      {second, second},
+      {line("join", 3), line("join", 3) + second},
+      {second.substr(0, second.size() - 5), second},
+      {second + line("eval", 2) + line("round", 3) + line("leave", 4) + "{\"ev", second + line("leave", 4)},
+      {second + line("eval", 2) + line("done", 2), second + line("eval", 2) + line("done", 2)},
+  }));
+  const test::TempFolder out;
+  const auto path = out.write("events.jsonl", old + before);
+  const JournalMark mark{old.size(), {R"({"event":"eval","round":1})", R"({"event":"round","round":2})"}};
+  Journal(path, {2}, mark).append(std::vector<std::string>{"next"});
+  CHECK(test::read_file(path) == old + after + "next\n");
+}
+
+TEST_CASE("a first model that does not fit the job is refused with the tensor named") {
+  const test::Values five{{5}, {1, 2, 3, 4, 5}};
+  const auto [weights, cause] = GENERATE_REF(table<test::Weights, std::string>({
+      {test::Weights{{"tensors.0", five}}, R"(tensor "tensors.1" is missing)"},
+      {test::Weights{{"tensors.0", five}, {"tensors.1", five}, {"x", five}},
+       R"(tensor "x" is not in the model)"},
+      {test::Weights{{"tensors.0", five}, {"tensors.1", {{5}, {1, 2, NAN, 4, 5}}}},
+       R"(tensor "tensors.1" holds NaN or Inf)"},
+  }));
+  const test::TempFolder folder;
+  job::Job job = test::parsed(test::synthetic_job());
+  job.init = folder.write("start.safetensors", test::safetensors_of(weights));
+  tensor::Pool pool;
+  CHECK_THROWS_WITH(find_origin(job, Checkpoints(folder / "out"), pool),
+                    Contains("start.safetensors") && Contains(cause));
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,113 @@
+#include "channels/link.hpp"
+
+#include <rapidcheck.h>
+
+#include <catch2/catch.hpp>
+#include <optional>
+
+namespace fedring::channels {
+namespace {
+
+using tensor::Buffer;
+
+/// Writes to a string and reads from it, failing at its end.
+class Tape final : public Stream {
+ public:
+  Tape(Loop& loop, std::string& bytes) : loop_(loop), bytes_(bytes) {}
+
+  void read(std::span<std::byte> into, Done done) override {
+    const bool enough = position_ + into.size() <= bytes_.size();
+    if (enough) position_ += bytes_.copy(reinterpret_cast<char*>(into.data()), into.size(), position_);
+    loop_.post([=] { done(enough ? std::error_code() : std::make_error_code(std::errc::connection_reset)); });
+  }
+  void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
+    for (const auto part : {head, body})
+      bytes_.append(reinterpret_cast<const char*>(part.data()), part.size());
+    loop_.post([=] { done({}); });
+  }
+  void close() override {}
+  [[nodiscard]] std::string peer() const override { return "a tape"; }
+
+ private:
+  Loop& loop_;
+  std::string& bytes_;
+  std::size_t position_ = 0;
+};
+
+constexpr Fence fence{7, 9};
+
+std::string recorded(const std::string& tensors) {
+  Loop loop;
+  std::string bytes;
+  Link link(std::make_shared<Tape>(loop, bytes), fence);
+  link.send({Frame::Kind::chunk, 3}, Buffer::copy_of(tensors), [&] { loop.stop(); });
+  loop.run();
+  return bytes;
+}
+
+/// The tensors, or the cause of the failure.
+std::string played(std::string bytes, std::size_t size, Fence expected = fence, std::uint64_t round = 3) {
+  Loop loop;
+  Link link(std::make_shared<Tape>(loop, bytes), expected);
+  const Buffer tensors = Buffer::unpooled(size);
+  std::optional<std::string> failure;
+  link.on_failure([&](const std::string& cause, bool) {
+    failure = cause;
+    loop.stop();
+  });
+  const std::function<void(std::size_t)> receive = [&](std::size_t offset) {
+    if (offset >= size) return loop.stop();
+    link.receive_chunk(round, offset, tensors.slice(offset, chunk_bytes),
+                       [&, offset] { receive(offset + chunk_bytes); });
+  };
+  receive(0);
+  loop.run();
+  return failure ? *failure : std::string(tensors.text());
+}
+
+}  // namespace
+
+TEST_CASE("a frame's header keeps every field") {
+  REQUIRE(rc::check([](std::uint64_t round, std::uint64_t offset, std::uint64_t job, std::uint64_t view,
+                       std::uint16_t length, bool checked) {
+    const Frame frame{.kind = Frame::Kind::partial,
+                      .round = round,
+                      .offset = offset,
+                      .checked = checked,
+                      .fence = {job, view},
+                      .length = length,
+                      .checksum = round ^ view};
+    RC_ASSERT(decode(encode(frame)) == frame);
+  }));
+  CHECK_THROWS_AS(decode(encode({.length = max_message_bytes + 1})), Garbled);
+}
+
+TEST_CASE("tensors cross a link in checksummed chunks") {
+  const std::size_t size = GENERATE(1, chunk_bytes, 2 * chunk_bytes + 1);
+  std::string tensors(size, 'a');
+  tensors.back() = 'z';
+  const std::string bytes = recorded(tensors);
+  CHECK(bytes.size() == size + sizeof(FrameBytes) * ((size + chunk_bytes - 1) / chunk_bytes));
+  CHECK((played(bytes, size) == tensors));
+}
+
+TEST_CASE("no changed or missing byte gets through a link") {
+  const std::string tensors = "twelve bytes";
+  const std::string bytes = recorded(tensors);
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    std::string damaged = bytes;
+    damaged[i] ^= 0x10;
+    CHECK_THAT(played(damaged, tensors.size()), Catch::Matches(".*(protocol|damaged|checksum).*"));
+    CHECK(played(bytes.substr(0, i), tensors.size()) == "Connection reset by peer");
+  }
+}
+
+TEST_CASE("a frame of another job or view or round is not taken") {
+  const std::string bytes = recorded("data");
+  CHECK(played(bytes, 4, {8, 9}) == "a frame is for another job or view");
+  CHECK(played(bytes, 4, {7, 10}) == "a frame is for another job or view");
+  CHECK(played(bytes, 4, fence, 4) == "another chunk was due");
+  CHECK(played(bytes, 3) == "a frame has the wrong length");
+}
+
+}  // namespace fedring::channels

@@ -1,0 +1,159 @@
+#include "tests/support/deployment.hpp"
+
+#include <fmt/core.h>
+
+#include <catch2/catch.hpp>
+#include <csignal>
+#include <sstream>
+#include <thread>
+
+#include "job/parse.hpp"
+
+namespace fedring::test {
+namespace {
+
+std::string hold_file(const std::string& id, int round, int step) {
+  return fmt::format("hold/{}/{}.{}", id, round, step);
+}
+
+}  // namespace
+
+const job::Address& Deployment::broker_address() {
+  if (!broker_address_) broker_address_ = orchestrator::free_loopback_address();
+  return *broker_address_;
+}
+
+void Deployment::start_broker() {
+  broker_address_ = broker_.emplace(folder_.path(), broker_address_).address();
+}
+
+Child& Deployment::start(const std::vector<std::string>& command) {
+  orchestrator::Launch launch{
+      command, folder_ / fmt::format("process-{}.log", children_.size()), {}, folder_.path()};
+  if (broker_address_) launch.environment["FEDRING_BROKER"] = job::broker_url(*broker_address_);
+  return children_.emplace_back(launch);
+}
+
+Child& Deployment::start_aggregator(std::vector<std::string> flags) {
+  flags.insert(flags.begin(), {program("fedring-aggregator"), "job.json", "--out", "out"});
+  return start(flags);
+}
+
+Child& Deployment::start_trainer(const std::string& id, const std::string& name) {
+  const std::size_t slash = id.rfind('/');
+  return start({program(name), "job.json", "--realm", id.substr(0, slash), "--index", id.substr(slash + 1)});
+}
+
+std::map<std::string, Child*> Deployment::start_all(const std::string& trainer_program) {
+  start_broker();
+  std::map<std::string, Child*> workers{{"aggregator", &start_aggregator()}};
+  for (const job::TrainerId& id : job::load(folder_ / "job.json").expected_trainers()) {
+    workers[id.text()] = &start_trainer(id.text(), trainer_program);
+  }
+  return workers;
+}
+
+int Deployment::run() { return await_exit(start({program("fedring"), "run", "job.json", "--out", "out"})); }
+
+void Deployment::await(const std::string& what, const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline)
+      FAIL("gave up waiting for " << what << '\n' << transcript());
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+int Deployment::await_exit(Child& child) {
+  await(fmt::format("process {} to exit", child.pid()), [&] { return child.ending().has_value(); });
+  const orchestrator::Ending ending = child.ending().value();
+  return ending.signal != 0 ? -ending.signal : ending.status;
+}
+
+void Deployment::await_output(Child& child, const std::string& text) {
+  await("the output " + text, [&] { return child.output().find(text) != std::string::npos; });
+}
+
+json Deployment::await_event(const std::string& kind, const json& having) {
+  json found;
+  await(fmt::format("a {} event with {}", kind, having.dump()), [&] {
+    for (const json& event : events(kind)) {
+      json amended = event;
+      amended.update(having);
+      if (amended != event) continue;
+      found = event;
+      return true;
+    }
+    return false;
+  });
+  return found;
+}
+
+void Deployment::await_success() {
+  for (Child& child : children_) {
+    const int status = await_exit(child);
+    INFO((status == 0 ? "" : transcript()));
+    if (status != -SIGKILL) REQUIRE(status == 0);
+  }
+}
+
+std::vector<json> Deployment::events(const std::string& kind) const {
+  std::vector<json> found;
+  std::istringstream log(read_file(folder_ / "out/events.jsonl"));
+  for (std::string line; std::getline(log, line) && !log.eof();) {
+    if (json event = json::parse(line); event.at("event") == kind) found.push_back(std::move(event));
+  }
+  return found;
+}
+
+void Deployment::hold(const std::string& id, int round, int step) {
+  folder_.write(hold_file(id, round, step), "");
+}
+
+void Deployment::release(const std::string& id, int round, int step) {
+  REQUIRE(fs::remove(folder_ / hold_file(id, round, step)));
+}
+
+std::string Deployment::transcript() const {
+  std::string text;
+  for (const Child& child : children_)
+    text += fmt::format("--- process {}\n{}", child.pid(), child.output(4000));
+  return text;
+}
+
+std::vector<std::string> trainers_in(const json& round) {
+  std::vector<std::string> trainers;
+  for (const json& commit : round.at("commits")) {
+    for (const json& trainer : commit.at("trainers")) trainers.push_back(trainer);
+  }
+  return trainers;
+}
+
+double synthetic_value(const std::vector<json>& rounds) {
+  double value = 0;
+  for (const json& round : rounds) {
+    double samples = 0;
+    double sum = 0;
+    for (const std::string& id : trainers_in(round)) {
+      const double amount = std::stod(id.substr(id.rfind('/') + 1)) + 1;
+      samples += 100 * amount;
+      sum += 100 * amount * amount;
+    }
+    REQUIRE(round.at("samples") == samples);
+    if (samples > 0) value += sum / samples;
+  }
+  return value;
+}
+
+void require_uniform(const fs::path& model, double value) {
+  const Weights weights = read_weights(model);
+  REQUIRE(!weights.empty());
+  for (const auto& [name, tensor] : weights) {
+    INFO(name);
+    const auto [least, most] = std::ranges::minmax(tensor.values);
+    REQUIRE(least == Approx(value).epsilon(1e-5));
+    REQUIRE(most == Approx(value).epsilon(1e-5));
+  }
+}
+
+}  // namespace fedring::test

@@ -1,0 +1,12 @@
+#define CATCH_CONFIG_RUNNER
+#include <catch2/catch.hpp>
+#include <cstdlib>
+
+int main(int argc, char** argv) {
+  ::setenv("RC_PARAMS", "seed=1", /*overwrite=*/0);  // Property tests take the same cases on every run.
+  for (const char* name :
+       {"FEDRING_JOB", "FEDRING_REALM", "FEDRING_INDEX", "FEDRING_BROKER", "FEDRING_LISTEN"}) {
+    ::unsetenv(name);
+  }
+  return Catch::Session().run(argc, argv);
+}

@@ -1,0 +1,187 @@
+// Whole jobs against the double-precision reference.
+#include <catch2/catch.hpp>
+
+#include "tests/support/deployment.hpp"
+#include "tests/support/reference.hpp"
+
+namespace fedring::test {
+namespace {
+
+constexpr int rounds = 3;
+constexpr int epochs = 2;
+constexpr std::size_t batch = 8;
+constexpr double tolerance = 5e-6;
+
+const char* const sgd = R"({"name": "sgd", "lr": 0.1, "momentum": 0.9, "weight_decay": 0.01})";
+const char* const adamw =
+    R"({"name": "adamw", "lr": 0.01, "beta1": 0.8, "beta2": 0.99, "eps": 1e-4, "weight_decay": 0.1})";
+
+/// Uneven on purpose: the committer of eu runs out first, us/1 has one sample, and most last batches are
+/// short.
+std::map<std::string, Samples> uneven_data() {
+  return {{"eu/0", make_samples(11, 1)},
+          {"eu/1", make_samples(45, 2)},
+          {"eu/2", make_samples(24, 3)},
+          {"us/0", make_samples(30, 4)},
+          {"us/1", make_samples(1, 5)}};
+}
+
+Weights first_weights() { return make_weights({3, 5, 3}); }
+
+json uneven_job(const std::string& optimizer, const std::string& changes) {
+  json job =
+      mlp_job(R"({"roles": {"trainer": {"realms": {"eu": 3}}}, "model": {"init": "start.safetensors"}})");
+  job["rounds"] = rounds;
+  job["training"] = {
+      {"epochs", epochs}, {"batch", batch}, {"shuffle", false}, {"optimizer", json::parse(optimizer)}};
+  return patched(job, changes);
+}
+
+void write_inputs(Deployment& deployment) {
+  deployment.folder().write("start.safetensors", safetensors_of(first_weights()));
+  for (const auto& [id, samples] : uneven_data())
+    deployment.folder().write("data/" + id + ".csv", csv_of(samples));
+}
+
+std::vector<Samples> batches_of(const Samples& samples) {
+  std::vector<Samples> batches;
+  for (int epoch = 0; epoch < epochs; ++epoch) {
+    for (std::size_t i = 0; i < samples.size(); ++i) {
+      if (i % batch == 0) batches.emplace_back();
+      batches.back().push_back(samples[i]);
+    }
+  }
+  return batches;
+}
+
+/// FedAvg over parties that each go through their batches once a round.
+Weights federated_average(const std::map<std::string, std::vector<Samples>>& parties,
+                          const std::string& optimizer) {
+  Weights global = first_weights();
+  std::map<std::string, ReferenceOptimizer> optimizers;
+  for (int round = 0; round < rounds; ++round) {
+    std::vector<std::pair<Weights, double>> results;
+    for (const auto& [party, batches] : parties) {
+      auto& [weights, samples] = results.emplace_back(global, 0);
+      for (const Samples& each : batches) {
+        optimizers.try_emplace(party, json::parse(optimizer)).first->second.step(weights, each);
+        samples += static_cast<double>(each.size());
+      }
+    }
+    global = weighted_mean(results);
+  }
+  return global;
+}
+
+void require_model(Deployment& deployment, const Weights& expected) {
+  write_inputs(deployment);
+  const int status = deployment.run();
+  INFO(deployment.last().output());
+  REQUIRE(status == 0);
+  REQUIRE(largest_difference(expected, first_weights()) > 0.05);
+  REQUIRE(largest_difference(expected, read_weights(deployment.model())) < tolerance);
+}
+
+}  // namespace
+
+TEST_CASE("hybrid and classical jobs both equal flat FedAvg") {
+  const std::string optimizer = GENERATE(sgd, adamw);
+  const bool hybrid = GENERATE(true, false);
+  std::map<std::string, std::vector<Samples>> trainers;
+  for (const auto& [id, samples] : uneven_data()) trainers[id] = batches_of(samples);
+
+  Deployment deployment(uneven_job(optimizer, hybrid ? "{}" : R"({"channels": {"ring": null}})"));
+  require_model(deployment, federated_average(trainers, optimizer));
+  for (const json& round : deployment.events("round")) {
+    CHECK(round["commits"].size() == (hybrid ? 2 : 5));
+    CHECK(round["samples"] == epochs * (11 + 45 + 24 + 30 + 1));
+  }
+}
+
+TEST_CASE("a gradient ring equals training on the realm's pooled batch") {
+  const std::string optimizer = GENERATE(sgd, adamw);
+  std::map<std::string, std::vector<Samples>> realms;
+  for (const auto& [id, samples] : uneven_data()) {
+    std::vector<Samples>& pooled = realms[id.substr(0, 2)];
+    const std::vector<Samples> own = batches_of(samples);
+    pooled.resize(std::max(pooled.size(), own.size()));
+    for (std::size_t step = 0; step < own.size(); ++step)
+      pooled[step].insert(pooled[step].end(), own[step].begin(), own[step].end());
+  }
+  Deployment deployment(uneven_job(optimizer, R"({"channels": {"ring": {"sync": "gradients"}}})"));
+  require_model(deployment, federated_average(realms, optimizer));
+}
+
+TEST_CASE("two runs give the same bits whoever comes first and another seed does not") {
+  const std::string sync = GENERATE("weights", "gradients");
+  json job = uneven_job(adamw, R"({"model": {"init": null}, "training": {"shuffle": true}})");
+  job["channels"]["ring"]["sync"] = sync;
+
+  const auto model_of = [&](int seed, const std::vector<std::string>& arrivals) {
+    job["seed"] = seed;
+    Deployment deployment(job);
+    write_inputs(deployment);
+    deployment.start_broker();
+    deployment.start_aggregator();
+    for (const std::string& id : arrivals) {
+      deployment.start_trainer(id);
+      deployment.await_event("join", {{"trainer", id}});
+    }
+    deployment.await_success();
+    return read_file(deployment.model());
+  };
+  const std::string first = model_of(1, {"eu/0", "eu/1", "eu/2", "us/0", "us/1"});
+  CHECK((first == model_of(1, {"us/1", "eu/2", "us/0", "eu/1", "eu/0"})));
+  CHECK((first != model_of(2, {"eu/0", "eu/1", "eu/2", "us/0", "us/1"})));
+}
+
+TEST_CASE("every round's model is evaluated on the trainers' test data") {
+  Deployment deployment(uneven_job(sgd, R"({"data": {"test": "data/{realm}/{index}.csv"}})"));
+  write_inputs(deployment);
+  REQUIRE(deployment.run() == 0);
+
+  Samples all;
+  for (const auto& [id, samples] : uneven_data()) all.insert(all.end(), samples.begin(), samples.end());
+  const Loss expected = loss_of(read_weights(deployment.model()), all);
+  const std::vector<json> evals = deployment.events("eval");
+  REQUIRE(evals.size() == rounds);
+  CHECK(evals.back()["round"] == rounds);
+  CHECK(evals.back()["samples"] == all.size());
+  CHECK(evals.back()["realms"]["us"]["samples"] == 31);
+  CHECK(evals.back()["metrics"]["loss"].get<double>() == Approx(expected.mean).epsilon(1e-5));
+  CHECK(evals.back()["metrics"]["accuracy"].get<double>() == Approx(expected.accuracy));
+}
+
+TEST_CASE("the aggregator's learning rate scales the mean change") {
+  Deployment deployment(
+      synthetic_job(R"({"roles": {"aggregator": {"optimizer": {"name": "fedavg", "lr": 0.3}}}})"));
+  REQUIRE(deployment.run() == 0);
+  require_uniform(deployment.model(), 3 * 0.3 * (1 * 100 + 2 * 200) / 300);
+}
+
+TEST_CASE("a round with no samples leaves the model as it was and says so") {
+  Deployment deployment(uneven_job(sgd, GENERATE("{}", R"({"channels": {"ring": {"sync": "gradients"}}})")));
+  write_inputs(deployment);
+  for (const auto& [id, samples] : uneven_data())
+    deployment.folder().write("data/" + id + ".csv", csv_of({}));
+  REQUIRE(deployment.run() == 0);
+  CHECK(largest_difference(first_weights(), read_weights(deployment.model())) == 0);
+  CHECK(deployment.await_event("round", {{"round", rounds}, {"samples", 0}}).contains("note"));
+}
+
+TEST_CASE("an update with NaN is dropped and named while its ring-mates count") {
+  json job = synthetic_job(R"({"model": null})");
+  job["roles"]["trainer"]["command"] = {program("scripted-trainer")};
+  job["channels"]["ring"]["sync"] = GENERATE("weights", "gradients");
+  Deployment deployment(job);
+  deployment.folder().write("nan/eu/0/2", "");
+  REQUIRE(deployment.run() == 0);
+
+  const std::vector<json> all = deployment.events("round");
+  CHECK(trainers_in(all.at(1)) == std::vector<std::string>{"eu/1", "us/0", "us/1"});
+  CHECK(trainers_in(all.at(2)).size() == 4);
+  CHECK(deployment.await_event("rejected", {{"round", 2}})["trainer"] == "eu/0");
+  require_uniform(deployment.model(), synthetic_value(all));
+}
+
+}  // namespace fedring::test
