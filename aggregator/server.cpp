@@ -90,7 +90,7 @@ class Server {
 
   void feed(const Input& input) {
     for (Action& action : machine_.handle(input, channels::steady_time())) {
-      std::visit([this](auto& alternative) { perform(alternative); }, action);
+      std::visit([&](auto& alternative) { perform(alternative); }, action);
     }
   }
 
@@ -115,6 +115,7 @@ class Server {
 
   void perform(const Fold& order) {
     std::vector<WeightedChange> changes;
+    changes.reserve(order.terms.size());
     for (const Fold::Term& term : order.terms) {
       changes.push_back({std::any_cast<Staged>(term.change), static_cast<float>(term.weight)});
     }

@@ -72,13 +72,13 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
   }
 
   void read(std::span<std::byte> bytes, Done done) override {
-    if (connecting_) return waiting_.push_back([=, this] { read(bytes, done); });
+    if (connecting_) return defer([=, this] { read(bytes, done); });
     asio::async_read(socket_, asio::buffer(bytes.data(), bytes.size()), all_at_once,
                      Finish{shared_from_this(), std::move(done)});
   }
 
   void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
-    if (connecting_) return waiting_.push_back([=, this] { write(head, body, done); });
+    if (connecting_) return defer([=, this] { write(head, body, done); });
     const std::array parts{asio::buffer(head.data(), head.size()), asio::buffer(body.data(), body.size())};
     asio::async_write(socket_, parts, all_at_once, Finish{shared_from_this(), std::move(done)});
   }
@@ -101,6 +101,8 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
       done(stream->connect_error_ ? stream->connect_error_ : error);
     }
   };
+
+  void defer(Callback operation) { waiting_.push_back(std::move(operation)); }
 
   /// Ends the connecting. After an error, what was waiting fails on the closed socket.
   void settle(const error_code& error) {

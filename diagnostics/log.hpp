@@ -3,12 +3,13 @@
 
 #include <fmt/core.h>
 
+#include <cstdint>
 #include <string_view>
 #include <utility>
 
 namespace fedring::log {
 
-enum class Level { info, warning };
+enum class Level : std::uint8_t { info, warning };
 
 /// Writes one line. Control characters are escaped, so text from a peer cannot forge a second line.
 void write(Level level, std::string_view text);

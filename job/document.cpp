@@ -151,8 +151,7 @@ Document::Document(std::string file, const std::string& text) : file_(std::move(
 }
 
 void Document::complain(std::size_t line, const std::string& path, const std::string& cause) {
-  problems_.push_back(
-      {line, fmt::format("{}:{}: {}{}{}", file_, line, path, path.empty() ? "" : ": ", cause)});
+  problems_.emplace(line, fmt::format("{}:{}: {}{}{}", file_, line, path, path.empty() ? "" : ": ", cause));
 }
 
 void Document::find_unknown_keys(const Value& value) {
@@ -168,10 +167,11 @@ void Document::find_unknown_keys(const Value& value) {
 void Document::throw_problems() {
   find_unknown_keys(root_);
   if (problems_.empty()) return;
-  std::ranges::stable_sort(problems_, {}, &Problem::line);
-  std::string all = problems_.front().message;
-  for (std::size_t i = 1; i < std::min(problems_.size(), most_problems_shown); ++i) {
-    all += "\n" + problems_[i].message;
+  std::string all;
+  std::size_t shown = 0;
+  for (const auto& [line, message] : problems_) {
+    if (shown == most_problems_shown) break;
+    all += (shown++ == 0 ? "" : "\n") + message;
   }
   if (problems_.size() > most_problems_shown) {
     all += fmt::format("\n{}: and {} more", file_, problems_.size() - most_problems_shown);

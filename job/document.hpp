@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,22 +34,19 @@ class Document {
 
   [[nodiscard]] Value& root() { return root_; }
   void complain(std::size_t line, const std::string& path, const std::string& cause);
-  [[nodiscard]] std::size_t problem_count() const { return problems_.size(); }
+  
 
   /// Adds the unknown keys to the problems, and throws them all, in line order, as one InputError.
   void throw_problems();
 
  private:
-  struct Problem {
-    std::size_t line;
-    std::string message;
-  };
+  
 
   void find_unknown_keys(const Value& value);
 
   std::string file_;
   Value root_;
-  std::vector<Problem> problems_;
+  std::multimap<std::size_t, std::string> problems_;  // By line.
 };
 
 /// The path of `key` inside the object at `parent`.

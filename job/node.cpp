@@ -59,6 +59,7 @@ std::vector<Node> Node::children(std::size_t fewest, std::size_t most) const {
     return {};
   }
   std::vector<Node> nodes;
+  nodes.reserve(count);
   for (Value& child : value_->children) nodes.push_back(Node(*document_, child));
   return nodes;
 }

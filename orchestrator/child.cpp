@@ -41,6 +41,7 @@ void become(const Launch& launch, char** arguments, char** environment, pid_t pa
   if (::setpgid(0, 0) != 0 || ::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent) return;
   const int nothing = ::open("/dev/null", O_RDONLY);
   const int log = ::open(launch.log.c_str(), O_WRONLY | O_APPEND);
+  if (nothing < 0 || log < 0) return;
   if (::dup2(nothing, STDIN_FILENO) < 0 || ::dup2(log, STDOUT_FILENO) < 0 || ::dup2(log, STDERR_FILENO) < 0)
     return;
   ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);

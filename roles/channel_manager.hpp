@@ -69,7 +69,7 @@ class ChannelManager {
   void enrol(const Presence& presence, const job::Tensors& tensors, Time now);
   [[nodiscard]] std::optional<std::string> objection(const TrainerId& id, const job::Tensors& tensors) const;
   void note_fault(const TrainerId& reporter, const RingFault& fault, Time now);
-  void repair(const RingId& ring, Repair& repair, Time now);
+  void repair(const RingId& ring, Repair& state, Time now);
   void drop(const std::vector<std::pair<TrainerId, std::string>>& causes);
   void publish_view(const RingId& ring);
   void record_rejection(const Member& member, const std::string& cause);

@@ -12,7 +12,7 @@ namespace fedring::tensor {
 
 class File {
  public:
-  enum class Mode {
+  enum class Mode : std::uint8_t {
     read,
     replace,  ///< Starts empty.
     update,   ///< Keeps what is there, and is created if missing.

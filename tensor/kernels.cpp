@@ -10,6 +10,8 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace fedring::tensor::HWY_NAMESPACE {
+namespace {
+
 namespace hn = hwy::HWY_NAMESPACE;
 
 /// Calls `pass(lanes, index)` on whole vectors and then on the remaining elements one by one.
@@ -56,6 +58,7 @@ bool all_finite(const float* values, std::size_t count) {
   return finite;
 }
 
+}  // namespace
 }  // namespace fedring::tensor::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -94,7 +94,7 @@ TEST_CASE("mosquitto_sub and fedring watch show the rounds") {
     seen.push_back(snapshot["state"].get<std::string>() + " " + snapshot["round"].dump() + "/" +
                    snapshot["rounds"].dump());
   }
-  seen.erase(std::unique(seen.begin(), seen.end()), seen.end());
+  seen.erase(std::ranges::unique(seen).begin(), seen.end());
   CHECK(seen == std::vector<std::string>{"waiting 0/3", "running 0/3", "running 1/3", "running 2/3",
                                          "running 3/3", "done 3/3"});
 
