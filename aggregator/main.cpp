@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "aggregator/server.hpp"
 #include "diagnostics/command_line.hpp"
 #include "diagnostics/wording.hpp"
@@ -53,6 +55,7 @@ int run(int argc, char** argv) {
     options.advertise = job::parse_address(flags.advertise);
     if (options.advertise->port == 0) throw InputError("--advertise: committers cannot dial port 0");
   }
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then shows as an error, as a full disk does.
   serve(job, options);
   return status_done;
 }

@@ -13,7 +13,8 @@ using tensor::Buffer;
 
 struct Uplinks::Upload {
   Received received;
-  std::uint64_t round = 0;
+  roles::Hello sender;
+  roles::Basis basis;  // None for a seed.
   std::uint64_t bytes = 0;
   std::uint64_t offset = 0;
   Staged staged;
@@ -41,23 +42,44 @@ void Uplinks::greet(channels::Link link, std::string_view message) {
     feed_(roles::aggregator::LinkLost{id});
   });
   link.count_into(counts_);
-  links_.emplace(id, std::move(link));
+  links_.emplace(id, Connection{std::move(link), std::get<roles::Hello>(hello)});
   listen(id);
   feed_(Received{id, hello});
 }
 
 void Uplinks::listen(LinkId id) {
-  links_.at(id).receive_message([this, id](const channels::Frame&, const Buffer& message) {
+  links_.at(id).link.receive_message([this, id](const channels::Frame&, const Buffer& message) {
     begin_upload(id, roles::decode<roles::Upstream>(message.text()));
   });
 }
 
+// A committer has one result for a round, so what it sends again is what it began to send.
+std::shared_ptr<Uplinks::Upload> Uplinks::unfinished_of(const roles::Hello& sender,
+                                                        const roles::Basis& basis) const {
+  const auto found = unfinished_.find(sender.id);
+  if (found == unfinished_.end()) return nullptr;
+  return found->second->sender.incarnation == sender.incarnation && found->second->basis == basis
+             ? found->second
+             : nullptr;
+}
+
 void Uplinks::begin_upload(LinkId id, roles::Upstream message) {
-  const auto upload = std::make_shared<Upload>(Upload{{id, std::move(message)}});
+  const auto upload = std::make_shared<Upload>(Upload{{id, std::move(message)}, links_.at(id).hello});
   if (const auto* commit = std::get_if<roles::Commit>(&upload->received.message)) {
-    upload->round = commit->basis.round.value;
+    upload->basis = commit->basis;
     upload->bytes = commit->summary.shares.empty() ? 0 : model_bytes_;
-    upload->staged = staging_.make_room(upload->bytes);
+    if (commit->from == 0) {
+      unfinished_.erase(upload->sender.id);
+      upload->staged = staging_.make_room(upload->bytes);
+    } else if (const auto begun = unfinished_of(upload->sender, commit->basis);
+               begun && begun->offset == commit->from && begun->bytes == upload->bytes) {
+      upload->staged = begun->staged;
+      upload->offset = begun->offset;
+      upload->received.finite = begun->received.finite;
+    } else {
+      throw Garbled("it resumes a commit that it had not begun");
+    }
+    unfinished_[upload->sender.id] = upload;
   } else if (std::holds_alternative<roles::Seed>(upload->received.message)) {
     upload->bytes = model_bytes_;
     upload->staged.memory = pool_.take(upload->bytes);
@@ -76,6 +98,7 @@ void Uplinks::continue_upload(const std::shared_ptr<Upload>& upload) {
   if (upload->offset == upload->bytes) {
     received.tensors = upload->seed_hasher ? roles::Payload(staged.memory) : roles::Payload(staged);
     if (upload->seed_hasher) received.hash = upload->seed_hasher->value();
+    unfinished_.erase(upload->sender.id);
     listen(received.link);
     return feed_(received);
   }
@@ -85,7 +108,7 @@ void Uplinks::continue_upload(const std::shared_ptr<Upload>& upload) {
   const std::uint64_t offset = upload->offset;
   const Buffer chunk = staged.file ? upload->on_the_way_to_disk.slice(0, upload->bytes - offset)
                                    : staged.memory.slice(offset, channels::chunk_bytes);
-  link->second.receive_chunk(upload->round, offset, chunk, [this, upload, offset, chunk] {
+  link->second.link.receive_chunk(upload->basis.round.value, offset, chunk, [this, upload, offset, chunk] {
     upload->received.finite = upload->received.finite && tensor::all_finite(chunk.floats());
     if (upload->seed_hasher) upload->seed_hasher->add(chunk.bytes());
     upload->offset += chunk.size();
@@ -96,13 +119,22 @@ void Uplinks::continue_upload(const std::shared_ptr<Upload>& upload) {
 }
 
 void Uplinks::tell(const roles::aggregator::Tell& tell) {
-  const auto link = links_.find(tell.link);
-  if (link == links_.end()) return;
-  link->second.send_message(roles::encode(tell.message));
-  if (tell.model.has_value()) {
-    link->second.send_tensors(std::get<roles::Open>(tell.message).basis.round.value,
-                              std::any_cast<Buffer>(tell.model));
+  const auto connection = links_.find(tell.link);
+  if (connection == links_.end()) return;
+  auto& [link, hello] = connection->second;
+  if (!std::holds_alternative<roles::Open>(tell.message))
+    return link.send_message(roles::encode(tell.message));
+
+  auto open = std::get<roles::Open>(tell.message);
+  if (std::exchange(open_, open.basis) != open.basis) unfinished_.clear();
+  if (const auto upload = unfinished_of(hello, open.basis)) open.upload = {open.basis, upload->offset};
+  if (const auto download = std::exchange(hello.download, std::nullopt);
+      download && download->basis == open.basis) {
+    open.from = download->bytes;
   }
+  link.send_message(roles::encode(roles::Downstream(open)));
+  if (open.with_model)
+    link.send_tensors(open.basis.round.value, std::any_cast<Buffer>(tell.model), open.from);
 }
 
 roles::events::Traffic Uplinks::take_traffic() {

@@ -1,5 +1,6 @@
 // The aggregator's tensor connections. It turns what arrives on them into inputs for the machine, each with
-// its tensors whole and checked, so the machine never sees part of a commit.
+// its tensors whole and checked, so the machine never sees part of a commit. A transfer whose link drops
+// carries on from its last whole chunk when the same committer comes back.
 #pragma once
 
 #include <functional>
@@ -30,9 +31,15 @@ class Uplinks {
 
  private:
   struct Upload;
+  struct Connection {
+    channels::Link link;
+    roles::Hello hello;
+  };
 
   void greet(channels::Link link, std::string_view message);
   void listen(LinkId id);
+  [[nodiscard]] std::shared_ptr<Upload> unfinished_of(const roles::Hello& sender,
+                                                      const roles::Basis& basis) const;
   void begin_upload(LinkId id, roles::Upstream message);
   void continue_upload(const std::shared_ptr<Upload>& upload);
 
@@ -43,7 +50,9 @@ class Uplinks {
   std::uint64_t model_bytes_ = 0;
   channels::ByteCounts counts_;
   LinkId last_id_;
-  std::map<LinkId, channels::Link> links_;
+  std::map<LinkId, Connection> links_;
+  std::map<job::TrainerId, std::shared_ptr<Upload>> unfinished_;  // Commits of the open round.
+  roles::Basis open_;
   channels::Port port_;
 };
 

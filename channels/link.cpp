@@ -144,8 +144,8 @@ void Link::send(const Frame& frame, Buffer payload, Callback sent) {
 
 void Link::send_message(std::string_view text) { send({Frame::Kind::message}, Buffer::copy_of(text)); }
 
-void Link::send_tensors(std::uint64_t round, Buffer tensors) {
-  if (!tensors.empty()) send({Frame::Kind::chunk, round}, std::move(tensors));
+void Link::send_tensors(std::uint64_t round, const Buffer& tensors, std::uint64_t from) {
+  if (from < tensors.size()) send({Frame::Kind::chunk, round, from}, tensors.slice(from, tensors.size()));
 }
 
 void Link::receive(Place place, Received received) { core_->receive(std::move(place), std::move(received)); }

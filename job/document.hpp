@@ -34,14 +34,11 @@ class Document {
 
   [[nodiscard]] Value& root() { return root_; }
   void complain(std::size_t line, const std::string& path, const std::string& cause);
-  
 
   /// Adds the unknown keys to the problems, and throws them all, in line order, as one InputError.
   void throw_problems();
 
  private:
-  
-
   void find_unknown_keys(const Value& value);
 
   std::string file_;

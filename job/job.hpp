@@ -38,6 +38,8 @@ struct AggregatorRole {
   double learning_rate = 1;
   Duration join_wait = std::chrono::seconds(60);
   std::uint32_t quorum = 1;
+  std::optional<std::uint32_t> target;
+  std::optional<Duration> deadline;
 };
 
 struct Mlp {
@@ -99,6 +101,7 @@ struct Job {
   std::uint64_t rounds = 0;
   std::optional<Address> broker;
   Duration failure_timeout = std::chrono::seconds(10);
+  Duration stall_timeout = std::chrono::minutes(30);
   Duration abandon_timeout = std::chrono::minutes(30);
   std::uint64_t checkpoint_every = 1;
 

@@ -27,6 +27,7 @@ void parse_basics(const Node& root, Job& job) {
   root["rounds"].required("say how many rounds to train").read(job.rounds, 1, most_rounds);
   root["checkpoint_every"].read(job.checkpoint_every, 1, most_rounds);
   root["failure_timeout_s"].read_seconds(job.failure_timeout, {0.2, longest_wait_s});
+  root["stall_timeout_s"].read_seconds(job.stall_timeout, {0.1, longest_wait_s});
   root["abandon_timeout_s"].read_seconds(job.abandon_timeout, {1, longest_wait_s});
   if (const auto url = root["broker"].text()) {
     try {

@@ -89,7 +89,14 @@ class TopologyParser {
     }
     role.name = node.key();
     node["join_wait_s"].read_seconds(role.join_wait, {0, longest_wait_s});
-    quorum_.emplace(node["quorum"]).read(role.quorum, 1, most_trainers);
+    aggregator_ = node;
+    node["quorum"].read(role.quorum, 1, most_trainers);
+    role.target = node["target"].whole(1, most_trainers);
+    if (role.target && *role.target < role.quorum) {
+      node["target"].complain(
+          fmt::format("no round can close with fewer commits than the quorum of {}", role.quorum));
+    }
+    if (node["deadline_s"]) node["deadline_s"].read_seconds(role.deadline.emplace(), {0.01, longest_wait_s});
     std::ignore = node["shards"].whole(1, 1);
     std::ignore = node["mode"].choice({"sync"});
     const Node optimizer = node["optimizer"].object();
@@ -165,9 +172,13 @@ class TopologyParser {
     if (trainers == 0 || trainers > most_trainers) {
       roles_.complain(
           fmt::format("the realms expect {} trainers; a job has 1 to {}", trainers, most_trainers));
-    } else if (quorum_ && job_.aggregator.quorum > committers) {
-      quorum_->complain(fmt::format("no round can have {} commits, as the job has {}", job_.aggregator.quorum,
-                                    counted(committers, "committer")));
+      return;
+    }
+    for (const auto& [key, commits] :
+         {std::pair("quorum", job_.aggregator.quorum), {"target", job_.aggregator.target.value_or(1)}}) {
+      if (!aggregator_ || commits <= committers) continue;
+      (*aggregator_)[key].complain(fmt::format("no round can have {} commits, as the job has {}", commits,
+                                               counted(committers, "committer")));
     }
   }
 
@@ -182,7 +193,7 @@ class TopologyParser {
 
   Node roles_;
   Node channels_;
-  std::optional<Node> quorum_;
+  std::optional<Node> aggregator_;
   Job& job_;
   std::vector<std::string> role_names_;
   std::set<std::string> uplinked_;

@@ -3,4 +3,10 @@ fedring_library(orchestrator
   PUBLIC fedring_channels fedring_roles
   PRIVATE nlohmann_json::nlohmann_json)
 
-fedring_program(fedring SOURCES main.cpp PRIVATE fedring_orchestrator CLI11::CLI11)
+file(GLOB_RECURSE simulation_sources CONFIGURE_DEPENDS simulation/*.cpp)
+fedring_library(simulation
+  SOURCES simulate.cpp ${simulation_sources}
+  PUBLIC fedring_roles
+  PRIVATE Threads::Threads)
+
+fedring_program(fedring SOURCES main.cpp PRIVATE fedring_orchestrator fedring_simulation CLI11::CLI11)

@@ -5,6 +5,7 @@
 #include "job/parse.hpp"
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/plan_output.hpp"
+#include "orchestrator/simulate.hpp"
 #include "orchestrator/watch.hpp"
 
 namespace fedring::orchestrator {
@@ -15,6 +16,8 @@ struct Flags {
   std::string broker;
   std::string out;
   bool json = false;
+  std::uint64_t seeds = 1000;
+  std::uint64_t seed = 0;
 };
 
 job::Deployment deployment_of(const job::Job& job, const Flags& flags) {
@@ -36,6 +39,8 @@ int perform(const std::string& command, const Flags& flags) {
     if (!flags.json && !deployment.broker)
       fmt::print("# The job names no broker: set FEDRING_BROKER for each of these.\n");
     fmt::print("{}", flags.json ? plan_as_json(workers) : plan_as_text(workers));
+  } else if (command == "simulate") {
+    flags.seed > 0 ? replay(job, flags.seed) : simulate_many(job, flags.seeds);
   } else if (command == "watch") {
     watch(job, job::require_broker(job, flags.broker));
   } else {
@@ -47,7 +52,7 @@ int perform(const std::string& command, const Flags& flags) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Checks, plans, runs and watches federated training jobs.", "fedring");
+  CLI::App app("Checks, plans, runs, watches and simulates federated training jobs.", "fedring");
   app.require_subcommand(0, 1);
   Flags flags;
   std::vector<std::string> commands;
@@ -67,6 +72,14 @@ int run(int argc, char** argv) {
     add_broker_option(*command, flags.broker);
   }
   add_broker_option(add_command("watch", "Follow a running job"), flags.broker);
+
+  CLI::App& simulate =
+      add_command("simulate", "Try a job's topology and timeouts against faults, on virtual time");
+  const CLI::Range seeds(std::int64_t{1}, std::int64_t{1'000'000'000'000}, "N");
+  simulate.add_option("--seeds", flags.seeds, "How many runs (default: 1000)")
+      ->check(seeds)
+      ->excludes(
+          simulate.add_option("--seed", flags.seed, "Print the transcript of this one run")->check(seeds));
 
   if (argc > 1 && argv[1][0] != '-' && std::ranges::count(commands, argv[1]) == 0) {
     throw InputError(

@@ -240,7 +240,8 @@ void Machine::open_round(std::vector<events::Event> news, bool save) {
 
 void Machine::offer_round(const RingId& ring, Uplink& uplink) {
   const bool with_model = std::exchange(uplink.hello.held, basis_) != basis_;
-  const Open open{basis_, manager_.views().at(ring).number, with_model, released_, commits_.contains(ring)};
+  const Open open{basis_,    manager_.views().at(ring).number, with_model,
+                  released_, commits_.contains(ring),          time_left()};
   actions_.emplace_back(Tell{uplink.link, open, with_model ? model_ : Payload{}});
 }
 
@@ -249,10 +250,35 @@ void Machine::on(const Saved& /*saved*/) {
   for (const auto& [ring, uplink] : uplinks_) actions_.emplace_back(Tell{uplink.link, Release{basis_.round}});
 }
 
+// The closing round has neither deadline nor target, since every trainer is to get the final model.
+std::optional<Duration> Machine::time_left() const {
+  if (!job_.aggregator.deadline || basis_.closing) return std::nullopt;
+  return std::max(opened_at_ + *job_.aggregator.deadline - now_, Duration{});
+}
+
 bool Machine::round_complete() const {
+  if (!released_) return false;
   const auto committed = [&](const auto& entry) { return commits_.contains(entry.first); };
-  return released_ && (basis_.closing || commits_.size() >= job_.aggregator.quorum) &&
-         std::ranges::all_of(manager_.views(), committed);
+  const bool all_in = std::ranges::all_of(manager_.views(), committed);
+  if (basis_.closing) return all_in;
+  if (all_in) return commits_.size() >= job_.aggregator.quorum;
+  // An empty commit is quick to make, and must not crowd out a real one.
+  const auto real = static_cast<std::size_t>(std::ranges::count_if(
+      commits_, [](const auto& entry) { return !entry.second.summary.shares.empty(); }));
+  return (job_.aggregator.target && real >= *job_.aggregator.target) ||
+         (time_left() == Duration{} && real >= job_.aggregator.quorum);
+}
+
+// Whatever a straggler's link still carries is stale, and would keep an old model in memory. Its committer
+// dials again at once.
+void Machine::cut_off_stragglers() {
+  for (const auto& [ring, view] : manager_.views()) {
+    if (commits_.contains(ring)) continue;
+    const TrainerId& committer = committer_of(view).id;
+    actions_.emplace_back(Record{events::Rejected{committer, ring.realm, basis_.round,
+                                                  "its commit is late, and the round has closed"}});
+    if (uplinks_.contains(ring)) hang_up(ring);
+  }
 }
 
 void Machine::close_round() {
@@ -263,6 +289,7 @@ void Machine::close_round() {
         events::Done{.round = basis_.round.previous(), .model_hash = events::hash_text(basis_.model_hash)}});
     return end(Beacon::State::done, Outcome::done, "the job is done");
   }
+  cut_off_stragglers();
   Fold fold{model_, fold_terms(commits_, job_.aggregator.learning_rate)};
   if (fold.terms.empty()) return finish_round();
   phase_ = Phase::folding;

@@ -65,8 +65,10 @@ class Machine {
   void start_rounds();
   void open_round(std::vector<events::Event> news, bool save);
   void offer_round(const RingId& ring, Uplink& uplink);
+  [[nodiscard]] std::optional<Duration> time_left() const;
   [[nodiscard]] bool round_complete() const;
   void close_round();
+  void cut_off_stragglers();
   void finish_round();
   void watch_committers();
   [[nodiscard]] std::size_t able_rings() const;

@@ -36,12 +36,19 @@ void Committer::tick(Time now) {
   if (redial_at_ && now >= *redial_at_) dial();
 }
 
-void Committer::on(const Open& open, const Payload& model) {
+void Committer::on(const Open& open, const Told& told, Time now) {
   failures_ = 0;
-  if (open.with_model) held_ = {open.basis, model};
+  if (open.with_model) held_ = {open.basis, told.model};
   if (held_.basis != open.basis) return;
   open_ = open;
   commit_wanted_ = !open.committed;
+
+  cutoff_.reset();
+  if (!open.time_left) return;
+  // The download is the only measure of the link. Reducing and uploading are given three times as long.
+  if (open.with_model) download_time_ = told.download_time;
+  const Duration margin = *open.time_left / 10 + 3 * download_time_ + 2 * tick_period;
+  cutoff_ = now - told.download_time + *open.time_left - margin;
 }
 
 void Committer::on(const Release& release) {

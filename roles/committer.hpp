@@ -16,13 +16,16 @@ class Committer {
 
   void change_view(const View& view);
   void tick(Time now);
-  void on(const Open& open, const Payload& model);
+  void on(const Open& open, const Told& told, Time now);
   void on(const Release& release);
   void on(const UplinkLost& lost, Time now);
 
   /// The open round, if it is one for the present view.
   [[nodiscard]] std::optional<Offer> offer() const;
   [[nodiscard]] const Payload& model() const { return held_.model; }
+
+  /// When the ring must reduce, for its commit to meet the round's deadline.
+  [[nodiscard]] std::optional<Time> cutoff() const { return cutoff_; }
 
   /// Sends the result if the aggregator is waiting for it.
   void commit(const Basis& basis, const Result& result);
@@ -39,6 +42,8 @@ class Committer {
   Actions& actions_;
 
   std::optional<Open> open_;
+  std::optional<Time> cutoff_;
+  Duration download_time_{};
   bool commit_wanted_ = false;
   std::optional<Time> redial_at_;
   int failures_ = 0;  // Since the aggregator last spoke.

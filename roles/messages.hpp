@@ -83,11 +83,19 @@ using Notice = std::variant<Beacon, View, Refusal>;
 
 // On an uplink, in order and beside the tensors, so that the broker is not in a round's critical path.
 
+/// How far a transfer of tensors got before its link dropped. The drivers fill these in, and carry on from
+/// there.
+struct Unfinished {
+  Basis basis;
+  std::uint64_t bytes = 0;
+};
+
 /// A committer's first message.
 struct Hello {
   TrainerId id;
   Incarnation incarnation;
   Basis held;  ///< The newest model that it has.
+  std::optional<Unfinished> download;
 };
 
 /// Followed by the first model.
@@ -97,6 +105,7 @@ struct Seed {};
 struct Commit {
   Basis basis;
   Summary summary;
+  std::uint64_t from = 0;  ///< The offset that the change starts at.
 };
 
 using Upstream = std::variant<Hello, Seed, Commit>;
@@ -109,7 +118,10 @@ struct Open {
   ViewNumber view;  ///< The round is for this view or a later one.
   bool with_model = false;
   bool released = false;
-  bool committed = false;  ///< The ring's commit is in already.
+  bool committed = false;             ///< The ring's commit is in already.
+  std::optional<Duration> time_left;  ///< Until the round's deadline.
+  std::uint64_t from = 0;             ///< The offset that the model starts at.
+  std::optional<Unfinished> upload;
 };
 
 /// The model that the open round starts from is safe on disk, so training may start.

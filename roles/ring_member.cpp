@@ -14,15 +14,16 @@ void RingMember::leave() {
   seat_.reset();
 }
 
-void RingMember::offer(const Offer& offer, const Payload& model) {
+void RingMember::offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff) {
   if (!seat_ || seat_->busy) return;  // The verdict under way rests on the last offer.
   seat_->offer = offer;
+  seat_->offered_cutoff = cutoff;
   fetched_ = offer.basis == work_.basis ? HeldModel{} : HeldModel{offer.basis, model};
 }
 
 // A roll call ends when the last member answers, so whoever the ring waits for holds its answer back and the
 // others need no polling. Catching up is urgent, though: for that everyone answers at once, even in training.
-bool RingMember::holds_back(const Seat& seat) const {
+bool RingMember::holds_back(const Seat& seat, Time now) const {
   if (!seat.verdict || seat.offer != seat.offer_told) return false;
   const bool commits = seat.rank == seat.view.committer;
   switch (seat.verdict->kind) {
@@ -35,22 +36,28 @@ bool RingMember::holds_back(const Seat& seat) const {
     case Kind::await_training:
     case Kind::start:
     case Kind::step:
-      return work_.stage == Stage::training;
+      // After the cutoff the ring waits for the first to finish and not for the last, which takes polling.
+      return work_.stage == Stage::training &&
+             (!seat.cutoff || now < std::max(*seat.cutoff, seat.answered + tick_period));
     default:
       return false;
   }
 }
 
-void RingMember::advance() {
-  if (!seat_ || seat_->busy || holds_back(*seat_)) return;
+void RingMember::advance(Time now) {
+  if (!seat_ || seat_->busy || holds_back(*seat_, now)) return;
+  const std::optional<Time> cutoff = seat_->offered_cutoff;
+  seat_->answered = now;
   seat_->busy = true;
   seat_->offer_told = seat_->offer;
   seat_->state_told = state_.bytes;
   actions_.emplace_back(CallRoll{{
       .offer = seat_->offer,
+      .time_left = cutoff ? std::optional(std::max(*cutoff - now, Duration{})) : std::nullopt,
       .fetched = fetched_.basis,
       .basis = work_.basis,
       .stage = work_.stage,
+      .overdue = seat_->cutoff && now >= *seat_->cutoff,
       .report = work_.report,
       .result = work_.result ? std::optional(work_.result->summary) : std::nullopt,
       .batch = work_.batch,
@@ -60,12 +67,20 @@ void RingMember::advance() {
   }});
 }
 
-void RingMember::on(const RollCalled& input) {
+void RingMember::on(const RollCalled& input, Time now) {
   if (!seat_ || seat_->view.number != input.view) return;
   seat_->busy = false;
   seat_->positions = input.positions;
   seat_->verdict = decide(input.positions, seat_->view.committer, sync_);
   carry_out(*seat_, *seat_->verdict);
+
+  // Clocks differ, so the time left is passed on. An answer may have waited long, so the earliest is the
+  // truest.
+  const Position& committer = input.positions[seat_->view.committer.value];
+  if (sync_ == job::Sync::weights && committer.time_left && committer.offer &&
+      committer.offer->basis == work_.basis) {
+    seat_->cutoff = std::min(seat_->cutoff.value_or(Time::max()), now + *committer.time_left);
+  }
 }
 
 void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
@@ -77,6 +92,7 @@ void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
     case Kind::share_model:
       return share(seat, verdict.source, newest_model().model);
     case Kind::turn:
+      seat.cutoff.reset();
       return turn(seat.positions[seat.view.committer.value].offer.value().basis);
     case Kind::share_state:
       return share(seat, verdict.source, seat.state_told, source.state.bytes);
@@ -240,7 +256,7 @@ RingMember::Tally RingMember::trained_samples(const Seat& seat) {
   Tally samples;
   for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
     const std::optional<Report>& report = seat.positions[rank].report;
-    if (report && report->finite && report->training.samples > 0) {
+    if (report && report->counts()) {
       samples[seat.view.members[rank].id] = report->training.samples;
     }
   }

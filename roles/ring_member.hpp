@@ -19,15 +19,15 @@ class RingMember {
   void leave();
 
   /// The committer passes on the open round, with its model. An offer lasts as long as the view.
-  void offer(const Offer& offer, const Payload& model);
+  void offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff);
 
-  void on(const RollCalled& input);
+  void on(const RollCalled& input, Time now);
   void on(const Transferred& input);
   void on(const GradientReady& input);
   void on(const Trained& input);
 
   /// Answers the next roll call, unless the ring has to wait for something that only this member will see.
-  void advance();
+  void advance(Time now);
 
   [[nodiscard]] const Basis& basis() const { return work_.basis; }
   [[nodiscard]] bool training() const { return work_.stage == Stage::training; }
@@ -64,12 +64,15 @@ class RingMember {
     std::optional<Offer> offer;
     std::optional<Offer> offer_told;  // At the last roll call.
     Payload state_told;
+    std::optional<Time> cutoff;  // When members that are still training get left out.
+    std::optional<Time> offered_cutoff;
+    Time answered{};
     bool busy = false;
     std::vector<Position> positions;  // Of the last roll call.
     std::optional<Verdict> verdict;
   };
 
-  [[nodiscard]] bool holds_back(const Seat& seat) const;
+  [[nodiscard]] bool holds_back(const Seat& seat, Time now) const;
   void carry_out(Seat& seat, const Verdict& verdict);
   void share(Seat& seat, Rank source, const Payload& payload, std::optional<std::uint64_t> bytes = {});
   void allreduce(Seat& seat, const Tally& samples, const Payload& payload);

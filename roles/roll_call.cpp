@@ -38,7 +38,13 @@ std::optional<Verdict> agree_on_basis(Ring ring, Rank committer) {
 
 Verdict decide_weights(Ring ring) {
   if (any_at(ring, Stage::ready)) return {start};
-  return {any_at(ring, Stage::training) ? await_training : reduce};
+  // Past the deadline the slow are left out, provided that somebody has samples to commit.
+  const bool anything =
+      std::ranges::any_of(ring, [](const Position& p) { return p.report && p.report->counts(); });
+  const auto awaited = [&](const Position& p) {
+    return p.stage == Stage::training && !(p.overdue && anything);
+  };
+  return {std::ranges::any_of(ring, awaited) ? await_training : reduce};
 }
 
 Verdict decide_gradients(Ring ring) {

@@ -45,10 +45,12 @@ enum class Stage : std::uint8_t {
 };
 
 struct Position {
-  std::optional<Offer> offer;  ///< Only from the committer.
-  Basis fetched;               ///< A model that it holds for a round to come.
-  Basis basis;                 ///< The round that all the rest is about.
+  std::optional<Offer> offer;         ///< Only from the committer.
+  std::optional<Duration> time_left;  ///< Likewise: until the ring must reduce, to meet the deadline.
+  Basis fetched;                      ///< A model that it holds for a round to come.
+  Basis basis;                        ///< The round that all the rest is about.
   Stage stage = Stage::ready;
+  bool overdue = false;           ///< The time has run out, by its own clock.
   std::optional<Report> report;   ///< Once trained.
   std::optional<Summary> result;  ///< Once it holds the ring's change.
 

@@ -30,6 +30,8 @@ struct Report {
   Measurement training;
   Measurement evaluation;  ///< Of the model that the round started from.
   bool finite = true;      ///< False if its change, or any of its gradients, held NaN or Inf.
+
+  [[nodiscard]] bool counts() const { return finite && training.samples > 0; }
 };
 
 struct Share {

@@ -41,12 +41,15 @@ struct RingBroke {
 struct Told {
   Downstream message;
   Payload model;
+  Duration download_time{};
 };
 struct UplinkLost {
   std::string cause;
 };
 
 // Inputs from the user's thread.
+/// It has finished a batch since the last tick.
+struct Advanced {};
 struct GradientReady {
   Ticket ticket;
   std::uint64_t samples = 0;
@@ -61,7 +64,7 @@ struct Trained {
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, RollCalled, Transferred, RingBroke,
-                           Told, UplinkLost, GradientReady, Trained>;
+                           Told, UplinkLost, Advanced, GradientReady, Trained>;
 
 struct Announce {
   Presence presence;

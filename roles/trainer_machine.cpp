@@ -13,12 +13,14 @@ using Outcome = Exit::Outcome;
 Machine::Machine(const job::Job& job, Identity self, Payload first_model, OptimizerState state, Time now)
     : settings_(job::settings_of(job)),
       failure_timeout_(job.failure_timeout),
+      stall_timeout_(job.stall_timeout),
       abandon_timeout_(job.abandon_timeout),
       self_(std::move(self)),
       first_model_(std::move(first_model)),
       ring_(job.role_in(self_.id.realm)->ring.value_or(job::Sync::weights), std::move(state), actions_),
       now_(now),
       next_heartbeat_(now),
+      ticked_at_(now),
       aggregator_heard_(now) {}
 
 Actions Machine::handle(const Input& input, Time now) {
@@ -33,10 +35,11 @@ Presence Machine::will() const { return {self_.id, self_.incarnation, Presence::
 
 void Machine::advance() {
   if (committer_) {
-    if (const auto offer = committer_->offer()) ring_.offer(*offer, committer_->model());
+    if (const auto offer = committer_->offer())
+      ring_.offer(*offer, committer_->model(), committer_->cutoff());
     if (const auto& result = ring_.result()) committer_->commit(ring_.basis(), *result);
   }
-  ring_.advance();
+  ring_.advance(now_);
   if (!run_ && ring_.basis().round) {
     run_ = aggregator_.run;
     first_model_.reset();
@@ -47,8 +50,16 @@ void Machine::on(const Tick& /*tick*/) {
   if (now_ >= next_heartbeat_) announce();
   if (committer_) committer_->tick(now_);
 
+  // A long gap between ticks means that the whole process was frozen, which is not the loop's fault.
+  const Duration elapsed =
+      std::min(now_ - std::exchange(ticked_at_, now_), heartbeat_period(failure_timeout_));
+  if (ring_.training()) stalled_for_ += elapsed;
+
   const char* missing = has_broker_ ? "aggregator" : "broker";
-  if (now_ - aggregator_heard_ > abandon_timeout_) {
+  if (stalled_for_ > stall_timeout_) {
+    exit(Outcome::failed, fmt::format("its training loop finished no batch in {:g} s (stall_timeout_s)",
+                                      job::in_seconds(stall_timeout_)));
+  } else if (now_ - aggregator_heard_ > abandon_timeout_) {
     exit(Outcome::failed, fmt::format("gave up after {:g} s without the {} (abandon_timeout_s)",
                                       job::in_seconds(abandon_timeout_), missing));
   } else if (aggregator_silent() && ring_.basis().closing && ring_.result()) {
@@ -152,7 +163,7 @@ void Machine::on(const Told& told) {
   if (!committer_) return;
   aggregator_heard_ = now_;
   if (const auto* open = std::get_if<Open>(&told.message)) {
-    committer_->on(*open, told.model);
+    committer_->on(*open, told, now_);
   } else if (const auto* release = std::get_if<Release>(&told.message)) {
     committer_->on(*release);
   } else if (first_model_.has_value()) {

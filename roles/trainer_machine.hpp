@@ -36,11 +36,15 @@ class Machine {
   void on(const Beacon& beacon);
   void on(const View& view);
   void on(const Refusal& refusal);
+  void on(const RollCalled& called) { ring_.on(called, now_); }
+  void on(const Transferred& transferred) { ring_.on(transferred); }
   void on(const RingBroke& broke);
   void on(const Told& told);
   void on(const UplinkLost& lost);
-  template <class ForTheRing>
-  void on(const ForTheRing& input) {
+  void on(const Advanced& /*advanced*/) { stalled_for_ = {}; }
+  template <class FromTheUser>
+  void on(const FromTheUser& input) {
+    stalled_for_ = {};
     ring_.on(input);
   }
 
@@ -55,6 +59,7 @@ class Machine {
 
   const job::Settings settings_;
   const Duration failure_timeout_;
+  const Duration stall_timeout_;
   const Duration abandon_timeout_;
   const Identity self_;
   Payload first_model_;
@@ -68,6 +73,8 @@ class Machine {
   bool has_broker_ = false;
   std::uint64_t sequence_ = 0;
   Time next_heartbeat_;
+  Time ticked_at_;
+  Duration stalled_for_{};  // How long the ring has waited for the user's thread since it last advanced.
 
   Beacon aggregator_{.state = Beacon::State::gone};
   Time aggregator_heard_;

@@ -27,11 +27,12 @@ BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address))
 BOOST_DESCRIBE_STRUCT(View, (), (aggregator, number, round, members, committer))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
-BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held))
+BOOST_DESCRIBE_STRUCT(Unfinished, (), (basis, bytes))
+BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, download))
 BOOST_DESCRIBE_STRUCT(Seed, (), ())
-BOOST_DESCRIBE_STRUCT(Commit, (), (basis, summary))
+BOOST_DESCRIBE_STRUCT(Commit, (), (basis, summary, from))
 BOOST_DESCRIBE_STRUCT(SeedRequest, (), ())
-BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, with_model, released, committed))
+BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, with_model, released, committed, time_left, from, upload))
 BOOST_DESCRIBE_STRUCT(Release, (), (round))
 
 BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released))
@@ -39,7 +40,8 @@ BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
 BOOST_DESCRIBE_STRUCT(StateStamp, (), (steps, hash, bytes))
 BOOST_DESCRIBE_ENUM(Stage, ready, training, stepping, trained, excused)
 BOOST_DESCRIBE_STRUCT(Position, (),
-                      (offer, fetched, basis, stage, report, result, batch, applied, attempted, state))
+                      (offer, time_left, fetched, basis, stage, overdue, report, result, batch, applied,
+                       attempted, state))
 
 BOOST_DESCRIBE_STRUCT(Roster::Realm, (), (trainers, committers, pending))
 BOOST_DESCRIBE_STRUCT(Roster, (), (realms, waiting_for))

@@ -35,8 +35,12 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
             {.up = [this] { feed(roles::BrokerUp{}); },
              .down = [this] { feed(roles::BrokerDown{}); },
              .message = [this](const auto& message) { hear(message); }}),
-      ticker_(loop) {
-  ticker_.every(roles::tick_period, [this] { feed(roles::Tick{}); });
+      ticker_(loop),
+      uplink_(pool, model_bytes_, [this](const Input& input) { feed(input); }) {
+  ticker_.every(roles::tick_period, [this] {
+    if (mailbox_.has_advanced()) feed(Advanced{});
+    feed(roles::Tick{});
+  });
 }
 
 void Driver::feed(const Input& input) {
@@ -108,12 +112,12 @@ void Driver::finish_with(const channels::Handle& handle, const Buffer& output) {
 void Driver::perform(const Dial& dial) {
   channels::Link link(channels::dial(loop_, job::parse_address(dial.address), port_options_.patience),
                       {port_options_.job, dial.view.value});
-  uplink_.emplace(std::move(link), pool_, model_bytes_, [this](const Input& input) { feed(input); });
+  uplink_.connect(std::move(link));
 }
 
-void Driver::perform(const Tell& tell) { uplink_.value().tell(tell); }
+void Driver::perform(const Tell& tell) { uplink_.tell(tell); }
 
-void Driver::perform(const HangUp& /*hang_up*/) { uplink_.reset(); }
+void Driver::perform(const HangUp& /*hang_up*/) { uplink_.hang_up(); }
 
 void Driver::perform(const roles::Log& line) { log::info("{}: {}", id_.text(), line.text); }
 

@@ -66,7 +66,7 @@ class Driver {
   channels::Timer ticker_;
   roles::trainer::FormRing seat_;
   std::unique_ptr<channels::Collective> ring_;
-  std::optional<Uplink> uplink_;
+  Uplink uplink_;
 };
 
 }  // namespace fedring::trainer

@@ -2,6 +2,7 @@
 // the protocol never waits for the user.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
@@ -29,9 +30,14 @@ class Mailbox {
 
   void await_exit();
 
+  /// The one word that goes the other way, too often to be worth a message each time.
+  void note_batch() { advanced_.store(true, std::memory_order_relaxed); }
+  bool has_advanced() { return advanced_.exchange(false, std::memory_order_relaxed); }
+
  private:
   [[nodiscard]] bool over() const;
 
+  std::atomic<bool> advanced_ = false;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<roles::trainer::Train> round_;

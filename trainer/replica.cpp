@@ -132,6 +132,7 @@ void Replica::begin(const roles::trainer::Train& work) {
   report_ = {};
   if (!model_.evaluate || work.basis.round == roles::Round{1}) return;
   const Evaluation evaluation = model_.evaluate();
+  session_.mailbox().note_batch();
   add_samples(report_.evaluation, evaluation.samples);
   for (const auto& [name, value] : evaluation.metrics) set_metric(report_.evaluation.metrics, name, value);
 }
@@ -151,6 +152,7 @@ void Replica::commit(const roles::trainer::Train& work) {
 }
 
 bool Replica::count_batch(std::uint64_t samples) {
+  session_.mailbox().note_batch();
   if (!wanted() || samples == 0) return false;
   add_samples(report_.training, samples);
   if (!syncs_gradients_) return true;

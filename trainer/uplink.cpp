@@ -8,45 +8,70 @@ namespace fedring::trainer {
 using roles::trainer::Told;
 using tensor::Buffer;
 
-Uplink::Uplink(channels::Link link, tensor::Pool& pool, std::uint64_t model_bytes, Feed feed)
-    : link_(std::move(link)), pool_(pool), model_bytes_(model_bytes), feed_(std::move(feed)) {
-  link_.on_failure([this](const std::string& cause, bool garbage) {
-    if (garbage) channels::log_dropped(link_.peer(), cause);
-    deliver(roles::trainer::UplinkLost{cause});
+void Uplink::connect(channels::Link link) {
+  link.on_failure([this, peer = link.peer()](const std::string& cause, bool garbage) {
+    if (garbage) channels::log_dropped(peer, cause);
+    feed_(roles::trainer::UplinkLost{cause});
   });
+  link_.emplace(std::move(link));
   listen();
 }
 
-void Uplink::tell(const roles::trainer::Tell& tell) {
-  link_.send_message(roles::encode(tell.message));
-  if (!tell.tensors.has_value()) return;
-  const auto* commit = std::get_if<roles::Commit>(&tell.message);
-  link_.send_tensors(commit != nullptr ? commit->basis.round.value : 0, std::any_cast<Buffer>(tell.tensors));
+void Uplink::hang_up() {
+  link_.reset();
+  download_.reset();
+}
+
+void Uplink::tell(roles::trainer::Tell tell) {
+  roles::Unfinished start;
+  if (auto* hello = std::get_if<roles::Hello>(&tell.message); hello != nullptr && download_) {
+    hello->download = download_->progress;
+  } else if (auto* commit = std::get_if<roles::Commit>(&tell.message)) {
+    if (upload_ && upload_->basis == commit->basis) commit->from = upload_->bytes;
+    start = {commit->basis, commit->from};
+  }
+  link_.value().send_message(roles::encode(tell.message));
+  if (tell.tensors.has_value()) {
+    link_.value().send_tensors(start.basis.round.value, std::any_cast<Buffer>(tell.tensors), start.bytes);
+  }
 }
 
 void Uplink::listen() {
-  link_.receive_message([this](const channels::Frame&, const Buffer& text) {
+  link_.value().receive_message([this](const channels::Frame&, const Buffer& text) {
     const auto message = roles::decode<roles::Downstream>(text.text());
-    if (const auto* open = std::get_if<roles::Open>(&message); open != nullptr && open->with_model) {
-      return download(*open, pool_.take(model_bytes_), 0);
+    if (const auto* open = std::get_if<roles::Open>(&message)) {
+      upload_ = open->upload;
+      if (open->with_model) return begin_download(*open);
     }
     listen();
-    deliver(Told{message});
+    feed_(Told{message});
   });
 }
 
-void Uplink::download(const roles::Open& open, const Buffer& model, std::uint64_t offset) {
-  if (offset >= model.size()) {
-    listen();
-    return deliver(Told{open, model});
+void Uplink::begin_download(const roles::Open& open) {
+  if (open.from == 0) {
+    download_.reset();  // Its buffer can then be the one that is taken.
+    download_ = {{open.basis}, pool_.take(model_bytes_)};
+  } else if (!download_ || download_->progress.basis != open.basis ||
+             download_->progress.bytes != open.from) {
+    throw Garbled("it resumes a download that had not begun");
   }
-  link_.receive_chunk(open.basis.round.value, offset, model.slice(offset, channels::chunk_bytes),
-                      [this, open, model, offset] { download(open, model, offset + channels::chunk_bytes); });
+  continue_download(open, channels::steady_time());
 }
 
-void Uplink::deliver(const roles::trainer::Input& input) const {
-  const Feed feed = feed_;  // The call may destroy `feed_`.
-  feed(input);
+void Uplink::continue_download(const roles::Open& open, channels::Duration began) {
+  const Download download = download_.value();
+  const Buffer chunk = download.model.slice(download.progress.bytes, channels::chunk_bytes);
+  if (chunk.empty()) {
+    download_.reset();
+    listen();
+    return feed_(Told{open, download.model, channels::steady_time() - began});
+  }
+  link_.value().receive_chunk(open.basis.round.value, download.progress.bytes, chunk,
+                              [this, open, began, size = chunk.size()] {
+                                download_.value().progress.bytes += size;
+                                continue_download(open, began);
+                              });
 }
 
 }  // namespace fedring::trainer

@@ -65,6 +65,8 @@ TEST_CASE("a job that cannot run as written is refused with the cause") {
       {R"({"roles": {"aggregator": null}, "channels": {"uplink": null}})", "no role is an aggregator"},
       {R"({"roles": {"aggregator": {"quorum": 3}}})", "the job has 2 committers"},
       {R"({"roles": {"aggregator": {"optimizer": {"name": "fedadam"}}}})", R"("fedadam" is not available)"},
+      {R"({"roles": {"aggregator": {"target": 3}}})", "target: no round can have 3 commits"},
+      {R"({"roles": {"aggregator": {"target": 1, "quorum": 2}}})", "fewer commits than the quorum of 2"},
       {R"({"channels": {"uplink": null}})", R"(role "trainer" cannot reach the aggregator)"},
       {R"({"channels": {"more": {"pair": ["trainer", "trainer"]}}})", "has a ring already"},
       {R"({"channels": {"more": {"pair": ["aggregator", "aggregator"]}}})", "a channel joins a trainer role"},

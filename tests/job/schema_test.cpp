@@ -45,7 +45,7 @@ std::string problems_in(const json& job) {
 /// Rules that relate two places are beyond the schema.
 bool relates_places(const std::string& problems) {
   static const std::regex rules(
-      "no role is|the realms expect|no round can have|cannot reach the aggregator|has an? \\w+ already|a "
+      "no role is|the realms expect|no round can|cannot reach the aggregator|has an? \\w+ already|a "
       "channel joins|"
       "the limit is|model.inputs is|only CSV files|only the mlp|needs training data|name a "
       "built-in|model.name: missing|"
@@ -57,10 +57,10 @@ bool relates_places(const std::string& problems) {
 std::vector<json> samples() {
   const json full = test::mlp_job(R"({
     "$schema": "job.schema.json", "seed": 1, "broker": "mqtt://host:1", "checkpoint_every": 2,
-    "failure_timeout_s": 5, "abandon_timeout_s": 60,
+    "failure_timeout_s": 5, "stall_timeout_s": 5, "abandon_timeout_s": 60,
     "roles": {
       "aggregator": {"kind": "aggregator", "join_wait_s": 1, "quorum": 1, "shards": 1, "mode": "sync",
-                     "optimizer": {"name": "fedavg", "lr": 1}},
+                     "target": 1, "deadline_s": 9, "optimizer": {"name": "fedavg", "lr": 1}},
       "trainer": {"kind": "trainer", "command": ["program", "argument"]}},
     "channels": {"ring": {"sync": "weights", "backend": "auto"},
                  "uplink": {"sync": "weights", "backend": "tcp", "compression": "none"}},

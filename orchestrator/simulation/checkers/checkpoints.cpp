@@ -1,0 +1,54 @@
+// Nothing is announced, and nobody trains on, a round whose checkpoint could still be lost. Rounds are logged
+// in order, with none missing.
+#include "orchestrator/simulation/checker.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+class CheckpointsHold final : public Checker {
+ public:
+  explicit CheckpointsHold(const job::Job& job) : every_(job.checkpoint_every), last_(job.rounds) {}
+
+ private:
+  void checkpoint_is_safe(const roles::aggregator::Progress& progress) override { safe_ = progress.finished; }
+
+  void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) override {
+    logged_ = safe_.value_or(roles::Round{});
+  }
+
+  void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
+    if (const auto* train = std::get_if<roles::trainer::Train>(&action)) {
+      require(is_safe(train->basis.round.previous()), "{} began round {} before its checkpoint was safe",
+              who.id.text(), train->basis.round.value);
+    }
+  }
+
+  void logged(const roles::events::Event& event) override {
+    if (const auto* end = std::get_if<roles::events::RoundEnd>(&event)) {
+      require(end->round == logged_.next(), "round {} was logged after round {}", end->round.value,
+              logged_.value);
+      require(is_safe(end->round), "round {} was announced before its checkpoint was safe", end->round.value);
+      logged_ = end->round;
+    } else if (std::holds_alternative<roles::events::Done>(event)) {
+      require(logged_.value == last_, "the job ended after round {} of {}", logged_.value, last_);
+    }
+  }
+
+  [[nodiscard]] bool is_safe(roles::Round finished) const {
+    const std::uint64_t due = finished.value == last_ ? last_ : finished.value - finished.value % every_;
+    return safe_ && safe_->value >= due;
+  }
+
+  std::uint64_t every_;
+  std::uint64_t last_;
+  std::optional<roles::Round> safe_;
+  roles::Round logged_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checker> check_checkpoints_hold(const job::Job& job) {
+  return std::make_unique<CheckpointsHold>(job);
+}
+
+}  // namespace fedring::simulation

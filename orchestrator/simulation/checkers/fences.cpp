@@ -1,0 +1,49 @@
+// Nothing stale gets in: a trainer never goes back to an older view of one aggregator, it trains from the
+// model that its round names, and only work from one starting point is ever summed.
+#include <map>
+#include <utility>
+
+#include "orchestrator/simulation/checker.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+class Fences final : public Checker {
+  void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
+    if (const auto* form = std::get_if<roles::trainer::FormRing>(&action)) {
+      require(std::exchange(views_[{who.incarnation, form->view.aggregator}], form->view.number) <
+                  form->view.number,
+              "{} went back to a stale view", who.id.text());
+    } else if (const auto* train = std::get_if<roles::trainer::Train>(&action)) {
+      require(symbol_in(train->model).bits == train->basis.model_hash,
+              "{} began round {} from the wrong model", who.id.text(), train->basis.round.value);
+    }
+  }
+
+  void ring_reduces(std::span<const roles::trainer::Allreduce> terms) override {
+    std::optional<std::uint64_t> origin;
+    for (const auto& term : terms) {
+      if (term.weight == 0) continue;
+      if (!origin) origin = symbol_in(term.payload).origin;
+      require(origin == symbol_in(term.payload).origin,
+              "a ring summed the work of replicas that had drifted apart");
+    }
+  }
+
+  void aggregator_does(const roles::aggregator::Action& action) override {
+    const auto* fold = std::get_if<roles::aggregator::Fold>(&action);
+    if (fold == nullptr) return;
+    for (const auto& term : fold->terms) {
+      require(symbol_in(term.change).origin == symbol_in(fold->model).bits,
+              "a commit made from another model was counted");
+    }
+  }
+
+  std::map<std::pair<roles::Incarnation, roles::Incarnation>, roles::ViewNumber> views_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checker> check_fences() { return std::make_unique<Fences>(); }
+
+}  // namespace fedring::simulation

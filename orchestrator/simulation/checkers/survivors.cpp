@@ -1,0 +1,83 @@
+// A realm outlives its members: whoever is a member from a round's opening to its close is in a commit of
+// that round, and nobody trains for one round twice.
+#include <map>
+#include <set>
+#include <utility>
+
+#include "orchestrator/simulation/checker.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+namespace events = roles::events;
+
+class SurvivorsCommit final : public Checker {
+ public:
+  explicit SurvivorsCommit(const job::Job& job)
+      : waits_for_all_(!job.aggregator.target && !job.aggregator.deadline),
+        never_rolls_back_(job.checkpoint_every == 1) {}
+
+ private:
+  void aggregator_starts(const std::optional<roles::aggregator::Progress>& resumed) override {
+    since_.clear();
+    // Rings may be in the middle of this round, with other members than they are given now.
+    resumed_round_ = resumed ? resumed->finished.next() : roles::Round{};
+  }
+
+  void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
+    const auto* train = std::get_if<roles::trainer::Train>(&action);
+    if (train == nullptr || !never_rolls_back_) return;
+    require(std::exchange(trained_[who.incarnation], train->basis.round) < train->basis.round,
+            "{} trained for round {} again", who.id.text(), train->basis.round.value);
+  }
+
+  // A round's event may be logged after the next round's changes of membership, so it is judged when it is
+  // made.
+  void aggregator_does(const roles::aggregator::Action& action) override {
+    const auto note = [this](const events::Event& event) {
+      std::visit([this](const auto& each) { see(each); }, event);
+    };
+    if (const auto* record = std::get_if<roles::aggregator::Record>(&action)) note(record->event);
+    if (const auto* save = std::get_if<roles::aggregator::Save>(&action))
+      std::ranges::for_each(save->events, note);
+  }
+
+  void see(const events::ViewChange& view) {
+    for (const roles::TrainerId& id : view.members) {
+      if (since_.try_emplace(id, view.round).second && left_in_[id.realm] == view.round)
+        since_[id] = view.round.next();
+    }
+  }
+  void see(const events::Leave& leave) {
+    since_.erase(leave.trainer);
+    left_in_[leave.realm] = leave.round;
+  }
+  void see(const events::Rejected& rejected) { rejected_.emplace(rejected.trainer, rejected.round); }
+  void see(const auto& /*other*/) {}
+
+  void see(const events::RoundEnd& end) {
+    if (!waits_for_all_ || end.round == resumed_round_) return;
+    std::set<roles::TrainerId> counted;
+    for (const auto& commit : end.commits) counted.insert(commit.trainers.begin(), commit.trainers.end());
+    for (const auto& [id, since] : since_) {
+      require(since > end.round || counted.contains(id) || rejected_.contains({id, end.round}),
+              "{} was a member throughout round {}, and is in no commit", id.text(), end.round.value);
+    }
+  }
+
+  bool waits_for_all_;
+  bool never_rolls_back_;
+  roles::Round resumed_round_;
+  std::map<roles::TrainerId, roles::Round> since_;  // The first round that each member is there for in full.
+  std::map<std::string, roles::Round> left_in_;
+  std::set<std::pair<roles::TrainerId, roles::Round>> rejected_;
+  std::map<roles::Incarnation, roles::Round> trained_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checker> check_survivors_commit(const job::Job& job) {
+  return std::make_unique<SurvivorsCommit>(job);
+}
+
+}  // namespace fedring::simulation

@@ -1,0 +1,43 @@
+#include "orchestrator/simulation/cluster.hpp"
+
+#include <set>
+
+namespace fedring::simulation {
+
+Cluster::Cluster(const job::Job& job, std::uint64_t seed, World::Transcript transcript)
+    : stage_(job, seed, std::move(transcript)) {
+  Checkers& checkers = stage_.checkers;
+  checkers.push_back(check_joiners_never_block());
+  checkers.push_back(check_one_transfer_a_round());
+  checkers.push_back(check_exactly_once());
+  checkers.push_back(check_survivors_commit(job));
+  checkers.push_back(check_checkpoints_hold(job));
+  checkers.push_back(check_fences());
+
+  const auto soon = [this](Callback start) {
+    world().after(world().between({}, std::chrono::milliseconds(100)), std::move(start));
+  };
+  soon([this] { start_broker(); });
+  soon([this] { start_aggregator(); });
+  for (const roles::TrainerId& id : job.expected_trainers()) soon([this, id] { start_trainer(id); });
+}
+
+void Cluster::start_broker() {
+  if (stage_.broker.process()->alive) return;
+  world().note("broker", "starts");
+  stage_.broker.start();
+}
+
+void Cluster::start_aggregator() {
+  if (!done() && (aggregators_.empty() || !aggregators_.back().process()->alive))
+    aggregators_.emplace_back(stage_);
+}
+
+std::vector<roles::TrainerId> Cluster::missing_trainers() {
+  std::set<roles::TrainerId> missing;
+  for (const TrainerProcess& trainer : trainers_) missing.insert(trainer.id());
+  for (const auto& [address, living] : stage_.trainers) missing.erase(living->id());
+  return {missing.begin(), missing.end()};
+}
+
+}  // namespace fedring::simulation

@@ -1,0 +1,42 @@
+// All the processes of a simulated job, the dead ones too.
+#pragma once
+
+#include <list>
+
+#include "orchestrator/simulation/trainer_process.hpp"
+
+namespace fedring::simulation {
+
+class Cluster {
+ public:
+  /// Has the broker, the aggregator and the expected trainers start soon, in any order.
+  Cluster(const job::Job& job, std::uint64_t seed, World::Transcript transcript);
+
+  Stage& stage() { return stage_; }
+  World& world() { return stage_.world; }
+
+  /// The newest life, or null before the first.
+  AggregatorProcess* aggregator() { return aggregators_.empty() ? nullptr : &aggregators_.back(); }
+  [[nodiscard]] const std::list<AggregatorProcess>& aggregators() const { return aggregators_; }
+  std::list<TrainerProcess>& trainers() { return trainers_; }
+
+  /// These do nothing if one is running.
+  void start_broker();
+  void start_aggregator();
+  /// Whether or not another process has that id.
+  void start_trainer(const roles::TrainerId& id) { trainers_.emplace_back(stage_, id); }
+  /// The ids of all trainers so far that have no living process.
+  std::vector<roles::TrainerId> missing_trainers();
+
+  [[nodiscard]] bool done() const {
+    return !aggregators_.empty() && aggregators_.back().exit() &&
+           aggregators_.back().exit()->outcome == roles::Exit::Outcome::done;
+  }
+
+ private:
+  Stage stage_;
+  std::list<AggregatorProcess> aggregators_;
+  std::list<TrainerProcess> trainers_;
+};
+
+}  // namespace fedring::simulation

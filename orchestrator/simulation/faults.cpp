@@ -1,0 +1,163 @@
+#include "orchestrator/simulation/faults.hpp"
+
+#include <array>
+#include <utility>
+
+namespace fedring::simulation {
+namespace {
+
+Duration a_while(Cluster& cluster) {
+  const job::Job& job = cluster.stage().job;
+  return cluster.world().between({},
+                                 cluster.world().one_in(2) ? job.failure_timeout / 2 : longest_fault(job));
+}
+
+/// Calls `harm` on a living trainer, if there is one.
+template <class Harm>
+void pick_trainer(Cluster& cluster, Harm harm) {
+  const auto& living = cluster.stage().trainers;
+  if (living.empty()) return;
+  TrainerProcess& victim =
+      *std::next(living.begin(), static_cast<std::ptrdiff_t>(cluster.world().below(living.size())))->second;
+  cluster.world().note("FAULT", "  on {}", victim.id().text());
+  harm(victim);
+}
+
+void freeze(Cluster& cluster, const ProcessRef& process) {
+  if (!process->alive || std::exchange(process->frozen, true)) return;
+  cluster.world().after(a_while(cluster), [&world = cluster.world(), process] {
+    world.note(process->name, "thaws");
+    world.thaw(process);
+  });
+}
+
+void block(Cluster& cluster, const std::string& one, const std::string& other) {
+  const Duration time = a_while(cluster);
+  cluster.world().note("FAULT", "  {} cannot reach {} for {:.2f} s", one, other.empty() ? "anyone" : other,
+                       job::in_seconds(time));
+  cluster.stage().network.block(one, other, time);
+}
+
+void crash_trainer(Cluster& cluster) {
+  pick_trainer(cluster, [](TrainerProcess& victim) { victim.die(); });
+}
+
+void restart_trainer(Cluster& cluster) {
+  pick_trainer(cluster, [&](TrainerProcess& victim) {
+    victim.die();
+    cluster.world().after(a_while(cluster) / 4, [&cluster, id = victim.id()] { cluster.start_trainer(id); });
+  });
+}
+
+void stop_trainer(Cluster& cluster) {
+  pick_trainer(cluster, [&](TrainerProcess& victim) {
+    cluster.world().after({}, victim.process(),
+                          [&victim] { victim.feed(roles::Stop{"stopped by SIGTERM"}); });
+  });
+}
+
+void freeze_trainer(Cluster& cluster) {
+  pick_trainer(cluster, [&](TrainerProcess& victim) { freeze(cluster, victim.process()); });
+}
+
+void duplicate_trainer(Cluster& cluster) {
+  pick_trainer(cluster, [&](TrainerProcess& victim) { cluster.start_trainer(victim.id()); });
+}
+
+void join_late(Cluster& cluster) {
+  const job::Job& job = cluster.stage().job;
+  const std::vector<std::string> realms = job.realms();
+  roles::TrainerId id{realms[cluster.world().below(realms.size())]};
+  id.index = job.role_in(id.realm)->realms.at(id.realm);
+  for (const TrainerProcess& other : cluster.trainers()) {
+    if (other.id().realm == id.realm) id.index = std::max(id.index, other.id().index + 1);
+  }
+  if (id.index < job::most_in_a_realm && cluster.trainers().size() < job::most_trainers)
+    cluster.start_trainer(id);
+}
+
+void slow_batch(Cluster& cluster) {
+  pick_trainer(cluster, [&](TrainerProcess& victim) { victim.user().dawdle(a_while(cluster)); });
+}
+
+// Waiting out the usual half hour would take as long as a thousand other seeds.
+void stuck_loop(Cluster& cluster) {
+  const job::Job& job = cluster.stage().job;
+  if (job.stall_timeout > 10 * longest_fault(job)) return;
+  pick_trainer(cluster, [&](TrainerProcess& victim) { victim.user().dawdle(std::chrono::years(1)); });
+}
+
+void nan_update(Cluster& cluster) {
+  pick_trainer(cluster, [](TrainerProcess& victim) { victim.user().poison(); });
+}
+
+void restart_aggregator(Cluster& cluster) {
+  if (cluster.aggregator() == nullptr) return;
+  cluster.aggregator()->die();
+  cluster.world().after(a_while(cluster), [&cluster] { cluster.start_aggregator(); });
+}
+
+void freeze_aggregator(Cluster& cluster) {
+  if (cluster.aggregator() != nullptr) freeze(cluster, cluster.aggregator()->process());
+}
+
+void restart_broker(Cluster& cluster) {
+  cluster.stage().broker.stop(cluster.world().one_in(2));
+  cluster.world().after(a_while(cluster), [&cluster] { cluster.start_broker(); });
+}
+
+void freeze_broker(Cluster& cluster) { freeze(cluster, cluster.stage().broker.process()); }
+
+void partition_trainer(Cluster& cluster) {
+  pick_trainer(cluster, [&](TrainerProcess& victim) { block(cluster, victim.id().text(), ""); });
+}
+
+void partition_aggregator(Cluster& cluster) {
+  block(cluster, "aggregator", cluster.world().one_in(2) ? "" : "broker");
+}
+
+void block_link(Cluster& cluster) {
+  pick_trainer(cluster, [&](TrainerProcess& victim) {
+    const roles::TrainerId mate{victim.id().realm, victim.id().index == 0 ? 1 : victim.id().index - 1};
+    const std::array<std::string, 4> others{"broker", "aggregator", mate.text(), mate.text()};
+    block(cluster, victim.id().text(), others.at(cluster.world().below(others.size())));
+  });
+}
+
+void reset_connections(Cluster& cluster) {
+  pick_trainer(cluster, [&](TrainerProcess& victim) { cluster.stage().network.reset(victim.id().text()); });
+}
+
+template <Broker::Habit Habit>
+void mistreat_messages(Cluster& cluster) {
+  cluster.stage().broker.take_habit(Habit, a_while(cluster) / 2, a_while(cluster) / 2);
+}
+
+constexpr std::array faults{
+    Fault{"crash a trainer", crash_trainer},
+    Fault{"restart a trainer", restart_trainer},
+    Fault{"stop a trainer", stop_trainer},
+    Fault{"freeze a trainer", freeze_trainer, true},
+    Fault{"start a trainer twice", duplicate_trainer},
+    Fault{"join late", join_late},
+    Fault{"slow down a batch", slow_batch, true},
+    Fault{"get a training loop stuck", stuck_loop},
+    Fault{"put NaN in an update", nan_update},
+    Fault{"restart the aggregator", restart_aggregator, true},
+    Fault{"freeze the aggregator", freeze_aggregator, true},
+    Fault{"restart the broker", restart_broker, true},
+    Fault{"freeze the broker", freeze_broker, true},
+    Fault{"cut off a trainer", partition_trainer},
+    Fault{"cut off the aggregator", partition_aggregator, true},
+    Fault{"block a link", block_link},
+    Fault{"reset a trainer's connections", reset_connections, true},
+    Fault{"lose messages", mistreat_messages<Broker::Habit::loses>, true},
+    Fault{"repeat messages", mistreat_messages<Broker::Habit::repeats>, true},
+    Fault{"delay and reorder messages", mistreat_messages<Broker::Habit::delays>, true},
+};
+
+}  // namespace
+
+std::span<const Fault> all_faults() { return faults; }
+
+}  // namespace fedring::simulation

@@ -1,0 +1,137 @@
+#include "orchestrator/simulation/network.hpp"
+
+#include <array>
+#include <list>
+#include <optional>
+#include <utility>
+
+namespace fedring::simulation {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+
+constexpr Duration least_latency = microseconds(50);
+constexpr Duration most_latency = milliseconds(2);
+constexpr Duration retransmission = milliseconds(100);
+
+}  // namespace
+
+class Socket::Wire : public std::enable_shared_from_this<Wire> {
+ public:
+  Wire(Network& network, const ProcessRef& from, const ProcessRef& to)
+      : network_(network), ends_{{{from}, {to}}} {}
+
+  [[nodiscard]] bool touches(const std::string& name) const {
+    return ends_[0].process->name == name || ends_[1].process->name == name;
+  }
+
+  void on_close(std::size_t side, Callback closed) { ends_.at(side).closed = std::move(closed); }
+
+  void send(std::size_t side, Callback arrival, Duration bulk) {
+    End& end = ends_.at(1 - side);
+    if (broken_ || !end.open) return;
+    end.on_the_way.emplace_back(std::move(arrival), bulk);
+    if (end.on_the_way.size() == 1) carry(1 - side);
+  }
+
+  void close(std::size_t side) {
+    End& end = ends_.at(side);
+    end.open = false;
+    end.closed = nullptr;
+    // What it had not finished writing is lost.
+    auto& outgoing = ends_.at(1 - side).on_the_way;
+    bool cut = false;
+    for (auto& [arrival, bulk] : outgoing) {
+      cut = cut || (bulk > Duration{} && network_.world_.one_in(2));
+      if (cut) arrival = [] {};
+    }
+    send(side, [this, side] { tell_closed(1 - side); }, {});
+  }
+
+  void break_off() {
+    if (std::exchange(broken_, true)) return;
+    for (const std::size_t side : {0, 1}) hand_over(side, [this, side] { tell_closed(side); });
+  }
+
+ private:
+  struct End {
+    ProcessRef process;
+    bool open = true;
+    Callback closed;
+    std::list<std::pair<Callback, Duration>> on_the_way;
+    std::optional<Time> stuck_since;
+  };
+
+  void tell_closed(std::size_t side) {
+    if (const Callback closed = std::exchange(ends_.at(side).closed, nullptr)) closed();
+  }
+
+  void hand_over(std::size_t side, Callback arrival) {
+    network_.world_.after({}, ends_.at(side).process,
+                          [self = shared_from_this(), side, arrival = std::move(arrival)] {
+                            if (self->ends_.at(side).open) arrival();
+                          });
+  }
+
+  void carry(std::size_t side) {
+    World& world = network_.world_;
+    const Duration delay =
+        world.between(least_latency, most_latency) + ends_.at(side).on_the_way.front().second;
+    world.after(delay, [self = shared_from_this(), side] { self->land(side); });
+  }
+
+  void land(std::size_t side) {
+    if (broken_) return;
+    End& end = ends_.at(side);
+    World& world = network_.world_;
+    if (network_.blocked(ends_[0].process->name, ends_[1].process->name)) {
+      if (!end.stuck_since) end.stuck_since = world.now();
+      if (world.now() - *end.stuck_since > network_.patience_) return break_off();
+      return world.after(retransmission, [self = shared_from_this(), side] { self->land(side); });
+    }
+    end.stuck_since.reset();
+    hand_over(side, std::move(end.on_the_way.front().first));
+    end.on_the_way.pop_front();
+    if (!end.on_the_way.empty()) carry(side);
+  }
+
+  Network& network_;
+  std::array<End, 2> ends_;
+  bool broken_ = false;
+};
+
+Socket::~Socket() {
+  if (wire_) wire_->close(side_);
+}
+
+void Socket::send(Callback arrival, Duration bulk) const { wire_->send(side_, std::move(arrival), bulk); }
+
+void Socket::on_close(Callback closed) const { wire_->on_close(side_, std::move(closed)); }
+
+std::pair<Socket, Socket> Network::connect(const ProcessRef& from, const ProcessRef& to) {
+  const auto wire = std::make_shared<Socket::Wire>(*this, from, to);
+  if (wires_.size() == wires_.capacity())
+    std::erase_if(wires_, [](const auto& each) { return each.expired(); });
+  wires_.push_back(wire);
+  return {Socket(wire, 0), Socket(wire, 1)};
+}
+
+void Network::block(const std::string& one, const std::string& other, Duration time) {
+  world_.after(time, [this, block = blocks_.emplace(one, other)] { blocks_.erase(block); });
+}
+
+void Network::reset(const std::string& name) {
+  for (const auto& each : wires_) {
+    if (const auto wire = each.lock(); wire && wire->touches(name)) wire->break_off();
+  }
+}
+
+bool Network::blocked(const std::string& one, const std::string& other) const {
+  return std::ranges::any_of(blocks_, [&](const auto& block) {
+    const auto& [a, b] = block;
+    return (a == one && (b.empty() || b == other)) || (a == other && (b.empty() || b == one));
+  });
+}
+
+}  // namespace fedring::simulation

@@ -1,0 +1,56 @@
+// Connections that behave as TCP does: ordered while they last, silent while the way is blocked, and closed
+// by the kernel when a process dies or a block outlasts its patience. A frozen process's kernel still
+// answers.
+#pragma once
+
+#include <set>
+
+#include "orchestrator/simulation/world.hpp"
+
+namespace fedring::simulation {
+
+class Network;
+
+/// One end of a connection. Destroying it closes the connection.
+class Socket {
+ public:
+  Socket(Socket&&) noexcept = default;
+  Socket& operator=(Socket&&) = delete;
+  ~Socket();
+
+  /// `arrival` runs in the other process, unless its end has closed by then. `bulk` is the time on the wire.
+  void send(Callback arrival, Duration bulk = {}) const;
+  /// Runs when the other end has gone.
+  void on_close(Callback closed) const;
+
+ private:
+  friend class Network;
+  class Wire;
+  Socket(std::shared_ptr<Wire> wire, std::size_t side) : wire_(std::move(wire)), side_(side) {}
+
+  std::shared_ptr<Wire> wire_;
+  std::size_t side_;
+};
+
+class Network {
+ public:
+  Network(World& world, Duration patience) : world_(world), patience_(patience) {}
+
+  std::pair<Socket, Socket> connect(const ProcessRef& from, const ProcessRef& to);
+
+  /// Drops the packets between two names, or between one and all if `other` is empty, for a time.
+  void block(const std::string& one, const std::string& other, Duration time);
+  /// Resets all connections of a name.
+  void reset(const std::string& name);
+
+ private:
+  friend class Socket;
+  [[nodiscard]] bool blocked(const std::string& one, const std::string& other) const;
+
+  World& world_;
+  Duration patience_;
+  std::multiset<std::pair<std::string, std::string>> blocks_;
+  std::vector<std::weak_ptr<Socket::Wire>> wires_;
+};
+
+}  // namespace fedring::simulation

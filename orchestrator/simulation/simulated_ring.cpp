@@ -1,0 +1,137 @@
+#include "orchestrator/simulation/simulated_ring.hpp"
+
+#include <bit>
+#include <utility>
+
+#include "orchestrator/simulation/trainer_process.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+using namespace roles::trainer;
+
+template <class Kind>
+std::vector<Kind> all_in(const SimulatedRing::Token& token) {
+  std::vector<Kind> all;
+  for (const auto& operation : *token) all.push_back(std::get<Kind>(operation.value()));
+  return all;
+}
+
+Symbol sum(const std::vector<Allreduce>& terms) {
+  Symbol result;
+  for (const Allreduce& term : terms) {
+    if (term.weight == 0) continue;
+    const Symbol& symbol = symbol_in(term.payload);
+    result.bits = mix(mix(result.bits, symbol.bits), std::bit_cast<std::uint64_t>(term.weight));
+    result.origin = symbol.origin;
+    for (const auto& [trainer, samples] : symbol.samples) result.samples[trainer] += samples;
+  }
+  return result;
+}
+
+}  // namespace
+
+SimulatedRing::SimulatedRing(Stage& stage, ProcessRef process, FormRing seat, Feed feed)
+    : stage_(stage), process_(std::move(process)), seat_(std::move(seat)), feed_(std::move(feed)) {
+  if (size() == 1) return;
+  const auto listener = stage.trainers.find(seat_.view.members[neighbour(1).value].address);
+  TrainerProcess* mate = listener == stage.trainers.end() ? nullptr : listener->second;
+  auto [near, far] = stage.network.connect(process_, mate != nullptr ? mate->process() : stage.nobody);
+  next_.emplace(std::move(near)).on_close([this] { fail(neighbour(1), "connection reset"); });
+  deliver_ = [](const Token&) {};
+  if (mate != nullptr) {
+    const std::weak_ptr<Caller> caller = mate->take_call(view(), std::move(far));
+    next_->send([mate, view = view()] { mate->greet_caller(view); });
+    deliver_ = [mate, caller](const Token& token) {
+      caller.lock()->tokens.push_back(token);
+      mate->wake_ring();
+    };
+  }
+  stage.world.after(stage.job.failure_timeout + roles::reconnect_time, process_,
+                    [this, alive = std::weak_ptr(alive_)] {
+                      if (alive.lock() && !previous_) fail(neighbour(size() - 1), "it did not connect");
+                    });
+}
+
+void SimulatedRing::connect(std::shared_ptr<Caller> previous) {
+  if (!broke_) previous_ = std::move(previous);
+  proceed();
+}
+
+// A broadcast makes one lap from its source. The others make one to gather and one to hand out, from a member
+// that changes each time, so that any member may be the first to finish.
+void SimulatedRing::begin(Operation operation) {
+  require(!operation_, "a trainer began a ring operation while another was under way");
+  if (broke_) return report(*broke_);
+  const auto* broadcast = std::get_if<Broadcast>(&operation);
+  const std::size_t start =
+      broadcast != nullptr ? broadcast->source.value : mix(view().value, ++count_) % size();
+  place_ = (seat_.rank.value + size() - start) % size();
+  operation_ = std::move(operation);
+  added_ = false;
+  proceed();
+}
+
+void SimulatedRing::proceed() {
+  while (operation_ && (previous_ || size() == 1)) {
+    Token token;
+    if (place_ == 0 && !added_) {
+      token = std::make_shared<Token::element_type>(size());
+    } else if (!previous_->tokens.empty()) {
+      token = previous_->tokens.front();
+      previous_->tokens.pop_front();
+    } else {
+      if (previous_->closed) fail(neighbour(size() - 1), "connection reset");
+      return;
+    }
+
+    const bool handing_out = added_ || std::holds_alternative<Broadcast>(*operation_);
+    const bool last = place_ + (added_ ? 2 : 1) == size();
+    if (!added_) add_own(token);
+    if (size() > 1 && !(handing_out && last)) pass_on(token);
+    if (handing_out || last) finish(token);
+  }
+}
+
+void SimulatedRing::add_own(const Token& token) {
+  const Operation& own = (*token)[seat_.rank.value].emplace(operation_.value());
+  const std::optional<Operation>& first = (*token)[neighbour(size() - place_).value];
+  require(first && first->index() == own.index(), "the members of a ring disagree on what to do");
+  added_ = true;
+  if (place_ + 1 == size() && std::holds_alternative<Allreduce>(own))
+    stage_.check(&Checker::ring_reduces, all_in<Allreduce>(token));
+}
+
+void SimulatedRing::pass_on(const Token& token) {
+  const bool bulk = !std::holds_alternative<CallRoll>(operation_.value());
+  const Duration time =
+      bulk ? stage_.world.between(Duration(1), stage_.pace() / 50 / size() + Duration(1)) : Duration{};
+  next_.value().send([deliver = deliver_, token] { deliver(token); }, time);
+}
+
+void SimulatedRing::finish(const Token& token) {
+  const Operation operation = std::exchange(operation_, std::nullopt).value();
+  if (const auto* broadcast = std::get_if<Broadcast>(&operation)) {
+    report(Transferred{view(), std::get<Broadcast>((*token)[broadcast->source.value].value()).payload});
+  } else if (std::holds_alternative<Allreduce>(operation)) {
+    report(Transferred{view(), sum(all_in<Allreduce>(token))});
+  } else {
+    RollCalled called{view()};
+    for (CallRoll& call : all_in<CallRoll>(token)) called.positions.push_back(std::move(call.position));
+    report(std::move(called));
+  }
+}
+
+void SimulatedRing::fail(roles::Rank peer, const char* cause) {
+  if (broke_) return;
+  broke_ = {view(), peer, cause};
+  next_.reset();
+  previous_.reset();
+  if (std::exchange(operation_, std::nullopt)) report(*broke_);
+}
+
+void SimulatedRing::report(Input input) {
+  stage_.world.after(Duration(10), process_, [feed = feed_, input = std::move(input)] { feed(input); });
+}
+
+}  // namespace fedring::simulation

@@ -1,0 +1,90 @@
+#include "orchestrator/simulation/simulated_user.hpp"
+
+#include <numeric>
+#include <utility>
+
+namespace fedring::simulation {
+
+using namespace roles::trainer;
+
+constexpr std::uint64_t most_batches = 3;
+
+SimulatedUser::SimulatedUser(Stage& stage, ProcessRef process, roles::TrainerId id, Feed feed)
+    : stage_(stage),
+      process_(std::move(process)),
+      id_(std::move(id)),
+      feed_(std::move(feed)),
+      syncs_gradients_(stage.job.role_in(id_.realm)->ring == job::Sync::gradients),
+      data_(std::accumulate(id_.realm.begin(), id_.realm.end(), mix(stage.job.seed, id_.index), mix)) {}
+
+OptimizerState SimulatedUser::state() const { return {{.hash = optimizer_, .bytes = 1}, Symbol{optimizer_}}; }
+
+void SimulatedUser::on(const Train& train) {
+  next_ = train;
+  wanted_ = train.ticket;
+  if (!work_) stage_.world.after({}, process_, [this] { begin_next(); });
+}
+
+void SimulatedUser::on(const ApplyGradient& apply) {
+  require(std::exchange(awaits_gradient_, false), "{} was given a gradient that it had not asked for",
+          id_.text());
+  if (apply.gradient.has_value()) step(symbol_in(apply.gradient));
+  next_batch();
+}
+
+void SimulatedUser::on(const Abandon& /*abandon*/) {
+  next_.reset();
+  wanted_ = {};
+  if (std::exchange(awaits_gradient_, false)) next_batch();
+}
+
+void SimulatedUser::begin_next() {
+  if (work_ || !next_) return;
+  const Train& work = work_.emplace(std::exchange(next_, std::nullopt).value());
+  weights_ = {symbol_in(work.model).bits, symbol_in(work.model).bits};
+  if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
+  report_ = {};
+  batches_left_ = work.basis.closing ? 0 : 1 + data_ % most_batches;
+  next_batch();
+}
+
+void SimulatedUser::next_batch() {
+  if (batches_left_ == 0 || wanted_ != work_.value().ticket)
+    return stage_.world.after(Duration(10), process_, [this] { commit(); });
+  --batches_left_;
+  const Duration time =
+      stage_.world.between({}, stage_.pace() / 2 / most_batches) + std::exchange(delay_, {});
+  stage_.world.after(time, process_, [this] { finish_batch(); });
+}
+
+void SimulatedUser::finish_batch() {
+  feed_(Advanced{});
+  const Ticket ticket = work_.value().ticket;
+  if (wanted_ != ticket) return next_batch();
+  const std::uint64_t samples = 1 + data_ / most_batches % 9;
+  const std::uint64_t origin = mix(weights_.bits, optimizer_);
+  const Symbol gradient{mix(mix(origin, data_), batches_left_), origin, {{id_, samples}}};
+  const bool finite = !std::exchange(poisoned_, false);
+  report_.training.samples += samples;
+  if (syncs_gradients_) {
+    awaits_gradient_ = true;
+    return feed_(GradientReady{ticket, samples, finite, gradient});
+  }
+  report_.finite = report_.finite && finite;
+  step(gradient);
+  next_batch();
+}
+
+void SimulatedUser::step(const Symbol& gradient) {
+  optimizer_ = mix(optimizer_, gradient.bits);
+  weights_.bits = mix(weights_.bits, optimizer_);
+  for (const auto& [trainer, samples] : gradient.samples) weights_.samples[trainer] += samples;
+}
+
+void SimulatedUser::commit() {
+  const Ticket ticket = std::exchange(work_, std::nullopt).value().ticket;
+  feed_(Trained{ticket, report_, report_.counts() ? roles::Payload(weights_) : roles::Payload(), state()});
+  begin_next();
+}
+
+}  // namespace fedring::simulation

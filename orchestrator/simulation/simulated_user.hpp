@@ -1,0 +1,53 @@
+// The user's training loop. Trainers have different numbers of batches and of samples, and an optimiser whose
+// state goes into every step, so that training twice or out of step shows in the bits.
+#pragma once
+
+#include "orchestrator/simulation/stage.hpp"
+
+namespace fedring::simulation {
+
+class SimulatedUser {
+ public:
+  using Feed = std::function<void(const roles::trainer::Input&)>;
+
+  SimulatedUser(Stage& stage, ProcessRef process, roles::TrainerId id, Feed feed);
+  SimulatedUser(SimulatedUser&&) = delete;
+
+  [[nodiscard]] roles::trainer::OptimizerState state() const;
+
+  void on(const roles::trainer::Train& train);
+  void on(const roles::trainer::ApplyGradient& apply);
+  void on(const roles::trainer::Abandon& abandon);
+
+  /// Its next batch takes this much longer.
+  void dawdle(Duration time) { delay_ = time; }
+  /// Its next batch gives NaN.
+  void poison() { poisoned_ = true; }
+
+ private:
+  void begin_next();
+  void next_batch();
+  void finish_batch();
+  void step(const Symbol& gradient);
+  void commit();
+
+  Stage& stage_;
+  ProcessRef process_;
+  roles::TrainerId id_;
+  Feed feed_;
+  bool syncs_gradients_;
+  std::uint64_t data_;  // Stands for its data, and sets how much there is.
+
+  std::optional<roles::trainer::Train> next_;
+  std::optional<roles::trainer::Train> work_;
+  roles::trainer::Ticket wanted_;
+  std::uint64_t batches_left_ = 0;
+  bool awaits_gradient_ = false;
+  roles::Report report_;
+  Symbol weights_;
+  std::uint64_t optimizer_ = 0;
+  Duration delay_{};
+  bool poisoned_ = false;
+};
+
+}  // namespace fedring::simulation

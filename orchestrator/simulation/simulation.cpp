@@ -1,0 +1,158 @@
+#include "orchestrator/simulation/simulation.hpp"
+
+#include <set>
+
+#include "diagnostics/wording.hpp"
+#include "orchestrator/simulation/faults.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+constexpr std::uint64_t most_faults = 8;
+constexpr std::uint64_t actions_in_a_round = 12;  // For each trainer, roughly.
+
+class Storm {
+ public:
+  // Each seed has only a few kinds of fault. Drawing from all of them each time would rarely repeat one.
+  Storm(Cluster& cluster, bool calm)
+      : cluster_(cluster), left_(calm ? 0 : cluster.world().below(most_faults + 1)) {
+    World& world = cluster.world();
+    for (std::uint64_t kinds = 1 + world.below(4); kinds > 0; --kinds)
+      kinds_.push_back(&all_faults()[world.below(all_faults().size())]);
+    const job::Job& job = cluster.stage().job;
+    spacing_ = 2 * actions_in_a_round * job.expected_trainers().size() * job.rounds / (left_ + 1);
+    schedule();
+  }
+
+  [[nodiscard]] std::uint64_t struck() const { return struck_; }
+  [[nodiscard]] bool keeps_bits() const { return keeps_bits_; }
+  /// From when on nothing more will go wrong.
+  [[nodiscard]] Time calm_from() const {
+    return left_ > 0 ? Time::max() : last_strike_ + longest_fault(cluster_.stage().job);
+  }
+
+  void blow() {
+    World& world = cluster_.world();
+    // A job that is down makes no actions, so time alone brings the next fault too.
+    if (left_ == 0 || (cluster_.stage().actions < next_at_ &&
+                       world.now() < last_strike_ + 2 * longest_fault(cluster_.stage().job)))
+      return;
+    const Fault& fault = *kinds_[world.below(kinds_.size())];
+    world.note("FAULT", "{}", fault.name);
+    cluster_.stage().check(&Checker::fault_strikes);
+    fault.strike(cluster_);
+    keeps_bits_ = keeps_bits_ && fault.keeps_bits;
+    --left_;
+    ++struck_;
+    schedule();
+  }
+
+ private:
+  // Half of the faults strike while the job is still recovering from the one before.
+  void schedule() {
+    World& world = cluster_.world();
+    last_strike_ = world.now();
+    next_at_ = cluster_.stage().actions + world.below(struck_ > 0 && world.one_in(2) ? 30 : spacing_ + 1);
+  }
+
+  Cluster& cluster_;
+  std::uint64_t left_;
+  std::vector<const Fault*> kinds_;
+  std::uint64_t spacing_ = 0;
+  std::uint64_t next_at_ = 0;
+  Time last_strike_{};
+  std::uint64_t struck_ = 0;
+  bool keeps_bits_ = true;
+};
+
+/// The dead stay dead, unless the job has no quorum without them.
+void revive_if_needed(Cluster& cluster) {
+  const job::Job& job = cluster.stage().job;
+  std::set<roles::TrainerId> rings;
+  for (const auto& [address, trainer] : cluster.stage().trainers) {
+    rings.insert({trainer->id().realm, job.role_in(trainer->id().realm)->ring ? 0 : trainer->id().index});
+  }
+  if (rings.size() >= job.aggregator.quorum) return;
+  for (const roles::TrainerId& id : cluster.missing_trainers()) cluster.start_trainer(id);
+}
+
+/// Generous, since only a hang has to be told from slowness: time for every wait that the job can make.
+Duration time_to_finish(const job::Job& job) {
+  const Duration stalls = std::min(job.stall_timeout, 10 * longest_fault(job));
+  return job.aggregator.join_wait + 50 * longest_fault(job) + static_cast<int>(most_faults) * stalls;
+}
+
+void run_to_the_end(Cluster& cluster, Storm& storm) {
+  World& world = cluster.world();
+  const job::Job& job = cluster.stage().job;
+  const Duration patience = time_to_finish(job);
+  for (Time next_look{}; !cluster.done(); world.step()) {
+    storm.blow();
+    if (world.now() < next_look) continue;
+    next_look = world.now() + job.failure_timeout;
+    const AggregatorProcess* aggregator = cluster.aggregator();
+    if (aggregator == nullptr) continue;
+    if (aggregator->exit()) throw Violation("the aggregator failed: " + aggregator->exit().value().cause);
+    revive_if_needed(cluster);
+    if (world.now() - patience > storm.calm_from()) {
+      throw Violation("the job hangs, waiting for " + listing(aggregator->roster().waiting_for));
+    }
+  }
+  for (const TrainerProcess& trainer : cluster.trainers()) {
+    const auto& exit = trainer.exit();
+    if (!exit || exit->outcome == roles::Exit::Outcome::done ||
+        exit->outcome == roles::Exit::Outcome::stopped)
+      continue;
+    const auto says = [&](const char* words) { return exit->cause.find(words) != std::string::npos; };
+    require(says("newer process") || says("was replaced") || says("stall_timeout_s"), "{} failed: {}",
+            trainer.id().text(), exit->cause);
+  }
+}
+
+std::uint64_t undisturbed_bits(const job::Job& job, std::uint64_t seed) {
+  Cluster cluster(job, seed, {});
+  Storm calm(cluster, true);
+  run_to_the_end(cluster, calm);
+  return cluster.stage().checkpoint.value().model_hash;
+}
+
+/// Whether every round had all the expected trainers and no others, and none was run twice.
+bool had_the_same_views(Cluster& cluster, const Storm& storm) {
+  const job::Job& job = cluster.stage().job;
+  const bool waits_for_all =
+      !job.aggregator.target && !job.aggregator.deadline &&
+      job.aggregator.join_wait > static_cast<int>(storm.struck() + 1) * longest_fault(job);
+  return storm.keeps_bits() && waits_for_all &&
+         (job.checkpoint_every == 1 || cluster.aggregators().size() == 1) &&
+         std::ranges::none_of(cluster.aggregators(), &AggregatorProcess::lost_members) &&
+         std::ranges::none_of(cluster.trainers(), [](const TrainerProcess& trainer) {
+           return trainer.exit() && trainer.exit()->outcome == roles::Exit::Outcome::failed;
+         });
+}
+
+}  // namespace
+
+Outcome simulate(job::Job job, std::uint64_t seed, const World::Transcript& transcript) {
+  job.rounds = std::min(job.rounds, most_simulated_rounds);
+  job.seed = seed;  // It sets how much data each trainer has.
+  Cluster cluster(job, seed, transcript);
+  const Time start = cluster.world().now();
+  Storm storm(cluster, false);
+  Outcome outcome;
+  try {
+    run_to_the_end(cluster, storm);
+    outcome.compared_bits = had_the_same_views(cluster, storm);
+    require(!outcome.compared_bits ||
+                cluster.stage().checkpoint.value().model_hash == undisturbed_bits(job, ~seed),
+            "the final model does not have the bits of an undisturbed run");
+  } catch (const Violation& violation) {
+    outcome.violation = violation.what();
+  } catch (const std::exception& error) {
+    outcome.violation = fmt::format("a machine crashed: {}", error.what());
+  }
+  outcome.faults = storm.struck();
+  outcome.virtual_time = cluster.world().now() - start;
+  return outcome;
+}
+
+}  // namespace fedring::simulation

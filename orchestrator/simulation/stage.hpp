@@ -1,0 +1,61 @@
+// What the simulated processes of one job share.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "orchestrator/simulation/broker.hpp"
+#include "orchestrator/simulation/checker.hpp"
+
+namespace fedring::simulation {
+
+class AggregatorProcess;
+class TrainerProcess;
+
+struct Stage {
+  Stage(const job::Job& simulated, std::uint64_t seed, World::Transcript transcript)
+      : job(simulated),
+        world(seed, std::move(transcript)),
+        network(world, job.failure_timeout + roles::reconnect_time) {}
+
+  /// Calls every checker's `hook`.
+  template <class Hook, class... Args>
+  void check(Hook hook, const Args&... args) {
+    for (const auto& checker : checkers) ((*checker).*hook)(args...);
+  }
+
+  roles::Incarnation new_incarnation() {
+    return last_incarnation =
+               std::max(last_incarnation.next(), {static_cast<std::uint64_t>(world.now().count())});
+  }
+
+  /// Ticks are most of a simulation's work, so they are as rare as the timeouts allow.
+  [[nodiscard]] Duration tick() const {
+    return std::clamp<Duration>(job.failure_timeout / 10, roles::tick_period, std::chrono::milliseconds(100));
+  }
+  /// The scale of training and of transfers.
+  [[nodiscard]] Duration pace() const {
+    return std::min(
+        {job.failure_timeout, job.stall_timeout, job.aggregator.deadline.value_or(Duration::max())});
+  }
+
+  const job::Job& job;
+  World world;
+  Network network;
+  Broker broker{world, network};
+  Checkers checkers;
+
+  // Who listens where.
+  std::map<std::string, AggregatorProcess*> aggregators;
+  std::map<std::string, TrainerProcess*> trainers;
+  ProcessRef nobody = std::make_shared<Process>(Process{"nobody", false});
+
+  /// The aggregator's disk.
+  std::optional<roles::aggregator::Progress> checkpoint;
+  roles::Incarnation last_incarnation;
+  /// Counts the machines' actions apart from heartbeats. Faults are timed by it, so that they fall inside the
+  /// short phases of a round as often as inside the long ones.
+  std::uint64_t actions = 0;
+};
+
+}  // namespace fedring::simulation

@@ -1,0 +1,37 @@
+// What stands for tensors in a simulation: not numbers, but a record of where they came from.
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "roles/basics.hpp"
+
+namespace fedring::simulation {
+
+struct Symbol {
+  /// Equal exactly where the real numbers would be.
+  std::uint64_t bits = 0;
+  /// For a change, the bits of the model that it started from. For a gradient, of the weights and the
+  /// optimiser.
+  std::uint64_t origin = 0;
+  /// Whose samples went in, and how many.
+  std::map<roles::TrainerId, std::uint64_t> samples;
+
+  [[nodiscard]] std::uint64_t total() const {
+    std::uint64_t sum = 0;
+    for (const auto& [trainer, count] : samples) sum += count;
+    return sum;
+  }
+};
+
+inline const Symbol& symbol_in(const roles::Payload& payload) {
+  return std::any_cast<const Symbol&>(payload);
+}
+
+/// Depends on the order, as floating-point sums do.
+inline std::uint64_t mix(std::uint64_t a, std::uint64_t b) {
+  const std::uint64_t product = (a * 31 + b + 1) * 0x9E3779B97F4A7C15;
+  return product ^ (product >> 29U);
+}
+
+}  // namespace fedring::simulation

@@ -1,0 +1,118 @@
+#include "orchestrator/simulation/trainer_process.hpp"
+
+#include "orchestrator/simulation/transcript.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+using namespace roles::trainer;
+
+roles::Member new_member(Stage& stage, const roles::TrainerId& id) {
+  const roles::Incarnation incarnation = stage.new_incarnation();
+  return {id, incarnation, std::to_string(incarnation.value)};
+}
+
+}  // namespace
+
+TrainerProcess::TrainerProcess(Stage& stage, const roles::TrainerId& id)
+    : stage_(stage),
+      process_(std::make_shared<Process>(Process{id.text()})),
+      self_(new_member(stage, id)),
+      user_(stage, process_, id, [this](const Input& input) { feed(input); }),
+      machine_(stage.job, {id, self_.incarnation, self_.address, simulated_tensors()}, Symbol{1},
+               user_.state(), stage.world.now()) {
+  stage.world.note(process_->name, "starts");
+  stage.trainers[self_.address] = this;
+  const auto hear = [this](const Publication& publication) {
+    feed(Noticed{std::get<roles::aggregator::Notify>(publication).notice});
+  };
+  client_.emplace(
+      stage.broker, process_, id, machine_.will(),
+      Broker::Client::Handlers{
+          [this](bool up) { feed(up ? Input(roles::BrokerUp{}) : Input(roles::BrokerDown{})); }, hear});
+  tick();
+}
+
+void TrainerProcess::tick() {
+  stage_.world.after(stage_.tick(), process_, [this] {
+    tick();
+    feed(roles::Tick{});
+  });
+}
+
+void TrainerProcess::feed(const Input& input) {
+  for (const Action& action : machine_.handle(input, stage_.world.now())) {
+    if (!std::holds_alternative<Announce>(action)) ++stage_.actions;
+    transcribe(stage_.world, process_->name, action);
+    stage_.check(&Checker::trainer_does, self_, action);
+    std::visit([this](const auto& alternative) { perform(alternative); }, action);
+  }
+}
+
+void TrainerProcess::die() {
+  process_->alive = false;
+  process_->backlog.clear();
+  stage_.trainers.erase(self_.address);
+  client_.reset();
+  ring_.reset();
+  calls_.clear();
+  uplink_.reset();
+}
+
+std::weak_ptr<SimulatedRing::Caller> TrainerProcess::take_call(roles::ViewNumber view, Socket socket) {
+  const auto caller = std::make_shared<SimulatedRing::Caller>(SimulatedRing::Caller{std::move(socket)});
+  caller->socket.on_close([this, &closed = caller->closed] {
+    closed = true;
+    wake_ring();
+  });
+  calls_[view] = {caller};
+  return caller;
+}
+
+void TrainerProcess::greet_caller(roles::ViewNumber view) {
+  calls_.at(view).greeted = true;
+  pair_up();
+}
+
+void TrainerProcess::wake_ring() {
+  if (ring_) ring_->proceed();
+}
+
+void TrainerProcess::pair_up() {
+  const auto call = ring_ ? calls_.find(ring_->view()) : calls_.end();
+  if (call != calls_.end() && call->second.greeted)
+    ring_.value().connect(calls_.extract(call).mapped().caller);
+}
+
+void TrainerProcess::perform(const FormRing& form) {
+  calls_.erase(calls_.begin(), calls_.lower_bound(form.view.number));
+  ring_.emplace(stage_, process_, form, [this](const Input& input) { feed(input); });
+  pair_up();
+}
+
+void TrainerProcess::perform(const Dial& dial) {
+  const auto listener = stage_.aggregators.find(dial.address);
+  aggregator_ = listener == stage_.aggregators.end() ? nullptr : listener->second;
+  auto [near, far] =
+      stage_.network.connect(process_, aggregator_ != nullptr ? aggregator_->process() : stage_.nobody);
+  uplink_.emplace(std::move(near)).on_close([this] { feed(UplinkLost{"connection reset"}); });
+  if (aggregator_ != nullptr)
+    link_ = aggregator_->accept(std::move(far), [this](const Told& told) { feed(told); });
+}
+
+void TrainerProcess::perform(const Tell& tell) {
+  const bool bulk = tell.tensors.has_value();
+  const roles::aggregator::Received received{link_, tell.message, tell.tensors, true,
+                                             bulk ? symbol_in(tell.tensors).bits : 0};
+  uplink_.value().send([aggregator = aggregator_, received] { aggregator->feed(received); },
+                       bulk ? stage_.world.between(Duration(1), stage_.pace() / 30) : Duration{});
+}
+
+void TrainerProcess::perform(const roles::Exit& exit) {
+  stage_.world.note(process_->name, "exits: {}", exit.cause);
+  exit_ = exit;
+  client_.value().withdraw_will();
+  die();
+}
+
+}  // namespace fedring::simulation

@@ -1,0 +1,69 @@
+// One life of a trainer: the real machine, with a simulated broker, ring, uplink and user.
+#pragma once
+
+#include "orchestrator/simulation/aggregator_process.hpp"
+#include "orchestrator/simulation/simulated_ring.hpp"
+#include "orchestrator/simulation/simulated_user.hpp"
+#include "roles/trainer_machine.hpp"
+
+namespace fedring::simulation {
+
+/// It must stay in memory after its death, for as long as the world runs.
+class TrainerProcess {
+ public:
+  TrainerProcess(Stage& stage, const roles::TrainerId& id);
+  TrainerProcess(TrainerProcess&&) = delete;
+
+  [[nodiscard]] const ProcessRef& process() const { return process_; }
+  [[nodiscard]] const roles::TrainerId& id() const { return self_.id; }
+  [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
+  SimulatedUser& user() { return user_; }
+
+  void feed(const roles::trainer::Input& input);
+  void die();
+
+  // For the member before it in a ring.
+  std::weak_ptr<SimulatedRing::Caller> take_call(roles::ViewNumber view, Socket socket);
+  void greet_caller(roles::ViewNumber view);
+  void wake_ring();
+
+ private:
+  struct Call {
+    std::shared_ptr<SimulatedRing::Caller> caller;
+    bool greeted = false;
+  };
+
+  void tick();
+  void pair_up();
+
+  void perform(const roles::trainer::Announce& announce) { client_.value().publish(announce.presence); }
+  void perform(const roles::trainer::FormRing& form);
+  void perform(const roles::trainer::LeaveRing& /*leave*/) { ring_.reset(); }
+  void perform(const roles::trainer::CallRoll& call) { ring_.value().begin(call); }
+  void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().begin(broadcast); }
+  void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().begin(allreduce); }
+  void perform(const roles::trainer::Dial& dial);
+  void perform(const roles::trainer::Tell& tell);
+  void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.reset(); }
+  void perform(const roles::Log& line) { stage_.world.note(process_->name, "{}", line.text); }
+  void perform(const roles::Exit& exit);
+  template <class ForTheUser>
+  void perform(const ForTheUser& action) {
+    user_.on(action);
+  }
+
+  Stage& stage_;
+  ProcessRef process_;
+  roles::Member self_;
+  SimulatedUser user_;
+  roles::trainer::Machine machine_;
+  std::optional<Broker::Client> client_;
+  std::optional<SimulatedRing> ring_;
+  std::map<roles::ViewNumber, Call> calls_;
+  std::optional<Socket> uplink_;
+  AggregatorProcess* aggregator_ = nullptr;
+  AggregatorProcess::LinkId link_;
+  std::optional<roles::Exit> exit_;
+};
+
+}  // namespace fedring::simulation

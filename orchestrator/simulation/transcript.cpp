@@ -1,0 +1,109 @@
+#include "orchestrator/simulation/transcript.hpp"
+
+#include <array>
+
+#include "diagnostics/wording.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+namespace trainer = roles::trainer;
+namespace aggregator = roles::aggregator;
+namespace events = roles::events;
+
+std::string names_of(const std::vector<roles::TrainerId>& ids) {
+  std::vector<std::string> names(ids.size());
+  std::ranges::transform(ids, names.begin(), &roles::TrainerId::text);
+  return names.empty() ? "nobody" : listing(names);
+}
+
+std::string words(const auto& /*not worth a line*/) { return {}; }
+
+std::string words(const trainer::Announce& announce) {
+  const std::optional<roles::RingFault>& fault = announce.presence.fault;
+  return fault ? fmt::format("reports its link to {} broken", fault->peer.text()) : "";
+}
+std::string words(const trainer::FormRing& form) {
+  return fmt::format("forms view {}", form.view.number.value - form.view.aggregator.value);
+}
+std::string words(const trainer::CallRoll& call) {
+  constexpr std::array stages{"ready", "training", "waiting with a gradient", "trained", "excused"};
+  const roles::Position& position = call.position;
+  std::string text = fmt::format("answers the roll call: round {}, {}", position.basis.round.value,
+                                 stages.at(static_cast<std::size_t>(position.stage)));
+  if (position.applied.count > 0) text += fmt::format(", after step {}", position.applied.count);
+  if (position.overdue) text += ", overdue";
+  if (position.result) text += ", has the result";
+  if (position.offer)
+    text += fmt::format("; offers round {}{}", position.offer->basis.round.value,
+                        position.offer->released ? "" : ", unreleased");
+  return text;
+}
+std::string words(const trainer::Broadcast& broadcast) {
+  return broadcast.payload.has_value() ? "broadcasts" : "receives a broadcast";
+}
+std::string words(const trainer::Allreduce& allreduce) {
+  return fmt::format("reduces, with weight {:.2f}", allreduce.weight);
+}
+std::string words(const trainer::Dial& /*dial*/) { return "dials the aggregator"; }
+std::string words(const trainer::Train& train) {
+  return train.basis.closing ? "evaluates the final model"
+                             : fmt::format("trains for round {}", train.basis.round.value);
+}
+std::string words(const trainer::Abandon& /*abandon*/) { return "abandons its round"; }
+std::string words(const roles::Seed& /*seed*/) { return "sends the first model"; }
+std::string words(const roles::Commit& commit) {
+  return fmt::format("commits {} for round {}", counted(commit.summary.samples(), "sample"),
+                     commit.basis.round.value);
+}
+std::string words(const roles::Open& open) {
+  return fmt::format("opens round {} to a committer{}", open.basis.round.value,
+                     open.with_model ? ", with the model" : "");
+}
+std::string words(const roles::Release& release) {
+  return fmt::format("releases round {} to a committer", release.round.value);
+}
+std::string words(const aggregator::Fold& fold) { return "folds " + counted(fold.terms.size(), "commit"); }
+
+std::string words(const events::Join& join) { return join.trainer.text() + " is pending"; }
+std::string words(const events::Leave& leave) {
+  return fmt::format("drops {}: {}", leave.trainer.text(), leave.cause);
+}
+std::string words(const events::ViewChange& view) {
+  return fmt::format("makes view {} of {}", view.view, names_of(view.members));
+}
+std::string words(const events::Rejected& rejected) {
+  return fmt::format("rejects {}: {}", rejected.trainer.text(), rejected.cause);
+}
+std::string words(const events::RoundEnd& end) {
+  std::vector<roles::TrainerId> trainers;
+  for (const auto& commit : end.commits)
+    trainers.insert(trainers.end(), commit.trainers.begin(), commit.trainers.end());
+  return fmt::format("ROUND {} is finished, with {}", end.round.value, names_of(trainers));
+}
+
+std::string words(const trainer::Tell& tell) {
+  return std::visit([](const auto& each) { return words(each); }, tell.message);
+}
+std::string words(const aggregator::Tell& tell) {
+  return std::visit([](const auto& each) { return words(each); }, tell.message);
+}
+
+template <class Variant>
+void note(World& world, const std::string& who, const Variant& what) {
+  if (!world.transcribes()) return;
+  if (const std::string text = std::visit([](const auto& each) { return words(each); }, what); !text.empty())
+    world.note(who, "{}", text);
+}
+
+}  // namespace
+
+void transcribe(World& world, const std::string& who, const trainer::Action& action) {
+  note(world, who, action);
+}
+void transcribe(World& world, const std::string& who, const aggregator::Action& action) {
+  note(world, who, action);
+}
+void transcribe(World& world, const std::string& who, const events::Event& event) { note(world, who, event); }
+
+}  // namespace fedring::simulation
