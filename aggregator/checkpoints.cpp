@@ -70,7 +70,7 @@ codec::Json read_manifest(const fs::path& path) {
 }
 
 void require_same_job(const fs::path& out, const Manifest& manifest, const job::Job& job) {
-  if (const auto difference = job::difference(job::settings_of(job), manifest.settings)) {
+  if (const auto difference = job::difference(job::checkpoint_settings_of(job), manifest.settings)) {
     throw InputError(
         fmt::format("{}: {} holds the checkpoint of a different job: {}. Pass another --out to start afresh",
                     job.file.string(), out.string(), *difference));

@@ -46,6 +46,10 @@ Journal::Journal(const std::filesystem::path& path, Round finished, const Journa
   for (const std::string& line : mark.lines) {
     if (std::ranges::count(lines, line) == 0) lines.push_back(line);
   }
+  for (const std::string& line : lines) {
+    const auto heading = roles::events::heading_of(line);
+    if (heading && heading->event == "eval") evaluated_ = std::max(evaluated_, heading->round);
+  }
   append(lines);
   file_.truncate(bytes_);
 }

@@ -26,12 +26,15 @@ class Journal {
   /// The lines have no line ends.
   void append(std::span<const std::string> lines);
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  /// The last round that was evaluated, as far as the lines since the checkpoint tell.
+  [[nodiscard]] roles::Round evaluated() const { return evaluated_; }
   /// Any thread may call this one.
   void sync() const { file_.sync(); }
 
  private:
   tensor::File file_;
   std::uint64_t bytes_ = 0;
+  roles::Round evaluated_;
 };
 
 }  // namespace fedring::aggregator

@@ -10,15 +10,11 @@ namespace {
 namespace events = roles::events;
 
 constexpr channels::Duration republish_period = std::chrono::seconds(5);
+constexpr channels::Duration time_for_a_rival = std::chrono::milliseconds(100);
 constexpr channels::Duration reminder_period = std::chrono::seconds(30);
 
 void write_log(const events::Join& join) { log::info("{} is ready", join.trainer.text()); }
-void write_log(const events::Leave& leave) {
-  log::warning("{} is out: {}", leave.trainer.text(), leave.cause);
-}
-void write_log(const events::Rejected& rejected) {
-  log::warning("rejected {}: {}", rejected.trainer.text(), rejected.cause);
-}
+
 void write_log(const events::Start& start) {
   log::info("{} with round {}", start.resumed ? "resuming" : "starting", start.round.value);
 }
@@ -36,7 +32,10 @@ Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqt
       topics_(job.name),
       mqtt_(mqtt),
       roster_(std::move(roster)),
-      dashboard_{.job = job.name, .round = finished, .rounds = job.rounds} {}
+      dashboard_{.job = job.name,
+                 .round = finished,
+                 .rounds = job.rounds,
+                 .started = job::in_seconds(channels::calendar_time())} {}
 
 std::string Monitor::render(const events::Event& event) const {
   return events::to_json(event, job_.name, job::in_seconds(channels::calendar_time()));
@@ -44,6 +43,7 @@ std::string Monitor::render(const events::Event& event) const {
 
 void Monitor::announce(const events::Event& event, const std::string& line) {
   std::visit([](const auto& alternative) { write_log(alternative); }, event);
+  if (const auto warning = events::warning_in(event)) log::warning("{}", *warning);
   mqtt_.publish({topics_.events(), line});
   quiet_since_ = channels::steady_time();
   const auto before = std::pair(dashboard_.state, dashboard_.round);
@@ -53,12 +53,19 @@ void Monitor::announce(const events::Event& event, const std::string& line) {
 
 void Monitor::refresh() {
   const channels::Duration now = channels::steady_time();
+  if (!quiet_until_ || now < *quiet_until_) return;
   if (now - published_at_ > republish_period || roster_() != static_cast<roles::Roster&>(dashboard_))
     publish();
   if (now - quiet_since_ > reminder_period && !dashboard_.waiting_for.empty()) {
     log::info("waiting for {}", listing(dashboard_.waiting_for));
     quiet_since_ = now;
   }
+}
+
+// If another aggregator serves the job, this one hears so in a moment, and must not overwrite its dashboard.
+void Monitor::connected() {
+  quiet_until_ = channels::steady_time() + time_for_a_rival;
+  published_at_ = {};
 }
 
 void Monitor::publish() {

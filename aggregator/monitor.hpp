@@ -20,11 +20,12 @@ class Monitor {
 
   /// Publishes the dashboard if the roster has changed or the last one is getting old.
   void refresh();
-  void publish();
+  void connected();
   /// The aggregator is leaving a job that is not over.
   void suspend();
 
  private:
+  void publish();
   void send();
 
   const job::Job& job_;
@@ -32,6 +33,7 @@ class Monitor {
   channels::Mqtt& mqtt_;
   std::function<roles::Roster()> roster_;
   roles::Dashboard dashboard_;
+  std::optional<channels::Duration> quiet_until_;
   channels::Duration published_at_{};
   channels::Duration quiet_since_ = channels::steady_time();
 };

@@ -40,7 +40,11 @@ class Server {
                .subscriptions = {topics_.every_presence(), topics_.beacon()},
                .will = {{topics_.beacon(), roles::encode(roles::Notice(machine_.will()))}},
                .patience = job.failure_timeout},
-              {.up = [this] { feed(roles::BrokerUp{}); },
+              {.up =
+                   [this] {
+                     monitor_.connected();
+                     feed(roles::BrokerUp{});
+                   },
                .down = [this] { feed(roles::BrokerDown{}); },
                .message = [this](const auto& message) { hear(message); }}),
         monitor_(job, origin.finished(), mqtt_, [this] { return machine_.roster(); }) {}
@@ -59,7 +63,13 @@ class Server {
       feed(Broke{error.what()});
       if (!exit_) throw;
     }
-    if (exit_.value().outcome == Exit::Outcome::stopped) monitor_.suspend();
+    if (exit_.value().outcome == Exit::Outcome::stopped) {
+      // A checkpoint that is being written is finished and logged, so the log is not left behind the model.
+      loop_.finish_offloaded();
+      loop_.post([this] { loop_.stop(); });
+      loop_.run();
+      monitor_.suspend();
+    }
     return exit_.value();
   }
 
@@ -73,7 +83,8 @@ class Server {
             .model = origin.model ? roles::Payload(std::exchange(origin.model->data, {})) : roles::Payload(),
             .model_hash = origin.model_hash,
             .tensors = origin.model ? tensors_of(origin.model->layout) : job::Tensors{},
-            .resumed = origin.progress};
+            .resumed = origin.progress,
+            .evaluated = journal_.evaluated()};
   }
 
   void hear(const channels::Mqtt::Message& message) {
@@ -127,7 +138,7 @@ class Server {
   }
 
   void perform(Save& save) {
-    Manifest manifest{save.progress, job::settings_of(job_), {journal_.bytes()}};
+    Manifest manifest{save.progress, job::checkpoint_settings_of(job_), {journal_.bytes()}};
     for (events::Event& event : save.events) manifest.journal.lines.push_back(render(event));
     auto saved = [this, news = save.events, lines = manifest.journal.lines, round = save.progress.finished] {
       journal_.append(lines);

@@ -1,3 +1,9 @@
-fedring_program(bench-round SOURCES round.cpp PRIVATE fedring_orchestrator nlohmann_json::nlohmann_json)
+fedring_library(drill SOURCES drill.cpp PUBLIC fedring_orchestrator nlohmann_json::nlohmann_json)
+add_dependencies(fedring_drill fedring fedring-aggregator fedring-trainer)
+
+foreach(name chaos recovery round)
+  fedring_program(bench-${name} SOURCES ${name}.cpp PRIVATE fedring_drill)
+endforeach()
 target_compile_definitions(bench-round PRIVATE FEDRING_SOURCE="${PROJECT_SOURCE_DIR}")
-add_dependencies(bench-round fedring fedring-aggregator fedring-trainer)
+
+add_test(NAME "system/a short chaos run adds up to its event log" COMMAND bench-chaos 30)

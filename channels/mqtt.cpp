@@ -152,7 +152,8 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   }
 
   void established() {
-    if (failures_ > quiet_failures) log::info("reached the broker at {}", job::broker_url(options_.broker));
+    if (std::exchange(was_up_, true) || failures_ > quiet_failures)
+      log::info("reached the broker at {}", job::broker_url(options_.broker));
     failures_ = 0;
     up_ = true;
     handlers_.up();
@@ -176,6 +177,7 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   std::weak_ptr<Client> self_;
   Timer redial_;
   bool up_ = false;
+  bool was_up_ = false;
   std::int64_t failures_ = 0;
   std::size_t subscribing_ = 0;
   mqtt::async_client paho_;  // After all that its callbacks use, so it is destroyed before them.

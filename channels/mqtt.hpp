@@ -35,7 +35,7 @@ class Mqtt {
   };
 
   /// The broker does not forward larger messages to this client.
-  static constexpr std::size_t max_message_bytes = std::size_t{16} << 20U;
+  static constexpr std::size_t max_message_bytes = std::size_t{4} << 20U;
 
   Mqtt(Loop& loop, Options options, Handlers handlers);
   /// Blocks for up to a second, to deliver what was published and to withdraw the will.

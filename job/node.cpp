@@ -82,7 +82,9 @@ std::optional<std::string> Node::text() const {
 std::optional<std::string> Node::choice(const std::vector<std::string>& choices) const {
   auto chosen = text();
   if (!chosen || std::ranges::count(choices, *chosen) > 0) return chosen;
-  complain(fmt::format("{} is not available; {}", quote(*chosen), suggestion(*chosen, choices)));
+  complain(fmt::format("{} is not available; {}", quote(*chosen),
+                       choices.size() == 1 ? "this version has only " + quote(choices.front())
+                                           : suggestion(*chosen, choices)));
   return std::nullopt;
 }
 

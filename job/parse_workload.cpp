@@ -173,14 +173,14 @@ void parse_workload(const Node& root, Job& job) {
 
   const Mlp* mlp = std::get_if<Mlp>(&job.model);
   const Node data =
-      mlp != nullptr ? root["data"].required("the mlp model needs training data") : root["data"];
+      mlp != nullptr && built_in ? root["data"].required("the mlp model needs training data") : root["data"];
   const Node training = root["training"];
-  // An unknown model name was reported already, and says nothing on whether these two belong.
-  const bool unused =
-      std::holds_alternative<Synthetic>(job.model) || (!job.trainers.empty() && !built_in && !model["name"]);
-  if (unused) {
+  // A role's own program is given the job file, and may read these.
+  const bool own_program =
+      std::ranges::any_of(job.trainers, [](const auto& role) { return !role.command.empty(); });
+  if (std::holds_alternative<Synthetic>(job.model) && !own_program) {
     for (const Node& section : {data, training}) {
-      if (section) section.complain("only the mlp model reads this, so it would have no effect; remove it");
+      if (section) section.complain("the synthetic model does not read this; remove it");
     }
     return;
   }

@@ -68,6 +68,20 @@ Settings settings_of(const Job& job) {
   return settings;
 }
 
+Settings checkpoint_settings_of(const Job& job) {
+  Settings settings = settings_of(job);
+  for (const TrainerRole& role : job.trainers) {
+    if (!role.command.empty())
+      settings["roles." + role.name + ".command"] = fmt::format("{}", fmt::join(role.command, " "));
+  }
+  if (job.data) {
+    settings["data.train"] = job.data->train.samples;
+    settings["data.label"] = job.data->train.idx_labels.value_or(job.data->label);
+    settings["data.features"] = fmt::format("[{}]", fmt::join(job.data->features, ", "));
+  }
+  return settings;
+}
+
 std::optional<std::string> difference(const Settings& here, const Settings& there) {
   Settings all = here;
   all.insert(there.begin(), there.end());

@@ -1,5 +1,5 @@
-// The settings that decide what a job learns. Every site's copy of the job file must agree on them, and so
-// must a checkpoint that is resumed. Paths, timeouts, realms and the number of rounds are free to differ.
+// The settings that decide what a job learns. Every site's copy of the job file must agree on them,
+// while paths, timeouts, realms and the number of rounds are free to differ.
 #pragma once
 
 #include <map>
@@ -14,6 +14,10 @@ namespace fedring::job {
 using Settings = std::map<std::string, std::string>;
 
 Settings settings_of(const Job& job);
+
+/// Those, and what else a checkpoint's job must share with this one. Sites may differ in it, but a change in
+/// the aggregator's copy means that the user has another job in mind.
+Settings checkpoint_settings_of(const Job& job);
 
 /// "seed is 1 here and 2 there; ...", if they differ.
 std::optional<std::string> difference(const Settings& here, const Settings& there);

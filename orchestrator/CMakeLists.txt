@@ -1,5 +1,5 @@
 fedring_library(orchestrator
-  SOURCES child.cpp launcher.cpp local_broker.cpp plan_output.cpp progress.cpp watch.cpp
+  SOURCES child.cpp launcher.cpp local_broker.cpp plan_output.cpp progress.cpp supervised.cpp watch.cpp
   PUBLIC fedring_channels fedring_roles
   PRIVATE nlohmann_json::nlohmann_json)
 

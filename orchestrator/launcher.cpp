@@ -6,13 +6,14 @@
 #include <csignal>
 #include <list>
 #include <set>
-#include <sstream>
 #include <thread>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
 #include "orchestrator/local_broker.hpp"
 #include "orchestrator/progress.hpp"
+#include "orchestrator/supervised.hpp"
+#include "tensor/file.hpp"
 
 namespace fedring::orchestrator {
 namespace {
@@ -20,152 +21,163 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 using std::chrono::seconds;
+using State = roles::Dashboard::State;
 
 constexpr channels::Duration poll_period = milliseconds(10);
 constexpr channels::Duration time_to_leave = seconds(3);
 constexpr channels::Duration time_for_last_snapshot = seconds(5);
-constexpr std::size_t most_lines_shown = 40;
 constexpr int status_interrupted = 128 + SIGINT;
 constexpr int status_terminated = 128 + SIGTERM;
-
-/// The end of a process's output, without its routine log lines.
-std::string last_words(const Child& child) {
-  std::list<std::string> lines;
-  std::istringstream output(child.output());
-  for (std::string line; std::getline(output, line);) {
-    if (line.find(" info: ") == std::string::npos) lines.push_back(line);
-    if (lines.size() > most_lines_shown) lines.pop_front();
-  }
-  std::string text;
-  for (const std::string& line : lines) text += "  " + line + '\n';
-  return text;
-}
 
 class Launcher {
  public:
   Launcher(const job::Job& job, job::Deployment deployment)
-      : job_(job), deployment_(std::move(deployment)), out_(deployment_.out.value()), logs_(out_ / "logs") {
+      : job_(job), out_(deployment.out.value()), logs_(out_ / "logs") {
     loop_.on_termination([this](std::string_view signal) {
-      progress_.value().say(fmt::format("stopped by {}; run it again with the same --out to resume", signal));
+      say(fmt::format("stopped by {}; run it again with the same --out to resume", signal));
       status_ = signal == "SIGINT" ? status_interrupted : status_terminated;
       loop_.stop();
     });
     std::error_code error;
     fs::create_directories(logs_, error);
     if (error) throw InputError(fmt::format("{}: cannot write there: {}", out_.string(), error.message()));
-    if (!deployment_.broker) deployment_.broker = broker_.emplace(logs_).address();
+    broker_address_ = deployment.broker ? *deployment.broker : broker_.emplace(logs_).address();
+    deployment.broker = broker_address_;
+    plan_ = job::plan(job, deployment);
   }
 
   Launcher(Launcher&&) = delete;
 
   /// Workers get a moment to say goodbye, and the broker stays until they have.
   ~Launcher() {
-    for (Running& worker : workers_) worker.process.signal(SIGTERM);
+    for (Supervised& worker : workers_) worker.process().signal(SIGTERM);
     const auto deadline = channels::steady_time() + time_to_leave;
-    while (!std::ranges::all_of(workers_, &Running::ended) && channels::steady_time() < deadline) {
+    while (!std::ranges::all_of(workers_, &Supervised::ended) && channels::steady_time() < deadline) {
       std::this_thread::sleep_for(poll_period);
     }
   }
 
   int run() {
-    const job::Address broker = deployment_.broker.value();
-    progress_.emplace(loop_, job_, broker, job::in_seconds(channels::calendar_time()),
-                      Progress::Handlers{[this] { start(); }, [] {}});
-    timer_.after(std::max<channels::Duration>(job_.failure_timeout, seconds(5)),
-                 [broker] { throw RunError("cannot reach the broker at " + job::broker_url(broker)); });
+    progress_.emplace(loop_, job_, broker_address_, job::in_seconds(channels::calendar_time()),
+                      Progress::Handlers{[this] { start(); }, [this] { start_workers(plan_.size()); }});
+    timer_.after(std::max<channels::Duration>(job_.failure_timeout, seconds(5)), [this] {
+      throw RunError("cannot reach the broker at " + job::broker_url(broker_address_));
+    });
     loop_.run();
     return status_;
   }
 
  private:
-  struct Running {
-    Running(const job::Worker& worker, const fs::path& log_file)
-        : id(worker.id),
-          log(log_file),
-          process({worker.command, log_file, worker.environment, worker.directory}) {}
+  void say(const std::string& line) { progress_.value().say(line); }
+  [[nodiscard]] roles::Dashboard dashboard() const {
+    return progress_.value().dashboard().value_or(roles::Dashboard{});
+  }
 
-    bool ended() { return process.ending().has_value(); }
-
-    std::string id;
-    fs::path log;
-    Child process;
-  };
-
+  // On a shared broker the job may be running already, and these trainers would replace that run's. So they
+  // wait for the first snapshot, which shows that the aggregator has found no rival.
   void start() {
     if (!workers_.empty()) return;
-    for (const job::Worker& worker : job::plan(job_, deployment_)) {
-      std::string name = worker.id;
-      std::ranges::replace(name, '/', '_');
+    say(fmt::format("job {}: {} in {}, {}; broker {}; logs in {}", job_.name,
+                    counted(plan_.size() - 1, "trainer"), counted(job_.realms().size(), "realm"),
+                    counted(job_.rounds, "round"), job::broker_url(broker_address_), logs_.string()));
+    start_workers(broker_ ? plan_.size() : 1);
+    timer_.every(poll_period, [this] { poll(); });
+  }
+
+  void start_workers(std::size_t count) {
+    while (workers_.size() < count) {
+      const job::Worker& worker = plan_[workers_.size()];
       try {
-        workers_.emplace_back(worker, logs_ / (name + ".log"));
+        workers_.emplace_back(worker, logs_);
       } catch (const InputError& error) {
         throw InputError(fmt::format("{}: roles.{}: {}", job_.file.string(), worker.role, error.what()));
       }
     }
-    progress_.value().say(fmt::format("job {}: {} in {}, {}; broker {}; logs in {}", job_.name,
-                                      counted(workers_.size() - 1, "trainer"),
-                                      counted(job_.realms().size(), "realm"), counted(job_.rounds, "round"),
-                                      job::broker_url(deployment_.broker.value()), logs_.string()));
-    timer_.every(poll_period, [this] { poll(); });
   }
 
   void poll() {
-    if (broker_ && broker_->process().ending()) {
-      throw RunError(fmt::format("the broker {}:\n{}", broker_->process().ending().value().text(),
-                                 last_words(broker_->process())));
-    }
-    for (Running& worker : workers_) {
-      const std::optional<Ending>& ending = worker.process.ending();
-      if (!ending || ending->clean()) continue;
-      const std::string message = fmt::format("{} {}:\n{}Its log is {}", worker.id, ending->text(),
-                                              last_words(worker.process), worker.log.string());
-      if (ending->status == status_bad_input) throw InputError(message);
-      throw RunError(message);
+    if (broker_ && broker_->process().ending()) revive_broker(broker_->process());
+    for (Supervised& worker : workers_) {
+      if (worker.ended() && !worker.process().ending().value().clean()) handle_crash(worker);
     }
     if (workers_.front().ended()) {
       wind_up();
-    } else if (std::all_of(std::next(workers_.begin()), workers_.end(), std::mem_fn(&Running::ended))) {
-      expect_done("every trainer has ended, and the job is not done");
+    } else if (workers_.size() > 1 &&
+               std::all_of(std::next(workers_.begin()), workers_.end(), std::mem_fn(&Supervised::ended))) {
+      if (dashboard().round.value < job_.rounds && out_of_patience())
+        throw RunError("every trainer has ended before the job. " + workers_.back().obituary());
     }
   }
 
-  /// Whether the job is done. If it is not, and no snapshot on its way says so, the run has failed.
-  bool expect_done(const char* otherwise) {
-    const auto& dashboard = progress_.value().dashboard();
-    if (dashboard && dashboard->state == roles::Dashboard::State::done) return true;
-    if (!done_by_) done_by_ = channels::steady_time() + time_for_last_snapshot;
-    if (channels::steady_time() > *done_by_)
-      throw RunError(fmt::format("{}; the logs are in {}", otherwise, logs_.string()));
-    return false;
+  void revive_broker(Child& dead) {
+    const std::string what = "the broker " + dead.ending().value().text();
+    if (++broker_restarts_ > Supervised::most_restarts) throw RunError(what + ":\n" + last_words(dead));
+    say(what + "; starting it again");
+    broker_.emplace(logs_, broker_address_);
+  }
+
+  // Starting again cures neither bad input nor an aggregator that has decided to fail.
+  void handle_crash(Supervised& worker) {
+    const Ending ending = worker.process().ending().value();
+    if (ending.status == status_bad_input) throw InputError(worker.obituary());
+    const bool is_aggregator = &worker == &workers_.front();
+    const bool training_is_over = !is_aggregator && dashboard().round.value == job_.rounds;
+    if (training_is_over && ending.signal != 0) return;
+    const bool hopeless = (is_aggregator && ending.signal == 0) || dashboard().state == State::failed;
+    if (hopeless || training_is_over || worker.restarts() == Supervised::most_restarts)
+      throw RunError(worker.obituary());
+    worker.restart();
+    say(fmt::format("{} {}; starting it again ({} of {})", worker.id(), ending.text(), worker.restarts(),
+                    Supervised::most_restarts));
+  }
+
+  /// Whether the event log ends with the job's end. The broker may have been down then.
+  [[nodiscard]] bool logged_done() const {
+    constexpr std::uint64_t longest_done_event = 1024;
+    const tensor::File log(out_ / "events.jsonl", tensor::File::Mode::update);
+    const std::uint64_t size = std::min(log.size(), longest_done_event);
+    const std::string tail = log.read_text(log.size() - size, size);
+    const auto heading = roles::events::heading_of(tail.substr(tail.rfind('\n', size - 2) + 1));
+    return heading && heading->event == "done";
+  }
+
+  /// Allows for a snapshot that is on its way.
+  bool out_of_patience() {
+    if (!snapshot_due_) snapshot_due_ = channels::steady_time() + time_for_last_snapshot;
+    return channels::steady_time() > *snapshot_due_;
   }
 
   // A trainer's own program may have work left after its last round, so those that saw the end are waited
   // for.
   void wind_up() {
-    if (!expect_done("the aggregator was stopped before the job was done")) return;
+    if (!logged_done()) throw RunError("the job is not done. " + workers_.front().obituary());
+    if (dashboard().state != State::done && !out_of_patience()) return;
     std::set<std::string> told;
-    for (const auto& [name, realm] : progress_.value().dashboard().value().realms) {
+    const roles::Dashboard last = dashboard();
+    for (const auto& [name, realm] : last.realms) {
       for (const job::TrainerId& id : realm.trainers) told.insert(id.text());
     }
     if (std::ranges::any_of(workers_,
-                            [&](Running& worker) { return told.contains(worker.id) && !worker.ended(); }))
+                            [&](Supervised& each) { return told.contains(each.id()) && !each.ended(); }))
       return;
-    progress_.value().say(fmt::format("the model is {}", (out_ / "model.safetensors").string()));
+    say(fmt::format("the model is {}", (out_ / "model.safetensors").string()));
     loop_.stop();
   }
 
   const job::Job& job_;
-  job::Deployment deployment_;
   fs::path out_;
   fs::path logs_;
+  job::Address broker_address_;
+  std::vector<job::Worker> plan_;
   int status_ = status_done;
-  std::optional<channels::Duration> done_by_;
+  int broker_restarts_ = 0;
+  std::optional<channels::Duration> snapshot_due_;
 
   channels::Loop loop_;
   channels::Timer timer_{loop_};
   std::optional<LocalBroker> broker_;
   std::optional<Progress> progress_;
-  std::list<Running> workers_;  // The aggregator is first.
+  std::list<Supervised> workers_;  // In the plan's order, so the aggregator is first.
 };
 
 }  // namespace

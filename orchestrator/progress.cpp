@@ -16,11 +16,10 @@ namespace fedring::orchestrator {
 namespace {
 
 using roles::Dashboard;
-using std::chrono::seconds;
 
 constexpr channels::Duration refresh_period = std::chrono::milliseconds(250);
-constexpr channels::Duration reminder_delay = seconds(5);
-constexpr channels::Duration silence = seconds(12);  // The aggregator republishes every five.
+constexpr channels::Duration reminder_delay = std::chrono::seconds(5);
+constexpr channels::Duration silence = std::chrono::seconds(12);  // The aggregator republishes every five.
 constexpr std::size_t bar_width = 30;
 constexpr std::size_t most_realm_rows = 8;
 
@@ -37,11 +36,6 @@ std::size_t terminal_width() {
 void print(const std::string& text) {
   std::fputs(text.c_str(), stdout);
   std::fflush(stdout);
-}
-
-std::string time_text(double amount) {
-  if (amount < 100) return fmt::format("{:.0f} s", amount);
-  return amount < 6000 ? fmt::format("{:.0f} min", amount / 60) : fmt::format("{:.1f} h", amount / 3600);
 }
 
 std::string metric_text(const std::string& name, double value) {
@@ -62,19 +56,13 @@ std::string final_line(const roles::events::Eval& eval) {
   return line;
 }
 
-}  // namespace
-
 std::string round_line(const Dashboard& dashboard) {
-  std::size_t realms = 0;
-  std::size_t trainers = 0;
-  for (const auto& [name, realm] : dashboard.realms) {
-    realms += realm.trainers.empty() ? 0 : 1;
-    trainers += realm.trainers.size();
-  }
+  const Dashboard::RecentRound& round = dashboard.recent.back();
   std::string line =
       fmt::format("round {:>{}}/{}  {}, {}", dashboard.round.value, std::to_string(dashboard.rounds).size(),
-                  dashboard.rounds, counted(realms, "realm"), counted(trainers, "trainer"));
+                  dashboard.rounds, counted(round.realms, "realm"), counted(round.trainers, "trainer"));
   for (const auto& [name, value] : dashboard.metrics) line += "  " + metric_text(name, value);
+  if (round.note) line += "  " + printable(*round.note);
   if (const auto& eval = dashboard.eval; eval && !eval->metrics.empty()) {
     const auto& [name, value] =
         eval->metrics.contains("accuracy") ? *eval->metrics.find("accuracy") : *eval->metrics.begin();
@@ -84,6 +72,13 @@ std::string round_line(const Dashboard& dashboard) {
   if (dashboard.seconds_left && dashboard.round.value < dashboard.rounds)
     line += fmt::format("  {} left", time_text(*dashboard.seconds_left));
   return line;
+}
+
+}  // namespace
+
+std::string time_text(double seconds) {
+  if (seconds < 100) return fmt::format("{:.0f} s", seconds);
+  return seconds < 6000 ? fmt::format("{:.0f} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
 }
 
 Progress::Progress(channels::Loop& loop, const job::Job& job, const job::Address& broker, double since,
@@ -100,7 +95,12 @@ Progress::Progress(channels::Loop& loop, const job::Job& job, const job::Address
            .message =
                [this, since, changed = std::move(handlers.changed)](const channels::Mqtt::Message& message) {
                  auto dashboard = roles::decode<Dashboard>(message.payload);
-                 if (dashboard.time < since) return;
+                 if (dashboard.started < since) return;
+                 // A retained snapshot may be from an aggregator that died long ago.
+                 const double age = job::in_seconds(channels::calendar_time()) - dashboard.time;
+                 heard_at_ =
+                     channels::steady_time() -
+                     (message.retained && age > job::in_seconds(silence) ? silence : channels::Duration{});
                  update(std::move(dashboard));
                  changed();
                }}) {
@@ -110,7 +110,10 @@ Progress::Progress(channels::Loop& loop, const job::Job& job, const job::Address
 void Progress::update(Dashboard dashboard) {
   const Dashboard before = dashboard_.value_or(Dashboard{});
   const Dashboard& now = dashboard_.emplace(std::move(dashboard));
-  heard_at_ = channels::steady_time();
+  const bool same_life = before.started == now.started && !before.warnings.empty();
+  for (const Dashboard::Warning& warning : now.warnings) {
+    if (!same_life || warning.number > before.warnings.back().number) say(printable(warning.text));
+  }
   if (now.round != before.round && now.round) {
     say(now.recent.empty() ? fmt::format("resuming after round {} of {}", now.round.value, now.rounds)
                            : round_line(now));

@@ -18,7 +18,7 @@ class Progress {
     channels::Callback changed;
   };
 
-  /// Snapshots from before `since`, in seconds of the calendar, are passed over.
+  /// An aggregator that started before `since`, in seconds of the calendar, is passed over.
   Progress(channels::Loop& loop, const job::Job& job, const job::Address& broker, double since,
            Handlers handlers);
   Progress(Progress&&) = delete;
@@ -45,7 +45,7 @@ class Progress {
   channels::Mqtt mqtt_;
 };
 
-/// "round  3/15  2 realms, 4 trainers  loss 0.412  ..."
-std::string round_line(const roles::Dashboard& dashboard);
+/// "40 s", "3 min" or "1.5 h".
+std::string time_text(double seconds);
 
 }  // namespace fedring::orchestrator

@@ -10,16 +10,24 @@ namespace fedring::orchestrator {
 
 void watch(const job::Job& job, const job::Address& broker) {
   using State = roles::Dashboard::State;
+  const double began = job::in_seconds(channels::calendar_time());
   channels::Loop loop;
   loop.on_termination([&](const char*) { loop.stop(); });
   std::optional<Progress> progress;
   const auto changed = [&] {
     const roles::Dashboard& dashboard = progress.value().dashboard().value();
-    if (dashboard.state == State::failed) {
-      throw RunError(fmt::format("job {} failed: {}", job.name, printable(dashboard.cause.value_or(""))));
+    if (dashboard.state != State::done && dashboard.state != State::failed) return;
+    const std::string when =
+        dashboard.time < began ? fmt::format(" (as of {} ago)", time_text(began - dashboard.time)) : "";
+    if (dashboard.time < began && dashboard.rounds != job.rounds) {
+      return progress.value().say(fmt::format("that was a run of {}{}; waiting for this one",
+                                              counted(dashboard.rounds, "round"), when));
     }
-    if (dashboard.state != State::done) return;
-    progress.value().say(fmt::format("job {} is done", job.name));
+    if (dashboard.state == State::failed) {
+      throw RunError(
+          fmt::format("job {} failed{}: {}", job.name, when, printable(dashboard.cause.value_or(""))));
+    }
+    progress.value().say(fmt::format("job {} is done{}", job.name, when));
     loop.stop();
   };
   progress.emplace(loop, job, broker, 0, Progress::Handlers{[] {}, changed});

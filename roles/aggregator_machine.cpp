@@ -23,6 +23,7 @@ Machine::Machine(const job::Job& job, Beginning beginning, Time now)
               .settings = job::settings_of(job),
               .failure_timeout = job.failure_timeout},
       resumed_(beginning.resumed.has_value()),
+      evaluated_(beginning.evaluated),
       awaited_(beginning.resumed && !beginning.resumed->members.empty() ? beginning.resumed->members
                                                                         : job.expected_trainers()),
       manager_(job, beginning.incarnation, actions_),
@@ -31,7 +32,7 @@ Machine::Machine(const job::Job& job, Beginning beginning, Time now)
       able_at_(now),
       model_(std::move(beginning.model)) {
   const Round finished = beginning.resumed ? beginning.resumed->finished : Round{};
-  basis_ = {finished.next(), beginning.model_hash, finished.value == job.rounds};
+  basis_ = {finished.next(), beginning.model_hash, finished.value == job.rounds, beacon_.run};
   std::erase_if(awaited_, [&](const TrainerId& id) { return job.role_in(id.realm) == nullptr; });
   if (model_.has_value()) {
     manager_.fix_tensors(beginning.tensors);
@@ -57,7 +58,8 @@ void Machine::on(const Tick& /*tick*/) {
   manager_.tick(now_);
   watch_committers();
 
-  const bool in_join_wait = phase_ == Phase::gathering && gather_until_ && now_ < *gather_until_;
+  const bool in_join_wait =
+      phase_ == Phase::gathering && gathering_since_ && now_ - *gathering_since_ < job_.aggregator.join_wait;
   if (in_join_wait || able_rings() >= job_.aggregator.quorum) able_at_ = now_;
   if (now_ - able_at_ > job_.abandon_timeout) {
     fail(fmt::format("gave up after {:g} s without a quorum (abandon_timeout_s), waiting for {}",
@@ -86,12 +88,13 @@ void Machine::on(const Sighted& sighted) {
   if (other.state != Beacon::State::serving) return;
   if (other.incarnation == beacon_.incarnation) {
     manager_.hear_own_beacon(now_);
-    const Duration to_come_back = resumed_ ? job_.failure_timeout + reconnect_time : Duration{};
-    if (!gather_until_) gather_until_ = now_ + std::max(job_.aggregator.join_wait, to_come_back);
+    if (!gathering_since_) gathering_since_ = now_;
   } else if ((other.run == beacon_.run) == (other.incarnation > beacon_.incarnation)) {
     end(Beacon::State::gone, Outcome::failed,
         fmt::format("another aggregator, at {}, serves job {} on this broker", printable(other.address),
                     quote(job_.name)));
+  } else if (std::exchange(rival_, other.incarnation) != other.incarnation) {
+    send_beacon();  // So that it gives way at once.
   }
 }
 
@@ -153,12 +156,12 @@ void Machine::take_commit(const RingId& ring, const Commit& commit, const Receiv
   const auto reject = [&](const TrainerId& trainer, const std::string& cause) {
     actions_.emplace_back(Record{events::Rejected{trainer, trainer.realm, basis_.round, cause}});
   };
-  Counted& counted = commits_[ring] = {committer};
+  Counted& entry = commits_[ring] = {committer};
   if (!speaks_for_itself(commit.summary, ring))
     return reject(committer, "its commit names the wrong trainers");
   for (const TrainerId& trainer : commit.summary.rejected) reject(trainer, "its update holds NaN or Inf");
   if (!received.finite) return reject(committer, "its commit holds NaN or Inf");
-  counted = {committer, commit.summary, received.tensors};
+  entry = {committer, commit.summary, received.tensors};
 }
 
 void Machine::advance() {
@@ -185,14 +188,25 @@ void Machine::advance() {
   }
 }
 
+// A member that outlived the last aggregator needs only a moment to find this one. A trainer that the job
+// expects may still have to be started.
+bool Machine::awaits(const TrainerId& id) const {
+  if (const auto known = manager_.trainers().find(id);
+      known != manager_.trainers().end() && !known->second.lost)
+    return false;
+  const Duration to_come_back = resumed_ ? job_.failure_timeout + reconnect_time : Duration{};
+  const bool expected = id.index < job_.role_in(id.realm)->realms.at(id.realm);
+  return now_ - gathering_since_.value_or(now_) <
+         std::max(to_come_back, expected ? job_.aggregator.join_wait : Duration{});
+}
+
 bool Machine::gathered() const {
-  if (!gather_until_ || !manager_.listening(now_)) return false;
-  const auto present = [&](const TrainerId& id) { return manager_.trainers().contains(id); };
-  const bool waited = now_ >= *gather_until_;
-  if (!waited && !std::ranges::all_of(awaited_, present)) return false;
+  if (!manager_.listening(now_) ||
+      std::ranges::any_of(awaited_, [this](const TrainerId& id) { return awaits(id); }))
+    return false;
   std::set<RingId> rings;
   for (const auto& [id, trainer] : manager_.trainers()) rings.insert(manager_.ring_of(id));
-  return rings.size() >= job_.aggregator.quorum || (waited && basis_.closing);
+  return rings.size() >= job_.aggregator.quorum || basis_.closing;
 }
 
 void Machine::begin() {
@@ -263,8 +277,7 @@ bool Machine::round_complete() const {
   if (basis_.closing) return all_in;
   if (all_in) return commits_.size() >= job_.aggregator.quorum;
   // An empty commit is quick to make, and must not crowd out a real one.
-  const auto real = static_cast<std::size_t>(std::ranges::count_if(
-      commits_, [](const auto& entry) { return !entry.second.summary.shares.empty(); }));
+  const std::size_t real = with_samples(commits_);
   return (job_.aggregator.target && real >= *job_.aggregator.target) ||
          (time_left() == Duration{} && real >= job_.aggregator.quorum);
 }
@@ -283,17 +296,26 @@ void Machine::cut_off_stragglers() {
 
 void Machine::close_round() {
   if (basis_.closing) {
-    if (auto eval = evaluation(basis_.round.previous(), commits_))
-      actions_.emplace_back(Record{*std::move(eval)});
+    if (auto eval = new_evaluation()) actions_.emplace_back(Record{*std::move(eval)});
     actions_.emplace_back(Record{
         events::Done{.round = basis_.round.previous(), .model_hash = events::hash_text(basis_.model_hash)}});
     return end(Beacon::State::done, Outcome::done, "the job is done");
   }
   cut_off_stragglers();
-  Fold fold{model_, fold_terms(commits_, job_.aggregator.learning_rate)};
-  if (fold.terms.empty()) return finish_round();
+  if (const std::size_t real = with_samples(commits_); real < job_.aggregator.quorum) {
+    for (auto& [ring, commit] : commits_) commit.summary.shares.clear();
+    return finish_round(
+        real == 0 ? "no samples, so the model is unchanged"
+                  : fmt::format("only {} had samples, which is no quorum, so the model is unchanged",
+                                counted(real, "commit")));
+  }
   phase_ = Phase::folding;
-  actions_.emplace_back(std::move(fold));
+  actions_.emplace_back(Fold{model_, fold_terms(commits_, job_.aggregator.learning_rate)});
+}
+
+std::optional<events::Eval> Machine::new_evaluation() const {
+  const Round round = basis_.round.previous();
+  return round > evaluated_ ? evaluation(round, commits_) : std::nullopt;
 }
 
 void Machine::on(const Folded& folded) {
@@ -302,12 +324,14 @@ void Machine::on(const Folded& folded) {
   finish_round();
 }
 
-void Machine::finish_round() {
+void Machine::finish_round(std::optional<std::string> note) {
   const Round finished = basis_.round;
   std::vector<events::Event> news;
-  if (auto eval = evaluation(finished.previous(), commits_)) news.emplace_back(*std::move(eval));
-  news.emplace_back(round_end(finished, commits_, now_ - opened_at_, basis_.model_hash));
-  basis_ = {finished.next(), basis_.model_hash, finished.value == job_.rounds};
+  if (auto eval = new_evaluation()) news.emplace_back(*std::move(eval));
+  events::RoundEnd end = round_end(finished, commits_, now_ - opened_at_, basis_.model_hash);
+  end.note = std::move(note);
+  news.emplace_back(std::move(end));
+  basis_ = {finished.next(), basis_.model_hash, finished.value == job_.rounds, beacon_.run};
   open_round(std::move(news), basis_.closing || finished.value % job_.checkpoint_every == 0);
 }
 

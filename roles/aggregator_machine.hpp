@@ -20,6 +20,7 @@ class Machine {
     std::uint64_t model_hash = 0;
     job::Tensors tensors;
     std::optional<Progress> resumed;
+    Round evaluated;  ///< The last round whose evaluation is in the log.
   };
 
   /// `job` must outlive the machine.
@@ -59,6 +60,7 @@ class Machine {
   void hang_up(const RingId& ring);
 
   void advance();
+  [[nodiscard]] bool awaits(const TrainerId& id) const;
   [[nodiscard]] bool gathered() const;
   void begin();
   void ask_for_seed();
@@ -69,7 +71,8 @@ class Machine {
   [[nodiscard]] bool round_complete() const;
   void close_round();
   void cut_off_stragglers();
-  void finish_round();
+  [[nodiscard]] std::optional<events::Eval> new_evaluation() const;
+  void finish_round(std::optional<std::string> note = {});
   void watch_committers();
   [[nodiscard]] std::size_t able_rings() const;
 
@@ -81,6 +84,7 @@ class Machine {
   const job::Job& job_;
   Beacon beacon_;
   const bool resumed_;
+  const Round evaluated_;
   std::vector<TrainerId> awaited_;  // Who is expected before the first round opens.
 
   Actions actions_;
@@ -90,7 +94,8 @@ class Machine {
 
   Time now_;
   Time next_beacon_;
-  std::optional<Time> gather_until_;
+  Incarnation rival_;  // The last one heard.
+  std::optional<Time> gathering_since_;
   Time able_at_;  // When the job last had the rings to finish a round.
 
   Phase phase_ = Phase::gathering;

@@ -50,6 +50,7 @@ struct Basis {
   Round round;
   std::uint64_t model_hash = 0;
   bool closing = false;  ///< After the last round, trainers only evaluate the model.
+  RunId run;
 
   bool operator==(const Basis&) const = default;
 };

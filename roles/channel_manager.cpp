@@ -13,10 +13,16 @@ using std::chrono::milliseconds;
 
 /// A broker that shuts down sends every will. This is time enough to notice that it was the broker that left.
 constexpr Duration will_grace = milliseconds(200);
+/// After an outage trainers come back one by one, and Paho can take two seconds to notice a new connection.
+constexpr Duration return_to_broker = milliseconds(3000);
 /// Most broken rings are explained by a death, and mended by the view that follows it.
 constexpr Duration repair_delay = milliseconds(500);
 constexpr int repairs_before_expelling = 2;
-constexpr int most_bench_doublings = 6;
+/// A joiner that has frozen while pending must not cost running rings a whole failure timeout.
+constexpr Duration probation = milliseconds(1000);
+constexpr int most_doublings = 6;
+
+std::string replaced(const TrainerId& id) { return fmt::format("a newer process runs as {}", id.text()); }
 
 }  // namespace
 
@@ -49,62 +55,69 @@ void ChannelManager::hear(const Presence& presence, Time now) {
 }
 
 void ChannelManager::hear_alive(const Presence& presence, Time now) {
-  const Member member{presence.id, presence.incarnation, presence.address};
-  auto known = trainers_.find(presence.id);
-  if (known != trainers_.end() && known->second.member.incarnation != presence.incarnation) {
-    const std::string cause = fmt::format("a newer process runs as {}", presence.id.text());
-    if (presence.incarnation < known->second.member.incarnation) return refuse(member, false, cause);
-    actions_.emplace_back(Notify{presence.id, Refusal{known->second.member.incarnation, false, cause}});
-    ended_[presence.id] = known->second.member.incarnation;
-    drop({{presence.id, cause}});
-    known = trainers_.end();
-  }
-
-  if (known != trainers_.end()) {
-    Trainer& trainer = known->second;
-    if (presence.sequence <= trainer.sequence) return;
-    trainer.sequence = presence.sequence;
-    trainer.expires = now + job_.failure_timeout;
-    trainer.lost = false;
-    trainer.training = presence.training;
-    if (trainer.admitted) {
-      const View& view = views_.at(ring_of(presence.id));
-      if (presence.view != view.number) actions_.emplace_back(Notify{presence.id, view});
-      if (presence.fault && presence.fault->view == view.number)
-        note_fault(presence.id, *presence.fault, now);
-      return;
-    }
+  const auto known = trainers_.find(presence.id);
+  if (known != trainers_.end() && known->second.member.incarnation == presence.incarnation) {
+    hear_again(known->second, presence, now);
+  } else if (known != trainers_.end() && presence.incarnation < known->second.member.incarnation) {
+    refuse({presence.id, presence.incarnation}, false, replaced(presence.id));
   } else if (presence.tensors) {
-    return enrol(presence, *presence.tensors, now);
-  }
-  // It was dropped and does not know. An empty view fences it out, and it will apply again.
-  if (presence.view) {
-    last_view_ = last_view_.next();
-    actions_.emplace_back(Notify{presence.id, View{incarnation_, last_view_, round_}});
+    enrol(presence, *presence.tensors, now);
+  } else {
+    fence_out(presence.id);
   }
 }
 
-void ChannelManager::enrol(const Presence& presence, const job::Tensors& tensors, Time now) {
-  const Member member{presence.id, presence.incarnation, presence.address};
-  if (const auto cause = objection(presence.id, tensors)) return refuse(member, true, *cause);
-  if (const auto last = ended_.find(presence.id);
-      last != ended_.end() && last->second == presence.incarnation) {
-    actions_.emplace_back(
-        Notify{presence.id, Refusal{presence.incarnation, false, "it was replaced, or it left"}});
+void ChannelManager::hear_again(Trainer& trainer, const Presence& presence, Time now) {
+  if (presence.sequence <= trainer.sequence) return;
+  trainer.sequence = presence.sequence;
+  trainer.heard = now;
+  trainer.expires = now + job_.failure_timeout;
+  trainer.lost = false;
+  trainer.on_probation = false;
+  trainer.training = presence.training;
+  if (!trainer.admitted) {
+    if (presence.view) fence_out(presence.id);
     return;
   }
-  trainers_[presence.id] = {.member = member,
-                            .sequence = presence.sequence,
-                            .expires = now + job_.failure_timeout,
-                            .tensors = tensors_ ? job::Tensors{} : tensors};
-  actions_.emplace_back(Record{events::Join{presence.id, presence.id.realm, round_}});
+  const View& view = views_.at(ring_of(presence.id));
+  if (presence.view != view.number) actions_.emplace_back(Notify{presence.id, view});
+  if (presence.fault && presence.fault->view == view.number) note_fault(presence.id, *presence.fault, now);
+}
+
+// It was dropped and does not know. An empty view tells it so, and it will apply again.
+void ChannelManager::fence_out(const TrainerId& id) {
+  last_view_ = last_view_.next();
+  actions_.emplace_back(Notify{id, View{incarnation_, last_view_, round_}});
+}
+
+void ChannelManager::enrol(const Presence& presence, const job::Tensors& tensors, Time now) {
+  const TrainerId& id = presence.id;
+  const Member member{id, presence.incarnation, presence.address};
+  if (const auto cause = objection(id, tensors)) return refuse(member, true, *cause);
+  if (const auto last = ended_.find(id); last != ended_.end() && last->second == presence.incarnation) {
+    actions_.emplace_back(Notify{id, Refusal{presence.incarnation, false, "it was replaced, or it left"}});
+    return;
+  }
+  if (const auto old = trainers_.find(id); old != trainers_.end()) {
+    actions_.emplace_back(Notify{id, Refusal{old->second.member.incarnation, false, replaced(id)}});
+    ended_[id] = old->second.member.incarnation;
+    drop({{id, replaced(id)}});
+  }
+  trainers_[id] = {.member = member,
+                   .sequence = presence.sequence,
+                   .heard = now,
+                   .expires = now + job_.failure_timeout,
+                   .tensors = tensors_ ? job::Tensors{} : tensors};
+  actions_.emplace_back(Record{events::Join{id, id.realm, round_}});
 }
 
 std::optional<std::string> ChannelManager::objection(const TrainerId& id, const job::Tensors& tensors) const {
   if (job_.role_in(id.realm) == nullptr) return fmt::format("the job has no realm {}", quote(id.realm));
   const auto in_realm = std::distance(trainers_.lower_bound({id.realm, 0}),
                                       trainers_.upper_bound({id.realm, job::max_trainer_index}));
-  if (static_cast<std::size_t>(in_realm) >= job::most_in_a_realm || trainers_.size() >= job::most_trainers) {
+  const bool full =
+      static_cast<std::size_t>(in_realm) >= job::most_in_a_realm || trainers_.size() >= job::most_trainers;
+  if (full && !trainers_.contains(id)) {
     return fmt::format("a realm has room for {} trainers, and a job for {}", job::most_in_a_realm,
                        job::most_trainers);
   }
@@ -140,7 +153,7 @@ void ChannelManager::record_rejection(const Member& member, const std::string& c
 
 void ChannelManager::hear_own_beacon(Time now) {
   if (!listening(now)) {
-    for (auto& [id, trainer] : trainers_) trainer.expires = now + job_.failure_timeout + reconnect_time;
+    for (auto& [id, trainer] : trainers_) trainer.expires = now + job_.failure_timeout + return_to_broker;
     repairs_.clear();
   }
   echo_ = now;
@@ -151,14 +164,19 @@ void ChannelManager::tick(Time now) {
   std::vector<std::pair<TrainerId, std::string>> dead;
   for (const auto& [id, trainer] : trainers_) {
     if (now < trainer.expires) continue;
-    dead.emplace_back(
-        id, trainer.lost ? "its connection to the broker closed"
-                         : fmt::format("it was silent for {:g} s", job::in_seconds(job_.failure_timeout)));
+    dead.emplace_back(id, cause_of_expiry(trainer));
+    if (trainer.on_probation) ++probations_failed_[id];
   }
   drop(dead);
   for (auto& [ring, state] : repairs_) {
     if (state.due && now >= *state.due) repair(ring, state, now);
   }
+}
+
+std::string ChannelManager::cause_of_expiry(const Trainer& trainer) const {
+  if (trainer.lost) return "its connection to the broker closed";
+  if (trainer.on_probation) return "it did not answer when it was admitted";
+  return fmt::format("it was silent for {:g} s", job::in_seconds(job_.failure_timeout));
 }
 
 void ChannelManager::note_fault(const TrainerId& reporter, const RingFault& fault, Time now) {
@@ -189,7 +207,7 @@ void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
 void ChannelManager::expel(const TrainerId& id, const std::string& cause, Time now) {
   Bench& bench = benched_[id];
   bench.until =
-      now + (job_.failure_timeout + reconnect_time) * (2 << std::min(bench.times++, most_bench_doublings));
+      now + (job_.failure_timeout + reconnect_time) * (2 << std::min(bench.times++, most_doublings));
   drop({{id, cause}});
 }
 
@@ -204,12 +222,21 @@ void ChannelManager::drop(const std::vector<std::pair<TrainerId, std::string>>& 
 }
 
 void ChannelManager::admit(Round round, Time now, const std::function<bool(const RingId&)>& open) {
+  const bool running = !views_.empty();
   round_ = round;
   if (!listening(now)) return;  // The views would not arrive, and running rings would wait for them.
   std::set<RingId> changed;
   for (auto& [id, trainer] : trainers_) {
     if (trainer.admitted || trainer.lost || !open(ring_of(id))) continue;
     if (const auto bench = benched_.find(id); bench != benched_.end() && now < bench->second.until) continue;
+    if (running) {
+      if (now - trainer.heard > 2 * heartbeat_period(job_.failure_timeout)) continue;
+      // It doubles after each failure, so a trainer behind a slow link gets in too.
+      const auto failed = probations_failed_.find(id);
+      const int doublings = failed == probations_failed_.end() ? 0 : std::min(failed->second, most_doublings);
+      trainer.expires = std::min(trainer.expires, now + probation * (1 << doublings));
+      trainer.on_probation = true;
+    }
     trainer.admitted = true;
     trainer.since = round;
     changed.insert(ring_of(id));

@@ -20,10 +20,12 @@ class ChannelManager {
     bool admitted = false;
     bool training = false;
     std::uint64_t sequence = 0;
+    Time heard{};
     Time expires{};
-    bool lost = false;     ///< Its will came.
-    Round since;           ///< When it was admitted.
-    job::Tensors tensors;  ///< Kept only until the model's are fixed.
+    bool lost = false;          ///< Its will came.
+    bool on_probation = false;  ///< It was just admitted, and has yet to take up its view.
+    Round since;                ///< When it was admitted.
+    job::Tensors tensors;       ///< Kept only until the model's are fixed.
   };
 
   ChannelManager(const job::Job& job, Incarnation incarnation, Actions& actions)
@@ -66,7 +68,10 @@ class ChannelManager {
   };
 
   void hear_alive(const Presence& presence, Time now);
+  void hear_again(Trainer& trainer, const Presence& presence, Time now);
   void enrol(const Presence& presence, const job::Tensors& tensors, Time now);
+  void fence_out(const TrainerId& id);
+  [[nodiscard]] std::string cause_of_expiry(const Trainer& trainer) const;
   [[nodiscard]] std::optional<std::string> objection(const TrainerId& id, const job::Tensors& tensors) const;
   void note_fault(const TrainerId& reporter, const RingFault& fault, Time now);
   void repair(const RingId& ring, Repair& state, Time now);
@@ -86,6 +91,7 @@ class ChannelManager {
   std::map<RingId, View> views_;
   std::map<RingId, Repair> repairs_;
   std::map<TrainerId, Bench> benched_;
+  std::map<TrainerId, int> probations_failed_;
   std::map<TrainerId, Incarnation> ended_;  // The last life that left or was refused; its echoes are ignored.
 };
 

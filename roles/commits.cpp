@@ -16,6 +16,11 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring) {
   return std::ranges::all_of(summary.rejected, own) && std::ranges::all_of(summary.shares, sane);
 }
 
+std::size_t with_samples(const Commits& commits) {
+  return std::ranges::count_if(commits,
+                               [](const auto& entry) { return !entry.second.summary.shares.empty(); });
+}
+
 std::vector<Fold::Term> fold_terms(const Commits& commits, double learning_rate) {
   double total = 0;
   for (const auto& [ring, commit] : commits) total += static_cast<double>(commit.summary.samples());
@@ -42,7 +47,7 @@ events::RoundEnd round_end(Round round, const Commits& commits, Duration took, s
   Measurement whole = combine(parts);
   end.samples = whole.samples;
   end.metrics = std::move(whole.metrics);
-  if (end.samples == 0) end.note = "no samples, so the model is unchanged";
+
   return end;
 }
 

@@ -28,6 +28,8 @@ using Commits = std::map<RingId, Counted>;
 /// Whether the summary names only the ring's own trainers, each once and with a sane number of samples.
 bool speaks_for_itself(const Summary& summary, const RingId& ring);
 
+std::size_t with_samples(const Commits& commits);
+
 /// FedAvg: each change weighs as its share of the samples.
 std::vector<Fold::Term> fold_terms(const Commits& commits, double learning_rate);
 

@@ -1,21 +1,35 @@
 #include "roles/dashboard.hpp"
 
+#include <set>
+
 namespace fedring::roles {
 namespace {
 
-constexpr std::size_t most_recent_rounds = 20;
+constexpr std::size_t most_recent = 20;
 
 void add_traffic(Dashboard& dashboard, const events::Traffic& traffic) {
   dashboard.bytes_up += traffic.bytes_up;
   dashboard.bytes_down += traffic.bytes_down;
 }
 
+void add_warning(Dashboard& dashboard, std::string text) {
+  auto& warnings = dashboard.warnings;
+  if (warnings.size() == most_recent) warnings.erase(warnings.begin());
+  warnings.push_back({warnings.empty() ? 1 : warnings.back().number + 1, std::move(text)});
+}
+
 void add_round(Dashboard& dashboard, const events::RoundEnd& end) {
   dashboard.round = end.round;
   dashboard.metrics = end.metrics;
   auto& recent = dashboard.recent;
-  if (recent.size() == most_recent_rounds) recent.erase(recent.begin());
-  recent.push_back({end.round, end.seconds, end.metrics});
+  if (recent.size() == most_recent) recent.erase(recent.begin());
+  std::set<std::string> realms;
+  std::uint64_t trainers = 0;
+  for (const events::CountedCommit& commit : end.commits) {
+    realms.insert(commit.realm);
+    trainers += commit.trainers.size();
+  }
+  recent.push_back({end.round, end.seconds, realms.size(), trainers, end.metrics, end.note});
 
   double seconds = 0;
   for (const Dashboard::RecentRound& each : recent) seconds += each.seconds;
@@ -26,7 +40,9 @@ void add_round(Dashboard& dashboard, const events::RoundEnd& end) {
 }  // namespace
 
 void Dashboard::note(const events::Event& event) {
-  if (const auto* start = std::get_if<events::Start>(&event)) {
+  if (auto warning = events::warning_in(event)) {
+    add_warning(*this, *std::move(warning));
+  } else if (const auto* start = std::get_if<events::Start>(&event)) {
     state = State::running;
     add_traffic(*this, *start);
   } else if (const auto* end = std::get_if<events::RoundEnd>(&event)) {

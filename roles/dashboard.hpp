@@ -32,7 +32,16 @@ struct Dashboard : Roster, events::Traffic {
   struct RecentRound {
     Round round;
     double seconds = 0;
+    std::uint64_t realms = 0;  ///< That have samples in it.
+    std::uint64_t trainers = 0;
     Metrics metrics;
+    std::optional<std::string> note;
+  };
+
+  /// A trainer was dropped or refused, or its update was.
+  struct Warning {
+    std::uint64_t number = 0;  ///< From 1 in each life of the aggregator.
+    std::string text;
   };
 
   std::uint64_t version = 1;
@@ -41,8 +50,10 @@ struct Dashboard : Roster, events::Traffic {
   Round round;  ///< The last finished.
   std::uint64_t rounds = 0;
   double time = 0;
-  Metrics metrics;  ///< Of the last finished round.
+  double started = 0;  ///< When this aggregator did.
+  Metrics metrics;     ///< Of the last finished round.
   std::vector<RecentRound> recent;
+  std::vector<Warning> warnings;
   std::optional<events::Eval> eval;
   std::optional<double> seconds_left;
   std::optional<std::string> cause;  ///< Of a failure.

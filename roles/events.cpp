@@ -30,6 +30,17 @@ std::string to_json(const Event& event, const std::string& job, double time) {
                      codec::dump(details).substr(1));
 }
 
+std::optional<std::string> warning_in(const Event& event) {
+  constexpr std::size_t longest = 1000;  // A cause may come from a peer.
+  if (const auto* leave = std::get_if<Leave>(&event)) {
+    return fmt::format("{} is out: {:.{}}", leave->trainer.text(), leave->cause, longest);
+  }
+  if (const auto* rejected = std::get_if<Rejected>(&event)) {
+    return fmt::format("rejected {}: {:.{}}", rejected->trainer.text(), rejected->cause, longest);
+  }
+  return std::nullopt;
+}
+
 std::optional<Heading> heading_of(std::string_view line) {
   try {
     const codec::Json json = codec::parse(line);

@@ -94,6 +94,9 @@ using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, RoundEnd, E
 /// One line of JSON, without its line end. `time` is in seconds since 1970.
 std::string to_json(const Event& event, const std::string& job, double time);
 
+/// What a person should be told of the event, if it is bad news.
+std::optional<std::string> warning_in(const Event& event);
+
 struct Heading {
   std::string event;
   Round round;

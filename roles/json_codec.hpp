@@ -113,7 +113,27 @@ void read(const Json& json, T& value) {
   }
 }
 
+/// Each level costs the parser far more memory than the byte that opens it, so this is asked first.
+inline bool is_shallow(std::string_view text) {
+  constexpr int deepest = 16;
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size() && depth <= deepest; ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string) {
+      if (c == '\\') ++i;
+    } else if (c == '[' || c == '{') {
+      ++depth;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+  return depth <= deepest;
+}
+
 inline Json parse(std::string_view text) {
+  require(is_shallow(text), "less nesting");
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   require(json.is_object(), "a JSON object");
   return json;

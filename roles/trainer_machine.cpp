@@ -40,10 +40,7 @@ void Machine::advance() {
     if (const auto& result = ring_.result()) committer_->commit(ring_.basis(), *result);
   }
   ring_.advance(now_);
-  if (!run_ && ring_.basis().round) {
-    run_ = aggregator_.run;
-    first_model_.reset();
-  }
+  if (ring_.basis().round) first_model_.reset();
 }
 
 void Machine::on(const Tick& /*tick*/) {
@@ -85,9 +82,7 @@ void Machine::on(const Noticed& input) {
 
 void Machine::on(const Beacon& beacon) {
   if (beacon.incarnation != aggregator_.incarnation) {
-    const bool vacant = aggregator_.state == Beacon::State::gone || aggregator_silent();
-    const bool succeeds = beacon.run == aggregator_.run && beacon.incarnation > aggregator_.incarnation;
-    if (beacon.state == Beacon::State::gone || !(vacant || succeeds)) return;
+    if (!takes_over(beacon)) return;
     follow(beacon);
     if (ended_) return;
   }
@@ -98,17 +93,28 @@ void Machine::on(const Beacon& beacon) {
     exit(Outcome::failed, "the job failed: " + printable(beacon.cause));
 }
 
+// Within a run the newer life wins. An older one is most likely a late message, though it may be a restart on
+// a host whose clock is behind. Another run gets its turn only when this one has no aggregator.
+bool Machine::takes_over(const Beacon& beacon) const {
+  if (beacon.state == Beacon::State::gone) return false;
+  const bool newer = beacon.incarnation > aggregator_.incarnation;
+  const RunId own_run = ring_.basis().run;
+  if (beacon.run == aggregator_.run) return newer || aggregator_silent();
+  if (beacon.run == own_run) return true;
+  return (newer || !own_run) && (aggregator_.state == Beacon::State::gone || aggregator_silent());
+}
+
 // The ring is left as it is: a healthy one keeps training while the aggregator restarts.
 void Machine::follow(const Beacon& beacon) {
   aggregator_ = beacon;
-  newest_view_ = {};
+
   view_.reset();
   fault_.reset();
   resign();
   if (const auto difference = job::difference(settings_, beacon.settings)) {
     exit(Outcome::bad_input, "this trainer's job file is not the aggregator's: " + *difference,
          Presence::State::declined);
-  } else if (run_ && run_ != beacon.run) {
+  } else if (ring_.basis().run && ring_.basis().run != beacon.run) {
     exit(Outcome::failed,
          "the aggregator started the job afresh rather than resuming it with the same --out; "
          "start this trainer again to join it");
@@ -118,8 +124,8 @@ void Machine::follow(const Beacon& beacon) {
 }
 
 void Machine::on(const View& view) {
-  if (view.aggregator != aggregator_.incarnation || view.number <= newest_view_) return;
-  newest_view_ = view.number;
+  if (view.aggregator != aggregator_.incarnation || view.number <= newest_views_[view.aggregator]) return;
+  newest_views_[view.aggregator] = view.number;
   fault_.reset();
   const auto self = std::ranges::find_if(
       view.members, [&](const Member& m) { return m.id == self_.id && m.incarnation == self_.incarnation; });
@@ -131,7 +137,7 @@ void Machine::on(const View& view) {
     return announce();
   }
 
-  view_ = view;
+  if (!std::exchange(view_, view)) announce();  // The channel manager gives a newcomer little time to answer.
   const Rank rank{static_cast<std::uint64_t>(self - view.members.begin())};
   ring_.join(view, rank);
   if (rank != view.committer) {

@@ -2,6 +2,7 @@
 // ring member and the committer inside it do the rounds.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "roles/committer.hpp"
@@ -48,6 +49,7 @@ class Machine {
     ring_.on(input);
   }
 
+  [[nodiscard]] bool takes_over(const Beacon& beacon) const;
   void follow(const Beacon& beacon);
   void resign();
   void advance();
@@ -79,10 +81,9 @@ class Machine {
   Beacon aggregator_{.state = Beacon::State::gone};
   Time aggregator_heard_;
   bool silence_logged_ = false;
-  RunId run_;  // Set once this trainer has trained; it cannot serve another run after that.
 
-  ViewNumber newest_view_;    // From this aggregator.
-  std::optional<View> view_;  // The same, if this trainer is in it.
+  std::map<Incarnation, ViewNumber> newest_views_;  // From each aggregator that it has followed.
+  std::optional<View> view_;  // The present aggregator's newest, if this trainer is in it.
   std::optional<RingFault> fault_;
 };
 

@@ -11,7 +11,7 @@ BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape))
 
 namespace fedring::roles {
 
-BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing))
+BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing, run))
 BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite))
 BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
 BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, metrics, evaluation))
@@ -46,9 +46,11 @@ BOOST_DESCRIBE_STRUCT(Position, (),
 BOOST_DESCRIBE_STRUCT(Roster::Realm, (), (trainers, committers, pending))
 BOOST_DESCRIBE_STRUCT(Roster, (), (realms, waiting_for))
 BOOST_DESCRIBE_ENUM(Dashboard::State, waiting, running, done, failed)
-BOOST_DESCRIBE_STRUCT(Dashboard::RecentRound, (), (round, seconds, metrics))
+BOOST_DESCRIBE_STRUCT(Dashboard::RecentRound, (), (round, seconds, realms, trainers, metrics, note))
+BOOST_DESCRIBE_STRUCT(Dashboard::Warning, (), (number, text))
 BOOST_DESCRIBE_STRUCT(Dashboard, (Roster, events::Traffic),
-                      (version, job, state, round, rounds, time, metrics, recent, eval, seconds_left, cause))
+                      (version, job, state, round, rounds, time, started, metrics, recent, warnings, eval,
+                       seconds_left, cause))
 
 namespace {
 

@@ -7,7 +7,8 @@ build_packages=(
   libssl-dev libutf8proc-dev libutfcpp-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
 )
 demo_packages=(dataset-fashion-mnist mosquitto-clients)
-test_packages=(catch2 ccache librapidcheck-dev libvalijson-dev mosquitto-clients)
+test_packages=(catch2 ccache dataset-fashion-mnist librapidcheck-dev libvalijson-dev mosquitto-clients)
+sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
 lint_packages=(clang-format-19 clang-tidy-19 jq shellcheck)
 
 # Installs those of the named packages that are missing.

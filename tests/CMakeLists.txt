@@ -12,9 +12,14 @@ target_compile_definitions(fedring_test_support PRIVATE
 
 fedring_program(scripted-trainer SOURCES support/scripted_trainer.cpp PRIVATE fedring_trainer)
 
-# fedring_tests(FOLDER libraries...) makes one test program of the folder's sources.
+fedring_library(fuzz_targets SOURCES fuzz/entry.cpp fuzz/targets.cpp PUBLIC fedring_builtin)
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  fedring_program(fuzzer SOURCES fuzz/entry.cpp PRIVATE fedring_fuzz_targets -fsanitize=fuzzer)
+endif()
+
+# fedring_tests(FOLDER libraries...) makes one program of the folder's tests.
 function(fedring_tests folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   fedring_program(${folder}-tests SOURCES ${sources} PRIVATE fedring_test_support ${ARGN})
   target_compile_options(${folder}-tests PRIVATE -O0) # They compile in half the time.
   catch_discover_tests(${folder}-tests TEST_PREFIX "${folder}/")
@@ -22,8 +27,10 @@ endfunction()
 
 fedring_tests(tensor rapidcheck)
 fedring_tests(job valijson)
+fedring_tests(roles fedring_simulation)
 fedring_tests(channels rapidcheck)
 fedring_tests(aggregator fedring_aggregator)
 fedring_tests(trainer fedring_builtin ZLIB::ZLIB)
+fedring_tests(fuzz fedring_fuzz_targets)
 fedring_tests(system)
 add_dependencies(system-tests fedring fedring-aggregator fedring-trainer scripted-trainer)

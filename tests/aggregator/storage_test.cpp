@@ -22,7 +22,9 @@ Buffer filled(std::size_t count, float value) {
 
 Checkpoint checkpoint_of(const job::Job& job, std::uint64_t round) {
   const Buffer data = filled(10, static_cast<float>(round));
-  return {{{{5}, {round}, tensor::hash(data.bytes()), {{"eu", 1}}}, job::settings_of(job), {12, {"a line"}}},
+  return {{{{5}, {round}, tensor::hash(data.bytes()), {{"eu", 1}}},
+           job::checkpoint_settings_of(job),
+           {12, {"a line"}}},
           {layout_of(job::built_in_tensors(job)), data}};
 }
 

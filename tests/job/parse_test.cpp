@@ -75,7 +75,7 @@ TEST_CASE("a job that cannot run as written is refused with the cause") {
       {R"({"model": {"classes": ["cat", " Cat"]}})", "listed twice"},
       {R"({"model": {"inputs": 1000000, "hidden": [1000000]}})", "the limit is"},
       {R"({"model": {"name": "synthetic", "inputs": null, "hidden": null, "classes": null}})",
-       "data: only the mlp model reads this"},
+       "data: the synthetic model does not read this"},
       {R"({"data": null})", "data: missing"},
       {R"({"data": {"train": "{relm}.csv"}})", R"(did you mean "{realm}"?)"},
       {R"({"data": {"split": {"name": "iid"}}})", "all trainers share this file"},

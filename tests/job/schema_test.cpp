@@ -47,7 +47,7 @@ bool relates_places(const std::string& problems) {
   static const std::regex rules(
       "no role is|the realms expect|no round can|cannot reach the aggregator|has an? \\w+ already|a "
       "channel joins|"
-      "the limit is|model.inputs is|only CSV files|only the mlp|needs training data|name a "
+      "the limit is|model.inputs is|only CSV files|does not read|needs training data|name a "
       "built-in|model.name: missing|"
       "a job has one aggregator");
   return std::regex_search(problems, rules);

@@ -43,12 +43,13 @@ Relay::~Relay() {
   cut();
 }
 
-void Relay::cut() {
+void Relay::cut(const std::function<void()>& meanwhile) {
   const std::scoped_lock lock(mutex_);
   for (const int socket : sockets_) ::shutdown(socket, SHUT_RDWR);
   pumps_.clear();
   for (const int socket : sockets_) ::close(socket);
   sockets_.clear();
+  meanwhile();
 }
 
 void Relay::accept_all() {

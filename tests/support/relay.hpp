@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -28,8 +29,8 @@ class Relay {
   [[nodiscard]] const job::Address& address() const { return address_; }
   Direction& up() { return up_; }
   Direction& down() { return down_; }
-  /// Closes the present connections. New ones are accepted.
-  void cut();
+  /// Closes the present connections, and calls `meanwhile` before it accepts new ones.
+  void cut(const std::function<void()>& meanwhile = [] {});
 
  private:
   void accept_all();

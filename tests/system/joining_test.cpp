@@ -71,7 +71,8 @@ class RunningRealm {
 }  // namespace
 
 // The deadlock: a newcomer's peers wait for it, it waits for weights, and the aggregator waits for its peers.
-// The joiners here are frozen as soon as they are ready, so a round that waited for them would never end.
+// The joiners here would never get past the first step of the round that they come in, so a round that waited
+// for them would never end.
 TEST_CASE("the late-joiner deadlock does not happen at any phase of a round") {
   const std::string sync = GENERATE("weights", "gradients");
   const std::string phase = GENERATE("download", "training", "between steps", "reduction", "upload");
@@ -80,21 +81,30 @@ TEST_CASE("the late-joiner deadlock does not happen at any phase of a round") {
   Deployment& deployment = job.deployment();
   job.stop_at(phase);
 
-  std::vector<Child*> joiners;
   for (const char* id : {"eu/2", "us/0"}) {
-    joiners.push_back(&deployment.start_trainer(id, "scripted-trainer"));
+    deployment.hold(id, 2, 1);
+    deployment.start_trainer(id, "scripted-trainer");
     CHECK(deployment.await_event("join", {{"trainer", id}})["round"] == 2);
-    joiners.back()->signal(SIGSTOP);
   }
   job.go_on();
   CHECK(trainers_in(deployment.await_event("round", {{"round", 2}})) == Names{"eu/0", "eu/1"});
 
-  for (Child* joiner : joiners) joiner->signal(SIGCONT);
   deployment.await_success();
   const std::vector<json> rounds = deployment.events("round");
   REQUIRE(rounds.size() == 4);
   CHECK(trainers_in(rounds[2]) == Names{"eu/0", "eu/1", "eu/2", "us/0"});
   require_uniform(deployment.model(), synthetic_value(rounds));
+}
+
+TEST_CASE("a joiner that freezes while pending does not cost the ring a failure timeout") {
+  RunningRealm job("weights");
+  Deployment& deployment = job.deployment();
+  job.stop_at("training");
+  Child& joiner = deployment.start_trainer("eu/2", "scripted-trainer");
+  deployment.await_event("join", {{"trainer", "eu/2"}});
+  joiner.signal(SIGSTOP);
+  job.go_on();
+  CHECK(trainers_in(deployment.await_event("round", {{"round", 4}})) == Names{"eu/0", "eu/1"});
 }
 
 TEST_CASE("round 1 opens after join_wait_s without a trainer that is expected") {

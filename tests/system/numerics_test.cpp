@@ -169,6 +169,15 @@ TEST_CASE("a round with no samples leaves the model as it was and says so") {
   CHECK(deployment.await_event("round", {{"round", rounds}, {"samples", 0}}).contains("note"));
 }
 
+TEST_CASE("empty commits do not make a quorum") {
+  Deployment deployment(uneven_job(sgd, R"({"roles": {"aggregator": {"quorum": 2}}})"));
+  write_inputs(deployment);
+  for (const char* file : {"data/us/0.csv", "data/us/1.csv"}) deployment.folder().write(file, csv_of({}));
+  REQUIRE(deployment.run() == 0);
+  CHECK(largest_difference(first_weights(), read_weights(deployment.model())) == 0);
+  CHECK_THAT(deployment.events("round").at(0)["note"], Catch::Contains("no quorum"));
+}
+
 TEST_CASE("an update with NaN is dropped and named while its ring-mates count") {
   json job = synthetic_job(R"({"model": null})");
   job["roles"]["trainer"]["command"] = {program("scripted-trainer")};

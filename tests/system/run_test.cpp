@@ -111,6 +111,71 @@ TEST_CASE("the same folder takes more rounds of the same job and no other job") 
   require_uniform(deployment.model(), 5 * 5 / 3.0);
 }
 
+TEST_CASE("run says so when updates are rejected") {
+  Deployment deployment(mlp_job(R"({"training": {"epochs": 3}})"));
+  for (const char* id : {"eu/0", "eu/1", "us/0", "us/1"}) {
+    deployment.folder().write(fmt::format("data/{}.csv", id),
+                              "a,b,c,label\n1e30,-1e30,1e30,0\n1e30,-1e30,1e30,1\n");
+  }
+  REQUIRE(deployment.run() == 0);
+  CHECK_THAT(deployment.last().output(),
+             Contains("rejected us/1: its update holds NaN or Inf") &&
+                 Contains("round 3/3  0 realms, 0 trainers  no samples, so the model is unchanged"));
+}
+
+TEST_CASE("a second run on the same broker fails and spares the first") {
+  json job = synthetic_job(R"({"model": null})");
+  job["roles"]["trainer"]["command"] = {program("scripted-trainer")};
+  Deployment deployment(job);
+  deployment.start_broker();
+  deployment.hold("eu/0", 2, 1);
+  Child& first = deployment.start({program("fedring"), "run", "job.json", "--out", "out"});
+  deployment.await_event("round");
+  CHECK(deployment.await_exit(deployment.start({program("fedring"), "run", "job.json", "--out", "other"})) ==
+        1);
+  CHECK_THAT(deployment.last().output(), Contains("another aggregator, at 127.0.0.1:"));
+  CHECK(deployment.run() == 2);
+  deployment.release("eu/0", 2, 1);
+  CHECK(deployment.await_exit(first) == 0);
+  CHECK(deployment.events("leave").empty());
+}
+
+TEST_CASE("a finished job that is run again is not evaluated twice and takes no other data") {
+  Deployment deployment(mlp_job(R"({"data": {"test": "data/eu/0.csv"}})"));
+  write_data(deployment);
+  REQUIRE(deployment.run() == 0);
+  deployment.set_job(mlp_job(R"({"rounds": 4, "data": {"test": "data/eu/0.csv"}})"));
+  REQUIRE(deployment.run() == 0);
+  REQUIRE(deployment.run() == 0);
+  CHECK(deployment.events("eval").size() == 4);
+
+  deployment.set_job(mlp_job(R"({"rounds": 4, "data": {"train": "data/eu/0.csv"}})"));
+  CHECK(deployment.run() == 2);
+  CHECK_THAT(deployment.last().output(),
+             Contains("data.train is data/eu/0.csv here and data/{realm}/{index}.csv there"));
+}
+
+TEST_CASE("run starts a crashed worker again") {
+  json job = synthetic_job(R"({"model": null})");
+  job["roles"]["trainer"]["command"] = {
+      "sh", "-c", R"(mkdir "tried-$FEDRING_REALM$FEDRING_INDEX" && kill -9 $$; exec "$0")",
+      program("scripted-trainer")};
+  Deployment deployment(job);
+  REQUIRE(deployment.run() == 0);
+  CHECK_THAT(deployment.last().output(),
+             Contains("us/1 was killed by signal 9 (Killed); starting it again (1 of 3)"));
+  require_uniform(deployment.model(), 5);
+}
+
+TEST_CASE("the demo job learns Fashion-MNIST", "[slow]") {
+  Deployment deployment(json::parse(read_file(source_folder() / "configs/fashion-hybrid.json")));
+  Child& run = deployment.start({program("fedring"), "run", "job.json", "--out", "out"});
+  for (int round = 1; round <= 15; ++round)
+    deployment.await_event("round", {{"round", round}, {"samples", 60'000}});
+  REQUIRE(deployment.await_exit(run) == 0);
+  CHECK(deployment.await_event("eval", {{"round", 15}, {"samples", 10'000}})["metrics"]["accuracy"] >= 0.84);
+}
+
 TEST_CASE("several trainer roles share one job") {
   Deployment deployment(synthetic_job(R"({
     "roles": {"aggregator": null, "hub": {"kind": "aggregator"}, "edge": {"kind": "trainer", "realms": {"zürich": 3}}},

@@ -22,7 +22,10 @@ TEST_CASE("kernels round as the scalar expression does at any length and alignme
     const auto y = std::span(b).subspan(1);
     std::vector<float> out(x.size());
     const auto is = [&](auto expected) {
-      for (std::size_t i = 0; i < out.size(); ++i) RC_ASSERT(out[i] == expected(i));
+      for (std::size_t i = 0; i < out.size(); ++i) {
+        const bool equal = out[i] == expected(i);
+        RC_ASSERT(equal);
+      }
     };
     scale(out, x, weight);
     is([&](std::size_t i) { return weight * x[i]; });

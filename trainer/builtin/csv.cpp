@@ -30,27 +30,35 @@ std::optional<double> to_number(std::string_view text) {
   return error == std::errc{} && end == text.end() ? std::optional(value) : std::nullopt;
 }
 
-/// "1,234" may be a thousand and more. "0,234" and "1,23" cannot.
+/// The mark in "1,234" or "1.234" may group thousands. That in "0,234" or "1,23" cannot.
 bool could_group_thousands(std::string_view number) {
   if (number.starts_with('-') || number.starts_with('+')) number.remove_prefix(1);
-  const std::size_t comma = number.find(',');
-  return comma >= 1 && comma <= 3 && number.front() != '0' && number.size() == comma + 4;
+  const std::size_t mark = number.find_first_of(",.");
+  return mark >= 1 && mark <= 3 && number.front() != '0' && number.size() == mark + 4 &&
+         number.find_first_not_of("0123456789", mark + 1) == std::string_view::npos;
 }
 
-/// The header is the first row that names the label column, under whichever separator makes that so. Rows
-/// that are too narrow for the model count only if no other does, as a title may name the label too.
+std::size_t filled_cells(const CsvRecords& row) {
+  return row.cells().size() - std::ranges::count(row.cells(), "");
+}
+
+/// The header is the widest row that names the label column, under whichever separator makes it so. A title
+/// may name the label too, so of two such rows it is the later one before the numbers begin.
 std::optional<CsvRecords> find_header(std::string_view text, const CsvColumns& columns) {
   const std::string label = match_key(columns.label);
-  const auto demerit = [&](const CsvRecords& row) {
-    return std::tuple(row.cells().size() <= columns.model.inputs, row.line(), ~row.cells().size());
+  const auto is_number = [](std::string cell) {
+    std::ranges::replace(cell, ',', '.');
+    return to_number(cell).has_value();
   };
   std::optional<CsvRecords> best;
   for (const char separator : separators) {
     CsvRecords row(text, separator);
-    for (std::size_t i = 0; i <= most_title_rows && row.next() &&
-                            (!best || std::get<0>(demerit(*best)) || row.line() <= best->line());
-         ++i) {
-      if (std::ranges::count(row.cells(), label, match_key) > 0 && (!best || demerit(row) < demerit(*best)))
+    for (std::size_t i = 0; i <= most_title_rows && row.next(); ++i) {
+      const bool has_header =
+          best && best->separator() == separator && filled_cells(*best) > columns.model.inputs;
+      if (has_header && std::ranges::any_of(row.cells(), is_number)) break;
+      if (std::ranges::count(row.cells(), label, match_key) == 0) continue;
+      if (!best || std::pair(filled_cells(row), row.line()) > std::pair(filled_cells(*best), best->line()))
         best = row;
     }
   }
@@ -67,6 +75,8 @@ std::optional<CsvRecords> find_header(std::string_view text, const CsvColumns& c
     }
   }
   if (!widest) throw InputError(file + ": it is empty");
+  if (widest->fault() != nullptr)
+    throw InputError(fmt::format("{}:{}: {}", file, widest->line(), widest->fault()));
   const bool numbers =
       std::ranges::count_if(widest->cells(), [](const auto& cell) { return !to_number(cell); }) <= 1 &&
       widest->cells().size() > 1;
@@ -96,9 +106,11 @@ class Table {
       dataset.labels.push_back(model_.class_names.empty() ? class_by_number() : class_by_name());
     }
     // A semicolon is the separator exactly where the comma is the decimal mark.
-    if (first_comma_ && !comma_is_decimal_ && row_.separator() != ';') {
-      throw InputError(*first_comma_ +
-                       " may have a decimal comma or a thousands separator; save numbers with neither");
+    const std::optional<std::string>& doubtful = row_.separator() == ';' ? first_point_ : first_comma_;
+    if (doubtful && !mark_is_decimal_) {
+      throw InputError(*doubtful +
+                       " may have a decimal mark or a thousands separator; save the file without thousands "
+                       "separators, and with commas between cells and decimal points");
     }
     return dataset;
   }
@@ -163,8 +175,9 @@ class Table {
       std::ranges::replace(pointed, ',', '.');
       value = to_number(pointed);
       if (value && !first_comma_) first_comma_ = cell_place(column);
-      if (value && !could_group_thousands(cell)) comma_is_decimal_ = true;
     }
+    if (!mark_is_decimal_ && cell.find_first_of(",.") != std::string::npos)
+      mark_is_decimal_ = !could_group_thousands(cell);
     if (!value) throw InputError(cell_place(column) + " is not a number");
     if (!(std::abs(*value) <= std::numeric_limits<float>::max()))
       throw InputError(cell_place(column) + " is not a finite 32-bit number");
@@ -207,7 +220,7 @@ class Table {
   // Where each decimal mark was first seen.
   std::optional<std::string> first_point_;
   std::optional<std::string> first_comma_;
-  bool comma_is_decimal_ = false;
+  bool mark_is_decimal_ = false;
 };
 
 }  // namespace

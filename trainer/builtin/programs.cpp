@@ -114,10 +114,11 @@ Program program_of(const job::Job& job, const job::TrainerId& id) {
 }  // namespace
 
 Program make_program(const job::Job& job, const job::TrainerId& id) {
-  if (std::holds_alternative<job::Mlp>(job.model)) return program_of<MlpTrainer>(job, id);
+  if (std::holds_alternative<job::Mlp>(job.model) && job.data) return program_of<MlpTrainer>(job, id);
   if (std::holds_alternative<job::Synthetic>(job.model)) return program_of<SyntheticTrainer>(job, id);
-  throw InputError(fmt::format("{}: the job names no built-in model; start {} with its role's command",
-                               job.file.string(), id.text()));
+  throw InputError(
+      fmt::format("{}: the job has no built-in model with data; start {} with its role's command",
+                  job.file.string(), id.text()));
 }
 
 }  // namespace fedring::builtin

@@ -57,6 +57,9 @@ class SurvivorsCommit final : public Checker {
 
   void see(const events::RoundEnd& end) {
     if (!waits_for_all_ || end.round == resumed_round_) return;
+    if (end.note &&
+        std::ranges::any_of(rejected_, [&](const auto& each) { return each.second == end.round; }))
+      return;  // NaN cost it its quorum.
     std::set<roles::TrainerId> counted;
     for (const auto& commit : end.commits) counted.insert(commit.trainers.begin(), commit.trainers.end());
     for (const auto& [id, since] : since_) {

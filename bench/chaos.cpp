@@ -1,0 +1,111 @@
+// Kills and freezes the processes of a running job at random, and then recomputes its model from the event
+// log. It fails if the job hangs, a worker ends by itself, a round is missing or doubled, or the model is
+// off.
+//
+// Usage: bench-chaos [KILLS [SEED]]. Half of the kills fall on a job with each kind of sync.
+#include <fmt/core.h>
+
+#include <csignal>
+#include <list>
+#include <random>
+
+#include "bench/drill.hpp"
+
+namespace fedring::bench {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr double failure_timeout_s = 0.5;
+
+class Chaos {
+ public:
+  Chaos(const std::string& sync, std::uint64_t seed) : drill_(job_for(sync)), random_(seed) {}
+
+  void run(std::uint64_t kills) {
+    while (kills_ < kills) {
+      pause(milliseconds(random_() % 250));
+      strike();
+      // Every so often the job has to show that it is still going.
+      if (kills_ % 5 == 0) drill_.await_rounds(1, [this] { tend(); });
+    }
+    while (!pending_.empty()) pause(milliseconds(10));
+    drill_.await_full_round();
+    const Drill::Audit audit = drill_.stop_and_audit();
+    fmt::print(
+        "{} kills ({} of the aggregator, {} of the broker) and {} freezes in {} rounds: the model is within "
+        "{:.1e} of the log's\n",
+        kills_, aggregator_kills_, broker_kills_, freezes_, audit.rounds, audit.relative_error);
+  }
+
+ private:
+  static json job_for(const std::string& sync) {
+    json job = Drill::job(sync, 3, 500'000);
+    job["failure_timeout_s"] = failure_timeout_s;
+    job["model"]["step_ms"] = 10;
+    return job;
+  }
+
+  void strike() {
+    const std::vector<std::string> ids = drill_.ids();
+    const std::string& id = ids[random_() % ids.size()];
+    if (std::ranges::count(pending_, id, &Pending::id) > 0) return;
+    const bool freezes = random_() % 5 == 0;
+    drill_.process(id).signal(freezes ? SIGSTOP : SIGKILL);
+    pending_.push_back(
+        {id, freezes, channels::steady_time() + milliseconds(random_() % (freezes ? 1200 : 400))});
+    ++(freezes ? freezes_ : kills_);
+    if (!freezes && id == "aggregator") ++aggregator_kills_;
+    if (!freezes && id == "broker") ++broker_kills_;
+  }
+
+  /// Wakes and restarts those whose time has come, and requires the others to be running.
+  void tend() {
+    std::erase_if(pending_, [this](const Pending& each) {
+      if (channels::steady_time() < each.due) return false;
+      each.frozen ? drill_.process(each.id).signal(SIGCONT) : drill_.start(each.id);
+      return true;
+    });
+    for (const std::string& id : drill_.ids()) {
+      if (std::ranges::count(pending_, id, &Pending::id) == 0) drill_.require_running(id);
+    }
+  }
+
+  void pause(channels::Duration time) {
+    const auto end = channels::steady_time() + time;
+    Drill::await("a pause", [&] {
+      tend();
+      return channels::steady_time() >= end;
+    });
+  }
+
+  struct Pending {
+    std::string id;
+    bool frozen;
+    channels::Duration due;
+  };
+
+  Drill drill_;
+  std::mt19937_64 random_;
+  std::list<Pending> pending_;
+  std::uint64_t kills_ = 0;
+  std::uint64_t aggregator_kills_ = 0;
+  std::uint64_t broker_kills_ = 0;
+  std::uint64_t freezes_ = 0;
+};
+
+}  // namespace
+}  // namespace fedring::bench
+
+int main(int argc, char** argv) {
+  return fedring::exit_status_of([&] {
+    const std::uint64_t kills = argc > 1 ? std::stoull(argv[1]) : 1000;
+    std::uint64_t seed = argc > 2 ? std::stoull(argv[2]) : 1;
+    for (const char* sync : {"weights", "gradients"}) {
+      fmt::print("{}: ", sync);
+      fedring::bench::Chaos(sync, seed++).run((kills + 1) / 2);
+      std::fflush(stdout);
+    }
+    return fedring::status_done;
+  });
+}

@@ -1,0 +1,60 @@
+// A synthetic job with no end, as real processes that can be stopped and started one by one.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "channels/loop.hpp"
+#include "diagnostics/error.hpp"
+#include "job/plan.hpp"
+#include "orchestrator/local_broker.hpp"
+
+namespace fedring::bench {
+
+using nlohmann::json;
+
+class Drill {
+ public:
+  struct Audit {
+    std::uint64_t rounds = 0;
+    double relative_error = 0;
+  };
+
+  /// Two realms of `trainers` each, and a model of that many elements.
+  static json job(const std::string& sync, int trainers, std::uint64_t elements);
+  /// Throws RunError if the condition does not come true within a minute.
+  static void await(const std::string& what, const std::function<bool()>& condition);
+
+  /// Returns once a round has had every trainer. The folder is kept if an exception ends the drill.
+  explicit Drill(const json& job);
+  Drill(Drill&&) = delete;
+  ~Drill();
+
+  /// "broker", "aggregator" and the trainers.
+  [[nodiscard]] std::vector<std::string> ids() const;
+  orchestrator::Child& process(const std::string& id);
+  /// Kills the old process of that id, if it still runs.
+  void start(const std::string& id);
+  void require_running(const std::string& id);
+
+  /// Waits for that many more rounds, and returns the last one's event.
+  json await_rounds(std::uint64_t count, const std::function<void()>& meanwhile = [] {});
+  json await_full_round();
+
+  /// Throws RunError unless the log has each round once, and adds up to the checkpointed model.
+  Audit stop_and_audit();
+
+ private:
+  void read_new_rounds();
+
+  std::filesystem::path folder_;
+  job::Job job_;
+  std::optional<orchestrator::LocalBroker> broker_;
+  std::map<std::string, std::vector<std::string>> commands_;
+  std::map<std::string, std::optional<orchestrator::Child>> workers_;
+  std::streamoff log_read_ = 0;
+  json last_round_ = {{"round", 0}};
+};
+
+}  // namespace fedring::bench

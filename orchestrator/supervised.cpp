@@ -1,0 +1,48 @@
+#include "orchestrator/supervised.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <list>
+#include <sstream>
+
+namespace fedring::orchestrator {
+namespace {
+
+constexpr std::size_t most_lines_shown = 40;
+
+std::string log_name(std::string id) {
+  std::ranges::replace(id, '/', '_');
+  return id + ".log";
+}
+
+}  // namespace
+
+Supervised::Supervised(const job::Worker& worker, const std::filesystem::path& logs)
+    : id_(worker.id),
+      launch_{worker.command, logs / log_name(worker.id), worker.environment, worker.directory},
+      process_(launch_) {}
+
+void Supervised::restart() {
+  ++restarts_;
+  process_.emplace(launch_);
+}
+
+std::string Supervised::obituary() {
+  return fmt::format("{} {}:\n{}Its log is {}", id_, process().ending().value().text(), last_words(process()),
+                     launch_.log.string());
+}
+
+std::string last_words(const Child& child) {
+  std::list<std::string> lines;
+  std::istringstream output(child.output());
+  for (std::string line; std::getline(output, line);) {
+    if (line.find(" info: ") == std::string::npos) lines.push_back(line);
+    if (lines.size() > most_lines_shown) lines.pop_front();
+  }
+  std::string text;
+  for (const std::string& line : lines) text += "  " + line + '\n';
+  return text;
+}
+
+}  // namespace fedring::orchestrator

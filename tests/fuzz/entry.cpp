@@ -1,0 +1,34 @@
+// libFuzzer's entry points. FUZZ_TARGET names the target, and its seeds are written into the folder
+// FUZZ_CORPUS.
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "job/plan.hpp"
+#include "tests/fuzz/targets.hpp"
+
+namespace {
+
+const fedring::fuzz::Target& target() {
+  static const auto& chosen =
+      fedring::fuzz::target_named(fedring::job::flag_or_environment("", "FUZZ_TARGET"));
+  return chosen;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
+  const std::filesystem::path corpus = fedring::job::flag_or_environment("", "FUZZ_CORPUS");
+  int count = 0;
+  for (const std::string& seed : target().seeds())
+    std::ofstream(corpus / ("seed-" + std::to_string(++count)), std::ios::binary) << seed;
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  target().parse({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,27 @@
+// A quick, seeded taste of what scripts/fuzz does at length.
+#include <catch2/catch.hpp>
+#include <random>
+
+#include "tests/fuzz/targets.hpp"
+
+namespace fedring::fuzz {
+
+TEST_CASE("every parser takes its seeds and refuses their mutations only cleanly") {
+  std::mt19937 random(1);
+  for (const Target& target : all_targets()) {
+    CAPTURE(target.name);
+    int refused = 0;
+    for (const std::string& seed : target.seeds()) {
+      REQUIRE(target.parse(seed));
+      for (int i = 0; i < 500; ++i) {
+        std::string bytes = seed;
+        bytes.replace(random() % bytes.size(), random() % 3, random() % 3, bytes[random() % bytes.size()]);
+        CAPTURE(bytes);
+        REQUIRE_NOTHROW(refused += target.parse(bytes) ? 0 : 1);
+      }
+    }
+    CHECK(refused > 0);
+  }
+}
+
+}  // namespace fedring::fuzz

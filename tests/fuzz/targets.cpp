@@ -1,0 +1,188 @@
+#include "tests/fuzz/targets.hpp"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "channels/frame.hpp"
+#include "job/parse.hpp"
+#include "job/plan.hpp"
+#include "roles/wire.hpp"
+#include "tensor/file.hpp"
+#include "tensor/hash.hpp"
+#include "tensor/safetensors.hpp"
+#include "trainer/builtin/csv.hpp"
+#include "trainer/builtin/idx.hpp"
+
+namespace fedring::fuzz {
+namespace {
+
+using namespace std::string_literals;
+using Seeds = std::vector<std::string>;
+
+void insist(bool invariant) {
+  if (!invariant) throw std::logic_error("a parser accepted something that breaks its invariant");
+}
+
+/// The path of a file in memory with these bytes. There are two such files.
+template <int Slot>
+std::string file_of(std::string_view bytes) {
+  static const std::string path = fmt::format("/proc/self/fd/{}", ::memfd_create("fuzz", 0));
+  tensor::File(path, tensor::File::Mode::replace).write(0, std::as_bytes(std::span(bytes)));
+  return path;
+}
+
+template <class Refusal, class Parse>
+bool accepts(Parse parse) {
+  try {
+    parse();
+    return true;
+  } catch (const Refusal&) {
+    return false;
+  }
+}
+
+bool parse_frame(const std::string& bytes) {
+  channels::FrameBytes header{};
+  bytes.copy(reinterpret_cast<char*>(header.data()), header.size());
+  // No fuzzer finds a checksum, so it is put right to let the other checks be reached.
+  const std::uint64_t checksum = tensor::hash(std::span(header).first(header.size() - sizeof checksum));
+  if (bytes.size() <= header.size())
+    std::memcpy(&header.at(header.size() - sizeof checksum), &checksum, sizeof checksum);
+  return accepts<Garbled>([&] {
+    const channels::Frame frame = channels::decode(header);
+    insist(frame.length <= channels::max_message_bytes && channels::decode(encode(frame)) == frame);
+  });
+}
+
+Seeds frame_seeds() {
+  const channels::FrameBytes header =
+      channels::encode({.kind = channels::Frame::Kind::chunk, .round = 1, .length = 100});
+  return {{reinterpret_cast<const char*>(header.data()), header.size()}};
+}
+
+template <class Message>
+bool survives_a_round_trip(const std::string& bytes) {
+  std::string again;
+  if (!accepts<Garbled>([&] { again = roles::encode(roles::decode<Message>(bytes)); })) return false;
+  insist(roles::encode(roles::decode<Message>(again)) == again);
+  return true;
+}
+
+template <class... Messages>
+bool parse_message(const std::string& bytes) {
+  return (static_cast<int>(survives_a_round_trip<Messages>(bytes)) + ...) > 0;
+}
+
+Seeds message_seeds() {
+  using namespace roles;
+  const TrainerId id{"eu", 1};
+  const Summary summary{{{id, 5}}, {id}, {{"loss", 0.5}}};
+  return {encode(Presence{.id = id,
+                          .address = "h:1",
+                          .tensors = job::Tensors{{"w", "F32", {2}}},
+                          .fault = RingFault{{1}, id}}),
+          encode(Notice(Beacon{.incarnation = {1},
+                               .address = "[::1]:2",
+                               .settings = {{"seed", "1"}},
+                               .failure_timeout = Duration(9)})),
+          encode(Notice(View{.members = {{id, {1}, "h:1"}}})),
+          encode(Upstream(Hello{.id = id, .download = Unfinished{}})),
+          encode(Upstream(Commit{.summary = summary})),
+          encode(Downstream(Open{.time_left = Duration(1)})),
+          encode(Position{.offer = Offer{}, .report = Report{}, .result = summary}),
+          encode(Dashboard{.recent = {{}}, .eval = events::Eval{}})};
+}
+
+bool parse_job(const std::string& bytes) {
+  return accepts<InputError>([&] {
+    const job::Job job = job::parse("job.json", bytes);
+    insist(job::plan(job, {}).size() > 1 && !job::checkpoint_settings_of(job).empty());
+  });
+}
+
+Seeds job_seeds() {
+  const std::string start =
+      R"({"version":1,"name":"j","rounds":2,"broker":"mqtt://h:1","roles":{"aggregator":{"quorum":1,"target":2,)"
+      R"("deadline_s":1.5},"trainer":{"realms":{"eu":2,"us/w":1}}},"channels":{"r":{"pair":["trainer","trainer"],)"
+      R"("sync":"gradients"},"u":{"pair":["trainer","aggregator"]}},)";
+  return {
+      start + R"("model":{"name":"synthetic","tensors":2,"elements":3}})",
+      start +
+          R"("model":{"name":"mlp","inputs":1,"hidden":[2],"classes":["a","b"]},"data":{"train":"{realm}.csv","features":["x"],)"
+          R"("test":{"images":"i","labels":"l"}},"training":{"optimizer":{"name":"adamw","lr":0.1}}})"};
+}
+
+void insist_on_shape(const builtin::Dataset& dataset) {
+  insist(dataset.features.size() == 2 * dataset.size() &&
+         std::ranges::all_of(dataset.labels, [](auto label) { return label < 2; }));
+}
+
+bool parse_csv(const std::string& bytes) {
+  const auto with = [&](const std::vector<std::string>& classes) {
+    return accepts<InputError>(
+        [&] { insist_on_shape(builtin::parse_csv("d.csv", bytes, {{2, {}, 2, classes}, "label"})); });
+  };
+  return with({}) || with({"é", "no"});
+}
+
+Seeds csv_seeds() {
+  return {"a,b,label\n1.5,\"2\",1\n", "title\r\na;b;Label;\r\n1,5;-2e3;É;\r\n",
+          "\xFF\xFE"
+          "a\0,\0b\0,\0l\0a\0b\0e\0l\0"s};
+}
+
+// The first byte says where the labels end and the images begin.
+bool parse_idx(const std::string& bytes) {
+  if (bytes.empty()) return false;
+  const std::string_view rest = std::string_view(bytes).substr(1);
+  const std::size_t cut = std::min<std::size_t>(static_cast<unsigned char>(bytes[0]), rest.size());
+  return accepts<InputError>([&] {
+    insist_on_shape(builtin::read_idx(file_of<0>(rest.substr(cut)), file_of<1>(rest.substr(0, cut)),
+                                      {2, {}, 2}, builtin::every_row));
+  });
+}
+
+Seeds idx_seeds() { return {"\x09\0\0\x08\x01\0\0\0\x01\x01\0\0\x08\x02\0\0\0\x01\0\0\0\x02xy"s}; }
+
+// The first byte is the header's length, so that a change in the header need not break the rest.
+bool parse_safetensors(const std::string& bytes) {
+  static tensor::Pool pool;
+  const std::string whole = bytes.starts_with('!') ? bytes.substr(1)
+                                                   : bytes.substr(0, 1) + std::string(7, '\0') +
+                                                         bytes.substr(bytes.empty() ? 0 : 1);
+  return accepts<InputError>([&] {
+    const tensor::Model model = tensor::read_safetensors(file_of<0>(whole), pool);
+    insist(model.data.size() == model.layout.bytes() && model.data.size() < whole.size());
+  });
+}
+
+Seeds safetensors_seeds() {
+  const std::string header =
+      R"({"__metadata__":{"a":"b"},"w":{"dtype":"F32","shape":[1,2],"data_offsets":[1,9]},)"
+      R"("b":{"dtype":"U8","shape":[],"data_offsets":[0,1]}})";
+  return {static_cast<char>(header.size()) + header + "123456789"};
+}
+
+}  // namespace
+
+const std::vector<Target>& all_targets() {
+  using namespace roles;
+  static const std::vector<Target> targets{
+      {"frame", parse_frame, frame_seeds},
+      {"message", parse_message<Presence, Notice, Upstream, Downstream, Position, Dashboard>, message_seeds},
+      {"job", parse_job, job_seeds},
+      {"csv", parse_csv, csv_seeds},
+      {"idx", parse_idx, idx_seeds},
+      {"safetensors", parse_safetensors, safetensors_seeds},
+  };
+  return targets;
+}
+
+const Target& target_named(std::string_view name) {
+  return all_targets().at(std::ranges::find(all_targets(), name, &Target::name) - all_targets().begin());
+}
+
+}  // namespace fedring::fuzz
