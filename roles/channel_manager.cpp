@@ -165,7 +165,7 @@ void ChannelManager::tick(Time now) {
   for (const auto& [id, trainer] : trainers_) {
     if (now < trainer.expires) continue;
     dead.emplace_back(id, cause_of_expiry(trainer));
-    if (trainer.on_probation) ++probations_failed_[id];
+    if (trainer.on_probation) ++histories_[id].probations_failed;
   }
   drop(dead);
   for (auto& [ring, state] : repairs_) {
@@ -188,26 +188,32 @@ void ChannelManager::note_fault(const TrainerId& reporter, const RingFault& faul
 }
 
 // Both ends are alive, so the link between them is at fault. New connections may cure it. If they do not,
-// one end has to go, and the later arrival is the likelier cause.
+// one end has to go: the one with more broken links to its name, or else the later arrival.
 void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
   const auto peer = trainers_.find(state.fault.peer);
   const bool is_mate = peer != trainers_.end() && peer->second.admitted && ring_of(peer->first) == ring;
   const std::string cause = fmt::format("the link between {} and {} keeps failing: {}", state.reporter.text(),
                                         state.fault.peer.text(), state.fault.cause);
+  if (is_mate) {
+    ++histories_[state.reporter].broken_links;
+    ++histories_[state.fault.peer].broken_links;
+  }
   if (++state.attempts <= repairs_before_expelling || !is_mate) {
     actions_.emplace_back(
         Log{fmt::format("{} lost its link to {}: {}; forming the ring again", state.reporter.text(),
                         state.fault.peer.text(), state.fault.cause)});
     return publish_view(ring);
   }
-  const auto arrival = [&](const TrainerId& id) { return std::pair(trainers_.at(id).since, id); };
-  expel(std::max(arrival(state.reporter), arrival(state.fault.peer)).second, cause, now);
+  const auto suspicion = [&](const TrainerId& id) {
+    return std::tuple(histories_[id].broken_links, trainers_.at(id).since, id);
+  };
+  expel(std::ranges::max(state.reporter, state.fault.peer, {}, suspicion), cause, now);
 }
 
 void ChannelManager::expel(const TrainerId& id, const std::string& cause, Time now) {
-  Bench& bench = benched_[id];
-  bench.until =
-      now + (job_.failure_timeout + reconnect_time) * (2 << std::min(bench.times++, most_doublings));
+  History& history = histories_[id];
+  history.benched_until =
+      now + (job_.failure_timeout + reconnect_time) * (2 << std::min(history.expulsions++, most_doublings));
   drop({{id, cause}});
 }
 
@@ -228,12 +234,12 @@ void ChannelManager::admit(Round round, Time now, const std::function<bool(const
   std::set<RingId> changed;
   for (auto& [id, trainer] : trainers_) {
     if (trainer.admitted || trainer.lost || !open(ring_of(id))) continue;
-    if (const auto bench = benched_.find(id); bench != benched_.end() && now < bench->second.until) continue;
+    const History history = histories_.contains(id) ? histories_.at(id) : History{};
+    if (now < history.benched_until) continue;
     if (running) {
       if (now - trainer.heard > 2 * heartbeat_period(job_.failure_timeout)) continue;
       // It doubles after each failure, so a trainer behind a slow link gets in too.
-      const auto failed = probations_failed_.find(id);
-      const int doublings = failed == probations_failed_.end() ? 0 : std::min(failed->second, most_doublings);
+      const int doublings = std::min(history.probations_failed, most_doublings);
       trainer.expires = std::min(trainer.expires, now + probation * (1 << doublings));
       trainer.on_probation = true;
     }

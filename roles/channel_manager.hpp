@@ -62,9 +62,12 @@ class ChannelManager {
     TrainerId reporter;
     RingFault fault;
   };
-  struct Bench {
-    int times = 0;
-    Time until{};
+  /// What is held against an id. It outlasts membership.
+  struct History {
+    int broken_links = 0;
+    int probations_failed = 0;
+    int expulsions = 0;
+    Time benched_until{};
   };
 
   void hear_alive(const Presence& presence, Time now);
@@ -90,8 +93,7 @@ class ChannelManager {
   std::map<TrainerId, Trainer> trainers_;
   std::map<RingId, View> views_;
   std::map<RingId, Repair> repairs_;
-  std::map<TrainerId, Bench> benched_;
-  std::map<TrainerId, int> probations_failed_;
+  std::map<TrainerId, History> histories_;
   std::map<TrainerId, Incarnation> ended_;  // The last life that left or was refused; its echoes are ignored.
 };
 

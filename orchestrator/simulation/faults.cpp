@@ -38,6 +38,11 @@ void block(Cluster& cluster, const std::string& one, const std::string& other) {
   cluster.stage().network.block(one, other, time);
 }
 
+std::string neighbour_of(const TrainerProcess& trainer) {
+  const auto& [realm, index] = trainer.id();
+  return roles::TrainerId{realm, index == 0 ? 1 : index - 1}.text();
+}
+
 void crash_trainer(Cluster& cluster) {
   pick_trainer(cluster, [](TrainerProcess& victim) { victim.die(); });
 }
@@ -118,9 +123,16 @@ void partition_aggregator(Cluster& cluster) {
 
 void block_link(Cluster& cluster) {
   pick_trainer(cluster, [&](TrainerProcess& victim) {
-    const roles::TrainerId mate{victim.id().realm, victim.id().index == 0 ? 1 : victim.id().index - 1};
-    const std::array<std::string, 4> others{"broker", "aggregator", mate.text(), mate.text()};
+    const std::array<std::string, 4> others{"broker", "aggregator", neighbour_of(victim),
+                                            neighbour_of(victim)};
     block(cluster, victim.id().text(), others.at(cluster.world().below(others.size())));
+  });
+}
+
+void sever_ring_link(Cluster& cluster) {
+  pick_trainer(cluster, [&](TrainerProcess& victim) {
+    cluster.world().note("FAULT", "  {} will never reach {}", victim.id().text(), neighbour_of(victim));
+    cluster.stage().network.block(victim.id().text(), neighbour_of(victim), std::chrono::years(1));
   });
 }
 
@@ -150,6 +162,7 @@ constexpr std::array faults{
     Fault{"cut off a trainer", partition_trainer},
     Fault{"cut off the aggregator", partition_aggregator, true},
     Fault{"block a link", block_link},
+    Fault{"sever a ring's link for good", sever_ring_link},
     Fault{"reset a trainer's connections", reset_connections, true},
     Fault{"lose messages", mistreat_messages<Broker::Habit::loses>, true},
     Fault{"repeat messages", mistreat_messages<Broker::Habit::repeats>, true},

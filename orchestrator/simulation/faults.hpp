@@ -10,7 +10,7 @@ namespace fedring::simulation {
 
 struct Fault {
   std::string_view name;
-  /// Chooses a victim, and undoes the harm within `longest_fault`, unless it is a trainer's death.
+  /// Chooses a victim, and undoes the harm within `longest_fault`, unless it is a death or a severed link.
   void (*strike)(Cluster&);
   /// If it alone strikes and nobody is dropped, the final model has the bits of an undisturbed run.
   bool keeps_bits = false;
