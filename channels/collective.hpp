@@ -2,7 +2,8 @@
 //
 // No call blocks. All members make the same calls in the same order, and those run in that order. An input is
 // never written to, so after a failure the operation can be made again in the next view; outputs are then
-// undefined. One failure fails every later operation, as a view's collective is never repaired.
+// undefined. One failure fails every later operation, as a view's collective is never repaired. Only the
+// members at the ends of a broken link see it fail; the others wait until they are cancelled.
 #pragma once
 
 #include <functional>

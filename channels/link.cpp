@@ -20,10 +20,14 @@ class Link::Core : public std::enable_shared_from_this<Core> {
 
   Core(std::shared_ptr<Stream> stream, Fence fence) : stream_(std::move(stream)), fence_(fence) {}
 
-  void close() {
+  void mute() {
     closed_ = true;
     failed_ = nullptr;
     queue_.clear();
+  }
+
+  void close() {
+    mute();
     stream_->close();
   }
 
@@ -133,6 +137,8 @@ Link::~Link() {
 }
 
 void Link::on_failure(Failed failed) { core_->on_failure(std::move(failed)); }
+
+void Link::mute() { core_->mute(); }
 
 void Link::count_into(ByteCounts& counts) { core_->count_into(counts); }
 

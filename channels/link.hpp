@@ -36,6 +36,9 @@ class Link {
   ~Link();
 
   void on_failure(Failed failed);
+  /// Stops all sending, receiving and calling back, but leaves the connection open until the link is
+  /// destroyed.
+  void mute();
   /// Adds this link's bytes, those so far too, to `counts`, which must outlive it.
   void count_into(ByteCounts& counts);
   [[nodiscard]] std::string peer() const;

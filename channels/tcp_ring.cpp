@@ -140,14 +140,15 @@ class RingPort::Ring final : public Collective {
     if (!queue_.empty()) begin();
   }
 
-  // Closing both links tells both neighbours, so the failure runs round the ring.
+  // A healthy link stays open until the ring is destroyed. Closing it would send the failure round the ring,
+  // and have every member blame an innocent neighbour.
   void fail(std::size_t peer, const std::string& cause) {
     if (failure_) return;
     failure_ = {peer, cause};
     alive_.reset();
     timer_.cancel();
-    next_.reset();
-    previous_.reset();
+    if (next_) next_->mute();
+    if (previous_) previous_->mute();
     for (const Operation& operation : queue_) operation.handle.finish({failure_});
     queue_.clear();
   }

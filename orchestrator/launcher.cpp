@@ -111,7 +111,7 @@ class Launcher {
 
   void revive_broker(Child& dead) {
     const std::string what = "the broker " + dead.ending().value().text();
-    if (++broker_restarts_ > Supervised::most_restarts) throw RunError(what + ":\n" + last_words(dead));
+    if (++broker_restarts_ > Supervised::most_restarts) throw RunError(what + ":" + last_words(dead));
     say(what + "; starting it again");
     broker_.emplace(logs_, broker_address_);
   }

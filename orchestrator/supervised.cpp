@@ -29,8 +29,8 @@ void Supervised::restart() {
 }
 
 std::string Supervised::obituary() {
-  return fmt::format("{} {}:\n{}Its log is {}", id_, process().ending().value().text(), last_words(process()),
-                     launch_.log.string());
+  return fmt::format("{} {} (its log is {}):{}", id_, process().ending().value().text(), launch_.log.string(),
+                     last_words(process()));
 }
 
 std::string last_words(const Child& child) {
@@ -41,7 +41,7 @@ std::string last_words(const Child& child) {
     if (lines.size() > most_lines_shown) lines.pop_front();
   }
   std::string text;
-  for (const std::string& line : lines) text += "  " + line + '\n';
+  for (const std::string& line : lines) text += "\n  " + line;
   return text;
 }
 

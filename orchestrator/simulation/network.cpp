@@ -31,7 +31,9 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
   void send(std::size_t side, Callback arrival, Duration bulk) {
     End& end = ends_.at(1 - side);
     if (broken_ || !end.open) return;
-    end.on_the_way.emplace_back(std::move(arrival), bulk);
+    World& world = network_.world_;
+    end.on_the_way.push_back(
+        {std::move(arrival), world.now() + world.between(least_latency, most_latency), bulk});
     if (end.on_the_way.size() == 1) carry(1 - side);
   }
 
@@ -42,7 +44,7 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
     // What it had not finished writing is lost.
     auto& outgoing = ends_.at(1 - side).on_the_way;
     bool cut = false;
-    for (auto& [arrival, bulk] : outgoing) {
+    for (auto& [arrival, earliest, bulk] : outgoing) {
       cut = cut || (bulk > Duration{} && network_.world_.one_in(2));
       if (cut) arrival = [] {};
     }
@@ -55,11 +57,16 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
   }
 
  private:
+  struct Packet {
+    Callback arrival;
+    Time earliest;  // Latencies overlap, and times on the wire add up.
+    Duration bulk;
+  };
   struct End {
     ProcessRef process;
     bool open = true;
     Callback closed;
-    std::list<std::pair<Callback, Duration>> on_the_way;
+    std::list<Packet> on_the_way;
     std::optional<Time> stuck_since;
   };
 
@@ -76,8 +83,8 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
 
   void carry(std::size_t side) {
     World& world = network_.world_;
-    const Duration delay =
-        world.between(least_latency, most_latency) + ends_.at(side).on_the_way.front().second;
+    const Packet& next = ends_.at(side).on_the_way.front();
+    const Duration delay = std::max(next.earliest - world.now(), Duration{}) + next.bulk;
     world.after(delay, [self = shared_from_this(), side] { self->land(side); });
   }
 
@@ -91,7 +98,7 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
       return world.after(retransmission, [self = shared_from_this(), side] { self->land(side); });
     }
     end.stuck_since.reset();
-    hand_over(side, std::move(end.on_the_way.front().first));
+    hand_over(side, std::move(end.on_the_way.front().arrival));
     end.on_the_way.pop_front();
     if (!end.on_the_way.empty()) carry(side);
   }

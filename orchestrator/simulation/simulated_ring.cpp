@@ -54,7 +54,7 @@ SimulatedRing::SimulatedRing(Stage& stage, ProcessRef process, FormRing seat, Fe
 }
 
 void SimulatedRing::connect(std::shared_ptr<Caller> previous) {
-  if (!broke_) previous_ = std::move(previous);
+  previous_ = std::move(previous);
   proceed();
 }
 
@@ -125,8 +125,6 @@ void SimulatedRing::finish(const Token& token) {
 void SimulatedRing::fail(roles::Rank peer, const char* cause) {
   if (broke_) return;
   broke_ = {view(), peer, cause};
-  next_.reset();
-  previous_.reset();
   if (std::exchange(operation_, std::nullopt)) report(*broke_);
 }
 

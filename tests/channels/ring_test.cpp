@@ -132,7 +132,7 @@ TEST_CASE("operations that are queued together run in order") {
   }
 }
 
-TEST_CASE("a death fails everyone's operation and the next view works") {
+TEST_CASE("a death is blamed on the dead alone and the next view works") {
   Rings rings(4);
   rings.form(1, 4);
   REQUIRE(reduces_correctly(rings, 4, 10, Reduction::Op::sum, 4));
@@ -141,11 +141,11 @@ TEST_CASE("a death fails everyone's operation and the next view works") {
   for (std::size_t rank = 0; rank < 3; ++rank)
     handles.push_back(rings[rank].allreduce({random_floats(1'000'000, rank), random_floats(1'000'000, 9)}));
   rings.kill(3);
-  const std::vector<Outcome> outcomes = rings.await(handles);
-  for (const Outcome& outcome : outcomes) CHECK(outcome.failure);
+  CHECK(rings.await({handles[0]})[0].failure.value().peer == 3);
   CHECK_FALSE(rings.succeed({rings[0].exchange("too late")}));
 
   rings.form(2, 3);
+  CHECK(rings.await({handles[1]})[0].failure.value().cause == "cancelled");
   CHECK(reduces_correctly(rings, 3, 1000, Reduction::Op::sum, 3));
 }
 

@@ -87,7 +87,7 @@ TEST_CASE("run shows a worker's own error and leaves no process behind") {
   SECTION("a user's program and what it started") {
     deployment.set_job(mlp_job(
         R"({"roles": {"trainer": {"command": ["sh", "-c", "sleep 600 & echo no GPU in job $FEDRING_JOB >&2; exit 7"]}}})"));
-    expected = "exited with status 7:\n  no GPU in job /";
+    expected = ".log):\n  no GPU in job /";
     status = 1;
   }
   CHECK(deployment.run() == status);
