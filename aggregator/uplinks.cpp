@@ -19,7 +19,7 @@ struct Uplinks::Upload {
   std::uint64_t offset = 0;
   Staged staged;
   Buffer on_the_way_to_disk;
-  std::optional<tensor::Hasher> seed_hasher;
+  std::shared_ptr<tensor::Hasher> seed_hasher;
 };
 
 Uplinks::Uplinks(channels::Loop& loop, const channels::Port::Options& options, tensor::Pool& pool,
@@ -44,7 +44,9 @@ void Uplinks::greet(channels::Link link, std::string_view message) {
   link.count_into(counts_);
   links_.emplace(id, Connection{std::move(link), std::get<roles::Hello>(hello)});
   listen(id);
-  feed_(Received{id, hello});
+  const auto upload = unfinished_of(std::get<roles::Hello>(hello), open_);
+  feed_(Received{
+      .link = id, .message = hello, .uploaded = upload ? std::optional(upload->offset) : std::nullopt});
 }
 
 void Uplinks::listen(LinkId id) {
@@ -53,7 +55,6 @@ void Uplinks::listen(LinkId id) {
   });
 }
 
-// A committer has one result for a round, so what it sends again is what it began to send.
 std::shared_ptr<Uplinks::Upload> Uplinks::unfinished_of(const roles::Hello& sender,
                                                         const roles::Basis& basis) const {
   const auto found = unfinished_.find(sender.id);
@@ -64,29 +65,32 @@ std::shared_ptr<Uplinks::Upload> Uplinks::unfinished_of(const roles::Hello& send
 }
 
 void Uplinks::begin_upload(LinkId id, roles::Upstream message) {
-  const auto upload = std::make_shared<Upload>(Upload{{id, std::move(message)}, links_.at(id).hello});
-  if (const auto* commit = std::get_if<roles::Commit>(&upload->received.message)) {
-    upload->basis = commit->basis;
-    upload->bytes = commit->summary.shares.empty() ? 0 : model_bytes_;
-    if (commit->from == 0) {
-      unfinished_.erase(upload->sender.id);
-      upload->staged = staging_.make_room(upload->bytes);
-    } else if (const auto begun = unfinished_of(upload->sender, commit->basis);
-               begun && begun->offset == commit->from && begun->bytes == upload->bytes) {
-      upload->staged = begun->staged;
-      upload->offset = begun->offset;
-      upload->received.finite = begun->received.finite;
-    } else {
-      throw Garbled("it resumes a commit that it had not begun");
+  auto* commit = std::get_if<roles::Commit>(&message);
+  auto* seed = std::get_if<roles::Seed>(&message);
+  if (commit == nullptr && seed == nullptr) throw Garbled("it said hello twice");
+  const std::uint64_t from = std::exchange(commit != nullptr ? commit->from : seed->from, 0);
+  const roles::Basis basis = commit != nullptr ? commit->basis : roles::Basis{};
+  const roles::Hello& sender = links_.at(id).hello;
+  const std::shared_ptr<Upload> begun = from > 0 ? unfinished_of(sender, basis) : nullptr;
+  unfinished_.erase(sender.id);
+
+  auto upload = std::make_shared<Upload>(Upload{{id, message}, sender, basis});
+  if (from > 0) {
+    if (!begun || begun->offset != from || roles::encode(begun->received.message) != roles::encode(message)) {
+      throw Garbled("it resumes an upload that it had not begun");
     }
-    unfinished_[upload->sender.id] = upload;
-  } else if (std::holds_alternative<roles::Seed>(upload->received.message)) {
+    *upload = *begun;
+    upload->received.link = id;
+    upload->on_the_way_to_disk = {};  // The old link's last chunk may still be in it.
+  } else if (commit != nullptr) {
+    upload->bytes = commit->summary.shares.empty() ? 0 : model_bytes_;
+    upload->staged = staging_.make_room(upload->bytes);
+  } else {
     upload->bytes = model_bytes_;
     upload->staged.memory = pool_.take(upload->bytes);
-    upload->seed_hasher.emplace();
-  } else {
-    throw Garbled("it said hello twice");
+    upload->seed_hasher = std::make_shared<tensor::Hasher>();
   }
+  unfinished_[sender.id] = upload;
   continue_upload(upload);
 }
 
@@ -122,6 +126,11 @@ void Uplinks::tell(const roles::aggregator::Tell& tell) {
   const auto connection = links_.find(tell.link);
   if (connection == links_.end()) return;
   auto& [link, hello] = connection->second;
+  if (std::holds_alternative<roles::SeedRequest>(tell.message)) {
+    const auto upload = unfinished_of(hello, {});
+    return link.send_message(
+        roles::encode(roles::Downstream(roles::SeedRequest{upload ? upload->offset : 0})));
+  }
   if (!std::holds_alternative<roles::Open>(tell.message))
     return link.send_message(roles::encode(tell.message));
 

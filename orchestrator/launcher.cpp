@@ -98,7 +98,8 @@ class Launcher {
   void poll() {
     if (broker_ && broker_->process().ending()) revive_broker(broker_->process());
     for (Supervised& worker : workers_) {
-      if (worker.ended() && !worker.process().ending().value().clean()) handle_crash(worker);
+      if (worker.ended() && !given_up_.contains(worker.id()) && !worker.process().ending().value().clean())
+        handle_crash(worker);
     }
     if (workers_.front().ended()) {
       wind_up();
@@ -124,11 +125,26 @@ class Launcher {
     const bool training_is_over = !is_aggregator && dashboard().round.value == job_.rounds;
     if (training_is_over && ending.signal != 0) return;
     const bool hopeless = (is_aggregator && ending.signal == 0) || dashboard().state == State::failed;
-    if (hopeless || training_is_over || worker.restarts() == Supervised::most_restarts)
-      throw RunError(worker.obituary());
+    if (hopeless || training_is_over) throw RunError(worker.obituary());
+    if (worker.restarts() == Supervised::most_restarts) {
+      if (is_aggregator || dashboard().state != State::running || !has_quorum())
+        throw RunError(worker.obituary());
+      given_up_.insert(worker.id());
+      return say("going on without it: " + worker.obituary());
+    }
     worker.restart();
     say(fmt::format("{} {}; starting it again ({} of {})", worker.id(), ending.text(), worker.restarts(),
                     Supervised::most_restarts));
+  }
+
+  bool has_quorum() {
+    std::set<std::string> committers;
+    auto worker = workers_.begin();
+    for (std::size_t i = 1; i < workers_.size(); ++i) {
+      if (!(++worker)->ended())
+        committers.insert(job_.role_in(plan_[i].realm)->ring ? plan_[i].realm : plan_[i].id);
+    }
+    return committers.size() >= job_.aggregator.quorum;
   }
 
   /// Whether the event log ends with the job's end. The broker may have been down then.
@@ -171,6 +187,7 @@ class Launcher {
   std::vector<job::Worker> plan_;
   int status_ = status_done;
   int broker_restarts_ = 0;
+  std::set<std::string> given_up_;
   std::optional<channels::Duration> snapshot_due_;
 
   channels::Loop loop_;

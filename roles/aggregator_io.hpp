@@ -28,7 +28,8 @@ struct Received {
   Upstream message;
   Payload tensors;  ///< Whole, and checked against their checksums.
   bool finite = true;
-  std::uint64_t hash = 0;  ///< Of a seed.
+  std::uint64_t hash = 0;                 ///< Of a seed.
+  std::optional<std::uint64_t> uploaded;  ///< With a hello: how far its unfinished upload has come.
 };
 struct LinkLost {
   LinkId link;

@@ -11,6 +11,8 @@ namespace {
 
 using Outcome = Exit::Outcome;
 
+constexpr int most_redials_in_vain = 10;
+
 const Member& committer_of(const View& view) { return view.members[view.committer.value]; }
 
 }  // namespace
@@ -99,7 +101,7 @@ void Machine::on(const Sighted& sighted) {
 }
 
 void Machine::on(const Received& received) {
-  if (const auto* hello = std::get_if<Hello>(&received.message)) return greet(received.link, *hello);
+  if (const auto* hello = std::get_if<Hello>(&received.message)) return greet(received, *hello);
   const auto uplink =
       std::ranges::find(uplinks_, received.link, [](const auto& entry) { return entry.second.link; });
   if (uplink == uplinks_.end()) {
@@ -121,7 +123,8 @@ bool Machine::is_committer(const Hello& hello) const {
          committer_of(view->second).incarnation == hello.incarnation;
 }
 
-void Machine::greet(LinkId link, const Hello& hello) {
+void Machine::greet(const Received& received, const Hello& hello) {
+  const LinkId link = received.link;
   const RingId ring = manager_.ring_of(hello.id);
   const auto old = uplinks_.find(ring);
   if (!is_committer(hello) || (old != uplinks_.end() && old->second.link > link)) {
@@ -131,6 +134,19 @@ void Machine::greet(LinkId link, const Hello& hello) {
   if (old != uplinks_.end()) hang_up(ring);
   Uplink& uplink = uplinks_[ring] = {link, hello};
   if (phase_ == Phase::open) offer_round(ring, uplink);
+  note_redial(ring, hello, received.uploaded);
+}
+
+// A link that connects and then drops before a chunk is through is no better than none.
+void Machine::note_redial(const RingId& ring, const Hello& hello, std::optional<std::uint64_t> uploaded) {
+  const bool downloads = phase_ == Phase::open && hello.held != basis_;
+  const auto downloaded =
+      downloads ? std::optional(hello.download ? hello.download->bytes : 0) : std::nullopt;
+  const Redials last = std::exchange(redials_[ring], {{basis_.round, downloaded, uploaded}});
+  if ((!downloaded && !uploaded) || last.place != redials_[ring].place) return;
+  if ((redials_[ring].in_vain = last.in_vain + 1) % most_redials_in_vain == 0) {
+    manager_.expel(hello.id, "its link to the aggregator keeps dropping before 1 MiB is through", now_);
+  }
 }
 
 void Machine::hang_up(const RingId& ring) {
@@ -156,10 +172,14 @@ void Machine::take_commit(const RingId& ring, const Commit& commit, const Receiv
   const auto reject = [&](const TrainerId& trainer, const std::string& cause) {
     actions_.emplace_back(Record{events::Rejected{trainer, trainer.realm, basis_.round, cause}});
   };
+  actions_.emplace_back(Tell{received.link, Receipt{}});
+  redials_.erase(ring);
   Counted& entry = commits_[ring] = {committer};
   if (!speaks_for_itself(commit.summary, ring))
     return reject(committer, "its commit names the wrong trainers");
   for (const TrainerId& trainer : commit.summary.rejected) reject(trainer, "its update holds NaN or Inf");
+  for (const TrainerId& trainer : commit.summary.late)
+    reject(trainer, "it was still training when its ring closed for the deadline");
   if (!received.finite) return reject(committer, "its commit holds NaN or Inf");
   entry = {committer, commit.summary, received.tensors};
 }
@@ -178,8 +198,8 @@ void Machine::advance() {
   const auto working =
       std::ranges::count_if(manager_.views(), [&](const auto& entry) { return uncounted(entry.first); });
   if (commits_.size() + working < job_.aggregator.quorum) {
-    manager_.admit(basis_.round, now_,
-                   [&](const RingId& ring) { return uncounted(ring) && !manager_.views().contains(ring); });
+    manager_.rescue(basis_.round, now_,
+                    [&](const RingId& ring) { return uncounted(ring) && !manager_.views().contains(ring); });
   }
   if (phase_ == Phase::seeding) {
     ask_for_seed();
@@ -214,7 +234,7 @@ void Machine::begin() {
   const job::Tensors tensors = manager_.trainers().begin()->second.tensors;
   manager_.fix_tensors(tensors);
   actions_.emplace_back(FixTensors{tensors});
-  manager_.admit(basis_.round, now_, [](const RingId&) { return true; });
+  manager_.admit(basis_.round, now_);
   phase_ = Phase::seeding;
 }
 
@@ -239,7 +259,7 @@ void Machine::open_round(std::vector<events::Event> news, bool save) {
   opened_at_ = now_;
   released_ = !save;
   commits_.clear();
-  manager_.admit(basis_.round, now_, [](const RingId&) { return true; });
+  manager_.admit(basis_.round, now_);
   if (save) {
     Progress progress{beacon_.run, basis_.round.previous(), basis_.model_hash};
     for (const auto& [id, trainer] : manager_.trainers()) {
@@ -351,8 +371,11 @@ void Machine::watch_committers() {
 }
 
 std::size_t Machine::able_rings() const {
-  return commits_.size() +
-         std::ranges::count_if(uplinks_, [&](const auto& entry) { return !commits_.contains(entry.first); });
+  return commits_.size() + std::ranges::count_if(uplinks_, [&](const auto& entry) {
+           const auto redials = redials_.find(entry.first);
+           return !commits_.contains(entry.first) &&
+                  (redials == redials_.end() || redials->second.in_vain < 2);
+         });
 }
 
 std::vector<std::string> Machine::waiting_for() const {
@@ -395,7 +418,8 @@ void Machine::send_beacon(const std::optional<TrainerId>& trainer) {
 }
 
 void Machine::fail(const std::string& cause) {
-  actions_.emplace_back(Record{events::Failed{basis_.round, cause}});
+  const bool saving = phase_ == Phase::open && !released_;
+  actions_.emplace_back(Record{events::Failed{saving ? basis_.round.previous() : basis_.round, cause}});
   end(Beacon::State::failed, Outcome::failed, cause);
 }
 

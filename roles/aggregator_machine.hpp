@@ -41,6 +41,13 @@ class Machine {
     Hello hello;
   };
 
+  /// Where a ring's transfer stood when its committer last dialled, and how often it has dialled without
+  /// getting further.
+  struct Redials {
+    std::tuple<Round, std::optional<std::uint64_t>, std::optional<std::uint64_t>> place;
+    int in_vain = 0;
+  };
+
   void on(const Tick&);
   void on(const BrokerUp&);
   void on(const BrokerDown&);
@@ -53,7 +60,8 @@ class Machine {
   void on(const Saved&);
   void on(const Broke& broke);
 
-  void greet(LinkId link, const Hello& hello);
+  void greet(const Received& received, const Hello& hello);
+  void note_redial(const RingId& ring, const Hello& hello, std::optional<std::uint64_t> uploaded);
   void take_seed(const RingId& ring, const Received& seed);
   void take_commit(const RingId& ring, const Commit& commit, const Received& received);
   [[nodiscard]] bool is_committer(const Hello& hello) const;
@@ -91,6 +99,8 @@ class Machine {
   ChannelManager manager_;
   std::map<RingId, Uplink> uplinks_;
   std::map<TrainerId, Time> unlinked_since_;  // Committers with no uplink.
+
+  std::map<RingId, Redials> redials_;
 
   Time now_;
   Time next_beacon_;

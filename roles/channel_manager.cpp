@@ -103,6 +103,8 @@ void ChannelManager::enrol(const Presence& presence, const job::Tensors& tensors
     ended_[id] = old->second.member.incarnation;
     drop({{id, replaced(id)}});
   }
+  if (History& history = histories_[id]; history.incarnation != presence.incarnation)
+    history = {presence.incarnation};
   trainers_[id] = {.member = member,
                    .sequence = presence.sequence,
                    .heard = now,
@@ -183,7 +185,7 @@ void ChannelManager::note_fault(const TrainerId& reporter, const RingFault& faul
   Repair& state = repairs_[ring_of(reporter)];
   if (state.due) return;
   // A link that drops packets takes a failure timeout to show it. Breaks much further apart are unrelated.
-  if (now - state.last > 3 * job_.failure_timeout + reconnect_time) state.attempts = 0;
+  if (now - state.last > 3 * (job_.failure_timeout + reconnect_time + repair_delay)) state.attempts = 0;
   state = {state.attempts, now, now + repair_delay, reporter, fault};
 }
 
@@ -212,8 +214,9 @@ void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
 
 void ChannelManager::expel(const TrainerId& id, const std::string& cause, Time now) {
   History& history = histories_[id];
-  history.benched_until =
-      now + (job_.failure_timeout + reconnect_time) * (2 << std::min(history.expulsions++, most_doublings));
+  const Duration unit = job_.failure_timeout + reconnect_time;
+  if (now - history.benched_until > unit * (2 << most_doublings)) history.expulsions = 0;  // Long forgiven.
+  history.benched_until = now + unit * (2 << std::min(history.expulsions++, most_doublings));
   drop({{id, cause}});
 }
 
@@ -227,19 +230,25 @@ void ChannelManager::drop(const std::vector<std::pair<TrainerId, std::string>>& 
   for (const RingId& ring : changed) publish_view(ring);
 }
 
-void ChannelManager::admit(Round round, Time now, const std::function<bool(const RingId&)>& open) {
+void ChannelManager::admit(Round round, Time now) {
+  admit_if(round, now, [&](const TrainerId& id) { return now >= histories_.at(id).benched_until; });
+}
+
+void ChannelManager::rescue(Round round, Time now, const std::function<bool(const RingId&)>& open) {
+  admit_if(round, now, [&](const TrainerId& id) { return open(ring_of(id)); });
+}
+
+void ChannelManager::admit_if(Round round, Time now, const std::function<bool(const TrainerId&)>& welcome) {
   const bool running = !views_.empty();
   round_ = round;
   if (!listening(now)) return;  // The views would not arrive, and running rings would wait for them.
   std::set<RingId> changed;
   for (auto& [id, trainer] : trainers_) {
-    if (trainer.admitted || trainer.lost || !open(ring_of(id))) continue;
-    const History history = histories_.contains(id) ? histories_.at(id) : History{};
-    if (now < history.benched_until) continue;
+    if (trainer.admitted || trainer.lost || !welcome(id)) continue;
     if (running) {
       if (now - trainer.heard > 2 * heartbeat_period(job_.failure_timeout)) continue;
       // It doubles after each failure, so a trainer behind a slow link gets in too.
-      const int doublings = std::min(history.probations_failed, most_doublings);
+      const int doublings = std::min(histories_.at(id).probations_failed, most_doublings);
       trainer.expires = std::min(trainer.expires, now + probation * (1 << doublings));
       trainer.on_probation = true;
     }

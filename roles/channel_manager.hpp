@@ -42,8 +42,11 @@ class ChannelManager {
 
   /// Refuses every trainer, present or future, whose tensors are not these.
   void fix_tensors(const job::Tensors& tensors);
-  /// Makes members of the pending trainers of the rings that are `open` to them.
-  void admit(Round round, Time now, const std::function<bool(const RingId&)>& open);
+  /// At a round boundary, makes members of the pending trainers.
+  void admit(Round round, Time now);
+  /// When the round cannot close without them, admits the pending trainers of the rings that are `open`, even
+  /// those that were expelled.
+  void rescue(Round round, Time now, const std::function<bool(const RingId&)>& open);
   /// Drops a member that is alive but of no use, and keeps it out for longer each time.
   void expel(const TrainerId& id, const std::string& cause, Time now);
   /// Ends the trainer's process.
@@ -62,14 +65,16 @@ class ChannelManager {
     TrainerId reporter;
     RingFault fault;
   };
-  /// What is held against an id. It outlasts membership.
+  /// What is held against one life of a trainer. It outlasts membership.
   struct History {
+    Incarnation incarnation;
     int broken_links = 0;
     int probations_failed = 0;
     int expulsions = 0;
     Time benched_until{};
   };
 
+  void admit_if(Round round, Time now, const std::function<bool(const TrainerId&)>& welcome);
   void hear_alive(const Presence& presence, Time now);
   void hear_again(Trainer& trainer, const Presence& presence, Time now);
   void enrol(const Presence& presence, const job::Tensors& tensors, Time now);

@@ -13,7 +13,8 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring) {
     return own(share.trainer) && share.samples > 0 && share.samples <= most_samples &&
            seen.insert(share.trainer).second;
   };
-  return std::ranges::all_of(summary.rejected, own) && std::ranges::all_of(summary.shares, sane);
+  return std::ranges::all_of(summary.rejected, own) && std::ranges::all_of(summary.late, own) &&
+         std::ranges::all_of(summary.shares, sane);
 }
 
 std::size_t with_samples(const Commits& commits) {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace fedring::roles::trainer {
 namespace {
 
@@ -40,15 +42,25 @@ void Committer::on(const Open& open, const Told& told, Time now) {
   failures_ = 0;
   if (open.with_model) held_ = {open.basis, told.model};
   if (held_.basis != open.basis) return;
+  const bool missed = committing_since_ && open_ && open_->basis != open.basis;
   open_ = open;
   commit_wanted_ = !open.committed;
 
   cutoff_.reset();
   if (!open.time_left) return;
-  // The download is the only measure of the link. Reducing and uploading are given three times as long.
-  if (open.with_model) download_time_ = told.download_time;
-  const Duration margin = *open.time_left / 10 + 3 * download_time_ + 2 * tick_period;
+  // The last commit says how long the next will take. Before the first, the download is the only measure of
+  // the link. A commit that was cut off took longer than it had, by an unknown amount.
+  if (missed) {
+    const Duration had = now - told.download_time - std::exchange(committing_since_, std::nullopt).value();
+    commit_time_ = std::max(2 * had, *open.time_left / 3);
+  }
+  const Duration margin =
+      commit_time_.value_or(told.download_time) * 5 / 4 + *open.time_left / 10 + 2 * tick_period;
   cutoff_ = now - told.download_time + *open.time_left - margin;
+}
+
+void Committer::on(const Receipt& /*receipt*/, Time now) {
+  if (const auto since = std::exchange(committing_since_, std::nullopt)) commit_time_ = now - *since;
 }
 
 void Committer::on(const Release& release) {
@@ -72,9 +84,10 @@ std::optional<Offer> Committer::offer() const {
   return Offer{open_->basis, open_->released};
 }
 
-void Committer::commit(const Basis& basis, const Result& result) {
+void Committer::commit(const Basis& basis, const Result& result, Time began) {
   if (!commit_wanted_ || !open_ || open_->basis != basis || !open_->released) return;
   commit_wanted_ = false;
+  committing_since_ = began;
   actions_.emplace_back(Tell{Commit{basis, result.summary}, result.change});
 }
 

@@ -18,6 +18,7 @@ class Committer {
   void tick(Time now);
   void on(const Open& open, const Told& told, Time now);
   void on(const Release& release);
+  void on(const Receipt& receipt, Time now);
   void on(const UplinkLost& lost, Time now);
 
   /// The open round, if it is one for the present view.
@@ -27,8 +28,8 @@ class Committer {
   /// When the ring must reduce, for its commit to meet the round's deadline.
   [[nodiscard]] std::optional<Time> cutoff() const { return cutoff_; }
 
-  /// Sends the result if the aggregator is waiting for it.
-  void commit(const Basis& basis, const Result& result);
+  /// Sends the result if the aggregator is waiting for it. The ring `began` to reduce it then.
+  void commit(const Basis& basis, const Result& result, Time began);
 
  private:
   void dial();
@@ -43,7 +44,8 @@ class Committer {
 
   std::optional<Open> open_;
   std::optional<Time> cutoff_;
-  Duration download_time_{};
+  std::optional<Time> committing_since_;  // Until the receipt.
+  std::optional<Duration> commit_time_;   // For reducing and uploading.
   bool commit_wanted_ = false;
   std::optional<Time> redial_at_;
   int failures_ = 0;  // Since the aggregator last spoke.

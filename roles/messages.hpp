@@ -99,7 +99,9 @@ struct Hello {
 };
 
 /// Followed by the first model.
-struct Seed {};
+struct Seed {
+  std::uint64_t from = 0;  ///< The offset that it starts at.
+};
 
 /// Followed by the ring's mean change, if the summary has samples.
 struct Commit {
@@ -110,7 +112,9 @@ struct Commit {
 
 using Upstream = std::variant<Hello, Seed, Commit>;
 
-struct SeedRequest {};
+struct SeedRequest {
+  std::uint64_t from = 0;
+};
 
 /// Followed by the model, unless the committer holds it.
 struct Open {
@@ -129,6 +133,9 @@ struct Release {
   Round round;
 };
 
-using Downstream = std::variant<SeedRequest, Open, Release>;
+/// The commit has arrived. It tells the committer how long committing takes.
+struct Receipt {};
+
+using Downstream = std::variant<SeedRequest, Open, Release, Receipt>;
 
 }  // namespace fedring::roles

@@ -74,6 +74,8 @@ void RingMember::on(const RollCalled& input, Time now) {
   seat_->verdict = decide(input.positions, seat_->view.committer, sync_);
   carry_out(*seat_, *seat_->verdict);
 
+  if (seat_->verdict->kind == Kind::reduce) work_.reduced_from = now;
+
   // Clocks differ, so the time left is passed on. An answer may have waited long, so the earliest is the
   // truest.
   const Position& committer = input.positions[seat_->view.committer.value];
@@ -270,8 +272,9 @@ Summary RingMember::summarise(const Seat& seat, const Tally& samples) {
   std::vector<Measurement> evaluation;
   for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
     const std::optional<Report>& report = seat.positions[rank].report;
-    if (!report) continue;
     const TrainerId& trainer = seat.view.members[rank].id;
+    if (seat.positions[rank].stage == Stage::training) summary.late.push_back(trainer);
+    if (!report) continue;
     if (!report->finite) summary.rejected.push_back(trainer);
     if (samples.contains(trainer)) training.push_back(report->training);
     evaluation.push_back(report->evaluation);

@@ -32,6 +32,8 @@ class RingMember {
   [[nodiscard]] const Basis& basis() const { return work_.basis; }
   [[nodiscard]] bool training() const { return work_.stage == Stage::training; }
   [[nodiscard]] const std::optional<Result>& result() const { return work_.result; }
+  /// When the ring began to reduce its changes.
+  [[nodiscard]] std::optional<Time> reduced_from() const { return work_.reduced_from; }
   [[nodiscard]] HeldModel newest_model() const {
     return fetched_.basis.round ? fetched_ : HeldModel{work_.basis, work_.model};
   }
@@ -46,6 +48,7 @@ class RingMember {
     std::optional<Report> report;
     Payload change;  // This trainer's own.
     std::optional<Result> result;
+    std::optional<Time> reduced_from;
 
     Payload gradient;
     std::uint64_t batch = 0;

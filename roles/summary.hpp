@@ -45,6 +45,7 @@ struct Summary {
   std::vector<TrainerId> rejected;  ///< Who had NaN or Inf left out.
   Metrics metrics;
   Measurement evaluation;
+  std::vector<TrainerId> late;  ///< Who was still training when the ring closed for the deadline.
 
   [[nodiscard]] std::uint64_t samples() const;
 };

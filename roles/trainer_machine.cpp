@@ -37,7 +37,8 @@ void Machine::advance() {
   if (committer_) {
     if (const auto offer = committer_->offer())
       ring_.offer(*offer, committer_->model(), committer_->cutoff());
-    if (const auto& result = ring_.result()) committer_->commit(ring_.basis(), *result);
+    if (const auto& result = ring_.result())
+      committer_->commit(ring_.basis(), *result, ring_.reduced_from().value_or(now_));
   }
   ring_.advance(now_);
   if (ring_.basis().round) first_model_.reset();
@@ -172,6 +173,8 @@ void Machine::on(const Told& told) {
     committer_->on(*open, told, now_);
   } else if (const auto* release = std::get_if<Release>(&told.message)) {
     committer_->on(*release);
+  } else if (const auto* receipt = std::get_if<Receipt>(&told.message)) {
+    committer_->on(*receipt, now_);
   } else if (first_model_.has_value()) {
     actions_.emplace_back(Tell{Seed{}, first_model_});
   }

@@ -14,7 +14,7 @@ namespace fedring::roles {
 BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing, run))
 BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite))
 BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
-BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, metrics, evaluation))
+BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, metrics, evaluation))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
 BOOST_DESCRIBE_ENUM(Presence::State, alive, lost, left, declined)
@@ -29,9 +29,10 @@ BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
 BOOST_DESCRIBE_STRUCT(Unfinished, (), (basis, bytes))
 BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, download))
-BOOST_DESCRIBE_STRUCT(Seed, (), ())
+BOOST_DESCRIBE_STRUCT(Seed, (), (from))
 BOOST_DESCRIBE_STRUCT(Commit, (), (basis, summary, from))
-BOOST_DESCRIBE_STRUCT(SeedRequest, (), ())
+BOOST_DESCRIBE_STRUCT(SeedRequest, (), (from))
+BOOST_DESCRIBE_STRUCT(Receipt, (), ())
 BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, with_model, released, committed, time_left, from, upload))
 BOOST_DESCRIBE_STRUCT(Release, (), (round))
 
@@ -60,8 +61,8 @@ using codec::require;
 // The "type" of each alternative, in the variant's order.
 constexpr std::array<const char*, 3> types(const Notice& /*of*/) { return {"beacon", "view", "refusal"}; }
 constexpr std::array<const char*, 3> types(const Upstream& /*of*/) { return {"hello", "seed", "commit"}; }
-constexpr std::array<const char*, 3> types(const Downstream& /*of*/) {
-  return {"seed_request", "open", "release"};
+constexpr std::array<const char*, 4> types(const Downstream& /*of*/) {
+  return {"seed_request", "open", "release", "receipt"};
 }
 
 bool is_address(const std::string& text) {

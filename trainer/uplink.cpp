@@ -29,6 +29,8 @@ void Uplink::tell(roles::trainer::Tell tell) {
   } else if (auto* commit = std::get_if<roles::Commit>(&tell.message)) {
     if (upload_ && upload_->basis == commit->basis) commit->from = upload_->bytes;
     start = {commit->basis, commit->from};
+  } else if (auto* seed = std::get_if<roles::Seed>(&tell.message); seed != nullptr && upload_) {
+    start.bytes = seed->from = upload_->bytes;
   }
   link_.value().send_message(roles::encode(tell.message));
   if (tell.tensors.has_value()) {
@@ -39,6 +41,7 @@ void Uplink::tell(roles::trainer::Tell tell) {
 void Uplink::listen() {
   link_.value().receive_message([this](const channels::Frame&, const Buffer& text) {
     const auto message = roles::decode<roles::Downstream>(text.text());
+    if (const auto* request = std::get_if<roles::SeedRequest>(&message)) upload_ = {{}, request->from};
     if (const auto* open = std::get_if<roles::Open>(&message)) {
       upload_ = open->upload;
       if (open->with_model) return begin_download(*open);

@@ -115,7 +115,12 @@ void AggregatorProcess::perform(const Save& save) {
 void AggregatorProcess::log(const roles::events::Event& event) {
   transcribe(stage_.world, process_->name, event);
   stage_.check(&Checker::logged, event);
-  lost_members_ = lost_members_ || std::holds_alternative<roles::events::Leave>(event);
+  if (std::holds_alternative<roles::events::Leave>(event)) lost_members_ = true;
+  if (const auto* end = std::get_if<roles::events::RoundEnd>(&event)) {
+    std::size_t trainers = 0;
+    for (const auto& commit : end->commits) trainers += commit.trainers.size();
+    if (trainers < stage_.job.expected_trainers().size()) lost_members_ = true;
+  }
 }
 
 void AggregatorProcess::perform(const roles::Exit& exit) {

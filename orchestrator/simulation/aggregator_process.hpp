@@ -17,7 +17,7 @@ class AggregatorProcess {
   [[nodiscard]] const ProcessRef& process() const { return process_; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
   [[nodiscard]] roles::Roster roster() const { return machine_.roster(); }
-  /// Whether it has dropped anyone.
+  /// Whether it has dropped anyone, or finished a round without an expected trainer.
   [[nodiscard]] bool lost_members() const { return lost_members_; }
 
   void feed(const roles::aggregator::Input& input);

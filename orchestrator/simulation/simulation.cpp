@@ -109,7 +109,8 @@ void run_to_the_end(Cluster& cluster, Storm& storm) {
   }
 }
 
-std::uint64_t undisturbed_bits(const job::Job& job, std::uint64_t seed) {
+std::uint64_t undisturbed_bits(job::Job job, std::uint64_t seed) {
+  job.aggregator.join_wait = std::chrono::minutes(1);  // So that all are there from round 1.
   Cluster cluster(job, seed, {});
   Storm calm(cluster, true);
   run_to_the_end(cluster, calm);
@@ -119,9 +120,7 @@ std::uint64_t undisturbed_bits(const job::Job& job, std::uint64_t seed) {
 /// Whether every round had all the expected trainers and no others, and none was run twice.
 bool had_the_same_views(Cluster& cluster, const Storm& storm) {
   const job::Job& job = cluster.stage().job;
-  const bool waits_for_all =
-      !job.aggregator.target && !job.aggregator.deadline &&
-      job.aggregator.join_wait > static_cast<int>(storm.struck() + 1) * longest_fault(job);
+  const bool waits_for_all = !job.aggregator.target && !job.aggregator.deadline;
   return storm.keeps_bits() && waits_for_all &&
          (job.checkpoint_every == 1 || cluster.aggregators().size() == 1) &&
          std::ranges::none_of(cluster.aggregators(), &AggregatorProcess::lost_members) &&
@@ -134,7 +133,9 @@ bool had_the_same_views(Cluster& cluster, const Storm& storm) {
 
 Outcome simulate(job::Job job, std::uint64_t seed, const World::Transcript& transcript) {
   job.rounds = std::min(job.rounds, most_simulated_rounds);
-  job.seed = seed;  // It sets how much data each trainer has.
+  job.abandon_timeout =
+      std::chrono::years(1);  // Giving up would hide a hang, and is no fault in a long outage.
+  job.seed = seed;            // It sets how much data each trainer has.
   Cluster cluster(job, seed, transcript);
   const Time start = cluster.world().now();
   Storm storm(cluster, false);

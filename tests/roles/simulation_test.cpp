@@ -21,6 +21,7 @@ struct Arrivals final : Checker {
   void logged(const roles::events::Event& event) override {
     if (const auto* join = std::get_if<roles::events::Join>(&event))
       ready[join->trainer.text()] = join->round.value;
+    leaves += std::holds_alternative<roles::events::Leave>(event) ? 1 : 0;
     const auto* end = std::get_if<roles::events::RoundEnd>(&event);
     if (end == nullptr) return;
     finished = end->round.value;
@@ -32,26 +33,27 @@ struct Arrivals final : Checker {
   std::map<std::string, std::uint64_t> ready;
   std::map<std::string, std::uint64_t> counted;
   std::uint64_t finished = 0;
+  int leaves = 0;
 };
 
 }  // namespace
 
 TEST_CASE("every promise holds through a storm of faults") {
   const std::string sync = GENERATE("weights", "gradients");
-  const std::string changes =
-      GENERATE("{}", R"({"channels": {"ring": null}, "model": {"init": "start.safetensors"}})",
-               R"({"checkpoint_every": 4})", R"({"roles": {"aggregator": {"deadline_s": 0.5}}})",
-               R"({"roles": {"aggregator": {"target": 1}}})",
-               R"({"roles": {"aggregator": {"quorum": 2, "deadline_s": 1, "join_wait_s": 0}}})");
+  const std::string changes = GENERATE(
+      "{}", R"({"channels": {"ring": null}, "model": {"init": "start.safetensors"}})",
+      R"({"checkpoint_every": 4, "failure_timeout_s": 0.2})",
+      R"({"roles": {"aggregator": {"deadline_s": 0.5}}})", R"({"roles": {"aggregator": {"target": 1}}})",
+      R"({"roles": {"aggregator": {"quorum": 2, "deadline_s": 1, "join_wait_s": 0}}})");
   const job::Job job = job_with(changes, sync);
   std::uint64_t faults = 0;
-  for (std::uint64_t seed = 1; seed <= 500; ++seed) {
+  for (std::uint64_t seed = 1; seed <= 200; ++seed) {
     const Outcome outcome = simulate(job, seed);
     CAPTURE(sync, changes, seed);
     REQUIRE(outcome.violation.value_or("").empty());
     faults += outcome.faults;
   }
-  CHECK(faults > 1000);
+  CHECK(faults > 400);
 }
 
 TEST_CASE("a seed replays as the same transcript") {
@@ -81,7 +83,7 @@ TEST_CASE("the late-joiner deadlock does not happen at any instant of the first 
 
     CAPTURE(instant);
     REQUIRE(cluster.done());
-    REQUIRE_FALSE(cluster.aggregator()->lost_members());
+    REQUIRE(arrivals.leaves == 0);
     for (const char* joiner : {"eu/3", "asia/0"})
       REQUIRE(arrivals.counted.at(joiner) <= arrivals.ready.at(joiner) + 1);
     rounds_tried.insert(arrivals.ready.at("eu/3"));

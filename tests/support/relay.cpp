@@ -72,7 +72,10 @@ void Relay::accept_all() {
 
 void Relay::pump(const std::stop_token& stop, int from, int to, Direction& direction) {
   std::vector<char> block(std::size_t{1} << 16U);
-  for (ssize_t count = 0; (count = ::read(from, block.data(), block.size())) > 0;) {
+  std::uint64_t carried = 0;
+  for (ssize_t count = 0;
+       carried < direction.cut_after && (count = ::read(from, block.data(), block.size())) > 0;
+       carried += count) {
     for (ssize_t done = 0; done < count && !stop.stop_requested();) {
       const std::uint64_t limit = direction.limit;
       const std::uint64_t room = limit - std::min<std::uint64_t>(limit, direction.bytes);
@@ -86,6 +89,7 @@ void Relay::pump(const std::stop_token& stop, int from, int to, Direction& direc
     }
   }
   ::shutdown(to, SHUT_RDWR);
+  ::shutdown(from, SHUT_RDWR);
 }
 
 }  // namespace fedring::test

@@ -130,7 +130,7 @@ TEST_CASE("killing the aggregator again and again leaves the bits of an undistur
     unsigned seed = 0;
     for (const std::string id : {"eu/0", "eu/1", "us/0", "us/1"}) {
       ++seed;
-      deployment.folder().write("data/" + id + ".csv", csv_of(make_samples(std::size_t{400} * seed, seed)));
+      deployment.folder().write("data/" + id + ".csv", csv_of(make_samples(std::size_t{100} * seed, seed)));
     }
     Child* aggregator = deployment.start_all().at("aggregator");
     for (const std::size_t rounds : kills) {
@@ -171,6 +171,7 @@ TEST_CASE("a ring closes early enough that a slow trainer does not cost its mate
   start_and_hold(deployment, "eu/1");
   deployment.await_success();
   CHECK(trainers_in(deployment.events("round").at(1)) == Names{"eu/0", "eu/2", "us/0"});
+  CHECK(deployment.await_event("rejected", {{"round", 2}})["trainer"] == "eu/1");
   CHECK(trainers_in(deployment.events("round").at(2)).size() == 4);
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
@@ -187,6 +188,24 @@ TEST_CASE("a realm that misses the deadline or the target joins the next round")
   for (const char* id : {"eu/0", "eu/1", "eu/2"}) deployment.release(id, 2, 1);
   deployment.await_success();
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
+TEST_CASE("a link that keeps dropping is used if chunks get through and given up if not") {
+  const bool gets_a_chunk_through = GENERATE(true, false);
+  Deployment deployment(synthetic_job(R"({"rounds": 1, "model": {"tensors": 1, "elements": 2000000},
+                                          "roles": {"aggregator": {"join_wait_s": 0}, "trainer": {"realms": {"eu": 1, "us": null}}}})"));
+  const job::Address listen = orchestrator::free_loopback_address();
+  Relay relay(listen);
+  relay.up().cut_after = relay.down().cut_after = gets_a_chunk_through ? 2'500'000 : 600'000;
+  deployment.start_broker();
+  deployment.start_aggregator({"--listen", listen.text(), "--advertise", relay.address().text()});
+  deployment.start_trainer("eu/0");
+  if (gets_a_chunk_through) {
+    deployment.await_success();
+    require_uniform(deployment.model(), 1);
+  } else {
+    CHECK_THAT(deployment.await_event("leave")["cause"], Contains("keeps dropping"));
+  }
 }
 
 TEST_CASE("a transfer whose link drops is resumed and not begun again") {

@@ -167,6 +167,22 @@ TEST_CASE("run starts a crashed worker again") {
   require_uniform(deployment.model(), 5);
 }
 
+TEST_CASE("run goes on without a trainer that keeps crashing") {
+  json job = synthetic_job(R"({"model": null, "roles": {"aggregator": {"join_wait_s": 0}}})");
+  job["roles"]["trainer"]["command"] = {
+      "sh", "-c",
+      R"([ "$FEDRING_REALM$FEDRING_INDEX" = us1 ] || exec "$0"; until [ -e crash ]; do sleep 0.01; done; exit 9)",
+      program("scripted-trainer")};
+  Deployment deployment(job);
+  for (const char* id : {"eu/0", "eu/1", "us/0"}) deployment.hold(id, 2, 1);
+  Child& run = deployment.start({program("fedring"), "run", "job.json", "--out", "out"});
+  deployment.await_output(run, "round 1/3");
+  deployment.folder().write("crash", "");
+  deployment.await_output(run, "going on without it: us/1 exited with status 9");
+  for (const char* id : {"eu/0", "eu/1", "us/0"}) deployment.release(id, 2, 1);
+  CHECK(deployment.await_exit(run) == 0);
+}
+
 TEST_CASE("the demo job learns Fashion-MNIST", "[slow]") {
   Deployment deployment(json::parse(read_file(source_folder() / "configs/fashion-hybrid.json")));
   Child& run = deployment.start({program("fedring"), "run", "job.json", "--out", "out"});
