@@ -46,7 +46,7 @@ void time_bare_tcp(std::size_t bytes, std::vector<double>& times) {
   socklen_t size = sizeof address;
   const int listener = ::socket(AF_INET, SOCK_STREAM, 0);
   const int sender = ::socket(AF_INET, SOCK_STREAM, 0);
-  require(listener >= 0 && sender >= 0, "socket");
+  if (listener < 0 || sender < 0) throw RunError("socket: " + system_cause());
   require(::bind(listener, generic, size) == 0 && ::listen(listener, 1) == 0 &&
               ::getsockname(listener, generic, &size) == 0,
           "listen");
