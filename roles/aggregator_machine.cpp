@@ -144,7 +144,8 @@ void Machine::note_redial(const RingId& ring, const Hello& hello, std::optional<
       downloads ? std::optional(hello.download ? hello.download->bytes : 0) : std::nullopt;
   const Redials last = std::exchange(redials_[ring], {{basis_.round, downloaded, uploaded}});
   if ((!downloaded && !uploaded) || last.place != redials_[ring].place) return;
-  if ((redials_[ring].in_vain = last.in_vain + 1) % most_redials_in_vain == 0) {
+  redials_[ring].in_vain = last.in_vain + 1;
+  if (redials_[ring].in_vain % most_redials_in_vain == 0) {
     manager_.expel(hello.id, "its link to the aggregator keeps dropping before 1 MiB is through", now_);
   }
 }

@@ -21,7 +21,7 @@ TEST_CASE("kernels round as the scalar expression does at any length and alignme
     const auto x = std::span(a).subspan(1);
     const auto y = std::span(b).subspan(1);
     std::vector<float> out(x.size());
-    const auto is = [&](auto expected) {
+    const auto is = [&](const std::function<float(std::size_t)>& expected) {
       for (std::size_t i = 0; i < out.size(); ++i) {
         const bool equal = out[i] == expected(i);
         RC_ASSERT(equal);
