@@ -74,10 +74,12 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
     if (const Callback closed = std::exchange(ends_.at(side).closed, nullptr)) closed();
   }
 
+  // A frozen process keeps the callback, and the wire keeps the process, so the callback must not keep the
+  // wire.
   void hand_over(std::size_t side, Callback arrival) {
     network_.world_.after({}, ends_.at(side).process,
-                          [self = shared_from_this(), side, arrival = std::move(arrival)] {
-                            if (self->ends_.at(side).open) arrival();
+                          [weak = weak_from_this(), side, arrival = std::move(arrival)] {
+                            if (const auto self = weak.lock(); self && self->ends_.at(side).open) arrival();
                           });
   }
 
