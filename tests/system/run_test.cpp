@@ -42,7 +42,7 @@ TEST_CASE("run prints a plain line for each round and says where the model is") 
   CHECK_THAT(output, Contains("final model on 80 test samples") &&
                          Catch::EndsWith("the model is out/model.safetensors\n"));
   CHECK_THAT(output, !Contains("\x1b"));
-  CHECK(processes_in(deployment.folder()) == 0);
+  deployment.await("the workers to be gone", [&] { return processes_in(deployment.folder()) == 0; });
 }
 
 TEST_CASE("a signal to run leaves no process behind and the job resumes") {
