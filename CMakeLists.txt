@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(fedring VERSION 0.1.0 LANGUAGES C CXX)
+project(fedring VERSION 0.1.0 DESCRIPTION "Hybrid federated and distributed training" LANGUAGES C CXX)
 
+option(FEDRING_PYTHON "Build the Python module" OFF)
 option(FEDRING_TESTS "Build the tests and benchmarks" OFF)
 option(FEDRING_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -15,9 +16,15 @@ add_subdirectory(channels)
 add_subdirectory(aggregator)
 add_subdirectory(trainer)
 add_subdirectory(orchestrator)
+if(FEDRING_PYTHON)
+  add_subdirectory(python)
+endif()
+
+include(cmake/packages.cmake)
 
 if(FEDRING_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
+  add_subdirectory(examples/cpp)
 endif()

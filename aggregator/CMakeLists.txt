@@ -1,5 +1,5 @@
 fedring_library(aggregator
-  SOURCES checkpoints.cpp fold.cpp journal.cpp monitor.cpp origin.cpp server.cpp staging.cpp uplinks.cpp
+  SOURCES checkpoints.cpp fold.cpp journal.cpp layouts.cpp monitor.cpp origin.cpp server.cpp staging.cpp uplinks.cpp
   PUBLIC fedring_channels fedring_roles
   PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 

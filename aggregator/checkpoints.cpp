@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "aggregator/layouts.hpp"
 #include "diagnostics/error.hpp"
 #include "roles/json_codec.hpp"
 #include "tensor/hash.hpp"
+#include "tensor/safetensors.hpp"
 
 namespace fedring::roles::aggregator {
 BOOST_DESCRIBE_STRUCT(Progress, (), (run, finished, model_hash, members))
@@ -13,7 +15,7 @@ BOOST_DESCRIBE_STRUCT(Progress, (), (run, finished, model_hash, members))
 namespace fedring::aggregator {
 
 BOOST_DESCRIBE_STRUCT(JournalMark, (), (bytes, lines))
-BOOST_DESCRIBE_STRUCT(Manifest, (), (progress, settings, journal))
+BOOST_DESCRIBE_STRUCT(Manifest, (), (progress, settings, journal, tensors))
 
 namespace {
 
@@ -24,18 +26,45 @@ using tensor::File;
 constexpr std::uint64_t format_version = 1;
 constexpr std::uint64_t max_manifest_bytes = std::uint64_t{64} << 20U;
 
+/// The hashes of what the model's own hash does not cover.
+struct Seals {
+  std::uint64_t frozen = 0;
+  std::optional<std::uint64_t> master;
+};
+BOOST_DESCRIBE_STRUCT(Seals, (), (frozen, master))
+
 std::string checksum(std::string_view text) {
   return roles::events::hash_text(tensor::hash(std::as_bytes(std::span(text))));
 }
 
-/// The model's hash covers its numbers. This covers their names and shapes.
-std::string checksum(const tensor::Layout& layout) {
-  std::string text;
-  for (const auto& entry : layout.entries()) {
-    text += fmt::format("{} {} {}\n", entry.spec.name, name_of(entry.spec.dtype),
-                        fmt::join(entry.spec.shape, " "));
-  }
-  return checksum(text);
+tensor::Layout state_layout(std::uint64_t master_bytes) {
+  return tensor::Layout({{"master", Dtype::f32, {master_bytes / sizeof(float)}}});
+}
+
+void require_intact(bool intact, const fs::path& path) {
+  if (!intact)
+    throw InputError(fmt::format("{}: the checkpoint is damaged: this is not what was saved", path.string()));
+}
+
+tensor::Weights read_weights(const fs::path& path, const Manifest& manifest, const Seals& seals,
+                             tensor::Pool& pool) {
+  const auto file = tensor::SafetensorsFile::open(path);
+  require_intact(!job::difference_in_file(tensors_of(file.layout()), manifest.tensors), path);
+  const tensor::WeightsLayout layout = layout_of(manifest.tensors);
+  tensor::Weights weights{file.read(layout.live, pool), tensor::Frozen::of(file.read(layout.frozen, pool))};
+  require_intact(tensor::hash(weights.live.bytes()) == manifest.progress.model_hash &&
+                     weights.frozen.hash == seals.frozen,
+                 path);
+  return weights;
+}
+
+tensor::Buffer read_master(const fs::path& path, std::uint64_t hash, tensor::Pool& pool) {
+  const auto file = tensor::SafetensorsFile::open(path);
+  tensor::Buffer master = file.read(file.layout(), pool);
+  require_intact(tensors_of(file.layout()) == tensors_of(state_layout(master.size())) &&
+                     tensor::hash(master.bytes()) == hash,
+                 path);
+  return master;
 }
 
 File lock(const fs::path& out, const fs::path& folder) {
@@ -91,6 +120,10 @@ fs::path Checkpoints::model_of(roles::Round round) const {
   return folder_ / fmt::format("round-{}.safetensors", round.value);
 }
 
+fs::path Checkpoints::state_of(roles::Round round) const {
+  return folder_ / fmt::format("round-{}.state.safetensors", round.value);
+}
+
 std::optional<Checkpoint> Checkpoints::resume(const job::Job& job, tensor::Pool& pool) const {
   const fs::path path = folder_ / "manifest.json";
   if (!fs::exists(path)) {
@@ -100,23 +133,20 @@ std::optional<Checkpoint> Checkpoints::resume(const job::Job& job, tensor::Pool&
         model_path().string()));
   }
   Checkpoint checkpoint;
-  codec::Json json;
+  Seals seals;
   try {
-    json = read_manifest(path);
+    codec::Json json = read_manifest(path);
     codec::read(json, checkpoint.manifest);
+    codec::read(json["hashes"], seals);
+    codec::require(!job::fault_in(checkpoint.manifest.tensors), "a model's tensors");
   } catch (const Garbled& error) {
     throw InputError(fmt::format("{}: the checkpoint is damaged: {}", path.string(), error.what()));
   }
   require_same_job(out_, checkpoint.manifest, job);
 
   const roles::aggregator::Progress& progress = checkpoint.manifest.progress;
-  const fs::path model = model_of(progress.finished);
-  checkpoint.model = tensor::read_safetensors(model, pool);
-  if (tensor::hash(checkpoint.model.data.bytes()) != progress.model_hash ||
-      json["layout"] != checksum(checkpoint.model.layout)) {
-    throw InputError(
-        fmt::format("{}: the checkpoint is damaged: this is not the model that was saved", model.string()));
-  }
+  checkpoint.weights = read_weights(model_of(progress.finished), checkpoint.manifest, seals, pool);
+  if (seals.master) checkpoint.master = read_master(state_of(progress.finished), *seals.master, pool);
   expose(progress.finished);
   prune(progress.finished);
   return checkpoint;
@@ -125,11 +155,18 @@ std::optional<Checkpoint> Checkpoints::resume(const job::Job& job, tensor::Pool&
 void Checkpoints::save(const Checkpoint& checkpoint) const {
   const roles::Round round = checkpoint.manifest.progress.finished;
   fs::remove(model_of(round));  // A leftover may have a second name, whose contents must not change.
-  tensor::write_safetensors(model_of(round), checkpoint.model);
+  const tensor::WeightsLayout layout = layout_of(checkpoint.manifest.tensors);
+  const auto& [live, frozen] = checkpoint.weights;
+  tensor::write_safetensors(model_of(round), {{layout.live, live}, {layout.frozen, frozen.data}});
+  Seals seals{frozen.hash};
+  if (const tensor::Buffer& master = checkpoint.master; !master.empty()) {
+    tensor::write_safetensors(state_of(round), {{state_layout(master.size()), master}});
+    seals.master = tensor::hash(master.bytes());
+  }
 
   codec::Json json = codec::write(checkpoint.manifest);
   json["version"] = format_version;
-  json["layout"] = checksum(checkpoint.model.layout);
+  json["hashes"] = codec::write(seals);
   json["checksum"] = checksum(codec::dump(json));
   const std::string text = codec::dump(json, 2) + '\n';
   const File draft(folder_ / "manifest.draft", File::Mode::replace);
@@ -154,7 +191,7 @@ void Checkpoints::prune(roles::Round kept) const {
   for (const fs::path& path : fs::directory_iterator(folder_)) {
     const bool is_model =
         path.extension() == ".safetensors" && path.filename().string().starts_with("round-");
-    if (is_model && path != model_of(kept)) fs::remove(path);
+    if (is_model && path != model_of(kept) && path != state_of(kept)) fs::remove(path);
   }
 }
 

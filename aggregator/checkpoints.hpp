@@ -1,8 +1,9 @@
 // The checkpoints in a job's output folder.
 //
-// A checkpoint is checkpoint/round-N.safetensors and checkpoint/manifest.json, which names it. Renaming the
-// manifest into place is the one step that makes it count, so a crash at any instant leaves the old
-// checkpoint or the new one, whole. model.safetensors is a second name for the newest model.
+// A checkpoint is checkpoint/round-N.safetensors and checkpoint/manifest.json, which names it. A model with
+// 16-bit floats has their fp32 master copy in checkpoint/round-N.state.safetensors. Renaming the manifest
+// into place is the one step that makes it count, so a crash at any instant leaves the old checkpoint or the
+// new one, whole. model.safetensors is a second name for the newest model.
 //
 // Calls block. One thread at a time may make them.
 #pragma once
@@ -12,7 +13,7 @@
 
 #include "aggregator/journal.hpp"
 #include "roles/aggregator_io.hpp"
-#include "tensor/safetensors.hpp"
+#include "tensor/weights.hpp"
 
 namespace fedring::aggregator {
 
@@ -20,11 +21,13 @@ struct Manifest {
   roles::aggregator::Progress progress;
   job::Settings settings;
   JournalMark journal;
+  job::Tensors tensors;
 };
 
 struct Checkpoint {
   Manifest manifest;
-  tensor::Model model;
+  tensor::Weights weights;
+  tensor::Buffer master;  ///< Empty before the first fold, and without 16-bit floats.
 };
 
 class Checkpoints {
@@ -43,6 +46,7 @@ class Checkpoints {
 
  private:
   [[nodiscard]] std::filesystem::path model_of(roles::Round round) const;
+  [[nodiscard]] std::filesystem::path state_of(roles::Round round) const;
   void expose(roles::Round round) const;
 
   std::filesystem::path out_;

@@ -4,17 +4,27 @@
 #include <span>
 
 #include "aggregator/staging.hpp"
+#include "tensor/layout.hpp"
 
 namespace fedring::aggregator {
 
 struct WeightedChange {
   Staged change;
-  float weight = 0;
+  double weight = 0;
 };
 
-/// Fills `next` with `model` plus the weighted changes, of which there is at least one, summed in their
-/// order. Returns the hash of `next`.
-std::uint64_t fold(const tensor::Buffer& model, std::span<const WeightedChange> changes,
-                   const tensor::Buffer& next);
+struct Generations {
+  tensor::Buffer model;
+  /// The model's 16-bit floats in fp32, so that changes too small to show in them still add up. It is updated
+  /// in place, and made from `model` if it is empty.
+  tensor::Buffer& master;
+  tensor::Buffer next;
+};
+
+/// Fills `next`. A float moves by the weighted sum of the changes, taken in their order, times the learning
+/// rate if it is a parameter. An integer takes their maximum. There is at least one change. Returns the hash
+/// of `next`.
+std::uint64_t fold(const tensor::Layout& layout, const Generations& models,
+                   std::span<const WeightedChange> changes, double learning_rate);
 
 }  // namespace fedring::aggregator

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "aggregator/layouts.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
 #include "tensor/hash.hpp"
@@ -10,18 +11,9 @@
 namespace fedring::aggregator {
 namespace {
 
-std::optional<std::string> unfitness(const tensor::Model& model, const job::Job& job) {
-  const job::Tensors found = tensors_of(model.layout);
-  if (const job::Tensors expected = job::built_in_tensors(job); !expected.empty()) {
-    if (auto difference = job::difference(found, expected)) return difference;
-  }
-  if (auto fault = job::fault_in(found)) return fault;
-  for (const auto& [spec, offset, bytes] : model.layout.entries()) {
-    if (!tensor::all_finite(model.data.slice(offset, bytes).floats())) {
-      return fmt::format("tensor {} holds NaN or Inf", quote(spec.name));
-    }
-  }
-  return std::nullopt;
+[[noreturn]] void refuse_init(const job::Job& job, const std::string& cause) {
+  throw InputError(fmt::format("{}: it cannot be the model.init of {}: {}",
+                               job.locate(job.init.value()).string(), job.file.string(), cause));
 }
 
 }  // namespace
@@ -29,34 +21,32 @@ std::optional<std::string> unfitness(const tensor::Model& model, const job::Job&
 Origin find_origin(const job::Job& job, const Checkpoints& checkpoints, tensor::Pool& pool) {
   if (auto checkpoint = checkpoints.resume(job, pool)) {
     Manifest& manifest = checkpoint->manifest;
-    return {std::move(checkpoint->model), manifest.progress.model_hash, manifest.progress,
-            std::move(manifest.journal)};
+    return {checkpoint->weights,         manifest.progress.model_hash,
+            std::move(manifest.tensors), checkpoint->master,
+            manifest.progress,           std::move(manifest.journal)};
   }
   if (!job.init) return {};
-  const std::filesystem::path path = job.locate(*job.init);
-  tensor::Model model = tensor::read_safetensors(path, pool);
-  if (const auto cause = unfitness(model, job)) {
-    throw InputError(
-        fmt::format("{}: it cannot be the model.init of {}: {}", path.string(), job.file.string(), *cause));
+  auto file = tensor::SafetensorsFile::open(job.locate(*job.init));
+  job::Tensors tensors = job::built_in_tensors(job);
+  if (tensors.empty()) {
+    if (const auto fault = job::fault_in(tensors_of(file.layout()))) refuse_init(job, *fault);
+    return {.init = std::move(file)};
   }
-  const std::uint64_t hash = tensor::hash(model.data.bytes());
-  return {std::move(model), hash};
+  const tensor::Weights weights = read_init(job, file, tensors, pool);
+  return {weights, tensor::hash(weights.live.bytes()), std::move(tensors)};
 }
 
-job::Tensors tensors_of(const tensor::Layout& layout) {
-  job::Tensors tensors;
-  for (const auto& entry : layout.entries()) {
-    tensors.push_back({entry.spec.name, std::string(name_of(entry.spec.dtype)), entry.spec.shape});
+tensor::Weights read_init(const job::Job& job, const tensor::SafetensorsFile& file,
+                          const job::Tensors& tensors, tensor::Pool& pool) {
+  if (const auto difference = job::difference_in_file(tensors_of(file.layout()), tensors))
+    refuse_init(job, *difference);
+  const tensor::WeightsLayout layout = layout_of(tensors);
+  const tensor::Buffer live = file.read(layout.live, pool);
+  for (const auto& [spec, offset, bytes] : layout.live.entries()) {
+    if (spec.kind == Kind::parameter && !tensor::all_finite(spec.dtype, live.slice(offset, bytes).bytes()))
+      refuse_init(job, fmt::format("tensor {} holds NaN or Inf", quote(spec.name)));
   }
-  return tensors;
-}
-
-tensor::Layout layout_of(const job::Tensors& tensors) {
-  std::vector<tensor::Spec> specs;
-  specs.reserve(tensors.size());
-  for (const job::TensorSpec& spec : tensors)
-    specs.push_back({spec.name, tensor::dtype_named(spec.dtype).value(), spec.shape});
-  return tensor::Layout(std::move(specs));
+  return {live, tensor::Frozen::of(file.read(layout.frozen, pool))};
 }
 
 }  // namespace fedring::aggregator

@@ -4,12 +4,14 @@
 
 #include "aggregator/checkpoints.hpp"
 #include "aggregator/fold.hpp"
+#include "aggregator/layouts.hpp"
 #include "aggregator/monitor.hpp"
 #include "aggregator/origin.hpp"
 #include "aggregator/uplinks.hpp"
 #include "diagnostics/log.hpp"
 #include "roles/aggregator_machine.hpp"
 #include "roles/wire.hpp"
+#include "tensor/hash.hpp"
 
 namespace fedring::aggregator {
 namespace {
@@ -29,6 +31,8 @@ class Server {
         topics_(job.name),
         checkpoints_(checkpoints),
         pool_(pool),
+        init_(std::move(origin.init)),
+        master_(std::move(origin.master)),
         journal_(options.out / "events.jsonl", origin.finished(), origin.journal),
         uplinks_(loop_,
                  {channels::job_tag(job.name), options.listen, job.failure_timeout + roles::reconnect_time},
@@ -59,6 +63,9 @@ class Server {
     refresher_.every(roster_period, [this] { monitor_.refresh(); });
     try {
       loop_.run();
+    } catch (const InputError& error) {
+      feed(Broke{error.what()});
+      throw;
     } catch (const std::exception& error) {
       feed(Broke{error.what()});
       if (!exit_) throw;
@@ -80,9 +87,10 @@ class Server {
               options.out.string());
     return {.incarnation = {static_cast<std::uint64_t>(channels::calendar_time().count())},
             .address = address.text(),
-            .model = origin.model ? roles::Payload(std::exchange(origin.model->data, {})) : roles::Payload(),
+            .model = origin.weights ? roles::Payload(std::exchange(*origin.weights, {})) : roles::Payload(),
             .model_hash = origin.model_hash,
-            .tensors = origin.model ? tensors_of(origin.model->layout) : job::Tensors{},
+            .tensors = origin.tensors,
+            .init = init_ ? std::optional(tensors_of(init_->layout())) : std::nullopt,
             .resumed = origin.progress,
             .evaluated = journal_.evaluated()};
   }
@@ -111,8 +119,19 @@ class Server {
   }
 
   void perform(const FixTensors& fix) {
-    layout_ = layout_of(fix.tensors);
-    uplinks_.set_model_bytes(layout_.bytes());
+    tensors_ = fix.tensors;
+    layout_ = layout_of(tensors_);
+    uplinks_.set_layout(layout_);
+  }
+
+  void perform(const LoadInit& /*load*/) {
+    const auto loaded = std::make_shared<InitLoaded>();
+    loop_.offload(
+        [this, loaded] {
+          const tensor::Weights weights = read_init(job_, init_.value(), tensors_, pool_);
+          *loaded = {{weights, tensor::hash(weights.live.bytes())}};
+        },
+        [this, loaded] { feed(*loaded); });
   }
 
   void perform(const Tell& tell) { uplinks_.tell(tell); }
@@ -128,17 +147,18 @@ class Server {
     std::vector<WeightedChange> changes;
     changes.reserve(order.terms.size());
     for (const Fold::Term& term : order.terms) {
-      changes.push_back({std::any_cast<Staged>(term.change), static_cast<float>(term.weight)});
+      changes.push_back({std::any_cast<Staged>(term.change), term.weight});
     }
-    const Buffer next = pool_.take(layout_.bytes());
+    const auto model = std::any_cast<tensor::Weights>(order.model);
+    const tensor::Weights next{pool_.take(layout_.live.bytes()), model.frozen};
     const auto hash = std::make_shared<std::uint64_t>();
-    loop_.offload([model = std::any_cast<Buffer>(order.model), changes, next,
-                   hash] { *hash = fold(model, changes, next); },
+    loop_.offload([this, model, changes, rate = order.learning_rate, next,
+                   hash] { *hash = fold(layout_.live, {model.live, master_, next.live}, changes, rate); },
                   [this, next, hash] { feed(Folded{next, *hash}); });
   }
 
   void perform(Save& save) {
-    Manifest manifest{save.progress, job::checkpoint_settings_of(job_), {journal_.bytes()}};
+    Manifest manifest{save.progress, job::checkpoint_settings_of(job_), {journal_.bytes()}, tensors_};
     for (events::Event& event : save.events) manifest.journal.lines.push_back(render(event));
     auto saved = [this, news = save.events, lines = manifest.journal.lines, round = save.progress.finished] {
       journal_.append(lines);
@@ -147,9 +167,9 @@ class Server {
       feed(Saved{});
     };
     loop_.offload(
-        [this, checkpoint = Checkpoint{std::move(manifest), {layout_, std::any_cast<Buffer>(save.model)}}] {
+        [this, manifest = std::move(manifest), weights = std::any_cast<tensor::Weights>(save.model)] {
           journal_.sync();
-          checkpoints_.save(checkpoint);
+          checkpoints_.save({manifest, weights, master_});
         },
         std::move(saved));
   }
@@ -179,7 +199,10 @@ class Server {
   roles::Topics topics_;
   const Checkpoints& checkpoints_;
   tensor::Pool& pool_;
-  tensor::Layout layout_;
+  std::optional<tensor::SafetensorsFile> init_;
+  Buffer master_;  // Only offloaded work touches it, which runs in order.
+  job::Tensors tensors_;
+  tensor::WeightsLayout layout_;
   std::optional<Exit> exit_;
 
   channels::Loop loop_;

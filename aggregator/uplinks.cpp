@@ -1,5 +1,6 @@
 #include "aggregator/uplinks.hpp"
 
+#include <array>
 #include <utility>
 
 #include "roles/wire.hpp"
@@ -19,7 +20,8 @@ struct Uplinks::Upload {
   std::uint64_t offset = 0;
   Staged staged;
   Buffer on_the_way_to_disk;
-  std::shared_ptr<tensor::Hasher> seed_hasher;
+  Buffer frozen;                                                // A seed's, which follows the live part.
+  std::shared_ptr<std::array<tensor::Hasher, 2>> seed_hashers;  // For those two.
 };
 
 Uplinks::Uplinks(channels::Loop& loop, const channels::Port::Options& options, tensor::Pool& pool,
@@ -83,12 +85,13 @@ void Uplinks::begin_upload(LinkId id, roles::Upstream message) {
     upload->received.link = id;
     upload->on_the_way_to_disk = {};  // The old link's last chunk may still be in it.
   } else if (commit != nullptr) {
-    upload->bytes = commit->summary.shares.empty() ? 0 : model_bytes_;
+    upload->bytes = commit->summary.shares.empty() ? 0 : layout_.live.bytes();
     upload->staged = staging_.make_room(upload->bytes);
   } else {
-    upload->bytes = model_bytes_;
-    upload->staged.memory = pool_.take(upload->bytes);
-    upload->seed_hasher = std::make_shared<tensor::Hasher>();
+    upload->bytes = layout_.live.bytes() + layout_.frozen.bytes();
+    upload->staged.memory = pool_.take(layout_.live.bytes());
+    upload->frozen = pool_.take(layout_.frozen.bytes());
+    upload->seed_hashers = std::make_shared<std::array<tensor::Hasher, 2>>();
   }
   unfinished_[sender.id] = upload;
   continue_upload(upload);
@@ -100,8 +103,13 @@ void Uplinks::continue_upload(const std::shared_ptr<Upload>& upload) {
   if (link == links_.end()) return;
   const Staged& staged = upload->staged;
   if (upload->offset == upload->bytes) {
-    received.tensors = upload->seed_hasher ? roles::Payload(staged.memory) : roles::Payload(staged);
-    if (upload->seed_hasher) received.hash = upload->seed_hasher->value();
+    received.tensors = staged;
+    if (upload->seed_hashers) {
+      const auto& [live, frozen] = *upload->seed_hashers;
+      received.tensors =
+          tensor::Weights{staged.memory, {upload->frozen, upload->frozen.empty() ? 0 : frozen.value()}};
+      received.hash = live.value();
+    }
     unfinished_.erase(upload->sender.id);
     listen(received.link);
     return feed_(received);
@@ -110,16 +118,31 @@ void Uplinks::continue_upload(const std::shared_ptr<Upload>& upload) {
   if (staged.file && upload->on_the_way_to_disk.empty())
     upload->on_the_way_to_disk = Buffer::unpooled(channels::chunk_bytes);
   const std::uint64_t offset = upload->offset;
+  const std::uint64_t live_bytes = layout_.live.bytes();
   const Buffer chunk = staged.file ? upload->on_the_way_to_disk.slice(0, upload->bytes - offset)
-                                   : staged.memory.slice(offset, channels::chunk_bytes);
+                       : offset < live_bytes
+                           ? staged.memory.slice(offset, channels::chunk_bytes)
+                           : upload->frozen.slice(offset - live_bytes, channels::chunk_bytes);
   link->second.link.receive_chunk(upload->basis.round.value, offset, chunk, [this, upload, offset, chunk] {
-    upload->received.finite = upload->received.finite && tensor::all_finite(chunk.floats());
-    if (upload->seed_hasher) upload->seed_hasher->add(chunk.bytes());
+    inspect(*upload, chunk);
     upload->offset += chunk.size();
     if (!upload->staged.file) return continue_upload(upload);
     loop_.offload([file = upload->staged.file, offset, chunk] { file->write(offset, chunk.bytes()); },
                   [this, upload] { continue_upload(upload); });
   });
+}
+
+// In a model only the parameters must be finite, since a buffer may be a mask. In a change everything must.
+void Uplinks::inspect(Upload& upload, const Buffer& chunk) const {
+  if (upload.seed_hashers)
+    upload.seed_hashers->at(upload.offset < layout_.live.bytes() ? 0 : 1).add(chunk.bytes());
+  for (const tensor::Section& section : layout_.live.sections()) {
+    const std::uint64_t begin = std::max(section.offset, upload.offset);
+    const std::uint64_t end = std::min(section.offset + section.bytes, upload.offset + chunk.size());
+    if (begin >= end || (upload.seed_hashers && section.kind != Kind::parameter)) continue;
+    if (!tensor::all_finite(section.dtype, chunk.bytes().subspan(begin - upload.offset, end - begin)))
+      upload.received.finite = false;
+  }
 }
 
 void Uplinks::tell(const roles::aggregator::Tell& tell) {
@@ -131,19 +154,32 @@ void Uplinks::tell(const roles::aggregator::Tell& tell) {
     return link.send_message(
         roles::encode(roles::Downstream(roles::SeedRequest{upload ? upload->offset : 0})));
   }
-  if (!std::holds_alternative<roles::Open>(tell.message))
-    return link.send_message(roles::encode(tell.message));
+  if (const auto* open = std::get_if<roles::Open>(&tell.message))
+    return open_round(connection->second, *open, tell.model);
+  link.send_message(roles::encode(tell.message));
+}
 
-  auto open = std::get<roles::Open>(tell.message);
+void Uplinks::open_round(Connection& connection, roles::Open open, const roles::Payload& model) {
+  auto& [link, hello] = connection;
   if (std::exchange(open_, open.basis) != open.basis) unfinished_.clear();
   if (const auto upload = unfinished_of(hello, open.basis)) open.upload = {open.basis, upload->offset};
-  if (const auto download = std::exchange(hello.download, std::nullopt);
-      download && download->basis == open.basis) {
-    open.from = download->bytes;
+  const auto downloaded = [download =
+                               std::exchange(hello.download, std::nullopt)](const roles::Basis& basis) {
+    return download && download->basis == basis ? download->bytes : 0;
+  };
+  if (!open.with_model) return link.send_message(roles::encode(roles::Downstream(open)));
+
+  const auto [live, frozen] = std::any_cast<tensor::Weights>(model);
+  open.from = downloaded(open.basis);
+  if (std::exchange(hello.frozen, frozen.hash) != frozen.hash) {
+    roles::FrozenPart part{frozen.hash};
+    part.from = downloaded(part.basis());
+    open.from = 0;
+    link.send_message(roles::encode(roles::Downstream(part)));
+    link.send_tensors(0, {frozen.data}, part.from);
   }
   link.send_message(roles::encode(roles::Downstream(open)));
-  if (open.with_model)
-    link.send_tensors(open.basis.round.value, std::any_cast<Buffer>(tell.model), open.from);
+  link.send_tensors(open.basis.round.value, {live}, open.from);
 }
 
 roles::events::Traffic Uplinks::take_traffic() {

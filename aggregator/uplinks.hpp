@@ -9,6 +9,7 @@
 #include "aggregator/staging.hpp"
 #include "channels/port.hpp"
 #include "roles/aggregator_io.hpp"
+#include "tensor/weights.hpp"
 
 namespace fedring::aggregator {
 
@@ -21,7 +22,7 @@ class Uplinks {
           const std::filesystem::path& staging_folder, Feed feed);
 
   [[nodiscard]] const channels::Port& port() const { return port_; }
-  void set_model_bytes(std::uint64_t bytes) { model_bytes_ = bytes; }
+  void set_layout(tensor::WeightsLayout layout) { layout_ = std::move(layout); }
 
   void tell(const roles::aggregator::Tell& tell);
   void hang_up(LinkId id) { links_.erase(id); }
@@ -42,12 +43,14 @@ class Uplinks {
                                                       const roles::Basis& basis) const;
   void begin_upload(LinkId id, roles::Upstream message);
   void continue_upload(const std::shared_ptr<Upload>& upload);
+  void inspect(Upload& upload, const tensor::Buffer& chunk) const;
+  void open_round(Connection& connection, roles::Open open, const roles::Payload& model);
 
   channels::Loop& loop_;
   tensor::Pool& pool_;
   Staging staging_;
   Feed feed_;
-  std::uint64_t model_bytes_ = 0;
+  tensor::WeightsLayout layout_;
   channels::ByteCounts counts_;
   LinkId last_id_;
   std::map<LinkId, Connection> links_;

@@ -149,8 +149,9 @@ Drill::Audit Drill::stop_and_audit() {
     expected += change_in(event);
   }
   tensor::Pool pool;
-  const tensor::Model model = tensor::read_safetensors(folder_ / "model.safetensors", pool);
-  const auto [least, most] = std::ranges::minmax(model.data.floats());
+  const auto file = tensor::SafetensorsFile::open(folder_ / "model.safetensors");
+  const tensor::Buffer model = file.read(file.layout(), pool);
+  const auto [least, most] = std::ranges::minmax(model.floats());
   const double error = std::max(expected - least, most - expected);
   audit.relative_error = error / expected;
   // Each round rounds to fp32 a few times. A whole round too many or too few would be off by 1 or more.

@@ -14,6 +14,7 @@
 
 #include "channels/loop.hpp"
 #include "tensor/buffer.hpp"
+#include "tensor/dtype.hpp"
 
 namespace fedring::channels {
 
@@ -26,10 +27,11 @@ struct Placement {
 struct Reduction {
   enum class Op : std::uint8_t { sum, max };
 
-  tensor::Buffer input;   ///< fp32. Empty to add nothing.
+  tensor::Buffer input;   ///< Empty to add nothing.
   tensor::Buffer output;  ///< Does not overlap the input.
-  float weight = 1;       ///< For sums: multiplies the input on its way in.
+  double weight = 1;      ///< For sums: multiplies the input on its way in.
   Op op = Op::sum;
+  Dtype dtype = Dtype::f32;  ///< Not a 16-bit float, and for sums no integer.
   Placement placement;
 };
 

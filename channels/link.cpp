@@ -150,8 +150,14 @@ void Link::send(const Frame& frame, Buffer payload, Callback sent) {
 
 void Link::send_message(std::string_view text) { send({Frame::Kind::message}, Buffer::copy_of(text)); }
 
-void Link::send_tensors(std::uint64_t round, const Buffer& tensors, std::uint64_t from) {
-  if (from < tensors.size()) send({Frame::Kind::chunk, round, from}, tensors.slice(from, tensors.size()));
+void Link::send_tensors(std::uint64_t round, std::initializer_list<Buffer> parts, std::uint64_t from) {
+  std::uint64_t start = 0;
+  for (const Buffer& part : parts) {
+    const std::uint64_t offset = std::max(start, from);
+    if (offset < start + part.size())
+      send({Frame::Kind::chunk, round, offset}, part.slice(offset - start, part.size()));
+    start += part.size();
+  }
 }
 
 void Link::receive(Place place, Received received) { core_->receive(std::move(place), std::move(received)); }

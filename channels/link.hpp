@@ -45,8 +45,9 @@ class Link {
 
   void send(const Frame& frame, tensor::Buffer payload, Callback sent = {});
   void send_message(std::string_view text);
-  /// As chunks from the offset `from` on, each checksummed just before it goes.
-  void send_tensors(std::uint64_t round, const tensor::Buffer& tensors, std::uint64_t from);
+  /// The parts, one after the other, as chunks from the offset `from` on. No chunk spans two parts, and each
+  /// is checksummed just before it goes.
+  void send_tensors(std::uint64_t round, std::initializer_list<tensor::Buffer> parts, std::uint64_t from);
 
   /// If any of these callbacks throws Garbled, the link fails.
   void receive(Place place, Received received);

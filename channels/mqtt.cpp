@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <random>
 
+#include "channels/forks.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
@@ -25,8 +26,8 @@ constexpr Duration redial_step = milliseconds(50);
 constexpr Duration longest_redial = milliseconds(500);
 constexpr milliseconds goodbye_time(1000);
 
-/// Paho neither sets TCP_NODELAY nor shows its socket, and without it a round trip takes 88 ms.
-void send_without_delay(std::uint16_t broker_port) {
+/// Paho does not show its socket, so it is looked for. Without TCP_NODELAY a round trip takes 88 ms.
+void tune_socket(std::uint16_t broker_port) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
     const int descriptor = std::stoi(entry.path().filename());
@@ -37,6 +38,7 @@ void send_without_delay(std::uint16_t broker_port) {
         ntohs(peer.sin6_port) == broker_port) {
       const int on = 1;
       ::setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+      keep_from_children(descriptor);
     }
   }
 }
@@ -140,7 +142,7 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   }
 
   void subscribe() {
-    send_without_delay(options_.broker.port);
+    tune_socket(options_.broker.port);
     subscribing_ = options_.subscriptions.size();
     if (subscribing_ == 0) return established();
     try {

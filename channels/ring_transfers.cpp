@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cassert>
-#include <limits>
 #include <utility>
 
 #include "tensor/kernels.hpp"
@@ -47,12 +46,7 @@ class Allreduce final : public Transfer {
     const std::size_t offset = next_own_ * segment_;
     next_own_ += seat_.size;
     const Buffer out = reduction_.output.slice(offset, segment_);
-    const bool sum = reduction_.op == Reduction::Op::sum;
-    if (reduction_.input.empty()) {
-      std::ranges::fill(out.floats(), sum ? 0 : -std::numeric_limits<float>::infinity());
-    } else {
-      tensor::scale(out.floats(), term(offset), sum ? reduction_.weight : 1);
-    }
+    begin(out.bytes(), offset);
     return Parcel{Kind::partial, offset, out};
   }
 
@@ -71,11 +65,11 @@ class Allreduce final : public Transfer {
     const std::size_t here = hops(parcel.offset / segment_);
     if (parcel.kind == Kind::chunk) return here + 2 < seat_.size ? std::optional(parcel) : std::nullopt;
 
-    const std::span<float> partial = parcel.payload.floats();
+    const tensor::Out partial = parcel.payload.bytes();
     if (!reduction_.input.empty() && reduction_.op == Reduction::Op::sum) {
-      tensor::add_scaled(partial, partial, term(parcel.offset), reduction_.weight);
+      tensor::add_scaled(reduction_.dtype, partial, partial, term(parcel.offset), reduction_.weight);
     } else if (!reduction_.input.empty()) {
-      tensor::maximum(partial, partial, term(parcel.offset));
+      tensor::maximum(reduction_.dtype, partial, partial, term(parcel.offset));
     }
     if (here + 1 == seat_.size) parcel.kind = Kind::chunk;
     return parcel;
@@ -90,8 +84,22 @@ class Allreduce final : public Transfer {
   [[nodiscard]] std::size_t hops(std::size_t segment) const {
     return seat_.distance_from(segment % seat_.size);
   }
-  [[nodiscard]] std::span<const float> term(std::size_t offset) const {
-    return reduction_.input.slice(offset, segment_).floats();
+  [[nodiscard]] tensor::In term(std::size_t offset) const {
+    return reduction_.input.slice(offset, segment_).bytes();
+  }
+
+  void begin(tensor::Out out, std::size_t offset) const {
+    const bool sum = reduction_.op == Reduction::Op::sum;
+    const bool has_term = !reduction_.input.empty();
+    if (sum && has_term) {
+      tensor::scale(reduction_.dtype, out, term(offset), reduction_.weight);
+    } else if (sum) {
+      std::ranges::fill(out, std::byte{});
+    } else if (has_term) {
+      std::ranges::copy(term(offset), out.begin());
+    } else {
+      tensor::fill_lowest(reduction_.dtype, out);
+    }
   }
 
   RingSeat seat_;

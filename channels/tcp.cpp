@@ -1,6 +1,5 @@
 #include "channels/tcp.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <netinet/tcp.h>
 
@@ -13,6 +12,7 @@
 #include <limits>
 #include <vector>
 
+#include "channels/forks.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
 
@@ -47,7 +47,7 @@ void tune(tcp::socket& socket, Duration patience) {
   set(IPPROTO_TCP, TCP_KEEPIDLE, probe_s);
   set(IPPROTO_TCP, TCP_KEEPINTVL, probe_s);
   set(IPPROTO_TCP, TCP_USER_TIMEOUT, patience_ms);
-  ::fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
+  keep_from_children(socket.native_handle());
 }
 
 class TcpStream final : public Stream, public std::enable_shared_from_this<TcpStream> {
@@ -140,7 +140,7 @@ class Listener::Acceptor : public std::enable_shared_from_this<Acceptor> {
         retry_(loop),
         patience_(patience),
         accepted_(std::move(accepted)) {
-    ::fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
+    keep_from_children(acceptor_.native_handle());
   }
 
   void accept() {

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <utf8.h>
 
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -13,8 +15,22 @@
 namespace fedring::job {
 namespace {
 
+constexpr std::array dtypes{"F64", "F32", "F16", "BF16", "I64", "I32", "I16",
+                            "I8",  "U64", "U32", "U16",  "U8",  "BOOL"};
+constexpr std::array shared_kinds{"parameter", "buffer", "frozen"};
+
+std::vector<std::string> names_of(const TensorSpec& tensor) {
+  std::vector<std::string> names = tensor.aliases;
+  names.push_back(tensor.name);
+  return names;
+}
+
 std::string describe(const TensorSpec& tensor) {
-  return fmt::format("{} [{}]", printable(tensor.dtype), fmt::join(tensor.shape, ", "));
+  if (tensor.local()) return "local";
+  std::string text = fmt::format("{} [{}]", tensor.dtype, fmt::join(tensor.shape, ", "));
+  if (tensor.kind != "parameter") text += fmt::format(" ({})", tensor.kind);
+  if (!tensor.aliases.empty()) text += " tied to " + listing(tensor.aliases);
+  return printable(text);
 }
 
 }  // namespace
@@ -42,22 +58,29 @@ Tensors built_in_tensors(const Job& job) {
 }
 
 std::optional<std::string> fault_in(const Tensors& tensors) {
-  std::set<std::string_view> names;
+  std::set<std::string> names;
   double parameters = 0;  // Whole numbers could overflow.
+  bool changes = false;
   for (const TensorSpec& tensor : tensors) {
-    if (tensor.name == "__metadata__") return R"(safetensors reserves the name "__metadata__")";
-    if (!utf8::is_valid(tensor.name)) return "a tensor's name is not UTF-8";
-    if (!names.insert(tensor.name).second) return fmt::format("two tensors are named {}", quote(tensor.name));
-    if (tensor.dtype != "F32")
-      return fmt::format("tensor {} is {}; convert it to F32", quote(tensor.name), describe(tensor));
-    parameters += std::accumulate(
+    for (const std::string& name : names_of(tensor)) {
+      if (name == "__metadata__") return R"(safetensors reserves the name "__metadata__")";
+      if (!utf8::is_valid(name)) return "a tensor's name is not UTF-8";
+      if (!names.insert(name).second) return fmt::format("two tensors are named {}", quote(name));
+    }
+    if (tensor.local()) continue;
+    if (std::ranges::count(dtypes, tensor.dtype) == 0 || std::ranges::count(shared_kinds, tensor.kind) == 0)
+      return fmt::format("tensor {} is {}, which is not supported", quote(tensor.name), describe(tensor));
+    const double elements = std::accumulate(
         tensor.shape.begin(), tensor.shape.end(), 1.0,
         [](double product, std::uint64_t extent) { return product * static_cast<double>(extent); });
+    parameters += elements;
+    changes = changes || (elements > 0 && tensor.kind != "frozen");
   }
-  if (parameters <= static_cast<double>(most_parameters)) {
-    return parameters > 0 ? std::nullopt : std::optional<std::string>("the model has no parameters");
-  }
-  return fmt::format("the model has {:.0f} parameters, and the limit is {}", parameters, most_parameters);
+  if (!(parameters <= static_cast<double>(most_parameters)))
+    return fmt::format("the model has {:.0f} parameters, and the limit is {}", parameters, most_parameters);
+  if (changes) return std::nullopt;
+  return tensors.empty() ? "the model has no parameters"
+                         : "all of the model's tensors are frozen, local or empty";
 }
 
 std::optional<std::string> difference(const Tensors& found, const Tensors& expected) {
@@ -65,14 +88,37 @@ std::optional<std::string> difference(const Tensors& found, const Tensors& expec
   for (const TensorSpec& tensor : found) unmatched.emplace(tensor.name, &tensor);
   for (const TensorSpec& wanted : expected) {
     const auto match = unmatched.extract(wanted.name);
+    if (wanted.local() && (!match || match.mapped()->local())) continue;
     if (!match) return fmt::format("tensor {} is missing", quote(wanted.name));
     if (*match.mapped() != wanted) {
       return fmt::format("tensor {} is {}, and the model's is {}", quote(wanted.name),
                          describe(*match.mapped()), describe(wanted));
     }
   }
-  if (unmatched.empty()) return std::nullopt;
-  return fmt::format("tensor {} is not in the model", quote(unmatched.begin()->first));
+  for (const auto& [name, tensor] : unmatched) {
+    if (!tensor->local()) return fmt::format("tensor {} is not in the model", quote(name));
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> difference_in_file(const Tensors& file, const Tensors& model) {
+  std::map<std::string, const TensorSpec*> owners;
+  for (const TensorSpec& tensor : model) {
+    for (const std::string& name : names_of(tensor)) owners[name] = &tensor;
+  }
+  Tensors found;
+  std::optional<std::string> in_a_copy;
+  for (const TensorSpec& stored : file) {
+    const auto owner = owners.find(stored.name);
+    if (owner == owners.end()) {
+      found.push_back(stored);
+    } else if (const TensorSpec& own = *owner->second; !own.local()) {
+      found.push_back({own.name, stored.dtype, stored.shape, own.kind, own.aliases});
+      if (found.back() != own) in_a_copy = difference({found.back()}, {own});
+    }
+  }
+  const auto first = difference(found, model);
+  return first ? first : in_a_copy;
 }
 
 }  // namespace fedring::job

@@ -1,4 +1,4 @@
-// A model's tensors by name, type and shape, which is all that sites need to agree on.
+// A model's tensors by name, type, shape and kind, which is all that sites need to agree on.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,11 @@ struct TensorSpec {
   std::string name;
   std::string dtype = "F32";  ///< As safetensors names it.
   std::vector<std::uint64_t> shape;
+  std::string kind =
+      "parameter";  ///< Or "buffer", "frozen" or "local". Of a local one only the names are told.
+  std::vector<std::string> aliases;  ///< The other names of a tied tensor.
 
+  [[nodiscard]] bool local() const { return kind == "local"; }
   [[nodiscard]] std::uint64_t elements() const;
   bool operator==(const TensorSpec&) const = default;
 };
@@ -29,7 +33,12 @@ Tensors built_in_tensors(const Job& job);
 /// Why these tensors cannot be a model, if they cannot.
 std::optional<std::string> fault_in(const Tensors& tensors);
 
-/// The first way in which `found` is not `expected`, naming the tensor. Order does not matter.
+/// The first way in which `found` is not `expected`, naming the tensor. Order and local tensors do not
+/// matter.
 std::optional<std::string> difference(const Tensors& found, const Tensors& expected);
+
+/// The same for a file that is to hold `model`. A file has no kinds, has a tied tensor under any of its
+/// names, and may have the local ones.
+std::optional<std::string> difference_in_file(const Tensors& file, const Tensors& model);
 
 }  // namespace fedring::job

@@ -1,7 +1,15 @@
 fedring_library(orchestrator
-  SOURCES child.cpp launcher.cpp local_broker.cpp plan_output.cpp progress.cpp supervised.cpp watch.cpp
+  SOURCES child.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp progress.cpp supervised.cpp watch.cpp
   PUBLIC fedring_channels fedring_roles
   PRIVATE nlohmann_json::nlohmann_json)
+
+foreach(file job.json train_numpy.py train_torch.py)
+  cmake_path(GET file STEM name)
+  file(READ starter/${file} ${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS starter/${file})
+endforeach()
+configure_file(starter/texts.hpp.in starter_texts.hpp @ONLY)
+set_source_files_properties(init.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 
 file(GLOB_RECURSE simulation_sources CONFIGURE_DEPENDS simulation/*.cpp)
 fedring_library(simulation

@@ -1,6 +1,7 @@
 #include "orchestrator/launcher.hpp"
 
 #include <fmt/core.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <csignal>
@@ -29,6 +30,19 @@ constexpr channels::Duration time_for_last_snapshot = seconds(5);
 constexpr int status_interrupted = 128 + SIGINT;
 constexpr int status_terminated = 128 + SIGTERM;
 
+/// PyTorch starts a spinning thread for each core in each process, and Python keeps what it prints from a
+/// log.
+void share_the_machine(std::vector<job::Worker>& plan) {
+  cpu_set_t allowed{};
+  const std::size_t cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const std::size_t threads = std::max<std::size_t>(cores / std::max<std::size_t>(plan.size() - 1, 1), 1);
+  for (job::Worker& worker : plan) {
+    if (std::getenv("OMP_NUM_THREADS") == nullptr)
+      worker.environment["OMP_NUM_THREADS"] = std::to_string(threads);
+    worker.environment["PYTHONUNBUFFERED"] = "1";
+  }
+}
+
 class Launcher {
  public:
   Launcher(const job::Job& job, job::Deployment deployment)
@@ -44,6 +58,7 @@ class Launcher {
     broker_address_ = deployment.broker ? *deployment.broker : broker_.emplace(logs_).address();
     deployment.broker = broker_address_;
     plan_ = job::plan(job, deployment);
+    share_the_machine(plan_);
   }
 
   Launcher(Launcher&&) = delete;

@@ -55,7 +55,9 @@ bool LocalBroker::start(const std::filesystem::path& folder) {
   try {
     process_.emplace(Launch{{mosquitto(), "-c", file}, folder / "mosquitto.log"});
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{}; install Mosquitto, or name a broker with --broker", error.what()));
+    throw InputError(fmt::format(
+        "{}; install Mosquitto (on Debian: sudo apt-get install mosquitto), or name a broker with --broker",
+        error.what()));
   }
   for (const auto deadline = channels::steady_time() + longest_start; channels::steady_time() < deadline;) {
     if (process().ending()) return false;

@@ -3,6 +3,7 @@
 #include "diagnostics/command_line.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/parse.hpp"
+#include "orchestrator/init.hpp"
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/plan_output.hpp"
 #include "orchestrator/simulate.hpp"
@@ -15,19 +16,28 @@ struct Flags {
   std::string job;
   std::string broker;
   std::string out;
+  std::string folder = ".";
   bool json = false;
+  bool torch = false;
   std::uint64_t seeds = 1000;
   std::uint64_t seed = 0;
 };
 
+std::filesystem::path programs_folder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path();
+}
+
 job::Deployment deployment_of(const job::Job& job, const Flags& flags) {
-  job::Deployment deployment{.programs = std::filesystem::read_symlink("/proc/self/exe").parent_path(),
-                             .broker = job::choose_broker(job, flags.broker)};
+  job::Deployment deployment{.programs = programs_folder(), .broker = job::choose_broker(job, flags.broker)};
   if (!flags.out.empty()) deployment.out = flags.out;
   return deployment;
 }
 
 int perform(const std::string& command, const Flags& flags) {
+  if (command == "init") {
+    write_starter(flags.folder, flags.torch, programs_folder());
+    return status_done;
+  }
   const job::Job job = job::load(flags.job);
   if (command == "validate") {
     fmt::print("{}: job {} is valid: {} in {}, {}\n", flags.job, job.name,
@@ -52,10 +62,14 @@ int perform(const std::string& command, const Flags& flags) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Checks, plans, runs, watches and simulates federated training jobs.", "fedring");
+  CLI::App app("Writes, checks, plans, runs, watches and simulates federated training jobs.", "fedring");
   app.require_subcommand(0, 1);
   Flags flags;
-  std::vector<std::string> commands;
+  std::vector<std::string> commands{"init"};
+  CLI::App& init = *app.add_subcommand("init", "Write a job and a Python script to start from");
+  init.add_option("folder", flags.folder, "Where to put them (default: here)");
+  init.add_flag("--torch", flags.torch, "For PyTorch rather than NumPy");
+
   const auto add_command = [&](const char* name, const char* purpose) -> CLI::App& {
     commands.emplace_back(name);
     CLI::App& command = *app.add_subcommand(name, purpose);

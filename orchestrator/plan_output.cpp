@@ -9,6 +9,12 @@
 namespace fedring::orchestrator {
 namespace {
 
+const char* kind_of(const job::Worker& worker) {
+  return worker.kind == job::Worker::Kind::trainer ? "trainer" : "aggregator";
+}
+
+}  // namespace
+
 std::string shell_word(const std::string& word) {
   const auto plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
@@ -19,12 +25,6 @@ std::string shell_word(const std::string& word) {
   for (const char c : word) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
   return quoted + "'";
 }
-
-const char* kind_of(const job::Worker& worker) {
-  return worker.kind == job::Worker::Kind::trainer ? "trainer" : "aggregator";
-}
-
-}  // namespace
 
 std::string plan_as_text(std::span<const job::Worker> workers) {
   std::string text;

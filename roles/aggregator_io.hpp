@@ -40,13 +40,14 @@ struct Folded {
   Payload model;
   std::uint64_t hash = 0;
 };
+struct InitLoaded : Folded {};
 struct Saved {};
 struct Broke {
   std::string cause;
 };
 
-using Input =
-    std::variant<Tick, BrokerUp, BrokerDown, Stop, Heard, Sighted, Received, LinkLost, Folded, Saved, Broke>;
+using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Heard, Sighted, Received, LinkLost, Folded,
+                           InitLoaded, Saved, Broke>;
 
 struct Notify {
   std::optional<TrainerId> trainer;  ///< Or else everyone.
@@ -58,6 +59,9 @@ struct FixTensors {
   job::Tensors tensors;
 };
 
+/// Reads model.init, whose tensors are fixed by now.
+struct LoadInit {};
+
 struct Tell {
   LinkId link;
   Downstream message;
@@ -67,7 +71,7 @@ struct HangUp {
   LinkId link;
 };
 
-/// Makes a new model: `model` plus each change times its weight, added in this order.
+/// Makes a new model: `model` plus the weighted mean of the changes, which are added in this order.
 struct Fold {
   struct Term {
     Payload change;
@@ -76,6 +80,7 @@ struct Fold {
 
   Payload model;
   std::vector<Term> terms;
+  double learning_rate = 1;  ///< Multiplies the mean change of a parameter.
 };
 
 /// What a restarted aggregator needs to know, besides the model.
@@ -97,7 +102,7 @@ struct Record {
   events::Event event;
 };
 
-using Action = std::variant<Notify, FixTensors, Tell, HangUp, Fold, Save, Record, Log, Exit>;
+using Action = std::variant<Notify, FixTensors, LoadInit, Tell, HangUp, Fold, Save, Record, Log, Exit>;
 using Actions = std::vector<Action>;
 
 }  // namespace fedring::roles::aggregator

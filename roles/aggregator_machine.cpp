@@ -25,10 +25,11 @@ Machine::Machine(const job::Job& job, Beginning beginning, Time now)
               .settings = job::settings_of(job),
               .failure_timeout = job.failure_timeout},
       resumed_(beginning.resumed.has_value()),
+      has_init_(beginning.init.has_value()),
       evaluated_(beginning.evaluated),
       awaited_(beginning.resumed && !beginning.resumed->members.empty() ? beginning.resumed->members
                                                                         : job.expected_trainers()),
-      manager_(job, beginning.incarnation, actions_),
+      manager_(job, beginning.incarnation, std::move(beginning.init), actions_),
       now_(now),
       next_beacon_(now),
       able_at_(now),
@@ -62,7 +63,7 @@ void Machine::on(const Tick& /*tick*/) {
 
   const bool in_join_wait =
       phase_ == Phase::gathering && gathering_since_ && now_ - *gathering_since_ < job_.aggregator.join_wait;
-  if (in_join_wait || able_rings() >= job_.aggregator.quorum) able_at_ = now_;
+  if (in_join_wait || phase_ == Phase::loading || able_rings() >= job_.aggregator.quorum) able_at_ = now_;
   if (now_ - able_at_ > job_.abandon_timeout) {
     fail(fmt::format("gave up after {:g} s without a quorum (abandon_timeout_s), waiting for {}",
                      job::in_seconds(job_.abandon_timeout), listing(waiting_for())));
@@ -235,8 +236,18 @@ void Machine::begin() {
   const job::Tensors tensors = manager_.trainers().begin()->second.tensors;
   manager_.fix_tensors(tensors);
   actions_.emplace_back(FixTensors{tensors});
-  manager_.admit(basis_.round, now_);
-  phase_ = Phase::seeding;
+  phase_ = has_init_ ? Phase::loading : Phase::seeding;
+  if (has_init_) {
+    actions_.emplace_back(LoadInit{});
+  } else {
+    manager_.admit(basis_.round, now_);
+  }
+}
+
+void Machine::on(const InitLoaded& loaded) {
+  model_ = loaded.model;
+  basis_.model_hash = loaded.hash;
+  start_rounds();
 }
 
 // Always from the first ring, however slow it is, so that the first model does not depend on timing.
@@ -331,7 +342,7 @@ void Machine::close_round() {
                                 counted(real, "commit")));
   }
   phase_ = Phase::folding;
-  actions_.emplace_back(Fold{model_, fold_terms(commits_, job_.aggregator.learning_rate)});
+  actions_.emplace_back(Fold{model_, fold_terms(commits_), job_.aggregator.learning_rate});
 }
 
 std::optional<events::Eval> Machine::new_evaluation() const {
@@ -390,7 +401,7 @@ std::vector<std::string> Machine::waiting_for() const {
     }
     if (names.size() == before) names.push_back(committer_of(view).id.text());
   }
-  if (names.empty() && phase_ != Phase::folding && phase_ != Phase::ended) {
+  if (names.empty() && phase_ != Phase::loading && phase_ != Phase::folding && phase_ != Phase::ended) {
     for (const TrainerId& id : phase_ == Phase::gathering ? awaited_ : job_.expected_trainers()) {
       const auto known = manager_.trainers().find(id);
       const bool here =

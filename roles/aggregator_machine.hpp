@@ -15,10 +15,12 @@ class Machine {
   struct Beginning {
     Incarnation incarnation;
     std::string address;  ///< Where committers dial it.
-    /// From a checkpoint or from model.init. Without a model, a trainer is asked for one.
+    /// From a checkpoint or from model.init. Without a model or `init`, a trainer is asked for one.
     Payload model;
     std::uint64_t model_hash = 0;
     job::Tensors tensors;
+    /// The tensors in model.init, if it cannot be read until the trainers have said of which kind they are.
+    std::optional<job::Tensors> init;
     std::optional<Progress> resumed;
     Round evaluated;  ///< The last round whose evaluation is in the log.
   };
@@ -34,7 +36,7 @@ class Machine {
   [[nodiscard]] Roster roster() const;
 
  private:
-  enum class Phase : std::uint8_t { gathering, seeding, open, folding, ended };
+  enum class Phase : std::uint8_t { gathering, loading, seeding, open, folding, ended };
 
   struct Uplink {
     LinkId link;
@@ -57,6 +59,7 @@ class Machine {
   void on(const Received& received);
   void on(const LinkLost& lost);
   void on(const Folded& folded);
+  void on(const InitLoaded& loaded);
   void on(const Saved&);
   void on(const Broke& broke);
 
@@ -92,6 +95,7 @@ class Machine {
   const job::Job& job_;
   Beacon beacon_;
   const bool resumed_;
+  const bool has_init_;
   const Round evaluated_;
   std::vector<TrainerId> awaited_;  // Who is expected before the first round opens.
 

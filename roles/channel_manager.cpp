@@ -124,7 +124,9 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
                        job::most_trainers);
   }
   if (auto fault = job::fault_in(tensors)) return fault;
-  return tensors_ ? job::difference(tensors, *tensors_) : std::nullopt;
+  if (tensors_) return job::difference(tensors, *tensors_);
+  const auto misfit = init_ ? job::difference_in_file(*init_, tensors) : std::nullopt;
+  return misfit ? std::optional("model.init does not fit its model: in the file, " + *misfit) : std::nullopt;
 }
 
 void ChannelManager::fix_tensors(const job::Tensors& tensors) {

@@ -28,8 +28,14 @@ class ChannelManager {
     job::Tensors tensors;       ///< Kept only until the model's are fixed.
   };
 
-  ChannelManager(const job::Job& job, Incarnation incarnation, Actions& actions)
-      : job_(job), incarnation_(incarnation), last_view_{incarnation.value}, actions_(actions) {}
+  /// Trainers whose tensors do not fit `init`, those of model.init, are refused.
+  ChannelManager(const job::Job& job, Incarnation incarnation, std::optional<job::Tensors> init,
+                 Actions& actions)
+      : job_(job),
+        incarnation_(incarnation),
+        init_(std::move(init)),
+        last_view_{incarnation.value},
+        actions_(actions) {}
 
   void hear(const Presence& presence, Time now);
   void tick(Time now);
@@ -89,6 +95,7 @@ class ChannelManager {
 
   const job::Job& job_;
   Incarnation incarnation_;
+  std::optional<job::Tensors> init_;
   ViewNumber last_view_;
   Actions& actions_;
 

@@ -22,13 +22,13 @@ std::size_t with_samples(const Commits& commits) {
                                [](const auto& entry) { return !entry.second.summary.shares.empty(); });
 }
 
-std::vector<Fold::Term> fold_terms(const Commits& commits, double learning_rate) {
+std::vector<Fold::Term> fold_terms(const Commits& commits) {
   double total = 0;
   for (const auto& [ring, commit] : commits) total += static_cast<double>(commit.summary.samples());
   std::vector<Fold::Term> terms;
   for (const auto& [ring, commit] : commits) {
     const auto samples = static_cast<double>(commit.summary.samples());
-    if (samples > 0) terms.push_back({commit.change, learning_rate * samples / total});
+    if (samples > 0) terms.push_back({commit.change, samples / total});
   }
   return terms;
 }

@@ -31,7 +31,7 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring);
 std::size_t with_samples(const Commits& commits);
 
 /// FedAvg: each change weighs as its share of the samples.
-std::vector<Fold::Term> fold_terms(const Commits& commits, double learning_rate);
+std::vector<Fold::Term> fold_terms(const Commits& commits);
 
 events::RoundEnd round_end(Round round, const Commits& commits, Duration took, std::uint64_t model_hash);
 

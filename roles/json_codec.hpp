@@ -14,9 +14,14 @@
 #include "roles/events.hpp"
 #include "roles/wire.hpp"
 
+// The descriptions that more than one format uses.
+
+namespace fedring::job {
+BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases))
+}  // namespace fedring::job
+
 namespace fedring::roles {
 
-// The descriptions that more than one format uses.
 BOOST_DESCRIBE_STRUCT(Measurement, (), (samples, metrics))
 namespace events {
 BOOST_DESCRIBE_STRUCT(Traffic, (), (bytes_up, bytes_down))

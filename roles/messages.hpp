@@ -96,6 +96,7 @@ struct Hello {
   Incarnation incarnation;
   Basis held;  ///< The newest model that it has.
   std::optional<Unfinished> download;
+  std::uint64_t frozen = 0;  ///< The hash of the frozen tensors that it has. The driver fills it in.
 };
 
 /// Followed by the first model.
@@ -136,6 +137,16 @@ struct Release {
 /// The commit has arrived. It tells the committer how long committing takes.
 struct Receipt {};
 
-using Downstream = std::variant<SeedRequest, Open, Release, Receipt>;
+/// Followed by the model's frozen tensors. It goes before the model, to a committer that has others, and only
+/// the drivers see it.
+struct FrozenPart {
+  std::uint64_t hash = 0;
+  std::uint64_t from = 0;
+
+  /// What names it as an unfinished download.
+  [[nodiscard]] Basis basis() const { return {.model_hash = hash}; }
+};
+
+using Downstream = std::variant<SeedRequest, Open, Release, Receipt, FrozenPart>;
 
 }  // namespace fedring::roles

@@ -61,8 +61,10 @@ void RingMember::advance(Time now) {
       .report = work_.report,
       .result = work_.result ? std::optional(work_.result->summary) : std::nullopt,
       .batch = work_.batch,
+      .counted = work_.batch_counted,
       .applied = work_.applied,
       .attempted = work_.attempted,
+      .stepped = stepped(),
       .state = state_.stamp,
   }});
 }
@@ -92,16 +94,16 @@ void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
     case Kind::await_training:
       return;
     case Kind::share_model:
-      return share(seat, verdict.source, newest_model().model);
+      return share(seat, Cargo::model, newest_model().model);
     case Kind::turn:
       seat.cutoff.reset();
       return turn(seat.positions[seat.view.committer.value].offer.value().basis);
     case Kind::share_state:
-      return share(seat, verdict.source, seat.state_told, source.state.bytes);
+      return share(seat, Cargo::state, seat.state_told);
     case Kind::start:
       return start();
     case Kind::share_step:
-      return share(seat, verdict.source, work_.applied_gradient);
+      return share(seat, Cargo::gradient, work_.applied_gradient);
     case Kind::excuse:
       if (!has_strayed(seat.positions[seat.rank.value], source)) return;
       abandon();
@@ -110,13 +112,12 @@ void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
     case Kind::step:
       return step(seat);
     case Kind::adopt:
-      if (work_.applied == source.applied) adopt(seat);
-      return;
+      return adopt(seat, verdict.source);
     case Kind::reduce:
       return reduce(seat);
     case Kind::share_result:
       if (source.result.value().samples() > 0) {
-        return share(seat, verdict.source, work_.result ? work_.result->change : Payload{});
+        return share(seat, Cargo::change, work_.result ? work_.result->change : Payload{});
       }
       work_.result = Result{source.result.value()};
       return;
@@ -133,13 +134,16 @@ void RingMember::on(const Transferred& input) {
       if (source.offer.value().basis != work_.basis) fetched_ = {source.offer.value().basis, input.payload};
       return;
     case Kind::share_state:
-      if (self.stage == Stage::ready) state_ = {source.state, input.payload};
+      if (needs_state(self, source, sync_)) state_ = {source.state, input.payload, true};
       return;
     case Kind::share_step:
       if (self.stage == Stage::stepping && self.applied != source.applied) apply(input.payload);
       return;
     case Kind::step:
       if (self.stage == Stage::stepping) apply(input.payload);
+      return;
+    case Kind::adopt:
+      work_.result = Result{summarise(*seat_, tally_of(source.stepped)), input.payload};
       return;
     case Kind::reduce:
       work_.result = Result{summarise(*seat_, trained_samples(*seat_)), input.payload};
@@ -157,6 +161,7 @@ void RingMember::on(const GradientReady& input) {
   work_.stage = Stage::stepping;
   work_.gradient = input.gradient;
   work_.batch = input.finite ? input.samples : 0;
+  work_.batch_counted = input.counted;
   work_.gradients_finite = work_.gradients_finite && input.finite;
 }
 
@@ -166,26 +171,22 @@ void RingMember::on(const Trained& input) {
   work_.report = input.report;
   work_.report->finite = input.report.finite && work_.gradients_finite;
   work_.change = input.change;
-  const std::uint64_t steps = state_.stamp.steps + work_.applied.count;
+  const std::uint64_t steps = state_.stamp.steps + (sync_ == job::Sync::gradients ? work_.applied.count : 1);
   state_ = input.state;
   state_.stamp.steps = steps;
 }
 
-void RingMember::share(Seat& seat, Rank source, const Payload& payload, std::optional<std::uint64_t> bytes) {
+void RingMember::share(Seat& seat, Cargo cargo, const Payload& payload) {
   seat.busy = true;
-  actions_.emplace_back(Broadcast{source, source == seat.rank ? payload : Payload{}, bytes});
+  const Rank source = seat.verdict.value().source;
+  actions_.emplace_back(Broadcast{cargo, source, source == seat.rank ? payload : Payload{},
+                                  seat.positions[source.value].state.bytes});
 }
 
-void RingMember::allreduce(Seat& seat, const Tally& samples, const Payload& payload) {
+void RingMember::average(Seat& seat, Cargo cargo, const Tally& samples, const Payload& payload) {
   seat.busy = true;
-  const auto own = samples.find(seat.view.members[seat.rank.value].id);
-  if (own == samples.end()) {
-    actions_.emplace_back(Allreduce{});
-    return;
-  }
-  double total = 0;
-  for (const auto& [trainer, count] : samples) total += static_cast<double>(count);
-  actions_.emplace_back(Allreduce{payload, static_cast<double>(own->second) / total});
+  const double weight = own_fraction(seat, samples);
+  actions_.emplace_back(Allreduce{cargo, weight > 0 ? payload : Payload{}, weight, weight});
 }
 
 void RingMember::turn(const Basis& basis) {
@@ -210,8 +211,12 @@ void RingMember::abandon() {
 
 void RingMember::step(Seat& seat) {
   Tally samples;
+  Tally new_samples;
   for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
-    if (const auto batch = seat.positions[rank].batch; batch > 0) samples[seat.view.members[rank].id] = batch;
+    const Position& position = seat.positions[rank];
+    if (position.batch == 0) continue;
+    samples[seat.view.members[rank].id] = position.batch;
+    if (!position.counted) new_samples[seat.view.members[rank].id] = position.batch;
   }
   const bool stepping = work_.stage == Stage::stepping;
   if (samples.empty()) {
@@ -224,9 +229,9 @@ void RingMember::step(Seat& seat) {
   }
   if (stepping) {
     work_.attempted = {work_.applied.count + 1, seat.view.number};
-    work_.attempted_samples = samples;
+    work_.attempted_samples = new_samples;
   }
-  allreduce(seat, samples, work_.gradient);
+  average(seat, Cargo::gradient, samples, work_.gradient);
 }
 
 void RingMember::apply(const Payload& gradient) {
@@ -239,10 +244,23 @@ void RingMember::apply(const Payload& gradient) {
   actions_.emplace_back(ApplyGradient{ticket_, gradient});
 }
 
-void RingMember::adopt(const Seat& seat) {
-  const bool usable = work_.change.has_value() && !work_.applied_samples.empty();
-  work_.result =
-      usable ? Result{summarise(seat, work_.applied_samples), work_.change} : Result{summarise(seat, {})};
+// The parameters moved in step, but each member's buffers have seen only its own batches.
+void RingMember::adopt(Seat& seat, Rank source) {
+  const Tally samples = tally_of(seat.positions[source.value].stepped);
+  if (samples.empty()) {
+    work_.result = Result{summarise(seat, samples)};
+    return;
+  }
+  Tally present;
+  for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
+    const auto counted = samples.find(seat.view.members[rank].id);
+    if (counted != samples.end() && !seat.positions[rank].stepped.empty()) present.insert(*counted);
+  }
+  const double weight = source == seat.rank ? 1 : 0;
+  const double buffer_weight = own_fraction(seat, present);
+  seat.busy = true;
+  actions_.emplace_back(
+      Allreduce{Cargo::change, weight + buffer_weight > 0 ? work_.change : Payload{}, weight, buffer_weight});
 }
 
 void RingMember::reduce(Seat& seat) {
@@ -250,8 +268,29 @@ void RingMember::reduce(Seat& seat) {
   if (samples.empty()) {
     work_.result = Result{summarise(seat, samples)};
   } else {
-    allreduce(seat, samples, work_.change);
+    average(seat, Cargo::change, samples, work_.change);
   }
+}
+
+std::vector<Share> RingMember::stepped() const {
+  std::vector<Share> shares;
+  if (!work_.change.has_value() || work_.result) return shares;
+  for (const auto& [trainer, count] : work_.applied_samples) shares.push_back({trainer, count});
+  return shares;
+}
+
+double RingMember::own_fraction(const Seat& seat, const Tally& samples) {
+  const auto own = samples.find(seat.view.members[seat.rank.value].id);
+  if (own == samples.end()) return 0;
+  double total = 0;
+  for (const auto& [trainer, count] : samples) total += static_cast<double>(count);
+  return static_cast<double>(own->second) / total;
+}
+
+RingMember::Tally RingMember::tally_of(const std::vector<Share>& shares) {
+  Tally samples;
+  for (const Share& share : shares) samples[share.trainer] = share.samples;
+  return samples;
 }
 
 RingMember::Tally RingMember::trained_samples(const Seat& seat) {

@@ -52,6 +52,7 @@ class RingMember {
 
     Payload gradient;
     std::uint64_t batch = 0;
+    bool batch_counted = false;
     bool gradients_finite = true;
     Step attempted;
     Tally attempted_samples;
@@ -77,15 +78,18 @@ class RingMember {
 
   [[nodiscard]] bool holds_back(const Seat& seat, Time now) const;
   void carry_out(Seat& seat, const Verdict& verdict);
-  void share(Seat& seat, Rank source, const Payload& payload, std::optional<std::uint64_t> bytes = {});
-  void allreduce(Seat& seat, const Tally& samples, const Payload& payload);
+  void share(Seat& seat, Cargo cargo, const Payload& payload);
+  void average(Seat& seat, Cargo cargo, const Tally& samples, const Payload& payload);
   void turn(const Basis& basis);
   void start();
   void abandon();
   void step(Seat& seat);
   void apply(const Payload& gradient);
-  void adopt(const Seat& seat);
+  void adopt(Seat& seat, Rank source);
   void reduce(Seat& seat);
+  [[nodiscard]] std::vector<Share> stepped() const;
+  [[nodiscard]] static double own_fraction(const Seat& seat, const Tally& samples);
+  [[nodiscard]] static Tally tally_of(const std::vector<Share>& shares);
   [[nodiscard]] static Tally trained_samples(const Seat& seat);
   [[nodiscard]] static Summary summarise(const Seat& seat, const Tally& samples);
 

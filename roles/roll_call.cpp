@@ -36,8 +36,19 @@ std::optional<Verdict> agree_on_basis(Ring ring, Rank committer) {
   return Verdict{offer->released ? turn : await_aggregator};
 }
 
+Verdict prepare_to_start(Ring ring, job::Sync sync) {
+  // Whoever has started to step can no longer change its state, so the others take that one.
+  const Rank source = best(ring, [sync](const Position& p) {
+    const bool has_started = p.stage != Stage::ready && p.stage != Stage::excused;
+    return std::pair(sync == job::Sync::gradients && has_started, p.state.steps);
+  });
+  const auto in_need = [&](const Position& p) { return needs_state(p, ring[source.value], sync); };
+  return std::ranges::any_of(ring, in_need) ? Verdict{share_state, source} : Verdict{start};
+}
+
 Verdict decide_weights(Ring ring) {
-  if (any_at(ring, Stage::ready)) return {start};
+  if (any_at(ring, Stage::ready))
+    return ring.front().basis.closing ? Verdict{start} : prepare_to_start(ring, job::Sync::weights);
   // Past the deadline the slow are left out, provided that somebody has samples to commit.
   const bool anything =
       std::ranges::any_of(ring, [](const Position& p) { return p.report && p.report->counts(); });
@@ -53,24 +64,22 @@ Verdict decide_gradients(Ring ring) {
   if (std::ranges::any_of(ring, [&](const Position& p) { return has_strayed(p, leader); }))
     return {excuse, lead};
 
-  if (any_at(ring, Stage::ready)) {
-    // Whoever has started can no longer change its state, so the others take that one.
-    const Rank source = best(ring, [](const Position& p) {
-      return std::pair(p.stage != Stage::ready && p.stage != Stage::excused, p.state.steps);
-    });
-    const auto differs = [&](const Position& p) {
-      return p.stage == Stage::ready && p.state.hash != ring[source.value].state.hash;
-    };
-    return std::ranges::any_of(ring, differs) ? Verdict{share_state, source} : Verdict{start};
-  }
+  if (any_at(ring, Stage::ready)) return prepare_to_start(ring, job::Sync::gradients);
   if (std::ranges::any_of(ring, [&](const Position& p) { return missed_one_step(p, leader); })) {
     return {share_step, lead};
   }
   if (any_at(ring, Stage::training)) return {await_training};
-  return {any_at(ring, Stage::stepping) ? step : adopt, lead};
+  if (any_at(ring, Stage::stepping)) return {step, lead};
+  return {adopt, best(ring, [](const Position& p) { return p.stepped.empty() ? 0 : p.applied.count; })};
 }
 
 }  // namespace
+
+// Members that train alone keep optimisers of their own, so only one that has never trained takes a mate's.
+bool needs_state(const Position& member, const Position& source, job::Sync sync) {
+  const bool takes = sync == job::Sync::gradients || (member.state.steps == 0 && source.state.steps > 0);
+  return takes && member.stage == Stage::ready && member.state.hash != source.state.hash;
+}
 
 bool has_strayed(const Position& member, const Position& leader) {
   const bool steps_on = member.stage != Stage::trained && member.stage != Stage::excused;

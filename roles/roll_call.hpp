@@ -31,7 +31,7 @@ struct Step {
 
 /// Describes an optimiser's state.
 struct StateStamp {
-  std::uint64_t steps = 0;  ///< Over all rounds.
+  std::uint64_t steps = 0;  ///< Over all rounds. Where weights are reduced, a round is one.
   std::uint64_t hash = 0;
   std::uint64_t bytes = 0;
 };
@@ -55,9 +55,12 @@ struct Position {
   std::optional<Summary> result;  ///< Once it holds the ring's change.
 
   // When gradients are reduced:
-  std::uint64_t batch = 0;  ///< The samples behind the gradient that waits.
-  Step applied;             ///< The last step that it took.
-  Step attempted;           ///< The last reduction that it gave a gradient to.
+  std::uint64_t batch = 0;     ///< The samples behind the gradient that waits.
+  bool counted = false;        ///< They are in an earlier step too, so they weigh and do not count again.
+  Step applied;                ///< The last step that it took.
+  Step attempted;              ///< The last reduction that it gave a gradient to.
+  std::vector<Share> stepped;  ///< Once it has a finite change, whose samples are in it.
+
   StateStamp state;
 };
 
@@ -67,12 +70,12 @@ struct Verdict {
     await_training,
     share_model,   ///< From `source`, the committer.
     turn,          ///< Drop the old round's work, and take up the offered round.
-    share_state,   ///< The optimiser state of `source`, for those that have not started.
+    share_state,   ///< The optimiser state of `source`, for those that need it.
     start,         ///< Those that are ready start training.
     share_step,    ///< The last reduced gradient of `source`, for those that missed it.
     excuse,        ///< Those that cannot follow `source` sit the round out.
     step,          ///< Reduce the gradients that wait.
-    adopt,         ///< The change of those level with `source` is the ring's.
+    adopt,         ///< The parameters of `source` are the ring's, with the mean of the members' buffers.
     reduce,        ///< Reduce the members' changes.
     share_result,  ///< From `source`, so that the committer has it.
   };
@@ -82,6 +85,9 @@ struct Verdict {
 };
 
 Verdict decide(std::span<const Position> ring, Rank committer, job::Sync sync);
+
+/// Whether `member` is to start its round with the optimiser state of `source`.
+bool needs_state(const Position& member, const Position& source, job::Sync sync);
 
 /// Whether `member` would go on stepping from other weights than `leader`, and cannot be brought level.
 bool has_strayed(const Position& member, const Position& leader);

@@ -15,7 +15,11 @@ using Ticket = Number<struct TicketKind>;
 struct OptimizerState {
   StateStamp stamp;
   Payload bytes;
+  bool borrowed = false;  ///< It is a ring-mate's.
 };
+
+/// What a transfer on the ring carries, which tells the driver its size and its types.
+enum class Cargo : std::uint8_t { model, change, gradient, state };
 
 // Inputs from the broker.
 struct Noticed {
@@ -55,12 +59,13 @@ struct GradientReady {
   std::uint64_t samples = 0;
   bool finite = true;
   Payload gradient;
+  bool counted = false;  ///< The samples were in an earlier gradient.
 };
 struct Trained {
   Ticket ticket;
   Report report;
   Payload change;        ///< None if it is not finite.
-  OptimizerState state;  ///< Only when gradients are reduced. The machine counts its steps.
+  OptimizerState state;  ///< The machine counts its steps.
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, RollCalled, Transferred, RingBroke,
@@ -80,14 +85,17 @@ struct CallRoll {
   Position position;
 };
 struct Broadcast {
+  Cargo cargo = Cargo::model;
   Rank source;
-  Payload payload;                     ///< Only at the source.
-  std::optional<std::uint64_t> bytes;  ///< Unless it has the model's size.
+  Payload payload;  ///< Only at the source.
+  std::uint64_t state_bytes = 0;
 };
-/// Sums `weight * payload` over the ring. With weight 0 there is no payload.
+/// Sums the weighted floats of the payloads over the ring, and takes the maximum of their integers.
 struct Allreduce {
-  Payload payload;
-  double weight = 0;
+  Cargo cargo = Cargo::change;
+  Payload payload;    ///< None to add nothing.
+  double weight = 0;  ///< For parameters.
+  double buffer_weight = 0;
 };
 
 /// Replaces the uplink. What is told before it connects waits.

@@ -89,7 +89,11 @@ void Machine::on(const Beacon& beacon) {
   }
   aggregator_.state = beacon.state;
   if (beacon.state == Beacon::State::serving) aggregator_heard_ = now_;
-  if (beacon.state == Beacon::State::done) exit(Outcome::done, "the job is done");
+  if (beacon.state == Beacon::State::done) {
+    exit(Outcome::done, ring_.basis().closing
+                            ? "the job is done"
+                            : "the job is done, and this trainer came too late to get the final model");
+  }
   if (beacon.state == Beacon::State::failed)
     exit(Outcome::failed, "the job failed: " + printable(beacon.cause));
 }

@@ -5,10 +5,6 @@
 #include "diagnostics/error.hpp"
 #include "roles/json_codec.hpp"
 
-namespace fedring::job {
-BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape))
-}  // namespace fedring::job
-
 namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing, run))
@@ -28,11 +24,12 @@ BOOST_DESCRIBE_STRUCT(View, (), (aggregator, number, round, members, committer))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
 BOOST_DESCRIBE_STRUCT(Unfinished, (), (basis, bytes))
-BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, download))
+BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, download, frozen))
 BOOST_DESCRIBE_STRUCT(Seed, (), (from))
 BOOST_DESCRIBE_STRUCT(Commit, (), (basis, summary, from))
 BOOST_DESCRIBE_STRUCT(SeedRequest, (), (from))
 BOOST_DESCRIBE_STRUCT(Receipt, (), ())
+BOOST_DESCRIBE_STRUCT(FrozenPart, (), (hash, from))
 BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, with_model, released, committed, time_left, from, upload))
 BOOST_DESCRIBE_STRUCT(Release, (), (round))
 
@@ -41,8 +38,8 @@ BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
 BOOST_DESCRIBE_STRUCT(StateStamp, (), (steps, hash, bytes))
 BOOST_DESCRIBE_ENUM(Stage, ready, training, stepping, trained, excused)
 BOOST_DESCRIBE_STRUCT(Position, (),
-                      (offer, time_left, fetched, basis, stage, overdue, report, result, batch, applied,
-                       attempted, state))
+                      (offer, time_left, fetched, basis, stage, overdue, report, result, batch, counted,
+                       applied, attempted, stepped, state))
 
 BOOST_DESCRIBE_STRUCT(Roster::Realm, (), (trainers, committers, pending))
 BOOST_DESCRIBE_STRUCT(Roster, (), (realms, waiting_for))
@@ -61,8 +58,8 @@ using codec::require;
 // The "type" of each alternative, in the variant's order.
 constexpr std::array<const char*, 3> types(const Notice& /*of*/) { return {"beacon", "view", "refusal"}; }
 constexpr std::array<const char*, 3> types(const Upstream& /*of*/) { return {"hello", "seed", "commit"}; }
-constexpr std::array<const char*, 4> types(const Downstream& /*of*/) {
-  return {"seed_request", "open", "release", "receipt"};
+constexpr std::array<const char*, 5> types(const Downstream& /*of*/) {
+  return {"seed_request", "open", "release", "receipt", "frozen"};
 }
 
 bool is_address(const std::string& text) {

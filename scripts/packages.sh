@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034  # The scripts that source this file use the lists.
-# The Debian 12 packages that each task needs.
+# The Debian 12 packages that each task needs, and the virtual environment.
 
 build_packages=(
   g++ cmake ninja-build pkg-config mosquitto
@@ -8,6 +8,8 @@ build_packages=(
 )
 demo_packages=(dataset-fashion-mnist mosquitto-clients)
 test_packages=(catch2 ccache dataset-fashion-mnist librapidcheck-dev libvalijson-dev mosquitto-clients)
+python_packages=(python3-dev python3-venv)
+packaging_packages=(ccache dpkg-dev file git python3-numpy)
 sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
 lint_packages=(clang-format-19 clang-tidy-19 jq shellcheck)
 
@@ -26,4 +28,15 @@ install_packages() {
   echo "Installing ${missing[*]}" >&2
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# PyTorch takes several GB, so all checkouts share one environment.
+venv=${XDG_CACHE_HOME:-$HOME/.cache}/fedring/venv
+
+# Makes the environment if it is missing, from the Python that the .deb is for. The arguments go to pip install.
+install_python_packages() {
+  local python=/usr/bin/python3
+  [[ -x $python ]] || python=python3
+  [[ -x $venv/bin/pip ]] || "$python" -m venv --clear "$venv"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
 }

@@ -17,16 +17,25 @@ constexpr std::size_t huge_page = std::size_t{2} << 20U;
 constexpr std::size_t most_idle_misfits = 4;
 
 struct Block {
-  std::unique_ptr<void, decltype(&std::free)> memory;
+  std::shared_ptr<std::byte> memory;
   std::size_t size;
 };
 
-Block allocate(std::size_t size) {
-  const std::size_t alignment = size >= huge_page ? huge_page : cache_line;
+std::shared_ptr<std::byte> allocate(std::size_t size) {
   void* memory = nullptr;
-  if (::posix_memalign(&memory, alignment, size) != 0) throw std::bad_alloc();
-  if (alignment == huge_page) ::madvise(memory, size, MADV_HUGEPAGE);  // Only advice, so it may fail.
-  return {{memory, &std::free}, size};
+  if (size < huge_page) {
+    if (::posix_memalign(&memory, cache_line, size) != 0) throw std::bad_alloc();
+    return {static_cast<std::byte*>(memory), &std::free};
+  }
+  std::size_t room = size + huge_page;
+  memory = ::mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  const auto unmap = [memory, room](std::byte*) { ::munmap(memory, room); };
+  // Data loaders fork in every round, and each page would be copied at its next write. Advice may fail.
+  ::madvise(memory, room, MADV_DONTFORK);
+  auto* aligned = static_cast<std::byte*>(std::align(huge_page, size, memory, room));
+  ::madvise(aligned, size, MADV_HUGEPAGE);
+  return {aligned, unmap};
 }
 
 }  // namespace
@@ -41,7 +50,7 @@ class Pool::Shelf {
       taken.splice(taken.end(), idle_, fit);
     } else {
       while (idle_.size() > most_idle_misfits) idle_.pop_back();
-      taken.push_back(allocate(size));
+      taken.push_back({allocate(size), size});
     }
     return taken;
   }
@@ -56,10 +65,7 @@ class Pool::Shelf {
   std::list<Block> idle_;  // The most recently used first.
 };
 
-Buffer Buffer::unpooled(std::size_t size) {
-  return {std::shared_ptr<std::byte>(static_cast<std::byte*>(allocate(size).memory.release()), &std::free),
-          size};
-}
+Buffer Buffer::unpooled(std::size_t size) { return {allocate(size), size}; }
 
 Buffer Buffer::copy_of(std::string_view text) {
   Buffer copy = unpooled(text.size());
@@ -77,7 +83,7 @@ Pool::Pool() : shelf_(std::make_shared<Shelf>()) {}
 Buffer Pool::take(std::size_t size) {
   if (size == 0) return {};
   std::list<Block> taken = shelf_->take(size);
-  auto* data = static_cast<std::byte*>(taken.front().memory.get());
+  std::byte* data = taken.front().memory.get();
   auto put_back = [shelf = shelf_, block = std::move(taken)](std::byte*) mutable { shelf->put_back(block); };
   return {std::shared_ptr<std::byte>(data, std::move(put_back)), size};
 }

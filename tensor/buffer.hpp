@@ -1,5 +1,5 @@
 // Shared, pooled memory for tensors. Touching fresh pages is several times slower than copying into used
-// ones, so buffers are recycled. Any thread may take, copy and drop them.
+// ones, so buffers are recycled. Any thread may take, copy and drop them. A forked child may do none of it.
 #pragma once
 
 #include <cstddef>

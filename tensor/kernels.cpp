@@ -1,8 +1,15 @@
 #include "tensor/kernels.hpp"
 
+#include <algorithm>
 #include <cassert>
+#include <cstring>
+#include <limits>
 
-// Highway compiles this file once for each instruction set, and picks one at run time.
+#include "tensor/half.hpp"
+#include "tensor/layout.hpp"
+
+// Highway compiles this file once for each instruction set, and picks one at run time. It has no arithmetic
+// that rounds 16-bit floats correctly, so their loops are plain, and the compiler vectorises them.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tensor/kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -14,48 +21,126 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+template <class T>
+T* as(Out bytes) {
+  return reinterpret_cast<T*>(bytes.data());
+}
+
+template <class T>
+const T* as(In bytes) {
+  return reinterpret_cast<const T*>(bytes.data());
+}
+
 /// Calls `pass(lanes, index)` on whole vectors and then on the remaining elements one by one.
-template <class Pass>
-HWY_INLINE void sweep(std::size_t count, const Pass& pass) {
-  const hn::ScalableTag<float> wide;
-  const hn::CappedTag<float, 1> single;
+template <class T, class Pass>
+HWY_INLINE void sweep(std::size_t bytes, const Pass& pass) {
+  const std::size_t count = bytes / sizeof(T);
+  const hn::ScalableTag<T> whole;
+  const hn::CappedTag<T, 1> single;
   std::size_t i = 0;
-  for (; i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) pass(wide, i);
+  for (; i + hn::Lanes(whole) <= count; i += hn::Lanes(whole)) pass(whole, i);
   for (; i < count; ++i) pass(single, i);
 }
 
-void scale(float* out, const float* in, float weight, std::size_t count) {
-  sweep(count, [=](auto d, std::size_t i)
-                   HWY_ATTR { hn::StoreU(hn::Mul(hn::Set(d, weight), hn::LoadU(d, in + i)), d, out + i); });
-}
-
-void add_scaled(float* out, const float* base, const float* in, float weight, std::size_t count) {
-  sweep(count, [=](auto d, std::size_t i) HWY_ATTR {
-    const auto term = hn::Mul(hn::Set(d, weight), hn::LoadU(d, in + i));
-    hn::StoreU(hn::Add(hn::LoadU(d, base + i), term), d, out + i);
+template <class T>
+void scale_as(Out out, In in, T weight) {
+  sweep<T>(out.size(), [=](auto d, std::size_t i) HWY_ATTR {
+    hn::StoreU(hn::Mul(hn::Set(d, weight), hn::LoadU(d, as<T>(in) + i)), d, as<T>(out) + i);
   });
 }
 
-void maximum(float* out, const float* a, const float* b, std::size_t count) {
-  sweep(count, [=](auto d, std::size_t i)
-                   HWY_ATTR { hn::StoreU(hn::Max(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, out + i); });
+template <class T>
+void add_scaled_as(Out out, In base, In in, T weight) {
+  sweep<T>(out.size(), [=](auto d, std::size_t i) HWY_ATTR {
+    const auto term = hn::Mul(hn::Set(d, weight), hn::LoadU(d, as<T>(in) + i));
+    hn::StoreU(hn::Add(hn::LoadU(d, as<T>(base) + i), term), d, as<T>(out) + i);
+  });
 }
 
-bool subtract(float* out, const float* a, const float* b, std::size_t count) {
+template <class T>
+bool subtract_as(Out out, In a, In b) {
   bool finite = true;
-  sweep(count, [=, &finite](auto d, std::size_t i) HWY_ATTR {
-    const auto difference = hn::Sub(hn::LoadU(d, a + i), hn::LoadU(d, b + i));
-    hn::StoreU(difference, d, out + i);
+  sweep<T>(out.size(), [=, &finite](auto d, std::size_t i) HWY_ATTR {
+    const hn::RebindToUnsigned<decltype(d)> bits;
+    const auto x = hn::LoadU(d, as<T>(a) + i);
+    const auto y = hn::LoadU(d, as<T>(b) + i);
+    const auto same = hn::RebindMask(d, hn::Eq(hn::BitCast(bits, x), hn::BitCast(bits, y)));
+    const auto difference = hn::IfThenZeroElse(same, hn::Sub(x, y));
+    hn::StoreU(difference, d, as<T>(out) + i);
     finite &= hn::AllTrue(d, hn::IsFinite(difference));
   });
   return finite;
 }
 
-bool all_finite(const float* values, std::size_t count) {
+template <class T>
+bool all_finite_as(In values) {
   bool finite = true;
-  sweep(count, [=, &finite](auto d, std::size_t i)
-                   HWY_ATTR { finite &= hn::AllTrue(d, hn::IsFinite(hn::LoadU(d, values + i))); });
+  sweep<T>(values.size(), [=, &finite](auto d, std::size_t i) HWY_ATTR {
+    finite &= hn::AllTrue(d, hn::IsFinite(hn::LoadU(d, as<T>(values) + i)));
+  });
   return finite;
+}
+
+template <class Half>
+void widen_halves(float* out, const std::uint16_t* in, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) out[i] = Half::widen(in[i]);
+}
+
+template <class Half>
+void narrow_halves(std::uint16_t* out, const float* in, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) out[i] = Half::narrow(in[i]);
+}
+
+template <class Half>
+bool subtract_halves(float* out, const std::uint16_t* a, const std::uint16_t* b, std::size_t count) {
+  std::uint32_t infinite = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const float difference = Half::widen(a[i]) - Half::widen(b[i]);
+    out[i] = a[i] == b[i] ? 0 : difference;
+    infinite |= static_cast<std::uint32_t>((~std::bit_cast<std::uint32_t>(out[i]) & 0x7F80'0000U) == 0);
+  }
+  return infinite == 0;
+}
+
+template <class Half>
+bool all_finite_halves(const std::uint16_t* values, std::size_t count) {
+  std::uint16_t highest = 0;
+  for (std::size_t i = 0; i < count; ++i)
+    highest = std::max<std::uint16_t>(highest, values[i] & Half::exponent_bits);
+  return highest != Half::exponent_bits;
+}
+
+void scale(Dtype dtype, Out out, In in, double weight) {
+  dtype == Dtype::f64 ? scale_as(out, in, weight) : scale_as(out, in, static_cast<float>(weight));
+}
+
+void add_scaled(Dtype dtype, Out out, In base, In in, double weight) {
+  dtype == Dtype::f64 ? add_scaled_as(out, base, in, weight)
+                      : add_scaled_as(out, base, in, static_cast<float>(weight));
+}
+
+void widen(Dtype dtype, Out out, In in) {
+  const auto pass = dtype == Dtype::f16 ? widen_halves<Float16> : widen_halves<Bfloat16>;
+  pass(as<float>(out), as<std::uint16_t>(in), in.size() / 2);
+}
+
+void narrow(Dtype dtype, Out out, In in) {
+  const auto pass = dtype == Dtype::f16 ? narrow_halves<Float16> : narrow_halves<Bfloat16>;
+  pass(as<std::uint16_t>(out), as<float>(in), out.size() / 2);
+}
+
+bool subtract(Dtype dtype, Out out, In a, In b) {
+  if (dtype == Dtype::f64) return subtract_as<double>(out, a, b);
+  if (dtype == Dtype::f32) return subtract_as<float>(out, a, b);
+  const auto pass = dtype == Dtype::f16 ? subtract_halves<Float16> : subtract_halves<Bfloat16>;
+  return pass(as<float>(out), as<std::uint16_t>(a), as<std::uint16_t>(b), a.size() / 2);
+}
+
+bool all_finite(Dtype dtype, In values) {
+  if (dtype == Dtype::f64) return all_finite_as<double>(values);
+  if (dtype == Dtype::f32) return all_finite_as<float>(values);
+  const auto pass = dtype == Dtype::f16 ? all_finite_halves<Float16> : all_finite_halves<Bfloat16>;
+  return pass(as<std::uint16_t>(values), values.size() / 2);
 }
 
 }  // namespace
@@ -64,35 +149,87 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace fedring::tensor {
+namespace {
 
 HWY_EXPORT(scale);
 HWY_EXPORT(add_scaled);
-HWY_EXPORT(maximum);
+HWY_EXPORT(widen);
+HWY_EXPORT(narrow);
 HWY_EXPORT(subtract);
 HWY_EXPORT(all_finite);
 
-void scale(std::span<float> out, std::span<const float> in, float weight) {
-  assert(in.size() == out.size());
-  HWY_DYNAMIC_DISPATCH(scale)(out.data(), in.data(), weight, out.size());
+[[maybe_unused]] bool is_summable(Dtype dtype) { return dtype == Dtype::f32 || dtype == Dtype::f64; }
+
+/// Calls `pass` with `out` as a span of the C++ type.
+template <class Pass>
+void with_type(Dtype dtype, Out out, const Pass& pass) {
+  const auto call = [&]<class T>(T /*type*/) {
+    pass(std::span(reinterpret_cast<T*>(out.data()), out.size() / sizeof(T)));
+  };
+  switch (dtype) {  // clang-format off
+    case Dtype::f64: return call(double{});
+    case Dtype::f32: return call(float{});
+    case Dtype::i64: return call(std::int64_t{});
+    case Dtype::i32: return call(std::int32_t{});
+    case Dtype::i16: return call(std::int16_t{});
+    case Dtype::i8: return call(std::int8_t{});
+    case Dtype::u64: return call(std::uint64_t{});
+    case Dtype::u32: return call(std::uint32_t{});
+    case Dtype::u16: return call(std::uint16_t{});
+    default: assert(size_of(dtype) == 1); return call(std::uint8_t{});
+  }  // clang-format on
 }
 
-void add_scaled(std::span<float> out, std::span<const float> base, std::span<const float> in, float weight) {
-  assert(base.size() == out.size() && in.size() == out.size());
-  HWY_DYNAMIC_DISPATCH(add_scaled)(out.data(), base.data(), in.data(), weight, out.size());
+void copy(Out out, In in) {
+  if (!in.empty()) std::memmove(out.data(), in.data(), in.size());
 }
 
-void maximum(std::span<float> out, std::span<const float> a, std::span<const float> b) {
+}  // namespace
+
+void scale(Dtype dtype, Out out, In in, double weight) {
+  assert(is_summable(dtype) && in.size() == out.size());
+  HWY_DYNAMIC_DISPATCH(scale)(dtype, out, in, weight);
+}
+
+void add_scaled(Dtype dtype, Out out, In base, In in, double weight) {
+  assert(is_summable(dtype) && base.size() == out.size() && in.size() == out.size());
+  HWY_DYNAMIC_DISPATCH(add_scaled)(dtype, out, base, in, weight);
+}
+
+void maximum(Dtype dtype, Out out, In a, In b) {
   assert(a.size() == out.size() && b.size() == out.size());
-  HWY_DYNAMIC_DISPATCH(maximum)(out.data(), a.data(), b.data(), out.size());
+  with_type(dtype, out, [a, b]<class T>(std::span<T> values) {
+    const auto* x = reinterpret_cast<const T*>(a.data());
+    const auto* y = reinterpret_cast<const T*>(b.data());
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = std::max(x[i], y[i]);
+  });
 }
 
-bool subtract(std::span<float> out, std::span<const float> a, std::span<const float> b) {
-  assert(a.size() == out.size() && b.size() == out.size());
-  return HWY_DYNAMIC_DISPATCH(subtract)(out.data(), a.data(), b.data(), out.size());
+void fill_lowest(Dtype dtype, Out out) {
+  with_type(dtype, out, []<class T>(std::span<T> values) {
+    using Limits = std::numeric_limits<T>;
+    std::ranges::fill(values, Limits::has_infinity ? static_cast<T>(-Limits::infinity()) : Limits::lowest());
+  });
 }
 
-bool all_finite(std::span<const float> values) {
-  return HWY_DYNAMIC_DISPATCH(all_finite)(values.data(), values.size());
+void widen(Dtype dtype, Out out, In in) {
+  assert(out.size() / size_of(wide(dtype)) == in.size() / size_of(dtype));
+  wide(dtype) == dtype ? copy(out, in) : HWY_DYNAMIC_DISPATCH(widen)(dtype, out, in);
+}
+
+void narrow(Dtype dtype, Out out, In in) {
+  assert(out.size() / size_of(dtype) == in.size() / size_of(wide(dtype)));
+  wide(dtype) == dtype ? copy(out, in) : HWY_DYNAMIC_DISPATCH(narrow)(dtype, out, in);
+}
+
+bool subtract(Dtype dtype, Out out, In a, In b) {
+  assert(is_float(dtype) && a.size() == b.size());
+  assert(out.size() / size_of(wide(dtype)) == a.size() / size_of(dtype));
+  return HWY_DYNAMIC_DISPATCH(subtract)(dtype, out, a, b);
+}
+
+bool all_finite(Dtype dtype, In values) {
+  return !is_float(dtype) || HWY_DYNAMIC_DISPATCH(all_finite)(dtype, values);
 }
 
 }  // namespace fedring::tensor

@@ -1,24 +1,39 @@
-// Element-wise passes over fp32 spans of equal length, on the widest vectors that the processor has.
-// Each rounds as the plain scalar expression does, so results are the same on every processor.
-// An output may be one of the inputs. Any thread may call these.
+// Element-wise passes over numbers of any type, on the widest vectors that the processor has. The spans of a
+// call have equally many elements, and an output may be one of the inputs. Each pass rounds as the plain
+// scalar expression does, so results are the same on every processor. Any thread may call these.
 #pragma once
 
+#include <cstddef>
 #include <span>
+
+#include "tensor/dtype.hpp"
 
 namespace fedring::tensor {
 
+using Out = std::span<std::byte>;
+using In = std::span<const std::byte>;
+
+// These four are for wide types, and the first two for floats.
+
 /// out = weight * in
-void scale(std::span<float> out, std::span<const float> in, float weight);
-
+void scale(Dtype dtype, Out out, In in, double weight);
 /// out = base + weight * in
-void add_scaled(std::span<float> out, std::span<const float> base, std::span<const float> in, float weight);
-
+void add_scaled(Dtype dtype, Out out, In base, In in, double weight);
 /// out = max(a, b)
-void maximum(std::span<float> out, std::span<const float> a, std::span<const float> b);
+void maximum(Dtype dtype, Out out, In a, In b);
+/// Fills `out` with what changes no maximum.
+void fill_lowest(Dtype dtype, Out out);
 
-/// out = a - b. Returns whether all of `out` is finite.
-[[nodiscard]] bool subtract(std::span<float> out, std::span<const float> a, std::span<const float> b);
+/// Copies numbers of `dtype` into its wide type, exactly.
+void widen(Dtype dtype, Out out, In in);
+/// Copies them back, rounding to the nearest and ties to even.
+void narrow(Dtype dtype, Out out, In in);
 
-[[nodiscard]] bool all_finite(std::span<const float> values);
+/// For floats: out = a - b, in the wide type. Where the two have the same bits it is 0, so that a mask of
+/// -Inf that stays as it is has not changed. Returns whether all of `out` is finite.
+[[nodiscard]] bool subtract(Dtype dtype, Out out, In a, In b);
+
+/// Integers always are.
+[[nodiscard]] bool all_finite(Dtype dtype, In values);
 
 }  // namespace fedring::tensor

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <tuple>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
@@ -17,17 +18,21 @@ struct DtypeFacts {
   std::size_t size;
 };
 
-// In the order of the enumeration.
-constexpr std::array<DtypeFacts, 10> dtypes{{{"BOOL", 1},
-                                             {"U8", 1},
-                                             {"I8", 1},
-                                             {"I16", 2},
-                                             {"I32", 4},
+// In the order of the enumerations.
+constexpr std::array<DtypeFacts, 13> dtypes{{{"F64", 8},
                                              {"I64", 8},
+                                             {"U64", 8},
+                                             {"F32", 4},
+                                             {"I32", 4},
+                                             {"U32", 4},
                                              {"F16", 2},
                                              {"BF16", 2},
-                                             {"F32", 4},
-                                             {"F64", 8}}};
+                                             {"I16", 2},
+                                             {"U16", 2},
+                                             {"I8", 1},
+                                             {"U8", 1},
+                                             {"BOOL", 1}}};
+constexpr std::array<std::string_view, 4> kinds{"parameter", "buffer", "frozen", "local"};
 
 /// The bytes of a tensor, or nothing if they pass `limit`.
 std::optional<std::uint64_t> bytes_within(const Spec& spec, std::uint64_t limit) {
@@ -44,6 +49,10 @@ std::optional<std::uint64_t> bytes_within(const Spec& spec, std::uint64_t limit)
 
 std::size_t size_of(Dtype dtype) { return dtypes.at(static_cast<std::size_t>(dtype)).size; }
 
+bool is_float(Dtype dtype) { return dtype == Dtype::f64 || wide(dtype) == Dtype::f32; }
+
+Dtype wide(Dtype dtype) { return dtype == Dtype::f16 || dtype == Dtype::bf16 ? Dtype::f32 : dtype; }
+
 std::string_view name_of(Dtype dtype) { return dtypes.at(static_cast<std::size_t>(dtype)).name; }
 
 std::optional<Dtype> dtype_named(std::string_view name) {
@@ -52,10 +61,16 @@ std::optional<Dtype> dtype_named(std::string_view name) {
   return static_cast<Dtype>(found - dtypes.begin());
 }
 
+std::string_view name_of(Kind kind) { return kinds.at(static_cast<std::size_t>(kind)); }
+
+std::optional<Kind> kind_named(std::string_view name) {
+  const auto* found = std::ranges::find(kinds, name);
+  if (found == kinds.end()) return std::nullopt;
+  return static_cast<Kind>(found - kinds.begin());
+}
+
 Layout::Layout(std::vector<Spec> specs) {
-  std::ranges::sort(specs, [](const Spec& a, const Spec& b) {
-    return size_of(a.dtype) != size_of(b.dtype) ? size_of(a.dtype) > size_of(b.dtype) : a.name < b.name;
-  });
+  std::ranges::sort(specs, {}, [](const Spec& spec) { return std::tie(spec.dtype, spec.kind, spec.name); });
   std::set<std::string> names;
   for (Spec& spec : specs) {
     if (!names.insert(spec.name).second) {
@@ -65,9 +80,29 @@ Layout::Layout(std::vector<Spec> specs) {
     if (!bytes) {
       throw InputError(fmt::format("tensor {} takes the model past the limit of 1 TiB", quote(spec.name)));
     }
+    if (!sections_.empty() && sections_.back().dtype == spec.dtype && sections_.back().kind == spec.kind) {
+      sections_.back().bytes += *bytes;
+    } else if (*bytes > 0) {
+      sections_.push_back({spec.dtype, spec.kind, bytes_, *bytes});
+    }
     entries_.push_back({std::move(spec), bytes_, *bytes});
     bytes_ += *bytes;
   }
+}
+
+Layout Layout::widened() const {
+  const auto stretch = [](Dtype& dtype, auto& part, std::uint64_t& end) {
+    part.bytes = part.bytes / size_of(dtype) * size_of(wide(dtype));
+    part.offset = end;
+    end += part.bytes;
+    dtype = wide(dtype);
+  };
+  Layout layout = *this;
+  layout.bytes_ = 0;
+  for (Entry& entry : layout.entries_) stretch(entry.spec.dtype, entry, layout.bytes_);
+  std::uint64_t end = 0;
+  for (Section& section : layout.sections_) stretch(section.dtype, section, end);
+  return layout;
 }
 
 }  // namespace fedring::tensor

@@ -1,4 +1,4 @@
-// Where each named tensor lies in the one flat buffer that a model travels and is stored in.
+// Where each named tensor lies in the flat buffers that a model travels and is stored in.
 #pragma once
 
 #include <cstdint>
@@ -7,24 +7,40 @@
 #include <string_view>
 #include <vector>
 
+#include "tensor/dtype.hpp"
+
 namespace fedring::tensor {
 
-enum class Dtype : std::uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64 };
-
 std::size_t size_of(Dtype dtype);
+bool is_float(Dtype dtype);
+/// The type that sums of this one are made in: fp32 for the 16-bit floats, and otherwise itself.
+Dtype wide(Dtype dtype);
 
 /// The name that safetensors uses, such as "F32".
 std::string_view name_of(Dtype dtype);
 std::optional<Dtype> dtype_named(std::string_view name);
 
+std::string_view name_of(Kind kind);
+std::optional<Kind> kind_named(std::string_view name);
+
 struct Spec {
   std::string name;
   Dtype dtype = Dtype::f32;
   std::vector<std::uint64_t> shape;  ///< Empty for a scalar.
+  Kind kind = Kind::parameter;
+  std::vector<std::string> aliases;  ///< The other names of a tied tensor.
 };
 
-/// Tensors packed without gaps: the widest types first, which keeps each one aligned, and then by name.
-/// The order does not depend on who lists the tensors, so all sites agree on it.
+/// Neighbouring tensors of one type and kind, which one pass of arithmetic can serve.
+struct Section {
+  Dtype dtype = Dtype::f32;
+  Kind kind = Kind::parameter;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+};
+
+/// Tensors packed without gaps, in order of type, kind and name. The order does not depend on who lists the
+/// tensors, so all sites agree on it.
 class Layout {
  public:
   struct Entry {
@@ -40,10 +56,16 @@ class Layout {
   explicit Layout(std::vector<Spec> specs);
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  /// None is empty.
+  [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+
+  /// The same entries and sections, each in its wide type.
+  [[nodiscard]] Layout widened() const;
 
  private:
   std::vector<Entry> entries_;
+  std::vector<Section> sections_;
   std::uint64_t bytes_ = 0;
 };
 

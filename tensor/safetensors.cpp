@@ -9,7 +9,6 @@
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
-#include "tensor/file.hpp"
 
 namespace fedring::tensor {
 namespace {
@@ -84,36 +83,11 @@ std::vector<Extent> extents_of(const Layout& layout, const json& header, std::ui
   return extents;
 }
 
-Model read(const File& file, Pool& pool) {
-  const std::uint64_t size = file.size();
-  if (size < length_bytes) throw InputError(size == 0 ? "it is empty" : "it is truncated");
-  std::uint64_t header_bytes = 0;
-  file.read(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
-  if (header_bytes > max_header_bytes) {
-    throw InputError("it is in another format; save it with safetensors.torch.save_file");
-  }
-  if (header_bytes > size - length_bytes) throw InputError("it is truncated inside its header");
-
-  const json header = parse_header(file.read_text(length_bytes, header_bytes));
-  std::vector<Spec> specs;
-  for (const auto& [name, entry] : header.items()) specs.push_back(spec_of(name, entry));
-  Layout layout(std::move(specs));
-
-  const std::uint64_t start = length_bytes + header_bytes;
-  const std::vector<Extent> extents = extents_of(layout, header, size - start);
-  Buffer data = pool.take(layout.bytes());
-  for (std::size_t i = 0; i < extents.size(); ++i) {
-    const Layout::Entry& entry = layout.entries()[i];
-    file.read(start + extents[i].begin, data.slice(entry.offset, entry.bytes).bytes());
-  }
-  return {std::move(layout), std::move(data)};
-}
-
 }  // namespace
 
-Model read_safetensors(const std::filesystem::path& path, Pool& pool) {
+SafetensorsFile SafetensorsFile::open(const std::filesystem::path& path) {
   try {
-    return read(File(path, File::Mode::read), pool);
+    return SafetensorsFile(File(path, File::Mode::read));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: not a valid safetensors file: {}", path.string(), error.what()));
   } catch (const RunError& error) {
@@ -121,20 +95,67 @@ Model read_safetensors(const std::filesystem::path& path, Pool& pool) {
   }
 }
 
-void write_safetensors(const std::filesystem::path& path, const Model& model) {
+SafetensorsFile::SafetensorsFile(File file) : file_(std::move(file)) {
+  const std::uint64_t size = file_.size();
+  if (size < length_bytes) throw InputError(size == 0 ? "it is empty" : "it is truncated");
+  std::uint64_t header_bytes = 0;
+  file_.read(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
+  if (header_bytes > max_header_bytes) {
+    throw InputError("it is in another format; save it with safetensors.torch.save_model");
+  }
+  if (header_bytes > size - length_bytes) throw InputError("it is truncated inside its header");
+
+  const json header = parse_header(file_.read_text(length_bytes, header_bytes));
+  std::vector<Spec> specs;
+  for (const auto& [name, entry] : header.items()) specs.push_back(spec_of(name, entry));
+  layout_ = Layout(std::move(specs));
+
+  const std::uint64_t start = length_bytes + header_bytes;
+  const std::vector<Extent> extents = extents_of(layout_, header, size - start);
+  for (std::size_t i = 0; i < extents.size(); ++i)
+    offsets_[layout_.entries()[i].spec.name] = start + extents[i].begin;
+}
+
+Buffer SafetensorsFile::read(const Layout& layout, Pool& pool) const {
+  Buffer data = pool.take(layout.bytes());
+  for (const auto& [spec, offset, bytes] : layout.entries()) {
+    std::string name = spec.name;
+    for (const std::string& alias : spec.aliases) {
+      if (!offsets_.contains(name)) name = alias;
+    }
+    file_.read(offsets_.at(name), data.slice(offset, bytes).bytes());
+  }
+  return data;
+}
+
+void write_safetensors(const std::filesystem::path& path, std::initializer_list<Packed> parts) {
+  // Readers map the file, so the widest types of all parts come first, which keeps each tensor aligned.
+  std::multimap<Dtype, std::pair<const Spec*, Buffer>> tensors;
+  for (const Packed& part : parts) {
+    for (const auto& [spec, offset, bytes] : part.layout.entries())
+      tensors.insert({spec.dtype, {&spec, part.data.slice(offset, bytes)}});
+  }
   json header = json::object();
-  for (const auto& [spec, offset, bytes] : model.layout.entries()) {
-    header[spec.name] = {
-        {"dtype", name_of(spec.dtype)}, {"shape", spec.shape}, {"data_offsets", {offset, offset + bytes}}};
+  std::uint64_t end = 0;
+  for (const auto& [dtype, tensor] : tensors) {
+    const auto& [spec, data] = tensor;
+    header[spec->name] = {
+        {"dtype", name_of(dtype)}, {"shape", spec->shape}, {"data_offsets", {end, end + data.size()}}};
+    end += data.size();
   }
   std::string text = header.dump();
   text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
   const std::uint64_t header_bytes = text.size();
 
   const File file(path, File::Mode::replace);
-  file.write(0, std::as_bytes(std::span(&header_bytes, 1)));
-  file.write(length_bytes, std::as_bytes(std::span(text)));
-  file.write(length_bytes + header_bytes, model.data.bytes());
+  end = 0;
+  const auto append = [&](std::span<const std::byte> bytes) {
+    file.write(end, bytes);
+    end += bytes.size();
+  };
+  append(std::as_bytes(std::span(&header_bytes, 1)));
+  append(std::as_bytes(std::span(text)));
+  for (const auto& [dtype, tensor] : tensors) append(tensor.second.bytes());
   file.sync();
 }
 

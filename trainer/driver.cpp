@@ -6,16 +6,16 @@
 namespace fedring::trainer {
 
 using namespace roles::trainer;
-using tensor::Buffer;
 
 Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, tensor::Pool& pool,
                Mailbox& mailbox)
-    : loop_(loop),
+    : shop_{loop, pool, belongings.formats, [this](const Input& input) { feed(input); },
+            belongings.first_model.frozen},
       id_(setup.id),
       topics_(setup.job.name),
-      pool_(pool),
+
       mailbox_(mailbox),
-      model_bytes_(belongings.first_model.size()),
+
       port_options_{channels::job_tag(setup.job.name),
                     setup.listen ? *setup.listen : job::Address{channels::host_facing(setup.broker)},
                     setup.job.failure_timeout + roles::reconnect_time},
@@ -36,7 +36,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
              .down = [this] { feed(roles::BrokerDown{}); },
              .message = [this](const auto& message) { hear(message); }}),
       ticker_(loop),
-      uplink_(pool, model_bytes_, [this](const Input& input) { feed(input); }) {
+      uplink_(shop_) {
   ticker_.every(roles::tick_period, [this] {
     if (mailbox_.has_advanced()) feed(Advanced{});
     feed(roles::Tick{});
@@ -62,55 +62,14 @@ void Driver::perform(const FormRing& form) {
   std::vector<job::Address> members;
   members.reserve(form.view.members.size());
   for (const roles::Member& member : form.view.members) members.push_back(job::parse_address(member.address));
-  seat_ = form;
   ring_.reset();
-  ring_ = port_.form(form.view.number.value, members, form.rank.value);
+  ring_.emplace(shop_, form, port_.form(form.view.number.value, members, form.rank.value));
 }
 
 void Driver::perform(const LeaveRing& /*leave*/) { ring_.reset(); }
 
-void Driver::perform(const CallRoll& call) {
-  ring_->exchange(roles::encode(call.position))
-      .then(
-          [this, view = seat_.view.number](const channels::Outcome& outcome) { roll_called(view, outcome); });
-}
-
-void Driver::roll_called(roles::ViewNumber view, const channels::Outcome& outcome) {
-  if (outcome.failure) return feed(RingBroke{view, {outcome.failure->peer}, outcome.failure->cause});
-  RollCalled called{view};
-  try {
-    for (const std::string& record : outcome.records)
-      called.positions.push_back(roles::decode<roles::Position>(record));
-  } catch (const Garbled& error) {
-    return feed(RingBroke{view, {called.positions.size()}, error.what()});
-  }
-  feed(called);
-}
-
-void Driver::perform(const Broadcast& broadcast) {
-  const Buffer buffer = broadcast.source == seat_.rank ? std::any_cast<Buffer>(broadcast.payload)
-                                                       : pool_.take(broadcast.bytes.value_or(model_bytes_));
-  finish_with(ring_->broadcast(buffer, broadcast.source.value, {}), buffer);
-}
-
-void Driver::perform(const Allreduce& allreduce) {
-  const Buffer input = allreduce.payload.has_value() ? std::any_cast<Buffer>(allreduce.payload) : Buffer{};
-  if (seat_.view.members.size() == 1 && allreduce.weight == 1) {
-    return loop_.post([this, done = Transferred{seat_.view.number, input}] { feed(done); });  // Saves a copy.
-  }
-  const Buffer output = pool_.take(model_bytes_);
-  finish_with(ring_->allreduce({input, output, static_cast<float>(allreduce.weight)}), output);
-}
-
-void Driver::finish_with(const channels::Handle& handle, const Buffer& output) {
-  handle.then([this, view = seat_.view.number, output](const channels::Outcome& outcome) {
-    if (outcome.failure) return feed(RingBroke{view, {outcome.failure->peer}, outcome.failure->cause});
-    feed(Transferred{view, output});
-  });
-}
-
 void Driver::perform(const Dial& dial) {
-  channels::Link link(channels::dial(loop_, job::parse_address(dial.address), port_options_.patience),
+  channels::Link link(channels::dial(shop_.loop, job::parse_address(dial.address), port_options_.patience),
                       {port_options_.job, dial.view.value});
   uplink_.connect(std::move(link));
 }
@@ -126,7 +85,7 @@ void Driver::perform(const roles::Exit& exit) {
       exit.outcome == roles::Exit::Outcome::failed || exit.outcome == roles::Exit::Outcome::bad_input;
   if (!is_error) perform(roles::Log{exit.cause});
   exit_ = {exit.outcome, id_.text() + ": " + exit.cause};
-  loop_.stop();
+  shop_.loop.stop();
 }
 
 }  // namespace fedring::trainer

@@ -8,6 +8,7 @@
 #include "roles/topics.hpp"
 #include "roles/trainer_machine.hpp"
 #include "trainer/mailbox.hpp"
+#include "trainer/ring.hpp"
 #include "trainer/setup.hpp"
 #include "trainer/uplink.hpp"
 
@@ -16,7 +17,8 @@ namespace fedring::trainer {
 /// What the user's side brings to a job.
 struct Belongings {
   job::Tensors tensors;
-  tensor::Buffer first_model;
+  const Formats& formats;
+  tensor::Weights first_model;
   roles::trainer::OptimizerState state;
 };
 
@@ -32,15 +34,13 @@ class Driver {
 
  private:
   void hear(const channels::Mqtt::Message& message);
-  void finish_with(const channels::Handle& handle, const tensor::Buffer& output);
-  void roll_called(roles::ViewNumber view, const channels::Outcome& outcome);
 
   void perform(const roles::trainer::Announce& announce);
   void perform(const roles::trainer::FormRing& form);
   void perform(const roles::trainer::LeaveRing&);
-  void perform(const roles::trainer::CallRoll& call);
-  void perform(const roles::trainer::Broadcast& broadcast);
-  void perform(const roles::trainer::Allreduce& allreduce);
+  void perform(const roles::trainer::CallRoll& call) { ring_.value().perform(call); }
+  void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().perform(broadcast); }
+  void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().perform(allreduce); }
   void perform(const roles::trainer::Dial& dial);
   void perform(const roles::trainer::Tell& tell);
   void perform(const roles::trainer::HangUp&);
@@ -51,12 +51,12 @@ class Driver {
     mailbox_.put(action);
   }
 
-  channels::Loop& loop_;
+  Workshop shop_;
   job::TrainerId id_;
   roles::Topics topics_;
-  tensor::Pool& pool_;
+
   Mailbox& mailbox_;
-  std::uint64_t model_bytes_;
+
   channels::Port::Options port_options_;
   std::optional<roles::Exit> exit_;
 
@@ -64,8 +64,7 @@ class Driver {
   roles::trainer::Machine machine_;
   channels::Mqtt mqtt_;
   channels::Timer ticker_;
-  roles::trainer::FormRing seat_;
-  std::unique_ptr<channels::Collective> ring_;
+  std::optional<Ring> ring_;
   Uplink uplink_;
 };
 

@@ -42,15 +42,21 @@ bool Mailbox::over() const {
   return true;
 }
 
-std::optional<Train> Mailbox::await_round() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return round_ || exit_; });
+std::unique_lock<std::mutex> Mailbox::await(const std::function<bool()>& condition, const Pause& pause) {
+  constexpr std::chrono::milliseconds between_pauses(50);
+  for (;; pause()) {
+    std::unique_lock lock(mutex_);
+    if (changed_.wait_for(lock, between_pauses, condition)) return lock;
+  }
+}
+
+std::optional<Train> Mailbox::await_round(const Pause& pause) {
+  const auto lock = await([&] { return round_ || exit_; }, pause);
   return over() ? std::nullopt : std::exchange(round_, std::nullopt);
 }
 
-roles::Payload Mailbox::await_gradient(Ticket ticket) {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return gradient_ || current_ != ticket || exit_; });
+roles::Payload Mailbox::await_gradient(Ticket ticket, const Pause& pause) {
+  const auto lock = await([&] { return gradient_ || current_ != ticket || exit_; }, pause);
   if (over() || current_ != ticket) return {};
   return std::exchange(gradient_, std::nullopt).value();
 }

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <optional>
 
@@ -14,6 +15,8 @@ namespace fedring::trainer {
 class Mailbox {
  public:
   using Ticket = roles::trainer::Ticket;
+  /// Called now and then during a wait, with no lock held.
+  using Pause = std::function<void()>;
 
   void put(const roles::trainer::Train& train);
   void put(const roles::trainer::ApplyGradient& apply);
@@ -23,9 +26,9 @@ class Mailbox {
   // Once the job has failed, these three throw InputError or RunError.
 
   /// Blocks for the next round. Gives nothing if the job is over.
-  std::optional<roles::trainer::Train> await_round();
+  std::optional<roles::trainer::Train> await_round(const Pause& pause);
   /// Blocks for the reduced gradient. Gives none if there is no step to take.
-  roles::Payload await_gradient(Ticket ticket);
+  roles::Payload await_gradient(Ticket ticket, const Pause& pause);
   bool wanted(Ticket ticket);
 
   void await_exit();
@@ -36,6 +39,7 @@ class Mailbox {
 
  private:
   [[nodiscard]] bool over() const;
+  std::unique_lock<std::mutex> await(const std::function<bool()>& condition, const Pause& pause);
 
   std::atomic<bool> advanced_ = false;
   std::mutex mutex_;

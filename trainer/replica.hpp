@@ -1,10 +1,10 @@
-// The user's model as a member of a job. It runs on the user's thread, and copies between the user's tensors
-// and the library's buffers, so that neither thread ever touches memory that the other may be using.
+// The user's model as a member of a job. It runs on the user's thread, and works on copies of the user's
+// tensors, so that neither thread ever touches memory that the other may be using.
 #pragma once
 
 #include <optional>
 
-#include "tensor/layout.hpp"
+#include "trainer/packer.hpp"
 #include "trainer/run.hpp"
 #include "trainer/session.hpp"
 
@@ -12,38 +12,36 @@ namespace fedring::trainer {
 
 class Replica {
  public:
-  /// Throws InputError if the model's tensors are unfit.
-  Replica(Model model, const Setup& setup);
+  /// Throws InputError if the model is unfit.
+  Replica(Model model, Setup setup, std::function<void()> while_waiting);
 
   /// Commits the round under way, if there is one, and waits for the next. False when the job is over.
   bool next_round();
 
-  bool count_batch(std::uint64_t samples);
+  bool count_batch(std::uint64_t samples, const BatchOptions& options);
   void report(const std::string& name, double value);
   bool wanted();
   void leave(const std::string& cause) { session_.leave(cause); }
 
+  std::span<Tensor> tensors() { return packer_.tensors(); }
   [[nodiscard]] roles::Round round() const { return work_.value().basis.round; }
-  [[nodiscard]] const job::TrainerId& id() const { return id_; }
+  [[nodiscard]] const Setup& setup() const { return setup_; }
+  [[nodiscard]] bool syncs_gradients() const { return syncs_gradients_; }
+  [[nodiscard]] bool inherited() const { return session_.inherited(); }
 
  private:
-  using Part = std::span<float> Tensor::*;
-
-  /// Calls `visit(tensor, its place in flat)` for each tensor.
-  template <class Visit>
-  void for_each_tensor(const tensor::Buffer& flat, Visit visit) const;
-  tensor::Buffer pack(Part part);
-  void unpack(const tensor::Buffer& flat, Part part) const;
-
   roles::trainer::OptimizerState save_optimizer();
   void begin(const roles::trainer::Train& work);
   void commit(const roles::trainer::Train& work);
+  void keep_waiting();
 
-  job::TrainerId id_;
+  Setup setup_;
   bool syncs_gradients_;
-  Model model_;
-  tensor::Layout layout_;  // The model's tensors are in its order.
   tensor::Pool pool_;
+  Packer packer_;
+  Model model_;  // Without its tensors, which the packer has.
+  std::function<void()> while_waiting_;
+  bool started_ = false;
   std::optional<std::uint64_t> optimizer_hash_;  // Unless the optimiser has moved on since it was saved.
   std::optional<roles::trainer::Train> work_;
   roles::Report report_;

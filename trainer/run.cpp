@@ -6,7 +6,9 @@ namespace fedring {
 
 std::uint64_t Round::number() const { return replica_->round().value; }
 
-bool Round::count_batch(std::uint64_t samples) { return replica_->count_batch(samples); }
+bool Round::count_batch(std::uint64_t samples, const BatchOptions& options) {
+  return replica_->count_batch(samples, options);
+}
 
 void Round::report(const std::string& name, double value) { replica_->report(name, value); }
 
@@ -20,18 +22,28 @@ Run::Rounds& Run::Rounds::operator++() {
 Run::Run(std::unique_ptr<trainer::Replica> replica) : replica_(std::move(replica)) {}
 Run::Run(Run&&) noexcept = default;
 Run& Run::operator=(Run&&) noexcept = default;
-Run::~Run() = default;
+
+Run::~Run() {
+  if (replica_ && replica_->inherited()) std::ignore = replica_.release();
+}
 
 Run::Rounds Run::rounds() { return Rounds(Round(*replica_)); }
 
-const std::string& Run::realm() const { return replica_->id().realm; }
+const std::string& Run::realm() const { return replica_->setup().id.realm; }
 
-std::uint32_t Run::index() const { return replica_->id().index; }
+std::uint32_t Run::index() const { return replica_->setup().id.index; }
 
-void Run::leave(const std::string& cause) { replica_->leave(cause); }
+bool Run::syncs_gradients() const { return replica_->syncs_gradients(); }
+
+std::span<Tensor> Run::tensors() { return replica_->tensors(); }
+
+void Run::leave(const std::string& cause) {
+  if (!replica_->inherited()) replica_->leave(cause);
+}
 
 Run join(Model model, const JoinOptions& options) {
-  return Run(std::make_unique<trainer::Replica>(std::move(model), trainer::resolve(options)));
+  return Run(
+      std::make_unique<trainer::Replica>(std::move(model), trainer::resolve(options), options.while_waiting));
 }
 
 }  // namespace fedring

@@ -1,4 +1,4 @@
-// The trainer's API. The built-in models use nothing else to take part in a job.
+// The trainer's API. The built-in models and the Python package use nothing else. This header is public.
 //
 //   fedring::Run run = fedring::join(model);
 //   for (fedring::Round& round : run.rounds()) {  // The tensors hold the global weights here.
@@ -10,45 +10,21 @@
 //
 // One thread makes all calls but `Run::leave`, and the model's callbacks run on it. The protocol has a thread
 // and buffers of its own, so however long a batch takes, heartbeats and the ring's transfers go on.
+// The process may fork: a child holds none of the sockets, and may destroy its copy of the Run.
 // Bad settings throw InputError, and a job that fails throws RunError.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <iterator>
-#include <map>
 #include <memory>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "diagnostics/error.hpp"
+#include "trainer/model.hpp"
 
 namespace fedring {
-
-/// A view of the caller's memory, which must stay in place for as long as the Run lives.
-struct Tensor {
-  std::string name;
-  std::vector<std::uint64_t> shape;
-  std::span<float> values;
-  std::span<float> gradient;  ///< Needed only where the ring syncs gradients.
-};
-
-struct Evaluation {
-  std::uint64_t samples = 0;
-  std::map<std::string, double> metrics;  ///< Means over the samples.
-};
-
-struct Model {
-  std::vector<Tensor> tensors;
-  /// Optional. Called whenever the tensors hold a new global model.
-  std::function<Evaluation()> evaluate;
-  /// Optional, and used only where the ring syncs gradients. A member that joins late or runs out of data
-  /// early takes over the state of one that made every step.
-  std::function<std::vector<std::byte>()> save_optimizer;
-  std::function<void(std::span<const std::byte>)> load_optimizer;
-};
 
 /// What is left empty comes from the environment, as `fedring run` sets it.
 struct JoinOptions {
@@ -57,6 +33,17 @@ struct JoinOptions {
   std::string index;   ///< Or FEDRING_INDEX.
   std::string broker;  ///< Or FEDRING_BROKER, or the job's.
   std::string listen;  ///< HOST:PORT for ring-mates, or FEDRING_LISTEN, or a free port facing the broker.
+  /// Called every 50 ms while a call blocks. If it throws, the trainer leaves the job and the call throws
+  /// that.
+  std::function<void()> while_waiting;
+};
+
+/// These matter only where the ring syncs gradients.
+struct BatchOptions {
+  /// The samples were counted already, and this is a further gradient of theirs.
+  bool again = false;
+  /// NaN and Inf go into the mean, so that every member's loss scaler sees them. Otherwise they are left out.
+  bool share_overflow = false;
 };
 
 namespace trainer {
@@ -69,8 +56,9 @@ class Round {
   [[nodiscard]] std::uint64_t number() const;
 
   /// Counts a batch whose mean gradient has been computed. Where the ring syncs gradients, this blocks and
-  /// replaces them with the ring's sample-weighted mean. Returns whether the optimiser should step.
-  [[nodiscard]] bool count_batch(std::uint64_t samples);
+  /// replaces them with the ring's sample-weighted mean. Returns whether the optimiser should step. With 0
+  /// samples it only shows that the loop is advancing.
+  [[nodiscard]] bool count_batch(std::uint64_t samples, const BatchOptions& options = {});
 
   /// Sets a metric of this round, as a mean over its samples. A value that is not finite is left out.
   void report(const std::string& name, double value);
@@ -109,9 +97,15 @@ class Run {
   /// Leaves the job, if it is not over.
   ~Run();
 
+  /// The loop's start asks to be admitted at the next round boundary. From then on, ring-mates may be
+  /// waiting.
   Rounds rounds();
   [[nodiscard]] const std::string& realm() const;
   [[nodiscard]] std::uint32_t index() const;
+  [[nodiscard]] bool syncs_gradients() const;
+
+  /// The model's tensors, in its order. If numbers move between calls, set `values` and `gradient` here.
+  std::span<Tensor> tensors();
 
   /// Tells the others that this trainer is going, and ends `rounds`. Any thread may call it.
   void leave(const std::string& cause);
@@ -123,8 +117,8 @@ class Run {
   std::unique_ptr<trainer::Replica> replica_;
 };
 
-/// Asks to be admitted at the next round boundary, and returns at once. Call it when ready to train: from
-/// then on, ring-mates may be waiting.
+/// Checks the job and the model. Nobody hears of this trainer before its loop starts, so load data in
+/// between.
 Run join(Model model, const JoinOptions& options = {});
 
 }  // namespace fedring

@@ -2,9 +2,12 @@
 
 namespace fedring::trainer {
 
-Session::Session(const Setup& setup, Belongings belongings, tensor::Pool& pool)
-    : driver_(std::make_unique<Driver>(loop_, setup, std::move(belongings), pool, mailbox_)),
-      thread_([this] { run(); }) {}
+void Session::start(const Setup& setup, Belongings belongings, tensor::Pool& pool) {
+  const std::scoped_lock lock(starting_);
+  if (left_) return;
+  driver_ = std::make_unique<Driver>(loop_, setup, std::move(belongings), pool, mailbox_);
+  thread_ = std::jthread([this] { run(); });
+}
 
 Session::~Session() {
   leave(std::uncaught_exceptions() > 0 ? "its training loop threw an exception" : "its program ended");
@@ -15,6 +18,9 @@ void Session::send(roles::trainer::Input input) {
 }
 
 void Session::leave(const std::string& cause) {
+  const std::scoped_lock lock(starting_);
+  left_ = true;
+  if (!thread_.joinable()) return mailbox_.put(roles::Exit{roles::Exit::Outcome::stopped, cause});
   send(roles::Stop{cause});
   mailbox_.await_exit();
 }

@@ -1,6 +1,8 @@
 // The protocol's thread, from joining a job to leaving it. Any thread may call these.
 #pragma once
 
+#include <unistd.h>
+
 #include <memory>
 #include <thread>
 
@@ -10,18 +12,27 @@ namespace fedring::trainer {
 
 class Session {
  public:
-  Session(const Setup& setup, Belongings belongings, tensor::Pool& pool);
+  Session() = default;
   Session(Session&&) = delete;
   ~Session();
+
+  /// At most once. After `leave` it does nothing.
+  void start(const Setup& setup, Belongings belongings, tensor::Pool& pool);
 
   void send(roles::trainer::Input input);
   Mailbox& mailbox() { return mailbox_; }
   /// Returns once the goodbye has been sent.
   void leave(const std::string& cause);
 
+  /// Whether this is a forked child's copy, which has no thread and must not even be destroyed.
+  [[nodiscard]] bool inherited() const { return ::getpid() != owner_; }
+
  private:
   void run();
 
+  const pid_t owner_ = ::getpid();
+  std::mutex starting_;
+  bool left_ = false;
   Mailbox mailbox_;
   channels::Loop loop_;
   std::unique_ptr<Driver> driver_;

@@ -9,23 +9,24 @@
 namespace fedring::trainer {
 namespace {
 
-std::string required(const std::string& given, const char* what, const char* flag, const char* variable) {
+std::string required(const std::string& given, const char* what, const char* variable) {
   std::string value = job::flag_or_environment(given, variable);
   if (value.empty())
-    throw InputError(fmt::format("the trainer's {} is not given; pass {} or set {}", what, flag, variable));
+    throw InputError(fmt::format("the trainer's {} is not given; pass it or set {}, as `fedring run` does",
+                                 what, variable));
   return value;
 }
 
 }  // namespace
 
 Setup resolve(const JoinOptions& options) {
-  job::Job job = job::load(required(options.job, "job file", "JOB", "FEDRING_JOB"));
-  const std::string realm = required(options.realm, "realm", "--realm", "FEDRING_REALM");
+  job::Job job = job::load(required(options.job, "job file", "FEDRING_JOB"));
+  const std::string realm = required(options.realm, "realm", "FEDRING_REALM");
   if (job.role_in(realm) == nullptr) {
     throw InputError(fmt::format("{}: no realm is named {}; {}", job.file.string(), quote(realm),
                                  suggestion(realm, job.realms())));
   }
-  const std::string index = required(options.index, "index", "--index", "FEDRING_INDEX");
+  const std::string index = required(options.index, "index", "FEDRING_INDEX");
   const auto id = job::TrainerId::parse(realm + "/" + index);
   if (!id || id->realm != realm) {
     throw InputError(fmt::format("the trainer's index is {}; expected a whole number from 0 to {}",

@@ -2,20 +2,16 @@
 // once it is whole and checked. A transfer whose link drops carries on over the next one.
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "channels/link.hpp"
-#include "roles/trainer_io.hpp"
+#include "trainer/workshop.hpp"
 
 namespace fedring::trainer {
 
 class Uplink {
  public:
-  using Feed = std::function<void(const roles::trainer::Input&)>;
-
-  Uplink(tensor::Pool& pool, std::uint64_t model_bytes, Feed feed)
-      : pool_(pool), model_bytes_(model_bytes), feed_(std::move(feed)) {}
+  explicit Uplink(Workshop& shop) : shop_(shop) {}
   Uplink(Uplink&&) = delete;
 
   /// Replaces the link.
@@ -24,18 +20,20 @@ class Uplink {
   void hang_up();
 
  private:
+  using Downloaded = std::function<void(const tensor::Buffer&)>;
+
   struct Download {
     roles::Unfinished progress;
-    tensor::Buffer model;
+    tensor::Buffer data;
   };
 
   void listen();
-  void begin_download(const roles::Open& open);
-  void continue_download(const roles::Open& open, channels::Duration began);
+  void receive(const roles::FrozenPart& part);
+  void receive(const roles::Open& open);
+  void download(const roles::Unfinished& start, std::uint64_t bytes, const Downloaded& downloaded);
+  void continue_download(const Downloaded& downloaded);
 
-  tensor::Pool& pool_;
-  std::uint64_t model_bytes_;
-  Feed feed_;
+  Workshop& shop_;
   std::optional<channels::Link> link_;
   std::optional<Download> download_;
   std::optional<roles::Unfinished> upload_;  // What the aggregator says that it has.

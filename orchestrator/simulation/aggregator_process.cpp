@@ -14,9 +14,11 @@ Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation,
                            .address = address,
                            .tensors = simulated_tensors(),
                            .resumed = stage.checkpoint};
-  if (stage.checkpoint || stage.job.init) {
-    start.model_hash = stage.checkpoint ? stage.checkpoint->model_hash : 1;
+  if (stage.checkpoint) {
+    start.model_hash = stage.checkpoint->model_hash;
     start.model = Symbol{start.model_hash};
+  } else if (stage.job.init) {
+    start.init = simulated_tensors();
   }
   return start;
 }
@@ -78,6 +80,11 @@ AggregatorProcess::LinkId AggregatorProcess::accept(Socket socket,
   });
   uplinks_.emplace(link, Uplink{std::move(socket), std::move(told)});
   return link;
+}
+
+void AggregatorProcess::perform(const LoadInit& /*load*/) {
+  stage_.world.after(stage_.world.between({}, stage_.pace() / 15), process_,
+                     [this] { feed(InitLoaded{{Symbol{1}, 1}}); });
 }
 
 void AggregatorProcess::perform(const Tell& tell) {

@@ -38,6 +38,7 @@ class AggregatorProcess {
 
   void perform(const roles::aggregator::Notify& notify) { client_.value().publish(notify); }
   void perform(const roles::aggregator::FixTensors& /*symbols have none*/) {}
+  void perform(const roles::aggregator::LoadInit&);
   void perform(const roles::aggregator::Tell& tell);
   void perform(const roles::aggregator::HangUp& hang_up) { uplinks_.erase(hang_up.link); }
   void perform(const roles::aggregator::Fold& fold);

@@ -22,10 +22,14 @@ Buffer filled(std::size_t count, float value) {
 
 Checkpoint checkpoint_of(const job::Job& job, std::uint64_t round) {
   const Buffer data = filled(10, static_cast<float>(round));
+  job::Tensors tensors = job::built_in_tensors(job);
+  tensors.push_back({.name = "base", .shape = {3}, .kind = "frozen"});
   return {{{{5}, {round}, tensor::hash(data.bytes()), {{"eu", 1}}},
            job::checkpoint_settings_of(job),
-           {12, {"a line"}}},
-          {layout_of(job::built_in_tensors(job)), data}};
+           {12, {"a line"}},
+           tensors},
+          {data, tensor::Frozen::of(filled(3, 7))},
+          filled(2, 9)};
 }
 
 std::string line(const std::string& event, int round) {
@@ -54,9 +58,43 @@ TEST_CASE("commits past the memory budget wait on disk and fold to the same bits
     }
     const Buffer next = pool.take(bytes);
     const Buffer expected = filled(count, 10 + 0.25F * (1 + 4 + 16));
-    CHECK(fold(filled(count, 10), changes, next) == tensor::hash(expected.bytes()));
+    Buffer master;
+    const tensor::Layout layout({{"w", Dtype::f32, {count}}});
+    CHECK(fold(layout, {filled(count, 10), master, next}, changes, 1) == tensor::hash(expected.bytes()));
     CHECK((next.text() == expected.text()));
     CHECK(std::filesystem::is_empty(folder.path()));
+  }
+}
+
+TEST_CASE("the learning rate is for parameters while buffers take the mean and integers the maximum") {
+  struct Numbers {
+    double parameter;
+    std::int64_t counter;
+    float statistic;
+    std::uint16_t half;  // bf16
+    std::uint16_t unused = 0;
+  };
+  const tensor::Layout layout({{"p", Dtype::f64},
+                               {"c", Dtype::i64, {}, Kind::buffer},
+                               {"s", Dtype::f32, {}, Kind::buffer},
+                               {"h", Dtype::bf16}});
+  const auto packed = [&](Numbers numbers) {
+    return Buffer::copy_of({reinterpret_cast<const char*>(&numbers), layout.bytes()});
+  };
+  constexpr std::uint16_t one = 0x3F80;
+  constexpr std::uint16_t one_in_1024 = 0x3A80;
+  const std::vector<WeightedChange> changes{{{packed({4, -7, 4, one_in_1024})}, 0.25},
+                                            {{packed({8, -9, 8, one_in_1024})}, 0.75}};
+
+  Buffer master;
+  Buffer model = packed({1, 5, 1, one});
+  for (int round = 1; round <= 16; ++round) {
+    const Buffer next = Buffer::unpooled(layout.bytes());
+    fold(layout, {model, master, next}, changes, 0.5);
+    model = next;
+    // A round moves the bf16 by a sixteenth of its spacing, which only the master copy can keep.
+    const std::uint16_t half = round <= 8 ? one : one + 1;
+    CHECK(model.text() == packed({1 + 3.5 * round, -7, 1 + 7 * static_cast<float>(round), half}).text());
   }
 }
 
@@ -81,12 +119,16 @@ TEST_CASE("a checkpoint") {
     CHECK(resumed.manifest.progress.finished.value == 2);
     CHECK(resumed.manifest.progress.members.at(0).text() == "eu/1");
     CHECK(resumed.manifest.journal.lines.at(0) == "a line");
-    CHECK(resumed.model.data.text() == filled(10, 2).text());
+    CHECK(resumed.weights.live.text() == filled(10, 2).text());
+    CHECK(resumed.weights.frozen.data.text() == filled(3, 7).text());
+    CHECK(resumed.master.text() == filled(2, 9).text());
     CHECK(test::read_file(checkpoints.model_path()) == model);
     CHECK_FALSE(exists(out / "checkpoint/round-1.safetensors"));
+    CHECK_FALSE(exists(out / "checkpoint/round-1.state.safetensors"));
   }
   SECTION("is refused if any byte of it has changed") {
-    for (const char* name : {"checkpoint/round-2.safetensors", "checkpoint/manifest.json"}) {
+    for (const char* name : {"checkpoint/round-2.safetensors", "checkpoint/round-2.state.safetensors",
+                             "checkpoint/manifest.json"}) {
       const std::string whole = test::read_file(out / name);
       for (std::size_t i = 0; i < whole.size(); ++i) {
         std::string damaged = whole;

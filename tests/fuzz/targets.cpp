@@ -154,8 +154,9 @@ bool parse_safetensors(const std::string& bytes) {
                                                    : bytes.substr(0, 1) + std::string(7, '\0') +
                                                          bytes.substr(bytes.empty() ? 0 : 1);
   return accepts<InputError>([&] {
-    const tensor::Model model = tensor::read_safetensors(file_of<0>(whole), pool);
-    insist(model.data.size() == model.layout.bytes() && model.data.size() < whole.size());
+    const auto file = tensor::SafetensorsFile::open(file_of<0>(whole));
+    insist(file.layout().bytes() < whole.size() &&
+           file.read(file.layout(), pool).size() == file.layout().bytes());
   });
 }
 

@@ -188,7 +188,7 @@ TEST_CASE("bad usage of a worker gets status 2 and the cause") {
       {{"fedring-trainer", "job.json", "--realm", "ue", "--index", "0"},
        R"(no realm is named "ue"; did you mean "eu"?)"},
       {{"fedring-trainer", "job.json", "--realm", "eu", "--index", "one"}, "expected a whole number"},
-      {{"fedring-trainer", "job.json", "--realm", "eu"}, "pass --index or set FEDRING_INDEX"},
+      {{"fedring-trainer", "job.json", "--realm", "eu"}, "index is not given; pass it or set FEDRING_INDEX"},
       {{"fedring-trainer", "job.json", "--realm", "eu", "--index", "0"}, "no broker is named"},
       {{"fedring-aggregator", "job.json", "--broker", "localhost"}, "write mqtt://HOST:PORT"},
       {{"fedring-aggregator", "job.json", "--shard", "1"}, "has only shard 0"},

@@ -4,51 +4,156 @@
 
 #include <catch2/catch.hpp>
 #include <cmath>
+#include <numeric>
 
 #include "tensor/buffer.hpp"
 #include "tensor/hash.hpp"
+#include "tensor/layout.hpp"
+#include "tensor/strided.hpp"
 
 namespace fedring::tensor {
 
-TEST_CASE("kernels round as the scalar expression does at any length and alignment") {
+namespace {
+
+template <class T>
+Out bytes(std::vector<T>& values, std::size_t skipped = 0) {
+  return std::as_writable_bytes(std::span(values).subspan(skipped));
+}
+
+/// What the bits of a 16-bit float stand for, by the definition of the format.
+double meaning(std::uint32_t bits, int fraction_bits) {
+  const int top = (1 << (15 - fraction_bits)) - 1;
+  const int exponent = static_cast<int>(bits >> fraction_bits) & top;
+  const double fraction = std::ldexp(bits & ((1U << fraction_bits) - 1), -fraction_bits);
+  const double special = fraction > 0 ? NAN : INFINITY;
+  const double size = std::ldexp(exponent > 0 ? 1 + fraction : fraction, std::max(exponent, 1) - top / 2);
+  return (bits >= 0x8000 ? -1 : 1) * (exponent == top ? special : size);
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("kernels round as the scalar expression does at any length and alignment", "", float,
+                   double) {
+  using T = TestType;
   REQUIRE(rc::check([](const std::vector<std::pair<float, float>>& pairs, float weight) {
-    std::vector<float> a{0};
-    std::vector<float> b{0};
+    std::vector<T> a{0};
+    std::vector<T> b{0};
     for (const auto& [first, second] : pairs) {
       a.push_back(first);
       b.push_back(second);
     }
-    const auto x = std::span(a).subspan(1);
-    const auto y = std::span(b).subspan(1);
-    std::vector<float> out(x.size());
-    const auto is = [&](const std::function<float(std::size_t)>& expected) {
-      for (std::size_t i = 0; i < out.size(); ++i) {
-        const bool equal = out[i] == expected(i);
-        RC_ASSERT(equal);
-      }
+    std::vector<T> out(pairs.size());
+    const auto is = [&](const std::function<T(T, T)>& expected) {
+      std::vector<T> all(out.size());
+      std::transform(a.begin() + 1, a.end(), b.begin() + 1, all.begin(), expected);
+      RC_ASSERT(out == all);
     };
-    scale(out, x, weight);
-    is([&](std::size_t i) { return weight * x[i]; });
-    add_scaled(out, x, y, weight);
-    is([&](std::size_t i) { return x[i] + weight * y[i]; });
-    maximum(out, x, y);
-    is([&](std::size_t i) { return std::max(x[i], y[i]); });
-    RC_ASSERT(subtract(out, x, y));
-    is([&](std::size_t i) { return x[i] - y[i]; });
+    scale(dtype_of<T>(), bytes(out), bytes(a, 1), weight);
+    is([&](T x, T) { return weight * x; });
+    add_scaled(dtype_of<T>(), bytes(out), bytes(a, 1), bytes(b, 1), weight);
+    is([&](T x, T y) { return x + weight * y; });
+    maximum(dtype_of<T>(), bytes(out), bytes(a, 1), bytes(b, 1));
+    is([](T x, T y) { return std::max(x, y); });
+    RC_ASSERT(subtract(dtype_of<T>(), bytes(out), bytes(a, 1), bytes(b, 1)));
+    is(std::minus{});
   }));
 }
 
-TEST_CASE("NaN and Inf are found wherever they are") {
+TEST_CASE("NaN and Inf are found wherever they are unless they have not changed") {
   const float poison = GENERATE(NAN, INFINITY, -INFINITY);
-  const std::vector<float> ones(70, 1);
-  std::vector<float> out(ones.size());
-  CHECK(all_finite(ones));
-  for (std::size_t i = 0; i < ones.size(); ++i) {
-    std::vector<float> values = ones;
+  const Dtype dtype = GENERATE(Dtype::f32, Dtype::f16, Dtype::bf16);
+  std::vector<float> out(70, 1);
+  const auto narrowed = [&](std::vector<float> values) {
+    std::vector<std::byte> narrow_values(values.size() * size_of(dtype));
+    narrow(dtype, narrow_values, bytes(values));
+    return narrow_values;
+  };
+  const std::vector<std::byte> ones = narrowed(out);
+  CHECK(all_finite(dtype, ones));
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    std::vector<float> values(out.size(), 1);
     values[i] = poison;
-    CHECK_FALSE(all_finite(values));
-    CHECK_FALSE(subtract(out, values, ones));
+    CHECK_FALSE(all_finite(dtype, narrowed(values)));
+    CHECK_FALSE(subtract(dtype, bytes(out), narrowed(values), ones));
+    CHECK(subtract(dtype, bytes(out), narrowed(values), narrowed(values)));
+    CHECK(out[i] == 0);
   }
+}
+
+TEST_CASE("every 16-bit float widens exactly and its neighbourhood rounds to it with ties to even") {
+  const auto [dtype, fraction_bits] = GENERATE(table<Dtype, int>({{Dtype::f16, 10}, {Dtype::bf16, 7}}));
+  std::vector<std::uint16_t> all(1U << 16U);
+  std::iota(all.begin(), all.end(), 0);
+  std::vector<float> widened(all.size());
+  widen(dtype, bytes(widened), bytes(all));
+
+  std::vector<float> probes;
+  std::vector<std::uint16_t> expected;
+  std::size_t wrong = 0;
+  for (const std::uint16_t bits : all) {
+    const double value = meaning(bits, fraction_bits);
+    wrong += std::isnan(value) ? !std::isnan(widened[bits]) : widened[bits] != value;
+    if (!std::isfinite(value)) continue;
+    const auto above = static_cast<std::uint16_t>(bits + 1);
+    const double next = meaning(above, fraction_bits);
+    const auto tie = static_cast<float>(
+        value + (std::isinf(next) ? value - meaning(bits - 1, fraction_bits) : next - value) / 2);
+    probes.insert(probes.end(), {static_cast<float>(value), std::nextafter(tie, 0 * tie), tie,
+                                 std::nextafter(tie, 2 * tie)});
+    expected.insert(expected.end(), {bits, bits, bits % 2 == 0 ? bits : above, above});
+  }
+  CHECK(wrong == 0);
+  std::vector<std::uint16_t> rounded(probes.size());
+  narrow(dtype, bytes(rounded), bytes(probes));
+  CHECK((rounded == expected));
+}
+
+TEMPLATE_TEST_CASE("integers take their maximum exactly", "", std::int64_t, std::uint64_t, std::int32_t,
+                   std::uint16_t, std::int8_t) {
+  using Limits = std::numeric_limits<TestType>;
+  std::vector<TestType> a{Limits::max() - 1, Limits::min(), 1};
+  std::vector<TestType> b{Limits::max() - 2, Limits::min(), Limits::max()};
+  std::vector<TestType> out(3);
+  fill_lowest(dtype_of<TestType>(), bytes(out));
+  for (auto* term : {&a, &b}) maximum(dtype_of<TestType>(), bytes(out), bytes(out), bytes(*term));
+  CHECK(out == std::vector<TestType>{Limits::max() - 1, Limits::min(), Limits::max()});
+}
+
+TEST_CASE("a tensor with any strides is gathered in row-major order and scattered back") {
+  REQUIRE(rc::check([](bool flipped) {
+    const auto pick = [](int from, int to) { return *rc::gen::resize(100, rc::gen::inRange(from, to)); };
+    const std::vector<std::uint64_t> shape{static_cast<std::uint64_t>(pick(0, 4)),
+                                           static_cast<std::uint64_t>(pick(1, 4)),
+                                           static_cast<std::uint64_t>(pick(1, 4))};
+    std::array order{0, 1, 2};
+    for (int turns = pick(0, 6); turns > 0; --turns) std::ranges::next_permutation(order);
+    std::vector<std::int64_t> strides(3);
+    std::int64_t step = flipped ? -1 : 1;
+    for (const int axis : order) {
+      strides[axis] = step *= pick(1, 3);
+      step *= std::max<std::int64_t>(static_cast<std::int64_t>(shape[axis]), 1);
+    }
+    std::vector<std::int16_t> memory(1001);
+    std::iota(memory.begin(), memory.end(), -500);
+    std::vector<std::int16_t> expected;
+    for (std::uint64_t i = 0; i < shape[0] * shape[1] * shape[2]; ++i) {
+      expected.push_back(static_cast<std::int16_t>(i / shape[2] / shape[1] * strides[0] +
+                                                   i / shape[2] % shape[1] * strides[1] +
+                                                   i % shape[2] * strides[2]));
+    }
+    const Strided view{bytes(memory, 500).data(), 2, shape, strides};
+    std::vector<std::int16_t> packed(expected.size());
+    gather(bytes(packed), view);
+    RC_ASSERT(packed == expected);
+
+    std::vector<std::int16_t> marked = memory;
+    for (std::int16_t& value : packed) {
+      std::int16_t& place = marked[500 + value];
+      value = place = static_cast<std::int16_t>(value + 1000);
+    }
+    scatter(view, bytes(packed));
+    RC_ASSERT(memory == marked);
+  }));
 }
 
 TEST_CASE("a pool hands a buffer out again only when its last slice is gone") {

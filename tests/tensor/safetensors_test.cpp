@@ -15,11 +15,12 @@ TEST_CASE("a model keeps its names and shapes and values in whatever order it wa
       {"b", {{2, 2}, {1, 2, 3, 4}}}, {"a", {{3}, {5, 6, 7}}}, {"scalar", {{}, {8}}}, {"empty", {{0, 4}, {}}}};
   const test::TempFolder folder;
   Pool pool;
-  const Model model = read_safetensors(folder.write("in", safetensors_of(weights)), pool);
-  CHECK(std::vector(model.data.floats().begin(), model.data.floats().end()) ==
+  const auto file = SafetensorsFile::open(folder.write("in", safetensors_of(weights)));
+  const Buffer data = file.read(file.layout(), pool);
+  CHECK(std::vector(data.floats().begin(), data.floats().end()) ==
         std::vector<float>{5, 6, 7, 1, 2, 3, 4, 8});
 
-  write_safetensors(folder / "out", model);
+  write_safetensors(folder / "out", {{file.layout(), data}});
   CHECK(std::filesystem::file_size(folder / "out") % 8 == 0);
   const test::Weights written = test::read_weights(folder / "out");
   REQUIRE(written.size() == weights.size());
@@ -32,10 +33,8 @@ TEST_CASE("a model keeps its names and shapes and values in whatever order it wa
 TEST_CASE("a model file that is cut anywhere is refused") {
   const std::string whole = safetensors_of({{"w", {{2}, {1, 2}}}});
   const test::TempFolder folder;
-  Pool pool;
   for (std::size_t size = 1; size < whole.size(); ++size) {
-    CHECK_THROWS_WITH(read_safetensors(folder.write("m", whole.substr(0, size)), pool),
-                      Contains("truncated"));
+    CHECK_THROWS_WITH(SafetensorsFile::open(folder.write("m", whole.substr(0, size))), Contains("truncated"));
   }
 }
 
@@ -58,10 +57,9 @@ TEST_CASE("a malformed model file is refused with its name and the cause") {
       {safetensors_of(R"({"w": )" + std::string(100'000, '['), ""), "nested too deeply"},
   }));
   const test::TempFolder folder;
-  Pool pool;
   const auto path = folder.write("start.safetensors", bytes);
-  CHECK_THROWS_AS(read_safetensors(path, pool), InputError);
-  CHECK_THROWS_WITH(read_safetensors(path, pool), Contains(path.string()) && Contains(cause));
+  CHECK_THROWS_AS(SafetensorsFile::open(path), InputError);
+  CHECK_THROWS_WITH(SafetensorsFile::open(path), Contains(path.string()) && Contains(cause));
 }
 
 }  // namespace fedring::tensor

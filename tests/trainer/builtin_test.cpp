@@ -107,9 +107,13 @@ TEST_CASE("the mlp's gradient matches the reference for any depth and batch") {
 
   test::Weights weights;
   test::Weights gradient;
+  const auto numbers = [](const Memory& memory) {
+    const auto* first = static_cast<const float*>(memory.first);
+    return std::vector<double>(first, first + memory.count);
+  };
   for (const Tensor& tensor : mlp.tensors()) {
-    weights[tensor.name] = {tensor.shape, {tensor.values.begin(), tensor.values.end()}};
-    gradient[tensor.name] = {tensor.shape, {tensor.gradient.begin(), tensor.gradient.end()}};
+    weights[tensor.name] = {tensor.shape, numbers(tensor.values)};
+    gradient[tensor.name] = {tensor.shape, numbers(tensor.gradient)};
   }
   const test::Loss expected = test::loss_of(weights, samples);
   CHECK(loss / static_cast<double>(samples.size()) == Approx(expected.mean).epsilon(1e-5));

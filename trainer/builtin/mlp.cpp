@@ -40,16 +40,17 @@ Mlp::Mlp(const job::Tensors& tensors, std::uint64_t seed) {
   gradient_.resize(total);
 
   std::size_t offset = 0;
+  std::vector<Part> parts;
   for (const job::TensorSpec& spec : tensors) {
-    tensors_.push_back({spec.name, spec.shape, values().subspan(offset, spec.elements()),
-                        gradient().subspan(offset, spec.elements())});
+    parts.push_back({values().subspan(offset, spec.elements()), gradient().subspan(offset, spec.elements())});
+    tensors_.push_back({spec.name, spec.shape, parts.back().values, parts.back().gradient});
     offset += spec.elements();
   }
   Random random(seed, "weights");
   for (std::size_t i = 0; i < tensors_.size(); i += 2) {
     const Tensor& weight = tensors_[i];
     const Layer& layer = layers_.emplace_back(
-        Layer{static_cast<int>(weight.shape[1]), static_cast<int>(weight.shape[0]), weight, tensors_[i + 1]});
+        Layer{static_cast<int>(weight.shape[1]), static_cast<int>(weight.shape[0]), parts[i], parts[i + 1]});
     const float bound = 1 / std::sqrt(static_cast<float>(layer.in));
     for (const std::span<float> part : {layer.weight.values, layer.bias.values}) {
       for (float& value : part) value = random.uniform(-bound, bound);

@@ -29,11 +29,15 @@ class Mlp {
   Evaluation evaluate(const Dataset& data);
 
  private:
+  struct Part {
+    std::span<float> values;
+    std::span<float> gradient;
+  };
   struct Layer {
     int in = 0;
     int out = 0;
-    Tensor weight;
-    Tensor bias;
+    Part weight;
+    Part bias;
     std::vector<float> input;  // [rows, in]
   };
   struct Score {

@@ -44,11 +44,15 @@ void Optimizer::apply(const job::AdamW& adamw, std::span<float> values, std::spa
   }
 }
 
-std::vector<std::byte> Optimizer::save() const {
-  std::vector<std::byte> state(sizeof steps_ + std::span(moments_).size_bytes());
+void Optimizer::reset() {
+  steps_ = 0;
+  std::ranges::fill(moments_, 0);
+}
+
+void Optimizer::save(const Model::Allocate& allocate) const {
+  const std::span<std::byte> state = allocate(sizeof steps_ + std::span(moments_).size_bytes());
   const auto rest = std::ranges::copy(std::as_bytes(std::span(&steps_, 1)), state.begin()).out;
   std::ranges::copy(std::as_bytes(std::span(moments_)), rest);
-  return state;
 }
 
 void Optimizer::load(std::span<const std::byte> state) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "job/job.hpp"
+#include "trainer/model.hpp"
 
 namespace fedring::builtin {
 
@@ -15,7 +16,9 @@ class Optimizer {
 
   void step(std::span<float> values, std::span<const float> gradient);
 
-  [[nodiscard]] std::vector<std::byte> save() const;
+  void reset();
+
+  void save(const Model::Allocate& allocate) const;
   /// Takes what `save` gave for the same settings and model.
   void load(std::span<const std::byte> state);
 

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <thread>
 
 #include "trainer/builtin/mlp.hpp"
@@ -18,16 +17,21 @@ class MlpTrainer {
   MlpTrainer(const job::Job& job, const job::TrainerId& id)
       : id_(id),
         seed_(job.seed),
+        syncs_gradients_(job.role_in(id.realm)->ring == job::Sync::gradients),
         training_(job.training),
         data_(load_data(job, id)),
         mlp_(job::built_in_tensors(job), job.seed),
         optimizer_(training_.optimizer, mlp_.values().size()) {}
 
   Model model() {
-    return {.tensors = mlp_.tensors(),
-            .evaluate = [this] { return data_.test ? mlp_.evaluate(*data_.test) : Evaluation{}; },
-            .save_optimizer = [this] { return optimizer_.save(); },
-            .load_optimizer = [this](std::span<const std::byte> state) { optimizer_.load(state); }};
+    Model model{.tensors = mlp_.tensors(),
+                .evaluate = [this] { return data_.test ? mlp_.evaluate(*data_.test) : Evaluation{}; },
+                .reset_optimizer = [this] { optimizer_.reset(); }};
+    if (syncs_gradients_) {  // It has no schedule, so in a ring that syncs weights a newcomer needs nothing.
+      model.save_optimizer = [this](const Model::Allocate& allocate) { optimizer_.save(allocate); };
+      model.load_optimizer = [this](std::span<const std::byte> state) { optimizer_.load(state); };
+    }
+    return model;
   }
 
   void train(Round& round) {
@@ -45,15 +49,12 @@ class MlpTrainer {
       }
     }
     round.report("loss", loss / (static_cast<double>(order.size()) * training_.epochs));
-    // NaN in a moment would spoil every later round too.
-    if (!std::ranges::all_of(mlp_.values(), [](float value) { return std::isfinite(value); })) {
-      optimizer_ = Optimizer(training_.optimizer, mlp_.values().size());
-    }
   }
 
  private:
   job::TrainerId id_;
   std::uint64_t seed_;
+  bool syncs_gradients_;
   job::Training training_;
   TrainerData data_;
   Mlp mlp_;

@@ -1,0 +1,14 @@
+// Between tensors as the protocol names them and as they lie in memory.
+#pragma once
+
+#include "job/tensors.hpp"
+#include "tensor/weights.hpp"
+
+namespace fedring::aggregator {
+
+job::Tensors tensors_of(const tensor::Layout& layout);
+
+/// `job::fault_in` has found nothing in `tensors`.
+tensor::WeightsLayout layout_of(const job::Tensors& tensors);
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,160 @@
+// The module fedring._core: the trainer's API for arrays that speak DLPack. _core.pyi gives its types.
+// Whatever may block releases the GIL, and callbacks take it again.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/arrays.hpp"
+#include "trainer/run.hpp"
+
+namespace fedring::python {
+namespace {
+
+using Entry = std::tuple<std::string, std::vector<std::string>, Kind>;  // The name, the aliases and the kind.
+using Evaluate = std::function<std::pair<std::uint64_t, std::map<std::string, double>>()>;
+
+/// It is valid only until the callback that got it returns.
+nb::object view_of(std::span<const std::byte> bytes) {
+  // PyTorch warns of buffers that are read-only, even to copy from them.
+  auto* first = const_cast<char*>(reinterpret_cast<const char*>(bytes.data()));
+  return nb::steal(PyMemoryView_FromMemory(first, std::ssize(bytes), PyBUF_WRITE));
+}
+
+void attach(Model& model, const nb::object& state) {
+  model.save_optimizer = [state](const Model::Allocate& allocate) {
+    const nb::gil_scoped_acquire gil;
+    state.attr("save")(nb::cpp_function([&allocate](std::size_t bytes) { return view_of(allocate(bytes)); }));
+  };
+  model.load_optimizer = [state](std::span<const std::byte> bytes) {
+    const nb::gil_scoped_acquire gil;
+    state.attr("load")(view_of(bytes));
+  };
+  model.reset_optimizer = [state] {
+    const nb::gil_scoped_acquire gil;
+    state.attr("reset")();
+  };
+}
+
+void run_signal_handlers() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+Run join_with(const std::vector<Entry>& entries, const nb::list& values, const Evaluate& evaluate,
+              const nb::object& state, const std::map<std::string, std::string>& place) {
+  Model model;
+  std::vector<Array> held;
+  for (const auto& [name, aliases, kind] : entries) {
+    Tensor tensor{.name = name, .kind = kind, .aliases = aliases, .has_gradient = false};
+    if (kind != Kind::local) {
+      const Array& array = held.emplace_back(array_of(values[model.tensors.size()], name));
+      tensor.shape = shape_of(array);
+      tensor.values = memory_of(array, tensor);
+    }
+    model.tensors.push_back(std::move(tensor));
+  }
+  if (evaluate) model.evaluate = [evaluate] { return std::make_from_tuple<Evaluation>(evaluate()); };
+  if (!state.is_none()) attach(model, state);
+  return join(std::move(model), {place.at("job"), place.at("realm"), place.at("index"), place.at("broker"),
+                                 place.at("listen"), run_signal_handlers});
+}
+
+// Python may move a tensor's numbers at any time, so each call is given the arrays afresh, and holds them.
+class Trainer {
+ public:
+  explicit Trainer(Run run) : run_(std::move(run)), rounds_(run_.rounds()) {}
+
+  Run& run() { return run_; }
+  Round& round() { return *rounds_; }
+
+  std::optional<std::uint64_t> next_round(const nb::list& values) {
+    const std::vector<Array> held = point(&Tensor::values, values);
+    const nb::gil_scoped_release unlocked;
+    if (++rounds_ == Run::Rounds::end()) return std::nullopt;
+    return round().number();
+  }
+
+  std::optional<std::vector<bool>> reduce(std::uint64_t samples, const nb::list& gradients,
+                                          std::vector<bool> reached, bool again, bool share_overflow) {
+    const std::vector<Array> held = point(&Tensor::gradient, gradients);
+    const nb::gil_scoped_release unlocked;
+    const std::span<Tensor> tensors = run_.tensors();
+    for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i].has_gradient = reached.at(i);
+    if (!round().count_batch(samples, {again, share_overflow})) return std::nullopt;
+    for (std::size_t i = 0; i < tensors.size(); ++i) reached[i] = tensors[i].has_gradient;
+    return reached;
+  }
+
+ private:
+  std::vector<Array> point(Memory Tensor::* part, const nb::list& arrays) {
+    std::vector<Array> held;
+    std::size_t i = 0;
+    for (Tensor& tensor : run_.tensors()) {
+      const nb::object array = arrays[i++];
+      tensor.*part =
+          array.is_none() ? Memory() : memory_of(held.emplace_back(array_of(array, tensor.name)), tensor);
+    }
+    return held;
+  }
+
+  Run run_;
+  Run::Rounds rounds_;
+};
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  const auto raise = [](const char* name, std::string_view text) {
+    // A message may quote a file that is not UTF-8.
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+    PyErr_SetObject(nb::module_::import_("fedring._errors").attr(name).ptr(), message.ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const InputError& error) {
+    raise("InputError", error.what());
+  } catch (const RunError& error) {
+    raise("RunError", error.what());
+  }
+}
+
+void define(nb::module_& module) {
+  using namespace nb::literals;
+  nb::set_leak_warnings(false);  // A script may well end with a run in a global variable.
+  nb::register_exception_translator(translate);
+  nb::enum_<Kind>(module, "Kind")
+      .value("parameter", Kind::parameter)
+      .value("buffer", Kind::buffer)
+      .value("frozen", Kind::frozen)
+      .value("local", Kind::local);
+  nb::class_<Trainer>(module, "Trainer")
+      .def(
+          "__init__",
+          [](Trainer* self, const std::vector<Entry>& entries, const nb::list& values,
+             const Evaluate& evaluate, const nb::object& state,
+             const std::map<std::string, std::string>& place) {
+            new (self) Trainer(join_with(entries, values, evaluate, state, place));
+          },
+          "entries"_a, "values"_a, "evaluate"_a.none(), "state"_a.none(), "place"_a)
+      .def_prop_ro("realm", [](Trainer& self) { return self.run().realm(); })
+      .def_prop_ro("index", [](Trainer& self) { return self.run().index(); })
+      .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
+      .def("next_round", &Trainer::next_round)
+      .def("reduce", &Trainer::reduce)
+      .def("count", [](Trainer& self, std::uint64_t samples) { return self.round().count_batch(samples); })
+      .def("report",
+           [](Trainer& self, const std::string& name, double value) { self.round().report(name, value); })
+      .def("wanted", [](Trainer& self) { return self.round().wanted(); })
+      .def(
+          "leave", [](Trainer& self, const std::string& cause) { self.run().leave(cause); },
+          nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace
+}  // namespace fedring::python
+
+NB_MODULE(_core, module) { fedring::python::define(module); }  // NOLINT(performance-unnecessary-value-param)

@@ -1,0 +1,74 @@
+"""What a run needs of a model, whichever library holds its tensors."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from fedring._errors import InputError
+
+if TYPE_CHECKING:
+    from fedring._core import Trainer
+    from fedring._steps import Steps
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One tensor, with the other names that it has if it is tied."""
+
+    name: str
+    aliases: list[str]
+    kind: Literal["parameter", "buffer", "frozen", "local"]
+
+
+class OptimizerState(Protocol):
+    """What a member that is behind takes over from a ring-mate. The views last only for the call."""
+
+    def save(self, allocate: Callable[[int], memoryview]) -> None: ...
+
+    def load(self, data: memoryview) -> None: ...
+
+    def reset(self) -> None:
+        """Forget the moments, which may hold NaN."""
+
+
+class Model(Protocol):
+    """Lists of arrays are in the order of `entries`, with None where an entry has no part in the call."""
+
+    entries: list[Entry]
+
+    @property
+    def state(self) -> OptimizerState | None: ...
+
+    def sync_gradients(self) -> None:
+        """Prepare for a ring that syncs gradients, or raise InputError."""
+
+    def values(self) -> list[object]: ...
+
+    def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
+        """Replace the gradients with the ring's mean, and say whether there is a step to take."""
+
+    def stepping(self, steps: Steps) -> AbstractContextManager[None]:
+        """Surround a round of a ring that syncs gradients."""
+
+    def evaluating(self) -> AbstractContextManager[None]: ...
+
+
+def matching(patterns: str | Iterable[str], names: Collection[str]) -> set[str]:
+    """The names that are given by themselves, by a module that holds them, or by a shell pattern."""
+    chosen: set[str] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        if not isinstance(pattern, str):
+            raise InputError(f"local takes the names of tensors, and was given a {type(pattern).__name__}")
+        found = {
+            name
+            for name in names
+            if f"{name}.".startswith(f"{pattern.removesuffix('.')}.") or fnmatch.fnmatchcase(name, pattern)
+        }
+        if not found:
+            raise InputError(f"local names {pattern!r}, which matches none of {', '.join(list(names)[:8])}, ...")
+        chosen |= found
+    return chosen

@@ -1,0 +1,56 @@
+"""Makes a script end as the other trainers do. What the script has set up itself is left alone."""
+
+import atexit
+import functools
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType, TracebackType
+
+from fedring._errors import InputError
+
+
+@contextmanager
+def leaving_on_termination(leave: Callable[[str], None]) -> Iterator[None]:
+    """SIGTERM says goodbye and exits with status 0. So does the end of a script that still holds its loop."""
+    owner = os.getpid()
+
+    def terminate(number: int, _frame: FrameType | None) -> None:
+        if os.getpid() != owner:  # A forked worker has inherited this handler.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        leave("stopped by SIGTERM")
+        sys.exit(0)
+
+    def at_exit() -> None:
+        leave("its program ended")
+
+    if _in_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+    atexit.register(at_exit)
+    try:
+        yield
+    finally:
+        atexit.unregister(at_exit)
+        if _in_main_thread() and signal.getsignal(signal.SIGTERM) is terminate:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+@functools.cache
+def exit_with_2_on_bad_input() -> None:
+    """That status tells `fedring run`, or any other supervisor, that starting again will not help."""
+    report = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        report(kind, error, traceback)
+        if isinstance(error, InputError) and not (hasattr(sys, "ps1") or sys.flags.inspect):
+            sys.exit(2)
+
+    sys.excepthook = hook

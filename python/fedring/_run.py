@@ -1,0 +1,141 @@
+"""Joining a job, and the loop over its rounds."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
+
+from fedring import _libraries, _process
+from fedring._arrays import Arrays
+from fedring._batches import Bookmarks
+from fedring._errors import InputError
+from fedring._round import Round, metric_values, sample_count
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+    from torch.optim import Optimizer
+
+    from fedring._core import Trainer
+    from fedring._model import Model
+    from fedring._torch.state import Stateful
+
+UserModel = TypeVar("UserModel", bound="Module | Mapping[str, Any]")
+
+
+class Run:
+    """This process's part in a job. `join` makes it."""
+
+    def __init__(self, trainer: Trainer, model: Model) -> None:
+        self.realm: str = trainer.realm
+        self.index: int = trainer.index
+        """This trainer's number in its realm, from 0."""
+        self.syncs_gradients: bool = trainer.syncs_gradients
+        self._trainer: Trainer | None = trainer
+        self._model = model
+        self._looped = False
+
+    def rounds(self) -> Iterator[Round]:
+        """Ask to be admitted, and yield each round. Afterwards the model holds the final global weights.
+
+        A `break` or an exception leaves the job without committing that round, and the others go on.
+        """
+        if self._looped:
+            raise InputError("a run has one loop over its rounds; to take part again, call join again")
+        self._looped = True
+        trainer = self._trainer
+        if trainer is None:
+            return
+        bookmarks = Bookmarks()
+        try:
+            with _process.leaving_on_termination(trainer.leave):
+                while (number := trainer.next_round(self._model.values())) is not None:
+                    bookmarks.next_round()
+                    with Round(number, trainer, self._model, bookmarks)._open() as rnd:
+                        yield rnd
+        except Exception as error:
+            self.leave(f"its script raised {type(error).__name__}")
+            raise
+        finally:
+            self.leave("its loop was ended by a break or an exception")
+
+    def leave(self, cause: str = "its script asked to") -> None:
+        """Tell the others that this trainer is going, and end `rounds`. Any thread may call it."""
+        trainer, self._trainer = self._trainer, None
+        if trainer is not None:
+            trainer.leave(cause)
+
+
+def join(
+    model: UserModel,
+    optimizer: Optimizer | Iterable[Optimizer] | None = None,
+    *,
+    state: Iterable[Stateful] = (),
+    local: str | Iterable[str] = (),
+    evaluate: Callable[[UserModel], Mapping[str, SupportsFloat]] | None = None,
+    gradients: Mapping[str, Any] | None = None,
+    job: str | os.PathLike[str] | None = None,
+    realm: str | None = None,
+    index: int | None = None,
+    broker: str | None = None,
+    listen: str | None = None,
+) -> Run:
+    """Check the job and the model. Nobody waits for this trainer before it loops over `Run.rounds`.
+
+    model: a torch.nn.Module, or a mapping of names to arrays. It is updated in place.
+    optimizer: one or several. A member that is behind takes over a ring-mate's state.
+    state: whatever else has a `state_dict` that it should take over, such as a scheduler or a GradScaler.
+    local: tensors that never leave this process, by name, by module or by shell pattern.
+    evaluate: is given each new global model, and returns mean metrics together with their "samples".
+    gradients: for a mapping, the arrays that hold the gradients, in case the ring syncs them.
+    job, realm, index, broker, listen: by default from FEDRING_JOB and so on, which `fedring run` sets.
+    """
+    _process.exit_with_2_on_bad_input()
+    core = _libraries.core()
+    adapter = _adapt(model, optimizer, state, local, gradients)
+
+    def evaluation() -> tuple[int, dict[str, float]]:
+        assert evaluate is not None
+        with adapter.evaluating():
+            result = evaluate(model)
+        if not isinstance(result, Mapping) or "samples" not in result:
+            raise InputError('evaluate must return a mapping with the metrics and their number of "samples"')
+        metrics = dict(result)
+        return sample_count(metrics.pop("samples"), 'the "samples" of evaluate'), metric_values(metrics)
+
+    place = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen}
+    trainer = core.Trainer(
+        [(entry.name, entry.aliases, core.Kind[entry.kind]) for entry in adapter.entries],
+        adapter.values(),
+        evaluation if evaluate is not None else None,
+        adapter.state,
+        {key: "" if value is None else str(value) for key, value in place.items()},
+    )
+    if trainer.syncs_gradients:
+        adapter.sync_gradients()
+    return Run(trainer, adapter)
+
+
+def _adapt(
+    model: object,
+    optimizer: Optimizer | Iterable[Optimizer] | None,
+    state: Iterable[Stateful],
+    local: str | Iterable[str],
+    gradients: Mapping[str, Any] | None,
+) -> Model:
+    if isinstance(model, Mapping):
+        if optimizer is not None or state:
+            raise InputError("optimizer and state go with a torch.nn.Module, and the model is a mapping")
+        return Arrays(model, gradients, local)
+
+    # Whoever has a module has imported torch, and nobody else needs to.
+    if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+        raise InputError(
+            f"the model is a {type(model).__name__}; expected a torch.nn.Module, or a mapping of names to arrays"
+        )
+    if gradients is not None:
+        raise InputError("gradients goes with a mapping; a module's are its parameters' own")
+    from fedring._torch.module import TorchModel
+
+    return TorchModel(model, optimizer, state, local)

@@ -1,0 +1,1 @@
+"""The PyTorch adapter. Only a script that passes a module imports it."""

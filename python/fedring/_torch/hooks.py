@@ -1,0 +1,58 @@
+"""The two places where a ring that syncs gradients enters a script: the end of backward, and the optimiser's step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from fedring._steps import Steps
+
+
+@contextmanager
+def after_backward(parameters: Iterable[torch.Tensor], callback: Callable[[], None]) -> Iterator[None]:
+    """Call back at the end of each backward pass that reaches any of the parameters, before it returns.
+
+    PyTorch has no public hook there, so this uses the one that its own DistributedDataParallel does.
+    """
+    watched: set[int] = set()
+
+    def watch(*_: object) -> None:
+        backward_pass = torch._C._current_graph_task_id()
+        if backward_pass not in watched:
+            watched.add(backward_pass)
+            torch.autograd.Variable._execution_engine.queue_callback(lambda: finish(backward_pass))
+
+    def finish(backward_pass: int) -> None:
+        watched.remove(backward_pass)
+        # Reentrant checkpointing runs a pass of its own inside one node of the script's.
+        if (outer_node := torch._C._current_autograd_node()) is not None:
+            outer_node.register_hook(watch)
+        else:
+            callback()
+
+    handles = [each.register_post_accumulate_grad_hook(watch) for each in parameters if each.requires_grad]
+    try:
+        yield
+    finally:
+        for handle in handles:
+            handle.remove()
+
+
+@contextmanager
+def guarding(optimizer: torch.optim.Optimizer, steps: Steps) -> Iterator[None]:
+    """Let the optimiser step only on the ring's gradients, so that the replicas stay equal."""
+
+    def before_step(_optimizer: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if kwargs.get("closure") or any(callable(each) for each in args):
+            return  # Its backward is still to come.
+        if steps.outstanding:
+            steps.reduce()
+        if not steps.may_step:
+            optimizer.zero_grad(set_to_none=True)  # An optimiser passes over what has no gradient.
+
+    with optimizer.register_step_pre_hook(before_step):
+        yield

@@ -1,0 +1,141 @@
+"""A torch.nn.Module as a model: the tensors of its state_dict, and its parameters' gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+import torch
+
+
+from fedring._errors import InputError
+from fedring._model import Entry, matching
+from fedring._torch import hooks
+from fedring._torch.state import Stateful, TorchState
+
+if TYPE_CHECKING:
+    from fedring._core import Trainer
+    from fedring._steps import Steps
+
+
+def _unfitness(tensor: torch.Tensor) -> str | None:
+    if isinstance(tensor, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)):
+        return "has no shape yet; run one batch through the model before join"
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        return "is not a plain dense tensor; convert it, or name it in `local`"
+    if tensor.device.type != "cpu":
+        return f"is on {tensor.device}; move it to the CPU"
+    return None
+
+
+def _export(name: str, tensor: torch.Tensor) -> object:
+    if fault := _unfitness(tensor):
+        raise InputError(f'tensor "{name}" {fault}')
+    return torch.to_dlpack(tensor.detach())  # type: ignore[attr-defined]  # It is public, and not in __all__.
+
+
+def _place(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that are tied."""
+    if _unfitness(tensor) or tensor.numel() == 0:
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _entry(names: list[str], tensor: torch.Tensor, local: set[str]) -> Entry:
+    name, *aliases = names
+    if local.intersection(names):
+        return Entry(name, aliases, "local")
+    if not isinstance(tensor, torch.nn.Parameter):
+        return Entry(name, aliases, "buffer")
+    return Entry(name, aliases, "parameter" if tensor.requires_grad else "frozen")
+
+
+class TorchModel:
+    """The module's tensors are looked up afresh for each round, since a forward pass may replace a buffer."""
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        optimizer: torch.optim.Optimizer | Iterable[torch.optim.Optimizer] | None,
+        state: Iterable[Stateful],
+        local: str | Iterable[str],
+    ) -> None:
+        self._module: torch.nn.Module = getattr(module, "_orig_mod", module)  # torch.compile adds to each name.
+        tensors = self._tensors()
+        tied: dict[Hashable, list[str]] = {}
+        for name, tensor in tensors.items():
+            tied.setdefault(_place(tensor), []).append(name)
+        kept = matching(local, tensors)
+        self.entries = [_entry(names, tensors[names[0]], kept) for names in tied.values()]
+        self._names = set(tensors)
+        self.state = TorchState(optimizer, state, self._parameters)
+        self._stepped: dict[str, torch.Tensor] = {}
+
+    def sync_gradients(self) -> None:
+        tensors = self._tensors()
+        for entry in self.entries:
+            for alias in entry.aliases:
+                if entry.kind == "parameter" and tensors[alias] is not tensors[entry.name]:
+                    raise InputError(
+                        f'tensors "{entry.name}" and "{alias}" share their memory and not their gradient; '
+                        "tie them by assigning the one parameter to both"
+                    )
+        self.state.with_moments = True
+
+    def values(self) -> list[object]:
+        tensors = self._tensors()
+        if changed := tensors.keys() ^ self._names:
+            raise InputError(f'tensor "{min(changed)}" was added to or taken from the model after join')
+        for entry in self.entries:
+            if entry.kind == "frozen" and tensors[entry.name].requires_grad:
+                raise InputError(
+                    f'tensor "{entry.name}" was frozen at join, so it does not travel and cannot be trained; '
+                    "to train it from a later round on, freeze it after join"
+                )
+        return [None if e.kind == "local" else _export(e.name, tensors[e.name]) for e in self.entries]
+
+    def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
+        parameters = [self._stepped.get(entry.name) for entry in self.entries]
+        reached = [p is not None and p.grad is not None for p in parameters]
+        # A ring-mate's batch may have reached what this one has not.
+        gradients = [p if p is None else torch.empty_like(p) if p.grad is None else p.grad for p in parameters]
+        arrays = [
+            None if gradient is None else _export(f"{entry.name}.grad", gradient)
+            for entry, gradient in zip(self.entries, gradients, strict=True)
+        ]
+        reached_in_ring = trainer.reduce(samples, arrays, reached, again, self.state.scales_loss())
+        if reached_in_ring is None:
+            return False
+        for parameter, gradient, has_gradient in zip(parameters, gradients, reached_in_ring, strict=True):
+            if parameter is not None and has_gradient and parameter.grad is None:
+                parameter.grad = gradient
+        return True
+
+    @contextmanager
+    def stepping(self, steps: Steps) -> Iterator[None]:
+        self._stepped = self._parameters()
+        with ExitStack() as stack:
+            stack.enter_context(hooks.after_backward(self._stepped.values(), steps.end_backward))
+            for optimizer in self.state.optimizers:
+                stack.enter_context(hooks.guarding(optimizer, steps))
+            yield
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        modes = [(module, module.training) for module in self._module.modules()]
+        self._module.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for module, training in modes:  # Parents come first, and set their children too.
+                module.train(training)
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        everything = self._module.state_dict(keep_vars=True)
+        return {name: value for name, value in everything.items() if isinstance(value, torch.Tensor)}
+
+    def _parameters(self) -> dict[str, torch.Tensor]:
+        tensors = self._tensors()
+        return {entry.name: tensors[entry.name] for entry in self.entries if entry.kind == "parameter"}

@@ -1,0 +1,57 @@
+// The two 16-bit floats. The conversions have no branch, so that loops over them are vectorised, and make no
+// fp32 denormal, so that a thread that flushes those gets the same results.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace fedring::tensor {
+
+/// The upper half of an fp32.
+struct Bfloat16 {
+  static constexpr std::uint16_t exponent_bits = 0x7F80;
+
+  [[gnu::always_inline]] static float widen(std::uint16_t bits) {
+    return std::bit_cast<float>(std::uint32_t{bits} << 16U);
+  }
+
+  [[gnu::always_inline]] static std::uint16_t narrow(float value) {
+    const auto bits = std::bit_cast<std::uint32_t>(value);
+    const bool is_nan = (bits & 0x7FFF'FFFFU) > 0x7F80'0000U;
+    const std::uint32_t rounded = bits + 0x7FFFU + ((bits >> 16U) & 1U);
+    return static_cast<std::uint16_t>((is_nan ? bits | 0x40'0000U : rounded) >> 16U);
+  }
+};
+
+/// IEEE 754 binary16.
+struct Float16 {
+  static constexpr std::uint16_t exponent_bits = 0x7C00;
+  static constexpr std::uint32_t rebias = (127U - 15U) << 23U;
+  static constexpr std::uint32_t dropped_bits = 13;
+
+  [[gnu::always_inline]] static float widen(std::uint16_t bits) {
+    const std::uint32_t magnitude = bits & 0x7FFFU;
+    const std::uint32_t normal = (magnitude << dropped_bits) + (magnitude >= exponent_bits ? 2 : 1) * rebias;
+    const auto tiny =
+        std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
+    return std::bit_cast<float>((bits & 0x8000U) << 16U | (magnitude < 0x400U ? tiny : normal));
+  }
+
+  [[gnu::always_inline]] static std::uint16_t narrow(float value) {
+    const auto bits = std::bit_cast<std::uint32_t>(value);
+    const std::uint32_t magnitude = bits & 0x7FFF'FFFFU;
+    const std::uint32_t normal =
+        (magnitude - rebias + 0xFFFU + ((magnitude >> dropped_bits) & 1U)) >> dropped_bits;
+    // Next to 0.5 the floats are 2^-24 apart, as the subnormal halves are, so the addition does the rounding.
+    const std::uint32_t tiny = bits_of(std::bit_cast<float>(magnitude) + 0.5F) - bits_of(0.5F);
+    const std::uint32_t huge = magnitude > 0x7F80'0000U ? 0x7E00U : exponent_bits;
+    const std::uint32_t fitting = magnitude < bits_of(0x1p-14F) ? tiny : normal;
+    return static_cast<std::uint16_t>((bits >> 16U & 0x8000U) |
+                                      (magnitude < bits_of(0x1p16F) ? fitting : huge));
+  }
+
+ private:
+  static constexpr std::uint32_t bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
+};
+
+}  // namespace fedring::tensor

@@ -1,0 +1,31 @@
+// A model's numbers, in two parts. The live part changes from round to round, and the frozen part does not.
+#pragma once
+
+#include "tensor/buffer.hpp"
+#include "tensor/layout.hpp"
+
+namespace fedring::tensor {
+
+/// The hash lets two processes see that one need not send it to the other.
+struct Frozen {
+  Buffer data;
+  std::uint64_t hash = 0;  ///< 0 if there is no data.
+
+  static Frozen of(const Buffer& data);
+};
+
+struct Weights {
+  Buffer live;
+  Frozen frozen;
+};
+
+struct WeightsLayout {
+  WeightsLayout() = default;
+  /// Leaves out the local tensors.
+  explicit WeightsLayout(const std::vector<Spec>& specs);
+
+  Layout live;  ///< Also that of a commit, where a float is a change and an integer is a new value.
+  Layout frozen;
+};
+
+}  // namespace fedring::tensor

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+import torch
+import torch._dynamo  # Optimisers import it on first use, which takes seconds in each trainer.
+
+from deployment import Deployment
+
+torch.set_num_threads(1)
+for name in [name for name in os.environ if name.startswith("FEDRING_")]:
+    del os.environ[name]
+
+
+@pytest.fixture
+def deploy(tmp_path):
+    deployments = []
+
+    def make(realms, **settings):
+        deployments.append(Deployment(tmp_path / str(len(deployments)), realms, **settings))
+        return deployments[-1]
+
+    yield make
+    for each in deployments:
+        each.close()

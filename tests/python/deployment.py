@@ -1,0 +1,177 @@
+"""A job as real processes around a real broker. A trainer is a forked function, which spares it importing PyTorch."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+SOURCE = Path(__file__).parents[2]
+BUILD = SOURCE / "build"
+WITH_PACKAGE = {"PYTHONPATH": str(BUILD / "python")}
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.005)
+    return result
+
+
+def read_events(out, kind, **having):
+    log = out / "events.jsonl"
+    events = map(json.loads, log.read_text().split("\n")[:-1] if log.exists() else [])
+    return [each for each in events if each["event"] == kind and having.items() <= each.items()]
+
+
+def trainers_in(round_event):
+    return [trainer for commit in round_event["commits"] for trainer in commit["trainers"]]
+
+
+class Fork:
+    """Runs a function in a child process, and brings back what it returns."""
+
+    def __init__(self, file, function, environment=()):
+        self.file = file
+        self.status = None
+        self.pid = os.fork()
+        if self.pid == 0:
+            status = 1
+            try:
+                os.environ.update(environment)
+                torch.save(function(), file)
+                status = 0
+            except BaseException as error:
+                traceback.print_exc()
+                torch.save(f"{type(error).__name__}: {error}", file)
+            finally:
+                sys.stderr.flush()
+                os._exit(status)
+
+    def poll(self):
+        if self.status is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            self.status = os.waitstatus_to_exitcode(status) if pid else None
+        return self.status
+
+    def wait(self):
+        wait_for(lambda: self.poll() is not None, f"{self.file.name} to end")
+        return self.status
+
+    def kill(self):
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+    def result(self):
+        assert self.wait() == 0
+        return torch.load(self.file, weights_only=False)
+
+    def error(self):
+        assert self.wait() == 1
+        return torch.load(self.file)
+
+
+class Deployment:
+    def __init__(self, folder, realms, sync="weights", rounds=2, aggregator=(), **settings):
+        self.folder = folder
+        self.out = folder / "out"
+        self.model_file = self.out / "model.safetensors"
+        self.ids = [f"{realm}/{index}" for realm, count in realms.items() for index in range(count)]
+        self.job = {
+            "version": 1,
+            "name": "test",
+            "rounds": rounds,
+            "roles": {"aggregator": dict(aggregator), "trainer": {"realms": realms, "command": ["unused"]}},
+            "channels": {
+                "ring": {"pair": ["trainer", "trainer"], "sync": sync},
+                "uplink": {"pair": ["trainer", "aggregator"]},
+            },
+            **settings,
+        }
+        self.processes = []
+        folder.mkdir()
+        self.environment = {"FEDRING_JOB": str(folder / "job.json"), "FEDRING_BROKER": self._start_broker()}
+        self.start_aggregator()
+
+    def _start_broker(self):
+        settings, log = self.folder / "mosquitto.conf", self.folder / "mosquitto.log"
+        for _ in range(5):  # Another process may take a free port first.
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                port = probe.getsockname()[1]
+            settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n")
+            with log.open("w") as output:
+                broker = self._start(
+                    [shutil.which("mosquitto") or "/usr/sbin/mosquitto", "-c", settings], stderr=output
+                )
+            wait_for(lambda broker=broker: broker.poll() is not None or " running\n" in log.read_text(), "the broker")
+            if broker.poll() is None:
+                return f"mqtt://127.0.0.1:{port}"
+        raise AssertionError(log.read_text())
+
+    def _start(self, command, environment=(), **options):
+        self.processes.append(subprocess.Popen(command, env={**os.environ, **dict(environment)}, **options))
+        return self.processes[-1]
+
+    def _environment_of(self, trainer):
+        realm, index = trainer.rsplit("/", 1)
+        return {**self.environment, "FEDRING_REALM": realm, "FEDRING_INDEX": index}
+
+    def start_aggregator(self):
+        (self.folder / "job.json").write_text(json.dumps(self.job))
+        self.aggregator = self._start([BUILD / "bin/fedring-aggregator", "--out", self.out], self.environment)
+
+    def start(self, trainer, function):
+        """The function is given the trainer's id."""
+        file = self.folder / f"result-{len(self.processes)}-{trainer.replace('/', '-')}"
+        self.processes.append(Fork(file, lambda: function(trainer), self._environment_of(trainer)))
+        return self.processes[-1]
+
+    def start_script(self, trainer, text):
+        """In an interpreter of its own."""
+        environment = {**self._environment_of(trainer), **WITH_PACKAGE}
+        return self._start(
+            [sys.executable, "-c", text], environment, cwd=self.folder, stderr=subprocess.PIPE, text=True
+        )
+
+    def start_all(self, function):
+        return {trainer: self.start(trainer, function) for trainer in self.ids}
+
+    def finish(self, trainers):
+        wait_for(
+            lambda: any(each.poll() for each in trainers.values()) or self.aggregator.poll() is not None, "the job"
+        )
+        assert not any(each.poll() for each in trainers.values())
+        assert self.aggregator.poll() == 0
+        return {trainer: process.result() for trainer, process in trainers.items()}
+
+    def run(self, function):
+        return self.finish(self.start_all(function))
+
+    def events(self, kind, **having):
+        return read_events(self.out, kind, **having)
+
+    def await_event(self, kind, **having):
+        return wait_for(lambda: self.events(kind, **having), f"{kind} {having}")[0]
+
+    def mark(self, name):
+        (self.folder / name).touch()
+
+    def await_mark(self, name):
+        wait_for((self.folder / name).exists, name)
+
+    def model(self):
+        return load_file(self.model_file)
+
+    def close(self):
+        for process in reversed(self.processes):
+            process.kill()
+            process.wait()

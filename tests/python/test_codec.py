@@ -1,0 +1,47 @@
+import collections
+
+import pytest
+import torch
+
+import fedring
+from fedring._torch import codec
+from training import assert_identical
+
+
+def encoded(state, filling=0):
+    buffers = []
+
+    def allocate(size):
+        buffers.append(memoryview(bytearray([filling]) * size))
+        return buffers[-1]
+
+    codec.encode(state, allocate)
+    return buffers[0]
+
+
+def test_state_comes_back_with_its_types_and_with_the_receivers_own_functions():
+    plain = {1: (None, True, "ü", 2**70, float("inf")), "set": {3}, (1, 2): collections.Counter([5, 5])}
+    tensors = [torch.tensor(1.5), torch.ones(0, 2), torch.arange(6).view(2, 3).T, torch.randn(3).bfloat16()]
+    data = encoded({"plain": plain, "tensors": tensors, "functions": [min]})
+    decoded = codec.decode(data, {"functions": [max]})
+    data[:] = bytes(len(data))
+    assert repr(decoded["plain"]) == repr(plain)
+    assert_identical(decoded["tensors"], tensors)
+    assert decoded["functions"] == [max]
+
+
+def test_equal_states_give_equal_bytes_whatever_the_memory_held():
+    state = [torch.ones(3, dtype=torch.int8), torch.ones(1)]
+    assert encoded(state, 0) == encoded(state, 255)
+
+
+def test_what_needs_pickle_is_refused_with_its_place():
+    with pytest.raises(fedring.InputError, match=r"\['state'\]\[0\] is a complex"):
+        encoded({"state": [1j]})
+
+
+def test_state_that_is_cut_anywhere_is_an_error():
+    data = encoded({"moment": torch.ones(4)})
+    for size in range(len(data)):
+        with pytest.raises(fedring.RunError):
+            codec.decode(data[:size], None)

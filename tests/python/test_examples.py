@@ -1,0 +1,58 @@
+"""The examples and the starters, as a user runs them."""
+
+import os
+import runpy
+import subprocess
+import sys
+
+import pytest
+from safetensors.torch import load_model
+
+from deployment import BUILD, SOURCE, WITH_PACKAGE, read_events
+
+ENVIRONMENT = {**os.environ, **WITH_PACKAGE, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+
+
+def fedring(*arguments):
+    return subprocess.run(
+        [BUILD / "bin/fedring", *arguments], env=ENVIRONMENT, capture_output=True, text=True, timeout=600
+    )
+
+
+def final_metrics(folder, out):
+    run = fedring("run", folder / "job.json", "--out", out)
+    assert run.returncode == 0, run.stderr
+    assert not read_events(out, "leave") + read_events(out, "rejected")
+    assert read_events(out, "eval")[-1]["realms"].keys() == {"eu", "us"}
+    return read_events(out, "eval")[-1]["metrics"]
+
+
+def test_the_cnn_learns_fashion_mnist(tmp_path):
+    folder = SOURCE / "examples/fashion_cnn"
+    assert final_metrics(folder, tmp_path)["accuracy"] > 0.82
+    model = runpy.run_path(folder / "train.py")["make_model"]()
+    load_model(model, tmp_path / "model.safetensors")
+    assert model[0][1].num_batches_tracked == 8 * 40
+
+
+def test_the_transformer_learns_to_count(tmp_path):
+    folder = SOURCE / "examples/transformer"
+    assert final_metrics(folder, tmp_path)["loss"] < 0.3  # Without attention it cannot go below log 2.
+    example = runpy.run_path(folder / "train.py")
+    model = example["Transformer"]()
+    load_model(model, tmp_path / "model.safetensors")
+    assert example["loss_of"](model, example["make_sequences"](100)) < 0.3
+
+
+@pytest.mark.parametrize(("flags", "sync"), [([], "gradients"), (["--torch"], "weights")])
+def test_the_starters_learn_and_are_not_overwritten(tmp_path, flags, sync):
+    folder = tmp_path / "my job"
+    assert "install" not in fedring("init", folder, *flags).stdout
+    job = folder / "job.json"
+    job.write_text(job.read_text().replace("weights", sync))
+    assert final_metrics(folder, tmp_path / "out")["accuracy"] > 0.9
+
+    job.unlink()
+    again = fedring("init", folder)
+    assert (again.returncode, job.exists()) == (2, False)
+    assert "train.py: it exists already" in again.stderr

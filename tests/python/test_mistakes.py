@@ -1,0 +1,87 @@
+"""Each mistake in a script gets an InputError that says what is wrong."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import fedring
+from deployment import SOURCE
+from training import mlp
+
+PLACE = {"realm": "eu", "index": 0, "broker": "mqtt://127.0.0.1:1"}
+WEIGHTS = {"job": SOURCE / "examples/fashion_cnn/job.json", **PLACE}
+GRADIENTS = {"job": SOURCE / "examples/transformer/job.json", **PLACE}
+
+
+def half_tied():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    model[1].weight.data = model[0].weight.data
+    return model
+
+
+@pytest.mark.parametrize(
+    ("join", "message"),
+    [
+        (lambda: fedring.join(mlp()), "set FEDRING_JOB"),
+        (lambda: fedring.join(mlp(), **{**WEIGHTS, "realm": "ue"}), 'no realm is named "ue"'),
+        (lambda: fedring.join(mlp().parameters(), **WEIGHTS), "the model is a generator"),
+        (lambda: fedring.join(mlp(), "adam", **WEIGHTS), "optimizer has a str"),
+        (lambda: fedring.join(mlp(), state=[3], **WEIGHTS), "state has a int"),
+        (lambda: fedring.join(mlp(), local=["haed"], **WEIGHTS), "local names 'haed'"),
+        (lambda: fedring.join(mlp(), local="*", **WEIGHTS), "frozen, local or empty"),
+        (lambda: fedring.join(mlp().to("meta"), **WEIGHTS), 'tensor "0.weight" is on meta'),
+        (lambda: fedring.join(nn.LazyLinear(2), **WEIGHTS), 'tensor "weight" has no shape yet'),
+        (lambda: fedring.join(nn.Linear(2, 2, dtype=torch.cfloat), **WEIGHTS), 'tensor "weight" is not of 16 to'),
+        (lambda: fedring.join(half_tied(), **GRADIENTS), '"0.weight" and "1.weight" share their memory'),
+        (lambda: fedring.join({}, **WEIGHTS), "the model has no parameters"),
+        (lambda: fedring.join({"w": [1.0]}, **WEIGHTS), 'tensor "w" cannot be updated in place'),
+        (lambda: fedring.join({"w": np.broadcast_to(1.0, 3)}, **WEIGHTS), 'tensor "w" cannot be updated in place'),
+        (lambda: fedring.join({"w": np.ones(3, ">f4")}, **WEIGHTS), 'tensor "w"'),
+        (lambda: fedring.join({1: np.ones(3)}, **WEIGHTS), "a tensor's name is a string"),
+        (lambda: fedring.join({"w": np.ones(3)}, **GRADIENTS), "the job's ring syncs gradients"),
+    ],
+)
+def test_at_join(join, message):
+    with pytest.raises(fedring.InputError, match=re.escape(message)):
+        join()
+
+
+def counting(change):
+    def body(rnd, model):
+        rnd.samples = 1
+        change(model)
+
+    return body
+
+
+@pytest.mark.parametrize(
+    ("sync", "body", "message"),
+    [
+        ("weights", lambda rnd, model: None, "round 1 has no count of samples"),
+        ("weights", lambda rnd, model: setattr(rnd, "samples", -1), "rnd.samples is -1"),
+        ("weights", lambda rnd, model: setattr(rnd, "samples", 2.5), "rnd.samples is 2.5"),
+        ("weights", lambda rnd, model: list(rnd.batches(["text"])), "a batch has no tensor"),
+        ("weights", lambda rnd, model: rnd.report(loss=torch.ones(2)), 'metric "loss" is a Tensor'),
+        ("weights", counting(lambda model: model.requires_grad_()), '"3.bias" was frozen at join'),
+        ("weights", counting(lambda model: model[0].half()), '"0.bias" has values of type F16'),
+        ("weights", counting(lambda model: model.append(nn.Linear(1, 1))), '"4.bias" was added'),
+        ("weights", counting(lambda model: model.__setitem__(0, nn.Linear(8, 4))), '"0.weight" has the shape [4, 8]'),
+        ("gradients", lambda rnd, model: model(torch.ones(4)).sum().backward(), "a gradient came before any samples"),
+    ],
+)
+def test_in_a_round(deploy, sync, body, message):
+    def script(_):
+        model = mlp()
+        model[3].bias.requires_grad_(False)
+        for rnd in fedring.join(model).rounds():
+            body(rnd, model)
+
+    job = deploy({"eu": 1}, sync=sync)
+    error = job.start("eu/0", script).error()
+    assert error.startswith("InputError")
+    assert message in error
+    job.await_event("leave")
+    assert not job.events("round")

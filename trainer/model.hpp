@@ -1,0 +1,73 @@
+// How a program shows its model to fedring. This header is public.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <ranges>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tensor/dtype.hpp"
+
+namespace fedring {
+
+/// A view of the caller's numbers, in host memory.
+struct Memory {
+  Memory() = default;
+
+  /// `steps` are the strides in elements, one for each axis. Without them the numbers are packed in row-major
+  /// order.
+  Memory(void* numbers, Dtype type, std::size_t elements, std::vector<std::int64_t> steps = {})
+      : first(numbers), dtype(type), count(elements), strides(std::move(steps)) {}
+
+  /// From a vector, an array or a span.
+  template <std::ranges::contiguous_range Range>
+    requires std::ranges::borrowed_range<Range>
+  Memory(Range&& numbers)  // NOLINT(bugprone-forwarding-reference-overload): a Memory is no range.
+      : Memory(std::ranges::data(numbers), dtype_of<std::ranges::range_value_t<Range>>(),
+               std::ranges::size(numbers)) {}
+
+  void* first = nullptr;
+  Dtype dtype = Dtype::f32;
+  std::size_t count = 0;
+  std::vector<std::int64_t> strides;
+};
+
+struct Tensor {
+  std::string name;
+  std::vector<std::uint64_t> shape;
+  Memory values;
+  Memory gradient;  ///< Needed only for float parameters, and only where the ring syncs gradients.
+  Kind kind = Kind::parameter;
+  std::vector<std::string> aliases;  ///< The other names of a tied tensor, for matching model.init.
+  /// Clear it if a batch did not reach this tensor. A reduction sets it if any member's batch did.
+  bool has_gradient = true;
+};
+
+struct Evaluation {
+  std::uint64_t samples = 0;
+  std::map<std::string, double> metrics;  ///< Means over the samples.
+};
+
+/// All callbacks are optional.
+struct Model {
+  /// Gives memory of that many bytes, aligned to 64, to be filled before the callback returns.
+  using Allocate = std::function<std::span<std::byte>(std::size_t)>;
+
+  std::vector<Tensor> tensors;
+  /// Called whenever the tensors hold a new global model.
+  std::function<Evaluation()> evaluate;
+  /// Called after each round. Where the ring syncs gradients, a member that joins late or runs out of data
+  /// early loads the state of one that made every step. Where it syncs weights, only a newcomer loads it.
+  std::function<void(const Allocate&)> save_optimizer;
+  std::function<void(std::span<const std::byte>)> load_optimizer;
+  /// Called after a round that left NaN or Inf in a parameter. In a moment they would spoil every later
+  /// round.
+  std::function<void()> reset_optimizer;
+};
+
+}  // namespace fedring

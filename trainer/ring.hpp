@@ -1,0 +1,39 @@
+// Carries out a trainer's ring operations on the collective of its view, and turns their outcomes into inputs
+// for the machine. It lives on the protocol's thread.
+#pragma once
+
+#include <functional>
+
+#include "channels/collective.hpp"
+#include "trainer/workshop.hpp"
+
+namespace fedring::trainer {
+
+class Ring {
+ public:
+  Ring(Workshop& shop, roles::trainer::FormRing seat, std::unique_ptr<channels::Collective> collective)
+      : shop_(shop), seat_(std::move(seat)), collective_(std::move(collective)) {}
+  Ring(Ring&&) = delete;
+
+  void perform(const roles::trainer::CallRoll& call);
+  void perform(const roles::trainer::Broadcast& broadcast);
+  void perform(const roles::trainer::Allreduce& allreduce);
+
+ private:
+  using Next = std::function<void(const channels::Outcome&)>;
+
+  /// Reports a failure, or else goes on. It does neither once the ring is gone.
+  void after(const channels::Handle& handle, Next next);
+  void share_model(roles::Rank source, const tensor::Weights& own);
+  void share_parts(roles::Rank source, const tensor::Weights& own, const tensor::Frozen& frozen,
+                   bool with_frozen);
+  void hand_over(roles::trainer::Cargo cargo, const tensor::Buffer& sum);
+  [[nodiscard]] bool is(roles::Rank rank) const { return rank == seat_.rank; }
+
+  Workshop& shop_;
+  roles::trainer::FormRing seat_;
+  std::unique_ptr<channels::Collective> collective_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+};
+
+}  // namespace fedring::trainer
