@@ -119,8 +119,7 @@ void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
       if (source.result.value().samples() > 0) {
         return share(seat, Cargo::change, work_.result ? work_.result->change : Payload{});
       }
-      work_.result = Result{source.result.value()};
-      return;
+      return conclude({source.result.value()});
   }
 }
 
@@ -143,14 +142,11 @@ void RingMember::on(const Transferred& input) {
       if (self.stage == Stage::stepping) apply(input.payload);
       return;
     case Kind::adopt:
-      work_.result = Result{summarise(*seat_, tally_of(source.stepped)), input.payload};
-      return;
+      return conclude({summarise(*seat_, tally_of(source.stepped)), input.payload});
     case Kind::reduce:
-      work_.result = Result{summarise(*seat_, trained_samples(*seat_)), input.payload};
-      return;
+      return conclude({summarise(*seat_, trained_samples(*seat_)), input.payload});
     case Kind::share_result:
-      work_.result = Result{source.result.value(), input.payload};
-      return;
+      return conclude({source.result.value(), input.payload});
     default:
       return;
   }
@@ -247,10 +243,7 @@ void RingMember::apply(const Payload& gradient) {
 // The parameters moved in step, but each member's buffers have seen only its own batches.
 void RingMember::adopt(Seat& seat, Rank source) {
   const Tally samples = tally_of(seat.positions[source.value].stepped);
-  if (samples.empty()) {
-    work_.result = Result{summarise(seat, samples)};
-    return;
-  }
+  if (samples.empty()) return conclude({summarise(seat, samples)});
   Tally present;
   for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
     const auto counted = samples.find(seat.view.members[rank].id);
@@ -265,16 +258,20 @@ void RingMember::adopt(Seat& seat, Rank source) {
 
 void RingMember::reduce(Seat& seat) {
   const Tally samples = trained_samples(seat);
-  if (samples.empty()) {
-    work_.result = Result{summarise(seat, samples)};
-  } else {
-    average(seat, Cargo::change, samples, work_.change);
-  }
+  if (samples.empty()) return conclude({summarise(seat, samples)});
+  average(seat, Cargo::change, samples, work_.change);
+}
+
+// A ring in which anyone has the result reduces nothing more, so the next model can have these buffers.
+void RingMember::conclude(Result result) {
+  work_.result = std::move(result);
+  work_.change.reset();
+  work_.applied_gradient.reset();
 }
 
 std::vector<Share> RingMember::stepped() const {
   std::vector<Share> shares;
-  if (!work_.change.has_value() || work_.result) return shares;
+  if (!work_.change.has_value()) return shares;
   for (const auto& [trainer, count] : work_.applied_samples) shares.push_back({trainer, count});
   return shares;
 }

@@ -1,5 +1,5 @@
 // One trainer's part in its ring: it answers roll calls, carries out the verdicts, and keeps the round's
-// work. The work outlives views. Every input of a transfer stays intact until the round is over, so a
+// work. The work outlives views. Every input of a transfer stays intact until its result is safe, so a
 // transfer that a death cuts short is simply made again.
 #pragma once
 
@@ -87,6 +87,7 @@ class RingMember {
   void apply(const Payload& gradient);
   void adopt(Seat& seat, Rank source);
   void reduce(Seat& seat);
+  void conclude(Result result);
   [[nodiscard]] std::vector<Share> stepped() const;
   [[nodiscard]] static double own_fraction(const Seat& seat, const Tally& samples);
   [[nodiscard]] static Tally tally_of(const std::vector<Share>& shares);

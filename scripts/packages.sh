@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034  # The scripts that source this file use the lists.
 # The Debian 12 packages that each task needs, and the virtual environment.
 
+# docs/installing.md repeats these.
 build_packages=(
   g++ cmake ninja-build pkg-config mosquitto
   libboost1.81-dev libcli11-dev libhwy-dev libopenblas-dev libpaho-mqtt-dev libpaho-mqttpp-dev libspdlog-dev

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import torch
 
-
 from fedring._errors import InputError
 from fedring._model import Entry, matching
 from fedring._torch import hooks
