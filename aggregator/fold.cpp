@@ -16,14 +16,18 @@ constexpr std::size_t widening = 2;
 
 bool is_half(Dtype dtype) { return tensor::wide(dtype) != dtype; }
 
+bool has_master(const tensor::Section& section) {
+  return is_half(section.dtype) && section.kind == Kind::parameter;
+}
+
 Buffer master_of(const tensor::Layout& layout, const Buffer& model) {
   std::size_t bytes = 0;
   for (const tensor::Section& section : layout.sections())
-    bytes += is_half(section.dtype) ? widening * section.bytes : 0;
+    bytes += has_master(section) ? widening * section.bytes : 0;
   Buffer master = Buffer::unpooled(bytes);
   std::size_t offset = 0;
   for (const tensor::Section& section : layout.sections()) {
-    if (!is_half(section.dtype)) continue;
+    if (!has_master(section)) continue;
     tensor::widen(section.dtype, master.slice(offset, widening * section.bytes).bytes(),
                   model.slice(section.offset, section.bytes).bytes());
     offset += widening * section.bytes;
@@ -74,22 +78,25 @@ std::uint64_t fold(const tensor::Layout& layout, const Generations& models,
   const Combiner combiner(changes);
   tensor::Hasher hasher;
   for (const auto& [dtype, kind, start, bytes] : layout.sections()) {
-    const double rate = kind == Kind::parameter ? learning_rate : 1;
     for (std::uint64_t done = 0; done < bytes; done += block_bytes) {
       const tensor::Section block{dtype, kind, start + done, std::min(block_bytes, bytes - done)};
       const tensor::Out next = models.next.bytes().subspan(block.offset, block.bytes);
-      if (is_half(dtype)) {
-        const tensor::Out master = masters_left.first(widening * block.bytes);
-        const tensor::Out sum = scratch.bytes().first(master.size());
-        masters_left = masters_left.subspan(master.size());
-        combiner.sum(block, rate, sum);
+      const tensor::In before = models.model.bytes().subspan(block.offset, block.bytes);
+      const tensor::Out sum = scratch.bytes().first(is_half(dtype) ? widening * block.bytes : block.bytes);
+      if (!tensor::is_float(dtype)) {
+        combiner.maximum(block, next);
+      } else if (kind == Kind::buffer) {
+        combiner.sum(block, 1, sum);
+        tensor::next_buffers(dtype, next, sum, before);
+      } else if (has_master(block)) {
+        const tensor::Out master = masters_left.first(sum.size());
+        masters_left = masters_left.subspan(sum.size());
+        combiner.sum(block, learning_rate, sum);
         tensor::add_scaled(Dtype::f32, master, master, sum, 1);
         tensor::narrow(dtype, next, master);
-      } else if (tensor::is_float(dtype)) {
-        combiner.sum(block, rate, next);
-        tensor::add_scaled(dtype, next, models.model.bytes().subspan(block.offset, block.bytes), next, 1);
       } else {
-        combiner.maximum(block, next);
+        combiner.sum(block, learning_rate, next);
+        tensor::add_scaled(dtype, next, before, next, 1);
       }
       hasher.add(next);
     }

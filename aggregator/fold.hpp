@@ -15,15 +15,15 @@ struct WeightedChange {
 
 struct Generations {
   tensor::Buffer model;
-  /// The model's 16-bit floats in fp32, so that changes too small to show in them still add up. It is updated
-  /// in place, and made from `model` if it is empty.
+  /// The model's 16-bit parameters in fp32, so that changes too small to show in them still add up. It is
+  /// updated in place, and made from `model` if it is empty.
   tensor::Buffer& master;
   tensor::Buffer next;
 };
 
-/// Fills `next`. A float moves by the weighted sum of the changes, taken in their order, times the learning
-/// rate if it is a parameter. An integer takes their maximum. There is at least one change. Returns the hash
-/// of `next`.
+/// Fills `next`. A parameter moves by the weighted sum of the changes, taken in their order, times the
+/// learning rate. A float buffer takes their mean, and an integer their maximum. There is at least one
+/// change. Returns the hash of `next`.
 std::uint64_t fold(const tensor::Layout& layout, const Generations& models,
                    std::span<const WeightedChange> changes, double learning_rate);
 

@@ -132,14 +132,14 @@ void Uplinks::continue_upload(const std::shared_ptr<Upload>& upload) {
   });
 }
 
-// In a model only the parameters must be finite, since a buffer may be a mask. In a change everything must.
+// Only parameters must be finite. A buffer may be a mask, and the fold lets no new NaN or Inf into one.
 void Uplinks::inspect(Upload& upload, const Buffer& chunk) const {
   if (upload.seed_hashers)
     upload.seed_hashers->at(upload.offset < layout_.live.bytes() ? 0 : 1).add(chunk.bytes());
   for (const tensor::Section& section : layout_.live.sections()) {
     const std::uint64_t begin = std::max(section.offset, upload.offset);
     const std::uint64_t end = std::min(section.offset + section.bytes, upload.offset + chunk.size());
-    if (begin >= end || (upload.seed_hashers && section.kind != Kind::parameter)) continue;
+    if (begin >= end || section.kind != Kind::parameter) continue;
     if (!tensor::all_finite(section.dtype, chunk.bytes().subspan(begin - upload.offset, end - begin)))
       upload.received.finite = false;
   }

@@ -146,6 +146,7 @@ void define(nb::module_& module) {
       .def("next_round", &Trainer::next_round)
       .def("reduce", &Trainer::reduce)
       .def("count", [](Trainer& self, std::uint64_t samples) { return self.round().count_batch(samples); })
+      .def("note_progress", [](Trainer& self) { self.round().note_progress(); })
       .def("report",
            [](Trainer& self, const std::string& name, double value) { self.round().report(name, value); })
       .def("wanted", [](Trainer& self) { return self.round().wanted(); })

@@ -182,6 +182,8 @@ void Machine::take_commit(const RingId& ring, const Commit& commit, const Receiv
   for (const TrainerId& trainer : commit.summary.rejected) reject(trainer, "its update holds NaN or Inf");
   for (const TrainerId& trainer : commit.summary.late)
     reject(trainer, "it was still training when its ring closed for the deadline");
+  for (const TrainerId& trainer : commit.summary.drifted)
+    reject(trainer, "the same gradients gave it other parameters than a ring-mate, whose were taken");
   if (!received.finite) return reject(committer, "its commit holds NaN or Inf");
   entry = {committer, commit.summary, received.tensors};
 }

@@ -14,7 +14,7 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring) {
            seen.insert(share.trainer).second;
   };
   return std::ranges::all_of(summary.rejected, own) && std::ranges::all_of(summary.late, own) &&
-         std::ranges::all_of(summary.shares, sane);
+         std::ranges::all_of(summary.drifted, own) && std::ranges::all_of(summary.shares, sane);
 }
 
 std::size_t with_samples(const Commits& commits) {

@@ -142,7 +142,7 @@ void RingMember::on(const Transferred& input) {
       if (self.stage == Stage::stepping) apply(input.payload);
       return;
     case Kind::adopt:
-      return conclude({summarise(*seat_, tally_of(source.stepped)), input.payload});
+      return conclude({summarise_steps(*seat_, source), input.payload});
     case Kind::reduce:
       return conclude({summarise(*seat_, trained_samples(*seat_)), input.payload});
     case Kind::share_result:
@@ -246,11 +246,13 @@ void RingMember::adopt(Seat& seat, Rank source) {
   if (samples.empty()) return conclude({summarise(seat, samples)});
   Tally present;
   for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
+    const Position& position = seat.positions[rank];
     const auto counted = samples.find(seat.view.members[rank].id);
-    if (counted != samples.end() && !seat.positions[rank].stepped.empty()) present.insert(*counted);
+    if (counted != samples.end() && !position.stepped.empty() && position.report.value().finite)
+      present.insert(*counted);
   }
   const double weight = source == seat.rank ? 1 : 0;
-  const double buffer_weight = own_fraction(seat, present);
+  const double buffer_weight = present.empty() ? weight : own_fraction(seat, present);
   seat.busy = true;
   actions_.emplace_back(
       Allreduce{Cargo::change, weight + buffer_weight > 0 ? work_.change : Payload{}, weight, buffer_weight});
@@ -299,6 +301,17 @@ RingMember::Tally RingMember::trained_samples(const Seat& seat) {
     }
   }
   return samples;
+}
+
+Summary RingMember::summarise_steps(const Seat& seat, const Position& adopted) {
+  Summary summary = summarise(seat, tally_of(adopted.stepped));
+  for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
+    const Position& position = seat.positions[rank];
+    const bool level = !position.stepped.empty() && position.applied == adopted.applied;
+    if (level && position.report.value().parameters_hash != adopted.report.value().parameters_hash)
+      summary.drifted.push_back(seat.view.members[rank].id);
+  }
+  return summary;
 }
 
 Summary RingMember::summarise(const Seat& seat, const Tally& samples) {

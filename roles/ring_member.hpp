@@ -92,6 +92,7 @@ class RingMember {
   [[nodiscard]] static double own_fraction(const Seat& seat, const Tally& samples);
   [[nodiscard]] static Tally tally_of(const std::vector<Share>& shares);
   [[nodiscard]] static Tally trained_samples(const Seat& seat);
+  [[nodiscard]] static Summary summarise_steps(const Seat& seat, const Position& adopted);
   [[nodiscard]] static Summary summarise(const Seat& seat, const Tally& samples);
 
   job::Sync sync_;

@@ -28,8 +28,9 @@ Measurement combine(std::span<const Measurement> parts);
 /// One trainer's account of its round.
 struct Report {
   Measurement training;
-  Measurement evaluation;  ///< Of the model that the round started from.
-  bool finite = true;      ///< False if its change, or any of its gradients, held NaN or Inf.
+  Measurement evaluation;             ///< Of the model that the round started from.
+  bool finite = true;                 ///< False if its change, or any of its gradients, held NaN or Inf.
+  std::uint64_t parameters_hash = 0;  ///< Only when gradients are reduced.
 
   [[nodiscard]] bool counts() const { return finite && training.samples > 0; }
 };
@@ -46,6 +47,8 @@ struct Summary {
   Metrics metrics;
   Measurement evaluation;
   std::vector<TrainerId> late;  ///< Who was still training when the ring closed for the deadline.
+  std::vector<TrainerId>
+      drifted;  ///< Who made the same steps as the adopted member, and got other parameters.
 
   [[nodiscard]] std::uint64_t samples() const;
 };

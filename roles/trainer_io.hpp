@@ -64,7 +64,7 @@ struct GradientReady {
 struct Trained {
   Ticket ticket;
   Report report;
-  Payload change;        ///< None if it is not finite.
+  Payload change;        ///< None if its parameters are not finite.
   OptimizerState state;  ///< The machine counts its steps.
 };
 

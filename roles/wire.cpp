@@ -8,9 +8,9 @@
 namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing, run))
-BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite))
+BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite, parameters_hash))
 BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
-BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, metrics, evaluation))
+BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, drifted, metrics, evaluation))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
 BOOST_DESCRIBE_ENUM(Presence::State, alive, lost, left, declined)

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "tensor/half.hpp"
+#include "tensor/elements.hpp"
 #include "tensor/layout.hpp"
 
 // Highway compiles this file once for each instruction set, and picks one at run time. It has no arithmetic
@@ -61,11 +61,7 @@ template <class T>
 bool subtract_as(Out out, In a, In b) {
   bool finite = true;
   sweep<T>(out.size(), [=, &finite](auto d, std::size_t i) HWY_ATTR {
-    const hn::RebindToUnsigned<decltype(d)> bits;
-    const auto x = hn::LoadU(d, as<T>(a) + i);
-    const auto y = hn::LoadU(d, as<T>(b) + i);
-    const auto same = hn::RebindMask(d, hn::Eq(hn::BitCast(bits, x), hn::BitCast(bits, y)));
-    const auto difference = hn::IfThenZeroElse(same, hn::Sub(x, y));
+    const auto difference = hn::Sub(hn::LoadU(d, as<T>(a) + i), hn::LoadU(d, as<T>(b) + i));
     hn::StoreU(difference, d, as<T>(out) + i);
     finite &= hn::AllTrue(d, hn::IsFinite(difference));
   });
@@ -95,8 +91,7 @@ template <class Half>
 bool subtract_halves(float* out, const std::uint16_t* a, const std::uint16_t* b, std::size_t count) {
   std::uint32_t infinite = 0;
   for (std::size_t i = 0; i < count; ++i) {
-    const float difference = Half::widen(a[i]) - Half::widen(b[i]);
-    out[i] = a[i] == b[i] ? 0 : difference;
+    out[i] = Half::widen(a[i]) - Half::widen(b[i]);
     infinite |= static_cast<std::uint32_t>((~std::bit_cast<std::uint32_t>(out[i]) & 0x7F80'0000U) == 0);
   }
   return infinite == 0;
@@ -180,6 +175,21 @@ void with_type(Dtype dtype, Out out, const Pass& pass) {
   }  // clang-format on
 }
 
+template <class Float>
+struct Unchanged {
+  static Float widen(Float value) { return value; }
+  static Float narrow(Float value) { return value; }
+};
+
+/// Calls `pass` with a float type's conversions, a stored number of it and a wide one.
+template <class Pass>
+auto with_float(Dtype dtype, const Pass& pass) {
+  if (dtype == Dtype::f64) return pass(Unchanged<double>{}, double{}, double{});
+  if (dtype == Dtype::f32) return pass(Unchanged<float>{}, float{}, float{});
+  return dtype == Dtype::f16 ? pass(Float16{}, std::uint16_t{}, float{})
+                             : pass(Bfloat16{}, std::uint16_t{}, float{});
+}
+
 void copy(Out out, In in) {
   if (!in.empty()) std::memmove(out.data(), in.data(), in.size());
 }
@@ -222,10 +232,33 @@ void narrow(Dtype dtype, Out out, In in) {
   wide(dtype) == dtype ? copy(out, in) : HWY_DYNAMIC_DISPATCH(narrow)(dtype, out, in);
 }
 
-bool subtract(Dtype dtype, Out out, In a, In b) {
-  assert(is_float(dtype) && a.size() == b.size());
-  assert(out.size() / size_of(wide(dtype)) == a.size() / size_of(dtype));
-  return HWY_DYNAMIC_DISPATCH(subtract)(dtype, out, a, b);
+bool subtract(Dtype dtype, Out terms, In after, In before) {
+  assert(is_float(dtype) && after.size() == before.size());
+  assert(terms.size() / size_of(wide(dtype)) == after.size() / size_of(dtype));
+  return HWY_DYNAMIC_DISPATCH(subtract)(dtype, terms, after, before);
+}
+
+bool buffer_terms(Dtype dtype, Out terms, In after, In before) {
+  return with_float(dtype, [=]<class Type, class Stored, class Wide>(Type, Stored, Wide) {
+    bool sound = true;
+    for (std::size_t i = 0; i < terms.size() / sizeof(Wide); ++i) {
+      const Wide now = Type::widen(reinterpret_cast<const Stored*>(after.data())[i]);
+      const Wide old = Type::widen(reinterpret_cast<const Stored*>(before.data())[i]);
+      reinterpret_cast<Wide*>(terms.data())[i] = buffer_term(now, old, sizeof(Stored) == 2);
+      sound &= !buffer_is_spoilt(now, old);
+    }
+    return sound;
+  });
+}
+
+void next_buffers(Dtype dtype, Out next, In mean, In before) {
+  with_float(dtype, [=]<class Type, class Stored, class Wide>(Type, Stored, Wide) {
+    for (std::size_t i = 0; i < mean.size() / sizeof(Wide); ++i) {
+      const Wide term = reinterpret_cast<const Wide*>(mean.data())[i];
+      const Wide old = Type::widen(reinterpret_cast<const Stored*>(before.data())[i]);
+      reinterpret_cast<Stored*>(next.data())[i] = Type::narrow(next_buffer(term, old, sizeof(Stored) == 2));
+    }
+  });
 }
 
 bool all_finite(Dtype dtype, In values) {

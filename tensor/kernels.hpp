@@ -29,9 +29,15 @@ void widen(Dtype dtype, Out out, In in);
 /// Copies them back, rounding to the nearest and ties to even.
 void narrow(Dtype dtype, Out out, In in);
 
-/// For floats: out = a - b, in the wide type. Where the two have the same bits it is 0, so that a mask of
-/// -Inf that stays as it is has not changed. Returns whether all of `out` is finite.
-[[nodiscard]] bool subtract(Dtype dtype, Out out, In a, In b);
+// These three are for floats. `terms` and `mean` are of the wide type.
+
+/// terms = after - before. Returns whether they are all finite.
+[[nodiscard]] bool subtract(Dtype dtype, Out terms, In after, In before);
+/// What a trainer adds to a buffer's mean, by the rule in elements.hpp. Returns false if it has gained NaN or
+/// Inf.
+[[nodiscard]] bool buffer_terms(Dtype dtype, Out terms, In after, In before);
+/// The buffer that follows from the mean of those terms.
+void next_buffers(Dtype dtype, Out next, In mean, In before);
 
 /// Integers always are.
 [[nodiscard]] bool all_finite(Dtype dtype, In values);

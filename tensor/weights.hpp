@@ -24,7 +24,7 @@ struct WeightsLayout {
   /// Leaves out the local tensors.
   explicit WeightsLayout(const std::vector<Spec>& specs);
 
-  Layout live;  ///< Also that of a commit, where a float is a change and an integer is a new value.
+  Layout live;  ///< Also that of a commit, which has changes for parameters and new values for integers.
   Layout frozen;
 };
 

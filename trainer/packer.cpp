@@ -6,6 +6,7 @@
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
+#include "tensor/hash.hpp"
 #include "tensor/kernels.hpp"
 
 namespace fedring::trainer {
@@ -132,12 +133,34 @@ Packer::Change Packer::change_since(const Buffer& start) {
     ++place;
     if (!tensor::is_float(spec.dtype)) {
       tensor::gather(out, values_of(spec));
-    } else if (!tensor::subtract(spec.dtype, out, in_order(values_of(spec)),
-                                 start.bytes().subspan(offset, bytes))) {
-      (spec.kind == Kind::parameter ? change.finite_parameters : change.finite_buffers) = false;
+      continue;
     }
+    const bool is_parameter = spec.kind == Kind::parameter;
+    const auto pass = is_parameter ? tensor::subtract : tensor::buffer_terms;
+    auto& spoilt = is_parameter ? change.spoilt_parameter : change.spoilt_buffer;
+    if (!pass(spec.dtype, out, in_order(values_of(spec)), start.bytes().subspan(offset, bytes)) && !spoilt)
+      spoilt = spec.name;
   }
   return change;
+}
+
+std::uint64_t Packer::hash_of_parameters(const Change& change) const {
+  tensor::Hasher hasher;
+  for (const auto& [dtype, kind, offset, bytes] : formats_.change.sections()) {
+    if (kind == Kind::parameter) hasher.add(change.data.bytes().subspan(offset, bytes));
+  }
+  return hasher.value();
+}
+
+void Packer::require_unchanged(const tensor::Frozen& frozen) {
+  for (const auto& [spec, offset, bytes] : formats_.weights.frozen.entries()) {
+    if (tensor::hash(in_order(values_of(spec))) == tensor::hash(frozen.data.bytes().subspan(offset, bytes)))
+      continue;
+    throw InputError(
+        fmt::format("tensor {} is frozen, so it does not travel, and yet it was changed; make it a buffer to "
+                    "have it averaged, or local",
+                    quote(spec.name)));
+  }
 }
 
 std::span<float> Packer::reach_in(const Buffer& gradient) const {

@@ -2,6 +2,8 @@
 // It runs on the user's thread. A call throws InputError if a tensor's memory does not fit the tensor.
 #pragma once
 
+#include <optional>
+
 #include "job/tensors.hpp"
 #include "tensor/strided.hpp"
 #include "trainer/formats.hpp"
@@ -13,8 +15,9 @@ class Packer {
  public:
   struct Change {
     tensor::Buffer data;
-    bool finite_parameters = true;
-    bool finite_buffers = true;
+    // The first of each kind that has gained NaN or Inf.
+    std::optional<std::string> spoilt_parameter;
+    std::optional<std::string> spoilt_buffer;
   };
 
   Packer(std::vector<Tensor> tensors, bool needs_gradients, tensor::Pool& pool);
@@ -26,6 +29,8 @@ class Packer {
   tensor::Weights pack_weights();
   void unpack_weights(const tensor::Weights& weights);
   Change change_since(const tensor::Buffer& start);
+  [[nodiscard]] std::uint64_t hash_of_parameters(const Change& change) const;
+  void require_unchanged(const tensor::Frozen& frozen);
 
   tensor::Buffer pack_gradient();
   [[nodiscard]] bool is_finite(const tensor::Buffer& gradient) const;

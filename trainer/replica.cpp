@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <cmath>
 #include <utility>
 
+#include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
 #include "tensor/hash.hpp"
 
@@ -88,32 +90,40 @@ void Replica::begin(const roles::trainer::Train& work) {
   report_ = {};
   if (!model_.evaluate || work.basis.round == roles::Round{1}) return;
   const Evaluation evaluation = model_.evaluate();
-  session_.mailbox().note_batch();
+  note_progress();
   add_samples(report_.evaluation, evaluation.samples);
   for (const auto& [name, value] : evaluation.metrics) set_metric(report_.evaluation.metrics, name, value);
 }
 
 void Replica::commit(const roles::trainer::Train& work) {
+  const auto start = std::any_cast<tensor::Weights>(work.model);
+  // A mistake shows early, and this pass over a large frozen model would cost more than the rest of a round.
+  if (std::has_single_bit(++rounds_trained_)) packer_.require_unchanged(start.frozen);
+
   roles::trainer::Trained trained{.ticket = work.ticket, .report = report_};
   if (report_.training.samples > 0) {
-    const Packer::Change change = packer_.change_since(std::any_cast<tensor::Weights>(work.model).live);
-    trained.report.finite = change.finite_parameters && change.finite_buffers;
-    if (trained.report.finite) trained.change = change.data;
-    if (!change.finite_parameters && model_.reset_optimizer) model_.reset_optimizer();
+    const Packer::Change change = packer_.change_since(start.live);
+    if (const auto spoilt = change.spoilt_parameter ? change.spoilt_parameter : change.spoilt_buffer) {
+      log::warning("{}: tensor {} has gained NaN or Inf", setup_.id.text(), quote(*spoilt));
+      trained.report.finite = false;
+    }
+    if (!change.spoilt_parameter) trained.change = change.data;
+    if (change.spoilt_parameter && model_.reset_optimizer) model_.reset_optimizer();
+    if (syncs_gradients_) trained.report.parameters_hash = packer_.hash_of_parameters(change);
   }
   trained.state = save_optimizer();
   session_.send(std::move(trained));
 }
 
 bool Replica::count_batch(std::uint64_t samples, const BatchOptions& options) {
-  session_.mailbox().note_batch();
-  if (!wanted() || samples == 0) return false;
+  note_progress();
+  if (!wanted()) return false;
   if (!options.again) add_samples(report_.training, samples);
-  if (!syncs_gradients_) return true;
+  if (!syncs_gradients_) return samples > 0;
 
   const roles::trainer::Ticket ticket = work_.value().ticket;
   const Buffer gradient = packer_.pack_gradient();
-  const bool usable = options.share_overflow || packer_.is_finite(gradient);
+  const bool usable = samples == 0 || options.share_overflow || packer_.is_finite(gradient);
   session_.send(roles::trainer::GradientReady{ticket, samples, usable, gradient, options.again});
   const roles::Payload mean = session_.mailbox().await_gradient(ticket, [this] { keep_waiting(); });
   if (mean.has_value()) packer_.unpack_gradient(std::any_cast<Buffer>(mean));

@@ -19,6 +19,7 @@ class Replica {
   bool next_round();
 
   bool count_batch(std::uint64_t samples, const BatchOptions& options);
+  void note_progress() { session_.mailbox().note_batch(); }
   void report(const std::string& name, double value);
   bool wanted();
   void leave(const std::string& cause) { session_.leave(cause); }
@@ -42,6 +43,7 @@ class Replica {
   Model model_;  // Without its tensors, which the packer has.
   std::function<void()> while_waiting_;
   bool started_ = false;
+  std::uint64_t rounds_trained_ = 0;
   std::optional<std::uint64_t> optimizer_hash_;  // Unless the optimiser has moved on since it was saved.
   std::optional<roles::trainer::Train> work_;
   roles::Report report_;

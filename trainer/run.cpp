@@ -10,6 +10,8 @@ bool Round::count_batch(std::uint64_t samples, const BatchOptions& options) {
   return replica_->count_batch(samples, options);
 }
 
+void Round::note_progress() { replica_->note_progress(); }
+
 void Round::report(const std::string& name, double value) { replica_->report(name, value); }
 
 bool Round::wanted() const { return replica_->wanted(); }

@@ -56,9 +56,11 @@ class Round {
   [[nodiscard]] std::uint64_t number() const;
 
   /// Counts a batch whose mean gradient has been computed. Where the ring syncs gradients, this blocks and
-  /// replaces them with the ring's sample-weighted mean. Returns whether the optimiser should step. With 0
-  /// samples it only shows that the loop is advancing.
+  /// replaces them with the ring's sample-weighted mean. Returns whether the optimiser should step.
   [[nodiscard]] bool count_batch(std::uint64_t samples, const BatchOptions& options = {});
+
+  /// Shows that the loop has not stalled, as counting a batch does.
+  void note_progress();
 
   /// Sets a metric of this round, as a mean over its samples. A value that is not finite is left out.
   void report(const std::string& name, double value);

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from fedring._errors import InputError
-from fedring._model import Entry, matching
+from fedring._model import Choices, Entry
 
 if TYPE_CHECKING:
     from fedring._core import Trainer
@@ -23,9 +23,7 @@ class Arrays:
 
     state = None
 
-    def __init__(
-        self, arrays: Mapping[str, object], gradients: Mapping[str, object] | None, local: str | Iterable[str]
-    ) -> None:
+    def __init__(self, arrays: Mapping[str, object], gradients: Mapping[str, object] | None, choices: Choices) -> None:
         for name in [*arrays, *(gradients or ())]:
             if not isinstance(name, str):
                 raise InputError(f"a tensor's name is a string, and {name!r} is not")
@@ -33,8 +31,8 @@ class Arrays:
                 raise InputError(f'gradients has "{name}", which is not in the model')
         self._arrays = arrays
         self._gradients = gradients
-        kept = matching(local, arrays)
-        self.entries = [Entry(name, [], "local" if name in kept else "parameter") for name in arrays]
+        kinds = choices.kinds(arrays)
+        self.entries = [Entry(name, [], kinds.get(name, "parameter")) for name in arrays]
 
     def sync_gradients(self) -> None:
         if self._gradients is None:
@@ -55,9 +53,9 @@ class Arrays:
         return trainer.reduce(samples, arrays, reached, again, False) is not None
 
     @contextmanager
-    def stepping(self, steps: Steps) -> Iterator[None]:
+    def training(self, steps: Steps | None) -> Iterator[None]:
         yield
-        if steps.forgotten:
+        if steps and steps.forgotten:
             raise InputError("the job's ring syncs gradients; call rnd.reduce() before each step")
 
     def evaluating(self) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """Counting a batch's samples, and keeping one's place in a loader from round to round."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -46,6 +47,8 @@ class Bookmarks:
 
     def resume(self, loader: Iterable[Batch]) -> Iterator[Batch]:
         key = id(loader)
+        if self._last_round and key not in self._last_round and key not in self._this_round:
+            warnings.warn("steps starts this loader afresh, as it is not the last round's object", stacklevel=3)
         return self._this_round.setdefault(key, self._last_round.get(key, (loader, _endlessly(loader))))[1]
 
     def next_round(self) -> None:

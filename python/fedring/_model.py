@@ -15,13 +15,29 @@ if TYPE_CHECKING:
     from fedring._steps import Steps
 
 
+Kind = Literal["parameter", "buffer", "frozen", "local"]
+
+
 @dataclass(frozen=True)
 class Entry:
     """One tensor, with the other names that it has if it is tied."""
 
     name: str
     aliases: list[str]
-    kind: Literal["parameter", "buffer", "frozen", "local"]
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The tensors that a script has picked out, as it gave them to `join`."""
+
+    local: str | Iterable[str]
+    buffers: str | Iterable[str]
+
+    def kinds(self, names: Collection[str]) -> dict[str, Kind]:
+        kinds: dict[str, Kind] = dict.fromkeys(_matching("buffers", self.buffers, names), "buffer")
+        kinds.update(dict.fromkeys(_matching("local", self.local, names), "local"))
+        return kinds
 
 
 class OptimizerState(Protocol):
@@ -51,24 +67,24 @@ class Model(Protocol):
     def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
         """Replace the gradients with the ring's mean, and say whether there is a step to take."""
 
-    def stepping(self, steps: Steps) -> AbstractContextManager[None]:
-        """Surround a round of a ring that syncs gradients."""
+    def training(self, steps: Steps | None) -> AbstractContextManager[None]:
+        """Surround a round's body. There are steps if the ring syncs gradients."""
 
     def evaluating(self) -> AbstractContextManager[None]: ...
 
 
-def matching(patterns: str | Iterable[str], names: Collection[str]) -> set[str]:
+def _matching(argument: str, patterns: str | Iterable[str], names: Collection[str]) -> set[str]:
     """The names that are given by themselves, by a module that holds them, or by a shell pattern."""
     chosen: set[str] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         if not isinstance(pattern, str):
-            raise InputError(f"local takes the names of tensors, and was given a {type(pattern).__name__}")
+            raise InputError(f"{argument} takes the names of tensors, and was given a {type(pattern).__name__}")
         found = {
             name
             for name in names
             if f"{name}.".startswith(f"{pattern.removesuffix('.')}.") or fnmatch.fnmatchcase(name, pattern)
         }
         if not found:
-            raise InputError(f"local names {pattern!r}, which matches none of {', '.join(list(names)[:8])}, ...")
+            raise InputError(f"{argument} names {pattern!r}, which matches none of {', '.join(list(names)[:8])}, ...")
         chosen |= found
     return chosen

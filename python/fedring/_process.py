@@ -17,6 +17,8 @@ from fedring._errors import InputError
 def leaving_on_termination(leave: Callable[[str], None]) -> Iterator[None]:
     """SIGTERM says goodbye and exits with status 0. So does the end of a script that still holds its loop."""
     owner = os.getpid()
+    looping = threading.current_thread()
+    ended = threading.Event()
 
     def terminate(number: int, _frame: FrameType | None) -> None:
         if os.getpid() != owner:  # A forked worker has inherited this handler.
@@ -27,6 +29,8 @@ def leaving_on_termination(leave: Callable[[str], None]) -> Iterator[None]:
 
     def at_exit() -> None:
         leave("its program ended")
+        if looping is not threading.current_thread():
+            ended.wait(1)  # A daemon thread that is still in native code when Python ends would abort the process.
 
     if _in_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         signal.signal(signal.SIGTERM, terminate)
@@ -34,6 +38,7 @@ def leaving_on_termination(leave: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
     finally:
+        ended.set()
         atexit.unregister(at_exit)
         if _in_main_thread() and signal.getsignal(signal.SIGTERM) is terminate:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -78,7 +78,7 @@ class Round:
     @samples.setter
     def samples(self, value: int) -> None:
         total = sample_count(value, "rnd.samples")
-        self._trainer.count(0)  # It shows that the loop has not stalled.
+        self._trainer.note_progress()
         if self._steps:
             self._steps.begin_batch(max(total - self.samples, 0))
         self._samples = total
@@ -123,11 +123,9 @@ class Round:
     @contextmanager
     def _open(self) -> Iterator[Round]:
         try:
-            if self._steps:
-                with self._model.stepping(self._steps):
-                    yield self
-            else:
+            with self._model.training(self._steps):
                 yield self
+            if not self._steps:
                 self._trainer.count(self.samples)
             if self._samples is None and self.wanted:
                 raise InputError(

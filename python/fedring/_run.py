@@ -11,6 +11,7 @@ from fedring import _libraries, _process
 from fedring._arrays import Arrays
 from fedring._batches import Bookmarks
 from fedring._errors import InputError
+from fedring._model import Choices
 from fedring._round import Round, metric_values, sample_count
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ UserModel = TypeVar("UserModel", bound="Module | Mapping[str, Any]")
 
 
 class Run:
-    """This process's part in a job. `join` makes it."""
+    """This process's part in a job. `join` makes it. As a context manager, it leaves the job at the block's end."""
 
     def __init__(self, trainer: Trainer, model: Model) -> None:
         self.realm: str = trainer.realm
@@ -36,10 +37,17 @@ class Run:
         self._model = model
         self._looped = False
 
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.leave(f"its script raised {kind.__name__}" if kind else "its loop was ended by a break")
+
     def rounds(self) -> Iterator[Round]:
         """Ask to be admitted, and yield each round. Afterwards the model holds the final global weights.
 
-        A `break` or an exception leaves the job without committing that round, and the others go on.
+        A `break` or an exception leaves the job without committing that round, and the others go on. If a
+        variable holds this iterator, as with a progress bar, Python does not end it then; use `with run:`.
         """
         if self._looped:
             raise InputError("a run has one loop over its rounds; to take part again, call join again")
@@ -73,6 +81,7 @@ def join(
     *,
     state: Iterable[Stateful] = (),
     local: str | Iterable[str] = (),
+    buffers: str | Iterable[str] = (),
     evaluate: Callable[[UserModel], Mapping[str, SupportsFloat]] | None = None,
     gradients: Mapping[str, Any] | None = None,
     job: str | os.PathLike[str] | None = None,
@@ -87,13 +96,14 @@ def join(
     optimizer: one or several. A member that is behind takes over a ring-mate's state.
     state: whatever else has a `state_dict` that it should take over, such as a scheduler or a GradScaler.
     local: tensors that never leave this process, by name, by module or by shell pattern.
+    buffers: likewise, tensors to average plainly although they are not buffers, such as a moving-average teacher.
     evaluate: is given each new global model, and returns mean metrics together with their "samples".
     gradients: for a mapping, the arrays that hold the gradients, in case the ring syncs them.
     job, realm, index, broker, listen: by default from FEDRING_JOB and so on, which `fedring run` sets.
     """
     _process.exit_with_2_on_bad_input()
     core = _libraries.core()
-    adapter = _adapt(model, optimizer, state, local, gradients)
+    adapter = _adapt(model, optimizer, state, Choices(local, buffers), gradients)
 
     def evaluation() -> tuple[int, dict[str, float]]:
         assert evaluate is not None
@@ -121,13 +131,13 @@ def _adapt(
     model: object,
     optimizer: Optimizer | Iterable[Optimizer] | None,
     state: Iterable[Stateful],
-    local: str | Iterable[str],
+    choices: Choices,
     gradients: Mapping[str, Any] | None,
 ) -> Model:
     if isinstance(model, Mapping):
         if optimizer is not None or state:
             raise InputError("optimizer and state go with a torch.nn.Module, and the model is a mapping")
-        return Arrays(model, gradients, local)
+        return Arrays(model, gradients, choices)
 
     # Whoever has a module has imported torch, and nobody else needs to.
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
@@ -138,4 +148,4 @@ def _adapt(
         raise InputError("gradients goes with a mapping; a module's are its parameters' own")
     from fedring._torch.module import TorchModel
 
-    return TorchModel(model, optimizer, state, local)
+    return TorchModel(model, optimizer, state, choices)

@@ -195,3 +195,65 @@ def test_arrays_reduce_their_gradients_on_request(deploy):
         return weight.tolist()
 
     assert deploy({"eu": 2}, sync="gradients").run(script) == {"eu/0": [-12] * 3, "eu/1": [-12] * 3}
+
+
+def test_replicas_stay_equal_with_alternating_optimisers_an_empty_batch_and_a_custom_state(deploy):
+    class Decaying(torch.optim.SGD):
+        steps = 0
+
+        def decay(self):
+            self.steps += 1
+            self.param_groups[0]["lr"] = 0.1 / self.steps
+
+        def state_dict(self):
+            return {**super().state_dict(), "steps": self.steps}
+
+        def load_state_dict(self, state):
+            self.steps = state["steps"]
+            super().load_state_dict(state)
+
+    def script(trainer):
+        model = mlp()
+        optimizers = {layer: Decaying(model[layer].parameters(), lr=0.1) for layer in (0, 3)}
+        for rnd in fedring.join(model, optimizers.values()).rounds():
+            sizes = {"eu/0": [4], "eu/1": [4, 0, 4], "eu/2": [4] * 3}[trainer] if rnd.number == 1 else [4]
+            for batch in rnd.batches(batches_of(trainer, sizes)):
+                for layer, optimizer in optimizers.items():
+                    model.requires_grad_(False)[layer].requires_grad_()
+                    step(model, optimizer, batch)
+                    optimizer.decay()
+            stepped = [each.clone() for each in model.parameters()]
+        return stepped
+
+    job = deploy({"eu": 3}, sync="gradients")
+    assert_identical(*job.run(script).values())
+    assert not job.events("rejected")
+
+
+def test_a_replica_that_drifts_is_named(deploy):
+    def script(trainer):
+        model = mlp()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.2 if trainer == "eu/2" else 0.1)
+        for rnd in fedring.join(model).rounds():
+            for batch in rnd.batches(batches_of(trainer, [4])):
+                step(model, optimizer, batch)
+
+    job = deploy({"eu": 3}, sync="gradients", rounds=1)
+    job.run(script)
+    assert [(each["trainer"], "other parameters" in each["cause"]) for each in job.events("rejected")] == [
+        ("eu/2", True)
+    ]
+
+
+def test_a_spoilt_buffer_does_not_cost_the_ring_its_steps(deploy):
+    def script(trainer):
+        model = mlp(batch_norm=True)
+        optimizer = adamw(model)
+        for rnd in fedring.join(model, optimizer).rounds():
+            for i, (x, y) in enumerate(rnd.batches(batches_of(trainer, [4] * (5 if trainer == "eu/0" else 1)))):
+                step(model, optimizer, (x * torch.nan if i == 2 else x, y))
+
+    job = deploy({"eu": 2}, sync="gradients", rounds=1)
+    job.run(script)
+    assert job.events("round")[0]["samples"] == 20
+    assert all(each.isfinite().all() for each in job.model().values())

@@ -100,6 +100,7 @@ for rnd in %s:
     [
         ("run.rounds()", "1 / 0", None, 1, "a break or an exception"),
         ("rounds", "1 / 0", None, 1, "its program ended"),
+        ("rounds", "with run: break", None, 0, "ended by a break"),
         ("run.rounds()", "break", None, 0, "a break or an exception"),
         ("run.rounds()", "rnd.report(loss='high')", None, 2, "a break or an exception"),
         ("run.rounds()", "time.sleep(1000)", signal.SIGTERM, 0, "stopped by SIGTERM"),

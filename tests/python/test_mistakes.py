@@ -66,6 +66,7 @@ def counting(change):
         ("weights", lambda rnd, model: list(rnd.batches(["text"])), "a batch has no tensor"),
         ("weights", lambda rnd, model: rnd.report(loss=torch.ones(2)), 'metric "loss" is a Tensor'),
         ("weights", counting(lambda model: model.requires_grad_()), '"3.bias" was frozen at join'),
+        ("weights", counting(lambda model: model[3].bias.data.add_(1)), '"3.bias" is frozen, so it does not travel'),
         ("weights", counting(lambda model: model[0].half()), '"0.bias" has values of type F16'),
         ("weights", counting(lambda model: model.append(nn.Linear(1, 1))), '"4.bias" was added'),
         ("weights", counting(lambda model: model.__setitem__(0, nn.Linear(8, 4))), '"0.weight" has the shape [4, 8]'),

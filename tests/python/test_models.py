@@ -193,11 +193,12 @@ def test_model_init_may_be_a_whole_saved_model_with_tied_frozen_and_local_tensor
 
 
 @pytest.mark.parametrize("sync", ["weights", "gradients"])
-def test_a_trainer_with_nan_is_named_and_counts_again_in_the_next_round(deploy, sync):
+@pytest.mark.parametrize("local", [[], ["3"]])
+def test_a_trainer_with_nan_is_named_and_counts_again_in_the_next_round(deploy, sync, local):
     def script(trainer):
         model = mlp(batch_norm=True)
         optimizer = torch.optim.Adam(model.parameters())
-        for rnd in fedring.join(model, optimizer).rounds():
+        for rnd in fedring.join(model, optimizer, local=local).rounds():
             for x, y in rnd.batches(batches_of(trainer, [4, 4])):
                 step(model, optimizer, (x * torch.nan if (trainer, rnd.number) == ("eu/0", 1) else x, y))
 
@@ -245,3 +246,23 @@ def test_evaluation_leaves_no_trace_in_the_model(deploy):
         return [each.training for each in model], model[1].num_batches_tracked.item()
 
     assert deploy({"eu": 1}).run(script) == {"eu/0": ([True, True, False, True], 0)}
+
+
+def test_buffers_stay_exact_if_constant_and_may_start_at_inf_or_shrink_in_bf16(deploy):
+    def script(trainer):
+        arrays = {
+            "constant": torch.arange(99.0) / 7,
+            "minimum": torch.tensor(torch.inf),
+            "variance": torch.ones(1).bfloat16(),
+        }
+        for rnd in fedring.join(arrays, buffers="*").rounds():
+            arrays["minimum"].clamp_(max=0)
+            arrays["variance"].fill_(2e-4 if rnd.number == 2 else 0.31 + 0.21 * int(trainer[-1]))
+            rnd.samples = 3 + 4 * int(trainer[-1])
+
+    job = deploy({"eu": 2, "us": 1})
+    job.run(script)
+    assert_identical(
+        job.model(),
+        {"constant": torch.arange(99.0) / 7, "minimum": torch.tensor(0.0), "variance": torch.tensor([2e-4]).bfloat16()},
+    )

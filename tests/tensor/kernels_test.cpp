@@ -59,7 +59,7 @@ TEMPLATE_TEST_CASE("kernels round as the scalar expression does at any length an
   }));
 }
 
-TEST_CASE("NaN and Inf are found wherever they are unless they have not changed") {
+TEST_CASE("NaN and Inf are found wherever they are and only a buffer may keep them") {
   const float poison = GENERATE(NAN, INFINITY, -INFINITY);
   const Dtype dtype = GENERATE(Dtype::f32, Dtype::f16, Dtype::bf16);
   std::vector<float> out(70, 1);
@@ -75,8 +75,13 @@ TEST_CASE("NaN and Inf are found wherever they are unless they have not changed"
     values[i] = poison;
     CHECK_FALSE(all_finite(dtype, narrowed(values)));
     CHECK_FALSE(subtract(dtype, bytes(out), narrowed(values), ones));
-    CHECK(subtract(dtype, bytes(out), narrowed(values), narrowed(values)));
-    CHECK(out[i] == 0);
+    CHECK_FALSE(buffer_terms(dtype, bytes(out), narrowed(values), ones));
+    for (const auto& after : {narrowed(values), ones}) {
+      std::vector<std::byte> next(ones.size());
+      CHECK(buffer_terms(dtype, bytes(out), after, narrowed(values)));
+      next_buffers(dtype, next, bytes(out), narrowed(values));
+      CHECK(next == after);
+    }
   }
 }
 

@@ -34,7 +34,11 @@ def after_backward(parameters: Iterable[torch.Tensor], callback: Callable[[], No
         else:
             callback()
 
-    handles = [each.register_post_accumulate_grad_hook(watch) for each in parameters if each.requires_grad]
+    handles = []
+    for parameter in parameters:
+        trainable = parameter.requires_grad  # The script may change that within the round.
+        handles.append(parameter.requires_grad_().register_post_accumulate_grad_hook(watch))
+        parameter.requires_grad_(trainable)
     try:
         yield
     finally:

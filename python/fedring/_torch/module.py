@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from fedring._errors import InputError
-from fedring._model import Entry, matching
+from fedring._model import Choices, Entry, Kind
 from fedring._torch import hooks
 from fedring._torch.state import Stateful, TorchState
 
@@ -41,11 +41,12 @@ def _place(tensor: torch.Tensor) -> Hashable:
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
-def _entry(names: list[str], tensor: torch.Tensor, local: set[str]) -> Entry:
+def _entry(names: list[str], tensor: torch.Tensor, kinds: dict[str, Kind]) -> Entry:
     name, *aliases = names
-    if local.intersection(names):
+    chosen = {kinds.get(each) for each in names}
+    if "local" in chosen:
         return Entry(name, aliases, "local")
-    if not isinstance(tensor, torch.nn.Parameter):
+    if "buffer" in chosen or not isinstance(tensor, torch.nn.Parameter):
         return Entry(name, aliases, "buffer")
     return Entry(name, aliases, "parameter" if tensor.requires_grad else "frozen")
 
@@ -58,15 +59,15 @@ class TorchModel:
         module: torch.nn.Module,
         optimizer: torch.optim.Optimizer | Iterable[torch.optim.Optimizer] | None,
         state: Iterable[Stateful],
-        local: str | Iterable[str],
+        choices: Choices,
     ) -> None:
         self._module: torch.nn.Module = getattr(module, "_orig_mod", module)  # torch.compile adds to each name.
         tensors = self._tensors()
         tied: dict[Hashable, list[str]] = {}
         for name, tensor in tensors.items():
             tied.setdefault(_place(tensor), []).append(name)
-        kept = matching(local, tensors)
-        self.entries = [_entry(names, tensors[names[0]], kept) for names in tied.values()]
+        kinds = choices.kinds(tensors)
+        self.entries = [_entry(names, tensors[names[0]], kinds) for names in tied.values()]
         self._names = set(tensors)
         self.state = TorchState(optimizer, state, self._parameters)
         self._stepped: dict[str, torch.Tensor] = {}
@@ -112,13 +113,29 @@ class TorchModel:
         return True
 
     @contextmanager
-    def stepping(self, steps: Steps) -> Iterator[None]:
-        self._stepped = self._parameters()
+    def training(self, steps: Steps | None) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(hooks.after_backward(self._stepped.values(), steps.end_backward))
-            for optimizer in self.state.optimizers:
-                stack.enter_context(hooks.guarding(optimizer, steps))
+            stack.enter_context(self._guarding_local_tensors())
+            if steps:
+                self._stepped = self._parameters()
+                stack.enter_context(hooks.after_backward(self._stepped.values(), steps.end_backward))
+                for optimizer in self.state.optimizers:
+                    stack.enter_context(hooks.guarding(optimizer, steps))
             yield
+
+    @contextmanager
+    def _guarding_local_tensors(self) -> Iterator[None]:
+        """No global model overwrites them, so NaN in one would spoil all later rounds."""
+        names = [entry.name for entry in self.entries if entry.kind == "local"]
+        tensors = self._tensors() if names else {}
+        floats = [name for name in names if not _unfitness(tensors[name]) and tensors[name].is_floating_point()]
+        before = {name: tensors[name].detach().clone() for name in floats}
+        yield
+        tensors = self._tensors() if names else {}
+        if any(not tensors[name].isfinite().all() and old.isfinite().all() for name, old in before.items()):
+            for name, old in before.items():
+                tensors[name].detach().copy_(old)
+            self.state.reset()
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

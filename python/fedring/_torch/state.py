@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, runtime_checkable
 
@@ -64,14 +65,13 @@ class TorchState:
         own = self._snapshot()
         theirs = codec.decode(data, own)
         if theirs["outline"] != own["outline"]:
-            raise RunError(f"a ring-mate's optimizer and state are {theirs['outline']}, and these are {own['outline']}")
+            mismatch = f"a ring-mate's optimizer and state are {theirs['outline']}, and these are {own['outline']}"
+            if self.with_moments:
+                raise RunError(f"{mismatch}; make all parameter groups before join")
+            warnings.warn(f"{mismatch}, so this trainer keeps its own", stacklevel=1)
+            return
         for optimizer, state in zip(self.optimizers, theirs["optimizer"], strict=True):
-            for group, settings in zip(optimizer.param_groups, state["param_groups"], strict=True):
-                group.update(settings)
-            for name, parameter in self._named_parameters(optimizer):
-                optimizer.state.pop(parameter, None)
-                if moments := state["state"].get(name):
-                    optimizer.state[parameter] = {k: _laid_out_like(parameter, v) for k, v in moments.items()}
+            self._load(optimizer, state)
         for other, state in zip(self._others, theirs["state"], strict=True):
             other.load_state_dict(state)
 
@@ -79,27 +79,41 @@ class TorchState:
         for optimizer in self.optimizers:
             optimizer.zero_grad(set_to_none=True)
             # Some optimisers make their state when they are constructed, so it is mended rather than removed.
-            for moments in optimizer.state.values():
+            for moments in optimizer.state_dict()["state"].values():
                 tensors = [each for each in moments.values() if isinstance(each, torch.Tensor)]
-                if not all(each.isfinite().all() for each in tensors):
+                if not all(each.to_dense().isfinite().all() for each in tensors):
                     for each in tensors:
                         each.zero_()
 
-    def _named_parameters(self, optimizer: Optimizer) -> Iterator[tuple[str, torch.Tensor]]:
+    def _travelling(self, optimizer: Optimizer) -> Iterator[tuple[int, str, torch.Tensor]]:
+        """The parameters whose moments travel, each with its number in the optimiser's state_dict and its name."""
         if self.with_moments:
-            stepped = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
-            yield from (item for item in self._shared_parameters().items() if id(item[1]) in stepped)
+            names = {id(parameter): name for name, parameter in self._shared_parameters().items()}
+            parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+            yield from ((number, names[id(p)], p) for number, p in enumerate(parameters) if id(p) in names)
+
+    def _save(self, optimizer: Optimizer) -> dict[str, Any]:
+        whole = optimizer.state_dict()
+        return {
+            **whole,
+            "param_groups": [{k: v for k, v in group.items() if k not in _OWN_KEYS} for group in whole["param_groups"]],
+            "state": {name: whole["state"].get(number, {}) for number, name, _ in self._travelling(optimizer)},
+        }
+
+    def _load(self, optimizer: Optimizer, theirs: dict[str, Any]) -> None:
+        own = optimizer.state_dict()
+        groups = [mine | settings for mine, settings in zip(own["param_groups"], theirs["param_groups"], strict=True)]
+        moments = dict(own["state"])
+        for number, name, parameter in self._travelling(optimizer):
+            moments.pop(number, None)
+            if given := theirs["state"].get(name):
+                moments[number] = {key: _laid_out_like(parameter, value) for key, value in given.items()}
+        optimizer.load_state_dict({**theirs, "param_groups": groups, "state": moments})
 
     def _snapshot(self) -> dict[str, Any]:
         return {
             "outline": [f"{type(each).__name__} with {len(each.param_groups)} groups" for each in self.optimizers]
             + [type(each).__name__ for each in self._others],
-            "optimizer": [
-                {
-                    "param_groups": [{k: v for k, v in g.items() if k not in _OWN_KEYS} for g in each.param_groups],
-                    "state": {name: each.state.get(p, {}) for name, p in self._named_parameters(each)},
-                }
-                for each in self.optimizers
-            ],
+            "optimizer": [self._save(each) for each in self.optimizers],
             "state": [each.state_dict() for each in self._others],
         }

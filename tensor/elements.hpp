@@ -1,9 +1,18 @@
-// The two 16-bit floats. The conversions have no branch, so that loops over them are vectorised, and make no
-// fp32 denormal, so that a thread that flushes those gets the same results.
+// The arithmetic on single numbers that all kernels share.
+//
+// The 16-bit conversions have no branch, so that loops over them are vectorised, and make no fp32 denormal,
+// so that a thread that flushes those gets the same results.
 #pragma once
 
 #include <bit>
 #include <cstdint>
+#include <limits>
+
+#ifdef __CUDACC__
+#define FEDRING_ELEMENT __host__ __device__ __forceinline__
+#else
+#define FEDRING_ELEMENT [[gnu::always_inline]] inline
+#endif
 
 namespace fedring::tensor {
 
@@ -11,11 +20,11 @@ namespace fedring::tensor {
 struct Bfloat16 {
   static constexpr std::uint16_t exponent_bits = 0x7F80;
 
-  [[gnu::always_inline]] static float widen(std::uint16_t bits) {
+  FEDRING_ELEMENT static float widen(std::uint16_t bits) {
     return std::bit_cast<float>(std::uint32_t{bits} << 16U);
   }
 
-  [[gnu::always_inline]] static std::uint16_t narrow(float value) {
+  FEDRING_ELEMENT static std::uint16_t narrow(float value) {
     const auto bits = std::bit_cast<std::uint32_t>(value);
     const bool is_nan = (bits & 0x7FFF'FFFFU) > 0x7F80'0000U;
     const std::uint32_t rounded = bits + 0x7FFFU + ((bits >> 16U) & 1U);
@@ -29,7 +38,7 @@ struct Float16 {
   static constexpr std::uint32_t rebias = (127U - 15U) << 23U;
   static constexpr std::uint32_t dropped_bits = 13;
 
-  [[gnu::always_inline]] static float widen(std::uint16_t bits) {
+  FEDRING_ELEMENT static float widen(std::uint16_t bits) {
     const std::uint32_t magnitude = bits & 0x7FFFU;
     const std::uint32_t normal = (magnitude << dropped_bits) + (magnitude >= exponent_bits ? 2 : 1) * rebias;
     const auto tiny =
@@ -37,7 +46,7 @@ struct Float16 {
     return std::bit_cast<float>((bits & 0x8000U) << 16U | (magnitude < 0x400U ? tiny : normal));
   }
 
-  [[gnu::always_inline]] static std::uint16_t narrow(float value) {
+  FEDRING_ELEMENT static std::uint16_t narrow(float value) {
     const auto bits = std::bit_cast<std::uint32_t>(value);
     const std::uint32_t magnitude = bits & 0x7FFF'FFFFU;
     const std::uint32_t normal =
@@ -51,7 +60,33 @@ struct Float16 {
   }
 
  private:
-  static constexpr std::uint32_t bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
+  FEDRING_ELEMENT static std::uint32_t bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
 };
+
+template <class Float>
+FEDRING_ELEMENT bool is_finite(Float value) {
+  return value >= std::numeric_limits<Float>::lowest() && value <= std::numeric_limits<Float>::max();
+}
+
+// A buffer's element is averaged as a change, so that a constant one stays exactly as it is. That will not do
+// if it starts at Inf, as a running minimum does, nor for a 16-bit one, where a rounded change could make a
+// variance negative. Those are averaged as values. Inf stands for "keep it", which serves masks.
+
+template <class Float>
+FEDRING_ELEMENT Float buffer_term(Float after, Float before, bool is_half) {
+  if (!is_finite(after)) return std::numeric_limits<Float>::infinity();
+  return is_half || !is_finite(before) ? after : after - before;
+}
+
+template <class Float>
+FEDRING_ELEMENT bool buffer_is_spoilt(Float after, Float before) {
+  return !is_finite(after) && is_finite(before);
+}
+
+template <class Float>
+FEDRING_ELEMENT Float next_buffer(Float mean_term, Float before, bool is_half) {
+  if (!is_finite(mean_term)) return before;
+  return is_half || !is_finite(before) ? mean_term : before + mean_term;
+}
 
 }  // namespace fedring::tensor
