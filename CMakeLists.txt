@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(fedring VERSION 0.1.0 DESCRIPTION "Hybrid federated and distributed training" LANGUAGES C CXX)
 
+option(FEDRING_CUDA "Build for GPUs if the CUDA toolkit is found" ON)
 option(FEDRING_PYTHON "Build the Python module" OFF)
 option(FEDRING_TESTS "Build the tests and benchmarks" OFF)
 option(FEDRING_WERROR "Treat compiler warnings as errors" OFF)

@@ -7,3 +7,11 @@ endforeach()
 target_compile_definitions(bench-round PRIVATE FEDRING_SOURCE="${PROJECT_SOURCE_DIR}")
 
 add_test(NAME "system/a short chaos run adds up to its event log" COMMAND bench-chaos 30)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+find_library(GLOO_LIBRARY gloo)
+if(MPI_FOUND AND GLOO_LIBRARY)
+  fedring_program(bench-allreduce SOURCES allreduce.cpp PRIVATE fedring_conformance fedring_orchestrator fedring_trainer ${GLOO_LIBRARY})
+  fedring_program(bench-allreduce-mpi SOURCES allreduce_mpi.cpp PRIVATE fedring_tensor MPI::MPI_CXX)
+endif()

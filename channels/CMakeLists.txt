@@ -1,5 +1,19 @@
 fedring_library(channels
-  SOURCES collective.cpp forks.cpp frame.cpp link.cpp loop.cpp mqtt.cpp port.cpp ring_transfers.cpp tcp.cpp
- tcp_ring.cpp
+  SOURCES backends.cpp collective.cpp doorbell.cpp forks.cpp frame.cpp hierarchy.cpp link.cpp loop.cpp mqtt.cpp port.cpp
+          reduction.cpp ring_transfers.cpp sequenced.cpp shared_memory.cpp shared_segment.cpp staged.cpp tcp.cpp tcp_ring.cpp
   PUBLIC fedring_job fedring_tensor
   PRIVATE Boost::headers PahoMqttCpp::paho-mqttpp3 Threads::Threads)
+
+if(TARGET fedring_cuda_headers)
+  target_sources(fedring_channels PRIVATE nccl/communicator.cpp nccl/nccl.cpp nccl/worker.cpp)
+  target_link_libraries(fedring_channels PRIVATE fedring_cuda_headers)
+else()
+  target_sources(fedring_channels PRIVATE nccl/absent.cpp)
+endif()
+
+fedring_library(conformance
+  SOURCES conformance/collective_checks.cpp conformance/pass_checks.cpp conformance/ranks.cpp
+  PUBLIC fedring_channels)
+if(TARGET fedring_cuda_headers)
+  fedring_program(fedring-gpu-check SOURCES conformance/gpu_check.cpp PRIVATE fedring_conformance fedring_cuda_headers Boost::headers CLI11::CLI11)
+endif()

@@ -2,8 +2,9 @@
 //
 // No call blocks. All members make the same calls in the same order, and those run in that order. An input is
 // never written to, so after a failure the operation can be made again in the next view; outputs are then
-// undefined. One failure fails every later operation, as a view's collective is never repaired. Only the
-// members at the ends of a broken link see it fail; the others wait until they are cancelled.
+// undefined. One failure fails every later operation, as a view's collective is never repaired. A member need
+// not notice a broken link or a death; it then waits until it is cancelled. Buffers on a GPU are ready for
+// any stream once their operation is over.
 #pragma once
 
 #include <functional>
@@ -13,27 +14,9 @@
 #include <vector>
 
 #include "channels/loop.hpp"
-#include "tensor/buffer.hpp"
-#include "tensor/dtype.hpp"
+#include "channels/reduction.hpp"
 
 namespace fedring::channels {
-
-/// Where an operation's buffers are, and which of the caller's streams it is ordered against.
-struct Placement {
-  std::optional<int> device;  ///< None for host memory.
-  void* stream = nullptr;
-};
-
-struct Reduction {
-  enum class Op : std::uint8_t { sum, max };
-
-  tensor::Buffer input;   ///< Empty to add nothing.
-  tensor::Buffer output;  ///< Does not overlap the input.
-  double weight = 1;      ///< For sums: multiplies the input on its way in.
-  Op op = Op::sum;
-  Dtype dtype = Dtype::f32;  ///< Not a 16-bit float, and for sums no integer.
-  Placement placement;
-};
 
 struct Outcome {
   struct Failure {
@@ -69,11 +52,13 @@ class Collective {
   /// Every member gets the same bits, which depend on the ranks and inputs alone.
   virtual Handle allreduce(const Reduction& reduction) = 0;
   /// Reads `buffer` at `source` and fills it everywhere else.
-  virtual Handle broadcast(const tensor::Buffer& buffer, std::size_t source, const Placement& placement) = 0;
+  virtual Handle broadcast(const tensor::Buffer& buffer, std::size_t source) = 0;
   /// Gives every member every member's small record. It is also a barrier.
   virtual Handle exchange(std::string record) = 0;
   /// Fails what is under way, without waiting for any peer.
   virtual void cancel() = 0;
+  /// Gives an NCCL communicator the id that one member made for it. Operations on the GPU wait for this.
+  virtual void introduce(const std::string& /*id*/) {}
 };
 
 }  // namespace fedring::channels

@@ -1,6 +1,9 @@
 #include "channels/loop.hpp"
 
+#include <sched.h>
+
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
@@ -18,6 +21,15 @@ Duration steady_time() {
 
 Duration calendar_time() {
   return std::chrono::duration_cast<Duration>(std::chrono::system_clock::now().time_since_epoch());
+}
+
+Cores usable_cores() {
+  cpu_set_t allowed{};
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return Cores().set();  // There are more than fit.
+  Cores cores;
+  for (std::size_t core = 0; core < cores.size(); ++core) cores[core] = CPU_ISSET(core, &allowed);
+  return cores;
 }
 
 struct Loop::Parts {
@@ -68,6 +80,23 @@ void Loop::on_termination(std::function<void(const char*)> callback) {
 }
 
 asio::io_context& Loop::context() { return parts_->context; }
+
+struct ReadWatch::State {
+  asio::posix::stream_descriptor descriptor;
+};
+
+ReadWatch::ReadWatch(Loop& loop, int descriptor)
+    : state_(std::make_shared<State>(State{{loop.context(), descriptor}})) {}
+
+ReadWatch::~ReadWatch() { state_->descriptor.release(); }
+
+void ReadWatch::when_readable(Callback callback) {
+  state_->descriptor.async_wait(
+      asio::posix::descriptor_base::wait_read,
+      [weak = std::weak_ptr(state_), callback = std::move(callback)](boost::system::error_code) {
+        if (!weak.expired()) callback();
+      });
+}
 
 struct Timer::State {
   asio::steady_timer timer;

@@ -5,6 +5,7 @@
 // callback works on more than one chunk of a tensor; longer work goes to `offload`.
 #pragma once
 
+#include <bitset>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -23,6 +24,10 @@ using Callback = std::function<void()>;
 Duration steady_time();
 /// Time since 1970.
 Duration calendar_time();
+
+using Cores = std::bitset<1024>;
+/// Those that this process may run on.
+Cores usable_cores();
 
 /// Outlives everything that is made on it.
 class Loop {
@@ -50,6 +55,21 @@ class Loop {
  private:
   struct Parts;
   std::unique_ptr<Parts> parts_;
+};
+
+/// Waits for a descriptor that somebody else owns, and that must outlive it.
+class ReadWatch {
+ public:
+  ReadWatch(Loop& loop, int descriptor);
+  ~ReadWatch();
+  ReadWatch(ReadWatch&&) = delete;
+
+  /// Calls back once, when there is something to read, unless this is destroyed first.
+  void when_readable(Callback callback);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
 };
 
 /// Calls back unless it is set again or destroyed first.

@@ -4,8 +4,6 @@
 #include <cassert>
 #include <utility>
 
-#include "tensor/kernels.hpp"
-
 namespace fedring::channels {
 namespace {
 
@@ -46,7 +44,7 @@ class Allreduce final : public Transfer {
     const std::size_t offset = next_own_ * segment_;
     next_own_ += seat_.size;
     const Buffer out = reduction_.output.slice(offset, segment_);
-    begin(out.bytes(), offset);
+    reduction_.begin(out.bytes(), offset);
     return Parcel{Kind::partial, offset, out};
   }
 
@@ -65,12 +63,7 @@ class Allreduce final : public Transfer {
     const std::size_t here = hops(parcel.offset / segment_);
     if (parcel.kind == Kind::chunk) return here + 2 < seat_.size ? std::optional(parcel) : std::nullopt;
 
-    const tensor::Out partial = parcel.payload.bytes();
-    if (!reduction_.input.empty() && reduction_.op == Reduction::Op::sum) {
-      tensor::add_scaled(reduction_.dtype, partial, partial, term(parcel.offset), reduction_.weight);
-    } else if (!reduction_.input.empty()) {
-      tensor::maximum(reduction_.dtype, partial, partial, term(parcel.offset));
-    }
+    reduction_.add_own(parcel.payload.bytes(), parcel.payload.bytes(), parcel.offset);
     if (here + 1 == seat_.size) parcel.kind = Kind::chunk;
     return parcel;
   }
@@ -83,23 +76,6 @@ class Allreduce final : public Transfer {
 
   [[nodiscard]] std::size_t hops(std::size_t segment) const {
     return seat_.distance_from(segment % seat_.size);
-  }
-  [[nodiscard]] tensor::In term(std::size_t offset) const {
-    return reduction_.input.slice(offset, segment_).bytes();
-  }
-
-  void begin(tensor::Out out, std::size_t offset) const {
-    const bool sum = reduction_.op == Reduction::Op::sum;
-    const bool has_term = !reduction_.input.empty();
-    if (sum && has_term) {
-      tensor::scale(reduction_.dtype, out, term(offset), reduction_.weight);
-    } else if (sum) {
-      std::ranges::fill(out, std::byte{});
-    } else if (has_term) {
-      std::ranges::copy(term(offset), out.begin());
-    } else {
-      tensor::fill_lowest(reduction_.dtype, out);
-    }
   }
 
   RingSeat seat_;

@@ -1,11 +1,10 @@
 #include "channels/tcp_ring.hpp"
 
 #include <algorithm>
-#include <cassert>
-#include <deque>
-#include <stdexcept>
+#include <utility>
 
 #include "channels/ring_transfers.hpp"
+#include "channels/sequenced.hpp"
 
 namespace fedring::channels {
 namespace {
@@ -14,38 +13,39 @@ constexpr std::size_t most_early_callers = 16;
 /// Own segments that wait in the send queue. With two, one is prepared while the other goes.
 constexpr int send_window = 2;
 
-void require_host(const Placement& placement) {
-  if (placement.device) throw std::invalid_argument("the TCP ring takes host memory");
-}
-
 }  // namespace
 
 // A member always reads while an operation runs, whatever it has left to send, so full socket buffers cannot
 // deadlock the ring.
-class RingPort::Ring final : public Collective {
+class RingPort::Ring final : public Sequenced {
  public:
-  Ring(RingPort& port, std::uint64_t view, const std::vector<job::Address>& members, std::size_t rank)
-      : port_(port), view_(view), seat_{rank, members.size()}, timer_(port.loop_) {
-    assert(port.ring_ == nullptr);
-    port.ring_ = this;
+  Ring(RingPort& port, std::uint64_t view, const std::vector<job::Address>& members, std::size_t rank,
+       std::string name)
+      : Sequenced(port.loop_, rank),
+        port_(port),
+        view_(view),
+        name_(std::move(name)),
+        seat_{rank, members.size()},
+        timer_(port.loop_) {
+    port.rings_.push_back(this);
     if (alone()) return;
     const Port::Options& options = port.options_;
     Link& next =
         next_.emplace(dial(port.loop_, members[seat_.next()], options.patience), Fence{options.job, view});
     next.on_failure([this](const std::string& cause, bool) { fail(seat_.next(), cause); });
-    next.send_message(std::to_string(rank));
+    next.send_message(name_ + std::to_string(rank));
     timer_.after(options.patience, [this] { fail(seat_.previous(), "it did not connect"); });
   }
 
   Ring(Ring&&) = delete;
   ~Ring() override {
     cancel();
-    port_.ring_ = nullptr;
+    std::erase(port_.rings_, this);
   }
 
   [[nodiscard]] bool awaits(const Caller& caller) const {
-    return !alone() && !failure_ && !previous_ && caller.view == view_ &&
-           caller.rank == std::to_string(seat_.previous());
+    return !alone() && !failed() && !previous_ && caller.view == view_ &&
+           caller.greeting == name_ + std::to_string(seat_.previous());
   }
 
   void connect(Link link) {
@@ -54,41 +54,26 @@ class RingPort::Ring final : public Collective {
       if (garbage) log_dropped(previous_.value().peer(), cause);
       fail(seat_.previous(), cause);
     });
-    if (!queue_.empty()) begin();
+    if (transfer_) begin();
   }
 
-  Handle allreduce(const Reduction& reduction) override {
-    require_host(reduction.placement);
-    return enqueue(make_allreduce(seat_, reduction));
+  Handle allreduce(const Reduction& reduction) override { return run(make_allreduce(seat_, reduction)); }
+
+  Handle broadcast(const tensor::Buffer& buffer, std::size_t source) override {
+    return run(make_broadcast(seat_, buffer, source));
   }
 
-  Handle broadcast(const tensor::Buffer& buffer, std::size_t source, const Placement& placement) override {
-    require_host(placement);
-    return enqueue(make_broadcast(seat_, buffer, source));
-  }
-
-  Handle exchange(std::string record) override { return enqueue(make_exchange(seat_, std::move(record))); }
-
-  void cancel() override { fail(seat_.rank, "cancelled"); }
+  Handle exchange(std::string record) override { return run(make_exchange(seat_, std::move(record))); }
 
  private:
-  struct Operation {
-    std::unique_ptr<Transfer> transfer;
-    Handle handle;
-  };
-
   [[nodiscard]] bool alone() const { return seat_.size == 1; }
-  [[nodiscard]] Transfer& transfer() const { return *queue_.front().transfer; }
+  [[nodiscard]] Transfer& transfer() const { return *transfer_; }
 
-  Handle enqueue(std::unique_ptr<Transfer> transfer) {
-    Handle handle(port_.loop_);
-    if (failure_) {
-      handle.finish({failure_});
-    } else {
-      queue_.push_back({std::move(transfer), handle});
-      if (queue_.size() == 1 && (alone() || previous_)) begin();
-    }
-    return handle;
+  Handle run(std::shared_ptr<Transfer> transfer) {
+    return enqueue([this, transfer = std::move(transfer)] {
+      transfer_ = transfer;
+      if (alone() || previous_) begin();
+    });
   }
 
   void begin() {
@@ -106,13 +91,10 @@ class RingPort::Ring final : public Collective {
     ++sends_left_;
     auto sent = [this, own] {
       if (own) originate();
-      if (--sends_left_ == 0 && arrivals_left_ == 0) finish();
+      if (--sends_left_ == 0 && arrivals_left_ == 0) conclude();
     };
     // Alone there is nobody to send to, but the loop still gets its turn between segments.
-    if (!next_)
-      return port_.loop_.post([alive = std::weak_ptr(alive_), sent] {
-        if (alive.lock()) sent();
-      });
+    if (!next_) return port_.loop_.post(unless_failed(sent));
     // Within a site, TCP's own checksum is trusted with tensors.
     next_->send({parcel.kind, sequence_, parcel.offset, parcel.kind == Frame::Kind::message}, parcel.payload,
                 sent);
@@ -120,7 +102,7 @@ class RingPort::Ring final : public Collective {
 
   void proceed() {
     if (arrivals_left_ == 0) {
-      if (sends_left_ == 0) finish();
+      if (sends_left_ == 0) conclude();
       return;
     }
     const auto place = [this](const Frame& frame) {
@@ -134,35 +116,26 @@ class RingPort::Ring final : public Collective {
     });
   }
 
-  void finish() {
-    queue_.front().handle.finish(transfer().outcome());
-    queue_.pop_front();
-    if (!queue_.empty()) begin();
-  }
+  void conclude() { finish(std::exchange(transfer_, nullptr)->outcome()); }
 
   // A healthy link stays open until the ring is destroyed. Closing it would send the failure round the ring,
   // and have every member blame an innocent neighbour.
-  void fail(std::size_t peer, const std::string& cause) {
-    if (failure_) return;
-    failure_ = {peer, cause};
-    alive_.reset();
+  void stop() override {
     timer_.cancel();
+    transfer_.reset();
     if (next_) next_->mute();
     if (previous_) previous_->mute();
-    for (const Operation& operation : queue_) operation.handle.finish({failure_});
-    queue_.clear();
   }
 
   RingPort& port_;
   std::uint64_t view_;
+  std::string name_;
   RingSeat seat_;
   Timer timer_;
   std::optional<Link> next_;
   std::optional<Link> previous_;
-  std::optional<Outcome::Failure> failure_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 
-  std::deque<Operation> queue_;  // The first is under way.
+  std::shared_ptr<Transfer> transfer_;  // The one under way.
   std::uint64_t sequence_ = 0;
   std::size_t arrivals_left_ = 0;
   std::size_t sends_left_ = 0;
@@ -171,27 +144,28 @@ class RingPort::Ring final : public Collective {
 RingPort::RingPort(Loop& loop, const Port::Options& options)
     : loop_(loop),
       options_(options),
-      port_(loop, options, [this](Link link, const Frame& frame, std::string_view rank) {
+      port_(loop, options, [this](Link link, const Frame& frame, std::string_view greeting) {
         if (callers_.size() == most_early_callers) callers_.pop_front();
-        callers_.push_back({frame.fence.view, std::string(rank), std::move(link)});
+        callers_.push_back({frame.fence.view, std::string(greeting), std::move(link)});
         pair_up();
       }) {}
 
 std::unique_ptr<Collective> RingPort::form(std::uint64_t view, const std::vector<job::Address>& members,
-                                           std::size_t rank) {
-  auto ring = std::make_unique<Ring>(*this, view, members, rank);
+                                           std::size_t rank, const std::string& name) {
+  auto ring = std::make_unique<Ring>(*this, view, members, rank, name);
   callers_.remove_if([view](const Caller& caller) { return caller.view < view; });
   pair_up();
   return ring;
 }
 
 void RingPort::pair_up() {
-  if (ring_ == nullptr) return;
-  const auto caller =
-      std::ranges::find_if(callers_, [this](const Caller& each) { return ring_->awaits(each); });
-  if (caller == callers_.end()) return;
-  ring_->connect(std::move(caller->link));
-  callers_.erase(caller);
+  for (Ring* ring : rings_) {
+    const auto caller =
+        std::ranges::find_if(callers_, [ring](const Caller& each) { return ring->awaits(each); });
+    if (caller == callers_.end()) continue;
+    ring->connect(std::move(caller->link));
+    callers_.erase(caller);
+  }
 }
 
 }  // namespace fedring::channels

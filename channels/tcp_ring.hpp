@@ -16,15 +16,16 @@ class RingPort {
 
   [[nodiscard]] job::Address address(const job::Address& broker) const { return port_.address(broker); }
 
-  /// Returns at once; operations wait for the connections. One ring exists at a time.
+  /// Returns at once; operations wait for the connections. All rings that exist at a time are of one view,
+  /// each with a name of its own.
   std::unique_ptr<Collective> form(std::uint64_t view, const std::vector<job::Address>& members,
-                                   std::size_t rank);
+                                   std::size_t rank, const std::string& name = {});
 
  private:
   class Ring;
   struct Caller {
     std::uint64_t view = 0;
-    std::string rank;
+    std::string greeting;  // The name of its ring, and its rank there.
     Link link;
   };
 
@@ -33,7 +34,7 @@ class RingPort {
   Loop& loop_;
   Port::Options options_;
   std::list<Caller> callers_;  // A neighbour may hear of a view first, and call early.
-  Ring* ring_ = nullptr;
+  std::vector<Ring*> rings_;
   Port port_;
 };
 

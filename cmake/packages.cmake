@@ -1,6 +1,9 @@
 # What is installed where: into a wheel, or else under a prefix, from which CPack makes the .deb.
 
 set(programs fedring fedring-aggregator fedring-trainer)
+if(TARGET fedring-gpu-check)
+  list(APPEND programs fedring-gpu-check)
+endif()
 if(SKBUILD)
   install(TARGETS ${programs} DESTINATION fedring/bin)
   install(TARGETS _core DESTINATION fedring)

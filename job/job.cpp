@@ -1,8 +1,13 @@
 #include "job/job.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace fedring::job {
+
+const char* name_of(Backend backend) {
+  return std::array{"nccl", "shm", "tcp", "hierarchical"}.at(static_cast<std::size_t>(backend));
+}
 
 const TrainerRole* Job::role_in(const std::string& realm) const {
   const auto role = std::ranges::find_if(trainers, [&](const auto& r) { return r.realms.contains(realm); });

@@ -26,11 +26,28 @@ inline constexpr std::size_t most_trainers = 10'000;
 /// What a ring reduces: each member's change once a round, or its gradient at every step.
 enum class Sync : std::uint8_t { weights, gradients };
 
+enum class Backend : std::uint8_t { nccl, shm, tcp, hierarchical };
+
+const char* name_of(Backend backend);
+
+struct RingSettings {
+  static constexpr std::uint64_t usual_bucket_bytes = std::uint64_t{25} << 20U;
+
+  std::optional<Backend> backend;  ///< Or else each view gets the best that its members allow.
+  bool compressed = false;         ///< Gradients travel as bf16.
+  std::optional<std::uint64_t> bucket_bytes;
+  // TensorFlow's rules, which apply if `small_bytes` is set.
+  std::uint64_t num_packs = 0;
+  std::optional<std::uint64_t> small_bytes;
+  std::uint64_t small_group = 10;
+};
+
 struct TrainerRole {
   std::string name;
   std::map<std::string, std::uint32_t> realms;  ///< The trainers expected in each.
   std::vector<std::string> command;             ///< Empty for the built-in trainer.
   std::optional<Sync> ring;                     ///< With no ring, each trainer commits by itself.
+  RingSettings ring_settings;
 };
 
 struct AggregatorRole {

@@ -15,4 +15,6 @@ void parse_topology(const Node& root, Job& job);
 /// "model", "data" and "training". The roles decide which of them are needed.
 void parse_workload(const Node& root, Job& job);
 
+void parse_ring(const Node& channel, TrainerRole& role);
+
 }  // namespace fedring::job

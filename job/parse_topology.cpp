@@ -129,6 +129,7 @@ class TopologyParser {
     if (one == job_.aggregator.name) std::swap(one, other);
     const auto role = std::ranges::find(job_.trainers, one, &TrainerRole::name);
     if (role != job_.trainers.end() && other == one) {
+      if (role->ring) channel.complain(fmt::format("role {} has a ring already", quote(role->name)));
       parse_ring(channel, *role);
     } else if (role != job_.trainers.end() && other == job_.aggregator.name) {
       parse_uplink(channel, *role);
@@ -140,13 +141,6 @@ class TopologyParser {
       return false;
     }
     return true;
-  }
-
-  static void parse_ring(const Node& channel, TrainerRole& role) {
-    if (role.ring) channel.complain(fmt::format("role {} has a ring already", quote(role.name)));
-    role.ring =
-        channel["sync"].choice({"weights", "gradients"}) == "gradients" ? Sync::gradients : Sync::weights;
-    std::ignore = channel["backend"].choice({"auto", "tcp"});
   }
 
   void parse_uplink(const Node& channel, const TrainerRole& role) {

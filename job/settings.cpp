@@ -47,9 +47,19 @@ void add_mlp(Settings& settings, const Job& job, const Mlp& mlp) {
   }
 }
 
-}  // namespace
+/// How a ring's members cut and carry their buffers. It may change when a job is resumed.
+void add_packing(Settings& settings, const TrainerRole& role) {
+  const RingSettings& ring = role.ring_settings;
+  const auto key = [&](const char* name) { return fmt::format("the ring {} of role {}", name, role.name); };
+  if (ring.compressed) set(settings, key("compression"), "bf16");
+  if (ring.bucket_bytes) set(settings, key("bucket_bytes"), *ring.bucket_bytes);
+  if (!ring.small_bytes) return;
+  set(settings, key("num_packs"), ring.num_packs);
+  set(settings, key("agg_small_grads_max_bytes"), *ring.small_bytes);
+  set(settings, key("agg_small_grads_max_group"), ring.small_group);
+}
 
-Settings settings_of(const Job& job) {
+Settings lasting_settings_of(const Job& job) {
   Settings settings;
   set(settings, "name", job.name);
   set(settings, "seed", job.seed);
@@ -68,8 +78,16 @@ Settings settings_of(const Job& job) {
   return settings;
 }
 
+}  // namespace
+
+Settings settings_of(const Job& job) {
+  Settings settings = lasting_settings_of(job);
+  for (const TrainerRole& role : job.trainers) add_packing(settings, role);
+  return settings;
+}
+
 Settings checkpoint_settings_of(const Job& job) {
-  Settings settings = settings_of(job);
+  Settings settings = lasting_settings_of(job);
   for (const TrainerRole& role : job.trainers) {
     if (!role.command.empty())
       settings["roles." + role.name + ".command"] = fmt::format("{}", fmt::join(role.command, " "));

@@ -1,7 +1,6 @@
 #include "orchestrator/launcher.hpp"
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <csignal>
@@ -33,8 +32,7 @@ constexpr int status_terminated = 128 + SIGTERM;
 /// PyTorch starts a spinning thread for each core in each process, and Python keeps what it prints from a
 /// log.
 void share_the_machine(std::vector<job::Worker>& plan) {
-  cpu_set_t allowed{};
-  const std::size_t cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const std::size_t cores = channels::usable_cores().count();
   const std::size_t threads = std::max<std::size_t>(cores / std::max<std::size_t>(plan.size() - 1, 1), 1);
   for (job::Worker& worker : plan) {
     if (std::getenv("OMP_NUM_THREADS") == nullptr)

@@ -46,8 +46,9 @@ Array array_of(nb::handle object, const std::string& name) {
            fmt::format("cannot be updated in place: expected a writable array of numbers, and found this {}",
                        nb::inst_name(object).c_str()));
   }
-  if (array.device_type() != nb::device::cpu::value)
-    refuse(name, "is not in host memory; move it to the CPU");
+  if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda::value &&
+      array.device_type() != nb::device::cuda_host::value)
+    refuse(name, "is neither on the CPU nor on a CUDA device");
   return array;
 }
 
@@ -67,7 +68,21 @@ Memory memory_of(const Array& array, const Tensor& tensor) {
     refuse(tensor.name,
            "is not of 16 to 64-bit floats, integers or booleans; convert it, or name it in `local`");
   }
-  return {array.data(), type->dtype, array.size(), {array.stride_ptr(), array.stride_ptr() + array.ndim()}};
+  Memory memory(array.data(), type->dtype, array.size(),
+                {array.stride_ptr(), array.stride_ptr() + array.ndim()});
+  if (array.device_type() == nb::device::cuda::value) memory.device = array.device_id();
+  return memory;
+}
+
+nb::object torch_view_of(const Memory& memory, const Tensor& tensor) {
+  using Owner = std::shared_ptr<const void>;
+  const nb::capsule owner(new Owner(memory.owner),
+                          [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  const KnownType& type = *std::ranges::find(known_types, memory.dtype, &KnownType::dtype);
+  return nb::cast(nb::ndarray<nb::pytorch>(memory.first, tensor.shape.size(), tensor.shape.data(), owner,
+                                           nullptr, {static_cast<std::uint8_t>(type.code), type.bits, 1},
+                                           memory.device ? nb::device::cuda::value : nb::device::cpu::value,
+                                           memory.device.value_or(0)));
 }
 
 }  // namespace fedring::python

@@ -17,5 +17,7 @@ Array array_of(nb::handle object, const std::string& name);
 std::vector<std::uint64_t> shape_of(const Array& array);
 /// The array must have the tensor's shape.
 Memory memory_of(const Array& array, const Tensor& tensor);
+/// A torch.Tensor of packed memory that has an owner.
+nb::object torch_view_of(const Memory& memory, const Tensor& tensor);
 
 }  // namespace fedring::python

@@ -10,6 +10,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
+#include <utility>
+
 #include "python/arrays.hpp"
 #include "trainer/run.hpp"
 
@@ -80,15 +83,28 @@ class Trainer {
     return round().number();
   }
 
-  std::optional<std::vector<bool>> reduce(std::uint64_t samples, const nb::list& gradients,
-                                          std::vector<bool> reached, bool again, bool share_overflow) {
+  void gradient_ready(std::size_t index, nb::handle gradient) {
+    if (index >= run_.tensors().size()) throw nb::index_error();
+    Tensor& tensor = run_.tensors()[index];
+    tensor.gradient = memory_of(early_gradients_.emplace_back(array_of(gradient, tensor.name)), tensor);
+    tensor.has_gradient = true;
+    round().gradient_ready(index);
+  }
+
+  /// For each tensor: whether it has a gradient, or else the view that is to take its gradient's place.
+  std::optional<nb::list> reduce(std::uint64_t samples, const nb::list& gradients,
+                                 const std::vector<bool>& reached, const BatchOptions& options) {
+    const std::vector<Array> early = std::exchange(early_gradients_, {});
     const std::vector<Array> held = point(&Tensor::gradient, gradients);
-    const nb::gil_scoped_release unlocked;
     const std::span<Tensor> tensors = run_.tensors();
     for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i].has_gradient = reached.at(i);
-    if (!round().count_batch(samples, {again, share_overflow})) return std::nullopt;
-    for (std::size_t i = 0; i < tensors.size(); ++i) reached[i] = tensors[i].has_gradient;
-    return reached;
+    if (const nb::gil_scoped_release unlocked; !round().count_batch(samples, options)) return std::nullopt;
+    nb::list results;
+    for (Tensor& tensor : tensors) {
+      const Memory mean = std::exchange(tensor.gradient, {});
+      results.append(mean.owner ? torch_view_of(mean, tensor) : nb::bool_(tensor.has_gradient));
+    }
+    return results;
   }
 
  private:
@@ -105,6 +121,7 @@ class Trainer {
 
   Run run_;
   Run::Rounds rounds_;
+  std::vector<Array> early_gradients_;  // A GPU reads them after the call.
 };
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -131,6 +148,9 @@ void define(nb::module_& module) {
       .value("buffer", Kind::buffer)
       .value("frozen", Kind::frozen)
       .value("local", Kind::local);
+  nb::class_<BatchOptions>(module, "BatchOptions")
+      .def(nb::init<bool, bool, bool, bool>(), "again"_a, "share_overflow"_a = false, "as_views"_a = false,
+           "in_place"_a = false);
   nb::class_<Trainer>(module, "Trainer")
       .def(
           "__init__",
@@ -144,6 +164,13 @@ void define(nb::module_& module) {
       .def_prop_ro("index", [](Trainer& self) { return self.run().index(); })
       .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
       .def("next_round", &Trainer::next_round)
+      .def("use_stream",
+           [](Trainer& self, std::uintptr_t stream) { self.run().use_stream(std::bit_cast<void*>(stream)); })
+      .def("begin_backward",
+           [](Trainer& self, std::uint64_t samples, const BatchOptions& options) {
+             return self.round().begin_backward(samples, options);
+           })
+      .def("gradient_ready", &Trainer::gradient_ready)
       .def("reduce", &Trainer::reduce)
       .def("count", [](Trainer& self, std::uint64_t samples) { return self.round().count_batch(samples); })
       .def("note_progress", [](Trainer& self) { self.round().note_progress(); })

@@ -79,9 +79,20 @@ void ChannelManager::hear_again(Trainer& trainer, const Presence& presence, Time
     if (presence.view) fence_out(presence.id);
     return;
   }
-  const View& view = views_.at(ring_of(presence.id));
-  if (presence.view != view.number) actions_.emplace_back(Notify{presence.id, view});
+  View& view = views_.at(ring_of(presence.id));
+  if (presence.view != view.number || (presence.nccl_id.empty() && !view.nccl_id.empty()))
+    actions_.emplace_back(Notify{presence.id, view});
+  pass_on_nccl_id(view, presence);
   if (presence.fault && presence.fault->view == view.number) note_fault(presence.id, *presence.fault, now);
+}
+
+void ChannelManager::pass_on_nccl_id(View& view, const Presence& presence) {
+  if (presence.view != view.number || presence.id != view.members.front().id || presence.nccl_id.empty() ||
+      !view.nccl_id.empty())
+    return;
+  view.nccl_id = presence.nccl_id;
+  for (const Member& member : std::span(view.members).subspan(1))
+    actions_.emplace_back(Notify{member.id, view});
 }
 
 // It was dropped and does not know. An empty view tells it so, and it will apply again.
@@ -92,8 +103,9 @@ void ChannelManager::fence_out(const TrainerId& id) {
 
 void ChannelManager::enrol(const Presence& presence, const job::Tensors& tensors, Time now) {
   const TrainerId& id = presence.id;
-  const Member member{id, presence.incarnation, presence.address};
-  if (const auto cause = objection(id, tensors)) return refuse(member, true, *cause);
+  const Equipment equipment = presence.equipment.value_or(Equipment{});
+  const Member member{id, presence.incarnation, presence.address, equipment.host};
+  if (const auto cause = objection(id, tensors, equipment)) return refuse(member, true, *cause);
   if (const auto last = ended_.find(id); last != ended_.end() && last->second == presence.incarnation) {
     actions_.emplace_back(Notify{id, Refusal{presence.incarnation, false, "it was replaced, or it left"}});
     return;
@@ -109,11 +121,23 @@ void ChannelManager::enrol(const Presence& presence, const job::Tensors& tensors
                    .sequence = presence.sequence,
                    .heard = now,
                    .expires = now + job_.failure_timeout,
-                   .tensors = tensors_ ? job::Tensors{} : tensors};
+                   .tensors = tensors_ ? job::Tensors{} : tensors,
+                   .equipment = equipment};
   actions_.emplace_back(Record{events::Join{id, id.realm, round_}});
 }
 
-std::optional<std::string> ChannelManager::objection(const TrainerId& id, const job::Tensors& tensors) const {
+std::vector<Equipped> ChannelManager::equipped(const RingId& ring,
+                                               const std::function<bool(const Trainer&)>& wanted) const {
+  std::vector<Equipped> found;
+  const auto end = trainers_.upper_bound({ring.realm, ring.alone.value_or(job::max_trainer_index)});
+  for (auto each = trainers_.lower_bound({ring.realm, ring.alone.value_or(0)}); each != end; ++each) {
+    if (wanted(each->second)) found.push_back({each->first, each->second.equipment});
+  }
+  return found;
+}
+
+std::optional<std::string> ChannelManager::objection(const TrainerId& id, const job::Tensors& tensors,
+                                                     const Equipment& equipment) const {
   if (job_.role_in(id.realm) == nullptr) return fmt::format("the job has no realm {}", quote(id.realm));
   const auto in_realm = std::distance(trainers_.lower_bound({id.realm, 0}),
                                       trainers_.upper_bound({id.realm, job::max_trainer_index}));
@@ -123,10 +147,14 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
     return fmt::format("a realm has room for {} trainers, and a job for {}", job::most_in_a_realm,
                        job::most_trainers);
   }
+  std::vector<Equipped> ring =
+      equipped(ring_of(id), [&](const Trainer& mate) { return mate.member.id != id; });
+  ring.push_back({id, equipment});
+  if (auto fault = misfit(*job_.role_in(id.realm), ring)) return fault;
   if (auto fault = job::fault_in(tensors)) return fault;
   if (tensors_) return job::difference(tensors, *tensors_);
-  const auto misfit = init_ ? job::difference_in_file(*init_, tensors) : std::nullopt;
-  return misfit ? std::optional("model.init does not fit its model: in the file, " + *misfit) : std::nullopt;
+  const auto unlike = init_ ? job::difference_in_file(*init_, tensors) : std::nullopt;
+  return unlike ? std::optional("model.init does not fit its model: in the file, " + *unlike) : std::nullopt;
 }
 
 void ChannelManager::fix_tensors(const job::Tensors& tensors) {
@@ -196,16 +224,16 @@ void ChannelManager::note_fault(const TrainerId& reporter, const RingFault& faul
 void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
   const auto peer = trainers_.find(state.fault.peer);
   const bool is_mate = peer != trainers_.end() && peer->second.admitted && ring_of(peer->first) == ring;
+  const std::string other = state.fault.peer == state.reporter ? "its ring" : state.fault.peer.text();
   const std::string cause = fmt::format("the link between {} and {} keeps failing: {}", state.reporter.text(),
-                                        state.fault.peer.text(), state.fault.cause);
+                                        other, state.fault.cause);
   if (is_mate) {
     ++histories_[state.reporter].broken_links;
     ++histories_[state.fault.peer].broken_links;
   }
   if (++state.attempts <= repairs_before_expelling || !is_mate) {
-    actions_.emplace_back(
-        Log{fmt::format("{} lost its link to {}: {}; forming the ring again", state.reporter.text(),
-                        state.fault.peer.text(), state.fault.cause)});
+    actions_.emplace_back(Log{fmt::format("{} lost its link to {}: {}; forming the ring again",
+                                          state.reporter.text(), other, state.fault.cause)});
     return publish_view(ring);
   }
   const auto suspicion = [&](const TrainerId& id) {
@@ -268,10 +296,15 @@ void ChannelManager::publish_view(const RingId& ring) {
   last_view_ = last_view_.next();
   View view{incarnation_, last_view_, round_};
   events::ViewChange event{ring.realm, last_view_.value - incarnation_.value, round_};
-  const auto end = trainers_.upper_bound({ring.realm, ring.alone.value_or(job::max_trainer_index)});
-  for (auto each = trainers_.lower_bound({ring.realm, ring.alone.value_or(0)}); each != end; ++each) {
-    const Member& member = each->second.member;
-    if (!each->second.admitted) continue;
+  const std::vector<Equipped> members = equipped(ring, &Trainer::admitted);
+  const auto [backend, why] =
+      members.empty() ? BackendChoice{old ? old.mapped().backend : job::Backend::tcp, "the ring is empty"}
+                      : choose_backend(*job_.role_in(ring.realm), members);
+  view.backend = backend;
+  event.backend = job::name_of(backend);
+  event.why = why;
+  for (const Equipped& each : members) {
+    const Member& member = trainers_.at(each.id).member;
     if (old && old.mapped().members[old.mapped().committer.value].id == member.id)
       view.committer = {view.members.size()};
     view.members.push_back(member);
@@ -284,7 +317,7 @@ void ChannelManager::publish_view(const RingId& ring) {
     event.committer = view.members[view.committer.value].id;
     views_[ring] = std::move(view);
   }
-  event.backend = "tcp";
+
   actions_.emplace_back(Record{std::move(event)});
 }
 

@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 
+#include "roles/backend_choice.hpp"
 #include "roles/commits.hpp"
 
 namespace fedring::roles::aggregator {
@@ -26,6 +27,7 @@ class ChannelManager {
     bool on_probation = false;  ///< It was just admitted, and has yet to take up its view.
     Round since;                ///< When it was admitted.
     job::Tensors tensors;       ///< Kept only until the model's are fixed.
+    Equipment equipment;
   };
 
   /// Trainers whose tensors do not fit `init`, those of model.init, are refused.
@@ -86,7 +88,11 @@ class ChannelManager {
   void enrol(const Presence& presence, const job::Tensors& tensors, Time now);
   void fence_out(const TrainerId& id);
   [[nodiscard]] std::string cause_of_expiry(const Trainer& trainer) const;
-  [[nodiscard]] std::optional<std::string> objection(const TrainerId& id, const job::Tensors& tensors) const;
+  [[nodiscard]] std::optional<std::string> objection(const TrainerId& id, const job::Tensors& tensors,
+                                                     const Equipment& equipment) const;
+  [[nodiscard]] std::vector<Equipped> equipped(const RingId& ring,
+                                               const std::function<bool(const Trainer&)>& wanted) const;
+  void pass_on_nccl_id(View& view, const Presence& presence);
   void note_fault(const TrainerId& reporter, const RingFault& fault, Time now);
   void repair(const RingId& ring, Repair& state, Time now);
   void drop(const std::vector<std::pair<TrainerId, std::string>>& causes);

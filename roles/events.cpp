@@ -10,7 +10,7 @@ namespace fedring::roles::events {
 
 BOOST_DESCRIBE_STRUCT(Join, (), (trainer, realm, round))
 BOOST_DESCRIBE_STRUCT(Leave, (), (trainer, realm, round, cause))
-BOOST_DESCRIBE_STRUCT(ViewChange, (), (realm, view, round, members, committer, backend))
+BOOST_DESCRIBE_STRUCT(ViewChange, (), (realm, view, round, members, committer, backend, why))
 BOOST_DESCRIBE_STRUCT(Rejected, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed))
 BOOST_DESCRIBE_STRUCT(CountedCommit, (), (realm, committer, trainers, samples, via))

@@ -40,6 +40,7 @@ struct ViewChange {
   std::vector<TrainerId> members;
   std::optional<TrainerId> committer;
   std::string backend;
+  std::string why;
 };
 
 struct Rejected {

@@ -22,6 +22,14 @@ struct RingFault {
   std::string cause;
 };
 
+/// What decides which back ends a trainer can be in a ring on.
+struct Equipment {
+  std::string host;
+  std::string gpu;  ///< Its UUID, or empty.
+  bool tensors_on_gpu = false;
+  std::optional<std::string> nccl_fault;  ///< Why it cannot use NCCL, worded to follow its id.
+};
+
 /// A trainer's heartbeat, its goodbye and its will.
 struct Presence {
   enum class State : std::uint8_t {
@@ -40,6 +48,8 @@ struct Presence {
   std::string address;     ///< Where its ring-mates dial it.
   bool training = false;
   std::optional<job::Tensors> tensors;  ///< Only while it asks to be admitted.
+  std::optional<Equipment> equipment;   ///< Likewise.
+  std::string nccl_id;                  ///< For its view: the one that it has made or been sent.
   std::optional<RingFault> fault;
   std::string cause;
 };
@@ -61,6 +71,7 @@ struct Member {
   TrainerId id;
   Incarnation incarnation;
   std::string address;
+  std::string host;
 };
 
 /// A ring's membership. A trainer that is sent a view without itself in it has been dropped.
@@ -70,6 +81,9 @@ struct View {
   Round round;                  ///< The round that was open when it was made.
   std::vector<Member> members;  ///< In ring order.
   Rank committer;
+  job::Backend backend = job::Backend::tcp;
+  /// For NCCL. The first member makes it once it has the view, which is then sent again.
+  std::string nccl_id;
 };
 
 /// Tells one life of a trainer to end.

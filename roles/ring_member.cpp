@@ -6,6 +6,7 @@ using Kind = Verdict::Kind;
 
 void RingMember::join(const View& view, Rank rank) {
   seat_ = Seat{view, rank};
+  work_.steps.interrupt();
   actions_.emplace_back(FormRing{view, rank});
 }
 
@@ -35,7 +36,12 @@ bool RingMember::holds_back(const Seat& seat, Time now) const {
       return commits && work_.result;
     case Kind::await_training:
     case Kind::start:
+    case Kind::reduce_buckets:
     case Kind::step:
+    case Kind::skip:
+      if (work_.steps.filling())
+        return !work_.steps.has_news() &&
+               (seat.verdict->kind == Kind::await_training || !work_.steps.has_unreduced());
       // After the cutoff the ring waits for the first to finish and not for the last, which takes polling.
       return work_.stage == Stage::training &&
              (!seat.cutoff || now < std::max(*seat.cutoff, seat.answered + tick_period));
@@ -51,7 +57,7 @@ void RingMember::advance(Time now) {
   seat_->busy = true;
   seat_->offer_told = seat_->offer;
   seat_->state_told = state_.bytes;
-  actions_.emplace_back(CallRoll{{
+  Position position{
       .offer = seat_->offer,
       .time_left = cutoff ? std::optional(std::max(*cutoff - now, Duration{})) : std::nullopt,
       .fetched = fetched_.basis,
@@ -60,13 +66,12 @@ void RingMember::advance(Time now) {
       .overdue = seat_->cutoff && now >= *seat_->cutoff,
       .report = work_.report,
       .result = work_.result ? std::optional(work_.result->summary) : std::nullopt,
-      .batch = work_.batch,
-      .counted = work_.batch_counted,
-      .applied = work_.applied,
-      .attempted = work_.attempted,
+
       .stepped = stepped(),
       .state = state_.stamp,
-  }});
+  };
+  work_.steps.answer(position);
+  actions_.emplace_back(CallRoll{std::move(position)});
 }
 
 void RingMember::on(const RollCalled& input, Time now) {
@@ -89,6 +94,7 @@ void RingMember::on(const RollCalled& input, Time now) {
 
 void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
   const Position& source = seat.positions[verdict.source.value];
+  const Position& self = seat.positions[seat.rank.value];
   switch (verdict.kind) {
     case Kind::await_aggregator:
     case Kind::await_training:
@@ -102,15 +108,25 @@ void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
       return share(seat, Cargo::state, seat.state_told);
     case Kind::start:
       return start();
-    case Kind::share_step:
-      return share(seat, Cargo::gradient, work_.applied_gradient);
+    case Kind::catch_up:
+      if (self.gradient && self.applied != source.applied) resume(work_.steps.step());
+      return;
     case Kind::excuse:
-      if (!has_strayed(seat.positions[seat.rank.value], source)) return;
+      if (!has_strayed(self, source)) return;
       abandon();
       work_ = {work_.basis, work_.model, Stage::excused};
       return;
+    case Kind::reduce_buckets:
+      seat.busy = true;
+      actions_.emplace_back(work_.steps.reduce(seat.view, seat.rank, seat.positions, verdict));
+      return;
     case Kind::step:
-      return step(seat);
+      if (self.gradient) resume(work_.steps.step());
+      return;
+    case Kind::skip:  // Not a step at all, so a member that a death keeps from hearing this is not behind.
+      if (!self.gradient) return;
+      work_.steps.drop();
+      return resume({});
     case Kind::adopt:
       return adopt(seat, verdict.source);
     case Kind::reduce:
@@ -135,12 +151,8 @@ void RingMember::on(const Transferred& input) {
     case Kind::share_state:
       if (needs_state(self, source, sync_)) state_ = {source.state, input.payload, true};
       return;
-    case Kind::share_step:
-      if (self.stage == Stage::stepping && self.applied != source.applied) apply(input.payload);
-      return;
-    case Kind::step:
-      if (self.stage == Stage::stepping) apply(input.payload);
-      return;
+    case Kind::reduce_buckets:
+      return work_.steps.on_reduced(*seat_->verdict, input.payload);
     case Kind::adopt:
       return conclude({summarise_steps(*seat_, source), input.payload});
     case Kind::reduce:
@@ -153,21 +165,25 @@ void RingMember::on(const Transferred& input) {
 }
 
 void RingMember::on(const GradientReady& input) {
-  if (input.ticket != ticket_ || work_.stage != Stage::training) return;
+  if (input.ticket != ticket_ || !training()) return;
   work_.stage = Stage::stepping;
-  work_.gradient = input.gradient;
-  work_.batch = input.finite ? input.samples : 0;
-  work_.batch_counted = input.counted;
-  work_.gradients_finite = work_.gradients_finite && input.finite;
+  work_.steps.take(input);
+}
+
+void RingMember::on(const GradientWithdrawn& input) {
+  if (input.ticket != ticket_ || !training()) return;
+  work_.stage = Stage::training;
+  work_.steps.drop();
 }
 
 void RingMember::on(const Trained& input) {
   if (input.ticket != ticket_ || work_.stage != Stage::training) return;
   work_.stage = Stage::trained;
   work_.report = input.report;
-  work_.report->finite = input.report.finite && work_.gradients_finite;
+  work_.report->finite = input.report.finite && work_.steps.all_finite();
   work_.change = input.change;
-  const std::uint64_t steps = state_.stamp.steps + (sync_ == job::Sync::gradients ? work_.applied.count : 1);
+  const std::uint64_t steps =
+      state_.stamp.steps + (sync_ == job::Sync::gradients ? work_.steps.applied().count : 1);
   state_ = input.state;
   state_.stamp.steps = steps;
 }
@@ -177,12 +193,6 @@ void RingMember::share(Seat& seat, Cargo cargo, const Payload& payload) {
   const Rank source = seat.verdict.value().source;
   actions_.emplace_back(Broadcast{cargo, source, source == seat.rank ? payload : Payload{},
                                   seat.positions[source.value].state.bytes});
-}
-
-void RingMember::average(Seat& seat, Cargo cargo, const Tally& samples, const Payload& payload) {
-  seat.busy = true;
-  const double weight = own_fraction(seat, samples);
-  actions_.emplace_back(Allreduce{cargo, weight > 0 ? payload : Payload{}, weight, weight});
 }
 
 void RingMember::turn(const Basis& basis) {
@@ -205,38 +215,8 @@ void RingMember::abandon() {
     actions_.emplace_back(Abandon{ticket_});
 }
 
-void RingMember::step(Seat& seat) {
-  Tally samples;
-  Tally new_samples;
-  for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
-    const Position& position = seat.positions[rank];
-    if (position.batch == 0) continue;
-    samples[seat.view.members[rank].id] = position.batch;
-    if (!position.counted) new_samples[seat.view.members[rank].id] = position.batch;
-  }
-  const bool stepping = work_.stage == Stage::stepping;
-  if (samples.empty()) {
-    // Not a step at all, so a member that a death keeps from hearing this verdict is not behind.
-    if (stepping) {
-      work_.stage = Stage::training;
-      actions_.emplace_back(ApplyGradient{ticket_});
-    }
-    return;
-  }
-  if (stepping) {
-    work_.attempted = {work_.applied.count + 1, seat.view.number};
-    work_.attempted_samples = new_samples;
-  }
-  average(seat, Cargo::gradient, samples, work_.gradient);
-}
-
-void RingMember::apply(const Payload& gradient) {
+void RingMember::resume(const Payload& gradient) {
   work_.stage = Stage::training;
-  work_.gradient.reset();
-  work_.batch = 0;
-  work_.applied = work_.attempted;
-  work_.applied_gradient = gradient;
-  for (const auto& [trainer, count] : work_.attempted_samples) work_.applied_samples[trainer] += count;
   actions_.emplace_back(ApplyGradient{ticket_, gradient});
 }
 
@@ -252,7 +232,8 @@ void RingMember::adopt(Seat& seat, Rank source) {
       present.insert(*counted);
   }
   const double weight = source == seat.rank ? 1 : 0;
-  const double buffer_weight = present.empty() ? weight : own_fraction(seat, present);
+  const double buffer_weight =
+      present.empty() ? weight : fraction_of(seat.view.members[seat.rank.value].id, present);
   seat.busy = true;
   actions_.emplace_back(
       Allreduce{Cargo::change, weight + buffer_weight > 0 ? work_.change : Payload{}, weight, buffer_weight});
@@ -261,38 +242,31 @@ void RingMember::adopt(Seat& seat, Rank source) {
 void RingMember::reduce(Seat& seat) {
   const Tally samples = trained_samples(seat);
   if (samples.empty()) return conclude({summarise(seat, samples)});
-  average(seat, Cargo::change, samples, work_.change);
+  const double weight = fraction_of(seat.view.members[seat.rank.value].id, samples);
+  seat.busy = true;
+  actions_.emplace_back(Allreduce{Cargo::change, weight > 0 ? work_.change : Payload{}, weight, weight});
 }
 
-// A ring in which anyone has the result reduces nothing more, so the next model can have these buffers.
+// A ring in which anyone has the result reduces nothing more, so the next model can have this buffer.
 void RingMember::conclude(Result result) {
   work_.result = std::move(result);
   work_.change.reset();
-  work_.applied_gradient.reset();
 }
 
 std::vector<Share> RingMember::stepped() const {
   std::vector<Share> shares;
   if (!work_.change.has_value()) return shares;
-  for (const auto& [trainer, count] : work_.applied_samples) shares.push_back({trainer, count});
+  for (const auto& [trainer, count] : work_.steps.samples()) shares.push_back({trainer, count});
   return shares;
 }
 
-double RingMember::own_fraction(const Seat& seat, const Tally& samples) {
-  const auto own = samples.find(seat.view.members[seat.rank.value].id);
-  if (own == samples.end()) return 0;
-  double total = 0;
-  for (const auto& [trainer, count] : samples) total += static_cast<double>(count);
-  return static_cast<double>(own->second) / total;
-}
-
-RingMember::Tally RingMember::tally_of(const std::vector<Share>& shares) {
+Tally RingMember::tally_of(const std::vector<Share>& shares) {
   Tally samples;
   for (const Share& share : shares) samples[share.trainer] = share.samples;
   return samples;
 }
 
-RingMember::Tally RingMember::trained_samples(const Seat& seat) {
+Tally RingMember::trained_samples(const Seat& seat) {
   Tally samples;
   for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
     const std::optional<Report>& report = seat.positions[rank].report;

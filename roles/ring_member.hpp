@@ -3,10 +3,9 @@
 // transfer that a death cuts short is simply made again.
 #pragma once
 
-#include <map>
 #include <optional>
 
-#include "roles/trainer_io.hpp"
+#include "roles/stepper.hpp"
 
 namespace fedring::roles::trainer {
 
@@ -24,13 +23,14 @@ class RingMember {
   void on(const RollCalled& input, Time now);
   void on(const Transferred& input);
   void on(const GradientReady& input);
+  void on(const GradientWithdrawn& input);
   void on(const Trained& input);
 
   /// Answers the next roll call, unless the ring has to wait for something that only this member will see.
   void advance(Time now);
 
   [[nodiscard]] const Basis& basis() const { return work_.basis; }
-  [[nodiscard]] bool training() const { return work_.stage == Stage::training; }
+  [[nodiscard]] bool training() const { return work_.stage == Stage::training || work_.steps.filling(); }
   [[nodiscard]] const std::optional<Result>& result() const { return work_.result; }
   /// When the ring began to reduce its changes.
   [[nodiscard]] std::optional<Time> reduced_from() const { return work_.reduced_from; }
@@ -39,8 +39,6 @@ class RingMember {
   }
 
  private:
-  using Tally = std::map<TrainerId, std::uint64_t>;
-
   struct Work {
     Basis basis;
     Payload model;
@@ -49,16 +47,7 @@ class RingMember {
     Payload change;  // This trainer's own.
     std::optional<Result> result;
     std::optional<Time> reduced_from;
-
-    Payload gradient;
-    std::uint64_t batch = 0;
-    bool batch_counted = false;
-    bool gradients_finite = true;
-    Step attempted;
-    Tally attempted_samples;
-    Step applied;
-    Tally applied_samples;  // Over all the steps that it took.
-    Payload applied_gradient;
+    Stepper steps;
   };
 
   /// What lasts as long as a view.
@@ -79,17 +68,16 @@ class RingMember {
   [[nodiscard]] bool holds_back(const Seat& seat, Time now) const;
   void carry_out(Seat& seat, const Verdict& verdict);
   void share(Seat& seat, Cargo cargo, const Payload& payload);
-  void average(Seat& seat, Cargo cargo, const Tally& samples, const Payload& payload);
+
   void turn(const Basis& basis);
   void start();
   void abandon();
-  void step(Seat& seat);
-  void apply(const Payload& gradient);
+  void resume(const Payload& gradient);
   void adopt(Seat& seat, Rank source);
   void reduce(Seat& seat);
   void conclude(Result result);
   [[nodiscard]] std::vector<Share> stepped() const;
-  [[nodiscard]] static double own_fraction(const Seat& seat, const Tally& samples);
+
   [[nodiscard]] static Tally tally_of(const std::vector<Share>& shares);
   [[nodiscard]] static Tally trained_samples(const Seat& seat);
   [[nodiscard]] static Summary summarise_steps(const Seat& seat, const Position& adopted);

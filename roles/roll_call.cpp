@@ -1,6 +1,8 @@
 #include "roles/roll_call.hpp"
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 namespace fedring::roles {
 namespace {
@@ -58,6 +60,29 @@ Verdict decide_weights(Ring ring) {
   return {std::ranges::any_of(ring, awaited) ? await_training : reduce};
 }
 
+// An attempt goes on only if it still has just the members that it began with.
+Verdict decide_step(Ring ring) {
+  const std::uint64_t weight = weight_of(ring);
+  if (weight == 0) return {skip};
+  const Position& first = *std::ranges::find(ring, Stage::stepping, &Position::stage);
+  const Buckets& reduced = first.gradient.value().reduced;
+  Buckets filled = first.gradient.value().filled;
+  bool goes_on = !reduced.empty();
+  bool complete = true;
+  for (const Position& position : ring) {
+    if (!position.gradient) continue;
+    goes_on = goes_on && position.attempted == first.attempted && position.gradient->reduced == reduced &&
+              position.gradient->attempted_weight == weight;
+    complete = complete && position.gradient->complete;
+    std::ranges::set_intersection(std::exchange(filled, {}), position.gradient->filled,
+                                  std::back_inserter(filled));
+  }
+  Verdict verdict{.kind = reduce_buckets, .afresh = !goes_on};
+  std::ranges::set_difference(filled, goes_on ? reduced : Buckets{}, std::back_inserter(verdict.buckets));
+  if (verdict.buckets.empty()) return {complete ? step : await_training};
+  return verdict;
+}
+
 Verdict decide_gradients(Ring ring) {
   const Rank lead = best(ring, [](const Position& p) { return p.applied.count; });
   const Position& leader = ring[lead.value];
@@ -66,14 +91,20 @@ Verdict decide_gradients(Ring ring) {
 
   if (any_at(ring, Stage::ready)) return prepare_to_start(ring, job::Sync::gradients);
   if (std::ranges::any_of(ring, [&](const Position& p) { return missed_one_step(p, leader); })) {
-    return {share_step, lead};
+    return {catch_up, lead};
   }
   if (any_at(ring, Stage::training)) return {await_training};
-  if (any_at(ring, Stage::stepping)) return {step, lead};
+  if (any_at(ring, Stage::stepping)) return decide_step(ring);
   return {adopt, best(ring, [](const Position& p) { return p.stepped.empty() ? 0 : p.applied.count; })};
 }
 
 }  // namespace
+
+std::uint64_t weight_of(Ring ring) {
+  std::uint64_t weight = 0;
+  for (const Position& position : ring) weight += position.gradient ? position.gradient->samples : 0;
+  return weight;
+}
 
 // Members that train alone keep optimisers of their own, so only one that has never trained takes a mate's.
 bool needs_state(const Position& member, const Position& source, job::Sync sync) {

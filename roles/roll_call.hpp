@@ -21,7 +21,7 @@ struct Offer {
   bool operator==(const Offer&) const = default;
 };
 
-/// A gradient reduction. A view reduces each step at most once, so equal steps had equal results.
+/// A gradient reduction. A view finishes each step at most once, so equal steps had equal results.
 struct Step {
   std::uint64_t count = 0;  ///< Within the round.
   ViewNumber view;
@@ -39,9 +39,22 @@ struct StateStamp {
 enum class Stage : std::uint8_t {
   ready,     ///< Has the round's model and has not started.
   training,  ///< The user's thread is at work.
-  stepping,  ///< The user's thread waits for its gradient to be reduced.
+  stepping,  ///< It has a gradient, or the first buckets of one.
   trained,
   excused,  ///< Came too late to follow this round's steps.
+};
+
+/// By number, in order.
+using Buckets = std::vector<std::uint64_t>;
+
+/// How far a member's gradient has come.
+struct Gradient {
+  std::uint64_t samples = 0;  ///< Behind it. With 0 it adds nothing.
+  bool counted = false;       ///< They are in an earlier step too, so they weigh and do not count again.
+  bool complete = true;
+  Buckets filled;
+  Buckets reduced;                     ///< In the attempt that it last took part in.
+  std::uint64_t attempted_weight = 0;  ///< The samples of all members in that attempt.
 };
 
 struct Position {
@@ -55,11 +68,10 @@ struct Position {
   std::optional<Summary> result;  ///< Once it holds the ring's change.
 
   // When gradients are reduced:
-  std::uint64_t batch = 0;     ///< The samples behind the gradient that waits.
-  bool counted = false;        ///< They are in an earlier step too, so they weigh and do not count again.
-  Step applied;                ///< The last step that it took.
-  Step attempted;              ///< The last reduction that it gave a gradient to.
-  std::vector<Share> stepped;  ///< Once it has a finite change, whose samples are in it.
+  std::optional<Gradient> gradient;  ///< While stepping.
+  Step applied;                      ///< The last step that it took.
+  Step attempted;                    ///< The last reduction that it gave a gradient to.
+  std::vector<Share> stepped;        ///< Once it has a finite change, whose samples are in it.
 
   StateStamp state;
 };
@@ -68,13 +80,15 @@ struct Verdict {
   enum class Kind : std::uint8_t {
     await_aggregator,
     await_training,
-    share_model,   ///< From `source`, the committer.
-    turn,          ///< Drop the old round's work, and take up the offered round.
-    share_state,   ///< The optimiser state of `source`, for those that need it.
-    start,         ///< Those that are ready start training.
-    share_step,    ///< The last reduced gradient of `source`, for those that missed it.
-    excuse,        ///< Those that cannot follow `source` sit the round out.
-    step,          ///< Reduce the gradients that wait.
+    share_model,  ///< From `source`, the committer.
+    turn,         ///< Drop the old round's work, and take up the offered round.
+    share_state,  ///< The optimiser state of `source`, for those that need it.
+    start,        ///< Those that are ready start training.
+    catch_up,     ///< Those that missed the word take the step that `source` took.
+    excuse,       ///< Those that cannot follow `source` sit the round out.
+    reduce_buckets,
+    step,          ///< All hold the mean gradient, and take the step.
+    skip,          ///< Nobody has samples to step on.
     adopt,         ///< The parameters of `source` are the ring's, with the mean of the members' buffers.
     reduce,        ///< Reduce the members' changes.
     share_result,  ///< From `source`, so that the committer has it.
@@ -82,7 +96,12 @@ struct Verdict {
 
   Kind kind = Kind::await_aggregator;
   Rank source;
+  Buckets buckets;
+  bool afresh = false;  ///< The buckets begin a new attempt.
 };
+
+/// The samples behind all gradients.
+std::uint64_t weight_of(std::span<const Position> ring);
 
 Verdict decide(std::span<const Position> ring, Rank committer, job::Sync sync);
 

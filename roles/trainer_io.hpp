@@ -41,6 +41,11 @@ struct RingBroke {
   std::string cause;
 };
 
+struct NcclIdMade {
+  ViewNumber view;
+  std::string id;
+};
+
 // Inputs from the uplink. None arrives from a connection that was hung up or replaced.
 struct Told {
   Downstream message;
@@ -54,12 +59,19 @@ struct UplinkLost {
 // Inputs from the user's thread.
 /// It has finished a batch since the last tick.
 struct Advanced {};
+/// It may come several times for one gradient, with more buckets each time.
 struct GradientReady {
   Ticket ticket;
   std::uint64_t samples = 0;
   bool finite = true;
   Payload gradient;
   bool counted = false;  ///< The samples were in an earlier gradient.
+  Buckets filled;
+  bool complete = true;
+};
+/// The gradient that was begun will not be completed.
+struct GradientWithdrawn {
+  Ticket ticket;
 };
 struct Trained {
   Ticket ticket;
@@ -69,7 +81,7 @@ struct Trained {
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, RollCalled, Transferred, RingBroke,
-                           Told, UplinkLost, Advanced, GradientReady, Trained>;
+                           NcclIdMade, Told, UplinkLost, Advanced, GradientReady, GradientWithdrawn, Trained>;
 
 struct Announce {
   Presence presence;
@@ -79,6 +91,10 @@ struct Announce {
 struct FormRing {
   View view;
   Rank rank;
+};
+/// Gives the ring the id for its NCCL communicator.
+struct Introduce {
+  std::string id;
 };
 struct LeaveRing {};
 struct CallRoll {
@@ -96,6 +112,9 @@ struct Allreduce {
   Payload payload;    ///< None to add nothing.
   double weight = 0;  ///< For parameters.
   double buffer_weight = 0;
+  // For a gradient:
+  Buckets buckets;
+  Payload sum;  ///< Where earlier buckets of the attempt went, if there were any.
 };
 
 /// Replaces the uplink. What is told before it connects waits.
@@ -125,8 +144,8 @@ struct Abandon {
   Ticket ticket;
 };
 
-using Action = std::variant<Announce, FormRing, LeaveRing, CallRoll, Broadcast, Allreduce, Dial, Tell, HangUp,
-                            Train, ApplyGradient, Abandon, Log, Exit>;
+using Action = std::variant<Announce, FormRing, Introduce, LeaveRing, CallRoll, Broadcast, Allreduce, Dial,
+                            Tell, HangUp, Train, ApplyGradient, Abandon, Log, Exit>;
 using Actions = std::vector<Action>;
 
 /// A model and the round that it is for.

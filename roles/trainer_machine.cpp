@@ -129,7 +129,8 @@ void Machine::follow(const Beacon& beacon) {
 }
 
 void Machine::on(const View& view) {
-  if (view.aggregator != aggregator_.incarnation || view.number <= newest_views_[view.aggregator]) return;
+  if (view.aggregator != aggregator_.incarnation) return;
+  if (view.number <= newest_views_[view.aggregator]) return take_nccl_id(view.number, view.nccl_id);
   newest_views_[view.aggregator] = view.number;
   fault_.reset();
   const auto self = std::ranges::find_if(
@@ -145,6 +146,7 @@ void Machine::on(const View& view) {
   if (!std::exchange(view_, view)) announce();  // The channel manager gives a newcomer little time to answer.
   const Rank rank{static_cast<std::uint64_t>(self - view.members.begin())};
   ring_.join(view, rank);
+  if (!view.nccl_id.empty()) actions_.emplace_back(Introduce{view.nccl_id});
   if (rank != view.committer) {
     resign();
   } else if (committer_) {
@@ -155,6 +157,15 @@ void Machine::on(const View& view) {
   }
   actions_.emplace_back(Log{fmt::format("in a ring of {} from round {}; {} commits", view.members.size(),
                                         view.round.value, view.members[view.committer.value].id.text())});
+}
+
+void Machine::on(const NcclIdMade& made) { take_nccl_id(made.view, made.id); }
+
+void Machine::take_nccl_id(ViewNumber view, const std::string& id) {
+  if (!view_ || view_->number != view || !view_->nccl_id.empty() || id.empty()) return;
+  view_->nccl_id = id;
+  actions_.emplace_back(Introduce{id});
+  announce();
 }
 
 void Machine::on(const Refusal& refusal) {
@@ -209,6 +220,8 @@ void Machine::announce(Presence::State state, const std::string& cause) {
       .address = self_.address,
       .training = ring_.training(),
       .tensors = applies ? std::optional(self_.tensors) : std::nullopt,
+      .equipment = applies ? std::optional(self_.equipment) : std::nullopt,
+      .nccl_id = view_ ? view_->nccl_id : "",
       .fault = fault_,
       .cause = cause,
   }});

@@ -17,6 +17,7 @@ class Machine {
     Incarnation incarnation;
     std::string address;  ///< Where ring-mates dial it.
     job::Tensors tensors;
+    Equipment equipment;
   };
 
   /// `first_model` is sent if the aggregator asks this trainer for it.
@@ -40,6 +41,7 @@ class Machine {
   void on(const RollCalled& called) { ring_.on(called, now_); }
   void on(const Transferred& transferred) { ring_.on(transferred); }
   void on(const RingBroke& broke);
+  void on(const NcclIdMade& made);
   void on(const Told& told);
   void on(const UplinkLost& lost);
   void on(const Advanced& /*advanced*/) { stalled_for_ = {}; }
@@ -51,6 +53,7 @@ class Machine {
 
   [[nodiscard]] bool takes_over(const Beacon& beacon) const;
   void follow(const Beacon& beacon);
+  void take_nccl_id(ViewNumber view, const std::string& id);
   void resign();
   void advance();
   void announce(Presence::State state = Presence::State::alive, const std::string& cause = {});

@@ -5,6 +5,10 @@
 #include "diagnostics/error.hpp"
 #include "roles/json_codec.hpp"
 
+namespace fedring::job {
+BOOST_DESCRIBE_ENUM(Backend, nccl, shm, tcp, hierarchical)
+}  // namespace fedring::job
+
 namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing, run))
@@ -13,14 +17,15 @@ BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
 BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, drifted, metrics, evaluation))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
+BOOST_DESCRIBE_STRUCT(Equipment, (), (host, gpu, tensors_on_gpu, nccl_fault))
 BOOST_DESCRIBE_ENUM(Presence::State, alive, lost, left, declined)
 BOOST_DESCRIBE_STRUCT(Presence, (),
-                      (id, incarnation, state, sequence, aggregator, view, address, training, tensors, fault,
-                       cause))
+                      (id, incarnation, state, sequence, aggregator, view, address, training, tensors,
+                       equipment, nccl_id, fault, cause))
 BOOST_DESCRIBE_ENUM(Beacon::State, serving, gone, done, failed)
 BOOST_DESCRIBE_STRUCT(Beacon, (), (incarnation, run, state, address, settings, failure_timeout, cause))
-BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address))
-BOOST_DESCRIBE_STRUCT(View, (), (aggregator, number, round, members, committer))
+BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address, host))
+BOOST_DESCRIBE_STRUCT(View, (), (aggregator, number, round, members, committer, backend, nccl_id))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
 BOOST_DESCRIBE_STRUCT(Unfinished, (), (basis, bytes))
@@ -37,9 +42,10 @@ BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
 BOOST_DESCRIBE_STRUCT(StateStamp, (), (steps, hash, bytes))
 BOOST_DESCRIBE_ENUM(Stage, ready, training, stepping, trained, excused)
+BOOST_DESCRIBE_STRUCT(Gradient, (), (samples, counted, complete, filled, reduced, attempted_weight))
 BOOST_DESCRIBE_STRUCT(Position, (),
-                      (offer, time_left, fetched, basis, stage, overdue, report, result, batch, counted,
-                       applied, attempted, stepped, state))
+                      (offer, time_left, fetched, basis, stage, overdue, report, result, gradient, applied,
+                       attempted, stepped, state))
 
 BOOST_DESCRIBE_STRUCT(Roster::Realm, (), (trainers, committers, pending))
 BOOST_DESCRIBE_STRUCT(Roster, (), (realms, waiting_for))
@@ -85,6 +91,15 @@ void check(const View& view) {
   require(view.members.empty() || view.committer.value < view.members.size(),
           "a committer among the members");
   require(std::ranges::all_of(view.members, is_address, &Member::address), "an address for each member");
+}
+
+void check(const Position& position) {
+  require(position.gradient.has_value() == (position.stage == Stage::stepping),
+          "a gradient from those that step");
+  require(position.stepped.empty() || position.report, "a report with the steps");
+  require(!position.gradient || (std::ranges::is_sorted(position.gradient->filled) &&
+                                 std::ranges::is_sorted(position.gradient->reduced)),
+          "buckets in order");
 }
 
 void check(const auto& /*nothing more*/) {}

@@ -8,7 +8,10 @@ build_packages=(
   libssl-dev libutf8proc-dev libutfcpp-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
 )
 demo_packages=(dataset-fashion-mnist mosquitto-clients)
-test_packages=(catch2 ccache dataset-fashion-mnist librapidcheck-dev libvalijson-dev mosquitto-clients)
+test_packages=(
+  catch2 ccache dataset-fashion-mnist libgloo-dev libopenmpi-dev librapidcheck-dev libvalijson-dev mosquitto-clients
+  openmpi-bin
+)
 python_packages=(python3-dev python3-venv)
 packaging_packages=(ccache dpkg-dev file git python3-numpy)
 sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)

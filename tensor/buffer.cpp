@@ -42,6 +42,11 @@ std::shared_ptr<std::byte> allocate(std::size_t size) {
 
 class Pool::Shelf {
  public:
+  Shelf(Allocate allocate, Place place, bool frees)
+      : allocate_(std::move(allocate)), place_(place), frees_(frees) {}
+
+  [[nodiscard]] Place place() const { return place_; }
+
   /// A list of one block. The block goes back by splicing, which cannot fail inside a destructor.
   std::list<Block> take(std::size_t size) {
     std::list<Block> taken;
@@ -49,8 +54,8 @@ class Pool::Shelf {
     if (const auto fit = std::ranges::find(idle_, size, &Block::size); fit != idle_.end()) {
       taken.splice(taken.end(), idle_, fit);
     } else {
-      while (idle_.size() > most_idle_misfits) idle_.pop_back();
-      taken.push_back({allocate(size), size});
+      while (frees_ && idle_.size() > most_idle_misfits) idle_.pop_back();
+      taken.push_back({allocate_(size), size});
     }
     return taken;
   }
@@ -61,6 +66,9 @@ class Pool::Shelf {
   }
 
  private:
+  Allocate allocate_;
+  Place place_;
+  bool frees_;
   std::mutex mutex_;
   std::list<Block> idle_;  // The most recently used first.
 };
@@ -75,17 +83,20 @@ Buffer Buffer::copy_of(std::string_view text) {
 
 Buffer Buffer::slice(std::size_t offset, std::size_t size) const {
   assert(offset <= size_);
-  return {std::shared_ptr<std::byte>(data_, data_.get() + offset), std::min(size, size_ - offset)};
+  return {std::shared_ptr<std::byte>(data_, data_.get() + offset), std::min(size, size_ - offset), place_};
 }
 
-Pool::Pool() : shelf_(std::make_shared<Shelf>()) {}
+Pool::Pool() : shelf_(std::make_shared<Shelf>(allocate, Place::host, true)) {}
+
+Pool::Pool(Allocate allocate, Place place)
+    : shelf_(std::make_shared<Shelf>(std::move(allocate), place, false)) {}
 
 Buffer Pool::take(std::size_t size) {
   if (size == 0) return {};
   std::list<Block> taken = shelf_->take(size);
   std::byte* data = taken.front().memory.get();
   auto put_back = [shelf = shelf_, block = std::move(taken)](std::byte*) mutable { shelf->put_back(block); };
-  return {std::shared_ptr<std::byte>(data, std::move(put_back)), size};
+  return {std::shared_ptr<std::byte>(data, std::move(put_back)), size, shelf_->place()};
 }
 
 }  // namespace fedring::tensor

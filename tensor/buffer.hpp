@@ -3,11 +3,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
 
 namespace fedring::tensor {
+
+/// Only an Engine may touch what is on a device.
+enum class Place : std::uint8_t { host, device };
 
 /// A handle on bytes that live as long as any copy or slice of it. One party fills a buffer and then shares
 /// it; nobody writes to it afterwards. That is what lets a transfer be cancelled and tried again safely.
@@ -20,6 +25,7 @@ class Buffer {
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
+  [[nodiscard]] bool on_device() const { return place_ == Place::device; }
   [[nodiscard]] std::span<std::byte> bytes() const { return {data_.get(), size_}; }
   [[nodiscard]] std::span<float> floats() const {
     return {reinterpret_cast<float*>(data_.get()), size_ / sizeof(float)};
@@ -32,17 +38,24 @@ class Buffer {
 
  private:
   friend class Pool;
-  Buffer(std::shared_ptr<std::byte> data, std::size_t size) : data_(std::move(data)), size_(size) {}
+  Buffer(std::shared_ptr<std::byte> data, std::size_t size, Place place = Place::host)
+      : data_(std::move(data)), size_(size), place_(place) {}
 
   std::shared_ptr<std::byte> data_;
   std::size_t size_ = 0;
+  Place place_ = Place::host;
 };
 
 /// Hands out buffers and keeps the returned ones for the next request of the same size. It holds no more
 /// than was once in use at the same time, plus a few buffers. Buffers may outlive their pool.
 class Pool {
  public:
+  using Allocate = std::function<std::shared_ptr<std::byte>(std::size_t)>;
+
   Pool();
+  /// For a GPU's memory, or memory pinned for it. It frees nothing while it lives, since that waits for the
+  /// GPU.
+  Pool(Allocate allocate, Place place);
 
   /// A buffer aligned to 64 bytes, with whatever its last user left in it.
   [[nodiscard]] Buffer take(std::size_t size);

@@ -1,4 +1,4 @@
-// The arithmetic on single numbers that all kernels share.
+// The arithmetic on single numbers that the host's kernels and the GPU's share.
 //
 // The 16-bit conversions have no branch, so that loops over them are vectorised, and make no fp32 denormal,
 // so that a thread that flushes those gets the same results.
@@ -87,6 +87,11 @@ template <class Float>
 FEDRING_ELEMENT Float next_buffer(Float mean_term, Float before, bool is_half) {
   if (!is_finite(mean_term)) return before;
   return is_half || !is_finite(before) ? mean_term : before + mean_term;
+}
+
+/// These add up, in any order, to a number that a change in any one word alters.
+FEDRING_ELEMENT std::uint64_t fingerprint_term(std::uint32_t word, std::uint64_t index) {
+  return std::uint64_t{word} * (static_cast<std::uint32_t>(index) * 0x9E37'79B2U + 1U);
 }
 
 }  // namespace fedring::tensor

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -105,11 +106,34 @@ bool all_finite_halves(const std::uint16_t* values, std::size_t count) {
   return highest != Half::exponent_bits;
 }
 
+/// out = combine(a, b)
+template <class Combine>
+void map_halves(Dtype dtype, Out out, In a, In b, Combine combine) {
+  const auto pass = [=]<class Half>(Half) HWY_ATTR {
+    std::uint16_t* results = as<std::uint16_t>(out);
+    const std::uint16_t* x = as<std::uint16_t>(a);
+    const std::uint16_t* y = as<std::uint16_t>(b);
+    for (std::size_t i = 0, count = out.size() / 2; i < count; ++i)
+      results[i] = Half::narrow(combine(Half::widen(x[i]), Half::widen(y[i])));
+  };
+  dtype == Dtype::f16 ? pass(Float16{}) : pass(Bfloat16{});
+}
+
+void maximum_of_halves(Dtype dtype, Out out, In a, In b) {
+  map_halves(dtype, out, a, b, [](float x, float y) HWY_ATTR { return x < y ? y : x; });
+}
+
 void scale(Dtype dtype, Out out, In in, double weight) {
+  if (wide(dtype) != dtype)
+    return map_halves(dtype, out, in, in,
+                      [by = static_cast<float>(weight)](float x, float) HWY_ATTR { return by * x; });
   dtype == Dtype::f64 ? scale_as(out, in, weight) : scale_as(out, in, static_cast<float>(weight));
 }
 
 void add_scaled(Dtype dtype, Out out, In base, In in, double weight) {
+  if (wide(dtype) != dtype)
+    return map_halves(dtype, out, base, in,
+                      [by = static_cast<float>(weight)](float x, float y) HWY_ATTR { return x + by * y; });
   dtype == Dtype::f64 ? add_scaled_as(out, base, in, weight)
                       : add_scaled_as(out, base, in, static_cast<float>(weight));
 }
@@ -148,12 +172,11 @@ namespace {
 
 HWY_EXPORT(scale);
 HWY_EXPORT(add_scaled);
+HWY_EXPORT(maximum_of_halves);
 HWY_EXPORT(widen);
 HWY_EXPORT(narrow);
 HWY_EXPORT(subtract);
 HWY_EXPORT(all_finite);
-
-[[maybe_unused]] bool is_summable(Dtype dtype) { return dtype == Dtype::f32 || dtype == Dtype::f64; }
 
 /// Calls `pass` with `out` as a span of the C++ type.
 template <class Pass>
@@ -197,17 +220,18 @@ void copy(Out out, In in) {
 }  // namespace
 
 void scale(Dtype dtype, Out out, In in, double weight) {
-  assert(is_summable(dtype) && in.size() == out.size());
+  assert(is_float(dtype) && in.size() == out.size());
   HWY_DYNAMIC_DISPATCH(scale)(dtype, out, in, weight);
 }
 
 void add_scaled(Dtype dtype, Out out, In base, In in, double weight) {
-  assert(is_summable(dtype) && base.size() == out.size() && in.size() == out.size());
+  assert(is_float(dtype) && base.size() == out.size() && in.size() == out.size());
   HWY_DYNAMIC_DISPATCH(add_scaled)(dtype, out, base, in, weight);
 }
 
 void maximum(Dtype dtype, Out out, In a, In b) {
   assert(a.size() == out.size() && b.size() == out.size());
+  if (wide(dtype) != dtype) return HWY_DYNAMIC_DISPATCH(maximum_of_halves)(dtype, out, a, b);
   with_type(dtype, out, [a, b]<class T>(std::span<T> values) {
     const auto* x = reinterpret_cast<const T*>(a.data());
     const auto* y = reinterpret_cast<const T*>(b.data());
@@ -216,6 +240,12 @@ void maximum(Dtype dtype, Out out, In a, In b) {
 }
 
 void fill_lowest(Dtype dtype, Out out) {
+  if (wide(dtype) != dtype) {
+    const std::uint16_t lowest =
+        dtype == Dtype::f16 ? Float16::narrow(-INFINITY) : Bfloat16::narrow(-INFINITY);
+    std::fill_n(reinterpret_cast<std::uint16_t*>(out.data()), out.size() / 2, lowest);
+    return;
+  }
   with_type(dtype, out, []<class T>(std::span<T> values) {
     using Limits = std::numeric_limits<T>;
     std::ranges::fill(values, Limits::has_infinity ? static_cast<T>(-Limits::infinity()) : Limits::lowest());

@@ -13,7 +13,7 @@ namespace fedring::tensor {
 using Out = std::span<std::byte>;
 using In = std::span<const std::byte>;
 
-// These four are for wide types, and the first two for floats.
+// The first two are for floats. 16-bit ones are widened, and each result is rounded.
 
 /// out = weight * in
 void scale(Dtype dtype, Out out, In in, double weight);

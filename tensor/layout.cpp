@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <set>
 #include <tuple>
 
@@ -70,7 +71,11 @@ std::optional<Kind> kind_named(std::string_view name) {
 }
 
 Layout::Layout(std::vector<Spec> specs) {
-  std::ranges::sort(specs, {}, [](const Spec& spec) { return std::tie(spec.dtype, spec.kind, spec.name); });
+  std::ranges::sort(specs, [](const Spec& a, const Spec& b) {
+    const int natural = ::strverscmp(a.name.c_str(), b.name.c_str());
+    return std::tuple(a.dtype, a.kind, natural, std::string_view(a.name)) <
+           std::tuple(b.dtype, b.kind, 0, std::string_view(b.name));
+  });
   std::set<std::string> names;
   for (Spec& spec : specs) {
     if (!names.insert(spec.name).second) {

@@ -39,8 +39,8 @@ struct Section {
   std::uint64_t bytes = 0;
 };
 
-/// Tensors packed without gaps, in order of type, kind and name. The order does not depend on who lists the
-/// tensors, so all sites agree on it.
+/// Tensors packed without gaps, in order of type, kind and name, with "layer.2" before "layer.10". The order
+/// does not depend on who lists the tensors, so all sites agree on it.
 class Layout {
  public:
   struct Entry {

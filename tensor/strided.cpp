@@ -3,37 +3,18 @@
 #include <algorithm>
 #include <cassert>
 #include <cstring>
-#include <vector>
+
+#include "tensor/layout.hpp"
 
 namespace fedring::tensor {
 namespace {
 
-struct Axis {
-  std::int64_t extent;
-  std::int64_t step;  // In bytes.
-};
-
-/// Axes that continue each other are joined, which makes the innermost loop as long as it can be.
-std::vector<Axis> axes_of(const Strided& tensor) {
-  std::vector<Axis> axes;
-  for (std::size_t i = 0; i < tensor.strides.size(); ++i) {
-    const Axis axis{static_cast<std::int64_t>(tensor.shape[i]),
-                    tensor.strides[i] * static_cast<std::int64_t>(tensor.element_bytes)};
-    if (axis.extent == 1) continue;
-    if (!axes.empty() && axes.back().step == axis.extent * axis.step) {
-      axes.back() = {axes.back().extent * axis.extent, axis.step};
-    } else {
-      axes.push_back(axis);
-    }
-  }
-  return axes;
-}
-
-template <class Visit>
+template <class Word, class Visit>
 void walk(std::byte* at, std::span<const Axis> axes, Visit& visit) {
-  const auto [extent, step] = axes.front();
+  const auto [extent, stride] = axes.front();
   for (std::int64_t i = 0; i < extent; ++i) {
-    axes.size() == 1 ? visit(at + i * step) : walk(at + i * step, axes.subspan(1), visit);
+    std::byte* place = at + i * stride * static_cast<std::int64_t>(sizeof(Word));
+    axes.size() == 1 ? visit(place) : walk<Word>(place, axes.subspan(1), visit);
   }
 }
 
@@ -47,26 +28,43 @@ void copy_all(const Strided& tensor, Copy copy) {
       copy(element, offset, sizeof(Word));
       offset += sizeof(Word);
     };
-    walk(tensor.first, axes_of(tensor), visit);
+    walk<Word>(tensor.first, tensor.axes(), visit);
   };
-  if (tensor.element_bytes == 8) return by_elements_of(std::uint64_t{});
-  if (tensor.element_bytes == 4) return by_elements_of(std::uint32_t{});
-  if (tensor.element_bytes == 2) return by_elements_of(std::uint16_t{});
+  if (size_of(tensor.dtype) == 8) return by_elements_of(std::uint64_t{});
+  if (size_of(tensor.dtype) == 4) return by_elements_of(std::uint32_t{});
+  if (size_of(tensor.dtype) == 2) return by_elements_of(std::uint16_t{});
   by_elements_of(std::uint8_t{});
 }
 
 }  // namespace
 
 std::size_t Strided::bytes() const {
-  std::size_t total = element_bytes;
+  std::size_t total = size_of(dtype);
   for (const std::uint64_t extent : shape) total *= extent;
   return total;
 }
 
-bool Strided::packed() const {
-  const std::vector<Axis> axes = axes_of(*this);
-  return axes.empty() || (axes.size() == 1 && axes.front().step == static_cast<std::int64_t>(element_bytes));
+std::vector<Axis> Strided::axes() const {
+  std::vector<Axis> joined;
+  for (std::size_t i = 0; i < strides.size(); ++i) {
+    const Axis axis{static_cast<std::int64_t>(shape[i]), strides[i]};
+    if (axis.extent == 1) continue;
+    if (!joined.empty() && joined.back().stride == axis.extent * axis.stride) {
+      joined.back() = {joined.back().extent * axis.extent, axis.stride};
+    } else {
+      joined.push_back(axis);
+    }
+  }
+  return joined;
 }
+
+bool Strided::packed() const {
+  const std::vector<Axis> joined = axes();
+  return joined.empty() || (joined.size() == 1 && joined.front().stride == 1);
+}
+
+Flat::Flat(std::span<std::byte> bytes, Dtype dtype)
+    : first_(bytes.data()), dtype_(dtype), count_(bytes.size() / size_of(dtype)) {}
 
 void gather(std::span<std::byte> out, const Strided& in) {
   assert(out.size() == in.bytes());

@@ -5,17 +5,40 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
+
+#include "tensor/dtype.hpp"
 
 namespace fedring::tensor {
 
+struct Axis {
+  std::int64_t extent;
+  std::int64_t stride;
+};
+
 struct Strided {
   std::byte* first = nullptr;
-  std::size_t element_bytes = 0;
+  Dtype dtype = Dtype::f32;
   std::span<const std::uint64_t> shape;
   std::span<const std::int64_t> strides;  ///< In elements. Empty if it is packed.
 
   [[nodiscard]] std::size_t bytes() const;
+  /// Those that continue each other are joined, which makes the innermost loop as long as it can be.
+  [[nodiscard]] std::vector<Axis> axes() const;
   [[nodiscard]] bool packed() const;
+};
+
+/// A flat buffer as a tensor.
+class Flat {
+ public:
+  Flat(std::span<std::byte> bytes, Dtype dtype);
+  /// For as long as this object lives.
+  operator Strided() const { return {first_, dtype_, {&count_, 1}}; }
+
+ private:
+  std::byte* first_;
+  Dtype dtype_;
+  std::uint64_t count_;
 };
 
 void gather(std::span<std::byte> out, const Strided& in);

@@ -1,5 +1,6 @@
 fedring_library(trainer
-  SOURCES driver.cpp formats.cpp mailbox.cpp packer.cpp replica.cpp ring.cpp run.cpp session.cpp setup.cpp uplink.cpp
+  SOURCES driver.cpp formats.cpp gradients.cpp mailbox.cpp packer.cpp replica.cpp ring.cpp run.cpp session.cpp setup.cpp uplink.cpp
+          user_tensors.cpp
   PUBLIC fedring_channels fedring_roles
   PRIVATE Threads::Threads)
 

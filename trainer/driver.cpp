@@ -1,5 +1,6 @@
 #include "trainer/driver.hpp"
 
+#include "channels/doorbell.hpp"
 #include "diagnostics/log.hpp"
 #include "roles/wire.hpp"
 
@@ -7,9 +8,8 @@ namespace fedring::trainer {
 
 using namespace roles::trainer;
 
-Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, tensor::Pool& pool,
-               Mailbox& mailbox)
-    : shop_{loop, pool, belongings.formats, [this](const Input& input) { feed(input); },
+Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox)
+    : shop_{loop, belongings.device, belongings.formats, [this](const Input& input) { feed(input); },
             belongings.first_model.frozen},
       id_(setup.id),
       topics_(setup.job.name),
@@ -19,12 +19,18 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
       port_options_{channels::job_tag(setup.job.name),
                     setup.listen ? *setup.listen : job::Address{channels::host_facing(setup.broker)},
                     setup.job.failure_timeout + roles::reconnect_time},
-      port_(loop, port_options_),
+      backends_(loop, port_options_, belongings.gpu,
+                [this](const std::string& cause) {
+                  hung_ = true;
+                  feed(roles::Stop{cause});
+                }),
       machine_(setup.job,
                {id_,
                 {static_cast<std::uint64_t>(channels::calendar_time().count())},
-                port_.address(setup.broker).text(),
-                std::move(belongings.tensors)},
+                backends_.address(setup.broker).text(),
+                std::move(belongings.tensors),
+                {channels::host_identity(), belongings.gpu ? belongings.gpu->identity() : "",
+                 belongings.gpu == belongings.device, backends_.nccl_fault()}},
                std::move(belongings.first_model), std::move(belongings.state), channels::steady_time()),
       mqtt_(loop,
             {.broker = setup.broker,
@@ -59,11 +65,15 @@ void Driver::perform(const Announce& announce) {
 }
 
 void Driver::perform(const FormRing& form) {
-  std::vector<job::Address> members;
-  members.reserve(form.view.members.size());
-  for (const roles::Member& member : form.view.members) members.push_back(job::parse_address(member.address));
+  channels::Formation formation{
+      .view = form.view.number.value, .rank = form.rank.value, .backend = form.view.backend};
+  for (const roles::Member& member : form.view.members) {
+    formation.addresses.push_back(job::parse_address(member.address));
+    formation.hosts.push_back(member.host);
+  }
+  formation.id_made = [this, view = form.view.number](const std::string& id) { feed(NcclIdMade{view, id}); };
   ring_.reset();
-  ring_.emplace(shop_, form, port_.form(form.view.number.value, members, form.rank.value));
+  ring_.emplace(shop_, form, backends_.form(formation));
 }
 
 void Driver::perform(const LeaveRing& /*leave*/) { ring_.reset(); }

@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "channels/backends.hpp"
 #include "channels/mqtt.hpp"
-#include "channels/tcp_ring.hpp"
 #include "roles/topics.hpp"
 #include "roles/trainer_machine.hpp"
 #include "trainer/mailbox.hpp"
@@ -18,6 +18,8 @@ namespace fedring::trainer {
 struct Belongings {
   job::Tensors tensors;
   const Formats& formats;
+  std::shared_ptr<tensor::Device> device;
+  std::shared_ptr<tensor::Device> gpu;  ///< For NCCL. It may be null, or the same.
   tensor::Weights first_model;
   roles::trainer::OptimizerState state;
 };
@@ -25,18 +27,20 @@ struct Belongings {
 class Driver {
  public:
   /// Stops the loop when the machine exits.
-  Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, tensor::Pool& pool,
-         Mailbox& mailbox);
+  Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox);
   Driver(Driver&&) = delete;
 
   void feed(const roles::trainer::Input& input);
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
+  /// Whether it has exited because NCCL hangs.
+  [[nodiscard]] bool hung() const { return hung_; }
 
  private:
   void hear(const channels::Mqtt::Message& message);
 
   void perform(const roles::trainer::Announce& announce);
   void perform(const roles::trainer::FormRing& form);
+  void perform(const roles::trainer::Introduce& introduce) { ring_.value().introduce(introduce.id); }
   void perform(const roles::trainer::LeaveRing&);
   void perform(const roles::trainer::CallRoll& call) { ring_.value().perform(call); }
   void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().perform(broadcast); }
@@ -59,8 +63,9 @@ class Driver {
 
   channels::Port::Options port_options_;
   std::optional<roles::Exit> exit_;
+  bool hung_ = false;
 
-  channels::RingPort port_;
+  channels::Backends backends_;
   roles::trainer::Machine machine_;
   channels::Mqtt mqtt_;
   channels::Timer ticker_;

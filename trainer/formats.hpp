@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "job/job.hpp"
 #include "tensor/weights.hpp"
 
 namespace fedring::trainer {
@@ -12,11 +13,13 @@ struct Formats {
   /// No tensor may have this name.
   static constexpr std::string_view reach = "__metadata__";
 
-  explicit Formats(const std::vector<tensor::Spec>& specs);
+  Formats(const std::vector<tensor::Spec>& specs, const job::RingSettings& ring);
 
   tensor::WeightsLayout weights;
   tensor::Layout change;    ///< Until it is reduced. It is then narrowed to the live layout.
-  tensor::Layout gradient;  ///< The float parameters, in their wide types.
+  tensor::Layout gradient;  ///< The float parameters, in the types that the ring carries.
+  std::vector<tensor::Section> change_buckets;
+  std::vector<tensor::Section> gradient_buckets;
 };
 
 }  // namespace fedring::trainer

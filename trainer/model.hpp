@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <string>
@@ -15,7 +17,7 @@
 
 namespace fedring {
 
-/// A view of the caller's numbers, in host memory.
+/// A view of the caller's numbers.
 struct Memory {
   Memory() = default;
 
@@ -35,6 +37,8 @@ struct Memory {
   Dtype dtype = Dtype::f32;
   std::size_t count = 0;
   std::vector<std::int64_t> strides;
+  std::optional<int> device;  ///< The CUDA device, or none for host memory. All tensors are on the same one.
+  std::shared_ptr<const void> owner;  ///< Keeps the memory alive, if it is a view that the library made.
 };
 
 struct Tensor {

@@ -1,58 +1,46 @@
-// Copies between the user's tensors, wherever and however they lie, and the library's flat buffers.
-// It runs on the user's thread. A call throws InputError if a tensor's memory does not fit the tensor.
+// Copies weights between the user's tensors and the library's flat buffers. It runs on the user's thread.
+// The live part stays on the tensors' device. The frozen part is kept on the host, where memory is cheaper.
 #pragma once
 
-#include <optional>
-
-#include "job/tensors.hpp"
-#include "tensor/strided.hpp"
+#include "tensor/device.hpp"
 #include "trainer/formats.hpp"
-#include "trainer/model.hpp"
+#include "trainer/user_tensors.hpp"
 
 namespace fedring::trainer {
+
+/// What the user's thread packs with.
+struct Kit {
+  UserTensors tensors;
+  Formats formats;
+  std::shared_ptr<tensor::Device> device;
+  std::unique_ptr<tensor::Engine> engine;  ///< In the user's stream.
+  tensor::Pool host_memory;
+};
 
 class Packer {
  public:
   struct Change {
     tensor::Buffer data;
-    // The first of each kind that has gained NaN or Inf.
+    // One of each kind that has gained NaN or Inf.
     std::optional<std::string> spoilt_parameter;
     std::optional<std::string> spoilt_buffer;
+    std::uint64_t parameters_hash = 0;
   };
 
-  Packer(std::vector<Tensor> tensors, bool needs_gradients, tensor::Pool& pool);
+  explicit Packer(Kit& kit) : kit_(kit), layout_(kit.formats.weights) {}
 
-  std::span<Tensor> tensors() { return tensors_; }
-  [[nodiscard]] const job::Tensors& description() const { return description_; }
-  [[nodiscard]] const Formats& formats() const { return formats_; }
-
-  tensor::Weights pack_weights();
-  void unpack_weights(const tensor::Weights& weights);
-  Change change_since(const tensor::Buffer& start);
-  [[nodiscard]] std::uint64_t hash_of_parameters(const Change& change) const;
+  tensor::Weights pack();
+  void unpack(const tensor::Weights& weights);
+  Change change_since(const tensor::Buffer& start, bool with_hash);
+  /// Throws InputError if a frozen tensor no longer has these values.
   void require_unchanged(const tensor::Frozen& frozen);
 
-  tensor::Buffer pack_gradient();
-  [[nodiscard]] bool is_finite(const tensor::Buffer& gradient) const;
-  void unpack_gradient(const tensor::Buffer& gradient);
-
  private:
-  Tensor& tensor_of(const tensor::Spec& spec) { return tensors_[index_.at(spec.name)]; }
-  tensor::Strided values_of(const tensor::Spec& spec);
-  tensor::Strided gradient_of(const tensor::Spec& spec);
-  tensor::Buffer pack(const tensor::Layout& layout);
+  tensor::Buffer pack(const tensor::Layout& layout, tensor::Pool& pool);
   void unpack(const tensor::Layout& layout, const tensor::Buffer& flat);
-  std::span<std::byte> scratch(std::size_t bytes);
-  /// The tensor's own memory if it is packed, and otherwise a copy that lasts until the next call.
-  std::span<const std::byte> in_order(const tensor::Strided& tensor);
-  [[nodiscard]] std::span<float> reach_in(const tensor::Buffer& gradient) const;
 
-  std::vector<Tensor> tensors_;
-  job::Tensors description_;
-  Formats formats_;
-  std::map<std::string, std::size_t> index_;
-  tensor::Pool& pool_;
-  tensor::Buffer scratch_;
+  Kit& kit_;
+  const tensor::WeightsLayout& layout_;
   std::uint64_t frozen_hash_ = 0;  // Of what the user's tensors hold.
 };
 

@@ -35,14 +35,38 @@ void add_samples(roles::Measurement& measurement, std::uint64_t samples) {
   measurement.samples += samples;
 }
 
+Kit kit_for(std::vector<Tensor> given, const Setup& setup) {
+  UserTensors tensors(std::move(given));
+  Formats formats(tensors.specs(), setup.ring_settings());
+  std::shared_ptr<tensor::Device> device =
+      tensors.device() ? tensor::open_gpu(*tensors.device()) : tensor::open_host();
+  std::unique_ptr<tensor::Engine> engine = device->engine();
+  engine->use_stream(nullptr);
+  return {std::move(tensors), std::move(formats), std::move(device), std::move(engine)};
+}
+
+/// A trainer on the host that is told to use NCCL takes a GPU by its index.
+std::shared_ptr<tensor::Device> gpu_for(const Kit& kit, const Setup& setup) {
+  if (kit.tensors.device()) return kit.device;
+  if (setup.ring_settings().backend != job::Backend::nccl) return nullptr;
+  try {
+    return tensor::open_gpu(static_cast<int>(setup.id.index) % tensor::count_gpus());
+  } catch (const InputError& error) {
+    throw InputError(
+        fmt::format("{}: the ring's backend is nccl, and {}", setup.job.file.string(), error.what()));
+  }
+}
+
 }  // namespace
 
 Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
     : setup_(std::move(setup)),
       syncs_gradients_(setup_.syncs_gradients()),
-      packer_(std::exchange(model.tensors, {}), syncs_gradients_, pool_),
+      kit_(kit_for(std::exchange(model.tensors, {}), setup_)),
+      gpu_(gpu_for(kit_, setup_)),
       model_(std::move(model)),
       while_waiting_(std::move(while_waiting)) {
+  if (syncs_gradients_) gradients_.emplace(kit_);
   if (static_cast<bool>(model_.save_optimizer) != static_cast<bool>(model_.load_optimizer)) {
     throw InputError("a model has both save_optimizer and load_optimizer, or neither");
   }
@@ -51,7 +75,7 @@ Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
 roles::trainer::OptimizerState Replica::save_optimizer() {
   Buffer state;
   if (model_.save_optimizer && setup_.has_ring())
-    model_.save_optimizer([&](std::size_t bytes) { return (state = pool_.take(bytes)).bytes(); });
+    model_.save_optimizer([&](std::size_t bytes) { return (state = kit_.host_memory.take(bytes)).bytes(); });
   return {{.hash = optimizer_hash_.emplace(tensor::hash(state.bytes())), .bytes = state.size()}, state};
 }
 
@@ -66,11 +90,12 @@ void Replica::keep_waiting() {
 
 bool Replica::next_round() {
   if (!started_) {
-    session_.start(
-        setup_, {packer_.description(), packer_.formats(), packer_.pack_weights(), save_optimizer()}, pool_);
+    session_.start(setup_, {kit_.tensors.description(), kit_.formats, kit_.device, gpu_, packer_.pack(),
+                            save_optimizer()});
     started_ = true;
   }
   do {
+    withdraw_gradient();
     if (const auto finished = std::exchange(work_, std::nullopt)) commit(*finished);
     work_ = session_.mailbox().await_round([this] { keep_waiting(); });
     if (!work_) return false;
@@ -80,7 +105,7 @@ bool Replica::next_round() {
 }
 
 void Replica::begin(const roles::trainer::Train& work) {
-  packer_.unpack_weights(std::any_cast<tensor::Weights>(work.model));
+  packer_.unpack(std::any_cast<tensor::Weights>(work.model));
   const auto& [stamp, bytes, borrowed] = work.state;
   if ((syncs_gradients_ || borrowed) && model_.load_optimizer && stamp.bytes > 0 &&
       optimizer_hash_ != stamp.hash)
@@ -102,17 +127,41 @@ void Replica::commit(const roles::trainer::Train& work) {
 
   roles::trainer::Trained trained{.ticket = work.ticket, .report = report_};
   if (report_.training.samples > 0) {
-    const Packer::Change change = packer_.change_since(start.live);
+    const Packer::Change change = packer_.change_since(start.live, syncs_gradients_);
     if (const auto spoilt = change.spoilt_parameter ? change.spoilt_parameter : change.spoilt_buffer) {
       log::warning("{}: tensor {} has gained NaN or Inf", setup_.id.text(), quote(*spoilt));
       trained.report.finite = false;
     }
     if (!change.spoilt_parameter) trained.change = change.data;
     if (change.spoilt_parameter && model_.reset_optimizer) model_.reset_optimizer();
-    if (syncs_gradients_) trained.report.parameters_hash = packer_.hash_of_parameters(change);
+    trained.report.parameters_hash = change.parameters_hash;
   }
   trained.state = save_optimizer();
   session_.send(std::move(trained));
+}
+
+bool Replica::begin_backward(std::uint64_t samples, const BatchOptions& options) {
+  withdraw_gradient();
+  if (!gradients_ || samples == 0 || kit_.formats.gradient_buckets.size() == 1 || !wanted()) return false;
+  backward_ = {samples, options.again};
+  gradients_->begin(options.in_place);
+  return true;
+}
+
+void Replica::gradient_ready(std::size_t tensor) {
+  if (backward_ && gradients_.value().add(tensor)) send_gradient(false, true);
+}
+
+void Replica::withdraw_gradient() {
+  if (std::exchange(backward_, std::nullopt) && work_)
+    session_.send(roles::trainer::GradientWithdrawn{work_->ticket});
+}
+
+void Replica::send_gradient(bool complete, bool finite) {
+  Gradients& gradients = gradients_.value();
+  session_.send(roles::trainer::GradientReady{work_.value().ticket, backward_.value().samples, finite,
+                                              gradients.filled(), backward_.value().again,
+                                              gradients.filled_buckets(), complete});
 }
 
 bool Replica::count_batch(std::uint64_t samples, const BatchOptions& options) {
@@ -121,12 +170,19 @@ bool Replica::count_batch(std::uint64_t samples, const BatchOptions& options) {
   if (!options.again) add_samples(report_.training, samples);
   if (!syncs_gradients_) return samples > 0;
 
-  const roles::trainer::Ticket ticket = work_.value().ticket;
-  const Buffer gradient = packer_.pack_gradient();
-  const bool usable = samples == 0 || options.share_overflow || packer_.is_finite(gradient);
-  session_.send(roles::trainer::GradientReady{ticket, samples, usable, gradient, options.again});
-  const roles::Payload mean = session_.mailbox().await_gradient(ticket, [this] { keep_waiting(); });
-  if (mean.has_value()) packer_.unpack_gradient(std::any_cast<Buffer>(mean));
+  Gradients& gradients = gradients_.value();
+  if (!backward_ || backward_->samples != samples || backward_->again != options.again ||
+      gradients.outdated()) {
+    withdraw_gradient();
+    backward_ = {samples, options.again};
+    gradients.begin(options.in_place);
+  }
+  const bool finite = gradients.finish();
+  send_gradient(true, finite || samples == 0 || options.share_overflow);
+  backward_.reset();
+  const roles::Payload mean =
+      session_.mailbox().await_gradient(work_.value().ticket, [this] { keep_waiting(); });
+  if (mean.has_value()) gradients.unpack(std::any_cast<Buffer>(mean), options.as_views);
   return mean.has_value();
 }
 

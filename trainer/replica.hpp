@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "trainer/packer.hpp"
+#include "trainer/gradients.hpp"
 #include "trainer/run.hpp"
 #include "trainer/session.hpp"
 
@@ -18,29 +18,42 @@ class Replica {
   /// Commits the round under way, if there is one, and waits for the next. False when the job is over.
   bool next_round();
 
+  bool begin_backward(std::uint64_t samples, const BatchOptions& options);
+  void gradient_ready(std::size_t tensor);
   bool count_batch(std::uint64_t samples, const BatchOptions& options);
   void note_progress() { session_.mailbox().note_batch(); }
   void report(const std::string& name, double value);
   bool wanted();
   void leave(const std::string& cause) { session_.leave(cause); }
 
-  std::span<Tensor> tensors() { return packer_.tensors(); }
+  std::span<Tensor> tensors() { return kit_.tensors.all(); }
+  void use_stream(void* stream) { kit_.engine->use_stream(stream); }
   [[nodiscard]] roles::Round round() const { return work_.value().basis.round; }
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] bool syncs_gradients() const { return syncs_gradients_; }
   [[nodiscard]] bool inherited() const { return session_.inherited(); }
 
  private:
+  struct Backward {
+    std::uint64_t samples = 0;
+    bool again = false;
+  };
+
   roles::trainer::OptimizerState save_optimizer();
   void begin(const roles::trainer::Train& work);
   void commit(const roles::trainer::Train& work);
   void keep_waiting();
+  void withdraw_gradient();
+  void send_gradient(bool complete, bool finite);
 
   Setup setup_;
   bool syncs_gradients_;
-  tensor::Pool pool_;
-  Packer packer_;
-  Model model_;  // Without its tensors, which the packer has.
+  Kit kit_;
+  std::shared_ptr<tensor::Device> gpu_;  // The tensors', or one for NCCL alone, or null.
+  Packer packer_{kit_};
+  std::optional<Gradients> gradients_;
+  std::optional<Backward> backward_;  // The one that is under way.
+  Model model_;                       // Without its tensors, which the kit has.
   std::function<void()> while_waiting_;
   bool started_ = false;
   std::uint64_t rounds_trained_ = 0;

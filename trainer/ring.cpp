@@ -4,7 +4,7 @@
 
 #include "diagnostics/error.hpp"
 #include "roles/wire.hpp"
-#include "tensor/kernels.hpp"
+#include "trainer/gradients.hpp"
 
 namespace fedring::trainer {
 
@@ -38,11 +38,11 @@ void Ring::perform(const Broadcast& broadcast) {
   const auto& [cargo, source, payload, state_bytes] = broadcast;
   if (cargo == Cargo::model)
     return share_model(source, is(source) ? std::any_cast<tensor::Weights>(payload) : tensor::Weights{});
-  const std::uint64_t bytes = cargo == Cargo::state      ? state_bytes
-                              : cargo == Cargo::gradient ? shop_.formats.gradient.bytes()
-                                                         : shop_.formats.weights.live.bytes();
-  const Buffer buffer = is(source) ? std::any_cast<Buffer>(payload) : shop_.pool.take(bytes);
-  after(collective_->broadcast(buffer, source.value, {}),
+  const Buffer buffer = is(source) ? std::any_cast<Buffer>(payload)
+                        : cargo == Cargo::state
+                            ? shop_.host_memory.take(state_bytes)
+                            : shop_.device->memory().take(shop_.formats.weights.live.bytes());
+  after(collective_->broadcast(buffer, source.value),
         [this, buffer](const Outcome&) { shop_.feed(Transferred{seat_.view.number, buffer}); });
 }
 
@@ -55,7 +55,7 @@ void Ring::share_model(roles::Rank source, const tensor::Weights& own) {
     const bool all_have_it =
         std::ranges::all_of(outcome.records, [&](const auto& each) { return each == wanted; });
     if (all_have_it || is(source)) return share_parts(source, own, held, !all_have_it);
-    tensor::Frozen arriving{shop_.pool.take(held.data.size())};
+    tensor::Frozen arriving{shop_.host_memory.take(held.data.size())};
     std::from_chars(wanted.data(), wanted.data() + wanted.size(), arriving.hash);
     share_parts(source, own, arriving, true);
   });
@@ -63,30 +63,39 @@ void Ring::share_model(roles::Rank source, const tensor::Weights& own) {
 
 void Ring::share_parts(roles::Rank source, const tensor::Weights& own, const tensor::Frozen& frozen,
                        bool with_frozen) {
-  const tensor::Weights model{is(source) ? own.live : shop_.pool.take(shop_.formats.weights.live.bytes()),
-                              frozen};
-  if (with_frozen) collective_->broadcast(frozen.data, source.value, {});
-  after(collective_->broadcast(model.live, source.value, {}), [this, model](const Outcome&) {
+  const tensor::Weights model{
+      is(source) ? own.live : shop_.device->memory().take(shop_.formats.weights.live.bytes()), frozen};
+  if (with_frozen) collective_->broadcast(frozen.data, source.value);
+  after(collective_->broadcast(model.live, source.value), [this, model](const Outcome&) {
     shop_.frozen = model.frozen;
     shop_.feed(Transferred{seat_.view.number, model});
   });
 }
 
 void Ring::perform(const Allreduce& allreduce) {
-  const auto& [cargo, payload, weight, buffer_weight] = allreduce;
-  const Buffer input = payload.has_value() ? std::any_cast<Buffer>(payload) : Buffer{};
+  const auto& [cargo, payload, weight, buffer_weight, numbers, sum] = allreduce;
+  Filled input;
+  if (payload.has_value())
+    input =
+        cargo == Cargo::gradient ? std::any_cast<Filled>(payload) : Filled{std::any_cast<Buffer>(payload)};
   if (seat_.view.members.size() == 1 && weight == 1 && buffer_weight == 1)
-    return hand_over(cargo, input);  // Saves a copy.
+    return hand_over(cargo, input.data);  // Saves a copy.
 
-  const tensor::Layout& layout = cargo == Cargo::gradient ? shop_.formats.gradient : shop_.formats.change;
-  const Buffer output = shop_.pool.take(layout.bytes());
+  const Formats& formats = shop_.formats;
+  std::vector<tensor::Section> buckets =
+      cargo == Cargo::change ? formats.change_buckets : std::vector<tensor::Section>{};
+  for (const std::uint64_t number : numbers) buckets.push_back(formats.gradient_buckets.at(number));
+  const Buffer output =
+      sum.has_value()
+          ? std::any_cast<Buffer>(sum)
+          : shop_.device->memory().take((cargo == Cargo::change ? formats.change : formats.gradient).bytes());
   std::optional<channels::Handle> last;  // It fails if any of them does.
-  for (const auto& [dtype, kind, offset, bytes] : layout.sections()) {
+  for (const auto& [dtype, kind, offset, bytes] : buckets) {
     const double own_weight = kind == Kind::parameter ? weight : buffer_weight;
     const bool sums = tensor::is_float(dtype);
-    const bool adds = !input.empty() && (own_weight > 0 || !sums);
-    last = collective_->allreduce({adds ? input.slice(offset, bytes) : Buffer{}, output.slice(offset, bytes),
-                                   own_weight, sums ? Reduction::Op::sum : Reduction::Op::max, dtype});
+    const Reduction whole{own_weight > 0 || !sums ? input.data : Buffer{}, output, own_weight,
+                          sums ? Reduction::Op::sum : Reduction::Op::max,  dtype,  input.ready};
+    last = collective_->allreduce(whole.slice(offset, bytes));
   }
   after(last.value(), [this, output, what = cargo](const Outcome&) { hand_over(what, output); });
 }
@@ -95,18 +104,19 @@ void Ring::perform(const Allreduce& allreduce) {
 void Ring::hand_over(Cargo cargo, const Buffer& sum) {
   const Formats& formats = shop_.formats;
   const bool narrows = cargo == Cargo::change && sum.size() != formats.weights.live.bytes();
-  const Buffer result = narrows ? shop_.pool.take(formats.weights.live.bytes()) : sum;
+  const Buffer result = narrows ? shop_.device->memory().take(formats.weights.live.bytes()) : sum;
   auto report = [this, alive = std::weak_ptr(alive_), result] {
     if (!alive.expired()) shop_.feed(Transferred{seat_.view.number, result});
   };
   if (!narrows) return shop_.loop.post(std::move(report));
-  const auto narrow = [&formats, sum, result] {
+  const auto narrow = [&formats, engine = shop_.engine, sum, result] {
     auto from = formats.change.sections().begin();
     for (const auto& [dtype, kind, offset, bytes] : formats.weights.live.sections()) {
-      tensor::narrow(dtype, result.bytes().subspan(offset, bytes),
-                     sum.bytes().subspan(from->offset, from->bytes));
+      engine->pack(result.slice(offset, bytes), dtype,
+                   tensor::Flat(sum.bytes().subspan(from->offset, from->bytes), from->dtype), 1, 0);
       ++from;
     }
+    engine->settle();
   };
   shop_.loop.offload(narrow, std::move(report));
 }

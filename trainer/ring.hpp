@@ -15,6 +15,7 @@ class Ring {
       : shop_(shop), seat_(std::move(seat)), collective_(std::move(collective)) {}
   Ring(Ring&&) = delete;
 
+  void introduce(const std::string& id) { collective_->introduce(id); }
   void perform(const roles::trainer::CallRoll& call);
   void perform(const roles::trainer::Broadcast& broadcast);
   void perform(const roles::trainer::Allreduce& allreduce);

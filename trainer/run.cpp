@@ -10,6 +10,12 @@ bool Round::count_batch(std::uint64_t samples, const BatchOptions& options) {
   return replica_->count_batch(samples, options);
 }
 
+bool Round::begin_backward(std::uint64_t samples, const BatchOptions& options) {
+  return replica_->begin_backward(samples, options);
+}
+
+void Round::gradient_ready(std::size_t tensor) { replica_->gradient_ready(tensor); }
+
 void Round::note_progress() { replica_->note_progress(); }
 
 void Round::report(const std::string& name, double value) { replica_->report(name, value); }
@@ -38,6 +44,8 @@ std::uint32_t Run::index() const { return replica_->setup().id.index; }
 bool Run::syncs_gradients() const { return replica_->syncs_gradients(); }
 
 std::span<Tensor> Run::tensors() { return replica_->tensors(); }
+
+void Run::use_stream(void* stream) { replica_->use_stream(stream); }
 
 void Run::leave(const std::string& cause) {
   if (!replica_->inherited()) replica_->leave(cause);

@@ -44,6 +44,10 @@ struct BatchOptions {
   bool again = false;
   /// NaN and Inf go into the mean, so that every member's loss scaler sees them. Otherwise they are left out.
   bool share_overflow = false;
+  /// Rather than copy the mean into a large tensor's `gradient`, point that at the library's buffer.
+  bool as_views = false;
+  /// The gradients were computed in the last step's views. They are then reduced from there, with no copy.
+  bool in_place = false;
 };
 
 namespace trainer {
@@ -58,6 +62,12 @@ class Round {
   /// Counts a batch whose mean gradient has been computed. Where the ring syncs gradients, this blocks and
   /// replaces them with the ring's sample-weighted mean. Returns whether the optimiser should step.
   [[nodiscard]] bool count_batch(std::uint64_t samples, const BatchOptions& options = {});
+
+  /// Optional, before a backward pass that `count_batch` will follow with the same arguments. If it returns
+  /// true, call `gradient_ready` as each gradient is finished, and reducing overlaps the pass.
+  [[nodiscard]] bool begin_backward(std::uint64_t samples, const BatchOptions& options = {});
+  /// `tensor` is its place in the model. Any order will do.
+  void gradient_ready(std::size_t tensor);
 
   /// Shows that the loop has not stalled, as counting a batch does.
   void note_progress();
@@ -108,6 +118,10 @@ class Run {
 
   /// The model's tensors, in its order. If numbers move between calls, set `values` and `gradient` here.
   std::span<Tensor> tensors();
+
+  /// For tensors on a GPU: the cudaStream_t that works on them, by default the default stream. The library's
+  /// passes over them go into it.
+  void use_stream(void* stream);
 
   /// Tells the others that this trainer is going, and ends `rounds`. Any thread may call it.
   void leave(const std::string& cause);

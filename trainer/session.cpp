@@ -1,11 +1,15 @@
 #include "trainer/session.hpp"
 
+#include <cstdlib>
+
+#include "diagnostics/log.hpp"
+
 namespace fedring::trainer {
 
-void Session::start(const Setup& setup, Belongings belongings, tensor::Pool& pool) {
+void Session::start(const Setup& setup, Belongings belongings) {
   const std::scoped_lock lock(starting_);
   if (left_) return;
-  driver_ = std::make_unique<Driver>(loop_, setup, std::move(belongings), pool, mailbox_);
+  driver_ = std::make_unique<Driver>(loop_, setup, std::move(belongings), mailbox_);
   thread_ = std::jthread([this] { run(); });
 }
 
@@ -34,7 +38,13 @@ void Session::run() {
     exit = {roles::Exit::Outcome::failed, error.what()};
     driver_->feed(roles::Stop{error.what()});
   }
+  const bool hung = driver_->hung();
+  loop_.finish_offloaded();
   driver_.reset();  // The loop never runs again, so nothing that was posted can reach it.
+  if (hung) {       // The user's thread may be stuck behind the same GPU, and so would an orderly exit.
+    log::warning("{}; ending the process, which can join again when it is restarted", exit.cause);
+    std::_Exit(status_failed);
+  }
   mailbox_.put(exit);
 }
 

@@ -17,7 +17,7 @@ class Session {
   ~Session();
 
   /// At most once. After `leave` it does nothing.
-  void start(const Setup& setup, Belongings belongings, tensor::Pool& pool);
+  void start(const Setup& setup, Belongings belongings);
 
   void send(roles::trainer::Input input);
   Mailbox& mailbox() { return mailbox_; }

@@ -12,6 +12,9 @@ struct Setup {
   job::Address broker;
   std::optional<job::Address> listen;
 
+  [[nodiscard]] const job::RingSettings& ring_settings() const {
+    return job.role_in(id.realm)->ring_settings;
+  }
   [[nodiscard]] bool has_ring() const { return job.role_in(id.realm)->ring.has_value(); }
   [[nodiscard]] bool syncs_gradients() const { return job.role_in(id.realm)->ring == job::Sync::gradients; }
 };

@@ -10,15 +10,18 @@ using tensor::Buffer;
 
 void Uplink::connect(channels::Link link) {
   link.on_failure([this, peer = link.peer()](const std::string& cause, bool garbage) {
+    link_alive_.reset();
     if (garbage) channels::log_dropped(peer, cause);
     shop_.feed(roles::trainer::UplinkLost{cause});
   });
   link_.emplace(std::move(link));
+  link_alive_ = std::make_shared<bool>();
   listen();
 }
 
 void Uplink::hang_up() {
   link_.reset();
+  link_alive_.reset();
   download_.reset();
 }
 
@@ -37,7 +40,33 @@ void Uplink::tell(roles::trainer::Tell tell) {
     tensors = std::any_cast<tensor::Weights>(tell.tensors);
   }
   link_.value().send_message(roles::encode(tell.message));
-  link_.value().send_tensors(start.basis.round.value, {tensors.live, tensors.frozen.data}, start.bytes);
+  upload(start.basis.round.value, tensors, start.bytes);
+}
+
+channels::Callback Uplink::on_this_link(channels::Callback callback) const {
+  return [alive = std::weak_ptr(link_alive_), callback = std::move(callback)] {
+    if (!alive.expired()) callback();
+  };
+}
+
+// From a GPU, each piece is sent while the next is copied to the host.
+void Uplink::upload(std::uint64_t round, const tensor::Weights& tensors, std::uint64_t from) {
+  constexpr std::size_t piece = 4 * channels::chunk_bytes;
+  const auto& [live, frozen] = tensors;
+  if (!live.on_device() || from >= live.size())
+    return link_.value().send_tensors(round, {live, frozen.data}, from);
+  const Buffer host = shop_.device->staging().take(live.size());
+  for (std::uint64_t offset = from; offset < live.size(); offset += piece) {
+    const auto copy = [engine = shop_.engine, out = host.slice(offset, piece),
+                       in = live.slice(offset, piece)] {
+      engine->copy(out, in);
+      engine->settle();
+    };
+    const Buffer rest = offset + piece < live.size() ? Buffer{} : frozen.data;
+    shop_.loop.offload(copy, on_this_link([this, round, host, rest, offset] {
+                         link_.value().send_tensors(round, {host.slice(0, offset + piece), rest}, offset);
+                       }));
+  }
 }
 
 void Uplink::listen() {
@@ -55,21 +84,36 @@ void Uplink::listen() {
 }
 
 void Uplink::receive(const roles::FrozenPart& part) {
-  download({part.basis(), part.from}, shop_.formats.weights.frozen.bytes(),
-           [this, part](const Buffer& data) { shop_.frozen = {data, part.hash}; });
-}
-
-void Uplink::receive(const roles::Open& open) {
-  download({open.basis, open.from}, shop_.formats.weights.live.bytes(),
-           [this, open, began = channels::steady_time()](const Buffer& live) {
-             shop_.feed(Told{open, tensor::Weights{live, shop_.frozen}, channels::steady_time() - began});
+  download({part.basis(), part.from}, shop_.host_memory, shop_.formats.weights.frozen.bytes(),
+           [this, part](const Buffer& data) {
+             shop_.frozen = {data, part.hash};
+             listen();
            });
 }
 
-void Uplink::download(const roles::Unfinished& start, std::uint64_t bytes, const Downloaded& downloaded) {
+void Uplink::receive(const roles::Open& open) {
+  const auto hand_over = [this, open, began = channels::steady_time()](const Buffer& live) {
+    listen();
+    shop_.feed(Told{open, tensor::Weights{live, shop_.frozen}, channels::steady_time() - began});
+  };
+  tensor::Device& device = *shop_.device;
+  download({open.basis, open.from}, device.staging(), shop_.formats.weights.live.bytes(),
+           [this, &device, hand_over](const Buffer& host) {
+             if (&device.staging() == &device.memory()) return hand_over(host);
+             const Buffer live = device.memory().take(host.size());
+             const auto copy = [engine = shop_.engine, live, host] {
+               engine->copy(live, host);
+               engine->settle();
+             };
+             shop_.loop.offload(copy, on_this_link([hand_over, live] { hand_over(live); }));
+           });
+}
+
+void Uplink::download(const roles::Unfinished& start, tensor::Pool& pool, std::uint64_t bytes,
+                      const Downloaded& downloaded) {
   if (start.bytes == 0) {
     download_.reset();  // Its buffer can then be the one that is taken.
-    download_ = {start, shop_.pool.take(bytes)};
+    download_ = {start, pool.take(bytes)};
   } else if (!download_ || download_->progress.basis != start.basis ||
              download_->progress.bytes != start.bytes) {
     throw Garbled("it resumes a download that had not begun");
@@ -82,7 +126,6 @@ void Uplink::continue_download(const Downloaded& downloaded) {
   const Buffer chunk = data.slice(progress.bytes, channels::chunk_bytes);
   if (chunk.empty()) {
     download_.reset();
-    listen();
     return downloaded(data);
   }
   link_.value().receive_chunk(progress.basis.round.value, progress.bytes, chunk,

@@ -27,14 +27,19 @@ class Uplink {
     tensor::Buffer data;
   };
 
+  void upload(std::uint64_t round, const tensor::Weights& tensors, std::uint64_t from);
+  /// The callback, made to do nothing once the link has been replaced.
+  [[nodiscard]] channels::Callback on_this_link(channels::Callback callback) const;
   void listen();
   void receive(const roles::FrozenPart& part);
   void receive(const roles::Open& open);
-  void download(const roles::Unfinished& start, std::uint64_t bytes, const Downloaded& downloaded);
+  void download(const roles::Unfinished& start, tensor::Pool& pool, std::uint64_t bytes,
+                const Downloaded& downloaded);
   void continue_download(const Downloaded& downloaded);
 
   Workshop& shop_;
   std::optional<channels::Link> link_;
+  std::shared_ptr<bool> link_alive_;
   std::optional<Download> download_;
   std::optional<roles::Unfinished> upload_;  // What the aggregator says that it has.
 };

@@ -17,14 +17,20 @@ std::vector<Kind> all_in(const SimulatedRing::Token& token) {
   return all;
 }
 
-Symbol sum(const std::vector<Allreduce>& terms) {
+Symbol sum(const std::vector<Allreduce>& terms, const Allreduce& own) {
   Symbol result;
   for (const Allreduce& term : terms) {
+    require(term.buckets == own.buckets, "the members of a ring reduced different buckets");
     if (term.weight == 0) continue;
     const Symbol& symbol = symbol_in(term.payload);
     result.bits = mix(mix(result.bits, symbol.bits), std::bit_cast<std::uint64_t>(term.weight));
     result.origin = symbol.origin;
     for (const auto& [trainer, samples] : symbol.samples) result.samples[trainer] += samples;
+  }
+  result.buckets = own.buckets.size();
+  if (own.sum.has_value()) {
+    require(symbol_in(own.sum).bits == result.bits, "the buckets of a step came from different contributors");
+    result.buckets += symbol_in(own.sum).buckets;
   }
   return result;
 }
@@ -32,7 +38,12 @@ Symbol sum(const std::vector<Allreduce>& terms) {
 }  // namespace
 
 SimulatedRing::SimulatedRing(Stage& stage, ProcessRef process, FormRing seat, Feed feed)
-    : stage_(stage), process_(std::move(process)), seat_(std::move(seat)), feed_(std::move(feed)) {
+    : stage_(stage),
+      process_(std::move(process)),
+      seat_(std::move(seat)),
+      feed_(std::move(feed)),
+      introduced_(seat_.view.backend != job::Backend::nccl) {
+  if (!introduced_ && seat_.rank.value == 0) report(NcclIdMade{view(), std::to_string(view().value)});
   if (size() == 1) return;
   const auto listener = stage.trainers.find(seat_.view.members[neighbour(1).value].address);
   TrainerProcess* mate = listener == stage.trainers.end() ? nullptr : listener->second;
@@ -58,6 +69,12 @@ void SimulatedRing::connect(std::shared_ptr<Caller> previous) {
   proceed();
 }
 
+void SimulatedRing::introduce(const std::string& id) {
+  require(id == std::to_string(view().value), "a ring was given the NCCL id of another view");
+  introduced_ = true;
+  proceed();
+}
+
 // A broadcast makes one lap from its source. The others make one to gather and one to hand out, from a member
 // that changes each time, so that any member may be the first to finish.
 void SimulatedRing::begin(Operation operation) {
@@ -73,7 +90,8 @@ void SimulatedRing::begin(Operation operation) {
 }
 
 void SimulatedRing::proceed() {
-  while (operation_ && (previous_ || size() == 1)) {
+  while (operation_ && (previous_ || size() == 1) &&
+         (introduced_ || std::holds_alternative<CallRoll>(*operation_))) {
     Token token;
     if (place_ == 0 && !added_) {
       token = std::make_shared<Token::element_type>(size());
@@ -113,8 +131,8 @@ void SimulatedRing::finish(const Token& token) {
   const Operation operation = std::exchange(operation_, std::nullopt).value();
   if (const auto* broadcast = std::get_if<Broadcast>(&operation)) {
     report(Transferred{view(), std::get<Broadcast>((*token)[broadcast->source.value].value()).payload});
-  } else if (std::holds_alternative<Allreduce>(operation)) {
-    report(Transferred{view(), sum(all_in<Allreduce>(token))});
+  } else if (const auto* own = std::get_if<Allreduce>(&operation)) {
+    report(Transferred{view(), sum(all_in<Allreduce>(token), *own)});
   } else {
     RollCalled called{view()};
     for (CallRoll& call : all_in<CallRoll>(token)) called.positions.push_back(std::move(call.position));

@@ -32,6 +32,7 @@ class SimulatedRing {
   /// Carries on with whatever has arrived.
   void proceed();
   void connect(std::shared_ptr<Caller> previous);
+  void introduce(const std::string& id);
 
  private:
   [[nodiscard]] std::size_t size() const { return seat_.view.members.size(); }
@@ -52,6 +53,7 @@ class SimulatedRing {
   std::optional<roles::trainer::RingBroke> broke_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 
+  bool introduced_;  // On NCCL, tensors wait for the id.
   std::optional<Operation> operation_;
   std::uint64_t count_ = 0;
   std::size_t place_ = 0;  // Hops from where the operation starts.

@@ -8,6 +8,7 @@ namespace fedring::simulation {
 using namespace roles::trainer;
 
 constexpr std::uint64_t most_batches = 3;
+constexpr std::uint64_t buckets = 3;
 
 SimulatedUser::SimulatedUser(Stage& stage, ProcessRef process, roles::TrainerId id, Feed feed)
     : stage_(stage),
@@ -28,7 +29,10 @@ void SimulatedUser::on(const Train& train) {
 void SimulatedUser::on(const ApplyGradient& apply) {
   require(std::exchange(awaits_gradient_, false), "{} was given a gradient that it had not asked for",
           id_.text());
-  if (apply.gradient.has_value()) step(symbol_in(apply.gradient));
+  if (apply.gradient.has_value()) {
+    require(symbol_in(apply.gradient).buckets == buckets, "{} stepped on a part of a gradient", id_.text());
+    step(symbol_in(apply.gradient));
+  }
   next_batch();
 }
 
@@ -54,24 +58,46 @@ void SimulatedUser::next_batch() {
   --batches_left_;
   const Duration time =
       stage_.world.between({}, stage_.pace() / 2 / most_batches) + std::exchange(delay_, {});
+  if (syncs_gradients_)
+    return stage_.world.after(time / 2, process_, [this, time] { begin_backward(time / 2); });
   stage_.world.after(time, process_, [this] { finish_batch(); });
+}
+
+// Members fill their buckets in different orders, and now and then one takes back what it has begun.
+void SimulatedUser::begin_backward(Duration time_left) {
+  const auto pick = [this](std::int64_t choices) {
+    return stage_.world.between({}, Duration(choices - 1)).count();
+  };
+  feed_(gradient({static_cast<std::uint64_t>(pick(2))}));
+  stage_.world.after(time_left / 2, process_, [this, pick, time_left] {
+    pick(4) == 0 ? feed_(GradientWithdrawn{work_.value().ticket}) : feed_(gradient({0, 1}));
+    stage_.world.after(time_left / 2, process_, [this] { finish_batch(); });
+  });
+}
+
+GradientReady SimulatedUser::gradient(roles::Buckets filled) const {
+  const std::uint64_t samples = 1 + data_ / most_batches % 9;
+  const std::uint64_t origin = mix(weights_.bits, optimizer_);
+  const bool complete = filled.size() == buckets;
+  return {.ticket = work_.value().ticket,
+          .samples = samples,
+          .gradient = Symbol{mix(mix(origin, data_), batches_left_), origin, {{id_, samples}}},
+          .filled = std::move(filled),
+          .complete = complete};
 }
 
 void SimulatedUser::finish_batch() {
   feed_(Advanced{});
-  const Ticket ticket = work_.value().ticket;
-  if (wanted_ != ticket) return next_batch();
-  const std::uint64_t samples = 1 + data_ / most_batches % 9;
-  const std::uint64_t origin = mix(weights_.bits, optimizer_);
-  const Symbol gradient{mix(mix(origin, data_), batches_left_), origin, {{id_, samples}}};
-  const bool finite = !std::exchange(poisoned_, false);
-  report_.training.samples += samples;
+  if (wanted_ != work_.value().ticket) return next_batch();
+  GradientReady whole = gradient({0, 1, 2});
+  whole.finite = !std::exchange(poisoned_, false);
+  report_.training.samples += whole.samples;
   if (syncs_gradients_) {
     awaits_gradient_ = true;
-    return feed_(GradientReady{ticket, samples, finite, gradient});
+    return feed_(whole);
   }
-  report_.finite = report_.finite && finite;
-  step(gradient);
+  report_.finite = report_.finite && whole.finite;
+  step(symbol_in(whole.gradient));
   next_batch();
 }
 

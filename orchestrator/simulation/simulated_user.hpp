@@ -27,7 +27,9 @@ class SimulatedUser {
  private:
   void begin_next();
   void next_batch();
+  void begin_backward(Duration time_left);
   void finish_batch();
+  [[nodiscard]] roles::trainer::GradientReady gradient(roles::Buckets filled) const;
   void step(const Symbol& gradient);
   void commit();
 

@@ -17,6 +17,9 @@ struct Symbol {
   /// Whose samples went in, and how many.
   std::map<roles::TrainerId, std::uint64_t> samples;
 
+  /// For a mean gradient, how many buckets have been reduced into it.
+  std::uint64_t buckets = 0;
+
   [[nodiscard]] std::uint64_t total() const {
     std::uint64_t sum = 0;
     for (const auto& [trainer, count] : samples) sum += count;

@@ -19,8 +19,9 @@ TrainerProcess::TrainerProcess(Stage& stage, const roles::TrainerId& id)
       process_(std::make_shared<Process>(Process{id.text()})),
       self_(new_member(stage, id)),
       user_(stage, process_, id, [this](const Input& input) { feed(input); }),
-      machine_(stage.job, {id, self_.incarnation, self_.address, simulated_tensors()}, Symbol{1},
-               user_.state(), stage.world.now()) {
+      machine_(stage.job,
+               {id, self_.incarnation, self_.address, simulated_tensors(), {"host", id.text(), true}},
+               Symbol{1}, user_.state(), stage.world.now()) {
   stage.world.note(process_->name, "starts");
   stage.trainers[self_.address] = this;
   const auto hear = [this](const Publication& publication) {

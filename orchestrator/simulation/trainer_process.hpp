@@ -38,6 +38,7 @@ class TrainerProcess {
 
   void perform(const roles::trainer::Announce& announce) { client_.value().publish(announce.presence); }
   void perform(const roles::trainer::FormRing& form);
+  void perform(const roles::trainer::Introduce& introduce) { ring_.value().introduce(introduce.id); }
   void perform(const roles::trainer::LeaveRing& /*leave*/) { ring_.reset(); }
   void perform(const roles::trainer::CallRoll& call) { ring_.value().begin(call); }
   void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().begin(broadcast); }

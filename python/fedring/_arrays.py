@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from fedring import _libraries
 from fedring._errors import InputError
 from fedring._model import Choices, Entry
 
@@ -46,11 +47,14 @@ class Arrays:
             raise InputError(f'tensor "{min(changed)}" was added to or taken from the model after join')
         return [None if entry.kind == "local" else _detached(self._arrays[entry.name]) for entry in self.entries]
 
+    def stream(self) -> int:
+        return 0
+
     def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
         given = self._gradients or {}
         reached = [entry.name in given for entry in self.entries]
         arrays = [_detached(given.get(entry.name)) for entry in self.entries]
-        return trainer.reduce(samples, arrays, reached, again, False) is not None
+        return trainer.reduce(samples, arrays, reached, _libraries.core().BatchOptions(again)) is not None
 
     @contextmanager
     def training(self, steps: Steps | None) -> Iterator[None]:

@@ -64,6 +64,9 @@ class Model(Protocol):
 
     def values(self) -> list[object]: ...
 
+    def stream(self) -> int:
+        """The CUDA stream that works on the tensors just now, or 0."""
+
     def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
         """Replace the gradients with the ring's mean, and say whether there is a step to take."""
 

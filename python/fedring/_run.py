@@ -58,7 +58,7 @@ class Run:
         bookmarks = Bookmarks()
         try:
             with _process.leaving_on_termination(trainer.leave):
-                while (number := trainer.next_round(self._model.values())) is not None:
+                while (number := self._next_round(trainer)) is not None:
                     bookmarks.next_round()
                     with Round(number, trainer, self._model, bookmarks)._open() as rnd:
                         yield rnd
@@ -67,6 +67,10 @@ class Run:
             raise
         finally:
             self.leave("its loop was ended by a break or an exception")
+
+    def _next_round(self, trainer: Trainer) -> int | None:
+        trainer.use_stream(self._model.stream())
+        return trainer.next_round(self._model.values())
 
     def leave(self, cause: str = "its script asked to") -> None:
         """Tell the others that this trainer is going, and end `rounds`. Any thread may call it."""

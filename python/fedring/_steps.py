@@ -15,7 +15,7 @@ class Steps:
     """A batch's samples join a step only once a gradient has come of them, so a skipped batch has no weight."""
 
     def __init__(self, trainer: Trainer, model: Model) -> None:
-        self._trainer = trainer
+        self.trainer = trainer
         self._model = model
         self._batch: int | None = None  # Of the newest batch, those that are in no gradient yet.
         self._accumulated = 0  # Those in gradients that are not reduced yet.
@@ -33,6 +33,14 @@ class Steps:
     @property
     def forgotten(self) -> bool:
         return self.outstanding and not self._reduced_any
+
+    @property
+    def coming(self) -> tuple[int, bool] | None:
+        """The samples of the reduction that a backward pass would end in, and whether they were counted before."""
+        if self.deferring or self._batch is None:
+            return None
+        new = self._accumulated + self._batch
+        return new or self._weight, new == 0
 
     def begin_batch(self, samples: int) -> None:
         self._batch = samples
@@ -53,7 +61,7 @@ class Steps:
         self._accumulated = 0
         self._unreduced = False
         self._reduced_any = True
-        self.may_step = self._model.reduce(self._trainer, self._weight, again)
+        self.may_step = self._model.reduce(self.trainer, self._weight, again)
 
     def _take_batch(self) -> None:
         if self._batch is None:

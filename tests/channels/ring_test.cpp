@@ -122,7 +122,7 @@ TEST_CASE("operations that are queued together run in order") {
   std::vector<Buffer> buffers;
   std::vector<Handle> handles;
   for (std::size_t rank = 0; rank < size; ++rank) {
-    handles.push_back(rings[rank].broadcast(buffers.emplace_back(random_floats(count, rank)), source, {}));
+    handles.push_back(rings[rank].broadcast(buffers.emplace_back(random_floats(count, rank)), source));
     handles.push_back(rings[rank].exchange(std::string(rank, 'x')));
   }
   const std::vector<Outcome> outcomes = rings.await(handles);

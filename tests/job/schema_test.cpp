@@ -49,7 +49,7 @@ bool relates_places(const std::string& problems) {
       "channel joins|"
       "the limit is|model.inputs is|only CSV files|does not read|needs training data|name a "
       "built-in|model.name: missing|"
-      "a job has one aggregator");
+      "a job has one aggregator|has no effect");
   return std::regex_search(problems, rules);
 }
 
@@ -62,12 +62,13 @@ std::vector<json> samples() {
       "aggregator": {"kind": "aggregator", "join_wait_s": 1, "quorum": 1, "shards": 1, "mode": "sync",
                      "target": 1, "deadline_s": 9, "optimizer": {"name": "fedavg", "lr": 1}},
       "trainer": {"kind": "trainer", "command": ["program", "argument"]}},
-    "channels": {"ring": {"sync": "weights", "backend": "auto"},
+    "channels": {"ring": {"sync": "weights", "backend": "auto", "compression": "none", "bucket_bytes": 9},
                  "uplink": {"sync": "weights", "backend": "tcp", "compression": "none"}},
     "model": {"init": "start.safetensors", "classes": ["cat", "dog"]},
     "data": {"train": "train.csv", "test": "test.csv", "features": ["a", "b", "c"], "split": {"name": "iid"}},
     "training": {"epochs": 1, "shuffle": true, "optimizer": {"momentum": 0.5, "weight_decay": 0}}})");
   const json idx = test::mlp_job(R"({
+    "channels": {"ring": {"num_packs": 0, "agg_small_grads_max_bytes": 9, "agg_small_grads_max_group": 2}},
     "data": {"train": {"images": "i", "labels": "l"}, "test": {"images": "i", "labels": "l"}, "label": null,
              "split": {"name": "dirichlet", "alpha": 1}},
     "training": {"optimizer": {"name": "adamw", "beta1": 0.9, "beta2": 0.9, "eps": 0.1, "weight_decay": 0}}})");

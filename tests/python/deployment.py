@@ -81,7 +81,7 @@ class Fork:
 
 
 class Deployment:
-    def __init__(self, folder, realms, sync="weights", rounds=2, aggregator=(), **settings):
+    def __init__(self, folder, realms, sync="weights", rounds=2, aggregator=(), ring=(), **settings):
         self.folder = folder
         self.out = folder / "out"
         self.model_file = self.out / "model.safetensors"
@@ -92,7 +92,7 @@ class Deployment:
             "rounds": rounds,
             "roles": {"aggregator": dict(aggregator), "trainer": {"realms": realms, "command": ["unused"]}},
             "channels": {
-                "ring": {"pair": ["trainer", "trainer"], "sync": sync},
+                "ring": {"pair": ["trainer", "trainer"], "sync": sync, **dict(ring)},
                 "uplink": {"pair": ["trainer", "aggregator"]},
             },
             **settings,

@@ -1,5 +1,6 @@
 """Rings that sync gradients, each against one process that is given the pooled batches."""
 
+import functools
 import itertools
 from contextlib import nullcontext
 
@@ -11,6 +12,11 @@ from torch.utils.checkpoint import checkpoint
 
 import fedring
 from training import assert_identical, batches_of, loss_of, mlp, pooled, step
+
+
+@pytest.fixture(params=[{}, {"bucket_bytes": 40, "backend": "tcp"}], ids=["one bucket", "overlapped"])
+def deploy(deploy, request):
+    return functools.partial(deploy, ring=request.param)
 
 
 def adamw(model):

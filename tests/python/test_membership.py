@@ -30,7 +30,7 @@ def test_a_trainer_killed_in_backward_and_started_again_ends_identical_to_its_ma
             stepped = [each.clone() for each in model.parameters()]
         return model.state_dict(), stepped, optimizer.state_dict()["state"], scheduler.get_last_lr()
 
-    job = deploy({"eu": 3}, sync="gradients", rounds=5)
+    job = deploy({"eu": 3}, sync="gradients", rounds=5, ring={"bucket_bytes": 40})
     trainers = job.start_all(lambda trainer: script(trainer, dies=trainer == victim))
     assert trainers[victim].wait() == -signal.SIGKILL
     job.await_event("round", round=2)

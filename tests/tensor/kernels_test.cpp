@@ -146,7 +146,7 @@ TEST_CASE("a tensor with any strides is gathered in row-major order and scattere
                                                    i / shape[2] % shape[1] * strides[1] +
                                                    i % shape[2] * strides[2]));
     }
-    const Strided view{bytes(memory, 500).data(), 2, shape, strides};
+    const Strided view{bytes(memory, 500).data(), Dtype::i16, shape, strides};
     std::vector<std::int16_t> packed(expected.size());
     gather(bytes(packed), view);
     RC_ASSERT(packed == expected);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -13,10 +14,12 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def after_backward(parameters: Iterable[torch.Tensor], callback: Callable[[], None]) -> Iterator[None]:
-    """Call back at the end of each backward pass that reaches any of the parameters, before it returns.
+def during_backward(
+    parameters: Iterable[tuple[torch.Tensor, Callable[[torch.Tensor], None]]], at_end: Callable[[], None]
+) -> Iterator[None]:
+    """Call each parameter's callback when it has its gradient, and `at_end` before a pass that reached any returns.
 
-    PyTorch has no public hook there, so this uses the one that its own DistributedDataParallel does.
+    PyTorch has no public hook for the end, so this uses the one that its own DistributedDataParallel does.
     """
     watched: set[int] = set()
 
@@ -32,12 +35,17 @@ def after_backward(parameters: Iterable[torch.Tensor], callback: Callable[[], No
         if (outer_node := torch._C._current_autograd_node()) is not None:
             outer_node.register_hook(watch)
         else:
-            callback()
+            at_end()
+
+    def accumulated(ready: Callable[[torch.Tensor], None], parameter: torch.Tensor) -> None:
+        watch()
+        ready(parameter)
 
     handles = []
-    for parameter in parameters:
+    for parameter, ready in parameters:
         trainable = parameter.requires_grad  # The script may change that within the round.
-        handles.append(parameter.requires_grad_().register_post_accumulate_grad_hook(watch))
+        hook = functools.partial(accumulated, ready)
+        handles.append(parameter.requires_grad_().register_post_accumulate_grad_hook(hook))
         parameter.requires_grad_(trainable)
     try:
         yield

@@ -11,6 +11,8 @@ import torch
 from fedring._errors import InputError
 from fedring._model import Choices, Entry, Kind
 from fedring._torch import hooks
+from fedring._torch.export import export, stream_of, unfitness
+from fedring._torch.gradients import Gradients
 from fedring._torch.state import Stateful, TorchState
 
 if TYPE_CHECKING:
@@ -18,25 +20,9 @@ if TYPE_CHECKING:
     from fedring._steps import Steps
 
 
-def _unfitness(tensor: torch.Tensor) -> str | None:
-    if isinstance(tensor, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)):
-        return "has no shape yet; run one batch through the model before join"
-    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-        return "is not a plain dense tensor; convert it, or name it in `local`"
-    if tensor.device.type != "cpu":
-        return f"is on {tensor.device}; move it to the CPU"
-    return None
-
-
-def _export(name: str, tensor: torch.Tensor) -> object:
-    if fault := _unfitness(tensor):
-        raise InputError(f'tensor "{name}" {fault}')
-    return torch.to_dlpack(tensor.detach())  # type: ignore[attr-defined]  # It is public, and not in __all__.
-
-
 def _place(tensor: torch.Tensor) -> Hashable:
     """Equal for tensors that are tied."""
-    if _unfitness(tensor) or tensor.numel() == 0:
+    if unfitness(tensor) or tensor.numel() == 0:
         return id(tensor)
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
@@ -70,7 +56,9 @@ class TorchModel:
         self.entries = [_entry(names, tensors[names[0]], kinds) for names in tied.values()]
         self._names = set(tensors)
         self.state = TorchState(optimizer, state, self._parameters)
-        self._stepped: dict[str, torch.Tensor] = {}
+        shared = (tensors[entry.name].device for entry in self.entries if entry.kind != "local")
+        self._device = next(shared, torch.device("cpu"))
+        self._gradients = Gradients(self.entries, self._device, self.state.scales_loss)
 
     def sync_gradients(self) -> None:
         tensors = self._tensors()
@@ -93,32 +81,20 @@ class TorchModel:
                     f'tensor "{entry.name}" was frozen at join, so it does not travel and cannot be trained; '
                     "to train it from a later round on, freeze it after join"
                 )
-        return [None if e.kind == "local" else _export(e.name, tensors[e.name]) for e in self.entries]
+        return [None if e.kind == "local" else export(e.name, tensors[e.name]) for e in self.entries]
+
+    def stream(self) -> int:
+        return stream_of(self._device)
 
     def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
-        parameters = [self._stepped.get(entry.name) for entry in self.entries]
-        reached = [p is not None and p.grad is not None for p in parameters]
-        # A ring-mate's batch may have reached what this one has not.
-        gradients = [p if p is None else torch.empty_like(p) if p.grad is None else p.grad for p in parameters]
-        arrays = [
-            None if gradient is None else _export(f"{entry.name}.grad", gradient)
-            for entry, gradient in zip(self.entries, gradients, strict=True)
-        ]
-        reached_in_ring = trainer.reduce(samples, arrays, reached, again, self.state.scales_loss())
-        if reached_in_ring is None:
-            return False
-        for parameter, gradient, has_gradient in zip(parameters, gradients, reached_in_ring, strict=True):
-            if parameter is not None and has_gradient and parameter.grad is None:
-                parameter.grad = gradient
-        return True
+        return self._gradients.reduce(trainer, samples, again)
 
     @contextmanager
     def training(self, steps: Steps | None) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(self._guarding_local_tensors())
             if steps:
-                self._stepped = self._parameters()
-                stack.enter_context(hooks.after_backward(self._stepped.values(), steps.end_backward))
+                stack.enter_context(self._gradients.watching(self._parameters(), steps))
                 for optimizer in self.state.optimizers:
                     stack.enter_context(hooks.guarding(optimizer, steps))
             yield
@@ -128,7 +104,7 @@ class TorchModel:
         """No global model overwrites them, so NaN in one would spoil all later rounds."""
         names = [entry.name for entry in self.entries if entry.kind == "local"]
         tensors = self._tensors() if names else {}
-        floats = [name for name in names if not _unfitness(tensors[name]) and tensors[name].is_floating_point()]
+        floats = [name for name in names if not unfitness(tensors[name]) and tensors[name].is_floating_point()]
         before = {name: tensors[name].detach().clone() for name in floats}
         yield
         tensors = self._tensors() if names else {}

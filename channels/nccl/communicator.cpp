@@ -1,0 +1,154 @@
+#include "channels/nccl/communicator.hpp"
+
+#include <fmt/core.h>
+
+#include <boost/algorithm/hex.hpp>
+#include <thread>
+#include <utility>
+
+#include "tensor/layout.hpp"
+
+namespace fedring::channels::nccl {
+namespace {
+
+using tensor::Buffer;
+
+/// A small operation is over sooner than a thread can be woken.
+constexpr Duration eager_time(200);
+constexpr Duration poll_period(50);
+/// An operation's deadline allows for a link of 80 Mbit/s.
+constexpr std::size_t least_bytes_in_a_microsecond = 10;
+
+/// NCCL has no 16-bit integers.
+Dtype carried_as(Dtype dtype) { return dtype == Dtype::i16 || dtype == Dtype::u16 ? Dtype::i32 : dtype; }
+
+ncclDataType_t type_of(Dtype dtype) {
+  switch (dtype) {  // clang-format off
+    case Dtype::f64: return ncclFloat64;
+    case Dtype::f32: return ncclFloat32;
+    case Dtype::f16: return ncclFloat16;
+    case Dtype::bf16: return ncclBfloat16;
+    case Dtype::i64: return ncclInt64;
+    case Dtype::u64: return ncclUint64;
+    case Dtype::i32: return ncclInt32;
+    case Dtype::u32: return ncclUint32;
+    case Dtype::i8: return ncclInt8;
+    default: return ncclUint8;
+  }  // clang-format on
+}
+
+}  // namespace
+
+std::string Communicator::make_id() {
+  ncclUniqueId id{};
+  if (const ncclResult_t result = Library::get().unique_id(&id); result != ncclSuccess)
+    throw RunError(fmt::format("NCCL cannot make an id: {}", Library::get().error_string(result)));
+  return boost::algorithm::hex(std::string(&id.internal[0], sizeof id.internal));
+}
+
+void Communicator::connect(const std::string& id, std::size_t size, std::size_t rank) {
+  ncclUniqueId unique{};
+  if (id.size() != 2 * sizeof unique.internal ||
+      id.find_first_not_of("0123456789ABCDEF") != std::string::npos)
+    throw RunError("the id for NCCL is malformed");
+  boost::algorithm::unhex(id).copy(&unique.internal[0], sizeof unique.internal);
+  if (cancelled_) throw RunError("cancelled");
+  engine_ = gpu_->engine();
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  await_acceptance(
+      nccl_.init(&communicator_, static_cast<int>(size), unique, static_cast<int>(rank), &config));
+}
+
+// The weight goes in before the sum, since NCCL's own mean is biased for bf16 and cannot weigh.
+Buffer Communicator::own_term(const Reduction& reduction, const Buffer& room, Dtype dtype) {
+  const double weight = reduction.op == Reduction::Op::sum ? reduction.weight : 1;
+  if (!reduction.input.empty() && weight == 1 && dtype == reduction.dtype) return reduction.input;
+  if (!reduction.input.empty()) {
+    engine_->pack(room, dtype, tensor::Flat(reduction.input.bytes(), reduction.dtype), weight, 0);
+  } else if (dtype == reduction.dtype) {
+    engine_->fill(room, dtype, reduction.op == Reduction::Op::max);
+  } else {
+    engine_->fill(reduction.output, reduction.dtype, true);
+    engine_->pack(room, dtype, tensor::Flat(reduction.output.bytes(), reduction.dtype), 1, 0);
+  }
+  return room;
+}
+
+void Communicator::allreduce(const Reduction& reduction) {
+  require_open();
+  // The caller's stream may be a whole backward pass behind, which no deadline should count.
+  if (reduction.ready)
+    poll(Duration::max() / 2, "the caller's stream", [&](ncclResult_t) { return reduction.ready->passed(); });
+  engine_->follow(reduction.ready);
+
+  const Dtype dtype = carried_as(reduction.dtype);
+  const std::size_t count = reduction.output.size() / tensor::size_of(reduction.dtype);
+  const Buffer sum =
+      dtype == reduction.dtype ? reduction.output : gpu_->memory().take(count * tensor::size_of(dtype));
+  const Buffer term = own_term(reduction, sum, dtype);
+  complete(nccl_.allreduce(term.bytes().data(), sum.bytes().data(), count, type_of(dtype),
+                           reduction.op == Reduction::Op::sum ? ncclSum : ncclMax, communicator_,
+                           static_cast<cudaStream_t>(engine_->stream())),
+           sum.size());
+  if (dtype != reduction.dtype)
+    engine_->unpack(tensor::Flat(reduction.output.bytes(), reduction.dtype), sum, dtype);
+  if (term.bytes().data() == sum.bytes().data()) engine_->settle();  // It holds the buffers of its passes.
+}
+
+void Communicator::broadcast(const Buffer& buffer, std::size_t source) {
+  require_open();
+  std::byte* first = buffer.bytes().data();
+  complete(nccl_.broadcast(first, first, buffer.size(), ncclUint8, static_cast<int>(source), communicator_,
+                           static_cast<cudaStream_t>(engine_->stream())),
+           buffer.size());
+}
+
+void Communicator::complete(ncclResult_t result, std::size_t bytes) {
+  await_acceptance(result);
+  const tensor::Marker end = engine_->mark();
+  // An error ends NCCL's kernel early, so the state is read once more after the stream is seen to be done.
+  bool passed = false;
+  poll(patience_ + Duration(bytes / least_bytes_in_a_microsecond), "the other members",
+       [&](ncclResult_t) { return std::exchange(passed, end->passed()); });
+}
+
+void Communicator::await_acceptance(ncclResult_t result) {
+  if (result == ncclSuccess) return;
+  if (result != ncclInProgress) give_up(nccl_.error_string(result));
+  poll(std::max(patience_, setup_time), "its connections",
+       [](ncclResult_t state) { return state == ncclSuccess; });
+}
+
+void Communicator::poll(Duration time, const char* awaited, const std::function<bool(ncclResult_t)>& done) {
+  for (const Duration began = steady_time();; ++pulse_->beats) {
+    ncclResult_t state = ncclSuccess;
+    if (const ncclResult_t result = nccl_.state(communicator_, &state); result != ncclSuccess) state = result;
+    if (state != ncclSuccess && state != ncclInProgress) give_up(nccl_.error_string(state));
+    if (done(state)) return;
+    if (cancelled_) give_up("cancelled");
+    const Duration waited = steady_time() - began;
+    if (waited > time)
+      give_up(fmt::format("it waited {:.0f} s for {}", std::chrono::duration<double>(time).count(), awaited));
+    waited < eager_time ? std::this_thread::yield() : std::this_thread::sleep_for(poll_period);
+  }
+}
+
+void Communicator::require_open() {
+  if (communicator_ == nullptr || cancelled_) give_up("cancelled");
+}
+
+// Aborting here, while the caller still holds the buffers, keeps them from being reused under NCCL.
+void Communicator::give_up(const std::string& cause) {
+  abort();
+  throw RunError("NCCL: " + cause);
+}
+
+void Communicator::abort() {
+  pulse_->aborting = true;
+  if (communicator_ != nullptr) nccl_.abort(std::exchange(communicator_, nullptr));
+  engine_.reset();
+  pulse_->aborting = false;
+}
+
+}  // namespace fedring::channels::nccl

@@ -1,0 +1,62 @@
+// One view's non-blocking NCCL communicator, with a stream of its own. Its calls return when their work is
+// done on the GPU. They poll, so that a deadline or `cancel` ends them; they then abort the communicator and
+// throw RunError. One thread makes all calls but `cancel`.
+#pragma once
+
+#include <atomic>
+
+#include "channels/loop.hpp"
+#include "channels/nccl/library.hpp"
+#include "channels/reduction.hpp"
+
+namespace fedring::channels::nccl {
+
+/// What a watchdog on another thread can see of this one.
+struct Pulse {
+  std::atomic<std::uint64_t> beats = 0;
+  std::atomic<bool> aborting = false;
+};
+
+class Communicator {
+ public:
+  /// Starting and connecting take NCCL long on a large machine, however short the job's patience is.
+  static constexpr Duration setup_time = std::chrono::seconds(60);
+
+  Communicator(std::shared_ptr<tensor::Device> gpu, Duration patience, std::shared_ptr<Pulse> pulse)
+      : gpu_(std::move(gpu)), patience_(patience), pulse_(std::move(pulse)) {}
+
+  /// As text.
+  static std::string make_id();
+
+  void connect(const std::string& id, std::size_t size, std::size_t rank);
+  void allreduce(const Reduction& reduction);
+  void broadcast(const tensor::Buffer& buffer, std::size_t source);
+  /// Returns once the GPU has let go of all buffers. It is the only way that a communicator ends, since a
+  /// graceful one waits for the other members.
+  void abort();
+
+  void cancel() { cancelled_ = true; }
+
+  /// For comparing with NCCL alone.
+  [[nodiscard]] ncclComm_t handle() const { return communicator_; }
+  tensor::Engine& engine() { return *engine_; }
+  /// Sees a call through: NCCL may still be queueing it when it returns, and the GPU runs it later still.
+  void complete(ncclResult_t result, std::size_t bytes);
+
+ private:
+  tensor::Buffer own_term(const Reduction& reduction, const tensor::Buffer& room, Dtype dtype);
+  void await_acceptance(ncclResult_t result);
+  void poll(Duration time, const char* awaited, const std::function<bool(ncclResult_t state)>& done);
+  void require_open();
+  [[noreturn]] void give_up(const std::string& cause);
+
+  const Library& nccl_ = Library::get();
+  std::shared_ptr<tensor::Device> gpu_;
+  Duration patience_;
+  std::shared_ptr<Pulse> pulse_;
+  std::atomic<bool> cancelled_ = false;
+  std::unique_ptr<tensor::Engine> engine_;
+  ncclComm_t communicator_ = nullptr;
+};
+
+}  // namespace fedring::channels::nccl

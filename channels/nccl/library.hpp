@@ -1,0 +1,28 @@
+// The calls that fedring makes of NCCL. In a process that has loaded one already, as PyTorch does, it is that
+// one.
+#pragma once
+
+#include <nccl.h>
+
+#include "tensor/shared_library.hpp"
+
+namespace fedring::channels::nccl {
+
+struct Library {
+  /// Loads it on first use. Throws InputError if it cannot.
+  static const Library& get() {
+    static const Library loaded;
+    return loaded;
+  }
+
+  tensor::SharedLibrary library{"libnccl.so.2"};
+  FEDRING_IMPORT(error_string, ncclGetErrorString);
+  FEDRING_IMPORT(unique_id, ncclGetUniqueId);
+  FEDRING_IMPORT(init, ncclCommInitRankConfig);
+  FEDRING_IMPORT(state, ncclCommGetAsyncError);
+  FEDRING_IMPORT(abort, ncclCommAbort);
+  FEDRING_IMPORT(allreduce, ncclAllReduce);
+  FEDRING_IMPORT(broadcast, ncclBroadcast);
+};
+
+}  // namespace fedring::channels::nccl

@@ -1,0 +1,113 @@
+#include "channels/nccl/nccl.hpp"
+
+#include <utility>
+
+#include "channels/nccl/worker.hpp"
+#include "channels/sequenced.hpp"
+
+namespace fedring::channels {
+namespace nccl {
+namespace {
+
+class Ring final : public Sequenced {
+ public:
+  Ring(Loop& loop, Worker& worker, std::shared_ptr<Communicator> communicator,
+       std::unique_ptr<Collective> control, Nccl::Seat seat)
+      : Sequenced(loop, seat.rank),
+        worker_(worker),
+        communicator_(std::move(communicator)),
+        control_(std::move(control)),
+        size_(seat.size) {
+    if (seat.rank != 0) return;
+    const auto id = std::make_shared<std::string>();
+    on_worker([id](Communicator&) { *id = Communicator::make_id(); },
+              [id, made = std::move(seat.id_made)] { made(*id); });
+  }
+  ~Ring() override { cancel(); }
+
+  void introduce(const std::string& id) override {
+    if (failed() || std::exchange(introduced_, true)) return;
+    on_worker(
+        [id, size = size_, own = rank()](Communicator& communicator) { communicator.connect(id, size, own); },
+        [] {});
+    if (waiting_) std::exchange(waiting_, nullptr)();
+  }
+
+  Handle allreduce(const Reduction& reduction) override {
+    if (!reduction.output.on_device())
+      return delegate([this, reduction] { return control_->allreduce(reduction); });
+    return run([reduction](Communicator& communicator) { communicator.allreduce(reduction); });
+  }
+
+  Handle broadcast(const tensor::Buffer& buffer, std::size_t source) override {
+    if (!buffer.on_device())
+      return delegate([this, buffer, source] { return control_->broadcast(buffer, source); });
+    return run([buffer, source](Communicator& communicator) { communicator.broadcast(buffer, source); });
+  }
+
+  Handle exchange(std::string record) override {
+    return delegate([this, record = std::move(record)] { return control_->exchange(record); });
+  }
+
+ private:
+  using Task = std::function<void(Communicator&)>;
+
+  Handle run(Task task) {
+    return enqueue([this, task = std::move(task)] {
+      Callback start = [this, task] { on_worker(task, [this] { finish(); }); };
+      introduced_ ? start() : waiting_.swap(start);
+    });
+  }
+
+  // NCCL does not say which member is at fault.
+  void on_worker(Task task, Callback next) {
+    const auto error = std::make_shared<std::optional<std::string>>();
+    const Callback done =
+        unless_failed([this, error, next = std::move(next)] { *error ? fail(rank(), **error) : next(); });
+    worker_.run([communicator = communicator_, task = std::move(task)] { task(*communicator); },
+                [error, done](const std::optional<std::string>& thrown) {
+                  *error = thrown;
+                  done();
+                });
+  }
+
+  void stop() override {
+    waiting_ = nullptr;
+    control_->cancel();
+    communicator_->cancel();
+    worker_.run([communicator = communicator_] { communicator->abort(); }, nullptr);
+  }
+
+  Worker& worker_;
+  std::shared_ptr<Communicator> communicator_;
+  std::unique_ptr<Collective> control_;
+  std::size_t size_;
+  bool introduced_ = false;
+  Callback waiting_;  // The operation whose turn came before the id.
+};
+
+class Backend final : public Nccl {
+ public:
+  Backend(Loop& loop, Options options) : loop_(loop), options_(std::move(options)), worker_(loop, options_) {}
+
+  std::unique_ptr<Collective> form(std::unique_ptr<Collective> control, Seat seat) override {
+    auto communicator = std::make_shared<Communicator>(options_.gpu, options_.patience, worker_.pulse());
+    return std::make_unique<Ring>(loop_, worker_, std::move(communicator), std::move(control),
+                                  std::move(seat));
+  }
+
+ private:
+  Loop& loop_;
+  Options options_;
+  Worker worker_;
+};
+
+}  // namespace
+}  // namespace nccl
+
+std::unique_ptr<Nccl> Nccl::open(Loop& loop, Options options) {
+  nccl::Library::get();
+  return std::make_unique<nccl::Backend>(loop, std::move(options));
+}
+
+}  // namespace fedring::channels

@@ -1,0 +1,32 @@
+// NCCL as a back end. It lives on the loop, and makes all its NCCL calls on one thread of its own.
+#pragma once
+
+#include "channels/collective.hpp"
+
+namespace fedring::channels {
+
+/// A process's use of NCCL, over all views. It must outlive its collectives.
+class Nccl {
+ public:
+  struct Options {
+    std::shared_ptr<tensor::Device> gpu;
+    Duration patience{};
+    /// Called if NCCL does not return from a call. The process cannot use its GPU again, and had better end.
+    std::function<void(const std::string& cause)> hung;
+  };
+  struct Seat {
+    std::size_t rank = 0;
+    std::size_t size = 1;
+    /// At rank 0, is given the communicator's id, which must then be introduced to every member.
+    std::function<void(const std::string& id)> id_made;
+  };
+
+  /// Throws InputError, with the cause, if NCCL cannot be loaded.
+  static std::unique_ptr<Nccl> open(Loop& loop, Options options);
+  virtual ~Nccl() = default;
+
+  /// What is in host memory goes over `control`, a ring of the same members.
+  virtual std::unique_ptr<Collective> form(std::unique_ptr<Collective> control, Seat seat) = 0;
+};
+
+}  // namespace fedring::channels

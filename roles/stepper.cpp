@@ -1,0 +1,90 @@
+#include "roles/stepper.hpp"
+
+#include <iterator>
+#include <utility>
+
+namespace fedring::roles::trainer {
+
+double fraction_of(const TrainerId& trainer, const Tally& samples) {
+  const auto own = samples.find(trainer);
+  if (own == samples.end()) return 0;
+  double total = 0;
+  for (const auto& [each, count] : samples) total += static_cast<double>(count);
+  return static_cast<double>(own->second) / total;
+}
+
+void Stepper::take(const GradientReady& gradient) {
+  if (!gradient.finite) drop();
+  gradient_ = gradient;
+  all_finite_ = all_finite_ && gradient.finite;
+}
+
+void Stepper::drop() {
+  gradient_.reset();
+  reduced_.clear();
+  dropped_since_told_ = true;
+}
+
+void Stepper::interrupt() {
+  if (filling() || has_unreduced()) reduced_.clear();
+}
+
+void Stepper::answer(Position& position) {
+  told_ = gradient_;
+  dropped_since_told_ = false;
+  position.applied = applied_;
+  position.attempted = attempted_;
+  if (!gradient_) return;
+  position.gradient = {gradient_->finite ? gradient_->samples : 0,
+                       gradient_->counted,
+                       gradient_->complete,
+                       gradient_->filled,
+                       reduced_,
+                       attempted_weight_};
+}
+
+bool Stepper::has_news() const {
+  return gradient_ && (dropped_since_told_ || !told_ || told_->filled != gradient_->filled);
+}
+
+Allreduce Stepper::reduce(const View& view, Rank rank, std::span<const Position> positions,
+                          const Verdict& verdict) {
+  Tally weights;
+  Tally new_samples;
+  for (std::size_t each = 0; each < positions.size(); ++each) {
+    const std::optional<Gradient>& gradient = positions[each].gradient;
+    if (!gradient || gradient->samples == 0) continue;
+    weights[view.members[each].id] = gradient->samples;
+    if (!gradient->counted) new_samples[view.members[each].id] = gradient->samples;
+  }
+  if (verdict.afresh) {
+    sum_.reset();
+    reduced_.clear();
+  }
+  if (verdict.afresh && told_) {
+    attempted_ = {applied_.count + 1, view.number};
+    attempted_samples_ = new_samples;
+    attempted_weight_ = weight_of(positions);
+  }
+  const double weight = fraction_of(view.members[rank.value].id, weights);
+  return {Cargo::gradient, weight > 0 ? told_.value().gradient : Payload{},
+          weight,          weight,
+          verdict.buckets, sum_};
+}
+
+void Stepper::on_reduced(const Verdict& verdict, const Payload& sum) {
+  sum_ = sum;
+  if (!told_ || dropped_since_told_) return;
+  const Buckets before = std::exchange(reduced_, {});
+  std::ranges::merge(before, verdict.buckets, std::back_inserter(reduced_));
+}
+
+Payload Stepper::step() {
+  drop();
+  told_.reset();
+  applied_ = attempted_;
+  for (const auto& [trainer, count] : attempted_samples_) applied_samples_[trainer] += count;
+  return std::exchange(sum_, {});
+}
+
+}  // namespace fedring::roles::trainer

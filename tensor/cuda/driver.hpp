@@ -1,0 +1,62 @@
+// The calls that fedring makes of the CUDA driver.
+#pragma once
+
+#include <cuda.h>
+
+#include "tensor/shared_library.hpp"
+
+namespace fedring::tensor::cuda {
+
+struct Driver {
+  /// Loads and starts it on first use. Throws InputError if it cannot.
+  static const Driver& get();
+
+  /// Throws RunError unless the call succeeded.
+  void check(CUresult result, const char* action) const;
+
+  SharedLibrary library{"libcuda.so.1"};
+  FEDRING_IMPORT(init, cuInit);
+  FEDRING_IMPORT(error_string, cuGetErrorString);
+  FEDRING_IMPORT(device_count, cuDeviceGetCount);
+  FEDRING_IMPORT(device_get, cuDeviceGet);
+  FEDRING_IMPORT(device_name, cuDeviceGetName);
+  FEDRING_IMPORT(device_uuid, cuDeviceGetUuid);
+  FEDRING_IMPORT(context_retain, cuDevicePrimaryCtxRetain);
+  FEDRING_IMPORT(context_push, cuCtxPushCurrent);
+  FEDRING_IMPORT(context_pop, cuCtxPopCurrent);
+  FEDRING_IMPORT(allocate, cuMemAlloc);
+  FEDRING_IMPORT(free, cuMemFree);
+  FEDRING_IMPORT(allocate_pinned, cuMemHostAlloc);
+  FEDRING_IMPORT(free_pinned, cuMemFreeHost);
+  FEDRING_IMPORT(copy, cuMemcpyAsync);
+  FEDRING_IMPORT(set, cuMemsetD8Async);
+  FEDRING_IMPORT(stream_create, cuStreamCreate);
+  FEDRING_IMPORT(stream_destroy, cuStreamDestroy);
+  FEDRING_IMPORT(stream_wait, cuStreamWaitEvent);
+  FEDRING_IMPORT(event_create, cuEventCreate);
+  FEDRING_IMPORT(event_destroy, cuEventDestroy);
+  FEDRING_IMPORT(event_record, cuEventRecord);
+  FEDRING_IMPORT(event_query, cuEventQuery);
+  FEDRING_IMPORT(event_wait, cuEventSynchronize);
+  FEDRING_IMPORT(module_load, cuModuleLoadData);
+  FEDRING_IMPORT(module_function, cuModuleGetFunction);
+  FEDRING_IMPORT(launch, cuLaunchKernel);
+};
+
+/// Makes a context current for a scope, which leaves the user's thread with the GPU that it had.
+class Within {
+ public:
+  explicit Within(CUcontext context) : pushed_(Driver::get().context_push(context) == CUDA_SUCCESS) {}
+  Within(Within&&) = delete;
+  ~Within() {
+    CUcontext context = nullptr;
+    if (pushed_) Driver::get().context_pop(&context);
+  }
+
+ private:
+  bool pushed_;  // If not, the calls in the scope say why.
+};
+
+inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+}  // namespace fedring::tensor::cuda

@@ -1,0 +1,100 @@
+#include "tensor/cuda/gpu.hpp"
+
+#include <fmt/core.h>
+
+#include "diagnostics/wording.hpp"
+#include "tensor/cuda/passes.hpp"
+
+extern "C" const char fedring_kernel_image;
+
+namespace fedring::tensor {
+namespace cuda {
+namespace {
+
+const char* cause_of(const Driver& driver, CUresult result) {
+  const char* text = nullptr;
+  return driver.error_string(result, &text) == CUDA_SUCCESS ? text : "an unknown error";
+}
+
+Driver start_driver() {
+  const Driver driver;
+  if (const CUresult result = driver.init(0); result != CUDA_SUCCESS)
+    throw InputError(cause_of(driver, result));
+  return driver;
+}
+
+std::shared_ptr<std::byte> allocate_on(CUcontext context, std::size_t size) {
+  const Within within(context);
+  CUdeviceptr address = 0;
+  Driver::get().check(Driver::get().allocate(&address, size), "allocate memory");
+  return {reinterpret_cast<std::byte*>(address),  // NOLINT(performance-no-int-to-ptr)
+          [context](const std::byte* memory) {
+            const Within freeing(context);
+            Driver::get().free(address_of(memory));
+          }};
+}
+
+std::shared_ptr<std::byte> allocate_pinned_for(CUcontext context, std::size_t size) {
+  const Within within(context);
+  void* address = nullptr;
+  Driver::get().check(Driver::get().allocate_pinned(&address, size, 0), "pin host memory");
+  return {static_cast<std::byte*>(address), [context](std::byte* memory) {
+            const Within freeing(context);
+            Driver::get().free_pinned(memory);
+          }};
+}
+
+}  // namespace
+
+const Driver& Driver::get() {
+  try {
+    static const Driver driver = start_driver();
+    return driver;
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("there is no GPU to be had: {}", error.what()));
+  }
+}
+
+void Driver::check(CUresult result, const char* action) const {
+  if (result != CUDA_SUCCESS)
+    throw RunError(fmt::format("the GPU cannot {}: {}", action, cause_of(*this, result)));
+}
+
+Gpu::Gpu(int ordinal) {
+  const Driver& driver = Driver::get();
+  CUdevice device = 0;
+  CUuuid uuid{};
+  driver.check(driver.device_get(&device, ordinal), "be found");
+  driver.check(driver.device_name(name_.data(), static_cast<int>(name_.size()), device), "name itself");
+  driver.check(driver.device_uuid(&uuid, device), "name itself");
+  driver.check(driver.context_retain(&context_, device), "be opened");
+  for (const char byte : uuid.bytes) identity_ += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+
+  const Within within(context_);
+  CUmodule module = nullptr;
+  driver.check(driver.module_load(&module, &fedring_kernel_image), "load fedring's kernel");
+  driver.check(driver.module_function(&kernel_, module, kernel_name), "find fedring's kernel");
+  memory_ =
+      Pool([context = context_](std::size_t size) { return allocate_on(context, size); }, Place::device);
+  staging_ = Pool([context = context_](std::size_t size) { return allocate_pinned_for(context, size); },
+                  Place::host);
+}
+
+void Gpu::adopt_thread() { Driver::get().check(Driver::get().context_push(context_), "serve a thread"); }
+
+}  // namespace cuda
+
+int count_gpus() {
+  int count = 0;
+  if (cuda::Driver::get().device_count(&count) != CUDA_SUCCESS || count == 0)
+    throw InputError("there is no GPU to be had: the driver shows none");
+  return count;
+}
+
+std::shared_ptr<Device> open_gpu(int ordinal) {
+  if (const int count = count_gpus(); ordinal < 0 || ordinal >= count)
+    throw InputError(fmt::format("there is no GPU {}: this process sees {}", ordinal, counted(count, "GPU")));
+  return std::make_shared<cuda::Gpu>(ordinal);
+}
+
+}  // namespace fedring::tensor

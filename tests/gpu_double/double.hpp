@@ -1,0 +1,28 @@
+// A stand-in for the CUDA driver and NCCL, built as libraries of their names. The programs load it unchanged.
+//
+// It keeps to the worst that their documentation allows. Work runs late, on other threads. Device memory
+// cannot be touched from the host, and starts as garbage. NCCL's calls may return before they have queued
+// anything, a death is reported to one neighbour at most, and a failed operation leaves garbage. Misuse
+// aborts the process.
+//
+//   FEDRING_DOUBLE_GPUS         how many there are; 8 by default
+//   FEDRING_DOUBLE_ABORT_HANGS  if set, ncclCommAbort never returns
+//   FEDRING_DOUBLE_TRAFFIC      if set, the bytes copied from the device to the host are printed at exit
+#pragma once
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <functional>
+
+namespace fedring::gpu_double {
+
+void require(bool condition, const char* rule);
+
+/// The ordinal of the calling thread's context, which it must have.
+int current_gpu();
+/// Where device memory really is. All of the range must be in one allocation.
+std::byte* real(const void* address, std::size_t bytes);
+void enqueue(CUstream stream, std::function<void()> task);
+
+}  // namespace fedring::gpu_double

@@ -1,0 +1,236 @@
+// Ranks meet in memory that the maker of the id holds open. A rank shows that it lives by a lock on one byte
+// of it.
+#include <fcntl.h>
+#include <nccl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "tensor/cuda/passes.hpp"
+#include "tests/gpu_double/double.hpp"
+
+using namespace fedring::gpu_double;
+using fedring::Dtype;
+namespace element = fedring::tensor::cuda::element;
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+namespace {
+
+constexpr std::size_t slot_bytes = std::size_t{1} << 20U;
+
+struct Seat {
+  std::atomic<std::size_t> place;  // Its host and its GPU, once it has joined.
+  std::atomic<std::uint64_t> barriers;
+  std::size_t call;
+  alignas(64) std::array<std::byte, slot_bytes> slot;
+};
+using Room = std::array<Seat, 16>;
+
+struct Call {
+  const void* input;
+  void* output;
+  std::size_t count;
+  ncclDataType_t type;
+  ncclRedOp_t op;
+  int root;  // Negative for an allreduce.
+};
+
+std::pair<Dtype, std::size_t> facts_of(ncclDataType_t type) {
+  const std::map<ncclDataType_t, std::pair<Dtype, std::size_t>> facts{
+      {ncclInt8, {Dtype::i8, 1}},     {ncclUint8, {Dtype::u8, 1}},      {ncclInt32, {Dtype::i32, 4}},
+      {ncclUint32, {Dtype::u32, 4}},  {ncclInt64, {Dtype::i64, 8}},     {ncclUint64, {Dtype::u64, 8}},
+      {ncclFloat16, {Dtype::f16, 2}}, {ncclBfloat16, {Dtype::bf16, 2}}, {ncclFloat32, {Dtype::f32, 4}},
+      {ncclFloat64, {Dtype::f64, 8}}};
+  return facts.at(type);
+}
+
+void combine(Dtype dtype, ncclRedOp_t op, void* into, const void* term, std::int64_t count) {
+  const auto combined = [op]<class T>(T a, T b) {
+    return op == ncclSum ? static_cast<T>(a + b) : std::max(a, b);
+  };
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (dtype == Dtype::f64) {
+      element::at<double>(into, i) = combined(element::at<double>(into, i), element::at<double>(term, i));
+    } else if (dtype == Dtype::f32 || dtype == Dtype::f16 || dtype == Dtype::bf16) {
+      element::store(dtype, into, i,
+                     combined(element::load<float>(dtype, into, i), element::load<float>(dtype, term, i)));
+    } else {
+      element::with_integer(dtype, into, i,
+                            [&]<class T>(T& number) { number = combined(number, element::at<T>(term, i)); });
+    }
+  }
+}
+
+std::atomic<int> threads_inside = 0;
+std::atomic<bool> abort_under_way = false;
+
+struct Inside {
+  Inside() {
+    ++threads_inside;
+    require(!abort_under_way, "no other thread is in NCCL during an abort");
+  }
+  Inside(Inside&&) = delete;
+  ~Inside() { --threads_inside; }
+};
+
+}  // namespace
+
+struct ncclComm {
+  int size = 0;
+  int rank = 0;
+  int file = -1;
+  Room* room = nullptr;
+  bool connected = false;
+  std::uint64_t calls = 0;
+  int polls_left = 0;
+  std::function<void()> deferred;  // A call that has returned and is not queued yet.
+  std::atomic<ncclResult_t> error = ncclSuccess;
+  std::atomic<bool> aborted = false;
+
+  [[nodiscard]] flock lock_of(int member) const {
+    return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
+  }
+
+  bool barrier() {
+    const std::uint64_t count = ++(*room)[rank].barriers;
+    for (int member = 0; member < size; ++member) {
+      while ((*room)[member].barriers < count) {
+        flock probe = lock_of(member);
+        const bool gone =
+            (member + 1) % size == rank && ::fcntl(file, F_OFD_GETLK, &probe) == 0 && probe.l_type == F_UNLCK;
+        if (gone && (*room)[member].barriers < count) error = ncclRemoteError;
+        if (aborted || error != ncclSuccess) return false;
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+      }
+    }
+    return true;
+  }
+
+  bool exchange(const Call& call, const std::byte* input, std::byte* output, std::size_t bytes) {
+    Seat& own = (*room)[rank];
+    own.call = ((call.count * 16 + call.type) * 8 + call.op) * 32 + call.root;
+    if (call.root < 0 || call.root == rank) std::memcpy(own.slot.data(), input, bytes);
+    if (!barrier()) return false;
+    for (int member = 0; member < size; ++member)
+      require((*room)[member].call == own.call, "all ranks make the same call");
+    std::memcpy(output, (*room)[std::max(call.root, 0)].slot.data(), bytes);
+    const auto [dtype, width] = facts_of(call.type);
+    for (int member = 1; call.root < 0 && member < size; ++member)
+      combine(dtype, call.op, output, (*room)[member].slot.data(), static_cast<std::int64_t>(bytes / width));
+    return barrier();
+  }
+
+  void run(const Call& call) {
+    const std::size_t bytes = call.count * facts_of(call.type).second;
+    const std::byte* input = real(call.input, bytes);
+    std::byte* output = real(call.output, bytes);
+    for (std::size_t done = 0; done < bytes; done += slot_bytes) {
+      if (exchange(call, input + done, output + done, std::min(slot_bytes, bytes - done))) continue;
+      if (call.root != rank) std::memset(output, 0xFF, bytes);
+      return;
+    }
+  }
+
+  ncclResult_t queue(const Call& call, cudaStream_t stream) {
+    const Inside inside;
+    require(!aborted, "a communicator is not used after its abort");
+    require(connected && !deferred, "the last call is seen to succeed before the next");
+    require(error == ncclSuccess, "a communicator that has failed is only aborted");
+    require(call.op == ncclSum || call.op == ncclMax, "only sums and maxima are exact");
+    deferred = [this, call, stream] { enqueue(stream, [this, call] { run(call); }); };
+    polls_left = 3;
+    if (calls++ % 2 == 0) return ncclInProgress;
+    std::exchange(deferred, nullptr)();
+    return ncclSuccess;
+  }
+
+  void meet() {
+    std::map<std::size_t, int> places;
+    for (int member = 0; member < size; ++member) ++places[(*room)[member].place];
+    if (places.contains(0)) return;
+    connected = true;
+    if (std::cmp_less(places.size(), size)) error = ncclInvalidUsage;  // Two ranks have one GPU.
+  }
+};
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  return result == ncclRemoteError ? "remote process exited or there was a network error"
+                                   : "invalid usage or system error";
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  const Inside inside;
+  const int file = ::memfd_create("nccl-double", MFD_CLOEXEC);
+  if (::ftruncate(file, sizeof(Room)) != 0) return ncclSystemError;
+  std::snprintf(&id->internal[0], sizeof id->internal, "/proc/%d/fd/%d", ::getpid(), file);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  const Inside inside;
+  require(config->magic == 0xcafebeef && config->blocking == 0,
+          "a communicator that is to be aborted does not block");
+  require(rank >= 0 && rank < size && std::cmp_less_equal(size, std::tuple_size_v<Room>),
+          "a rank is one of the size");
+  const int file = ::open(&id.internal[0], O_RDWR | O_CLOEXEC);
+  if (file < 0) return ncclSystemError;
+  static auto* const all = new std::vector<ncclComm_t>;  // They stay, so that a use after the abort is seen.
+  ncclComm& communicator = *all->emplace_back(new ncclComm{size, rank, file});
+  communicator.room =
+      static_cast<Room*>(::mmap(nullptr, sizeof(Room), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+  const flock lock = communicator.lock_of(rank);
+  ::fcntl(file, F_OFD_SETLK, &lock);
+  const char* host = std::getenv("NCCL_HOSTID");
+  const std::size_t place =
+      std::hash<std::string>{}((host != nullptr ? host : "") + std::to_string(current_gpu())) | 1U;
+  require((*communicator.room)[rank].place.exchange(place) == 0, "an id serves one communicator");
+  *made = &communicator;
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
+  const Inside inside;
+  require(!communicator->aborted, "a communicator is not used after its abort");
+  if (!communicator->connected) communicator->meet();
+  if (communicator->deferred && --communicator->polls_left == 0)
+    std::exchange(communicator->deferred, nullptr)();
+  const bool busy = !communicator->connected || communicator->deferred;
+  *state = communicator->error != ncclSuccess ? communicator->error.load()
+           : busy                             ? ncclInProgress
+                                              : ncclSuccess;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  const Inside inside;
+  abort_under_way = true;
+  require(threads_inside == 1, "no other thread is in NCCL during an abort");
+  while (std::getenv("FEDRING_DOUBLE_ABORT_HANGS") != nullptr)
+    std::this_thread::sleep_for(std::chrono::hours(1));
+  require(!communicator->aborted.exchange(true), "a communicator is aborted once");
+  abort_under_way = false;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclAllReduce(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream) {
+  return communicator->queue({input, output, count, type, op, -1}, stream);
+}
+
+ncclResult_t ncclBroadcast(const void* input, void* output, std::size_t count, ncclDataType_t type, int root,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  return communicator->queue({input, output, count, type, ncclSum, root}, stream);
+}
+
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

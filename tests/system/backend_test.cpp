@@ -1,0 +1,155 @@
+// Whole jobs on each back end. What runs on a "GPU" here runs on the double in tests/gpu_double.
+#include <catch2/catch.hpp>
+#include <csignal>
+
+#include "tests/support/deployment.hpp"
+
+namespace fedring::test {
+namespace {
+
+using Catch::Contains;
+using Names = std::vector<std::string>;
+
+json job_on(const std::string& backend, const std::string& sync = "weights") {
+  json job = synthetic_job(R"({"rounds": 3, "roles": {"trainer": {"realms": {"eu": 4, "us": 1}}}})");
+  job["channels"]["ring"].update({{"backend", backend}, {"sync", sync}, {"bucket_bytes", 1000}});
+  return job;
+}
+
+Child& start(Deployment& deployment, const std::string& name, const std::string& id, Names variables) {
+  variables.insert(variables.begin(), {"env", "LD_LIBRARY_PATH=" + program("gpu-double")});
+  variables.insert(variables.end(),
+                   {program(name), "job.json", "--realm", id.substr(0, 2), "--index", id.substr(3)});
+  return deployment.start(variables);
+}
+
+/// Members with odd indexes are on a second host if `two_hosts`.
+std::map<std::string, Child*> start_job(Deployment& deployment, const std::string& name,
+                                        bool two_hosts = false, const std::string& variable = "NOTHING=") {
+  deployment.start_broker();
+  deployment.start_aggregator();
+  std::map<std::string, Child*> trainers;
+  for (const std::string id : {"eu/0", "eu/1", "eu/2", "eu/3", "us/0"})
+    trainers[id] =
+        &start(deployment, name, id,
+               {variable, two_hosts && id.back() % 2 == 1 ? "FEDRING_HOST=second" : "FEDRING_HOST=first"});
+  return trainers;
+}
+
+void survive_a_kill(Deployment& deployment, const std::map<std::string, Child*>& trainers,
+                    const std::string& backend, const std::string& why) {
+  deployment.await_output(*trainers.at("eu/0"), "held at 2.1");
+  trainers.at("eu/0")->signal(SIGKILL);
+  deployment.await_success();
+  const std::vector<json> rounds = deployment.events("round");
+  CHECK(trainers_in(rounds.at(0)).size() == 5);
+  CHECK(trainers_in(rounds.at(1)) == Names{"eu/1", "eu/2", "eu/3", "us/0"});
+  require_uniform(deployment.model(), synthetic_value(rounds));
+  const json view = deployment.await_event("view", {{"members", {"eu/1", "eu/2", "eu/3"}}});
+  CHECK(view["backend"] == backend);
+  CHECK_THAT(view["why"], Contains(why));
+}
+
+}  // namespace
+
+TEST_CASE("a hybrid job survives a kill on each of the host's back ends and the view says which and why") {
+  const auto [asked, two_hosts, backend, why] = GENERATE(table<std::string, bool, std::string, std::string>({
+      {"auto", false, "shm", "eu/1 has no tensors on a GPU, and all members are on one host"},
+      {"auto", true, "tcp", "eu/1 and eu/2 are on different hosts"},
+      {"tcp", false, "tcp", "the job asks for it"},
+      {"hierarchical", true, "hierarchical", "the job asks for it"},
+  }));
+  Deployment deployment(job_on(asked, GENERATE("weights", "gradients")));
+  deployment.hold("eu/0", 2, 1);
+  survive_a_kill(deployment, start_job(deployment, "scripted-trainer", two_hosts), backend, why);
+}
+
+TEST_CASE("asking for shared memory refuses a trainer on another host") {
+  Deployment deployment(job_on("shm"));
+  deployment.start_broker();
+  deployment.start_aggregator();
+  start(deployment, "fedring-trainer", "eu/0", {});
+  deployment.await_event("join");
+  Child& stranger = start(deployment, "fedring-trainer", "eu/1", {"FEDRING_HOST=second"});
+  CHECK(deployment.await_exit(stranger) == 2);
+  CHECK_THAT(stranger.output(),
+             Contains("the ring's backend is shm, and eu/0 and eu/1 are on different hosts"));
+}
+
+TEST_CASE("asking for NCCL with no GPU says so") {
+  Deployment deployment(job_on("nccl"));
+  deployment.broker_address();
+  Child& trainer = deployment.start({"env", "CUDA_VISIBLE_DEVICES=", program("fedring-trainer"), "job.json",
+                                     "--realm", "eu", "--index", "0"});
+  CHECK(deployment.await_exit(trainer) == 2);
+  CHECK_THAT(trainer.output(), Contains("the ring's backend is nccl, and there is no GPU"));
+}
+
+#ifdef FEDRING_GPU_DOUBLE
+
+TEST_CASE("on the double the kernel and NCCL pass the conformance suite with 1 to 8 ranks") {
+  const auto [gpus, ranks] = GENERATE(
+      table<std::string, Names>({{"8", {"1", "2", "3", "4"}}, {"8", {"5", "6"}}, {"2", {"7", "8"}}}));
+  Deployment deployment(job_on("nccl"));
+  Names command{"env",
+                "LD_LIBRARY_PATH=" + program("gpu-double"),
+                "FEDRING_DOUBLE_GPUS=" + gpus,
+                program("fedring-gpu-check"),
+                "--megabytes",
+                "2",
+                "--ranks"};
+  command.insert(command.end(), ranks.begin(), ranks.end());
+  Child& check = deployment.start(command);
+  const int status = deployment.await_exit(check);
+  CHECK_THAT(check.output(),
+             Contains("which is no GPU") && Contains("kernels: passed") && Contains("ncclAllReduce alone"));
+  CHECK(status == 0);
+}
+
+TEST_CASE("on the double a hybrid job with tensors on GPUs survives a kill") {
+  const bool one_gpu = GENERATE(false, true);
+  Deployment deployment(job_on("auto", GENERATE("weights", "gradients")));
+  if (one_gpu) deployment.folder().write("one-gpu", "");
+  deployment.hold("eu/0", 2, 1);
+  survive_a_kill(deployment, start_job(deployment, "gpu-trainer"), one_gpu ? "shm" : "nccl",
+                 one_gpu ? "eu/1 and eu/2 share a GPU" : "every member has a GPU of its own");
+}
+
+TEST_CASE("on the double a trainer on the host can be told to use NCCL") {
+  Deployment deployment(job_on("nccl", GENERATE("weights", "gradients")));
+  deployment.hold("eu/0", 2, 1);
+  survive_a_kill(deployment, start_job(deployment, "scripted-trainer"), "nccl", "the job asks for it");
+}
+
+TEST_CASE("on the double only the committer copies tensors to the host") {
+  Deployment deployment(job_on("nccl", "gradients"));
+  const auto trainers = start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_TRAFFIC=1");
+  deployment.await_success();
+  const auto models_copied_by = [&](const std::string& id) {
+    const std::string output = trainers.at(id)->output();
+    return std::stod(output.substr(output.rfind(' '))) / 4.8e6;
+  };
+  CHECK(models_copied_by("eu/0") == Approx(1 + 3).margin(0.001));
+  CHECK(models_copied_by("eu/1") == Approx(0).margin(0.001));
+}
+
+TEST_CASE("on the double a trainer whose abort hangs exits and the others go on") {
+  Deployment deployment(job_on("nccl", "gradients"));
+  deployment.hold("eu/0", 2, 1);
+  deployment.start_broker();
+  deployment.start_aggregator();
+  Child& killed = start(deployment, "gpu-trainer", "eu/0", {});
+  Child& hung = start(deployment, "gpu-trainer", "eu/1", {"FEDRING_DOUBLE_ABORT_HANGS=1"});
+  for (const char* id : {"eu/2", "eu/3", "us/0"}) start(deployment, "gpu-trainer", id, {});
+  deployment.await_output(killed, "held at 2.1");
+  killed.signal(SIGKILL);
+  CHECK(deployment.await_exit(hung) == 1);
+  CHECK_THAT(hung.output(), Contains("NCCL's abort has not returned"));
+  deployment.await_event("done");
+  CHECK(trainers_in(deployment.events("round").at(1)) == Names{"eu/2", "eu/3", "us/0"});
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
+#endif
+
+}  // namespace fedring::test
