@@ -30,7 +30,7 @@ using job::Backend;
 using tensor::Buffer;
 using Sections = std::vector<tensor::Section>;
 
-constexpr int passes = 5;
+constexpr int passes = 9;  // On a virtual machine the time between two cores changes from one to the next.
 constexpr std::size_t mebibyte = std::size_t{1} << 20U;
 
 std::vector<tensor::Spec> resnet50() {
