@@ -8,9 +8,9 @@
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/tcp/device.h>
-#include <sched.h>
 #include <unistd.h>
 
+#include <limits>
 #include <map>
 #include <sstream>
 #include <thread>
@@ -28,9 +28,11 @@ using channels::conformance::Rank;
 using channels::conformance::run_ranks;
 using job::Backend;
 using tensor::Buffer;
+/// For each contender, its time in each turn.
+using Turns = std::vector<std::vector<double>>;
 using Sections = std::vector<tensor::Section>;
 
-constexpr int passes = 9;  // On a virtual machine the time between two cores changes from one to the next.
+constexpr int passes = 5;
 constexpr std::size_t mebibyte = std::size_t{1} << 20U;
 
 std::vector<tensor::Spec> resnet50() {
@@ -55,33 +57,27 @@ std::vector<tensor::Spec> resnet50() {
   return specs;
 }
 
-/// As mpirun does, where there are enough. Gloo's ranks have two threads each, and are left free.
-void bind_to_a_core(Rank& rank) {
-  const channels::Cores cores = channels::usable_cores();
-  if (cores.count() < rank.size()) return;
-  cpu_set_t one{};
-  for (std::size_t core = 0, seen = 0; core < cores.size(); ++core) {
-    if (cores[core] && seen++ == rank.rank()) CPU_SET(core, &one);
-  }
-  ::sched_setaffinity(0, sizeof one, &one);
-}
-
-std::vector<double> time_ours(Backend backend, std::size_t ranks, const Sections& buckets) {
-  return run_ranks({backend, ranks}, [&](Rank& rank) {
-    bind_to_a_core(rank);
-    const std::size_t bytes = buckets.back().offset + buckets.back().bytes;
+/// Takes turns between ways of cutting one buffer, in the same processes.
+Turns time_packings(Backend backend, std::size_t ranks, const std::vector<Sections>& packings) {
+  const std::size_t bytes = packings.front().back().offset + packings.front().back().bytes;
+  const std::vector<double> times = run_ranks({backend, ranks}, [&](Rank& rank) {
     const channels::Reduction whole{Buffer::unpooled(bytes), Buffer::unpooled(bytes),
                                     1 / static_cast<double>(ranks)};
     std::ranges::fill(whole.input.floats(), static_cast<float>(rank.rank()));
-    const auto allreduce = [&] {
-      std::optional<channels::Handle> last;
-      for (const tensor::Section& bucket : buckets)
-        last = rank.ring().allreduce(whole.slice(bucket.offset, bucket.bytes));
-      rank.complete(last.value());
-    };
-    for (const double seconds : time_batches(bytes, allreduce)) rank.record(seconds);
-    require_all(whole.output.floats(), static_cast<float>(ranks - 1) / 2);
+    for (std::size_t turn = 0; turn < 3 * packings.size() * batches; ++turn) {
+      std::ranges::fill(whole.output.floats(), 0);
+      rank.record(time_batch(bytes, [&] {
+        std::optional<channels::Handle> last;
+        for (const tensor::Section& bucket : packings[turn % packings.size()])
+          last = rank.ring().allreduce(whole.slice(bucket.offset, bucket.bytes));
+        rank.complete(last.value());
+      }));
+      require_all(whole.output.floats(), static_cast<float>(ranks - 1) / 2);
+    }
   });
+  Turns turns(packings.size());
+  for (std::size_t turn = 0; turn < times.size(); ++turn) turns[turn % turns.size()].push_back(times[turn]);
+  return turns;
 }
 
 std::vector<double> time_gloo(std::size_t ranks, std::size_t bytes, const fs::path& folder) {
@@ -102,7 +98,7 @@ std::vector<double> time_gloo(std::size_t ranks, std::size_t bytes, const fs::pa
       gloo::allreduce(options);
     };
     std::ranges::fill(values.floats(), 0);
-    for (const double seconds : time_batches(bytes, allreduce)) rank.record(seconds);
+    for (int batch = 0; batch < batches; ++batch) rank.record(time_batch(bytes, allreduce));
     std::ranges::fill(values.floats(), 1);
     allreduce();
     require_all(values.floats(), static_cast<float>(ranks));
@@ -110,8 +106,9 @@ std::vector<double> time_gloo(std::size_t ranks, std::size_t bytes, const fs::pa
   });
 }
 
-std::vector<double> time_mpi(const std::string& transport, bool in_place, std::size_t ranks,
-                             std::size_t bytes, const fs::path& folder) {
+/// Adds to the turns of fedring, OpenMPI, and OpenMPI in place.
+void time_beside_mpi(Backend backend, std::size_t ranks, std::size_t bytes, const fs::path& folder,
+                     Turns& turns) {
   orchestrator::Child run({{"mpirun",
                             "--allow-run-as-root",
                             "--oversubscribe",
@@ -122,7 +119,7 @@ std::vector<double> time_mpi(const std::string& transport, bool in_place, std::s
                             "ob1",
                             "--mca",
                             "btl",
-                            transport + ",self",
+                            backend == Backend::shm ? "vader,self" : "tcp,self",
                             "--mca",
                             "btl_tcp_if_include",
                             "lo",
@@ -131,81 +128,71 @@ std::vector<double> time_mpi(const std::string& transport, bool in_place, std::s
                             "lo",
                             folder.parent_path() / "bin/bench-allreduce-mpi",
                             std::to_string(bytes),
-                            in_place ? "in-place" : "apart"},
+                            job::name_of(backend)},
                            folder / "mpi.log",
                            {{"MALLOC_MMAP_MAX_", "0"}, {"MALLOC_TRIM_THRESHOLD_", "2000000000"}}});
   while (!run.ending()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  std::vector<double> times;
-  std::istringstream lines(run.output());
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with("seconds ")) times.push_back(std::stod(line.substr(line.find(' '))));
+  if (!run.ending().value().clean()) throw RunError(run.output());
+  std::istringstream words(run.output());
+  for (std::string word; words >> word;) {
+    if (word != "seconds") continue;
+    for (std::vector<double>& times : turns) words >> times.emplace_back();
   }
-  if (!run.ending().value().clean() || times.empty()) throw RunError(run.output());
-  return times;
 }
 
-/// Takes turns between the contenders, prints them, and gives their medians.
-std::map<std::string, double> race(
-    const std::string& title, const std::map<std::string, std::function<std::vector<double>()>>& contenders) {
-  std::map<std::string, std::vector<double>> times;
-  for (int pass = 0; pass < passes; ++pass) {
-    for (const auto& [name, time] : contenders) std::ranges::copy(time(), std::back_inserter(times[name]));
-  }
+double quartile(std::vector<double> values, std::size_t which) {
+  std::ranges::sort(values);
+  return values.at(values.size() * which / 4);
+}
+
+void show(const char* name, const std::vector<double>& times) {
+  fmt::print("  {:<20}{:9.3f} ms  (quartiles {:.3f} and {:.3f})\n", name, 1000 * quartile(times, 2),
+             1000 * quartile(times, 1), 1000 * quartile(times, 3));
+}
+
+/// Prints the times, and judges the first contender by its median ratio, turn by turn, to the best of the
+/// others.
+bool judge(const std::string& title, const std::vector<const char*>& names, const Turns& turns,
+           double least) {
   fmt::print("{}\n", title);
-  std::map<std::string, double> medians;
-  for (auto& [name, all] : times) {
-    std::ranges::sort(all);
-    medians[name] = all[all.size() / 2];
-    fmt::print("  {:<34}{:9.3f} ms  (quartiles {:.3f} and {:.3f})\n", name, 1000 * medians[name],
-               1000 * all[all.size() / 4], 1000 * all[all.size() * 3 / 4]);
+  double lead = std::numeric_limits<double>::infinity();
+  for (std::size_t each = 0; each < turns.size(); ++each) {
+    show(names[each], turns[each]);
+    std::vector<double> ratios(turns[each].size());
+    std::ranges::transform(turns[each], turns.front(), ratios.begin(), std::divides{});
+    if (each > 0) lead = std::min(lead, quartile(ratios, 2));
   }
-  return medians;
+  fmt::print("  {} is {:.2f} times as fast; the target is {:.2f}\n", names.front(), lead, least);
+  return lead >= least;
 }
 
-bool judge(const char* what, double ratio, double least) {
-  fmt::print("  {} is {:.2f} times as fast; the target is {:.2f}\n", what, ratio, least);
-  return ratio >= least;
+bool against_peers(Backend backend, std::size_t ranks, std::size_t bytes, const fs::path& folder) {
+  Turns turns(3);
+  std::vector<double> gloo;
+  for (int pass = 0; pass < passes; ++pass) {
+    time_beside_mpi(backend, ranks, bytes, folder, turns);
+    if (backend == Backend::tcp) std::ranges::copy(time_gloo(ranks, bytes, folder), std::back_inserter(gloo));
+  }
+  if (!gloo.empty()) turns.push_back(gloo);
+  return judge(fmt::format("{} MiB, {} ranks, {}", bytes / mebibyte, ranks, job::name_of(backend)),
+               {"fedring", "OpenMPI", "OpenMPI in place", "Gloo in place"}, turns, 1);
 }
 
-bool against_peers(std::size_t ranks, std::size_t bytes, const fs::path& folder) {
-  const Sections flat{{.bytes = bytes}};
-  auto time = race(
-      fmt::format("{} MiB, {} ranks", bytes / mebibyte, ranks),
-      {{"fedring, shared memory", [&] { return time_ours(Backend::shm, ranks, flat); }},
-       {"fedring, TCP", [&] { return time_ours(Backend::tcp, ranks, flat); }},
-       {"OpenMPI, shared memory", [&] { return time_mpi("vader", false, ranks, bytes, folder); }},
-       {"OpenMPI, shared memory, in place", [&] { return time_mpi("vader", true, ranks, bytes, folder); }},
-       {"OpenMPI, TCP", [&] { return time_mpi("tcp", false, ranks, bytes, folder); }},
-       {"OpenMPI, TCP, in place", [&] { return time_mpi("tcp", true, ranks, bytes, folder); }},
-       {"Gloo, in place", [&] { return time_gloo(ranks, bytes, folder); }}});
-  const double shared = std::min(time["OpenMPI, shared memory"], time["OpenMPI, shared memory, in place"]);
-  const double tcp = std::min({time["OpenMPI, TCP"], time["OpenMPI, TCP, in place"], time["Gloo, in place"]});
-  const bool shared_holds =
-      judge("against the best peer, shared memory", shared / time["fedring, shared memory"], 1);
-  return judge("against the best peer, TCP", tcp / time["fedring, TCP"], 1) && shared_holds;
-}
-
-bool packing(std::size_t ranks) {
+bool resnet_against_flat(Backend backend, std::size_t ranks) {
   const Sections packed = trainer::Formats(resnet50(), {}).gradient_buckets;
   const Sections flat{{.bytes = packed.back().offset + packed.back().bytes}};
-  bool holds = true;
-  for (const Backend backend : {Backend::shm, Backend::tcp}) {
-    auto time = race(fmt::format("ResNet-50's {} gradients in {} buckets, {} ranks, {}", resnet50().size(),
-                                 packed.size(), ranks, job::name_of(backend)),
-                     {{"packed", [&] { return time_ours(backend, ranks, packed); }},
-                      {"flat", [&] { return time_ours(backend, ranks, flat); }}});
-    holds &= judge("packed", time["flat"] / time["packed"], 1 / 1.15);
-  }
+  return judge(fmt::format("ResNet-50's {} gradients in {} buckets, {} ranks, {}", resnet50().size(),
+                           packed.size(), ranks, job::name_of(backend)),
+               {"packed", "flat"}, time_packings(backend, ranks, {packed, flat}), 1 / 1.15);
+}
+
+bool packed_against_one_by_one(std::size_t ranks) {
   std::vector<tensor::Spec> small(1000, {.shape = {256}});
   for (std::size_t i = 0; i < small.size(); ++i) small[i].name = std::to_string(i);
-  const auto with = [&](const job::RingSettings& settings) {
-    return [ranks, buckets = trainer::Formats(small, settings).gradient_buckets] {
-      return time_ours(Backend::tcp, ranks, buckets);
-    };
-  };
-  auto time = race(fmt::format("1,000 gradients of 1 KiB, {} ranks, tcp", ranks),
-                   {{"packed", with({})}, {"one by one", with({.small_bytes = 0})}});
-  return judge("packed", time["one by one"] / time["packed"], 10) && holds;
+  const std::vector packings{trainer::Formats(small, {}).gradient_buckets,
+                             trainer::Formats(small, {.small_bytes = 0}).gradient_buckets};
+  return judge(fmt::format("1,000 gradients of 1 KiB, {} ranks, tcp", ranks), {"packed", "one by one"},
+               time_packings(Backend::tcp, ranks, packings), 10);
 }
 
 int run(int argc, char** argv) {
@@ -217,9 +204,13 @@ int run(int argc, char** argv) {
   fs::create_directory(folder);
   bool holds = true;
   for (const std::size_t ranks : sizes) {
-    for (const std::size_t bytes : {mebibyte, 64 * mebibyte})
-      holds &= against_peers(ranks, bytes, folder) || ranks != 2;
-    holds &= packing(ranks) || ranks != 2;
+    bool all_hold = packed_against_one_by_one(ranks);
+    for (const Backend backend : {Backend::shm, Backend::tcp}) {
+      for (const std::size_t bytes : {mebibyte, 64 * mebibyte})
+        all_hold &= against_peers(backend, ranks, bytes, folder);
+      all_hold &= resnet_against_flat(backend, ranks);
+    }
+    holds &= all_hold || ranks != 2;
   }
   fs::remove_all(folder);
   return holds ? status_done : status_failed;

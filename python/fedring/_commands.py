@@ -1,4 +1,4 @@
-"""The three commands of a pip installation. Each becomes the compiled program of its name."""
+"""The commands of a pip installation. Each becomes the compiled program of its name."""
 
 import os
 import signal
@@ -34,3 +34,9 @@ def aggregator() -> NoReturn:
 
 def trainer() -> NoReturn:
     _become("fedring-trainer")
+
+
+def gpu_check() -> NoReturn:
+    if not (_PROGRAMS / "fedring-gpu-check").exists():
+        sys.exit("this fedring was built without the CUDA toolkit")
+    _become("fedring-gpu-check")
