@@ -236,6 +236,13 @@ void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
                                           state.reporter.text(), other, state.fault.cause)});
     return publish_view(ring);
   }
+  const bool may_fall_back =
+      views_.at(ring).backend == job::Backend::nccl && !job_.role_in(ring.realm)->ring_settings.backend;
+  if (may_fall_back && state.fault.peer == state.reporter) {  // Only NCCL's own errors name no other member.
+    trainers_.at(state.reporter).equipment.nccl_fault = "keeps failing with " + state.fault.cause;
+    state.attempts = 0;
+    return publish_view(ring);
+  }
   const auto suspicion = [&](const TrainerId& id) {
     return std::tuple(histories_[id].broken_links, trainers_.at(id).since, id);
   };

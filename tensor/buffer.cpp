@@ -50,13 +50,14 @@ class Pool::Shelf {
   /// A list of one block. The block goes back by splicing, which cannot fail inside a destructor.
   std::list<Block> take(std::size_t size) {
     std::list<Block> taken;
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (const auto fit = std::ranges::find(idle_, size, &Block::size); fit != idle_.end()) {
       taken.splice(taken.end(), idle_, fit);
-    } else {
-      while (frees_ && idle_.size() > most_idle_misfits) idle_.pop_back();
-      taken.push_back({allocate_(size), size});
+      return taken;
     }
+    while (frees_ && idle_.size() > most_idle_misfits) idle_.pop_back();
+    lock.unlock();  // A GPU can take long.
+    taken.push_back({allocate_(size), size});
     return taken;
   }
 

@@ -110,9 +110,9 @@ bool all_finite_halves(const std::uint16_t* values, std::size_t count) {
 template <class Combine>
 void map_halves(Dtype dtype, Out out, In a, In b, Combine combine) {
   const auto pass = [=]<class Half>(Half) HWY_ATTR {
-    std::uint16_t* results = as<std::uint16_t>(out);
-    const std::uint16_t* x = as<std::uint16_t>(a);
-    const std::uint16_t* y = as<std::uint16_t>(b);
+    auto* results = as<std::uint16_t>(out);
+    const auto* x = as<std::uint16_t>(a);
+    const auto* y = as<std::uint16_t>(b);
     for (std::size_t i = 0, count = out.size() / 2; i < count; ++i)
       results[i] = Half::narrow(combine(Half::widen(x[i]), Half::widen(y[i])));
   };

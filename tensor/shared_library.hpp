@@ -31,6 +31,8 @@ class SharedLibrary {
 
 /// Declares a member with the type and the address of a function, in a struct that has a `library`. The name
 /// goes through a second macro, since CUDA's header maps many names to versioned ones.
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is a name that is declared.
 #define FEDRING_IMPORT(member, function) \
   decltype(&(function)) member = library.find<decltype(function)>(FEDRING_NAME_OF(function))
+// NOLINTEND(bugprone-macro-parentheses)
 #define FEDRING_NAME_OF(function) #function

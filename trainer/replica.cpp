@@ -57,6 +57,17 @@ std::shared_ptr<tensor::Device> gpu_for(const Kit& kit, const Setup& setup) {
   }
 }
 
+/// Allocating on a GPU, and pinning, can take seconds. Done now, they do not hold up the heartbeats later.
+void stock_pools(const Kit& kit, bool syncs_gradients) {
+  const Formats& formats = kit.formats;
+  const std::uint64_t live = formats.weights.live.bytes();
+  std::vector<std::uint64_t> sizes(3, live);
+  if (formats.change.bytes() != live) sizes.insert(sizes.end(), 2, formats.change.bytes());
+  if (syncs_gradients) sizes.insert(sizes.end(), 2, formats.gradient.bytes());
+  std::vector<Buffer> stock{kit.device->staging().take(live)};
+  for (const std::uint64_t size : sizes) stock.push_back(kit.device->memory().take(size));
+}
+
 }  // namespace
 
 Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
@@ -67,6 +78,7 @@ Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
       model_(std::move(model)),
       while_waiting_(std::move(while_waiting)) {
   if (syncs_gradients_) gradients_.emplace(kit_);
+  if (kit_.tensors.device()) stock_pools(kit_, syncs_gradients_);
   if (static_cast<bool>(model_.save_optimizer) != static_cast<bool>(model_.load_optimizer)) {
     throw InputError("a model has both save_optimizer and load_optimizer, or neither");
   }

@@ -170,6 +170,17 @@ void check_cancellation(Rank& rank) {
   reduction.verify();
 }
 
+// The others may fail or succeed, but not succeed with a wrong result.
+void check_lone_cancellation(Rank& rank) {
+  Case reduction(rank, Dtype::f32, Op::sum, large);
+  rank.meet();
+  Timer timer(rank.loop());
+  timer.after(rank.rank() == 0 ? notice / 30 : notice, [&] { rank.ring().cancel(); });
+  if (!rank.await(reduction.start()).failure) reduction.verify();
+  timer.cancel();
+  rank.form(rank.size());
+}
+
 void check_death(Rank& rank) {
   if (rank.size() == 1) return;
   Case reduction(rank, Dtype::f32, Op::sum, large);
@@ -192,6 +203,7 @@ void check_collective(Rank& rank) {
   check_rounding(rank);
   check_broadcasts(rank);
   check_cancellation(rank);
+  check_lone_cancellation(rank);
   check_death(rank);
 }
 

@@ -1,6 +1,8 @@
 // fedring-gpu-check: the conformance suite on this machine's GPUs, and the NCCL back end beside NCCL alone.
 #include <fmt/core.h>
 
+#include <thread>
+
 #include "channels/conformance/suite.hpp"
 #include "channels/nccl/communicator.hpp"
 #include "diagnostics/command_line.hpp"
@@ -33,10 +35,13 @@ void time_allreduces(Rank& rank, std::size_t bytes, int repeats) {
   const std::string id = rank.rank() == 0 ? nccl::Communicator::make_id() : "";
   bare.connect(rank.complete(rank.ring().exchange(id)).records.front(), rank.size(), rank.rank());
   rank.record(seconds_for(repeats, [&] {
-    bare.complete(nccl::Library::get().allreduce(input.bytes().data(), output.bytes().data(),
-                                                 bytes / sizeof(float), ncclFloat32, ncclSum, bare.handle(),
-                                                 static_cast<cudaStream_t>(bare.engine().stream())),
-                  bytes);
+    const nccl::Library& nccl = nccl::Library::get();
+    ncclResult_t state =
+        nccl.allreduce(input.bytes().data(), output.bytes().data(), bytes / sizeof(float), ncclFloat32,
+                       ncclSum, bare.handle(), static_cast<cudaStream_t>(bare.engine().stream()));
+    while (state == ncclInProgress) nccl.state(bare.handle(), &state);
+    if (state != ncclSuccess) throw RunError(nccl.error_string(state));
+    for (const tensor::Marker end = bare.engine().mark(); !end->passed();) std::this_thread::yield();
   }));
   rank.meet();
   bare.abort();
@@ -89,8 +94,10 @@ int run(int argc, char** argv) {
     const auto times =
         run_ranks({Backend::nccl, size, true}, [&](Rank& rank) { time_allreduces(rank, bytes, repeats); });
     fmt::print(
-        "allreduce of {} MiB, {} ranks: {:.3f} ms, and {:.3f} ms by ncclAllReduce alone ({:.2f} times)\n",
-        bytes >> 20U, size, 1000 * times[0], 1000 * times[1], times[0] / times[1]);
+        "allreduce of {} MiB, {} ranks: {:.3f} ms ({:.1f} GB/s), and {:.3f} ms by ncclAllReduce alone "
+        "({:.2f} times)\n",
+        bytes >> 20U, size, 1000 * times[0], static_cast<double>(bytes) / times[0] / 1e9, 1000 * times[1],
+        times[0] / times[1]);
   }
   return status_done;
 }

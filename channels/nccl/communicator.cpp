@@ -125,8 +125,8 @@ void Communicator::poll(Duration time, const char* awaited, const std::function<
     ncclResult_t state = ncclSuccess;
     if (const ncclResult_t result = nccl_.state(communicator_, &state); result != ncclSuccess) state = result;
     if (state != ncclSuccess && state != ncclInProgress) give_up(nccl_.error_string(state));
-    if (done(state)) return;
     if (cancelled_) give_up("cancelled");
+    if (done(state)) return;
     const Duration waited = steady_time() - began;
     if (waited > time)
       give_up(fmt::format("it waited {:.0f} s for {}", std::chrono::duration<double>(time).count(), awaited));

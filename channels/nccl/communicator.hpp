@@ -40,11 +40,11 @@ class Communicator {
   /// For comparing with NCCL alone.
   [[nodiscard]] ncclComm_t handle() const { return communicator_; }
   tensor::Engine& engine() { return *engine_; }
-  /// Sees a call through: NCCL may still be queueing it when it returns, and the GPU runs it later still.
-  void complete(ncclResult_t result, std::size_t bytes);
 
  private:
   tensor::Buffer own_term(const Reduction& reduction, const tensor::Buffer& room, Dtype dtype);
+  /// Sees a call through: NCCL may still be queueing it when it returns, and the GPU runs it later still.
+  void complete(ncclResult_t result, std::size_t bytes);
   void await_acceptance(ncclResult_t result);
   void poll(Duration time, const char* awaited, const std::function<bool(ncclResult_t state)>& done);
   void require_open();

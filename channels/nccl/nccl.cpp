@@ -52,9 +52,13 @@ class Ring final : public Sequenced {
  private:
   using Task = std::function<void(Communicator&)>;
 
+  // A member that aborts lets its kernel run to the end on stale data, so the others' may succeed with
+  // garbage. A result counts only once every member has said that its own kernel ended well.
   Handle run(Task task) {
     return enqueue([this, task = std::move(task)] {
-      Callback start = [this, task] { on_worker(task, [this] { finish(); }); };
+      Callback start = [this, task] {
+        on_worker(task, [this] { after(control_->exchange({}), [this](const Outcome&) { finish(); }); });
+      };
       introduced_ ? start() : waiting_.swap(start);
     });
   }

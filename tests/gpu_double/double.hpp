@@ -5,9 +5,10 @@
 // anything, a death is reported to one neighbour at most, and a failed operation leaves garbage. Misuse
 // aborts the process.
 //
-//   FEDRING_DOUBLE_GPUS         how many there are; 8 by default
-//   FEDRING_DOUBLE_ABORT_HANGS  if set, ncclCommAbort never returns
-//   FEDRING_DOUBLE_TRAFFIC      if set, the bytes copied from the device to the host are printed at exit
+//   FEDRING_DOUBLE_GPUS            how many there are; 8 by default
+//   FEDRING_DOUBLE_ABORT_HANGS     if set, ncclCommAbort never returns
+//   FEDRING_DOUBLE_CANNOT_CONNECT  if set, no communicator can be made
+//   FEDRING_DOUBLE_TRAFFIC         if set, the bytes copied from the device to the host are printed at exit
 #pragma once
 
 #include <cuda.h>

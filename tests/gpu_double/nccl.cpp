@@ -27,6 +27,7 @@ namespace element = fedring::tensor::cuda::element;
 namespace {
 
 constexpr std::size_t slot_bytes = std::size_t{1} << 20U;
+constexpr std::uint64_t released = std::uint64_t{1} << 62U;  // Past every barrier.
 
 struct Seat {
   std::atomic<std::size_t> place;  // Its host and its GPU, once it has joined.
@@ -122,7 +123,8 @@ struct ncclComm {
     if (call.root < 0 || call.root == rank) std::memcpy(own.slot.data(), input, bytes);
     if (!barrier()) return false;
     for (int member = 0; member < size; ++member)
-      require((*room)[member].call == own.call, "all ranks make the same call");
+      require((*room)[member].call == own.call || (*room)[member].barriers >= released,
+              "all ranks make the same call");
     std::memcpy(output, (*room)[std::max(call.root, 0)].slot.data(), bytes);
     const auto [dtype, width] = facts_of(call.type);
     for (int member = 1; call.root < 0 && member < size; ++member)
@@ -137,6 +139,8 @@ struct ncclComm {
     for (std::size_t done = 0; done < bytes; done += slot_bytes) {
       if (exchange(call, input + done, output + done, std::min(slot_bytes, bytes - done))) continue;
       if (call.root != rank) std::memset(output, 0xFF, bytes);
+      (*room)[rank].slot.fill(std::byte{0x3C});  // The others run on, and see no error.
+      (*room)[rank].barriers = released;
       return;
     }
   }
@@ -184,7 +188,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
   require(rank >= 0 && rank < size && std::cmp_less_equal(size, std::tuple_size_v<Room>),
           "a rank is one of the size");
   const int file = ::open(&id.internal[0], O_RDWR | O_CLOEXEC);
-  if (file < 0) return ncclSystemError;
+  if (file < 0 || std::getenv("FEDRING_DOUBLE_CANNOT_CONNECT") != nullptr) return ncclSystemError;
   static auto* const all = new std::vector<ncclComm_t>;  // They stay, so that a use after the abort is seen.
   ncclComm& communicator = *all->emplace_back(new ncclComm{size, rank, file});
   communicator.room =

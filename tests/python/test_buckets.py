@@ -157,3 +157,20 @@ def test_bf16_transport_serves_mixed_types_and_does_not_overflow(deploy):
 
     job = deploy({"eu": 2}, sync="gradients", rounds=1, ring={"compression": "bf16"})
     assert job.run(script)["eu/1"] == [2.0**15, 2.0**100, 1 + 2**-40]
+
+
+def test_what_a_failed_backward_has_sent_is_taken_back(deploy):
+    def script(_):
+        model = nn.ParameterDict({name: torch.ones(2) for name in ("a", "b", "c")})
+        model["c"].register_hook(lambda _: 1 / 0)
+        for rnd in fedring.join(model).rounds():
+            for i, _ in enumerate(rnd.batches([torch.ones(1)] * 2)):
+                model.zero_grad()
+                try:
+                    (model["c"] * 1 + model["a"] if i == 0 else model["b"]).sum().backward()
+                except ZeroDivisionError:
+                    assert model["a"].grad is not None
+            reached = [name for name, parameter in model.items() if parameter.grad is not None]
+        return reached
+
+    assert deploy({"eu": 2}, sync="gradients", rounds=1, ring={"num_packs": 0}).run(script)["eu/0"] == ["b"]

@@ -133,6 +133,16 @@ TEST_CASE("on the double only the committer copies tensors to the host") {
   CHECK(models_copied_by("eu/1") == Approx(0).margin(0.001));
 }
 
+TEST_CASE("on the double a ring falls back if NCCL keeps failing and loses nobody") {
+  Deployment deployment(job_on("auto"));
+  start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_CANNOT_CONNECT=1");
+  deployment.await_success();
+  CHECK(deployment.events("leave").empty());
+  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"],
+             Contains("keeps failing with NCCL"));
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
 TEST_CASE("on the double a trainer whose abort hangs exits and the others go on") {
   Deployment deployment(job_on("nccl", "gradients"));
   deployment.hold("eu/0", 2, 1);

@@ -30,11 +30,13 @@ class Gradients:
         self._views: list[tuple[torch.Tensor, int]] = []  # Parameters, each with the address of its last mean.
         self._begun: tuple[int, bool] | None = None
         self._overlaps = False
+        self._sent: list[tuple[torch.Tensor, torch.Tensor, int]] = []  # Parameters, their gradients and versions.
 
     @contextmanager
     def watching(self, parameters: dict[str, torch.Tensor], steps: Steps) -> Iterator[None]:
         self._parameters = [parameters.get(entry.name) for entry in self._entries]
         self._begun = None
+        self._sent.clear()
         callbacks = [
             (p, functools.partial(self._ready, steps, i)) for i, p in enumerate(self._parameters) if p is not None
         ]
@@ -42,7 +44,10 @@ class Gradients:
             yield
 
     def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
+        if any(p.grad is not gradient or gradient._version != version for p, gradient, version in self._sent):
+            trainer.begin_backward(samples, self._options(again))  # A hook or a failed pass came in between.
         self._begun = None
+        self._sent.clear()
         reached = [p is not None and p.grad is not None for p in self._parameters]
         # A ring-mate's batch may have reached what this one has not.
         gradients = [p if p is None else torch.empty_like(p) if p.grad is None else p.grad for p in self._parameters]
@@ -61,7 +66,7 @@ class Gradients:
         return True
 
     def _options(self, again: bool, share_overflow: bool = False) -> BatchOptions:
-        in_place = any(p.grad is not None and p.grad.data_ptr() == address for p, address in self._views)
+        in_place = all(p.grad is not None and p.grad.data_ptr() == address for p, address in self._views)
         return BatchOptions(again, share_overflow, as_views=True, in_place=in_place)
 
     def _ready(self, steps: Steps, index: int, parameter: torch.Tensor) -> None:
@@ -71,5 +76,6 @@ class Gradients:
             self._begun = coming
             self._overlaps = steps.trainer.begin_backward(coming[0], self._options(coming[1]))
         if self._overlaps:
+            self._sent.append((parameter, parameter.grad, parameter.grad._version))
             steps.trainer.use_stream(stream_of(self._device))
             steps.trainer.gradient_ready(index, export(self._names[index], parameter.grad))
