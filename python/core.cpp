@@ -125,7 +125,7 @@ class Trainer {
 };
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
-  const auto raise = [](const char* name, std::string_view text) {
+  const auto raise = [](const char* name, const std::string& text) {
     // A message may quote a file that is not UTF-8.
     const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
     PyErr_SetObject(nb::module_::import_("fedring._errors").attr(name).ptr(), message.ptr());

@@ -52,7 +52,8 @@ channels::Callback Uplink::on_this_link(channels::Callback callback) const {
 // From a GPU, each piece is sent while the next is copied to the host.
 void Uplink::upload(std::uint64_t round, const tensor::Weights& tensors, std::uint64_t from) {
   constexpr std::size_t piece = 4 * channels::chunk_bytes;
-  const auto& [live, frozen] = tensors;
+  const Buffer& live = tensors.live;
+  const tensor::Frozen& frozen = tensors.frozen;
   if (!live.on_device() || from >= live.size())
     return link_.value().send_tensors(round, {live, frozen.data}, from);
   const Buffer host = shop_.device->staging().take(live.size());

@@ -125,7 +125,7 @@ TEMPLATE_TEST_CASE("integers take their maximum exactly", "", std::int64_t, std:
 }
 
 TEST_CASE("a tensor with any strides is gathered in row-major order and scattered back") {
-  REQUIRE(rc::check([](bool flipped) {
+  const auto property = [](bool flipped) {
     const auto pick = [](int from, int to) { return *rc::gen::resize(100, rc::gen::inRange(from, to)); };
     const std::vector<std::uint64_t> shape{static_cast<std::uint64_t>(pick(0, 4)),
                                            static_cast<std::uint64_t>(pick(1, 4)),
@@ -140,11 +140,11 @@ TEST_CASE("a tensor with any strides is gathered in row-major order and scattere
     }
     std::vector<std::int16_t> memory(1001);
     std::iota(memory.begin(), memory.end(), -500);
-    std::vector<std::int16_t> expected;
-    for (std::uint64_t i = 0; i < shape[0] * shape[1] * shape[2]; ++i) {
-      expected.push_back(static_cast<std::int16_t>(i / shape[2] / shape[1] * strides[0] +
-                                                   i / shape[2] % shape[1] * strides[1] +
-                                                   i % shape[2] * strides[2]));
+    std::vector<std::int16_t> expected(shape[0] * shape[1] * shape[2]);
+    for (std::uint64_t i = 0; i < expected.size(); ++i) {
+      expected[i] =
+          static_cast<std::int16_t>(i / shape[2] / shape[1] * strides[0] +
+                                    i / shape[2] % shape[1] * strides[1] + i % shape[2] * strides[2]);
     }
     const Strided view{bytes(memory, 500).data(), Dtype::i16, shape, strides};
     std::vector<std::int16_t> packed(expected.size());
@@ -158,7 +158,8 @@ TEST_CASE("a tensor with any strides is gathered in row-major order and scattere
     }
     scatter(view, bytes(packed));
     RC_ASSERT(memory == marked);
-  }));
+  };
+  REQUIRE(rc::check(property));
 }
 
 TEST_CASE("a pool hands a buffer out again only when its last slice is gone") {
