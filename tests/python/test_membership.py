@@ -83,7 +83,8 @@ def test_nobody_waits_for_a_script_that_has_joined_and_is_still_loading_its_data
 
 
 ARRAY_SCRIPT = """
-import pathlib, sys, time, numpy, fedring
+import pathlib, signal, sys, time, numpy, fedring
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 run = fedring.join({"w": numpy.zeros(3)})
 rounds = run.rounds()
 for rnd in %s:
