@@ -1,5 +1,6 @@
 fedring_library(aggregator
-  SOURCES checkpoints.cpp fold.cpp journal.cpp layouts.cpp monitor.cpp origin.cpp server.cpp staging.cpp uplinks.cpp
+  SOURCES checkpoints.cpp fold.cpp follower.cpp journal.cpp layouts.cpp lead.cpp monitor.cpp origin.cpp portion.cpp
+          shard.cpp staging.cpp store.cpp
   PUBLIC fedring_channels fedring_roles
   PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 

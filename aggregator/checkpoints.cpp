@@ -2,14 +2,14 @@
 
 #include <fmt/format.h>
 
-#include "aggregator/layouts.hpp"
+#include <fstream>
+
 #include "diagnostics/error.hpp"
 #include "roles/json_codec.hpp"
 #include "tensor/hash.hpp"
-#include "tensor/safetensors.hpp"
 
 namespace fedring::roles::aggregator {
-BOOST_DESCRIBE_STRUCT(Progress, (), (run, finished, model_hash, members))
+BOOST_DESCRIBE_STRUCT(Progress, (), (run, finished, seals, folds, members))
 }  // namespace fedring::roles::aggregator
 
 namespace fedring::aggregator {
@@ -26,46 +26,25 @@ using tensor::File;
 constexpr std::uint64_t format_version = 1;
 constexpr std::uint64_t max_manifest_bytes = std::uint64_t{64} << 20U;
 
-/// The hashes of what the model's own hash does not cover.
-struct Seals {
-  std::uint64_t frozen = 0;
-  std::optional<std::uint64_t> master;
-};
-BOOST_DESCRIBE_STRUCT(Seals, (), (frozen, master))
-
 std::string checksum(std::string_view text) {
   return roles::events::hash_text(tensor::hash(std::as_bytes(std::span(text))));
 }
 
-tensor::Layout state_layout(std::uint64_t master_bytes) {
-  return tensor::Layout({{"master", Dtype::f32, {master_bytes / sizeof(float)}}});
+void require_intact(const ModelFiles& files, const Manifest& manifest, const job::Job& job) {
+  const roles::Seals found = Portion(job, manifest.tensors, 0, 1).read_checkpoint(files, {});
+  const roles::Seals& saved = manifest.progress.seals;
+  if (found == saved) return;
+  const fs::path& path =
+      found.model == saved.model && found.frozen == saved.frozen ? files.state : files.model;
+  throw InputError(fmt::format("{}: the checkpoint is damaged: this is not what was saved", path.string()));
 }
 
-void require_intact(bool intact, const fs::path& path) {
-  if (!intact)
-    throw InputError(fmt::format("{}: the checkpoint is damaged: this is not what was saved", path.string()));
+ModelFiles files_named(const fs::path& out, roles::Round round, const std::string& ending) {
+  const std::string stem = out / "checkpoint" / fmt::format("round-{}", round.value);
+  return {stem + ending, stem + ".state" + ending};
 }
 
-tensor::Weights read_weights(const fs::path& path, const Manifest& manifest, const Seals& seals,
-                             tensor::Pool& pool) {
-  const auto file = tensor::SafetensorsFile::open(path);
-  require_intact(!job::difference_in_file(tensors_of(file.layout()), manifest.tensors), path);
-  const tensor::WeightsLayout layout = layout_of(manifest.tensors);
-  tensor::Weights weights{file.read(layout.live, pool), tensor::Frozen::of(file.read(layout.frozen, pool))};
-  require_intact(tensor::hash(weights.live.bytes()) == manifest.progress.model_hash &&
-                     weights.frozen.hash == seals.frozen,
-                 path);
-  return weights;
-}
-
-tensor::Buffer read_master(const fs::path& path, std::uint64_t hash, tensor::Pool& pool) {
-  const auto file = tensor::SafetensorsFile::open(path);
-  tensor::Buffer master = file.read(file.layout(), pool);
-  require_intact(tensors_of(file.layout()) == tensors_of(state_layout(master.size())) &&
-                     tensor::hash(master.bytes()) == hash,
-                 path);
-  return master;
-}
+std::string draft_ending(roles::Incarnation lead) { return fmt::format(".{}.draft", lead.value); }
 
 File lock(const fs::path& out, const fs::path& folder) {
   std::error_code error;
@@ -113,18 +92,29 @@ void require_same_job(const fs::path& out, const Manifest& manifest, const job::
 
 }  // namespace
 
+ModelFiles checkpoint_files(const fs::path& out, roles::Round round) {
+  return files_named(out, round, ".safetensors");
+}
+
+ModelFiles draft_files(const fs::path& out, roles::Round round, roles::Incarnation lead) {
+  return files_named(out, round, draft_ending(lead));
+}
+
+roles::Incarnation claimant_of(const fs::path& out) {
+  roles::Incarnation lead;
+  std::ifstream(out / "checkpoint" / "lead") >> lead.value;
+  return lead;
+}
+
 Checkpoints::Checkpoints(fs::path out)
     : out_(std::move(out)), folder_(out_ / "checkpoint"), lock_(lock(out_, folder_)) {}
 
-fs::path Checkpoints::model_of(roles::Round round) const {
-  return folder_ / fmt::format("round-{}.safetensors", round.value);
+void Checkpoints::claim(roles::Incarnation lead) const {
+  const std::string text = std::to_string(lead.value);
+  File(folder_ / "lead", File::Mode::replace).write(0, std::as_bytes(std::span(text)));
 }
 
-fs::path Checkpoints::state_of(roles::Round round) const {
-  return folder_ / fmt::format("round-{}.state.safetensors", round.value);
-}
-
-std::optional<Checkpoint> Checkpoints::resume(const job::Job& job, tensor::Pool& pool) const {
+std::optional<Manifest> Checkpoints::resume(const job::Job& job) const {
   const fs::path path = folder_ / "manifest.json";
   if (!fs::exists(path)) {
     if (!fs::exists(model_path())) return std::nullopt;
@@ -132,41 +122,29 @@ std::optional<Checkpoint> Checkpoints::resume(const job::Job& job, tensor::Pool&
         "{}: it has no checkpoint to resume from, and would be overwritten. Move it, or pass another --out",
         model_path().string()));
   }
-  Checkpoint checkpoint;
-  Seals seals;
+  Manifest manifest;
   try {
-    codec::Json json = read_manifest(path);
-    codec::read(json, checkpoint.manifest);
-    codec::read(json["hashes"], seals);
-    codec::require(!job::fault_in(checkpoint.manifest.tensors), "a model's tensors");
+    codec::read(read_manifest(path), manifest);
+    codec::require(!job::fault_in(manifest.tensors), "a model's tensors");
   } catch (const Garbled& error) {
     throw InputError(fmt::format("{}: the checkpoint is damaged: {}", path.string(), error.what()));
   }
-  require_same_job(out_, checkpoint.manifest, job);
-
-  const roles::aggregator::Progress& progress = checkpoint.manifest.progress;
-  checkpoint.weights = read_weights(model_of(progress.finished), checkpoint.manifest, seals, pool);
-  if (seals.master) checkpoint.master = read_master(state_of(progress.finished), *seals.master, pool);
-  expose(progress.finished);
-  prune(progress.finished);
-  return checkpoint;
+  require_same_job(out_, manifest, job);
+  require_intact(checkpoint_files(out_, manifest.progress.finished), manifest, job);
+  expose(manifest.progress.finished);
+  prune(manifest.progress.finished);
+  return manifest;
 }
 
-void Checkpoints::save(const Checkpoint& checkpoint) const {
-  const roles::Round round = checkpoint.manifest.progress.finished;
-  fs::remove(model_of(round));  // A leftover may have a second name, whose contents must not change.
-  const tensor::WeightsLayout layout = layout_of(checkpoint.manifest.tensors);
-  const auto& [live, frozen] = checkpoint.weights;
-  tensor::write_safetensors(model_of(round), {{layout.live, live}, {layout.frozen, frozen.data}});
-  Seals seals{frozen.hash};
-  if (const tensor::Buffer& master = checkpoint.master; !master.empty()) {
-    tensor::write_safetensors(state_of(round), {{state_layout(master.size()), master}});
-    seals.master = tensor::hash(master.bytes());
-  }
+void Checkpoints::seal(const Manifest& manifest, roles::Incarnation lead) const {
+  const roles::Round round = manifest.progress.finished;
+  const ModelFiles drafts = draft_files(out_, round, lead);
+  const ModelFiles files = checkpoint_files(out_, round);
+  fs::rename(drafts.model, files.model);
+  if (fs::exists(drafts.state)) fs::rename(drafts.state, files.state);
 
-  codec::Json json = codec::write(checkpoint.manifest);
+  codec::Json json = codec::write(manifest);
   json["version"] = format_version;
-  json["hashes"] = codec::write(seals);
   json["checksum"] = checksum(codec::dump(json));
   const std::string text = codec::dump(json, 2) + '\n';
   const File draft(folder_ / "manifest.draft", File::Mode::replace);
@@ -181,17 +159,21 @@ void Checkpoints::expose(roles::Round round) const {
   const fs::path draft = folder_ / "model.draft";
   fs::remove(draft);
   std::error_code no_hard_links;
-  fs::create_hard_link(model_of(round), draft, no_hard_links);
-  if (no_hard_links) fs::copy_file(model_of(round), draft);
+  const fs::path model = checkpoint_files(out_, round).model;
+  fs::create_hard_link(model, draft, no_hard_links);
+  if (no_hard_links) fs::copy_file(model, draft);
   fs::rename(draft, model_path());
   fs::remove(draft);  // Renaming one name of a file onto another leaves both.
 }
 
-void Checkpoints::prune(roles::Round kept) const {
+void Checkpoints::prune(roles::Round kept, roles::Incarnation lead) const {
+  const ModelFiles files = checkpoint_files(out_, kept);
   for (const fs::path& path : fs::directory_iterator(folder_)) {
-    const bool is_model =
-        path.extension() == ".safetensors" && path.filename().string().starts_with("round-");
-    if (is_model && path != model_of(kept) && path != state_of(kept)) fs::remove(path);
+    const std::string name = path.filename();
+    const bool ours =
+        name.starts_with("round-") && (name.ends_with(".safetensors") || name.ends_with(".draft"));
+    if (ours && path != files.model && path != files.state && !name.ends_with(draft_ending(lead)))
+      fs::remove(path);
   }
 }
 

@@ -2,106 +2,88 @@
 
 #include <algorithm>
 
-#include "tensor/hash.hpp"
-#include "tensor/kernels.hpp"
-
 namespace fedring::aggregator {
 namespace {
 
 using tensor::Buffer;
+using tensor::Slice;
 
 /// Small enough that all the passes over a block but the first find it in the cache.
-constexpr std::size_t block_bytes = std::size_t{128} << 10U;
-constexpr std::size_t widening = 2;
+constexpr std::uint64_t block_bytes = std::uint64_t{32} << 10U;
+constexpr std::uint64_t widening = 2;
 
-bool is_half(Dtype dtype) { return tensor::wide(dtype) != dtype; }
-
-bool has_master(const tensor::Section& section) {
-  return is_half(section.dtype) && section.kind == Kind::parameter;
+tensor::Moving state_in(const Slice& block, const Buffer& before, const Buffer& next) {
+  const std::uint64_t bytes = wide_bytes_of(block);
+  return {before.bytes().subspan(block.wide, bytes), next.bytes().subspan(block.wide, bytes)};
 }
-
-Buffer master_of(const tensor::Layout& layout, const Buffer& model) {
-  std::size_t bytes = 0;
-  for (const tensor::Section& section : layout.sections())
-    bytes += has_master(section) ? widening * section.bytes : 0;
-  Buffer master = Buffer::unpooled(bytes);
-  std::size_t offset = 0;
-  for (const tensor::Section& section : layout.sections()) {
-    if (!has_master(section)) continue;
-    tensor::widen(section.dtype, master.slice(offset, widening * section.bytes).bytes(),
-                  model.slice(section.offset, section.bytes).bytes());
-    offset += widening * section.bytes;
-  }
-  return master;
-}
-
-/// Combines the changes, a block at a time.
-class Combiner {
- public:
-  explicit Combiner(std::span<const WeightedChange> changes) : changes_(changes) {}
-
-  void maximum(const tensor::Section& block, tensor::Out out) const {
-    tensor::fill_lowest(block.dtype, out);
-    for (const WeightedChange& each : changes_) tensor::maximum(block.dtype, out, out, read(each, block));
-  }
-
-  /// `out` is of the wide type.
-  void sum(const tensor::Section& block, double rate, tensor::Out out) const {
-    const Dtype dtype = tensor::wide(block.dtype);
-    tensor::scale(dtype, out, read(changes_.front(), block), rate * changes_.front().weight);
-    for (const WeightedChange& each : changes_.subspan(1))
-      tensor::add_scaled(dtype, out, out, read(each, block), rate * each.weight);
-  }
-
- private:
-  [[nodiscard]] tensor::In read(const WeightedChange& term, const tensor::Section& block) const {
-    const tensor::In values = term.change.read(block.offset, from_disk_.slice(0, block.bytes)).bytes();
-    if (!is_half(block.dtype)) return values;
-    const tensor::Out widened = widened_.bytes().first(widening * block.bytes);
-    tensor::widen(block.dtype, widened, values);
-    return widened;
-  }
-
-  std::span<const WeightedChange> changes_;
-  Buffer from_disk_ = Buffer::unpooled(block_bytes);
-  Buffer widened_ = Buffer::unpooled(widening * block_bytes);
-};
 
 }  // namespace
 
-// The changes are small beside the weights, so they are summed first and lose less to rounding.
-std::uint64_t fold(const tensor::Layout& layout, const Generations& models,
-                   std::span<const WeightedChange> changes, double learning_rate) {
-  if (models.master.empty()) models.master = master_of(layout, models.model);
-  tensor::Out masters_left = models.master.bytes();
-  const Buffer scratch = Buffer::unpooled(widening * block_bytes);
-  const Combiner combiner(changes);
-  tensor::Hasher hasher;
-  for (const auto& [dtype, kind, start, bytes] : layout.sections()) {
-    for (std::uint64_t done = 0; done < bytes; done += block_bytes) {
-      const tensor::Section block{dtype, kind, start + done, std::min(block_bytes, bytes - done)};
-      const tensor::Out next = models.next.bytes().subspan(block.offset, block.bytes);
-      const tensor::In before = models.model.bytes().subspan(block.offset, block.bytes);
-      const tensor::Out sum = scratch.bytes().first(is_half(dtype) ? widening * block.bytes : block.bytes);
-      if (!tensor::is_float(dtype)) {
-        combiner.maximum(block, next);
-      } else if (kind == Kind::buffer) {
-        combiner.sum(block, 1, sum);
-        tensor::next_buffers(dtype, next, sum, before);
-      } else if (has_master(block)) {
-        const tensor::Out master = masters_left.first(sum.size());
-        masters_left = masters_left.subspan(sum.size());
-        combiner.sum(block, learning_rate, sum);
-        tensor::add_scaled(Dtype::f32, master, master, sum, 1);
-        tensor::narrow(dtype, next, master);
-      } else {
-        combiner.sum(block, learning_rate, next);
-        tensor::add_scaled(dtype, next, before, next, 1);
-      }
-      hasher.add(next);
-    }
+Folder::Folder(Holding before, Holding next, std::vector<WeightedChange> changes, const Rule& rule)
+    : before_(std::move(before)),
+      next_(std::move(next)),
+      changes_(std::move(changes)),
+      rule_(rule),
+      from_disk_(Buffer::unpooled(block_bytes)),
+      widened_(Buffer::unpooled(widening * block_bytes)),
+      sum_(Buffer::unpooled(widening * block_bytes)) {}
+
+void Folder::fold(const Slice& slice) {
+  const std::uint64_t end = slice.offset + slice.bytes;
+  for (Slice block = slice; block.offset < end;) {
+    block.bytes = std::min(block_bytes - block.offset % block_bytes, end - block.offset);
+    fold_block(block);
+    block.offset += block.bytes;
+    block.local += block.bytes;
+    block.wide += wide_bytes_of(block);
   }
-  return hasher.value();
+}
+
+void Folder::fold_block(const Slice& block) {
+  const tensor::In before = before_.live.bytes().subspan(block.local, block.bytes);
+  const tensor::Out next = next_.live.bytes().subspan(block.local, block.bytes);
+  if (!tensor::is_float(block.dtype)) {
+    tensor::fill_lowest(block.dtype, next);
+    for (const WeightedChange& each : changes_) tensor::maximum(block.dtype, next, next, read(each, block));
+  } else if (block.kind == Kind::buffer) {
+    const tensor::Out mean = sum_.bytes().first(wide_bytes_of(block));
+    sum(block, 1, mean);
+    tensor::next_buffers(block.dtype, next, mean, before);
+  } else if (has_master(block)) {
+    const tensor::Moving master = state_in(block, before_.master, next_.master);
+    move_parameters(block, master);
+    tensor::narrow(block.dtype, next, master.after);
+  } else {
+    move_parameters(block, {before, next});
+  }
+  digest_.add(block.offset, next);
+}
+
+// The changes are small beside the weights, so they are summed first and lose less to rounding.
+void Folder::move_parameters(const Slice& block, const tensor::Moving& values) {
+  const Dtype dtype = tensor::wide(block.dtype);
+  const tensor::Out total = sum_.bytes().first(values.after.size());
+  sum(block, rule_.descent ? 1 : rule_.learning_rate, total);
+  if (!rule_.descent) return tensor::add_scaled(dtype, values.after, values.before, total, 1);
+  tensor::Descending pass{dtype, rule_.step, total, values};
+  for (std::size_t i = 0; i < next_.moments.size(); ++i)
+    pass.moments.at(i) = state_in(block, before_.moments[i], next_.moments[i]);
+  tensor::descend(*rule_.descent, pass);
+}
+
+void Folder::sum(const Slice& block, double rate, tensor::Out out) const {
+  const Dtype dtype = tensor::wide(block.dtype);
+  tensor::scale(dtype, out, read(changes_.front(), block), rate * changes_.front().weight);
+  for (const WeightedChange& each : std::span(changes_).subspan(1))
+    tensor::add_scaled(dtype, out, out, read(each, block), rate * each.weight);
+}
+
+tensor::In Folder::read(const WeightedChange& term, const Slice& block) const {
+  const tensor::In values = term.change.read(block.local, from_disk_.bytes().first(block.bytes));
+  if (tensor::wide(block.dtype) == block.dtype) return values;
+  const tensor::Out widened = widened_.bytes().first(wide_bytes_of(block));
+  tensor::widen(block.dtype, widened, values);
+  return widened;
 }
 
 }  // namespace fedring::aggregator

@@ -1,10 +1,10 @@
-// Makes the next model from the commits. It blocks, so it is not for the loop's thread.
+// Makes a shard's part of the next model from the commits, a slice at a time and in any order. It blocks, and
+// one thread at a time may use it.
 #pragma once
 
-#include <span>
-
+#include "aggregator/portion.hpp"
 #include "aggregator/staging.hpp"
-#include "tensor/layout.hpp"
+#include "tensor/hash.hpp"
 
 namespace fedring::aggregator {
 
@@ -13,18 +13,37 @@ struct WeightedChange {
   double weight = 0;
 };
 
-struct Generations {
-  tensor::Buffer model;
-  /// The model's 16-bit parameters in fp32, so that changes too small to show in them still add up. It is
-  /// updated in place, and made from `model` if it is empty.
-  tensor::Buffer& master;
-  tensor::Buffer next;
+/// What moves a parameter, given the weighted sum of the changes.
+struct Rule {
+  double learning_rate = 1;                ///< It moves by that many times the sum.
+  std::optional<tensor::Descent> descent;  ///< Or else the sum is its gradient.
+  std::uint64_t step = 0;
 };
 
-/// Fills `next`. A parameter moves by the weighted sum of the changes, taken in their order, times the
-/// learning rate. A float buffer takes their mean, and an integer their maximum. There is at least one
-/// change. Returns the hash of `next`.
-std::uint64_t fold(const tensor::Layout& layout, const Generations& models,
-                   std::span<const WeightedChange> changes, double learning_rate);
+/// The changes are summed in their order, and there is at least one. A float buffer takes their mean, and an
+/// integer their maximum. The state of `next` may be that of `before`, which is then updated in place.
+class Folder {
+ public:
+  Folder(Holding before, Holding next, std::vector<WeightedChange> changes, const Rule& rule);
+
+  void fold(const tensor::Slice& slice);
+  /// Of the slices so far.
+  [[nodiscard]] std::uint64_t hash() const { return digest_.value(); }
+
+ private:
+  void fold_block(const tensor::Slice& block);
+  void move_parameters(const tensor::Slice& block, const tensor::Moving& values);
+  void sum(const tensor::Slice& block, double rate, tensor::Out out) const;
+  [[nodiscard]] tensor::In read(const WeightedChange& term, const tensor::Slice& block) const;
+
+  Holding before_;
+  Holding next_;
+  std::vector<WeightedChange> changes_;
+  Rule rule_;
+  tensor::Digest digest_;
+  tensor::Buffer from_disk_;
+  tensor::Buffer widened_;
+  tensor::Buffer sum_;
+};
 
 }  // namespace fedring::aggregator

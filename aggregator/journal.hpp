@@ -28,7 +28,6 @@ class Journal {
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   /// The last round that was evaluated, as far as the lines since the checkpoint tell.
   [[nodiscard]] roles::Round evaluated() const { return evaluated_; }
-  /// Any thread may call this one.
   void sync() const { file_.sync(); }
 
  private:

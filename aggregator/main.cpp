@@ -17,7 +17,7 @@ struct Flags {
   std::string out;
   std::string role;
   std::string realm;
-  std::string shard = "0";
+  std::size_t shard = 0;
 };
 
 void require_known_worker(const job::Job& job, const Flags& flags) {
@@ -28,7 +28,10 @@ void require_known_worker(const job::Job& job, const Flags& flags) {
   if (!flags.role.empty() && flags.role != job.aggregator.name)
     refuse("--role", flags.role, "is " + quote(job.aggregator.name));
   if (!flags.realm.empty()) refuse("--realm", flags.realm, "serves every realm");
-  if (flags.shard != "0") refuse("--shard", flags.shard, "has only shard 0");
+  if (const std::size_t last = job.aggregator.shards - 1; flags.shard > last) {
+    refuse("--shard", std::to_string(flags.shard),
+           last == 0 ? "has only shard 0" : "has shards 0 to " + std::to_string(last));
+  }
 }
 
 int run(int argc, char** argv) {
@@ -42,21 +45,22 @@ int run(int argc, char** argv) {
   app.add_option("--advertise", flags.advertise, "What they dial, if that differs")->type_name("HOST:PORT");
   app.add_option("--out", flags.out, "For the model and events (default: out/NAME)")->type_name("DIR");
   app.add_option("--role", flags.role, "The aggregator's role in the job")->type_name("NAME");
+  app.add_option("--shard", flags.shard, "Which of its shards to be (default: 0)")->type_name("K");
   app.add_option("--realm", flags.realm)->group("");
-  app.add_option("--shard", flags.shard)->group("");
   if (!parse_command_line(app, argc, argv)) return status_done;
 
   const job::Job job = job::load(flags.job);
   require_known_worker(job, flags);
   Options options{.broker = job::require_broker(job, flags.broker),
                   .listen = job::parse_address(flags.listen),
-                  .out = flags.out.empty() ? job::default_out(job) : std::filesystem::path(flags.out)};
+                  .out = flags.out.empty() ? job::default_out(job) : std::filesystem::path(flags.out),
+                  .shard = flags.shard};
   if (!flags.advertise.empty()) {
     options.advertise = job::parse_address(flags.advertise);
     if (options.advertise->port == 0) throw InputError("--advertise: committers cannot dial port 0");
   }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then shows as an error, as a full disk does.
-  serve(job, options);
+  flags.shard == 0 ? lead(job, options) : follow(job, options);
   return status_done;
 }
 

@@ -12,6 +12,7 @@ namespace events = roles::events;
 constexpr channels::Duration republish_period = std::chrono::seconds(5);
 constexpr channels::Duration time_for_a_rival = std::chrono::milliseconds(100);
 constexpr channels::Duration reminder_period = std::chrono::seconds(30);
+constexpr channels::Duration step_log_period = std::chrono::seconds(1);
 
 void write_log(const events::Join& join) { log::info("{} is ready", join.trainer.text()); }
 
@@ -37,18 +38,28 @@ Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqt
                  .rounds = job.rounds,
                  .started = job::in_seconds(channels::calendar_time())} {}
 
-std::string Monitor::render(const events::Event& event) const {
-  return events::to_json(event, job_.name, job::in_seconds(channels::calendar_time()));
+std::string Monitor::render(const events::Event& event, roles::Time at) const {
+  const channels::Duration age = channels::steady_time() - at;
+  return events::to_json(event, job_.name, job::in_seconds(channels::calendar_time() - age));
 }
 
 void Monitor::announce(const events::Event& event, const std::string& line) {
-  std::visit([](const auto& alternative) { write_log(alternative); }, event);
+  const channels::Duration now = channels::steady_time();
+  const bool is_step = job_.steps && std::holds_alternative<events::RoundEnd>(event);
+  if (!is_step || now - step_logged_at_ >= step_log_period) {
+    if (is_step) step_logged_at_ = now;
+    std::visit([](const auto& alternative) { write_log(alternative); }, event);
+  }
   if (const auto warning = events::warning_in(event)) log::warning("{}", *warning);
   mqtt_.publish({topics_.events(), line});
-  quiet_since_ = channels::steady_time();
+  quiet_since_ = now;
   const auto before = std::pair(dashboard_.state, dashboard_.round);
   dashboard_.note(event);
-  if (before != std::pair(dashboard_.state, dashboard_.round)) publish();
+  if (is_step) {
+    published_at_ = {};  // The next refresh sends it.
+  } else if (before != std::pair(dashboard_.state, dashboard_.round)) {
+    publish();
+  }
 }
 
 void Monitor::refresh() {

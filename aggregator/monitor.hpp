@@ -14,8 +14,9 @@ class Monitor {
   Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt,
           std::function<roles::Roster()> roster);
 
-  /// The event as a line of JSON, dated now.
-  [[nodiscard]] std::string render(const roles::events::Event& event) const;
+  /// The event as a line of JSON, dated by the steady clock's `at`.
+  [[nodiscard]] std::string render(const roles::events::Event& event, roles::Time at) const;
+  /// Steps come too fast for the log and the dashboard to have each.
   void announce(const roles::events::Event& event, const std::string& line);
 
   /// Publishes the dashboard if the roster has changed or the last one is getting old.
@@ -35,6 +36,7 @@ class Monitor {
   roles::Dashboard dashboard_;
   std::optional<channels::Duration> quiet_until_;
   channels::Duration published_at_{};
+  channels::Duration step_logged_at_{};
   channels::Duration quiet_since_ = channels::steady_time();
 };
 

@@ -5,8 +5,6 @@
 #include "aggregator/layouts.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
-#include "tensor/hash.hpp"
-#include "tensor/kernels.hpp"
 
 namespace fedring::aggregator {
 namespace {
@@ -18,35 +16,26 @@ namespace {
 
 }  // namespace
 
-Origin find_origin(const job::Job& job, const Checkpoints& checkpoints, tensor::Pool& pool) {
-  if (auto checkpoint = checkpoints.resume(job, pool)) {
-    Manifest& manifest = checkpoint->manifest;
-    return {checkpoint->weights,         manifest.progress.model_hash,
-            std::move(manifest.tensors), checkpoint->master,
-            manifest.progress,           std::move(manifest.journal)};
-  }
+Origin find_origin(const job::Job& job, const Checkpoints& checkpoints) {
+  if (auto manifest = checkpoints.resume(job))
+    return {std::move(manifest->tensors), {}, std::move(manifest->progress), std::move(manifest->journal)};
   if (!job.init) return {};
-  auto file = tensor::SafetensorsFile::open(job.locate(*job.init));
-  job::Tensors tensors = job::built_in_tensors(job);
-  if (tensors.empty()) {
-    if (const auto fault = job::fault_in(tensors_of(file.layout()))) refuse_init(job, *fault);
-    return {.init = std::move(file)};
+  if (const job::Tensors tensors = job::built_in_tensors(job); !tensors.empty()) {
+    std::ignore = read_init(job, Portion(job, tensors, 0, 1), {});
+    return {tensors};
   }
-  const tensor::Weights weights = read_init(job, file, tensors, pool);
-  return {weights, tensor::hash(weights.live.bytes()), std::move(tensors)};
+  job::Tensors in_file = tensors_of(tensor::SafetensorsFile::open(job.locate(*job.init)).layout());
+  if (const auto fault = job::fault_in(in_file)) refuse_init(job, *fault);
+  return {.init = std::move(in_file)};
 }
 
-tensor::Weights read_init(const job::Job& job, const tensor::SafetensorsFile& file,
-                          const job::Tensors& tensors, tensor::Pool& pool) {
-  if (const auto difference = job::difference_in_file(tensors_of(file.layout()), tensors))
+roles::Seals read_init(const job::Job& job, const Portion& portion, const Holding& holding) {
+  const auto file = tensor::SafetensorsFile::open(job.locate(job.init.value()));
+  if (const auto difference = job::difference_in_file(tensors_of(file.layout()), portion.tensors()))
     refuse_init(job, *difference);
-  const tensor::WeightsLayout layout = layout_of(tensors);
-  const tensor::Buffer live = file.read(layout.live, pool);
-  for (const auto& [spec, offset, bytes] : layout.live.entries()) {
-    if (spec.kind == Kind::parameter && !tensor::all_finite(spec.dtype, live.slice(offset, bytes).bytes()))
-      refuse_init(job, fmt::format("tensor {} holds NaN or Inf", quote(spec.name)));
-  }
-  return {live, tensor::Frozen::of(file.read(layout.frozen, pool))};
+  return portion.read_model(file, holding, [&](const std::string& name) {
+    refuse_init(job, fmt::format("tensor {} holds NaN or Inf", quote(name)));
+  });
 }
 
 }  // namespace fedring::aggregator

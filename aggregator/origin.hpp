@@ -4,27 +4,23 @@
 #include <optional>
 
 #include "aggregator/checkpoints.hpp"
-#include "tensor/safetensors.hpp"
 
 namespace fedring::aggregator {
 
 struct Origin {
-  std::optional<tensor::Weights> weights;
-  std::uint64_t model_hash = 0;
-  job::Tensors tensors;
-  tensor::Buffer master;
+  std::optional<job::Tensors> tensors;
+  /// Those in model.init, when only the trainers can say which are buffers, frozen or local.
+  std::optional<job::Tensors> init;
   std::optional<roles::aggregator::Progress> progress;
   JournalMark journal;
-  /// In place of weights, when only the trainers can say which tensors are buffers, frozen or local.
-  std::optional<tensor::SafetensorsFile> init;
 
   [[nodiscard]] roles::Round finished() const { return progress ? progress->finished : roles::Round{}; }
 };
 
 // Both throw InputError if the model is unfit for the job.
 
-Origin find_origin(const job::Job& job, const Checkpoints& checkpoints, tensor::Pool& pool);
-tensor::Weights read_init(const job::Job& job, const tensor::SafetensorsFile& file,
-                          const job::Tensors& tensors, tensor::Pool& pool);
+/// Checks what it finds, and keeps none of its numbers.
+Origin find_origin(const job::Job& job, const Checkpoints& checkpoints);
+roles::Seals read_init(const job::Job& job, const Portion& portion, const Holding& holding);
 
 }  // namespace fedring::aggregator

@@ -1,4 +1,4 @@
-// The aggregator process: it gives the machine a broker, connections, a clock and a disk.
+// The aggregator's processes, one for each shard.
 #pragma once
 
 #include <filesystem>
@@ -13,9 +13,14 @@ struct Options {
   job::Address listen;
   std::optional<job::Address> advertise;  ///< What committers dial, if a gateway stands in front of `listen`.
   std::filesystem::path out;
+  std::size_t shard = 0;
 };
 
-/// Returns when the job is done or a signal stops the process. Throws InputError and RunError.
-void serve(const job::Job& job, const Options& options);
+// These return when the job is done or a signal stops the process. They throw InputError and RunError.
+
+/// As shard 0.
+void lead(const job::Job& job, const Options& options);
+/// As any other.
+void follow(const job::Job& job, const Options& options);
 
 }  // namespace fedring::aggregator

@@ -2,9 +2,9 @@
 
 namespace fedring::aggregator {
 
-tensor::Buffer Staged::read(std::uint64_t offset, const tensor::Buffer& scratch) const {
-  if (!file) return memory.slice(offset, scratch.size());
-  file->read(offset, scratch.bytes());
+std::span<const std::byte> Staged::read(std::uint64_t offset, std::span<std::byte> scratch) const {
+  if (!file) return memory.bytes().subspan(offset, scratch.size());
+  file->read(offset, scratch);
   return scratch;
 }
 

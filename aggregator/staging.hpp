@@ -18,8 +18,8 @@ struct Staged {
   std::shared_ptr<const tensor::File> file;
   std::shared_ptr<void> reservation;
 
-  /// The bytes from `offset` on, at most as many as `scratch` has. They may be read into it.
-  [[nodiscard]] tensor::Buffer read(std::uint64_t offset, const tensor::Buffer& scratch) const;
+  /// The bytes from `offset` on, as many as `scratch` has. They may be read into it.
+  [[nodiscard]] std::span<const std::byte> read(std::uint64_t offset, std::span<std::byte> scratch) const;
 };
 
 class Staging {

@@ -1,12 +1,14 @@
-fedring_library(drill SOURCES drill.cpp PUBLIC fedring_orchestrator nlohmann_json::nlohmann_json)
+fedring_library(drill SOURCES drill.cpp hosts.cpp layers.cpp PUBLIC fedring_orchestrator nlohmann_json::nlohmann_json)
 add_dependencies(fedring_drill fedring fedring-aggregator fedring-trainer)
 
-foreach(name chaos recovery round)
+foreach(name chaos recovery round steps)
   fedring_program(bench-${name} SOURCES ${name}.cpp PRIVATE fedring_drill)
 endforeach()
+fedring_program(bench-sleeper SOURCES sleeper.cpp PRIVATE fedring_drill fedring_trainer)
+add_dependencies(bench-steps bench-sleeper)
 target_compile_definitions(bench-round PRIVATE FEDRING_SOURCE="${PROJECT_SOURCE_DIR}")
 
-add_test(NAME "system/a short chaos run adds up to its event log" COMMAND bench-chaos 30)
+add_test(NAME "system/a short chaos run adds up to its event log" COMMAND bench-chaos 50)
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)

@@ -2,7 +2,7 @@
 // log. It fails if the job hangs, a worker ends by itself, a round is missing or doubled, or the model is
 // off.
 //
-// Usage: bench-chaos [KILLS [SEED]]. Half of the kills fall on a job with each kind of sync.
+// Usage: bench-chaos [KILLS [SEED]]. The kills are shared among jobs of several kinds.
 #include <fmt/core.h>
 
 #include <csignal>
@@ -18,9 +18,29 @@ using std::chrono::milliseconds;
 
 constexpr double failure_timeout_s = 0.5;
 
+std::vector<std::pair<std::string, json>> jobs() {
+  const auto job = [](const char* ring_sync, const char* changes) {
+    json whole = Drill::job(ring_sync, 3, 500'000);
+    whole["failure_timeout_s"] = failure_timeout_s;
+    whole["model"]["step_ms"] = 10;
+    whole.merge_patch(json::parse(changes));
+    return whole;
+  };
+  return {
+      {"weights", job("weights", "{}")},
+      {"gradient rings, 2 shards", job("gradients", R"({"roles": {"aggregator": {"shards": 2}}})")},
+      {"steps by priority, 3 shards",
+       job("weights", R"({"roles": {"aggregator": {"shards": 3}}, "checkpoint_every": 5,
+               "channels": {"ring": null, "uplink": {"sync": "gradients"}}})")},
+      {"steps with rings",
+       job("gradients", R"({"checkpoint_every": 1, "channels": {"uplink": {"sync": "gradients"}}})")},
+      {"steps with backups, 2 shards", job("weights", R"({"roles": {"aggregator": {"shards": 2, "target": 4}},
+               "checkpoint_every": 5, "channels": {"ring": null, "uplink": {"sync": "gradients"}}})")}};
+}
+
 class Chaos {
  public:
-  Chaos(const std::string& sync, std::uint64_t seed) : drill_(job_for(sync)), random_(seed) {}
+  Chaos(const json& job, std::uint64_t seed) : drill_(job), random_(seed) {}
 
   void run(std::uint64_t kills) {
     while (kills_ < kills) {
@@ -33,19 +53,12 @@ class Chaos {
     drill_.await_full_round();
     const Drill::Audit audit = drill_.stop_and_audit();
     fmt::print(
-        "{} kills ({} of the aggregator, {} of the broker) and {} freezes in {} rounds: the model is within "
+        "{} kills ({} of shards, {} of the broker) and {} freezes in {} rounds: the model is within "
         "{:.1e} of the log's\n",
         kills_, aggregator_kills_, broker_kills_, freezes_, audit.rounds, audit.relative_error);
   }
 
  private:
-  static json job_for(const std::string& sync) {
-    json job = Drill::job(sync, 3, 500'000);
-    job["failure_timeout_s"] = failure_timeout_s;
-    job["model"]["step_ms"] = 10;
-    return job;
-  }
-
   void strike() {
     const std::vector<std::string> ids = drill_.ids();
     const std::string& id = ids[random_() % ids.size()];
@@ -55,7 +68,7 @@ class Chaos {
     pending_.push_back(
         {id, freezes, channels::steady_time() + milliseconds(random_() % (freezes ? 1200 : 400))});
     ++(freezes ? freezes_ : kills_);
-    if (!freezes && id == "aggregator") ++aggregator_kills_;
+    if (!freezes && id.starts_with("aggregator")) ++aggregator_kills_;
     if (!freezes && id == "broker") ++broker_kills_;
   }
 
@@ -101,9 +114,10 @@ int main(int argc, char** argv) {
   return fedring::exit_status_of([&] {
     const std::uint64_t kills = argc > 1 ? std::stoull(argv[1]) : 1000;
     std::uint64_t seed = argc > 2 ? std::stoull(argv[2]) : 1;
-    for (const char* sync : {"weights", "gradients"}) {
-      fmt::print("{}: ", sync);
-      fedring::bench::Chaos(sync, seed++).run((kills + 1) / 2);
+    const auto jobs = fedring::bench::jobs();
+    for (const auto& [name, job] : jobs) {
+      fmt::print("{}: ", name);
+      fedring::bench::Chaos(job, seed++).run((kills + jobs.size() - 1) / jobs.size());
       std::fflush(stdout);
     }
     return fedring::status_done;

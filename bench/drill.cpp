@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "job/parse.hpp"
+#include "tensor/buffer.hpp"
 #include "tensor/safetensors.hpp"
 
 namespace fedring::bench {
@@ -35,6 +36,8 @@ double change_in(const json& round) {
 
 }  // namespace
 
+fs::path Drill::programs() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
 json Drill::job(const std::string& sync, int trainers, std::uint64_t elements) {
   json job = json::parse(R"({
     "version": 1, "name": "drill", "rounds": 1000000000, "roles": {"aggregator": {"join_wait_s": 5}},
@@ -53,16 +56,16 @@ void Drill::await(const std::string& what, const std::function<bool()>& conditio
   }
 }
 
-Drill::Drill(const json& job)
+Drill::Drill(const json& job, const Placement& placement)
     : folder_(fs::temp_directory_path() / fmt::format("fedring-drill-{}", ::getpid())) {
   fs::remove_all(folder_);
   fs::create_directories(folder_);
   std::ofstream(folder_ / "job.json") << job;
   job_ = job::load(folder_ / "job.json");
-  const job::Deployment deployment{fs::read_symlink("/proc/self/exe").parent_path(),
-                                   broker_.emplace(folder_).address(), folder_};
-  for (const job::Worker& worker : job::plan(job_, deployment)) {
-    commands_[worker.id] = worker.command;
+  const job::Deployment deployment{programs(), broker_.emplace(folder_, placement.broker).address(), folder_};
+  for (job::Worker& worker : job::plan(job_, deployment)) {
+    if (placement.place) placement.place(worker);
+    plan_[worker.id] = worker;
     start(worker.id);
   }
   await_full_round();
@@ -76,7 +79,7 @@ Drill::~Drill() {
 
 std::vector<std::string> Drill::ids() const {
   std::vector<std::string> all{"broker"};
-  for (const auto& [id, command] : commands_) all.push_back(id);
+  for (const auto& [id, worker] : plan_) all.push_back(id);
   return all;
 }
 
@@ -88,7 +91,9 @@ void Drill::start(const std::string& id) {
   if (id == "broker") {
     broker_.emplace(folder_, job::Address(broker_.value().address()));
   } else {
-    workers_[id].emplace(orchestrator::Launch{commands_.at(id), folder_ / (job::flat_realm(id) + ".log")});
+    const job::Worker& worker = plan_.at(id);
+    workers_[id].emplace(
+        orchestrator::Launch{worker.command, folder_ / (job::flat_realm(id) + ".log"), worker.environment});
   }
 }
 
@@ -99,24 +104,27 @@ void Drill::require_running(const std::string& id) {
   }
 }
 
-void Drill::read_new_rounds() {
-  std::ifstream log(folder_ / "events.jsonl");
-  log.seekg(log_read_);
-  for (std::string line; std::getline(log, line) && !log.eof(); log_read_ = log.tellg()) {
-    // A restart may rewrite the end of the log, and leave this reader in the middle of a line.
-    const json event = json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (event.is_object() && event.value("event", "") == "round") last_round_ = event;
+// A restart may cut the log back, so its end is read afresh each time.
+void Drill::read_last_round() {
+  constexpr std::streamoff tail_bytes = 16'384;
+  std::ifstream log(folder_ / "events.jsonl", std::ios::ate);
+  log.seekg(std::max<std::streamoff>(log.tellg() - tail_bytes, 0));
+  std::string last;
+  for (std::string line; std::getline(log, line) && !log.eof();) {
+    if (line.starts_with(R"({"event":"round")")) last = line;
   }
+  if (json event = json::parse(last, nullptr, /*allow_exceptions=*/false); event.is_object())
+    last_round_ = std::move(event);
 }
 
 json Drill::await_rounds(std::uint64_t count, const std::function<void()>& meanwhile) {
-  read_new_rounds();
+  read_last_round();
   for (const std::uint64_t last = last_round_["round"].get<std::uint64_t>() + count;
        last_round_["round"] < last;) {
     await("a round; see " + folder_.string(), [&, seen = json(last_round_["round"])] {
       meanwhile();
-      read_new_rounds();
-      return last_round_["round"] > seen;
+      read_last_round();
+      return last_round_["round"] != seen;
     });
   }
   return last_round_;
@@ -127,7 +135,7 @@ json Drill::await_full_round() {
     std::size_t trainers = 0;
     const json round = await_rounds(1);
     for (const json& commit : round["commits"]) trainers += commit["trainers"].size();
-    return trainers == job_.expected_trainers().size();
+    return trainers >= job_.aggregator.target.value_or(job_.expected_trainers().size());
   });
   return last_round_;
 }
@@ -139,18 +147,22 @@ Drill::Audit Drill::stop_and_audit() {
     if (!worker.value().ending().value().clean()) require_running(id);
   }
   Audit audit;
-  double expected = 0;
+  float expected = 0;
+  const json checkpointed =
+      json::parse(std::ifstream(folder_ / "checkpoint/manifest.json"))["progress"]["finished"];
   std::ifstream log(folder_ / "events.jsonl");
   for (std::string line; std::getline(log, line);) {
     const json event = json::parse(line);
     if (event["event"] != "round") continue;
     if (event["round"] != ++audit.rounds)
       throw RunError(fmt::format("round {} was due, and the log has {}", audit.rounds, line));
-    expected += change_in(event);
+    const auto change = static_cast<float>(change_in(event));
+    if (event["round"] <= checkpointed) expected += change;
   }
-  tensor::Pool pool;
   const auto file = tensor::SafetensorsFile::open(folder_ / "model.safetensors");
-  const tensor::Buffer model = file.read(file.layout(), pool);
+  const tensor::Buffer model = tensor::Buffer::unpooled(file.layout().bytes());
+  for (const auto& [spec, offset, bytes] : file.layout().entries())
+    file.read(spec, 0, model.slice(offset, bytes).bytes());
   const auto [least, most] = std::ranges::minmax(model.floats());
   const double error = std::max(expected - least, most - expected);
   audit.relative_error = error / expected;

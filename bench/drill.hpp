@@ -21,17 +21,25 @@ class Drill {
     double relative_error = 0;
   };
 
+  /// For a job that is not all on loopback.
+  struct Placement {
+    std::optional<job::Address> broker;
+    std::function<void(job::Worker&)> place;  ///< It may change the command.
+  };
+
+  static std::filesystem::path programs();
   /// Two realms of `trainers` each, and a model of that many elements.
   static json job(const std::string& sync, int trainers, std::uint64_t elements);
   /// Throws RunError if the condition does not come true within a minute.
   static void await(const std::string& what, const std::function<bool()>& condition);
 
-  /// Returns once a round has had every trainer. The folder is kept if an exception ends the drill.
-  explicit Drill(const json& job);
+  /// Returns once a round has had every trainer, or its target. The folder is kept if an exception ends the
+  /// drill.
+  explicit Drill(const json& job, const Placement& placement = {});
   Drill(Drill&&) = delete;
   ~Drill();
 
-  /// "broker", "aggregator" and the trainers.
+  /// "broker", the shards and the trainers.
   [[nodiscard]] std::vector<std::string> ids() const;
   orchestrator::Child& process(const std::string& id);
   /// Kills the old process of that id, if it still runs.
@@ -46,14 +54,13 @@ class Drill {
   Audit stop_and_audit();
 
  private:
-  void read_new_rounds();
+  void read_last_round();
 
   std::filesystem::path folder_;
   job::Job job_;
   std::optional<orchestrator::LocalBroker> broker_;
-  std::map<std::string, std::vector<std::string>> commands_;
+  std::map<std::string, job::Worker> plan_;
   std::map<std::string, std::optional<orchestrator::Child>> workers_;
-  std::streamoff log_read_ = 0;
   json last_round_ = {{"round", 0}};
 };
 

@@ -35,7 +35,7 @@ struct Frame {
   enum class Encoding : std::uint8_t { raw };
 
   Kind kind = Kind::message;
-  std::uint64_t round = 0;  ///< On a ring, the number of the transfer within its view.
+  std::uint64_t round = 0;  ///< Names the transfer.
   std::uint64_t offset = 0;
   bool checked = true;  ///< Whether `checksum` is set.
   std::uint16_t shard = 0;

@@ -39,7 +39,7 @@ class Link::Core : public std::enable_shared_from_this<Core> {
     counts_ = &counts;
   }
 
-  [[nodiscard]] std::string peer() const { return stream_->peer(); }
+  [[nodiscard]] Stream& stream() const { return *stream_; }
 
   void send(Outgoing outgoing) {
     if (closed_) return;
@@ -142,23 +142,15 @@ void Link::mute() { core_->mute(); }
 
 void Link::count_into(ByteCounts& counts) { core_->count_into(counts); }
 
-std::string Link::peer() const { return core_->peer(); }
+void Link::keep_backlog_short() { core_->stream().keep_backlog_short(); }
+
+std::string Link::peer() const { return core_->stream().peer(); }
 
 void Link::send(const Frame& frame, Buffer payload, Callback sent) {
   core_->send({frame, std::move(payload), std::move(sent)});
 }
 
 void Link::send_message(std::string_view text) { send({Frame::Kind::message}, Buffer::copy_of(text)); }
-
-void Link::send_tensors(std::uint64_t round, std::initializer_list<Buffer> parts, std::uint64_t from) {
-  std::uint64_t start = 0;
-  for (const Buffer& part : parts) {
-    const std::uint64_t offset = std::max(start, from);
-    if (offset < start + part.size())
-      send({Frame::Kind::chunk, round, offset}, part.slice(offset - start, part.size()));
-    start += part.size();
-  }
-}
 
 void Link::receive(Place place, Received received) { core_->receive(std::move(place), std::move(received)); }
 
@@ -168,17 +160,6 @@ void Link::receive_message(Received received) {
     return Buffer::unpooled(frame.length);
   };
   receive(place, std::move(received));
-}
-
-void Link::receive_chunk(std::uint64_t round, std::uint64_t offset, Buffer into, Callback received) {
-  auto place = [round, offset, into = std::move(into)](const Frame& frame) {
-    if (frame.kind != Frame::Kind::chunk || !frame.checked || frame.round != round ||
-        frame.offset != offset) {
-      throw Garbled("another chunk was due");
-    }
-    return into;
-  };
-  receive(std::move(place), [received = std::move(received)](const Frame&, const Buffer&) { received(); });
 }
 
 }  // namespace fedring::channels

@@ -41,19 +41,16 @@ class Link {
   void mute();
   /// Adds this link's bytes, those so far too, to `counts`, which must outlive it.
   void count_into(ByteCounts& counts);
+  void keep_backlog_short();
   [[nodiscard]] std::string peer() const;
 
+  /// A long chunk goes as several frames, each checksummed just before it goes.
   void send(const Frame& frame, tensor::Buffer payload, Callback sent = {});
   void send_message(std::string_view text);
-  /// The parts, one after the other, as chunks from the offset `from` on. No chunk spans two parts, and each
-  /// is checksummed just before it goes.
-  void send_tensors(std::uint64_t round, std::initializer_list<tensor::Buffer> parts, std::uint64_t from);
 
   /// If any of these callbacks throws Garbled, the link fails.
   void receive(Place place, Received received);
   void receive_message(Received received);
-  /// The chunk that `send_tensors` sent for `offset`, which fills `into`.
-  void receive_chunk(std::uint64_t round, std::uint64_t offset, tensor::Buffer into, Callback received);
 
  private:
   class Core;

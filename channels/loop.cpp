@@ -33,13 +33,15 @@ Cores usable_cores() {
 }
 
 struct Loop::Parts {
+  explicit Parts(Loop& loop) : sideline(loop) {}
+
   asio::io_context context{1};
   asio::executor_work_guard<asio::io_context::executor_type> keep_running{context.get_executor()};
   std::optional<asio::signal_set> signals;
-  std::optional<asio::thread_pool> worker;
+  Sideline sideline;
 };
 
-Loop::Loop() : parts_(std::make_unique<Parts>()) {}
+Loop::Loop() : parts_(std::make_unique<Parts>(*this)) {}
 
 Loop::~Loop() = default;
 
@@ -53,19 +55,10 @@ void Loop::stop() { parts_->context.stop(); }
 void Loop::post(Callback callback) { asio::post(parts_->context, std::move(callback)); }
 
 void Loop::offload(Callback work, Callback done) {
-  asio::thread_pool& worker = parts_->worker ? *parts_->worker : parts_->worker.emplace(1);
-  asio::post(worker, [&context = parts_->context, work = std::move(work), done = std::move(done)]() mutable {
-    try {
-      work();
-    } catch (...) {
-      done = [error = std::current_exception()] { std::rethrow_exception(error); };
-    }
-    work = nullptr;  // Its buffers go back to their pool before `done` asks for more.
-    asio::post(context, std::move(done));
-  });
+  parts_->sideline.offload(std::move(work), std::move(done));
 }
 
-void Loop::finish_offloaded() { parts_->worker.reset(); }
+void Loop::finish_offloaded() { parts_->sideline.finish(); }
 
 void Loop::on_termination(std::function<void(const char*)> callback) {
   asio::signal_set& signals = parts_->signals.emplace(parts_->context, SIGINT, SIGTERM);
@@ -80,6 +73,30 @@ void Loop::on_termination(std::function<void(const char*)> callback) {
 }
 
 asio::io_context& Loop::context() { return parts_->context; }
+
+struct Sideline::Thread {
+  asio::thread_pool pool{1};
+};
+
+Sideline::Sideline(Loop& loop) : loop_(loop) {}
+
+Sideline::~Sideline() = default;
+
+void Sideline::offload(Callback work, Callback done) {
+  if (!thread_) thread_ = std::make_unique<Thread>();
+  asio::post(thread_->pool,
+             [&context = loop_.context(), work = std::move(work), done = std::move(done)]() mutable {
+               try {
+                 work();
+               } catch (...) {
+                 done = [error = std::current_exception()] { std::rethrow_exception(error); };
+               }
+               work = nullptr;  // Its buffers go back to their pool before `done` asks for more.
+               asio::post(context, std::move(done));
+             });
+}
+
+void Sideline::finish() { thread_.reset(); }
 
 struct ReadWatch::State {
   asio::posix::stream_descriptor descriptor;

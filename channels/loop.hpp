@@ -29,6 +29,25 @@ using Cores = std::bitset<1024>;
 /// Those that this process may run on.
 Cores usable_cores();
 
+/// Makes callbacks that do nothing once it has been cut or destroyed.
+class Lifeline {
+ public:
+  Lifeline() = default;
+  Lifeline(Lifeline&&) = delete;
+
+  template <class Function>
+  [[nodiscard]] auto guard(Function function) const {
+    return [alive = std::weak_ptr(alive_), function = std::move(function)](const auto&... arguments) {
+      if (!alive.expired()) function(arguments...);
+    };
+  }
+  /// Callbacks that are made afterwards work again.
+  void cut() { alive_ = std::make_shared<bool>(); }
+
+ private:
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+};
+
 /// Outlives everything that is made on it.
 class Loop {
  public:
@@ -41,10 +60,8 @@ class Loop {
   void stop();
   void post(Callback callback);
 
-  /// Runs `work` on a second thread, after the work before it, and then `done` on the loop.
-  /// What `work` throws comes out of `run`.
+  /// These two use a Sideline that the loop has for whoever needs none of its own.
   void offload(Callback work, Callback done);
-  /// Waits for the work that has begun, and drops the rest.
   void finish_offloaded();
 
   /// Calls back with the signal's name on SIGINT, SIGTERM and SIGHUP.
@@ -55,6 +72,25 @@ class Loop {
  private:
   struct Parts;
   std::unique_ptr<Parts> parts_;
+};
+
+/// A thread for work that would hold up the loop. It starts with the first.
+class Sideline {
+ public:
+  explicit Sideline(Loop& loop);
+  ~Sideline();
+  Sideline(Sideline&&) = delete;
+
+  /// Runs `work` after the work before it, and then `done` on the loop. What `work` throws comes out of
+  /// `Loop::run`.
+  void offload(Callback work, Callback done);
+  /// Waits for the work that has begun, and drops the rest. So does destruction.
+  void finish();
+
+ private:
+  struct Thread;
+  Loop& loop_;
+  std::unique_ptr<Thread> thread_;
 };
 
 /// Waits for a descriptor that somebody else owns, and that must outlive it.

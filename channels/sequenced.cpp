@@ -37,24 +37,16 @@ void Sequenced::finish(Outcome outcome) {
 void Sequenced::fail(std::size_t peer, const std::string& cause) {
   if (failure_) return;
   failure_ = {peer, cause};
-  healthy_.reset();
+  healthy_.cut();
   stop();
   for (const Operation& operation : std::exchange(queue_, {})) operation.handle.finish({failure_});
 }
 
 void Sequenced::after(const Handle& handle, Next next, std::span<const std::size_t> ranks) {
-  handle.then(
-      [this, ranks, healthy = std::weak_ptr(healthy_), next = std::move(next)](const Outcome& outcome) {
-        if (healthy.expired()) return;
-        if (!outcome.failure) return next(outcome);
-        fail(ranks.empty() ? outcome.failure->peer : ranks[outcome.failure->peer], outcome.failure->cause);
-      });
-}
-
-Callback Sequenced::unless_failed(Callback callback) const {
-  return [healthy = std::weak_ptr(healthy_), callback = std::move(callback)] {
-    if (!healthy.expired()) callback();
-  };
+  handle.then(healthy_.guard([this, ranks, next = std::move(next)](const Outcome& outcome) {
+    if (!outcome.failure) return next(outcome);
+    fail(ranks.empty() ? outcome.failure->peer : ranks[outcome.failure->peer], outcome.failure->cause);
+  }));
 }
 
 }  // namespace fedring::channels

@@ -32,7 +32,9 @@ class Sequenced : public Collective {
   /// members, `ranks` are theirs here.
   void after(const Handle& handle, Next next, std::span<const std::size_t> ranks = {});
   /// The callback, made to do nothing once this collective has failed or is gone.
-  [[nodiscard]] Callback unless_failed(Callback callback) const;
+  [[nodiscard]] Callback unless_failed(Callback callback) const {
+    return healthy_.guard(std::move(callback));
+  }
 
   [[nodiscard]] bool failed() const { return failure_.has_value(); }
   [[nodiscard]] Loop& loop() const { return loop_; }
@@ -51,7 +53,7 @@ class Sequenced : public Collective {
   std::deque<Operation> queue_;
   bool starting_ = false;
   std::optional<Outcome::Failure> failure_;
-  std::shared_ptr<bool> healthy_ = std::make_shared<bool>();
+  Lifeline healthy_;
 };
 
 }  // namespace fedring::channels

@@ -22,6 +22,8 @@ class Stream {
   /// Writes all of both.
   virtual void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) = 0;
   virtual void close() = 0;
+  /// From now on a write ends only when little is left unsent, so that what is written next goes out soon.
+  virtual void keep_backlog_short() = 0;
   /// For messages.
   [[nodiscard]] virtual std::string peer() const = 0;
 };

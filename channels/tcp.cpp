@@ -24,6 +24,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 
 constexpr Duration accept_retry = std::chrono::milliseconds(200);
+constexpr int short_backlog = 128 << 10;
 
 /// Left to itself, Asio moves at most 64 KiB in a system call, which halves the throughput.
 std::size_t all_at_once(const error_code& error, std::size_t /*moved*/) {
@@ -87,6 +88,12 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
     settle(asio::error::operation_aborted);
     error_code ignored;
     std::ignore = socket_.close(ignored);
+  }
+
+  void keep_backlog_short() override {
+    if (connecting_) return defer([this] { keep_backlog_short(); });
+    ::setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &short_backlog,
+                 sizeof short_backlog);
   }
 
   [[nodiscard]] std::string peer() const override { return peer_; }

@@ -9,6 +9,10 @@ const char* name_of(Backend backend) {
   return std::array{"nccl", "shm", "tcp", "hierarchical"}.at(static_cast<std::size_t>(backend));
 }
 
+std::string AggregatorRole::shard_name(std::uint64_t shard) const {
+  return shard == 0 ? name : name + "#" + std::to_string(shard);
+}
+
 const TrainerRole* Job::role_in(const std::string& realm) const {
   const auto role = std::ranges::find_if(trainers, [&](const auto& r) { return r.realms.contains(realm); });
   return role == trainers.end() ? nullptr : &*role;

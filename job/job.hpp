@@ -22,6 +22,7 @@ inline double in_seconds(Duration duration) { return std::chrono::duration<doubl
 
 inline constexpr std::size_t most_in_a_realm = 1024;
 inline constexpr std::size_t most_trainers = 10'000;
+inline constexpr std::size_t most_shards = 64;
 
 /// What a ring reduces: each member's change once a round, or its gradient at every step.
 enum class Sync : std::uint8_t { weights, gradients };
@@ -57,6 +58,21 @@ struct AggregatorRole {
   std::uint32_t quorum = 1;
   std::optional<std::uint32_t> target;
   std::optional<Duration> deadline;
+  std::uint32_t shards = 1;
+
+  /// Shard 0 has the role's own name.
+  [[nodiscard]] std::string shard_name(std::uint64_t shard) const;
+};
+
+/// The settings of uplinks that carry gradients, which make a round one step.
+struct Steps {
+  enum class Schedule : std::uint8_t { priority, fifo };
+
+  Schedule schedule = Schedule::priority;
+  std::uint64_t slice_bytes = std::uint64_t{256} << 10U;
+  bool backups = false;  ///< A step does not wait for every committer.
+
+  bool operator==(const Steps&) const = default;
 };
 
 struct Mlp {
@@ -104,11 +120,13 @@ struct AdamW {
   double weight_decay = 0.01;
 };
 
+using Optimizer = std::variant<Sgd, AdamW>;
+
 struct Training {
   std::uint32_t epochs = 1;
   std::uint32_t batch = 64;
   bool shuffle = true;
-  std::variant<Sgd, AdamW> optimizer;
+  Optimizer optimizer;
 };
 
 struct Job {
@@ -124,6 +142,7 @@ struct Job {
 
   AggregatorRole aggregator;
   std::vector<TrainerRole> trainers;
+  std::optional<Steps> steps;
 
   std::variant<std::monostate, Mlp, Synthetic> model;  ///< Monostate if every role brings its own program.
   std::optional<std::string> init;

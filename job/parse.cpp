@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::uint64_t format_version = 1;
 constexpr std::uint64_t most_rounds = 1'000'000'000;
+constexpr std::uint64_t steps_between_checkpoints = 100;
 
 void parse_basics(const Node& root, Job& job) {
   std::ignore = root["$schema"].text();
@@ -25,7 +26,6 @@ void parse_basics(const Node& root, Job& job) {
   }
   root["seed"].read(job.seed, 0, std::numeric_limits<std::int64_t>::max());
   root["rounds"].required("say how many rounds to train").read(job.rounds, 1, most_rounds);
-  root["checkpoint_every"].read(job.checkpoint_every, 1, most_rounds);
   root["failure_timeout_s"].read_seconds(job.failure_timeout, {0.2, longest_wait_s});
   root["stall_timeout_s"].read_seconds(job.stall_timeout, {0.1, longest_wait_s});
   root["abandon_timeout_s"].read_seconds(job.abandon_timeout, {1, longest_wait_s});
@@ -52,6 +52,8 @@ Job parse(const std::filesystem::path& file, std::string bytes) {
   Job job{.file = file};
   parse_basics(root, job);
   parse_topology(root, job);
+  if (job.steps) job.checkpoint_every = steps_between_checkpoints;
+  root["checkpoint_every"].read(job.checkpoint_every, 1, most_rounds);
   parse_workload(root, job);
   document.throw_problems();
   return job;

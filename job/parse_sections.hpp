@@ -17,4 +17,8 @@ void parse_workload(const Node& root, Job& job);
 
 void parse_ring(const Node& channel, TrainerRole& role);
 
+/// All of the job's uplinks, once its roles and rings are known. It has `backups` if its target is below the
+/// number of committers.
+void parse_uplinks(const std::vector<Node>& channels, bool backups, Job& job);
+
 }  // namespace fedring::job

@@ -25,6 +25,8 @@ class TopologyParser {
     for (const Node& role : roles_.members(most_roles)) parse_role(role);
     const std::vector<Node> channels = channels_.members(most_channels);
     for (const Node& channel : channels) parse_channel(channel);
+    parse_uplinks(uplinks_, job_.aggregator.target && *job_.aggregator.target < committers(), job_);
+    if (job_.steps) check_steps();
     // Judging the whole makes sense only if the parts were understood.
     if (role_names_.empty() || !roles_understood_) return;
     check_roles();
@@ -97,7 +99,7 @@ class TopologyParser {
           fmt::format("no round can close with fewer commits than the quorum of {}", role.quorum));
     }
     if (node["deadline_s"]) node["deadline_s"].read_seconds(role.deadline.emplace(), {0.01, longest_wait_s});
-    std::ignore = node["shards"].whole(1, 1);
+    node["shards"].read(role.shards, 1, most_shards);
     std::ignore = node["mode"].choice({"sync"});
     const Node optimizer = node["optimizer"].object();
     if (optimizer["name"].required("write \"fedavg\"").choice({"fedavg"})) {
@@ -131,8 +133,11 @@ class TopologyParser {
     if (role != job_.trainers.end() && other == one) {
       if (role->ring) channel.complain(fmt::format("role {} has a ring already", quote(role->name)));
       parse_ring(channel, *role);
+      rings_.emplace(role->name, channel);
     } else if (role != job_.trainers.end() && other == job_.aggregator.name) {
-      parse_uplink(channel, *role);
+      if (!uplinked_.insert(role->name).second)
+        channel.complain(fmt::format("role {} has an uplink already", quote(role->name)));
+      uplinks_.push_back(channel);
     } else {
       if (roles_understood_) {
         channel["pair"].complain(
@@ -143,25 +148,36 @@ class TopologyParser {
     return true;
   }
 
-  void parse_uplink(const Node& channel, const TrainerRole& role) {
-    if (!uplinked_.insert(role.name).second) {
-      channel.complain(fmt::format("role {} has an uplink already", quote(role.name)));
+  [[nodiscard]] std::size_t committers() const {
+    std::size_t total = 0;
+    for (const TrainerRole& role : job_.trainers) {
+      for (const auto& [realm, count] : role.realms) total += role.ring ? std::min(count, 1U) : count;
     }
-    std::ignore = channel["sync"].choice({"weights"});
-    std::ignore = channel["backend"].choice({"tcp"});
-    std::ignore = channel["compression"].choice({"none"});
+    return total;
+  }
+
+  // With one step in a round, the two kinds of ring are the same: it reduces once, and its committer pushes.
+  void check_steps() const {
+    for (TrainerRole& role : job_.trainers) {
+      if (role.ring == Sync::gradients && role.ring_settings.compressed) {
+        rings_.at(role.name)["compression"].complain(
+            "it has no effect while the uplink syncs gradients; remove it");
+      }
+      if (role.ring) role.ring = Sync::weights;
+    }
+    if (aggregator_ && (*aggregator_)["optimizer"]) {
+      (*aggregator_)["optimizer"].complain(
+          "it has no effect while the uplink syncs gradients, as the aggregator applies training.optimizer; "
+          "remove it");
+    }
   }
 
   void check_roles() const {
     if (job_.aggregator.name.empty()) roles_.complain(R"(no role is an aggregator; add "aggregator": {})");
     if (job_.trainers.empty()) return roles_.complain("no role is a trainer");
     std::size_t trainers = 0;
-    std::size_t committers = 0;
     for (const TrainerRole& role : job_.trainers) {
-      for (const auto& [realm, count] : role.realms) {
-        trainers += count;
-        committers += role.ring ? std::min(count, 1U) : count;
-      }
+      for (const auto& [realm, count] : role.realms) trainers += count;
     }
     if (trainers == 0 || trainers > most_trainers) {
       roles_.complain(
@@ -170,9 +186,9 @@ class TopologyParser {
     }
     for (const auto& [key, commits] :
          {std::pair("quorum", job_.aggregator.quorum), {"target", job_.aggregator.target.value_or(1)}}) {
-      if (!aggregator_ || commits <= committers) continue;
+      if (!aggregator_ || commits <= committers()) continue;
       (*aggregator_)[key].complain(fmt::format("no round can have {} commits, as the job has {}", commits,
-                                               counted(committers, "committer")));
+                                               counted(committers(), "committer")));
     }
   }
 
@@ -188,6 +204,8 @@ class TopologyParser {
   Node roles_;
   Node channels_;
   std::optional<Node> aggregator_;
+  std::map<std::string, Node> rings_;
+  std::vector<Node> uplinks_;
   Job& job_;
   std::vector<std::string> role_names_;
   std::set<std::string> uplinked_;

@@ -117,29 +117,34 @@ Data parse_data(const Node& node, const Mlp* mlp) {
   return data;
 }
 
+Optimizer parse_optimizer(const Node& node) {
+  const auto name = node["name"].required(R"(write "sgd" or "adamw")").choice({"sgd", "adamw"});
+  if (name == "adamw") {
+    AdamW adamw;
+    node["lr"].read(adamw.lr, learning_rates);
+    node["beta1"].read(adamw.beta1, fractions);
+    node["beta2"].read(adamw.beta2, fractions);
+    node["eps"].read(adamw.eps, {1e-30, 1});
+    node["weight_decay"].read(adamw.weight_decay, decays);
+    return adamw;
+  }
+  Sgd sgd;
+  if (name == "sgd") {
+    node["lr"].read(sgd.lr, learning_rates);
+    node["momentum"].read(sgd.momentum, fractions);
+    node["weight_decay"].read(sgd.weight_decay, decays);
+  } else {
+    node.ignore_keys();
+  }
+  return sgd;
+}
+
 Training parse_training(const Node& node) {
   Training training;
   node["epochs"].read(training.epochs, 1, most_epochs);
   node["batch"].read(training.batch, 1, largest_batch);
   node["shuffle"].read(training.shuffle);
-
-  const Node optimizer = node["optimizer"].object();
-  const auto name = optimizer["name"].required(R"(write "sgd" or "adamw")").choice({"sgd", "adamw"});
-  if (name == "sgd") {
-    Sgd& sgd = training.optimizer.emplace<Sgd>();
-    optimizer["lr"].read(sgd.lr, learning_rates);
-    optimizer["momentum"].read(sgd.momentum, fractions);
-    optimizer["weight_decay"].read(sgd.weight_decay, decays);
-  } else if (name == "adamw") {
-    AdamW& adamw = training.optimizer.emplace<AdamW>();
-    optimizer["lr"].read(adamw.lr, learning_rates);
-    optimizer["beta1"].read(adamw.beta1, fractions);
-    optimizer["beta2"].read(adamw.beta2, fractions);
-    optimizer["eps"].read(adamw.eps, {1e-30, 1});
-    optimizer["weight_decay"].read(adamw.weight_decay, decays);
-  } else {
-    optimizer.ignore_keys();
-  }
+  training.optimizer = parse_optimizer(node["optimizer"].object());
   return training;
 }
 
@@ -179,10 +184,21 @@ void parse_workload(const Node& root, Job& job) {
   const bool own_program =
       std::ranges::any_of(job.trainers, [](const auto& role) { return !role.command.empty(); });
   if (std::holds_alternative<Synthetic>(job.model) && !own_program) {
-    for (const Node& section : {data, training}) {
-      if (section) section.complain("the synthetic model does not read this; remove it");
-    }
+    const auto refuse = [](const Node& unread) {
+      if (unread) unread.complain("the synthetic model does not read this; remove it");
+    };
+    refuse(data);
+    if (!job.steps) return refuse(training);
+    const Node section = training.object();
+    for (const char* key : {"epochs", "batch", "shuffle"}) refuse(section[key]);
+    // Its gradient is minus what it would add.
+    job.training.optimizer =
+        section["optimizer"] ? parse_optimizer(section["optimizer"].object()) : Sgd{.lr = 1};
     return;
+  }
+  if (job.steps && own_program) {
+    const std::string hint = "the uplink syncs gradients, so say which optimizer the aggregator applies";
+    std::ignore = training.required(hint).is(Value::Kind::object) && training["optimizer"].required(hint);
   }
   if (data) job.data = parse_data(data.object(), mlp);
   job.training = parse_training(training.object());

@@ -15,12 +15,16 @@ std::vector<Worker> plan(const Job& job, const Deployment& deployment) {
     return command;
   };
 
-  std::vector<std::string> out_flag;
-  if (deployment.out) out_flag = {"--out", std::filesystem::absolute(*deployment.out)};
-  std::vector<Worker> workers{{.id = job.aggregator.name,
-                               .role = job.aggregator.name,
-                               .kind = Worker::Kind::aggregator,
-                               .command = built_in("fedring-aggregator", out_flag)}};
+  std::vector<Worker> workers;
+  for (std::uint32_t shard = 0; shard < job.aggregator.shards; ++shard) {
+    std::vector<std::string> flags;
+    if (job.aggregator.shards > 1) flags = {"--shard", std::to_string(shard)};
+    if (deployment.out) flags.insert(flags.end(), {"--out", std::filesystem::absolute(*deployment.out)});
+    workers.push_back({.id = job.aggregator.shard_name(shard),
+                       .role = job.aggregator.name,
+                       .kind = Worker::Kind::aggregator,
+                       .command = built_in("fedring-aggregator", flags)});
+  }
 
   for (const TrainerId& id : job.expected_trainers()) {
     const TrainerRole& role = *job.role_in(id.realm);

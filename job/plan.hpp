@@ -29,7 +29,7 @@ struct Deployment {
   std::optional<std::filesystem::path> out;
 };
 
-/// The aggregator, and then the expected trainers in order.
+/// The aggregator's shards, and then the expected trainers in order.
 std::vector<Worker> plan(const Job& job, const Deployment& deployment);
 
 /// The broker that `flag` names, or else FEDRING_BROKER, or else the job. Throws InputError for a bad URL.

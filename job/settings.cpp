@@ -39,7 +39,6 @@ void add_mlp(Settings& settings, const Job& job, const Mlp& mlp) {
   set(settings, "training.epochs", job.training.epochs);
   set(settings, "training.batch", job.training.batch);
   set(settings, "training.shuffle", job.training.shuffle);
-  std::visit([&](const auto& optimizer) { add_optimizer(settings, optimizer); }, job.training.optimizer);
   if (job.data && job.data->split) {
     const auto alpha = job.data->split->dirichlet_alpha;
     settings["data.split"] = fmt::format("{} among {}", alpha ? fmt::format("dirichlet {}", *alpha) : "iid",
@@ -70,6 +69,9 @@ Settings lasting_settings_of(const Job& job) {
     set(settings, "the ring sync of role " + role.name, role.ring == Sync::weights ? "weights" : "gradients");
   }
   if (const auto* mlp = std::get_if<Mlp>(&job.model)) add_mlp(settings, job, *mlp);
+  if (job.steps) set(settings, "the uplink's sync", "gradients");
+  if (job.steps || std::holds_alternative<Mlp>(job.model))
+    std::visit([&](const auto& optimizer) { add_optimizer(settings, optimizer); }, job.training.optimizer);
   if (const auto* synthetic = std::get_if<Synthetic>(&job.model)) {
     set(settings, "model.name", "synthetic");
     set(settings, "model.tensors", synthetic->tensors);
@@ -83,6 +85,11 @@ Settings lasting_settings_of(const Job& job) {
 Settings settings_of(const Job& job) {
   Settings settings = lasting_settings_of(job);
   for (const TrainerRole& role : job.trainers) add_packing(settings, role);
+  if (job.steps) {
+    set(settings, "the uplink's schedule",
+        job.steps->schedule == Steps::Schedule::fifo ? "fifo" : "priority");
+    set(settings, "the uplink's slice_bytes", job.steps->slice_bytes);
+  }
   return settings;
 }
 

@@ -31,9 +31,9 @@ constexpr int status_terminated = 128 + SIGTERM;
 
 /// PyTorch starts a spinning thread for each core in each process, and Python keeps what it prints from a
 /// log.
-void share_the_machine(std::vector<job::Worker>& plan) {
+void share_the_machine(std::vector<job::Worker>& plan, std::size_t trainers) {
   const std::size_t cores = channels::usable_cores().count();
-  const std::size_t threads = std::max<std::size_t>(cores / std::max<std::size_t>(plan.size() - 1, 1), 1);
+  const std::size_t threads = std::max<std::size_t>(cores / trainers, 1);
   for (job::Worker& worker : plan) {
     if (std::getenv("OMP_NUM_THREADS") == nullptr)
       worker.environment["OMP_NUM_THREADS"] = std::to_string(threads);
@@ -44,7 +44,7 @@ void share_the_machine(std::vector<job::Worker>& plan) {
 class Launcher {
  public:
   Launcher(const job::Job& job, job::Deployment deployment)
-      : job_(job), out_(deployment.out.value()), logs_(out_ / "logs") {
+      : job_(job), shards_(job.aggregator.shards), out_(deployment.out.value()), logs_(out_ / "logs") {
     loop_.on_termination([this](std::string_view signal) {
       say(fmt::format("stopped by {}; run it again with the same --out to resume", signal));
       status_ = signal == "SIGINT" ? status_interrupted : status_terminated;
@@ -56,7 +56,7 @@ class Launcher {
     broker_address_ = deployment.broker ? *deployment.broker : broker_.emplace(logs_).address();
     deployment.broker = broker_address_;
     plan_ = job::plan(job, deployment);
-    share_the_machine(plan_);
+    share_the_machine(plan_, plan_.size() - shards_);
   }
 
   Launcher(Launcher&&) = delete;
@@ -86,12 +86,16 @@ class Launcher {
     return progress_.value().dashboard().value_or(roles::Dashboard{});
   }
 
+  std::list<Supervised>::iterator first_trainer() {
+    return std::next(workers_.begin(), static_cast<std::ptrdiff_t>(std::min(shards_, workers_.size())));
+  }
+
   // On a shared broker the job may be running already, and these trainers would replace that run's. So they
   // wait for the first snapshot, which shows that the aggregator has found no rival.
   void start() {
     if (!workers_.empty()) return;
     say(fmt::format("job {}: {} in {}, {}; broker {}; logs in {}", job_.name,
-                    counted(plan_.size() - 1, "trainer"), counted(job_.realms().size(), "realm"),
+                    counted(plan_.size() - shards_, "trainer"), counted(job_.realms().size(), "realm"),
                     counted(job_.rounds, "round"), job::broker_url(broker_address_), logs_.string()));
     start_workers(broker_ ? plan_.size() : 1);
     timer_.every(poll_period, [this] { poll(); });
@@ -116,8 +120,8 @@ class Launcher {
     }
     if (workers_.front().ended()) {
       wind_up();
-    } else if (workers_.size() > 1 &&
-               std::all_of(std::next(workers_.begin()), workers_.end(), std::mem_fn(&Supervised::ended))) {
+    } else if (workers_.size() > shards_ &&
+               std::all_of(first_trainer(), workers_.end(), std::mem_fn(&Supervised::ended))) {
       if (dashboard().round.value < job_.rounds && out_of_patience())
         throw RunError("every trainer has ended before the job. " + workers_.back().obituary());
     }
@@ -134,7 +138,8 @@ class Launcher {
   void handle_crash(Supervised& worker) {
     const Ending ending = worker.process().ending().value();
     if (ending.status == status_bad_input) throw InputError(worker.obituary());
-    const bool is_aggregator = &worker == &workers_.front();
+    const bool is_aggregator = std::any_of(workers_.begin(), first_trainer(),
+                                           [&](const Supervised& each) { return &each == &worker; });
     const bool training_is_over = !is_aggregator && dashboard().round.value == job_.rounds;
     if (training_is_over && ending.signal != 0) return;
     const bool hopeless = (is_aggregator && ending.signal == 0) || dashboard().state == State::failed;
@@ -152,9 +157,9 @@ class Launcher {
 
   bool has_quorum() {
     std::set<std::string> committers;
-    auto worker = workers_.begin();
-    for (std::size_t i = 1; i < workers_.size(); ++i) {
-      if (!(++worker)->ended())
+    auto worker = first_trainer();
+    for (std::size_t i = shards_; i < workers_.size(); ++i) {
+      if (!(worker++)->ended())
         committers.insert(job_.role_in(plan_[i].realm)->ring ? plan_[i].realm : plan_[i].id);
     }
     return committers.size() >= job_.aggregator.quorum;
@@ -194,6 +199,7 @@ class Launcher {
   }
 
   const job::Job& job_;
+  std::size_t shards_;
   fs::path out_;
   fs::path logs_;
   job::Address broker_address_;
@@ -207,13 +213,14 @@ class Launcher {
   channels::Timer timer_{loop_};
   std::optional<LocalBroker> broker_;
   std::optional<Progress> progress_;
-  std::list<Supervised> workers_;  // In the plan's order, so the aggregator is first.
+  std::list<Supervised> workers_;  // In the plan's order, so the aggregator's shards are first.
 };
 
 }  // namespace
 
 int launch(const job::Job& job, job::Deployment deployment) {
-  if (const std::size_t workers = job.expected_trainers().size() + 1; workers > most_local_workers) {
+  if (const std::size_t workers = job.expected_trainers().size() + job.aggregator.shards;
+      workers > most_local_workers) {
     throw InputError(fmt::format(
         "{}: the job has {} workers, and run starts at most {}; spread them over machines with fedring plan",
         job.file.string(), workers, most_local_workers));

@@ -20,6 +20,7 @@ namespace fedring::python {
 namespace {
 
 using Entry = std::tuple<std::string, std::vector<std::string>, Kind>;  // The name, the aliases and the kind.
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Evaluate = std::function<std::pair<std::uint64_t, std::map<std::string, double>>()>;
 
 /// It is valid only until the callback that got it returns.
@@ -50,8 +51,8 @@ void run_signal_handlers() {
 }
 
 Run join_with(const std::vector<Entry>& entries, const nb::list& values, const Evaluate& evaluate,
-              const nb::object& state, const std::map<std::string, std::string>& place) {
-  Model model;
+              const nb::object& state, bool awaits_tensors, const std::map<std::string, std::string>& place) {
+  Model model{.awaits_tensors = awaits_tensors};
   std::vector<Array> held;
   for (const auto& [name, aliases, kind] : entries) {
     Tensor tensor{.name = name, .kind = kind, .aliases = aliases, .has_gradient = false};
@@ -77,7 +78,7 @@ class Trainer {
   Round& round() { return *rounds_; }
 
   std::optional<std::uint64_t> next_round(const nb::list& values) {
-    const std::vector<Array> held = point(&Tensor::values, values);
+    values_ = point(&Tensor::values, values);
     const nb::gil_scoped_release unlocked;
     if (++rounds_ == Run::Rounds::end()) return std::nullopt;
     return round().number();
@@ -121,6 +122,7 @@ class Trainer {
 
   Run run_;
   Run::Rounds rounds_;
+  std::vector<Array> values_;           // A round that runs ahead fills them after the call.
   std::vector<Array> early_gradients_;  // A GPU reads them after the call.
 };
 
@@ -139,10 +141,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-void define(nb::module_& module) {
+void define_types(nb::module_& module) {
   using namespace nb::literals;
-  nb::set_leak_warnings(false);  // A script may well end with a run in a global variable.
-  nb::register_exception_translator(translate);
   nb::enum_<Kind>(module, "Kind")
       .value("parameter", Kind::parameter)
       .value("buffer", Kind::buffer)
@@ -151,25 +151,40 @@ void define(nb::module_& module) {
   nb::class_<BatchOptions>(module, "BatchOptions")
       .def(nb::init<bool, bool, bool, bool>(), "again"_a, "share_overflow"_a = false, "as_views"_a = false,
            "in_place"_a = false);
+}
+
+void define(nb::module_& module) {
+  using namespace nb::literals;
+  nb::set_leak_warnings(false);  // A script may well end with a run in a global variable.
+  nb::register_exception_translator(translate);
+  define_types(module);
   nb::class_<Trainer>(module, "Trainer")
       .def(
           "__init__",
           [](Trainer* self, const std::vector<Entry>& entries, const nb::list& values,
-             const Evaluate& evaluate, const nb::object& state,
+             const Evaluate& evaluate, const nb::object& state, bool awaits_tensors,
              const std::map<std::string, std::string>& place) {
-            new (self) Trainer(join_with(entries, values, evaluate, state, place));
+            new (self) Trainer(join_with(entries, values, evaluate, state, awaits_tensors, place));
           },
-          "entries"_a, "values"_a, "evaluate"_a.none(), "state"_a.none(), "place"_a)
+          "entries"_a, "values"_a, "evaluate"_a.none(), "state"_a.none(), "awaits_tensors"_a, "place"_a)
       .def_prop_ro("realm", [](Trainer& self) { return self.run().realm(); })
       .def_prop_ro("index", [](Trainer& self) { return self.run().index(); })
       .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
+      .def_prop_ro("pushes_gradients", [](Trainer& self) { return self.run().pushes_gradients(); })
+      .def_prop_ro("awaits_tensors", [](Trainer& self) { return self.run().awaits_tensors(); })
+      .def("runs_ahead", [](Trainer& self) { return self.round().runs_ahead(); })
+      .def(
+          "await_tensor", [](Trainer& self, std::size_t index) { self.round().await_tensor(index); },
+          Unlocked())
       .def("next_round", &Trainer::next_round)
       .def("use_stream",
            [](Trainer& self, std::uintptr_t stream) { self.run().use_stream(std::bit_cast<void*>(stream)); })
-      .def("begin_backward",
-           [](Trainer& self, std::uint64_t samples, const BatchOptions& options) {
-             return self.round().begin_backward(samples, options);
-           })
+      .def(
+          "begin_backward",
+          [](Trainer& self, std::uint64_t samples, const BatchOptions& options) {
+            return self.round().begin_backward(samples, options);
+          },
+          Unlocked())
       .def("gradient_ready", &Trainer::gradient_ready)
       .def("reduce", &Trainer::reduce)
       .def("count", [](Trainer& self, std::uint64_t samples) { return self.round().count_batch(samples); })
@@ -177,9 +192,7 @@ void define(nb::module_& module) {
       .def("report",
            [](Trainer& self, const std::string& name, double value) { self.round().report(name, value); })
       .def("wanted", [](Trainer& self) { return self.round().wanted(); })
-      .def(
-          "leave", [](Trainer& self, const std::string& cause) { self.run().leave(cause); },
-          nb::call_guard<nb::gil_scoped_release>());
+      .def("leave", [](Trainer& self, const std::string& cause) { self.run().leave(cause); }, Unlocked());
 }
 
 }  // namespace

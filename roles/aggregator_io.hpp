@@ -5,12 +5,12 @@
 #include <variant>
 #include <vector>
 
-#include "roles/events.hpp"
-#include "roles/messages.hpp"
+#include "roles/shard_messages.hpp"
 
 namespace fedring::roles::aggregator {
 
-/// One accepted connection. Numbers rise, so of two from one committer the higher is the newer.
+/// One accepted connection. Numbers rise, so of two from one process the higher is the newer. None stands for
+/// the way to shard 0.
 using LinkId = Number<struct LinkKind>;
 
 // Inputs from the broker.
@@ -22,87 +22,65 @@ struct Sighted {
   Beacon beacon;
 };
 
-// Inputs from uplinks.
+// Inputs from connections.
 struct Received {
   LinkId link;
   Upstream message;
-  Payload tensors;  ///< Whole, and checked against their checksums.
-  bool finite = true;
-  std::uint64_t hash = 0;                 ///< Of a seed.
-  std::optional<std::uint64_t> uploaded;  ///< With a hello: how far its unfinished upload has come.
+};
+struct Reported {
+  LinkId link;
+  ShardReport report;
 };
 struct LinkLost {
   LinkId link;
 };
 
-// Inputs from the work on tensors and files.
-struct Folded {
-  Payload model;
-  std::uint64_t hash = 0;
-};
-struct InitLoaded : Folded {};
+/// The checkpoint counts.
 struct Saved {};
-struct Broke {
-  std::string cause;
-};
 
-using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Heard, Sighted, Received, LinkLost, Folded,
-                           InitLoaded, Saved, Broke>;
+using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Heard, Sighted, Received, Reported, LinkLost,
+                           Saved, Broke>;
 
 struct Notify {
   std::optional<TrainerId> trainer;  ///< Or else everyone.
   Notice notice;
 };
 
-/// From now on, every model and change has these tensors.
-struct FixTensors {
-  job::Tensors tensors;
-};
-
-/// Reads model.init, whose tensors are fixed by now.
-struct LoadInit {};
-
 struct Tell {
   LinkId link;
   Downstream message;
-  Payload model;
+};
+struct Command {
+  LinkId link;
+  Order order;
 };
 struct HangUp {
   LinkId link;
 };
 
-/// Makes a new model: `model` plus the weighted mean of the changes, which are added in this order.
-struct Fold {
-  struct Term {
-    Payload change;
-    double weight = 0;
-  };
-
-  Payload model;
-  std::vector<Term> terms;
-  double learning_rate = 1;  ///< Multiplies the mean change of a parameter.
-};
-
-/// What a restarted aggregator needs to know, besides the model.
+/// What a restarted aggregator needs to know, besides the tensors.
 struct Progress {
   RunId run;
   Round finished;
-  std::uint64_t model_hash = 0;
+  Seals seals;
+  std::uint64_t folds = 0;
   std::vector<TrainerId> members;
 };
 
-/// Writes a checkpoint, and records `events` once it is safe.
+/// Makes a checkpoint of the draft that the shards have written, and records `events` once it is safe.
 struct Save {
   Progress progress;
-  Payload model;
+  job::Tensors tensors;
   std::vector<events::Event> events;
+  Time at{};  ///< When they happened.
 };
 
 struct Record {
   events::Event event;
+  std::optional<Time> at;  ///< If it was held back.
 };
 
-using Action = std::variant<Notify, FixTensors, LoadInit, Tell, HangUp, Fold, Save, Record, Log, Exit>;
+using Action = std::variant<Notify, Tell, Command, HangUp, Save, Record, Log, Exit>;
 using Actions = std::vector<Action>;
 
 }  // namespace fedring::roles::aggregator

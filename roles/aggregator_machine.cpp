@@ -11,9 +11,8 @@ namespace {
 
 using Outcome = Exit::Outcome;
 
-constexpr int most_redials_in_vain = 10;
-
-const Member& committer_of(const View& view) { return view.members[view.committer.value]; }
+/// A shard says nothing until it has heard a beacon, so they come often while one is missing.
+constexpr Duration calling_shards = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -24,23 +23,19 @@ Machine::Machine(const job::Job& job, Beginning beginning, Time now)
               .address = beginning.address,
               .settings = job::settings_of(job),
               .failure_timeout = job.failure_timeout},
-      resumed_(beginning.resumed.has_value()),
-      has_init_(beginning.init.has_value()),
+      resumed_(std::move(beginning.resumed)),
       evaluated_(beginning.evaluated),
-      awaited_(beginning.resumed && !beginning.resumed->members.empty() ? beginning.resumed->members
-                                                                        : job.expected_trainers()),
+      awaited_(resumed_ && !resumed_->members.empty() ? resumed_->members : job.expected_trainers()),
       manager_(job, beginning.incarnation, std::move(beginning.init), actions_),
       now_(now),
+      ticked_at_(now),
       next_beacon_(now),
       able_at_(now),
-      model_(std::move(beginning.model)) {
-  const Round finished = beginning.resumed ? beginning.resumed->finished : Round{};
-  basis_ = {finished.next(), beginning.model_hash, finished.value == job.rounds, beacon_.run};
+      folds_(resumed_ ? resumed_->folds : 0) {
+  const Round finished = resumed_ ? resumed_->finished : Round{};
+  basis_ = {finished.next(), 0, finished.value == job.rounds, beacon_.run};
   std::erase_if(awaited_, [&](const TrainerId& id) { return job.role_in(id.realm) == nullptr; });
-  if (model_.has_value()) {
-    manager_.fix_tensors(beginning.tensors);
-    actions_.emplace_back(FixTensors{beginning.tensors});
-  }
+  if (beginning.tensors) manager_.fix_tensors(*beginning.tensors);
 }
 
 Actions Machine::handle(const Input& input, Time now) {
@@ -59,7 +54,8 @@ Beacon Machine::will() const {
 void Machine::on(const Tick& /*tick*/) {
   if (now_ >= next_beacon_) send_beacon();
   manager_.tick(now_);
-  watch_committers();
+  links_.watch(now_, shards_.addresses());
+  shards_.tick(std::min(now_ - std::exchange(ticked_at_, now_), heartbeat_period(job_.failure_timeout)));
 
   const bool in_join_wait =
       phase_ == Phase::gathering && gathering_since_ && now_ - *gathering_since_ < job_.aggregator.join_wait;
@@ -102,114 +98,97 @@ void Machine::on(const Sighted& sighted) {
 }
 
 void Machine::on(const Received& received) {
-  if (const auto* hello = std::get_if<Hello>(&received.message)) return greet(received, *hello);
-  const auto uplink =
-      std::ranges::find(uplinks_, received.link, [](const auto& entry) { return entry.second.link; });
-  if (uplink == uplinks_.end()) {
-    actions_.emplace_back(HangUp{received.link});
-  } else if (const auto* commit = std::get_if<Commit>(&received.message)) {
-    take_commit(RingId(uplink->first), *commit, received);
-  } else {
-    take_seed(uplink->first, received);
+  const auto& [link, message] = received;
+  if (const auto* hello = std::get_if<Hello>(&message)) return greet(link, *hello);
+  if (const auto* enlist = std::get_if<Enlist>(&message)) return shards_.enlist(link, *enlist);
+  const std::optional<RingId> ring = links_.ring_on(link);
+  if (!ring) {
+    actions_.emplace_back(HangUp{link});
+    return;
+  }
+  const Hello& sender = links_.all().at(*ring).hello;
+  if (const auto* pledge = std::get_if<Pledge>(&message)) {
+    take_tender(*ring, pledge->basis, {{sender.id, sender.incarnation, pledge->serial}, pledge->samples});
+  } else if (const auto* commit = std::get_if<Commit>(&message)) {
+    take_tender(
+        *ring, commit->basis,
+        {{sender.id, sender.incarnation, commit->serial}, commit->summary.samples(), commit->summary});
+  }
+}
+
+void Machine::on(const Reported& reported) {
+  const std::optional<std::uint64_t> shard = shards_.hear(reported);
+  if (!shard) return;
+  if (const auto* holds = std::get_if<Holds>(&reported.report)) {
+    count_if_whole(manager_.ring_of(holds->upload.sender));
+  } else if (std::holds_alternative<Written>(reported.report)) {
+    ledger_.note_written();
+  } else if (const auto* broke = std::get_if<Broke>(&reported.report)) {
+    fail(fmt::format("{} failed: {}", job_.aggregator.shard_name(*shard), printable(broke->cause)));
   }
 }
 
 void Machine::on(const LinkLost& lost) {
-  std::erase_if(uplinks_, [&](const auto& entry) { return entry.second.link == lost.link; });
+  links_.lose(lost.link);
+  shards_.lose(lost.link);
 }
 
-bool Machine::is_committer(const Hello& hello) const {
-  const auto view = manager_.views().find(manager_.ring_of(hello.id));
-  return view != manager_.views().end() && committer_of(view->second).id == hello.id &&
-         committer_of(view->second).incarnation == hello.incarnation;
-}
-
-void Machine::greet(const Received& received, const Hello& hello) {
-  const LinkId link = received.link;
-  const RingId ring = manager_.ring_of(hello.id);
-  const auto old = uplinks_.find(ring);
-  if (!is_committer(hello) || (old != uplinks_.end() && old->second.link > link)) {
-    actions_.emplace_back(HangUp{link});
-    return;
-  }
-  if (old != uplinks_.end()) hang_up(ring);
-  Uplink& uplink = uplinks_[ring] = {link, hello};
-  if (phase_ == Phase::open) offer_round(ring, uplink);
-  note_redial(ring, hello, received.uploaded);
-}
-
-// A link that connects and then drops before a chunk is through is no better than none.
-void Machine::note_redial(const RingId& ring, const Hello& hello, std::optional<std::uint64_t> uploaded) {
-  const bool downloads = phase_ == Phase::open && hello.held != basis_;
-  const auto downloaded =
-      downloads ? std::optional(hello.download ? hello.download->bytes : 0) : std::nullopt;
-  const Redials last = std::exchange(redials_[ring], {{basis_.round, downloaded, uploaded}});
-  if ((!downloaded && !uploaded) || last.place != redials_[ring].place) return;
-  redials_[ring].in_vain = last.in_vain + 1;
-  if (redials_[ring].in_vain % most_redials_in_vain == 0) {
-    manager_.expel(hello.id, "its link to the aggregator keeps dropping before 1 MiB is through", now_);
-  }
-}
-
-void Machine::hang_up(const RingId& ring) {
-  actions_.emplace_back(HangUp{uplinks_.at(ring).link});
-  uplinks_.erase(ring);
-}
-
-void Machine::take_seed(const RingId& ring, const Received& seed) {
-  if (phase_ != Phase::seeding || seed.link != seeder_) return;
-  if (!seed.finite) {
-    return manager_.refuse(Member(committer_of(manager_.views().at(ring))), true,
-                           "its first model holds NaN or Inf");
-  }
-  model_ = seed.tensors;
-  basis_.model_hash = seed.hash;
-  start_rounds();
+void Machine::greet(LinkId link, const Hello& hello) {
+  const std::optional<RingId> ring = links_.greet(link, hello);
+  if (!ring) return;
+  if (phase_ == Phase::open) offer_round(*ring, link);
+  if (hello.slices_moved || (phase_ == Phase::open && hello.held != basis_))
+    links_.note_redial(*ring, basis_.round, now_);
 }
 
 // The first whole commit of a ring wins. Any other is a repeat, or meant for a round that is over.
-void Machine::take_commit(const RingId& ring, const Commit& commit, const Received& received) {
-  if (phase_ != Phase::open || !released_ || commit.basis != basis_ || commits_.contains(ring)) return;
-  const TrainerId committer = uplinks_.at(ring).hello.id;
-  const auto reject = [&](const TrainerId& trainer, const std::string& cause) {
-    actions_.emplace_back(Record{events::Rejected{trainer, trainer.realm, basis_.round, cause}});
-  };
-  actions_.emplace_back(Tell{received.link, Receipt{}});
-  redials_.erase(ring);
-  Counted& entry = commits_[ring] = {committer};
-  if (!speaks_for_itself(commit.summary, ring))
-    return reject(committer, "its commit names the wrong trainers");
-  for (const TrainerId& trainer : commit.summary.rejected) reject(trainer, "its update holds NaN or Inf");
-  for (const TrainerId& trainer : commit.summary.late)
-    reject(trainer, "it was still training when its ring closed for the deadline");
-  for (const TrainerId& trainer : commit.summary.drifted)
-    reject(trainer, "the same gradients gave it other parameters than a ring-mate, whose were taken");
-  if (!received.finite) return reject(committer, "its commit holds NaN or Inf");
-  entry = {committer, commit.summary, received.tensors};
+void Machine::take_tender(const RingId& ring, const Basis& basis, Tender tender) {
+  if (phase_ != Phase::open || ledger_.holds_up() || basis != basis_ || commits_.contains(ring)) return;
+  tenders_[ring] = std::move(tender);
+  count_if_whole(ring);
+}
+
+void Machine::count_if_whole(const RingId& ring) {
+  const auto tender = tenders_.find(ring);
+  if (tender == tenders_.end() || !tender->second.summary) return;
+  const std::optional<bool> finite = shards_.hold(tender->second.upload);
+  if (!finite) return;
+  std::vector<events::Rejected> rejected;
+  commits_[ring] = judge(ring, tenders_.extract(tender).mapped(), *finite, rejected);
+  for (events::Rejected& each : rejected) {
+    each.round = basis_.round;
+    actions_.emplace_back(Record{std::move(each)});
+  }
+  links_.note_commit(ring);
+  if (links_.all().contains(ring)) actions_.emplace_back(Tell{links_.all().at(ring).link, Receipt{}});
 }
 
 void Machine::advance() {
   if (phase_ == Phase::ended) return;
-  for (auto each = uplinks_.begin(); each != uplinks_.end();) {
-    const auto& [ring, uplink] = *each++;
-    if (!is_committer(uplink.hello)) hang_up(RingId(ring));
+  if (const auto& loss = shards_.loss()) {
+    actions_.emplace_back(
+        Record{events::Restart{basis_.round, job_.aggregator.shard_name(loss->shard), loss->cause}});
+    return end(Beacon::State::gone, Outcome::again, loss->cause);
   }
+  links_.hang_up_on_the_deposed();
+  std::erase_if(tenders_, [this](const auto& entry) {
+    return !manager_.commits(entry.second.upload.sender, entry.second.upload.incarnation);
+  });
   if (phase_ == Phase::gathering && gathered()) begin();
-  if (phase_ != Phase::seeding && phase_ != Phase::open) return;
+  if (phase_ == Phase::seeding || phase_ == Phase::open) rescue_if_short();
+  if (phase_ == Phase::seeding) get_seed();
+  if (phase_ == Phase::open) round_complete() ? close_round() : fold_ahead();
+  if (const auto seals = shards_.made()) take_made(*seals);
+}
 
-  // When the round cannot close with the rings that it has, letting others in holds nobody up.
+// When the round cannot close with the rings that it has, letting others in holds nobody up.
+void Machine::rescue_if_short() {
   const auto uncounted = [&](const RingId& ring) { return !commits_.contains(ring); };
   const auto working =
       std::ranges::count_if(manager_.views(), [&](const auto& entry) { return uncounted(entry.first); });
-  if (commits_.size() + working < job_.aggregator.quorum) {
-    manager_.rescue(basis_.round, now_,
-                    [&](const RingId& ring) { return uncounted(ring) && !manager_.views().contains(ring); });
-  }
-  if (phase_ == Phase::seeding) {
-    ask_for_seed();
-  } else if (round_complete()) {
-    close_round();
-  }
+  if (commits_.size() + working >= job_.aggregator.quorum) return;
+  manager_.rescue(basis_.round, now_,
+                  [&](const RingId& ring) { return uncounted(ring) && !manager_.views().contains(ring); });
 }
 
 // A member that outlived the last aggregator needs only a moment to find this one. A trainer that the job
@@ -225,7 +204,7 @@ bool Machine::awaits(const TrainerId& id) const {
 }
 
 bool Machine::gathered() const {
-  if (!manager_.listening(now_) ||
+  if (!manager_.listening(now_) || !shards_.all_here() ||
       std::ranges::any_of(awaited_, [this](const TrainerId& id) { return awaits(id); }))
     return false;
   std::set<RingId> rings;
@@ -234,68 +213,82 @@ bool Machine::gathered() const {
 }
 
 void Machine::begin() {
-  if (model_.has_value()) return start_rounds();
-  const job::Tensors tensors = manager_.trainers().begin()->second.tensors;
-  manager_.fix_tensors(tensors);
-  actions_.emplace_back(FixTensors{tensors});
-  phase_ = has_init_ ? Phase::loading : Phase::seeding;
-  if (has_init_) {
-    actions_.emplace_back(LoadInit{});
-  } else {
-    manager_.admit(basis_.round, now_);
-  }
+  if (!manager_.tensors()) manager_.fix_tensors(job::Tensors(manager_.trainers().begin()->second.tensors));
+  manager_.fix_shards(shards_.addresses());
+  shards_.make(Prepare{.tensors = manager_.tensors().value()});
+  phase_ = resumed_ || job_.init ? Phase::loading : Phase::preparing;
+  if (phase_ == Phase::loading)
+    shards_.make(Load{.checkpoint = resumed_ ? std::optional(resumed_->finished) : std::nullopt});
 }
 
-void Machine::on(const InitLoaded& loaded) {
-  model_ = loaded.model;
-  basis_.model_hash = loaded.hash;
-  start_rounds();
+void Machine::take_made(const Seals& seals) {
+  if (phase_ == Phase::preparing) {
+    phase_ = Phase::seeding;
+    manager_.admit(basis_.round, now_);
+  } else if (phase_ == Phase::loading) {
+    if (resumed_ && seals != resumed_->seals)
+      return fail("the shards did not read what the checkpoint holds");
+    basis_.model_hash = seals.model;
+    frozen_hash_ = seals.frozen;
+    actions_.emplace_back(Record{events::Start{shards_.take_traffic(), basis_.round, resumed_.has_value()}});
+    open_round({}, !resumed_, true);
+  } else if (phase_ == Phase::folding) {
+    basis_.model_hash = seals.model;
+    ++folds_;
+    finish_round();
+  }
 }
 
 // Always from the first ring, however slow it is, so that the first model does not depend on timing.
-void Machine::ask_for_seed() {
+void Machine::get_seed() {
   if (manager_.views().empty()) return;
-  const auto first = uplinks_.find(manager_.views().begin()->first);
-  if (first == uplinks_.end() || first->second.link == seeder_) return;
-  seeder_ = first->second.link;
+  const auto& [ring, view] = *manager_.views().begin();
+  const Member seeder = view.committing();
+  if (const std::optional<bool> finite = shards_.hold({seeder.id, seeder.incarnation})) {
+    if (!*finite) return manager_.refuse(seeder, true, "its first model holds NaN or Inf");
+    phase_ = Phase::loading;
+    return shards_.make(Load{.seed = UploadId{seeder.id, seeder.incarnation}});
+  }
+  const auto uplink = links_.all().find(ring);
+  if (uplink == links_.all().end() || uplink->second.link == seeder_) return;
+  seeder_ = uplink->second.link;
   actions_.emplace_back(Tell{seeder_, SeedRequest{}});
 }
 
-void Machine::start_rounds() {
-  actions_.emplace_back(Record{events::Start{.round = basis_.round, .resumed = resumed_}});
-  open_round({}, !resumed_);
-}
-
 // This is the round boundary. The download overlaps the checkpoint, but training waits for it: a trainer's
-// optimiser cannot be wound back if the round before is lost.
-void Machine::open_round(std::vector<events::Event> news, bool save) {
+// optimiser cannot be wound back if the round before is lost. Where a round is one step, the optimiser is in
+// the checkpoint, so only the first and the last are waited for.
+void Machine::open_round(std::vector<events::Event> news, bool save, bool changed) {
   phase_ = Phase::open;
   opened_at_ = now_;
-  released_ = !save;
   commits_.clear();
+  folding_.clear();
   manager_.admit(basis_.round, now_);
+  shards_.turn(basis_, frozen_hash_, changed);
   if (save) {
-    Progress progress{beacon_.run, basis_.round.previous(), basis_.model_hash};
+    Progress progress{beacon_.run, basis_.round.previous(), {basis_.model_hash, frozen_hash_}, folds_};
     for (const auto& [id, trainer] : manager_.trainers()) {
       if (trainer.admitted) progress.members.push_back(id);
     }
-    actions_.emplace_back(Save{std::move(progress), model_, std::move(news)});
+    ledger_.save({std::move(progress), manager_.tensors().value(), std::move(news), now_},
+                 !job_.steps || basis_.closing || basis_.round == Round{1});
   } else {
-    for (events::Event& event : news) actions_.emplace_back(Record{std::move(event)});
+    ledger_.record(std::move(news), now_);
   }
-  for (auto& [ring, uplink] : uplinks_) offer_round(ring, uplink);
+  for (const auto& [ring, uplink] : links_.all()) offer_round(ring, uplink.link);
 }
 
-void Machine::offer_round(const RingId& ring, Uplink& uplink) {
-  const bool with_model = std::exchange(uplink.hello.held, basis_) != basis_;
-  const Open open{basis_,    manager_.views().at(ring).number, with_model,
-                  released_, commits_.contains(ring),          time_left()};
-  actions_.emplace_back(Tell{uplink.link, open, with_model ? model_ : Payload{}});
+void Machine::offer_round(const RingId& ring, LinkId link) {
+  actions_.emplace_back(Tell{link, Open{basis_, manager_.views().at(ring).number, !ledger_.holds_up(),
+                                        commits_.contains(ring), time_left()}});
 }
 
 void Machine::on(const Saved& /*saved*/) {
-  released_ = true;
-  for (const auto& [ring, uplink] : uplinks_) actions_.emplace_back(Tell{uplink.link, Release{basis_.round}});
+  const bool held_up = ledger_.holds_up();
+  ledger_.note_saved();
+  if (!held_up || ledger_.holds_up()) return;
+  for (const auto& [ring, uplink] : links_.all())
+    actions_.emplace_back(Tell{uplink.link, Release{basis_.round}});
 }
 
 // The closing round has neither deadline nor target, since every trainer is to get the final model.
@@ -305,7 +298,7 @@ std::optional<Duration> Machine::time_left() const {
 }
 
 bool Machine::round_complete() const {
-  if (!released_) return false;
+  if (ledger_.holds_up()) return false;
   const auto committed = [&](const auto& entry) { return commits_.contains(entry.first); };
   const bool all_in = std::ranges::all_of(manager_.views(), committed);
   if (basis_.closing) return all_in;
@@ -316,15 +309,35 @@ bool Machine::round_complete() const {
          (time_left() == Duration{} && real >= job_.aggregator.quorum);
 }
 
+// Once every ring has said what it will commit, the shards can fold each slice as it comes. If the round then
+// closes with other commits, they fold again.
+void Machine::fold_ahead() {
+  if (!job_.steps || job_.steps->backups || basis_.closing) return;
+  const auto silent = [this](const auto& entry) {
+    return !commits_.contains(entry.first) && !tenders_.contains(entry.first);
+  };
+  if (std::ranges::any_of(manager_.views(), silent)) return;
+  std::vector<Fold::Term> terms = fold_terms(commits_, tenders_);
+  if (terms.size() >= job_.aggregator.quorum && terms.size() <= job_.aggregator.target.value_or(terms.size()))
+    fold(std::move(terms));
+}
+
+void Machine::fold(std::vector<Fold::Term> terms) {
+  if (terms == folding_) return;
+  folding_ = terms;
+  shards_.make(Fold{.terms = std::move(terms), .count = folds_ + 1, .early = job_.steps.has_value()});
+}
+
 // Whatever a straggler's link still carries is stale, and would keep an old model in memory. Its committer
-// dials again at once.
+// dials again at once. With backup workers somebody is left out of every step, and nothing is made of it.
 void Machine::cut_off_stragglers() {
+  tenders_.clear();
+  if (job_.steps && job_.aggregator.target) return;
   for (const auto& [ring, view] : manager_.views()) {
     if (commits_.contains(ring)) continue;
-    const TrainerId& committer = committer_of(view).id;
-    actions_.emplace_back(Record{events::Rejected{committer, ring.realm, basis_.round,
+    actions_.emplace_back(Record{events::Rejected{view.committing().id, ring.realm, basis_.round,
                                                   "its commit is late, and the round has closed"}});
-    if (uplinks_.contains(ring)) hang_up(ring);
+    links_.hang_up(ring);
   }
 }
 
@@ -332,7 +345,7 @@ void Machine::close_round() {
   if (basis_.closing) {
     if (auto eval = new_evaluation()) actions_.emplace_back(Record{*std::move(eval)});
     actions_.emplace_back(Record{
-        events::Done{.round = basis_.round.previous(), .model_hash = events::hash_text(basis_.model_hash)}});
+        events::Done{shards_.take_traffic(), basis_.round.previous(), events::hash_text(basis_.model_hash)}});
     return end(Beacon::State::done, Outcome::done, "the job is done");
   }
   cut_off_stragglers();
@@ -344,7 +357,7 @@ void Machine::close_round() {
                                 counted(real, "commit")));
   }
   phase_ = Phase::folding;
-  actions_.emplace_back(Fold{model_, fold_terms(commits_), job_.aggregator.learning_rate});
+  fold(fold_terms(commits_));
 }
 
 std::optional<events::Eval> Machine::new_evaluation() const {
@@ -352,58 +365,37 @@ std::optional<events::Eval> Machine::new_evaluation() const {
   return round > evaluated_ ? evaluation(round, commits_) : std::nullopt;
 }
 
-void Machine::on(const Folded& folded) {
-  model_ = folded.model;
-  basis_.model_hash = folded.hash;
-  finish_round();
-}
-
-void Machine::finish_round(std::optional<std::string> note) {
+void Machine::finish_round(std::optional<std::string> unchanged) {
   const Round finished = basis_.round;
+  const bool changed = !unchanged;
   std::vector<events::Event> news;
   if (auto eval = new_evaluation()) news.emplace_back(*std::move(eval));
   events::RoundEnd end = round_end(finished, commits_, now_ - opened_at_, basis_.model_hash);
-  end.note = std::move(note);
+  static_cast<events::Traffic&>(end) = shards_.take_traffic();
+  end.note = std::move(unchanged);
   news.emplace_back(std::move(end));
   basis_ = {finished.next(), basis_.model_hash, finished.value == job_.rounds, beacon_.run};
-  open_round(std::move(news), basis_.closing || finished.value % job_.checkpoint_every == 0);
-}
-
-// A committer may reach the broker and not the aggregator. Its heartbeats must not hold the round for ever.
-void Machine::watch_committers() {
-  auto before = std::exchange(unlinked_since_, {});
-  if (!manager_.listening(now_)) return;
-  std::vector<TrainerId> unreachable;
-  for (const auto& [ring, view] : manager_.views()) {
-    if (uplinks_.contains(ring)) continue;
-    const TrainerId& committer = committer_of(view).id;
-    const Time since = unlinked_since_[committer] = before.try_emplace(committer, now_).first->second;
-    if (now_ - since > job_.failure_timeout + reconnect_time) unreachable.push_back(committer);
-  }
-  for (const TrainerId& id : unreachable)
-    manager_.expel(id, "it cannot reach the aggregator at " + beacon_.address, now_);
+  open_round(std::move(news), basis_.closing || finished.value % job_.checkpoint_every == 0, changed);
 }
 
 std::size_t Machine::able_rings() const {
-  return commits_.size() + std::ranges::count_if(uplinks_, [&](const auto& entry) {
-           const auto redials = redials_.find(entry.first);
-           return !commits_.contains(entry.first) &&
-                  (redials == redials_.end() || redials->second.in_vain < 2);
+  return commits_.size() + std::ranges::count_if(links_.all(), [&](const auto& entry) {
+           return !commits_.contains(entry.first) && links_.progresses(entry.first);
          });
 }
 
 std::vector<std::string> Machine::waiting_for() const {
   if (!manager_.listening(now_)) return {"broker"};
-  std::vector<std::string> names;
+  std::vector<std::string> names = shards_.missing();
   for (const auto& [ring, view] : manager_.views()) {
     if (commits_.contains(ring)) continue;
     const std::size_t before = names.size();
     for (const Member& member : view.members) {
       if (manager_.trainers().at(member.id).training) names.push_back(member.id.text());
     }
-    if (names.size() == before) names.push_back(committer_of(view).id.text());
+    if (names.size() == before) names.push_back(view.committing().id.text());
   }
-  if (names.empty() && phase_ != Phase::loading && phase_ != Phase::folding && phase_ != Phase::ended) {
+  if (phase_ == Phase::gathering || (names.empty() && (phase_ == Phase::seeding || phase_ == Phase::open))) {
     for (const TrainerId& id : phase_ == Phase::gathering ? awaited_ : job_.expected_trainers()) {
       const auto known = manager_.trainers().find(id);
       const bool here =
@@ -422,17 +414,18 @@ Roster Machine::roster() const {
     (trainer.admitted ? realm.trainers : realm.pending).push_back(id);
   }
   for (const auto& [ring, view] : manager_.views())
-    roster.realms[ring.realm].committers.push_back(committer_of(view).id);
+    roster.realms[ring.realm].committers.push_back(view.committing().id);
   return roster;
 }
 
 void Machine::send_beacon(const std::optional<TrainerId>& trainer) {
-  if (!trainer) next_beacon_ = now_ + heartbeat_period(job_.failure_timeout);
+  const Duration period = heartbeat_period(job_.failure_timeout);
+  if (!trainer) next_beacon_ = now_ + (shards_.all_here() ? period : std::min(period, calling_shards));
   actions_.emplace_back(Notify{trainer, beacon_});
 }
 
 void Machine::fail(const std::string& cause) {
-  const bool saving = phase_ == Phase::open && !released_;
+  const bool saving = phase_ == Phase::open && ledger_.holds_up();
   actions_.emplace_back(Record{events::Failed{saving ? basis_.round.previous() : basis_.round, cause}});
   end(Beacon::State::failed, Outcome::failed, cause);
 }
@@ -442,6 +435,8 @@ void Machine::end(Beacon::State state, Outcome outcome, const std::string& cause
   beacon_.state = state;
   beacon_.cause = cause;
   send_beacon();
+  if (state != Beacon::State::gone)
+    shards_.dismiss(outcome, outcome == Outcome::done ? cause : "the job failed: " + cause);
   actions_.emplace_back(Exit{outcome, cause});
 }
 

@@ -1,12 +1,13 @@
-// The aggregator's whole protocol: it gathers trainers, opens rounds, counts commits and closes rounds.
-// Membership is left to the channel manager inside it.
+// The lead's whole protocol: it gathers shards and trainers, opens rounds, counts commits and closes rounds.
+// Membership is left to the channel manager inside it, and tensors to the shards.
 #pragma once
 
 #include <map>
 #include <optional>
 
-#include "roles/channel_manager.hpp"
+#include "roles/committer_links.hpp"
 #include "roles/dashboard.hpp"
+#include "roles/ledger.hpp"
 
 namespace fedring::roles::aggregator {
 
@@ -14,12 +15,10 @@ class Machine {
  public:
   struct Beginning {
     Incarnation incarnation;
-    std::string address;  ///< Where committers dial it.
-    /// From a checkpoint or from model.init. Without a model or `init`, a trainer is asked for one.
-    Payload model;
-    std::uint64_t model_hash = 0;
-    job::Tensors tensors;
-    /// The tensors in model.init, if it cannot be read until the trainers have said of which kind they are.
+    std::string address;  ///< Where committers and shards dial it.
+    /// The model's, if a checkpoint or the job says which they are. Otherwise the first trainer does.
+    std::optional<job::Tensors> tensors;
+    /// In that case, the tensors in model.init, which cannot say of which kind they are.
     std::optional<job::Tensors> init;
     std::optional<Progress> resumed;
     Round evaluated;  ///< The last round whose evaluation is in the log.
@@ -36,19 +35,7 @@ class Machine {
   [[nodiscard]] Roster roster() const;
 
  private:
-  enum class Phase : std::uint8_t { gathering, loading, seeding, open, folding, ended };
-
-  struct Uplink {
-    LinkId link;
-    Hello hello;
-  };
-
-  /// Where a ring's transfer stood when its committer last dialled, and how often it has dialled without
-  /// getting further.
-  struct Redials {
-    std::tuple<Round, std::optional<std::uint64_t>, std::optional<std::uint64_t>> place;
-    int in_vain = 0;
-  };
+  enum class Phase : std::uint8_t { gathering, preparing, seeding, loading, open, folding, ended };
 
   void on(const Tick&);
   void on(const BrokerUp&);
@@ -57,34 +44,32 @@ class Machine {
   void on(const Heard& heard);
   void on(const Sighted& sighted);
   void on(const Received& received);
+  void on(const Reported& reported);
   void on(const LinkLost& lost);
-  void on(const Folded& folded);
-  void on(const InitLoaded& loaded);
   void on(const Saved&);
   void on(const Broke& broke);
 
-  void greet(const Received& received, const Hello& hello);
-  void note_redial(const RingId& ring, const Hello& hello, std::optional<std::uint64_t> uploaded);
-  void take_seed(const RingId& ring, const Received& seed);
-  void take_commit(const RingId& ring, const Commit& commit, const Received& received);
-  [[nodiscard]] bool is_committer(const Hello& hello) const;
-  void hang_up(const RingId& ring);
+  void greet(LinkId link, const Hello& hello);
+  void take_tender(const RingId& ring, const Basis& basis, Tender tender);
+  void count_if_whole(const RingId& ring);
 
   void advance();
   [[nodiscard]] bool awaits(const TrainerId& id) const;
   [[nodiscard]] bool gathered() const;
   void begin();
-  void ask_for_seed();
-  void start_rounds();
-  void open_round(std::vector<events::Event> news, bool save);
-  void offer_round(const RingId& ring, Uplink& uplink);
+  void take_made(const Seals& seals);
+  void rescue_if_short();
+  void get_seed();
+  void open_round(std::vector<events::Event> news, bool save, bool changed);
+  void offer_round(const RingId& ring, LinkId link);
   [[nodiscard]] std::optional<Duration> time_left() const;
   [[nodiscard]] bool round_complete() const;
+  void fold_ahead();
+  void fold(std::vector<Fold::Term> terms);
   void close_round();
   void cut_off_stragglers();
   [[nodiscard]] std::optional<events::Eval> new_evaluation() const;
-  void finish_round(std::optional<std::string> note = {});
-  void watch_committers();
+  void finish_round(std::optional<std::string> unchanged = {});
   [[nodiscard]] std::size_t able_rings() const;
 
   [[nodiscard]] std::vector<std::string> waiting_for() const;
@@ -94,31 +79,32 @@ class Machine {
 
   const job::Job& job_;
   Beacon beacon_;
-  const bool resumed_;
-  const bool has_init_;
+  const std::optional<Progress> resumed_;
   const Round evaluated_;
   std::vector<TrainerId> awaited_;  // Who is expected before the first round opens.
 
   Actions actions_;
   ChannelManager manager_;
-  std::map<RingId, Uplink> uplinks_;
-  std::map<TrainerId, Time> unlinked_since_;  // Committers with no uplink.
-
-  std::map<RingId, Redials> redials_;
+  CommitterLinks links_{job_, manager_, actions_};
+  Shards shards_{job_, beacon_, actions_};
+  Ledger ledger_{shards_, actions_};
 
   Time now_;
+  Time ticked_at_;
   Time next_beacon_;
   Incarnation rival_;  // The last one heard.
   std::optional<Time> gathering_since_;
-  Time able_at_;  // When the job last had the rings to finish a round.
+  Time able_at_;  // When the job last had the shards and the rings to finish a round.
 
   Phase phase_ = Phase::gathering;
   LinkId seeder_;
   Basis basis_;
-  Payload model_;
-  bool released_ = false;
+  std::uint64_t frozen_hash_ = 0;
+  std::uint64_t folds_ = 0;
   Time opened_at_{};
+  Tenders tenders_;
   Commits commits_;
+  std::vector<Fold::Term> folding_;  // What the shards were last told to fold in this round.
 };
 
 }  // namespace fedring::roles::aggregator

@@ -41,6 +41,10 @@ using Incarnation = Number<struct IncarnationKind>;
 using ViewNumber = Number<struct ViewKind>;
 /// One training of a job, from its first model on. It lasts across restarts.
 using RunId = Number<struct RunKind>;
+/// One version of the model that the shards set out to make. It counts up from the aggregator's incarnation.
+using Edition = Number<struct EditionKind>;
+/// Tells apart the results that one life of a trainer has to commit.
+using Serial = Number<struct SerialKind>;
 
 /// Tensors, which machines pass along and never look into.
 using Payload = std::any;
@@ -73,7 +77,13 @@ struct Log {
 
 /// The last action of a machine.
 struct Exit {
-  enum class Outcome : std::uint8_t { done, stopped, failed, bad_input };
+  enum class Outcome : std::uint8_t {
+    done,
+    stopped,
+    failed,
+    bad_input,
+    again,  ///< The process is to begin a new life.
+  };
 
   Outcome outcome = Outcome::done;
   std::string cause;

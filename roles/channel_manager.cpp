@@ -31,6 +31,12 @@ RingId ChannelManager::ring_of(const TrainerId& id) const {
   return {id.realm, role != nullptr && role->ring ? std::nullopt : std::optional(id.index)};
 }
 
+bool ChannelManager::commits(const TrainerId& id, Incarnation incarnation) const {
+  const auto view = views_.find(ring_of(id));
+  return view != views_.end() && view->second.committing().id == id &&
+         view->second.committing().incarnation == incarnation;
+}
+
 void ChannelManager::hear(const Presence& presence, Time now) {
   const auto known = trainers_.find(presence.id);
   const bool current = known != trainers_.end() && known->second.member.incarnation == presence.incarnation;
@@ -308,12 +314,12 @@ void ChannelManager::publish_view(const RingId& ring) {
       members.empty() ? BackendChoice{old ? old.mapped().backend : job::Backend::tcp, "the ring is empty"}
                       : choose_backend(*job_.role_in(ring.realm), members);
   view.backend = backend;
+  view.shards = shards_;
   event.backend = job::name_of(backend);
   event.why = why;
   for (const Equipped& each : members) {
     const Member& member = trainers_.at(each.id).member;
-    if (old && old.mapped().members[old.mapped().committer.value].id == member.id)
-      view.committer = {view.members.size()};
+    if (old && old.mapped().committing().id == member.id) view.committer = {view.members.size()};
     view.members.push_back(member);
     event.members.push_back(member.id);
   }
@@ -321,7 +327,7 @@ void ChannelManager::publish_view(const RingId& ring) {
 
   for (const Member& member : view.members) actions_.emplace_back(Notify{member.id, view});
   if (!view.members.empty()) {
-    event.committer = view.members[view.committer.value].id;
+    event.committer = view.committing().id;
     views_[ring] = std::move(view);
   }
 

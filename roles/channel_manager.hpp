@@ -50,6 +50,8 @@ class ChannelManager {
 
   /// Refuses every trainer, present or future, whose tensors are not these.
   void fix_tensors(const job::Tensors& tensors);
+  /// Views tell committers where to dial.
+  void fix_shards(std::vector<std::string> addresses) { shards_ = std::move(addresses); }
   /// At a round boundary, makes members of the pending trainers.
   void admit(Round round, Time now);
   /// When the round cannot close without them, admits the pending trainers of the rings that are `open`, even
@@ -61,6 +63,9 @@ class ChannelManager {
   void refuse(const Member& member, bool bad_input, const std::string& cause);
 
   [[nodiscard]] RingId ring_of(const TrainerId& id) const;
+  /// Whether that life of the trainer is its ring's committer.
+  [[nodiscard]] bool commits(const TrainerId& id, Incarnation incarnation) const;
+  [[nodiscard]] const std::optional<job::Tensors>& tensors() const { return tensors_; }
   [[nodiscard]] const std::map<TrainerId, Trainer>& trainers() const { return trainers_; }
   /// The rings that have members.
   [[nodiscard]] const std::map<RingId, View>& views() const { return views_; }
@@ -107,6 +112,7 @@ class ChannelManager {
 
   Round round_;
   std::optional<job::Tensors> tensors_;
+  std::vector<std::string> shards_;
   std::optional<Time> echo_;
   std::map<TrainerId, Trainer> trainers_;
   std::map<RingId, View> views_;

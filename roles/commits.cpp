@@ -4,6 +4,9 @@
 
 namespace fedring::roles::aggregator {
 
+namespace {
+
+/// Whether the summary names only the ring's own trainers, each once and with a sane number of samples.
 bool speaks_for_itself(const Summary& summary, const RingId& ring) {
   const auto own = [&](const TrainerId& id) {
     return id.realm == ring.realm && id.index == ring.alone.value_or(id.index);
@@ -14,7 +17,29 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring) {
            seen.insert(share.trainer).second;
   };
   return std::ranges::all_of(summary.rejected, own) && std::ranges::all_of(summary.late, own) &&
-         std::ranges::all_of(summary.drifted, own) && std::ranges::all_of(summary.shares, sane);
+         std::ranges::all_of(summary.drifted, own) && std::ranges::all_of(summary.withdrawn, own) &&
+         std::ranges::all_of(summary.shares, sane);
+}
+
+}  // namespace
+
+Counted judge(const RingId& ring, const Tender& tender, bool finite,
+              std::vector<events::Rejected>& rejected) {
+  const auto reject = [&](const std::vector<TrainerId>& trainers, const char* cause) {
+    for (const TrainerId& trainer : trainers) rejected.push_back({trainer, trainer.realm, {}, cause});
+  };
+  const Summary& summary = tender.summary.value();
+  if (!speaks_for_itself(summary, ring)) {
+    reject({tender.upload.sender}, "its commit names the wrong trainers");
+    return {tender.upload};
+  }
+  reject(summary.rejected, "its update holds NaN or Inf");
+  reject(summary.late, "it was still training when its ring closed for the deadline");
+  reject(summary.drifted, "the same gradients gave it other parameters than a ring-mate, whose were taken");
+  reject(summary.withdrawn, "its batch ran on provisional weights that were withdrawn");
+  if (finite) return {tender.upload, summary};
+  reject({tender.upload.sender}, "its commit holds NaN or Inf");
+  return {tender.upload};
 }
 
 std::size_t with_samples(const Commits& commits) {
@@ -22,13 +47,17 @@ std::size_t with_samples(const Commits& commits) {
                                [](const auto& entry) { return !entry.second.summary.shares.empty(); });
 }
 
-std::vector<Fold::Term> fold_terms(const Commits& commits) {
+std::vector<Fold::Term> fold_terms(const Commits& commits, const Tenders& tenders) {
+  std::map<RingId, Fold::Term> by_ring;
+  for (const auto& [ring, tender] : tenders)
+    by_ring[ring] = {tender.upload, static_cast<double>(tender.samples)};
+  for (const auto& [ring, commit] : commits)
+    by_ring[ring] = {commit.upload, static_cast<double>(commit.summary.samples())};
   double total = 0;
-  for (const auto& [ring, commit] : commits) total += static_cast<double>(commit.summary.samples());
+  for (const auto& [ring, term] : by_ring) total += term.weight;
   std::vector<Fold::Term> terms;
-  for (const auto& [ring, commit] : commits) {
-    const auto samples = static_cast<double>(commit.summary.samples());
-    if (samples > 0) terms.push_back({commit.change, samples / total});
+  for (const auto& [ring, term] : by_ring) {
+    if (term.weight > 0) terms.push_back({term.upload, term.weight / total});
   }
   return terms;
 }
@@ -42,7 +71,7 @@ events::RoundEnd round_end(Round round, const Commits& commits, Duration took, s
     if (samples == 0) continue;
     parts.push_back({samples, commit.summary.metrics});
     end.commits.push_back(
-        {.realm = ring.realm, .committer = commit.committer, .samples = samples, .via = "tcp"});
+        {.realm = ring.realm, .committer = commit.upload.sender, .samples = samples, .via = "tcp"});
     for (const Share& share : commit.summary.shares) end.commits.back().trainers.push_back(share.trainer);
   }
   Measurement whole = combine(parts);

@@ -1,4 +1,4 @@
-// The counted commits of a round, and what follows from them.
+// The commits of a round, from their first word until they count, and what follows from them.
 #pragma once
 
 #include <map>
@@ -16,22 +16,29 @@ struct RingId {
   auto operator<=>(const RingId&) const = default;
 };
 
-struct Counted {
-  TrainerId committer;
-  Summary summary;
-  Payload change;
+/// A commit that does not count yet.
+struct Tender {
+  UploadId upload;
+  std::uint64_t samples = 0;
+  std::optional<Summary> summary;  ///< None while it is only pledged.
 };
 
-/// Ordered by ring and not by arrival, which is what makes a round's bits repeatable.
+struct Counted {
+  UploadId upload;
+  Summary summary;
+};
+
+// Ordered by ring and not by arrival, which is what makes a round's bits repeatable.
+using Tenders = std::map<RingId, Tender>;
 using Commits = std::map<RingId, Counted>;
 
-/// Whether the summary names only the ring's own trainers, each once and with a sane number of samples.
-bool speaks_for_itself(const Summary& summary, const RingId& ring);
+/// The commit as it counts. Those who are left out of it are added to `rejected`.
+Counted judge(const RingId& ring, const Tender& tender, bool finite, std::vector<events::Rejected>& rejected);
 
 std::size_t with_samples(const Commits& commits);
 
-/// FedAvg: each change weighs as its share of the samples.
-std::vector<Fold::Term> fold_terms(const Commits& commits);
+/// Each change weighs as its share of the samples. The tenders are taken at their word.
+std::vector<Fold::Term> fold_terms(const Commits& commits, const Tenders& tenders = {});
 
 events::RoundEnd round_end(Round round, const Commits& commits, Duration took, std::uint64_t model_hash);
 

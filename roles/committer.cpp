@@ -11,11 +11,11 @@ constexpr Duration redial_step = std::chrono::milliseconds(50);
 
 }  // namespace
 
-Committer::Committer(TrainerId id, Incarnation incarnation, std::string address, const View& view,
-                     HeldModel held, Actions& actions)
+Committer::Committer(TrainerId id, Incarnation incarnation, const View& view, HeldModel held,
+                     Actions& actions)
     : id_(std::move(id)),
       incarnation_(incarnation),
-      address_(std::move(address)),
+      shards_(view.shards),
       view_(view.number),
       view_round_(view.round),
       held_(std::move(held)),
@@ -25,7 +25,7 @@ Committer::Committer(TrainerId id, Incarnation incarnation, std::string address,
 
 void Committer::dial() {
   redial_at_.reset();
-  actions_.emplace_back(Dial{address_, view_});
+  actions_.emplace_back(Dial{shards_, view_});
   actions_.emplace_back(Tell{Hello{id_, incarnation_, held_.basis}});
 }
 
@@ -40,11 +40,12 @@ void Committer::tick(Time now) {
 
 void Committer::on(const Open& open, const Told& told, Time now) {
   failures_ = 0;
-  if (open.with_model) held_ = {open.basis, told.model};
+  if (told.model.has_value()) held_ = {open.basis, told.model};
   if (held_.basis != open.basis) return;
   const bool missed = committing_since_ && open_ && open_->basis != open.basis;
   open_ = open;
   commit_wanted_ = !open.committed;
+  pledged_ = {};
 
   cutoff_.reset();
   if (!open.time_left) return;
@@ -71,8 +72,7 @@ void Committer::on(const UplinkLost& lost, Time now) {
   commit_wanted_ = false;  // The next connection's Open says whether the commit arrived.
   // The first loss is often just the aggregator finishing, a moment before it says so.
   if (++failures_ == 2) {
-    actions_.emplace_back(
-        Log{fmt::format("cannot reach the aggregator at {}: {}; still trying", address_, lost.cause)});
+    actions_.emplace_back(Log{fmt::format("cannot reach the aggregator at {}; still trying", lost.cause)});
   }
   redial_at_ = now + std::min(redial_step * failures_, reconnect_time / 2);
 }
@@ -84,11 +84,20 @@ std::optional<Offer> Committer::offer() const {
   return Offer{open_->basis, open_->released};
 }
 
+bool Committer::awaited(const Basis& basis) const {
+  return commit_wanted_ && open_ && open_->basis == basis && open_->released;
+}
+
+void Committer::pledge(const Basis& basis, const Promise& promise) {
+  if (!awaited(basis) || std::exchange(pledged_, promise.serial) == promise.serial) return;
+  actions_.emplace_back(Tell{Pledge{basis, promise.serial, promise.samples}, promise.gradient});
+}
+
 void Committer::commit(const Basis& basis, const Result& result, Time began) {
-  if (!commit_wanted_ || !open_ || open_->basis != basis || !open_->released) return;
+  if (!awaited(basis)) return;
   commit_wanted_ = false;
   committing_since_ = began;
-  actions_.emplace_back(Tell{Commit{basis, result.summary}, result.change});
+  actions_.emplace_back(Tell{Commit{basis, result.serial, result.summary}, result.change});
 }
 
 }  // namespace fedring::roles::trainer

@@ -11,8 +11,7 @@ namespace fedring::roles::trainer {
 class Committer {
  public:
   /// Dials at once. `held` is the newest model that this trainer has, which it need not download again.
-  Committer(TrainerId id, Incarnation incarnation, std::string address, const View& view, HeldModel held,
-            Actions& actions);
+  Committer(TrainerId id, Incarnation incarnation, const View& view, HeldModel held, Actions& actions);
 
   void change_view(const View& view);
   void tick(Time now);
@@ -28,15 +27,18 @@ class Committer {
   /// When the ring must reduce, for its commit to meet the round's deadline.
   [[nodiscard]] std::optional<Time> cutoff() const { return cutoff_; }
 
+  /// Begins to send it, if the aggregator is waiting for a commit.
+  void pledge(const Basis& basis, const Promise& promise);
   /// Sends the result if the aggregator is waiting for it. The ring `began` to reduce it then.
   void commit(const Basis& basis, const Result& result, Time began);
 
  private:
   void dial();
+  [[nodiscard]] bool awaited(const Basis& basis) const;
 
   TrainerId id_;
   Incarnation incarnation_;
-  std::string address_;
+  std::vector<std::string> shards_;
   ViewNumber view_;
   Round view_round_;
   HeldModel held_;
@@ -47,6 +49,7 @@ class Committer {
   std::optional<Time> committing_since_;  // Until the receipt.
   std::optional<Duration> commit_time_;   // For reducing and uploading.
   bool commit_wanted_ = false;
+  Serial pledged_;  // Since the last Open.
   std::optional<Time> redial_at_;
   int failures_ = 0;  // Since the aggregator last spoke.
 };

@@ -42,6 +42,7 @@ void add_round(Dashboard& dashboard, const events::RoundEnd& end) {
 void Dashboard::note(const events::Event& event) {
   if (auto warning = events::warning_in(event)) {
     add_warning(*this, *std::move(warning));
+    if (std::holds_alternative<events::Restart>(event)) state = State::waiting;
   } else if (const auto* start = std::get_if<events::Start>(&event)) {
     state = State::running;
     add_traffic(*this, *start);

@@ -13,13 +13,15 @@ BOOST_DESCRIBE_STRUCT(Leave, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(ViewChange, (), (realm, view, round, members, committer, backend, why))
 BOOST_DESCRIBE_STRUCT(Rejected, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed))
+BOOST_DESCRIBE_STRUCT(Restart, (), (round, shard, cause))
 BOOST_DESCRIBE_STRUCT(CountedCommit, (), (realm, committer, trainers, samples, via))
 BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic), (round, seconds, samples, commits, metrics, model_hash, note))
 BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash))
 BOOST_DESCRIBE_STRUCT(Failed, (), (round, cause))
 
 std::string to_json(const Event& event, const std::string& job, double time) {
-  constexpr std::array names{"join", "leave", "view", "rejected", "start", "round", "eval", "done", "failed"};
+  constexpr std::array names{"join",    "leave", "view", "rejected", "start",
+                             "restart", "round", "eval", "done",     "failed"};
   static_assert(names.size() == std::variant_size_v<Event>);
   codec::Json details = std::visit([](const auto& alternative) { return codec::write(alternative); }, event);
   const auto round = details.at("round").get<std::uint64_t>();
@@ -37,6 +39,10 @@ std::optional<std::string> warning_in(const Event& event) {
   }
   if (const auto* rejected = std::get_if<Rejected>(&event)) {
     return fmt::format("rejected {}: {:.{}}", rejected->trainer.text(), rejected->cause, longest);
+  }
+  if (const auto* restart = std::get_if<Restart>(&event)) {
+    return fmt::format("going back to the last checkpoint, as {} is lost: {}", restart->shard,
+                       restart->cause);
   }
   return std::nullopt;
 }

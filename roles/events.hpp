@@ -56,6 +56,13 @@ struct Start : Traffic {
   bool resumed = false;
 };
 
+/// A shard is lost, so the aggregator begins a new life from the last checkpoint.
+struct Restart {
+  Round round;
+  std::string shard;
+  std::string cause;
+};
+
 struct CountedCommit {
   std::string realm;
   TrainerId committer;
@@ -90,7 +97,7 @@ struct Failed {
   std::string cause;
 };
 
-using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, RoundEnd, Eval, Done, Failed>;
+using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, Restart, RoundEnd, Eval, Done, Failed>;
 
 /// One line of JSON, without its line end. `time` is in seconds since 1970.
 std::string to_json(const Event& event, const std::string& job, double time);

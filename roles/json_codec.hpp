@@ -11,7 +11,7 @@
 #include <optional>
 #include <variant>
 
-#include "roles/events.hpp"
+#include "roles/shard_messages.hpp"
 #include "roles/wire.hpp"
 
 // The descriptions that more than one format uses.
@@ -22,6 +22,7 @@ BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases))
 
 namespace fedring::roles {
 
+BOOST_DESCRIBE_STRUCT(Seals, (), (model, frozen, state))
 BOOST_DESCRIBE_STRUCT(Measurement, (), (samples, metrics))
 namespace events {
 BOOST_DESCRIBE_STRUCT(Traffic, (), (bytes_up, bytes_down))

@@ -61,7 +61,7 @@ struct Beacon {
   Incarnation incarnation;
   RunId run;
   State state = State::serving;
-  std::string address;  ///< Where committers dial it.
+  std::string address;  ///< Where shards dial it.
   job::Settings settings;
   Duration failure_timeout{};
   std::string cause;
@@ -84,6 +84,9 @@ struct View {
   job::Backend backend = job::Backend::tcp;
   /// For NCCL. The first member makes it once it has the view, which is then sent again.
   std::string nccl_id;
+  std::vector<std::string> shards;  ///< Where the committer dials each.
+
+  [[nodiscard]] const Member& committing() const { return members[committer.value]; }
 };
 
 /// Tells one life of a trainer to end.
@@ -95,55 +98,98 @@ struct Refusal {
 
 using Notice = std::variant<Beacon, View, Refusal>;
 
-// On an uplink, in order and beside the tensors, so that the broker is not in a round's critical path.
+// On an uplink, in order and beside the tensors, so that the broker is not in a round's critical path. An
+// uplink has a connection to each shard. A committer says the same on all, and each carries that shard's
+// slices.
 
-/// How far a transfer of tensors got before its link dropped. The drivers fill these in, and carry on from
+/// How far a transfer got on one connection before it dropped. The drivers fill these in, and carry on from
 /// there.
 struct Unfinished {
-  Basis basis;
-  std::uint64_t bytes = 0;
+  std::uint64_t tag = 0;  ///< An upload's serial, a model's edition, or the hash of frozen tensors.
+  std::uint64_t slices = 0;
 };
 
-/// A committer's first message.
+/// A committer's first message. The drivers fill in all that follows `held`.
 struct Hello {
   TrainerId id;
   Incarnation incarnation;
-  Basis held;  ///< The newest model that it has.
-  std::optional<Unfinished> download;
-  std::uint64_t frozen = 0;  ///< The hash of the frozen tensors that it has. The driver fills it in.
+  Basis held;                ///< The newest model that it has.
+  std::uint64_t frozen = 0;  ///< The hash of the frozen tensors that it has.
+  std::vector<Unfinished> downloads;
+  std::optional<std::uint64_t> slices_moved;  ///< Of its unfinished transfers, on all connections.
+};
+
+/// A shard's first message to the lead.
+struct Enlist {
+  std::uint64_t shard = 0;
+  std::uint64_t shards = 0;
+  Incarnation incarnation;
+  Incarnation lead;  ///< The one that it means.
+  job::Settings settings;
+  std::string address;  ///< Where committers dial it.
+  Incarnation folder;   ///< The lead that has claimed its output folder.
+};
+
+/// For each live tensor, when a forward pass needs it. Lower ranks are sent first.
+struct Ranking {
+  std::vector<std::uint64_t> ranks;
 };
 
 /// Followed by the first model.
-struct Seed {
-  std::uint64_t from = 0;  ///< The offset that it starts at.
+struct Seed {};
+
+/// Followed by a gradient, as it is made. It counts only if a commit with the same serial follows.
+struct Pledge {
+  Basis basis;
+  Serial serial;
+  std::uint64_t samples = 0;
 };
 
-/// Followed by the ring's mean change, if the summary has samples.
+/// Followed by the ring's mean change or gradient, if the summary has samples and they were not pledged.
 struct Commit {
   Basis basis;
+  Serial serial;
   Summary summary;
-  std::uint64_t from = 0;  ///< The offset that the change starts at.
 };
 
-using Upstream = std::variant<Hello, Seed, Commit>;
+using Upstream = std::variant<Hello, Enlist, Ranking, Seed, Pledge, Commit>;
 
-struct SeedRequest {
-  std::uint64_t from = 0;
-};
+// From each shard. Only the committer's driver sees these two.
 
-/// Followed by the model, unless the committer holds it.
-struct Open {
-  Basis basis;
-  ViewNumber view;  ///< The round is for this view or a later one.
-  bool with_model = false;
-  bool released = false;
-  bool committed = false;             ///< The ring's commit is in already.
-  std::optional<Duration> time_left;  ///< Until the round's deadline.
-  std::uint64_t from = 0;             ///< The offset that the model starts at.
+/// The answer to a hello.
+struct Greeting {
   std::optional<Unfinished> upload;
 };
 
-/// The model that the open round starts from is safe on disk, so training may start.
+/// Followed by the shard's slices of that edition, unless they follow an earlier message or the committer
+/// holds them. Those of the frozen tensors go first, to a committer that has others.
+struct Part {
+  enum class State : std::uint8_t {
+    provisional,  ///< It may yet be withdrawn, by another edition. Of its basis only the round is known.
+    settled,
+    held,
+  };
+
+  Edition edition;
+  Basis basis;
+  std::uint64_t frozen = 0;
+  State state = State::settled;
+};
+
+// From the lead.
+
+struct SeedRequest {};
+
+/// The committer's driver passes it on once the round's model has come from every shard.
+struct Open {
+  Basis basis;
+  ViewNumber view;  ///< The round is for this view or a later one.
+  bool released = false;
+  bool committed = false;             ///< The ring's commit is in already.
+  std::optional<Duration> time_left;  ///< Until the round's deadline.
+};
+
+/// The round waited for a checkpoint, and training may now start.
 struct Release {
   Round round;
 };
@@ -151,16 +197,6 @@ struct Release {
 /// The commit has arrived. It tells the committer how long committing takes.
 struct Receipt {};
 
-/// Followed by the model's frozen tensors. It goes before the model, to a committer that has others, and only
-/// the drivers see it.
-struct FrozenPart {
-  std::uint64_t hash = 0;
-  std::uint64_t from = 0;
-
-  /// What names it as an unfinished download.
-  [[nodiscard]] Basis basis() const { return {.model_hash = hash}; }
-};
-
-using Downstream = std::variant<SeedRequest, Open, Release, Receipt, FrozenPart>;
+using Downstream = std::variant<Greeting, Part, SeedRequest, Open, Release, Receipt>;
 
 }  // namespace fedring::roles

@@ -1,5 +1,7 @@
 #include "roles/ring_member.hpp"
 
+#include <utility>
+
 namespace fedring::roles::trainer {
 
 using Kind = Verdict::Kind;
@@ -7,6 +9,7 @@ using Kind = Verdict::Kind;
 void RingMember::join(const View& view, Rank rank) {
   seat_ = Seat{view, rank};
   work_.steps.interrupt();
+  if (!alone()) work_.promise.reset();
   actions_.emplace_back(FormRing{view, rank});
 }
 
@@ -176,6 +179,12 @@ void RingMember::on(const GradientWithdrawn& input) {
   work_.steps.drop();
 }
 
+void RingMember::on(const Pledged& input) {
+  if (input.ticket != ticket_ || work_.stage != Stage::training) return;
+  work_.promise.reset();
+  if (alone()) work_.promise = {input.samples, input.gradient, serial_ = serial_.next()};
+}
+
 void RingMember::on(const Trained& input) {
   if (input.ticket != ticket_ || work_.stage != Stage::training) return;
   work_.stage = Stage::trained;
@@ -207,7 +216,7 @@ void RingMember::start() {
   if (work_.stage != Stage::ready) return;
   work_.stage = Stage::training;
   ticket_ = ticket_.next();
-  actions_.emplace_back(Train{ticket_, work_.basis, work_.model, state_});
+  actions_.emplace_back(Train{ticket_, work_.basis, work_.model, state_, alone()});
 }
 
 void RingMember::abandon() {
@@ -249,6 +258,9 @@ void RingMember::reduce(Seat& seat) {
 
 // A ring in which anyone has the result reduces nothing more, so the next model can have this buffer.
 void RingMember::conclude(Result result) {
+  const std::optional<Promise> promise = std::exchange(work_.promise, std::nullopt);
+  const bool as_promised = promise && promise->samples == result.summary.samples();
+  result.serial = as_promised ? promise->serial : serial_ = serial_.next();
   work_.result = std::move(result);
   work_.change.reset();
 }
@@ -299,6 +311,7 @@ Summary RingMember::summarise(const Seat& seat, const Tally& samples) {
     if (seat.positions[rank].stage == Stage::training) summary.late.push_back(trainer);
     if (!report) continue;
     if (!report->finite) summary.rejected.push_back(trainer);
+    if (report->withdrawn) summary.withdrawn.push_back(trainer);
     if (samples.contains(trainer)) training.push_back(report->training);
     evaluation.push_back(report->evaluation);
   }

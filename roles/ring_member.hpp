@@ -24,6 +24,7 @@ class RingMember {
   void on(const Transferred& input);
   void on(const GradientReady& input);
   void on(const GradientWithdrawn& input);
+  void on(const Pledged& input);
   void on(const Trained& input);
 
   /// Answers the next roll call, unless the ring has to wait for something that only this member will see.
@@ -32,6 +33,7 @@ class RingMember {
   [[nodiscard]] const Basis& basis() const { return work_.basis; }
   [[nodiscard]] bool training() const { return work_.stage == Stage::training || work_.steps.filling(); }
   [[nodiscard]] const std::optional<Result>& result() const { return work_.result; }
+  [[nodiscard]] const std::optional<Promise>& promise() const { return work_.promise; }
   /// When the ring began to reduce its changes.
   [[nodiscard]] std::optional<Time> reduced_from() const { return work_.reduced_from; }
   [[nodiscard]] HeldModel newest_model() const {
@@ -45,6 +47,7 @@ class RingMember {
     Stage stage = Stage::ready;
     std::optional<Report> report;
     Payload change;  // This trainer's own.
+    std::optional<Promise> promise;
     std::optional<Result> result;
     std::optional<Time> reduced_from;
     Stepper steps;
@@ -76,6 +79,7 @@ class RingMember {
   void adopt(Seat& seat, Rank source);
   void reduce(Seat& seat);
   void conclude(Result result);
+  [[nodiscard]] bool alone() const { return seat_ && seat_->view.members.size() == 1; }
   [[nodiscard]] std::vector<Share> stepped() const;
 
   [[nodiscard]] static Tally tally_of(const std::vector<Share>& shares);
@@ -90,6 +94,7 @@ class RingMember {
   HeldModel fetched_;
   Work work_;
   Ticket ticket_;
+  Serial serial_;
 };
 
 }  // namespace fedring::roles::trainer

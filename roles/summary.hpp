@@ -31,6 +31,8 @@ struct Report {
   Measurement evaluation;             ///< Of the model that the round started from.
   bool finite = true;                 ///< False if its change, or any of its gradients, held NaN or Inf.
   std::uint64_t parameters_hash = 0;  ///< Only when gradients are reduced.
+  bool withdrawn =
+      false;  ///< It has no samples, as the weights that it ran on were provisional and did not last.
 
   [[nodiscard]] bool counts() const { return finite && training.samples > 0; }
 };
@@ -49,6 +51,7 @@ struct Summary {
   std::vector<TrainerId> late;  ///< Who was still training when the ring closed for the deadline.
   std::vector<TrainerId>
       drifted;  ///< Who made the same steps as the adopted member, and got other parameters.
+  std::vector<TrainerId> withdrawn;  ///< Whose batch ran on weights that did not last.
 
   [[nodiscard]] std::uint64_t samples() const;
 };

@@ -49,11 +49,11 @@ struct NcclIdMade {
 // Inputs from the uplink. None arrives from a connection that was hung up or replaced.
 struct Told {
   Downstream message;
-  Payload model;
+  Payload model;  ///< With an Open, unless it is the one that the committer holds.
   Duration download_time{};
 };
 struct UplinkLost {
-  std::string cause;
+  std::string cause;  ///< It begins with the address.
 };
 
 // Inputs from the user's thread.
@@ -73,6 +73,12 @@ struct GradientReady {
 struct GradientWithdrawn {
   Ticket ticket;
 };
+/// Where a round is one step: it has begun the gradient that will be its change, in place of any earlier one.
+struct Pledged {
+  Ticket ticket;
+  std::uint64_t samples = 0;
+  Payload gradient;  ///< It is still being filled.
+};
 struct Trained {
   Ticket ticket;
   Report report;
@@ -80,8 +86,9 @@ struct Trained {
   OptimizerState state;  ///< The machine counts its steps.
 };
 
-using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, RollCalled, Transferred, RingBroke,
-                           NcclIdMade, Told, UplinkLost, Advanced, GradientReady, GradientWithdrawn, Trained>;
+using Input =
+    std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, RollCalled, Transferred, RingBroke, NcclIdMade,
+                 Told, UplinkLost, Advanced, GradientReady, GradientWithdrawn, Pledged, Trained>;
 
 struct Announce {
   Presence presence;
@@ -119,7 +126,7 @@ struct Allreduce {
 
 /// Replaces the uplink. What is told before it connects waits.
 struct Dial {
-  std::string address;
+  std::vector<std::string> shards;
   ViewNumber view;
 };
 struct Tell {
@@ -134,6 +141,7 @@ struct Train {
   Basis basis;
   Payload model;
   OptimizerState state;
+  bool alone = false;  ///< The ring has no other member, so its gradient need not wait for a reduction.
 };
 struct ApplyGradient {
   Ticket ticket;
@@ -158,6 +166,14 @@ struct HeldModel {
 struct Result {
   Summary summary;
   Payload change;  ///< None if the summary has no samples.
+  Serial serial;
+};
+
+/// A result that a ring of one is still making.
+struct Promise {
+  std::uint64_t samples = 0;
+  Payload gradient;
+  Serial serial;
 };
 
 }  // namespace fedring::roles::trainer

@@ -37,6 +37,7 @@ void Machine::advance() {
   if (committer_) {
     if (const auto offer = committer_->offer())
       ring_.offer(*offer, committer_->model(), committer_->cutoff());
+    if (const auto& promise = ring_.promise()) committer_->pledge(ring_.basis(), *promise);
     if (const auto& result = ring_.result())
       committer_->commit(ring_.basis(), *result, ring_.reduced_from().value_or(now_));
   }
@@ -152,11 +153,10 @@ void Machine::on(const View& view) {
   } else if (committer_) {
     committer_->change_view(view);
   } else {
-    committer_.emplace(self_.id, self_.incarnation, aggregator_.address, view, ring_.newest_model(),
-                       actions_);
+    committer_.emplace(self_.id, self_.incarnation, view, ring_.newest_model(), actions_);
   }
   actions_.emplace_back(Log{fmt::format("in a ring of {} from round {}; {} commits", view.members.size(),
-                                        view.round.value, view.members[view.committer.value].id.text())});
+                                        view.round.value, view.committing().id.text())});
 }
 
 void Machine::on(const NcclIdMade& made) { take_nccl_id(made.view, made.id); }
@@ -190,7 +190,7 @@ void Machine::on(const Told& told) {
     committer_->on(*release);
   } else if (const auto* receipt = std::get_if<Receipt>(&told.message)) {
     committer_->on(*receipt, now_);
-  } else if (first_model_.has_value()) {
+  } else if (std::holds_alternative<SeedRequest>(told.message) && first_model_.has_value()) {
     actions_.emplace_back(Tell{Seed{}, first_model_});
   }
 }

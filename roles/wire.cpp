@@ -12,9 +12,9 @@ BOOST_DESCRIBE_ENUM(Backend, nccl, shm, tcp, hierarchical)
 namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing, run))
-BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite, parameters_hash))
+BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite, parameters_hash, withdrawn))
 BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
-BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, drifted, metrics, evaluation))
+BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, drifted, withdrawn, metrics, evaluation))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
 BOOST_DESCRIBE_STRUCT(Equipment, (), (host, gpu, tensors_on_gpu, nccl_fault))
@@ -25,18 +25,38 @@ BOOST_DESCRIBE_STRUCT(Presence, (),
 BOOST_DESCRIBE_ENUM(Beacon::State, serving, gone, done, failed)
 BOOST_DESCRIBE_STRUCT(Beacon, (), (incarnation, run, state, address, settings, failure_timeout, cause))
 BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address, host))
-BOOST_DESCRIBE_STRUCT(View, (), (aggregator, number, round, members, committer, backend, nccl_id))
+BOOST_DESCRIBE_STRUCT(View, (), (aggregator, number, round, members, committer, backend, nccl_id, shards))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
-BOOST_DESCRIBE_STRUCT(Unfinished, (), (basis, bytes))
-BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, download, frozen))
-BOOST_DESCRIBE_STRUCT(Seed, (), (from))
-BOOST_DESCRIBE_STRUCT(Commit, (), (basis, summary, from))
-BOOST_DESCRIBE_STRUCT(SeedRequest, (), (from))
-BOOST_DESCRIBE_STRUCT(Receipt, (), ())
-BOOST_DESCRIBE_STRUCT(FrozenPart, (), (hash, from))
-BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, with_model, released, committed, time_left, from, upload))
+BOOST_DESCRIBE_STRUCT(Unfinished, (), (tag, slices))
+BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, frozen, downloads, slices_moved))
+BOOST_DESCRIBE_STRUCT(Enlist, (), (shard, shards, incarnation, lead, settings, address, folder))
+BOOST_DESCRIBE_STRUCT(Ranking, (), (ranks))
+BOOST_DESCRIBE_STRUCT(Seed, (), ())
+BOOST_DESCRIBE_STRUCT(Pledge, (), (basis, serial, samples))
+BOOST_DESCRIBE_STRUCT(Commit, (), (basis, serial, summary))
+BOOST_DESCRIBE_STRUCT(Greeting, (), (upload))
+BOOST_DESCRIBE_ENUM(Part::State, provisional, settled, held)
+BOOST_DESCRIBE_STRUCT(Part, (), (edition, basis, frozen, state))
+BOOST_DESCRIBE_STRUCT(SeedRequest, (), ())
+BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, released, committed, time_left))
 BOOST_DESCRIBE_STRUCT(Release, (), (round))
+BOOST_DESCRIBE_STRUCT(Receipt, (), ())
+
+BOOST_DESCRIBE_STRUCT(UploadId, (), (sender, incarnation, serial))
+BOOST_DESCRIBE_STRUCT(Prepare, (), (edition, tensors))
+BOOST_DESCRIBE_STRUCT(Load, (), (edition, seed, checkpoint))
+BOOST_DESCRIBE_STRUCT(Fold::Term, (), (upload, weight))
+BOOST_DESCRIBE_STRUCT(Fold, (), (edition, terms, count, early))
+BOOST_DESCRIBE_STRUCT(Turn, (), (edition, basis, frozen))
+BOOST_DESCRIBE_STRUCT(Write, (), (finished))
+BOOST_DESCRIBE_ENUM(Exit::Outcome, done, failed, bad_input)
+BOOST_DESCRIBE_STRUCT(Dismiss, (), (outcome, cause))
+BOOST_DESCRIBE_STRUCT(Holds, (events::Traffic), (upload, finite))
+BOOST_DESCRIBE_STRUCT(Made, (events::Traffic), (edition, seals))
+BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
+BOOST_DESCRIBE_STRUCT(Pulse, (), ())
+BOOST_DESCRIBE_STRUCT(Broke, (), (cause))
 
 BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
@@ -62,10 +82,18 @@ using codec::Json;
 using codec::require;
 
 // The "type" of each alternative, in the variant's order.
-constexpr std::array<const char*, 3> types(const Notice& /*of*/) { return {"beacon", "view", "refusal"}; }
-constexpr std::array<const char*, 3> types(const Upstream& /*of*/) { return {"hello", "seed", "commit"}; }
-constexpr std::array<const char*, 5> types(const Downstream& /*of*/) {
-  return {"seed_request", "open", "release", "receipt", "frozen"};
+constexpr auto types(const Notice& /*of*/) { return std::array{"beacon", "view", "refusal"}; }
+constexpr auto types(const Upstream& /*of*/) {
+  return std::array{"hello", "enlist", "ranking", "seed", "pledge", "commit"};
+}
+constexpr auto types(const Downstream& /*of*/) {
+  return std::array{"greeting", "part", "seed_request", "open", "release", "receipt"};
+}
+constexpr auto types(const Order& /*of*/) {
+  return std::array{"prepare", "load", "fold", "turn", "write", "dismiss"};
+}
+constexpr auto types(const ShardReport& /*of*/) {
+  return std::array{"holds", "made", "written", "pulse", "broke"};
 }
 
 bool is_address(const std::string& text) {
@@ -91,7 +119,22 @@ void check(const View& view) {
   require(view.members.empty() || view.committer.value < view.members.size(),
           "a committer among the members");
   require(std::ranges::all_of(view.members, is_address, &Member::address), "an address for each member");
+  require((view.members.empty() || !view.shards.empty()) && view.shards.size() <= job::most_shards &&
+              std::ranges::all_of(view.shards, is_address),
+          "an address for each shard");
 }
+
+void check(const Enlist& enlist) { require(is_address(enlist.address), "an address"); }
+
+void check(const Pledge& pledge) {
+  require(pledge.serial && pledge.samples > 0 && pledge.samples <= most_samples, "a serial and samples");
+}
+
+void check(const Commit& commit) { require(static_cast<bool>(commit.serial), "a serial"); }
+
+void check(const Prepare& prepare) { require(!job::fault_in(prepare.tensors), "a model's tensors"); }
+
+void check(const Fold& fold) { require(!fold.terms.empty(), "something to fold"); }
 
 void check(const Position& position) {
   require(position.gradient.has_value() == (position.stage == Stage::stepping),
@@ -144,12 +187,16 @@ template std::string encode(const Presence&);
 template std::string encode(const Notice&);
 template std::string encode(const Upstream&);
 template std::string encode(const Downstream&);
+template std::string encode(const Order&);
+template std::string encode(const ShardReport&);
 template std::string encode(const Position&);
 template std::string encode(const Dashboard&);
 template Presence decode(std::string_view);
 template Notice decode(std::string_view);
 template Upstream decode(std::string_view);
 template Downstream decode(std::string_view);
+template Order decode(std::string_view);
+template ShardReport decode(std::string_view);
 template Position decode(std::string_view);
 template Dashboard decode(std::string_view);
 

@@ -6,12 +6,12 @@
 
 #include "diagnostics/error.hpp"
 #include "roles/dashboard.hpp"
-#include "roles/messages.hpp"
 #include "roles/roll_call.hpp"
+#include "roles/shard_messages.hpp"
 
 namespace fedring::roles {
 
-/// `Message` is Presence, Notice, Upstream, Downstream, Position or Dashboard.
+/// `Message` is Presence, Notice, Upstream, Downstream, Order, ShardReport, Position or Dashboard.
 template <class Message>
 std::string encode(const Message& message);
 

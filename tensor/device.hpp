@@ -71,6 +71,7 @@ class Device {
 
   /// The GPU's UUID. Empty for the host.
   [[nodiscard]] virtual std::string identity() const = 0;
+  [[nodiscard]] bool is_gpu() const { return !identity().empty(); }
   /// For people.
   [[nodiscard]] virtual std::string name() const = 0;
   virtual Pool& memory() = 0;

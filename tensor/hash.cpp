@@ -5,21 +5,44 @@
 #include <xxh_x86dispatch.h>  // Redirects the calls below to the widest vectors that the processor has.
 #endif
 
-#include <new>
+#include <algorithm>
 
 namespace fedring::tensor {
+namespace {
+
+std::uint64_t term_of(std::uint64_t number, std::span<const std::byte> block) {
+  const std::uint64_t contents = hash(block);
+  return XXH3_64bits_withSeed(&contents, sizeof contents, number);
+}
+
+}  // namespace
 
 std::uint64_t hash(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
-Hasher::Hasher() : state_(XXH3_createState(), [](XXH3_state_t* state) { XXH3_freeState(state); }) {
-  if (!state_) throw std::bad_alloc();
-  XXH3_64bits_reset(state_.get());
+std::uint64_t Digest::of(std::span<const std::byte> whole) {
+  Digest digest;
+  digest.add(0, whole);
+  return digest.value();
 }
 
-void Hasher::add(std::span<const std::byte> bytes) {
-  XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+void Digest::add(std::uint64_t offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const std::uint64_t within = offset % block_bytes;
+    const auto piece = bytes.first(std::min<std::uint64_t>(block_bytes - within, bytes.size()));
+    if (piece.size() == block_bytes) {
+      sum_ += term_of(offset / block_bytes, piece);
+    } else {
+      std::ranges::copy(piece, std::span(ragged_[offset / block_bytes]).subspan(within).begin());
+    }
+    offset += piece.size();
+    bytes = bytes.subspan(piece.size());
+  }
 }
 
-std::uint64_t Hasher::value() const { return XXH3_64bits_digest(state_.get()); }
+std::uint64_t Digest::value() const {
+  std::uint64_t sum = sum_;
+  for (const auto& [number, block] : ragged_) sum += term_of(number, block);
+  return sum;
+}
 
 }  // namespace fedring::tensor

@@ -1,26 +1,31 @@
 // XXH3 checksums. They detect accidents, not forgery.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <map>
 #include <span>
-
-struct XXH3_state_s;
 
 namespace fedring::tensor {
 
 std::uint64_t hash(std::span<const std::byte> bytes);
 
-/// Gives the same value as `hash`, for bytes that arrive in pieces.
-class Hasher {
+/// The hash of a model's buffer, whose pieces may come in any order. It is a sum over blocks, so the values
+/// of digests that share no block add up to that of the whole.
+class Digest {
  public:
-  Hasher();
-  void add(std::span<const std::byte> bytes);
+  static constexpr std::uint64_t block_bytes = 4096;
+
+  static std::uint64_t of(std::span<const std::byte> whole);
+
+  /// Each byte is to be added once.
+  void add(std::uint64_t offset, std::span<const std::byte> bytes);
   [[nodiscard]] std::uint64_t value() const;
 
  private:
-  std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;
+  std::uint64_t sum_ = 0;
+  std::map<std::uint64_t, std::array<std::byte, block_bytes>> ragged_;  // Blocks that came in pieces.
 };
 
 }  // namespace fedring::tensor

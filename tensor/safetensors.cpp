@@ -116,47 +116,43 @@ SafetensorsFile::SafetensorsFile(File file) : file_(std::move(file)) {
     offsets_[layout_.entries()[i].spec.name] = start + extents[i].begin;
 }
 
-Buffer SafetensorsFile::read(const Layout& layout, Pool& pool) const {
-  Buffer data = pool.take(layout.bytes());
-  for (const auto& [spec, offset, bytes] : layout.entries()) {
-    std::string name = spec.name;
-    for (const std::string& alias : spec.aliases) {
-      if (!offsets_.contains(name)) name = alias;
-    }
-    file_.read(offsets_.at(name), data.slice(offset, bytes).bytes());
+void SafetensorsFile::read(const Spec& spec, std::uint64_t offset, std::span<std::byte> out) const {
+  const std::string* name = &spec.name;
+  for (const std::string& alias : spec.aliases) {
+    if (!offsets_.contains(*name)) name = &alias;
   }
-  return data;
+  file_.read(offsets_.at(*name) + offset, out);
 }
 
-void write_safetensors(const std::filesystem::path& path, std::initializer_list<Packed> parts) {
-  // Readers map the file, so the widest types of all parts come first, which keeps each tensor aligned.
-  std::multimap<Dtype, std::pair<const Spec*, Buffer>> tensors;
-  for (const Packed& part : parts) {
-    for (const auto& [spec, offset, bytes] : part.layout.entries())
-      tensors.insert({spec.dtype, {&spec, part.data.slice(offset, bytes)}});
+SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
+                                     std::initializer_list<const Layout*> layouts)
+    : file_(path, File::Mode::update) {
+  // Readers map the file, so the widest types of all layouts come first, which keeps each tensor aligned.
+  std::multimap<Dtype, const Layout::Entry*> entries;
+  for (const Layout* layout : layouts) {
+    for (const Layout::Entry& entry : layout->entries()) entries.emplace(entry.spec.dtype, &entry);
   }
   json header = json::object();
   std::uint64_t end = 0;
-  for (const auto& [dtype, tensor] : tensors) {
-    const auto& [spec, data] = tensor;
-    header[spec->name] = {
-        {"dtype", name_of(dtype)}, {"shape", spec->shape}, {"data_offsets", {end, end + data.size()}}};
-    end += data.size();
+  for (const auto& [dtype, entry] : entries) {
+    header[entry->spec.name] = {
+        {"dtype", name_of(dtype)}, {"shape", entry->spec.shape}, {"data_offsets", {end, end + entry->bytes}}};
+    offsets_[entry->spec.name] = end;
+    end += entry->bytes;
   }
-  std::string text = header.dump();
-  text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
-  const std::uint64_t header_bytes = text.size();
+  header_ = header.dump();
+  header_.append((length_bytes - header_.size() % length_bytes) % length_bytes, ' ');
+}
 
-  const File file(path, File::Mode::replace);
-  end = 0;
-  const auto append = [&](std::span<const std::byte> bytes) {
-    file.write(end, bytes);
-    end += bytes.size();
-  };
-  append(std::as_bytes(std::span(&header_bytes, 1)));
-  append(std::as_bytes(std::span(text)));
-  for (const auto& [dtype, tensor] : tensors) append(tensor.second.bytes());
-  file.sync();
+void SafetensorsWriter::write_header() const {
+  const std::uint64_t header_bytes = header_.size();
+  file_.write(0, std::as_bytes(std::span(&header_bytes, 1)));
+  file_.write(length_bytes, std::as_bytes(std::span(header_)));
+}
+
+void SafetensorsWriter::write(const Spec& spec, std::uint64_t offset,
+                              std::span<const std::byte> bytes) const {
+  file_.write(length_bytes + header_.size() + offsets_.at(spec.name) + offset, bytes);
 }
 
 }  // namespace fedring::tensor

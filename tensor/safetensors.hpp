@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <map>
 
-#include "tensor/buffer.hpp"
 #include "tensor/file.hpp"
 #include "tensor/layout.hpp"
 
@@ -19,8 +18,8 @@ class SafetensorsFile {
   /// A file does not know the kinds of its tensors, so all are parameters.
   [[nodiscard]] const Layout& layout() const { return layout_; }
 
-  /// The tensors of `layout`, in its order. Each must be in the file, by its name or an alias.
-  [[nodiscard]] Buffer read(const Layout& layout, Pool& pool) const;
+  /// Fills `out` from `offset` in that tensor, which must be in the file by its name or an alias.
+  void read(const Spec& spec, std::uint64_t offset, std::span<std::byte> out) const;
 
  private:
   explicit SafetensorsFile(File file);
@@ -30,12 +29,21 @@ class SafetensorsFile {
   std::map<std::string, std::uint64_t> offsets_;
 };
 
-struct Packed {
-  const Layout& layout;
-  Buffer data;
-};
+/// Writes pieces of a file in any order. Several processes may each write theirs, as the place of every byte
+/// follows from the layouts. Equal models give equal files. A tied tensor is written once.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const std::filesystem::path& path, std::initializer_list<const Layout*> layouts);
 
-/// Returns once the file is on the disk. Equal models give equal files. A tied tensor is written once.
-void write_safetensors(const std::filesystem::path& path, std::initializer_list<Packed> parts);
+  void write_header() const;
+  void write(const Spec& spec, std::uint64_t offset, std::span<const std::byte> bytes) const;
+  /// Returns once what was written is on the disk.
+  void sync() const { file_.sync(); }
+
+ private:
+  File file_;
+  std::string header_;
+  std::map<std::string, std::uint64_t> offsets_;  // After the header.
+};
 
 }  // namespace fedring::tensor

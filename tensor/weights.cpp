@@ -4,7 +4,7 @@
 
 namespace fedring::tensor {
 
-Frozen Frozen::of(const Buffer& data) { return {data, data.empty() ? 0 : tensor::hash(data.bytes())}; }
+Frozen Frozen::of(const Buffer& data) { return {data, Digest::of(data.bytes())}; }
 
 WeightsLayout::WeightsLayout(const std::vector<Spec>& specs) {
   std::vector<Spec> changing;

@@ -9,6 +9,9 @@ fedring_library(test_support
   PUBLIC Catch2::Catch2 fedring_orchestrator nlohmann_json::nlohmann_json)
 target_compile_definitions(fedring_test_support PRIVATE
   FEDRING_PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" FEDRING_SOURCE="${PROJECT_SOURCE_DIR}")
+if(CMAKE_CXX_FLAGS MATCHES "sanitize")
+  target_compile_definitions(fedring_test_support PRIVATE FEDRING_SANITIZED)
+endif()
 
 fedring_program(scripted-trainer SOURCES support/scripted_trainer.cpp PRIVATE fedring_trainer)
 

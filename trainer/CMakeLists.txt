@@ -1,6 +1,6 @@
 fedring_library(trainer
-  SOURCES driver.cpp formats.cpp gradients.cpp mailbox.cpp packer.cpp replica.cpp ring.cpp run.cpp session.cpp setup.cpp uplink.cpp
-          user_tensors.cpp
+  SOURCES downloads.cpp driver.cpp formats.cpp gradients.cpp mailbox.cpp packer.cpp pull.cpp push.cpp replica.cpp ring.cpp run.cpp
+          session.cpp setup.cpp uplink.cpp user_tensors.cpp
   PUBLIC fedring_channels fedring_roles
   PRIVATE Threads::Threads)
 
@@ -10,7 +10,7 @@ fedring_library(builtin
   PUBLIC fedring_trainer
   PRIVATE Boost::headers PkgConfig::openblas ZLIB::ZLIB)
 # These are plain loops over every parameter, which -O2 does not vectorise.
-set_source_files_properties(builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp
+set_source_files_properties(builtin/mlp.cpp builtin/programs.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 fedring_program(fedring-trainer SOURCES main.cpp PRIVATE fedring_builtin CLI11::CLI11)

@@ -9,17 +9,19 @@ namespace fedring::trainer {
 using namespace roles::trainer;
 
 Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox)
-    : shop_{loop, belongings.device, belongings.formats, [this](const Input& input) { feed(input); },
+    : shop_{loop,
+            {channels::job_tag(setup.job.name),
+             setup.listen ? *setup.listen : job::Address{channels::host_facing(setup.broker)},
+             setup.job.failure_timeout + roles::reconnect_time},
+            setup.job.steps,
+            mailbox,
+            belongings.device,
+            belongings.formats,
+            [this](const Input& input) { feed(input); },
             belongings.first_model.frozen},
       id_(setup.id),
       topics_(setup.job.name),
-
-      mailbox_(mailbox),
-
-      port_options_{channels::job_tag(setup.job.name),
-                    setup.listen ? *setup.listen : job::Address{channels::host_facing(setup.broker)},
-                    setup.job.failure_timeout + roles::reconnect_time},
-      backends_(loop, port_options_, belongings.gpu,
+      backends_(loop, shop_.port, belongings.gpu,
                 [this](const std::string& cause) {
                   hung_ = true;
                   feed(roles::Stop{cause});
@@ -44,7 +46,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
       ticker_(loop),
       uplink_(shop_) {
   ticker_.every(roles::tick_period, [this] {
-    if (mailbox_.has_advanced()) feed(Advanced{});
+    if (shop_.mailbox.has_advanced()) feed(Advanced{});
     feed(roles::Tick{});
   });
 }
@@ -78,11 +80,7 @@ void Driver::perform(const FormRing& form) {
 
 void Driver::perform(const LeaveRing& /*leave*/) { ring_.reset(); }
 
-void Driver::perform(const Dial& dial) {
-  channels::Link link(channels::dial(shop_.loop, job::parse_address(dial.address), port_options_.patience),
-                      {port_options_.job, dial.view.value});
-  uplink_.connect(std::move(link));
-}
+void Driver::perform(const Dial& dial) { uplink_.dial(dial); }
 
 void Driver::perform(const Tell& tell) { uplink_.tell(tell); }
 

@@ -31,6 +31,7 @@ class Driver {
   Driver(Driver&&) = delete;
 
   void feed(const roles::trainer::Input& input);
+  Uplink& uplink() { return uplink_; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
   /// Whether it has exited because NCCL hangs.
   [[nodiscard]] bool hung() const { return hung_; }
@@ -52,16 +53,12 @@ class Driver {
   void perform(const roles::Exit& exit);
   template <class ForTheUser>
   void perform(const ForTheUser& action) {
-    mailbox_.put(action);
+    shop_.mailbox.put(action);
   }
 
   Workshop shop_;
   job::TrainerId id_;
   roles::Topics topics_;
-
-  Mailbox& mailbox_;
-
-  channels::Port::Options port_options_;
   std::optional<roles::Exit> exit_;
   bool hung_ = false;
 

@@ -35,6 +35,28 @@ void Mailbox::put(const roles::Exit& exit) {
   changed_.notify_all();
 }
 
+void Mailbox::put(const Arriving& arriving, std::size_t tensors) {
+  const std::scoped_lock lock(mutex_);
+  arriving_ = arriving;
+  arrived_.assign(tensors, false);
+}
+
+void Mailbox::note_arrival(std::size_t entry) {
+  const std::scoped_lock lock(mutex_);
+  arrived_[entry] = true;
+  changed_.notify_all();
+}
+
+void Mailbox::confirm(roles::Edition edition, const roles::Basis& basis) {
+  const std::scoped_lock lock(mutex_);
+  confirmed_ = {edition, basis};
+}
+
+roles::Edition Mailbox::edition_of(const roles::Basis& basis) {
+  const std::scoped_lock lock(mutex_);
+  return confirmed_.second == basis ? confirmed_.first : roles::Edition{};
+}
+
 bool Mailbox::over() const {
   if (!exit_) return false;
   if (exit_->outcome == roles::Exit::Outcome::bad_input) throw InputError(exit_->cause);
@@ -50,9 +72,21 @@ std::unique_lock<std::mutex> Mailbox::await(const std::function<bool()>& conditi
   }
 }
 
-std::optional<Train> Mailbox::await_round(const Pause& pause) {
+bool Mailbox::has_other_than(roles::Round round) const {
+  return round_ && (round_->basis.round != round || round_->basis.closing);
+}
+
+std::optional<Train> Mailbox::await_round(const Pause& pause, roles::Round expected) {
   const auto lock = await([&] { return round_ || exit_; }, pause);
-  return over() ? std::nullopt : std::exchange(round_, std::nullopt);
+  if (over() || (expected && has_other_than(expected))) return std::nullopt;
+  return std::exchange(round_, std::nullopt);
+}
+
+std::optional<Arriving> Mailbox::await_tensor(roles::Round round, std::size_t entry, const Pause& pause) {
+  const auto lock =
+      await([&] { return round_ || exit_ || (arriving_.round == round && arrived_[entry]); }, pause);
+  if (over() || round_) return std::nullopt;
+  return arriving_;
 }
 
 roles::Payload Mailbox::await_gradient(Ticket ticket, const Pause& pause) {
@@ -64,6 +98,11 @@ roles::Payload Mailbox::await_gradient(Ticket ticket, const Pause& pause) {
 bool Mailbox::wanted(Ticket ticket) {
   const std::scoped_lock lock(mutex_);
   return !over() && current_ == ticket;
+}
+
+bool Mailbox::expects(roles::Round round) {
+  const std::scoped_lock lock(mutex_);
+  return !over() && !has_other_than(round);
 }
 
 void Mailbox::await_exit() {

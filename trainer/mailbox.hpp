@@ -9,8 +9,16 @@
 #include <optional>
 
 #include "roles/trainer_io.hpp"
+#include "tensor/buffer.hpp"
 
 namespace fedring::trainer {
+
+/// A model that is being downloaded, and that may yet be withdrawn.
+struct Arriving {
+  roles::Edition edition;
+  roles::Round round;
+  tensor::Buffer data;
+};
 
 class Mailbox {
  public:
@@ -23,13 +31,26 @@ class Mailbox {
   void put(const roles::trainer::Abandon& abandon);
   void put(const roles::Exit& exit);
 
-  // Once the job has failed, these three throw InputError or RunError.
+  void put(const Arriving& arriving, std::size_t tensors);
+  /// That live tensor of it is whole.
+  void note_arrival(std::size_t entry);
+  void confirm(roles::Edition edition, const roles::Basis& basis);
+  /// The one that was confirmed as that basis, or none.
+  roles::Edition edition_of(const roles::Basis& basis);
 
-  /// Blocks for the next round. Gives nothing if the job is over.
-  std::optional<roles::trainer::Train> await_round(const Pause& pause);
+  // Once the job has failed, these throw InputError or RunError.
+
+  /// Blocks for the next round. Gives nothing if the job is over. Any other than `expected`, if that is
+  /// given, is left for the next call.
+  std::optional<roles::trainer::Train> await_round(const Pause& pause, roles::Round expected = {});
+  /// Blocks until that tensor of a model for the round has arrived. Gives nothing once `await_round` would
+  /// not block.
+  std::optional<Arriving> await_tensor(roles::Round round, std::size_t entry, const Pause& pause);
   /// Blocks for the reduced gradient. Gives none if there is no step to take.
   roles::Payload await_gradient(Ticket ticket, const Pause& pause);
   bool wanted(Ticket ticket);
+  /// Whether the next round may yet be this one.
+  bool expects(roles::Round round);
 
   void await_exit();
 
@@ -39,6 +60,7 @@ class Mailbox {
 
  private:
   [[nodiscard]] bool over() const;
+  [[nodiscard]] bool has_other_than(roles::Round round) const;
   std::unique_lock<std::mutex> await(const std::function<bool()>& condition, const Pause& pause);
 
   std::atomic<bool> advanced_ = false;
@@ -47,6 +69,9 @@ class Mailbox {
   std::optional<roles::trainer::Train> round_;
   std::optional<roles::Payload> gradient_;
   Ticket current_;
+  Arriving arriving_;
+  std::vector<bool> arrived_;
+  std::pair<roles::Edition, roles::Basis> confirmed_;
   std::optional<roles::Exit> exit_;
 };
 

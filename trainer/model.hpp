@@ -45,7 +45,7 @@ struct Tensor {
   std::string name;
   std::vector<std::uint64_t> shape;
   Memory values;
-  Memory gradient;  ///< Needed only for float parameters, and only where the ring syncs gradients.
+  Memory gradient;  ///< Needed only for float parameters, and only where gradients are synced.
   Kind kind = Kind::parameter;
   std::vector<std::string> aliases;  ///< The other names of a tied tensor, for matching model.init.
   /// Clear it if a batch did not reach this tensor. A reduction sets it if any member's batch did.
@@ -63,7 +63,9 @@ struct Model {
   using Allocate = std::function<std::span<std::byte>(std::size_t)>;
 
   std::vector<Tensor> tensors;
-  /// Called whenever the tensors hold a new global model.
+  /// Set it if the program calls `Round::await_tensor` before it first uses each tensor in a round.
+  bool awaits_tensors = false;
+  /// Called whenever the tensors hold a new global model. Where a round is one step, only for checkpoints.
   std::function<Evaluation()> evaluate;
   /// Called after each round. Where the ring syncs gradients, a member that joins late or runs out of data
   /// early loads the state of one that made every step. Where it syncs weights, only a newcomer loads it.

@@ -39,25 +39,31 @@ void Packer::unpack(const tensor::Weights& weights) {
 }
 
 Packer::Change Packer::change_since(const Buffer& start, bool with_hash) {
-  tensor::Engine& engine = *kit_.engine;
   const Layout& wide = kit_.formats.change;
-  const Buffer data = kit_.device->memory().take(wide.bytes());
-  std::uint32_t tag = 0;
-  for (const auto& [spec, offset, bytes] : layout_.live.entries()) {
-    const Layout::Entry& place = wide.entries()[tag++];
-    const Buffer out = data.slice(place.offset, place.bytes);
-    const tensor::Strided values = kit_.tensors.values_of(spec.name);
-    tensor::is_float(spec.dtype) ? engine.change(out, values, start.slice(offset, bytes), spec.kind, tag)
-                                 : engine.pack(out, spec.dtype, values, 1, 0);
-  }
+  const Buffer change = kit_.device->memory().take(wide.bytes());
+  for (std::size_t entry = 0; entry < wide.entries().size(); ++entry) add_change(change, entry, start);
   for (const auto& [dtype, kind, offset, bytes] : wide.sections()) {
-    if (with_hash && kind == Kind::parameter) engine.fingerprint(data.slice(offset, bytes));
+    if (with_hash && kind == Kind::parameter) kit_.engine->fingerprint(change.slice(offset, bytes));
   }
-  const tensor::Findings findings = engine.settle();
-  const auto name_of = [&](std::uint32_t found) {
-    return found > 0 ? std::optional(wide.entries()[found - 1].spec.name) : std::nullopt;
+  return settle(change);
+}
+
+void Packer::add_change(const Buffer& change, std::size_t entry, const Buffer& start) {
+  const auto& [spec, offset, bytes] = layout_.live.entries()[entry];
+  const Layout::Entry& place = kit_.formats.change.entries()[entry];
+  const Buffer out = change.slice(place.offset, place.bytes);
+  const tensor::Strided values = kit_.tensors.values_of(spec.name);
+  tensor::is_float(spec.dtype)
+      ? kit_.engine->change(out, values, start.slice(offset, bytes), spec.kind, tag_of(entry))
+      : kit_.engine->pack(out, spec.dtype, values, 1, 0);
+}
+
+Packer::Change Packer::settle(const Buffer& change) {
+  const tensor::Findings findings = kit_.engine->settle();
+  const auto name_of = [&](std::uint32_t tag) {
+    return tag > 0 ? std::optional(layout_.live.entries()[tag - 1].spec.name) : std::nullopt;
   };
-  return {data, name_of(findings.spoilt_parameter), name_of(findings.spoilt_buffer), findings.fingerprint};
+  return {change, name_of(findings.spoilt_parameter), name_of(findings.spoilt_buffer), findings.fingerprint};
 }
 
 void Packer::require_unchanged(const tensor::Frozen& frozen) {

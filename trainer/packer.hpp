@@ -32,6 +32,13 @@ class Packer {
   tensor::Weights pack();
   void unpack(const tensor::Weights& weights);
   Change change_since(const tensor::Buffer& start, bool with_hash);
+
+  // The parts of that.
+  void add_change(const tensor::Buffer& change, std::size_t entry, const tensor::Buffer& start);
+  /// With what the engine has found in the passes that had these tags.
+  Change settle(const tensor::Buffer& change);
+  static std::uint32_t tag_of(std::size_t entry) { return static_cast<std::uint32_t>(entry + 1); }
+
   /// Throws InputError if a frozen tensor no longer has these values.
   void require_unchanged(const tensor::Frozen& frozen);
 

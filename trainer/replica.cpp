@@ -72,13 +72,16 @@ void stock_pools(const Kit& kit, bool syncs_gradients) {
 
 Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
     : setup_(std::move(setup)),
-      syncs_gradients_(setup_.syncs_gradients()),
       kit_(kit_for(std::exchange(model.tensors, {}), setup_)),
       gpu_(gpu_for(kit_, setup_)),
       model_(std::move(model)),
       while_waiting_(std::move(while_waiting)) {
-  if (syncs_gradients_) gradients_.emplace(kit_);
-  if (kit_.tensors.device()) stock_pools(kit_, syncs_gradients_);
+  if (setup_.ring_syncs_gradients()) gradients_.emplace(kit_);
+  if (const std::optional<job::Steps>& steps = setup_.job.steps) {
+    push_.emplace(kit_, packer_, session_);
+    if (steps->schedule == job::Steps::Schedule::priority) pull_.emplace(kit_, session_);
+  }
+  if (kit_.tensors.device()) stock_pools(kit_, gradients_.has_value());
   if (static_cast<bool>(model_.save_optimizer) != static_cast<bool>(model_.load_optimizer)) {
     throw InputError("a model has both save_optimizer and load_optimizer, or neither");
   }
@@ -86,7 +89,7 @@ Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
 
 roles::trainer::OptimizerState Replica::save_optimizer() {
   Buffer state;
-  if (model_.save_optimizer && setup_.has_ring())
+  if (model_.save_optimizer && setup_.has_ring() && !push_)
     model_.save_optimizer([&](std::size_t bytes) { return (state = kit_.host_memory.take(bytes)).bytes(); });
   return {{.hash = optimizer_hash_.emplace(tensor::hash(state.bytes())), .bytes = state.size()}, state};
 }
@@ -107,8 +110,21 @@ bool Replica::next_round() {
     started_ = true;
   }
   do {
+    catch_up();
+    if (pull_) pull_->share_order();
+    if (push_ && backward_)
+      report_.training = {};  // What it had counted has been replaced by half a gradient.
     withdraw_gradient();
-    if (const auto finished = std::exchange(work_, std::nullopt)) commit(*finished);
+    if (const auto finished = std::exchange(work_, std::nullopt)) {
+      ahead_ = may_run_ahead_of(*finished);
+      commit(*finished);
+    }
+    report_ = {};
+    on_wrong_weights_ = false;
+    if (ahead_) {
+      pull_.value().begin(round_ = round_.next());
+      return true;
+    }
     work_ = session_.mailbox().await_round([this] { keep_waiting(); });
     if (!work_) return false;
     begin(*work_);
@@ -116,16 +132,38 @@ bool Replica::next_round() {
   return true;
 }
 
+bool Replica::evaluates(roles::Round round) const {
+  return model_.evaluate && round.value > 1 &&
+         (!push_ || round.previous().value % setup_.job.checkpoint_every == 0);
+}
+
+bool Replica::may_run_ahead_of(const roles::trainer::Train& work) {
+  return awaits_tensors() && work.alone && !work.basis.closing && round_.value < setup_.job.rounds &&
+         !evaluates(round_.next()) && session_.mailbox().wanted(work.ticket);
+}
+
+// If the job has gone on to another round, this one is not wanted.
+void Replica::catch_up() {
+  if (!std::exchange(ahead_, false)) return;
+  work_ = session_.mailbox().await_round([this] { keep_waiting(); }, round_);
+  if (work_) on_wrong_weights_ = !pull_.value().finish(*work_);
+}
+
+void Replica::await_tensor(std::size_t tensor) {
+  if (!pull_) return;
+  pull_->note_order(tensor);
+  if (ahead_ && !pull_->fetch(tensor, [this] { keep_waiting(); })) catch_up();
+}
+
 void Replica::begin(const roles::trainer::Train& work) {
+  round_ = work.basis.round;
   packer_.unpack(std::any_cast<tensor::Weights>(work.model));
   const auto& [stamp, bytes, borrowed] = work.state;
-  if ((syncs_gradients_ || borrowed) && model_.load_optimizer && stamp.bytes > 0 &&
-      optimizer_hash_ != stamp.hash)
+  if ((gradients_ || borrowed) && model_.load_optimizer && stamp.bytes > 0 && optimizer_hash_ != stamp.hash)
     model_.load_optimizer(std::any_cast<Buffer>(bytes).bytes());
   optimizer_hash_.reset();
 
-  report_ = {};
-  if (!model_.evaluate || work.basis.round == roles::Round{1}) return;
+  if (!evaluates(round_) && !(work.basis.closing && model_.evaluate)) return;
   const Evaluation evaluation = model_.evaluate();
   note_progress();
   add_samples(report_.evaluation, evaluation.samples);
@@ -139,7 +177,8 @@ void Replica::commit(const roles::trainer::Train& work) {
 
   roles::trainer::Trained trained{.ticket = work.ticket, .report = report_};
   if (report_.training.samples > 0) {
-    const Packer::Change change = packer_.change_since(start.live, syncs_gradients_);
+    const Packer::Change change =
+        push_ ? push_->finish(start.live) : packer_.change_since(start.live, gradients_.has_value());
     if (const auto spoilt = change.spoilt_parameter ? change.spoilt_parameter : change.spoilt_buffer) {
       log::warning("{}: tensor {} has gained NaN or Inf", setup_.id.text(), quote(*spoilt));
       trained.report.finite = false;
@@ -153,19 +192,28 @@ void Replica::commit(const roles::trainer::Train& work) {
 }
 
 bool Replica::begin_backward(std::uint64_t samples, const BatchOptions& options) {
-  withdraw_gradient();
-  if (!gradients_ || samples == 0 || kit_.formats.gradient_buckets.size() == 1 || !wanted()) return false;
+  catch_up();
+  if (!push_) withdraw_gradient();
+  if (samples == 0 || samples > roles::most_samples || !wanted()) return false;
+  if (push_ && !on_wrong_weights_ && options.again == (report_.training.samples > 0)) {
+    push_->begin(work_.value(), options.again ? report_.training.samples : samples);
+  } else if (gradients_ && kit_.formats.gradient_buckets.size() > 1) {
+    gradients_->begin(options.in_place);
+  } else {
+    return false;
+  }
   backward_ = {samples, options.again};
-  gradients_->begin(options.in_place);
   return true;
 }
 
 void Replica::gradient_ready(std::size_t tensor) {
-  if (backward_ && gradients_.value().add(tensor)) send_gradient(false, true);
+  if (!backward_) return;
+  if (push_) return push_->add(tensor);
+  if (gradients_.value().add(tensor)) send_gradient(false, true);
 }
 
 void Replica::withdraw_gradient() {
-  if (std::exchange(backward_, std::nullopt) && work_)
+  if (std::exchange(backward_, std::nullopt) && work_ && gradients_)
     session_.send(roles::trainer::GradientWithdrawn{work_->ticket});
 }
 
@@ -176,15 +224,38 @@ void Replica::send_gradient(bool complete, bool finite) {
                                               gradients.filled_buckets(), complete});
 }
 
+bool Replica::is_under_way(std::uint64_t samples, const BatchOptions& options) const {
+  return backward_ && backward_->samples == samples && backward_->again == options.again &&
+         !(push_ ? push_->outdated() : gradients_.value().outdated());
+}
+
 bool Replica::count_batch(std::uint64_t samples, const BatchOptions& options) {
   note_progress();
+  catch_up();
   if (!wanted()) return false;
-  if (!options.again) add_samples(report_.training, samples);
-  if (!syncs_gradients_) return samples > 0;
+  if (on_wrong_weights_) {
+    report_.withdrawn = true;
+    return false;
+  }
+  if (push_ && !options.again && samples > 0 && report_.training.samples > 0) {
+    throw InputError(fmt::format(
+        "round {} has had its batch; the uplink syncs gradients, so a round is one step", round_.value));
+  }
+  roles::Measurement counted{report_.training.samples};
+  if (!options.again) add_samples(counted, samples);
+  if (push_ && (is_under_way(samples, options) || begin_backward(samples, options))) {
+    push_->finish_gradients();
+    backward_.reset();
+  } else if (push_) {
+    return false;
+  }
+  report_.training.samples = counted.samples;
+  return gradients_ ? reduce(samples, options) : samples > 0 && !push_;
+}
 
+bool Replica::reduce(std::uint64_t samples, const BatchOptions& options) {
   Gradients& gradients = gradients_.value();
-  if (!backward_ || backward_->samples != samples || backward_->again != options.again ||
-      gradients.outdated()) {
+  if (!is_under_way(samples, options)) {
     withdraw_gradient();
     backward_ = {samples, options.again};
     gradients.begin(options.in_place);
@@ -202,6 +273,8 @@ void Replica::report(const std::string& name, double value) {
   set_metric(report_.training.metrics, name, value);
 }
 
-bool Replica::wanted() { return work_ && session_.mailbox().wanted(work_->ticket); }
+bool Replica::wanted() {
+  return ahead_ ? session_.mailbox().expects(round_) : work_ && session_.mailbox().wanted(work_->ticket);
+}
 
 }  // namespace fedring::trainer

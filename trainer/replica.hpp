@@ -5,8 +5,9 @@
 #include <optional>
 
 #include "trainer/gradients.hpp"
+#include "trainer/pull.hpp"
+#include "trainer/push.hpp"
 #include "trainer/run.hpp"
-#include "trainer/session.hpp"
 
 namespace fedring::trainer {
 
@@ -18,6 +19,7 @@ class Replica {
   /// Commits the round under way, if there is one, and waits for the next. False when the job is over.
   bool next_round();
 
+  void await_tensor(std::size_t tensor);
   bool begin_backward(std::uint64_t samples, const BatchOptions& options);
   void gradient_ready(std::size_t tensor);
   bool count_batch(std::uint64_t samples, const BatchOptions& options);
@@ -28,9 +30,11 @@ class Replica {
 
   std::span<Tensor> tensors() { return kit_.tensors.all(); }
   void use_stream(void* stream) { kit_.engine->use_stream(stream); }
-  [[nodiscard]] roles::Round round() const { return work_.value().basis.round; }
+  [[nodiscard]] roles::Round round() const { return round_; }
+  [[nodiscard]] bool runs_ahead() const { return ahead_; }
+  [[nodiscard]] bool awaits_tensors() const { return pull_ && model_.awaits_tensors; }
   [[nodiscard]] const Setup& setup() const { return setup_; }
-  [[nodiscard]] bool syncs_gradients() const { return syncs_gradients_; }
+  [[nodiscard]] bool syncs_gradients() const { return gradients_ || push_; }
   [[nodiscard]] bool inherited() const { return session_.inherited(); }
 
  private:
@@ -42,23 +46,32 @@ class Replica {
   roles::trainer::OptimizerState save_optimizer();
   void begin(const roles::trainer::Train& work);
   void commit(const roles::trainer::Train& work);
+  [[nodiscard]] bool evaluates(roles::Round round) const;
+  [[nodiscard]] bool may_run_ahead_of(const roles::trainer::Train& work);
+  void catch_up();
   void keep_waiting();
   void withdraw_gradient();
   void send_gradient(bool complete, bool finite);
+  bool reduce(std::uint64_t samples, const BatchOptions& options);
+  [[nodiscard]] bool is_under_way(std::uint64_t samples, const BatchOptions& options) const;
 
   Setup setup_;
-  bool syncs_gradients_;
   Kit kit_;
   std::shared_ptr<tensor::Device> gpu_;  // The tensors', or one for NCCL alone, or null.
   Packer packer_{kit_};
-  std::optional<Gradients> gradients_;
-  std::optional<Backward> backward_;  // The one that is under way.
-  Model model_;                       // Without its tensors, which the kit has.
+  std::optional<Gradients> gradients_;  // Where the ring syncs them.
+  std::optional<Push> push_;            // Where the uplink does.
+  std::optional<Pull> pull_;            // Where it does so by priority.
+  std::optional<Backward> backward_;    // The one that is under way.
+  Model model_;                         // Without its tensors, which the kit has.
   std::function<void()> while_waiting_;
   bool started_ = false;
   std::uint64_t rounds_trained_ = 0;
   std::optional<std::uint64_t> optimizer_hash_;  // Unless the optimiser has moved on since it was saved.
   std::optional<roles::trainer::Train> work_;
+  roles::Round round_;
+  bool ahead_ = false;  // The round has begun, and the protocol has yet to hand it over.
+  bool on_wrong_weights_ = false;
   roles::Report report_;
   Session session_;
 };

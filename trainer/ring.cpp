@@ -14,11 +14,10 @@ using channels::Reduction;
 using tensor::Buffer;
 
 void Ring::after(const channels::Handle& handle, Next next) {
-  handle.then([this, alive = std::weak_ptr(alive_), next = std::move(next)](const Outcome& outcome) {
-    if (alive.expired()) return;
+  handle.then(alive_.guard([this, next = std::move(next)](const Outcome& outcome) {
     if (!outcome.failure) return next(outcome);
     shop_.feed(RingBroke{seat_.view.number, {outcome.failure->peer}, outcome.failure->cause});
-  });
+  }));
 }
 
 void Ring::perform(const CallRoll& call) {
@@ -105,9 +104,7 @@ void Ring::hand_over(Cargo cargo, const Buffer& sum) {
   const Formats& formats = shop_.formats;
   const bool narrows = cargo == Cargo::change && sum.size() != formats.weights.live.bytes();
   const Buffer result = narrows ? shop_.device->memory().take(formats.weights.live.bytes()) : sum;
-  auto report = [this, alive = std::weak_ptr(alive_), result] {
-    if (!alive.expired()) shop_.feed(Transferred{seat_.view.number, result});
-  };
+  auto report = alive_.guard([this, result] { shop_.feed(Transferred{seat_.view.number, result}); });
   if (!narrows) return shop_.loop.post(std::move(report));
   const auto narrow = [&formats, engine = shop_.engine, sum, result] {
     auto from = formats.change.sections().begin();

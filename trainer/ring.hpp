@@ -34,7 +34,7 @@ class Ring {
   Workshop& shop_;
   roles::trainer::FormRing seat_;
   std::unique_ptr<channels::Collective> collective_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  channels::Lifeline alive_;
 };
 
 }  // namespace fedring::trainer

@@ -16,6 +16,10 @@ bool Round::begin_backward(std::uint64_t samples, const BatchOptions& options) {
 
 void Round::gradient_ready(std::size_t tensor) { replica_->gradient_ready(tensor); }
 
+bool Round::runs_ahead() const { return replica_->runs_ahead(); }
+
+void Round::await_tensor(std::size_t tensor) { replica_->await_tensor(tensor); }
+
 void Round::note_progress() { replica_->note_progress(); }
 
 void Round::report(const std::string& name, double value) { replica_->report(name, value); }
@@ -42,6 +46,10 @@ const std::string& Run::realm() const { return replica_->setup().id.realm; }
 std::uint32_t Run::index() const { return replica_->setup().id.index; }
 
 bool Run::syncs_gradients() const { return replica_->syncs_gradients(); }
+
+bool Run::pushes_gradients() const { return replica_->setup().job.steps.has_value(); }
+
+bool Run::awaits_tensors() const { return replica_->awaits_tensors(); }
 
 std::span<Tensor> Run::tensors() { return replica_->tensors(); }
 

@@ -38,7 +38,7 @@ struct JoinOptions {
   std::function<void()> while_waiting;
 };
 
-/// These matter only where the ring syncs gradients.
+/// These matter only where gradients are synced, and all but the first only on a ring.
 struct BatchOptions {
   /// The samples were counted already, and this is a further gradient of theirs.
   bool again = false;
@@ -60,14 +60,22 @@ class Round {
   [[nodiscard]] std::uint64_t number() const;
 
   /// Counts a batch whose mean gradient has been computed. Where the ring syncs gradients, this blocks and
-  /// replaces them with the ring's sample-weighted mean. Returns whether the optimiser should step.
+  /// replaces them with the ring's sample-weighted mean. Where the uplink does, a round has one batch, and
+  /// the aggregator makes the step. Returns whether the program's own optimiser should.
   [[nodiscard]] bool count_batch(std::uint64_t samples, const BatchOptions& options = {});
 
   /// Optional, before a backward pass that `count_batch` will follow with the same arguments. If it returns
-  /// true, call `gradient_ready` as each gradient is finished, and reducing overlaps the pass.
+  /// true, call `gradient_ready` as each gradient is finished, and sending overlaps the pass.
   [[nodiscard]] bool begin_backward(std::uint64_t samples, const BatchOptions& options = {});
   /// `tensor` is its place in the model. Any order will do.
   void gradient_ready(std::size_t tensor);
+
+  /// Whether the round has begun before its model is here. That takes `Model::awaits_tensors`, and an uplink
+  /// that syncs gradients by priority.
+  [[nodiscard]] bool runs_ahead() const;
+  /// Blocks until that tensor holds the round's weights. Tensors travel in the order of these calls. Once
+  /// `begin_backward` or `count_batch` has been called, all hold them.
+  void await_tensor(std::size_t tensor);
 
   /// Shows that the loop has not stalled, as counting a batch does.
   void note_progress();
@@ -114,7 +122,12 @@ class Run {
   Rounds rounds();
   [[nodiscard]] const std::string& realm() const;
   [[nodiscard]] std::uint32_t index() const;
+  /// On the ring or on the uplink.
   [[nodiscard]] bool syncs_gradients() const;
+  /// On the uplink, which makes a round one step.
+  [[nodiscard]] bool pushes_gradients() const;
+  /// Whether its rounds may run ahead.
+  [[nodiscard]] bool awaits_tensors() const;
 
   /// The model's tensors, in its order. If numbers move between calls, set `values` and `gradient` here.
   std::span<Tensor> tensors();

@@ -21,6 +21,17 @@ void Session::send(roles::trainer::Input input) {
   loop_.post([this, input = std::move(input)] { driver_->feed(input); });
 }
 
+void Session::after(const tensor::Marker& marker, channels::Callback callback) {
+  if (!marker) return loop_.post(std::move(callback));
+  loop_.post([this, marker, callback = std::move(callback)] {
+    loop_.offload([marker] { marker->wait(); }, callback);
+  });
+}
+
+void Session::rank(std::vector<std::uint64_t> ranks) {
+  loop_.post([this, ranks = std::move(ranks)] { driver_->uplink().rank(ranks); });
+}
+
 void Session::leave(const std::string& cause) {
   const std::scoped_lock lock(starting_);
   left_ = true;

@@ -20,6 +20,9 @@ class Session {
   void start(const Setup& setup, Belongings belongings);
 
   void send(roles::trainer::Input input);
+  /// Calls back on the protocol's thread, once a GPU has come that far.
+  void after(const tensor::Marker& marker, channels::Callback callback);
+  void rank(std::vector<std::uint64_t> ranks);
   Mailbox& mailbox() { return mailbox_; }
   /// Returns once the goodbye has been sent.
   void leave(const std::string& cause);

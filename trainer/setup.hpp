@@ -16,7 +16,9 @@ struct Setup {
     return job.role_in(id.realm)->ring_settings;
   }
   [[nodiscard]] bool has_ring() const { return job.role_in(id.realm)->ring.has_value(); }
-  [[nodiscard]] bool syncs_gradients() const { return job.role_in(id.realm)->ring == job::Sync::gradients; }
+  [[nodiscard]] bool ring_syncs_gradients() const {
+    return job.role_in(id.realm)->ring == job::Sync::gradients;
+  }
 };
 
 /// Throws InputError.

@@ -1,5 +1,7 @@
 #include "trainer/uplink.hpp"
 
+#include <utility>
+
 #include "channels/port.hpp"
 #include "roles/wire.hpp"
 
@@ -7,133 +9,203 @@ namespace fedring::trainer {
 
 using roles::trainer::Told;
 using tensor::Buffer;
+using tensor::Slice;
 
-void Uplink::connect(channels::Link link) {
-  link.on_failure([this, peer = link.peer()](const std::string& cause, bool garbage) {
-    link_alive_.reset();
-    if (garbage) channels::log_dropped(peer, cause);
-    shop_.feed(roles::trainer::UplinkLost{cause});
-  });
-  link_.emplace(std::move(link));
-  link_alive_ = std::make_shared<bool>();
-  listen();
+void Outgoing::fill(std::uint64_t offset, std::uint64_t bytes) {
+  filled_.emplace_back(offset, bytes);
+  if (watcher_) watcher_(data_, offset, bytes);
+}
+
+void Outgoing::watch(Watcher watcher) {
+  watcher_ = std::move(watcher);
+  for (const auto& [offset, bytes] : filled_) watcher_(data_, offset, bytes);
+}
+
+void Uplink::dial(const roles::trainer::Dial& dial) {
+  disconnect();
+  if (!downloads_ || downloads_->shards() != dial.shards.size())
+    downloads_.emplace(shop_, dial.shards.size());
+  downloads_->forget_parts();
+  dial_ = dial;
+  lanes_.resize(dial.shards.size());
+}
+
+void Uplink::disconnect() {
+  end_upload();
+  lanes_.clear();
+  connected_.cut();
+  held_back_.clear();
+  handing_over_ = false;
 }
 
 void Uplink::hang_up() {
-  link_.reset();
-  link_alive_.reset();
-  download_.reset();
+  disconnect();
+  downloads_.reset();
 }
 
-void Uplink::tell(roles::trainer::Tell tell) {
-  roles::Unfinished start;
-  tensor::Weights tensors;
-  if (auto* hello = std::get_if<roles::Hello>(&tell.message)) {
-    hello->frozen = shop_.frozen.hash;
-    if (download_) hello->download = download_->progress;
-  } else if (auto* commit = std::get_if<roles::Commit>(&tell.message)) {
-    if (upload_ && upload_->basis == commit->basis) commit->from = upload_->bytes;
-    start = {commit->basis, commit->from};
-    if (tell.tensors.has_value()) tensors.live = std::any_cast<Buffer>(tell.tensors);
-  } else {
-    start.bytes = std::get<roles::Seed>(tell.message).from = upload_ ? upload_->bytes : 0;
-    tensors = std::any_cast<tensor::Weights>(tell.tensors);
+void Uplink::fail(std::size_t shard, const std::string& cause) {
+  const std::string text = dial_.shards[shard] + ": " + cause;
+  disconnect();
+  shop_.feed(roles::trainer::UplinkLost{text});
+}
+
+void Uplink::connect(std::size_t shard) {
+  Downloads& downloads = downloads_.value();
+  channels::Link link(
+      channels::dial(shop_.loop, job::parse_address(dial_.shards[shard]), shop_.port.patience),
+      {shop_.port.job, dial_.view.value});
+  if (shop_.steps) link.keep_backlog_short();
+  roles::Hello hello = hello_;
+  hello.frozen = shop_.frozen.hash;
+  hello.downloads = downloads.unfinished(shard);
+  if (!hello.downloads.empty()) hello.slices_moved = downloads.slices_moved();
+  for (const Lane& other : lanes_) {
+    if (other.greeting && other.greeting->upload)
+      hello.slices_moved = hello.slices_moved.value_or(0) + other.greeting->upload->slices;
   }
-  link_.value().send_message(roles::encode(tell.message));
-  upload(start.basis.round.value, tensors, start.bytes);
+  link.send_message(roles::encode(roles::Upstream(hello)));
+  if (!ranks_.empty()) link.send_message(roles::encode(roles::Upstream(roles::Ranking{ranks_})));
+
+  channels::SliceLink::Handlers handlers{
+      .message = [this,
+                  shard](std::string_view text) { hear(shard, roles::decode<roles::Downstream>(text)); },
+      .slice = [this, shard, &downloads](
+                   std::uint64_t tag,
+                   const Slice& slice) { return downloads.land(shard, tag, slice, [this] { pass_on(); }); },
+      .failed =
+          [this, shard](const std::string& cause, bool garbage) {
+            if (garbage) channels::log_dropped(dial_.shards[shard], cause);
+            fail(shard, cause);
+          }};
+  lanes_[shard].link.emplace(std::move(link), downloads.slicing(shard), std::move(handlers));
 }
 
-channels::Callback Uplink::on_this_link(channels::Callback callback) const {
-  return [alive = std::weak_ptr(link_alive_), callback = std::move(callback)] {
-    if (!alive.expired()) callback();
-  };
+void Uplink::say(const roles::Upstream& message) {
+  const std::string text = roles::encode(message);
+  for (Lane& lane : lanes_) {
+    if (lane.link) lane.link->link().send_message(text);
+  }
+}
+
+void Uplink::rank(std::vector<std::uint64_t> ranks) {
+  ranks_ = std::move(ranks);
+  say(roles::Ranking{ranks_});
+}
+
+// Shard 0 is dialled once all others have answered, so the lead can tell who does not reach them all.
+void Uplink::tell(const roles::trainer::Tell& tell) {
+  if (const auto* hello = std::get_if<roles::Hello>(&tell.message)) {
+    hello_ = *hello;
+    for (std::size_t shard = lanes_.size() == 1 ? 0 : 1; shard < lanes_.size(); ++shard) connect(shard);
+    return;
+  }
+  roles::Serial serial;
+  if (const auto* pledge = std::get_if<roles::Pledge>(&tell.message)) serial = pledge->serial;
+  if (const auto* commit = std::get_if<roles::Commit>(&tell.message)) serial = commit->serial;
+  say(tell.message);
+  if (serial != serial_) upload(serial, tell.tensors);
+}
+
+void Uplink::upload(roles::Serial serial, const roles::Payload& tensors) {
+  end_upload();
+  serial_ = serial;
+  if (!tensors.has_value()) return;
+  const auto* seed = std::any_cast<tensor::Weights>(&tensors);
+  const auto* pledged = std::any_cast<std::shared_ptr<Outgoing>>(&tensors);
+  const std::shared_ptr<Outgoing> outgoing =
+      pledged != nullptr ? *pledged
+                         : bring_to_host(seed != nullptr ? seed->live : std::any_cast<Buffer>(tensors));
+  outgoing->watch(uploading_.guard([this](const Buffer& data, std::uint64_t offset, std::uint64_t bytes) {
+    for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
+      for (const Slice& slice : downloads_.value().slicing(shard).ending_in(offset, bytes))
+        send(shard, slice, data);
+    }
+  }));
+  for (std::size_t shard = 0; seed != nullptr && shard < lanes_.size(); ++shard) {
+    for (const Slice& slice : downloads_.value().slicing(shard).frozen())
+      send(shard, slice, seed->frozen.data);
+  }
 }
 
 // From a GPU, each piece is sent while the next is copied to the host.
-void Uplink::upload(std::uint64_t round, const tensor::Weights& tensors, std::uint64_t from) {
+std::shared_ptr<Outgoing> Uplink::bring_to_host(const Buffer& live) {
   constexpr std::size_t piece = 4 * channels::chunk_bytes;
-  const Buffer& live = tensors.live;
-  const tensor::Frozen& frozen = tensors.frozen;
-  if (!live.on_device() || from >= live.size())
-    return link_.value().send_tensors(round, {live, frozen.data}, from);
-  const Buffer host = shop_.device->staging().take(live.size());
-  for (std::uint64_t offset = from; offset < live.size(); offset += piece) {
-    const auto copy = [engine = shop_.engine, out = host.slice(offset, piece),
-                       in = live.slice(offset, piece)] {
-      engine->copy(out, in);
-      engine->settle();
-    };
-    const Buffer rest = offset + piece < live.size() ? Buffer{} : frozen.data;
-    shop_.loop.offload(copy, on_this_link([this, round, host, rest, offset] {
-                         link_.value().send_tensors(round, {host.slice(0, offset + piece), rest}, offset);
-                       }));
+  const Buffer host = live.on_device() ? shop_.device->staging().take(live.size()) : live;
+  auto outgoing = std::make_shared<Outgoing>(host);
+  if (!live.on_device()) outgoing->fill(0, live.size());
+  for (std::uint64_t offset = 0; live.on_device() && offset < live.size(); offset += piece)
+    shop_.copy(host.slice(offset, piece), live.slice(offset, piece),
+               [outgoing, offset] { outgoing->fill(offset, piece); });
+  return outgoing;
+}
+
+void Uplink::send(std::size_t shard, const Slice& slice, const Buffer& data) {
+  auto& [link, greeting] = lanes_[shard];
+  const std::uint64_t tag = serial_.value().value;
+  const std::optional<roles::Unfinished>& there = greeting.value().upload;
+  if (there && there->tag == tag && downloads_.value().slicing(shard).index_of(slice) < there->slices) return;
+  const bool ranked = !ranks_.empty() && slice.kind != Kind::frozen;
+  link.value().send(tag, slice, data.slice(slice.offset, slice.bytes), ranked ? ranks_[slice.entry] : 0);
+}
+
+void Uplink::end_upload() {
+  uploading_.cut();
+  const std::optional<roles::Serial> serial = std::exchange(serial_, std::nullopt);
+  for (Lane& lane : lanes_) {
+    if (serial && lane.link) lane.link->withdraw(serial->value);
   }
 }
 
-void Uplink::listen() {
-  link_.value().receive_message([this](const channels::Frame&, const Buffer& text) {
-    const auto message = roles::decode<roles::Downstream>(text.text());
-    if (const auto* part = std::get_if<roles::FrozenPart>(&message)) return receive(*part);
-    if (const auto* request = std::get_if<roles::SeedRequest>(&message)) upload_ = {{}, request->from};
-    if (const auto* open = std::get_if<roles::Open>(&message)) {
-      upload_ = open->upload;
-      if (open->with_model) return receive(*open);
+void Uplink::hear(std::size_t shard, const roles::Downstream& message) {
+  const auto* greeting = std::get_if<roles::Greeting>(&message);
+  if (lanes_[shard].greeting.has_value() == (greeting != nullptr))
+    throw Garbled("it is to greet first, and once");
+  if (greeting != nullptr) {
+    lanes_[shard].greeting = *greeting;
+    const auto has_greeted = [](const Lane& lane) { return lane.greeting.has_value(); };
+    if (shard > 0 && std::all_of(std::next(lanes_.begin()), lanes_.end(), has_greeted)) connect(0);
+    return;
+  }
+  if (const auto* part = std::get_if<roles::Part>(&message)) {
+    downloads_.value().announce(shard, *part);
+  } else if (shard > 0) {
+    throw Garbled("only shard 0 opens and releases rounds");
+  } else {
+    if (std::holds_alternative<roles::Open>(message)) {
+      end_upload();  // It is stale.
+      held_back_.clear();
+      opened_at_ = channels::steady_time();
     }
-    listen();
-    shop_.feed(Told{message});
-  });
+    held_back_.push_back(message);
+  }
+  pass_on();
 }
 
-void Uplink::receive(const roles::FrozenPart& part) {
-  download({part.basis(), part.from}, shop_.host_memory, shop_.formats.weights.frozen.bytes(),
-           [this, part](const Buffer& data) {
-             shop_.frozen = {data, part.hash};
-             listen();
-           });
+void Uplink::pass_on() {
+  while (!held_back_.empty() && !handing_over_) {
+    const roles::Downstream message = held_back_.front();
+    const auto* open = std::get_if<roles::Open>(&message);
+    const auto state = open != nullptr ? downloads_.value().state_of(open->basis) : Downloads::State::held;
+    if (state == Downloads::State::awaited) return;
+    if (state == Downloads::State::disputed) return fail(0, "the shards disagree on which model is here");
+    held_back_.pop_front();
+    state == Downloads::State::whole ? hand_over(*open) : shop_.feed(Told{message});
+  }
 }
 
-void Uplink::receive(const roles::Open& open) {
-  const auto hand_over = [this, open, began = channels::steady_time()](const Buffer& live) {
-    listen();
+void Uplink::hand_over(const roles::Open& open) {
+  const Buffer host = downloads_.value().take(open.basis);
+  const Buffer live = shop_.device->is_gpu() ? shop_.device->memory().take(host.size()) : host;
+  const auto feed = [this, open, live, began = opened_at_] {
     shop_.feed(Told{open, tensor::Weights{live, shop_.frozen}, channels::steady_time() - began});
   };
-  tensor::Device& device = *shop_.device;
-  download({open.basis, open.from}, device.staging(), shop_.formats.weights.live.bytes(),
-           [this, &device, hand_over](const Buffer& host) {
-             if (&device.staging() == &device.memory()) return hand_over(host);
-             const Buffer live = device.memory().take(host.size());
-             const auto copy = [engine = shop_.engine, live, host] {
-               engine->copy(live, host);
-               engine->settle();
-             };
-             shop_.loop.offload(copy, on_this_link([hand_over, live] { hand_over(live); }));
-           });
-}
-
-void Uplink::download(const roles::Unfinished& start, tensor::Pool& pool, std::uint64_t bytes,
-                      const Downloaded& downloaded) {
-  if (start.bytes == 0) {
-    download_.reset();  // Its buffer can then be the one that is taken.
-    download_ = {start, pool.take(bytes)};
-  } else if (!download_ || download_->progress.basis != start.basis ||
-             download_->progress.bytes != start.bytes) {
-    throw Garbled("it resumes a download that had not begun");
-  }
-  continue_download(downloaded);
-}
-
-void Uplink::continue_download(const Downloaded& downloaded) {
-  const auto [progress, data] = download_.value();
-  const Buffer chunk = data.slice(progress.bytes, channels::chunk_bytes);
-  if (chunk.empty()) {
-    download_.reset();
-    return downloaded(data);
-  }
-  link_.value().receive_chunk(progress.basis.round.value, progress.bytes, chunk,
-                              [this, downloaded, size = chunk.size()] {
-                                download_.value().progress.bytes += size;
-                                continue_download(downloaded);
-                              });
+  if (!shop_.device->is_gpu()) return feed();
+  handing_over_ = true;
+  shop_.copy(live, host, connected_.guard([this, feed] {
+    handing_over_ = false;
+    feed();
+    pass_on();
+  }));
 }
 
 }  // namespace fedring::trainer

@@ -1,47 +1,78 @@
-// A committer's connection to the aggregator. It turns what arrives into inputs for the machine, a model only
-// once it is whole and checked. A transfer whose link drops carries on over the next one.
+// A committer's connections to the aggregator's shards, which the machine sees as one: if any fails, all end.
+// It turns what arrives into inputs for the machine, a round only once its model is whole and checked.
 #pragma once
 
+#include <deque>
 #include <optional>
 
-#include "channels/link.hpp"
-#include "trainer/workshop.hpp"
+#include "trainer/downloads.hpp"
 
 namespace fedring::trainer {
+
+/// Numbers in the live layout, on the host, that are sent as they are filled in. Apart from those numbers, it
+/// is for the protocol's thread.
+class Outgoing {
+ public:
+  using Watcher = std::function<void(const tensor::Buffer& data, std::uint64_t offset, std::uint64_t bytes)>;
+
+  explicit Outgoing(tensor::Buffer data) : data_(std::move(data)) {}
+
+  /// The range must not end inside a slice, unless all before it is filled.
+  void fill(std::uint64_t offset, std::uint64_t bytes);
+  /// Tells it of all that has been filled and that will be, in place of the last watcher.
+  void watch(Watcher watcher);
+
+ private:
+  tensor::Buffer data_;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> filled_;
+  Watcher watcher_;
+};
 
 class Uplink {
  public:
   explicit Uplink(Workshop& shop) : shop_(shop) {}
   Uplink(Uplink&&) = delete;
 
-  /// Replaces the link.
-  void connect(channels::Link link);
-  void tell(roles::trainer::Tell tell);
+  /// Replaces the connections. They are made when the hello is told.
+  void dial(const roles::trainer::Dial& dial);
+  void tell(const roles::trainer::Tell& tell);
   void hang_up();
+  /// For each live tensor, how urgent its slices are, in both directions.
+  void rank(std::vector<std::uint64_t> ranks);
 
  private:
-  using Downloaded = std::function<void(const tensor::Buffer&)>;
-
-  struct Download {
-    roles::Unfinished progress;
-    tensor::Buffer data;
+  struct Lane {
+    std::optional<channels::SliceLink> link;
+    std::optional<roles::Greeting> greeting;
   };
 
-  void upload(std::uint64_t round, const tensor::Weights& tensors, std::uint64_t from);
-  /// The callback, made to do nothing once the link has been replaced.
-  [[nodiscard]] channels::Callback on_this_link(channels::Callback callback) const;
-  void listen();
-  void receive(const roles::FrozenPart& part);
-  void receive(const roles::Open& open);
-  void download(const roles::Unfinished& start, tensor::Pool& pool, std::uint64_t bytes,
-                const Downloaded& downloaded);
-  void continue_download(const Downloaded& downloaded);
+  void connect(std::size_t shard);
+  void disconnect();
+  void fail(std::size_t shard, const std::string& cause);
+  void say(const roles::Upstream& message);
+  void upload(roles::Serial serial, const roles::Payload& tensors);
+  std::shared_ptr<Outgoing> bring_to_host(const tensor::Buffer& live);
+  void send(std::size_t shard, const tensor::Slice& slice, const tensor::Buffer& data);
+  void end_upload();
+
+  void hear(std::size_t shard, const roles::Downstream& message);
+  void pass_on();
+  void hand_over(const roles::Open& open);
 
   Workshop& shop_;
-  std::optional<channels::Link> link_;
-  std::shared_ptr<bool> link_alive_;
-  std::optional<Download> download_;
-  std::optional<roles::Unfinished> upload_;  // What the aggregator says that it has.
+  std::vector<std::uint64_t> ranks_;
+  std::optional<Downloads> downloads_;
+  roles::trainer::Dial dial_;
+  roles::Hello hello_;
+  std::deque<Lane> lanes_;
+  channels::Lifeline connected_;
+
+  std::optional<roles::Serial> serial_;  // Of the upload on these connections.
+  channels::Lifeline uploading_;
+
+  std::deque<roles::Downstream> held_back_;  // An Open that waits for its model, and what came after it.
+  channels::Duration opened_at_{};
+  bool handing_over_ = false;
 };
 
 }  // namespace fedring::trainer

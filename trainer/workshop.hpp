@@ -3,15 +3,19 @@
 
 #include <functional>
 
-#include "channels/loop.hpp"
+#include "channels/port.hpp"
 #include "roles/trainer_io.hpp"
 #include "tensor/device.hpp"
 #include "trainer/formats.hpp"
+#include "trainer/mailbox.hpp"
 
 namespace fedring::trainer {
 
 struct Workshop {
   channels::Loop& loop;
+  channels::Port::Options port;
+  std::optional<job::Steps> steps;
+  Mailbox& mailbox;
   std::shared_ptr<tensor::Device> device;  ///< Where models, changes and gradients are.
   const Formats& formats;
   std::function<void(const roles::trainer::Input&)> feed;
@@ -19,6 +23,19 @@ struct Workshop {
   tensor::Frozen frozen;
   tensor::Pool host_memory;                                   ///< For frozen tensors and optimiser state.
   std::shared_ptr<tensor::Engine> engine = device->engine();  ///< Only the loop's offloaded work uses it.
+
+  [[nodiscard]] bool by_priority() const {
+    return steps && steps->schedule == job::Steps::Schedule::priority;
+  }
+
+  /// Between the device and the host, off the loop.
+  void copy(const tensor::Buffer& out, const tensor::Buffer& in, channels::Callback done) const {
+    const auto work = [copier = engine, out, in] {
+      copier->copy(out, in);
+      copier->settle();
+    };
+    loop.offload(work, std::move(done));
+  }
 };
 
 }  // namespace fedring::trainer

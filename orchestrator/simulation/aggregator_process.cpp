@@ -1,7 +1,5 @@
 #include "orchestrator/simulation/aggregator_process.hpp"
 
-#include <bit>
-
 #include "orchestrator/simulation/transcript.hpp"
 
 namespace fedring::simulation {
@@ -10,13 +8,9 @@ namespace {
 using namespace roles::aggregator;
 
 Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation, const std::string& address) {
-  Machine::Beginning start{.incarnation = incarnation,
-                           .address = address,
-                           .tensors = simulated_tensors(),
-                           .resumed = stage.checkpoint};
+  Machine::Beginning start{.incarnation = incarnation, .address = address, .resumed = stage.checkpoint};
   if (stage.checkpoint) {
-    start.model_hash = stage.checkpoint->model_hash;
-    start.model = Symbol{start.model_hash};
+    start.tensors = simulated_tensors();
   } else if (stage.job.init) {
     start.init = simulated_tensors();
   }
@@ -27,13 +21,17 @@ Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation,
 
 job::Tensors simulated_tensors() { return {{.name = "w", .shape = {1}}}; }
 
-AggregatorProcess::AggregatorProcess(Stage& stage)
+AggregatorProcess::AggregatorProcess(Stage& stage, Callback again)
     : stage_(stage),
       incarnation_(stage.new_incarnation()),
-      address_(fmt::format("aggregator:{}", incarnation_.value)),
-      machine_(stage.job, beginning(stage, incarnation_, address_), stage.world.now()) {
+      again_(std::move(again)),
+      shard_(stage, process_, 0, incarnation_,
+             {[this](const roles::ShardReport& report) {
+                stage_.world.after({}, process_, [this, report] { feed(Reported{{}, report}); });
+              },
+              [this](const Input& input) { feed(input); }}),
+      machine_(stage.job, beginning(stage, incarnation_, shard_.address()), stage.world.now()) {
   stage.world.note(process_->name, "starts");
-  stage.aggregators[address_] = this;
   stage.check(&Checker::aggregator_starts, stage.checkpoint);
   client_.emplace(stage.broker, process_, std::nullopt, Notify{{}, machine_.will()},
                   Broker::Client::Handlers{
@@ -66,44 +64,13 @@ void AggregatorProcess::feed(const Input& input) {
 void AggregatorProcess::die() {
   process_->alive = false;
   process_->backlog.clear();
-  stage_.aggregators.erase(address_);
   client_.reset();
-  uplinks_.clear();
+  shard_.close();
 }
 
-AggregatorProcess::LinkId AggregatorProcess::accept(Socket socket,
-                                                    std::function<void(const roles::trainer::Told&)> told) {
-  const LinkId link = last_link_ = last_link_.next();
-  socket.on_close([this, link] {
-    uplinks_.erase(link);
-    feed(LinkLost{link});
-  });
-  uplinks_.emplace(link, Uplink{std::move(socket), std::move(told)});
-  return link;
-}
-
-void AggregatorProcess::perform(const LoadInit& /*load*/) {
-  stage_.world.after(stage_.world.between({}, stage_.pace() / 15), process_,
-                     [this] { feed(InitLoaded{{Symbol{1}, 1}}); });
-}
-
-void AggregatorProcess::perform(const Tell& tell) {
-  const auto uplink = uplinks_.find(tell.link);
-  if (uplink == uplinks_.end()) return;
-  const Duration time =
-      tell.model.has_value() ? stage_.world.between(Duration(1), stage_.pace() / 30) : Duration{};
-  uplink->second.socket.send([told = uplink->second.told,
-                              input = roles::trainer::Told{tell.message, tell.model, time}] { told(input); },
-                             time);
-}
-
-void AggregatorProcess::perform(const Fold& fold) {
-  Symbol next{symbol_in(fold.model).bits};
-  for (const Fold::Term& term : fold.terms) {
-    next.bits = mix(mix(next.bits, symbol_in(term.change).bits), std::bit_cast<std::uint64_t>(term.weight));
-  }
-  stage_.world.after(stage_.world.between({}, stage_.pace() / 50), process_,
-                     [this, next] { feed(Folded{next, next.bits}); });
+void AggregatorProcess::perform(const Command& command) {
+  if (command.link) return shard_.say(command.link, command.order);
+  stage_.world.after({}, process_, [this, order = command.order] { shard_.obey(order); });
 }
 
 // The checkpoint becomes safe a moment before the aggregator knows it, and it may die in between.
@@ -113,7 +80,10 @@ void AggregatorProcess::perform(const Save& save) {
     ++stage_.actions;
     world.note(process_->name, "has the checkpoint of round {} on disk", save.progress.finished.value);
     stage_.checkpoint = save.progress;
-    stage_.check(&Checker::checkpoint_is_safe, save.progress);
+    stage_.saved_parts = stage_.drafts.at({incarnation_, save.progress.finished});
+    std::uint64_t bits = 0;
+    for (const auto& [shard, part] : stage_.saved_parts) bits += part;
+    stage_.check(&Checker::checkpoint_is_safe, save.progress, bits);
     for (const roles::events::Event& event : save.events) log(event);  // A restart would append them.
     world.after(world.between({}, stage_.pace() / 100), process_, [this] { feed(Saved{}); });
   });
@@ -132,9 +102,10 @@ void AggregatorProcess::log(const roles::events::Event& event) {
 
 void AggregatorProcess::perform(const roles::Exit& exit) {
   stage_.world.note(process_->name, "exits: {}", exit.cause);
-  exit_ = exit;
   client_.value().withdraw_will();
   die();
+  if (exit.outcome == roles::Exit::Outcome::again) return stage_.world.after(Duration(100), again_);
+  exit_ = exit;
 }
 
 }  // namespace fedring::simulation

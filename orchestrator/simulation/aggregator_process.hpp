@@ -1,7 +1,7 @@
-// One life of the aggregator: the real machine, with a simulated broker, uplinks and disk.
+// One life of shard 0: the real machine, with a simulated broker, shard and disk.
 #pragma once
 
-#include "orchestrator/simulation/stage.hpp"
+#include "orchestrator/simulation/simulated_shard.hpp"
 #include "roles/aggregator_machine.hpp"
 
 namespace fedring::simulation {
@@ -9,9 +9,8 @@ namespace fedring::simulation {
 /// It must stay in memory after its death, for as long as the world runs.
 class AggregatorProcess {
  public:
-  using LinkId = roles::aggregator::LinkId;
-
-  explicit AggregatorProcess(Stage& stage);
+  /// It calls `again` to have its next life started.
+  AggregatorProcess(Stage& stage, Callback again);
   AggregatorProcess(AggregatorProcess&&) = delete;
 
   [[nodiscard]] const ProcessRef& process() const { return process_; }
@@ -23,38 +22,27 @@ class AggregatorProcess {
   void feed(const roles::aggregator::Input& input);
   void die();
 
-  /// Takes a committer's connection. What the machine tells it goes to `told`.
-  LinkId accept(Socket socket, std::function<void(const roles::trainer::Told&)> told);
-
  private:
-  struct Uplink {
-    Socket socket;
-    std::function<void(const roles::trainer::Told&)> told;
-  };
-
   void tick();
   void hear(const Publication& publication);
   void log(const roles::events::Event& event);
 
   void perform(const roles::aggregator::Notify& notify) { client_.value().publish(notify); }
-  void perform(const roles::aggregator::FixTensors& /*symbols have none*/) {}
-  void perform(const roles::aggregator::LoadInit&);
-  void perform(const roles::aggregator::Tell& tell);
-  void perform(const roles::aggregator::HangUp& hang_up) { uplinks_.erase(hang_up.link); }
-  void perform(const roles::aggregator::Fold& fold);
+  void perform(const roles::aggregator::Tell& tell) { shard_.say(tell.link, tell.message); }
+  void perform(const roles::aggregator::Command& command);
+  void perform(const roles::aggregator::HangUp& hang_up) { shard_.hang_up(hang_up.link); }
   void perform(const roles::aggregator::Save& save);
   void perform(const roles::aggregator::Record& record) { log(record.event); }
   void perform(const roles::Log& line) { stage_.world.note(process_->name, "{}", line.text); }
   void perform(const roles::Exit& exit);
 
   Stage& stage_;
-  ProcessRef process_ = std::make_shared<Process>(Process{"aggregator"});
+  ProcessRef process_ = std::make_shared<Process>(Process{stage_.job.aggregator.name});
   roles::Incarnation incarnation_;
-  std::string address_;
+  Callback again_;
+  SimulatedShard shard_;
   roles::aggregator::Machine machine_;
   std::optional<Broker::Client> client_;
-  std::map<LinkId, Uplink> uplinks_;
-  LinkId last_link_;
   std::optional<roles::Exit> exit_;
   bool lost_members_ = false;
 };

@@ -5,7 +5,7 @@
 namespace fedring::simulation {
 
 Broker::Client::Client(Broker& broker, ProcessRef process, std::optional<roles::TrainerId> id,
-                       Publication will, Handlers handlers)
+                       std::optional<Publication> will, Handlers handlers)
     : broker_(broker),
       process_(std::move(process)),
       id_(std::move(id)),

@@ -27,8 +27,8 @@ class Broker {
 
     /// A trainer hears its inbox and beacons. With no id, it is an aggregator, and hears presence and
     /// beacons.
-    Client(Broker& broker, ProcessRef process, std::optional<roles::TrainerId> id, Publication will,
-           Handlers handlers);
+    Client(Broker& broker, ProcessRef process, std::optional<roles::TrainerId> id,
+           std::optional<Publication> will, Handlers handlers);
     Client(Client&&) = delete;
 
     void publish(Publication publication) const;
@@ -40,7 +40,7 @@ class Broker {
     Broker& broker_;
     ProcessRef process_;
     std::optional<roles::TrainerId> id_;
-    Publication will_;
+    std::optional<Publication> will_;
     Handlers handlers_;
     std::optional<Socket> socket_;
     std::uint64_t session_ = 0;

@@ -19,7 +19,13 @@ class Checker {
 
   virtual void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) {}
   virtual void aggregator_does(const roles::aggregator::Action& /*action*/) {}
-  virtual void checkpoint_is_safe(const roles::aggregator::Progress& /*progress*/) {}
+  /// On the model of `basis`.
+  virtual void shard_folds(roles::Edition /*edition*/, const roles::Basis& /*basis*/,
+                           std::span<const WeightedSymbol> /*terms*/) {}
+  /// Shard 0 begins to send its part.
+  virtual void model_goes_out(const roles::TrainerId& /*committer*/, roles::Round /*round*/) {}
+  /// `bits` are those of the model in its files.
+  virtual void checkpoint_is_safe(const roles::aggregator::Progress& /*progress*/, std::uint64_t /*bits*/) {}
   /// An event has reached the log.
   virtual void logged(const roles::events::Event& /*event*/) {}
   virtual void trainer_does(const roles::Member& /*who*/, const roles::trainer::Action& /*action*/) {}
@@ -36,8 +42,8 @@ void require(bool kept, fmt::format_string<Args...> format, Args&&... args) {
 }
 
 std::unique_ptr<Checker> check_joiners_never_block();
-std::unique_ptr<Checker> check_one_transfer_a_round();
-std::unique_ptr<Checker> check_exactly_once();
+std::unique_ptr<Checker> check_one_transfer_a_round(const job::Job& job);
+std::unique_ptr<Checker> check_exactly_once(const job::Job& job);
 std::unique_ptr<Checker> check_survivors_commit(const job::Job& job);
 std::unique_ptr<Checker> check_checkpoints_hold(const job::Job& job);
 std::unique_ptr<Checker> check_fences();

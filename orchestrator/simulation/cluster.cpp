@@ -8,8 +8,8 @@ Cluster::Cluster(const job::Job& job, std::uint64_t seed, World::Transcript tran
     : stage_(job, seed, std::move(transcript)) {
   Checkers& checkers = stage_.checkers;
   checkers.push_back(check_joiners_never_block());
-  checkers.push_back(check_one_transfer_a_round());
-  checkers.push_back(check_exactly_once());
+  checkers.push_back(check_one_transfer_a_round(job));
+  checkers.push_back(check_exactly_once(job));
   checkers.push_back(check_survivors_commit(job));
   checkers.push_back(check_checkpoints_hold(job));
   checkers.push_back(check_fences());
@@ -19,6 +19,8 @@ Cluster::Cluster(const job::Job& job, std::uint64_t seed, World::Transcript tran
   };
   soon([this] { start_broker(); });
   soon([this] { start_aggregator(); });
+  for (std::size_t index = 1; index < job.aggregator.shards; ++index)
+    soon([this, index] { start_follower(index); });
   for (const roles::TrainerId& id : job.expected_trainers()) soon([this, id] { start_trainer(id); });
 }
 
@@ -30,7 +32,18 @@ void Cluster::start_broker() {
 
 void Cluster::start_aggregator() {
   if (!done() && (aggregators_.empty() || !aggregators_.back().process()->alive))
-    aggregators_.emplace_back(stage_);
+    aggregators_.emplace_back(stage_, [this] { start_aggregator(); });
+}
+
+FollowerProcess* Cluster::follower(std::size_t index) {
+  const auto newest =
+      std::ranges::find(followers_.rbegin(), followers_.rend(), index, &FollowerProcess::index);
+  return newest == followers_.rend() ? nullptr : &*newest;
+}
+
+void Cluster::start_follower(std::size_t index) {
+  if (follower(index) == nullptr || !follower(index)->process()->alive)
+    followers_.emplace_back(stage_, index);
 }
 
 std::vector<roles::TrainerId> Cluster::missing_trainers() {

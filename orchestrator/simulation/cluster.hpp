@@ -3,13 +3,14 @@
 
 #include <list>
 
+#include "orchestrator/simulation/follower_process.hpp"
 #include "orchestrator/simulation/trainer_process.hpp"
 
 namespace fedring::simulation {
 
 class Cluster {
  public:
-  /// Has the broker, the aggregator and the expected trainers start soon, in any order.
+  /// Has the broker, the shards and the expected trainers start soon, in any order.
   Cluster(const job::Job& job, std::uint64_t seed, World::Transcript transcript);
 
   Stage& stage() { return stage_; }
@@ -18,11 +19,15 @@ class Cluster {
   /// The newest life, or null before the first.
   AggregatorProcess* aggregator() { return aggregators_.empty() ? nullptr : &aggregators_.back(); }
   [[nodiscard]] const std::list<AggregatorProcess>& aggregators() const { return aggregators_; }
+  /// The newest life of a shard other than 0, or null before the first.
+  FollowerProcess* follower(std::size_t index);
+  [[nodiscard]] const std::list<FollowerProcess>& followers() const { return followers_; }
   std::list<TrainerProcess>& trainers() { return trainers_; }
 
   /// These do nothing if one is running.
   void start_broker();
   void start_aggregator();
+  void start_follower(std::size_t index);
   /// Whether or not another process has that id.
   void start_trainer(const roles::TrainerId& id) { trainers_.emplace_back(stage_, id); }
   /// The ids of all trainers so far that have no living process.
@@ -36,6 +41,7 @@ class Cluster {
  private:
   Stage stage_;
   std::list<AggregatorProcess> aggregators_;
+  std::list<FollowerProcess> followers_;
   std::list<TrainerProcess> trainers_;
 };
 

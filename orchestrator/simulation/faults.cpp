@@ -106,6 +106,42 @@ void freeze_aggregator(Cluster& cluster) {
   if (cluster.aggregator() != nullptr) freeze(cluster, cluster.aggregator()->process());
 }
 
+/// Calls `harm` on a shard other than 0, if there is one.
+template <class Harm>
+void pick_follower(Cluster& cluster, Harm harm) {
+  const std::size_t shards = cluster.stage().job.aggregator.shards;
+  FollowerProcess* victim = shards > 1 ? cluster.follower(1 + cluster.world().below(shards - 1)) : nullptr;
+  if (victim == nullptr) return;
+  cluster.world().note("FAULT", "  on {}", victim->process()->name);
+  harm(*victim);
+}
+
+void restart_shard(Cluster& cluster) {
+  pick_follower(cluster, [&](FollowerProcess& victim) {
+    victim.die();
+    cluster.world().after(a_while(cluster),
+                          [&cluster, index = victim.index()] { cluster.start_follower(index); });
+  });
+}
+
+void freeze_shard(Cluster& cluster) {
+  pick_follower(cluster, [&](FollowerProcess& victim) { freeze(cluster, victim.process()); });
+}
+
+void partition_shard(Cluster& cluster) {
+  pick_follower(cluster, [&](FollowerProcess& victim) {
+    block(cluster, victim.process()->name,
+          cluster.world().one_in(2) ? "" : cluster.stage().job.aggregator.name);
+  });
+}
+
+void block_link_to_shard(Cluster& cluster) {
+  pick_follower(cluster, [&](FollowerProcess& shard) {
+    pick_trainer(cluster,
+                 [&](TrainerProcess& victim) { block(cluster, victim.id().text(), shard.process()->name); });
+  });
+}
+
 void restart_broker(Cluster& cluster) {
   cluster.stage().broker.stop(cluster.world().one_in(2));
   cluster.world().after(a_while(cluster), [&cluster] { cluster.start_broker(); });
@@ -118,13 +154,13 @@ void partition_trainer(Cluster& cluster) {
 }
 
 void partition_aggregator(Cluster& cluster) {
-  block(cluster, "aggregator", cluster.world().one_in(2) ? "" : "broker");
+  block(cluster, cluster.stage().job.aggregator.name, cluster.world().one_in(2) ? "" : "broker");
 }
 
 void block_link(Cluster& cluster) {
   pick_trainer(cluster, [&](TrainerProcess& victim) {
-    const std::array<std::string, 4> others{"broker", "aggregator", neighbour_of(victim),
-                                            neighbour_of(victim)};
+    const std::array<std::string, 4> others{"broker", cluster.stage().job.aggregator.name,
+                                            neighbour_of(victim), neighbour_of(victim)};
     block(cluster, victim.id().text(), others.at(cluster.world().below(others.size())));
   });
 }
@@ -157,6 +193,10 @@ constexpr std::array faults{
     Fault{"put NaN in an update", nan_update},
     Fault{"restart the aggregator", restart_aggregator, true},
     Fault{"freeze the aggregator", freeze_aggregator, true},
+    Fault{"restart a shard", restart_shard, true},
+    Fault{"freeze a shard", freeze_shard, true},
+    Fault{"cut off a shard", partition_shard, true},
+    Fault{"block a link to a shard", block_link_to_shard},
     Fault{"restart the broker", restart_broker, true},
     Fault{"freeze the broker", freeze_broker, true},
     Fault{"cut off a trainer", partition_trainer},

@@ -42,13 +42,20 @@ void SimulatedUser::on(const Abandon& /*abandon*/) {
   if (std::exchange(awaits_gradient_, false)) next_batch();
 }
 
+void SimulatedUser::offer_early(roles::Round round, const Symbol& model) {
+  if (round == ahead_ && !early_weights_) early_weights_ = model;
+}
+
 void SimulatedUser::begin_next() {
   if (work_ || !next_) return;
   const Train& work = work_.emplace(std::exchange(next_, std::nullopt).value());
   weights_ = {symbol_in(work.model).bits, symbol_in(work.model).bits};
   if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
   report_ = {};
-  batches_left_ = work.basis.closing ? 0 : 1 + data_ % most_batches;
+  const std::optional<Symbol> early = std::exchange(early_weights_, std::nullopt);
+  report_.withdrawn = std::exchange(ahead_, {}) == work.basis.round && early && early->bits != weights_.bits;
+  if (stage_.job.steps && !work.basis.closing && !report_.withdrawn) return push_gradient();
+  batches_left_ = report_.withdrawn || work.basis.closing ? 0 : 1 + data_ % most_batches;
   next_batch();
 }
 
@@ -101,6 +108,23 @@ void SimulatedUser::finish_batch() {
   next_batch();
 }
 
+// It pledges as backward begins, and has sent the whole gradient a while before its round ends.
+void SimulatedUser::push_gradient() {
+  World& world = stage_.world;
+  const Duration forward = world.between({}, stage_.pace() / 12) + std::exchange(delay_, {});
+  const Duration backward = forward + world.between({}, stage_.pace() / 6);
+  const std::uint64_t samples = 1 + data_ % 9;
+  weights_ = {
+      mix(mix(weights_.bits, data_), work_.value().basis.round.value), weights_.bits, {{id_, samples}}};
+  weights_.finite = !std::exchange(poisoned_, false);
+  report_ = {.training = {samples}, .finite = weights_.finite};
+  const auto filling = std::make_shared<Filling>();
+  if (work_.value().alone)
+    world.after(forward, process_, [=, this] { feed_(Pledged{work_.value().ticket, samples, filling}); });
+  world.after(backward, process_, [=, this] { filling->fill(weights_); });
+  world.after(backward + world.between(Duration(1), stage_.pace() / 6), process_, [this] { commit(); });
+}
+
 void SimulatedUser::step(const Symbol& gradient) {
   optimizer_ = mix(optimizer_, gradient.bits);
   weights_.bits = mix(weights_.bits, optimizer_);
@@ -108,8 +132,13 @@ void SimulatedUser::step(const Symbol& gradient) {
 }
 
 void SimulatedUser::commit() {
-  const Ticket ticket = std::exchange(work_, std::nullopt).value().ticket;
-  feed_(Trained{ticket, report_, report_.counts() ? roles::Payload(weights_) : roles::Payload(), state()});
+  const Train work = std::exchange(work_, std::nullopt).value();
+  const std::optional<job::Steps>& steps = stage_.job.steps;
+  if (steps && steps->schedule == job::Steps::Schedule::priority && work.alone && wanted_ == work.ticket &&
+      work.basis.round.value < stage_.job.rounds)
+    ahead_ = work.basis.round.next();
+  feed_(
+      Trained{work.ticket, report_, report_.counts() ? roles::Payload(weights_) : roles::Payload(), state()});
   begin_next();
 }
 

@@ -18,6 +18,8 @@ class SimulatedUser {
   void on(const roles::trainer::Train& train);
   void on(const roles::trainer::ApplyGradient& apply);
   void on(const roles::trainer::Abandon& abandon);
+  /// A model for that round has come whole, and may yet be withdrawn.
+  void offer_early(roles::Round round, const Symbol& model);
 
   /// Its next batch takes this much longer.
   void dawdle(Duration time) { delay_ = time; }
@@ -30,6 +32,7 @@ class SimulatedUser {
   void begin_backward(Duration time_left);
   void finish_batch();
   [[nodiscard]] roles::trainer::GradientReady gradient(roles::Buckets filled) const;
+  void push_gradient();
   void step(const Symbol& gradient);
   void commit();
 
@@ -47,6 +50,8 @@ class SimulatedUser {
   bool awaits_gradient_ = false;
   roles::Report report_;
   Symbol weights_;
+  roles::Round ahead_;                   // The round that it has begun early.
+  std::optional<Symbol> early_weights_;  // What it has run its forward pass on.
   std::uint64_t optimizer_ = 0;
   Duration delay_{};
   bool poisoned_ = false;

@@ -93,6 +93,9 @@ void run_to_the_end(Cluster& cluster, Storm& storm) {
     const AggregatorProcess* aggregator = cluster.aggregator();
     if (aggregator == nullptr) continue;
     if (aggregator->exit()) throw Violation("the aggregator failed: " + aggregator->exit().value().cause);
+    for (const FollowerProcess& follower : cluster.followers()) {
+      if (const auto& exit = follower.exit()) throw Violation("a shard ended before the job: " + exit->cause);
+    }
     revive_if_needed(cluster);
     if (world.now() - patience > storm.calm_from()) {
       throw Violation("the job hangs, waiting for " + listing(aggregator->roster().waiting_for));
@@ -114,7 +117,7 @@ std::uint64_t undisturbed_bits(job::Job job, std::uint64_t seed) {
   Cluster cluster(job, seed, {});
   Storm calm(cluster, true);
   run_to_the_end(cluster, calm);
-  return cluster.stage().checkpoint.value().model_hash;
+  return cluster.stage().checkpoint.value().seals.model;
 }
 
 /// Whether every round had all the expected trainers and no others, and none was run twice.
@@ -122,7 +125,7 @@ bool had_the_same_views(Cluster& cluster, const Storm& storm) {
   const job::Job& job = cluster.stage().job;
   const bool waits_for_all = !job.aggregator.target && !job.aggregator.deadline;
   return storm.keeps_bits() && waits_for_all &&
-         (job.checkpoint_every == 1 || cluster.aggregators().size() == 1) &&
+         (job.checkpoint_every == 1 || job.steps || cluster.aggregators().size() == 1) &&
          std::ranges::none_of(cluster.aggregators(), &AggregatorProcess::lost_members) &&
          std::ranges::none_of(cluster.trainers(), [](const TrainerProcess& trainer) {
            return trainer.exit() && trainer.exit()->outcome == roles::Exit::Outcome::failed;
@@ -144,7 +147,7 @@ Outcome simulate(job::Job job, std::uint64_t seed, const World::Transcript& tran
     run_to_the_end(cluster, storm);
     outcome.compared_bits = had_the_same_views(cluster, storm);
     require(!outcome.compared_bits ||
-                cluster.stage().checkpoint.value().model_hash == undisturbed_bits(job, ~seed),
+                cluster.stage().checkpoint.value().seals.model == undisturbed_bits(job, ~seed),
             "the final model does not have the bits of an undisturbed run");
   } catch (const Violation& violation) {
     outcome.violation = violation.what();

@@ -9,7 +9,7 @@
 
 namespace fedring::simulation {
 
-class AggregatorProcess;
+class SimulatedShard;
 class TrainerProcess;
 
 struct Stage {
@@ -38,6 +38,7 @@ struct Stage {
     return std::min(
         {job.failure_timeout, job.stall_timeout, job.aggregator.deadline.value_or(Duration::max())});
   }
+  Duration transfer_time() { return world.between(Duration(1), pace() / 30); }
 
   const job::Job& job;
   World world;
@@ -46,12 +47,16 @@ struct Stage {
   Checkers checkers;
 
   // Who listens where.
-  std::map<std::string, AggregatorProcess*> aggregators;
+  std::map<std::string, SimulatedShard*> shards;
   std::map<std::string, TrainerProcess*> trainers;
   ProcessRef nobody = std::make_shared<Process>(Process{"nobody", false});
 
-  /// The aggregator's disk.
+  // The aggregator's disk.
+  using Parts = std::map<std::size_t, std::uint64_t>;
   std::optional<roles::aggregator::Progress> checkpoint;
+  Parts saved_parts;
+  std::map<std::pair<roles::Incarnation, roles::Round>, Parts> drafts;
+
   roles::Incarnation last_incarnation;
   /// Counts the machines' actions apart from heartbeats. Faults are timed by it, so that they fall inside the
   /// short phases of a round as often as inside the long ones.

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <optional>
 
 #include "roles/basics.hpp"
 
@@ -19,12 +21,35 @@ struct Symbol {
 
   /// For a mean gradient, how many buckets have been reduced into it.
   std::uint64_t buckets = 0;
+  bool finite = true;
 
   [[nodiscard]] std::uint64_t total() const {
     std::uint64_t sum = 0;
     for (const auto& [trainer, count] : samples) sum += count;
     return sum;
   }
+};
+
+struct WeightedSymbol {
+  Symbol change;
+  double weight = 0;
+};
+
+/// A gradient that has been pledged.
+class Filling {
+ public:
+  void fill(const Symbol& gradient) {
+    gradient_ = gradient;
+    if (watcher_) watcher_(gradient);
+  }
+  void watch(std::function<void(const Symbol&)> watcher) {
+    watcher_ = std::move(watcher);
+    if (gradient_) watcher_(*gradient_);
+  }
+
+ private:
+  std::optional<Symbol> gradient_;
+  std::function<void(const Symbol&)> watcher_;
 };
 
 inline const Symbol& symbol_in(const roles::Payload& payload) {

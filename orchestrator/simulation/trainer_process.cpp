@@ -57,7 +57,7 @@ void TrainerProcess::die() {
   client_.reset();
   ring_.reset();
   calls_.clear();
-  uplink_.reset();
+  uplink_.hang_up();
 }
 
 std::weak_ptr<SimulatedRing::Caller> TrainerProcess::take_call(roles::ViewNumber view, Socket socket) {
@@ -89,24 +89,6 @@ void TrainerProcess::perform(const FormRing& form) {
   calls_.erase(calls_.begin(), calls_.lower_bound(form.view.number));
   ring_.emplace(stage_, process_, form, [this](const Input& input) { feed(input); });
   pair_up();
-}
-
-void TrainerProcess::perform(const Dial& dial) {
-  const auto listener = stage_.aggregators.find(dial.address);
-  aggregator_ = listener == stage_.aggregators.end() ? nullptr : listener->second;
-  auto [near, far] =
-      stage_.network.connect(process_, aggregator_ != nullptr ? aggregator_->process() : stage_.nobody);
-  uplink_.emplace(std::move(near)).on_close([this] { feed(UplinkLost{"connection reset"}); });
-  if (aggregator_ != nullptr)
-    link_ = aggregator_->accept(std::move(far), [this](const Told& told) { feed(told); });
-}
-
-void TrainerProcess::perform(const Tell& tell) {
-  const bool bulk = tell.tensors.has_value();
-  const roles::aggregator::Received received{link_, tell.message, tell.tensors, true,
-                                             bulk ? symbol_in(tell.tensors).bits : 0};
-  uplink_.value().send([aggregator = aggregator_, received] { aggregator->feed(received); },
-                       bulk ? stage_.world.between(Duration(1), stage_.pace() / 30) : Duration{});
 }
 
 void TrainerProcess::perform(const roles::Exit& exit) {

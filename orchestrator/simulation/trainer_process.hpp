@@ -3,7 +3,7 @@
 
 #include "orchestrator/simulation/aggregator_process.hpp"
 #include "orchestrator/simulation/simulated_ring.hpp"
-#include "orchestrator/simulation/simulated_user.hpp"
+#include "orchestrator/simulation/simulated_uplink.hpp"
 #include "roles/trainer_machine.hpp"
 
 namespace fedring::simulation {
@@ -43,9 +43,9 @@ class TrainerProcess {
   void perform(const roles::trainer::CallRoll& call) { ring_.value().begin(call); }
   void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().begin(broadcast); }
   void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().begin(allreduce); }
-  void perform(const roles::trainer::Dial& dial);
-  void perform(const roles::trainer::Tell& tell);
-  void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.reset(); }
+  void perform(const roles::trainer::Dial& dial) { uplink_.dial(dial); }
+  void perform(const roles::trainer::Tell& tell) { uplink_.tell(tell); }
+  void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.hang_up(); }
   void perform(const roles::Log& line) { stage_.world.note(process_->name, "{}", line.text); }
   void perform(const roles::Exit& exit);
   template <class ForTheUser>
@@ -61,9 +61,8 @@ class TrainerProcess {
   std::optional<Broker::Client> client_;
   std::optional<SimulatedRing> ring_;
   std::map<roles::ViewNumber, Call> calls_;
-  std::optional<Socket> uplink_;
-  AggregatorProcess* aggregator_ = nullptr;
-  AggregatorProcess::LinkId link_;
+  SimulatedUplink uplink_{stage_, process_, user_,
+                          [this](const roles::trainer::Input& input) { feed(input); }};
   std::optional<roles::Exit> exit_;
 };
 

@@ -56,15 +56,24 @@ std::string words(const roles::Commit& commit) {
   return fmt::format("commits {} for round {}", counted(commit.summary.samples(), "sample"),
                      commit.basis.round.value);
 }
+std::string words(const roles::Pledge& pledge) {
+  return fmt::format("pledges {} for round {}", counted(pledge.samples, "sample"), pledge.basis.round.value);
+}
 std::string words(const roles::Open& open) {
-  return fmt::format("opens round {} to a committer{}", open.basis.round.value,
-                     open.with_model ? ", with the model" : "");
+  return fmt::format("opens round {} to a committer", open.basis.round.value);
 }
 std::string words(const roles::Release& release) {
   return fmt::format("releases round {} to a committer", release.round.value);
 }
-std::string words(const aggregator::Fold& fold) { return "folds " + counted(fold.terms.size(), "commit"); }
+std::string words(const aggregator::Command& command) {
+  const auto* fold = std::get_if<roles::Fold>(&command.order);
+  return fold != nullptr && !command.link ? "has the shards fold " + counted(fold->terms.size(), "commit")
+                                          : "";
+}
 
+std::string words(const events::Restart& restart) {
+  return fmt::format("loses {}: {}", restart.shard, restart.cause);
+}
 std::string words(const events::Join& join) { return join.trainer.text() + " is pending"; }
 std::string words(const events::Leave& leave) {
   return fmt::format("drops {}: {}", leave.trainer.text(), leave.cause);

@@ -23,6 +23,7 @@ class Arrays:
     """The mappings are read afresh at each use, so a script may put new arrays into them."""
 
     state = None
+    awaits_tensors = False
 
     def __init__(self, arrays: Mapping[str, object], gradients: Mapping[str, object] | None, choices: Choices) -> None:
         for name in [*arrays, *(gradients or ())]:
@@ -38,7 +39,7 @@ class Arrays:
     def sync_gradients(self) -> None:
         if self._gradients is None:
             raise InputError(
-                "the job's ring syncs gradients; pass join the arrays that hold them as `gradients`, "
+                "the job syncs gradients; pass join the arrays that hold them as `gradients`, "
                 "and call rnd.reduce() before each step"
             )
 
@@ -60,7 +61,7 @@ class Arrays:
     def training(self, steps: Steps | None) -> Iterator[None]:
         yield
         if steps and steps.forgotten:
-            raise InputError("the job's ring syncs gradients; call rnd.reduce() before each step")
+            raise InputError("the job syncs gradients; call rnd.reduce() before each step")
 
     def evaluating(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -48,7 +48,7 @@ class Bookmarks:
     def resume(self, loader: Iterable[Batch]) -> Iterator[Batch]:
         key = id(loader)
         if self._last_round and key not in self._last_round and key not in self._this_round:
-            warnings.warn("steps starts this loader afresh, as it is not the last round's object", stacklevel=3)
+            warnings.warn("this loader starts afresh, as it is not the last round's object", stacklevel=3)
         return self._this_round.setdefault(key, self._last_round.get(key, (loader, _endlessly(loader))))[1]
 
     def next_round(self) -> None:

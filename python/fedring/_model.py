@@ -55,12 +55,14 @@ class Model(Protocol):
     """Lists of arrays are in the order of `entries`, with None where an entry has no part in the call."""
 
     entries: list[Entry]
+    awaits_tensors: bool
+    """Whether a round may start before its weights are here, as `training` waits for each when it is needed."""
 
     @property
     def state(self) -> OptimizerState | None: ...
 
     def sync_gradients(self) -> None:
-        """Prepare for a ring that syncs gradients, or raise InputError."""
+        """Prepare for a job that syncs gradients, or raise InputError."""
 
     def values(self) -> list[object]: ...
 
@@ -68,10 +70,10 @@ class Model(Protocol):
         """The CUDA stream that works on the tensors just now, or 0."""
 
     def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
-        """Replace the gradients with the ring's mean, and say whether there is a step to take."""
+        """Hand the gradients over, and say whether there is a step to take."""
 
     def training(self, steps: Steps | None) -> AbstractContextManager[None]:
-        """Surround a round's body. There are steps if the ring syncs gradients."""
+        """Surround a round's body. There are steps if the job syncs gradients."""
 
     def evaluating(self) -> AbstractContextManager[None]: ...
 

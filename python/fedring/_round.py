@@ -59,16 +59,22 @@ class Round:
 
         `count` gives a batch's samples, by default the leading dimension of its first tensor. With `steps`, yield
         that many batches instead of one pass: the next round carries on from there, and the loader starts again
-        whenever it runs out.
+        whenever it runs out. Where the uplink syncs gradients, a round is one step, so it carries on in the same way
+        and yields one batch, or more while `no_sync` accumulates.
         """
         self._samples = self.samples
-        if steps is not None:
-            loader = itertools.islice(self._bookmarks.resume(loader), sample_count(steps, "steps"))
+        if steps is not None or (self._steps and self._steps.one_only):
+            most = None if steps is None else sample_count(steps, "steps")
+            loader = itertools.islice(self._bookmarks.resume(loader), most)
+        if not self._wants_batch:
+            return
         for batch in loader:
             if not self.wanted:
                 return
             self.samples += sample_count((count or leading_dimension)(batch), "a batch's count")
             yield batch
+            if not self._wants_batch:
+                return
 
     @property
     def samples(self) -> int:
@@ -108,11 +114,16 @@ class Round:
     def reduce(self) -> bool:
         """Where the ring syncs gradients, replace them with its mean. Return whether to take the step.
 
+        Where the uplink does, send them. The aggregator takes the step.
         With a PyTorch module, `backward` has done this already.
         """
         if self._steps and self._steps.outstanding:
             self._steps.reduce()
         return self.wanted and (not self._steps or self._steps.may_step)
+
+    @property
+    def _wants_batch(self) -> bool:
+        return not self._steps or self._steps.wants_batch
 
     @property
     def _trainer(self) -> Trainer:

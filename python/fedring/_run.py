@@ -102,7 +102,7 @@ def join(
     local: tensors that never leave this process, by name, by module or by shell pattern.
     buffers: likewise, tensors to average plainly although they are not buffers, such as a moving-average teacher.
     evaluate: is given each new global model, and returns mean metrics together with their "samples".
-    gradients: for a mapping, the arrays that hold the gradients, in case the ring syncs them.
+    gradients: for a mapping, the arrays that hold the gradients, in case the job syncs them.
     job, realm, index, broker, listen: by default from FEDRING_JOB and so on, which `fedring run` sets.
     """
     _process.exit_with_2_on_bad_input()
@@ -124,6 +124,7 @@ def join(
         adapter.values(),
         evaluation if evaluate is not None else None,
         adapter.state,
+        adapter.awaits_tensors,
         {key: "" if value is None else str(value) for key, value in place.items()},
     )
     if trainer.syncs_gradients:

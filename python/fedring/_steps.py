@@ -1,4 +1,4 @@
-"""Which samples stand behind each gradient, in a round of a ring that syncs gradients."""
+"""Which samples stand behind each gradient, in a round of a job that syncs gradients."""
 
 from __future__ import annotations
 
@@ -24,10 +24,18 @@ class Steps:
         self._reduced_any = False
         self.deferring = False
         self.may_step = True
+        self.one_only: bool = trainer.pushes_gradients
+        """The round is one step, which the aggregator makes."""
+        self.over = False
+        """The script has called that step."""
+
+    @property
+    def wants_batch(self) -> bool:
+        return not self.one_only or self._batch is None or self._unreduced
 
     @property
     def outstanding(self) -> bool:
-        """Whether the gradients may hold work that the ring has not seen."""
+        """Whether the gradients may hold work that has not been handed over."""
         return self._unreduced or bool(self._batch)
 
     @property
@@ -55,6 +63,10 @@ class Steps:
 
     # Gradients that were reduced before are the same on all members, so a further mean leaves that part as it is.
     def reduce(self) -> None:
+        if self.over:
+            raise InputError(
+                "a gradient came after the optimizer's step; the uplink syncs gradients, so a round is one step"
+            )
         self._take_batch()
         again = self._accumulated == 0
         self._weight = self._accumulated or self._weight

@@ -20,16 +20,34 @@ Buffer filled(std::size_t count, float value) {
   return buffer;
 }
 
-Checkpoint checkpoint_of(const job::Job& job, std::uint64_t round) {
-  const Buffer data = filled(10, static_cast<float>(round));
+job::Job stepping_job(const std::string& changes = "{}") {
+  return test::parsed(test::patched(test::synthetic_job(R"({"channels": {"uplink": {"sync": "gradients"}},
+      "training": {"optimizer": {"name": "sgd", "momentum": 0.5}}})"),
+                                    changes));
+}
+
+/// Its model has a frozen part, and its optimiser a state.
+void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std::uint64_t round) {
+  const job::Job job = stepping_job();
   job::Tensors tensors = job::built_in_tensors(job);
   tensors.push_back({.name = "base", .shape = {3}, .kind = "frozen"});
-  return {{{{5}, {round}, tensor::hash(data.bytes()), {{"eu", 1}}},
-           job::checkpoint_settings_of(job),
-           {12, {"a line"}},
-           tensors},
-          {data, tensor::Frozen::of(filled(3, 7))},
-          filled(2, 9)};
+  const Portion portion(job, tensors, 0, 1);
+  const Holding holding{filled(10, static_cast<float>(round)), filled(3, 7), {}, {filled(10, 9)}};
+  roles::Seals seals = portion.seal_model(holding);
+  seals.state = portion.write(draft_files(out, {round}, {8}), holding);
+  checkpoints.seal({{{5}, {round}, seals, round, {{"eu", 1}}},
+                    job::checkpoint_settings_of(job),
+                    {12, {"a line"}},
+                    tensors},
+                   {8});
+}
+
+std::uint64_t fold(const std::vector<tensor::Spec>& specs, const Holding& before, const Holding& next,
+                   const std::vector<WeightedChange>& changes, double learning_rate) {
+  Folder folder(before, next, changes, {learning_rate});
+  const tensor::Slicing slicing(tensor::WeightsLayout(specs), {.most_bytes = 100'000});
+  for (auto slice = slicing.live().rbegin(); slice != slicing.live().rend(); ++slice) folder.fold(*slice);
+  return folder.hash();
 }
 
 std::string line(const std::string& event, int round) {
@@ -58,9 +76,8 @@ TEST_CASE("commits past the memory budget wait on disk and fold to the same bits
     }
     const Buffer next = pool.take(bytes);
     const Buffer expected = filled(count, 10 + 0.25F * (1 + 4 + 16));
-    Buffer master;
-    const tensor::Layout layout({{"w", Dtype::f32, {count}}});
-    CHECK(fold(layout, {filled(count, 10), master, next}, changes, 1) == tensor::hash(expected.bytes()));
+    CHECK(fold({{"w", Dtype::f32, {count}}}, {filled(count, 10)}, {next}, changes, 1) ==
+          tensor::Digest::of(expected.bytes()));
     CHECK((next.text() == expected.text()));
     CHECK(std::filesystem::is_empty(folder.path()));
   }
@@ -74,10 +91,11 @@ TEST_CASE("the learning rate is for parameters while buffers take the mean and i
     std::uint16_t half;  // bf16
     std::uint16_t unused = 0;
   };
-  const tensor::Layout layout({{"p", Dtype::f64},
-                               {"c", Dtype::i64, {}, Kind::buffer},
-                               {"s", Dtype::f32, {}, Kind::buffer},
-                               {"h", Dtype::bf16}});
+  const std::vector<tensor::Spec> specs({{"p", Dtype::f64},
+                                         {"c", Dtype::i64, {}, Kind::buffer},
+                                         {"s", Dtype::f32, {}, Kind::buffer},
+                                         {"h", Dtype::bf16}});
+  const tensor::Layout layout(specs);
   const auto packed = [&](Numbers numbers) {
     return Buffer::copy_of({reinterpret_cast<const char*>(&numbers), layout.bytes()});
   };
@@ -86,11 +104,12 @@ TEST_CASE("the learning rate is for parameters while buffers take the mean and i
   const std::vector<WeightedChange> changes{{{packed({4, -7, 4, one_in_1024})}, 0.25},
                                             {{packed({8, -9, 8, one_in_1024})}, 0.75}};
 
-  Buffer master;
+  const Buffer master = filled(3, 0);
+  master.floats()[2] = 1;
   Buffer model = packed({1, 5, 1, one});
   for (int round = 1; round <= 16; ++round) {
     const Buffer next = Buffer::unpooled(layout.bytes());
-    fold(layout, {model, master, next}, changes, 0.5);
+    fold(specs, {model, {}, master}, {next, {}, master}, changes, 0.5);
     model = next;
     // A round moves the bf16 by a sixteenth of its spacing, which only the master copy can keep.
     const std::uint16_t half = round <= 8 ? one : one + 1;
@@ -99,29 +118,33 @@ TEST_CASE("the learning rate is for parameters while buffers take the mean and i
 }
 
 TEST_CASE("a checkpoint") {
-  const job::Job job = test::parsed(test::synthetic_job());
+  const job::Job job = stepping_job();
   const test::TempFolder out;
-  tensor::Pool pool;
   const Checkpoints checkpoints(out.path());
-  CHECK_FALSE(checkpoints.resume(job, pool));
-  checkpoints.save(checkpoint_of(job, 1));
+  CHECK_FALSE(checkpoints.resume(job));
+  save(checkpoints, out.path(), 1);
   const std::string first_model = test::read_file(checkpoints.model_path());
-  checkpoints.save(checkpoint_of(job, 2));
+  save(checkpoints, out.path(), 2);
   const std::string model = test::read_file(checkpoints.model_path());
 
   SECTION("comes back whole after a crash in the middle of the next one") {
     out.write("checkpoint/round-3.safetensors", "half a mod");
+    out.write("checkpoint/round-3.8.draft", "a shard's part");
     out.write("checkpoint/manifest.draft", "{");
     std::filesystem::remove(checkpoints.model_path());
     out.write("model.safetensors", first_model);
 
-    const Checkpoint resumed = checkpoints.resume(job, pool).value();
-    CHECK(resumed.manifest.progress.finished.value == 2);
-    CHECK(resumed.manifest.progress.members.at(0).text() == "eu/1");
-    CHECK(resumed.manifest.journal.lines.at(0) == "a line");
-    CHECK(resumed.weights.live.text() == filled(10, 2).text());
-    CHECK(resumed.weights.frozen.data.text() == filled(3, 7).text());
-    CHECK(resumed.master.text() == filled(2, 9).text());
+    const Manifest resumed = checkpoints.resume(job).value();
+    CHECK(resumed.progress.finished.value == 2);
+    CHECK(resumed.progress.members.at(0).text() == "eu/1");
+    CHECK(resumed.journal.lines.at(0) == "a line");
+    const Holding holding{filled(10, 0), filled(3, 0), {}, {filled(10, 0)}};
+    CHECK(Portion(job, resumed.tensors, 0, 1).read_checkpoint(checkpoint_files(out.path(), {2}), holding) ==
+          resumed.progress.seals);
+    CHECK(holding.live.text() == filled(10, 2).text());
+    CHECK(holding.frozen.text() == filled(3, 7).text());
+    CHECK(holding.moments[0].text() == filled(10, 9).text());
+    CHECK_FALSE(exists(out / "checkpoint/round-3.8.draft"));
     CHECK(test::read_file(checkpoints.model_path()) == model);
     CHECK_FALSE(exists(out / "checkpoint/round-1.safetensors"));
     CHECK_FALSE(exists(out / "checkpoint/round-1.state.safetensors"));
@@ -135,22 +158,21 @@ TEST_CASE("a checkpoint") {
         damaged[i] ^= 1;
         out.write(name, damaged);
         CAPTURE(name, i);
-        CHECK_THROWS_AS(checkpoints.resume(job, pool), InputError);
+        CHECK_THROWS_AS(checkpoints.resume(job), InputError);
       }
       out.write(name, whole);
     }
   }
   SECTION("of a later format is refused") {
     out.write("checkpoint/manifest.json", R"({"version": 2})");
-    CHECK_THROWS_WITH(checkpoints.resume(job, pool), Contains("format version 2"));
+    CHECK_THROWS_WITH(checkpoints.resume(job), Contains("format version 2"));
   }
   SECTION("is not wound back") {
-    CHECK_THROWS_WITH(checkpoints.resume(test::parsed(test::synthetic_job(R"({"rounds": 1})")), pool),
-                      Contains("is of round 2"));
+    CHECK_THROWS_WITH(checkpoints.resume(stepping_job(R"({"rounds": 1})")), Contains("is of round 2"));
   }
   SECTION("that is missing does not let a model be overwritten") {
     std::filesystem::remove(out / "checkpoint/manifest.json");
-    CHECK_THROWS_WITH(checkpoints.resume(job, pool), Contains("would be overwritten"));
+    CHECK_THROWS_WITH(checkpoints.resume(job), Contains("would be overwritten"));
   }
   SECTION("has one writer") { CHECK_THROWS_WITH(Checkpoints(out.path()), Contains("another aggregator")); }
 }
@@ -184,8 +206,7 @@ TEST_CASE("a first model that does not fit the job is refused with the tensor na
   const test::TempFolder folder;
   job::Job job = test::parsed(test::synthetic_job());
   job.init = folder.write("start.safetensors", test::safetensors_of(weights));
-  tensor::Pool pool;
-  CHECK_THROWS_WITH(find_origin(job, Checkpoints(folder / "out"), pool),
+  CHECK_THROWS_WITH(find_origin(job, Checkpoints(folder / "out")),
                     Contains("start.safetensors") && Contains(cause));
 }
 

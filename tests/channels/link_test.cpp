@@ -1,9 +1,9 @@
-#include "channels/link.hpp"
-
 #include <rapidcheck.h>
 
 #include <catch2/catch.hpp>
 #include <optional>
+
+#include "channels/slice_link.hpp"
 
 namespace fedring::channels {
 namespace {
@@ -13,9 +13,10 @@ using tensor::Buffer;
 /// Writes to a string and reads from it, failing at its end.
 class Tape final : public Stream {
  public:
-  Tape(Loop& loop, std::string& bytes) : loop_(loop), bytes_(bytes) {}
+  Tape(Loop& loop, std::string& bytes, bool reads = true) : loop_(loop), bytes_(bytes), reads_(reads) {}
 
   void read(std::span<std::byte> into, Done done) override {
+    if (!reads_) return;
     const bool enough = position_ + into.size() <= bytes_.size();
     if (enough) position_ += bytes_.copy(reinterpret_cast<char*>(into.data()), into.size(), position_);
     loop_.post([=] { done(enough ? std::error_code() : std::make_error_code(std::errc::connection_reset)); });
@@ -26,41 +27,47 @@ class Tape final : public Stream {
     loop_.post([=] { done({}); });
   }
   void close() override {}
+  void keep_backlog_short() override {}
   [[nodiscard]] std::string peer() const override { return "a tape"; }
 
  private:
   Loop& loop_;
   std::string& bytes_;
+  bool reads_;
   std::size_t position_ = 0;
 };
 
 constexpr Fence fence{7, 9};
 
-std::string recorded(const std::string& tensors) {
+std::string recorded(const std::string& tensors, std::uint64_t offset = 0) {
   Loop loop;
   std::string bytes;
   Link link(std::make_shared<Tape>(loop, bytes), fence);
-  link.send({Frame::Kind::chunk, 3}, Buffer::copy_of(tensors), [&] { loop.stop(); });
+  link.send({Frame::Kind::chunk, 3, offset}, Buffer::copy_of(tensors), [&] { loop.stop(); });
   loop.run();
   return bytes;
 }
 
-/// The tensors, or the cause of the failure.
-std::string played(std::string bytes, std::size_t size, Fence expected = fence, std::uint64_t round = 3) {
+tensor::Slicing slicing_of(std::uint64_t bytes, std::uint64_t slice_bytes) {
+  return {tensor::WeightsLayout({{"w", Dtype::u8, {bytes}}}), {.most_bytes = slice_bytes}};
+}
+
+/// The tensors, which are one slice, or the cause of the failure.
+std::string played(std::string bytes, std::size_t size, Fence expected = fence) {
   Loop loop;
-  Link link(std::make_shared<Tape>(loop, bytes), expected);
+  const tensor::Slicing slicing = slicing_of(size, tensor::Layout::max_bytes);
   const Buffer tensors = Buffer::unpooled(size);
   std::optional<std::string> failure;
-  link.on_failure([&](const std::string& cause, bool) {
-    failure = cause;
-    loop.stop();
-  });
-  const std::function<void(std::size_t)> receive = [&](std::size_t offset) {
-    if (offset >= size) return loop.stop();
-    link.receive_chunk(round, offset, tensors.slice(offset, chunk_bytes),
-                       [&, offset] { receive(offset + chunk_bytes); });
-  };
-  receive(0);
+  const SliceLink link(Link(std::make_shared<Tape>(loop, bytes), expected), slicing,
+                       {.slice =
+                            [&](SliceLink::Tag, const tensor::Slice&) {
+                              return SliceLink::Landing{tensors, [&](const Callback&) { loop.stop(); }};
+                            },
+                        .failed =
+                            [&](const std::string& cause, bool) {
+                              failure = cause;
+                              loop.stop();
+                            }});
   loop.run();
   return failure ? *failure : std::string(tensors.text());
 }
@@ -102,11 +109,36 @@ TEST_CASE("no changed or missing byte gets through a link") {
   }
 }
 
-TEST_CASE("a frame of another job or view or round is not taken") {
+TEST_CASE("an urgent slice overtakes those that wait and a withdrawn one is not sent") {
+  const tensor::Slicing slicing = slicing_of(40, 8);
+  Loop loop;
+  std::string bytes;
+  SliceLink link(Link(std::make_shared<Tape>(loop, bytes, false), fence), slicing, {});
+  const auto send = [&](SliceLink::Tag tag, std::size_t index, const char* text, std::uint64_t rank) {
+    link.send(tag, slicing[index], Buffer::copy_of(text), rank);
+  };
+  send(1, 4, "first...", 9);
+  send(1, 3, "fourth..", 9);
+  send(2, 2, "never...", 0);
+  send(1, 1, "second..", 1);
+  send(1, 0, "third...", 1);
+  link.withdraw(2);
+  Timer timer(loop);
+  timer.every(Duration(100), [&] {
+    if (bytes.ends_with("fourth..")) loop.stop();
+  });
+  loop.run();
+  std::string order;
+  for (std::size_t at = sizeof(FrameBytes); at < bytes.size(); at += sizeof(FrameBytes) + 8)
+    order += bytes.substr(at, 8);
+  CHECK(order == "first...second..third...fourth..");
+}
+
+TEST_CASE("a frame of another job or view or place is not taken") {
   const std::string bytes = recorded("data");
   CHECK(played(bytes, 4, {8, 9}) == "a frame is for another job or view");
   CHECK(played(bytes, 4, {7, 10}) == "a frame is for another job or view");
-  CHECK(played(bytes, 4, fence, 4) == "another chunk was due");
+  CHECK(played(recorded("data", 1), 4) == "a slice is not one of this model and shard");
   CHECK(played(bytes, 3) == "a frame has the wrong length");
 }
 

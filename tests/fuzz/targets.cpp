@@ -88,10 +88,16 @@ Seeds message_seeds() {
                                .address = "[::1]:2",
                                .settings = {{"seed", "1"}},
                                .failure_timeout = Duration(9)})),
-          encode(Notice(View{.members = {{id, {1}, "h:1"}}})),
-          encode(Upstream(Hello{.id = id, .download = Unfinished{}})),
-          encode(Upstream(Commit{.summary = summary})),
+          encode(Notice(View{.members = {{id, {1}, "h:1"}}, .shards = {"h:2"}})),
+          encode(Upstream(Hello{.id = id, .downloads = {{}}})),
+          encode(Upstream(Enlist{.address = "h:1"})),
+          encode(Upstream(Pledge{.serial = {1}, .samples = 1})),
+          encode(Upstream(Commit{.serial = {1}, .summary = summary})),
           encode(Downstream(Open{.time_left = Duration(1)})),
+          encode(Downstream(Part{})),
+          encode(Order(Prepare{.tensors = {{"w", "F32", {2}}}})),
+          encode(Order(Fold{.terms = {{{id}, 0.5}}})),
+          encode(ShardReport(Holds{.upload = {id}})),
           encode(Position{.offer = Offer{}, .report = Report{}, .result = summary}),
           encode(Dashboard{.recent = {{}}, .eval = events::Eval{}})};
 }
@@ -149,14 +155,16 @@ Seeds idx_seeds() { return {"\x09\0\0\x08\x01\0\0\0\x01\x01\0\0\x08\x02\0\0\0\x0
 
 // The first byte is the header's length, so that a change in the header need not break the rest.
 bool parse_safetensors(const std::string& bytes) {
-  static tensor::Pool pool;
   const std::string whole = bytes.starts_with('!') ? bytes.substr(1)
                                                    : bytes.substr(0, 1) + std::string(7, '\0') +
                                                          bytes.substr(bytes.empty() ? 0 : 1);
   return accepts<InputError>([&] {
     const auto file = tensor::SafetensorsFile::open(file_of<0>(whole));
-    insist(file.layout().bytes() < whole.size() &&
-           file.read(file.layout(), pool).size() == file.layout().bytes());
+    insist(file.layout().bytes() < whole.size());
+    for (const tensor::Layout::Entry& entry : file.layout().entries()) {
+      std::vector<std::byte> numbers(entry.bytes);
+      file.read(entry.spec, 0, numbers);
+    }
   });
 }
 
@@ -173,7 +181,9 @@ const std::vector<Target>& all_targets() {
   using namespace roles;
   static const std::vector<Target> targets{
       {"frame", parse_frame, frame_seeds},
-      {"message", parse_message<Presence, Notice, Upstream, Downstream, Position, Dashboard>, message_seeds},
+      {"message",
+       parse_message<Presence, Notice, Upstream, Downstream, Order, ShardReport, Position, Dashboard>,
+       message_seeds},
       {"job", parse_job, job_seeds},
       {"csv", parse_csv, csv_seeds},
       {"idx", parse_idx, idx_seeds},

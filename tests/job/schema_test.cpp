@@ -49,7 +49,7 @@ bool relates_places(const std::string& problems) {
       "channel joins|"
       "the limit is|model.inputs is|only CSV files|does not read|needs training data|name a "
       "built-in|model.name: missing|"
-      "a job has one aggregator|has no effect");
+      "a job has one aggregator|has no effect|backup workers|which optimizer the aggregator");
   return std::regex_search(problems, rules);
 }
 
@@ -72,7 +72,9 @@ std::vector<json> samples() {
     "data": {"train": {"images": "i", "labels": "l"}, "test": {"images": "i", "labels": "l"}, "label": null,
              "split": {"name": "dirichlet", "alpha": 1}},
     "training": {"optimizer": {"name": "adamw", "beta1": 0.9, "beta2": 0.9, "eps": 0.1, "weight_decay": 0}}})");
-  return {full, idx, test::synthetic_job(R"({"model": {"step_ms": 1, "init": "start.safetensors"}})"),
+  const json steps = test::mlp_job(R"({
+    "channels": {"uplink": {"sync": "gradients", "schedule": "priority", "slice_bytes": 4096}}})");
+  return {full, idx, steps, test::synthetic_job(R"({"model": {"step_ms": 1, "init": "start.safetensors"}})"),
           test::synthetic_job(R"({"roles": {"trainer": {"command": ["program"]}},
                                   "model": {"name": null, "tensors": null, "elements": null, "init": "s"}})")};
 }

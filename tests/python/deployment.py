@@ -81,7 +81,7 @@ class Fork:
 
 
 class Deployment:
-    def __init__(self, folder, realms, sync="weights", rounds=2, aggregator=(), ring=(), **settings):
+    def __init__(self, folder, realms, sync="weights", rounds=2, aggregator=(), ring=(), uplink=(), **settings):
         self.folder = folder
         self.out = folder / "out"
         self.model_file = self.out / "model.safetensors"
@@ -91,12 +91,11 @@ class Deployment:
             "name": "test",
             "rounds": rounds,
             "roles": {"aggregator": dict(aggregator), "trainer": {"realms": realms, "command": ["unused"]}},
-            "channels": {
-                "ring": {"pair": ["trainer", "trainer"], "sync": sync, **dict(ring)},
-                "uplink": {"pair": ["trainer", "aggregator"]},
-            },
+            "channels": {"uplink": {"pair": ["trainer", "aggregator"], **dict(uplink)}},
             **settings,
         }
+        if ring is not None:
+            self.job["channels"]["ring"] = {"pair": ["trainer", "trainer"], "sync": sync, **dict(ring)}
         self.processes = []
         folder.mkdir()
         self.environment = {"FEDRING_JOB": str(folder / "job.json"), "FEDRING_BROKER": self._start_broker()}
@@ -127,7 +126,10 @@ class Deployment:
 
     def start_aggregator(self):
         (self.folder / "job.json").write_text(json.dumps(self.job))
-        self.aggregator = self._start([BUILD / "bin/fedring-aggregator", "--out", self.out], self.environment)
+        self.aggregator, *_ = (
+            self._start([BUILD / "bin/fedring-aggregator", "--out", self.out, "--shard", str(shard)], self.environment)
+            for shard in range(self.job["roles"]["aggregator"].get("shards", 1))
+        )
 
     def start(self, trainer, function):
         """The function is given the trainer's id."""

@@ -56,6 +56,22 @@ TEST_CASE("every promise holds through a storm of faults") {
   CHECK(faults > 400);
 }
 
+TEST_CASE("every promise holds with shards and with steps") {
+  const std::string uplink = GENERATE("weights", "gradients");
+  const std::string changes = GENERATE(
+      R"({"roles": {"aggregator": {"shards": 3}}})",
+      R"({"roles": {"aggregator": {"shards": 2}}, "channels": {"ring": null}, "checkpoint_every": 2})",
+      R"({"roles": {"aggregator": {"shards": 2, "target": 3}}, "channels": {"ring": null}, "checkpoint_every": 1})",
+      R"({"roles": {"aggregator": {"deadline_s": 0.3}, "trainer": {"realms": {"us": 1}}}, "checkpoint_every": 4})");
+  test::json settings = test::json::parse(changes);
+  settings["channels"]["uplink"]["sync"] = uplink;
+  const job::Job job = job_with(settings.dump(), "weights");
+  for (std::uint64_t seed = 1; seed <= 200; ++seed) {
+    CAPTURE(uplink, changes, seed);
+    REQUIRE(simulate(job, seed).violation.value_or("").empty());
+  }
+}
+
 TEST_CASE("a seed replays as the same transcript") {
   const auto transcript_of = [](std::uint64_t seed) {
     std::string text;

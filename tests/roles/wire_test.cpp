@@ -9,7 +9,9 @@ namespace {
 
 using test::json;
 
-View sample_view() { return {{UINT64_MAX}, {2}, {3}, {{{"eu/de", 4}, {5}, "[::1]:7"}}, {0}}; }
+View sample_view() {
+  return {{UINT64_MAX}, {2}, {3}, {{{"eu/de", 4}, {5}, "[::1]:7"}}, {0}, {}, {}, {"h:1"}};
+}
 
 }  // namespace
 
@@ -22,11 +24,11 @@ TEST_CASE("a message keeps its 64-bit numbers and passes over keys of a later ve
 }
 
 TEST_CASE("a message that a machine could trip over is garbled") {
-  const std::string changes =
-      GENERATE(R"({"type": "poem"})", R"({"number": null})", R"({"number": -1})", R"({"round": 1.5})",
-               R"({"committer": 1})", R"({"members": [{"id": "eu", "incarnation": 1, "address": "h:1"}]})",
-               R"({"members": [{"id": "eu/0", "incarnation": 1, "address": "h"}]})",
-               R"({"later": [[[[[[[[[[[[[[[[[[[[]]]]]]]]]]]]]]]]]]]]})");
+  const std::string changes = GENERATE(R"({"type": "poem"})", R"({"number": null})", R"({"number": -1})",
+                                       R"({"round": 1.5})", R"({"committer": 1})", R"({"shards": []})",
+                                       R"({"members": [{"id": "eu", "incarnation": 1, "address": "h:1"}]})",
+                                       R"({"members": [{"id": "eu/0", "incarnation": 1, "address": "h"}]})",
+                                       R"({"later": [[[[[[[[[[[[[[[[[[[[]]]]]]]]]]]]]]]]]]]]})");
   const json message = test::patched(json::parse(encode(Notice(sample_view()))), changes);
   CHECK_THROWS_AS(decode<Notice>(message.dump()), Garbled);
 }

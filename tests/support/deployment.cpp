@@ -12,6 +12,12 @@
 namespace fedring::test {
 namespace {
 
+#ifdef FEDRING_SANITIZED
+constexpr std::chrono::minutes patience(5);
+#else
+constexpr std::chrono::minutes patience(1);
+#endif
+
 std::string hold_file(const std::string& id, int round, int step) {
   return fmt::format("hold/{}/{}.{}", id, round, step);
 }
@@ -47,7 +53,10 @@ Child& Deployment::start_trainer(const std::string& id, const std::string& name)
 std::map<std::string, Child*> Deployment::start_all(const std::string& trainer_program) {
   start_broker();
   std::map<std::string, Child*> workers{{"aggregator", &start_aggregator()}};
-  for (const job::TrainerId& id : job::load(folder_ / "job.json").expected_trainers()) {
+  const job::Job job = job::load(folder_ / "job.json");
+  for (std::uint32_t shard = 1; shard < job.aggregator.shards; ++shard)
+    workers[job.aggregator.shard_name(shard)] = &start_aggregator({"--shard", std::to_string(shard)});
+  for (const job::TrainerId& id : job.expected_trainers()) {
     workers[id.text()] = &start_trainer(id.text(), trainer_program);
   }
   return workers;
@@ -56,7 +65,7 @@ std::map<std::string, Child*> Deployment::start_all(const std::string& trainer_p
 int Deployment::run() { return await_exit(start({program("fedring"), "run", "job.json", "--out", "out"})); }
 
 void Deployment::await(const std::string& what, const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  const auto deadline = std::chrono::steady_clock::now() + patience;
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline)
       FAIL("gave up waiting for " << what << '\n' << transcript());
@@ -101,7 +110,9 @@ std::vector<json> Deployment::events(const std::string& kind) const {
   std::vector<json> found;
   std::istringstream log(read_file(folder_ / "out/events.jsonl"));
   for (std::string line; std::getline(log, line) && !log.eof();) {
-    if (json event = json::parse(line); event.at("event") == kind) found.push_back(std::move(event));
+    // A restart rewrites the end of the log.
+    if (json event = json::parse(line, nullptr, false); event.is_object() && event.at("event") == kind)
+      found.push_back(std::move(event));
   }
   return found;
 }

@@ -175,15 +175,20 @@ TEST_CASE("a pool hands a buffer out again only when its last slice is gone") {
   CHECK(static_cast<const void*>(pool.take(4096).bytes().data()) == address);
 }
 
-TEST_CASE("hashing in pieces equals hashing at once") {
+TEST_CASE("a digest of pieces in any order equals that of the whole and knows where they lie") {
   std::string text(100'000, 'x');
+  text[10] = 'y';
   const auto bytes = std::as_bytes(std::span(text));
-  Hasher hasher;
-  hasher.add(bytes.first(777));
-  hasher.add(bytes.subspan(777));
-  CHECK(hasher.value() == hash(bytes));
-  text[50'000] = 'y';
-  CHECK(hasher.value() != hash(bytes));
+  constexpr std::size_t border = 3 * Digest::block_bytes;
+  Digest first;
+  first.add(777, bytes.subspan(777, border - 777));
+  first.add(0, bytes.first(777));
+  Digest second;
+  second.add(border, bytes.subspan(border));
+  const std::uint64_t whole = Digest::of(bytes);
+  CHECK(first.value() + second.value() == whole);
+  std::swap(text[10], text[10 + Digest::block_bytes]);
+  CHECK(Digest::of(bytes) != whole);
   CHECK(hash({}) == 0x2D06800538D394C2);  // XXH3's published value for no input.
 }
 

@@ -58,7 +58,7 @@ Mlp::Mlp(const job::Tensors& tensors, std::uint64_t seed) {
   }
 }
 
-Mlp::Score Mlp::forward(const Dataset& data, std::span<const std::uint32_t> rows) {
+Mlp::Score Mlp::forward(const Dataset& data, std::span<const std::uint32_t> rows, const Watch* watch) {
   std::vector<float>& features = layers_.front().input;
   features.clear();
   for (const std::uint32_t row : rows)
@@ -66,6 +66,7 @@ Mlp::Score Mlp::forward(const Dataset& data, std::span<const std::uint32_t> rows
 
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     const Layer& layer = layers_[i];
+    for (std::size_t tensor = 2 * i; watch != nullptr && tensor < 2 * i + 2; ++tensor) watch->needs(tensor);
     const bool last = i + 1 == layers_.size();
     std::vector<float>& out = last ? output_ : layers_[i + 1].input;
     out.clear();
@@ -89,7 +90,8 @@ Mlp::Score Mlp::forward(const Dataset& data, std::span<const std::uint32_t> rows
   return score;
 }
 
-void Mlp::backward(int rows) {
+void Mlp::backward(int rows, const Watch* watch) {
+  if (watch != nullptr) watch->turns();
   for (std::size_t i = layers_.size(); i-- > 0;) {
     const Layer& layer = layers_[i];
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, layer.out, layer.in, rows, 1, output_.data(),
@@ -98,6 +100,8 @@ void Mlp::backward(int rows) {
     for (std::size_t first = 0; first < output_.size(); first += bias.size()) {
       for (std::size_t j = 0; j < bias.size(); ++j) bias[j] += output_[first + j];
     }
+    for (std::size_t tensor = 2 * i; watch != nullptr && tensor < 2 * i + 2; ++tensor)
+      watch->finishes(tensor);
     if (i == 0) break;
 
     upstream_.resize(layer.input.size());
@@ -108,16 +112,16 @@ void Mlp::backward(int rows) {
   }
 }
 
-double Mlp::backpropagate(const Dataset& data, std::span<const std::uint32_t> rows) {
+double Mlp::backpropagate(const Dataset& data, std::span<const std::uint32_t> rows, const Watch* watch) {
   std::ranges::fill(gradient_, 0);
   const std::size_t classes = layers_.back().out;
   double loss = 0;
   for (std::size_t first = 0; first < rows.size(); first += most_rows) {
     const auto part = slice(rows, first);
-    loss += forward(data, part).loss;
+    loss += forward(data, part, watch).loss;
     for (std::size_t i = 0; i < part.size(); ++i) output_[i * classes + data.labels[part[i]]] -= 1;
     for (float& value : output_) value /= static_cast<float>(rows.size());
-    backward(static_cast<int>(part.size()));
+    backward(static_cast<int>(part.size()), first + part.size() == rows.size() ? watch : nullptr);
   }
   return loss;
 }
@@ -127,7 +131,7 @@ Evaluation Mlp::evaluate(const Dataset& data) {
   const std::vector<std::uint32_t> rows = every_row(data.labels);
   Score total;
   for (std::size_t first = 0; first < rows.size(); first += most_rows) {
-    const Score score = forward(data, slice(rows, first));
+    const Score score = forward(data, slice(rows, first), nullptr);
     total = {total.loss + score.loss, total.correct + score.correct};
   }
   const auto samples = static_cast<double>(rows.size());

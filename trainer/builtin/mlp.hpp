@@ -13,6 +13,13 @@ namespace fedring::builtin {
 
 class Mlp {
  public:
+  /// Is told how a pass gets on. Tensors go by their place.
+  struct Watch {
+    std::function<void(std::size_t)> needs;     ///< Before the forward pass uses it.
+    std::function<void()> turns;                ///< Before the backward pass that completes the gradient.
+    std::function<void(std::size_t)> finishes;  ///< Once it has its gradient.
+  };
+
   /// `tensors` is a weight [out, in] and a bias for each layer. They start as PyTorch's nn.Linear does:
   /// uniform within 1/sqrt(in).
   Mlp(const job::Tensors& tensors, std::uint64_t seed);
@@ -24,7 +31,8 @@ class Mlp {
   std::span<float> gradient() { return gradient_; }
 
   /// Sets the gradient of the mean loss over these rows. Returns the sum of their losses.
-  double backpropagate(const Dataset& data, std::span<const std::uint32_t> rows);
+  double backpropagate(const Dataset& data, std::span<const std::uint32_t> rows,
+                       const Watch* watch = nullptr);
   /// "loss" and "accuracy".
   Evaluation evaluate(const Dataset& data);
 
@@ -46,9 +54,9 @@ class Mlp {
   };
 
   /// Leaves each row's class probabilities in `output_`.
-  Score forward(const Dataset& data, std::span<const std::uint32_t> rows);
+  Score forward(const Dataset& data, std::span<const std::uint32_t> rows, const Watch* watch);
   /// Takes the loss's gradient from `output_`, and adds to the tensors'.
-  void backward(int rows);
+  void backward(int rows, const Watch* watch);
 
   std::vector<float> values_;
   std::vector<float> gradient_;

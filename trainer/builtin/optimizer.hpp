@@ -1,4 +1,4 @@
-// SGD with momentum, and AdamW, as PyTorch defines them.
+// The built-in trainer's optimiser, with its state.
 #pragma once
 
 #include <cstddef>
@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "job/job.hpp"
+#include "tensor/optimizers.hpp"
 #include "trainer/model.hpp"
 
 namespace fedring::builtin {
 
 class Optimizer {
  public:
-  Optimizer(const std::variant<job::Sgd, job::AdamW>& settings, std::size_t parameters);
+  Optimizer(const job::Optimizer& settings, std::size_t parameters);
 
   void step(std::span<float> values, std::span<const float> gradient);
 
@@ -23,12 +24,9 @@ class Optimizer {
   void load(std::span<const std::byte> state);
 
  private:
-  void apply(const job::Sgd& sgd, std::span<float> values, std::span<const float> gradient);
-  void apply(const job::AdamW& adamw, std::span<float> values, std::span<const float> gradient);
-
-  std::variant<job::Sgd, job::AdamW> settings_;
+  tensor::Descent rule_;
   std::uint64_t steps_ = 0;
-  std::vector<float> moments_;  // The first, and for AdamW the second after it.
+  std::vector<float> moments_;  // One after the other.
 };
 
 }  // namespace fedring::builtin

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
+#include "diagnostics/log.hpp"
 #include "trainer/builtin/mlp.hpp"
 #include "trainer/builtin/optimizer.hpp"
 #include "trainer/builtin/random.hpp"
@@ -18,13 +20,18 @@ class MlpTrainer {
       : id_(id),
         seed_(job.seed),
         syncs_gradients_(job.role_in(id.realm)->ring == job::Sync::gradients),
+        one_step_(job.steps.has_value()),
         training_(job.training),
         data_(load_data(job, id)),
         mlp_(job::built_in_tensors(job), job.seed),
-        optimizer_(training_.optimizer, mlp_.values().size()) {}
+        optimizer_(training_.optimizer, one_step_ ? 0 : mlp_.values().size()) {
+    if (one_step_ && training_.epochs != 1)
+      log::warning("training.epochs is not used, as a round is one batch");
+  }
 
   Model model() {
     Model model{.tensors = mlp_.tensors(),
+                .awaits_tensors = true,
                 .evaluate = [this] { return data_.test ? mlp_.evaluate(*data_.test) : Evaluation{}; },
                 .reset_optimizer = [this] { optimizer_.reset(); }};
     if (syncs_gradients_) {  // It has no schedule, so in a ring that syncs weights a newcomer needs nothing.
@@ -34,7 +41,10 @@ class MlpTrainer {
     return model;
   }
 
-  void train(Round& round) {
+  void train(Round& round) { one_step_ ? make_step(round) : make_epochs(round); }
+
+ private:
+  void make_epochs(Round& round) {
     Random random(seed_, fmt::format("batches {} {}", id_.text(), round.number()));
     std::vector<std::uint32_t> order = every_row(data_.train.labels);
     double loss = 0;
@@ -51,14 +61,36 @@ class MlpTrainer {
     round.report("loss", loss / (static_cast<double>(order.size()) * training_.epochs));
   }
 
- private:
+  // The batch follows from the round's number alone, so a job that goes back to a checkpoint makes the same
+  // steps again.
+  void make_step(Round& round) {
+    const std::size_t batches = (data_.train.size() + training_.batch - 1) / training_.batch;
+    if (batches == 0) return;
+    if (const std::uint64_t epoch = 1 + (round.number() - 1) / batches;
+        std::exchange(epoch_, epoch) != epoch) {
+      order_ = every_row(data_.train.labels);
+      if (training_.shuffle) Random(seed_, fmt::format("batches {} {}", id_.text(), epoch)).shuffle(order_);
+    }
+    const auto rest = std::span(order_).subspan((round.number() - 1) % batches * training_.batch);
+    const auto batch = rest.first(std::min<std::size_t>(training_.batch, rest.size()));
+    const Mlp::Watch watch{.needs = [&](std::size_t tensor) { round.await_tensor(tensor); },
+                           .turns = [&] { std::ignore = round.begin_backward(batch.size()); },
+                           .finishes = [&](std::size_t tensor) { round.gradient_ready(tensor); }};
+    const double loss = mlp_.backpropagate(data_.train, batch, &watch);
+    std::ignore = round.count_batch(batch.size());
+    round.report("loss", loss / static_cast<double>(batch.size()));
+  }
+
   job::TrainerId id_;
   std::uint64_t seed_;
   bool syncs_gradients_;
+  bool one_step_;
   job::Training training_;
   TrainerData data_;
   Mlp mlp_;
   Optimizer optimizer_;
+  std::uint64_t epoch_ = 0;  // That the steps are in, with its order of rows.
+  std::vector<std::uint32_t> order_;
 };
 
 // Trainer i adds i+1 to every element and counts 100(i+1) samples, so anyone can work out each round's model.
@@ -69,7 +101,7 @@ class SyntheticTrainer {
         settings_(std::get<job::Synthetic>(job.model)),
         amount_(id.index + 1),
         values_(settings_.tensors * settings_.elements),
-        gradient_(job.role_in(id.realm)->ring == job::Sync::gradients ? values_.size() : 0) {}
+        gradient_(job.steps || job.role_in(id.realm)->ring == job::Sync::gradients ? values_.size() : 0) {}
 
   Model model() {
     Model model;

@@ -1,5 +1,5 @@
 // Nothing is announced, and nobody trains on, a round whose checkpoint could still be lost. Rounds are logged
-// in order, with none missing.
+// in order, with none missing. Steps may go on while one checkpoint is being written.
 #include "orchestrator/simulation/checker.hpp"
 
 namespace fedring::simulation {
@@ -7,10 +7,15 @@ namespace {
 
 class CheckpointsHold final : public Checker {
  public:
-  explicit CheckpointsHold(const job::Job& job) : every_(job.checkpoint_every), last_(job.rounds) {}
+  explicit CheckpointsHold(const job::Job& job)
+      : every_(job.checkpoint_every), last_(job.rounds), steps_(job.steps.has_value()) {}
 
  private:
-  void checkpoint_is_safe(const roles::aggregator::Progress& progress) override { safe_ = progress.finished; }
+  void checkpoint_is_safe(const roles::aggregator::Progress& progress, std::uint64_t bits) override {
+    require(bits == progress.seals.model, "the parts of the checkpoint of round {} are not one model",
+            progress.finished.value);
+    safe_ = progress.finished;
+  }
 
   void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) override {
     logged_ = safe_.value_or(roles::Round{});
@@ -18,7 +23,9 @@ class CheckpointsHold final : public Checker {
 
   void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
     if (const auto* train = std::get_if<roles::trainer::Train>(&action)) {
-      require(is_safe(train->basis.round.previous()), "{} began round {} before its checkpoint was safe",
+      const std::uint64_t finished = train->basis.round.previous().value;
+      const std::uint64_t under_way = steps_ && !train->basis.closing ? std::min(every_, finished) : 0;
+      require(is_safe({finished - under_way}), "{} began round {} before its checkpoint was safe",
               who.id.text(), train->basis.round.value);
     }
   }
@@ -41,6 +48,7 @@ class CheckpointsHold final : public Checker {
 
   std::uint64_t every_;
   std::uint64_t last_;
+  bool steps_;
   std::optional<roles::Round> safe_;
   roles::Round logged_;
 };

@@ -1,6 +1,7 @@
 // Every sample that is folded in is there once, with its due weight, and the round's event lists exactly
-// those.
+// those. All shards fold the same.
 #include <cmath>
+#include <utility>
 
 #include "orchestrator/simulation/checker.hpp"
 
@@ -10,6 +11,10 @@ namespace {
 bool close(double a, double b) { return std::abs(a - b) <= 1e-9 * std::abs(b); }
 
 class ExactlyOnce final : public Checker {
+ public:
+  explicit ExactlyOnce(const job::Job& job) : shards_(job.aggregator.shards) {}
+
+ private:
   void ring_reduces(std::span<const roles::trainer::Allreduce> terms) override {
     double total = 0;
     for (const auto& term : terms)
@@ -22,46 +27,60 @@ class ExactlyOnce final : public Checker {
     }
   }
 
-  void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) override {
-    folded_ = {};
+  void shard_folds(roles::Edition edition, const roles::Basis& /*basis*/,
+                   std::span<const WeightedSymbol> terms) override {
+    Symbol sum;
+    const auto& first = terms.front();
+    for (const auto& [change, weight] : terms) {
+      require(close(weight / static_cast<double>(change.total()),
+                    first.weight / static_cast<double>(first.change.total())),
+              "commits were not weighed by their samples");
+      sum.bits = mix(sum.bits, change.bits);
+      for (const auto& [trainer, samples] : change.samples)
+        require(sum.samples.emplace(trainer, samples).second, "the samples of {} were counted twice",
+                trainer.text());
+    }
+    std::vector<Symbol>& by_shards = editions_[edition];
+    require(by_shards.emplace_back(sum).bits == by_shards.front().bits,
+            "the shards folded different commits");
   }
 
   void aggregator_does(const roles::aggregator::Action& action) override {
-    const auto* fold = std::get_if<roles::aggregator::Fold>(&action);
-    if (fold == nullptr) return;
-    const auto& first = fold->terms.front();
-    for (const auto& term : fold->terms) {
-      const Symbol& change = symbol_in(term.change);
-      require(close(term.weight / static_cast<double>(change.total()),
-                    first.weight / static_cast<double>(symbol_in(first.change).total())),
-              "commits were not weighed by their samples");
-      for (const auto& [trainer, samples] : change.samples) {
-        require(folded_.samples.emplace(trainer, samples).second, "the samples of {} were counted twice",
-                trainer.text());
-      }
-    }
+    const auto* command = std::get_if<roles::aggregator::Command>(&action);
+    const auto* turn =
+        command != nullptr && !command->link ? std::get_if<roles::Turn>(&command->order) : nullptr;
+    if (turn == nullptr) return;
+    const std::vector<Symbol> by_shards = std::exchange(editions_, {})[turn->edition];
+    require(by_shards.empty() || by_shards.size() == shards_,
+            "a round was opened on a model that a shard had not made");
+    rounds_[turn->basis.round.previous()] = by_shards.empty() ? Symbol{} : by_shards.front();
   }
 
   void logged(const roles::events::Event& event) override {
     const auto* end = std::get_if<roles::events::RoundEnd>(&event);
     if (end == nullptr) return;
-    require(end->samples == folded_.total(), "round {} reports {} samples, and {} went into it",
-            end->round.value, end->samples, folded_.total());
+    Symbol folded = rounds_.at(end->round);
+    require(end->samples == folded.total(), "round {} reports {} samples, and {} went into it",
+            end->round.value, end->samples, folded.total());
     for (const auto& commit : end->commits) {
       for (const roles::TrainerId& trainer : commit.trainers) {
-        require(folded_.samples.erase(trainer) == 1, "round {} lists {}, whose samples are not in it",
+        require(folded.samples.erase(trainer) == 1, "round {} lists {}, whose samples are not in it",
                 end->round.value, trainer.text());
       }
     }
-    require(folded_.samples.empty(), "round {} has samples of a trainer that it does not list",
+    require(folded.samples.empty(), "round {} has samples of a trainer that it does not list",
             end->round.value);
   }
 
-  Symbol folded_;
+  std::size_t shards_;
+  std::map<roles::Edition, std::vector<Symbol>> editions_;
+  std::map<roles::Round, Symbol> rounds_;
 };
 
 }  // namespace
 
-std::unique_ptr<Checker> check_exactly_once() { return std::make_unique<ExactlyOnce>(); }
+std::unique_ptr<Checker> check_exactly_once(const job::Job& job) {
+  return std::make_unique<ExactlyOnce>(job);
+}
 
 }  // namespace fedring::simulation

@@ -30,13 +30,10 @@ class Fences final : public Checker {
     }
   }
 
-  void aggregator_does(const roles::aggregator::Action& action) override {
-    const auto* fold = std::get_if<roles::aggregator::Fold>(&action);
-    if (fold == nullptr) return;
-    for (const auto& term : fold->terms) {
-      require(symbol_in(term.change).origin == symbol_in(fold->model).bits,
-              "a commit made from another model was counted");
-    }
+  void shard_folds(roles::Edition /*edition*/, const roles::Basis& basis,
+                   std::span<const WeightedSymbol> terms) override {
+    for (const WeightedSymbol& term : terms)
+      require(term.change.origin == basis.model_hash, "a commit made from another model was folded");
   }
 
   std::map<std::pair<roles::Incarnation, roles::Incarnation>, roles::ViewNumber> views_;

@@ -15,7 +15,7 @@ class SurvivorsCommit final : public Checker {
  public:
   explicit SurvivorsCommit(const job::Job& job)
       : waits_for_all_(!job.aggregator.target && !job.aggregator.deadline),
-        never_rolls_back_(job.checkpoint_every == 1) {}
+        never_rolls_back_(job.checkpoint_every == 1 && !job.steps) {}
 
  private:
   void aggregator_starts(const std::optional<roles::aggregator::Progress>& resumed) override {

@@ -9,6 +9,10 @@ namespace fedring::simulation {
 namespace {
 
 class OneTransferARound final : public Checker {
+ public:
+  explicit OneTransferARound(const job::Job& job) : withdraws_(job.steps && job.aggregator.deadline) {}
+
+ private:
   void fault_strikes() override { calm_ = false; }
 
   void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
@@ -25,22 +29,22 @@ class OneTransferARound final : public Checker {
     }
   }
 
-  void aggregator_does(const roles::aggregator::Action& action) override {
-    const auto* tell = std::get_if<roles::aggregator::Tell>(&action);
-    if (tell == nullptr || !tell->model.has_value() || !calm_) return;
-    const auto& open = std::get<roles::Open>(tell->message);
-    require(downloads_.emplace(open.view, open.basis.round).second, "a ring was sent round {}'s model twice",
-            open.basis.round.value);
+  void model_goes_out(const roles::TrainerId& committer, roles::Round round) override {
+    require(!calm_ || withdraws_ || downloads_.emplace(committer, round).second,
+            "{} was sent round {}'s model twice", committer.text(), round.value);
   }
 
+  bool withdraws_;  // A deadline may pass after slices have gone out.
   bool calm_ = true;
   std::map<roles::Incarnation, bool> commits_;
   std::set<std::pair<roles::TrainerId, roles::Round>> uploads_;
-  std::set<std::pair<roles::ViewNumber, roles::Round>> downloads_;
+  std::set<std::pair<roles::TrainerId, roles::Round>> downloads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Checker> check_one_transfer_a_round() { return std::make_unique<OneTransferARound>(); }
+std::unique_ptr<Checker> check_one_transfer_a_round(const job::Job& job) {
+  return std::make_unique<OneTransferARound>(job);
+}
 
 }  // namespace fedring::simulation

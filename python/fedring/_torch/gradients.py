@@ -1,4 +1,4 @@
-"""Hands a module's gradients to the ring as backward makes them, and puts the means in their place."""
+"""Hands a module's gradients over as backward makes them, and puts a ring's means in their place."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from fedring._core import BatchOptions, Trainer
+from fedring._errors import InputError
 from fedring._torch import hooks
 from fedring._torch.export import export, stream_of
 
@@ -33,17 +34,22 @@ class Gradients:
         self._sent: list[tuple[torch.Tensor, torch.Tensor, int]] = []  # Parameters, their gradients and versions.
 
     @contextmanager
-    def watching(self, parameters: dict[str, torch.Tensor], steps: Steps) -> Iterator[None]:
+    def watching(self, parameters: dict[str, torch.Tensor], steps: Steps, begun: Callable[[], None]) -> Iterator[None]:
+        """`begun` is told that a backward pass is under way."""
         self._parameters = [parameters.get(entry.name) for entry in self._entries]
         self._begun = None
         self._sent.clear()
         callbacks = [
-            (p, functools.partial(self._ready, steps, i)) for i, p in enumerate(self._parameters) if p is not None
+            (p, functools.partial(self._ready, steps, begun, i))
+            for i, p in enumerate(self._parameters)
+            if p is not None
         ]
         with hooks.during_backward(callbacks, steps.end_backward):
             yield
 
     def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
+        if trainer.pushes_gradients and self._scales_loss():
+            raise InputError("the aggregator applies the gradients as they are, so no GradScaler may scale the loss")
         if any(p.grad is not gradient or gradient._version != version for p, gradient, version in self._sent):
             trainer.begin_backward(samples, self._options(again))  # A hook or a failed pass came in between.
         self._begun = None
@@ -69,7 +75,8 @@ class Gradients:
         in_place = all(p.grad is not None and p.grad.data_ptr() == address for p, address in self._views)
         return BatchOptions(again, share_overflow, as_views=True, in_place=in_place)
 
-    def _ready(self, steps: Steps, index: int, parameter: torch.Tensor) -> None:
+    def _ready(self, steps: Steps, begun: Callable[[], None], index: int, parameter: torch.Tensor) -> None:
+        begun()
         if (coming := steps.coming) is None or parameter.grad is None:
             return
         if self._begun != coming:

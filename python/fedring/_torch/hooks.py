@@ -1,4 +1,4 @@
-"""The two places where a ring that syncs gradients enters a script: the end of backward, and the optimiser's step."""
+"""The two places where a job that syncs gradients enters a script: the end of backward, and the optimiser's step."""
 
 from __future__ import annotations
 
@@ -55,16 +55,24 @@ def during_backward(
 
 
 @contextmanager
-def guarding(optimizer: torch.optim.Optimizer, steps: Steps) -> Iterator[None]:
-    """Let the optimiser step only on the ring's gradients, so that the replicas stay equal."""
+def guarding(optimizer: torch.optim.Optimizer, shared: Iterable[torch.Tensor], steps: Steps) -> Iterator[None]:
+    """Let the optimiser step only on the ring's gradients, so that the replicas stay equal.
+
+    Where the aggregator makes the step, let it move only what is not `shared`.
+    """
 
     def before_step(_optimizer: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if kwargs.get("closure") or any(callable(each) for each in args):
             return  # Its backward is still to come.
         if steps.outstanding:
             steps.reduce()
-        if not steps.may_step:
-            optimizer.zero_grad(set_to_none=True)  # An optimiser passes over what has no gradient.
+        # An optimiser passes over what has no gradient.
+        if steps.one_only:
+            steps.over = True
+            for parameter in shared:
+                parameter.grad = None
+        elif not steps.may_step:
+            optimizer.zero_grad(set_to_none=True)
 
     with optimizer.register_step_pre_hook(before_step):
         yield

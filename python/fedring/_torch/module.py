@@ -12,6 +12,7 @@ from fedring._errors import InputError
 from fedring._model import Choices, Entry, Kind
 from fedring._torch import hooks
 from fedring._torch.export import export, stream_of, unfitness
+from fedring._torch.forward import Forward, can_be_watched
 from fedring._torch.gradients import Gradients
 from fedring._torch.state import Stateful, TorchState
 
@@ -59,6 +60,8 @@ class TorchModel:
         shared = (tensors[entry.name].device for entry in self.entries if entry.kind != "local")
         self._device = next(shared, torch.device("cpu"))
         self._gradients = Gradients(self.entries, self._device, self.state.scales_loss)
+        self.awaits_tensors = can_be_watched(module)
+        self._forward = Forward(self._module, self._device)
 
     def sync_gradients(self) -> None:
         tensors = self._tensors()
@@ -94,9 +97,14 @@ class TorchModel:
         with ExitStack() as stack:
             stack.enter_context(self._guarding_local_tensors())
             if steps:
-                stack.enter_context(self._gradients.watching(self._parameters(), steps))
+                tensors = self._tensors()
+                parameters = self._parameters(tensors)
+                stack.enter_context(self._gradients.watching(parameters, steps, self._forward.end))
                 for optimizer in self.state.optimizers:
-                    stack.enter_context(hooks.guarding(optimizer, steps))
+                    stack.enter_context(hooks.guarding(optimizer, parameters.values(), steps))
+                if steps.trainer.awaits_tensors:
+                    live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
+                    stack.enter_context(self._forward.watching(live, steps.trainer))
             yield
 
     @contextmanager
@@ -128,6 +136,6 @@ class TorchModel:
         everything = self._module.state_dict(keep_vars=True)
         return {name: value for name, value in everything.items() if isinstance(value, torch.Tensor)}
 
-    def _parameters(self) -> dict[str, torch.Tensor]:
-        tensors = self._tensors()
+    def _parameters(self, tensors: dict[str, torch.Tensor] | None = None) -> dict[str, torch.Tensor]:
+        tensors = tensors or self._tensors()
         return {entry.name: tensors[entry.name] for entry in self.entries if entry.kind == "parameter"}

@@ -1,0 +1,186 @@
+// The process of shard 0: it gives the aggregator's machine a broker, a shard, a clock and a disk.
+#include <fmt/core.h>
+
+#include "aggregator/monitor.hpp"
+#include "aggregator/origin.hpp"
+#include "aggregator/server.hpp"
+#include "aggregator/shard.hpp"
+#include "diagnostics/log.hpp"
+#include "roles/aggregator_machine.hpp"
+#include "roles/wire.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+namespace events = roles::events;
+using namespace roles::aggregator;
+using roles::Exit;
+
+constexpr job::Duration roster_period = std::chrono::milliseconds(100);
+
+/// One life of it.
+class Lead {
+ public:
+  Lead(const job::Job& job, const Options& options, const Checkpoints& checkpoints, const Origin& origin)
+      : job_(job),
+        topics_(job.name),
+        checkpoints_(checkpoints),
+        journal_(options.out / "events.jsonl", origin.finished(), origin.journal),
+        shard_(loop_, {job, 0, incarnation_, options.out}, options.listen,
+               {[this](const roles::ShardReport& report) {
+                  loop_.post([this, report] { feed(Reported{{}, report}); });
+                },
+                [this](const Input& input) { feed(input); }}),
+        machine_(job, introduce(origin, options), channels::steady_time()),
+        mqtt_(loop_,
+              {.broker = options.broker,
+               .name = job.name + "-aggregator",
+               .subscriptions = {topics_.every_presence(), topics_.beacon()},
+               .will = {{topics_.beacon(), roles::encode(roles::Notice(machine_.will()))}},
+               .patience = job.failure_timeout},
+              {.up =
+                   [this] {
+                     monitor_.connected();
+                     feed(roles::BrokerUp{});
+                   },
+               .down = [this] { feed(roles::BrokerDown{}); },
+               .message = [this](const auto& message) { hear(message); }}),
+        monitor_(job, origin.finished(), mqtt_, [this] { return machine_.roster(); }) {}
+
+  Lead(Lead&&) = delete;
+
+  /// Returns once all that has happened is in the log, or throws the first error.
+  Exit run() {
+    loop_.on_termination(
+        [this](const char* signal) { feed(roles::Stop{fmt::format("stopped by {}", signal)}); });
+    ticker_.every(roles::tick_period, [this] { feed(roles::Tick{}); });
+    refresher_.every(roster_period, [this] { monitor_.refresh(); });
+    std::exception_ptr first_error;
+    while (!exit_) {
+      try {
+        loop_.run();
+      } catch (const std::exception& error) {
+        if (!first_error) first_error = std::current_exception();
+        feed(roles::Broke{error.what()});
+      }
+    }
+    if (first_error) std::rethrow_exception(first_error);
+    if (exit_->outcome == Exit::Outcome::stopped) monitor_.suspend();
+    return *exit_;
+  }
+
+ private:
+  [[nodiscard]] Machine::Beginning introduce(const Origin& origin, const Options& options) const {
+    checkpoints_.claim(incarnation_);
+    const job::Address address = options.advertise.value_or(shard_.port().address(options.broker));
+    log::info("job {}: committers dial {}; output goes to {}", job_.name, address.text(),
+              options.out.string());
+    return {incarnation_, address.text(), origin.tensors, origin.init, origin.progress, journal_.evaluated()};
+  }
+
+  void hear(const channels::Mqtt::Message& message) {
+    if (message.retained) throw Garbled("it was retained, so it is not from a living process");
+    if (message.topic == topics_.beacon()) {
+      const auto notice = roles::decode<roles::Notice>(message.payload);
+      if (const auto* beacon = std::get_if<roles::Beacon>(&notice)) return feed(Sighted{*beacon});
+      throw Garbled("expected a beacon");
+    }
+    const auto presence = roles::decode<roles::Presence>(message.payload);
+    if (message.topic != topics_.presence(presence.id)) throw Garbled("it speaks for " + presence.id.text());
+    feed(Heard{presence});
+  }
+
+  void feed(const Input& input) {
+    for (const Action& action : machine_.handle(input, channels::steady_time())) {
+      std::visit([&](const auto& alternative) { perform(alternative); }, action);
+    }
+  }
+
+  void perform(const Notify& notify) {
+    mqtt_.publish(
+        {notify.trainer ? topics_.inbox(*notify.trainer) : topics_.beacon(), roles::encode(notify.notice)});
+  }
+
+  void perform(const Tell& tell) { shard_.say(tell.link, roles::encode(tell.message)); }
+  void perform(const HangUp& hang_up) { shard_.hang_up(hang_up.link); }
+  static void perform(const roles::Log& line) { log::warning("{}", line.text); }
+
+  // Shard 0 obeys afterwards, so that the lead's own messages are not queued behind its slices.
+  void perform(const Command& command) {
+    if (command.link) return shard_.say(command.link, roles::encode(command.order));
+    loop_.post([this, order = command.order] { shard_.obey(order); });
+  }
+
+  void perform(const Exit& exit) {
+    scribe_.offload([] {},
+                    [this, exit] {
+                      exit_ = exit;
+                      loop_.stop();
+                    });
+  }
+
+  void perform(const Save& save) {
+    Manifest manifest{save.progress, job::checkpoint_settings_of(job_), {}, save.tensors};
+    for (const events::Event& event : save.events)
+      manifest.journal.lines.push_back(monitor_.render(event, save.at));
+    const auto seal = [this, manifest]() mutable {
+      journal_.sync();
+      manifest.journal.bytes = journal_.bytes();
+      checkpoints_.seal(manifest, incarnation_);
+      journal_.append(manifest.journal.lines);
+    };
+    scribe_.offload(
+        seal, [this, news = save.events, lines = manifest.journal.lines, round = save.progress.finished] {
+          for (std::size_t i = 0; i < news.size(); ++i) monitor_.announce(news[i], lines[i]);
+          scribe_.offload([this, round] { checkpoints_.prune(round, incarnation_); }, [] {});
+          feed(Saved{});
+        });
+  }
+
+  void perform(const Record& record) {
+    const std::string line = monitor_.render(record.event, record.at.value_or(channels::steady_time()));
+    const auto append = [this, line, failing = std::holds_alternative<events::Failed>(record.event)] {
+      try {
+        journal_.append({&line, 1});
+      } catch (const RunError&) {
+        if (!failing) throw;  // The disk may be why the job is failing, and the others must still be told.
+      }
+    };
+    scribe_.offload(append, [this, event = record.event, line] { monitor_.announce(event, line); });
+  }
+
+  const job::Job& job_;
+  const roles::Incarnation incarnation_{static_cast<std::uint64_t>(channels::calendar_time().count())};
+  roles::Topics topics_;
+  const Checkpoints& checkpoints_;
+  std::optional<Exit> exit_;
+
+  channels::Loop loop_;
+  channels::Timer ticker_{loop_};
+  channels::Timer refresher_{loop_};
+  Journal journal_;
+  channels::Sideline scribe_{
+      loop_};  // Only it touches the log and the manifest, so no round waits for either.
+  Shard shard_;
+  Machine machine_;
+  channels::Mqtt mqtt_;
+  Monitor monitor_;
+};
+
+}  // namespace
+
+void lead(const job::Job& job, const Options& options) {
+  const Checkpoints checkpoints(options.out);
+  Exit exit{Exit::Outcome::again};
+  while (exit.outcome == Exit::Outcome::again)
+    exit = Lead(job, options, checkpoints, find_origin(job, checkpoints)).run();
+  if (exit.outcome == Exit::Outcome::done) {
+    log::info("{}; the model is {}", exit.cause, checkpoints.model_path().string());
+  } else if (exit.outcome == Exit::Outcome::stopped) {
+    log::info("{}; start again with the same --out to resume", exit.cause);
+  } else {
+    throw RunError(exit.cause);
+  }
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,162 @@
+#include "aggregator/shard.hpp"
+
+#include <utility>
+
+#include "roles/wire.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+using namespace roles::aggregator;
+using tensor::Slice;
+
+/// How many slices of that download the committer had when it dialled.
+std::uint64_t had(const roles::Hello& hello, std::uint64_t tag) {
+  const auto found = std::ranges::find(hello.downloads, tag, &roles::Unfinished::tag);
+  return found == hello.downloads.end() ? 0 : found->slices;
+}
+
+}  // namespace
+
+Shard::Shard(channels::Loop& loop, const Post& post, const job::Address& listen, Handlers handlers)
+    : job_(post.job),
+      handlers_(std::move(handlers)),
+      store_(loop, post,
+             {[this](roles::ShardReport news) { report(std::move(news)); },
+              [this](const Store::Model& model, std::span<const Slice* const> slices) {
+                for (auto& [id, connection] : links_) {
+                  if (connection.edition == model.edition) send(connection, model, slices, 0);
+                }
+              }}),
+      port_(loop, {channels::job_tag(job_.name), listen, job_.failure_timeout + roles::reconnect_time},
+            [this](channels::Link link, const channels::Frame&, std::string_view message) {
+              greet(std::move(link), message);
+            }) {}
+
+void Shard::obey(const roles::Order& order) {
+  store_.obey(order);
+  if (const auto* fold = std::get_if<roles::Fold>(&order)) perform(dispatcher_.on(*fold));
+  if (const auto* turn = std::get_if<roles::Turn>(&order)) perform(dispatcher_.on(*turn));
+}
+
+void Shard::say(LinkId id, std::string_view message) {
+  if (const auto found = links_.find(id); found != links_.end())
+    found->second.link.link().send_message(message);
+}
+
+void Shard::hang_up(LinkId id) {
+  links_.erase(id);
+  dispatcher_.lose(id);
+}
+
+void Shard::greet(channels::Link link, std::string_view message) {
+  const auto first = roles::decode<roles::Upstream>(message);
+  const auto* hello = std::get_if<roles::Hello>(&first);
+  if (hello == nullptr && !(handlers_.lead && std::holds_alternative<roles::Enlist>(first)))
+    throw Garbled("it did not begin with a hello");
+  const LinkId id = last_id_ = last_id_.next();
+  if (hello == nullptr) {
+    adopt(id, std::move(link));
+    return handlers_.lead(Received{id, first});
+  }
+
+  link.count_into(counts_);
+  if (job_.steps) link.keep_backlog_short();
+  roles::Hello& committer = adopt(id, std::move(link)).committer.emplace(*hello);
+  const std::optional<roles::Unfinished> upload = store_.progress_of(committer);
+  if (upload) committer.slices_moved = committer.slices_moved.value_or(0) + upload->slices;
+  say(id, roles::encode(roles::Downstream(roles::Greeting{upload})));
+  if (handlers_.lead) handlers_.lead(Received{id, committer});
+  if (links_.contains(id)) perform(dispatcher_.greet(id, *hello));
+}
+
+Shard::Connection& Shard::adopt(LinkId id, channels::Link link) {
+  channels::SliceLink::Handlers handlers{
+      .message = [this, id](std::string_view text) { hear(id, text); },
+      .slice =
+          [this, id](std::uint64_t serial, const Slice& slice) {
+            const std::optional<roles::Hello>& sender = links_.at(id).committer;
+            if (!sender) throw Garbled("a shard sent a slice");
+            return store_.land({sender->id, sender->incarnation, {serial}}, slice);
+          },
+      .failed =
+          [this, id, peer = link.peer()](const std::string& cause, bool garbage) {
+            if (garbage) channels::log_dropped(peer, cause);
+            hang_up(id);
+            if (handlers_.lead) handlers_.lead(LinkLost{id});
+          }};
+  return links_.try_emplace(id, std::move(link), store_.slicing(), std::move(handlers)).first->second;
+}
+
+void Shard::hear(LinkId id, std::string_view text) {
+  Connection& connection = links_.at(id);
+  if (!connection.committer) return handlers_.lead(Reported{id, roles::decode<roles::ShardReport>(text)});
+  const auto expect = [&, &sender = *connection.committer](roles::Serial serial, const roles::Basis& basis,
+                                                           bool has_tensors) {
+    store_.expect({sender.id, sender.incarnation, serial}, basis, has_tensors);
+  };
+  roles::Upstream message = roles::decode<roles::Upstream>(text);
+  if (auto* ranking = std::get_if<roles::Ranking>(&message)) {
+    if (ranking->ranks.size() != store_.live_tensors()) throw Garbled("it ranks other tensors");
+    connection.ranks = std::move(ranking->ranks);
+    return;
+  }
+  if (std::holds_alternative<roles::Seed>(message)) return expect({}, {}, true);
+  if (const auto* pledge = std::get_if<roles::Pledge>(&message)) {
+    expect(pledge->serial, pledge->basis, true);
+  } else if (const auto* commit = std::get_if<roles::Commit>(&message)) {
+    expect(commit->serial, commit->basis, !commit->summary.shares.empty());
+  } else {
+    throw Garbled("it said hello twice");
+  }
+  if (handlers_.lead) handlers_.lead(Received{id, std::move(message)});
+}
+
+void Shard::perform(const Dispatcher::Actions& actions) {
+  for (const auto& action : actions) {
+    if (const auto* tell = std::get_if<Tell>(&action)) {
+      serve(links_.at(tell->link), std::get<roles::Part>(tell->message));
+    } else {
+      hang_up(std::get<HangUp>(action).link);
+    }
+  }
+}
+
+void Shard::serve(Connection& connection, const roles::Part& part) {
+  channels::SliceLink& link = connection.link;
+  link.link().send_message(roles::encode(roles::Downstream(part)));
+  if (part.state == roles::Part::State::held || connection.edition == part.edition) return;
+  if (connection.edition) link.withdraw(connection.edition.value);
+  connection.edition = part.edition;
+
+  const Store::Model& model = store_.model(part.edition);
+  roles::Hello& committer = connection.committer.value();
+  if (std::exchange(committer.frozen, part.frozen) != part.frozen) {
+    const std::span frozen = store_.slicing().frozen();
+    for (const Slice& slice : frozen.subspan(std::min(had(committer, part.frozen), frozen.size())))
+      link.send(0, slice, model.holding.frozen.slice(slice.local, slice.bytes), 0);
+  }
+  send(connection, model, model.ready, had(committer, part.edition.value));
+}
+
+void Shard::send(Connection& connection, const Store::Model& model, std::span<const Slice* const> slices,
+                 std::uint64_t skipped) const {
+  for (const Slice* slice : slices) {
+    if (store_.slicing().index_of(*slice) < skipped) continue;
+    connection.link.send(model.edition.value, *slice, model.holding.live.slice(slice->local, slice->bytes),
+                         connection.ranks.empty() ? 0 : connection.ranks[slice->entry]);
+  }
+}
+
+void Shard::report(roles::ShardReport report) {
+  const auto add_traffic = [this]<class Kind>(Kind& alternative) {
+    if constexpr (std::derived_from<Kind, roles::events::Traffic>) {
+      const channels::ByteCounts counts = std::exchange(counts_, {});
+      static_cast<roles::events::Traffic&>(alternative) = {counts.received, counts.sent};
+    }
+  };
+  std::visit(add_traffic, report);
+  handlers_.report(report);
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,66 @@
+// One shard: a store, and the connections that committers fill it and read it over. On shard 0 the lead
+// shares those connections, and takes the other shards' on the same port.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "aggregator/store.hpp"
+#include "channels/port.hpp"
+#include "roles/dispatcher.hpp"
+
+namespace fedring::aggregator {
+
+class Shard {
+ public:
+  using LinkId = roles::aggregator::LinkId;
+
+  struct Handlers {
+    /// It must not call back into the shard.
+    std::function<void(const roles::ShardReport&)> report;
+    /// Only for shard 0: what the lead is to know of the connections.
+    std::function<void(const roles::aggregator::Input&)> lead;
+  };
+
+  Shard(channels::Loop& loop, const Post& post, const job::Address& listen, Handlers handlers);
+  Shard(Shard&&) = delete;
+
+  [[nodiscard]] const channels::Port& port() const { return port_; }
+
+  /// Throws Garbled if the order is out of turn.
+  void obey(const roles::Order& order);
+  void say(LinkId id, std::string_view message);
+  void hang_up(LinkId id);
+
+ private:
+  struct Connection {
+    Connection(channels::Link accepted, const tensor::Slicing& slicing,
+               channels::SliceLink::Handlers handlers)
+        : link(std::move(accepted), slicing, std::move(handlers)) {}
+
+    channels::SliceLink link;
+    std::optional<roles::Hello> committer;  // Or else it is a shard.
+    std::vector<std::uint64_t> ranks;
+    roles::Edition edition;  // The last that it was sent.
+  };
+
+  void greet(channels::Link link, std::string_view message);
+  Connection& adopt(LinkId id, channels::Link link);
+  void hear(LinkId id, std::string_view text);
+  void perform(const roles::aggregator::Dispatcher::Actions& actions);
+  void serve(Connection& connection, const roles::Part& part);
+  void send(Connection& connection, const Store::Model& model, std::span<const tensor::Slice* const> slices,
+            std::uint64_t skipped) const;
+  void report(roles::ShardReport report);
+
+  const job::Job& job_;
+  Handlers handlers_;
+  Store store_;
+  roles::aggregator::Dispatcher dispatcher_;
+  channels::ByteCounts counts_;
+  LinkId last_id_;
+  std::map<LinkId, Connection> links_;
+  channels::Port port_;
+};
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,220 @@
+#include "aggregator/store.hpp"
+
+#include <deque>
+#include <utility>
+
+#include "aggregator/checkpoints.hpp"
+#include "aggregator/origin.hpp"
+#include "diagnostics/error.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+using roles::UploadId;
+using tensor::Buffer;
+using tensor::Slice;
+
+/// So much is folded before any of it is passed on.
+constexpr std::uint64_t batch_bytes = std::uint64_t{2} << 20U;
+
+}  // namespace
+
+struct Store::Upload {
+  UploadId id;
+  Staged live;
+  Buffer frozen;  // A seed's.
+  std::size_t slices = 0;
+  tensor::Arrivals arrivals{slices};
+  bool finite = true;
+  bool reported = false;
+  roles::Edition term_of;
+};
+
+struct Store::Folding {
+  Folder folder;
+  std::vector<std::uint32_t> missing;  // For each slice, from how many of the terms.
+  std::deque<const Slice*> due;
+  bool busy = false;
+};
+
+// Steps stage nothing on disk, which is to stay out of their way.
+Store::Store(channels::Loop& loop, Post post, Handlers handlers)
+    : post_(std::move(post)),
+      handlers_(std::move(handlers)),
+      staging_(pool_, post_.out, post_.job.steps ? UINT64_MAX : Staging::default_budget),
+      arithmetic_(loop),
+      disk_(loop) {}
+
+void Store::obey(const roles::Order& order) {
+  if (portion_.has_value() == std::holds_alternative<roles::Prepare>(order))
+    throw Garbled("the tensors are to be fixed first, and once");
+  std::visit([this](const auto& alternative) { on(alternative); }, order);
+}
+
+void Store::on(const roles::Prepare& prepare) {
+  slicing_ = portion_.emplace(post_.job, prepare.tensors, post_.shard, post_.job.aggregator.shards).slicing();
+  handlers_.report(roles::Made{.edition = prepare.edition});
+}
+
+void Store::on(const roles::Load& load) {
+  next_ = {load.edition};
+  if (load.seed) {
+    const Upload& seed = *room_for(*load.seed, true);
+    next_.holding = {seed.live.memory, seed.frozen};
+  } else {
+    next_.holding = {pool_.take(slicing_.live_bytes()), pool_.take(slicing_.frozen_bytes())};
+  }
+  portion_.value().make_room_for_state(next_.holding, pool_);
+  for (const Slice& slice : slicing_.live()) next_.ready.push_back(&slice);
+  const auto made = std::make_shared<roles::Made>(roles::Made{.edition = load.edition});
+  disk_.offload([this, load, made, holding = next_.holding] { made->seals = read(load, holding); },
+                making_.guard([this, made] { handlers_.report(*made); }));
+}
+
+roles::Seals Store::read(const roles::Load& load, const Holding& holding) const {
+  const Portion& portion = portion_.value();
+  if (load.checkpoint) return portion.read_checkpoint(checkpoint_files(post_.out, *load.checkpoint), holding);
+  const roles::Seals seals = load.seed ? portion.seal_model(holding) : read_init(post_.job, portion, holding);
+  portion.start_state(holding);
+  return seals;
+}
+
+// A step may be folded again, and its model may still be on its way to a checkpoint. Any other round has
+// neither fate, so its state is updated in place.
+void Store::on(const roles::Fold& fold) {
+  making_.cut();
+  folding_.reset();
+  next_ = {fold.edition, open_.holding};
+  next_.holding.live = pool_.take(slicing_.live_bytes());
+  if (post_.job.steps) portion_.value().make_room_for_state(next_.holding, pool_);
+
+  std::vector<WeightedChange> changes;
+  std::vector<std::uint32_t> missing(slicing_.live().size());
+  for (const roles::Fold::Term& term : fold.terms) {
+    Upload& upload = *room_for(term.upload, true);
+    if (upload.slices != missing.size()) throw Garbled("a fold has a term without a change");
+    upload.term_of = fold.edition;
+    changes.push_back({upload.live, term.weight});
+    for (std::size_t i = 0; i < missing.size(); ++i)
+      missing[i] += upload.finite && upload.arrivals.has(i) ? 0 : 1;
+  }
+  const Rule rule{post_.job.aggregator.learning_rate, portion_.value().descent(), fold.count};
+  folding_ =
+      std::make_shared<Folding>(Folding{{open_.holding, next_.holding, std::move(changes), rule}, missing});
+  for (const Slice& slice : slicing_.live()) {
+    if (missing[slicing_.index_of(slice)] == 0) folding_->due.push_back(&slice);
+  }
+  fold_what_is_due();
+}
+
+void Store::fold_what_is_due() {
+  if (next_.ready.size() == slicing_.live().size()) {
+    const std::uint64_t hash = std::exchange(folding_, nullptr)->folder.hash();
+    return handlers_.report(roles::Made{.edition = next_.edition, .seals = {hash}});
+  }
+  if (folding_->busy || folding_->due.empty()) return;
+  std::vector<const Slice*> batch;
+  for (std::uint64_t bytes = 0; bytes < batch_bytes && !folding_->due.empty(); folding_->due.pop_front())
+    bytes += batch.emplace_back(folding_->due.front())->bytes;
+  folding_->busy = true;
+  const auto fold = [folding = folding_, batch] {
+    for (const Slice* slice : batch) folding->folder.fold(*slice);
+  };
+  arithmetic_.offload(fold, making_.guard([this, batch] {
+    folding_->busy = false;
+    next_.ready.insert(next_.ready.end(), batch.begin(), batch.end());
+    fold_what_is_due();
+    handlers_.folded(next_, batch);
+  }));
+}
+
+void Store::on(const roles::Turn& turn) {
+  making_.cut();
+  folding_.reset();
+  uploads_.clear();
+  if (Model made = std::exchange(next_, {}); made.edition == turn.edition) open_ = std::move(made);
+  open_.edition = turn.edition;
+  basis_ = turn.basis;
+}
+
+void Store::on(const roles::Write& write) {
+  const auto written = std::make_shared<roles::Written>();
+  disk_.offload(
+      [this, written, holding = open_.holding, files = draft_files(post_.out, write.finished, post_.lead)] {
+        written->state_hash = portion_.value().write(files, holding);
+      },
+      alive_.guard([this, written] { handlers_.report(*written); }));
+}
+
+// A fold may name an upload before its first message is here.
+const std::shared_ptr<Store::Upload>& Store::room_for(const UploadId& id, bool has_tensors) {
+  std::shared_ptr<Upload>& upload = uploads_[id];
+  if (upload) return upload;
+  if (!has_tensors) return upload = std::make_shared<Upload>(Upload{id});
+  if (id.serial) {
+    return upload = std::make_shared<Upload>(
+               Upload{id, staging_.make_room(slicing_.live_bytes()), {}, slicing_.live().size()});
+  }
+  return upload = std::make_shared<Upload>(Upload{id,
+                                                  {pool_.take(slicing_.live_bytes())},
+                                                  pool_.take(slicing_.frozen_bytes()),
+                                                  slicing_.all().size()});
+}
+
+void Store::expect(const UploadId& id, const roles::Basis& basis, bool has_tensors) {
+  if (!portion_ || basis != basis_) return;
+  // What the sender has given up cannot count. What is whole may have counted already.
+  for (auto each = uploads_.lower_bound({id.sender, id.incarnation}); each != uploads_.lower_bound(id);)
+    each = each->second->arrivals.whole() ? std::next(each) : uploads_.erase(each);
+  report_if_whole(*room_for(id, has_tensors));
+}
+
+// Only parameters must be finite. A buffer may be a mask, and the fold lets no new NaN or Inf into one.
+std::optional<channels::SliceLink::Landing> Store::land(const UploadId& id, const Slice& slice) {
+  const auto found = uploads_.find(id);
+  if (found == uploads_.end()) return std::nullopt;
+  const std::shared_ptr<Upload> upload = found->second;
+  if (slicing_.index_of(slice) >= upload->slices) throw Garbled("a slice is not one of its upload");
+  if (upload->arrivals.has(slicing_.index_of(slice))) return std::nullopt;
+  const Buffer& memory = slice.kind == Kind::frozen ? upload->frozen : upload->live.memory;
+  const Buffer place = upload->live.file ? pool_.take(channels::chunk_bytes).slice(0, slice.bytes)
+                                         : memory.slice(slice.local, slice.bytes);
+  const auto landed = [this, upload, &slice, place](const channels::Callback& next) {
+    if (slice.kind == Kind::parameter && !tensor::all_finite(slice.dtype, place.bytes()))
+      upload->finite = false;
+    const channels::Callback go_on = alive_.guard([this, upload, &slice, next] {
+      arrive(*upload, slice);
+      next();
+    });
+    if (!upload->live.file) return go_on();
+    disk_.offload([file = upload->live.file, &slice, place] { file->write(slice.local, place.bytes()); },
+                  go_on);
+  };
+  return {{place, landed}};
+}
+
+// Nothing more is folded of an upload that is not finite. It will be left out of the next attempt.
+void Store::arrive(Upload& upload, const Slice& slice) {
+  const std::size_t index = slicing_.index_of(slice);
+  if (upload.arrivals.has(index)) return;
+  upload.arrivals.add(index);
+  report_if_whole(upload);
+  if (!folding_ || upload.term_of != next_.edition || !upload.finite || --folding_->missing[index] > 0)
+    return;
+  folding_->due.push_back(&slice);
+  fold_what_is_due();
+}
+
+void Store::report_if_whole(Upload& upload) const {
+  if (upload.arrivals.whole() && !std::exchange(upload.reported, true))
+    handlers_.report(roles::Holds{.upload = upload.id, .finite = upload.finite});
+}
+
+std::optional<roles::Unfinished> Store::progress_of(const roles::Hello& sender) const {
+  const auto after = uploads_.upper_bound({sender.id, sender.incarnation, {UINT64_MAX}});
+  if (after == uploads_.lower_bound({sender.id, sender.incarnation})) return std::nullopt;
+  const Upload& newest = *std::prev(after)->second;
+  return {{newest.id.serial.value, newest.arrivals.leading()}};
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,92 @@
+// A shard's tensors: the open round's model, the uploads, and the edition that is being made of them. It
+// carries out the lead's orders, with the long work on threads of its own.
+#pragma once
+
+#include <map>
+
+#include "aggregator/fold.hpp"
+#include "channels/slice_link.hpp"
+
+namespace fedring::aggregator {
+
+/// Which shard a process is, in which life of the aggregator.
+struct Post {
+  const job::Job& job;
+  std::size_t shard = 0;
+  roles::Incarnation lead;
+  std::filesystem::path out;
+};
+
+class Store {
+ public:
+  /// One edition of the model.
+  struct Model {
+    roles::Edition edition;
+    Holding holding;
+    std::vector<const tensor::Slice*> ready;  ///< The live slices that have been made so far.
+  };
+
+  struct Handlers {
+    std::function<void(roles::ShardReport)> report;
+    std::function<void(const Model&, std::span<const tensor::Slice* const>)> folded;
+  };
+
+  Store(channels::Loop& loop, Post post, Handlers handlers);
+  Store(Store&&) = delete;
+
+  void obey(const roles::Order& order);
+
+  /// Empty until the tensors are known.
+  [[nodiscard]] const tensor::Slicing& slicing() const { return slicing_; }
+  [[nodiscard]] std::size_t live_tensors() const {
+    return portion_ ? portion_->layout().live.entries().size() : 0;
+  }
+  /// The open round's, or the one that is being made.
+  [[nodiscard]] const Model& model(roles::Edition edition) const {
+    return next_.edition == edition ? next_ : open_;
+  }
+
+  /// Makes room for an upload, unless it has some or is not for the open round. A seed has no basis.
+  void expect(const roles::UploadId& id, const roles::Basis& basis, bool has_tensors);
+  /// Nothing if the slice is not wanted.
+  std::optional<channels::SliceLink::Landing> land(const roles::UploadId& id, const tensor::Slice& slice);
+  /// How far the sender's newest upload has come.
+  [[nodiscard]] std::optional<roles::Unfinished> progress_of(const roles::Hello& sender) const;
+
+ private:
+  struct Upload;
+  struct Folding;
+
+  void on(const roles::Prepare& prepare);
+  void on(const roles::Load& load);
+  void on(const roles::Fold& fold);
+  void on(const roles::Turn& turn);
+  void on(const roles::Write& write);
+  void on(const roles::Dismiss& /*the process's affair*/) {}
+
+  const std::shared_ptr<Upload>& room_for(const roles::UploadId& id, bool has_tensors);
+  void arrive(Upload& upload, const tensor::Slice& slice);
+  void report_if_whole(Upload& upload) const;
+  void fold_what_is_due();
+  [[nodiscard]] roles::Seals read(const roles::Load& load, const Holding& holding) const;
+
+  Post post_;
+  Handlers handlers_;
+  tensor::Pool pool_;
+  Staging staging_;
+  std::optional<Portion> portion_;
+  tensor::Slicing slicing_;
+
+  roles::Basis basis_;
+  Model open_;
+  Model next_;
+  std::map<roles::UploadId, std::shared_ptr<Upload>> uploads_;
+  std::shared_ptr<Folding> folding_;
+
+  channels::Lifeline alive_;
+  channels::Lifeline making_;  // Cut when `next_` is superseded.
+  channels::Sideline arithmetic_;
+  channels::Sideline disk_;  // A step's fold does not wait for a checkpoint.
+};
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,64 @@
+#include "channels/slice_link.hpp"
+
+#include <utility>
+
+namespace fedring::channels {
+
+using tensor::Buffer;
+
+SliceLink::SliceLink(Link link, const tensor::Slicing& slicing, Handlers handlers)
+    : link_(std::move(link)), slicing_(slicing), handlers_(std::move(handlers)) {
+  link_.on_failure(handlers_.failed);
+  listen();
+}
+
+void SliceLink::send(Tag tag, const tensor::Slice& slice, Buffer data, std::uint64_t rank) {
+  waiting_.insert({rank, {tag, slicing_.address_of(slice), std::move(data)}});
+  if (!sending_) send_next();
+}
+
+void SliceLink::withdraw(Tag tag) {
+  std::erase_if(waiting_, [tag](const auto& entry) { return entry.second.tag == tag; });
+}
+
+void SliceLink::send_next() {
+  sending_ = !waiting_.empty();
+  if (!sending_) return;
+  auto [tag, address, data] = std::move(waiting_.extract(waiting_.begin()).mapped());
+  link_.send({Frame::Kind::chunk, tag, address}, std::move(data), [this] { send_next(); });
+}
+
+void SliceLink::listen() {
+  link_.receive([this](const Frame& frame) { return place(frame); },
+                [this](const Frame& frame, const Buffer& payload) { take(frame, payload); });
+}
+
+Buffer SliceLink::place(const Frame& frame) {
+  if (!frame.checked || frame.kind == Frame::Kind::partial) throw Garbled("a message or a slice was due");
+  if (!incoming_) {
+    if (frame.kind == Frame::Kind::message) return Buffer::unpooled(frame.length);
+    const tensor::Slice* slice = slicing_.at(frame.offset);
+    if (slice == nullptr) throw Garbled("a slice is not one of this model and shard");
+    incoming_ = {frame.round, frame.offset, slice->bytes, 0, handlers_.slice(frame.round, *slice)};
+  }
+  const auto& [tag, address, bytes, done, landing] = incoming_.value();
+  if (frame.kind != Frame::Kind::chunk || frame.round != tag || frame.offset != address + done)
+    throw Garbled("the rest of a slice was due");
+  if (landing) return landing->place.slice(done, chunk_bytes);
+  if (sink_.empty()) sink_ = Buffer::unpooled(chunk_bytes);
+  return sink_.slice(0, bytes - done);
+}
+
+void SliceLink::take(const Frame& frame, const Buffer& payload) {
+  const Callback next = alive_.guard([this] { listen(); });
+  if (!incoming_) {
+    const auto handle = handlers_.message;  // A copy, which lasts if it destroys this link.
+    handle(payload.text());
+    return next();
+  }
+  if (incoming_->done += frame.length; incoming_->done < incoming_->bytes) return next();
+  const std::optional<Landing> landing = std::exchange(incoming_, std::nullopt).value().landing;
+  landing ? landing->landed(next) : next();
+}
+
+}  // namespace fedring::channels

@@ -1,0 +1,77 @@
+// One connection between a committer and a shard. It carries messages in order, and the slices of transfers
+// in order of urgency.
+//
+// Only one slice at a time is given to the stream, so an urgent one overtakes all that wait, and a message
+// waits for one slice at most. After a failure, or once it is destroyed, nothing calls back, and any callback
+// may destroy it.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "channels/link.hpp"
+#include "tensor/slices.hpp"
+
+namespace fedring::channels {
+
+class SliceLink {
+ public:
+  /// Names a transfer.
+  using Tag = std::uint64_t;
+
+  /// Where a slice goes, and who is told once it is there and checked. Reading goes on when they call `next`.
+  struct Landing {
+    tensor::Buffer place;
+    std::function<void(const Callback& next)> landed;
+  };
+
+  /// If one of them throws Garbled, the link fails.
+  struct Handlers {
+    std::function<void(std::string_view)> message;
+    /// Gives nothing to have the slice dropped.
+    std::function<std::optional<Landing>(Tag, const tensor::Slice&)> slice;
+    Link::Failed failed;
+  };
+
+  /// `slicing` must outlive it.
+  SliceLink(Link link, const tensor::Slicing& slicing, Handlers handlers);
+  SliceLink(SliceLink&&) = delete;
+
+  Link& link() { return link_; }
+
+  /// Slices of lower rank go first, and those of one rank in the order of these calls.
+  void send(Tag tag, const tensor::Slice& slice, tensor::Buffer data, std::uint64_t rank);
+  /// Drops the transfer's slices that still wait.
+  void withdraw(Tag tag);
+
+ private:
+  struct Waiting {
+    Tag tag = 0;
+    std::uint64_t address = 0;
+    tensor::Buffer data;
+  };
+  /// A slice that has begun to arrive. A long one takes several frames.
+  struct Incoming {
+    Tag tag = 0;
+    std::uint64_t address = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t done = 0;
+    std::optional<Landing> landing;
+  };
+
+  void send_next();
+  void listen();
+  tensor::Buffer place(const Frame& frame);
+  void take(const Frame& frame, const tensor::Buffer& payload);
+
+  Link link_;
+  const tensor::Slicing& slicing_;
+  Handlers handlers_;
+  std::multimap<std::uint64_t, Waiting> waiting_;
+  bool sending_ = false;
+  std::optional<Incoming> incoming_;
+  tensor::Buffer sink_;  // For what is dropped.
+  Lifeline alive_;
+};
+
+}  // namespace fedring::channels

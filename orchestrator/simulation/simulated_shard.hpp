@@ -1,0 +1,89 @@
+// One shard: the real dispatcher, with symbols for tensors. A part of a model or of a commit travels and is
+// folded in one piece.
+#pragma once
+
+#include "orchestrator/simulation/stage.hpp"
+#include "roles/dispatcher.hpp"
+
+namespace fedring::simulation {
+
+/// It must stay in memory after it has been closed, for as long as the world runs.
+class SimulatedShard {
+ public:
+  using LinkId = roles::aggregator::LinkId;
+
+  /// The bits of a model are the sum of those of its parts.
+  struct Slices {
+    roles::Edition edition;
+    std::uint64_t bits = 0;
+  };
+  using Downward = std::variant<roles::Downstream, roles::Order, Slices>;
+
+  struct Handlers {
+    std::function<void(const roles::ShardReport&)> report;
+    std::function<void(const roles::aggregator::Input&)> lead;  ///< Only for shard 0.
+  };
+
+  SimulatedShard(Stage& stage, ProcessRef process, std::size_t index, roles::Incarnation lead,
+                 Handlers handlers);
+  SimulatedShard(SimulatedShard&&) = delete;
+
+  [[nodiscard]] const ProcessRef& process() const { return process_; }
+  [[nodiscard]] const std::string& address() const { return address_; }
+  void close();
+
+  void obey(const roles::Order& order);
+  void say(LinkId link, const Downward& message, Duration bulk = {});
+  void hang_up(LinkId link);
+
+  // For whoever dials it.
+  LinkId accept(Socket socket, std::function<void(const Downward&)> hear);
+  void hear(LinkId link, const roles::Upstream& message);
+  void hear(LinkId link, const roles::ShardReport& report) const;
+  void land(LinkId link, roles::Serial serial, const Symbol& tensors);
+
+ private:
+  struct Connection {
+    Socket socket;
+    std::function<void(const Downward&)> hear;
+    roles::Hello hello;
+    roles::Edition edition;
+  };
+  struct Model {
+    roles::Edition edition;
+    std::optional<std::uint64_t> bits;
+  };
+
+  void on(const roles::Prepare& prepare) const { handlers_.report(roles::Made{.edition = prepare.edition}); }
+  void on(const roles::Load& load);
+  void on(const roles::Fold& fold);
+  void on(const roles::Turn& turn);
+  void on(const roles::Write& write);
+  void on(const roles::Dismiss& /*the process's affair*/) {}
+
+  void expect(LinkId link, roles::Serial serial, const roles::Basis& basis, bool has_tensors);
+  void fold_if_due();
+  void make(std::uint64_t bits, Duration longest);
+  void perform(const roles::aggregator::Dispatcher::Actions& actions);
+  void send(LinkId link, const Model& model);
+
+  Stage& stage_;
+  ProcessRef process_;
+  std::size_t index_;
+  roles::Incarnation lead_;
+  Handlers handlers_;
+  std::string address_;
+  bool closed_ = false;
+
+  roles::aggregator::Dispatcher dispatcher_;
+  std::map<LinkId, Connection> links_;
+  LinkId last_link_;
+
+  roles::Basis basis_;
+  Model open_;
+  Model next_;
+  std::map<roles::UploadId, std::optional<Symbol>> uploads_;
+  std::optional<roles::Fold> waiting_;
+};
+
+}  // namespace fedring::simulation

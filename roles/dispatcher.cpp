@@ -1,0 +1,46 @@
+#include "roles/dispatcher.hpp"
+
+#include <set>
+#include <utility>
+
+namespace fedring::roles::aggregator {
+
+Dispatcher::Actions Dispatcher::greet(LinkId link, const Hello& hello) {
+  Actions actions;
+  std::erase_if(links_, [&](const auto& entry) {
+    const bool replaced = entry.second.id == hello.id && entry.second.incarnation == hello.incarnation;
+    if (replaced) actions.emplace_back(HangUp{entry.first});
+    return replaced;
+  });
+  Hello& known = links_[link] = hello;
+  if (open_.basis.round) actions.emplace_back(offer(link, known));
+  return actions;
+}
+
+Tell Dispatcher::offer(LinkId link, Hello& hello) const {
+  const bool held = std::exchange(hello.held, open_.basis) == open_.basis;
+  return {link,
+          Part{open_.edition, open_.basis, open_.frozen, held ? Part::State::held : Part::State::settled}};
+}
+
+// A committer downloads one edition at a time, and only those who are in the fold are sure to have the last.
+Dispatcher::Actions Dispatcher::on(const Fold& fold) const {
+  Actions actions;
+  if (!fold.early) return actions;
+  std::set<std::pair<TrainerId, Incarnation>> senders;
+  for (const Fold::Term& term : fold.terms) senders.emplace(term.upload.sender, term.upload.incarnation);
+  const Part part{fold.edition, {.round = open_.basis.round.next()}, open_.frozen, Part::State::provisional};
+  for (const auto& [link, hello] : links_) {
+    if (senders.contains({hello.id, hello.incarnation})) actions.emplace_back(Tell{link, part});
+  }
+  return actions;
+}
+
+Dispatcher::Actions Dispatcher::on(const Turn& turn) {
+  open_ = turn;
+  Actions actions;
+  for (auto& [link, hello] : links_) actions.emplace_back(offer(link, hello));
+  return actions;
+}
+
+}  // namespace fedring::roles::aggregator

@@ -1,0 +1,115 @@
+// What the lead, which is the process of shard 0, and the shards say to each other. The lead decides
+// everything and holds no tensor. The shards hold the tensors, and carry out its orders in the order given.
+// Shard 0 is ordered about like the others, only without a connection.
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "roles/events.hpp"
+#include "roles/messages.hpp"
+
+namespace fedring::roles {
+
+/// Names the tensors of a commit or of a first model, of which each shard gets its part.
+struct UploadId {
+  TrainerId sender;
+  Incarnation incarnation;
+  Serial serial;  ///< None for a first model.
+
+  auto operator<=>(const UploadId&) const = default;
+};
+
+/// Hashes. Those of the shards' parts add up to those of the whole, however many shards there are.
+struct Seals {
+  std::uint64_t model = 0;
+  std::uint64_t frozen = 0;
+  std::uint64_t state = 0;
+
+  Seals& operator+=(const Seals& part) {
+    return *this = {model + part.model, frozen + part.frozen, state + part.state};
+  }
+  bool operator==(const Seals&) const = default;
+};
+
+// The first three orders are answered with `Made`. Each supersedes an earlier one that is still unanswered.
+
+/// From now on, every model and change has these tensors.
+struct Prepare {
+  Edition edition;
+  job::Tensors tensors;
+};
+
+/// Takes the first model from an upload, or from the checkpoint of a round, or else from model.init.
+struct Load {
+  Edition edition;
+  std::optional<UploadId> seed;
+  std::optional<Round> checkpoint;
+};
+
+/// Makes the next model from the weighted mean of uploads, which are added in this order. They may still be
+/// on their way, and each slice is folded once it has come from all.
+struct Fold {
+  struct Term {
+    UploadId upload;
+    double weight = 0;
+
+    bool operator==(const Term&) const = default;
+  };
+
+  Edition edition;
+  std::vector<Term> terms;
+  std::uint64_t count = 0;  ///< Of the folds that the result has behind it, this one included.
+  bool early = false;       ///< The senders get each slice back as soon as it is folded.
+};
+
+/// Opens a round. Its model is the edition that was last made if it has this number, and else the same as
+/// before.
+struct Turn {
+  Edition edition;
+  Basis basis;
+  std::uint64_t frozen = 0;
+};
+
+/// Writes the open round's model into the draft of a checkpoint. It is answered with `Written`.
+struct Write {
+  Round finished;
+};
+
+/// Ends a shard's process.
+struct Dismiss {
+  Exit::Outcome outcome = Exit::Outcome::done;
+  std::string cause;
+};
+
+using Order = std::variant<Prepare, Load, Fold, Turn, Write, Dismiss>;
+
+// Reports. The driver fills in the traffic.
+
+/// The shard's part of that upload is whole and checked.
+struct Holds : events::Traffic {
+  UploadId upload;
+  bool finite = true;
+};
+
+struct Made : events::Traffic {
+  Edition edition;
+  Seals seals;
+};
+
+struct Written {
+  std::uint64_t state_hash = 0;
+};
+
+/// A heartbeat.
+struct Pulse {};
+
+/// The shard cannot go on.
+struct Broke {
+  std::string cause;
+};
+
+using ShardReport = std::variant<Holds, Made, Written, Pulse, Broke>;
+
+}  // namespace fedring::roles

@@ -1,0 +1,86 @@
+// How a model is shared out among the aggregator's shards, and cut into the slices that travel and are
+// folded. Any thread may read a Slicing.
+//
+// The model's buffers are dealt out in stripes, with no regard for where tensors begin. So every shard has a
+// part of each large tensor, and all are busy with whichever layer is most urgent.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "tensor/weights.hpp"
+
+namespace fedring::tensor {
+
+/// `offset` is in the model's live buffer or, for that kind, in its frozen one.
+struct Slice : Section {
+  std::uint64_t local = 0;  ///< The same, in a buffer that has only this shard's stripes.
+  std::uint64_t wide = 0;   ///< The same, in one that has only its parameters, in their wide types.
+  std::size_t entry = 0;    ///< The tensor that it begins in.
+};
+
+struct Cutting {
+  std::size_t shard = 0;
+  std::size_t shards = 1;
+  std::uint64_t most_bytes = std::uint64_t{1} << 20U;
+  bool by_tensor = false;  ///< Otherwise a slice may hold several tensors of one type and kind.
+};
+
+/// One shard's slices: the live ones in order, and then the frozen ones. None is empty.
+class Slicing {
+ public:
+  Slicing() = default;
+  Slicing(const WeightsLayout& layout, const Cutting& cutting);
+
+  [[nodiscard]] std::span<const Slice> all() const { return slices_; }
+  [[nodiscard]] std::span<const Slice> live() const { return all().first(live_count_); }
+  [[nodiscard]] std::span<const Slice> frozen() const { return all().subspan(live_count_); }
+  [[nodiscard]] const Slice& operator[](std::size_t index) const { return slices_[index]; }
+  [[nodiscard]] std::size_t index_of(const Slice& slice) const { return &slice - slices_.data(); }
+
+  /// Where the slice begins if the frozen buffer follows the live one.
+  [[nodiscard]] std::uint64_t address_of(const Slice& slice) const {
+    return slice.offset + (slice.kind == Kind::frozen ? whole_live_bytes_ : 0);
+  }
+  /// The slice that begins there, or null.
+  [[nodiscard]] const Slice* at(std::uint64_t address) const;
+  /// The live slices whose last byte is in this range.
+  [[nodiscard]] std::span<const Slice> ending_in(std::uint64_t offset, std::uint64_t bytes) const;
+
+  // The sizes of the shard's own buffers.
+  [[nodiscard]] std::uint64_t live_bytes() const { return bytes_of(live()); }
+  [[nodiscard]] std::uint64_t frozen_bytes() const { return bytes_of(frozen()); }
+  [[nodiscard]] std::uint64_t wide_bytes() const { return wide_bytes_; }
+
+ private:
+  static std::uint64_t bytes_of(std::span<const Slice> slices) {
+    return slices.empty() ? 0 : slices.back().local + slices.back().bytes;
+  }
+  void cut(const Layout& layout, const Cutting& cutting);
+
+  std::vector<Slice> slices_;
+  std::size_t live_count_ = 0;
+  std::uint64_t whole_live_bytes_ = 0;
+  std::uint64_t wide_bytes_ = 0;
+};
+
+/// The size of a section's numbers in their wide type.
+std::uint64_t wide_bytes_of(const Section& section);
+
+/// Which slices of a transfer have come.
+class Arrivals {
+ public:
+  explicit Arrivals(std::size_t count = 0) : present_(count), missing_(count) {}
+
+  [[nodiscard]] bool has(std::size_t index) const { return present_[index]; }
+  [[nodiscard]] bool whole() const { return missing_ == 0; }
+  /// How many have come with no gap before them. A transfer that is cut short carries on from there.
+  [[nodiscard]] std::uint64_t leading() const;
+  void add(std::size_t index);
+
+ private:
+  std::vector<bool> present_;
+  std::size_t missing_;
+};
+
+}  // namespace fedring::tensor

@@ -1,0 +1,223 @@
+"""Uplinks that sync gradients, each against one process that is given the pooled batches."""
+
+import copy
+import itertools
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import fedring
+from deployment import trainers_in
+from training import assert_identical, batches_of, loss_of, mlp, pooled, step
+
+SGD = {"name": "sgd", "lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
+SIZES = {"eu/0": [5, 2], "eu/1": [3, 9, 2], "us/0": [4]}
+
+
+@pytest.fixture
+def stepping(deploy):
+    def make(realms=None, optimizer=SGD, uplink=(), ring=None, rounds=6, **settings):
+        uplink = {"sync": "gradients", "slice_bytes": 1024, **dict(uplink)}
+        realms = realms or {"eu": 2, "us": 1}
+        return deploy(realms, rounds=rounds, ring=ring, uplink=uplink, training={"optimizer": optimizer}, **settings)
+
+    return make
+
+
+def sgd(model):
+    return torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=0.01)
+
+
+def one_process(model, optimizer, rounds=6, sizes=SIZES, convert=lambda x: x):
+    loaders = [itertools.cycle(batches_of(trainer, each)) for trainer, each in sizes.items()]
+    for _ in range(rounds):
+        x, y = pooled([next(each) for each in loaders])
+        step(model, optimizer, (convert(x), y))
+    return model.state_dict()
+
+
+def usual_script(make_model, convert=lambda x: x, wrap=lambda model: model):
+    def script(trainer):
+        model = make_model()
+        optimizer = torch.optim.SGD(model.parameters(), lr=100)
+        loader = [(convert(x), y) for x, y in batches_of(trainer, SIZES[trainer])]
+        forward = wrap(model)
+        for rnd in fedring.join(model, optimizer).rounds():
+            for batch in rnd.batches(loader):
+                step(forward, optimizer, batch)
+        assert {type(each) for each in model.parameters()} == {nn.Parameter}
+        return model.state_dict()
+
+    return script
+
+
+class Tangled(nn.Module):
+    """Its names are not in the order of use, and it uses tensors from outside their layers, some only at times."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.a_head = nn.Linear(32, 3)
+        self.attention = nn.MultiheadAttention(32, 2, batch_first=True)
+        self.gain = nn.Linear(32, 32)
+        self.z_first = nn.Linear(4, 32)
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        early = self.a_head.weight.sum() / 10 if self.calls % 2 == 0 else 0
+        x = (self.z_first(x) @ self.gain.weight + self.gain.bias + early).unsqueeze(1)
+        return self.a_head(self.attention(x, x, x)[0].squeeze(1).tanh())
+
+
+@pytest.mark.parametrize("shards", [1, 2, 3])
+@pytest.mark.parametrize("ring", [None, {}], ids=["alone", "rings"])
+def test_the_usual_script_equals_one_process(stepping, shards, ring):
+    job = stepping(aggregator={"shards": shards}, ring=ring, optimizer={"name": "adamw", "lr": 0.01})
+    finals = job.run(usual_script(lambda: Tangled().double(), torch.Tensor.double))
+    model = Tangled().double()
+    expected = one_process(model, torch.optim.AdamW(model.parameters(), lr=0.01), convert=torch.Tensor.double)
+    torch.testing.assert_close(job.model(), expected)
+    assert_identical(job.model(), *finals.values())
+    assert [each["samples"] for each in job.events("round")] == [12, 15, 11, 9, 18, 8]
+
+
+def test_the_schedule_changes_no_bit_of_a_model_with_buffers_and_frozen_and_16_bit_tensors(stepping):
+    def make():
+        model = mlp(batch_norm=True).append(nn.Linear(3, 3)).bfloat16()
+        model[3].requires_grad_(False)
+        return model
+
+    models = []
+    for schedule, shards in [("priority", 2), ("fifo", 1)]:
+        job = stepping(uplink={"schedule": schedule}, aggregator={"shards": shards})
+        job.run(usual_script(make, torch.Tensor.bfloat16))
+        models.append(job.model())
+    assert_identical(*models)
+    assert models[0]["1.num_batches_tracked"] == 6
+    assert_identical(make()[3].weight.detach(), models[0]["3.weight"])
+    assert not torch.equal(make()[0].weight, models[0]["0.weight"])
+
+
+def test_forward_starts_before_the_last_step_is_over_and_waits_at_the_layer_that_is_late(stepping):
+    job = stepping({"eu": 2}, rounds=3)
+
+    def script(trainer):
+        model = mlp(batch_norm=True)
+        loader = batches_of(trainer, [4])
+        for rnd in fedring.join(model).rounds():
+            for x, y in rnd.batches(loader):
+                hidden = model[0](x)
+                job.mark(f"{trainer[-1]}-first-layer-{rnd.number}")
+                nn.functional.cross_entropy(model[1:](hidden), y).backward()
+                job.mark(f"{trainer[-1]}-whole-{rnd.number}")
+            if (trainer, rnd.number) == ("eu/1", 2):  # Its buffers go only when its round ends.
+                job.await_mark("0-first-layer-3")
+                assert not (job.folder / "0-whole-3").exists()
+
+    job.run(script)
+    assert [each["samples"] for each in job.events("round")] == [8] * 3
+
+
+@pytest.mark.parametrize("how", ["cached view", "script", "compiled function"])
+def test_uses_that_cannot_be_seen_still_get_the_right_weights(stepping, how):
+    def wrap(model):
+        if how == "script":
+            return torch.jit.script(model)
+        if how == "compiled function":
+            return torch.compile(lambda x: model(x), backend="eager")
+        weight = model[0].weight.t()
+        return lambda x: model[1:](x @ weight + model[0].bias)
+
+    job = stepping()
+    job.run(usual_script(mlp, wrap=wrap))
+    model = mlp()
+    torch.testing.assert_close(job.model(), one_process(model, sgd(model)))
+
+
+def test_the_scripts_own_step_moves_only_local_tensors(stepping):
+    def script(trainer):
+        model = mlp()
+        optimizer = sgd(model)
+        loader = batches_of(trainer, SIZES[trainer])
+        for rnd in fedring.join(model, optimizer, local="3").rounds():
+            for batch in rnd.batches(loader):
+                before = copy.deepcopy(model.state_dict())
+                step(model, optimizer, batch)
+                assert torch.equal(model[0].weight, before["0.weight"])
+                assert not torch.equal(model[3].weight, before["3.weight"])
+
+    job = stepping()
+    job.run(script)
+    assert set(job.model()) == {"0.weight", "0.bias"}
+
+
+def test_no_sync_accumulates_several_batches_into_a_step(stepping):
+    def script(trainer):
+        model = mlp()
+        loader = batches_of(trainer, [3] * 4)
+        for rnd in fedring.join(model).rounds():
+            model.zero_grad()
+            for i, batch in enumerate(rnd.batches(loader)):
+                with rnd.no_sync() if i == 0 else nullcontext():
+                    (loss_of(model, batch) / 2).backward()
+
+    job = stepping({"eu": 1}, rounds=4)
+    job.run(script)
+    model = mlp()
+    optimizer = sgd(model)
+    batches = batches_of("eu/0", [3] * 4)
+    for pair in [batches[:2], batches[2:]] * 2:
+        step(model, optimizer, pooled(pair))
+    torch.testing.assert_close(job.model(), model.state_dict())
+
+
+def test_a_worker_that_runs_out_of_data_holds_nobody_up(stepping):
+    def script(trainer):
+        model = mlp()
+        stream = iter(batches_of(trainer, [2] * (2 if trainer == "eu/0" else 4)))
+        for rnd in fedring.join(model).rounds():
+            for batch in rnd.batches(stream):
+                loss_of(model, batch).backward()
+
+    job = stepping({"eu": 2}, rounds=5)
+    job.run(script)
+    assert [trainers_in(each) for each in job.events("round")] == [["eu/0", "eu/1"]] * 2 + [["eu/1"]] * 2 + [[]]
+
+
+def test_arrays_and_evaluation_at_checkpoints(stepping):
+    def script(_):
+        model, gradients = {"w": np.zeros(3)}, {"w": -np.ones(3)}
+        run = fedring.join(model, gradients=gradients, evaluate=lambda m: {"samples": 1, "w": m["w"][0]})
+        for rnd in run.rounds():
+            rnd.samples = 1
+            assert not rnd.reduce()
+
+    job = stepping(optimizer={"name": "sgd", "lr": 1}, rounds=5, checkpoint_every=2)
+    job.run(script)
+    assert [(each["round"], round(each["metrics"]["w"], 6)) for each in job.events("eval")] == [(2, 2), (4, 4), (5, 5)]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [("second batch", "a round is one step"), ("after the step", "a round is one step"), ("scaler", "GradScaler")],
+)
+def test_what_the_aggregator_would_get_wrong_is_refused(stepping, mistake, words):
+    def script(trainer):
+        model = mlp()
+        optimizer = sgd(model)
+        batch = batches_of(trainer, [2])[0]
+        state = [torch.amp.GradScaler("cpu")] if mistake == "scaler" else []
+        for rnd in fedring.join(model, optimizer, state=state).rounds():
+            rnd.samples = 2
+            loss_of(model, batch).backward()
+            if mistake == "second batch":
+                rnd.samples += 2
+            else:
+                optimizer.step()
+            loss_of(model, batch).backward()
+
+    assert words in stepping({"eu": 1}).start("eu/0", script).error()

@@ -1,0 +1,63 @@
+// Puts a model together from the shards' parts, on the protocol's thread. It keeps only the newest edition.
+// What has come outlasts the connections, so a download that is cut short carries on over the next ones.
+#pragma once
+
+#include <optional>
+
+#include "channels/slice_link.hpp"
+#include "trainer/workshop.hpp"
+
+namespace fedring::trainer {
+
+class Downloads {
+ public:
+  enum class State : std::uint8_t {
+    awaited,
+    held,  ///< The committer has that model already.
+    whole,
+    disputed,  ///< Only some shards think so. It takes new connections to settle that.
+  };
+
+  Downloads(Workshop& shop, std::size_t shards);
+  Downloads(Downloads&&) = delete;
+
+  [[nodiscard]] std::size_t shards() const { return slicings_.size(); }
+  [[nodiscard]] const tensor::Slicing& slicing(std::size_t shard) const { return slicings_.at(shard); }
+
+  /// For new connections.
+  void forget_parts() { parts_.assign(shards(), {}); }
+  void announce(std::size_t shard, const roles::Part& part);
+  /// Nothing if the slice is not wanted. `completed` is called if it is the last of its download.
+  std::optional<channels::SliceLink::Landing> land(std::size_t shard, std::uint64_t tag,
+                                                   const tensor::Slice& slice,
+                                                   const channels::Callback& completed);
+
+  [[nodiscard]] State state_of(const roles::Basis& basis) const;
+  /// The live part, on the host, once it is whole. The workshop has the frozen part by then.
+  tensor::Buffer take(const roles::Basis& basis);
+
+  [[nodiscard]] std::vector<roles::Unfinished> unfinished(std::size_t shard) const;
+  [[nodiscard]] std::uint64_t slices_moved() const;
+
+ private:
+  struct Download {
+    std::uint64_t tag = 0;
+    tensor::Buffer data;
+    std::vector<tensor::Arrivals> by_shard;
+
+    [[nodiscard]] bool whole() const { return std::ranges::all_of(by_shard, &tensor::Arrivals::whole); }
+  };
+  using Slices = std::span<const tensor::Slice> (tensor::Slicing::*)() const;
+
+  [[nodiscard]] std::shared_ptr<Download> begin(std::uint64_t tag, tensor::Buffer data, Slices slices) const;
+  void note_arrival(const tensor::Slice& slice);
+
+  Workshop& shop_;
+  std::vector<tensor::Slicing> slicings_;
+  std::vector<std::optional<roles::Part>> parts_;  // The last from each shard that was not provisional.
+  std::shared_ptr<Download> live_;
+  std::shared_ptr<Download> frozen_;
+  std::vector<std::uint64_t> missing_;  // For each live tensor, its bytes. Only if the user's thread is told.
+};
+
+}  // namespace fedring::trainer

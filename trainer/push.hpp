@@ -1,0 +1,43 @@
+// Where a round is one step: makes the round's commit, which has gradients in place of the parameters'
+// changes. In a ring of one, each tensor is handed to the uplink as soon as it is packed. It runs on the
+// user's thread.
+#pragma once
+
+#include "trainer/packer.hpp"
+#include "trainer/session.hpp"
+
+namespace fedring::trainer {
+
+class Push {
+ public:
+  /// Throws InputError if the model has no gradient to push.
+  Push(Kit& kit, Packer& packer, Session& session);
+
+  /// In place of any gradient that was begun before.
+  void begin(const roles::trainer::Train& work, std::uint64_t samples);
+  /// Packs that tensor's gradient.
+  void add(std::size_t index);
+  /// Whether a tensor was added twice, which outdates what has been sent.
+  [[nodiscard]] bool outdated() const { return outdated_; }
+  /// Packs the other gradients.
+  void finish_gradients();
+  /// Adds the buffers, as they have changed since `start`.
+  Packer::Change finish(const tensor::Buffer& start);
+
+ private:
+  void pack(std::size_t index);
+  void hand_over(std::size_t entry);
+
+  Kit& kit_;
+  Packer& packer_;
+  Session& session_;
+  std::map<std::size_t, std::size_t> entry_of_;  // For each parameter, by its place among the user's tensors.
+
+  std::vector<bool> packed_;
+  bool outdated_ = false;
+  Packer::Change change_;
+  tensor::Buffer wire_;  // As it is sent. Mostly it is the change itself.
+  std::shared_ptr<Outgoing> outgoing_;
+};
+
+}  // namespace fedring::trainer
