@@ -21,7 +21,8 @@ constexpr job::Duration roster_period = std::chrono::milliseconds(100);
 /// One life of it.
 class Lead {
  public:
-  Lead(const job::Job& job, const Options& options, const Checkpoints& checkpoints, const Origin& origin)
+  Lead(const job::Job& job, const Options& options, const Checkpoints& checkpoints, const Origin& origin,
+       roles::RunId run)
       : job_(job),
         topics_(job.name),
         checkpoints_(checkpoints),
@@ -31,7 +32,7 @@ class Lead {
                   loop_.post([this, report] { feed(Reported{{}, report}); });
                 },
                 [this](const Input& input) { feed(input); }}),
-        machine_(job, introduce(origin, options), channels::steady_time()),
+        machine_(job, introduce(origin, options, run), channels::steady_time()),
         mqtt_(loop_,
               {.broker = options.broker,
                .name = job.name + "-aggregator",
@@ -70,12 +71,14 @@ class Lead {
   }
 
  private:
-  [[nodiscard]] Machine::Beginning introduce(const Origin& origin, const Options& options) const {
+  [[nodiscard]] Machine::Beginning introduce(const Origin& origin, const Options& options,
+                                             roles::RunId run) const {
     checkpoints_.claim(incarnation_);
     const job::Address address = options.advertise.value_or(shard_.port().address(options.broker));
     log::info("job {}: committers dial {}; output goes to {}", job_.name, address.text(),
               options.out.string());
-    return {incarnation_, address.text(), origin.tensors, origin.init, origin.progress, journal_.evaluated()};
+    return {incarnation_,        run, address.text(), origin.tensors, origin.init, origin.progress,
+            journal_.evaluated()};
   }
 
   void hear(const channels::Mqtt::Message& message) {
@@ -171,9 +174,10 @@ class Lead {
 
 void lead(const job::Job& job, const Options& options) {
   const Checkpoints checkpoints(options.out);
+  const roles::RunId run{static_cast<std::uint64_t>(channels::calendar_time().count())};
   Exit exit{Exit::Outcome::again};
   while (exit.outcome == Exit::Outcome::again)
-    exit = Lead(job, options, checkpoints, find_origin(job, checkpoints)).run();
+    exit = Lead(job, options, checkpoints, find_origin(job, checkpoints), run).run();
   if (exit.outcome == Exit::Outcome::done) {
     log::info("{}; the model is {}", exit.cause, checkpoints.model_path().string());
   } else if (exit.outcome == Exit::Outcome::stopped) {

@@ -19,7 +19,7 @@ constexpr Duration calling_shards = std::chrono::milliseconds(100);
 Machine::Machine(const job::Job& job, Beginning beginning, Time now)
     : job_(job),
       beacon_{.incarnation = beginning.incarnation,
-              .run = beginning.resumed ? beginning.resumed->run : RunId{beginning.incarnation.value},
+              .run = beginning.resumed ? beginning.resumed->run : beginning.run,
               .address = beginning.address,
               .settings = job::settings_of(job),
               .failure_timeout = job.failure_timeout},

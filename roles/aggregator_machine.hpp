@@ -15,6 +15,9 @@ class Machine {
  public:
   struct Beginning {
     Incarnation incarnation;
+    /// Unless it resumes another. All lives of a process have the same, so that none takes the last for a
+    /// rival.
+    RunId run;
     std::string address;  ///< Where committers and shards dial it.
     /// The model's, if a checkpoint or the job says which they are. Otherwise the first trainer does.
     std::optional<job::Tensors> tensors;

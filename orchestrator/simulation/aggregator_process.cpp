@@ -7,8 +7,10 @@ namespace {
 
 using namespace roles::aggregator;
 
-Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation, const std::string& address) {
-  Machine::Beginning start{.incarnation = incarnation, .address = address, .resumed = stage.checkpoint};
+Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation, roles::RunId run,
+                             const std::string& address) {
+  Machine::Beginning start{
+      .incarnation = incarnation, .run = run, .address = address, .resumed = stage.checkpoint};
   if (stage.checkpoint) {
     start.tensors = simulated_tensors();
   } else if (stage.job.init) {
@@ -21,7 +23,7 @@ Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation,
 
 job::Tensors simulated_tensors() { return {{.name = "w", .shape = {1}}}; }
 
-AggregatorProcess::AggregatorProcess(Stage& stage, Callback again)
+AggregatorProcess::AggregatorProcess(Stage& stage, roles::RunId run, Callback again)
     : stage_(stage),
       incarnation_(stage.new_incarnation()),
       again_(std::move(again)),
@@ -30,7 +32,7 @@ AggregatorProcess::AggregatorProcess(Stage& stage, Callback again)
                 stage_.world.after({}, process_, [this, report] { feed(Reported{{}, report}); });
               },
               [this](const Input& input) { feed(input); }}),
-      machine_(stage.job, beginning(stage, incarnation_, shard_.address()), stage.world.now()) {
+      machine_(stage.job, beginning(stage, incarnation_, run, shard_.address()), stage.world.now()) {
   stage.world.note(process_->name, "starts");
   stage.check(&Checker::aggregator_starts, stage.checkpoint);
   client_.emplace(stage.broker, process_, std::nullopt, Notify{{}, machine_.will()},

@@ -10,7 +10,7 @@ namespace fedring::simulation {
 class AggregatorProcess {
  public:
   /// It calls `again` to have its next life started.
-  AggregatorProcess(Stage& stage, Callback again);
+  AggregatorProcess(Stage& stage, roles::RunId run, Callback again);
   AggregatorProcess(AggregatorProcess&&) = delete;
 
   [[nodiscard]] const ProcessRef& process() const { return process_; }

@@ -30,9 +30,9 @@ void Cluster::start_broker() {
   stage_.broker.start();
 }
 
-void Cluster::start_aggregator() {
+void Cluster::begin_life(roles::RunId run) {
   if (!done() && (aggregators_.empty() || !aggregators_.back().process()->alive))
-    aggregators_.emplace_back(stage_, [this] { start_aggregator(); });
+    aggregators_.emplace_back(stage_, run, [this, run] { begin_life(run); });
 }
 
 FollowerProcess* Cluster::follower(std::size_t index) {

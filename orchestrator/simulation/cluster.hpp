@@ -26,7 +26,7 @@ class Cluster {
 
   /// These do nothing if one is running.
   void start_broker();
-  void start_aggregator();
+  void start_aggregator() { begin_life({stage_.new_incarnation().value}); }
   void start_follower(std::size_t index);
   /// Whether or not another process has that id.
   void start_trainer(const roles::TrainerId& id) { trainers_.emplace_back(stage_, id); }
@@ -39,6 +39,8 @@ class Cluster {
   }
 
  private:
+  void begin_life(roles::RunId run);
+
   Stage stage_;
   std::list<AggregatorProcess> aggregators_;
   std::list<FollowerProcess> followers_;

@@ -23,7 +23,9 @@ Symbol sum(const std::vector<Allreduce>& terms, const Allreduce& own) {
     require(term.buckets == own.buckets, "the members of a ring reduced different buckets");
     if (term.weight == 0) continue;
     const Symbol& symbol = symbol_in(term.payload);
-    result.bits = mix(mix(result.bits, symbol.bits), std::bit_cast<std::uint64_t>(term.weight));
+    result.bits = terms.size() == 1
+                      ? symbol.bits
+                      : mix(mix(result.bits, symbol.bits), std::bit_cast<std::uint64_t>(term.weight));
     result.origin = symbol.origin;
     for (const auto& [trainer, samples] : symbol.samples) result.samples[trainer] += samples;
   }

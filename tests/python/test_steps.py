@@ -122,11 +122,12 @@ def test_forward_starts_before_the_last_step_is_over_and_waits_at_the_layer_that
     assert [each["samples"] for each in job.events("round")] == [8] * 3
 
 
-@pytest.mark.parametrize("how", ["cached view", "script", "compiled function"])
+@pytest.mark.parametrize("how", ["cached view", "compiled module", "compiled function"])
 def test_uses_that_cannot_be_seen_still_get_the_right_weights(stepping, how):
     def wrap(model):
-        if how == "script":
-            return torch.jit.script(model)
+        if how == "compiled module":
+            model.compile(backend="eager")
+            return model
         if how == "compiled function":
             return torch.compile(lambda x: model(x), backend="eager")
         weight = model[0].weight.t()
