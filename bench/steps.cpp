@@ -34,7 +34,7 @@ struct Trial {
   double bytes_per_s = 0;  // Of each worker's link. With 0 all is on loopback.
   bool shaped_shards = false;
   int slowness = 1;
-  std::uint64_t steps = 8;
+  std::uint64_t steps = 12;
 };
 
 json job_for(const Trial& trial) {
@@ -84,7 +84,7 @@ void compare_schedules(const Workload& workload, const std::vector<double>& mult
     const double rate = multiple * workload.balanced_rate();
     const auto time_with = [&](const char* changes) {
       return step_time(
-          {.workload = workload, .changes = changes, .bytes_per_s = rate, .steps = multiple < 1 ? 4U : 8U});
+          {.workload = workload, .changes = changes, .bytes_per_s = rate, .steps = multiple < 1 ? 4U : 12U});
     };
     const double best = best_step_s(workload.layers(), rate);
     const double priority = time_with("{}");
@@ -106,7 +106,7 @@ void measure_backups(const Workload& workload) {
   fmt::print(
       "5 workers, target 4: {:.0f} ms a step, and {:.0f} ms with one 10 times slower: {:.0f}% of the rate\n",
       1e3 * calm, 1e3 * disturbed, 100 * calm / disturbed);
-  fmt::print("  with no backup, by priority: {:.0f} ms, and {:.0f} ms\n", 1e3 * time_with("{}", 1, 8),
+  fmt::print("  with no backup, by priority: {:.0f} ms, and {:.0f} ms\n", 1e3 * time_with("{}", 1, 12),
              1e3 * time_with("{}", 10, 2));
 }
 
