@@ -28,7 +28,9 @@ Shard::Shard(channels::Loop& loop, const Post& post, const job::Address& listen,
                   if (connection.edition == model.edition) send(connection, model, slices, 0);
                 }
               }}),
-      port_(loop, {channels::job_tag(job_.name), listen, job_.failure_timeout + roles::reconnect_time},
+      port_(loop,
+            {channels::job_tag(job_.name), listen, job_.failure_timeout + roles::reconnect_time,
+             static_cast<std::uint16_t>(post.shard)},
             [this](channels::Link link, const channels::Frame&, std::string_view message) {
               greet(std::move(link), message);
             }) {}

@@ -33,7 +33,8 @@ Hosts::Hosts()
       log_(fs::temp_directory_path() / fmt::format("fedring-hosts-{}.log", ::getpid())) {
   if (::unshare(CLONE_NEWNET) != 0) throw RunError("cannot make a network namespace: " + system_cause());
   run(log_, {}, "ip link set lo up");
-  run(log_, {}, "ip link add switch up type bridge");
+  // Left to itself, a bridge changes its address as ports are added, and the hosts so far lose it.
+  run(log_, {}, "ip link add switch up address 02:00:00:00:00:01 type bridge");
   run(log_, {}, fmt::format("ip address add {}/24 dev switch", hub));
 }
 

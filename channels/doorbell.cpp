@@ -9,10 +9,10 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <random>
 #include <utility>
 
 #include "channels/forks.hpp"
+#include "channels/random_word.hpp"
 #include "diagnostics/error.hpp"
 #include "tensor/hash.hpp"
 
@@ -22,11 +22,6 @@ namespace {
 // An address is the socket's name, which anyone on the host can list, and then the secret.
 constexpr std::size_t name_bytes = 24;
 constexpr std::size_t secret_bytes = 16;
-
-std::string random_word() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}", random(), random());
-}
 
 struct SocketName {
   explicit SocketName(const std::string& address) { address.copy(&name.sun_path[1], name_bytes); }

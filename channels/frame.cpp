@@ -46,7 +46,7 @@ FrameBytes encode(const Frame& frame) {
                 .kind = frame.kind,
                 .section = frame.section,
                 .encoding = frame.encoding,
-                .shard = frame.shard,
+                .shard = frame.fence.shard,
                 .checked = static_cast<std::uint16_t>(frame.checked),
                 .length = frame.length,
                 .job = frame.fence.job,
@@ -67,7 +67,7 @@ Frame decode(const FrameBytes& bytes) {
   }
   if (header.header_checksum != checksum_of(header)) throw Garbled("a frame's header is damaged");
   if (header.kind > Frame::Kind::partial || header.section != Frame::Section::dense ||
-      header.encoding != Frame::Encoding::raw || header.shard != 0) {
+      header.encoding != Frame::Encoding::raw) {
     throw Garbled("a frame is of an unknown kind");
   }
   if (header.length > (header.kind == Frame::Kind::message ? max_message_bytes : chunk_bytes)) {
@@ -77,10 +77,9 @@ Frame decode(const FrameBytes& bytes) {
           .round = header.round,
           .offset = header.offset,
           .checked = header.checked != 0,
-          .shard = header.shard,
           .section = header.section,
           .encoding = header.encoding,
-          .fence = {header.job, header.view},
+          .fence = {header.job, header.view, header.shard},
           .length = header.length,
           .checksum = header.checksum};
 }

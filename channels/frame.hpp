@@ -14,10 +14,11 @@ namespace fedring::channels {
 inline constexpr std::size_t chunk_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t max_message_bytes = std::size_t{4} << 20U;
 
-/// What all frames of one connection share. A frame of another job or view is never acted on.
+/// What all frames of one connection share. A frame of another job, view or shard is never acted on.
 struct Fence {
   std::uint64_t job = 0;
   std::uint64_t view = 0;
+  std::uint16_t shard = 0;  ///< The one that was dialled. On a ring it is 0.
 
   bool operator==(const Fence&) const = default;
 };
@@ -38,7 +39,6 @@ struct Frame {
   std::uint64_t round = 0;  ///< Names the transfer.
   std::uint64_t offset = 0;
   bool checked = true;  ///< Whether `checksum` is set.
-  std::uint16_t shard = 0;
   Section section = Section::dense;
   Encoding encoding = Encoding::raw;
 

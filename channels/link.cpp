@@ -52,6 +52,7 @@ class Link::Core : public std::enable_shared_from_this<Core> {
     stream_->read(incoming_header_, guarded([this, place = std::move(place), received = std::move(received)] {
                     const Frame frame = decode(incoming_header_);
                     if (fence_.view == 0) fence_.view = frame.fence.view;
+                    if (frame.fence.shard != fence_.shard) throw Garbled("a frame is for another shard");
                     if (frame.fence != fence_) throw Garbled("a frame is for another job or view");
                     read_payload(frame, place(frame), received);
                   }));

@@ -7,9 +7,9 @@
 #include <sys/socket.h>
 
 #include <filesystem>
-#include <random>
 
 #include "channels/forks.hpp"
+#include "channels/random_word.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
@@ -43,11 +43,6 @@ void tune_socket(std::uint16_t broker_port) {
   }
 }
 
-std::string client_id(const std::string& name) {
-  std::random_device random;
-  return fmt::format("fedring-{}-{:08x}{:08x}", name, random(), random());
-}
-
 mqtt::message to_paho(const Mqtt::Message& message) {
   return {message.topic, message.payload, at_least_once, message.retained};
 }
@@ -63,7 +58,7 @@ class Mqtt::Client final : public mqtt::iaction_listener {
         options_(std::move(options)),
         handlers_(std::move(handlers)),
         redial_(loop),
-        paho_("tcp://" + options_.broker.text(), client_id(options_.name),
+        paho_("tcp://" + options_.broker.text(), "fedring-" + options_.name + "-" + random_word(),
               mqtt::create_options(MQTTVERSION_5, most_queued), nullptr) {}
 
   void start(std::weak_ptr<Client> self) {

@@ -29,7 +29,8 @@ job::Address Port::address(const job::Address& broker) const {
 
 void Port::accept(std::shared_ptr<Stream> stream) {
   if (strangers_.size() == most_strangers) turn_away(strangers_.begin(), "too many connections are silent");
-  const auto stranger = strangers_.emplace(strangers_.end(), loop_, Link(std::move(stream), {options_.job}));
+  const auto stranger =
+      strangers_.emplace(strangers_.end(), loop_, Link(std::move(stream), {options_.job, 0, options_.shard}));
   stranger->deadline.after(options_.patience, [this, stranger] { turn_away(stranger, "it said nothing"); });
   stranger->link.on_failure([this, stranger](const std::string& cause, bool) { turn_away(stranger, cause); });
   stranger->link.receive_message([this, stranger](const Frame& frame, const tensor::Buffer& message) {

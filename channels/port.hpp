@@ -16,6 +16,7 @@ class Port {
     std::uint64_t job = 0;
     job::Address listen;
     Duration patience{};
+    std::uint16_t shard = 0;
   };
   using Greeted = std::function<void(Link link, const Frame& frame, std::string_view message)>;
 

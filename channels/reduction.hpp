@@ -6,6 +6,8 @@
 
 namespace fedring::channels {
 
+constexpr std::size_t divide_up(std::size_t amount, std::size_t by) { return (amount + by - 1) / by; }
+
 struct Reduction {
   enum class Op : std::uint8_t { sum, max };
 

@@ -13,8 +13,6 @@ using Kind = Frame::Kind;
 constexpr std::size_t segment_alignment = 64;
 constexpr std::size_t largest_segment = chunk_bytes / 2;
 
-constexpr std::size_t divide_up(std::size_t amount, std::size_t by) { return (amount + by - 1) / by; }
-
 void require_due(bool due) {
   if (!due) throw Garbled("a frame came out of turn");
 }

@@ -20,8 +20,6 @@ constexpr Duration longest_spin(100);
 constexpr Duration longest_turn(2000);
 constexpr Duration watch_period = std::chrono::milliseconds(100);
 
-constexpr std::size_t divide_up(std::size_t amount, std::size_t by) { return (amount + by - 1) / by; }
-
 }  // namespace
 
 SharedMemory::SharedMemory(Loop& loop, std::unique_ptr<Collective> control, std::vector<std::size_t> group,

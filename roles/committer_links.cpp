@@ -30,7 +30,7 @@ void CommitterLinks::note_redial(const RingId& ring, Round round, Time now) {
   if (last.place != redials_[ring].place) return;
   redials_[ring].in_vain = last.in_vain + 1;
   if (redials_[ring].in_vain % most_redials_in_vain == 0)
-    manager_.expel(hello.id, "its link to the aggregator keeps dropping before 1 MiB is through", now);
+    manager_.expel(hello.id, "its link to the aggregator keeps dropping before a slice is through", now);
 }
 
 bool CommitterLinks::progresses(const RingId& ring) const {

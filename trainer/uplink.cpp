@@ -53,7 +53,7 @@ void Uplink::connect(std::size_t shard) {
   Downloads& downloads = downloads_.value();
   channels::Link link(
       channels::dial(shop_.loop, job::parse_address(dial_.shards[shard]), shop_.port.patience),
-      {shop_.port.job, dial_.view.value});
+      {shop_.port.job, dial_.view.value, static_cast<std::uint16_t>(shard)});
   if (shop_.steps) link.keep_backlog_short();
   roles::Hello hello = hello_;
   hello.frozen = shop_.frozen.hash;

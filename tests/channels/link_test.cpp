@@ -81,7 +81,7 @@ TEST_CASE("a frame's header keeps every field") {
                       .round = round,
                       .offset = offset,
                       .checked = checked,
-                      .fence = {job, view},
+                      .fence = {job, view, length},
                       .length = length,
                       .checksum = round ^ view};
     RC_ASSERT(decode(encode(frame)) == frame);
@@ -138,6 +138,7 @@ TEST_CASE("a frame of another job or view or place is not taken") {
   const std::string bytes = recorded("data");
   CHECK(played(bytes, 4, {8, 9}) == "a frame is for another job or view");
   CHECK(played(bytes, 4, {7, 10}) == "a frame is for another job or view");
+  CHECK(played(bytes, 4, {7, 9, 1}) == "a frame is for another shard");
   CHECK(played(recorded("data", 1), 4) == "a slice is not one of this model and shard");
   CHECK(played(bytes, 3) == "a frame has the wrong length");
 }

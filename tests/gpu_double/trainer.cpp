@@ -46,11 +46,14 @@ int train(const JoinOptions& options) {
 
   set(weights, 0);
   Run run = join({.tensors = {{"a", {rows, columns}, part(weights, 0), part(gradient, 0)},
-                              {"b", {rows, columns}, part(weights, 1), part(gradient, 1)}}},
+                              {"b", {rows, columns}, part(weights, 1), part(gradient, 1)}},
+                  .awaits_tensors = true},
                  options);
   run.use_stream(engine->stream());
   for (Round& round : run.rounds()) {
     const std::uint64_t samples = std::uint64_t{100} * (id.index + 1);
+    round.await_tensor(1);
+    if (run.pushes_gradients()) fmt::print("round {} runs on {:.3f}\n", round.number(), get(weights));
     set(gradient, -static_cast<float>(id.index + 1));
     engine->mark();  // It sends out what the engine has gathered.
     if (round.begin_backward(samples)) round.gradient_ready(1);

@@ -115,6 +115,15 @@ TEST_CASE("on the double a hybrid job with tensors on GPUs survives a kill") {
                  one_gpu ? "eu/1 and eu/2 share a GPU" : "every member has a GPU of its own");
 }
 
+TEST_CASE("on the double steps from GPUs survive a kill in a ring and run ahead without one") {
+  Deployment deployment(patched(job_on("auto"), R"({"channels": {"uplink": {"sync": "gradients"}}})"));
+  deployment.hold("eu/0", 2, 1);
+  const auto trainers = start_job(deployment, "gpu-trainer");
+  survive_a_kill(deployment, trainers, "nccl", "every member has a GPU of its own");
+  CHECK_THAT(trainers.at("us/0")->output(),
+             Contains("round 2 runs on 2.818") && Contains("round 3 runs on 5.818"));
+}
+
 TEST_CASE("on the double a trainer on the host can be told to use NCCL") {
   Deployment deployment(job_on("nccl", GENERATE("weights", "gradients")));
   deployment.hold("eu/0", 2, 1);

@@ -1,0 +1,16 @@
+// For names that no other process may come upon. Any thread may call it.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <random>
+
+namespace fedring::channels {
+
+/// Sixteen hexadecimal digits.
+inline std::string random_word() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}", random(), random());
+}
+
+}  // namespace fedring::channels
