@@ -1,7 +1,8 @@
 fedring_library(aggregator
-  SOURCES checkpoints.cpp fold.cpp follower.cpp journal.cpp layouts.cpp lead.cpp monitor.cpp origin.cpp portion.cpp
-          shard.cpp staging.cpp store.cpp
+  SOURCES checkpoints.cpp fold.cpp follower.cpp journal.cpp layouts.cpp lead.cpp monitor.cpp optimizer.cpp origin.cpp
+          portion.cpp shard.cpp staging.cpp store.cpp
   PUBLIC fedring_channels fedring_roles
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json)
+  PRIVATE Boost::headers hwy::hwy nlohmann_json::nlohmann_json)
+set_source_files_properties(optimizer.cpp PROPERTIES COMPILE_OPTIONS "${FEDRING_VECTORISED}")
 
 fedring_program(fedring-aggregator SOURCES main.cpp PRIVATE fedring_aggregator CLI11::CLI11)

@@ -19,11 +19,13 @@ tensor::Moving state_in(const Slice& block, const Buffer& before, const Buffer& 
 
 }  // namespace
 
-Folder::Folder(Holding before, Holding next, std::vector<WeightedChange> changes, const Rule& rule)
+Folder::Folder(Holding before, Holding next, std::vector<WeightedChange> changes, const Optimizer& optimizer,
+               std::uint64_t step)
     : before_(std::move(before)),
       next_(std::move(next)),
       changes_(std::move(changes)),
-      rule_(rule),
+      optimizer_(optimizer),
+      step_(step),
       from_disk_(Buffer::unpooled(block_bytes)),
       widened_(Buffer::unpooled(widening * block_bytes)),
       sum_(Buffer::unpooled(widening * block_bytes)) {}
@@ -47,7 +49,7 @@ void Folder::fold_block(const Slice& block) {
     for (const WeightedChange& each : changes_) tensor::maximum(block.dtype, next, next, read(each, block));
   } else if (block.kind == Kind::buffer) {
     const tensor::Out mean = sum_.bytes().first(wide_bytes_of(block));
-    sum(block, 1, mean);
+    sum(block, mean);
     tensor::next_buffers(block.dtype, next, mean, before);
   } else if (has_master(block)) {
     const tensor::Moving master = state_in(block, before_.master, next_.master);
@@ -63,19 +65,18 @@ void Folder::fold_block(const Slice& block) {
 void Folder::move_parameters(const Slice& block, const tensor::Moving& values) {
   const Dtype dtype = tensor::wide(block.dtype);
   const tensor::Out total = sum_.bytes().first(values.after.size());
-  sum(block, rule_.descent ? 1 : rule_.learning_rate, total);
-  if (!rule_.descent) return tensor::add_scaled(dtype, values.after, values.before, total, 1);
-  tensor::Descending pass{dtype, rule_.step, total, values};
+  sum(block, total);
+  tensor::Update pass{dtype, step_, total, values};
   for (std::size_t i = 0; i < next_.moments.size(); ++i)
     pass.moments.at(i) = state_in(block, before_.moments[i], next_.moments[i]);
-  tensor::descend(*rule_.descent, pass);
+  optimize(optimizer_, pass);
 }
 
-void Folder::sum(const Slice& block, double rate, tensor::Out out) const {
+void Folder::sum(const Slice& block, tensor::Out out) const {
   const Dtype dtype = tensor::wide(block.dtype);
-  tensor::scale(dtype, out, read(changes_.front(), block), rate * changes_.front().weight);
+  tensor::scale(dtype, out, read(changes_.front(), block), changes_.front().weight);
   for (const WeightedChange& each : std::span(changes_).subspan(1))
-    tensor::add_scaled(dtype, out, out, read(each, block), rate * each.weight);
+    tensor::add_scaled(dtype, out, out, read(each, block), each.weight);
 }
 
 tensor::In Folder::read(const WeightedChange& term, const Slice& block) const {

@@ -2,6 +2,7 @@
 // one thread at a time may use it.
 #pragma once
 
+#include "aggregator/optimizer.hpp"
 #include "aggregator/portion.hpp"
 #include "aggregator/staging.hpp"
 #include "tensor/hash.hpp"
@@ -13,18 +14,13 @@ struct WeightedChange {
   double weight = 0;
 };
 
-/// What moves a parameter, given the weighted sum of the changes.
-struct Rule {
-  double learning_rate = 1;                ///< It moves by that many times the sum.
-  std::optional<tensor::Descent> descent;  ///< Or else the sum is its gradient.
-  std::uint64_t step = 0;
-};
-
-/// The changes are summed in their order, and there is at least one. A float buffer takes their mean, and an
-/// integer their maximum. The state of `next` may be that of `before`, which is then updated in place.
+/// The changes are summed in their order, and there is at least one. Parameters go through the optimiser. A
+/// float buffer takes their mean, and an integer their maximum. The state of `next` may be that of `before`,
+/// which is then updated in place.
 class Folder {
  public:
-  Folder(Holding before, Holding next, std::vector<WeightedChange> changes, const Rule& rule);
+  Folder(Holding before, Holding next, std::vector<WeightedChange> changes, const Optimizer& optimizer,
+         std::uint64_t step);
 
   void fold(const tensor::Slice& slice);
   /// Of the slices so far.
@@ -33,13 +29,14 @@ class Folder {
  private:
   void fold_block(const tensor::Slice& block);
   void move_parameters(const tensor::Slice& block, const tensor::Moving& values);
-  void sum(const tensor::Slice& block, double rate, tensor::Out out) const;
+  void sum(const tensor::Slice& block, tensor::Out out) const;
   [[nodiscard]] tensor::In read(const WeightedChange& term, const tensor::Slice& block) const;
 
   Holding before_;
   Holding next_;
   std::vector<WeightedChange> changes_;
-  Rule rule_;
+  Optimizer optimizer_;
+  std::uint64_t step_;
   tensor::Digest digest_;
   tensor::Buffer from_disk_;
   tensor::Buffer widened_;

@@ -22,7 +22,7 @@ constexpr job::Duration roster_period = std::chrono::milliseconds(100);
 class Lead {
  public:
   Lead(const job::Job& job, const Options& options, const Checkpoints& checkpoints, const Origin& origin,
-       roles::RunId run)
+       const Machine::Legacy& legacy)
       : job_(job),
         topics_(job.name),
         checkpoints_(checkpoints),
@@ -32,7 +32,7 @@ class Lead {
                   loop_.post([this, report] { feed(Reported{{}, report}); });
                 },
                 [this](const Input& input) { feed(input); }}),
-        machine_(job, introduce(origin, options, run), channels::steady_time()),
+        machine_(job, introduce(origin, options, legacy), channels::steady_time()),
         mqtt_(loop_,
               {.broker = options.broker,
                .name = job.name + "-aggregator",
@@ -49,6 +49,8 @@ class Lead {
         monitor_(job, origin.finished(), mqtt_, [this] { return machine_.roster(); }) {}
 
   Lead(Lead&&) = delete;
+
+  [[nodiscard]] const Machine::Legacy& legacy() const { return machine_.legacy(); }
 
   /// Returns once all that has happened is in the log, or throws the first error.
   Exit run() {
@@ -72,13 +74,13 @@ class Lead {
 
  private:
   [[nodiscard]] Machine::Beginning introduce(const Origin& origin, const Options& options,
-                                             roles::RunId run) const {
+                                             const Machine::Legacy& legacy) const {
     checkpoints_.claim(incarnation_);
     const job::Address address = options.advertise.value_or(shard_.port().address(options.broker));
     log::info("job {}: committers dial {}; output goes to {}", job_.name, address.text(),
               options.out.string());
-    return {incarnation_,        run, address.text(), origin.tensors, origin.init, origin.progress,
-            journal_.evaluated()};
+    return {incarnation_, legacy,          address.text(),      origin.tensors,
+            origin.init,  origin.progress, journal_.evaluated()};
   }
 
   void hear(const channels::Mqtt::Message& message) {
@@ -174,10 +176,13 @@ class Lead {
 
 void lead(const job::Job& job, const Options& options) {
   const Checkpoints checkpoints(options.out);
-  const roles::RunId run{static_cast<std::uint64_t>(channels::calendar_time().count())};
+  Machine::Legacy legacy{{static_cast<std::uint64_t>(channels::calendar_time().count())}};
   Exit exit{Exit::Outcome::again};
-  while (exit.outcome == Exit::Outcome::again)
-    exit = Lead(job, options, checkpoints, find_origin(job, checkpoints), run).run();
+  while (exit.outcome == Exit::Outcome::again) {
+    Lead life(job, options, checkpoints, find_origin(job, checkpoints), legacy);
+    exit = life.run();
+    legacy = life.legacy();
+  }
   if (exit.outcome == Exit::Outcome::done) {
     log::info("{}; the model is {}", exit.cause, checkpoints.model_path().string());
   } else if (exit.outcome == Exit::Outcome::stopped) {

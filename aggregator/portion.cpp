@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "aggregator/layouts.hpp"
+#include "aggregator/optimizer.hpp"
 #include "diagnostics/error.hpp"
 #include "tensor/hash.hpp"
 
@@ -32,12 +33,6 @@ tensor::Layout state_layout_of(const tensor::Layout& live, const std::vector<std
   return tensor::Layout(std::move(specs));
 }
 
-std::optional<tensor::Descent> descent_of(const job::Job& job) {
-  if (!job.steps) return std::nullopt;
-  return std::visit([](const auto& settings) { return tensor::descent_by(settings); },
-                    job.training.optimizer);
-}
-
 tensor::Cutting cutting_of(const job::Job& job, std::size_t shard, std::size_t shards) {
   return job.steps ? tensor::Cutting{shard, shards, job.steps->slice_bytes, true}
                    : tensor::Cutting{shard, shards};
@@ -59,8 +54,7 @@ Portion::Portion(const job::Job& job, job::Tensors tensors, std::size_t shard, s
       layout_(layout_of(tensors_)),
       slicing_(layout_, cutting_of(job, shard, shards)),
       pieces_(layout_, {.shard = shard, .shards = shards, .by_tensor = true}),
-      descent_(descent_of(job)),
-      moments_(descent_ ? tensor::moments_of(*descent_) : std::vector<std::string>{}),
+      moments_(moments_of(optimizer_of(job))),
       state_layout_(state_layout_of(layout_.live, moments_)) {}
 
 void Portion::make_room_for_state(Holding& holding, tensor::Pool& pool) const {

@@ -6,8 +6,9 @@
 #include <functional>
 #include <optional>
 
+#include "job/job.hpp"
 #include "roles/shard_messages.hpp"
-#include "tensor/optimizers.hpp"
+#include "tensor/kernels.hpp"
 #include "tensor/safetensors.hpp"
 #include "tensor/slices.hpp"
 
@@ -38,8 +39,6 @@ class Portion {
   [[nodiscard]] const tensor::WeightsLayout& layout() const { return layout_; }
   /// As it travels.
   [[nodiscard]] const tensor::Slicing& slicing() const { return slicing_; }
-  /// What is applied to the mean, if the commits are gradients.
-  [[nodiscard]] const std::optional<tensor::Descent>& descent() const { return descent_; }
   [[nodiscard]] bool has_state() const { return !state_layout_.entries().empty(); }
 
   /// Gives it buffers for the state, with anything in them.
@@ -69,7 +68,6 @@ class Portion {
   tensor::WeightsLayout layout_;
   tensor::Slicing slicing_;
   tensor::Slicing pieces_;  // None spans two tensors.
-  std::optional<tensor::Descent> descent_;
   std::vector<std::string> moments_;
   tensor::Layout state_layout_;
 };

@@ -37,8 +37,7 @@ Shard::Shard(channels::Loop& loop, const Post& post, const job::Address& listen,
 
 void Shard::obey(const roles::Order& order) {
   store_.obey(order);
-  if (const auto* fold = std::get_if<roles::Fold>(&order)) perform(dispatcher_.on(*fold));
-  if (const auto* turn = std::get_if<roles::Turn>(&order)) perform(dispatcher_.on(*turn));
+  perform(dispatcher_.obey(order));
 }
 
 void Shard::say(LinkId id, std::string_view message) {

@@ -56,7 +56,7 @@ class Shard {
   const job::Job& job_;
   Handlers handlers_;
   Store store_;
-  roles::aggregator::Dispatcher dispatcher_;
+  roles::aggregator::Dispatcher dispatcher_{job_};
   channels::ByteCounts counts_;
   LinkId last_id_;
   std::map<LinkId, Connection> links_;

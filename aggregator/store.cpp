@@ -25,6 +25,7 @@ struct Store::Upload {
   Buffer frozen;  // A seed's.
   std::size_t slices = 0;
   tensor::Arrivals arrivals{slices};
+  bool has_tensors = true;
   bool finite = true;
   bool reported = false;
   roles::Edition term_of;
@@ -92,15 +93,15 @@ void Store::on(const roles::Fold& fold) {
   std::vector<std::uint32_t> missing(slicing_.live().size());
   for (const roles::Fold::Term& term : fold.terms) {
     Upload& upload = *room_for(term.upload, true);
-    if (upload.slices != missing.size()) throw Garbled("a fold has a term without a change");
+    if (!upload.has_tensors) return;  // The lead has been told, and will fold without it.
     upload.term_of = fold.edition;
     changes.push_back({upload.live, term.weight});
     for (std::size_t i = 0; i < missing.size(); ++i)
       missing[i] += upload.finite && upload.arrivals.has(i) ? 0 : 1;
   }
-  const Rule rule{post_.job.aggregator.learning_rate, portion_.value().descent(), fold.count};
-  folding_ =
-      std::make_shared<Folding>(Folding{{open_.holding, next_.holding, std::move(changes), rule}, missing});
+
+  folding_ = std::make_shared<Folding>(Folding{
+      {open_.holding, next_.holding, std::move(changes), optimizer_of(post_.job), fold.count}, missing});
   for (const Slice& slice : slicing_.live()) {
     if (missing[slicing_.index_of(slice)] == 0) folding_->due.push_back(&slice);
   }
@@ -150,7 +151,7 @@ void Store::on(const roles::Write& write) {
 const std::shared_ptr<Store::Upload>& Store::room_for(const UploadId& id, bool has_tensors) {
   std::shared_ptr<Upload>& upload = uploads_[id];
   if (upload) return upload;
-  if (!has_tensors) return upload = std::make_shared<Upload>(Upload{id});
+  if (!has_tensors) return upload = std::make_shared<Upload>(Upload{.id = id, .has_tensors = false});
   if (id.serial) {
     return upload = std::make_shared<Upload>(
                Upload{id, staging_.make_room(slicing_.live_bytes()), {}, slicing_.live().size()});
@@ -207,7 +208,8 @@ void Store::arrive(Upload& upload, const Slice& slice) {
 
 void Store::report_if_whole(Upload& upload) const {
   if (upload.arrivals.whole() && !std::exchange(upload.reported, true))
-    handlers_.report(roles::Holds{.upload = upload.id, .finite = upload.finite});
+    handlers_.report(
+        roles::Holds{.upload = upload.id, .finite = upload.finite, .has_tensors = upload.has_tensors});
 }
 
 std::optional<roles::Unfinished> Store::progress_of(const roles::Hello& sender) const {

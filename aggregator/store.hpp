@@ -62,6 +62,7 @@ class Store {
   void on(const roles::Fold& fold);
   void on(const roles::Turn& turn);
   void on(const roles::Write& write);
+  void on(const roles::Invite& /*the dispatcher's affair*/) {}
   void on(const roles::Dismiss& /*the process's affair*/) {}
 
   const std::shared_ptr<Upload>& room_for(const roles::UploadId& id, bool has_tensors);

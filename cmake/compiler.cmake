@@ -17,11 +17,15 @@ endif()
 add_compile_options(
   -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
   -Wno-missing-field-initializers # Designated initialisers leave out what keeps its default.
+  -fopenmp-simd # Only the pragma. No OpenMP library is linked.
   -fno-semantic-interposition
   -ffp-contract=off # A fused multiply-add rounds differently, so bits would depend on the processor.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> # GCC 12 reports std::string's own operator+.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> # The same for std::optional inside std::variant.
   $<$<BOOL:${FEDRING_WERROR}>:-Werror>)
+
+# For sources with plain loops over every parameter.
+set(FEDRING_VECTORISED -O3 -fno-math-errno -fno-trapping-math)
 
 # fedring_library(NAME SOURCES ... [PUBLIC libraries] [PRIVATE libraries]) makes the target fedring_NAME.
 function(fedring_library name)

@@ -9,6 +9,10 @@ const char* name_of(Backend backend) {
   return std::array{"nccl", "shm", "tcp", "hierarchical"}.at(static_cast<std::size_t>(backend));
 }
 
+std::size_t Selector::of(std::size_t committers) const {
+  return count ? *count : std::max<std::size_t>(std::lround(fraction * static_cast<double>(committers)), 1);
+}
+
 std::string AggregatorRole::shard_name(std::uint64_t shard) const {
   return shard == 0 ? name : name + "#" + std::to_string(shard);
 }

@@ -13,6 +13,7 @@
 
 #include "job/address.hpp"
 #include "job/names.hpp"
+#include "job/optimizers.hpp"
 
 namespace fedring::job {
 
@@ -51,9 +52,19 @@ struct TrainerRole {
   RingSettings ring_settings;
 };
 
+/// How many committers take part in a round: a number, or else a fraction of those there are.
+struct Selector {
+  std::optional<std::uint32_t> count;
+  double fraction = 1;
+
+  /// A fraction is rounded to the nearest, and gives at least one.
+  [[nodiscard]] std::size_t of(std::size_t committers) const;
+};
+
 struct AggregatorRole {
   std::string name;
-  double learning_rate = 1;
+  ServerOptimizer optimizer;
+  std::optional<Selector> select;
   Duration join_wait = std::chrono::seconds(60);
   std::uint32_t quorum = 1;
   std::optional<std::uint32_t> target;
@@ -70,7 +81,7 @@ struct Steps {
 
   Schedule schedule = Schedule::priority;
   std::uint64_t slice_bytes = std::uint64_t{256} << 10U;
-  bool backups = false;  ///< A step does not wait for every committer.
+  bool waits_for_all = true;  ///< Otherwise it has backup workers or a deadline.
 
   bool operator==(const Steps&) const = default;
 };
@@ -106,27 +117,12 @@ struct Data {
   std::optional<Split> split;
 };
 
-struct Sgd {
-  double lr = 0.01;
-  double momentum = 0;
-  double weight_decay = 0;
-};
-
-struct AdamW {
-  double lr = 0.001;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double eps = 1e-8;
-  double weight_decay = 0.01;
-};
-
-using Optimizer = std::variant<Sgd, AdamW>;
-
 struct Training {
   std::uint32_t epochs = 1;
   std::uint32_t batch = 64;
   bool shuffle = true;
-  Optimizer optimizer;
+  GradientOptimizer optimizer;
+  std::optional<double> proximal_mu;  ///< FedProx.
 };
 
 struct Job {

@@ -12,15 +12,6 @@
 
 namespace fedring::job {
 
-struct Range {
-  enum class End : std::uint8_t { included, excluded };
-
-  double low = 0;
-  double high = 0;
-  End low_end = End::included;
-  End high_end = End::included;
-};
-
 class Node {
  public:
   /// The document's root.

@@ -25,7 +25,9 @@ class TopologyParser {
     for (const Node& role : roles_.members(most_roles)) parse_role(role);
     const std::vector<Node> channels = channels_.members(most_channels);
     for (const Node& channel : channels) parse_channel(channel);
-    parse_uplinks(uplinks_, job_.aggregator.target && *job_.aggregator.target < committers(), job_);
+    const AggregatorRole& aggregator = job_.aggregator;
+    parse_uplinks(uplinks_, !aggregator.deadline && aggregator.target.value_or(committers()) >= committers(),
+                  job_);
     if (job_.steps) check_steps();
     // Judging the whole makes sense only if the parts were understood.
     if (role_names_.empty() || !roles_understood_) return;
@@ -101,12 +103,16 @@ class TopologyParser {
     if (node["deadline_s"]) node["deadline_s"].read_seconds(role.deadline.emplace(), {0.01, longest_wait_s});
     node["shards"].read(role.shards, 1, most_shards);
     std::ignore = node["mode"].choice({"sync"});
-    const Node optimizer = node["optimizer"].object();
-    if (optimizer["name"].required("write \"fedavg\"").choice({"fedavg"})) {
-      optimizer["lr"].read(role.learning_rate, learning_rates);
-    } else {
-      optimizer.ignore_keys();
-    }
+    role.optimizer = parse_optimizer<ServerOptimizer>(node["optimizer"].object());
+    if (const Node select = node["select"].object()) role.select = parse_selector(select);
+  }
+
+  static Selector parse_selector(const Node& node) {
+    Selector selector{node["count"].whole(1, most_trainers)};
+    node["fraction"].read(selector.fraction, {0, 1, Range::End::excluded});
+    if (static_cast<bool>(node["count"]) == static_cast<bool>(node["fraction"]))
+      node.complain(R"(give either a "count" or a "fraction" of the committers)");
+    return selector;
   }
 
   void parse_channel(const Node& member) {
@@ -165,6 +171,9 @@ class TopologyParser {
       }
       if (role.ring) role.ring = Sync::weights;
     }
+    if (aggregator_ && (*aggregator_)["select"])
+      (*aggregator_)["select"].complain(
+          "every worker is in every step while the uplink syncs gradients; for backup workers, set target");
     if (aggregator_ && (*aggregator_)["optimizer"]) {
       (*aggregator_)["optimizer"].complain(
           "it has no effect while the uplink syncs gradients, as the aggregator applies training.optimizer; "
@@ -184,11 +193,22 @@ class TopologyParser {
           fmt::format("the realms expect {} trainers; a job has 1 to {}", trainers, most_trainers));
       return;
     }
-    for (const auto& [key, commits] :
-         {std::pair("quorum", job_.aggregator.quorum), {"target", job_.aggregator.target.value_or(1)}}) {
-      if (!aggregator_ || commits <= committers()) continue;
-      (*aggregator_)[key].complain(fmt::format("no round can have {} commits, as the job has {}", commits,
-                                               counted(committers(), "committer")));
+    if (aggregator_) check_counts(*aggregator_);
+  }
+
+  void check_counts(const Node& node) const {
+    const AggregatorRole& role = job_.aggregator;
+    const std::size_t selected = role.select ? role.select->of(committers()) : committers();
+    for (const auto& [key, commits] : {std::pair<const char*, std::size_t>("quorum", role.quorum),
+                                       {"target", role.target.value_or(1)},
+                                       {"select", selected}}) {
+      if (commits > committers()) {
+        node[key].complain(fmt::format("no round can have {} commits, as the job has {}", commits,
+                                       counted(committers(), "committer")));
+      } else if (commits > selected) {
+        node[key].complain(fmt::format("no round can have {} commits, as select takes {}", commits,
+                                       counted(selected, "committer")));
+      }
     }
   }
 

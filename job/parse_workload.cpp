@@ -17,8 +17,7 @@ constexpr std::uint64_t most_synthetic_tensors = 10'000;
 
 constexpr std::uint64_t most_epochs = 1'000'000;
 constexpr std::uint64_t largest_batch = 1'000'000'000;
-constexpr Range fractions{0, 1, Range::End::included, Range::End::excluded};
-constexpr Range decays{0, 1e6};
+constexpr double usual_mu = 0.01;
 
 /// Names that files will be searched for, where case and surrounding spaces do not count.
 std::vector<std::string> distinct_names(const Node& list, std::size_t fewest) {
@@ -117,34 +116,14 @@ Data parse_data(const Node& node, const Mlp* mlp) {
   return data;
 }
 
-Optimizer parse_optimizer(const Node& node) {
-  const auto name = node["name"].required(R"(write "sgd" or "adamw")").choice({"sgd", "adamw"});
-  if (name == "adamw") {
-    AdamW adamw;
-    node["lr"].read(adamw.lr, learning_rates);
-    node["beta1"].read(adamw.beta1, fractions);
-    node["beta2"].read(adamw.beta2, fractions);
-    node["eps"].read(adamw.eps, {1e-30, 1});
-    node["weight_decay"].read(adamw.weight_decay, decays);
-    return adamw;
-  }
-  Sgd sgd;
-  if (name == "sgd") {
-    node["lr"].read(sgd.lr, learning_rates);
-    node["momentum"].read(sgd.momentum, fractions);
-    node["weight_decay"].read(sgd.weight_decay, decays);
-  } else {
-    node.ignore_keys();
-  }
-  return sgd;
-}
-
 Training parse_training(const Node& node) {
   Training training;
   node["epochs"].read(training.epochs, 1, most_epochs);
   node["batch"].read(training.batch, 1, largest_batch);
   node["shuffle"].read(training.shuffle);
-  training.optimizer = parse_optimizer(node["optimizer"].object());
+  training.optimizer = parse_optimizer<GradientOptimizer>(node["optimizer"].object());
+  if (const Node fedprox = node["fedprox"].object())
+    fedprox["mu"].read(training.proximal_mu.emplace(usual_mu), decays);
   return training;
 }
 
@@ -190,10 +169,11 @@ void parse_workload(const Node& root, Job& job) {
     refuse(data);
     if (!job.steps) return refuse(training);
     const Node section = training.object();
-    for (const char* key : {"epochs", "batch", "shuffle"}) refuse(section[key]);
+    for (const char* key : {"epochs", "batch", "shuffle", "fedprox"}) refuse(section[key]);
     // Its gradient is minus what it would add.
-    job.training.optimizer =
-        section["optimizer"] ? parse_optimizer(section["optimizer"].object()) : Sgd{.lr = 1};
+    job.training.optimizer = section["optimizer"]
+                                 ? parse_optimizer<GradientOptimizer>(section["optimizer"].object())
+                                 : Sgd{.lr = 1};
     return;
   }
   if (job.steps && own_program) {
@@ -202,6 +182,12 @@ void parse_workload(const Node& root, Job& job) {
   }
   if (data) job.data = parse_data(data.object(), mlp);
   job.training = parse_training(training.object());
+  if (job.training.proximal_mu && job.steps) {
+    training["fedprox"].complain(
+        "it has no effect while the uplink syncs gradients, as a round is one step; remove it");
+  } else if (job.training.proximal_mu && built_in && std::holds_alternative<Synthetic>(job.model)) {
+    training["fedprox"].complain("the synthetic model does not read this; remove it");
+  }
 }
 
 }  // namespace fedring::job

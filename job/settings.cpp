@@ -14,20 +14,13 @@ void set(Settings& settings, const std::string& key, const T& value) {
   settings[key] = fmt::format("{}", value);
 }
 
-void add_optimizer(Settings& settings, const Sgd& sgd) {
-  set(settings, "training.optimizer.name", "sgd");
-  set(settings, "training.optimizer.lr", sgd.lr);
-  set(settings, "training.optimizer.momentum", sgd.momentum);
-  set(settings, "training.optimizer.weight_decay", sgd.weight_decay);
-}
-
-void add_optimizer(Settings& settings, const AdamW& adamw) {
-  set(settings, "training.optimizer.name", "adamw");
-  set(settings, "training.optimizer.lr", adamw.lr);
-  set(settings, "training.optimizer.beta1", adamw.beta1);
-  set(settings, "training.optimizer.beta2", adamw.beta2);
-  set(settings, "training.optimizer.eps", adamw.eps);
-  set(settings, "training.optimizer.weight_decay", adamw.weight_decay);
+template <class Optimizer>
+void add_optimizer(Settings& settings, const std::string& place, Optimizer optimizer) {
+  const auto add = [&](auto& chosen) {
+    set(settings, place + ".name", chosen.name);
+    for (const Key& key : chosen.keys()) set(settings, place + "." + key.name, key.value);
+  };
+  std::visit(add, optimizer);
 }
 
 void add_mlp(Settings& settings, const Job& job, const Mlp& mlp) {
@@ -62,7 +55,8 @@ Settings lasting_settings_of(const Job& job) {
   Settings settings;
   set(settings, "name", job.name);
   set(settings, "seed", job.seed);
-  set(settings, "the aggregator's optimizer.lr", job.aggregator.learning_rate);
+  add_optimizer(settings, "the aggregator's optimizer", job.aggregator.optimizer);
+  if (job.training.proximal_mu) set(settings, "training.fedprox.mu", *job.training.proximal_mu);
   if (job.init) set(settings, "model.init", std::filesystem::path(*job.init).filename().string());
   for (const TrainerRole& role : job.trainers) {
     if (!role.ring) continue;
@@ -71,7 +65,7 @@ Settings lasting_settings_of(const Job& job) {
   if (const auto* mlp = std::get_if<Mlp>(&job.model)) add_mlp(settings, job, *mlp);
   if (job.steps) set(settings, "the uplink's sync", "gradients");
   if (job.steps || std::holds_alternative<Mlp>(job.model))
-    std::visit([&](const auto& optimizer) { add_optimizer(settings, optimizer); }, job.training.optimizer);
+    add_optimizer(settings, "training.optimizer", job.training.optimizer);
   if (const auto* synthetic = std::get_if<Synthetic>(&job.model)) {
     set(settings, "model.name", "synthetic");
     set(settings, "model.tensors", synthetic->tensors);

@@ -120,6 +120,10 @@ class Launcher {
     }
     if (workers_.front().ended()) {
       wind_up();
+    } else if (const auto shard =
+                   std::find_if(workers_.begin(), first_trainer(), std::mem_fn(&Supervised::ended));
+               shard != first_trainer()) {
+      if (out_of_patience() && !logged_done()) throw RunError("the job is not done. " + shard->obituary());
     } else if (workers_.size() > shards_ &&
                std::all_of(first_trainer(), workers_.end(), std::mem_fn(&Supervised::ended))) {
       if (dashboard().round.value < job_.rounds && out_of_patience())

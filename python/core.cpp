@@ -11,6 +11,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <bit>
+#include <mutex>
 #include <utility>
 
 #include "python/arrays.hpp"
@@ -84,6 +85,17 @@ class Trainer {
     return round().number();
   }
 
+  // Any thread may wait for a tensor, while the loop's asks whether its round is wanted.
+  void await_tensor(std::size_t index) {
+    const std::scoped_lock lock(ahead_);
+    round().await_tensor(index);
+  }
+
+  bool wanted() {
+    const std::scoped_lock lock(ahead_);
+    return round().wanted();
+  }
+
   void gradient_ready(std::size_t index, nb::handle gradient) {
     if (index >= run_.tensors().size()) throw nb::index_error();
     Tensor& tensor = run_.tensors()[index];
@@ -120,6 +132,7 @@ class Trainer {
     return held;
   }
 
+  std::recursive_mutex ahead_;  // A signal handler may run inside a wait.
   Run run_;
   Run::Rounds rounds_;
   std::vector<Array> values_;           // A round that runs ahead fills them after the call.
@@ -172,10 +185,9 @@ void define(nb::module_& module) {
       .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
       .def_prop_ro("pushes_gradients", [](Trainer& self) { return self.run().pushes_gradients(); })
       .def_prop_ro("awaits_tensors", [](Trainer& self) { return self.run().awaits_tensors(); })
+      .def_prop_ro("proximal_mu", [](Trainer& self) { return self.run().proximal_mu(); })
       .def("runs_ahead", [](Trainer& self) { return self.round().runs_ahead(); })
-      .def(
-          "await_tensor", [](Trainer& self, std::size_t index) { self.round().await_tensor(index); },
-          Unlocked())
+      .def("await_tensor", &Trainer::await_tensor, Unlocked())
       .def("next_round", &Trainer::next_round)
       .def("use_stream",
            [](Trainer& self, std::uintptr_t stream) { self.run().use_stream(std::bit_cast<void*>(stream)); })
@@ -191,7 +203,7 @@ void define(nb::module_& module) {
       .def("note_progress", [](Trainer& self) { self.round().note_progress(); })
       .def("report",
            [](Trainer& self, const std::string& name, double value) { self.round().report(name, value); })
-      .def("wanted", [](Trainer& self) { return self.round().wanted(); })
+      .def("wanted", &Trainer::wanted, Unlocked())
       .def("leave", [](Trainer& self, const std::string& cause) { self.run().leave(cause); }, Unlocked());
 }
 

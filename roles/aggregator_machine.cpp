@@ -13,13 +13,15 @@ using Outcome = Exit::Outcome;
 
 /// A shard says nothing until it has heard a beacon, so they come often while one is missing.
 constexpr Duration calling_shards = std::chrono::milliseconds(100);
+constexpr int most_losses_in_vain = 3;
 
 }  // namespace
 
 Machine::Machine(const job::Job& job, Beginning beginning, Time now)
     : job_(job),
+      legacy_(std::move(beginning.legacy)),
       beacon_{.incarnation = beginning.incarnation,
-              .run = beginning.resumed ? beginning.resumed->run : beginning.run,
+              .run = beginning.resumed ? beginning.resumed->run : legacy_.run,
               .address = beginning.address,
               .settings = job::settings_of(job),
               .failure_timeout = job.failure_timeout},
@@ -31,9 +33,11 @@ Machine::Machine(const job::Job& job, Beginning beginning, Time now)
       ticked_at_(now),
       next_beacon_(now),
       able_at_(now),
+      unblocked_at_(now),
       folds_(resumed_ ? resumed_->folds : 0) {
   const Round finished = resumed_ ? resumed_->finished : Round{};
   basis_ = {finished.next(), 0, finished.value == job.rounds, beacon_.run};
+  if (legacy_.trainers) awaited_ = *legacy_.trainers;
   std::erase_if(awaited_, [&](const TrainerId& id) { return job.role_in(id.realm) == nullptr; });
   if (beginning.tensors) manager_.fix_tensors(*beginning.tensors);
 }
@@ -60,7 +64,12 @@ void Machine::on(const Tick& /*tick*/) {
   const bool in_join_wait =
       phase_ == Phase::gathering && gathering_since_ && now_ - *gathering_since_ < job_.aggregator.join_wait;
   if (in_join_wait || phase_ == Phase::loading || able_rings() >= job_.aggregator.quorum) able_at_ = now_;
-  if (now_ - able_at_ > job_.abandon_timeout) {
+  if (!waits_for_shards()) unblocked_at_ = now_;
+  if (const Duration patience = std::max(job_.stall_timeout, job_.abandon_timeout);
+      now_ - unblocked_at_ > patience) {
+    fail(fmt::format("gave up after {:g} s waiting for {} to read, fold or write", job::in_seconds(patience),
+                     listing(waiting_for())));
+  } else if (now_ - able_at_ > job_.abandon_timeout) {
     fail(fmt::format("gave up after {:g} s without a quorum (abandon_timeout_s), waiting for {}",
                      job::in_seconds(job_.abandon_timeout), listing(waiting_for())));
   }
@@ -136,14 +145,14 @@ void Machine::on(const LinkLost& lost) {
 void Machine::greet(LinkId link, const Hello& hello) {
   const std::optional<RingId> ring = links_.greet(link, hello);
   if (!ring) return;
-  if (phase_ == Phase::open) offer_round(*ring, link);
-  if (hello.slices_moved || (phase_ == Phase::open && hello.held != basis_))
-    links_.note_redial(*ring, basis_.round, now_);
+  const bool in_round = phase_ == Phase::open && selection_.has(*ring);
+  if (in_round) offer_round(*ring, link);
+  if (hello.slices_moved || (in_round && hello.held != basis_)) links_.note_redial(*ring, basis_.round, now_);
 }
 
 // The first whole commit of a ring wins. Any other is a repeat, or meant for a round that is over.
 void Machine::take_tender(const RingId& ring, const Basis& basis, Tender tender) {
-  if (phase_ != Phase::open || ledger_.holds_up() || basis != basis_ || commits_.contains(ring)) return;
+  if (phase_ != Phase::open || ledger_.holds_up() || basis != basis_ || !owes_commit(ring)) return;
   tenders_[ring] = std::move(tender);
   count_if_whole(ring);
 }
@@ -151,10 +160,10 @@ void Machine::take_tender(const RingId& ring, const Basis& basis, Tender tender)
 void Machine::count_if_whole(const RingId& ring) {
   const auto tender = tenders_.find(ring);
   if (tender == tenders_.end() || !tender->second.summary) return;
-  const std::optional<bool> finite = shards_.hold(tender->second.upload);
-  if (!finite) return;
+  const std::optional<Holds> held = shards_.hold(tender->second.upload);
+  if (!held) return;
   std::vector<events::Rejected> rejected;
-  commits_[ring] = judge(ring, tenders_.extract(tender).mapped(), *finite, rejected);
+  commits_[ring] = judge(ring, tenders_.extract(tender).mapped(), *held, rejected);
   for (events::Rejected& each : rejected) {
     each.round = basis_.round;
     actions_.emplace_back(Record{std::move(each)});
@@ -165,11 +174,7 @@ void Machine::count_if_whole(const RingId& ring) {
 
 void Machine::advance() {
   if (phase_ == Phase::ended) return;
-  if (const auto& loss = shards_.loss()) {
-    actions_.emplace_back(
-        Record{events::Restart{basis_.round, job_.aggregator.shard_name(loss->shard), loss->cause}});
-    return end(Beacon::State::gone, Outcome::again, loss->cause);
-  }
+  if (const auto& loss = shards_.loss()) return start_over(*loss);
   links_.hang_up_on_the_deposed();
   std::erase_if(tenders_, [this](const auto& entry) {
     return !manager_.commits(entry.second.upload.sender, entry.second.upload.incarnation);
@@ -177,8 +182,24 @@ void Machine::advance() {
   if (phase_ == Phase::gathering && gathered()) begin();
   if (phase_ == Phase::seeding || phase_ == Phase::open) rescue_if_short();
   if (phase_ == Phase::seeding) get_seed();
+  if (phase_ == Phase::open) select();
   if (phase_ == Phase::open) round_complete() ? close_round() : fold_ahead();
   if (const auto seals = shards_.made()) take_made(*seals);
+}
+
+void Machine::start_over(const Shards::Loss& loss) {
+  const std::string shard = job_.aggregator.shard_name(loss.shard);
+  if (legacy_.losses++ == 0) legacy_.first_loss = now_;
+  if (legacy_.losses > most_losses_in_vain && now_ - legacy_.first_loss > job_.abandon_timeout) {
+    return fail(fmt::format(
+        "gave up after losing a shard {} times in {:g} s without a checkpoint (abandon_timeout_s); "
+        "the last was {}: {}",
+        legacy_.losses, job::in_seconds(job_.abandon_timeout), shard, loss.cause));
+  }
+  legacy_.trainers.emplace();
+  for (const auto& [id, trainer] : manager_.trainers()) legacy_.trainers->push_back(id);
+  actions_.emplace_back(Record{events::Restart{basis_.round, shard, loss.cause}});
+  end(Beacon::State::gone, Outcome::again, loss.cause);
 }
 
 // When the round cannot close with the rings that it has, letting others in holds nobody up.
@@ -244,8 +265,8 @@ void Machine::get_seed() {
   if (manager_.views().empty()) return;
   const auto& [ring, view] = *manager_.views().begin();
   const Member seeder = view.committing();
-  if (const std::optional<bool> finite = shards_.hold({seeder.id, seeder.incarnation})) {
-    if (!*finite) return manager_.refuse(seeder, true, "its first model holds NaN or Inf");
+  if (const std::optional<Holds> held = shards_.hold({seeder.id, seeder.incarnation})) {
+    if (!held->finite) return manager_.refuse(seeder, true, "its first model holds NaN or Inf");
     phase_ = Phase::loading;
     return shards_.make(Load{.seed = UploadId{seeder.id, seeder.incarnation}});
   }
@@ -264,7 +285,8 @@ void Machine::open_round(std::vector<events::Event> news, bool save, bool change
   commits_.clear();
   folding_.clear();
   manager_.admit(basis_.round, now_);
-  shards_.turn(basis_, frozen_hash_, changed);
+  selection_.begin(basis_);
+  shards_.turn(basis_, frozen_hash_, changed, selection_.is_partial());
   if (save) {
     Progress progress{beacon_.run, basis_.round.previous(), {basis_.model_hash, frozen_hash_}, folds_};
     for (const auto& [id, trainer] : manager_.trainers()) {
@@ -275,7 +297,20 @@ void Machine::open_round(std::vector<events::Event> news, bool save, bool change
   } else {
     ledger_.record(std::move(news), now_);
   }
+  if (selection_.is_partial()) return select();
   for (const auto& [ring, uplink] : links_.all()) offer_round(ring, uplink.link);
+}
+
+void Machine::select() {
+  if (!selection_.is_partial()) return;
+  std::set<RingId> present;
+  for (const auto& [ring, view] : manager_.views()) present.insert(ring);
+  for (const auto& [ring, commit] : commits_) present.insert(ring);
+  const std::vector<RingId> added = selection_.fill(present);
+  if (!added.empty()) shards_.invite(added);
+  for (const RingId& ring : added) {
+    if (links_.all().contains(ring)) offer_round(ring, links_.all().at(ring).link);
+  }
 }
 
 void Machine::offer_round(const RingId& ring, LinkId link) {
@@ -284,8 +319,10 @@ void Machine::offer_round(const RingId& ring, LinkId link) {
 }
 
 void Machine::on(const Saved& /*saved*/) {
+  unblocked_at_ = now_;
   const bool held_up = ledger_.holds_up();
   ledger_.note_saved();
+  legacy_.losses = 0;
   if (!held_up || ledger_.holds_up()) return;
   for (const auto& [ring, uplink] : links_.all())
     actions_.emplace_back(Tell{uplink.link, Release{basis_.round}});
@@ -299,8 +336,8 @@ std::optional<Duration> Machine::time_left() const {
 
 bool Machine::round_complete() const {
   if (ledger_.holds_up()) return false;
-  const auto committed = [&](const auto& entry) { return commits_.contains(entry.first); };
-  const bool all_in = std::ranges::all_of(manager_.views(), committed);
+  const bool all_in =
+      std::ranges::none_of(manager_.views(), [&](const auto& entry) { return owes_commit(entry.first); });
   if (basis_.closing) return all_in;
   if (all_in) return commits_.size() >= job_.aggregator.quorum;
   // An empty commit is quick to make, and must not crowd out a real one.
@@ -312,7 +349,7 @@ bool Machine::round_complete() const {
 // Once every ring has said what it will commit, the shards can fold each slice as it comes. If the round then
 // closes with other commits, they fold again.
 void Machine::fold_ahead() {
-  if (!job_.steps || job_.steps->backups || basis_.closing) return;
+  if (!job_.steps || !job_.steps->waits_for_all || basis_.closing) return;
   const auto silent = [this](const auto& entry) {
     return !commits_.contains(entry.first) && !tenders_.contains(entry.first);
   };
@@ -334,7 +371,7 @@ void Machine::cut_off_stragglers() {
   tenders_.clear();
   if (job_.steps && job_.aggregator.target) return;
   for (const auto& [ring, view] : manager_.views()) {
-    if (commits_.contains(ring)) continue;
+    if (!owes_commit(ring)) continue;
     actions_.emplace_back(Record{events::Rejected{view.committing().id, ring.realm, basis_.round,
                                                   "its commit is late, and the round has closed"}});
     links_.hang_up(ring);
@@ -376,46 +413,6 @@ void Machine::finish_round(std::optional<std::string> unchanged) {
   news.emplace_back(std::move(end));
   basis_ = {finished.next(), basis_.model_hash, finished.value == job_.rounds, beacon_.run};
   open_round(std::move(news), basis_.closing || finished.value % job_.checkpoint_every == 0, changed);
-}
-
-std::size_t Machine::able_rings() const {
-  return commits_.size() + std::ranges::count_if(links_.all(), [&](const auto& entry) {
-           return !commits_.contains(entry.first) && links_.progresses(entry.first);
-         });
-}
-
-std::vector<std::string> Machine::waiting_for() const {
-  if (!manager_.listening(now_)) return {"broker"};
-  std::vector<std::string> names = shards_.missing();
-  for (const auto& [ring, view] : manager_.views()) {
-    if (commits_.contains(ring)) continue;
-    const std::size_t before = names.size();
-    for (const Member& member : view.members) {
-      if (manager_.trainers().at(member.id).training) names.push_back(member.id.text());
-    }
-    if (names.size() == before) names.push_back(view.committing().id.text());
-  }
-  if (phase_ == Phase::gathering || (names.empty() && (phase_ == Phase::seeding || phase_ == Phase::open))) {
-    for (const TrainerId& id : phase_ == Phase::gathering ? awaited_ : job_.expected_trainers()) {
-      const auto known = manager_.trainers().find(id);
-      const bool here =
-          known != manager_.trainers().end() && (known->second.admitted || phase_ == Phase::gathering);
-      if (!here) names.push_back(id.text());
-    }
-  }
-  return names;
-}
-
-Roster Machine::roster() const {
-  Roster roster{.waiting_for = waiting_for()};
-  for (const std::string& realm : job_.realms()) roster.realms[realm];
-  for (const auto& [id, trainer] : manager_.trainers()) {
-    Roster::Realm& realm = roster.realms[id.realm];
-    (trainer.admitted ? realm.trainers : realm.pending).push_back(id);
-  }
-  for (const auto& [ring, view] : manager_.views())
-    roster.realms[ring.realm].committers.push_back(view.committing().id);
-  return roster;
 }
 
 void Machine::send_beacon(const std::optional<TrainerId>& trainer) {

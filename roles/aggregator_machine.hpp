@@ -8,16 +8,23 @@
 #include "roles/committer_links.hpp"
 #include "roles/dashboard.hpp"
 #include "roles/ledger.hpp"
+#include "roles/selection.hpp"
 
 namespace fedring::roles::aggregator {
 
 class Machine {
  public:
+  /// What one life of a process leaves to the next.
+  struct Legacy {
+    RunId run;  ///< Unless a checkpoint has another. It lasts, so that no life takes the last for a rival.
+    std::optional<std::vector<TrainerId>> trainers;  ///< Newer than the checkpoint's members.
+    int losses = 0;                                  ///< Of shards, since the last checkpoint.
+    Time first_loss{};
+  };
+
   struct Beginning {
     Incarnation incarnation;
-    /// Unless it resumes another. All lives of a process have the same, so that none takes the last for a
-    /// rival.
-    RunId run;
+    Legacy legacy;
     std::string address;  ///< Where committers and shards dial it.
     /// The model's, if a checkpoint or the job says which they are. Otherwise the first trainer does.
     std::optional<job::Tensors> tensors;
@@ -36,6 +43,7 @@ class Machine {
   /// What the broker is to say if it loses this aggregator.
   [[nodiscard]] Beacon will() const;
   [[nodiscard]] Roster roster() const;
+  [[nodiscard]] const Legacy& legacy() const { return legacy_; }
 
  private:
   enum class Phase : std::uint8_t { gathering, preparing, seeding, loading, open, folding, ended };
@@ -57,6 +65,8 @@ class Machine {
   void count_if_whole(const RingId& ring);
 
   void advance();
+  void start_over(const Shards::Loss& loss);
+  [[nodiscard]] bool waits_for_shards() const;
   [[nodiscard]] bool awaits(const TrainerId& id) const;
   [[nodiscard]] bool gathered() const;
   void begin();
@@ -64,6 +74,10 @@ class Machine {
   void rescue_if_short();
   void get_seed();
   void open_round(std::vector<events::Event> news, bool save, bool changed);
+  void select();
+  [[nodiscard]] bool owes_commit(const RingId& ring) const {
+    return selection_.has(ring) && !commits_.contains(ring);
+  }
   void offer_round(const RingId& ring, LinkId link);
   [[nodiscard]] std::optional<Duration> time_left() const;
   [[nodiscard]] bool round_complete() const;
@@ -81,6 +95,7 @@ class Machine {
   void fail(const std::string& cause);
 
   const job::Job& job_;
+  Legacy legacy_;
   Beacon beacon_;
   const std::optional<Progress> resumed_;
   const Round evaluated_;
@@ -91,13 +106,15 @@ class Machine {
   CommitterLinks links_{job_, manager_, actions_};
   Shards shards_{job_, beacon_, actions_};
   Ledger ledger_{shards_, actions_};
+  Selection selection_{job_};
 
   Time now_;
   Time ticked_at_;
   Time next_beacon_;
   Incarnation rival_;  // The last one heard.
   std::optional<Time> gathering_since_;
-  Time able_at_;  // When the job last had the shards and the rings to finish a round.
+  Time able_at_;       // When the job last had the shards and the rings to finish a round.
+  Time unblocked_at_;  // When it last was not waiting for the shards' own work.
 
   Phase phase_ = Phase::gathering;
   LinkId seeder_;

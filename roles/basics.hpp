@@ -59,6 +59,18 @@ struct Basis {
   bool operator==(const Basis&) const = default;
 };
 
+/// A realm's ring, or a single trainer where the job has no ring.
+struct RingId {
+  std::string realm;
+  std::optional<std::uint32_t> alone;
+
+  static RingId of(const TrainerId& id, const job::Job& job) {
+    const job::TrainerRole* role = job.role_in(id.realm);
+    return {id.realm, role != nullptr && role->ring ? std::nullopt : std::optional(id.index)};
+  }
+  auto operator<=>(const RingId&) const = default;
+};
+
 /// Drivers send this every `tick_period`; all timeouts hang on it.
 struct Tick {};
 inline constexpr Duration tick_period = std::chrono::milliseconds(20);

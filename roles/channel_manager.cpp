@@ -26,11 +26,6 @@ std::string replaced(const TrainerId& id) { return fmt::format("a newer process 
 
 }  // namespace
 
-RingId ChannelManager::ring_of(const TrainerId& id) const {
-  const job::TrainerRole* role = job_.role_in(id.realm);
-  return {id.realm, role != nullptr && role->ring ? std::nullopt : std::optional(id.index)};
-}
-
 bool ChannelManager::commits(const TrainerId& id, Incarnation incarnation) const {
   const auto view = views_.find(ring_of(id));
   return view != views_.end() && view->second.committing().id == id &&

@@ -62,7 +62,7 @@ class ChannelManager {
   /// Ends the trainer's process.
   void refuse(const Member& member, bool bad_input, const std::string& cause);
 
-  [[nodiscard]] RingId ring_of(const TrainerId& id) const;
+  [[nodiscard]] RingId ring_of(const TrainerId& id) const { return RingId::of(id, job_); }
   /// Whether that life of the trainer is its ring's committer.
   [[nodiscard]] bool commits(const TrainerId& id, Incarnation incarnation) const;
   [[nodiscard]] const std::optional<job::Tensors>& tensors() const { return tensors_; }

@@ -23,7 +23,7 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring) {
 
 }  // namespace
 
-Counted judge(const RingId& ring, const Tender& tender, bool finite,
+Counted judge(const RingId& ring, const Tender& tender, const Holds& held,
               std::vector<events::Rejected>& rejected) {
   const auto reject = [&](const std::vector<TrainerId>& trainers, const char* cause) {
     for (const TrainerId& trainer : trainers) rejected.push_back({trainer, trainer.realm, {}, cause});
@@ -37,8 +37,9 @@ Counted judge(const RingId& ring, const Tender& tender, bool finite,
   reject(summary.late, "it was still training when its ring closed for the deadline");
   reject(summary.drifted, "the same gradients gave it other parameters than a ring-mate, whose were taken");
   reject(summary.withdrawn, "its batch ran on provisional weights that were withdrawn");
-  if (finite) return {tender.upload, summary};
-  reject({tender.upload.sender}, "its commit holds NaN or Inf");
+  if (held.finite && (held.has_tensors || summary.shares.empty())) return {tender.upload, summary};
+  reject({tender.upload.sender},
+         held.finite ? "it told the shards different things" : "its commit holds NaN or Inf");
   return {tender.upload};
 }
 

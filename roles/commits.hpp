@@ -8,14 +8,6 @@
 
 namespace fedring::roles::aggregator {
 
-/// A realm's ring, or a single trainer where the job has no ring.
-struct RingId {
-  std::string realm;
-  std::optional<std::uint32_t> alone;
-
-  auto operator<=>(const RingId&) const = default;
-};
-
 /// A commit that does not count yet.
 struct Tender {
   UploadId upload;
@@ -33,7 +25,8 @@ using Tenders = std::map<RingId, Tender>;
 using Commits = std::map<RingId, Counted>;
 
 /// The commit as it counts. Those who are left out of it are added to `rejected`.
-Counted judge(const RingId& ring, const Tender& tender, bool finite, std::vector<events::Rejected>& rejected);
+Counted judge(const RingId& ring, const Tender& tender, const Holds& held,
+              std::vector<events::Rejected>& rejected);
 
 std::size_t with_samples(const Commits& commits);
 

@@ -1,6 +1,5 @@
 #include "roles/dispatcher.hpp"
 
-#include <set>
 #include <utility>
 
 namespace fedring::roles::aggregator {
@@ -13,8 +12,16 @@ Dispatcher::Actions Dispatcher::greet(LinkId link, const Hello& hello) {
     return replaced;
   });
   Hello& known = links_[link] = hello;
-  if (open_.basis.round) actions.emplace_back(offer(link, known));
+  if (open_.basis.round && (!open_.by_invitation || invited_.contains(RingId::of(hello.id, job_))))
+    actions.emplace_back(offer(link, known));
   return actions;
+}
+
+Dispatcher::Actions Dispatcher::obey(const Order& order) {
+  if (const auto* fold = std::get_if<Fold>(&order)) return on(*fold);
+  if (const auto* turn = std::get_if<Turn>(&order)) return on(*turn);
+  if (const auto* invite = std::get_if<Invite>(&order)) return on(*invite);
+  return {};
 }
 
 Tell Dispatcher::offer(LinkId link, Hello& hello) const {
@@ -38,8 +45,20 @@ Dispatcher::Actions Dispatcher::on(const Fold& fold) const {
 
 Dispatcher::Actions Dispatcher::on(const Turn& turn) {
   open_ = turn;
+  invited_.clear();
   Actions actions;
+  if (turn.by_invitation) return actions;
   for (auto& [link, hello] : links_) actions.emplace_back(offer(link, hello));
+  return actions;
+}
+
+Dispatcher::Actions Dispatcher::on(const Invite& invite) {
+  const std::set added(invite.rings.begin(), invite.rings.end());
+  invited_.insert(added.begin(), added.end());
+  Actions actions;
+  for (auto& [link, hello] : links_) {
+    if (added.contains(RingId::of(hello.id, job_))) actions.emplace_back(offer(link, hello));
+  }
   return actions;
 }
 

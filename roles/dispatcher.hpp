@@ -4,6 +4,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "roles/aggregator_io.hpp"
 
@@ -13,16 +14,23 @@ class Dispatcher {
  public:
   using Actions = std::vector<std::variant<Tell, HangUp>>;
 
+  /// `job` must outlive it.
+  explicit Dispatcher(const job::Job& job) : job_(job) {}
+
   Actions greet(LinkId link, const Hello& hello);
   void lose(LinkId link) { links_.erase(link); }
-  [[nodiscard]] Actions on(const Fold& fold) const;
-  Actions on(const Turn& turn);
+  Actions obey(const Order& order);
 
  private:
+  [[nodiscard]] Actions on(const Fold& fold) const;
+  Actions on(const Turn& turn);
+  Actions on(const Invite& invite);
   [[nodiscard]] Tell offer(LinkId link, Hello& hello) const;
 
+  const job::Job& job_;
   std::map<LinkId, Hello> links_;
   Turn open_;
+  std::set<RingId> invited_;
 };
 
 }  // namespace fedring::roles::aggregator

@@ -113,6 +113,8 @@ void read(const Json& json, T& value) {
   } else {
     if constexpr (std::is_same_v<T, bool>) require(json.is_boolean(), "true or false");
     if constexpr (std::is_same_v<T, std::uint64_t>) require(json.is_number_unsigned(), "a whole number");
+    if constexpr (std::is_same_v<T, std::uint32_t>)
+      require(json.is_number_unsigned() && json.get<std::uint64_t>() <= UINT32_MAX, "a small whole number");
     if constexpr (std::is_same_v<T, double>) require(json.is_number(), "a number");
     if constexpr (std::is_same_v<T, std::string>) require(json.is_string(), "a string");
     value = json.get<T>();

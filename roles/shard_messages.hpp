@@ -70,6 +70,12 @@ struct Turn {
   Edition edition;
   Basis basis;
   std::uint64_t frozen = 0;
+  bool by_invitation = false;
+};
+
+/// These rings, too, get the model of a round that is by invitation.
+struct Invite {
+  std::vector<RingId> rings;
 };
 
 /// Writes the open round's model into the draft of a checkpoint. It is answered with `Written`.
@@ -83,7 +89,7 @@ struct Dismiss {
   std::string cause;
 };
 
-using Order = std::variant<Prepare, Load, Fold, Turn, Write, Dismiss>;
+using Order = std::variant<Prepare, Load, Fold, Turn, Invite, Write, Dismiss>;
 
 // Reports. The driver fills in the traffic.
 
@@ -91,6 +97,7 @@ using Order = std::variant<Prepare, Load, Fold, Turn, Write, Dismiss>;
 struct Holds : events::Traffic {
   UploadId upload;
   bool finite = true;
+  bool has_tensors = true;
 };
 
 struct Made : events::Traffic {

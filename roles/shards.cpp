@@ -75,7 +75,8 @@ std::optional<std::uint64_t> Shards::hear(const Reported& reported) {
     count(*holds);
     Answers& answers = held_[holds->upload];
     answers.shards.insert(shard);
-    answers.finite = answers.finite && holds->finite;
+    answers.upload.finite = answers.upload.finite && holds->finite;
+    answers.upload.has_tensors = answers.upload.has_tensors && holds->has_tensors;
   } else if (const auto* made = std::get_if<Made>(&reported.report)) {
     count(*made);
     if (made->edition == edition_ && made_.shards.insert(shard).second) made_.seals += made->seals;
@@ -109,10 +110,10 @@ std::optional<Seals> Shards::made() const {
   return from_all(made_) ? std::optional(made_.seals) : std::nullopt;
 }
 
-void Shards::turn(const Basis& basis, std::uint64_t frozen, bool to_the_made) {
+void Shards::turn(const Basis& basis, std::uint64_t frozen, bool to_the_made, bool by_invitation) {
   if (!to_the_made) edition_ = edition_.next();
   held_.clear();
-  command(Turn{edition_, basis, frozen});
+  command(Turn{edition_, basis, frozen, by_invitation});
 }
 
 void Shards::write(Round finished) { command(Write{finished}); }
@@ -127,9 +128,18 @@ void Shards::dismiss(Outcome outcome, const std::string& cause) {
   }
 }
 
-std::optional<bool> Shards::hold(const UploadId& upload) const {
+std::vector<std::string> Shards::owing(bool writing) const {
+  std::vector<std::string> names;
+  for (const auto& [shard, seat] : seats_) {
+    if (!(writing ? written_ : made_).shards.contains(shard))
+      names.push_back(job_.aggregator.shard_name(shard));
+  }
+  return names;
+}
+
+std::optional<Holds> Shards::hold(const UploadId& upload) const {
   const auto found = held_.find(upload);
-  return found != held_.end() && from_all(found->second) ? std::optional(found->second.finite) : std::nullopt;
+  return found != held_.end() && from_all(found->second) ? std::optional(found->second.upload) : std::nullopt;
 }
 
 void Shards::count(const events::Traffic& traffic) {

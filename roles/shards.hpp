@@ -44,14 +44,17 @@ class Shards {
   /// Once all have carried out the last such order.
   [[nodiscard]] std::optional<Seals> made() const;
   /// With the model that was last made, or else with the same as before.
-  void turn(const Basis& basis, std::uint64_t frozen, bool to_the_made);
+  void turn(const Basis& basis, std::uint64_t frozen, bool to_the_made, bool by_invitation);
+  void invite(std::vector<RingId> rings) { command(Invite{std::move(rings)}); }
   void write(Round finished);
   /// The hash of the optimiser's state, once all have written. It is given once.
   std::optional<std::uint64_t> take_written();
   void dismiss(Exit::Outcome outcome, const std::string& cause);
 
-  /// Once all hold the upload, whether it is finite.
-  [[nodiscard]] std::optional<bool> hold(const UploadId& upload) const;
+  /// Once all hold the upload, what is true of all its parts.
+  [[nodiscard]] std::optional<Holds> hold(const UploadId& upload) const;
+  /// Those that have yet to make what was last ordered, or else to write.
+  [[nodiscard]] std::vector<std::string> owing(bool writing) const;
   /// What has been reported since the last call.
   events::Traffic take_traffic();
 
@@ -65,7 +68,7 @@ class Shards {
   struct Answers {
     std::set<std::uint64_t> shards;
     Seals seals;
-    bool finite = true;
+    Holds upload;
   };
 
   [[nodiscard]] std::optional<Dismiss> objection(const Enlist& enlist) const;

@@ -48,11 +48,13 @@ BOOST_DESCRIBE_STRUCT(Prepare, (), (edition, tensors))
 BOOST_DESCRIBE_STRUCT(Load, (), (edition, seed, checkpoint))
 BOOST_DESCRIBE_STRUCT(Fold::Term, (), (upload, weight))
 BOOST_DESCRIBE_STRUCT(Fold, (), (edition, terms, count, early))
-BOOST_DESCRIBE_STRUCT(Turn, (), (edition, basis, frozen))
+BOOST_DESCRIBE_STRUCT(Turn, (), (edition, basis, frozen, by_invitation))
+BOOST_DESCRIBE_STRUCT(RingId, (), (realm, alone))
+BOOST_DESCRIBE_STRUCT(Invite, (), (rings))
 BOOST_DESCRIBE_STRUCT(Write, (), (finished))
 BOOST_DESCRIBE_ENUM(Exit::Outcome, done, failed, bad_input)
 BOOST_DESCRIBE_STRUCT(Dismiss, (), (outcome, cause))
-BOOST_DESCRIBE_STRUCT(Holds, (events::Traffic), (upload, finite))
+BOOST_DESCRIBE_STRUCT(Holds, (events::Traffic), (upload, finite, has_tensors))
 BOOST_DESCRIBE_STRUCT(Made, (events::Traffic), (edition, seals))
 BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
 BOOST_DESCRIBE_STRUCT(Pulse, (), ())
@@ -90,7 +92,7 @@ constexpr auto types(const Downstream& /*of*/) {
   return std::array{"greeting", "part", "seed_request", "open", "release", "receipt"};
 }
 constexpr auto types(const Order& /*of*/) {
-  return std::array{"prepare", "load", "fold", "turn", "write", "dismiss"};
+  return std::array{"prepare", "load", "fold", "turn", "invite", "write", "dismiss"};
 }
 constexpr auto types(const ShardReport& /*of*/) {
   return std::array{"holds", "made", "written", "pulse", "broke"};

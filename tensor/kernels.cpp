@@ -16,11 +16,32 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "tensor/sweep-inl.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace fedring::tensor::HWY_NAMESPACE {
 namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+T* as(Out bytes) {
+  return reinterpret_cast<T*>(bytes.data());
+}
+
+template <class T>
+const T* as(In bytes) {
+  return reinterpret_cast<const T*>(bytes.data());
+}
+
+/// Calls `pass(lanes, index)` on whole vectors and then on the remaining elements one by one.
+template <class T, class Pass>
+HWY_INLINE void sweep(std::size_t bytes, const Pass& pass) {
+  const std::size_t count = bytes / sizeof(T);
+  const hn::ScalableTag<T> whole;
+  const hn::CappedTag<T, 1> single;
+  std::size_t i = 0;
+  for (; i + hn::Lanes(whole) <= count; i += hn::Lanes(whole)) pass(whole, i);
+  for (; i < count; ++i) pass(single, i);
+}
 
 template <class T>
 void scale_as(Out out, In in, T weight) {

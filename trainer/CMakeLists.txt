@@ -9,8 +9,7 @@ fedring_library(builtin
           builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp builtin/random.cpp builtin/split.cpp
   PUBLIC fedring_trainer
   PRIVATE Boost::headers PkgConfig::openblas ZLIB::ZLIB)
-# These are plain loops over every parameter, which -O2 does not vectorise.
-set_source_files_properties(builtin/mlp.cpp builtin/programs.cpp
-  PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+set_source_files_properties(builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp
+  PROPERTIES COMPILE_OPTIONS "${FEDRING_VECTORISED}")
 
 fedring_program(fedring-trainer SOURCES main.cpp PRIVATE fedring_builtin CLI11::CLI11)

@@ -36,7 +36,7 @@ void Downloads::announce(std::size_t shard, const Part& part) {
   if (!shop_.by_priority()) return;
   missing_.clear();
   for (const tensor::Layout::Entry& entry : live.entries()) missing_.push_back(entry.bytes);
-  shop_.mailbox.put(Arriving{part.edition, part.basis.round, live_->data}, missing_.size());
+  shop_.mailbox.put(Arriving{part.basis.round, live_->data}, missing_.size());
 }
 
 std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, std::uint64_t tag,
@@ -79,7 +79,7 @@ Downloads::State Downloads::state_of(const roles::Basis& basis) const {
 }
 
 Buffer Downloads::take(const roles::Basis& basis) {
-  shop_.mailbox.confirm({live_->tag}, basis);
+  if (shop_.by_priority()) shop_.mailbox.confirm(basis, live_->data);
   return std::exchange(live_, nullptr)->data;
 }
 

@@ -47,14 +47,14 @@ void Mailbox::note_arrival(std::size_t entry) {
   changed_.notify_all();
 }
 
-void Mailbox::confirm(roles::Edition edition, const roles::Basis& basis) {
+void Mailbox::confirm(const roles::Basis& basis, const tensor::Buffer& data) {
   const std::scoped_lock lock(mutex_);
-  confirmed_ = {edition, basis};
+  confirmed_ = {basis, data};
 }
 
-roles::Edition Mailbox::edition_of(const roles::Basis& basis) {
+tensor::Buffer Mailbox::model_of(const roles::Basis& basis) {
   const std::scoped_lock lock(mutex_);
-  return confirmed_.second == basis ? confirmed_.first : roles::Edition{};
+  return confirmed_.first == basis ? confirmed_.second : tensor::Buffer{};
 }
 
 bool Mailbox::over() const {

@@ -15,7 +15,6 @@ namespace fedring::trainer {
 
 /// A model that is being downloaded, and that may yet be withdrawn.
 struct Arriving {
-  roles::Edition edition;
   roles::Round round;
   tensor::Buffer data;
 };
@@ -34,9 +33,9 @@ class Mailbox {
   void put(const Arriving& arriving, std::size_t tensors);
   /// That live tensor of it is whole.
   void note_arrival(std::size_t entry);
-  void confirm(roles::Edition edition, const roles::Basis& basis);
-  /// The one that was confirmed as that basis, or none.
-  roles::Edition edition_of(const roles::Basis& basis);
+  void confirm(const roles::Basis& basis, const tensor::Buffer& data);
+  /// The live part that was last confirmed, if it was as that basis.
+  tensor::Buffer model_of(const roles::Basis& basis);
 
   // Once the job has failed, these throw InputError or RunError.
 
@@ -71,7 +70,7 @@ class Mailbox {
   Ticket current_;
   Arriving arriving_;
   std::vector<bool> arrived_;
-  std::pair<roles::Edition, roles::Basis> confirmed_;
+  std::pair<roles::Basis, tensor::Buffer> confirmed_;
   std::optional<roles::Exit> exit_;
 };
 

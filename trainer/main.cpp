@@ -55,6 +55,7 @@ int run(int argc, char** argv) {
   const Setup setup = resolve(options);
   const builtin::Program program = builtin::make_program(setup.job, setup.id);
   Run run = join(program.model, options);
+  run.proximal_mu();  // The built-in models take it from the job.
   const Farewell farewell(run);
   flush_denormals();
   for (Round& round : run.rounds()) program.train(round);

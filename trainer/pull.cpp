@@ -33,21 +33,25 @@ void Pull::begin(roles::Round round) {
 
 bool Pull::fetch(std::size_t index, const Mailbox::Pause& pause) {
   const auto found = entry_of_.find(index);
-  if (found == entry_of_.end() || fetched_[found->second]) return true;
+  if (found == entry_of_.end() || !fetched_[found->second].empty()) return true;
   const std::optional<Arriving> arriving = session_.mailbox().await_tensor(round_, found->second, pause);
   if (!arriving) return false;
   unpack(found->second, arriving->data);
   kit_.engine->mark();  // It sends the pass out, ahead of the user's own.
-  fetched_[found->second] = arriving->edition;
+  fetched_[found->second] = arriving->data;
   return true;
 }
 
+// Another edition may have the same bits, as when a restarted aggregator has made the step again.
 bool Pull::finish(const roles::trainer::Train& work) {
-  const roles::Edition right = session_.mailbox().edition_of(work.basis);
+  const tensor::Buffer right = session_.mailbox().model_of(work.basis);
   bool sound = true;
   for (const auto& [index, entry] : entry_of_) {
-    if (!fetched_[entry]) unpack(entry, std::any_cast<const tensor::Weights&>(work.model).live);
-    sound = sound && (!fetched_[entry] || fetched_[entry] == right);
+    const tensor::Buffer used = std::exchange(fetched_[entry], {});
+    if (used.empty()) unpack(entry, std::any_cast<const tensor::Weights&>(work.model).live);
+    if (used.empty() || used.bytes().data() == right.bytes().data()) continue;
+    const auto& [spec, offset, bytes] = kit_.formats.weights.live.entries()[entry];
+    sound = sound && !right.empty() && used.slice(offset, bytes).text() == right.slice(offset, bytes).text();
   }
   kit_.engine->settle();
   return sound;

@@ -38,7 +38,7 @@ class Pull {
   std::uint64_t asked_count_ = 0;
 
   roles::Round round_;
-  std::vector<roles::Edition> fetched_;  // By entry.
+  std::vector<tensor::Buffer> fetched_;  // By entry, the model that it came from.
 };
 
 }  // namespace fedring::trainer

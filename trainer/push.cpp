@@ -26,7 +26,9 @@ void Push::begin(const roles::trainer::Train& work, std::uint64_t samples) {
   outdated_ = false;
   change_ = {kit_.device->memory().take(kit_.formats.change.bytes())};
   outgoing_.reset();
-  if (!work.alone) return;
+  const roles::trainer::Ticket last = std::exchange(ticket_, work.ticket);
+  revises_ = revises_ || last == work.ticket;
+  if (!work.alone || !last || revises_) return;
   const std::uint64_t wire_bytes = kit_.formats.weights.live.bytes();
   const bool fit_to_send = !change_.data.on_device() && change_.data.size() == wire_bytes;
   wire_ = fit_to_send ? change_.data : kit_.device->staging().take(wire_bytes);

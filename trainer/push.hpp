@@ -1,6 +1,10 @@
 // Where a round is one step: makes the round's commit, which has gradients in place of the parameters'
 // changes. In a ring of one, each tensor is handed to the uplink as soon as it is packed. It runs on the
 // user's thread.
+//
+// What has been sent comes back to the other trainers as provisional weights, so it cannot be taken back
+// cheaply. The first round therefore sends at its end, and so does every round of a program that has once
+// revised a gradient, as clipping does.
 #pragma once
 
 #include "trainer/packer.hpp"
@@ -32,6 +36,9 @@ class Push {
   Packer& packer_;
   Session& session_;
   std::map<std::size_t, std::size_t> entry_of_;  // For each parameter, by its place among the user's tensors.
+
+  roles::trainer::Ticket ticket_;
+  bool revises_ = false;
 
   std::vector<bool> packed_;
   bool outdated_ = false;

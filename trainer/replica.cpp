@@ -170,7 +170,18 @@ void Replica::begin(const roles::trainer::Train& work) {
   for (const auto& [name, value] : evaluation.metrics) set_metric(report_.evaluation.metrics, name, value);
 }
 
+double Replica::proximal_mu() {
+  knows_mu_ = true;
+  return setup_.job.training.proximal_mu.value_or(0);
+}
+
 void Replica::commit(const roles::trainer::Train& work) {
+  if (!knows_mu_ && report_.training.samples > 0 && setup_.job.training.proximal_mu > 0) {
+    throw InputError(fmt::format(
+        "{}: training.fedprox is set, and this program has not asked the run for its proximal_mu; "
+        "add the term to its gradients, or in PyTorch pass join the optimizer",
+        setup_.job.file.string()));
+  }
   const auto start = std::any_cast<tensor::Weights>(work.model);
   // A mistake shows early, and this pass over a large frozen model would cost more than the rest of a round.
   if (std::has_single_bit(++rounds_trained_)) packer_.require_unchanged(start.frozen);

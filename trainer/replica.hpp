@@ -28,6 +28,7 @@ class Replica {
   bool wanted();
   void leave(const std::string& cause) { session_.leave(cause); }
 
+  double proximal_mu();
   std::span<Tensor> tensors() { return kit_.tensors.all(); }
   void use_stream(void* stream) { kit_.engine->use_stream(stream); }
   [[nodiscard]] roles::Round round() const { return round_; }
@@ -66,6 +67,7 @@ class Replica {
   Model model_;                         // Without its tensors, which the kit has.
   std::function<void()> while_waiting_;
   bool started_ = false;
+  bool knows_mu_ = false;
   std::uint64_t rounds_trained_ = 0;
   std::optional<std::uint64_t> optimizer_hash_;  // Unless the optimiser has moved on since it was saved.
   std::optional<roles::trainer::Train> work_;

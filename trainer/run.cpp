@@ -51,6 +51,8 @@ bool Run::pushes_gradients() const { return replica_->setup().job.steps.has_valu
 
 bool Run::awaits_tensors() const { return replica_->awaits_tensors(); }
 
+double Run::proximal_mu() { return replica_->proximal_mu(); }
+
 std::span<Tensor> Run::tensors() { return replica_->tensors(); }
 
 void Run::use_stream(void* stream) { replica_->use_stream(stream); }

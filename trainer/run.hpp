@@ -129,6 +129,10 @@ class Run {
   /// Whether its rounds may run ahead.
   [[nodiscard]] bool awaits_tensors() const;
 
+  /// FedProx's mu, or 0. The program is to add mu times (weights - the round's first weights) to each
+  /// gradient. If the job has one and the program has not asked, its first commit throws InputError.
+  double proximal_mu();
+
   /// The model's tensors, in its order. If numbers move between calls, set `values` and `gradient` here.
   std::span<Tensor> tensors();
 

@@ -7,10 +7,10 @@ namespace {
 
 using namespace roles::aggregator;
 
-Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation, roles::RunId run,
-                             const std::string& address) {
+Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation,
+                             const Machine::Legacy& legacy, const std::string& address) {
   Machine::Beginning start{
-      .incarnation = incarnation, .run = run, .address = address, .resumed = stage.checkpoint};
+      .incarnation = incarnation, .legacy = legacy, .address = address, .resumed = stage.checkpoint};
   if (stage.checkpoint) {
     start.tensors = simulated_tensors();
   } else if (stage.job.init) {
@@ -23,7 +23,7 @@ Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation,
 
 job::Tensors simulated_tensors() { return {{.name = "w", .shape = {1}}}; }
 
-AggregatorProcess::AggregatorProcess(Stage& stage, roles::RunId run, Callback again)
+AggregatorProcess::AggregatorProcess(Stage& stage, const Legacy& legacy, Again again)
     : stage_(stage),
       incarnation_(stage.new_incarnation()),
       again_(std::move(again)),
@@ -32,7 +32,7 @@ AggregatorProcess::AggregatorProcess(Stage& stage, roles::RunId run, Callback ag
                 stage_.world.after({}, process_, [this, report] { feed(Reported{{}, report}); });
               },
               [this](const Input& input) { feed(input); }}),
-      machine_(stage.job, beginning(stage, incarnation_, run, shard_.address()), stage.world.now()) {
+      machine_(stage.job, beginning(stage, incarnation_, legacy, shard_.address()), stage.world.now()) {
   stage.world.note(process_->name, "starts");
   stage.check(&Checker::aggregator_starts, stage.checkpoint);
   client_.emplace(stage.broker, process_, std::nullopt, Notify{{}, machine_.will()},
@@ -106,7 +106,8 @@ void AggregatorProcess::perform(const roles::Exit& exit) {
   stage_.world.note(process_->name, "exits: {}", exit.cause);
   client_.value().withdraw_will();
   die();
-  if (exit.outcome == roles::Exit::Outcome::again) return stage_.world.after(Duration(100), again_);
+  if (exit.outcome == roles::Exit::Outcome::again)
+    return stage_.world.after(Duration(100), [this] { again_(machine_.legacy()); });
   exit_ = exit;
 }
 

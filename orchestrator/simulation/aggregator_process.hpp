@@ -9,8 +9,11 @@ namespace fedring::simulation {
 /// It must stay in memory after its death, for as long as the world runs.
 class AggregatorProcess {
  public:
+  using Legacy = roles::aggregator::Machine::Legacy;
+  using Again = std::function<void(const Legacy&)>;
+
   /// It calls `again` to have its next life started.
-  AggregatorProcess(Stage& stage, roles::RunId run, Callback again);
+  AggregatorProcess(Stage& stage, const Legacy& legacy, Again again);
   AggregatorProcess(AggregatorProcess&&) = delete;
 
   [[nodiscard]] const ProcessRef& process() const { return process_; }
@@ -39,7 +42,7 @@ class AggregatorProcess {
   Stage& stage_;
   ProcessRef process_ = std::make_shared<Process>(Process{stage_.job.aggregator.name});
   roles::Incarnation incarnation_;
-  Callback again_;
+  Again again_;
   SimulatedShard shard_;
   roles::aggregator::Machine machine_;
   std::optional<Broker::Client> client_;

@@ -42,7 +42,7 @@ void require(bool kept, fmt::format_string<Args...> format, Args&&... args) {
 }
 
 std::unique_ptr<Checker> check_joiners_never_block();
-std::unique_ptr<Checker> check_one_transfer_a_round(const job::Job& job);
+std::unique_ptr<Checker> check_one_transfer_a_round();
 std::unique_ptr<Checker> check_exactly_once(const job::Job& job);
 std::unique_ptr<Checker> check_survivors_commit(const job::Job& job);
 std::unique_ptr<Checker> check_checkpoints_hold(const job::Job& job);

@@ -8,7 +8,7 @@ Cluster::Cluster(const job::Job& job, std::uint64_t seed, World::Transcript tran
     : stage_(job, seed, std::move(transcript)) {
   Checkers& checkers = stage_.checkers;
   checkers.push_back(check_joiners_never_block());
-  checkers.push_back(check_one_transfer_a_round(job));
+  checkers.push_back(check_one_transfer_a_round());
   checkers.push_back(check_exactly_once(job));
   checkers.push_back(check_survivors_commit(job));
   checkers.push_back(check_checkpoints_hold(job));
@@ -30,9 +30,9 @@ void Cluster::start_broker() {
   stage_.broker.start();
 }
 
-void Cluster::begin_life(roles::RunId run) {
+void Cluster::begin_life(const AggregatorProcess::Legacy& legacy) {
   if (!done() && (aggregators_.empty() || !aggregators_.back().process()->alive))
-    aggregators_.emplace_back(stage_, run, [this, run] { begin_life(run); });
+    aggregators_.emplace_back(stage_, legacy, [this](const auto& left) { begin_life(left); });
 }
 
 FollowerProcess* Cluster::follower(std::size_t index) {

@@ -26,7 +26,7 @@ class Cluster {
 
   /// These do nothing if one is running.
   void start_broker();
-  void start_aggregator() { begin_life({stage_.new_incarnation().value}); }
+  void start_aggregator() { begin_life({{stage_.new_incarnation().value}}); }
   void start_follower(std::size_t index);
   /// Whether or not another process has that id.
   void start_trainer(const roles::TrainerId& id) { trainers_.emplace_back(stage_, id); }
@@ -39,7 +39,7 @@ class Cluster {
   }
 
  private:
-  void begin_life(roles::RunId run);
+  void begin_life(const AggregatorProcess::Legacy& legacy);
 
   Stage stage_;
   std::list<AggregatorProcess> aggregators_;

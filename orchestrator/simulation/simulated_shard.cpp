@@ -80,12 +80,15 @@ void SimulatedShard::land(LinkId link, roles::Serial serial, const Symbol& tenso
                    sender.id.text());
   }
   upload->second = tensors;
-  handlers_.report(roles::Holds{.upload = upload->first, .finite = tensors.finite});
+  handlers_.report(
+      roles::Holds{.upload = upload->first, .finite = tensors.finite, .has_tensors = tensors.bits != 0});
   fold_if_due();
 }
 
 void SimulatedShard::obey(const roles::Order& order) {
-  if (!closed_) std::visit([this](const auto& alternative) { on(alternative); }, order);
+  if (closed_) return;
+  std::visit([this](const auto& alternative) { on(alternative); }, order);
+  perform(dispatcher_.obey(order));
 }
 
 void SimulatedShard::on(const roles::Load& load) {
@@ -97,7 +100,6 @@ void SimulatedShard::on(const roles::Load& load) {
 void SimulatedShard::on(const roles::Fold& fold) {
   next_ = {fold.edition};
   waiting_ = fold;
-  perform(dispatcher_.on(fold));
   fold_if_due();
 }
 
@@ -134,7 +136,6 @@ void SimulatedShard::on(const roles::Turn& turn) {
   if (const Model made = std::exchange(next_, {}); made.edition == turn.edition) open_ = made;
   open_.edition = turn.edition;
   basis_ = turn.basis;
-  perform(dispatcher_.on(turn));
 }
 
 void SimulatedShard::on(const roles::Write& write) {

@@ -59,6 +59,7 @@ class SimulatedShard {
   void on(const roles::Fold& fold);
   void on(const roles::Turn& turn);
   void on(const roles::Write& write);
+  void on(const roles::Invite& /*the dispatcher's affair*/) {}
   void on(const roles::Dismiss& /*the process's affair*/) {}
 
   void expect(LinkId link, roles::Serial serial, const roles::Basis& basis, bool has_tensors);
@@ -75,7 +76,7 @@ class SimulatedShard {
   std::string address_;
   bool closed_ = false;
 
-  roles::aggregator::Dispatcher dispatcher_;
+  roles::aggregator::Dispatcher dispatcher_{stage_.job};
   std::map<LinkId, Connection> links_;
   LinkId last_link_;
 

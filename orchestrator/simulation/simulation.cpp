@@ -123,7 +123,7 @@ std::uint64_t undisturbed_bits(job::Job job, std::uint64_t seed) {
 /// Whether every round had all the expected trainers and no others, and none was run twice.
 bool had_the_same_views(Cluster& cluster, const Storm& storm) {
   const job::Job& job = cluster.stage().job;
-  const bool waits_for_all = !job.aggregator.target && !job.aggregator.deadline;
+  const bool waits_for_all = !job.aggregator.target && !job.aggregator.deadline && !job.aggregator.select;
   return storm.keeps_bits() && waits_for_all &&
          (job.checkpoint_every == 1 || job.steps || cluster.aggregators().size() == 1) &&
          std::ranges::none_of(cluster.aggregators(), &AggregatorProcess::lost_members) &&

@@ -36,8 +36,8 @@ class Arrays:
         kinds = choices.kinds(arrays)
         self.entries = [Entry(name, [], kinds.get(name, "parameter")) for name in arrays]
 
-    def sync_gradients(self) -> None:
-        if self._gradients is None:
+    def join(self, trainer: Trainer) -> None:
+        if trainer.syncs_gradients and self._gradients is None:
             raise InputError(
                 "the job syncs gradients; pass join the arrays that hold them as `gradients`, "
                 "and call rnd.reduce() before each step"

@@ -28,28 +28,43 @@ def leading_dimension(batch: object) -> int:
     return shape[0]
 
 
-def _endlessly(loader: Iterable[Batch]) -> Iterator[Batch]:
-    has_batches = True
-    while has_batches:
-        has_batches = False
-        for batch in loader:
-            has_batches = True
-            yield batch
+class _Place:
+    """In a loader. It keeps the loader, so that no other object can get its id."""
+
+    def __init__(self, loader: Iterable[Any]) -> None:
+        self._loader = loader
+        self._pass: Iterator[Any] = iter(())
+
+    def batches(self, wraps: bool) -> Iterator[Any]:
+        """A pass that is over starts again for the first batch, and with `wraps` for the others too."""
+        may_start = True
+        while True:
+            for batch in self._pass:
+                may_start = wraps
+                yield batch
+            if not may_start:
+                return
+            may_start = False
+            self._pass = iter(self._loader)
 
 
 class Bookmarks:
-    """A loader that a round does not use is forgotten, and its workers with it."""
+    """A loader is forgotten, and its workers with it, after a round that uses only others."""
 
     def __init__(self) -> None:
-        # The loader is kept too, so that no other object can get its id.
-        self._last_round: dict[int, tuple[object, Iterator[Any]]] = {}
-        self._this_round: dict[int, tuple[object, Iterator[Any]]] = {}
+        self._earlier: dict[int, _Place] = {}
+        self._this_round: dict[int, _Place] = {}
 
-    def resume(self, loader: Iterable[Batch]) -> Iterator[Batch]:
+    def resume(self, loader: Iterable[Batch], wraps: bool) -> Iterator[Batch]:
         key = id(loader)
-        if self._last_round and key not in self._last_round and key not in self._this_round:
-            warnings.warn("this loader starts afresh, as it is not the last round's object", stacklevel=3)
-        return self._this_round.setdefault(key, self._last_round.get(key, (loader, _endlessly(loader))))[1]
+        if self._earlier and key not in self._earlier and key not in self._this_round:
+            warnings.warn(
+                "this loader starts again at its first batch, as it is not the last round's object; "
+                "put enumerate, zip or tqdm around rnd.batches(loader) and not inside it",
+                stacklevel=3,
+            )
+        return self._this_round.setdefault(key, self._earlier.get(key) or _Place(loader)).batches(wraps)
 
     def next_round(self) -> None:
-        self._last_round, self._this_round = self._this_round, {}
+        if self._this_round:
+            self._earlier, self._this_round = self._this_round, {}

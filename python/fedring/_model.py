@@ -61,8 +61,8 @@ class Model(Protocol):
     @property
     def state(self) -> OptimizerState | None: ...
 
-    def sync_gradients(self) -> None:
-        """Prepare for a job that syncs gradients, or raise InputError."""
+    def join(self, trainer: Trainer) -> None:
+        """Prepare for what the job asks of this trainer, or raise InputError."""
 
     def values(self) -> list[object]: ...
 

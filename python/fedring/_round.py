@@ -60,12 +60,12 @@ class Round:
         `count` gives a batch's samples, by default the leading dimension of its first tensor. With `steps`, yield
         that many batches instead of one pass: the next round carries on from there, and the loader starts again
         whenever it runs out. Where the uplink syncs gradients, a round is one step, so it carries on in the same way
-        and yields one batch, or more while `no_sync` accumulates.
+        and yields one batch, or more while `no_sync` accumulates, up to the loader's end.
         """
         self._samples = self.samples
         if steps is not None or (self._steps and self._steps.one_only):
             most = None if steps is None else sample_count(steps, "steps")
-            loader = itertools.islice(self._bookmarks.resume(loader), most)
+            loader = itertools.islice(self._bookmarks.resume(loader, wraps=most is not None), most)
         if not self._wants_batch:
             return
         for batch in loader:

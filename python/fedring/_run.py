@@ -37,6 +37,11 @@ class Run:
         self._model = model
         self._looped = False
 
+    @property
+    def proximal_mu(self) -> float:
+        """FedProx's mu, or 0. A script that gave `join` no optimizer is to add the term to its gradients itself."""
+        return self._trainer.proximal_mu if self._trainer else 0
+
     def __enter__(self) -> Run:
         return self
 
@@ -127,8 +132,7 @@ def join(
         adapter.awaits_tensors,
         {key: "" if value is None else str(value) for key, value in place.items()},
     )
-    if trainer.syncs_gradients:
-        adapter.sync_gradients()
+    adapter.join(trainer)
     return Run(trainer, adapter)
 
 

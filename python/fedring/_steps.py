@@ -30,8 +30,12 @@ class Steps:
         """The script has called that step."""
 
     @property
+    def accumulating(self) -> bool:
+        return self._unreduced
+
+    @property
     def wants_batch(self) -> bool:
-        return not self.one_only or self._batch is None or self._unreduced
+        return not self.one_only or self._batch is None or self.accumulating
 
     @property
     def outstanding(self) -> bool:

@@ -44,7 +44,7 @@ void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std:
 
 std::uint64_t fold(const std::vector<tensor::Spec>& specs, const Holding& before, const Holding& next,
                    const std::vector<WeightedChange>& changes, double learning_rate) {
-  Folder folder(before, next, changes, {learning_rate});
+  Folder folder(before, next, changes, job::FedAvg{learning_rate}, 1);
   const tensor::Slicing slicing(tensor::WeightsLayout(specs), {.most_bytes = 100'000});
   for (auto slice = slicing.live().rbegin(); slice != slicing.live().rend(); ++slice) folder.fold(*slice);
   return folder.hash();

@@ -68,13 +68,17 @@ std::vector<json> samples() {
     "data": {"train": "train.csv", "test": "test.csv", "features": ["a", "b", "c"], "split": {"name": "iid"}},
     "training": {"epochs": 1, "shuffle": true, "optimizer": {"momentum": 0.5, "weight_decay": 0}}})");
   const json idx = test::mlp_job(R"({
+    "roles": {"aggregator": {"select": {"count": 1},
+                             "optimizer": {"name": "fedyogi", "lr": 1, "beta1": 0.5, "beta2": 0.5, "tau": 0.1}}},
     "channels": {"ring": {"num_packs": 0, "agg_small_grads_max_bytes": 9, "agg_small_grads_max_group": 2}},
     "data": {"train": {"images": "i", "labels": "l"}, "test": {"images": "i", "labels": "l"}, "label": null,
              "split": {"name": "dirichlet", "alpha": 1}},
-    "training": {"optimizer": {"name": "adamw", "beta1": 0.9, "beta2": 0.9, "eps": 0.1, "weight_decay": 0}}})");
+    "training": {"fedprox": {"mu": 1},
+                 "optimizer": {"name": "adamw", "beta1": 0.9, "beta2": 0.9, "eps": 0.1, "weight_decay": 0}}})");
   const json steps = test::mlp_job(R"({
     "channels": {"uplink": {"sync": "gradients", "schedule": "priority", "slice_bytes": 4096}}})");
-  return {full, idx, steps, test::synthetic_job(R"({"model": {"step_ms": 1, "init": "start.safetensors"}})"),
+  return {full, idx, steps, test::synthetic_job(R"({"model": {"step_ms": 1, "init": "start.safetensors"},
+    "roles": {"aggregator": {"select": {"fraction": 0.5}, "optimizer": {"name": "diloco", "momentum": 0.5}}}})"),
           test::synthetic_job(R"({"roles": {"trainer": {"command": ["program"]}},
                                   "model": {"name": null, "tensors": null, "elements": null, "init": "s"}})")};
 }

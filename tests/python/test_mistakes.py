@@ -41,7 +41,7 @@ def half_tied():
         (lambda: fedring.join({"w": np.broadcast_to(1.0, 3)}, **WEIGHTS), 'tensor "w" cannot be updated in place'),
         (lambda: fedring.join({"w": np.ones(3, ">f4")}, **WEIGHTS), 'tensor "w"'),
         (lambda: fedring.join({1: np.ones(3)}, **WEIGHTS), "a tensor's name is a string"),
-        (lambda: fedring.join({"w": np.ones(3)}, **GRADIENTS), "the job's ring syncs gradients"),
+        (lambda: fedring.join({"w": np.ones(3)}, **GRADIENTS), "the job syncs gradients"),
     ],
 )
 def test_at_join(join, message):

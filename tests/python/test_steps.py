@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 
 import fedring
-from deployment import trainers_in
+from deployment import Fork, trainers_in
 from training import assert_identical, batches_of, loss_of, mlp, pooled, step
 
 SGD = {"name": "sgd", "lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
@@ -122,21 +123,91 @@ def test_forward_starts_before_the_last_step_is_over_and_waits_at_the_layer_that
     assert [each["samples"] for each in job.events("round")] == [8] * 3
 
 
-@pytest.mark.parametrize("how", ["cached view", "compiled module", "compiled function"])
+@pytest.mark.parametrize("how", ["cached view", "functional", "compiled module", "compiled later", "compiled function"])
 def test_uses_that_cannot_be_seen_still_get_the_right_weights(stepping, how):
     def wrap(model):
         if how == "compiled module":
             model.compile(backend="eager")
             return model
+        if how == "compiled later":
+            return torch.compile(model, backend="eager", fullgraph=True)
         if how == "compiled function":
             return torch.compile(lambda x: model(x), backend="eager")
+        if how == "functional":
+            return lambda x: torch.func.vmap(torch.func.functional_call, (None, None, 0))(
+                model, dict(model.named_parameters()), x
+            )
         weight = model[0].weight.t()
-        return lambda x: model[1:](x @ weight + model[0].bias)
+        return lambda x: model[1:](x @ weight + model[0].bias) + 0 * model[0].weight.sum()
 
     job = stepping()
     job.run(usual_script(mlp, wrap=wrap))
     model = mlp()
     torch.testing.assert_close(job.model(), one_process(model, sgd(model)))
+
+
+@pytest.mark.parametrize("how", ["two passes", "clipped", "scaled", "scaled in secret", "closure"])
+def test_the_aggregator_gets_the_gradients_as_they_are_at_the_step(stepping, how):
+    def script(trainer):
+        model = mlp()
+        optimizer = sgd(model)
+        scaler = torch.amp.GradScaler("cpu", init_scale=4, enabled=how.startswith("scaled"))
+        loader = batches_of(trainer, SIZES[trainer])
+        for rnd in fedring.join(model, optimizer, state=[scaler] if how == "scaled" else []).rounds():
+            for batch in rnd.batches(loader):
+                if how == "closure":
+                    optimizer.step(lambda batch=batch: loss_of(model, batch).backward())
+                    continue
+                for share in {"two passes": [0.25, 0.75], "clipped": [8]}.get(how, [1]):
+                    scaler.scale(share * loss_of(model, batch)).backward()
+                if how == "clipped":
+                    nn.utils.clip_grads_with_norm_(model.parameters(), 1e6, torch.tensor(8e6))
+                scaler.step(optimizer)
+                scaler.update()
+
+    job = stepping()
+    job.run(script)
+    model = mlp()
+    torch.testing.assert_close(job.model(), one_process(model, sgd(model)))
+    assert not job.events("rejected")
+
+
+@pytest.mark.parametrize("how", ["break", "thread", "fork"])
+def test_whoever_looks_at_the_model_finds_the_rounds_weights(stepping, how):
+    def script(trainer):
+        model = mlp()
+        loader = batches_of(trainer, SIZES[trainer])
+        for rnd in fedring.join(model).rounds():
+            if rnd.number == 4 and how == "break":
+                break
+            if rnd.number == 4 and how == "thread":
+                return ThreadPoolExecutor().submit(lambda: copy.deepcopy(model.state_dict())).result()
+            if rnd.number == 4:
+                return Fork(job.folder / "child", model.state_dict).result()
+            for batch in rnd.batches(loader):
+                loss_of(model, batch).backward()
+        return model.state_dict()
+
+    job = stepping({"eu": 1})
+    model = mlp()
+    expected = one_process(model, sgd(model), 3, {"eu/0": SIZES["eu/0"]})
+    torch.testing.assert_close(job.start("eu/0", script).result(), expected)
+
+
+def test_no_sync_over_the_whole_loader_makes_a_step_of_each_pass(stepping):
+    def script(trainer):
+        model = mlp()
+        optimizer = sgd(model)
+        loader = batches_of(trainer, [3] * 4)
+        for rnd in fedring.join(model, optimizer).rounds():
+            with rnd.no_sync():
+                for batch in rnd.batches(loader):
+                    loss_of(model, batch).backward()
+            optimizer.step()
+
+    job = stepping({"eu": 1}, rounds=3)
+    job.run(script)
+    assert [each["samples"] for each in job.events("round")] == [12] * 3
 
 
 def test_the_scripts_own_step_moves_only_local_tensors(stepping):
@@ -202,17 +273,13 @@ def test_arrays_and_evaluation_at_checkpoints(stepping):
     assert [(each["round"], round(each["metrics"]["w"], 6)) for each in job.events("eval")] == [(2, 2), (4, 4), (5, 5)]
 
 
-@pytest.mark.parametrize(
-    ("mistake", "words"),
-    [("second batch", "a round is one step"), ("after the step", "a round is one step"), ("scaler", "GradScaler")],
-)
-def test_what_the_aggregator_would_get_wrong_is_refused(stepping, mistake, words):
+@pytest.mark.parametrize("mistake", ["second batch", "after the step"])
+def test_a_second_step_in_a_round_is_refused(stepping, mistake):
     def script(trainer):
         model = mlp()
         optimizer = sgd(model)
         batch = batches_of(trainer, [2])[0]
-        state = [torch.amp.GradScaler("cpu")] if mistake == "scaler" else []
-        for rnd in fedring.join(model, optimizer, state=state).rounds():
+        for rnd in fedring.join(model, optimizer).rounds():
             rnd.samples = 2
             loss_of(model, batch).backward()
             if mistake == "second batch":
@@ -221,4 +288,4 @@ def test_what_the_aggregator_would_get_wrong_is_refused(stepping, mistake, words
                 optimizer.step()
             loss_of(model, batch).backward()
 
-    assert words in stepping({"eu": 1}).start("eu/0", script).error()
+    assert "a round is one step" in stepping({"eu": 1}).start("eu/0", script).error()

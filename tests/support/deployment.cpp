@@ -4,6 +4,7 @@
 
 #include <catch2/catch.hpp>
 #include <csignal>
+#include <fstream>
 #include <sstream>
 #include <thread>
 
@@ -130,6 +131,22 @@ std::string Deployment::transcript() const {
   for (const Child& child : children_)
     text += fmt::format("--- process {}\n{}", child.pid(), child.output(4000));
   return text;
+}
+
+pid_t child_of(const Child& parent, const std::string& words) {
+  for (const fs::path& process : fs::directory_iterator("/proc")) {
+    const auto text_of = [&](const char* name) {
+      std::ostringstream text;
+      text << std::ifstream(process / name).rdbuf();
+      return text.str();
+    };
+    if (text_of("status").find("\nPPid:\t" + std::to_string(parent.pid()) + "\n") == std::string::npos)
+      continue;
+    std::string command = text_of("cmdline");
+    std::ranges::replace(command, '\0', ' ');
+    if (command.find(words) != std::string::npos) return std::stoi(process.filename());
+  }
+  throw std::runtime_error("no child runs with " + words);
 }
 
 std::vector<std::string> trainers_in(const json& round) {

@@ -60,6 +60,9 @@ class Deployment {
   std::list<Child> children_;
 };
 
+/// The process that `parent` has started with these words in its command line.
+pid_t child_of(const Child& parent, const std::string& words);
+
 /// The trainers of all of a round event's commits, in order.
 std::vector<std::string> trainers_in(const json& round);
 

@@ -100,14 +100,16 @@ Loss loss_of(const Weights& weights, std::span<const Sample> batch) {
   return loss;
 }
 
-void ReferenceOptimizer::step(Weights& weights, std::span<const Sample> batch) {
+void ReferenceOptimizer::step(Weights& weights, std::span<const Sample> batch, const Weights* anchor,
+                              double mu) {
   const Weights gradient = loss_of(weights, batch).gradient;
   const auto setting = [&](const char* key) { return settings_.at(key).get<double>(); };
   ++steps_;
   for (auto& [name, tensor] : weights) {
     for (std::size_t i = 0; i < tensor.values.size(); ++i) {
       double& w = tensor.values[i];
-      const double g = gradient.at(name).values[i];
+      const double g =
+          gradient.at(name).values[i] + (anchor != nullptr ? mu * (w - anchor->at(name).values[i]) : 0);
       auto& [m, v] = moments_[name][i];
       if (settings_.at("name") == "sgd") {
         m = setting("momentum") * m + g + setting("weight_decay") * w;
@@ -119,6 +121,30 @@ void ReferenceOptimizer::step(Weights& weights, std::span<const Sample> batch) {
       const double m_hat = m / (1 - std::pow(setting("beta1"), steps_));
       const double v_hat = v / (1 - std::pow(setting("beta2"), steps_));
       w -= setting("lr") * (setting("weight_decay") * w + m_hat / (std::sqrt(v_hat) + setting("eps")));
+    }
+  }
+}
+
+void ReferenceServer::step(Weights& global, const Weights& mean) {
+  const auto setting = [&](const char* key) { return settings_.at(key).get<double>(); };
+  const std::string kind = settings_.at("name");
+  for (auto& [name, tensor] : global) {
+    for (std::size_t i = 0; i < tensor.values.size(); ++i) {
+      double& x = tensor.values[i];
+      const double d = mean.at(name).values[i] - x;
+      auto& [m, v] = moments_[name][i];
+      if (kind == "fedavg") {
+        x += setting("lr") * d;
+      } else if (kind == "fedavgm" || kind == "diloco") {
+        m = setting("momentum") * m + d;
+        x += setting("lr") * (kind == "diloco" ? d + setting("momentum") * m : m);
+      } else {
+        m = setting("beta1") * m + (1 - setting("beta1")) * d;
+        if (kind == "fedadam") v = setting("beta2") * v + (1 - setting("beta2")) * d * d;
+        if (kind == "fedyogi") v -= (1 - setting("beta2")) * std::copysign(d * d, v - d * d);
+        if (kind == "fedadagrad") v += d * d;
+        x += setting("lr") * m / (std::sqrt(v) + setting("tau"));
+      }
     }
   }
 }

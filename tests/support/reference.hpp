@@ -34,11 +34,25 @@ class ReferenceOptimizer {
   /// Takes a job's training.optimizer, with every parameter given.
   explicit ReferenceOptimizer(json settings) : settings_(std::move(settings)) {}
 
-  void step(Weights& weights, std::span<const Sample> batch);
+  /// With an anchor, the gradient has FedProx's term.
+  void step(Weights& weights, std::span<const Sample> batch, const Weights* anchor = nullptr, double mu = 0);
 
  private:
   json settings_;
   int steps_ = 0;
+  std::map<std::string, std::map<std::size_t, std::pair<double, double>>> moments_;
+};
+
+class ReferenceServer {
+ public:
+  /// Takes an aggregator's optimizer, with every parameter given.
+  explicit ReferenceServer(json settings) : settings_(std::move(settings)) {}
+
+  /// `mean` is that of the local results.
+  void step(Weights& global, const Weights& mean);
+
+ private:
+  json settings_;
   std::map<std::string, std::map<std::size_t, std::pair<double, double>>> moments_;
 };
 

@@ -56,19 +56,21 @@ std::vector<Samples> batches_of(const Samples& samples) {
 
 /// FedAvg over parties that each go through their batches once a round.
 Weights federated_average(const std::map<std::string, std::vector<Samples>>& parties,
-                          const std::string& optimizer) {
+                          const std::string& optimizer,
+                          const std::string& server = R"({"name": "fedavg", "lr": 1})", double mu = 0) {
   Weights global = first_weights();
+  ReferenceServer aggregator(json::parse(server));
   std::map<std::string, ReferenceOptimizer> optimizers;
   for (int round = 0; round < rounds; ++round) {
     std::vector<std::pair<Weights, double>> results;
     for (const auto& [party, batches] : parties) {
       auto& [weights, samples] = results.emplace_back(global, 0);
       for (const Samples& each : batches) {
-        optimizers.try_emplace(party, json::parse(optimizer)).first->second.step(weights, each);
+        optimizers.try_emplace(party, json::parse(optimizer)).first->second.step(weights, each, &global, mu);
         samples += static_cast<double>(each.size());
       }
     }
-    global = weighted_mean(results);
+    aggregator.step(global, weighted_mean(results));
   }
   return global;
 }
@@ -96,6 +98,39 @@ TEST_CASE("hybrid and classical jobs both equal flat FedAvg") {
     CHECK(round["commits"].size() == (hybrid ? 2 : 5));
     CHECK(round["samples"] == epochs * (11 + 45 + 24 + 30 + 1));
   }
+}
+
+TEST_CASE("each server optimiser matches the reference and a restart on other shards changes no bit") {
+  const std::string server =
+      GENERATE(R"({"name": "fedavg", "lr": 0.5})", R"({"name": "fedavgm", "lr": 0.8, "momentum": 0.7})",
+               R"({"name": "diloco", "lr": 0.6, "momentum": 0.8})",
+               R"({"name": "fedadam", "lr": 0.05, "beta1": 0.8, "beta2": 0.7, "tau": 0.01})",
+               R"({"name": "fedyogi", "lr": 0.05, "beta1": 0.8, "beta2": 0.3, "tau": 0.01})",
+               R"({"name": "fedadagrad", "lr": 0.1, "beta1": 0.8, "tau": 0.01})");
+  CAPTURE(server);
+  const std::string local = R"({"name": "sgd", "lr": 0.1, "momentum": 0, "weight_decay": 0})";
+  std::map<std::string, std::vector<Samples>> trainers;
+  for (const auto& [id, samples] : uneven_data()) trainers[id] = batches_of(samples);
+  json job = uneven_job(local, "{}");
+  job["roles"]["aggregator"]["optimizer"] = json::parse(server);
+  Deployment undisturbed(job);
+  require_model(undisturbed, federated_average(trainers, local, server));
+
+  Deployment restarted(patched(job, R"({"rounds": 2, "roles": {"aggregator": {"shards": 2}}})"));
+  write_inputs(restarted);
+  REQUIRE(restarted.run() == 0);
+  restarted.set_job(job);
+  REQUIRE(restarted.run() == 0);
+  CHECK((read_file(restarted.model()) == read_file(undisturbed.model())));
+}
+
+TEST_CASE("FedProx matches the reference") {
+  std::map<std::string, std::vector<Samples>> trainers;
+  for (const auto& [id, samples] : uneven_data()) trainers[id] = batches_of(samples);
+  const Weights expected = federated_average(trainers, sgd, R"({"name": "fedavg", "lr": 1})", 0.5);
+  REQUIRE(largest_difference(expected, federated_average(trainers, sgd)) > 0.01);
+  Deployment deployment(uneven_job(sgd, R"({"training": {"fedprox": {"mu": 0.5}}})"));
+  require_model(deployment, expected);
 }
 
 TEST_CASE("a gradient ring equals training on the realm's pooled batch") {

@@ -61,6 +61,16 @@ TEST_CASE("a job whose shard never comes says so and fails") {
   CHECK_THAT(lead.output(), Contains("waiting for aggregator#1"));
 }
 
+TEST_CASE("run fails if a shard leaves before the job is done") {
+  Deployment deployment(sharded_job(2, R"({"rounds": 1000000})"));
+  deployment.start_broker();
+  Child& run = deployment.start({program("fedring"), "run", "job.json", "--out", "out"});
+  deployment.await_event("round");
+  REQUIRE(::kill(child_of(run, "--shard 1"), SIGTERM) == 0);
+  CHECK(deployment.await_exit(run) == 1);
+  CHECK_THAT(run.output(), Contains("the job is not done. aggregator#1"));
+}
+
 TEST_CASE("a shard with another folder or job or number is refused and the job goes on") {
   Deployment deployment(sharded_job(2));
   deployment.folder().write("other.json", sharded_job(2, R"({"seed": 5})").dump());

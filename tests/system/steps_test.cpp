@@ -170,6 +170,21 @@ TEST_CASE("a batch that ran on withdrawn weights gets weight 0") {
   require_exactly_once(deployment, 5);
 }
 
+TEST_CASE("a batch counts if a restarted aggregator makes the weights that it ran on again") {
+  Deployment deployment(scripted_job(R"({"checkpoint_every": 1})"));
+  deployment.hold("eu/2", 2, 2);
+  const auto workers = deployment.start_all("scripted-trainer");
+  deployment.await_output(*workers.at("eu/0"), "round 3 runs on");
+  deployment.await_event("round", {{"round", 1}});
+  workers.at("aggregator")->signal(SIGKILL);
+  deployment.await_exit(*workers.at("aggregator"));
+  deployment.start_aggregator();
+  deployment.release("eu/2", 2, 2);
+  deployment.await_success();
+  for (const json& step : deployment.events("round")) CHECK(trainers_in(step).size() == 3);
+  require_exactly_once(deployment, 5);
+}
+
 TEST_CASE("a worker that dies before its gradient costs nobody else a batch") {
   Deployment deployment(
       scripted_job(GENERATE("{}", R"({"channels": {"ring": {"pair": ["trainer", "trainer"]}}})")));

@@ -3,22 +3,22 @@
 #include <algorithm>
 
 #include "diagnostics/error.hpp"
+#include "tensor/update.hpp"
 
 namespace fedring::builtin {
 
-Optimizer::Optimizer(const job::Optimizer& settings, std::size_t parameters)
-    : rule_(std::visit([](const auto& each) { return tensor::descent_by(each); }, settings)),
-      moments_(tensor::moments_of(rule_).size() * parameters) {}
+Optimizer::Optimizer(const job::GradientOptimizer& settings, std::size_t parameters)
+    : settings_(settings), moments_(job::moments_of(settings).size() * parameters) {}
 
 void Optimizer::step(std::span<float> values, std::span<const float> gradient) {
   const tensor::Out weights = std::as_writable_bytes(values);
-  tensor::Descending pass{Dtype::f32, ++steps_, std::as_bytes(gradient), {weights, weights}};
+  tensor::Update pass{Dtype::f32, ++steps_, std::as_bytes(gradient), {weights, weights}};
   for (std::size_t i = 0; i * values.size() < moments_.size(); ++i) {
     const tensor::Out moment =
         std::as_writable_bytes(std::span(moments_).subspan(i * values.size(), values.size()));
     pass.moments.at(i) = {moment, moment};
   }
-  tensor::descend(rule_, pass);
+  std::visit([&pass](const auto& each) { tensor::update_as<float>(each, pass); }, settings_);
 }
 
 void Optimizer::reset() {

@@ -6,14 +6,13 @@
 #include <vector>
 
 #include "job/job.hpp"
-#include "tensor/optimizers.hpp"
 #include "trainer/model.hpp"
 
 namespace fedring::builtin {
 
 class Optimizer {
  public:
-  Optimizer(const job::Optimizer& settings, std::size_t parameters);
+  Optimizer(const job::GradientOptimizer& settings, std::size_t parameters);
 
   void step(std::span<float> values, std::span<const float> gradient);
 
@@ -24,7 +23,7 @@ class Optimizer {
   void load(std::span<const std::byte> state);
 
  private:
-  tensor::Descent rule_;
+  job::GradientOptimizer settings_;
   std::uint64_t steps_ = 0;
   std::vector<float> moments_;  // One after the other.
 };

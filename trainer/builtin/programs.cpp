@@ -32,8 +32,9 @@ class MlpTrainer {
   Model model() {
     Model model{.tensors = mlp_.tensors(),
                 .awaits_tensors = true,
-                .evaluate = [this] { return data_.test ? mlp_.evaluate(*data_.test) : Evaluation{}; },
+
                 .reset_optimizer = [this] { optimizer_.reset(); }};
+    if (data_.test) model.evaluate = [this] { return mlp_.evaluate(data_.test.value()); };
     if (syncs_gradients_) {  // It has no schedule, so in a ring that syncs weights a newcomer needs nothing.
       model.save_optimizer = [this](const Model::Allocate& allocate) { optimizer_.save(allocate); };
       model.load_optimizer = [this](std::span<const std::byte> state) { optimizer_.load(state); };
@@ -47,6 +48,10 @@ class MlpTrainer {
   void make_epochs(Round& round) {
     Random random(seed_, fmt::format("batches {} {}", id_.text(), round.number()));
     std::vector<std::uint32_t> order = every_row(data_.train.labels);
+    const auto mu = static_cast<float>(training_.proximal_mu.value_or(0));
+    const std::span<float> values = mlp_.values();
+    const std::span<float> gradient = mlp_.gradient();
+    const std::vector<float> anchor(values.begin(), mu > 0 ? values.end() : values.begin());
     double loss = 0;
     for (std::uint32_t epoch = 0; epoch < training_.epochs; ++epoch) {
       if (training_.shuffle) random.shuffle(order);
@@ -55,7 +60,9 @@ class MlpTrainer {
         const auto batch = rest.first(std::min<std::size_t>(training_.batch, rest.size()));
         rest = rest.subspan(batch.size());
         loss += mlp_.backpropagate(data_.train, batch);
-        if (round.count_batch(batch.size())) optimizer_.step(mlp_.values(), mlp_.gradient());
+        if (!round.count_batch(batch.size())) continue;
+        for (std::size_t i = 0; i < anchor.size(); ++i) gradient[i] += mu * (values[i] - anchor[i]);
+        optimizer_.step(values, gradient);
       }
     }
     round.report("loss", loss / (static_cast<double>(order.size()) * training_.epochs));

@@ -1,5 +1,5 @@
-// A realm outlives its members: whoever is a member from a round's opening to its close is in a commit of
-// that round, and nobody trains for one round twice.
+// A realm outlives its members: whoever is a member of a selected ring from a round's opening to its close is
+// in a commit of that round, and nobody trains for one round twice.
 #include <map>
 #include <set>
 #include <utility>
@@ -15,7 +15,8 @@ class SurvivorsCommit final : public Checker {
  public:
   explicit SurvivorsCommit(const job::Job& job)
       : waits_for_all_(!job.aggregator.target && !job.aggregator.deadline),
-        never_rolls_back_(job.checkpoint_every == 1 && !job.steps) {}
+        never_rolls_back_(job.checkpoint_every == 1 && !job.steps),
+        job_(job) {}
 
  private:
   void aggregator_starts(const std::optional<roles::aggregator::Progress>& resumed) override {
@@ -37,9 +38,16 @@ class SurvivorsCommit final : public Checker {
     const auto note = [this](const events::Event& event) {
       std::visit([this](const auto& each) { see(each); }, event);
     };
+    if (const auto* command = std::get_if<roles::aggregator::Command>(&action)) see_order(command->order);
     if (const auto* record = std::get_if<roles::aggregator::Record>(&action)) note(record->event);
     if (const auto* save = std::get_if<roles::aggregator::Save>(&action))
       std::ranges::for_each(save->events, note);
+  }
+
+  void see_order(const roles::Order& order) {
+    if (const auto* turn = std::get_if<roles::Turn>(&order)) invited_[open_ = turn->basis.round].clear();
+    if (const auto* invite = std::get_if<roles::Invite>(&order))
+      invited_[open_].insert(invite->rings.begin(), invite->rings.end());
   }
 
   void see(const events::ViewChange& view) {
@@ -62,7 +70,13 @@ class SurvivorsCommit final : public Checker {
       return;  // NaN cost it its quorum.
     std::set<roles::TrainerId> counted;
     for (const auto& commit : end.commits) counted.insert(commit.trainers.begin(), commit.trainers.end());
+    const auto selected = [&](const roles::TrainerId& id) {
+      return !job_.aggregator.select || invited_[end.round].contains(roles::RingId::of(id, job_));
+    };
+    require(std::ranges::all_of(counted, selected), "round {} has a commit that was not selected",
+            end.round.value);
     for (const auto& [id, since] : since_) {
+      if (!selected(id)) continue;
       require(since > end.round || counted.contains(id) || rejected_.contains({id, end.round}),
               "{} was a member throughout round {}, and is in no commit", id.text(), end.round.value);
     }
@@ -70,6 +84,9 @@ class SurvivorsCommit final : public Checker {
 
   bool waits_for_all_;
   bool never_rolls_back_;
+  const job::Job& job_;
+  roles::Round open_;
+  std::map<roles::Round, std::set<roles::RingId>> invited_;
   roles::Round resumed_round_;
   std::map<roles::TrainerId, roles::Round> since_;  // The first round that each member is there for in full.
   std::map<std::string, roles::Round> left_in_;

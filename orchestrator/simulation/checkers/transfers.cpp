@@ -9,10 +9,6 @@ namespace fedring::simulation {
 namespace {
 
 class OneTransferARound final : public Checker {
- public:
-  explicit OneTransferARound(const job::Job& job) : withdraws_(job.steps && job.aggregator.deadline) {}
-
- private:
   void fault_strikes() override { calm_ = false; }
 
   void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
@@ -30,11 +26,10 @@ class OneTransferARound final : public Checker {
   }
 
   void model_goes_out(const roles::TrainerId& committer, roles::Round round) override {
-    require(!calm_ || withdraws_ || downloads_.emplace(committer, round).second,
-            "{} was sent round {}'s model twice", committer.text(), round.value);
+    require(!calm_ || downloads_.emplace(committer, round).second, "{} was sent round {}'s model twice",
+            committer.text(), round.value);
   }
 
-  bool withdraws_;  // A deadline may pass after slices have gone out.
   bool calm_ = true;
   std::map<roles::Incarnation, bool> commits_;
   std::set<std::pair<roles::TrainerId, roles::Round>> uploads_;
@@ -43,8 +38,6 @@ class OneTransferARound final : public Checker {
 
 }  // namespace
 
-std::unique_ptr<Checker> check_one_transfer_a_round(const job::Job& job) {
-  return std::make_unique<OneTransferARound>(job);
-}
+std::unique_ptr<Checker> check_one_transfer_a_round() { return std::make_unique<OneTransferARound>(); }
 
 }  // namespace fedring::simulation

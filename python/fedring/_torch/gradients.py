@@ -32,6 +32,8 @@ class Gradients:
         self._begun: tuple[int, bool] | None = None
         self._overlaps = False
         self._sent: list[tuple[torch.Tensor, torch.Tensor, int]] = []  # Parameters, their gradients and versions.
+        self._sizes: list[float] = []  # Of those gradients, until it is known whether the script unscales them.
+        self._unscales: bool | None = None
 
     @contextmanager
     def watching(self, parameters: dict[str, torch.Tensor], steps: Steps, begun: Callable[[], None]) -> Iterator[None]:
@@ -46,11 +48,30 @@ class Gradients:
         ]
         with hooks.during_backward(callbacks, steps.end_backward):
             yield
+            if steps.one_only:
+                if steps.accumulating:
+                    steps.reduce()
+                self._drop()  # They have been applied, whether or not the script clears them.
+
+    def guard(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
+        """Let the optimiser step only on the ring's gradients, so that the replicas stay equal.
+
+        Where the aggregator makes the step, send it the gradients as they are now, and leave only local ones.
+        """
+        if steps.one_only and getattr(optimizer, "grad_scale", None) is not None:
+            raise InputError("the aggregator would get scaled gradients; call scaler.unscale_ before a fused step")
+        revised = steps.one_only and not steps.over and (self._changed() or (self._sent and self._were_scaled()))
+        if steps.outstanding or revised:
+            steps.reduce()
+        # An optimiser passes over what has no gradient.
+        if steps.one_only:
+            steps.over = True
+            self._drop()
+        elif not steps.may_step:
+            optimizer.zero_grad(set_to_none=True)
 
     def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
-        if trainer.pushes_gradients and self._scales_loss():
-            raise InputError("the aggregator applies the gradients as they are, so no GradScaler may scale the loss")
-        if any(p.grad is not gradient or gradient._version != version for p, gradient, version in self._sent):
+        if self._changed():
             trainer.begin_backward(samples, self._options(again))  # A hook or a failed pass came in between.
         self._begun = None
         self._sent.clear()
@@ -60,6 +81,11 @@ class Gradients:
         arrays = [None if g is None else export(name, g) for name, g in zip(self._names, gradients, strict=True)]
         trainer.use_stream(stream_of(self._device))
         means = trainer.reduce(samples, arrays, reached, self._options(again, self._scales_loss()))
+        if trainer.pushes_gradients:
+            self._sent = [
+                (p, p.grad, p.grad._version) for p in self._parameters if p is not None and p.grad is not None
+            ]
+            self._sizes = self._measure() if self._unscales is None else []
         if means is None:
             return False
         self._views.clear()
@@ -70,6 +96,24 @@ class Gradients:
             elif parameter is not None and mean and parameter.grad is None:
                 parameter.grad = gradient
         return True
+
+    def _changed(self) -> bool:
+        return any(p.grad is not gradient or gradient._version != version for p, gradient, version in self._sent)
+
+    def _were_scaled(self) -> bool:
+        """A GradScaler leaves versions as they are, so one that `join` was not given shows only in the numbers."""
+        if self._unscales is None:
+            self._unscales = self._measure() != self._sizes
+        return self._unscales or self._scales_loss()
+
+    def _measure(self) -> list[float]:
+        return [gradient.detach().abs().sum().item() for _, gradient, _ in self._sent]
+
+    def _drop(self) -> None:
+        self._sent.clear()
+        for parameter in self._parameters:
+            if parameter is not None:
+                parameter.grad = None
 
     def _options(self, again: bool, share_overflow: bool = False) -> BatchOptions:
         in_place = all(p.grad is not None and p.grad.data_ptr() == address for p, address in self._views)

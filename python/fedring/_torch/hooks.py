@@ -1,4 +1,4 @@
-"""The two places where a job that syncs gradients enters a script: the end of backward, and the optimiser's step."""
+"""The two places where a job enters a script: the end of backward, and the optimiser's step."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 if TYPE_CHECKING:
-    from fedring._steps import Steps
+    from torch.utils.hooks import RemovableHandle
 
 
 @contextmanager
@@ -54,25 +54,23 @@ def during_backward(
             handle.remove()
 
 
-@contextmanager
-def guarding(optimizer: torch.optim.Optimizer, shared: Iterable[torch.Tensor], steps: Steps) -> Iterator[None]:
-    """Let the optimiser step only on the ring's gradients, so that the replicas stay equal.
+def before_update(optimizer: torch.optim.Optimizer, action: Callable[[], None]) -> RemovableHandle:
+    """Call `action` in each step, when the gradients are there and before they are used."""
 
-    Where the aggregator makes the step, let it move only what is not `shared`.
-    """
+    def after(closure: Callable[[], Any]) -> Callable[[], Any]:
+        def call() -> Any:
+            loss = closure()
+            action()
+            return loss
 
-    def before_step(_optimizer: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if kwargs.get("closure") or any(callable(each) for each in args):
-            return  # Its backward is still to come.
-        if steps.outstanding:
-            steps.reduce()
-        # An optimiser passes over what has no gradient.
-        if steps.one_only:
-            steps.over = True
-            for parameter in shared:
-                parameter.grad = None
-        elif not steps.may_step:
-            optimizer.zero_grad(set_to_none=True)
+        return call
 
-    with optimizer.register_step_pre_hook(before_step):
-        yield
+    def before_step(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if kwargs.get("closure"):
+            return args, {**kwargs, "closure": after(kwargs["closure"])}
+        if callable(args[-1]):
+            return (*args[:-1], after(args[-1])), kwargs
+        action()
+        return args, kwargs
+
+    return optimizer.register_step_pre_hook(before_step)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
@@ -12,8 +14,9 @@ from fedring._errors import InputError
 from fedring._model import Choices, Entry, Kind
 from fedring._torch import hooks
 from fedring._torch.export import export, stream_of, unfitness
-from fedring._torch.forward import Forward, can_be_watched
+from fedring._torch.forward import Forward, is_compiled
 from fedring._torch.gradients import Gradients
+from fedring._torch.proximal import pulling_back
 from fedring._torch.state import Stateful, TorchState
 
 if TYPE_CHECKING:
@@ -60,10 +63,15 @@ class TorchModel:
         shared = (tensors[entry.name].device for entry in self.entries if entry.kind != "local")
         self._device = next(shared, torch.device("cpu"))
         self._gradients = Gradients(self.entries, self._device, self.state.scales_loss)
-        self.awaits_tensors = can_be_watched(module)
+        self._proximal_mu = 0.0
+        self.awaits_tensors = not any(map(is_compiled, module.modules()))
         self._forward = Forward(self._module, self._device)
 
-    def sync_gradients(self) -> None:
+    def join(self, trainer: Trainer) -> None:
+        if self.state.optimizers:
+            self._proximal_mu = trainer.proximal_mu
+        if not trainer.syncs_gradients:
+            return
         tensors = self._tensors()
         for entry in self.entries:
             for alias in entry.aliases:
@@ -73,6 +81,19 @@ class TorchModel:
                         "tie them by assigning the one parameter to both"
                     )
         self.state.with_moments = True
+        if trainer.pushes_gradients:
+            self._warn_of_what_the_aggregator_overrules()
+
+    def _warn_of_what_the_aggregator_overrules(self) -> None:
+        rule = "the aggregator applies the job's training.optimizer"
+        if self.state.has_scheduler():
+            warnings.warn(f"{rule}, so a scheduler affects only local tensors", stacklevel=4)
+        stepped = {id(p) for each in self.state.optimizers for group in each.param_groups for p in group["params"]}
+        left_out = [name for name, parameter in self._parameters().items() if id(parameter) not in stepped]
+        if stepped and left_out:
+            warnings.warn(
+                f'{rule} also to "{left_out[0]}", which no optimizer has; freeze it before join', stacklevel=4
+            )
 
     def values(self) -> list[object]:
         tensors = self._tensors()
@@ -90,6 +111,7 @@ class TorchModel:
         return stream_of(self._device)
 
     def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
+        self._forward.end()
         return self._gradients.reduce(trainer, samples, again)
 
     @contextmanager
@@ -101,10 +123,13 @@ class TorchModel:
                 parameters = self._parameters(tensors)
                 stack.enter_context(self._gradients.watching(parameters, steps, self._forward.end))
                 for optimizer in self.state.optimizers:
-                    stack.enter_context(hooks.guarding(optimizer, parameters.values(), steps))
+                    guard = functools.partial(self._gradients.guard, optimizer, steps)
+                    stack.enter_context(hooks.before_update(optimizer, guard))
                 if steps.trainer.awaits_tensors:
                     live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
                     stack.enter_context(self._forward.watching(live, steps.trainer))
+            if self._proximal_mu > 0:
+                stack.enter_context(pulling_back(self.state.optimizers, self._parameters().values(), self._proximal_mu))
             yield
 
     @contextmanager

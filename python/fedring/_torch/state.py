@@ -58,6 +58,9 @@ class TorchState:
         """Whether an overflow may be a GradScaler's doing. If so, all members' scalers must see it and back off."""
         return any(isinstance(each, torch.amp.GradScaler) and each.get_scale() > 1 for each in self._others)
 
+    def has_scheduler(self) -> bool:
+        return any(isinstance(each, torch.optim.lr_scheduler.LRScheduler) for each in self._others)
+
     def save(self, allocate: Callable[[int], memoryview]) -> None:
         codec.encode(self._snapshot(), allocate)
 

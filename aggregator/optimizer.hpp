@@ -1,0 +1,18 @@
+// What the aggregator does with the mean of the commits. Any thread may call it.
+#pragma once
+
+#include "job/job.hpp"
+#include "tensor/update.hpp"
+
+namespace fedring::aggregator {
+
+using Optimizer = std::variant<job::ServerOptimizer, job::GradientOptimizer>;
+
+/// The aggregator's own, or else training.optimizer where the commits are gradients.
+Optimizer optimizer_of(const job::Job& job);
+job::Moments moments_of(const Optimizer& optimizer);
+
+/// On the widest vectors that the processor has.
+void optimize(const Optimizer& optimizer, const tensor::Update& pass);
+
+}  // namespace fedring::aggregator

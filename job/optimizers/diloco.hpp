@@ -1,0 +1,25 @@
+// DiLoCo's outer optimiser: Nesterov momentum.
+#pragma once
+
+#include "job/optimizers/formula.hpp"
+
+namespace fedring::job {
+
+struct Diloco {
+  static constexpr const char* name = "diloco";
+  double lr = 0.7;
+  double momentum = 0.9;
+
+  Keys keys() { return {{"lr", lr, learning_rates}, {"momentum", momentum, fractions}}; }
+  static Moments moments() { return {"m"}; }
+
+  template <class T>
+  [[nodiscard]] auto formula(std::uint64_t /*step*/) const {
+    return [rate = T(lr), keep = T(momentum)](T x, T change, T& m, T& /*v*/) {
+      m = keep * m + change;
+      return x + rate * (change + keep * m);
+    };
+  }
+};
+
+}  // namespace fedring::job

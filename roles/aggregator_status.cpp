@@ -1,0 +1,55 @@
+// What the aggregator's machine can say of a job: who is in it, and what holds it up.
+#include "roles/aggregator_machine.hpp"
+
+namespace fedring::roles::aggregator {
+
+bool Machine::waits_for_shards() const {
+  return phase_ == Phase::preparing || phase_ == Phase::loading || phase_ == Phase::folding ||
+         (phase_ == Phase::open && ledger_.holds_up());
+}
+
+std::size_t Machine::able_rings() const {
+  return commits_.size() + std::ranges::count_if(links_.all(), [&](const auto& entry) {
+           return !commits_.contains(entry.first) && links_.progresses(entry.first);
+         });
+}
+
+std::vector<std::string> Machine::waiting_for() const {
+  if (!manager_.listening(now_)) return {"broker"};
+  if (waits_for_shards()) {
+    const std::vector<std::string> owing = shards_.owing(phase_ == Phase::open);
+    return owing.empty() ? std::vector{job_.aggregator.name} : owing;
+  }
+  std::vector<std::string> names = shards_.missing();
+  for (const auto& [ring, view] : manager_.views()) {
+    if (!owes_commit(ring)) continue;
+    const std::size_t before = names.size();
+    for (const Member& member : view.members) {
+      if (manager_.trainers().at(member.id).training) names.push_back(member.id.text());
+    }
+    if (names.size() == before) names.push_back(view.committing().id.text());
+  }
+  if (phase_ == Phase::gathering || (names.empty() && (phase_ == Phase::seeding || phase_ == Phase::open))) {
+    for (const TrainerId& id : phase_ == Phase::gathering ? awaited_ : job_.expected_trainers()) {
+      const auto known = manager_.trainers().find(id);
+      const bool here =
+          known != manager_.trainers().end() && (known->second.admitted || phase_ == Phase::gathering);
+      if (!here) names.push_back(id.text());
+    }
+  }
+  return names;
+}
+
+Roster Machine::roster() const {
+  Roster roster{.waiting_for = waiting_for()};
+  for (const std::string& realm : job_.realms()) roster.realms[realm];
+  for (const auto& [id, trainer] : manager_.trainers()) {
+    Roster::Realm& realm = roster.realms[id.realm];
+    (trainer.admitted ? realm.trainers : realm.pending).push_back(id);
+  }
+  for (const auto& [ring, view] : manager_.views())
+    roster.realms[ring.realm].committers.push_back(view.committing().id);
+  return roster;
+}
+
+}  // namespace fedring::roles::aggregator
