@@ -9,7 +9,8 @@
 #include "tensor/hash.hpp"
 
 namespace fedring::roles::aggregator {
-BOOST_DESCRIBE_STRUCT(Progress, (), (run, finished, seals, folds, members))
+BOOST_DESCRIBE_STRUCT(Credit, (), (ring, round))
+BOOST_DESCRIBE_STRUCT(Progress, (), (run, finished, seals, folds, members, credits))
 }  // namespace fedring::roles::aggregator
 
 namespace fedring::aggregator {

@@ -19,8 +19,17 @@ tensor::Moving state_in(const Slice& block, const Buffer& before, const Buffer& 
 
 }  // namespace
 
-Folder::Folder(Holding before, Holding next, std::vector<WeightedChange> changes, const Optimizer& optimizer,
-               std::uint64_t step)
+Buffer copy_buffers(const tensor::Slicing& slicing, const Holding& holding) {
+  Buffer copy = Buffer::unpooled(slicing.buffers_bytes());
+  for (const Slice& slice : slicing.live()) {
+    if (slice.kind == Kind::buffer)
+      std::ranges::copy(holding.live.slice(slice.local, slice.bytes).bytes(), &copy.bytes()[slice.wide]);
+  }
+  return copy;
+}
+
+Folder::Folder(Holding before, Holding next, std::vector<WeightedChange> changes,
+               const std::optional<Optimizer>& optimizer, std::uint64_t step)
     : before_(std::move(before)),
       next_(std::move(next)),
       changes_(std::move(changes)),
@@ -35,9 +44,7 @@ void Folder::fold(const Slice& slice) {
   for (Slice block = slice; block.offset < end;) {
     block.bytes = std::min(block_bytes - block.offset % block_bytes, end - block.offset);
     fold_block(block);
-    block.offset += block.bytes;
-    block.local += block.bytes;
-    block.wide += wide_bytes_of(block);
+    block.advance();
   }
 }
 
@@ -47,14 +54,16 @@ void Folder::fold_block(const Slice& block) {
   if (!tensor::is_float(block.dtype)) {
     tensor::fill_lowest(block.dtype, next);
     for (const WeightedChange& each : changes_) tensor::maximum(block.dtype, next, next, read(each, block));
-  } else if (block.kind == Kind::buffer) {
+  } else if (block.kind == Kind::buffer || !optimizer_) {
     const tensor::Out mean = sum_.bytes().first(wide_bytes_of(block));
     sum(block, mean);
-    tensor::next_buffers(block.dtype, next, mean, before);
+    optimizer_ ? tensor::next_buffers(block.dtype, next, mean, before)
+               : tensor::narrow(block.dtype, next, mean);
   } else if (has_master(block)) {
     const tensor::Moving master = state_in(block, before_.master, next_.master);
     move_parameters(block, master);
-    tensor::narrow(block.dtype, next, master.after);
+    block.codec == tensor::Codec::raw ? tensor::narrow(block.dtype, next, master.after)
+                                      : publish(block, master.after);
   } else {
     move_parameters(block, {before, next});
   }
@@ -69,22 +78,51 @@ void Folder::move_parameters(const Slice& block, const tensor::Moving& values) {
   tensor::Update pass{dtype, step_, total, values};
   for (std::size_t i = 0; i < next_.moments.size(); ++i)
     pass.moments.at(i) = state_in(block, before_.moments[i], next_.moments[i]);
-  optimize(optimizer_, pass);
+  optimize(optimizer_.value(), pass);
+}
+
+// The model moves by just what its code says, so all replicas have its bits. What that leaves out is still
+// between it and the master, and goes into the next code.
+void Folder::publish(const Slice& block, tensor::In master) {
+  const tensor::In before = before_.live.bytes().subspan(block.local, block.bytes);
+  const tensor::Out code = next_.delta.code.bytes().subspan(block.local_code, coded_bytes_of(block));
+  const tensor::Out gap = sum_.bytes().first(master.size());
+  tensor::widen(block.dtype, gap, before);
+  tensor::add_scaled(tensor::wide(block.dtype), gap, master, gap, -1);
+  tensor::encode(block, code, gap);
+  tensor::add_decoded(block, next_.live.bytes().subspan(block.local, block.bytes), before, code);
 }
 
 void Folder::sum(const Slice& block, tensor::Out out) const {
   const Dtype dtype = tensor::wide(block.dtype);
-  tensor::scale(dtype, out, read(changes_.front(), block), changes_.front().weight);
+  const auto weight = block.kind == Kind::buffer ? &WeightedChange::buffer_weight : &WeightedChange::weight;
+  tensor::scale(dtype, out, read(changes_.front(), block), changes_.front().*weight);
   for (const WeightedChange& each : std::span(changes_).subspan(1))
-    tensor::add_scaled(dtype, out, out, read(each, block), each.weight);
+    tensor::add_scaled(dtype, out, out, read(each, block), each.*weight);
 }
 
 tensor::In Folder::read(const WeightedChange& term, const Slice& block) const {
-  const tensor::In values = term.change.read(block.local, from_disk_.bytes().first(block.bytes));
-  if (tensor::wide(block.dtype) == block.dtype) return values;
+  const tensor::In stored =
+      term.change.read(block.local_code, from_disk_.bytes().first(coded_bytes_of(block)));
   const tensor::Out widened = widened_.bytes().first(wide_bytes_of(block));
-  tensor::widen(block.dtype, widened, values);
+  if (block.codec != tensor::Codec::raw) {
+    tensor::decode(block, widened, stored);
+  } else if (tensor::wide(block.dtype) != block.dtype) {
+    tensor::widen(block.dtype, widened, stored);
+  } else {
+    const bool stale = block.kind == Kind::buffer && tensor::is_float(block.dtype) && !term.past.empty();
+    return stale ? rebase(stored, term.past, block) : stored;
+  }
   return widened;
+}
+
+// A stale change could make a variance negative, so it is the values that it led to that are averaged.
+tensor::In Folder::rebase(tensor::In terms, const Buffer& past, const Slice& block) const {
+  const tensor::Out values = widened_.bytes().first(block.bytes);
+  tensor::next_buffers(block.dtype, values, terms, past.bytes().subspan(block.wide, block.bytes));
+  std::ignore = tensor::buffer_terms(block.dtype, values, values,
+                                     before_.live.bytes().subspan(block.local, block.bytes));
+  return values;
 }
 
 }  // namespace fedring::aggregator

@@ -12,15 +12,20 @@ namespace fedring::aggregator {
 struct WeightedChange {
   Staged change;
   double weight = 0;
+  double buffer_weight = weight;
+  tensor::Buffer past;  ///< From `copy_buffers`, if it began from an earlier model.
 };
+
+/// The shard's part of the model's buffers.
+tensor::Buffer copy_buffers(const tensor::Slicing& slicing, const Holding& holding);
 
 /// The changes are summed in their order, and there is at least one. Parameters go through the optimiser. A
 /// float buffer takes their mean, and an integer their maximum. The state of `next` may be that of `before`,
-/// which is then updated in place.
+/// which is then updated in place. Without an optimiser, `next` gets the mean itself, as one commit.
 class Folder {
  public:
-  Folder(Holding before, Holding next, std::vector<WeightedChange> changes, const Optimizer& optimizer,
-         std::uint64_t step);
+  Folder(Holding before, Holding next, std::vector<WeightedChange> changes,
+         const std::optional<Optimizer>& optimizer, std::uint64_t step);
 
   void fold(const tensor::Slice& slice);
   /// Of the slices so far.
@@ -29,13 +34,16 @@ class Folder {
  private:
   void fold_block(const tensor::Slice& block);
   void move_parameters(const tensor::Slice& block, const tensor::Moving& values);
+  void publish(const tensor::Slice& block, tensor::In master);
   void sum(const tensor::Slice& block, tensor::Out out) const;
   [[nodiscard]] tensor::In read(const WeightedChange& term, const tensor::Slice& block) const;
+  [[nodiscard]] tensor::In rebase(tensor::In terms, const tensor::Buffer& past,
+                                  const tensor::Slice& block) const;
 
   Holding before_;
   Holding next_;
   std::vector<WeightedChange> changes_;
-  Optimizer optimizer_;
+  std::optional<Optimizer> optimizer_;
   std::uint64_t step_;
   tensor::Digest digest_;
   tensor::Buffer from_disk_;

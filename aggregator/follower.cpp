@@ -45,7 +45,7 @@ class Follower {
 
  private:
   void hear(const channels::Mqtt::Message& message) {
-    if (message.retained) throw Garbled("it was retained, so it is not from a living process");
+    message.require_live();
     const auto notice = roles::decode<roles::Notice>(message.payload);
     if (const auto* beacon = std::get_if<roles::Beacon>(&notice)) feed(Sighted{*beacon});
   }
@@ -58,8 +58,8 @@ class Follower {
 
   void perform(Join& join) {
     const Shard& shard = shard_.emplace(
-        loop_, Post{job_, options_.shard, join.enlist.lead, options_.out}, options_.listen,
-        Shard::Handlers{[this](const roles::ShardReport& report) { perform(Report{report}); }});
+        loop_, Post{job::Tier(job_), options_.shard, join.enlist.lead, options_.out}, options_.listen,
+        Shard::Handlers{.report = [this](const roles::ShardReport& report) { perform(Report{report}); }});
     join.enlist.address = options_.advertise.value_or(shard.port().address(options_.broker)).text();
     join.enlist.folder = claimant_of(options_.out);
     log::info("job {}: shard {} joins shard 0 at {}; committers dial {}", job_.name, options_.shard,

@@ -1,6 +1,7 @@
 // The process of shard 0: it gives the aggregator's machine a broker, a shard, a clock and a disk.
 #include <fmt/core.h>
 
+#include "aggregator/mail.hpp"
 #include "aggregator/monitor.hpp"
 #include "aggregator/origin.hpp"
 #include "aggregator/server.hpp"
@@ -27,16 +28,13 @@ class Lead {
         topics_(job.name),
         checkpoints_(checkpoints),
         journal_(options.out / "events.jsonl", origin.finished(), origin.journal),
-        shard_(loop_, {job, 0, incarnation_, options.out}, options.listen,
-               {[this](const roles::ShardReport& report) {
-                  loop_.post([this, report] { feed(Reported{{}, report}); });
-                },
-                [this](const Input& input) { feed(input); }}),
-        machine_(job, introduce(origin, options, legacy), channels::steady_time()),
+        shard_(loop_, {job::Tier(job), 0, incarnation_, options.out}, options.listen,
+               {[this](const Input& input) { feed(input); }}),
+        machine_(job::Tier(job), introduce(origin, options, legacy), channels::steady_time()),
         mqtt_(loop_,
               {.broker = options.broker,
                .name = job.name + "-aggregator",
-               .subscriptions = {topics_.every_presence(), topics_.beacon()},
+               .subscriptions = {topics_.every_presence(), topics_.beacon(), topics_.reports("+")},
                .will = {{topics_.beacon(), roles::encode(roles::Notice(machine_.will()))}},
                .patience = job.failure_timeout},
               {.up =
@@ -45,7 +43,7 @@ class Lead {
                      feed(roles::BrokerUp{});
                    },
                .down = [this] { feed(roles::BrokerDown{}); },
-               .message = [this](const auto& message) { hear(message); }}),
+               .message = [this](const auto& message) { feed(input_from(message, topics_, {})); }}),
         monitor_(job, origin.finished(), mqtt_, [this] { return machine_.roster(); }) {}
 
   Lead(Lead&&) = delete;
@@ -83,37 +81,17 @@ class Lead {
             origin.init,  origin.progress, journal_.evaluated()};
   }
 
-  void hear(const channels::Mqtt::Message& message) {
-    if (message.retained) throw Garbled("it was retained, so it is not from a living process");
-    if (message.topic == topics_.beacon()) {
-      const auto notice = roles::decode<roles::Notice>(message.payload);
-      if (const auto* beacon = std::get_if<roles::Beacon>(&notice)) return feed(Sighted{*beacon});
-      throw Garbled("expected a beacon");
-    }
-    const auto presence = roles::decode<roles::Presence>(message.payload);
-    if (message.topic != topics_.presence(presence.id)) throw Garbled("it speaks for " + presence.id.text());
-    feed(Heard{presence});
-  }
-
   void feed(const Input& input) {
     for (const Action& action : machine_.handle(input, channels::steady_time())) {
       std::visit([&](const auto& alternative) { perform(alternative); }, action);
     }
   }
 
-  void perform(const Notify& notify) {
-    mqtt_.publish(
-        {notify.trainer ? topics_.inbox(*notify.trainer) : topics_.beacon(), roles::encode(notify.notice)});
-  }
-
-  void perform(const Tell& tell) { shard_.say(tell.link, roles::encode(tell.message)); }
-  void perform(const HangUp& hang_up) { shard_.hang_up(hang_up.link); }
+  void perform(const Notify& notify) { mqtt_.publish(message_for(notify, topics_, {})); }
   static void perform(const roles::Log& line) { log::warning("{}", line.text); }
-
-  // Shard 0 obeys afterwards, so that the lead's own messages are not queued behind its slices.
-  void perform(const Command& command) {
-    if (command.link) return shard_.say(command.link, roles::encode(command.order));
-    loop_.post([this, order = command.order] { shard_.obey(order); });
+  template <class ForTheShard>
+  void perform(const ForTheShard& action) {
+    shard_.perform(action);
   }
 
   void perform(const Exit& exit) {

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <csignal>
 
 #include "aggregator/server.hpp"
@@ -20,18 +22,37 @@ struct Flags {
   std::size_t shard = 0;
 };
 
-void require_known_worker(const job::Job& job, const Flags& flags) {
+/// The realm is enough to name a middle aggregator, and so is a role that has just one.
+job::Tier find_tier(const job::Job& job, const Flags& flags) {
   const auto refuse = [&](const char* flag, const std::string& value, const std::string& cause) {
-    throw InputError(std::string(flag) + " " + quote(value) + ": the aggregator of " + flags.job + " " +
-                     cause);
+    throw InputError(fmt::format("{} {}: in {}, {}", flag, quote(value), flags.job, cause));
   };
-  if (!flags.role.empty() && flags.role != job.aggregator.name)
-    refuse("--role", flags.role, "is " + quote(job.aggregator.name));
-  if (!flags.realm.empty()) refuse("--realm", flags.realm, "serves every realm");
-  if (const std::size_t last = job.aggregator.shards - 1; flags.shard > last) {
-    refuse("--shard", std::to_string(flags.shard),
-           last == 0 ? "has only shard 0" : "has shards 0 to " + std::to_string(last));
+  std::vector<std::string> roles{job.aggregator.name};
+  std::vector<std::string> realms;
+  for (const job::AggregatorRole& role : job.middles) {
+    roles.push_back(role.name);
+    if (flags.role.empty() || flags.role == role.name)
+      realms.insert(realms.end(), role.realms.begin(), role.realms.end());
   }
+  if (!flags.role.empty() && std::ranges::count(roles, flags.role) == 0)
+    refuse("--role", flags.role, "no aggregator has that role; " + suggestion(flags.role, roles));
+  const bool names_a_middle = !flags.role.empty() && !realms.empty();
+  if (names_a_middle && flags.realm.empty() && realms.size() > 1)
+    refuse("--role", flags.role,
+           "that role has several aggregators; add --realm with one of " + listing(realms));
+  const std::string realm = names_a_middle && flags.realm.empty() ? realms.front() : flags.realm;
+  if (!realm.empty() && std::ranges::count(realms, realm) == 0) {
+    refuse("--realm", realm,
+           realms.empty() ? "that aggregator serves every realm"
+                          : "no such aggregator has that realm; " + suggestion(realm, realms));
+  }
+  job::Tier tier = job::Tier::of(job, realm).value();
+  if (const std::size_t last = tier.role().shards - 1; flags.shard > last) {
+    refuse("--shard", std::to_string(flags.shard),
+           last == 0 ? "that aggregator has only shard 0"
+                     : "that aggregator has shards 0 to " + std::to_string(last));
+  }
+  return tier;
 }
 
 int run(int argc, char** argv) {
@@ -46,11 +67,12 @@ int run(int argc, char** argv) {
   app.add_option("--out", flags.out, "For the model and events (default: out/NAME)")->type_name("DIR");
   app.add_option("--role", flags.role, "The aggregator's role in the job")->type_name("NAME");
   app.add_option("--shard", flags.shard, "Which of its shards to be (default: 0)")->type_name("K");
-  app.add_option("--realm", flags.realm)->group("");
+  app.add_option("--realm", flags.realm, "Be the middle aggregator of this realm (default: the root)")
+      ->type_name("R");
   if (!parse_command_line(app, argc, argv)) return status_done;
 
   const job::Job job = job::load(flags.job);
-  require_known_worker(job, flags);
+  const job::Tier tier = find_tier(job, flags);
   Options options{.broker = job::require_broker(job, flags.broker),
                   .listen = job::parse_address(flags.listen),
                   .out = flags.out.empty() ? job::default_out(job) : std::filesystem::path(flags.out),
@@ -60,7 +82,11 @@ int run(int argc, char** argv) {
     if (options.advertise->port == 0) throw InputError("--advertise: committers cannot dial port 0");
   }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then shows as an error, as a full disk does.
-  flags.shard == 0 ? lead(job, options) : follow(job, options);
+  if (tier.is_root()) {
+    flags.shard == 0 ? lead(job, options) : follow(job, options);
+  } else {
+    mediate(tier, options);
+  }
   return status_done;
 }
 

@@ -8,6 +8,7 @@
 #include "aggregator/optimizer.hpp"
 #include "diagnostics/error.hpp"
 #include "tensor/hash.hpp"
+#include "uplink/site.hpp"
 
 namespace fedring::aggregator {
 namespace {
@@ -23,19 +24,20 @@ Spec state_of(const Spec& parameter, const std::string& name) {
   return {name + "/" + parameter.name, tensor::wide(parameter.dtype), parameter.shape};
 }
 
-tensor::Layout state_layout_of(const tensor::Layout& live, const std::vector<std::string>& moments) {
+tensor::Layout state_layout_of(const tensor::Layout& live, tensor::Codec codec,
+                               const std::vector<std::string>& moments) {
   std::vector<Spec> specs;
   for (const auto& [spec, offset, bytes] : live.entries()) {
     if (spec.kind != Kind::parameter) continue;
-    if (has_master({spec.dtype, spec.kind})) specs.push_back(state_of(spec, master));
+    const tensor::Section numbers{spec.dtype, spec.kind};
+    if (has_master({numbers, codec_for(numbers, codec)})) specs.push_back(state_of(spec, master));
     for (const std::string& moment : moments) specs.push_back(state_of(spec, moment));
   }
   return tensor::Layout(std::move(specs));
 }
 
-tensor::Cutting cutting_of(const job::Job& job, std::size_t shard, std::size_t shards) {
-  return job.steps ? tensor::Cutting{shard, shards, job.steps->slice_bytes, true}
-                   : tensor::Cutting{shard, shards};
+tensor::Cutting by_tensor(const tensor::Cutting& cutting) {
+  return {.shard = cutting.shard, .shards = cutting.shards, .by_tensor = true, .codec = cutting.codec};
 }
 
 [[noreturn]] void refuse_other_tensors(const std::filesystem::path& path) {
@@ -44,22 +46,22 @@ tensor::Cutting cutting_of(const job::Job& job, std::size_t shard, std::size_t s
 
 }  // namespace
 
-bool has_master(const tensor::Section& section) {
-  return section.kind == Kind::parameter && tensor::wide(section.dtype) != section.dtype;
+bool has_master(const tensor::Coded& numbers) {
+  return numbers.kind == Kind::parameter &&
+         (tensor::wide(numbers.dtype) != numbers.dtype || numbers.codec != tensor::Codec::raw);
 }
 
 Portion::Portion(const job::Job& job, job::Tensors tensors, std::size_t shard, std::size_t shards)
     : writes_headers_(shard == 0),
       tensors_(std::move(tensors)),
       layout_(layout_of(tensors_)),
-      slicing_(layout_, cutting_of(job, shard, shards)),
-      pieces_(layout_, {.shard = shard, .shards = shards, .by_tensor = true}),
+      slicing_(layout_, uplink::cutting_of(job, shard, shards)),
+      pieces_(layout_, by_tensor(uplink::cutting_of(job, shard, shards))),
       moments_(moments_of(optimizer_of(job))),
-      state_layout_(state_layout_of(layout_.live, moments_)) {}
+      state_layout_(state_layout_of(layout_.live, uplink::cutting_of(job, shard, shards).codec, moments_)) {}
 
 void Portion::make_room_for_state(Holding& holding, tensor::Pool& pool) const {
-  const bool halves = std::ranges::any_of(layout_.live.sections(), has_master);
-  holding.master = pool.take(halves ? slicing_.wide_bytes() : 0);
+  holding.master = pool.take(std::ranges::any_of(slicing_.live(), has_master) ? slicing_.wide_bytes() : 0);
   holding.moments.resize(moments_.size());
   for (Buffer& moment : holding.moments) moment = pool.take(slicing_.wide_bytes());
 }

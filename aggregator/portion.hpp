@@ -19,9 +19,11 @@ struct Holding {
   tensor::Buffer live;
   tensor::Buffer frozen;
   // The state, which a slice's `wide` points into.
-  /// The 16-bit parameters in fp32, so that changes too small to show in them still add up.
+  /// Parameters that are 16 bits wide or compressed, as the optimiser made them, so that changes too small to
+  /// show in the model still add up.
   tensor::Buffer master;
   std::vector<tensor::Buffer> moments;
+  tensor::Delta delta;  ///< Where uplinks are compressed.
 };
 
 struct ModelFiles {
@@ -29,7 +31,7 @@ struct ModelFiles {
   std::filesystem::path state;  ///< There is none if the state is empty.
 };
 
-bool has_master(const tensor::Section& section);
+bool has_master(const tensor::Coded& numbers);
 
 class Portion {
  public:

@@ -1,10 +1,10 @@
-// The aggregator's processes, one for each shard.
+// The aggregator's processes, one for each shard and each middle realm.
 #pragma once
 
 #include <filesystem>
 #include <optional>
 
-#include "job/job.hpp"
+#include "job/tier.hpp"
 
 namespace fedring::aggregator {
 
@@ -22,5 +22,7 @@ struct Options {
 void lead(const job::Job& job, const Options& options);
 /// As any other.
 void follow(const job::Job& job, const Options& options);
+/// As a middle aggregator.
+void mediate(const job::Tier& tier, const Options& options);
 
 }  // namespace fedring::aggregator

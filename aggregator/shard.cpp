@@ -19,7 +19,8 @@ std::uint64_t had(const roles::Hello& hello, std::uint64_t tag) {
 }  // namespace
 
 Shard::Shard(channels::Loop& loop, const Post& post, const job::Address& listen, Handlers handlers)
-    : job_(post.job),
+    : loop_(loop),
+      job_(post.tier.job()),
       handlers_(std::move(handlers)),
       store_(loop, post,
              {[this](roles::ShardReport news) { report(std::move(news)); },
@@ -38,6 +39,14 @@ Shard::Shard(channels::Loop& loop, const Post& post, const job::Address& listen,
 void Shard::obey(const roles::Order& order) {
   store_.obey(order);
   perform(dispatcher_.obey(order));
+}
+
+void Shard::perform(const Tell& tell) { say(tell.link, roles::encode(tell.message)); }
+
+// Shard 0 obeys afterwards, so that the lead's own messages are not queued behind its slices.
+void Shard::perform(const Command& command) {
+  if (command.link) return say(command.link, roles::encode(command.order));
+  loop_.post([this, order = command.order] { obey(order); });
 }
 
 void Shard::say(LinkId id, std::string_view message) {
@@ -75,10 +84,10 @@ Shard::Connection& Shard::adopt(LinkId id, channels::Link link) {
   channels::SliceLink::Handlers handlers{
       .message = [this, id](std::string_view text) { hear(id, text); },
       .slice =
-          [this, id](std::uint64_t serial, const Slice& slice) {
+          [this, id](std::uint64_t serial, const Slice& slice, bool coded) {
             const std::optional<roles::Hello>& sender = links_.at(id).committer;
             if (!sender) throw Garbled("a shard sent a slice");
-            return store_.land({sender->id, sender->incarnation, {serial}}, slice);
+            return store_.land({sender->id, sender->incarnation, {serial}}, slice, coded);
           },
       .failed =
           [this, id, peer = link.peer()](const std::string& cause, bool garbage) {
@@ -102,6 +111,10 @@ void Shard::hear(LinkId id, std::string_view text) {
     connection.ranks = std::move(ranking->ranks);
     return;
   }
+  if (const auto* keeps = std::get_if<roles::Keeps>(&message)) {
+    connection.committer->kept = keeps->model;
+    return;
+  }
   if (std::holds_alternative<roles::Seed>(message)) return expect({}, {}, true);
   if (const auto* pledge = std::get_if<roles::Pledge>(&message)) {
     expect(pledge->serial, pledge->basis, true);
@@ -123,15 +136,19 @@ void Shard::perform(const Dispatcher::Actions& actions) {
   }
 }
 
-void Shard::serve(Connection& connection, const roles::Part& part) {
+void Shard::serve(Connection& connection, roles::Part part) {
   channels::SliceLink& link = connection.link;
+  roles::Hello& committer = connection.committer.value();
+  const Store::Model& model = store_.model(part.edition);
+  const bool sends = part.state != roles::Part::State::held && connection.edition != part.edition;
+  if (sends && std::exchange(committer.kept, 0) == model.holding.delta.base)
+    part.base = model.holding.delta.base;
   link.link().send_message(roles::encode(roles::Downstream(part)));
-  if (part.state == roles::Part::State::held || connection.edition == part.edition) return;
+  if (!sends) return;
   if (connection.edition) link.withdraw(connection.edition.value);
   connection.edition = part.edition;
+  connection.coded = part.base != 0;
 
-  const Store::Model& model = store_.model(part.edition);
-  roles::Hello& committer = connection.committer.value();
   if (std::exchange(committer.frozen, part.frozen) != part.frozen) {
     const std::span frozen = store_.slicing().frozen();
     for (const Slice& slice : frozen.subspan(std::min(had(committer, part.frozen), frozen.size())))
@@ -144,8 +161,11 @@ void Shard::send(Connection& connection, const Store::Model& model, std::span<co
                  std::uint64_t skipped) const {
   for (const Slice* slice : slices) {
     if (store_.slicing().index_of(*slice) < skipped) continue;
-    connection.link.send(model.edition.value, *slice, model.holding.live.slice(slice->local, slice->bytes),
-                         connection.ranks.empty() ? 0 : connection.ranks[slice->entry]);
+    const bool coded = connection.coded && slice->codec != tensor::Codec::raw;
+    connection.link.send(model.edition.value, *slice,
+                         coded ? model.holding.delta.code.slice(slice->local_code, coded_bytes_of(*slice))
+                               : model.holding.live.slice(slice->local, slice->bytes),
+                         connection.ranks.empty() ? 0 : connection.ranks[slice->entry], coded);
   }
 }
 
@@ -157,7 +177,8 @@ void Shard::report(roles::ShardReport report) {
     }
   };
   std::visit(add_traffic, report);
-  handlers_.report(report);
+  if (!handlers_.lead) return handlers_.report(report);
+  loop_.post([this, report] { handlers_.lead(Reported{{}, report}); });
 }
 
 }  // namespace fedring::aggregator

@@ -16,10 +16,10 @@ class Shard {
   using LinkId = roles::aggregator::LinkId;
 
   struct Handlers {
-    /// It must not call back into the shard.
-    std::function<void(const roles::ShardReport&)> report;
-    /// Only for shard 0: what the lead is to know of the connections.
+    /// For shard 0: its reports, and what the lead is to know of the connections.
     std::function<void(const roles::aggregator::Input&)> lead;
+    /// For any other. It must not call back into the shard.
+    std::function<void(const roles::ShardReport&)> report;
   };
 
   Shard(channels::Loop& loop, const Post& post, const job::Address& listen, Handlers handlers);
@@ -29,8 +29,10 @@ class Shard {
 
   /// Throws Garbled if the order is out of turn.
   void obey(const roles::Order& order);
-  void say(LinkId id, std::string_view message);
-  void hang_up(LinkId id);
+  // The lead's actions, for shard 0.
+  void perform(const roles::aggregator::Tell& tell);
+  void perform(const roles::aggregator::Command& command);
+  void perform(const roles::aggregator::HangUp& action) { hang_up(action.link); }
 
  private:
   struct Connection {
@@ -42,17 +44,21 @@ class Shard {
     std::optional<roles::Hello> committer;  // Or else it is a shard.
     std::vector<std::uint64_t> ranks;
     roles::Edition edition;  // The last that it was sent.
+    bool coded = false;      // Whether that goes as a code.
   };
 
+  void say(LinkId id, std::string_view message);
+  void hang_up(LinkId id);
   void greet(channels::Link link, std::string_view message);
   Connection& adopt(LinkId id, channels::Link link);
   void hear(LinkId id, std::string_view text);
   void perform(const roles::aggregator::Dispatcher::Actions& actions);
-  void serve(Connection& connection, const roles::Part& part);
+  void serve(Connection& connection, roles::Part part);
   void send(Connection& connection, const Store::Model& model, std::span<const tensor::Slice* const> slices,
             std::uint64_t skipped) const;
   void report(roles::ShardReport report);
 
+  channels::Loop& loop_;
   const job::Job& job_;
   Handlers handlers_;
   Store store_;

@@ -29,6 +29,7 @@ struct Store::Upload {
   bool finite = true;
   bool reported = false;
   roles::Edition term_of;
+  roles::Round round;
 };
 
 struct Store::Folding {
@@ -42,7 +43,7 @@ struct Store::Folding {
 Store::Store(channels::Loop& loop, Post post, Handlers handlers)
     : post_(std::move(post)),
       handlers_(std::move(handlers)),
-      staging_(pool_, post_.out, post_.job.steps ? UINT64_MAX : Staging::default_budget),
+      staging_(pool_, post_.out, job_.steps ? UINT64_MAX : Staging::default_budget),
       arithmetic_(loop),
       disk_(loop) {}
 
@@ -53,20 +54,30 @@ void Store::obey(const roles::Order& order) {
 }
 
 void Store::on(const roles::Prepare& prepare) {
-  slicing_ = portion_.emplace(post_.job, prepare.tensors, post_.shard, post_.job.aggregator.shards).slicing();
+  slicing_ = portion_.emplace(job_, prepare.tensors, post_.shard, post_.tier.role().shards).slicing();
   handlers_.report(roles::Made{.edition = prepare.edition});
 }
 
 void Store::on(const roles::Load& load) {
+  making_.cut();
+  folding_.reset();
   next_ = {load.edition};
+  for (const Slice& slice : slicing_.live()) next_.ready.push_back(&slice);
+  if (const auto* handed = std::any_cast<tensor::Weights>(&load.handed)) {
+    next_.holding = {.live = handed->live, .frozen = handed->frozen.data, .delta = handed->delta};
+    return handlers_.report(roles::Made{.edition = load.edition, .seals = {.frozen = handed->frozen.hash}});
+  }
   if (load.seed) {
     const Upload& seed = *room_for(*load.seed, true);
     next_.holding = {seed.live.memory, seed.frozen};
   } else {
     next_.holding = {pool_.take(slicing_.live_bytes()), pool_.take(slicing_.frozen_bytes())};
   }
+  if (!post_.tier.is_root()) {
+    return handlers_.report(roles::Made{
+        .edition = load.edition, .tensors = tensor::Weights{next_.holding.live, {next_.holding.frozen}}});
+  }
   portion_.value().make_room_for_state(next_.holding, pool_);
-  for (const Slice& slice : slicing_.live()) next_.ready.push_back(&slice);
   const auto made = std::make_shared<roles::Made>(roles::Made{.edition = load.edition});
   disk_.offload([this, load, made, holding = next_.holding] { made->seals = read(load, holding); },
                 making_.guard([this, made] { handlers_.report(*made); }));
@@ -75,7 +86,7 @@ void Store::on(const roles::Load& load) {
 roles::Seals Store::read(const roles::Load& load, const Holding& holding) const {
   const Portion& portion = portion_.value();
   if (load.checkpoint) return portion.read_checkpoint(checkpoint_files(post_.out, *load.checkpoint), holding);
-  const roles::Seals seals = load.seed ? portion.seal_model(holding) : read_init(post_.job, portion, holding);
+  const roles::Seals seals = load.seed ? portion.seal_model(holding) : read_init(job_, portion, holding);
   portion.start_state(holding);
   return seals;
 }
@@ -87,7 +98,9 @@ void Store::on(const roles::Fold& fold) {
   folding_.reset();
   next_ = {fold.edition, open_.holding};
   next_.holding.live = pool_.take(slicing_.live_bytes());
-  if (post_.job.steps) portion_.value().make_room_for_state(next_.holding, pool_);
+  if (job_.steps) portion_.value().make_room_for_state(next_.holding, pool_);
+  if (job_.compression != job::Compression::none && post_.tier.is_root())
+    next_.holding.delta = {pool_.take(slicing_.code_bytes()), basis_.model_hash};
 
   std::vector<WeightedChange> changes;
   std::vector<std::uint32_t> missing(slicing_.live().size());
@@ -95,13 +108,16 @@ void Store::on(const roles::Fold& fold) {
     Upload& upload = *room_for(term.upload, true);
     if (!upload.has_tensors) return;  // The lead has been told, and will fold without it.
     upload.term_of = fold.edition;
-    changes.push_back({upload.live, term.weight});
+    if (term.stale && !under_way_.contains(term.stale)) throw Garbled("a commit is for a round that is over");
+    changes.push_back(
+        {upload.live, term.weight, term.share, term.stale ? under_way_.at(term.stale) : Buffer{}});
     for (std::size_t i = 0; i < missing.size(); ++i)
       missing[i] += upload.finite && upload.arrivals.has(i) ? 0 : 1;
   }
 
-  folding_ = std::make_shared<Folding>(Folding{
-      {open_.holding, next_.holding, std::move(changes), optimizer_of(post_.job), fold.count}, missing});
+  const auto optimizer = post_.tier.is_root() ? std::optional(optimizer_of(job_)) : std::nullopt;
+  folding_ = std::make_shared<Folding>(
+      Folding{{open_.holding, next_.holding, std::move(changes), optimizer, fold.count}, missing});
   for (const Slice& slice : slicing_.live()) {
     if (missing[slicing_.index_of(slice)] == 0) folding_->due.push_back(&slice);
   }
@@ -111,7 +127,8 @@ void Store::on(const roles::Fold& fold) {
 void Store::fold_what_is_due() {
   if (next_.ready.size() == slicing_.live().size()) {
     const std::uint64_t hash = std::exchange(folding_, nullptr)->folder.hash();
-    return handlers_.report(roles::Made{.edition = next_.edition, .seals = {hash}});
+    const roles::Payload mean = post_.tier.is_root() ? roles::Payload() : next_.holding.live;
+    return handlers_.report(roles::Made{.edition = next_.edition, .seals = {hash}, .tensors = mean});
   }
   if (folding_->busy || folding_->due.empty()) return;
   std::vector<const Slice*> batch;
@@ -132,7 +149,14 @@ void Store::fold_what_is_due() {
 void Store::on(const roles::Turn& turn) {
   making_.cut();
   folding_.reset();
-  uploads_.clear();
+  const auto is_under_way = [&](roles::Round round) {
+    return std::ranges::binary_search(turn.under_way, round);
+  };
+  if (is_under_way(basis_.round)) under_way_[basis_.round] = copy_buffers(slicing_, open_.holding);
+  std::erase_if(under_way_, [&](const auto& entry) { return !is_under_way(entry.first); });
+  std::erase_if(uploads_, [&](const auto& entry) {
+    return entry.second->term_of || !is_under_way(entry.second->round);
+  });
   if (Model made = std::exchange(next_, {}); made.edition == turn.edition) open_ = std::move(made);
   open_.edition = turn.edition;
   basis_ = turn.basis;
@@ -154,7 +178,7 @@ const std::shared_ptr<Store::Upload>& Store::room_for(const UploadId& id, bool h
   if (!has_tensors) return upload = std::make_shared<Upload>(Upload{.id = id, .has_tensors = false});
   if (id.serial) {
     return upload = std::make_shared<Upload>(
-               Upload{id, staging_.make_room(slicing_.live_bytes()), {}, slicing_.live().size()});
+               Upload{id, staging_.make_room(slicing_.code_bytes()), {}, slicing_.live().size()});
   }
   return upload = std::make_shared<Upload>(Upload{id,
                                                   {pool_.take(slicing_.live_bytes())},
@@ -163,33 +187,39 @@ const std::shared_ptr<Store::Upload>& Store::room_for(const UploadId& id, bool h
 }
 
 void Store::expect(const UploadId& id, const roles::Basis& basis, bool has_tensors) {
-  if (!portion_ || basis != basis_) return;
+  if (!portion_ || (basis != basis_ && !under_way_.contains(basis.round))) return;
   // What the sender has given up cannot count. What is whole may have counted already.
   for (auto each = uploads_.lower_bound({id.sender, id.incarnation}); each != uploads_.lower_bound(id);)
     each = each->second->arrivals.whole() ? std::next(each) : uploads_.erase(each);
-  report_if_whole(*room_for(id, has_tensors));
+  Upload& upload = *room_for(id, has_tensors);
+  upload.round = basis.round;
+  report_if_whole(upload);
 }
 
 // Only parameters must be finite. A buffer may be a mask, and the fold lets no new NaN or Inf into one.
-std::optional<channels::SliceLink::Landing> Store::land(const UploadId& id, const Slice& slice) {
+std::optional<channels::SliceLink::Landing> Store::land(const UploadId& id, const Slice& slice, bool coded) {
   const auto found = uploads_.find(id);
   if (found == uploads_.end()) return std::nullopt;
   const std::shared_ptr<Upload> upload = found->second;
   if (slicing_.index_of(slice) >= upload->slices) throw Garbled("a slice is not one of its upload");
+  if (coded != (id.serial && slice.codec != tensor::Codec::raw))
+    throw Garbled("a slice is not coded as the job says");
   if (upload->arrivals.has(slicing_.index_of(slice))) return std::nullopt;
   const Buffer& memory = slice.kind == Kind::frozen ? upload->frozen : upload->live.memory;
-  const Buffer place = upload->live.file ? pool_.take(channels::chunk_bytes).slice(0, slice.bytes)
-                                         : memory.slice(slice.local, slice.bytes);
-  const auto landed = [this, upload, &slice, place](const channels::Callback& next) {
-    if (slice.kind == Kind::parameter && !tensor::all_finite(slice.dtype, place.bytes()))
+  const std::uint64_t offset = id.serial ? slice.local_code : slice.local;
+  const std::uint64_t bytes = coded ? coded_bytes_of(slice) : slice.bytes;
+  const Buffer place =
+      upload->live.file ? pool_.take(channels::chunk_bytes).slice(0, bytes) : memory.slice(offset, bytes);
+  const auto landed = [=, this, &slice](const channels::Callback& next) {
+    if (slice.kind == Kind::parameter &&
+        !(coded ? decodes_finite(slice, place.bytes()) : tensor::all_finite(slice.dtype, place.bytes())))
       upload->finite = false;
     const channels::Callback go_on = alive_.guard([this, upload, &slice, next] {
       arrive(*upload, slice);
       next();
     });
     if (!upload->live.file) return go_on();
-    disk_.offload([file = upload->live.file, &slice, place] { file->write(slice.local, place.bytes()); },
-                  go_on);
+    disk_.offload([file = upload->live.file, offset, place] { file->write(offset, place.bytes()); }, go_on);
   };
   return {{place, landed}};
 }

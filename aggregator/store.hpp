@@ -6,12 +6,13 @@
 
 #include "aggregator/fold.hpp"
 #include "channels/slice_link.hpp"
+#include "job/tier.hpp"
 
 namespace fedring::aggregator {
 
 /// Which shard a process is, in which life of the aggregator.
 struct Post {
-  const job::Job& job;
+  job::Tier tier;
   std::size_t shard = 0;
   roles::Incarnation lead;
   std::filesystem::path out;
@@ -46,10 +47,12 @@ class Store {
     return next_.edition == edition ? next_ : open_;
   }
 
-  /// Makes room for an upload, unless it has some or is not for the open round. A seed has no basis.
+  /// Makes room for an upload, unless it has some or is for no round that is open or under way. A seed has no
+  /// basis.
   void expect(const roles::UploadId& id, const roles::Basis& basis, bool has_tensors);
   /// Nothing if the slice is not wanted.
-  std::optional<channels::SliceLink::Landing> land(const roles::UploadId& id, const tensor::Slice& slice);
+  std::optional<channels::SliceLink::Landing> land(const roles::UploadId& id, const tensor::Slice& slice,
+                                                   bool coded);
   /// How far the sender's newest upload has come.
   [[nodiscard]] std::optional<roles::Unfinished> progress_of(const roles::Hello& sender) const;
 
@@ -72,6 +75,7 @@ class Store {
   [[nodiscard]] roles::Seals read(const roles::Load& load, const Holding& holding) const;
 
   Post post_;
+  const job::Job& job_ = post_.tier.job();
   Handlers handlers_;
   tensor::Pool pool_;
   Staging staging_;
@@ -79,6 +83,7 @@ class Store {
   tensor::Slicing slicing_;
 
   roles::Basis basis_;
+  std::map<roles::Round, tensor::Buffer> under_way_;  // Each with the buffers of its model.
   Model open_;
   Model next_;
   std::map<roles::UploadId, std::shared_ptr<Upload>> uploads_;

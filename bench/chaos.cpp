@@ -29,6 +29,13 @@ std::vector<std::pair<std::string, json>> jobs() {
   return {
       {"weights", job("weights", "{}")},
       {"gradient rings, 2 shards", job("gradients", R"({"roles": {"aggregator": {"shards": 2}}})")},
+      {"two tiers, int8", job("weights", R"({
+           "roles": {"region": {"kind": "aggregator", "realms": {"eu": 1, "us": 1}, "join_wait_s": 5}},
+           "channels": {"uplink": {"pair": ["trainer", "region"], "compression": "int8"},
+                        "global": {"pair": ["region", "aggregator"], "compression": "int8"}}})")},
+      {"asynchronous, bf16, 2 shards",
+       job("weights", R"({"roles": {"aggregator": {"mode": "async", "target": 1, "shards": 2}},
+               "channels": {"uplink": {"compression": "bf16"}}})")},
       {"steps by priority, 3 shards",
        job("weights", R"({"roles": {"aggregator": {"shards": 3}}, "checkpoint_every": 5,
                "channels": {"ring": null, "uplink": {"sync": "gradients"}}})")},
@@ -53,7 +60,7 @@ class Chaos {
     drill_.await_full_round();
     const Drill::Audit audit = drill_.stop_and_audit();
     fmt::print(
-        "{} kills ({} of shards, {} of the broker) and {} freezes in {} rounds: the model is within "
+        "{} kills ({} of aggregators, {} of the broker) and {} freezes in {} rounds: the model is within "
         "{:.1e} of the log's\n",
         kills_, aggregator_kills_, broker_kills_, freezes_, audit.rounds, audit.relative_error);
   }
@@ -68,7 +75,7 @@ class Chaos {
     pending_.push_back(
         {id, freezes, channels::steady_time() + milliseconds(random_() % (freezes ? 1200 : 400))});
     ++(freezes ? freezes_ : kills_);
-    if (!freezes && id.starts_with("aggregator")) ++aggregator_kills_;
+    if (!freezes && id.find("aggregator") != std::string::npos) ++aggregator_kills_;
     if (!freezes && id == "broker") ++broker_kills_;
   }
 

@@ -21,17 +21,22 @@ namespace fs = std::filesystem;
 double change_in(const json& round) {
   std::set<std::string> seen;
   double samples = 0;
-  double sum = 0;
+  double change = 0;
   for (const json& commit : round["commits"]) {
+    double sum = 0;
     for (const std::string id : commit["trainers"]) {
       if (!seen.insert(id).second) throw RunError(id + " is counted twice in " + round.dump());
       const double amount = std::stod(id.substr(id.rfind('/') + 1)) + 1;
       samples += 100 * amount;
       sum += 100 * amount * amount;
     }
+    const auto commits = static_cast<double>(round["commits"].size());
+    change += commit.contains("staleness") ? sum / commit["samples"].get<double>() /
+                                                 (commits * std::sqrt(1 + commit["staleness"].get<double>()))
+                                           : sum / round["samples"].get<double>();
   }
   if (round["samples"] != samples) throw RunError("the samples do not add up in " + round.dump());
-  return samples > 0 ? sum / samples : 0;
+  return change;
 }
 
 }  // namespace

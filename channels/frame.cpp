@@ -67,7 +67,7 @@ Frame decode(const FrameBytes& bytes) {
   }
   if (header.header_checksum != checksum_of(header)) throw Garbled("a frame's header is damaged");
   if (header.kind > Frame::Kind::partial || header.section != Frame::Section::dense ||
-      header.encoding != Frame::Encoding::raw) {
+      header.encoding > Frame::Encoding::int8) {
     throw Garbled("a frame is of an unknown kind");
   }
   if (header.length > (header.kind == Frame::Kind::message ? max_message_bytes : chunk_bytes)) {

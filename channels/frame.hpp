@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "diagnostics/error.hpp"
+#include "tensor/codec.hpp"
 
 namespace fedring::channels {
 
@@ -33,7 +34,7 @@ struct Frame {
     partial,  ///< The same, with only some members' terms summed into it.
   };
   enum class Section : std::uint8_t { dense };
-  enum class Encoding : std::uint8_t { raw };
+  using Encoding = tensor::Codec;
 
   Kind kind = Kind::message;
   std::uint64_t round = 0;  ///< Names the transfer.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "channels/loop.hpp"
+#include "diagnostics/error.hpp"
 #include "job/address.hpp"
 
 namespace fedring::channels {
@@ -18,6 +19,10 @@ class Mqtt {
     std::string topic;
     std::string payload;
     bool retained = false;  ///< Sent: the broker is to keep it. Received: it was there before we subscribed.
+
+    void require_live() const {
+      if (retained) throw Garbled("it was retained, so it is not from a living process");
+    }
   };
 
   struct Options {

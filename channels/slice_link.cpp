@@ -12,8 +12,9 @@ SliceLink::SliceLink(Link link, const tensor::Slicing& slicing, Handlers handler
   listen();
 }
 
-void SliceLink::send(Tag tag, const tensor::Slice& slice, Buffer data, std::uint64_t rank) {
-  waiting_.insert({rank, {tag, slicing_.address_of(slice), std::move(data)}});
+void SliceLink::send(Tag tag, const tensor::Slice& slice, Buffer data, std::uint64_t rank, bool coded) {
+  waiting_.insert(
+      {rank, {tag, slicing_.address_of(slice), std::move(data), coded ? slice.codec : tensor::Codec::raw}});
   if (!sending_) send_next();
 }
 
@@ -24,8 +25,9 @@ void SliceLink::withdraw(Tag tag) {
 void SliceLink::send_next() {
   sending_ = !waiting_.empty();
   if (!sending_) return;
-  auto [tag, address, data] = std::move(waiting_.extract(waiting_.begin()).mapped());
-  link_.send({Frame::Kind::chunk, tag, address}, std::move(data), [this] { send_next(); });
+  auto [tag, address, data, codec] = std::move(waiting_.extract(waiting_.begin()).mapped());
+  link_.send({.kind = Frame::Kind::chunk, .round = tag, .offset = address, .encoding = codec},
+             std::move(data), [this] { send_next(); });
 }
 
 void SliceLink::listen() {
@@ -39,7 +41,10 @@ Buffer SliceLink::place(const Frame& frame) {
     if (frame.kind == Frame::Kind::message) return Buffer::unpooled(frame.length);
     const tensor::Slice* slice = slicing_.at(frame.offset);
     if (slice == nullptr) throw Garbled("a slice is not one of this model and shard");
-    incoming_ = {frame.round, frame.offset, slice->bytes, 0, handlers_.slice(frame.round, *slice)};
+    const bool coded = frame.encoding != tensor::Codec::raw;
+    if (coded && frame.encoding != slice->codec) throw Garbled("a slice is not coded as the job says");
+    incoming_ = {frame.round, frame.offset, coded ? coded_bytes_of(*slice) : slice->bytes, 0,
+                 handlers_.slice(frame.round, *slice, coded)};
   }
   const auto& [tag, address, bytes, done, landing] = incoming_.value();
   if (frame.kind != Frame::Kind::chunk || frame.round != tag || frame.offset != address + done)

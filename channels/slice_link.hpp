@@ -29,7 +29,7 @@ class SliceLink {
   struct Handlers {
     std::function<void(std::string_view)> message;
     /// Gives nothing to have the slice dropped.
-    std::function<std::optional<Landing>(Tag, const tensor::Slice&)> slice;
+    std::function<std::optional<Landing>(Tag, const tensor::Slice&, bool coded)> slice;
     Link::Failed failed;
   };
 
@@ -40,7 +40,7 @@ class SliceLink {
   Link& link() { return link_; }
 
   /// Slices of lower rank go first, and those of one rank in the order of these calls.
-  void send(Tag tag, const tensor::Slice& slice, tensor::Buffer data, std::uint64_t rank);
+  void send(Tag tag, const tensor::Slice& slice, tensor::Buffer data, std::uint64_t rank, bool coded = false);
   /// Drops the transfer's slices that still wait.
   void withdraw(Tag tag);
 
@@ -49,6 +49,7 @@ class SliceLink {
     Tag tag = 0;
     std::uint64_t address = 0;
     tensor::Buffer data;
+    tensor::Codec codec = tensor::Codec::raw;
   };
   /// A slice that has begun to arrive. A long one takes several frames.
   struct Incoming {

@@ -24,7 +24,7 @@ set_target_properties(fedring_shared PROPERTIES
 target_compile_features(fedring_shared INTERFACE cxx_std_20)
 target_include_directories(fedring_shared INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(fedring_shared PRIVATE fedring_channels fedring_roles Threads::Threads)
+target_link_libraries(fedring_shared PRIVATE fedring_uplink Threads::Threads)
 target_link_options(fedring_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fedring)

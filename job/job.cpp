@@ -9,6 +9,10 @@ const char* name_of(Backend backend) {
   return std::array{"nccl", "shm", "tcp", "hierarchical"}.at(static_cast<std::size_t>(backend));
 }
 
+const char* name_of(Compression compression) {
+  return std::array{"none", "bf16", "int8"}.at(static_cast<std::size_t>(compression));
+}
+
 std::size_t Selector::of(std::size_t committers) const {
   return count ? *count : std::max<std::size_t>(std::lround(fraction * static_cast<double>(committers)), 1);
 }

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -63,6 +64,7 @@ struct Selector {
 
 struct AggregatorRole {
   std::string name;
+  std::set<std::string> realms;  ///< With any, it is a middle aggregator in each.
   ServerOptimizer optimizer;
   std::optional<Selector> select;
   Duration join_wait = std::chrono::seconds(60);
@@ -70,6 +72,8 @@ struct AggregatorRole {
   std::optional<std::uint32_t> target;
   std::optional<Duration> deadline;
   std::uint32_t shards = 1;
+  bool asynchronous = false;
+  std::uint64_t max_staleness = 0;  ///< How many rounds a commit may be behind.
 
   /// Shard 0 has the role's own name.
   [[nodiscard]] std::string shard_name(std::uint64_t shard) const;
@@ -85,6 +89,11 @@ struct Steps {
 
   bool operator==(const Steps&) const = default;
 };
+
+/// Of the parameters, on all uplinks and in both directions.
+enum class Compression : std::uint8_t { none, bf16, int8 };
+
+const char* name_of(Compression compression);
 
 struct Mlp {
   std::uint32_t inputs = 0;
@@ -136,9 +145,11 @@ struct Job {
   Duration abandon_timeout = std::chrono::minutes(30);
   std::uint64_t checkpoint_every = 1;
 
-  AggregatorRole aggregator;
+  AggregatorRole aggregator;  ///< The root.
+  std::vector<AggregatorRole> middles;
   std::vector<TrainerRole> trainers;
   std::optional<Steps> steps;
+  Compression compression = Compression::none;
 
   std::variant<std::monostate, Mlp, Synthetic> model;  ///< Monostate if every role brings its own program.
   std::optional<std::string> init;

@@ -56,11 +56,18 @@ std::string flat_realm(std::string_view realm) {
   return flat;
 }
 
-std::string TrainerId::text() const { return fmt::format("{}/{}", realm, index); }
+bool is_within(std::string_view realm, std::string_view outer) {
+  return outer.empty() || realm == outer || (realm.starts_with(outer) && realm[outer.size()] == '/');
+}
+
+std::string TrainerId::text() const {
+  return realm + "/" + (is_aggregator() ? "aggregator" : std::to_string(index));
+}
 
 std::optional<TrainerId> TrainerId::parse(std::string_view text) {
   const std::size_t slash = text.rfind('/');
   if (slash == std::string_view::npos || fault_in_realm(text.substr(0, slash))) return std::nullopt;
+  if (text.substr(slash + 1) == "aggregator") return aggregator_of(std::string(text.substr(0, slash)));
   std::uint32_t index = 0;
   const auto [end, error] = std::from_chars(text.begin() + slash + 1, text.end(), index);
   if (error != std::errc{} || end != text.end() || index > max_trainer_index) return std::nullopt;

@@ -21,11 +21,18 @@ std::optional<std::string> fault_in_realm(std::string_view realm);
 /// The realm as one topic level or file name: "eu:de".
 std::string flat_realm(std::string_view realm);
 
+/// Whether `realm` is `outer` or nested in it. Every realm is within "".
+bool is_within(std::string_view realm, std::string_view outer);
+
+/// A middle aggregator has one too, as it commits like a trainer.
 struct TrainerId {
   std::string realm;
   std::uint32_t index = 0;
 
-  /// "eu/0"
+  static TrainerId aggregator_of(const std::string& realm) { return {realm, max_trainer_index + 1}; }
+  [[nodiscard]] bool is_aggregator() const { return index > max_trainer_index; }
+
+  /// "eu/0" or "eu/aggregator"
   [[nodiscard]] std::string text() const;
   static std::optional<TrainerId> parse(std::string_view text);
 

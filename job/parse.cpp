@@ -38,16 +38,31 @@ void parse_basics(const Node& root, Job& job) {
   }
 }
 
-}  // namespace
-
-Job parse(const std::filesystem::path& file, std::string bytes) {
+std::string text_in(const std::filesystem::path& file, std::string bytes) {
   try {
     if (bytes.size() > max_job_bytes) throw InputError("it is larger than the limit of 1 MiB");
-    bytes = decode_text(std::move(bytes));
+    return decode_text(std::move(bytes));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: not a job file: {}", file.string(), error.what()));
   }
-  Document document(file.string(), bytes);
+}
+
+std::string bytes_in(const std::filesystem::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  std::string bytes(max_job_bytes + 1, '\0');
+  if (stream) stream.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  if (!stream.is_open() || stream.bad()) {
+    const std::string cause = system_cause();
+    throw InputError(fmt::format("{}: cannot read it: {}", file.string(), cause));
+  }
+  bytes.resize(stream.gcount());
+  return bytes;
+}
+
+}  // namespace
+
+Job parse(const std::filesystem::path& file, std::string bytes) {
+  Document document(file.string(), text_in(file, std::move(bytes)));
   const Node root = Node(document).object();
   Job job{.file = file};
   parse_basics(root, job);
@@ -59,16 +74,8 @@ Job parse(const std::filesystem::path& file, std::string bytes) {
   return job;
 }
 
-Job load(const std::filesystem::path& file) {
-  std::ifstream stream(file, std::ios::binary);
-  std::string bytes(max_job_bytes + 1, '\0');
-  if (stream) stream.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
-  if (!stream.is_open() || stream.bad()) {
-    const std::string cause = system_cause();
-    throw InputError(fmt::format("{}: cannot read it: {}", file.string(), cause));
-  }
-  bytes.resize(stream.gcount());
-  return parse(file, std::move(bytes));
-}
+Job load(const std::filesystem::path& file) { return parse(file, bytes_in(file)); }
+
+std::string read_text(const std::filesystem::path& file) { return text_in(file, bytes_in(file)); }
 
 }  // namespace fedring::job

@@ -11,7 +11,6 @@ namespace {
 
 constexpr std::size_t most_roles = 256;
 constexpr std::size_t most_channels = 2 * most_roles;
-constexpr std::size_t most_realms = 4096;
 constexpr std::size_t most_command_words = 1024;
 
 class TopologyParser {
@@ -25,14 +24,14 @@ class TopologyParser {
     for (const Node& role : roles_.members(most_roles)) parse_role(role);
     const std::vector<Node> channels = channels_.members(most_channels);
     for (const Node& channel : channels) parse_channel(channel);
-    const AggregatorRole& aggregator = job_.aggregator;
-    parse_uplinks(uplinks_, !aggregator.deadline && aggregator.target.value_or(committers()) >= committers(),
-                  job_);
-    if (job_.steps) check_steps();
+    const AggregatorRole& root = job_.aggregator;
+    const std::size_t committers = Tier(job_).committers();
+    parse_uplinks(uplink_nodes_, !root.deadline && root.target.value_or(committers) >= committers, job_);
+    if (job_.steps) reduce_once();
     // Judging the whole makes sense only if the parts were understood.
     if (role_names_.empty() || !roles_understood_) return;
     check_roles();
-    if (!channels.empty() && channels_understood_) check_uplinks();
+    if (!channels.empty() && channels_understood_ && !root.name.empty()) check_uplinks();
   }
 
  private:
@@ -50,7 +49,7 @@ class TopologyParser {
     if (role && kind == "trainer") {
       parse_trainer(role);
     } else if (role && kind == "aggregator") {
-      parse_aggregator(role);
+      add_aggregator(role);
     } else {
       role.ignore_keys();
       roles_understood_ = false;
@@ -84,35 +83,27 @@ class TopologyParser {
     job_.trainers.push_back(std::move(role));
   }
 
-  void parse_aggregator(const Node& node) {
-    AggregatorRole& role = job_.aggregator;
-    if (!role.name.empty()) {
-      node.complain(fmt::format("a job has one aggregator, and {} is one already", quote(role.name)));
+  void add_aggregator(const Node& node) {
+    if (!node["realms"] && !job_.aggregator.name.empty()) {
+      node.complain(
+          fmt::format(R"(a job has one root aggregator, and {} is it; give a middle one its "realms")",
+                      quote(job_.aggregator.name)));
       roles_understood_ = false;
       return node.ignore_keys();
     }
-    role.name = node.key();
-    node["join_wait_s"].read_seconds(role.join_wait, {0, longest_wait_s});
-    aggregator_ = node;
-    node["quorum"].read(role.quorum, 1, most_trainers);
-    role.target = node["target"].whole(1, most_trainers);
-    if (role.target && *role.target < role.quorum) {
-      node["target"].complain(
-          fmt::format("no round can close with fewer commits than the quorum of {}", role.quorum));
+    AggregatorRole role = parse_aggregator(node);
+    aggregators_.emplace(role.name, node);
+    if (!node["realms"]) {
+      job_.aggregator = std::move(role);
+      return;
     }
-    if (node["deadline_s"]) node["deadline_s"].read_seconds(role.deadline.emplace(), {0.01, longest_wait_s});
-    node["shards"].read(role.shards, 1, most_shards);
-    std::ignore = node["mode"].choice({"sync"});
-    role.optimizer = parse_optimizer<ServerOptimizer>(node["optimizer"].object());
-    if (const Node select = node["select"].object()) role.select = parse_selector(select);
-  }
-
-  static Selector parse_selector(const Node& node) {
-    Selector selector{node["count"].whole(1, most_trainers)};
-    node["fraction"].read(selector.fraction, {0, 1, Range::End::excluded});
-    if (static_cast<bool>(node["count"]) == static_cast<bool>(node["fraction"]))
-      node.complain(R"(give either a "count" or a "fraction" of the committers)");
-    return selector;
+    for (const std::string& realm : role.realms) {
+      if (const auto other = Tier::of(job_, realm))
+        node["realms"].complain(
+            fmt::format("{} has an aggregator already, of role {}", quote(realm), quote(other->role().name)));
+    }
+    if (role.realms.empty()) roles_understood_ = false;
+    job_.middles.push_back(std::move(role));
   }
 
   void parse_channel(const Node& member) {
@@ -133,37 +124,29 @@ class TopologyParser {
     channels_understood_ = false;
   }
 
-  bool connect(const Node& channel, std::string one, std::string other) {
-    if (one == job_.aggregator.name) std::swap(one, other);
+  bool connect(const Node& channel, const std::string& one, const std::string& other) {
     const auto role = std::ranges::find(job_.trainers, one, &TrainerRole::name);
     if (role != job_.trainers.end() && other == one) {
       if (role->ring) channel.complain(fmt::format("role {} has a ring already", quote(role->name)));
       parse_ring(channel, *role);
       rings_.emplace(role->name, channel);
-    } else if (role != job_.trainers.end() && other == job_.aggregator.name) {
-      if (!uplinked_.insert(role->name).second)
-        channel.complain(fmt::format("role {} has an uplink already", quote(role->name)));
-      uplinks_.push_back(channel);
+    } else if ((aggregators_.contains(one) || aggregators_.contains(other)) &&
+               (one != other || one != job_.aggregator.name)) {
+      if (!uplinks_.emplace(std::minmax(one, other), channel).second)
+        channel.complain(fmt::format("role {} has an uplink already, with {}", quote(one), quote(other)));
+      uplink_nodes_.push_back(channel);
     } else {
       if (roles_understood_) {
         channel["pair"].complain(
-            "a channel joins a trainer role to itself (a ring) or to the aggregator (an uplink)");
+            "a channel joins a trainer role to itself (a ring), or a role to its aggregator (an uplink)");
       }
       return false;
     }
     return true;
   }
 
-  [[nodiscard]] std::size_t committers() const {
-    std::size_t total = 0;
-    for (const TrainerRole& role : job_.trainers) {
-      for (const auto& [realm, count] : role.realms) total += role.ring ? std::min(count, 1U) : count;
-    }
-    return total;
-  }
-
   // With one step in a round, the two kinds of ring are the same: it reduces once, and its committer pushes.
-  void check_steps() const {
+  void reduce_once() const {
     for (TrainerRole& role : job_.trainers) {
       if (role.ring == Sync::gradients && role.ring_settings.compressed) {
         rings_.at(role.name)["compression"].complain(
@@ -171,64 +154,58 @@ class TopologyParser {
       }
       if (role.ring) role.ring = Sync::weights;
     }
-    if (aggregator_ && (*aggregator_)["select"])
-      (*aggregator_)["select"].complain(
-          "every worker is in every step while the uplink syncs gradients; for backup workers, set target");
-    if (aggregator_ && (*aggregator_)["optimizer"]) {
-      (*aggregator_)["optimizer"].complain(
-          "it has no effect while the uplink syncs gradients, as the aggregator applies training.optimizer; "
-          "remove it");
-    }
   }
 
   void check_roles() const {
-    if (job_.aggregator.name.empty()) roles_.complain(R"(no role is an aggregator; add "aggregator": {})");
+    AggregatorRole& root = job_.aggregator;
+    if (root.name.empty()) {
+      roles_.complain(fmt::format(R"(no role is {} aggregator; add "aggregator": {{}})",
+                                  job_.middles.empty() ? "an" : "the root"));
+    }
     if (job_.trainers.empty()) return roles_.complain("no role is a trainer");
     std::size_t trainers = 0;
     for (const TrainerRole& role : job_.trainers) {
       for (const auto& [realm, count] : role.realms) trainers += count;
     }
-    if (trainers == 0 || trainers > most_trainers) {
-      roles_.complain(
+    if (trainers == 0 || trainers > most_trainers)
+      return roles_.complain(
           fmt::format("the realms expect {} trainers; a job has 1 to {}", trainers, most_trainers));
-      return;
-    }
-    if (aggregator_) check_counts(*aggregator_);
+    if (root.name.empty()) return;
+    const Node& node = aggregators_.at(root.name);
+    check_aggregator(node, Tier(job_));
+    if (root.asynchronous && !node["max_staleness"]) root.max_staleness = usual_staleness(Tier(job_));
+    for (const Tier& tier : Tier::middles(job_)) check_aggregator(aggregators_.at(tier.role().name), tier);
   }
 
-  void check_counts(const Node& node) const {
-    const AggregatorRole& role = job_.aggregator;
-    const std::size_t selected = role.select ? role.select->of(committers()) : committers();
-    for (const auto& [key, commits] : {std::pair<const char*, std::size_t>("quorum", role.quorum),
-                                       {"target", role.target.value_or(1)},
-                                       {"select", selected}}) {
-      if (commits > committers()) {
-        node[key].complain(fmt::format("no round can have {} commits, as the job has {}", commits,
-                                       counted(committers(), "committer")));
-      } else if (commits > selected) {
-        node[key].complain(fmt::format("no round can have {} commits, as select takes {}", commits,
-                                       counted(selected, "committer")));
-      }
-    }
-  }
-
+  // The realms decide who commits to whom, and the channels must say the same.
   void check_uplinks() const {
-    for (const TrainerRole& role : job_.trainers) {
-      if (job_.aggregator.name.empty() || uplinked_.contains(role.name)) continue;
+    std::set<Pair> needed;
+    const auto need = [&](const std::string& role, const TrainerId& id) {
+      const std::string parent = Tier::above(job_, id).role().name;
+      if (!needed.insert(std::minmax(role, parent)).second || uplinks_.contains(std::minmax(role, parent)))
+        return;
       channels_.complain(
-          fmt::format(R"(role {0} cannot reach the aggregator; add a channel with "pair": [{0}, {1}])",
-                      quote(role.name), quote(job_.aggregator.name)));
+          fmt::format(R"(role {0} cannot reach the aggregator of {2}; add a channel with "pair": [{0}, {1}])",
+                      quote(role), quote(parent), quote(id.realm)));
+    };
+    for (const std::string& realm : job_.realms()) need(job_.role_in(realm)->name, {realm});
+    for (const Tier& tier : Tier::middles(job_)) need(tier.role().name, tier.id());
+    for (const auto& [pair, channel] : uplinks_) {
+      if (needed.contains(pair) || job_.trainers.empty()) continue;
+      channel.complain("it has no effect, as by their realms neither role commits to the other; remove it");
     }
   }
+
+  using Pair = std::pair<std::string, std::string>;  // Of roles, in order of name.
 
   Node roles_;
   Node channels_;
-  std::optional<Node> aggregator_;
+  std::map<std::string, Node> aggregators_;
   std::map<std::string, Node> rings_;
-  std::vector<Node> uplinks_;
+  std::map<Pair, Node> uplinks_;
+  std::vector<Node> uplink_nodes_;  // In the order of the file.
   Job& job_;
   std::vector<std::string> role_names_;
-  std::set<std::string> uplinked_;
   bool roles_understood_ = true;
   bool channels_understood_ = true;
 };

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "diagnostics/error.hpp"
+#include "job/tier.hpp"
 
 namespace fedring::job {
 
@@ -16,15 +17,18 @@ std::vector<Worker> plan(const Job& job, const Deployment& deployment) {
   };
 
   std::vector<Worker> workers;
+  const auto add_aggregator = [&](const Tier& tier, std::string id, std::vector<std::string> flags) {
+    if (deployment.out) flags.insert(flags.end(), {"--out", std::filesystem::absolute(*deployment.out)});
+    workers.push_back({std::move(id), tier.role().name, Worker::Kind::aggregator, tier.realm(),
+                       built_in("fedring-aggregator", flags)});
+  };
   for (std::uint32_t shard = 0; shard < job.aggregator.shards; ++shard) {
     std::vector<std::string> flags;
     if (job.aggregator.shards > 1) flags = {"--shard", std::to_string(shard)};
-    if (deployment.out) flags.insert(flags.end(), {"--out", std::filesystem::absolute(*deployment.out)});
-    workers.push_back({.id = job.aggregator.shard_name(shard),
-                       .role = job.aggregator.name,
-                       .kind = Worker::Kind::aggregator,
-                       .command = built_in("fedring-aggregator", flags)});
+    add_aggregator(Tier(job), job.aggregator.shard_name(shard), flags);
   }
+  for (const Tier& tier : Tier::middles(job))
+    add_aggregator(tier, tier.name(), {"--role", tier.role().name, "--realm", tier.realm()});
 
   for (const TrainerId& id : job.expected_trainers()) {
     const TrainerRole& role = *job.role_in(id.realm);

@@ -17,7 +17,7 @@ struct Worker {
   std::string id;
   std::string role;
   Kind kind = Kind::trainer;
-  std::string realm;  ///< Empty for the aggregator.
+  std::string realm;  ///< Empty for the root aggregator.
   std::vector<std::string> command;
   std::map<std::string, std::string> environment;  ///< To add. Only a role's own command needs any.
   std::filesystem::path directory;                 ///< To start in. Empty if any will do.
@@ -29,7 +29,7 @@ struct Deployment {
   std::optional<std::filesystem::path> out;
 };
 
-/// The aggregator's shards, and then the expected trainers in order.
+/// The root's shards, the middle aggregators, and then the expected trainers in order.
 std::vector<Worker> plan(const Job& job, const Deployment& deployment);
 
 /// The broker that `flag` names, or else FEDRING_BROKER, or else the job. Throws InputError for a bad URL.

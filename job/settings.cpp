@@ -64,6 +64,8 @@ Settings lasting_settings_of(const Job& job) {
   }
   if (const auto* mlp = std::get_if<Mlp>(&job.model)) add_mlp(settings, job, *mlp);
   if (job.steps) set(settings, "the uplink's sync", "gradients");
+  if (job.compression != Compression::none)
+    set(settings, "the uplink's compression", name_of(job.compression));
   if (job.steps || std::holds_alternative<Mlp>(job.model))
     add_optimizer(settings, "training.optimizer", job.training.optimizer);
   if (const auto* synthetic = std::get_if<Synthetic>(&job.model)) {
@@ -79,6 +81,9 @@ Settings lasting_settings_of(const Job& job) {
 Settings settings_of(const Job& job) {
   Settings settings = lasting_settings_of(job);
   for (const TrainerRole& role : job.trainers) add_packing(settings, role);
+  for (const AggregatorRole& role : job.middles) {
+    for (const std::string& realm : role.realms) set(settings, "the aggregator of realm " + realm, role.name);
+  }
   if (job.steps) {
     set(settings, "the uplink's schedule",
         job.steps->schedule == Steps::Schedule::fifo ? "fifo" : "priority");

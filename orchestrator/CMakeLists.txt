@@ -1,5 +1,6 @@
 fedring_library(orchestrator
-  SOURCES child.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp progress.cpp supervised.cpp watch.cpp
+  SOURCES child.cpp flame/import.cpp flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp
+          progress.cpp supervised.cpp watch.cpp
   PUBLIC fedring_channels fedring_roles
   PRIVATE nlohmann_json::nlohmann_json)
 

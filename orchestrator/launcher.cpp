@@ -10,6 +10,7 @@
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
+#include "job/tier.hpp"
 #include "orchestrator/local_broker.hpp"
 #include "orchestrator/progress.hpp"
 #include "orchestrator/supervised.hpp"
@@ -41,10 +42,14 @@ void share_the_machine(std::vector<job::Worker>& plan, std::size_t trainers) {
   }
 }
 
+std::size_t aggregators_in(const job::Job& job) {
+  return job.aggregator.shards + job::Tier::middles(job).size();
+}
+
 class Launcher {
  public:
   Launcher(const job::Job& job, job::Deployment deployment)
-      : job_(job), shards_(job.aggregator.shards), out_(deployment.out.value()), logs_(out_ / "logs") {
+      : job_(job), aggregators_(aggregators_in(job)), out_(deployment.out.value()), logs_(out_ / "logs") {
     loop_.on_termination([this](std::string_view signal) {
       say(fmt::format("stopped by {}; run it again with the same --out to resume", signal));
       status_ = signal == "SIGINT" ? status_interrupted : status_terminated;
@@ -56,7 +61,7 @@ class Launcher {
     broker_address_ = deployment.broker ? *deployment.broker : broker_.emplace(logs_).address();
     deployment.broker = broker_address_;
     plan_ = job::plan(job, deployment);
-    share_the_machine(plan_, plan_.size() - shards_);
+    share_the_machine(plan_, plan_.size() - aggregators_);
   }
 
   Launcher(Launcher&&) = delete;
@@ -87,7 +92,7 @@ class Launcher {
   }
 
   std::list<Supervised>::iterator first_trainer() {
-    return std::next(workers_.begin(), static_cast<std::ptrdiff_t>(std::min(shards_, workers_.size())));
+    return std::next(workers_.begin(), static_cast<std::ptrdiff_t>(std::min(aggregators_, workers_.size())));
   }
 
   // On a shared broker the job may be running already, and these trainers would replace that run's. So they
@@ -95,7 +100,7 @@ class Launcher {
   void start() {
     if (!workers_.empty()) return;
     say(fmt::format("job {}: {} in {}, {}; broker {}; logs in {}", job_.name,
-                    counted(plan_.size() - shards_, "trainer"), counted(job_.realms().size(), "realm"),
+                    counted(plan_.size() - aggregators_, "trainer"), counted(job_.realms().size(), "realm"),
                     counted(job_.rounds, "round"), job::broker_url(broker_address_), logs_.string()));
     start_workers(broker_ ? plan_.size() : 1);
     timer_.every(poll_period, [this] { poll(); });
@@ -124,7 +129,7 @@ class Launcher {
                    std::find_if(workers_.begin(), first_trainer(), std::mem_fn(&Supervised::ended));
                shard != first_trainer()) {
       if (out_of_patience() && !logged_done()) throw RunError("the job is not done. " + shard->obituary());
-    } else if (workers_.size() > shards_ &&
+    } else if (workers_.size() > aggregators_ &&
                std::all_of(first_trainer(), workers_.end(), std::mem_fn(&Supervised::ended))) {
       if (dashboard().round.value < job_.rounds && out_of_patience())
         throw RunError("every trainer has ended before the job. " + workers_.back().obituary());
@@ -160,11 +165,13 @@ class Launcher {
   }
 
   bool has_quorum() {
-    std::set<std::string> committers;
+    std::set<roles::RingId> committers;
+    const job::Tier root(job_);
     auto worker = first_trainer();
-    for (std::size_t i = shards_; i < workers_.size(); ++i) {
-      if (!(worker++)->ended())
-        committers.insert(job_.role_in(plan_[i].realm)->ring ? plan_[i].realm : plan_[i].id);
+    for (std::size_t i = aggregators_; i < workers_.size(); ++i) {
+      job::TrainerId id = job::TrainerId::parse(plan_[i].id).value();
+      while (!root.serves(id)) id = job::Tier::above(job_, id).id();
+      if (!(worker++)->ended()) committers.insert(roles::RingId::of(id, job_));
     }
     return committers.size() >= job_.aggregator.quorum;
   }
@@ -203,7 +210,7 @@ class Launcher {
   }
 
   const job::Job& job_;
-  std::size_t shards_;
+  std::size_t aggregators_;
   fs::path out_;
   fs::path logs_;
   job::Address broker_address_;
@@ -217,13 +224,13 @@ class Launcher {
   channels::Timer timer_{loop_};
   std::optional<LocalBroker> broker_;
   std::optional<Progress> progress_;
-  std::list<Supervised> workers_;  // In the plan's order, so the aggregator's shards are first.
+  std::list<Supervised> workers_;  // In the plan's order, so the aggregators are first.
 };
 
 }  // namespace
 
 int launch(const job::Job& job, job::Deployment deployment) {
-  if (const std::size_t workers = job.expected_trainers().size() + job.aggregator.shards;
+  if (const std::size_t workers = job.expected_trainers().size() + aggregators_in(job);
       workers > most_local_workers) {
     throw InputError(fmt::format(
         "{}: the job has {} workers, and run starts at most {}; spread them over machines with fedring plan",

@@ -3,6 +3,7 @@
 #include "diagnostics/command_line.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/parse.hpp"
+#include "orchestrator/flame/import.hpp"
 #include "orchestrator/init.hpp"
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/plan_output.hpp"
@@ -38,6 +39,12 @@ int perform(const std::string& command, const Flags& flags) {
     write_starter(flags.folder, flags.torch, programs_folder());
     return status_done;
   }
+  if (command == "import-flame") {
+    const flame::Imported imported = flame::import_job(flags.folder);
+    fmt::print("{}", imported.job);
+    for (const std::string& note : imported.notes) fmt::print(stderr, "note: {}\n", note);
+    return status_done;
+  }
   const job::Job job = job::load(flags.job);
   if (command == "validate") {
     fmt::print("{}: job {} is valid: {} in {}, {}\n", flags.job, job.name,
@@ -65,10 +72,13 @@ int run(int argc, char** argv) {
   CLI::App app("Writes, checks, plans, runs, watches and simulates federated training jobs.", "fedring");
   app.require_subcommand(0, 1);
   Flags flags;
-  std::vector<std::string> commands{"init"};
+  std::vector<std::string> commands{"init", "import-flame"};
   CLI::App& init = *app.add_subcommand("init", "Write a job and a Python script to start from");
   init.add_option("folder", flags.folder, "Where to put them (default: here)");
   init.add_flag("--torch", flags.torch, "For PyTorch rather than NumPy");
+  app.add_subcommand("import-flame", "Print a job of Flame's as one of fedring's")
+      ->add_option("folder", flags.folder, "With its schema.json, dataSpec.json and modelSpec.json")
+      ->required();
 
   const auto add_command = [&](const char* name, const char* purpose) -> CLI::App& {
     commands.emplace_back(name);

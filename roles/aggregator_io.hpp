@@ -22,6 +22,11 @@ struct Sighted {
   Beacon beacon;
 };
 
+/// From a middle aggregator.
+struct Relayed {
+  events::Relayed event;
+};
+
 // Inputs from connections.
 struct Received {
   LinkId link;
@@ -38,8 +43,18 @@ struct LinkLost {
 /// The checkpoint counts.
 struct Saved {};
 
-using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Heard, Sighted, Received, Reported, LinkLost,
-                           Saved, Broke>;
+// Inputs of a middle aggregator, from its own committer.
+struct SeedWanted {};
+/// A round, in place of any that is open.
+struct Handed {
+  Basis basis;
+  Payload model;
+  std::optional<Time> cutoff;  ///< When it must close, to meet the deadline above.
+  Round counted;               ///< As in an offer.
+};
+
+using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Heard, Sighted, Relayed, Received, Reported,
+                           LinkLost, Saved, Broke, SeedWanted, Handed, Dismiss>;
 
 struct Notify {
   std::optional<TrainerId> trainer;  ///< Or else everyone.
@@ -58,6 +73,12 @@ struct HangUp {
   LinkId link;
 };
 
+/// The round of a ring's last commit that was folded. It is kept only where uplinks are compressed.
+struct Credit {
+  RingId ring;
+  Round round;
+};
+
 /// What a restarted aggregator needs to know, besides the tensors.
 struct Progress {
   RunId run;
@@ -65,6 +86,7 @@ struct Progress {
   Seals seals;
   std::uint64_t folds = 0;
   std::vector<TrainerId> members;
+  std::vector<Credit> credits;
 };
 
 /// Makes a checkpoint of the draft that the shards have written, and records `events` once it is safe.

@@ -13,22 +13,23 @@ using Outcome = Exit::Outcome;
 
 /// A shard says nothing until it has heard a beacon, so they come often while one is missing.
 constexpr Duration calling_shards = std::chrono::milliseconds(100);
-constexpr int most_losses_in_vain = 3;
-
 }  // namespace
 
-Machine::Machine(const job::Job& job, Beginning beginning, Time now)
-    : job_(job),
+Machine::Machine(job::Tier tier, Beginning beginning, Time now)
+    : tier_(std::move(tier)),
       legacy_(std::move(beginning.legacy)),
       beacon_{.incarnation = beginning.incarnation,
               .run = beginning.resumed ? beginning.resumed->run : legacy_.run,
               .address = beginning.address,
-              .settings = job::settings_of(job),
-              .failure_timeout = job.failure_timeout},
+              .settings = job::settings_of(job_),
+              .failure_timeout = job_.failure_timeout,
+              .realm = tier_.realm(),
+              .running = beginning.running},
       resumed_(std::move(beginning.resumed)),
       evaluated_(beginning.evaluated),
-      awaited_(resumed_ && !resumed_->members.empty() ? resumed_->members : job.expected_trainers()),
-      manager_(job, beginning.incarnation, std::move(beginning.init), actions_),
+      awaited_(resumed_ && !resumed_->members.empty() ? resumed_->members
+                                                      : std::vector(expected_.begin(), expected_.end())),
+      manager_(tier_, beginning.incarnation, std::move(beginning.init), actions_),
       now_(now),
       ticked_at_(now),
       next_beacon_(now),
@@ -36,9 +37,12 @@ Machine::Machine(const job::Job& job, Beginning beginning, Time now)
       unblocked_at_(now),
       folds_(resumed_ ? resumed_->folds : 0) {
   const Round finished = resumed_ ? resumed_->finished : Round{};
-  basis_ = {finished.next(), 0, finished.value == job.rounds, beacon_.run};
+  basis_ = {finished.next(), 0, finished.value == job_.rounds, beacon_.run};
   if (legacy_.trainers) awaited_ = *legacy_.trainers;
-  std::erase_if(awaited_, [&](const TrainerId& id) { return job.role_in(id.realm) == nullptr; });
+  std::erase_if(awaited_, [&](const TrainerId& id) { return !tier_.knows(id); });
+  if (resumed_) {
+    for (const auto& [ring, round] : resumed_->credits) credits_[ring] = round;
+  }
   if (beginning.tensors) manager_.fix_tensors(*beginning.tensors);
 }
 
@@ -62,8 +66,10 @@ void Machine::on(const Tick& /*tick*/) {
   shards_.tick(std::min(now_ - std::exchange(ticked_at_, now_), heartbeat_period(job_.failure_timeout)));
 
   const bool in_join_wait =
-      phase_ == Phase::gathering && gathering_since_ && now_ - *gathering_since_ < job_.aggregator.join_wait;
-  if (in_join_wait || phase_ == Phase::loading || able_rings() >= job_.aggregator.quorum) able_at_ = now_;
+      phase_ == Phase::gathering && gathering_since_ && now_ - *gathering_since_ < role_.join_wait;
+  // Only the root gives up, as only it can tell that the job has no quorum.
+  if (!tier_.is_root() || in_join_wait || phase_ == Phase::loading || able_rings() >= role_.quorum)
+    able_at_ = now_;
   if (!waits_for_shards()) unblocked_at_ = now_;
   if (const Duration patience = std::max(job_.stall_timeout, job_.abandon_timeout);
       now_ - unblocked_at_ > patience) {
@@ -83,8 +89,13 @@ void Machine::on(const Stop& stop) { end(Beacon::State::gone, Outcome::stopped, 
 
 void Machine::on(const Broke& broke) { fail(broke.cause); }
 
+void Machine::on(const Relayed& relayed) {
+  std::visit([this](const auto& event) { actions_.emplace_back(Record{event}); }, relayed.event);
+}
+
 void Machine::on(const Heard& heard) {
   const Presence& presence = heard.presence;
+  if (!tier_.serves(presence.id)) return;
   if (presence.state == Presence::State::alive && presence.aggregator != beacon_.incarnation)
     send_beacon(presence.id);
   manager_.hear(presence, now_);
@@ -93,7 +104,7 @@ void Machine::on(const Heard& heard) {
 // A restart supersedes the process that it replaces. A second, separate run must not disturb the first.
 void Machine::on(const Sighted& sighted) {
   const Beacon& other = sighted.beacon;
-  if (other.state != Beacon::State::serving) return;
+  if (other.state != Beacon::State::serving || other.realm != beacon_.realm) return;
   if (other.incarnation == beacon_.incarnation) {
     manager_.hear_own_beacon(now_);
     if (!gathering_since_) gathering_since_ = now_;
@@ -133,7 +144,7 @@ void Machine::on(const Reported& reported) {
   } else if (std::holds_alternative<Written>(reported.report)) {
     ledger_.note_written();
   } else if (const auto* broke = std::get_if<Broke>(&reported.report)) {
-    fail(fmt::format("{} failed: {}", job_.aggregator.shard_name(*shard), printable(broke->cause)));
+    fail(fmt::format("{} failed: {}", role_.shard_name(*shard), printable(broke->cause)));
   }
 }
 
@@ -145,21 +156,42 @@ void Machine::on(const LinkLost& lost) {
 void Machine::greet(LinkId link, const Hello& hello) {
   const std::optional<RingId> ring = links_.greet(link, hello);
   if (!ring) return;
-  const bool in_round = phase_ == Phase::open && selection_.has(*ring);
+  const bool in_round =
+      selection_.basis_of(*ring) && (role_.asynchronous ? lets_go_on(*ring, hello) : phase_ == Phase::open);
   if (in_round) offer_round(*ring, link);
-  if (hello.slices_moved || (in_round && hello.held != basis_)) links_.note_redial(*ring, basis_.round, now_);
+  const Basis basis = selection_.basis_of(*ring).value_or(basis_);
+  const bool downloads = role_.asynchronous ? hello.held != basis : in_round && hello.held != basis;
+  if (hello.slices_moved || downloads)
+    links_.note_redial(*ring, role_.asynchronous ? Round{} : basis.round, now_);
+}
+
+// The shards keep no earlier model, so a ring that lacks its own takes up the open round.
+bool Machine::lets_go_on(const RingId& ring, const Hello& hello) {
+  if (phase_ != Phase::open && phase_ != Phase::folding) return false;
+  const Basis basis = selection_.basis_of(ring).value();
+  if (basis == basis_ || (hello.held == basis && manager_.views().at(ring).joined <= basis.round))
+    return true;
+  if (!commits_.contains(ring)) {
+    selection_.release(ring);
+    tenders_.erase(ring);
+  }
+  return false;
 }
 
 // The first whole commit of a ring wins. Any other is a repeat, or meant for a round that is over.
 void Machine::take_tender(const RingId& ring, const Basis& basis, Tender tender) {
-  if (phase_ != Phase::open || ledger_.holds_up() || basis != basis_ || !owes_commit(ring)) return;
+  const bool in_time = role_.asynchronous || (phase_ == Phase::open && !ledger_.holds_up());
+  if (!in_time || basis != selection_.basis_of(ring) || commits_.contains(ring)) return;
+  tender.round = basis.round;
   tenders_[ring] = std::move(tender);
   count_if_whole(ring);
 }
 
+// In the asynchronous mode, a commit that finds the round full waits for the next.
 void Machine::count_if_whole(const RingId& ring) {
   const auto tender = tenders_.find(ring);
-  if (tender == tenders_.end() || !tender->second.summary) return;
+  if (tender == tenders_.end() || !tender->second.summary || phase_ != Phase::open) return;
+  if (role_.asynchronous && role_.target && with_samples(commits_) >= *role_.target) return;
   const std::optional<Holds> held = shards_.hold(tender->second.upload);
   if (!held) return;
   std::vector<events::Rejected> rejected;
@@ -170,6 +202,12 @@ void Machine::count_if_whole(const RingId& ring) {
   }
   links_.note_commit(ring);
   if (links_.all().contains(ring)) actions_.emplace_back(Tell{links_.all().at(ring).link, Receipt{}});
+}
+
+void Machine::count_waiting() {
+  std::set<std::pair<Round, RingId>> stalest_first;
+  for (const auto& [ring, tender] : tenders_) stalest_first.emplace(tender.round, ring);
+  for (const auto& [round, ring] : stalest_first) count_if_whole(ring);
 }
 
 void Machine::advance() {
@@ -184,96 +222,37 @@ void Machine::advance() {
   if (phase_ == Phase::seeding) get_seed();
   if (phase_ == Phase::open) select();
   if (phase_ == Phase::open) round_complete() ? close_round() : fold_ahead();
-  if (const auto seals = shards_.made()) take_made(*seals);
+  if (const auto made = shards_.made(); made && phase_ != Phase::ended) take_made(*made);
 }
 
-void Machine::start_over(const Shards::Loss& loss) {
-  const std::string shard = job_.aggregator.shard_name(loss.shard);
-  if (legacy_.losses++ == 0) legacy_.first_loss = now_;
-  if (legacy_.losses > most_losses_in_vain && now_ - legacy_.first_loss > job_.abandon_timeout) {
-    return fail(fmt::format(
-        "gave up after losing a shard {} times in {:g} s without a checkpoint (abandon_timeout_s); "
-        "the last was {}: {}",
-        legacy_.losses, job::in_seconds(job_.abandon_timeout), shard, loss.cause));
-  }
-  legacy_.trainers.emplace();
-  for (const auto& [id, trainer] : manager_.trainers()) legacy_.trainers->push_back(id);
-  actions_.emplace_back(Record{events::Restart{basis_.round, shard, loss.cause}});
-  end(Beacon::State::gone, Outcome::again, loss.cause);
-}
-
-// When the round cannot close with the rings that it has, letting others in holds nobody up.
-void Machine::rescue_if_short() {
-  const auto uncounted = [&](const RingId& ring) { return !commits_.contains(ring); };
-  const auto working =
-      std::ranges::count_if(manager_.views(), [&](const auto& entry) { return uncounted(entry.first); });
-  if (commits_.size() + working >= job_.aggregator.quorum) return;
-  manager_.rescue(basis_.round, now_,
-                  [&](const RingId& ring) { return uncounted(ring) && !manager_.views().contains(ring); });
-}
-
-// A member that outlived the last aggregator needs only a moment to find this one. A trainer that the job
-// expects may still have to be started.
-bool Machine::awaits(const TrainerId& id) const {
-  if (const auto known = manager_.trainers().find(id);
-      known != manager_.trainers().end() && !known->second.lost)
-    return false;
-  const Duration to_come_back = resumed_ ? job_.failure_timeout + reconnect_time : Duration{};
-  const bool expected = id.index < job_.role_in(id.realm)->realms.at(id.realm);
-  return now_ - gathering_since_.value_or(now_) <
-         std::max(to_come_back, expected ? job_.aggregator.join_wait : Duration{});
-}
-
-bool Machine::gathered() const {
-  if (!manager_.listening(now_) || !shards_.all_here() ||
-      std::ranges::any_of(awaited_, [this](const TrainerId& id) { return awaits(id); }))
-    return false;
-  std::set<RingId> rings;
-  for (const auto& [id, trainer] : manager_.trainers()) rings.insert(manager_.ring_of(id));
-  return rings.size() >= job_.aggregator.quorum || basis_.closing;
-}
-
-void Machine::begin() {
-  if (!manager_.tensors()) manager_.fix_tensors(job::Tensors(manager_.trainers().begin()->second.tensors));
-  manager_.fix_shards(shards_.addresses());
-  shards_.make(Prepare{.tensors = manager_.tensors().value()});
-  phase_ = resumed_ || job_.init ? Phase::loading : Phase::preparing;
-  if (phase_ == Phase::loading)
-    shards_.make(Load{.checkpoint = resumed_ ? std::optional(resumed_->finished) : std::nullopt});
-}
-
-void Machine::take_made(const Seals& seals) {
+void Machine::take_made(const Made& made) {
+  if (!tier_.is_root()) return pass_up(made);
   if (phase_ == Phase::preparing) {
-    phase_ = Phase::seeding;
-    manager_.admit(basis_.round, now_);
+    seek_seed();
   } else if (phase_ == Phase::loading) {
-    if (resumed_ && seals != resumed_->seals)
-      return fail("the shards did not read what the checkpoint holds");
-    basis_.model_hash = seals.model;
-    frozen_hash_ = seals.frozen;
-    actions_.emplace_back(Record{events::Start{shards_.take_traffic(), basis_.round, resumed_.has_value()}});
-    open_round({}, !resumed_, true);
+    take_first_model(made.seals);
   } else if (phase_ == Phase::folding) {
-    basis_.model_hash = seals.model;
+    basis_.model_hash = made.seals.model;
     ++folds_;
+    credit_commits();
     finish_round();
   }
 }
 
-// Always from the first ring, however slow it is, so that the first model does not depend on timing.
-void Machine::get_seed() {
-  if (manager_.views().empty()) return;
-  const auto& [ring, view] = *manager_.views().begin();
-  const Member seeder = view.committing();
-  if (const std::optional<Holds> held = shards_.hold({seeder.id, seeder.incarnation})) {
-    if (!held->finite) return manager_.refuse(seeder, true, "its first model holds NaN or Inf");
-    phase_ = Phase::loading;
-    return shards_.make(Load{.seed = UploadId{seeder.id, seeder.incarnation}});
-  }
-  const auto uplink = links_.all().find(ring);
-  if (uplink == links_.all().end() || uplink->second.link == seeder_) return;
-  seeder_ = uplink->second.link;
-  actions_.emplace_back(Tell{seeder_, SeedRequest{}});
+// When the round cannot close with the rings that it has, letting others in holds nobody up. If that does not
+// help a middle aggregator, it leaves, so that the one above does not wait for it.
+void Machine::rescue_if_short() {
+  const auto uncounted = [&](const RingId& ring) { return !commits_.contains(ring); };
+  const auto is_short = [&] {
+    const auto working =
+        std::ranges::count_if(manager_.views(), [&](const auto& entry) { return uncounted(entry.first); });
+    return commits_.size() + working < role_.quorum;
+  };
+  if (!is_short()) return;
+  manager_.rescue(basis_.round, now_,
+                  [&](const RingId& ring) { return uncounted(ring) && !manager_.views().contains(ring); });
+  if (!tier_.is_root() && !basis_.closing && is_short())
+    end(Beacon::State::gone, Outcome::again, "too few of its trainers are left for a quorum");
 }
 
 // This is the round boundary. The download overlaps the checkpoint, but training waits for it: a trainer's
@@ -282,23 +261,45 @@ void Machine::get_seed() {
 void Machine::open_round(std::vector<events::Event> news, bool save, bool changed) {
   phase_ = Phase::open;
   opened_at_ = now_;
-  commits_.clear();
-  folding_.clear();
-  manager_.admit(basis_.round, now_);
-  selection_.begin(basis_);
-  shards_.turn(basis_, frozen_hash_, changed, selection_.is_partial());
+  turn(changed);
   if (save) {
-    Progress progress{beacon_.run, basis_.round.previous(), {basis_.model_hash, frozen_hash_}, folds_};
-    for (const auto& [id, trainer] : manager_.trainers()) {
-      if (trainer.admitted) progress.members.push_back(id);
-    }
-    ledger_.save({std::move(progress), manager_.tensors().value(), std::move(news), now_},
+    ledger_.save({progress(), manager_.tensors().value(), std::move(news), now_},
                  !job_.steps || basis_.closing || basis_.round == Round{1});
   } else {
     ledger_.record(std::move(news), now_);
   }
+  if (!std::exchange(beacon_.running, true)) send_beacon();
+  count_waiting();
   if (selection_.is_partial()) return select();
   for (const auto& [ring, uplink] : links_.all()) offer_round(ring, uplink.link);
+}
+
+// It is the boundary only for the rings that are not behind.
+void Machine::turn(bool changed) {
+  const auto working = [this](const RingId& ring) {
+    return manager_.views().contains(ring) && !commits_.contains(ring);
+  };
+  for (const RingId& ring : selection_.begin(basis_, working)) {
+    actions_.emplace_back(
+        Record{events::Rejected{manager_.views().at(ring).committing().id, ring.realm, basis_.round,
+                                "its ring has fallen further behind than max_staleness, and starts afresh"}});
+  }
+  const auto behind = [this](const RingId& ring) { return selection_.is_behind(ring); };
+  commits_.clear();
+  folding_.clear();
+  std::erase_if(tenders_, [&](const auto& entry) { return !behind(entry.first); });
+  manager_.admit(basis_.round, now_, behind);
+  shards_.turn({{}, basis_, frozen_hash_, selection_.is_partial(), selection_.under_way()}, changed,
+               [&](const UploadId& upload) { return behind(manager_.ring_of(upload.sender)); });
+}
+
+Progress Machine::progress() const {
+  Progress progress{beacon_.run, basis_.round.previous(), {basis_.model_hash, frozen_hash_}, folds_};
+  for (const auto& [id, trainer] : manager_.trainers()) {
+    if (trainer.admitted) progress.members.push_back(id);
+  }
+  for (const auto& [ring, round] : credits_) progress.credits.push_back({ring, round});
+  return progress;
 }
 
 void Machine::select() {
@@ -314,8 +315,15 @@ void Machine::select() {
 }
 
 void Machine::offer_round(const RingId& ring, LinkId link) {
-  actions_.emplace_back(Tell{link, Open{basis_, manager_.views().at(ring).number, !ledger_.holds_up(),
-                                        commits_.contains(ring), time_left()}});
+  const bool behind = selection_.is_behind(ring);
+  const auto credit = credits_.find(ring);
+  actions_.emplace_back(Tell{link, Open{.basis = selection_.basis_of(ring).value(),
+                                        .view = manager_.views().at(ring).number,
+                                        .released = behind || !ledger_.holds_up(),
+                                        .committed = commits_.contains(ring),
+                                        .time_left = time_left(),
+                                        .counted = credit == credits_.end() ? Round{} : credit->second,
+                                        .continued = behind}});
 }
 
 void Machine::on(const Saved& /*saved*/) {
@@ -330,8 +338,10 @@ void Machine::on(const Saved& /*saved*/) {
 
 // The closing round has neither deadline nor target, since every trainer is to get the final model.
 std::optional<Duration> Machine::time_left() const {
-  if (!job_.aggregator.deadline || basis_.closing) return std::nullopt;
-  return std::max(opened_at_ + *job_.aggregator.deadline - now_, Duration{});
+  Time end = role_.deadline ? opened_at_ + *role_.deadline : Time::max();
+  if (handed_) end = std::min(end, handed_->cutoff.value_or(end));
+  if (end == Time::max() || basis_.closing) return std::nullopt;
+  return std::max(end - now_, Duration{});
 }
 
 bool Machine::round_complete() const {
@@ -339,11 +349,10 @@ bool Machine::round_complete() const {
   const bool all_in =
       std::ranges::none_of(manager_.views(), [&](const auto& entry) { return owes_commit(entry.first); });
   if (basis_.closing) return all_in;
-  if (all_in) return commits_.size() >= job_.aggregator.quorum;
+  if (all_in) return commits_.size() >= role_.quorum;
   // An empty commit is quick to make, and must not crowd out a real one.
   const std::size_t real = with_samples(commits_);
-  return (job_.aggregator.target && real >= *job_.aggregator.target) ||
-         (time_left() == Duration{} && real >= job_.aggregator.quorum);
+  return (role_.target && real >= *role_.target) || (time_left() == Duration{} && real >= role_.quorum);
 }
 
 // Once every ring has said what it will commit, the shards can fold each slice as it comes. If the round then
@@ -355,7 +364,7 @@ void Machine::fold_ahead() {
   };
   if (std::ranges::any_of(manager_.views(), silent)) return;
   std::vector<Fold::Term> terms = fold_terms(commits_, tenders_);
-  if (terms.size() >= job_.aggregator.quorum && terms.size() <= job_.aggregator.target.value_or(terms.size()))
+  if (terms.size() >= role_.quorum && terms.size() <= role_.target.value_or(terms.size()))
     fold(std::move(terms));
 }
 
@@ -368,8 +377,9 @@ void Machine::fold(std::vector<Fold::Term> terms) {
 // Whatever a straggler's link still carries is stale, and would keep an old model in memory. Its committer
 // dials again at once. With backup workers somebody is left out of every step, and nothing is made of it.
 void Machine::cut_off_stragglers() {
+  if (role_.asynchronous) return;
   tenders_.clear();
-  if (job_.steps && job_.aggregator.target) return;
+  if (job_.steps && role_.target) return;
   for (const auto& [ring, view] : manager_.views()) {
     if (!owes_commit(ring)) continue;
     actions_.emplace_back(Record{events::Rejected{view.committing().id, ring.realm, basis_.round,
@@ -379,35 +389,47 @@ void Machine::cut_off_stragglers() {
 }
 
 void Machine::close_round() {
-  if (basis_.closing) {
-    if (auto eval = new_evaluation()) actions_.emplace_back(Record{*std::move(eval)});
+  if (basis_.closing && tier_.is_root()) {
+    for (events::Event& eval : new_evaluations()) actions_.emplace_back(Record{std::move(eval)});
     actions_.emplace_back(Record{
         events::Done{shards_.take_traffic(), basis_.round.previous(), events::hash_text(basis_.model_hash)}});
     return end(Beacon::State::done, Outcome::done, "the job is done");
   }
   cut_off_stragglers();
-  if (const std::size_t real = with_samples(commits_); real < job_.aggregator.quorum) {
+  if (const std::size_t real = with_samples(commits_); real < role_.quorum) {
     for (auto& [ring, commit] : commits_) commit.summary.shares.clear();
+    if (!tier_.is_root()) return pass_up_round({});
     return finish_round(
         real == 0 ? "no samples, so the model is unchanged"
                   : fmt::format("only {} had samples, which is no quorum, so the model is unchanged",
                                 counted(real, "commit")));
   }
   phase_ = Phase::folding;
-  fold(fold_terms(commits_));
+  fold(role_.asynchronous ? buffered_terms(commits_, basis_.round) : fold_terms(commits_));
 }
 
-std::optional<events::Eval> Machine::new_evaluation() const {
-  const Round round = basis_.round.previous();
-  return round > evaluated_ ? evaluation(round, commits_) : std::nullopt;
+std::vector<events::Event> Machine::new_evaluations() {
+  std::vector<events::Event> news;
+  for (events::Eval& eval : evaluations(commits_, evaluated_)) {
+    evaluated_ = eval.round;
+    news.emplace_back(std::move(eval));
+  }
+  return news;
+}
+
+void Machine::credit_commits() {
+  if (job_.compression == job::Compression::none) return;
+  for (const auto& [ring, commit] : commits_) {
+    if (!commit.summary.shares.empty()) credits_[ring] = commit.round;
+  }
 }
 
 void Machine::finish_round(std::optional<std::string> unchanged) {
   const Round finished = basis_.round;
   const bool changed = !unchanged;
-  std::vector<events::Event> news;
-  if (auto eval = new_evaluation()) news.emplace_back(*std::move(eval));
-  events::RoundEnd end = round_end(finished, commits_, now_ - opened_at_, basis_.model_hash);
+  std::vector<events::Event> news = new_evaluations();
+  events::RoundEnd end =
+      round_end(finished, commits_, now_ - opened_at_, basis_.model_hash, role_.asynchronous);
   static_cast<events::Traffic&>(end) = shards_.take_traffic();
   end.note = std::move(unchanged);
   news.emplace_back(std::move(end));
@@ -421,7 +443,9 @@ void Machine::send_beacon(const std::optional<TrainerId>& trainer) {
   actions_.emplace_back(Notify{trainer, beacon_});
 }
 
+// The job outlives a middle aggregator, whose trainers wait for it to be started again.
 void Machine::fail(const std::string& cause) {
+  if (!tier_.is_root()) return end(Beacon::State::gone, Outcome::failed, cause);
   const bool saving = phase_ == Phase::open && ledger_.holds_up();
   actions_.emplace_back(Record{events::Failed{saving ? basis_.round.previous() : basis_.round, cause}});
   end(Beacon::State::failed, Outcome::failed, cause);

@@ -1,9 +1,12 @@
 // The lead's whole protocol: it gathers shards and trainers, opens rounds, counts commits and closes rounds.
 // Membership is left to the channel manager inside it, and tensors to the shards.
+//
+// In a middle aggregator it is handed each round, and makes of the commits only their mean.
 #pragma once
 
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "roles/committer_links.hpp"
 #include "roles/dashboard.hpp"
@@ -31,11 +34,20 @@ class Machine {
     /// In that case, the tensors in model.init, which cannot say of which kind they are.
     std::optional<job::Tensors> init;
     std::optional<Progress> resumed;
-    Round evaluated;  ///< The last round whose evaluation is in the log.
+    Round evaluated;       ///< The last round whose evaluation is in the log.
+    bool running = false;  ///< The aggregator above has begun its rounds.
   };
 
-  /// `job` must outlive the machine.
-  Machine(const job::Job& job, Beginning beginning, Time now);
+  /// What a middle aggregator has to pass up. Each is given once.
+  struct Yield {
+    std::optional<job::Tensors> tensors;  ///< Once it is ready for rounds.
+    Payload seed;
+    std::optional<Summary> summary;
+    Payload change;
+  };
+
+  /// The job must outlive the machine.
+  Machine(job::Tier tier, Beginning beginning, Time now);
   Machine(Machine&&) = delete;
 
   Actions handle(const Input& input, Time now);
@@ -44,9 +56,10 @@ class Machine {
   [[nodiscard]] Beacon will() const;
   [[nodiscard]] Roster roster() const;
   [[nodiscard]] const Legacy& legacy() const { return legacy_; }
+  Yield take_yield() { return std::exchange(yield_, {}); }
 
  private:
-  enum class Phase : std::uint8_t { gathering, preparing, seeding, loading, open, folding, ended };
+  enum class Phase : std::uint8_t { gathering, preparing, idle, seeding, loading, open, folding, ended };
 
   void on(const Tick&);
   void on(const BrokerUp&);
@@ -54,59 +67,82 @@ class Machine {
   void on(const Stop& stop);
   void on(const Heard& heard);
   void on(const Sighted& sighted);
+  void on(const Relayed& relayed);
   void on(const Received& received);
   void on(const Reported& reported);
   void on(const LinkLost& lost);
   void on(const Saved&);
   void on(const Broke& broke);
+  void on(const SeedWanted&);
+  void on(const Handed& handed);
+  void on(const Dismiss& dismiss);
 
   void greet(LinkId link, const Hello& hello);
   void take_tender(const RingId& ring, const Basis& basis, Tender tender);
   void count_if_whole(const RingId& ring);
 
   void advance();
+  void take_made(const Made& made);
+
+  // In aggregator_start.cpp.
   void start_over(const Shards::Loss& loss);
-  [[nodiscard]] bool waits_for_shards() const;
   [[nodiscard]] bool awaits(const TrainerId& id) const;
   [[nodiscard]] bool gathered() const;
   void begin();
-  void take_made(const Seals& seals);
-  void rescue_if_short();
+  void seek_seed();
   void get_seed();
+  void take_first_model(const Seals& seals);
+
+  // In aggregator_middle.cpp.
+  void pass_up(const Made& made);
+  void pass_up_round(const Payload& change);
+
+  void rescue_if_short();
   void open_round(std::vector<events::Event> news, bool save, bool changed);
+  void turn(bool changed);
+  [[nodiscard]] Progress progress() const;
   void select();
   [[nodiscard]] bool owes_commit(const RingId& ring) const {
-    return selection_.has(ring) && !commits_.contains(ring);
+    return selection_.basis_of(ring) && !commits_.contains(ring);
   }
+  bool lets_go_on(const RingId& ring, const Hello& hello);
   void offer_round(const RingId& ring, LinkId link);
+  void count_waiting();
   [[nodiscard]] std::optional<Duration> time_left() const;
   [[nodiscard]] bool round_complete() const;
   void fold_ahead();
   void fold(std::vector<Fold::Term> terms);
   void close_round();
   void cut_off_stragglers();
-  [[nodiscard]] std::optional<events::Eval> new_evaluation() const;
+  std::vector<events::Event> new_evaluations();
+  void credit_commits();
   void finish_round(std::optional<std::string> unchanged = {});
-  [[nodiscard]] std::size_t able_rings() const;
 
+  // In aggregator_status.cpp.
+  [[nodiscard]] bool waits_for_shards() const;
+  [[nodiscard]] std::size_t able_rings() const;
   [[nodiscard]] std::vector<std::string> waiting_for() const;
+
   void send_beacon(const std::optional<TrainerId>& trainer = {});
   void end(Beacon::State state, Exit::Outcome outcome, const std::string& cause);
   void fail(const std::string& cause);
 
-  const job::Job& job_;
+  const job::Tier tier_;
+  const job::Job& job_ = tier_.job();
+  const job::AggregatorRole& role_ = tier_.role();
+  const std::set<TrainerId> expected_ = tier_.expected();
   Legacy legacy_;
   Beacon beacon_;
   const std::optional<Progress> resumed_;
-  const Round evaluated_;
+  Round evaluated_;
   std::vector<TrainerId> awaited_;  // Who is expected before the first round opens.
 
   Actions actions_;
   ChannelManager manager_;
   CommitterLinks links_{job_, manager_, actions_};
-  Shards shards_{job_, beacon_, actions_};
+  Shards shards_{tier_, beacon_, actions_};
   Ledger ledger_{shards_, actions_};
-  Selection selection_{job_};
+  Selection selection_{tier_};
 
   Time now_;
   Time ticked_at_;
@@ -125,6 +161,11 @@ class Machine {
   Tenders tenders_;
   Commits commits_;
   std::vector<Fold::Term> folding_;  // What the shards were last told to fold in this round.
+  std::map<RingId, Round> credits_;
+
+  // Only in a middle aggregator.
+  std::optional<Handed> handed_;  // Without its model.
+  Yield yield_;
 };
 
 }  // namespace fedring::roles::aggregator

@@ -18,19 +18,26 @@ std::vector<std::string> Machine::waiting_for() const {
   if (!manager_.listening(now_)) return {"broker"};
   if (waits_for_shards()) {
     const std::vector<std::string> owing = shards_.owing(phase_ == Phase::open);
-    return owing.empty() ? std::vector{job_.aggregator.name} : owing;
+    return owing.empty() ? std::vector{tier_.name()} : owing;
   }
+  if (phase_ == Phase::idle) return {};
   std::vector<std::string> names = shards_.missing();
   for (const auto& [ring, view] : manager_.views()) {
-    if (!owes_commit(ring)) continue;
+    if (phase_ == Phase::open && !owes_commit(ring)) continue;
     const std::size_t before = names.size();
     for (const Member& member : view.members) {
-      if (manager_.trainers().at(member.id).training) names.push_back(member.id.text());
+      const ChannelManager::Trainer& trainer = manager_.trainers().at(member.id);
+      if (trainer.below) {
+        names.insert(names.end(), trainer.below->waiting_for.begin(), trainer.below->waiting_for.end());
+      } else if (trainer.training) {
+        names.push_back(member.id.text());
+      }
     }
     if (names.size() == before) names.push_back(view.committing().id.text());
   }
   if (phase_ == Phase::gathering || (names.empty() && (phase_ == Phase::seeding || phase_ == Phase::open))) {
-    for (const TrainerId& id : phase_ == Phase::gathering ? awaited_ : job_.expected_trainers()) {
+    for (const TrainerId& id :
+         phase_ == Phase::gathering ? awaited_ : std::vector(expected_.begin(), expected_.end())) {
       const auto known = manager_.trainers().find(id);
       const bool here =
           known != manager_.trainers().end() && (known->second.admitted || phase_ == Phase::gathering);
@@ -42,13 +49,21 @@ std::vector<std::string> Machine::waiting_for() const {
 
 Roster Machine::roster() const {
   Roster roster{.waiting_for = waiting_for()};
-  for (const std::string& realm : job_.realms()) roster.realms[realm];
+  for (const auto& [realm, expected] : tier_.realms()) roster.realms[realm];
   for (const auto& [id, trainer] : manager_.trainers()) {
-    Roster::Realm& realm = roster.realms[id.realm];
-    (trainer.admitted ? realm.trainers : realm.pending).push_back(id);
+    if (!id.is_aggregator()) {
+      Roster::Realm& realm = roster.realms[id.realm];
+      (trainer.admitted ? realm.trainers : realm.pending).push_back(id);
+    } else if (trainer.below) {
+      for (const auto& [name, realm] : trainer.below->realms) {
+        if (job::is_within(name, id.realm) && roster.realms.contains(name)) roster.realms[name] = realm;
+      }
+    }
   }
-  for (const auto& [ring, view] : manager_.views())
-    roster.realms[ring.realm].committers.push_back(view.committing().id);
+  for (const auto& [ring, view] : manager_.views()) {
+    if (!view.committing().id.is_aggregator())
+      roster.realms[ring.realm].committers.push_back(view.committing().id);
+  }
   return roster;
 }
 

@@ -59,14 +59,15 @@ struct Basis {
   bool operator==(const Basis&) const = default;
 };
 
-/// A realm's ring, or a single trainer where the job has no ring.
+/// A realm's ring, a single trainer where the job has no ring, or a middle aggregator.
 struct RingId {
   std::string realm;
   std::optional<std::uint32_t> alone;
 
   static RingId of(const TrainerId& id, const job::Job& job) {
     const job::TrainerRole* role = job.role_in(id.realm);
-    return {id.realm, role != nullptr && role->ring ? std::nullopt : std::optional(id.index)};
+    return {id.realm,
+            role != nullptr && role->ring && !id.is_aggregator() ? std::nullopt : std::optional(id.index)};
   }
   auto operator<=>(const RingId&) const = default;
 };

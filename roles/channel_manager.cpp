@@ -76,6 +76,7 @@ void ChannelManager::hear_again(Trainer& trainer, const Presence& presence, Time
   trainer.lost = false;
   trainer.on_probation = false;
   trainer.training = presence.training;
+  trainer.below = presence.below;
   if (!trainer.admitted) {
     if (presence.view) fence_out(presence.id);
     return;
@@ -123,7 +124,8 @@ void ChannelManager::enrol(const Presence& presence, const job::Tensors& tensors
                    .heard = now,
                    .expires = now + job_.failure_timeout,
                    .tensors = tensors_ ? job::Tensors{} : tensors,
-                   .equipment = equipment};
+                   .equipment = equipment,
+                   .below = presence.below};
   actions_.emplace_back(Record{events::Join{id, id.realm, round_}});
 }
 
@@ -139,7 +141,9 @@ std::vector<Equipped> ChannelManager::equipped(const RingId& ring,
 
 std::optional<std::string> ChannelManager::objection(const TrainerId& id, const job::Tensors& tensors,
                                                      const Equipment& equipment) const {
-  if (job_.role_in(id.realm) == nullptr) return fmt::format("the job has no realm {}", quote(id.realm));
+  if (!tier_.knows(id))
+    return fmt::format("the job has no {}realm {}", id.is_aggregator() ? "aggregator for " : "",
+                       quote(id.realm));
   const auto in_realm = std::distance(trainers_.lower_bound({id.realm, 0}),
                                       trainers_.upper_bound({id.realm, job::max_trainer_index}));
   const bool full =
@@ -151,7 +155,7 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
   std::vector<Equipped> ring =
       equipped(ring_of(id), [&](const Trainer& mate) { return mate.member.id != id; });
   ring.push_back({id, equipment});
-  if (auto fault = misfit(*job_.role_in(id.realm), ring)) return fault;
+  if (auto fault = id.is_aggregator() ? std::nullopt : misfit(*job_.role_in(id.realm), ring)) return fault;
   if (auto fault = job::fault_in(tensors)) return fault;
   if (tensors_) return job::difference(tensors, *tensors_);
   const auto unlike = init_ ? job::difference_in_file(*init_, tensors) : std::nullopt;
@@ -268,8 +272,16 @@ void ChannelManager::drop(const std::vector<std::pair<TrainerId, std::string>>& 
   for (const RingId& ring : changed) publish_view(ring);
 }
 
-void ChannelManager::admit(Round round, Time now) {
-  admit_if(round, now, [&](const TrainerId& id) { return now >= histories_.at(id).benched_until; });
+// Rounds go back when a middle aggregator's parent resumes from an older checkpoint.
+void ChannelManager::admit(Round round, Time now, const std::function<bool(const RingId&)>& busy) {
+  round_ = round;
+  std::set<RingId> ahead;
+  for (auto& [id, trainer] : trainers_) {
+    if (std::exchange(trainer.since, std::min(trainer.since, round)) > round) ahead.insert(ring_of(id));
+  }
+  for (const RingId& ring : ahead) publish_view(ring);
+  admit_if(round, now,
+           [&](const TrainerId& id) { return now >= histories_.at(id).benched_until && !busy(ring_of(id)); });
 }
 
 void ChannelManager::rescue(Round round, Time now, const std::function<bool(const RingId&)>& open) {
@@ -307,7 +319,8 @@ void ChannelManager::publish_view(const RingId& ring) {
   const std::vector<Equipped> members = equipped(ring, &Trainer::admitted);
   const auto [backend, why] =
       members.empty() ? BackendChoice{old ? old.mapped().backend : job::Backend::tcp, "the ring is empty"}
-                      : choose_backend(*job_.role_in(ring.realm), members);
+      : members.front().id.is_aggregator() ? BackendChoice{job::Backend::tcp, "an aggregator has no ring"}
+                                           : choose_backend(*job_.role_in(ring.realm), members);
   view.backend = backend;
   view.shards = shards_;
   event.backend = job::name_of(backend);
@@ -316,6 +329,7 @@ void ChannelManager::publish_view(const RingId& ring) {
     const Member& member = trainers_.at(each.id).member;
     if (old && old.mapped().committing().id == member.id) view.committer = {view.members.size()};
     view.members.push_back(member);
+    view.joined = std::max(view.joined, trainers_.at(each.id).since);
     event.members.push_back(member.id);
   }
   if (const auto state = repairs_.find(ring); state != repairs_.end()) state->second.due.reset();

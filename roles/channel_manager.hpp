@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 
+#include "job/tier.hpp"
 #include "roles/backend_choice.hpp"
 #include "roles/commits.hpp"
 
@@ -28,12 +29,14 @@ class ChannelManager {
     Round since;                ///< When it was admitted.
     job::Tensors tensors;       ///< Kept only until the model's are fixed.
     Equipment equipment;
+    std::optional<Roster> below;
   };
 
   /// Trainers whose tensors do not fit `init`, those of model.init, are refused.
-  ChannelManager(const job::Job& job, Incarnation incarnation, std::optional<job::Tensors> init,
+  ChannelManager(const job::Tier& tier, Incarnation incarnation, std::optional<job::Tensors> init,
                  Actions& actions)
-      : job_(job),
+      : tier_(tier),
+        job_(tier.job()),
         incarnation_(incarnation),
         init_(std::move(init)),
         last_view_{incarnation.value},
@@ -52,8 +55,9 @@ class ChannelManager {
   void fix_tensors(const job::Tensors& tensors);
   /// Views tell committers where to dial.
   void fix_shards(std::vector<std::string> addresses) { shards_ = std::move(addresses); }
-  /// At a round boundary, makes members of the pending trainers.
-  void admit(Round round, Time now);
+  /// At a round boundary, makes members of the pending trainers, except in rings that are still `busy` with
+  /// an earlier round.
+  void admit(Round round, Time now, const std::function<bool(const RingId&)>& busy);
   /// When the round cannot close without them, admits the pending trainers of the rings that are `open`, even
   /// those that were expelled.
   void rescue(Round round, Time now, const std::function<bool(const RingId&)>& open);
@@ -104,6 +108,7 @@ class ChannelManager {
   void publish_view(const RingId& ring);
   void record_rejection(const Member& member, const std::string& cause);
 
+  const job::Tier& tier_;
   const job::Job& job_;
   Incarnation incarnation_;
   std::optional<job::Tensors> init_;

@@ -1,5 +1,6 @@
 #include "roles/commits.hpp"
 
+#include <cmath>
 #include <set>
 
 namespace fedring::roles::aggregator {
@@ -9,6 +10,8 @@ namespace {
 /// Whether the summary names only the ring's own trainers, each once and with a sane number of samples.
 bool speaks_for_itself(const Summary& summary, const RingId& ring) {
   const auto own = [&](const TrainerId& id) {
+    if (ring.alone > job::max_trainer_index)
+      return job::is_within(id.realm, ring.realm) && !id.is_aggregator();
     return id.realm == ring.realm && id.index == ring.alone.value_or(id.index);
   };
   std::set<TrainerId> seen;
@@ -16,9 +19,26 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring) {
     return own(share.trainer) && share.samples > 0 && share.samples <= most_samples &&
            seen.insert(share.trainer).second;
   };
-  return std::ranges::all_of(summary.rejected, own) && std::ranges::all_of(summary.late, own) &&
-         std::ranges::all_of(summary.drifted, own) && std::ranges::all_of(summary.withdrawn, own) &&
-         std::ranges::all_of(summary.shares, sane);
+  const auto own_realm = [&](const auto& entry) { return job::is_within(entry.first, ring.realm); };
+  return std::ranges::all_of(summary.realms, own_realm) && std::ranges::all_of(summary.rejected, own) &&
+         std::ranges::all_of(summary.late, own) && std::ranges::all_of(summary.drifted, own) &&
+         std::ranges::all_of(summary.withdrawn, own) && std::ranges::all_of(summary.shares, sane);
+}
+
+/// Of the commits that began in `round`.
+events::Eval evaluation_in(const Commits& commits, Round round) {
+  std::map<std::string, std::vector<Measurement>> by_realm;
+  std::vector<Measurement> all;
+  for (const auto& [ring, commit] : commits) {
+    const Summary& summary = commit.summary;
+    if (commit.round != round || summary.evaluation.samples == 0) continue;
+    all.push_back(summary.evaluation);
+    if (summary.realms.empty()) by_realm[ring.realm].push_back(summary.evaluation);
+    for (const auto& [realm, part] : summary.realms) by_realm[realm].push_back(part);
+  }
+  events::Eval eval{combine(all), round.previous()};
+  for (const auto& [realm, parts] : by_realm) eval.realms[realm] = combine(parts);
+  return eval;
 }
 
 }  // namespace
@@ -31,16 +51,17 @@ Counted judge(const RingId& ring, const Tender& tender, const Holds& held,
   const Summary& summary = tender.summary.value();
   if (!speaks_for_itself(summary, ring)) {
     reject({tender.upload.sender}, "its commit names the wrong trainers");
-    return {tender.upload};
+    return {tender.upload, {}, tender.round};
   }
   reject(summary.rejected, "its update holds NaN or Inf");
   reject(summary.late, "it was still training when its ring closed for the deadline");
   reject(summary.drifted, "the same gradients gave it other parameters than a ring-mate, whose were taken");
   reject(summary.withdrawn, "its batch ran on provisional weights that were withdrawn");
-  if (held.finite && (held.has_tensors || summary.shares.empty())) return {tender.upload, summary};
+  if (held.finite && (held.has_tensors || summary.shares.empty()))
+    return {tender.upload, summary, tender.round};
   reject({tender.upload.sender},
          held.finite ? "it told the shards different things" : "its commit holds NaN or Inf");
-  return {tender.upload};
+  return {tender.upload, {}, tender.round};
 }
 
 std::size_t with_samples(const Commits& commits) {
@@ -58,12 +79,26 @@ std::vector<Fold::Term> fold_terms(const Commits& commits, const Tenders& tender
   for (const auto& [ring, term] : by_ring) total += term.weight;
   std::vector<Fold::Term> terms;
   for (const auto& [ring, term] : by_ring) {
-    if (term.weight > 0) terms.push_back({term.upload, term.weight / total});
+    if (term.weight > 0) terms.push_back({term.upload, term.weight / total, term.weight / total});
   }
   return terms;
 }
 
-events::RoundEnd round_end(Round round, const Commits& commits, Duration took, std::uint64_t model_hash) {
+std::vector<Fold::Term> buffered_terms(const Commits& commits, Round round) {
+  std::vector<Fold::Term> terms = fold_terms(commits);
+  auto term = terms.begin();
+  for (const auto& [ring, commit] : commits) {
+    if (commit.summary.shares.empty()) continue;
+    const auto staleness = static_cast<double>(round.value - commit.round.value);
+    term->weight = 1 / (static_cast<double>(terms.size()) * std::sqrt(1 + staleness));
+    if (commit.round != round) term->stale = commit.round;
+    ++term;
+  }
+  return terms;
+}
+
+events::RoundEnd round_end(Round round, const Commits& commits, Duration took, std::uint64_t model_hash,
+                           bool with_staleness) {
   events::RoundEnd end{
       .round = round, .seconds = job::in_seconds(took), .model_hash = events::hash_text(model_hash)};
   std::vector<Measurement> parts;
@@ -73,6 +108,7 @@ events::RoundEnd round_end(Round round, const Commits& commits, Duration took, s
     parts.push_back({samples, commit.summary.metrics});
     end.commits.push_back(
         {.realm = ring.realm, .committer = commit.upload.sender, .samples = samples, .via = "tcp"});
+    if (with_staleness) end.commits.back().staleness = round.value - commit.round.value;
     for (const Share& share : commit.summary.shares) end.commits.back().trainers.push_back(share.trainer);
   }
   Measurement whole = combine(parts);
@@ -82,18 +118,30 @@ events::RoundEnd round_end(Round round, const Commits& commits, Duration took, s
   return end;
 }
 
-std::optional<events::Eval> evaluation(Round round, const Commits& commits) {
-  std::map<std::string, std::vector<Measurement>> by_realm;
-  std::vector<Measurement> all;
+std::vector<events::Eval> evaluations(const Commits& commits, Round known) {
+  std::set<Round> rounds;
   for (const auto& [ring, commit] : commits) {
-    if (commit.summary.evaluation.samples == 0) continue;
-    by_realm[ring.realm].push_back(commit.summary.evaluation);
-    all.push_back(commit.summary.evaluation);
+    if (commit.summary.evaluation.samples > 0 && commit.round.previous() > known) rounds.insert(commit.round);
   }
-  if (all.empty()) return std::nullopt;
-  events::Eval eval{combine(all), round};
-  for (const auto& [realm, parts] : by_realm) eval.realms[realm] = combine(parts);
-  return eval;
+  std::vector<events::Eval> evals;
+  evals.reserve(rounds.size());
+  for (const Round round : rounds) evals.push_back(evaluation_in(commits, round));
+  return evals;
+}
+
+Summary summary_of(const Commits& commits) {
+  Summary whole;
+  std::vector<Measurement> parts;
+  for (const auto& [ring, commit] : commits) {
+    whole.shares.insert(whole.shares.end(), commit.summary.shares.begin(), commit.summary.shares.end());
+    if (!commit.summary.shares.empty()) parts.push_back({commit.summary.samples(), commit.summary.metrics});
+  }
+  whole.metrics = combine(parts).metrics;
+  for (events::Eval& eval : evaluations(commits, {})) {
+    whole.realms = std::move(eval.realms);
+    whole.evaluation = {eval.samples, std::move(eval.metrics)};
+  }
+  return whole;
 }
 
 }  // namespace fedring::roles::aggregator

@@ -13,11 +13,13 @@ struct Tender {
   UploadId upload;
   std::uint64_t samples = 0;
   std::optional<Summary> summary;  ///< None while it is only pledged.
+  Round round;                     ///< That it began in.
 };
 
 struct Counted {
   UploadId upload;
   Summary summary;
+  Round round;
 };
 
 // Ordered by ring and not by arrival, which is what makes a round's bits repeatable.
@@ -33,9 +35,16 @@ std::size_t with_samples(const Commits& commits);
 /// Each change weighs as its share of the samples. The tenders are taken at their word.
 std::vector<Fold::Term> fold_terms(const Commits& commits, const Tenders& tenders = {});
 
-events::RoundEnd round_end(Round round, const Commits& commits, Duration took, std::uint64_t model_hash);
+/// FedBuff's weights for `round`: changes count alike, and for less the staler they are.
+std::vector<Fold::Term> buffered_terms(const Commits& commits, Round round);
 
-/// Commits bring the evaluation of the model that they started from, which is the model after `round`.
-std::optional<events::Eval> evaluation(Round round, const Commits& commits);
+events::RoundEnd round_end(Round round, const Commits& commits, Duration took, std::uint64_t model_hash,
+                           bool with_staleness);
+
+/// Commits bring the evaluation of the model that they started from. These are of the models after `known`.
+std::vector<events::Eval> evaluations(const Commits& commits, Round known);
+
+/// All as one, for the aggregator above. Those who were left out are in the log already.
+Summary summary_of(const Commits& commits);
 
 }  // namespace fedring::roles::aggregator

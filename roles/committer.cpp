@@ -17,7 +17,7 @@ Committer::Committer(TrainerId id, Incarnation incarnation, const View& view, He
       incarnation_(incarnation),
       shards_(view.shards),
       view_(view.number),
-      view_round_(view.round),
+      joined_(view.joined),
       held_(std::move(held)),
       actions_(actions) {
   dial();
@@ -31,7 +31,7 @@ void Committer::dial() {
 
 void Committer::change_view(const View& view) {
   view_ = view.number;
-  view_round_ = view.round;
+  joined_ = view.joined;
 }
 
 void Committer::tick(Time now) {
@@ -80,8 +80,8 @@ void Committer::on(const UplinkLost& lost, Time now) {
 // The view and the round come by different roads, and either may be first. Mixing a view that has a joiner
 // with the round before its admission would make the ring wait for the joiner.
 std::optional<Offer> Committer::offer() const {
-  if (!open_ || view_ < open_->view || open_->basis.round < view_round_) return std::nullopt;
-  return Offer{open_->basis, open_->released};
+  if (!open_ || view_ < open_->view || open_->basis.round < joined_) return std::nullopt;
+  return Offer{open_->basis, open_->released, open_->counted};
 }
 
 bool Committer::awaited(const Basis& basis) const {

@@ -40,7 +40,7 @@ class Committer {
   Incarnation incarnation_;
   std::vector<std::string> shards_;
   ViewNumber view_;
-  Round view_round_;
+  Round joined_;
   HeldModel held_;
   Actions& actions_;
 

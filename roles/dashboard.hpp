@@ -7,24 +7,9 @@
 #include <vector>
 
 #include "roles/events.hpp"
+#include "roles/roster.hpp"
 
 namespace fedring::roles {
-
-/// Who is in the job, and whom it waits for.
-struct Roster {
-  struct Realm {
-    std::vector<TrainerId> trainers;
-    std::vector<TrainerId> committers;
-    std::vector<TrainerId> pending;
-
-    bool operator==(const Realm&) const = default;
-  };
-
-  std::map<std::string, Realm> realms;
-  std::vector<std::string> waiting_for;
-
-  bool operator==(const Roster&) const = default;
-};
 
 struct Dashboard : Roster, events::Traffic {
   enum class State : std::uint8_t { waiting, running, done, failed };

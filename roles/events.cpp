@@ -8,13 +8,9 @@
 
 namespace fedring::roles::events {
 
-BOOST_DESCRIBE_STRUCT(Join, (), (trainer, realm, round))
-BOOST_DESCRIBE_STRUCT(Leave, (), (trainer, realm, round, cause))
-BOOST_DESCRIBE_STRUCT(ViewChange, (), (realm, view, round, members, committer, backend, why))
-BOOST_DESCRIBE_STRUCT(Rejected, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed))
 BOOST_DESCRIBE_STRUCT(Restart, (), (round, shard, cause))
-BOOST_DESCRIBE_STRUCT(CountedCommit, (), (realm, committer, trainers, samples, via))
+BOOST_DESCRIBE_STRUCT(CountedCommit, (), (realm, committer, trainers, samples, via, staleness))
 BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic), (round, seconds, samples, commits, metrics, model_hash, note))
 BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash))
 BOOST_DESCRIBE_STRUCT(Failed, (), (round, cause))

@@ -69,6 +69,7 @@ struct CountedCommit {
   std::vector<TrainerId> trainers;
   std::uint64_t samples = 0;
   std::string via;
+  std::optional<std::uint64_t> staleness;  ///< In the asynchronous mode.
 };
 
 struct RoundEnd : Traffic {
@@ -98,6 +99,9 @@ struct Failed {
 };
 
 using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, Restart, RoundEnd, Eval, Done, Failed>;
+
+/// Those that a middle aggregator has the root log for it.
+using Relayed = std::variant<Join, Leave, ViewChange, Rejected>;
 
 /// One line of JSON, without its line end. `time` is in seconds since 1970.
 std::string to_json(const Event& event, const std::string& job, double time);

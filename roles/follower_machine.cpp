@@ -30,6 +30,7 @@ void Machine::on(const Tick& /*tick*/) {
 
 void Machine::on(const Sighted& sighted) {
   const Beacon& beacon = sighted.beacon;
+  if (!beacon.realm.empty()) return;
   if (joined_ && beacon.incarnation != lead_.incarnation) return;
   if (beacon.state == Beacon::State::done) return exit(Outcome::done, "the job is done");
   if (beacon.state == Beacon::State::failed)

@@ -22,10 +22,15 @@ BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases))
 
 namespace fedring::roles {
 
+BOOST_DESCRIBE_STRUCT(RingId, (), (realm, alone))
 BOOST_DESCRIBE_STRUCT(Seals, (), (model, frozen, state))
 BOOST_DESCRIBE_STRUCT(Measurement, (), (samples, metrics))
 namespace events {
 BOOST_DESCRIBE_STRUCT(Traffic, (), (bytes_up, bytes_down))
+BOOST_DESCRIBE_STRUCT(Join, (), (trainer, realm, round))
+BOOST_DESCRIBE_STRUCT(Leave, (), (trainer, realm, round, cause))
+BOOST_DESCRIBE_STRUCT(ViewChange, (), (realm, view, round, members, committer, backend, why))
+BOOST_DESCRIBE_STRUCT(Rejected, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(Eval, (Measurement), (round, realms))
 }  // namespace events
 

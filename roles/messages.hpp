@@ -9,6 +9,7 @@
 #include "job/settings.hpp"
 #include "job/tensors.hpp"
 #include "roles/basics.hpp"
+#include "roles/roster.hpp"
 #include "roles/summary.hpp"
 
 namespace fedring::roles {
@@ -52,6 +53,7 @@ struct Presence {
   std::string nccl_id;                  ///< For its view: the one that it has made or been sent.
   std::optional<RingFault> fault;
   std::string cause;
+  std::optional<Roster> below;  ///< From a middle aggregator.
 };
 
 /// The aggregator's heartbeat, its goodbye and its will.
@@ -65,6 +67,8 @@ struct Beacon {
   job::Settings settings;
   Duration failure_timeout{};
   std::string cause;
+  std::string realm;     ///< A middle aggregator's.
+  bool running = false;  ///< Rounds have begun.
 };
 
 struct Member {
@@ -85,6 +89,7 @@ struct View {
   /// For NCCL. The first member makes it once it has the view, which is then sent again.
   std::string nccl_id;
   std::vector<std::string> shards;  ///< Where the committer dials each.
+  Round joined;                     ///< When its newest member was admitted.
 
   [[nodiscard]] const Member& committing() const { return members[committer.value]; }
 };
@@ -117,6 +122,12 @@ struct Hello {
   std::uint64_t frozen = 0;  ///< The hash of the frozen tensors that it has.
   std::vector<Unfinished> downloads;
   std::optional<std::uint64_t> slices_moved;  ///< Of its unfinished transfers, on all connections.
+  std::uint64_t kept = 0;                     ///< As in `Keeps`.
+};
+
+/// Where uplinks are compressed: the hash of a model that the committer's driver can add a code to.
+struct Keeps {
+  std::uint64_t model = 0;
 };
 
 /// A shard's first message to the lead.
@@ -152,7 +163,7 @@ struct Commit {
   Summary summary;
 };
 
-using Upstream = std::variant<Hello, Enlist, Ranking, Seed, Pledge, Commit>;
+using Upstream = std::variant<Hello, Enlist, Ranking, Keeps, Seed, Pledge, Commit>;
 
 // From each shard. Only the committer's driver sees these two.
 
@@ -174,6 +185,7 @@ struct Part {
   Basis basis;
   std::uint64_t frozen = 0;
   State state = State::settled;
+  std::uint64_t base = 0;  ///< If the parameters come as a code, the hash of the model that it is added to.
 };
 
 // From the lead.
@@ -187,6 +199,8 @@ struct Open {
   bool released = false;
   bool committed = false;             ///< The ring's commit is in already.
   std::optional<Duration> time_left;  ///< Until the round's deadline.
+  Round counted;                      ///< The one that the ring had begun its last folded commit in.
+  bool continued = false;  ///< It is an earlier round, which the ring may go on with. No model comes.
 };
 
 /// The round waited for a checkpoint, and training may now start.

@@ -6,6 +6,16 @@ namespace fedring::roles::trainer {
 
 using Kind = Verdict::Kind;
 
+namespace {
+
+/// How often a member answers while it trains, so that it hears if the job has gone on without its round.
+/// Each hears from all, so larger rings do it more rarely.
+Duration poll_period(const View& view) {
+  return std::chrono::milliseconds(25) * std::max<Duration::rep>(std::ssize(view.members), 10);
+}
+
+}  // namespace
+
 void RingMember::join(const View& view, Rank rank) {
   seat_ = Seat{view, rank};
   work_.steps.interrupt();
@@ -25,8 +35,8 @@ void RingMember::offer(const Offer& offer, const Payload& model, std::optional<T
   fetched_ = offer.basis == work_.basis ? HeldModel{} : HeldModel{offer.basis, model};
 }
 
-// A roll call ends when the last member answers, so whoever the ring waits for holds its answer back and the
-// others need no polling. Catching up is urgent, though: for that everyone answers at once, even in training.
+// A roll call ends when the last member answers, so whoever the ring waits for holds its answer back.
+// Catching up is urgent, though: for that everyone answers at once, even in training.
 bool RingMember::holds_back(const Seat& seat, Time now) const {
   if (!seat.verdict || seat.offer != seat.offer_told) return false;
   const bool commits = seat.rank == seat.view.committer;
@@ -46,7 +56,7 @@ bool RingMember::holds_back(const Seat& seat, Time now) const {
         return !work_.steps.has_news() &&
                (seat.verdict->kind == Kind::await_training || !work_.steps.has_unreduced());
       // After the cutoff the ring waits for the first to finish and not for the last, which takes polling.
-      return work_.stage == Stage::training &&
+      return work_.stage == Stage::training && now < seat.answered + poll_period(seat.view) &&
              (!seat.cutoff || now < std::max(*seat.cutoff, seat.answered + tick_period));
     default:
       return false;
@@ -72,6 +82,7 @@ void RingMember::advance(Time now) {
 
       .stepped = stepped(),
       .state = state_.stamp,
+      .residual = residual_stamp_,
   };
   work_.steps.answer(position);
   actions_.emplace_back(CallRoll{std::move(position)});
@@ -106,7 +117,9 @@ void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
       return share(seat, Cargo::model, newest_model().model);
     case Kind::turn:
       seat.cutoff.reset();
-      return turn(seat.positions[seat.view.committer.value].offer.value().basis);
+      return turn(seat.positions[seat.view.committer.value].offer.value());
+    case Kind::share_residual:
+      return share(seat, Cargo::residual, residual_);
     case Kind::share_state:
       return share(seat, Cargo::state, seat.state_told);
     case Kind::start:
@@ -151,17 +164,24 @@ void RingMember::on(const Transferred& input) {
     case Kind::share_model:
       if (source.offer.value().basis != work_.basis) fetched_ = {source.offer.value().basis, input.payload};
       return;
+    case Kind::share_residual:
+      residual_ = input.payload;
+      residual_stamp_ = source.residual;
+      return;
     case Kind::share_state:
       if (needs_state(self, source, sync_)) state_ = {source.state, input.payload, true};
       return;
     case Kind::reduce_buckets:
       return work_.steps.on_reduced(*seat_->verdict, input.payload);
     case Kind::adopt:
-      return conclude({summarise_steps(*seat_, source), input.payload});
+      return conclude({summarise_steps(*seat_, source), input.payload, {}, input.residual});
     case Kind::reduce:
-      return conclude({summarise(*seat_, trained_samples(*seat_)), input.payload});
+      return conclude({work_.below.value_or(summarise(*seat_, trained_samples(*seat_))),
+                       input.payload,
+                       {},
+                       input.residual});
     case Kind::share_result:
-      return conclude({source.result.value(), input.payload});
+      return conclude({source.result.value(), input.payload, {}, input.residual});
     default:
       return;
   }
@@ -191,6 +211,7 @@ void RingMember::on(const Trained& input) {
   work_.report = input.report;
   work_.report->finite = input.report.finite && work_.steps.all_finite();
   work_.change = input.change;
+  work_.below = input.below;
   const std::uint64_t steps =
       state_.stamp.steps + (sync_ == job::Sync::gradients ? work_.steps.applied().count : 1);
   state_ = input.state;
@@ -201,11 +222,17 @@ void RingMember::share(Seat& seat, Cargo cargo, const Payload& payload) {
   seat.busy = true;
   const Rank source = seat.verdict.value().source;
   actions_.emplace_back(Broadcast{cargo, source, source == seat.rank ? payload : Payload{},
-                                  seat.positions[source.value].state.bytes});
+                                  seat.positions[source.value].state.bytes, residual_});
 }
 
-void RingMember::turn(const Basis& basis) {
+void RingMember::turn(const Offer& offer) {
+  const Basis& basis = offer.basis;
   if (work_.basis != basis) {
+    counted_ = offer.counted;
+    if (counted_ == work_.basis.round && work_.result && work_.result->residual.has_value()) {
+      residual_ = work_.result->residual;
+      residual_stamp_ = {residual_stamp_.count + 1, work_.concluded_in};
+    }
     abandon();
     work_ = {basis, fetched_.model};
   }
@@ -244,16 +271,22 @@ void RingMember::adopt(Seat& seat, Rank source) {
   const double buffer_weight =
       present.empty() ? weight : fraction_of(seat.view.members[seat.rank.value].id, present);
   seat.busy = true;
-  actions_.emplace_back(
-      Allreduce{Cargo::change, weight + buffer_weight > 0 ? work_.change : Payload{}, weight, buffer_weight});
+  actions_.emplace_back(Allreduce{Cargo::change,
+                                  weight + buffer_weight > 0 ? work_.change : Payload{},
+                                  weight,
+                                  buffer_weight,
+                                  {},
+                                  {},
+                                  residual_});
 }
 
 void RingMember::reduce(Seat& seat) {
   const Tally samples = trained_samples(seat);
-  if (samples.empty()) return conclude({summarise(seat, samples)});
+  if (samples.empty()) return conclude({work_.below.value_or(summarise(seat, samples))});
   const double weight = fraction_of(seat.view.members[seat.rank.value].id, samples);
   seat.busy = true;
-  actions_.emplace_back(Allreduce{Cargo::change, weight > 0 ? work_.change : Payload{}, weight, weight});
+  actions_.emplace_back(
+      Allreduce{Cargo::change, weight > 0 ? work_.change : Payload{}, weight, weight, {}, {}, residual_});
 }
 
 // A ring in which anyone has the result reduces nothing more, so the next model can have this buffer.
@@ -262,6 +295,7 @@ void RingMember::conclude(Result result) {
   const bool as_promised = promise && promise->samples == result.summary.samples();
   result.serial = as_promised ? promise->serial : serial_ = serial_.next();
   work_.result = std::move(result);
+  work_.concluded_in = seat_.value().view.number;
   work_.change.reset();
 }
 

@@ -36,6 +36,8 @@ class RingMember {
   [[nodiscard]] const std::optional<Promise>& promise() const { return work_.promise; }
   /// When the ring began to reduce its changes.
   [[nodiscard]] std::optional<Time> reduced_from() const { return work_.reduced_from; }
+  /// The round of its last commit that was folded, as far as it knew when it began this one.
+  [[nodiscard]] Round counted() const { return counted_; }
   [[nodiscard]] HeldModel newest_model() const {
     return fetched_.basis.round ? fetched_ : HeldModel{work_.basis, work_.model};
   }
@@ -47,8 +49,10 @@ class RingMember {
     Stage stage = Stage::ready;
     std::optional<Report> report;
     Payload change;  // This trainer's own.
+    std::optional<Summary> below;
     std::optional<Promise> promise;
     std::optional<Result> result;
+    ViewNumber concluded_in;
     std::optional<Time> reduced_from;
     Stepper steps;
   };
@@ -72,7 +76,7 @@ class RingMember {
   void carry_out(Seat& seat, const Verdict& verdict);
   void share(Seat& seat, Cargo cargo, const Payload& payload);
 
-  void turn(const Basis& basis);
+  void turn(const Offer& offer);
   void start();
   void abandon();
   void resume(const Payload& gradient);
@@ -93,8 +97,11 @@ class RingMember {
   std::optional<Seat> seat_;
   HeldModel fetched_;
   Work work_;
+  Payload residual_;
+  Step residual_stamp_;
   Ticket ticket_;
   Serial serial_;
+  Round counted_;
 };
 
 }  // namespace fedring::roles::trainer

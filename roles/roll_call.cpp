@@ -121,6 +121,10 @@ Verdict decide(Ring ring, Rank committer, job::Sync sync) {
   if (const auto verdict = agree_on_basis(ring, committer)) return *verdict;
 
   if (ring[committer.value].result) return {await_aggregator};
+  const Rank newest =
+      best(ring, [](const Position& p) { return std::pair(p.residual.view, p.residual.count); });
+  if (std::ranges::any_of(ring, [&](const Position& p) { return p.residual != ring[newest.value].residual; }))
+    return {share_residual, newest};
   const Rank holder = best(ring, [](const Position& p) { return p.result.has_value(); });
   if (ring[holder.value].result) return {share_result, holder};
 

@@ -17,6 +17,7 @@ namespace fedring::roles {
 struct Offer {
   Basis basis;
   bool released = false;
+  Round counted;  ///< The round of the ring's last commit that was folded.
 
   bool operator==(const Offer&) const = default;
 };
@@ -74,18 +75,20 @@ struct Position {
   std::vector<Share> stepped;        ///< Once it has a finite change, whose samples are in it.
 
   StateStamp state;
+  Step residual;  ///< How many commits it has followed, and in which view the last was made.
 };
 
 struct Verdict {
   enum class Kind : std::uint8_t {
     await_aggregator,
     await_training,
-    share_model,  ///< From `source`, the committer.
-    turn,         ///< Drop the old round's work, and take up the offered round.
-    share_state,  ///< The optimiser state of `source`, for those that need it.
-    start,        ///< Those that are ready start training.
-    catch_up,     ///< Those that missed the word take the step that `source` took.
-    excuse,       ///< Those that cannot follow `source` sit the round out.
+    share_model,     ///< From `source`, the committer.
+    turn,            ///< Drop the old round's work, and take up the offered round.
+    share_residual,  ///< From `source`, for those that have missed a commit.
+    share_state,     ///< The optimiser state of `source`, for those that need it.
+    start,           ///< Those that are ready start training.
+    catch_up,        ///< Those that missed the word take the step that `source` took.
+    excuse,          ///< Those that cannot follow `source` sit the round out.
     reduce_buckets,
     step,          ///< All hold the mean gradient, and take the step.
     skip,          ///< Nobody has samples to step on.

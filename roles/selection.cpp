@@ -19,26 +19,47 @@ std::array<std::uint32_t, 2> lot_of(const RingId& ring, std::uint64_t seed, Roun
 }  // namespace
 
 // Every trainer is to get the final model.
-void Selection::begin(const Basis& basis) {
-  round_ = basis.round;
-  partial_ = job_.aggregator.select && !basis.closing;
-  chosen_.clear();
+std::vector<RingId> Selection::begin(const Basis& basis, const std::function<bool(const RingId&)>& working) {
+  open_ = basis;
+  partial_ = (role_.select || role_.asynchronous) && !basis.closing;
+  std::vector<RingId> stale;
+  std::erase_if(chosen_, [&](const auto& entry) {
+    if (!role_.asynchronous || basis.closing || !working(entry.first)) return true;
+    const bool too_stale = basis.round.value - entry.second.round.value > role_.max_staleness;
+    if (too_stale) stale.push_back(entry.first);
+    return too_stale;
+  });
+  return stale;
 }
 
 std::vector<RingId> Selection::fill(const std::set<RingId>& present) {
   const std::size_t wanted =
-      std::max<std::size_t>(job_.aggregator.select.value().of(present.size()), job_.aggregator.quorum);
+      std::max<std::size_t>(role_.select.value_or(job::Selector{}).of(present.size()), role_.quorum);
   std::size_t have =
-      std::ranges::count_if(chosen_, [&](const RingId& ring) { return present.contains(ring); });
+      std::ranges::count_if(chosen_, [&](const auto& entry) { return present.contains(entry.first); });
   if (have >= wanted) return {};
   std::set<std::pair<std::array<std::uint32_t, 2>, RingId>> waiting;
   for (const RingId& ring : present) {
-    if (!chosen_.contains(ring)) waiting.emplace(lot_of(ring, job_.seed, round_), ring);
+    if (!chosen_.contains(ring)) waiting.emplace(lot_of(ring, seed_, open_.round), ring);
   }
   std::vector<RingId> added;
   for (auto next = waiting.begin(); next != waiting.end() && have < wanted; ++next, ++have)
-    chosen_.insert(added.emplace_back(next->second));
+    chosen_.emplace(added.emplace_back(next->second), open_);
   return added;
+}
+
+std::optional<Basis> Selection::basis_of(const RingId& ring) const {
+  if (!partial_) return open_;
+  const auto found = chosen_.find(ring);
+  return found == chosen_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<Round> Selection::under_way() const {
+  std::set<Round> rounds;
+  for (const auto& [ring, basis] : chosen_) {
+    if (basis != open_) rounds.insert(basis.round);
+  }
+  return {rounds.begin(), rounds.end()};
 }
 
 }  // namespace fedring::roles::aggregator

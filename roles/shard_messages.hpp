@@ -41,19 +41,23 @@ struct Prepare {
   job::Tensors tensors;
 };
 
-/// Takes the first model from an upload, or from the checkpoint of a round, or else from model.init.
+/// Takes the first model from an upload, or from the checkpoint of a round, or else from model.init. A middle
+/// aggregator is handed each round's.
 struct Load {
   Edition edition;
   std::optional<UploadId> seed;
   std::optional<Round> checkpoint;
+  Payload handed;
 };
 
 /// Makes the next model from the weighted mean of uploads, which are added in this order. They may still be
-/// on their way, and each slice is folded once it has come from all.
+/// on their way, and each slice is folded once it has come from all. A middle aggregator makes only the mean.
 struct Fold {
   struct Term {
     UploadId upload;
     double weight = 0;
+    double share = 0;  ///< Of the samples. It is the weight of buffers.
+    Round stale;       ///< The earlier round that it began in, if it did.
 
     bool operator==(const Term&) const = default;
   };
@@ -71,6 +75,7 @@ struct Turn {
   Basis basis;
   std::uint64_t frozen = 0;
   bool by_invitation = false;
+  std::vector<Round> under_way;  ///< Earlier rounds whose commits may still count, in order.
 };
 
 /// These rings, too, get the model of a round that is by invitation.
@@ -103,6 +108,7 @@ struct Holds : events::Traffic {
 struct Made : events::Traffic {
   Edition edition;
   Seals seals;
+  Payload tensors;  ///< In a middle aggregator.
 };
 
 struct Written {

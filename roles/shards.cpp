@@ -8,17 +8,18 @@ namespace fedring::roles::aggregator {
 
 using Outcome = Exit::Outcome;
 
-Shards::Shards(const job::Job& job, const Beacon& beacon, Actions& actions)
-    : job_(job),
+Shards::Shards(const job::Tier& tier, const Beacon& beacon, Actions& actions)
+    : job_(tier.job()),
+      role_(tier.role()),
       beacon_(beacon),
       actions_(actions),
       seats_{{0, {{}, beacon.incarnation, beacon.address}}},
       edition_{beacon.incarnation.value} {}
 
 std::optional<Dismiss> Shards::objection(const Enlist& enlist) const {
-  if (enlist.shards != job_.aggregator.shards || enlist.shard == 0 || enlist.shard >= enlist.shards) {
+  if (enlist.shards != role_.shards || enlist.shard == 0 || enlist.shard >= enlist.shards) {
     return Dismiss{Outcome::bad_input, fmt::format("it is shard {} of {}, and the job of shard 0 has {}",
-                                                   enlist.shard, enlist.shards, job_.aggregator.shards)};
+                                                   enlist.shard, enlist.shards, role_.shards)};
   }
   if (const auto difference = job::difference(enlist.settings, beacon_.settings))
     return Dismiss{Outcome::bad_input, "its job file is not that of shard 0: " + *difference};
@@ -79,7 +80,10 @@ std::optional<std::uint64_t> Shards::hear(const Reported& reported) {
     answers.upload.has_tensors = answers.upload.has_tensors && holds->has_tensors;
   } else if (const auto* made = std::get_if<Made>(&reported.report)) {
     count(*made);
-    if (made->edition == edition_ && made_.shards.insert(shard).second) made_.seals += made->seals;
+    if (made->edition == edition_ && made_.shards.insert(shard).second) {
+      made_.seals += made->seals;
+      made_.tensors = made->tensors;
+    }
   } else if (const auto* written = std::get_if<Written>(&reported.report)) {
     if (written_.shards.insert(shard).second) written_.seals += {.state = written->state_hash};
   }
@@ -88,8 +92,8 @@ std::optional<std::uint64_t> Shards::hear(const Reported& reported) {
 
 std::vector<std::string> Shards::missing() const {
   std::vector<std::string> names;
-  for (std::uint64_t shard = 0; shard < job_.aggregator.shards; ++shard) {
-    if (!seats_.contains(shard)) names.push_back(job_.aggregator.shard_name(shard));
+  for (std::uint64_t shard = 0; shard < role_.shards; ++shard) {
+    if (!seats_.contains(shard)) names.push_back(role_.shard_name(shard));
   }
   return names;
 }
@@ -106,14 +110,15 @@ void Shards::command(const Order& order) {
   for (const auto& [shard, seat] : seats_) actions_.emplace_back(Command{seat.link, order});
 }
 
-std::optional<Seals> Shards::made() const {
-  return from_all(made_) ? std::optional(made_.seals) : std::nullopt;
+std::optional<Made> Shards::made() const {
+  if (!from_all(made_)) return std::nullopt;
+  return Made{.edition = edition_, .seals = made_.seals, .tensors = made_.tensors};
 }
 
-void Shards::turn(const Basis& basis, std::uint64_t frozen, bool to_the_made, bool by_invitation) {
-  if (!to_the_made) edition_ = edition_.next();
-  held_.clear();
-  command(Turn{edition_, basis, frozen, by_invitation});
+void Shards::turn(Turn turn, bool to_the_made, const std::function<bool(const UploadId&)>& last) {
+  turn.edition = edition_ = to_the_made ? edition_ : edition_.next();
+  std::erase_if(held_, [&](const auto& entry) { return !last(entry.first); });
+  command(turn);
 }
 
 void Shards::write(Round finished) { command(Write{finished}); }
@@ -131,8 +136,7 @@ void Shards::dismiss(Outcome outcome, const std::string& cause) {
 std::vector<std::string> Shards::owing(bool writing) const {
   std::vector<std::string> names;
   for (const auto& [shard, seat] : seats_) {
-    if (!(writing ? written_ : made_).shards.contains(shard))
-      names.push_back(job_.aggregator.shard_name(shard));
+    if (!(writing ? written_ : made_).shards.contains(shard)) names.push_back(role_.shard_name(shard));
   }
   return names;
 }

@@ -4,9 +4,11 @@
 // ends this life of the aggregator, and all shards go back to the checkpoint together.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
+#include "job/tier.hpp"
 #include "roles/aggregator_io.hpp"
 
 namespace fedring::roles::aggregator {
@@ -18,8 +20,8 @@ class Shards {
     std::string cause;
   };
 
-  /// `beacon` is the lead's. It and `job` must outlive this object.
-  Shards(const job::Job& job, const Beacon& beacon, Actions& actions);
+  /// `beacon` is the lead's. It and `tier` must outlive this object.
+  Shards(const job::Tier& tier, const Beacon& beacon, Actions& actions);
 
   void enlist(LinkId link, const Enlist& enlist);
   void lose(LinkId link);
@@ -28,7 +30,7 @@ class Shards {
   /// Takes the report in, and says from which shard it is. Nothing if the link is none's.
   std::optional<std::uint64_t> hear(const Reported& reported);
 
-  [[nodiscard]] bool all_here() const { return seats_.size() == job_.aggregator.shards; }
+  [[nodiscard]] bool all_here() const { return seats_.size() == role_.shards; }
   [[nodiscard]] std::vector<std::string> missing() const;
   /// Where committers dial each.
   [[nodiscard]] std::vector<std::string> addresses() const;
@@ -42,9 +44,10 @@ class Shards {
     command(order);
   }
   /// Once all have carried out the last such order.
-  [[nodiscard]] std::optional<Seals> made() const;
-  /// With the model that was last made, or else with the same as before.
-  void turn(const Basis& basis, std::uint64_t frozen, bool to_the_made, bool by_invitation);
+  [[nodiscard]] std::optional<Made> made() const;
+  /// With the model that was last made, or else with the same as before. Only the uploads that `last` are
+  /// still held.
+  void turn(Turn turn, bool to_the_made, const std::function<bool(const UploadId&)>& last);
   void invite(std::vector<RingId> rings) { command(Invite{std::move(rings)}); }
   void write(Round finished);
   /// The hash of the optimiser's state, once all have written. It is given once.
@@ -69,17 +72,17 @@ class Shards {
     std::set<std::uint64_t> shards;
     Seals seals;
     Holds upload;
+    Payload tensors;
   };
 
   [[nodiscard]] std::optional<Dismiss> objection(const Enlist& enlist) const;
   void vacate(std::uint64_t shard, const std::string& cause);
   void command(const Order& order);
   void count(const events::Traffic& traffic);
-  [[nodiscard]] bool from_all(const Answers& answers) const {
-    return answers.shards.size() == job_.aggregator.shards;
-  }
+  [[nodiscard]] bool from_all(const Answers& answers) const { return answers.shards.size() == role_.shards; }
 
   const job::Job& job_;
+  const job::AggregatorRole& role_;
   const Beacon& beacon_;
   Actions& actions_;
   std::map<std::uint64_t, Seat> seats_;

@@ -51,7 +51,8 @@ struct Summary {
   std::vector<TrainerId> late;  ///< Who was still training when the ring closed for the deadline.
   std::vector<TrainerId>
       drifted;  ///< Who made the same steps as the adopted member, and got other parameters.
-  std::vector<TrainerId> withdrawn;  ///< Whose batch ran on weights that did not last.
+  std::vector<TrainerId> withdrawn;           ///< Whose batch ran on weights that did not last.
+  std::map<std::string, Measurement> realms;  ///< From a middle aggregator: the evaluation in each.
 
   [[nodiscard]] std::uint64_t samples() const;
 };

@@ -19,7 +19,7 @@ struct OptimizerState {
 };
 
 /// What a transfer on the ring carries, which tells the driver its size and its types.
-enum class Cargo : std::uint8_t { model, change, gradient, state };
+enum class Cargo : std::uint8_t { model, change, gradient, state, residual };
 
 // Inputs from the broker.
 struct Noticed {
@@ -34,6 +34,7 @@ struct RollCalled {
 struct Transferred {
   ViewNumber view;
   Payload payload;
+  Payload residual;  ///< For a change that is compressed: what its code leaves out.
 };
 struct RingBroke {
   ViewNumber view;
@@ -82,8 +83,9 @@ struct Pledged {
 struct Trained {
   Ticket ticket;
   Report report;
-  Payload change;        ///< None if its parameters are not finite.
-  OptimizerState state;  ///< The machine counts its steps.
+  Payload change;                ///< None if its parameters are not finite.
+  OptimizerState state;          ///< The machine counts its steps.
+  std::optional<Summary> below;  ///< From a middle aggregator, whose change is that of others.
 };
 
 using Input =
@@ -112,6 +114,7 @@ struct Broadcast {
   Rank source;
   Payload payload;  ///< Only at the source.
   std::uint64_t state_bytes = 0;
+  Payload residual;  ///< As in an allreduce.
 };
 /// Sums the weighted floats of the payloads over the ring, and takes the maximum of their integers.
 struct Allreduce {
@@ -122,6 +125,9 @@ struct Allreduce {
   // For a gradient:
   Buckets buckets;
   Payload sum;  ///< Where earlier buckets of the attempt went, if there were any.
+  /// For a change, where uplinks are compressed: what earlier commits have left out. It is added before
+  /// coding.
+  Payload residual;
 };
 
 /// Replaces the uplink. What is told before it connects waits.
@@ -167,6 +173,7 @@ struct Result {
   Summary summary;
   Payload change;  ///< None if the summary has no samples.
   Serial serial;
+  Payload residual;  ///< The ring's next, if this counts.
 };
 
 /// A result that a ring of one is still making.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "diagnostics/wording.hpp"
+#include "job/tier.hpp"
 
 namespace fedring::roles::trainer {
 
@@ -16,8 +17,10 @@ Machine::Machine(const job::Job& job, Identity self, Payload first_model, Optimi
       stall_timeout_(job.stall_timeout),
       abandon_timeout_(job.abandon_timeout),
       self_(std::move(self)),
+      above_(job::Tier::above(job, self_.id).realm()),
       first_model_(std::move(first_model)),
-      ring_(job.role_in(self_.id.realm)->ring.value_or(job::Sync::weights), std::move(state), actions_),
+      ring_(RingId::of(self_.id, job).alone ? job::Sync::weights : job.role_in(self_.id.realm)->ring.value(),
+            std::move(state), actions_),
       now_(now),
       next_heartbeat_(now),
       ticked_at_(now),
@@ -33,8 +36,28 @@ Actions Machine::handle(const Input& input, Time now) {
 
 Presence Machine::will() const { return {self_.id, self_.incarnation, Presence::State::lost}; }
 
+Actions Machine::present(job::Tensors tensors) {
+  self_.tensors = std::move(tensors);
+  announce();
+  return std::exchange(actions_, {});
+}
+
+Actions Machine::offer_seed(const Payload& model) {
+  first_model_ = model;
+  advance();
+  return std::exchange(actions_, {});
+}
+
+Actions Machine::describe(Roster below) {
+  const std::optional<Roster> before = std::exchange(below_, below);
+  if (!before || before->realms != below.realms) announce();
+  return std::exchange(actions_, {});
+}
+
 void Machine::advance() {
   if (committer_) {
+    if (first_model_.has_value() && std::exchange(seed_wanted_, false))
+      actions_.emplace_back(Tell{Seed{}, first_model_});
     if (const auto offer = committer_->offer())
       ring_.offer(*offer, committer_->model(), committer_->cutoff());
     if (const auto& promise = ring_.promise()) committer_->pledge(ring_.basis(), *promise);
@@ -83,13 +106,22 @@ void Machine::on(const Noticed& input) {
 }
 
 void Machine::on(const Beacon& beacon) {
+  if (beacon.realm != above_) {
+    if (beacon.realm.empty() && (!aggregator_.incarnation || beacon.run == aggregator_.run)) end_with(beacon);
+    return;
+  }
   if (beacon.incarnation != aggregator_.incarnation) {
     if (!takes_over(beacon)) return;
     follow(beacon);
     if (ended_) return;
   }
   aggregator_.state = beacon.state;
+  aggregator_.running = beacon.running;
   if (beacon.state == Beacon::State::serving) aggregator_heard_ = now_;
+  end_with(beacon);
+}
+
+void Machine::end_with(const Beacon& beacon) {
   if (beacon.state == Beacon::State::done) {
     exit(Outcome::done, ring_.basis().closing
                             ? "the job is done"
@@ -190,18 +222,20 @@ void Machine::on(const Told& told) {
     committer_->on(*release);
   } else if (const auto* receipt = std::get_if<Receipt>(&told.message)) {
     committer_->on(*receipt, now_);
-  } else if (std::holds_alternative<SeedRequest>(told.message) && first_model_.has_value()) {
-    actions_.emplace_back(Tell{Seed{}, first_model_});
+  } else if (std::holds_alternative<SeedRequest>(told.message)) {
+    seed_wanted_ = true;
   }
 }
 
 void Machine::on(const UplinkLost& lost) {
+  seed_wanted_ = false;
   if (committer_) committer_->on(lost, now_);
 }
 
 void Machine::resign() {
   if (committer_) actions_.emplace_back(HangUp{});
   committer_.reset();
+  seed_wanted_ = false;
 }
 
 void Machine::announce(Presence::State state, const std::string& cause) {
@@ -210,6 +244,7 @@ void Machine::announce(Presence::State state, const std::string& cause) {
       now_ + heartbeat_period(aggregator_.incarnation ? aggregator_.failure_timeout : failure_timeout_);
   if (!has_broker_) return;
   const bool applies = aggregator_.incarnation && !view_ && state == Presence::State::alive;
+  if (applies && self_.tensors.empty()) return;
   actions_.emplace_back(Announce{{
       .id = self_.id,
       .incarnation = self_.incarnation,
@@ -224,6 +259,7 @@ void Machine::announce(Presence::State state, const std::string& cause) {
       .nccl_id = view_ ? view_->nccl_id : "",
       .fault = fault_,
       .cause = cause,
+      .below = below_,
   }});
 }
 

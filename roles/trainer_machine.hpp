@@ -15,8 +15,8 @@ class Machine {
   struct Identity {
     TrainerId id;
     Incarnation incarnation;
-    std::string address;  ///< Where ring-mates dial it.
-    job::Tensors tensors;
+    std::string address;   ///< Where ring-mates dial it.
+    job::Tensors tensors;  ///< Without any, it does not yet ask to be admitted.
     Equipment equipment;
   };
 
@@ -28,6 +28,20 @@ class Machine {
 
   /// What the broker is to say if it loses this trainer.
   [[nodiscard]] Presence will() const;
+
+  // For a middle aggregator, which has its model and its changes from those below it.
+
+  /// It asks to be admitted.
+  Actions present(job::Tensors tensors);
+  /// Nothing is sent unless the aggregator has asked for it.
+  Actions offer_seed(const Payload& model);
+  /// For its heartbeats. It sends one if the members have changed.
+  Actions describe(Roster below);
+  [[nodiscard]] const Beacon& aggregator() const { return aggregator_; }
+  [[nodiscard]] Round counted() const { return ring_.counted(); }
+  [[nodiscard]] std::optional<Time> cutoff() const {
+    return committer_ ? committer_->cutoff() : std::nullopt;
+  }
 
  private:
   void on(const Tick&);
@@ -53,6 +67,7 @@ class Machine {
 
   [[nodiscard]] bool takes_over(const Beacon& beacon) const;
   void follow(const Beacon& beacon);
+  void end_with(const Beacon& beacon);
   void take_nccl_id(ViewNumber view, const std::string& id);
   void resign();
   void advance();
@@ -66,8 +81,11 @@ class Machine {
   const Duration failure_timeout_;
   const Duration stall_timeout_;
   const Duration abandon_timeout_;
-  const Identity self_;
+  Identity self_;
+  const std::string above_;  // The realm of its aggregator.
   Payload first_model_;
+  bool seed_wanted_ = false;
+  std::optional<Roster> below_;
 
   Actions actions_;
   RingMember ring_;

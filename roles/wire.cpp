@@ -14,22 +14,25 @@ namespace fedring::roles {
 BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing, run))
 BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite, parameters_hash, withdrawn))
 BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
-BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, drifted, withdrawn, metrics, evaluation))
+BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, drifted, withdrawn, metrics, evaluation, realms))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
 BOOST_DESCRIBE_STRUCT(Equipment, (), (host, gpu, tensors_on_gpu, nccl_fault))
 BOOST_DESCRIBE_ENUM(Presence::State, alive, lost, left, declined)
 BOOST_DESCRIBE_STRUCT(Presence, (),
                       (id, incarnation, state, sequence, aggregator, view, address, training, tensors,
-                       equipment, nccl_id, fault, cause))
+                       equipment, nccl_id, fault, cause, below))
 BOOST_DESCRIBE_ENUM(Beacon::State, serving, gone, done, failed)
-BOOST_DESCRIBE_STRUCT(Beacon, (), (incarnation, run, state, address, settings, failure_timeout, cause))
+BOOST_DESCRIBE_STRUCT(Beacon, (),
+                      (incarnation, run, state, address, settings, failure_timeout, cause, realm, running))
 BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address, host))
-BOOST_DESCRIBE_STRUCT(View, (), (aggregator, number, round, members, committer, backend, nccl_id, shards))
+BOOST_DESCRIBE_STRUCT(View, (),
+                      (aggregator, number, round, members, committer, backend, nccl_id, shards, joined))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
 BOOST_DESCRIBE_STRUCT(Unfinished, (), (tag, slices))
-BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, frozen, downloads, slices_moved))
+BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, frozen, downloads, slices_moved, kept))
+BOOST_DESCRIBE_STRUCT(Keeps, (), (model))
 BOOST_DESCRIBE_STRUCT(Enlist, (), (shard, shards, incarnation, lead, settings, address, folder))
 BOOST_DESCRIBE_STRUCT(Ranking, (), (ranks))
 BOOST_DESCRIBE_STRUCT(Seed, (), ())
@@ -37,19 +40,18 @@ BOOST_DESCRIBE_STRUCT(Pledge, (), (basis, serial, samples))
 BOOST_DESCRIBE_STRUCT(Commit, (), (basis, serial, summary))
 BOOST_DESCRIBE_STRUCT(Greeting, (), (upload))
 BOOST_DESCRIBE_ENUM(Part::State, provisional, settled, held)
-BOOST_DESCRIBE_STRUCT(Part, (), (edition, basis, frozen, state))
+BOOST_DESCRIBE_STRUCT(Part, (), (edition, basis, frozen, state, base))
 BOOST_DESCRIBE_STRUCT(SeedRequest, (), ())
-BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, released, committed, time_left))
+BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, released, committed, time_left, counted, continued))
 BOOST_DESCRIBE_STRUCT(Release, (), (round))
 BOOST_DESCRIBE_STRUCT(Receipt, (), ())
 
 BOOST_DESCRIBE_STRUCT(UploadId, (), (sender, incarnation, serial))
 BOOST_DESCRIBE_STRUCT(Prepare, (), (edition, tensors))
 BOOST_DESCRIBE_STRUCT(Load, (), (edition, seed, checkpoint))
-BOOST_DESCRIBE_STRUCT(Fold::Term, (), (upload, weight))
+BOOST_DESCRIBE_STRUCT(Fold::Term, (), (upload, weight, share, stale))
 BOOST_DESCRIBE_STRUCT(Fold, (), (edition, terms, count, early))
-BOOST_DESCRIBE_STRUCT(Turn, (), (edition, basis, frozen, by_invitation))
-BOOST_DESCRIBE_STRUCT(RingId, (), (realm, alone))
+BOOST_DESCRIBE_STRUCT(Turn, (), (edition, basis, frozen, by_invitation, under_way))
 BOOST_DESCRIBE_STRUCT(Invite, (), (rings))
 BOOST_DESCRIBE_STRUCT(Write, (), (finished))
 BOOST_DESCRIBE_ENUM(Exit::Outcome, done, failed, bad_input)
@@ -60,14 +62,14 @@ BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
 BOOST_DESCRIBE_STRUCT(Pulse, (), ())
 BOOST_DESCRIBE_STRUCT(Broke, (), (cause))
 
-BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released))
+BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released, counted))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
 BOOST_DESCRIBE_STRUCT(StateStamp, (), (steps, hash, bytes))
 BOOST_DESCRIBE_ENUM(Stage, ready, training, stepping, trained, excused)
 BOOST_DESCRIBE_STRUCT(Gradient, (), (samples, counted, complete, filled, reduced, attempted_weight))
 BOOST_DESCRIBE_STRUCT(Position, (),
                       (offer, time_left, fetched, basis, stage, overdue, report, result, gradient, applied,
-                       attempted, stepped, state))
+                       attempted, stepped, state, residual))
 
 BOOST_DESCRIBE_STRUCT(Roster::Realm, (), (trainers, committers, pending))
 BOOST_DESCRIBE_STRUCT(Roster, (), (realms, waiting_for))
@@ -86,7 +88,7 @@ using codec::require;
 // The "type" of each alternative, in the variant's order.
 constexpr auto types(const Notice& /*of*/) { return std::array{"beacon", "view", "refusal"}; }
 constexpr auto types(const Upstream& /*of*/) {
-  return std::array{"hello", "enlist", "ranking", "seed", "pledge", "commit"};
+  return std::array{"hello", "enlist", "ranking", "keeps", "seed", "pledge", "commit"};
 }
 constexpr auto types(const Downstream& /*of*/) {
   return std::array{"greeting", "part", "seed_request", "open", "release", "receipt"};
@@ -96,6 +98,10 @@ constexpr auto types(const Order& /*of*/) {
 }
 constexpr auto types(const ShardReport& /*of*/) {
   return std::array{"holds", "made", "written", "pulse", "broke"};
+}
+
+constexpr auto types(const events::Relayed& /*of*/) {
+  return std::array{"join", "leave", "view", "rejected"};
 }
 
 bool is_address(const std::string& text) {
@@ -193,6 +199,8 @@ template std::string encode(const Order&);
 template std::string encode(const ShardReport&);
 template std::string encode(const Position&);
 template std::string encode(const Dashboard&);
+template std::string encode(const events::Relayed&);
+template events::Relayed decode(std::string_view);
 template Presence decode(std::string_view);
 template Notice decode(std::string_view);
 template Upstream decode(std::string_view);

@@ -1,10 +1,10 @@
 fedring_library(tensor
-  SOURCES buckets.cpp buffer.cpp file.cpp hash.cpp host.cpp kernels.cpp layout.cpp safetensors.cpp
+  SOURCES buckets.cpp buffer.cpp codec.cpp file.cpp hash.cpp host.cpp kernels.cpp layout.cpp safetensors.cpp
           slices.cpp strided.cpp weights.cpp
   PUBLIC fedring_diagnostics ${CMAKE_DL_LIBS}
   PRIVATE hwy::hwy nlohmann_json::nlohmann_json PkgConfig::xxhash)
 # The loops over 16-bit floats choose between two results, and are vectorised only if neither may trap.
-set_source_files_properties(host.cpp kernels.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(codec.cpp host.cpp kernels.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 if(NOT TARGET fedring_cuda_headers)
   target_sources(fedring_tensor PRIVATE cuda/absent.cpp)

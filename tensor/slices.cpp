@@ -27,6 +27,15 @@ std::uint64_t wide_bytes_of(const Section& section) {
   return section.bytes / size_of(section.dtype) * size_of(wide(section.dtype));
 }
 
+void Slice::advance() {
+  const std::uint64_t coded = coded_bytes_of(*this);
+  code += coded;
+  local_code += coded;
+  wide += wide_bytes_of(*this);
+  local += bytes;
+  offset += bytes;
+}
+
 Slicing::Slicing(const WeightsLayout& layout, const Cutting& cutting)
     : whole_live_bytes_(layout.live.bytes()) {
   cut(layout.live, cutting);
@@ -39,19 +48,28 @@ void Slicing::cut(const Layout& layout, const Cutting& cutting) {
   const std::uint64_t most = cutting.most_bytes / widest_number * widest_number;
   const auto end_of = [](const auto& part) { return part.offset + part.bytes; };
   auto entry = layout.entries().begin();
-  std::uint64_t local = 0;
+  Slice slice;
   for (const Section& section : layout.sections()) {
-    for (std::uint64_t offset = section.offset, end = 0; offset < end_of(section); offset = end) {
-      while (end_of(*entry) <= offset) ++entry;
-      end = std::min({cutting.by_tensor ? end_of(*entry) : end_of(section), next_multiple(offset, stripe),
-                      next_multiple(offset, most)});
-      if (offset / stripe % cutting.shards != cutting.shard) continue;
-      const Section numbers{section.dtype, section.kind, offset, end - offset};
-      slices_.push_back(
-          {numbers, local, wide_bytes_, static_cast<std::size_t>(entry - layout.entries().begin())});
-      local += numbers.bytes;
-      if (section.kind == Kind::parameter) wide_bytes_ += wide_bytes_of(numbers);
+    static_cast<Coded&>(slice) = {section, codec_for(section, cutting.codec)};
+    std::uint64_t& wide = section.kind == Kind::parameter ? wide_bytes_ : buffers_bytes_;
+    slice.wide = wide;
+    // A code may have any length, and raw numbers that follow it must be aligned.
+    for (std::uint64_t* place : {&slice.code, &slice.local_code}) *place += -*place % size_of(section.dtype);
+    while (slice.offset < end_of(section)) {
+      while (end_of(*entry) <= slice.offset) ++entry;
+      slice.entry = entry - layout.entries().begin();
+      slice.bytes = std::min({cutting.by_tensor ? end_of(*entry) : end_of(section),
+                              next_multiple(slice.offset, stripe), next_multiple(slice.offset, most)}) -
+                    slice.offset;
+      if (slice.offset / stripe % cutting.shards == cutting.shard) {
+        slices_.push_back(slice);
+        slice.advance();
+      } else {
+        slice.code += coded_bytes_of(slice);
+        slice.offset += slice.bytes;
+      }
     }
+    if (section.kind != Kind::frozen) wide = slice.wide;
   }
 }
 

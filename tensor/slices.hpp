@@ -8,15 +8,23 @@
 #include <optional>
 #include <span>
 
+#include "tensor/codec.hpp"
 #include "tensor/weights.hpp"
 
 namespace fedring::tensor {
 
 /// `offset` is in the model's live buffer or, for that kind, in its frozen one.
-struct Slice : Section {
+struct Slice : Coded {
   std::uint64_t local = 0;  ///< The same, in a buffer that has only this shard's stripes.
-  std::uint64_t wide = 0;   ///< The same, in one that has only its parameters, in their wide types.
-  std::size_t entry = 0;    ///< The tensor that it begins in.
+  /// The same, in one that has only its parameters, or only its buffers, in their wide types.
+  std::uint64_t wide = 0;
+  // Where its code is, in that of the whole live buffer and in that of this shard's stripes.
+  std::uint64_t code = 0;
+  std::uint64_t local_code = 0;
+  std::size_t entry = 0;  ///< The tensor that it begins in.
+
+  /// Makes it the numbers that follow it.
+  void advance();
 };
 
 struct Cutting {
@@ -24,6 +32,7 @@ struct Cutting {
   std::size_t shards = 1;
   std::uint64_t most_bytes = std::uint64_t{1} << 20U;
   bool by_tensor = false;  ///< Otherwise a slice may hold several tensors of one type and kind.
+  Codec codec = Codec::raw;
 };
 
 /// One shard's slices: the live ones in order, and then the frozen ones. None is empty.
@@ -51,6 +60,10 @@ class Slicing {
   [[nodiscard]] std::uint64_t live_bytes() const { return bytes_of(live()); }
   [[nodiscard]] std::uint64_t frozen_bytes() const { return bytes_of(frozen()); }
   [[nodiscard]] std::uint64_t wide_bytes() const { return wide_bytes_; }
+  [[nodiscard]] std::uint64_t buffers_bytes() const { return buffers_bytes_; }
+  [[nodiscard]] std::uint64_t code_bytes() const {
+    return live().empty() ? 0 : live().back().local_code + coded_bytes_of(live().back());
+  }
 
  private:
   static std::uint64_t bytes_of(std::span<const Slice> slices) {
@@ -62,6 +75,7 @@ class Slicing {
   std::size_t live_count_ = 0;
   std::uint64_t whole_live_bytes_ = 0;
   std::uint64_t wide_bytes_ = 0;
+  std::uint64_t buffers_bytes_ = 0;
 };
 
 /// The size of a section's numbers in their wide type.

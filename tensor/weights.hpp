@@ -14,9 +14,16 @@ struct Frozen {
   static Frozen of(const Buffer& data);
 };
 
+/// The code of what was added to the model with that hash.
+struct Delta {
+  Buffer code;
+  std::uint64_t base = 0;  ///< 0 if there is no code.
+};
+
 struct Weights {
   Buffer live;
   Frozen frozen;
+  Delta delta;  ///< That made the live part, if it came that way.
 };
 
 struct WeightsLayout {

@@ -1,7 +1,7 @@
 fedring_library(trainer
-  SOURCES downloads.cpp driver.cpp formats.cpp gradients.cpp mailbox.cpp packer.cpp pull.cpp push.cpp replica.cpp ring.cpp run.cpp
-          session.cpp setup.cpp uplink.cpp user_tensors.cpp
-  PUBLIC fedring_channels fedring_roles
+  SOURCES driver.cpp formats.cpp gradients.cpp mailbox.cpp packer.cpp pull.cpp push.cpp replica.cpp ring.cpp run.cpp
+          session.cpp setup.cpp user_tensors.cpp
+  PUBLIC fedring_uplink
   PRIVATE Threads::Threads)
 
 fedring_library(builtin

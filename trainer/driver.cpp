@@ -2,6 +2,7 @@
 
 #include "channels/doorbell.hpp"
 #include "diagnostics/log.hpp"
+#include "job/tier.hpp"
 #include "roles/wire.hpp"
 
 namespace fedring::trainer {
@@ -9,16 +10,19 @@ namespace fedring::trainer {
 using namespace roles::trainer;
 
 Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox)
-    : shop_{loop,
-            {channels::job_tag(setup.job.name),
-             setup.listen ? *setup.listen : job::Address{channels::host_facing(setup.broker)},
-             setup.job.failure_timeout + roles::reconnect_time},
-            setup.job.steps,
+    : shop_{{loop,
+             {channels::job_tag(setup.job.name),
+              setup.listen ? *setup.listen : job::Address{channels::host_facing(setup.broker)},
+              setup.job.failure_timeout + roles::reconnect_time},
+             setup.job,
+             belongings.formats.weights,
+             belongings.device,
+             [this](const Input& input) { feed(input); },
+             belongings.first_model.frozen,
+             setup.job.steps && setup.job.steps->schedule == job::Steps::Schedule::priority ? &mailbox
+                                                                                            : nullptr},
             mailbox,
-            belongings.device,
-            belongings.formats,
-            [this](const Input& input) { feed(input); },
-            belongings.first_model.frozen},
+            belongings.formats},
       id_(setup.id),
       topics_(setup.job.name),
       backends_(loop, shop_.port, belongings.gpu,
@@ -37,7 +41,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
       mqtt_(loop,
             {.broker = setup.broker,
              .name = setup.job.name + "-" + id_.text(),
-             .subscriptions = {topics_.inbox(id_), topics_.beacon()},
+             .subscriptions = topics_.notices(id_, job::Tier::above(setup.job, id_).realm()),
              .will = {{topics_.presence(id_), roles::encode(machine_.will())}},
              .patience = setup.job.failure_timeout},
             {.up = [this] { feed(roles::BrokerUp{}); },
@@ -58,7 +62,7 @@ void Driver::feed(const Input& input) {
 }
 
 void Driver::hear(const channels::Mqtt::Message& message) {
-  if (message.retained) throw Garbled("it was retained, so it is not from a living process");
+  message.require_live();
   feed(Noticed{roles::decode<roles::Notice>(message.payload)});
 }
 

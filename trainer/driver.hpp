@@ -10,7 +10,7 @@
 #include "trainer/mailbox.hpp"
 #include "trainer/ring.hpp"
 #include "trainer/setup.hpp"
-#include "trainer/uplink.hpp"
+#include "uplink/uplink.hpp"
 
 namespace fedring::trainer {
 
@@ -31,7 +31,7 @@ class Driver {
   Driver(Driver&&) = delete;
 
   void feed(const roles::trainer::Input& input);
-  Uplink& uplink() { return uplink_; }
+  uplink::Uplink& uplink() { return uplink_; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
   /// Whether it has exited because NCCL hangs.
   [[nodiscard]] bool hung() const { return hung_; }
@@ -67,7 +67,7 @@ class Driver {
   channels::Mqtt mqtt_;
   channels::Timer ticker_;
   std::optional<Ring> ring_;
-  Uplink uplink_;
+  uplink::Uplink uplink_;
 };
 
 }  // namespace fedring::trainer

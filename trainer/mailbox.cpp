@@ -35,9 +35,9 @@ void Mailbox::put(const roles::Exit& exit) {
   changed_.notify_all();
 }
 
-void Mailbox::put(const Arriving& arriving, std::size_t tensors) {
+void Mailbox::begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) {
   const std::scoped_lock lock(mutex_);
-  arriving_ = arriving;
+  arriving_ = {round, live};
   arrived_.assign(tensors, false);
 }
 
@@ -47,9 +47,9 @@ void Mailbox::note_arrival(std::size_t entry) {
   changed_.notify_all();
 }
 
-void Mailbox::confirm(const roles::Basis& basis, const tensor::Buffer& data) {
+void Mailbox::confirm(const roles::Basis& basis, const tensor::Buffer& live) {
   const std::scoped_lock lock(mutex_);
-  confirmed_ = {basis, data};
+  confirmed_ = {basis, live};
 }
 
 tensor::Buffer Mailbox::model_of(const roles::Basis& basis) {

@@ -8,8 +8,7 @@
 #include <mutex>
 #include <optional>
 
-#include "roles/trainer_io.hpp"
-#include "tensor/buffer.hpp"
+#include "uplink/site.hpp"
 
 namespace fedring::trainer {
 
@@ -19,7 +18,7 @@ struct Arriving {
   tensor::Buffer data;
 };
 
-class Mailbox {
+class Mailbox final : public uplink::Spectator {
  public:
   using Ticket = roles::trainer::Ticket;
   /// Called now and then during a wait, with no lock held.
@@ -30,10 +29,9 @@ class Mailbox {
   void put(const roles::trainer::Abandon& abandon);
   void put(const roles::Exit& exit);
 
-  void put(const Arriving& arriving, std::size_t tensors);
-  /// That live tensor of it is whole.
-  void note_arrival(std::size_t entry);
-  void confirm(const roles::Basis& basis, const tensor::Buffer& data);
+  void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) override;
+  void note_arrival(std::size_t entry) override;
+  void confirm(const roles::Basis& basis, const tensor::Buffer& live) override;
   /// The live part that was last confirmed, if it was as that basis.
   tensor::Buffer model_of(const roles::Basis& basis);
 

@@ -32,7 +32,7 @@ void Push::begin(const roles::trainer::Train& work, std::uint64_t samples) {
   const std::uint64_t wire_bytes = kit_.formats.weights.live.bytes();
   const bool fit_to_send = !change_.data.on_device() && change_.data.size() == wire_bytes;
   wire_ = fit_to_send ? change_.data : kit_.device->staging().take(wire_bytes);
-  outgoing_ = std::make_shared<Outgoing>(wire_);
+  outgoing_ = std::make_shared<uplink::Outgoing>(wire_);
   session_.send(roles::trainer::Pledged{work.ticket, samples, outgoing_});
 }
 

@@ -44,7 +44,7 @@ class Push {
   bool outdated_ = false;
   Packer::Change change_;
   tensor::Buffer wire_;  // As it is sent. Mostly it is the change itself.
-  std::shared_ptr<Outgoing> outgoing_;
+  std::shared_ptr<uplink::Outgoing> outgoing_;
 };
 
 }  // namespace fedring::trainer

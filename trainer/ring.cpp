@@ -34,13 +34,18 @@ void Ring::perform(const CallRoll& call) {
 }
 
 void Ring::perform(const Broadcast& broadcast) {
-  const auto& [cargo, source, payload, state_bytes] = broadcast;
+  const auto& [cargo, source, payload, state_bytes, residual] = broadcast;
   if (cargo == Cargo::model)
     return share_model(source, is(source) ? std::any_cast<tensor::Weights>(payload) : tensor::Weights{});
-  const Buffer buffer = is(source) ? std::any_cast<Buffer>(payload)
-                        : cargo == Cargo::state
-                            ? shop_.host_memory.take(state_bytes)
-                            : shop_.device->memory().take(shop_.formats.weights.live.bytes());
+  if (cargo == Cargo::change) {
+    const Buffer mean = is(source) ? std::any_cast<uplink::Change>(payload).mean
+                                   : shop_.device->memory().take(shop_.layout.live.bytes());
+    return after(collective_->broadcast(mean, source.value),
+                 [this, mean, before = residual](const Outcome&) { prepare(mean, before); });
+  }
+  const Buffer buffer = is(source)              ? std::any_cast<Buffer>(payload)
+                        : cargo == Cargo::state ? shop_.host_memory.take(state_bytes)
+                                                : shop_.compressor.make_room();
   after(collective_->broadcast(buffer, source.value),
         [this, buffer](const Outcome&) { shop_.feed(Transferred{seat_.view.number, buffer}); });
 }
@@ -72,13 +77,13 @@ void Ring::share_parts(roles::Rank source, const tensor::Weights& own, const ten
 }
 
 void Ring::perform(const Allreduce& allreduce) {
-  const auto& [cargo, payload, weight, buffer_weight, numbers, sum] = allreduce;
+  const auto& [cargo, payload, weight, buffer_weight, numbers, sum, residual] = allreduce;
   Filled input;
   if (payload.has_value())
     input =
         cargo == Cargo::gradient ? std::any_cast<Filled>(payload) : Filled{std::any_cast<Buffer>(payload)};
   if (seat_.view.members.size() == 1 && weight == 1 && buffer_weight == 1)
-    return hand_over(cargo, input.data);  // Saves a copy.
+    return hand_over(cargo, input.data, residual);  // Saves a copy.
 
   const Formats& formats = shop_.formats;
   std::vector<tensor::Section> buckets =
@@ -96,16 +101,17 @@ void Ring::perform(const Allreduce& allreduce) {
                           sums ? Reduction::Op::sum : Reduction::Op::max,  dtype,  input.ready};
     last = collective_->allreduce(whole.slice(offset, bytes));
   }
-  after(last.value(), [this, output, what = cargo](const Outcome&) { hand_over(what, output); });
+  after(last.value(),
+        [this, output, what = cargo, before = residual](const Outcome&) { hand_over(what, output, before); });
 }
 
 // Sums are made in fp32, and a change then goes on in the model's own types.
-void Ring::hand_over(Cargo cargo, const Buffer& sum) {
+void Ring::hand_over(Cargo cargo, const Buffer& sum, const roles::Payload& residual) {
+  if (cargo == Cargo::gradient)
+    return shop_.loop.post(alive_.guard([this, sum] { shop_.feed(Transferred{seat_.view.number, sum}); }));
   const Formats& formats = shop_.formats;
-  const bool narrows = cargo == Cargo::change && sum.size() != formats.weights.live.bytes();
-  const Buffer result = narrows ? shop_.device->memory().take(formats.weights.live.bytes()) : sum;
-  auto report = alive_.guard([this, result] { shop_.feed(Transferred{seat_.view.number, result}); });
-  if (!narrows) return shop_.loop.post(std::move(report));
+  if (sum.size() == formats.weights.live.bytes()) return prepare(sum, residual);
+  const Buffer result = shop_.device->memory().take(formats.weights.live.bytes());
   const auto narrow = [&formats, engine = shop_.engine, sum, result] {
     auto from = formats.change.sections().begin();
     for (const auto& [dtype, kind, offset, bytes] : formats.weights.live.sections()) {
@@ -115,7 +121,14 @@ void Ring::hand_over(Cargo cargo, const Buffer& sum) {
     }
     engine->settle();
   };
-  shop_.loop.offload(narrow, std::move(report));
+  shop_.loop.offload(narrow, alive_.guard([this, result, residual] { prepare(result, residual); }));
+}
+
+void Ring::prepare(const Buffer& mean, const roles::Payload& residual) {
+  shop_.compressor.prepare(mean, residual,
+                           alive_.guard([this](const roles::Payload& change, const roles::Payload& next) {
+                             shop_.feed(Transferred{seat_.view.number, change, next});
+                           }));
 }
 
 }  // namespace fedring::trainer

@@ -28,7 +28,8 @@ class Ring {
   void share_model(roles::Rank source, const tensor::Weights& own);
   void share_parts(roles::Rank source, const tensor::Weights& own, const tensor::Frozen& frozen,
                    bool with_frozen);
-  void hand_over(roles::trainer::Cargo cargo, const tensor::Buffer& sum);
+  void hand_over(roles::trainer::Cargo cargo, const tensor::Buffer& sum, const roles::Payload& residual);
+  void prepare(const tensor::Buffer& mean, const roles::Payload& residual);
   [[nodiscard]] bool is(roles::Rank rank) const { return rank == seat_.rank; }
 
   Workshop& shop_;

@@ -28,7 +28,7 @@ Setup resolve(const JoinOptions& options) {
   }
   const std::string index = required(options.index, "index", "FEDRING_INDEX");
   const auto id = job::TrainerId::parse(realm + "/" + index);
-  if (!id || id->realm != realm) {
+  if (!id || id->realm != realm || id->is_aggregator()) {
     throw InputError(fmt::format("the trainer's index is {}; expected a whole number from 0 to {}",
                                  quote(index), job::max_trainer_index));
   }

@@ -32,7 +32,8 @@ AggregatorProcess::AggregatorProcess(Stage& stage, const Legacy& legacy, Again a
                 stage_.world.after({}, process_, [this, report] { feed(Reported{{}, report}); });
               },
               [this](const Input& input) { feed(input); }}),
-      machine_(stage.job, beginning(stage, incarnation_, legacy, shard_.address()), stage.world.now()) {
+      machine_(job::Tier(stage.job), beginning(stage, incarnation_, legacy, shard_.address()),
+               stage.world.now()) {
   stage.world.note(process_->name, "starts");
   stage.check(&Checker::aggregator_starts, stage.checkpoint);
   client_.emplace(stage.broker, process_, std::nullopt, Notify{{}, machine_.will()},
@@ -68,11 +69,6 @@ void AggregatorProcess::die() {
   process_->backlog.clear();
   client_.reset();
   shard_.close();
-}
-
-void AggregatorProcess::perform(const Command& command) {
-  if (command.link) return shard_.say(command.link, command.order);
-  stage_.world.after({}, process_, [this, order = command.order] { shard_.obey(order); });
 }
 
 // The checkpoint becomes safe a moment before the aggregator knows it, and it may die in between.

@@ -31,13 +31,14 @@ class AggregatorProcess {
   void log(const roles::events::Event& event);
 
   void perform(const roles::aggregator::Notify& notify) { client_.value().publish(notify); }
-  void perform(const roles::aggregator::Tell& tell) { shard_.say(tell.link, tell.message); }
-  void perform(const roles::aggregator::Command& command);
-  void perform(const roles::aggregator::HangUp& hang_up) { shard_.hang_up(hang_up.link); }
   void perform(const roles::aggregator::Save& save);
   void perform(const roles::aggregator::Record& record) { log(record.event); }
   void perform(const roles::Log& line) { stage_.world.note(process_->name, "{}", line.text); }
   void perform(const roles::Exit& exit);
+  template <class ForTheShard>
+  void perform(const ForTheShard& action) {
+    shard_.perform(action);
+  }
 
   Stage& stage_;
   ProcessRef process_ = std::make_shared<Process>(Process{stage_.job.aggregator.name});

@@ -70,10 +70,13 @@ void Broker::end_session(std::uint64_t number) {
 
 void Broker::route(const Publication& publication) {
   const auto* notify = std::get_if<roles::aggregator::Notify>(&publication);
-  const auto [first, last] =
-      notify != nullptr && !notify->trainer
-          ? std::pair(subscribers_.begin(), subscribers_.end())
-          : subscribers_.equal_range(notify != nullptr ? notify->trainer : std::nullopt);
+  std::optional<roles::TrainerId> addressee = notify != nullptr ? notify->trainer : std::nullopt;
+  if (const auto* presence = std::get_if<roles::Presence>(&publication)) {
+    if (const job::Tier tier = job::Tier::above(job_, presence->id); !tier.is_root()) addressee = tier.id();
+  }
+  const auto [first, last] = notify != nullptr && !addressee
+                                 ? std::pair(subscribers_.begin(), subscribers_.end())
+                                 : subscribers_.equal_range(addressee);
   const auto shared = std::make_shared<const Publication>(publication);
   const auto does = [this](Habit habit) { return world_.now() < habits_[habit] && world_.one_in(2); };
   for (auto each = first; each != last; ++each) {

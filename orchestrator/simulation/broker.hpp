@@ -5,6 +5,7 @@
 #include <optional>
 #include <variant>
 
+#include "job/tier.hpp"
 #include "orchestrator/simulation/network.hpp"
 #include "roles/aggregator_io.hpp"
 
@@ -25,8 +26,7 @@ class Broker {
       std::function<void(const Publication&)> message;
     };
 
-    /// A trainer hears its inbox and beacons. With no id, it is an aggregator, and hears presence and
-    /// beacons.
+    /// A trainer hears its inbox and beacons. An aggregator hears presence too, and the root has no id.
     Client(Broker& broker, ProcessRef process, std::optional<roles::TrainerId> id,
            std::optional<Publication> will, Handlers handlers);
     Client(Client&&) = delete;
@@ -49,7 +49,7 @@ class Broker {
     friend class Broker;
   };
 
-  Broker(World& world, Network& network) : world_(world), network_(network) {}
+  Broker(const job::Job& job, World& world, Network& network) : job_(job), world_(world), network_(network) {}
 
   [[nodiscard]] const ProcessRef& process() const { return process_; }
   void start() { process_ = std::make_shared<Process>(Process{"broker"}); }
@@ -69,6 +69,7 @@ class Broker {
   void route(const Publication& publication);
   void forward(std::uint64_t number, const std::shared_ptr<const Publication>& publication);
 
+  const job::Job& job_;
   World& world_;
   Network& network_;
   ProcessRef process_ = std::make_shared<Process>(Process{"broker", false});

@@ -19,7 +19,8 @@ class Checker {
 
   virtual void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) {}
   virtual void aggregator_does(const roles::aggregator::Action& /*action*/) {}
-  /// On the model of `basis`.
+  virtual void middle_records(const roles::events::Event& /*event*/) {}
+  /// On the model of `basis`. A middle aggregator makes no edition.
   virtual void shard_folds(roles::Edition /*edition*/, const roles::Basis& /*basis*/,
                            std::span<const WeightedSymbol> /*terms*/) {}
   /// Shard 0 begins to send its part.
@@ -46,6 +47,6 @@ std::unique_ptr<Checker> check_one_transfer_a_round();
 std::unique_ptr<Checker> check_exactly_once(const job::Job& job);
 std::unique_ptr<Checker> check_survivors_commit(const job::Job& job);
 std::unique_ptr<Checker> check_checkpoints_hold(const job::Job& job);
-std::unique_ptr<Checker> check_fences();
+std::unique_ptr<Checker> check_fences(const job::Job& job);
 
 }  // namespace fedring::simulation

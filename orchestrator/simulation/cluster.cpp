@@ -12,7 +12,7 @@ Cluster::Cluster(const job::Job& job, std::uint64_t seed, World::Transcript tran
   checkers.push_back(check_exactly_once(job));
   checkers.push_back(check_survivors_commit(job));
   checkers.push_back(check_checkpoints_hold(job));
-  checkers.push_back(check_fences());
+  checkers.push_back(check_fences(job));
 
   const auto soon = [this](Callback start) {
     world().after(world().between({}, std::chrono::milliseconds(100)), std::move(start));
@@ -21,6 +21,7 @@ Cluster::Cluster(const job::Job& job, std::uint64_t seed, World::Transcript tran
   soon([this] { start_aggregator(); });
   for (std::size_t index = 1; index < job.aggregator.shards; ++index)
     soon([this, index] { start_follower(index); });
+  for (const job::Tier& tier : job::Tier::middles(job)) soon([this, tier] { start_middle(tier); });
   for (const roles::TrainerId& id : job.expected_trainers()) soon([this, id] { start_trainer(id); });
 }
 
@@ -44,6 +45,14 @@ FollowerProcess* Cluster::follower(std::size_t index) {
 void Cluster::start_follower(std::size_t index) {
   if (follower(index) == nullptr || !follower(index)->process()->alive)
     followers_.emplace_back(stage_, index);
+}
+
+void Cluster::start_middle(const job::Tier& tier) {
+  const auto runs = [&](const MiddleProcess& each) {
+    return each.tier().realm() == tier.realm() && each.process()->alive;
+  };
+  if (std::ranges::none_of(middles_, runs))
+    middles_.emplace_back(stage_, tier, [this, tier] { start_middle(tier); });
 }
 
 std::vector<roles::TrainerId> Cluster::missing_trainers() {

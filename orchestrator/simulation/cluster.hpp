@@ -4,13 +4,14 @@
 #include <list>
 
 #include "orchestrator/simulation/follower_process.hpp"
+#include "orchestrator/simulation/middle_process.hpp"
 #include "orchestrator/simulation/trainer_process.hpp"
 
 namespace fedring::simulation {
 
 class Cluster {
  public:
-  /// Has the broker, the shards and the expected trainers start soon, in any order.
+  /// Has the broker, the aggregators and the expected trainers start soon, in any order.
   Cluster(const job::Job& job, std::uint64_t seed, World::Transcript transcript);
 
   Stage& stage() { return stage_; }
@@ -22,12 +23,14 @@ class Cluster {
   /// The newest life of a shard other than 0, or null before the first.
   FollowerProcess* follower(std::size_t index);
   [[nodiscard]] const std::list<FollowerProcess>& followers() const { return followers_; }
+  std::list<MiddleProcess>& middles() { return middles_; }
   std::list<TrainerProcess>& trainers() { return trainers_; }
 
   /// These do nothing if one is running.
   void start_broker();
   void start_aggregator() { begin_life({{stage_.new_incarnation().value}}); }
   void start_follower(std::size_t index);
+  void start_middle(const job::Tier& tier);
   /// Whether or not another process has that id.
   void start_trainer(const roles::TrainerId& id) { trainers_.emplace_back(stage_, id); }
   /// The ids of all trainers so far that have no living process.
@@ -44,6 +47,7 @@ class Cluster {
   Stage stage_;
   std::list<AggregatorProcess> aggregators_;
   std::list<FollowerProcess> followers_;
+  std::list<MiddleProcess> middles_;
   std::list<TrainerProcess> trainers_;
 };
 

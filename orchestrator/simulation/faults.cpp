@@ -142,6 +142,38 @@ void block_link_to_shard(Cluster& cluster) {
   });
 }
 
+/// Calls `harm` on a living middle aggregator, if there is one.
+template <class Harm>
+void pick_middle(Cluster& cluster, Harm harm) {
+  std::vector<MiddleProcess*> living;
+  for (MiddleProcess& middle : cluster.middles()) {
+    if (middle.process()->alive) living.push_back(&middle);
+  }
+  if (living.empty()) return;
+  MiddleProcess& victim = *living[cluster.world().below(living.size())];
+  cluster.world().note("FAULT", "  on {}", victim.process()->name);
+  harm(victim);
+}
+
+void restart_middle(Cluster& cluster) {
+  pick_middle(cluster, [&](MiddleProcess& victim) {
+    victim.die();
+    cluster.world().after(a_while(cluster), [&cluster, tier = victim.tier()] { cluster.start_middle(tier); });
+  });
+}
+
+void freeze_middle(Cluster& cluster) {
+  pick_middle(cluster, [&](MiddleProcess& victim) { freeze(cluster, victim.process()); });
+}
+
+void partition_middle(Cluster& cluster) {
+  pick_middle(cluster, [&](MiddleProcess& victim) {
+    const std::array<std::string, 3> others{"", "broker",
+                                            job::Tier::above(cluster.stage().job, victim.tier().id()).name()};
+    block(cluster, victim.process()->name, others.at(cluster.world().below(others.size())));
+  });
+}
+
 void restart_broker(Cluster& cluster) {
   cluster.stage().broker.stop(cluster.world().one_in(2));
   cluster.world().after(a_while(cluster), [&cluster] { cluster.start_broker(); });
@@ -159,7 +191,8 @@ void partition_aggregator(Cluster& cluster) {
 
 void block_link(Cluster& cluster) {
   pick_trainer(cluster, [&](TrainerProcess& victim) {
-    const std::array<std::string, 4> others{"broker", cluster.stage().job.aggregator.name,
+    const std::array<std::string, 4> others{"broker",
+                                            job::Tier::above(cluster.stage().job, victim.id()).name(),
                                             neighbour_of(victim), neighbour_of(victim)};
     block(cluster, victim.id().text(), others.at(cluster.world().below(others.size())));
   });
@@ -197,6 +230,9 @@ constexpr std::array faults{
     Fault{"freeze a shard", freeze_shard, true},
     Fault{"cut off a shard", partition_shard, true},
     Fault{"block a link to a shard", block_link_to_shard},
+    Fault{"restart a middle aggregator", restart_middle, true},
+    Fault{"freeze a middle aggregator", freeze_middle, true},
+    Fault{"cut off a middle aggregator", partition_middle, true},
     Fault{"restart the broker", restart_broker, true},
     Fault{"freeze the broker", freeze_broker, true},
     Fault{"cut off a trainer", partition_trainer},

@@ -132,9 +132,13 @@ void SimulatedRing::pass_on(const Token& token) {
 void SimulatedRing::finish(const Token& token) {
   const Operation operation = std::exchange(operation_, std::nullopt).value();
   if (const auto* broadcast = std::get_if<Broadcast>(&operation)) {
-    report(Transferred{view(), std::get<Broadcast>((*token)[broadcast->source.value].value()).payload});
+    const roles::Payload& payload = std::get<Broadcast>((*token)[broadcast->source.value].value()).payload;
+    report(Transferred{
+        view(), payload,
+        broadcast->cargo == Cargo::change ? residual_of(symbol_in(payload), stage_.job) : roles::Payload()});
   } else if (const auto* own = std::get_if<Allreduce>(&operation)) {
-    report(Transferred{view(), sum(all_in<Allreduce>(token), *own)});
+    const Symbol mean = with_residual(sum(all_in<Allreduce>(token), *own), own->residual);
+    report(Transferred{view(), mean, residual_of(mean, stage_.job)});
   } else {
     RollCalled called{view()};
     for (CallRoll& call : all_in<CallRoll>(token)) called.positions.push_back(std::move(call.position));

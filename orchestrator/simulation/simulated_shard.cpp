@@ -8,12 +8,13 @@ namespace fedring::simulation {
 using namespace roles::aggregator;
 
 SimulatedShard::SimulatedShard(Stage& stage, ProcessRef process, std::size_t index, roles::Incarnation lead,
-                               Handlers handlers)
+                               Handlers handlers, bool is_middle)
     : stage_(stage),
       process_(std::move(process)),
       index_(index),
       lead_(lead),
       handlers_(std::move(handlers)),
+      is_middle_(is_middle),
       address_(fmt::format("{}:{}", process_->name, stage.new_incarnation().value)) {
   stage.shards[address_] = this;
 }
@@ -32,6 +33,11 @@ SimulatedShard::LinkId SimulatedShard::accept(Socket socket, std::function<void(
   });
   links_.emplace(link, Connection{std::move(socket), std::move(hear)});
   return link;
+}
+
+void SimulatedShard::perform(const Command& command) {
+  if (command.link) return say(command.link, command.order);
+  stage_.world.after({}, process_, [this, order = command.order] { obey(order); });
 }
 
 void SimulatedShard::say(LinkId link, const Downward& message, Duration bulk) {
@@ -66,8 +72,8 @@ void SimulatedShard::hear(LinkId link, const roles::ShardReport& report) const {
 
 void SimulatedShard::expect(LinkId link, roles::Serial serial, const roles::Basis& basis, bool has_tensors) {
   const roles::Hello& sender = links_.at(link).hello;
-  if (basis != basis_) return;
-  uploads_.try_emplace({sender.id, sender.incarnation, serial});
+  if (basis != basis_ && !std::ranges::binary_search(under_way_, basis.round)) return;
+  uploads_.try_emplace({sender.id, sender.incarnation, serial}, Upload{basis});
   if (!has_tensors) land(link, serial, {});
 }
 
@@ -75,11 +81,11 @@ void SimulatedShard::land(LinkId link, roles::Serial serial, const Symbol& tenso
   const roles::Hello& sender = links_.at(link).hello;
   const auto upload = uploads_.find({sender.id, sender.incarnation, serial});
   if (upload == uploads_.end()) return;
-  if (upload->second) {
-    return require(upload->second->bits == tensors.bits, "{} sent two results under one serial",
+  if (upload->second.tensors) {
+    return require(upload->second.tensors->bits == tensors.bits, "{} sent two results under one serial",
                    sender.id.text());
   }
-  upload->second = tensors;
+  upload->second.tensors = tensors;
   handlers_.report(
       roles::Holds{.upload = upload->first, .finite = tensors.finite, .has_tensors = tensors.bits != 0});
   fold_if_due();
@@ -93,8 +99,11 @@ void SimulatedShard::obey(const roles::Order& order) {
 
 void SimulatedShard::on(const roles::Load& load) {
   next_ = {load.edition};
-  const std::uint64_t first = load.seed ? uploads_.at(*load.seed).value().bits : 1;
-  make(load.checkpoint ? stage_.saved_parts.at(index_) : mix(first, index_), stage_.pace() / 15);
+  waiting_.reset();
+  if (load.handed.has_value()) return make(symbol_in(load.handed).bits, {});
+  const std::uint64_t first = load.seed ? uploads_.at(*load.seed).tensors.value().bits : 1;
+  make(load.checkpoint ? stage_.saved_parts.at(index_) : mix(first, index_), stage_.pace() / 15,
+       Symbol{first});
 }
 
 void SimulatedShard::on(const roles::Fold& fold) {
@@ -108,30 +117,37 @@ void SimulatedShard::fold_if_due() {
   std::vector<WeightedSymbol> terms;
   for (const roles::Fold::Term& term : waiting_->terms) {
     const auto upload = uploads_.find(term.upload);
-    if (upload == uploads_.end() || !upload->second || !upload->second.value().finite) return;
-    terms.push_back({upload->second.value(), term.weight});
+    if (upload == uploads_.end() || !upload->second.tensors || !upload->second.tensors.value().finite) return;
+    terms.push_back({upload->second.tensors.value(), term.weight, upload->second.basis});
+    upload->second.spent = true;
   }
   const roles::Fold fold = std::exchange(waiting_, std::nullopt).value();
-  stage_.check(&Checker::shard_folds, fold.edition, basis_, terms);
-  std::uint64_t bits = mix(open_.bits.value(), fold.count);
-  for (const auto& [change, weight] : terms)
-    bits = mix(mix(bits, change.bits), std::bit_cast<std::uint64_t>(weight));
-  make(bits, stage_.pace() / 50);
+  stage_.check(&Checker::shard_folds, is_middle_ ? roles::Edition{} : fold.edition, basis_, terms);
+  Symbol sum{is_middle_ ? 0 : mix(open_.bits.value(), fold.count), basis_.model_hash};
+  for (const WeightedSymbol& term : terms) {
+    sum.bits = mix(mix(sum.bits, term.change.bits), std::bit_cast<std::uint64_t>(term.weight));
+    sum.samples.insert(term.change.samples.begin(), term.change.samples.end());
+  }
+  make(sum.bits, stage_.pace() / 50, sum);
 }
 
-void SimulatedShard::make(std::uint64_t bits, Duration longest) {
-  stage_.world.after(stage_.world.between({}, longest), process_, [this, bits, edition = next_.edition] {
-    if (closed_ || next_.edition != edition) return;
-    next_.bits = bits;
-    for (const auto& [link, connection] : links_) {
-      if (connection.edition == edition) send(link, next_);
-    }
-    handlers_.report(roles::Made{.edition = edition, .seals = {bits}});
-  });
+void SimulatedShard::make(std::uint64_t bits, Duration longest, const roles::Payload& tensors) {
+  stage_.world.after(stage_.world.between({}, longest), process_,
+                     [this, bits, tensors, edition = next_.edition] {
+                       if (closed_ || next_.edition != edition) return;
+                       next_.bits = bits;
+                       for (const auto& [link, connection] : links_) {
+                         if (connection.edition == edition) send(link, next_);
+                       }
+                       handlers_.report(roles::Made{.edition = edition, .seals = {bits}, .tensors = tensors});
+                     });
 }
 
 void SimulatedShard::on(const roles::Turn& turn) {
-  uploads_.clear();
+  under_way_ = turn.under_way;
+  std::erase_if(uploads_, [&](const auto& entry) {
+    return entry.second.spent || !std::ranges::binary_search(under_way_, entry.second.basis.round);
+  });
   waiting_.reset();
   if (const Model made = std::exchange(next_, {}); made.edition == turn.edition) open_ = made;
   open_.edition = turn.edition;

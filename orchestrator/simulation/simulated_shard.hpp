@@ -25,7 +25,7 @@ class SimulatedShard {
   };
 
   SimulatedShard(Stage& stage, ProcessRef process, std::size_t index, roles::Incarnation lead,
-                 Handlers handlers);
+                 Handlers handlers, bool is_middle = false);
   SimulatedShard(SimulatedShard&&) = delete;
 
   [[nodiscard]] const ProcessRef& process() const { return process_; }
@@ -33,6 +33,10 @@ class SimulatedShard {
   void close();
 
   void obey(const roles::Order& order);
+  // The lead's actions, for shard 0.
+  void perform(const roles::aggregator::Tell& tell) { say(tell.link, tell.message); }
+  void perform(const roles::aggregator::Command& command);
+  void perform(const roles::aggregator::HangUp& action) { hang_up(action.link); }
   void say(LinkId link, const Downward& message, Duration bulk = {});
   void hang_up(LinkId link);
 
@@ -54,6 +58,12 @@ class SimulatedShard {
     std::optional<std::uint64_t> bits;
   };
 
+  struct Upload {
+    roles::Basis basis;
+    std::optional<Symbol> tensors;
+    bool spent = false;
+  };
+
   void on(const roles::Prepare& prepare) const { handlers_.report(roles::Made{.edition = prepare.edition}); }
   void on(const roles::Load& load);
   void on(const roles::Fold& fold);
@@ -64,7 +74,7 @@ class SimulatedShard {
 
   void expect(LinkId link, roles::Serial serial, const roles::Basis& basis, bool has_tensors);
   void fold_if_due();
-  void make(std::uint64_t bits, Duration longest);
+  void make(std::uint64_t bits, Duration longest, const roles::Payload& tensors = {});
   void perform(const roles::aggregator::Dispatcher::Actions& actions);
   void send(LinkId link, const Model& model);
 
@@ -73,6 +83,7 @@ class SimulatedShard {
   std::size_t index_;
   roles::Incarnation lead_;
   Handlers handlers_;
+  bool is_middle_;
   std::string address_;
   bool closed_ = false;
 
@@ -83,7 +94,8 @@ class SimulatedShard {
   roles::Basis basis_;
   Model open_;
   Model next_;
-  std::map<roles::UploadId, std::optional<Symbol>> uploads_;
+  std::vector<roles::Round> under_way_;
+  std::map<roles::UploadId, Upload> uploads_;
   std::optional<roles::Fold> waiting_;
 };
 

@@ -100,7 +100,8 @@ void SimulatedUplink::hear(std::size_t index, const roles::Downstream& message) 
 void SimulatedUplink::land(std::size_t index, const SimulatedShard::Slices& slices) {
   if (slices.edition != newest_.edition) return;
   parts_[index] = slices.bits;
-  if (const auto model = downloaded()) user_.offer_early(newest_.basis.round, *model);
+  if (const auto model = downloaded(); model && user_ != nullptr)
+    user_->offer_early(newest_.basis.round, *model);
   pass_on();
 }
 
@@ -114,7 +115,7 @@ std::optional<Symbol> SimulatedUplink::downloaded() const {
 void SimulatedUplink::pass_on() {
   while (!held_back_.empty()) {
     Told told{held_back_.front()};
-    if (const auto* open = std::get_if<roles::Open>(&told.message)) {
+    if (const auto* open = std::get_if<roles::Open>(&told.message); open != nullptr && !open->continued) {
       std::size_t held = 0;
       for (const Lane& lane : lanes_) {
         if (!lane.part || lane.part->basis != open->basis) return;

@@ -10,7 +10,8 @@ namespace fedring::simulation {
 
 class SimulatedUplink {
  public:
-  SimulatedUplink(Stage& stage, ProcessRef process, SimulatedUser& user, SimulatedUser::Feed feed)
+  /// `user` may be null.
+  SimulatedUplink(Stage& stage, ProcessRef process, SimulatedUser* user, SimulatedUser::Feed feed)
       : stage_(stage), process_(std::move(process)), user_(user), feed_(std::move(feed)) {}
   SimulatedUplink(SimulatedUplink&&) = delete;
 
@@ -39,7 +40,7 @@ class SimulatedUplink {
 
   Stage& stage_;
   ProcessRef process_;
-  SimulatedUser& user_;
+  SimulatedUser* user_;
   SimulatedUser::Feed feed_;
 
   roles::Hello hello_;

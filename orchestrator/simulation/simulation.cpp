@@ -65,21 +65,31 @@ class Storm {
   bool keeps_bits_ = true;
 };
 
+/// Whether the living can give that aggregator its quorum.
+bool has_quorum(Cluster& cluster, const job::Tier& tier) {
+  std::set<roles::RingId> rings;
+  for (const auto& [address, trainer] : cluster.stage().trainers) {
+    if (tier.serves(trainer->id())) rings.insert(roles::RingId::of(trainer->id(), tier.job()));
+  }
+  std::vector<job::Tier> below = job::Tier::middles(tier.job());
+  std::erase_if(below,
+                [&](const job::Tier& each) { return !tier.serves(each.id()) || !has_quorum(cluster, each); });
+  return rings.size() + below.size() >= tier.role().quorum;
+}
+
 /// The dead stay dead, unless the job has no quorum without them.
 void revive_if_needed(Cluster& cluster) {
-  const job::Job& job = cluster.stage().job;
-  std::set<roles::TrainerId> rings;
-  for (const auto& [address, trainer] : cluster.stage().trainers) {
-    rings.insert({trainer->id().realm, job.role_in(trainer->id().realm)->ring ? 0 : trainer->id().index});
-  }
-  if (rings.size() >= job.aggregator.quorum) return;
+  if (has_quorum(cluster, job::Tier(cluster.stage().job))) return;
   for (const roles::TrainerId& id : cluster.missing_trainers()) cluster.start_trainer(id);
 }
 
 /// Generous, since only a hang has to be told from slowness: time for every wait that the job can make.
 Duration time_to_finish(const job::Job& job) {
   const Duration stalls = std::min(job.stall_timeout, 10 * longest_fault(job));
-  return job.aggregator.join_wait + 50 * longest_fault(job) + static_cast<int>(most_faults) * stalls;
+  Duration gathering = job.aggregator.join_wait;
+  for (const job::AggregatorRole& role : job.middles)
+    gathering += static_cast<int>(role.realms.size()) * role.join_wait;
+  return gathering + 50 * longest_fault(job) + static_cast<int>(most_faults) * stalls;
 }
 
 void run_to_the_end(Cluster& cluster, Storm& storm) {
@@ -95,6 +105,10 @@ void run_to_the_end(Cluster& cluster, Storm& storm) {
     if (aggregator->exit()) throw Violation("the aggregator failed: " + aggregator->exit().value().cause);
     for (const FollowerProcess& follower : cluster.followers()) {
       if (const auto& exit = follower.exit()) throw Violation("a shard ended before the job: " + exit->cause);
+    }
+    for (const MiddleProcess& middle : cluster.middles()) {
+      if (const auto& exit = middle.exit(); exit && exit->outcome != roles::Exit::Outcome::done)
+        throw Violation("a middle aggregator failed: " + exit->cause);
     }
     revive_if_needed(cluster);
     if (world.now() - patience > storm.calm_from()) {
@@ -114,6 +128,7 @@ void run_to_the_end(Cluster& cluster, Storm& storm) {
 
 std::uint64_t undisturbed_bits(job::Job job, std::uint64_t seed) {
   job.aggregator.join_wait = std::chrono::minutes(1);  // So that all are there from round 1.
+  for (job::AggregatorRole& role : job.middles) role.join_wait = job.aggregator.join_wait;
   Cluster cluster(job, seed, {});
   Storm calm(cluster, true);
   run_to_the_end(cluster, calm);
@@ -123,8 +138,15 @@ std::uint64_t undisturbed_bits(job::Job job, std::uint64_t seed) {
 /// Whether every round had all the expected trainers and no others, and none was run twice.
 bool had_the_same_views(Cluster& cluster, const Storm& storm) {
   const job::Job& job = cluster.stage().job;
-  const bool waits_for_all = !job.aggregator.target && !job.aggregator.deadline && !job.aggregator.select;
-  return storm.keeps_bits() && waits_for_all &&
+  const auto waits_for_all = [](const job::AggregatorRole& role) {
+    return !role.target && !role.deadline && !role.select;
+  };
+  // A middle aggregator that restarts loses its residual.
+  const bool kept_residuals =
+      job.compression == job::Compression::none || cluster.middles().size() == job::Tier::middles(job).size();
+  return storm.keeps_bits() && waits_for_all(job.aggregator) &&
+         std::ranges::all_of(job.middles, waits_for_all) && kept_residuals &&
+         std::ranges::none_of(cluster.middles(), &MiddleProcess::lost_members) &&
          (job.checkpoint_every == 1 || job.steps || cluster.aggregators().size() == 1) &&
          std::ranges::none_of(cluster.aggregators(), &AggregatorProcess::lost_members) &&
          std::ranges::none_of(cluster.trainers(), [](const TrainerProcess& trainer) {

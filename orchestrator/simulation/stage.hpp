@@ -43,7 +43,7 @@ struct Stage {
   const job::Job& job;
   World world;
   Network network;
-  Broker broker{world, network};
+  Broker broker{job, world, network};
   Checkers checkers;
 
   // Who listens where.

@@ -33,6 +33,7 @@ struct Symbol {
 struct WeightedSymbol {
   Symbol change;
   double weight = 0;
+  roles::Basis basis;  ///< That it was committed for.
 };
 
 /// A gradient that has been pledged.
@@ -60,6 +61,16 @@ inline const Symbol& symbol_in(const roles::Payload& payload) {
 inline std::uint64_t mix(std::uint64_t a, std::uint64_t b) {
   const std::uint64_t product = (a * 31 + b + 1) * 0x9E3779B97F4A7C15;
   return product ^ (product >> 29U);
+}
+
+/// A change that is compressed takes in the residual, and leaves the next.
+inline Symbol with_residual(Symbol change, const roles::Payload& residual) {
+  if (residual.has_value()) change.bits = mix(change.bits, symbol_in(residual).bits);
+  return change;
+}
+
+inline roles::Payload residual_of(const Symbol& change, const job::Job& job) {
+  return job.compression == job::Compression::none ? roles::Payload() : Symbol{mix(change.bits, 1)};
 }
 
 }  // namespace fedring::simulation

@@ -61,7 +61,7 @@ class TrainerProcess {
   std::optional<Broker::Client> client_;
   std::optional<SimulatedRing> ring_;
   std::map<roles::ViewNumber, Call> calls_;
-  SimulatedUplink uplink_{stage_, process_, user_,
+  SimulatedUplink uplink_{stage_, process_, &user_,
                           [this](const roles::trainer::Input& input) { feed(input); }};
   std::optional<roles::Exit> exit_;
 };

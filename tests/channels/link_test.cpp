@@ -58,16 +58,15 @@ std::string played(std::string bytes, std::size_t size, Fence expected = fence) 
   const tensor::Slicing slicing = slicing_of(size, tensor::Layout::max_bytes);
   const Buffer tensors = Buffer::unpooled(size);
   std::optional<std::string> failure;
-  const SliceLink link(Link(std::make_shared<Tape>(loop, bytes), expected), slicing,
-                       {.slice =
-                            [&](SliceLink::Tag, const tensor::Slice&) {
-                              return SliceLink::Landing{tensors, [&](const Callback&) { loop.stop(); }};
-                            },
-                        .failed =
-                            [&](const std::string& cause, bool) {
-                              failure = cause;
-                              loop.stop();
-                            }});
+  const SliceLink link(
+      Link(std::make_shared<Tape>(loop, bytes), expected), slicing,
+      {.slice = [&](SliceLink::Tag, const tensor::Slice&,
+                    bool) { return SliceLink::Landing{tensors, [&](const Callback&) { loop.stop(); }}; },
+       .failed =
+           [&](const std::string& cause, bool) {
+             failure = cause;
+             loop.stop();
+           }});
   loop.run();
   return failure ? *failure : std::string(tensors.text());
 }

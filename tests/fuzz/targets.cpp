@@ -95,6 +95,7 @@ Seeds message_seeds() {
           encode(Upstream(Commit{.serial = {1}, .summary = summary})),
           encode(Downstream(Open{.time_left = Duration(1)})),
           encode(Downstream(Part{})),
+          encode(events::Relayed(events::Leave{id})),
           encode(Order(Prepare{.tensors = {{"w", "F32", {2}}}})),
           encode(Order(Fold{.terms = {{{id}, 0.5}}})),
           encode(ShardReport(Holds{.upload = {id}})),
@@ -182,7 +183,8 @@ const std::vector<Target>& all_targets() {
   static const std::vector<Target> targets{
       {"frame", parse_frame, frame_seeds},
       {"message",
-       parse_message<Presence, Notice, Upstream, Downstream, Order, ShardReport, Position, Dashboard>,
+       parse_message<Presence, Notice, Upstream, Downstream, Order, ShardReport, Position, Dashboard,
+                     events::Relayed>,
        message_seeds},
       {"job", parse_job, job_seeds},
       {"csv", parse_csv, csv_seeds},

@@ -49,7 +49,8 @@ bool relates_places(const std::string& problems) {
       "channel joins|"
       "the limit is|model.inputs is|only CSV files|does not read|needs training data|name a "
       "built-in|model.name: missing|"
-      "a job has one aggregator|has no effect|backup workers|which optimizer the aggregator");
+      "one root aggregator|asynchronous mode|steps are|are compressed|which all uplinks|middle "
+      "aggregator|has no effect|backup workers|which optimizer the aggregator");
   return std::regex_search(problems, rules);
 }
 
@@ -77,7 +78,16 @@ std::vector<json> samples() {
                  "optimizer": {"name": "adamw", "beta1": 0.9, "beta2": 0.9, "eps": 0.1, "weight_decay": 0}}})");
   const json steps = test::mlp_job(R"({
     "channels": {"uplink": {"sync": "gradients", "schedule": "priority", "slice_bytes": 4096}}})");
-  return {full, idx, steps, test::synthetic_job(R"({"model": {"step_ms": 1, "init": "start.safetensors"},
+  const json tiers = test::mlp_job(R"({"roles": {"region": {"kind": "aggregator", "realms": {"eu": 1}}},
+    "channels": {"low": {"pair": ["trainer", "region"]}, "high": {"pair": ["region", "aggregator"]}}})");
+  const json buffered =
+      test::mlp_job(R"({"roles": {"aggregator": {"mode": "async", "target": 1, "max_staleness": 2}}})");
+  return {full,
+          idx,
+          steps,
+          tiers,
+          buffered,
+          test::synthetic_job(R"({"model": {"step_ms": 1, "init": "start.safetensors"},
     "roles": {"aggregator": {"select": {"fraction": 0.5}, "optimizer": {"name": "diloco", "momentum": 0.5}}}})"),
           test::synthetic_job(R"({"roles": {"trainer": {"command": ["program"]}},
                                   "model": {"name": null, "tensors": null, "elements": null, "init": "s"}})")};

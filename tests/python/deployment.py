@@ -81,7 +81,9 @@ class Fork:
 
 
 class Deployment:
-    def __init__(self, folder, realms, sync="weights", rounds=2, aggregator=(), ring=(), uplink=(), **settings):
+    def __init__(
+        self, folder, realms, sync="weights", rounds=2, aggregator=(), ring=(), uplink=(), middles=(), **settings
+    ):
         self.folder = folder
         self.out = folder / "out"
         self.model_file = self.out / "model.safetensors"
@@ -96,10 +98,16 @@ class Deployment:
         }
         if ring is not None:
             self.job["channels"]["ring"] = {"pair": ["trainer", "trainer"], "sync": sync, **dict(ring)}
+        if middles:
+            self.job["roles"]["region"] = {"kind": "aggregator", "realms": dict.fromkeys(middles, 1)}
+            for role in ("trainer", "aggregator"):
+                self.job["channels"][f"region-{role}"] = {"pair": [role, "region"], **dict(uplink)}
         self.processes = []
         folder.mkdir()
         self.environment = {"FEDRING_JOB": str(folder / "job.json"), "FEDRING_BROKER": self._start_broker()}
         self.start_aggregator()
+        for realm in middles:
+            self._start([BUILD / "bin/fedring-aggregator", "--out", self.out, "--realm", realm], self.environment)
 
     def _start_broker(self):
         settings, log = self.folder / "mosquitto.conf", self.folder / "mosquitto.log"

@@ -74,6 +74,34 @@ TEST_CASE("every promise holds with shards and with steps") {
   }
 }
 
+TEST_CASE("every promise holds with tiers and in the asynchronous mode") {
+  const std::string tiers = R"({
+      "roles": {"trainer": {"realms": {"eu": 1, "eu/de": 2, "eu/de/north": 2, "asia/jp": 0}},
+                "region": {"kind": "aggregator", "realms": {"eu": 1, "eu/de": 1, "asia": 1}, "join_wait_s": 5}},
+      "channels": {"low": {"pair": ["trainer", "region"]}, "mid": {"pair": ["region", "region"]},
+                   "high": {"pair": ["region", "aggregator"]}}})";
+  const std::string buffered = R"({"roles": {"aggregator": {"mode": "async", "target": 1}}})";
+  const auto [topology, changes] = GENERATE_COPY(table<std::string, std::string>({
+      {"{}", "{}"},
+      {tiers, "{}"},
+      {tiers, R"({"checkpoint_every": 3, "roles": {"aggregator": {"shards": 2}}})"},
+      {tiers, R"({"roles": {"aggregator": {"deadline_s": 0.5}, "region": {"select": {"count": 1}}}})"},
+      {buffered, R"({"roles": {"aggregator": {"shards": 2}}})"},
+      {buffered, R"({"roles": {"aggregator": {"max_staleness": 1}}, "checkpoint_every": 3})"},
+      {buffered,
+       R"({"roles": {"aggregator": {"target": 2, "select": {"count": 4}}}, "channels": {"ring": null}})"},
+  }));
+  test::json settings = test::patched(test::json::parse(topology), changes);
+  if (changes.find("null") != std::string::npos) settings["channels"]["ring"] = nullptr;
+  for (std::uint64_t seed = 1; seed <= 200; ++seed) {
+    job::Job job = job_with(settings.dump(), seed % 4 == 0 ? "gradients" : "weights");
+    if (seed % 3 != 0) job.compression = job::Compression::int8;
+    const std::string violation = simulate(job, seed).violation.value_or("");
+    CAPTURE(topology, changes, seed, violation);
+    REQUIRE(violation.empty());
+  }
+}
+
 TEST_CASE("a seed replays as the same transcript") {
   const auto transcript_of = [](std::uint64_t seed) {
     std::string text;

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "job/parse.hpp"
+#include "job/tier.hpp"
 
 namespace fedring::test {
 namespace {
@@ -57,6 +58,8 @@ std::map<std::string, Child*> Deployment::start_all(const std::string& trainer_p
   const job::Job job = job::load(folder_ / "job.json");
   for (std::uint32_t shard = 1; shard < job.aggregator.shards; ++shard)
     workers[job.aggregator.shard_name(shard)] = &start_aggregator({"--shard", std::to_string(shard)});
+  for (const job::Tier& tier : job::Tier::middles(job))
+    workers[tier.name()] = &start_aggregator({"--realm", tier.realm()});
   for (const job::TrainerId& id : job.expected_trainers()) {
     workers[id.text()] = &start_trainer(id.text(), trainer_program);
   }
@@ -160,15 +163,20 @@ std::vector<std::string> trainers_in(const json& round) {
 double synthetic_value(const std::vector<json>& rounds) {
   double value = 0;
   for (const json& round : rounds) {
-    double samples = 0;
-    double sum = 0;
-    for (const std::string& id : trainers_in(round)) {
-      const double amount = std::stod(id.substr(id.rfind('/') + 1)) + 1;
-      samples += 100 * amount;
-      sum += 100 * amount * amount;
+    std::uint64_t samples = 0;
+    for (const json& commit : round.at("commits")) {
+      double sum = 0;
+      for (const std::string id : commit.at("trainers")) {
+        const std::uint64_t amount = std::stoull(id.substr(id.rfind('/') + 1)) + 1;
+        samples += 100 * amount;
+        sum += static_cast<double>(100 * amount * amount);
+      }
+      value += commit.contains("staleness") ? sum / commit.at("samples").get<double>() /
+                                                  std::sqrt(1 + commit.at("staleness").get<double>()) /
+                                                  static_cast<double>(round.at("commits").size())
+                                            : sum / round.at("samples").get<double>();
     }
     REQUIRE(round.at("samples") == samples);
-    if (samples > 0) value += sum / samples;
   }
   return value;
 }

@@ -100,6 +100,48 @@ TEST_CASE("hybrid and classical jobs both equal flat FedAvg") {
   }
 }
 
+TEST_CASE("two tiers and three equal flat FedAvg and evaluate each realm") {
+  const std::string realms = GENERATE(R"({"eu": 1, "us": 1})", R"({"eu": 1, "eu/de": 1, "us": 1})");
+  const bool deep = realms.find("eu/de") != std::string::npos;
+  std::map<std::string, std::vector<Samples>> trainers;
+  for (const auto& [id, samples] : uneven_data()) trainers[id] = batches_of(samples);
+  json job = uneven_job(adamw, R"({"data": {"test": "data/{realm}/{index}.csv"},
+      "roles": {"trainer": {"realms": {"eu": 1, "eu/de": 2}}, "region": {"kind": "aggregator"}},
+      "channels": {"uplink": {"pair": ["trainer", "region"]}, "global": {"pair": ["region", "aggregator"]}}})");
+  job["roles"]["region"]["realms"] = json::parse(realms);
+  if (deep) job["channels"]["nested"]["pair"] = {"region", "region"};
+  Deployment deployment(job);
+  for (const int index : {0, 1}) {
+    deployment.folder().write("data/eu/de/" + std::to_string(index) + ".csv",
+                              csv_of(uneven_data().at("eu/" + std::to_string(index + 1))));
+  }
+  require_model(deployment, federated_average(trainers, adamw));
+  const json commit = deployment.events("round").back()["commits"][0];
+  CHECK(commit["committer"] == "eu/aggregator");
+  CHECK(commit["trainers"] == json{"eu/0", "eu/de/0", "eu/de/1"});
+  CHECK(deployment.events("eval").back()["realms"]["eu/de"]["samples"] == 45 + 24);
+}
+
+TEST_CASE("compressed rounds stay close to exact ones and shards change no bit") {
+  const auto [compression, error] = GENERATE(table<std::string, double>({{"bf16", 2e-3}, {"int8", 5e-3}}));
+  json job = uneven_job(
+      sgd, R"({"model": {"hidden": [900], "init": null}, "training": {"optimizer": {"lr": 0.01}}})");
+  const auto model_of = [](const json& settings) {
+    Deployment deployment(settings);
+    write_inputs(deployment);
+    REQUIRE(deployment.run() == 0);
+    return read_weights(deployment.model());
+  };
+  const Weights exact = model_of(job);
+  job["channels"]["uplink"]["compression"] = compression;
+  const Weights coded = model_of(job);
+  CHECK(largest_difference(coded, exact) > 0);
+  CHECK(largest_difference(coded, exact) < error);
+
+  CHECK(largest_difference(coded, model_of(patched(job, R"({"roles": {"aggregator": {"shards": 3}}})"))) ==
+        0);
+}
+
 TEST_CASE("each server optimiser matches the reference and a restart on other shards changes no bit") {
   const std::string server =
       GENERATE(R"({"name": "fedavg", "lr": 0.5})", R"({"name": "fedavgm", "lr": 0.8, "momentum": 0.7})",

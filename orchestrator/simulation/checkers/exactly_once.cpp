@@ -1,6 +1,7 @@
 // Every sample that is folded in is there once, with its due weight, and the round's event lists exactly
 // those. All shards fold the same.
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "orchestrator/simulation/checker.hpp"
@@ -12,7 +13,8 @@ bool close(double a, double b) { return std::abs(a - b) <= 1e-9 * std::abs(b); }
 
 class ExactlyOnce final : public Checker {
  public:
-  explicit ExactlyOnce(const job::Job& job) : shards_(job.aggregator.shards) {}
+  explicit ExactlyOnce(const job::Job& job)
+      : shards_(job.aggregator.shards), asynchronous_(job.aggregator.asynchronous) {}
 
  private:
   void ring_reduces(std::span<const roles::trainer::Allreduce> terms) override {
@@ -27,19 +29,22 @@ class ExactlyOnce final : public Checker {
     }
   }
 
-  void shard_folds(roles::Edition edition, const roles::Basis& /*basis*/,
+  void shard_folds(roles::Edition edition, const roles::Basis& basis,
                    std::span<const WeightedSymbol> terms) override {
     Symbol sum;
-    const auto& first = terms.front();
-    for (const auto& [change, weight] : terms) {
-      require(close(weight / static_cast<double>(change.total()),
-                    first.weight / static_cast<double>(first.change.total())),
-              "commits were not weighed by their samples");
+    double total = 0;
+    for (const WeightedSymbol& term : terms) total += static_cast<double>(term.change.total());
+    for (const auto& [change, weight, start] : terms) {
+      const auto staleness = static_cast<double>(basis.round.value - start.round.value);
+      require(close(weight, asynchronous_ ? std::pow(1 + staleness, -0.5) / static_cast<double>(terms.size())
+                                          : static_cast<double>(change.total()) / total),
+              "a commit was not given its due weight");
       sum.bits = mix(sum.bits, change.bits);
       for (const auto& [trainer, samples] : change.samples)
         require(sum.samples.emplace(trainer, samples).second, "the samples of {} were counted twice",
                 trainer.text());
     }
+    if (!edition) return;
     std::vector<Symbol>& by_shards = editions_[edition];
     require(by_shards.emplace_back(sum).bits == by_shards.front().bits,
             "the shards folded different commits");
@@ -56,6 +61,10 @@ class ExactlyOnce final : public Checker {
     rounds_[turn->basis.round.previous()] = by_shards.empty() ? Symbol{} : by_shards.front();
   }
 
+  void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) override {
+    counted_.clear();
+  }
+
   void logged(const roles::events::Event& event) override {
     const auto* end = std::get_if<roles::events::RoundEnd>(&event);
     if (end == nullptr) return;
@@ -64,6 +73,8 @@ class ExactlyOnce final : public Checker {
             end->round.value, end->samples, folded.total());
     for (const auto& commit : end->commits) {
       for (const roles::TrainerId& trainer : commit.trainers) {
+        require(counted_.emplace(end->round.value - commit.staleness.value_or(0), trainer).second,
+                "round {} has work of {} that an earlier one had", end->round.value, trainer.text());
         require(folded.samples.erase(trainer) == 1, "round {} lists {}, whose samples are not in it",
                 end->round.value, trainer.text());
       }
@@ -73,6 +84,8 @@ class ExactlyOnce final : public Checker {
   }
 
   std::size_t shards_;
+  bool asynchronous_;
+  std::set<std::pair<std::uint64_t, roles::TrainerId>> counted_;  // By the round that the work began in.
   std::map<roles::Edition, std::vector<Symbol>> editions_;
   std::map<roles::Round, Symbol> rounds_;
 };

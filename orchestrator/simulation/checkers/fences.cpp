@@ -9,6 +9,10 @@ namespace fedring::simulation {
 namespace {
 
 class Fences final : public Checker {
+ public:
+  explicit Fences(const job::Job& job) : max_staleness_(job.aggregator.max_staleness) {}
+
+ private:
   void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
     if (const auto* form = std::get_if<roles::trainer::FormRing>(&action)) {
       require(std::exchange(views_[{who.incarnation, form->view.aggregator}], form->view.number) <
@@ -23,6 +27,10 @@ class Fences final : public Checker {
   void ring_reduces(std::span<const roles::trainer::Allreduce> terms) override {
     std::optional<std::uint64_t> origin;
     for (const auto& term : terms) {
+      const auto residual = [](const auto& each) {
+        return each.residual.has_value() ? symbol_in(each.residual).bits : 0;
+      };
+      require(residual(term) == residual(terms.front()), "the members of a ring have different residuals");
       if (term.weight == 0) continue;
       if (!origin) origin = symbol_in(term.payload).origin;
       require(origin == symbol_in(term.payload).origin,
@@ -32,15 +40,20 @@ class Fences final : public Checker {
 
   void shard_folds(roles::Edition /*edition*/, const roles::Basis& basis,
                    std::span<const WeightedSymbol> terms) override {
-    for (const WeightedSymbol& term : terms)
-      require(term.change.origin == basis.model_hash, "a commit made from another model was folded");
+    for (const WeightedSymbol& term : terms) {
+      const std::uint64_t staleness = basis.round.value - term.basis.round.value;
+      require(staleness <= max_staleness_, "a commit was folded {} rounds late", staleness);
+      require(term.change.origin == (staleness == 0 ? basis : term.basis).model_hash,
+              "a commit made from another model was folded");
+    }
   }
 
+  std::uint64_t max_staleness_;
   std::map<std::pair<roles::Incarnation, roles::Incarnation>, roles::ViewNumber> views_;
 };
 
 }  // namespace
 
-std::unique_ptr<Checker> check_fences() { return std::make_unique<Fences>(); }
+std::unique_ptr<Checker> check_fences(const job::Job& job) { return std::make_unique<Fences>(job); }
 
 }  // namespace fedring::simulation

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "job/tier.hpp"
 #include "orchestrator/simulation/checker.hpp"
 
 namespace fedring::simulation {
@@ -14,7 +15,12 @@ namespace events = roles::events;
 class SurvivorsCommit final : public Checker {
  public:
   explicit SurvivorsCommit(const job::Job& job)
-      : waits_for_all_(!job.aggregator.target && !job.aggregator.deadline),
+      : waits_for_all_(!job.aggregator.target && !job.aggregator.deadline &&
+                       std::ranges::none_of(job.middles,
+                                            [](const auto& role) {
+                                              return role.target || role.deadline || role.select ||
+                                                     role.quorum > 1;
+                                            })),
         never_rolls_back_(job.checkpoint_every == 1 && !job.steps),
         job_(job) {}
 
@@ -44,6 +50,15 @@ class SurvivorsCommit final : public Checker {
       std::ranges::for_each(save->events, note);
   }
 
+  // One whose trainers have all been left out has nothing to commit.
+  void middle_records(const events::Event& event) override {
+    const auto* rejected = std::get_if<events::Rejected>(&event);
+    if (rejected == nullptr) return;
+    for (job::Tier tier = job::Tier::above(job_, rejected->trainer); !tier.is_root();
+         tier = job::Tier::above(job_, tier.id()))
+      rejected_.emplace(tier.id(), rejected->round);
+  }
+
   void see_order(const roles::Order& order) {
     if (const auto* turn = std::get_if<roles::Turn>(&order)) invited_[open_ = turn->basis.round].clear();
     if (const auto* invite = std::get_if<roles::Invite>(&order))
@@ -69,7 +84,10 @@ class SurvivorsCommit final : public Checker {
         std::ranges::any_of(rejected_, [&](const auto& each) { return each.second == end.round; }))
       return;  // NaN cost it its quorum.
     std::set<roles::TrainerId> counted;
-    for (const auto& commit : end.commits) counted.insert(commit.trainers.begin(), commit.trainers.end());
+    for (const auto& commit : end.commits) {
+      counted.insert(commit.committer.is_aggregator() ? commit.committer : commit.trainers.front());
+      if (!commit.committer.is_aggregator()) counted.insert(commit.trainers.begin(), commit.trainers.end());
+    }
     const auto selected = [&](const roles::TrainerId& id) {
       return !job_.aggregator.select || invited_[end.round].contains(roles::RingId::of(id, job_));
     };

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "channels/slice_link.hpp"
-#include "trainer/workshop.hpp"
+#include "uplink/site.hpp"
 
-namespace fedring::trainer {
+namespace fedring::uplink {
 
 class Downloads {
  public:
@@ -18,7 +18,7 @@ class Downloads {
     disputed,  ///< Only some shards think so. It takes new connections to settle that.
   };
 
-  Downloads(Workshop& shop, std::size_t shards);
+  Downloads(Site& site, std::size_t shards);
   Downloads(Downloads&&) = delete;
 
   [[nodiscard]] std::size_t shards() const { return slicings_.size(); }
@@ -29,12 +29,14 @@ class Downloads {
   void announce(std::size_t shard, const roles::Part& part);
   /// Nothing if the slice is not wanted. `completed` is called if it is the last of its download.
   std::optional<channels::SliceLink::Landing> land(std::size_t shard, std::uint64_t tag,
-                                                   const tensor::Slice& slice,
+                                                   const tensor::Slice& slice, bool coded,
                                                    const channels::Callback& completed);
 
   [[nodiscard]] State state_of(const roles::Basis& basis) const;
-  /// The live part, on the host, once it is whole. The workshop has the frozen part by then.
-  tensor::Buffer take(const roles::Basis& basis);
+  /// On the host, once it is whole.
+  tensor::Weights take(const roles::Basis& basis);
+  /// The hash of the last that was taken, if the next can come as a code.
+  [[nodiscard]] std::uint64_t kept() const { return kept_.hash; }
 
   [[nodiscard]] std::vector<roles::Unfinished> unfinished(std::size_t shard) const;
   [[nodiscard]] std::uint64_t slices_moved() const;
@@ -44,20 +46,28 @@ class Downloads {
     std::uint64_t tag = 0;
     tensor::Buffer data;
     std::vector<tensor::Arrivals> by_shard;
+    tensor::Buffer code;
+    bool all_coded = true;
 
     [[nodiscard]] bool whole() const { return std::ranges::all_of(by_shard, &tensor::Arrivals::whole); }
+  };
+  struct Kept {
+    tensor::Buffer live;
+    std::uint64_t hash = 0;
   };
   using Slices = std::span<const tensor::Slice> (tensor::Slicing::*)() const;
 
   [[nodiscard]] std::shared_ptr<Download> begin(std::uint64_t tag, tensor::Buffer data, Slices slices) const;
   void note_arrival(const tensor::Slice& slice);
+  [[nodiscard]] std::uint64_t code_bytes() const;
 
-  Workshop& shop_;
+  Site& site_;
   std::vector<tensor::Slicing> slicings_;
   std::vector<std::optional<roles::Part>> parts_;  // The last from each shard that was not provisional.
   std::shared_ptr<Download> live_;
   std::shared_ptr<Download> frozen_;
-  std::vector<std::uint64_t> missing_;  // For each live tensor, its bytes. Only if the user's thread is told.
+  Kept kept_;
+  std::vector<std::uint64_t> missing_;  // For each live tensor, its bytes. Only with a spectator.
 };
 
-}  // namespace fedring::trainer
+}  // namespace fedring::uplink

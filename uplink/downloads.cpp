@@ -1,20 +1,17 @@
-#include "trainer/downloads.hpp"
+#include "uplink/downloads.hpp"
 
 #include <utility>
 
-namespace fedring::trainer {
+namespace fedring::uplink {
 
 using roles::Part;
 using tensor::Buffer;
 using tensor::Slice;
 using tensor::Slicing;
 
-Downloads::Downloads(Workshop& shop, std::size_t shards) : shop_(shop), parts_(shards) {
-  for (std::size_t shard = 0; shard < shards; ++shard) {
-    slicings_.emplace_back(shop.formats.weights,
-                           shop.steps ? tensor::Cutting{shard, shards, shop.steps->slice_bytes, true}
-                                      : tensor::Cutting{shard, shards});
-  }
+Downloads::Downloads(Site& site, std::size_t shards) : site_(site), parts_(shards) {
+  for (std::size_t shard = 0; shard < shards; ++shard)
+    slicings_.emplace_back(site.layout, cutting_of(site.job, shard, shards));
 }
 
 std::shared_ptr<Downloads::Download> Downloads::begin(std::uint64_t tag, Buffer data, Slices slices) const {
@@ -26,21 +23,23 @@ std::shared_ptr<Downloads::Download> Downloads::begin(std::uint64_t tag, Buffer 
 void Downloads::announce(std::size_t shard, const Part& part) {
   if (part.state != Part::State::provisional) parts_.at(shard) = part;
   if (part.state == Part::State::held) return;
-  const auto& [live, frozen] = shop_.formats.weights;
-  if (part.frozen != shop_.frozen.hash && (!frozen_ || frozen_->tag != part.frozen))
-    frozen_ = begin(part.frozen, shop_.host_memory.take(frozen.bytes()), &Slicing::frozen);
+  if (part.base != 0 && part.base != kept_.hash)
+    throw Garbled("it sends a code for a model that is not here");
+  const auto& [live, frozen] = site_.layout;
+  if (part.frozen != site_.frozen.hash && (!frozen_ || frozen_->tag != part.frozen))
+    frozen_ = begin(part.frozen, site_.host_memory.take(frozen.bytes()), &Slicing::frozen);
   if (live_ && live_->tag >= part.edition.value) return;
   live_.reset();  // Its buffer can then be the one that is taken.
-  live_ = begin(part.edition.value, shop_.device->staging().take(live.bytes()), &Slicing::live);
+  live_ = begin(part.edition.value, site_.device->staging().take(live.bytes()), &Slicing::live);
 
-  if (!shop_.by_priority()) return;
+  if (site_.spectator == nullptr) return;
   missing_.clear();
   for (const tensor::Layout::Entry& entry : live.entries()) missing_.push_back(entry.bytes);
-  shop_.mailbox.put(Arriving{part.basis.round, live_->data}, missing_.size());
+  site_.spectator->begin_model(part.basis.round, live_->data, missing_.size());
 }
 
 std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, std::uint64_t tag,
-                                                            const Slice& slice,
+                                                            const Slice& slice, bool coded,
                                                             const channels::Callback& completed) {
   const bool is_frozen = slice.kind == Kind::frozen;
   const Slicing& slicing = slicings_.at(shard);
@@ -48,21 +47,37 @@ std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, s
   const std::shared_ptr<Download> download = is_frozen ? frozen_ : live_;
   if (!download || (!is_frozen && download->tag != tag) || download->by_shard[shard].has(index))
     return std::nullopt;
-  const auto landed = [=, this, &slice](const channels::Callback& next) {
+  if (coded && kept_.hash == 0) throw Garbled("it sends a code, and no model is here");
+  if (coded && download->code.empty()) download->code = site_.host_memory.take(code_bytes());
+  const Buffer numbers = download->data.slice(slice.offset, slice.bytes);
+  const Buffer place = coded ? download->code.slice(slice.code, coded_bytes_of(slice)) : numbers;
+  const auto landed = [=, this, &slice, before = kept_.live](const channels::Callback& next) {
+    if (coded)
+      add_decoded(slice, numbers.bytes(), before.slice(slice.offset, slice.bytes).bytes(), place.bytes());
+    if (!coded && slice.codec != tensor::Codec::raw) download->all_coded = false;
     download->by_shard[shard].add(index);
     if (download == live_) note_arrival(slice);
     if (download == frozen_ && download->whole())
-      shop_.frozen = {std::exchange(frozen_, nullptr)->data, download->tag};
+      site_.frozen = {std::exchange(frozen_, nullptr)->data, download->tag};
     next();
     if (download->whole()) completed();
   };
-  return {{download->data.slice(slice.offset, slice.bytes), landed}};
+  return {{place, landed}};
+}
+
+std::uint64_t Downloads::code_bytes() const {
+  std::uint64_t end = 0;
+  for (const Slicing& slicing : slicings_) {
+    if (!slicing.live().empty())
+      end = std::max(end, slicing.live().back().code + coded_bytes_of(slicing.live().back()));
+  }
+  return end;
 }
 
 void Downloads::note_arrival(const Slice& slice) {
   if (missing_.empty()) return;
   if (missing_[slice.entry] -= slice.bytes; missing_[slice.entry] == 0)
-    shop_.mailbox.note_arrival(slice.entry);
+    site_.spectator->note_arrival(slice.entry);
 }
 
 Downloads::State Downloads::state_of(const roles::Basis& basis) const {
@@ -74,13 +89,17 @@ Downloads::State Downloads::state_of(const roles::Basis& basis) const {
   if (held > 0) return held == shards() ? State::held : State::disputed;
   const Part& part = parts_.front().value();
   const bool whole =
-      live_ && live_->tag == part.edition.value && live_->whole() && shop_.frozen.hash == part.frozen;
+      live_ && live_->tag == part.edition.value && live_->whole() && site_.frozen.hash == part.frozen;
   return whole ? State::whole : State::awaited;
 }
 
-Buffer Downloads::take(const roles::Basis& basis) {
-  if (shop_.by_priority()) shop_.mailbox.confirm(basis, live_->data);
-  return std::exchange(live_, nullptr)->data;
+tensor::Weights Downloads::take(const roles::Basis& basis) {
+  const std::shared_ptr<Download> download = std::exchange(live_, nullptr);
+  if (site_.spectator != nullptr) site_.spectator->confirm(basis, download->data);
+  tensor::Weights model{download->data, site_.frozen};
+  if (download->all_coded && !download->code.empty()) model.delta = {download->code, kept_.hash};
+  if (site_.job.compression != job::Compression::none) kept_ = {download->data, basis.model_hash};
+  return model;
 }
 
 std::vector<roles::Unfinished> Downloads::unfinished(std::size_t shard) const {
@@ -99,4 +118,4 @@ std::uint64_t Downloads::slices_moved() const {
   return total;
 }
 
-}  // namespace fedring::trainer
+}  // namespace fedring::uplink

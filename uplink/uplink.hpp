@@ -5,9 +5,10 @@
 #include <deque>
 #include <optional>
 
-#include "trainer/downloads.hpp"
+#include "uplink/compressor.hpp"
+#include "uplink/downloads.hpp"
 
-namespace fedring::trainer {
+namespace fedring::uplink {
 
 /// Numbers in the live layout, on the host, that are sent as they are filled in. Apart from those numbers, it
 /// is for the protocol's thread.
@@ -30,7 +31,7 @@ class Outgoing {
 
 class Uplink {
  public:
-  explicit Uplink(Workshop& shop) : shop_(shop) {}
+  explicit Uplink(Site& site) : site_(site) {}
   Uplink(Uplink&&) = delete;
 
   /// Replaces the connections. They are made when the hello is told.
@@ -52,14 +53,14 @@ class Uplink {
   void say(const roles::Upstream& message);
   void upload(roles::Serial serial, const roles::Payload& tensors);
   std::shared_ptr<Outgoing> bring_to_host(const tensor::Buffer& live);
-  void send(std::size_t shard, const tensor::Slice& slice, const tensor::Buffer& data);
+  void send(std::size_t shard, const tensor::Slice& slice, const tensor::Buffer& data, bool coded = false);
   void end_upload();
 
   void hear(std::size_t shard, const roles::Downstream& message);
   void pass_on();
   void hand_over(const roles::Open& open);
 
-  Workshop& shop_;
+  Site& site_;
   std::vector<std::uint64_t> ranks_;
   std::optional<Downloads> downloads_;
   roles::trainer::Dial dial_;
@@ -75,4 +76,4 @@ class Uplink {
   bool handing_over_ = false;
 };
 
-}  // namespace fedring::trainer
+}  // namespace fedring::uplink

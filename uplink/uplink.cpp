@@ -1,11 +1,11 @@
-#include "trainer/uplink.hpp"
+#include "uplink/uplink.hpp"
 
 #include <utility>
 
 #include "channels/port.hpp"
 #include "roles/wire.hpp"
 
-namespace fedring::trainer {
+namespace fedring::uplink {
 
 using roles::trainer::Told;
 using tensor::Buffer;
@@ -24,7 +24,7 @@ void Outgoing::watch(Watcher watcher) {
 void Uplink::dial(const roles::trainer::Dial& dial) {
   disconnect();
   if (!downloads_ || downloads_->shards() != dial.shards.size())
-    downloads_.emplace(shop_, dial.shards.size());
+    downloads_.emplace(site_, dial.shards.size());
   downloads_->forget_parts();
   dial_ = dial;
   lanes_.resize(dial.shards.size());
@@ -46,17 +46,18 @@ void Uplink::hang_up() {
 void Uplink::fail(std::size_t shard, const std::string& cause) {
   const std::string text = dial_.shards[shard] + ": " + cause;
   disconnect();
-  shop_.feed(roles::trainer::UplinkLost{text});
+  site_.feed(roles::trainer::UplinkLost{text});
 }
 
 void Uplink::connect(std::size_t shard) {
   Downloads& downloads = downloads_.value();
   channels::Link link(
-      channels::dial(shop_.loop, job::parse_address(dial_.shards[shard]), shop_.port.patience),
-      {shop_.port.job, dial_.view.value, static_cast<std::uint16_t>(shard)});
-  if (shop_.steps) link.keep_backlog_short();
+      channels::dial(site_.loop, job::parse_address(dial_.shards[shard]), site_.port.patience),
+      {site_.port.job, dial_.view.value, static_cast<std::uint16_t>(shard)});
+  if (site_.job.steps) link.keep_backlog_short();
   roles::Hello hello = hello_;
-  hello.frozen = shop_.frozen.hash;
+  hello.frozen = site_.frozen.hash;
+  hello.kept = downloads.kept();
   hello.downloads = downloads.unfinished(shard);
   if (!hello.downloads.empty()) hello.slices_moved = downloads.slices_moved();
   for (const Lane& other : lanes_) {
@@ -70,8 +71,8 @@ void Uplink::connect(std::size_t shard) {
       .message = [this,
                   shard](std::string_view text) { hear(shard, roles::decode<roles::Downstream>(text)); },
       .slice = [this, shard, &downloads](
-                   std::uint64_t tag,
-                   const Slice& slice) { return downloads.land(shard, tag, slice, [this] { pass_on(); }); },
+                   std::uint64_t tag, const Slice& slice,
+                   bool coded) { return downloads.land(shard, tag, slice, coded, [this] { pass_on(); }); },
       .failed =
           [this, shard](const std::string& cause, bool garbage) {
             if (garbage) channels::log_dropped(dial_.shards[shard], cause);
@@ -110,11 +111,19 @@ void Uplink::upload(roles::Serial serial, const roles::Payload& tensors) {
   end_upload();
   serial_ = serial;
   if (!tensors.has_value()) return;
+  const auto* change = std::any_cast<Change>(&tensors);
+  if (change != nullptr && !change->code.empty()) {
+    for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
+      for (const Slice& slice : downloads_.value().slicing(shard).live())
+        send(shard, slice, change->code, true);
+    }
+    return;
+  }
   const auto* seed = std::any_cast<tensor::Weights>(&tensors);
   const auto* pledged = std::any_cast<std::shared_ptr<Outgoing>>(&tensors);
   const std::shared_ptr<Outgoing> outgoing =
       pledged != nullptr ? *pledged
-                         : bring_to_host(seed != nullptr ? seed->live : std::any_cast<Buffer>(tensors));
+                         : bring_to_host(seed != nullptr ? seed->live : std::any_cast<Change>(tensors).mean);
   outgoing->watch(uploading_.guard([this](const Buffer& data, std::uint64_t offset, std::uint64_t bytes) {
     for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
       for (const Slice& slice : downloads_.value().slicing(shard).ending_in(offset, bytes))
@@ -130,22 +139,25 @@ void Uplink::upload(roles::Serial serial, const roles::Payload& tensors) {
 // From a GPU, each piece is sent while the next is copied to the host.
 std::shared_ptr<Outgoing> Uplink::bring_to_host(const Buffer& live) {
   constexpr std::size_t piece = 4 * channels::chunk_bytes;
-  const Buffer host = live.on_device() ? shop_.device->staging().take(live.size()) : live;
+  const Buffer host = live.on_device() ? site_.device->staging().take(live.size()) : live;
   auto outgoing = std::make_shared<Outgoing>(host);
   if (!live.on_device()) outgoing->fill(0, live.size());
   for (std::uint64_t offset = 0; live.on_device() && offset < live.size(); offset += piece)
-    shop_.copy(host.slice(offset, piece), live.slice(offset, piece),
+    site_.copy(host.slice(offset, piece), live.slice(offset, piece),
                [outgoing, offset] { outgoing->fill(offset, piece); });
   return outgoing;
 }
 
-void Uplink::send(std::size_t shard, const Slice& slice, const Buffer& data) {
+void Uplink::send(std::size_t shard, const Slice& slice, const Buffer& data, bool coded) {
   auto& [link, greeting] = lanes_[shard];
   const std::uint64_t tag = serial_.value().value;
   const std::optional<roles::Unfinished>& there = greeting.value().upload;
   if (there && there->tag == tag && downloads_.value().slicing(shard).index_of(slice) < there->slices) return;
   const bool ranked = !ranks_.empty() && slice.kind != Kind::frozen;
-  link.value().send(tag, slice, data.slice(slice.offset, slice.bytes), ranked ? ranks_[slice.entry] : 0);
+  link.value().send(
+      tag, slice,
+      coded ? data.slice(slice.code, coded_bytes_of(slice)) : data.slice(slice.offset, slice.bytes),
+      ranked ? ranks_[slice.entry] : 0, coded);
 }
 
 void Uplink::end_upload() {
@@ -185,27 +197,30 @@ void Uplink::pass_on() {
   while (!held_back_.empty() && !handing_over_) {
     const roles::Downstream message = held_back_.front();
     const auto* open = std::get_if<roles::Open>(&message);
-    const auto state = open != nullptr ? downloads_.value().state_of(open->basis) : Downloads::State::held;
+    const auto state = open != nullptr && !open->continued ? downloads_.value().state_of(open->basis)
+                                                           : Downloads::State::held;
     if (state == Downloads::State::awaited) return;
     if (state == Downloads::State::disputed) return fail(0, "the shards disagree on which model is here");
     held_back_.pop_front();
-    state == Downloads::State::whole ? hand_over(*open) : shop_.feed(Told{message});
+    state == Downloads::State::whole ? hand_over(*open) : site_.feed(Told{message});
   }
 }
 
 void Uplink::hand_over(const roles::Open& open) {
-  const Buffer host = downloads_.value().take(open.basis);
-  const Buffer live = shop_.device->is_gpu() ? shop_.device->memory().take(host.size()) : host;
-  const auto feed = [this, open, live, began = opened_at_] {
-    shop_.feed(Told{open, tensor::Weights{live, shop_.frozen}, channels::steady_time() - began});
+  tensor::Weights model = downloads_.value().take(open.basis);
+  if (const std::uint64_t kept = downloads_.value().kept()) say(roles::Keeps{kept});
+  const Buffer host = model.live;
+  if (site_.device->is_gpu()) model.live = site_.device->memory().take(host.size());
+  const auto feed = [this, open, model, began = opened_at_] {
+    site_.feed(Told{open, model, channels::steady_time() - began});
   };
-  if (!shop_.device->is_gpu()) return feed();
+  if (!site_.device->is_gpu()) return feed();
   handing_over_ = true;
-  shop_.copy(live, host, connected_.guard([this, feed] {
+  site_.copy(model.live, host, connected_.guard([this, feed] {
     handing_over_ = false;
     feed();
     pass_on();
   }));
 }
 
-}  // namespace fedring::trainer
+}  // namespace fedring::uplink

@@ -1,0 +1,187 @@
+// The process of a middle aggregator: it gives its machine a broker, a shard, an uplink and a clock.
+#include <fmt/core.h>
+
+#include "aggregator/layouts.hpp"
+#include "aggregator/mail.hpp"
+#include "aggregator/server.hpp"
+#include "aggregator/shard.hpp"
+#include "diagnostics/log.hpp"
+#include "roles/middle_machine.hpp"
+#include "roles/wire.hpp"
+#include "uplink/uplink.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+namespace above = roles::trainer;
+namespace below = roles::aggregator;
+namespace events = roles::events;
+using roles::Exit;
+
+std::vector<std::string> subscriptions_of(const job::Tier& tier, const roles::Topics& topics) {
+  std::vector<std::string> all = topics.notices(tier.id(), job::Tier::above(tier.job(), tier.id()).realm());
+  all.push_back(topics.beacon(tier.realm()));
+  for (const auto& [realm, expected] : tier.realms()) {
+    if (tier.serves({realm})) all.push_back(topics.presence_in(realm));
+  }
+  for (const job::Tier& other : job::Tier::middles(tier.job())) {
+    if (tier.serves(other.id())) all.push_back(topics.presence(other.id()));
+  }
+  return all;
+}
+
+/// The way up, which can be made once the tensors are known.
+struct Ascent {
+  Ascent(channels::Loop& loop, const job::Job& job, const job::Tensors& tensors,
+         std::function<void(const above::Input&)> feed)
+      : layout(layout_of(tensors)),
+        site{loop,
+             {channels::job_tag(job.name), {}, job.failure_timeout + roles::reconnect_time},
+             job,
+             layout,
+             tensor::open_host(),
+             std::move(feed)} {}
+
+  tensor::WeightsLayout layout;
+  uplink::Site site;
+  uplink::Compressor compressor{site};
+  uplink::Uplink link{site};
+};
+
+/// One life of it.
+class Middle {
+ public:
+  Middle(const job::Tier& tier, const Options& options)
+      : tier_(tier),
+        topics_(tier.job().name),
+        shard_(loop_, {tier, 0, incarnation_, options.out}, options.listen,
+               {[this](const below::Input& input) { from_below(input); }}),
+        address_(options.advertise.value_or(shard_.port().address(options.broker)).text()),
+        machine_(tier, incarnation_, address_, channels::steady_time()),
+        mqtt_(loop_,
+              {.broker = options.broker,
+               .name = tier.job().name + "-" + tier.name(),
+               .subscriptions = subscriptions_of(tier, topics_),
+               .will = {{topics_.presence(tier.id()), roles::encode(machine_.will())}},
+               .patience = tier.job().failure_timeout},
+              {.up = [this] { from_below(roles::BrokerUp{}); },
+               .down = [this] { from_below(roles::BrokerDown{}); },
+               .message = [this](const auto& message) { hear(message); }}) {}
+
+  Middle(Middle&&) = delete;
+
+  Exit run() {
+    log::info("job {}: committers dial {} at {}", tier_.job().name, tier_.name(), address_);
+    loop_.on_termination(
+        [this](const char* signal) { from_below(roles::Stop{fmt::format("stopped by {}", signal)}); });
+    ticker_.every(roles::tick_period, [this] { from_below(roles::Tick{}); });
+    try {
+      loop_.run();
+    } catch (const std::exception& error) {
+      from_below(roles::Broke{error.what()});
+    }
+    loop_.finish_offloaded();
+    return exit_;
+  }
+
+ private:
+  void hear(const channels::Mqtt::Message& message) {
+    const bool is_from_above =
+        message.topic == topics_.inbox(tier_.id()) ||
+        (message.topic.starts_with(topics_.beacon()) && message.topic != topics_.beacon(tier_.realm()));
+    if (!is_from_above) return from_below(input_from(message, topics_, tier_.realm()));
+    message.require_live();
+    from_above(above::Noticed{roles::decode<roles::Notice>(message.payload)});
+  }
+
+  void from_below(const below::Input& input) {
+    perform_all(machine_.from_below(input, channels::steady_time()));
+  }
+  void from_above(const above::Input& input) {
+    perform_all(machine_.from_above(input, channels::steady_time()));
+  }
+
+  void perform_all(const roles::middle::Actions& actions) {
+    for (const roles::middle::Action& action : actions)
+      std::visit([this](const auto& each) { perform(each); }, action);
+  }
+
+  Ascent& ascent() {
+    if (!ascent_)
+      ascent_.emplace(loop_, tier_.job(), machine_.tensors(),
+                      [this](const above::Input& input) { from_above(input); });
+    return ascent_.value();
+  }
+
+  void perform(const above::Announce& announce) {
+    mqtt_.publish({topics_.presence(tier_.id()), roles::encode(announce.presence)});
+  }
+  void perform(const above::Dial& dial) { ascent().link.dial(dial); }
+  void perform(const above::Tell& tell) { ascent().link.tell(tell); }
+  void perform(const above::HangUp& /*hang_up*/) { ascent().link.hang_up(); }
+  void perform(const above::Allreduce& own) {
+    ascent().compressor.prepare(std::any_cast<tensor::Buffer>(own.payload), own.residual,
+                                [this, view = machine_.view()](const auto& change, const auto& residual) {
+                                  from_above(above::Transferred{view, change, residual});
+                                });
+  }
+
+  void perform(const below::Action& action) {
+    std::visit([this](const auto& each) { perform_below(each); }, action);
+  }
+  void perform_below(const below::Notify& notify) {
+    mqtt_.publish(message_for(notify, topics_, tier_.realm()));
+  }
+  static void perform_below(const below::Save& /*only the root does*/) {}
+  void perform_below(const roles::Log& line) { log::info("{}: {}", tier_.name(), line.text); }
+  template <class ForTheShard>
+  void perform_below(const ForTheShard& action) {
+    shard_.perform(action);
+  }
+
+  void perform_below(const below::Record& record) {
+    if (const auto warning = events::warning_in(record.event)) log::warning("{}", *warning);
+    const auto relay = [this]<class Event>(const Event& event) {
+      if constexpr (std::is_constructible_v<events::Relayed, Event>)
+        mqtt_.publish({topics_.reports(tier_.realm()), roles::encode(events::Relayed(event))});
+    };
+    std::visit(relay, record.event);
+  }
+
+  void perform_below(const Exit& exit) {
+    exit_ = exit;
+    loop_.stop();
+  }
+
+  const job::Tier& tier_;
+  const roles::Incarnation incarnation_{static_cast<std::uint64_t>(channels::calendar_time().count())};
+  roles::Topics topics_;
+  Exit exit_;
+
+  channels::Loop loop_;
+  channels::Timer ticker_{loop_};
+  Shard shard_;
+  std::string address_;
+  roles::middle::Machine machine_;
+  std::optional<Ascent> ascent_;
+  channels::Mqtt mqtt_;
+};
+
+}  // namespace
+
+void mediate(const job::Tier& tier, const Options& options) {
+  std::error_code error;
+  std::filesystem::create_directories(options.out, error);  // For commits that wait on disk.
+  if (error)
+    throw InputError(fmt::format("{}: cannot write there: {}", options.out.string(), error.message()));
+  for (;;) {
+    const Exit exit = Middle(tier, options).run();
+    const std::string text = fmt::format("{}: {}", tier.name(), exit.cause);
+    if (exit.outcome == Exit::Outcome::bad_input) throw InputError(text);
+    if (exit.outcome == Exit::Outcome::failed) throw RunError(text);
+    log::info("{}", text);
+    if (exit.outcome != Exit::Outcome::again) return;
+  }
+}
+
+}  // namespace fedring::aggregator

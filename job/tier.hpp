@@ -1,0 +1,44 @@
+// One aggregator's place in the tree that a job's nested realms make. Each trainer commits to the aggregator
+// of the nearest realm that it is within, and so does each middle aggregator.
+#pragma once
+
+#include "job/job.hpp"
+
+namespace fedring::job {
+
+/// It refers to its job.
+class Tier {
+ public:
+  /// The root has no realm.
+  explicit Tier(const Job& job) : job_(&job), role_(&job.aggregator) {}
+  /// Nothing if no aggregator has just that realm.
+  static std::optional<Tier> of(const Job& job, const std::string& realm);
+  /// The one that `id` commits to.
+  static Tier above(const Job& job, const TrainerId& id);
+  static std::vector<Tier> middles(const Job& job);
+
+  [[nodiscard]] const Job& job() const { return *job_; }
+  [[nodiscard]] const AggregatorRole& role() const { return *role_; }
+  [[nodiscard]] const std::string& realm() const { return realm_; }
+  [[nodiscard]] bool is_root() const { return realm_.empty(); }
+  /// A middle aggregator's.
+  [[nodiscard]] TrainerId id() const { return TrainerId::aggregator_of(realm_); }
+  [[nodiscard]] std::string name() const { return is_root() ? role_->name : id().text(); }
+
+  [[nodiscard]] bool serves(const TrainerId& id) const { return above(*job_, id).realm_ == realm_; }
+  /// Whether the job has a place for `id` here.
+  [[nodiscard]] bool knows(const TrainerId& id) const;
+  /// The trainers' realms that are within its own, each with the number that is expected.
+  [[nodiscard]] std::map<std::string, std::uint32_t> realms() const;
+  /// The trainers that it expects, and the middle aggregators that expect any.
+  [[nodiscard]] std::set<TrainerId> expected() const;
+  /// How many of those commit.
+  [[nodiscard]] std::size_t committers() const;
+
+ private:
+  const Job* job_;
+  const AggregatorRole* role_;
+  std::string realm_;
+};
+
+}  // namespace fedring::job

@@ -1,0 +1,147 @@
+#include "tensor/codec.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "tensor/elements.hpp"
+
+namespace fedring::tensor {
+namespace {
+
+constexpr std::size_t block_numbers = 256;
+constexpr float steps = 127;
+
+template <class T>
+T load(const std::byte* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+template <class T>
+void store(std::byte* bytes, T value) {
+  std::memcpy(bytes, &value, sizeof value);
+}
+
+struct Bf16 {
+  static std::size_t bytes_for(std::size_t count) { return 2 * count; }
+
+  template <class T>
+  static void encode(std::byte* code, const T* values, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i)
+      store(code + 2 * i, Bfloat16::narrow(static_cast<float>(values[i])));
+  }
+
+  template <class T>
+  static void decode(T* values, const std::byte* code, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) values[i] = Bfloat16::widen(load<std::uint16_t>(code + 2 * i));
+  }
+};
+
+struct Int8 {
+  static std::size_t bytes_for(std::size_t count) { return sizeof(float) + count; }
+
+  // Magnitudes are compared as integers, among which NaN is the largest, so the scale shows it.
+  template <class T>
+  static void encode(std::byte* code, const T* values, std::size_t count) {
+    std::int32_t largest = 0;
+    for (std::size_t i = 0; i < count; ++i)
+      largest = std::max(largest, std::bit_cast<std::int32_t>(static_cast<float>(values[i])) & INT32_MAX);
+    const float scale = std::bit_cast<float>(largest) / steps;
+    const bool too_small = scale < std::numeric_limits<float>::min();
+    store(code, too_small ? 0 : scale);
+    code += sizeof scale;
+    if (too_small || !is_finite(scale)) return static_cast<void>(std::memset(code, 0, count));
+    constexpr float rounder = 0x1.8p23F;  // Next to it the floats are whole numbers.
+    const float inverse = 1 / scale;
+    for (std::size_t i = 0; i < count; ++i)
+      store(code + i, static_cast<std::int8_t>(static_cast<float>(values[i]) * inverse + rounder - rounder));
+  }
+
+  template <class T>
+  static void decode(T* values, const std::byte* code, std::size_t count) {
+    const auto scale = load<float>(code);
+    for (std::size_t i = 0; i < count; ++i)
+      values[i] = scale * static_cast<float>(load<std::int8_t>(code + sizeof scale + i));
+  }
+};
+
+struct Block {
+  std::size_t first = 0;  // Among the numbers.
+  std::size_t count = 0;
+  std::size_t code = 0;  // Where its bytes begin.
+};
+
+/// Calls `pass(format, scratch, block)`, with room in `scratch` for a block in the wide type.
+template <class Pass>
+void each_block(const Coded& numbers, Pass pass) {
+  const auto sweep = [&]<class Format, class T>(Format format, T /*of the wide type*/) {
+    const std::size_t start = numbers.offset / size_of(numbers.dtype);
+    const std::size_t total = numbers.bytes / size_of(numbers.dtype);
+    std::array<T, block_numbers> scratch{};
+    for (Block block; block.first < total; block.first += block.count) {
+      block.count = std::min(block_numbers - (start + block.first) % block_numbers, total - block.first);
+      pass(format, std::span(scratch).first(block.count), block);
+      block.code += Format::bytes_for(block.count);
+    }
+  };
+  const auto in = [&](auto format) {
+    numbers.dtype == Dtype::f64 ? sweep(format, 0.0) : sweep(format, 0.0F);
+  };
+  numbers.codec == Codec::bf16 ? in(Bf16{}) : in(Int8{});
+}
+
+}  // namespace
+
+Codec codec_for(const Section& section, Codec wanted) {
+  if (section.kind != Kind::parameter || !is_float(section.dtype)) return Codec::raw;
+  return wanted == Codec::bf16 && size_of(section.dtype) == 2 ? Codec::raw : wanted;
+}
+
+std::uint64_t coded_bytes_of(const Coded& numbers) {
+  if (numbers.codec == Codec::raw || numbers.bytes == 0) return numbers.bytes;
+  const std::uint64_t start = numbers.offset / size_of(numbers.dtype);
+  const std::uint64_t count = numbers.bytes / size_of(numbers.dtype);
+  if (numbers.codec == Codec::bf16) return Bf16::bytes_for(count);
+  const std::uint64_t blocks = (start + count - 1) / block_numbers - start / block_numbers + 1;
+  return blocks * Int8::bytes_for(0) + count;
+}
+
+void encode(const Coded& numbers, Out code, Out values) {
+  each_block(numbers, [&]<class T>(auto format, std::span<T> kept, const Block& block) {
+    T* own = reinterpret_cast<T*>(values.data()) + block.first;
+    format.encode(&code[block.code], own, block.count);
+    format.decode(kept.data(), &code[block.code], block.count);
+    for (std::size_t i = 0; i < block.count; ++i) own[i] -= kept[i];
+  });
+}
+
+void decode(const Coded& numbers, Out values, In code) {
+  each_block(numbers, [&]<class T>(auto format, std::span<T>, const Block& block) {
+    format.decode(reinterpret_cast<T*>(values.data()) + block.first, &code[block.code], block.count);
+  });
+}
+
+void add_decoded(const Coded& numbers, Out next, In before, In code) {
+  const std::size_t size = size_of(numbers.dtype);
+  std::array<double, block_numbers> room{};
+  each_block(numbers, [&](auto format, auto change, const Block& block) {
+    format.decode(change.data(), &code[block.code], block.count);
+    const Out sum = std::as_writable_bytes(std::span(room)).first(change.size_bytes());
+    widen(numbers.dtype, sum, before.subspan(block.first * size, block.count * size));
+    add_scaled(wide(numbers.dtype), sum, sum, std::as_bytes(change), 1);
+    narrow(numbers.dtype, next.subspan(block.first * size, block.count * size), sum);
+  });
+}
+
+bool decodes_finite(const Coded& numbers, In code) {
+  bool finite = true;
+  each_block(numbers, [&](auto format, auto values, const Block& block) {
+    format.decode(values.data(), &code[block.code], block.count);
+    finite = finite && all_finite(wide(numbers.dtype), std::as_bytes(values));
+  });
+  return finite;
+}
+
+}  // namespace fedring::tensor

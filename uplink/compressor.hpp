@@ -1,0 +1,30 @@
+// Makes a ring's mean change ready to be committed. Where uplinks are compressed, it adds what earlier
+// commits have left out, and codes the sum. Every member does that alike, so any of them can commit next.
+#pragma once
+
+#include "uplink/site.hpp"
+
+namespace fedring::uplink {
+
+struct Change {
+  tensor::Buffer mean;  ///< In the live layout, on the site's device.
+  tensor::Buffer code;  ///< On the host. It is empty if the mean is to be sent as it is.
+};
+
+class Compressor {
+ public:
+  explicit Compressor(Site& site);
+
+  /// It is given a `Change` and the next residual, and is never called from within `prepare`.
+  using Done = std::function<void(const roles::Payload& change, const roles::Payload& residual)>;
+  void prepare(const tensor::Buffer& mean, const roles::Payload& residual, const Done& done);
+
+  /// For a residual, with anything in it.
+  [[nodiscard]] tensor::Buffer make_room() { return site_.host_memory.take(slicing_->wide_bytes()); }
+
+ private:
+  Site& site_;
+  std::shared_ptr<const tensor::Slicing> slicing_;  // Null if nothing is compressed.
+};
+
+}  // namespace fedring::uplink
