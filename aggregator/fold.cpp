@@ -53,7 +53,10 @@ void Folder::fold_block(const Slice& block) {
   const tensor::Out next = next_.live.bytes().subspan(block.local, block.bytes);
   if (!tensor::is_float(block.dtype)) {
     tensor::fill_lowest(block.dtype, next);
-    for (const WeightedChange& each : changes_) tensor::maximum(block.dtype, next, next, read(each, block));
+    for (const WeightedChange& each : changes_) {
+      tensor::maximum(block.dtype, next, next, read(each, block));
+      if (each.past) tensor::maximum(block.dtype, next, next, before);  // It may be behind the model.
+    }
   } else if (block.kind == Kind::buffer || !optimizer_) {
     const tensor::Out mean = sum_.bytes().first(wide_bytes_of(block));
     sum(block, mean);
@@ -109,9 +112,10 @@ tensor::In Folder::read(const WeightedChange& term, const Slice& block) const {
     tensor::decode(block, widened, stored);
   } else if (tensor::wide(block.dtype) != block.dtype) {
     tensor::widen(block.dtype, widened, stored);
+  } else if (term.past && block.kind == Kind::buffer && tensor::is_float(block.dtype)) {
+    return rebase(stored, *term.past, block);
   } else {
-    const bool stale = block.kind == Kind::buffer && tensor::is_float(block.dtype) && !term.past.empty();
-    return stale ? rebase(stored, term.past, block) : stored;
+    return stored;
   }
   return widened;
 }

@@ -13,7 +13,7 @@ struct WeightedChange {
   Staged change;
   double weight = 0;
   double buffer_weight = weight;
-  tensor::Buffer past;  ///< From `copy_buffers`, if it began from an earlier model.
+  std::optional<tensor::Buffer> past;  ///< From `copy_buffers`, if it began from an earlier model.
 };
 
 /// The shard's part of the model's buffers.

@@ -109,8 +109,8 @@ void Store::on(const roles::Fold& fold) {
     if (!upload.has_tensors) return;  // The lead has been told, and will fold without it.
     upload.term_of = fold.edition;
     if (term.stale && !under_way_.contains(term.stale)) throw Garbled("a commit is for a round that is over");
-    changes.push_back(
-        {upload.live, term.weight, term.share, term.stale ? under_way_.at(term.stale) : Buffer{}});
+    changes.push_back({upload.live, term.weight, term.share,
+                       term.stale ? std::optional(under_way_.at(term.stale)) : std::nullopt});
     for (std::size_t i = 0; i < missing.size(); ++i)
       missing[i] += upload.finite && upload.arrivals.has(i) ? 0 : 1;
   }

@@ -19,6 +19,8 @@ class Node {
 
   explicit operator bool() const { return value_ != nullptr; }
   [[nodiscard]] bool is(Value::Kind kind) const { return value_ != nullptr && value_->kind == kind; }
+  /// Of an object or a list.
+  [[nodiscard]] std::size_t size() const { return value_ == nullptr ? 0 : value_->children.size(); }
   [[nodiscard]] const std::string& key() const { return value_->key; }
 
   void complain(const std::string& cause) const;

@@ -49,7 +49,11 @@ std::size_t aggregators_in(const job::Job& job) {
 class Launcher {
  public:
   Launcher(const job::Job& job, job::Deployment deployment)
-      : job_(job), aggregators_(aggregators_in(job)), out_(deployment.out.value()), logs_(out_ / "logs") {
+      : job_(job),
+        shards_(job.aggregator.shards),
+        aggregators_(aggregators_in(job)),
+        out_(deployment.out.value()),
+        logs_(out_ / "logs") {
     loop_.on_termination([this](std::string_view signal) {
       say(fmt::format("stopped by {}; run it again with the same --out to resume", signal));
       status_ = signal == "SIGINT" ? status_interrupted : status_terminated;
@@ -91,8 +95,8 @@ class Launcher {
     return progress_.value().dashboard().value_or(roles::Dashboard{});
   }
 
-  std::list<Supervised>::iterator first_trainer() {
-    return std::next(workers_.begin(), static_cast<std::ptrdiff_t>(std::min(aggregators_, workers_.size())));
+  std::list<Supervised>::iterator worker_at(std::size_t place) {
+    return std::next(workers_.begin(), static_cast<std::ptrdiff_t>(std::min(place, workers_.size())));
   }
 
   // On a shared broker the job may be running already, and these trainers would replace that run's. So they
@@ -123,15 +127,18 @@ class Launcher {
       if (worker.ended() && !given_up_.contains(worker.id()) && !worker.process().ending().value().clean())
         handle_crash(worker);
     }
+    const auto ended = std::mem_fn(&Supervised::ended);
+    const auto aggregator = std::find_if(workers_.begin(), worker_at(aggregators_), ended);
+    const bool unfinished = dashboard().round.value < job_.rounds;
     if (workers_.front().ended()) {
       wind_up();
-    } else if (const auto shard =
-                   std::find_if(workers_.begin(), first_trainer(), std::mem_fn(&Supervised::ended));
-               shard != first_trainer()) {
-      if (out_of_patience() && !logged_done()) throw RunError("the job is not done. " + shard->obituary());
+    } else if (std::any_of(workers_.begin(), worker_at(shards_), ended) ||
+               (aggregator != worker_at(aggregators_) && unfinished && !has_quorum())) {
+      if (out_of_patience() && !logged_done())
+        throw RunError("the job is not done. " + aggregator->obituary());
     } else if (workers_.size() > aggregators_ &&
-               std::all_of(first_trainer(), workers_.end(), std::mem_fn(&Supervised::ended))) {
-      if (dashboard().round.value < job_.rounds && out_of_patience())
+               std::all_of(worker_at(aggregators_), workers_.end(), ended)) {
+      if (unfinished && out_of_patience())
         throw RunError("every trainer has ended before the job. " + workers_.back().obituary());
     }
   }
@@ -143,19 +150,18 @@ class Launcher {
     broker_.emplace(logs_, broker_address_);
   }
 
-  // Starting again cures neither bad input nor an aggregator that has decided to fail.
+  // Starting again cures neither bad input nor a root aggregator that has decided to fail.
   void handle_crash(Supervised& worker) {
     const Ending ending = worker.process().ending().value();
     if (ending.status == status_bad_input) throw InputError(worker.obituary());
-    const bool is_aggregator = std::any_of(workers_.begin(), first_trainer(),
-                                           [&](const Supervised& each) { return &each == &worker; });
-    const bool training_is_over = !is_aggregator && dashboard().round.value == job_.rounds;
+    const bool is_root = std::any_of(workers_.begin(), worker_at(shards_),
+                                     [&](const Supervised& each) { return &each == &worker; });
+    const bool training_is_over = !is_root && dashboard().round.value == job_.rounds;
     if (training_is_over && ending.signal != 0) return;
-    const bool hopeless = (is_aggregator && ending.signal == 0) || dashboard().state == State::failed;
+    const bool hopeless = (is_root && ending.signal == 0) || dashboard().state == State::failed;
     if (hopeless || training_is_over) throw RunError(worker.obituary());
     if (worker.restarts() == Supervised::most_restarts) {
-      if (is_aggregator || dashboard().state != State::running || !has_quorum())
-        throw RunError(worker.obituary());
+      if (is_root || dashboard().state != State::running || !has_quorum()) throw RunError(worker.obituary());
       given_up_.insert(worker.id());
       return say("going on without it: " + worker.obituary());
     }
@@ -167,11 +173,14 @@ class Launcher {
   bool has_quorum() {
     std::set<roles::RingId> committers;
     const job::Tier root(job_);
-    auto worker = first_trainer();
-    for (std::size_t i = aggregators_; i < workers_.size(); ++i) {
-      job::TrainerId id = job::TrainerId::parse(plan_[i].id).value();
-      while (!root.serves(id)) id = job::Tier::above(job_, id).id();
-      if (!(worker++)->ended()) committers.insert(roles::RingId::of(id, job_));
+    std::set<std::string> gone;
+    for (Supervised& worker : workers_) {
+      if (worker.ended()) gone.insert(worker.id());
+    }
+    for (const job::Worker& worker : std::span(plan_).subspan(aggregators_)) {
+      job::TrainerId id = job::TrainerId::parse(worker.id).value();
+      while (!gone.contains(id.text()) && !root.serves(id)) id = job::Tier::above(job_, id).id();
+      if (!gone.contains(id.text())) committers.insert(roles::RingId::of(id, job_));
     }
     return committers.size() >= job_.aggregator.quorum;
   }
@@ -210,6 +219,7 @@ class Launcher {
   }
 
   const job::Job& job_;
+  std::size_t shards_;
   std::size_t aggregators_;
   fs::path out_;
   fs::path logs_;

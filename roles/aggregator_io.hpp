@@ -54,7 +54,7 @@ struct Handed {
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Heard, Sighted, Relayed, Received, Reported,
-                           LinkLost, Saved, Broke, SeedWanted, Handed, Dismiss>;
+                           LinkLost, Saved, Broke, Briefing, SeedWanted, Handed, Dismiss>;
 
 struct Notify {
   std::optional<TrainerId> trainer;  ///< Or else everyone.

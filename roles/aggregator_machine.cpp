@@ -23,8 +23,7 @@ Machine::Machine(job::Tier tier, Beginning beginning, Time now)
               .address = beginning.address,
               .settings = job::settings_of(job_),
               .failure_timeout = job_.failure_timeout,
-              .realm = tier_.realm(),
-              .running = beginning.running},
+              .realm = tier_.realm()},
       resumed_(std::move(beginning.resumed)),
       evaluated_(beginning.evaluated),
       awaited_(resumed_ && !resumed_->members.empty() ? resumed_->members
@@ -68,8 +67,7 @@ void Machine::on(const Tick& /*tick*/) {
   const bool in_join_wait =
       phase_ == Phase::gathering && gathering_since_ && now_ - *gathering_since_ < role_.join_wait;
   // Only the root gives up, as only it can tell that the job has no quorum.
-  if (!tier_.is_root() || in_join_wait || phase_ == Phase::loading || able_rings() >= role_.quorum)
-    able_at_ = now_;
+  if (!tier_.is_root() || in_join_wait || phase_ == Phase::loading || is_able()) able_at_ = now_;
   if (!waits_for_shards()) unblocked_at_ = now_;
   if (const Duration patience = std::max(job_.stall_timeout, job_.abandon_timeout);
       now_ - unblocked_at_ > patience) {
@@ -96,8 +94,12 @@ void Machine::on(const Relayed& relayed) {
 void Machine::on(const Heard& heard) {
   const Presence& presence = heard.presence;
   if (!tier_.serves(presence.id)) return;
-  if (presence.state == Presence::State::alive && presence.aggregator != beacon_.incarnation)
+  const bool gathers = presence.state == Presence::State::gathering;
+  if ((gathers || presence.state == Presence::State::alive) && presence.aggregator != beacon_.incarnation) {
     send_beacon(presence.id);
+  } else if (gathers) {
+    brief(presence);
+  }
   manager_.hear(presence, now_);
 }
 
@@ -201,6 +203,7 @@ void Machine::count_if_whole(const RingId& ring) {
     actions_.emplace_back(Record{std::move(each)});
   }
   links_.note_commit(ring);
+  manager_.note_commit(commits_[ring].upload.sender);
   if (links_.all().contains(ring)) actions_.emplace_back(Tell{links_.all().at(ring).link, Receipt{}});
 }
 
@@ -268,7 +271,6 @@ void Machine::open_round(std::vector<events::Event> news, bool save, bool change
   } else {
     ledger_.record(std::move(news), now_);
   }
-  if (!std::exchange(beacon_.running, true)) send_beacon();
   count_waiting();
   if (selection_.is_partial()) return select();
   for (const auto& [ring, uplink] : links_.all()) offer_round(ring, uplink.link);

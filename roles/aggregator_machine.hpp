@@ -34,8 +34,7 @@ class Machine {
     /// In that case, the tensors in model.init, which cannot say of which kind they are.
     std::optional<job::Tensors> init;
     std::optional<Progress> resumed;
-    Round evaluated;       ///< The last round whose evaluation is in the log.
-    bool running = false;  ///< The aggregator above has begun its rounds.
+    Round evaluated;  ///< The last round whose evaluation is in the log.
   };
 
   /// What a middle aggregator has to pass up. Each is given once.
@@ -55,6 +54,8 @@ class Machine {
   /// What the broker is to say if it loses this aggregator.
   [[nodiscard]] Beacon will() const;
   [[nodiscard]] Roster roster() const;
+  /// Whether it has the rings to finish a round.
+  [[nodiscard]] bool is_able() const;
   [[nodiscard]] const Legacy& legacy() const { return legacy_; }
   Yield take_yield() { return std::exchange(yield_, {}); }
 
@@ -73,6 +74,7 @@ class Machine {
   void on(const LinkLost& lost);
   void on(const Saved&);
   void on(const Broke& broke);
+  void on(const Briefing& briefing);
   void on(const SeedWanted&);
   void on(const Handed& handed);
   void on(const Dismiss& dismiss);
@@ -86,6 +88,10 @@ class Machine {
 
   // In aggregator_start.cpp.
   void start_over(const Shards::Loss& loss);
+  void brief(const Presence& presence);
+  /// What a middle aggregator has said of itself, if it is still gathering.
+  [[nodiscard]] const Roster* muster_of(const TrainerId& id) const;
+  [[nodiscard]] Duration gathering_time() const { return now_ - gathering_since_.value_or(now_); }
   [[nodiscard]] bool awaits(const TrainerId& id) const;
   [[nodiscard]] bool gathered() const;
   void begin();
@@ -120,7 +126,7 @@ class Machine {
 
   // In aggregator_status.cpp.
   [[nodiscard]] bool waits_for_shards() const;
-  [[nodiscard]] std::size_t able_rings() const;
+  [[nodiscard]] std::vector<std::string> absent() const;
   [[nodiscard]] std::vector<std::string> waiting_for() const;
 
   void send_beacon(const std::optional<TrainerId>& trainer = {});
@@ -149,6 +155,7 @@ class Machine {
   Time next_beacon_;
   Incarnation rival_;  // The last one heard.
   std::optional<Time> gathering_since_;
+  std::map<TrainerId, std::pair<Roster, Time>> musters_;  // With when each was heard.
   Time able_at_;       // When the job last had the shards and the rings to finish a round.
   Time unblocked_at_;  // When it last was not waiting for the shards' own work.
 
@@ -164,6 +171,8 @@ class Machine {
   std::map<RingId, Round> credits_;
 
   // Only in a middle aggregator.
+  bool briefed_ = false;
+  bool urged_ = false;
   std::optional<Handed> handed_;  // Without its model.
   Yield yield_;
 };

@@ -3,6 +3,12 @@
 
 namespace fedring::roles::aggregator {
 
+void Machine::on(const Briefing& briefing) {
+  briefed_ = true;
+  urged_ = urged_ || briefing.urgent;
+  if (briefing.tensors && !manager_.tensors()) manager_.fix_tensors(*briefing.tensors);
+}
+
 void Machine::on(const SeedWanted& /*wanted*/) {
   if (phase_ == Phase::idle && !handed_) seek_seed();
 }

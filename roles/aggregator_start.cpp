@@ -21,20 +21,39 @@ void Machine::start_over(const Shards::Loss& loss) {
   end(Beacon::State::gone, Exit::Outcome::again, loss.cause);
 }
 
+void Machine::brief(const Presence& presence) {
+  if (!presence.id.is_aggregator() || !tier_.knows(presence.id) || (!tier_.is_root() && !briefed_)) return;
+  musters_[presence.id] = {presence.below.value_or(Roster{}), now_};
+  const bool urgent = urged_ || phase_ != Phase::gathering || gathering_time() >= role_.join_wait;
+  actions_.emplace_back(Notify{presence.id, Briefing{manager_.tensors(), urgent}});
+}
+
+const Roster* Machine::muster_of(const TrainerId& id) const {
+  const auto found = musters_.find(id);
+  const bool current = found != musters_.end() && now_ - found->second.second < job_.failure_timeout &&
+                       !manager_.trainers().contains(id);
+  return current ? &found->second.first : nullptr;
+}
+
 // A member that outlived the last aggregator needs only a moment to find this one. A trainer that the job
-// expects may still have to be started, but rounds that are running above do not wait for that.
+// expects may still have to be started. When that wait is over, a middle aggregator that has any trainers
+// gets the time to hear so and to come with those.
 bool Machine::awaits(const TrainerId& id) const {
   if (const auto known = manager_.trainers().find(id);
       known != manager_.trainers().end() && !known->second.lost)
     return false;
-  const Duration to_come_back =
-      resumed_ || beacon_.running ? job_.failure_timeout + reconnect_time : Duration{};
-  const Duration to_start = expected_.contains(id) && !beacon_.running ? role_.join_wait : Duration{};
-  return now_ - gathering_since_.value_or(now_) < std::max(to_come_back, to_start);
+  const Duration moment = job_.failure_timeout + reconnect_time;
+  Duration patience = std::max(resumed_ || urged_ ? moment : Duration{},
+                               expected_.contains(id) && !urged_ ? role_.join_wait : Duration{});
+  const auto has_trainers = [](const auto& entry) { return !entry.second.pending.empty(); };
+  if (const Roster* muster = muster_of(id);
+      muster != nullptr && std::ranges::any_of(muster->realms, has_trainers))
+    patience += moment;
+  return gathering_time() < patience;
 }
 
 bool Machine::gathered() const {
-  if (!manager_.listening(now_) || !shards_.all_here() ||
+  if (!manager_.listening(now_) || !shards_.all_here() || !(tier_.is_root() || briefed_) ||
       std::ranges::any_of(awaited_, [this](const TrainerId& id) { return awaits(id); }))
     return false;
   std::set<RingId> rings;

@@ -8,10 +8,28 @@ bool Machine::waits_for_shards() const {
          (phase_ == Phase::open && ledger_.holds_up());
 }
 
-std::size_t Machine::able_rings() const {
-  return commits_.size() + std::ranges::count_if(links_.all(), [&](const auto& entry) {
-           return !commits_.contains(entry.first) && links_.progresses(entry.first);
-         });
+bool Machine::is_able() const {
+  const auto working = std::ranges::count_if(links_.all(), [&](const auto& entry) {
+    const auto trainer = manager_.trainers().find(entry.second.hello.id);
+    return !commits_.contains(entry.first) && links_.progresses(entry.first) &&
+           trainer != manager_.trainers().end() && trainer->second.able;
+  });
+  return commits_.size() + working >= role_.quorum;
+}
+
+std::vector<std::string> Machine::absent() const {
+  std::vector<std::string> names;
+  for (const TrainerId& id :
+       phase_ == Phase::gathering ? awaited_ : std::vector(expected_.begin(), expected_.end())) {
+    const auto known = manager_.trainers().find(id);
+    if (known != manager_.trainers().end() && (known->second.admitted || phase_ == Phase::gathering))
+      continue;
+    const Roster* muster = muster_of(id);
+    const std::vector behind =
+        muster != nullptr && !muster->waiting_for.empty() ? muster->waiting_for : std::vector{id.text()};
+    names.insert(names.end(), behind.begin(), behind.end());
+  }
+  return names;
 }
 
 std::vector<std::string> Machine::waiting_for() const {
@@ -35,30 +53,26 @@ std::vector<std::string> Machine::waiting_for() const {
     }
     if (names.size() == before) names.push_back(view.committing().id.text());
   }
-  if (phase_ == Phase::gathering || (names.empty() && (phase_ == Phase::seeding || phase_ == Phase::open))) {
-    for (const TrainerId& id :
-         phase_ == Phase::gathering ? awaited_ : std::vector(expected_.begin(), expected_.end())) {
-      const auto known = manager_.trainers().find(id);
-      const bool here =
-          known != manager_.trainers().end() && (known->second.admitted || phase_ == Phase::gathering);
-      if (!here) names.push_back(id.text());
-    }
-  }
+  if (phase_ == Phase::gathering || names.empty()) std::ranges::copy(absent(), std::back_inserter(names));
   return names;
 }
 
 Roster Machine::roster() const {
   Roster roster{.waiting_for = waiting_for()};
   for (const auto& [realm, expected] : tier_.realms()) roster.realms[realm];
-  for (const auto& [id, trainer] : manager_.trainers()) {
-    if (!id.is_aggregator()) {
-      Roster::Realm& realm = roster.realms[id.realm];
-      (trainer.admitted ? realm.trainers : realm.pending).push_back(id);
-    } else if (trainer.below) {
-      for (const auto& [name, realm] : trainer.below->realms) {
-        if (job::is_within(name, id.realm) && roster.realms.contains(name)) roster.realms[name] = realm;
-      }
+  const auto take_in = [&](const TrainerId& middle, const Roster& below) {
+    for (const auto& [name, realm] : below.realms) {
+      if (job::is_within(name, middle.realm) && roster.realms.contains(name)) roster.realms[name] = realm;
     }
+  };
+  for (const auto& [id, heard] : musters_) {
+    if (const Roster* muster = muster_of(id)) take_in(id, *muster);
+  }
+  for (const auto& [id, trainer] : manager_.trainers()) {
+    if (trainer.below) take_in(id, *trainer.below);
+    if (id.is_aggregator()) continue;
+    Roster::Realm& realm = roster.realms[id.realm];
+    (trainer.admitted ? realm.trainers : realm.pending).push_back(id);
   }
   for (const auto& [ring, view] : manager_.views()) {
     if (!view.committing().id.is_aggregator())

@@ -39,6 +39,8 @@ void ChannelManager::hear(const Presence& presence, Time now) {
     case Presence::State::alive:
       if (presence.aggregator == incarnation_) hear_alive(presence, now);
       return;
+    case Presence::State::gathering:
+      return;
     case Presence::State::lost:
       if (!current) return;
       known->second.lost = true;
@@ -47,6 +49,7 @@ void ChannelManager::hear(const Presence& presence, Time now) {
     case Presence::State::left:
       if (!current) return;
       ended_[presence.id] = presence.incarnation;
+      if (presence.id.is_aggregator()) ++departures_[presence.id];
       return drop({{presence.id, "it left: " + presence.cause}});
     case Presence::State::declined:
       if (presence.aggregator == incarnation_)
@@ -77,6 +80,7 @@ void ChannelManager::hear_again(Trainer& trainer, const Presence& presence, Time
   trainer.on_probation = false;
   trainer.training = presence.training;
   trainer.below = presence.below;
+  trainer.able = presence.able;
   if (!trainer.admitted) {
     if (presence.view) fence_out(presence.id);
     return;
@@ -119,13 +123,18 @@ void ChannelManager::enrol(const Presence& presence, const job::Tensors& tensors
   }
   if (History& history = histories_[id]; history.incarnation != presence.incarnation)
     history = {presence.incarnation};
+  // One that its own trainers cannot reach would come back again and again, and hold up a round each time.
+  if (const auto left = departures_.find(id); left != departures_.end() && left->second > 1)
+    histories_[id].benched_until =
+        now + (job_.failure_timeout + reconnect_time) * (2 << std::min(left->second - 2, most_doublings));
   trainers_[id] = {.member = member,
                    .sequence = presence.sequence,
                    .heard = now,
                    .expires = now + job_.failure_timeout,
                    .tensors = tensors_ ? job::Tensors{} : tensors,
                    .equipment = equipment,
-                   .below = presence.below};
+                   .below = presence.below,
+                   .able = presence.able};
   actions_.emplace_back(Record{events::Join{id, id.realm, round_}});
 }
 

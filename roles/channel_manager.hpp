@@ -30,6 +30,7 @@ class ChannelManager {
     job::Tensors tensors;       ///< Kept only until the model's are fixed.
     Equipment equipment;
     std::optional<Roster> below;
+    bool able = true;
   };
 
   /// Trainers whose tensors do not fit `init`, those of model.init, are refused.
@@ -63,6 +64,7 @@ class ChannelManager {
   void rescue(Round round, Time now, const std::function<bool(const RingId&)>& open);
   /// Drops a member that is alive but of no use, and keeps it out for longer each time.
   void expel(const TrainerId& id, const std::string& cause, Time now);
+  void note_commit(const TrainerId& committer) { departures_.erase(committer); }
   /// Ends the trainer's process.
   void refuse(const Member& member, bool bad_input, const std::string& cause);
 
@@ -123,6 +125,7 @@ class ChannelManager {
   std::map<RingId, View> views_;
   std::map<RingId, Repair> repairs_;
   std::map<TrainerId, History> histories_;
+  std::map<TrainerId, int> departures_;  // Of each middle aggregator, in all its lives since its last commit.
   std::map<TrainerId, Incarnation> ended_;  // The last life that left or was refused; its echoes are ignored.
 };
 

@@ -35,9 +35,10 @@ struct Equipment {
 struct Presence {
   enum class State : std::uint8_t {
     alive,
-    lost,      ///< The will: the broker lost the connection.
-    left,      ///< It ended on purpose.
-    declined,  ///< Its job file does not agree with the aggregator's.
+    gathering,  ///< A middle aggregator that is not ready to be admitted.
+    lost,       ///< The will: the broker lost the connection.
+    left,       ///< It ended on purpose.
+    declined,   ///< Its job file does not agree with the aggregator's.
   };
 
   TrainerId id;
@@ -54,6 +55,7 @@ struct Presence {
   std::optional<RingFault> fault;
   std::string cause;
   std::optional<Roster> below;  ///< From a middle aggregator.
+  bool able = true;             ///< Likewise: whether it has the rings for a commit.
 };
 
 /// The aggregator's heartbeat, its goodbye and its will.
@@ -67,8 +69,7 @@ struct Beacon {
   job::Settings settings;
   Duration failure_timeout{};
   std::string cause;
-  std::string realm;     ///< A middle aggregator's.
-  bool running = false;  ///< Rounds have begun.
+  std::string realm;  ///< A middle aggregator's.
 };
 
 struct Member {
@@ -101,7 +102,13 @@ struct Refusal {
   std::string cause;
 };
 
-using Notice = std::variant<Beacon, View, Refusal>;
+/// The answer to each heartbeat of a middle aggregator that is gathering.
+struct Briefing {
+  std::optional<job::Tensors> tensors;  ///< The model's, if they are known.
+  bool urgent = false;                  ///< The job waits no longer for trainers that have yet to be started.
+};
+
+using Notice = std::variant<Beacon, View, Refusal, Briefing>;
 
 // On an uplink, in order and beside the tensors, so that the broker is not in a round's critical path. An
 // uplink has a connection to each shard. A committer says the same on all, and each carries that shard's

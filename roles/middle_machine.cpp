@@ -13,7 +13,7 @@ Machine::Machine(job::Tier tier, Incarnation incarnation, std::string address, T
 Actions Machine::from_below(const aggregator::Input& input, Time now) {
   now_ = now;
   if (std::holds_alternative<Tick>(input)) {
-    if (below_ && !ended_) take(above_.describe(below_->roster()));
+    if (below_ && !ended_) describe();
     for_above_.insert(for_above_.end(), {trainer::Advanced{}, Tick{}});
   } else if (std::holds_alternative<BrokerUp>(input) || std::holds_alternative<BrokerDown>(input)) {
     has_broker_ = std::holds_alternative<BrokerUp>(input);
@@ -30,6 +30,9 @@ Actions Machine::from_below(const aggregator::Input& input, Time now) {
 Actions Machine::from_above(const trainer::Input& input, Time now) {
   now_ = now;
   for_above_.push_back(input);
+  if (const auto* noticed = std::get_if<trainer::Noticed>(&input)) {
+    if (const auto* briefing = std::get_if<Briefing>(&noticed->notice)) for_below_.emplace_back(*briefing);
+  }
   const auto* told = std::get_if<trainer::Told>(&input);
   if (told != nullptr && std::holds_alternative<SeedRequest>(told->message))
     for_below_.emplace_back(aggregator::SeedWanted{});
@@ -63,10 +66,8 @@ void Machine::follow_run() {
   if (ended_ || !parent.incarnation) return;
   if (!below_) {
     below_.emplace(tier_,
-                   aggregator::Machine::Beginning{.incarnation = incarnation_,
-                                                  .legacy = {parent.run},
-                                                  .address = address_,
-                                                  .running = parent.running},
+                   aggregator::Machine::Beginning{
+                       .incarnation = incarnation_, .legacy = {parent.run}, .address = address_},
                    now_);
     if (has_broker_) for_below_.emplace_back(BrokerUp{});
   } else if (parent.run != below_->legacy().run) {
@@ -89,8 +90,10 @@ void Machine::take(const aggregator::Actions& actions) {
     has_news = has_news || std::holds_alternative<aggregator::Record>(action);
     actions_.emplace_back(action);
   }
-  if (has_news && !ended_) take(above_.describe(below_.value().roster()));
+  if (has_news && !ended_) describe();
 }
+
+void Machine::describe() { take(above_.describe(below_.value().roster(), below_.value().is_able())); }
 
 void Machine::take_yield() {
   auto [tensors, seed, summary, change] = below_.value().take_yield();

@@ -38,6 +38,7 @@ class Machine {
   void take(const trainer::Actions& actions);
   void take(const aggregator::Actions& actions);
   void take_yield();
+  void describe();
 
   void perform(const trainer::FormRing& form) { view_ = form.view.number; }
   void perform(const trainer::CallRoll& call) {

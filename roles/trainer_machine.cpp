@@ -48,9 +48,9 @@ Actions Machine::offer_seed(const Payload& model) {
   return std::exchange(actions_, {});
 }
 
-Actions Machine::describe(Roster below) {
+Actions Machine::describe(Roster below, bool able) {
   const std::optional<Roster> before = std::exchange(below_, below);
-  if (!before || before->realms != below.realms) announce();
+  if (std::exchange(able_, able) != able || !before || before->realms != below.realms) announce();
   return std::exchange(actions_, {});
 }
 
@@ -116,7 +116,6 @@ void Machine::on(const Beacon& beacon) {
     if (ended_) return;
   }
   aggregator_.state = beacon.state;
-  aggregator_.running = beacon.running;
   if (beacon.state == Beacon::State::serving) aggregator_heard_ = now_;
   end_with(beacon);
 }
@@ -243,8 +242,8 @@ void Machine::announce(Presence::State state, const std::string& cause) {
   next_heartbeat_ =
       now_ + heartbeat_period(aggregator_.incarnation ? aggregator_.failure_timeout : failure_timeout_);
   if (!has_broker_) return;
+  if (state == Presence::State::alive && self_.tensors.empty()) state = Presence::State::gathering;
   const bool applies = aggregator_.incarnation && !view_ && state == Presence::State::alive;
-  if (applies && self_.tensors.empty()) return;
   actions_.emplace_back(Announce{{
       .id = self_.id,
       .incarnation = self_.incarnation,
@@ -260,6 +259,7 @@ void Machine::announce(Presence::State state, const std::string& cause) {
       .fault = fault_,
       .cause = cause,
       .below = below_,
+      .able = able_,
   }});
 }
 

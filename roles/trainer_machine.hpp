@@ -35,8 +35,8 @@ class Machine {
   Actions present(job::Tensors tensors);
   /// Nothing is sent unless the aggregator has asked for it.
   Actions offer_seed(const Payload& model);
-  /// For its heartbeats. It sends one if the members have changed.
-  Actions describe(Roster below);
+  /// For its heartbeats. It sends one if the members or `able` have changed.
+  Actions describe(Roster below, bool able);
   [[nodiscard]] const Beacon& aggregator() const { return aggregator_; }
   [[nodiscard]] Round counted() const { return ring_.counted(); }
   [[nodiscard]] std::optional<Time> cutoff() const {
@@ -52,6 +52,7 @@ class Machine {
   void on(const Beacon& beacon);
   void on(const View& view);
   void on(const Refusal& refusal);
+  static void on(const Briefing& /*for the machine below*/) {}
   void on(const RollCalled& called) { ring_.on(called, now_); }
   void on(const Transferred& transferred) { ring_.on(transferred); }
   void on(const RingBroke& broke);
@@ -86,6 +87,7 @@ class Machine {
   Payload first_model_;
   bool seed_wanted_ = false;
   std::optional<Roster> below_;
+  bool able_ = true;
 
   Actions actions_;
   RingMember ring_;

@@ -18,16 +18,16 @@ BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, drifted, withdrawn, 
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
 BOOST_DESCRIBE_STRUCT(Equipment, (), (host, gpu, tensors_on_gpu, nccl_fault))
-BOOST_DESCRIBE_ENUM(Presence::State, alive, lost, left, declined)
+BOOST_DESCRIBE_ENUM(Presence::State, alive, gathering, lost, left, declined)
 BOOST_DESCRIBE_STRUCT(Presence, (),
                       (id, incarnation, state, sequence, aggregator, view, address, training, tensors,
-                       equipment, nccl_id, fault, cause, below))
+                       equipment, nccl_id, fault, cause, below, able))
 BOOST_DESCRIBE_ENUM(Beacon::State, serving, gone, done, failed)
-BOOST_DESCRIBE_STRUCT(Beacon, (),
-                      (incarnation, run, state, address, settings, failure_timeout, cause, realm, running))
+BOOST_DESCRIBE_STRUCT(Beacon, (), (incarnation, run, state, address, settings, failure_timeout, cause, realm))
 BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address, host))
 BOOST_DESCRIBE_STRUCT(View, (),
                       (aggregator, number, round, members, committer, backend, nccl_id, shards, joined))
+BOOST_DESCRIBE_STRUCT(Briefing, (), (tensors, urgent))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
 BOOST_DESCRIBE_STRUCT(Unfinished, (), (tag, slices))
@@ -86,7 +86,7 @@ using codec::Json;
 using codec::require;
 
 // The "type" of each alternative, in the variant's order.
-constexpr auto types(const Notice& /*of*/) { return std::array{"beacon", "view", "refusal"}; }
+constexpr auto types(const Notice& /*of*/) { return std::array{"beacon", "view", "refusal", "briefing"}; }
 constexpr auto types(const Upstream& /*of*/) {
   return std::array{"hello", "enlist", "ranking", "keeps", "seed", "pledge", "commit"};
 }
@@ -130,6 +130,10 @@ void check(const View& view) {
   require((view.members.empty() || !view.shards.empty()) && view.shards.size() <= job::most_shards &&
               std::ranges::all_of(view.shards, is_address),
           "an address for each shard");
+}
+
+void check(const Briefing& briefing) {
+  require(!briefing.tensors || !job::fault_in(*briefing.tensors), "a model's tensors");
 }
 
 void check(const Enlist& enlist) { require(is_address(enlist.address), "an address"); }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
@@ -51,7 +52,7 @@ std::optional<std::string> sort_of(const Node& section, const std::vector<std::s
 Json kwargs_of(const Node& section, const std::map<std::string, std::string>& keys) {
   Json renamed = Json::object();
   const Node kwargs = section["kwargs"].object();
-  if (keys.empty() && kwargs) std::ignore = kwargs["(none)"];
+  if (keys.empty() && kwargs.size() > 0) kwargs.complain("fedring can import none of these");
   for (const auto& [key, name] : keys) {
     if (const auto value = kwargs[key].number(any_amount); value && !name.empty()) renamed[name] = *value;
   }
@@ -118,11 +119,29 @@ std::optional<std::uint64_t> read_model(const Node& model, const std::string& ro
   return read_selector(model, role.contains("mode"));
 }
 
+/// Puts a problem of the new job at the place that it comes from.
+std::string traced(const std::string& problem, const fs::path& folder) {
+  const std::string text = problem.substr(problem.find(' ') + 1);
+  const std::string path = text.substr(0, text.find(' '));
+  const auto is_in = [&](const char* key) { return path.find(key) != std::string::npos; };
+  const char* place = is_in(".select:")   ? "modelSpec.json: selector"
+                      : is_in(".target:") ? "modelSpec.json: hyperparameters.aggGoal"
+                      : is_in(".mode:") || is_in(".optimizer.") || is_in(".fedprox.")
+                          ? "modelSpec.json: optimizer"
+                      : path == "rounds:" ? "modelSpec.json: hyperparameters.rounds"
+                                          : "schema.json";
+  return fmt::format("{}: fedring cannot express this, as it would be {}", (folder / place).string(), text);
+}
+
 job::Job checked(const Json& job, const fs::path& folder) {
   try {
-    return job::parse("the new job", job.dump(2));
+    return job::parse("job", job.dump(2));
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: fedring cannot express this job:\n{}", folder.string(), error.what()));
+    std::istringstream lines(error.what());
+    std::string problems;
+    for (std::string line; std::getline(lines, line);)
+      problems += (problems.empty() ? "" : "\n") + traced(line, folder);
+    throw InputError(problems);
   }
 }
 

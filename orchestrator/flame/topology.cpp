@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "diagnostics/wording.hpp"
 
@@ -22,6 +23,7 @@ struct FlameRole : Role {
   std::vector<Association> associations;
   std::optional<std::string> ring;
   std::map<std::string, std::string> links;  // The other role of each channel that is not yet placed.
+  std::set<std::string> serves;  // The channels on which its function tags say that it aggregates.
   std::string uplink;
   std::string parent;
   bool has_children = false;
@@ -35,6 +37,7 @@ class Reader {
       read_role(role.object());
     for (const Node& channel : schema["channels"].required("list the channels").items(1, 2 * most_roles))
       read_channel(channel.object());
+    if (sound_) check_associations();
     if (sound_) grow_tree(schema["roles"]);
     for (const Node& entry : data.items(1, most_roles)) read_datasets(entry.object());
     for (auto& [name, role] : roles_) {
@@ -63,7 +66,7 @@ class Reader {
     pass_over(node, {"description"});
     FlameRole role{{node["name"].required("name the role").text().value_or("")}, node};
     node["isDataConsumer"].read(role.trains);
-    if (node["replica"].whole(0, job::most_trainers) > 1U && !role.trains)
+    if (node["replica"].whole(0, job::most_trainers).value_or(1) != 1 && !role.trains)
       refuse(node["replica"], "fedring has one aggregator for a group, so it cannot express replicas");
     for (const Node& each : node["groupAssociation"].required("give its groups").items(1, most_groups)) {
       Association& association = role.associations.emplace_back();
@@ -85,6 +88,7 @@ class Reader {
   void read_channel(const Node& node) {
     pass_over(node, {"description", "groupBy", "funcTags", "backend", "brokerHost", "isUnidirectional"});
     const std::string name = node["name"].required("name the channel").text().value_or("");
+    if (!channels_.insert(name).second) refuse(node["name"], "another channel has this name");
     std::vector<FlameRole*> pair;
     for (const Node& end : node["pair"].required("name its two roles").items(2, 2))
       pair.push_back(role_at(end));
@@ -98,21 +102,48 @@ class Reader {
     } else {
       pair[0]->links[name] = pair[1]->name;
       pair[1]->links[name] = pair[0]->name;
+      const Node tags = node["funcTags"].object();
+      for (FlameRole* role : pair) {
+        for (const Node& tag : tags[role->name].items(0, most_roles)) {
+          if (tag.text() == "aggregate") role->serves.insert(name);
+        }
+      }
     }
   }
 
-  // From the leaves up, a role's last channel is its uplink. Of two that could be the root, the one with
-  // fewer workers is.
+  void check_associations() {
+    for (const auto& [name, role] : roles_) {
+      for (const Association& worker : role.associations) {
+        for (const auto& [channel, group] : worker) {
+          if (channel != role.ring && !role.links.contains(channel))
+            refuse(role.node["groupAssociation"],
+                   fmt::format("the role is on no channel {}", quote(channel)));
+        }
+        if (worker.size() < role.links.size() + (role.ring ? 1 : 0))
+          refuse(role.node["groupAssociation"],
+                 "in fedring, each of a role's workers is on all of the role's channels");
+      }
+    }
+  }
+
+  /// Whether its last channel is its uplink. Of two that could be the root, the one that aggregates on their
+  /// channel is, or else the one with fewer workers.
+  [[nodiscard]] bool is_leaf(const FlameRole& role) const {
+    if (role.links.size() != 1 || !(role.trains || role.has_children)) return false;
+    const auto& [channel, name] = *role.links.begin();
+    const FlameRole& other = roles_.at(name);
+    if (role.trains || other.trains) return role.trains;
+    if (role.serves.contains(channel) != other.serves.contains(channel))
+      return other.serves.contains(channel);
+    return other.links.size() > 1 || !other.has_children ||
+           role.associations.size() > other.associations.size();
+  }
+
   void grow_tree(const Node& place) {
     for (;;) {
       FlameRole* next = nullptr;
-      const auto rank = [](const FlameRole& role) {
-        return std::pair(role.trains, role.associations.size());
-      };
       for (auto& [name, role] : roles_) {
-        const bool due = role.links.size() == 1 && (role.trains || role.has_children) &&
-                         !roles_.at(role.links.begin()->second).trains;
-        if (due && (next == nullptr || rank(role) > rank(*next))) next = &role;
+        if (is_leaf(role) && (next == nullptr || role.trains)) next = &role;
       }
       if (next == nullptr) return find_root(place);
       std::tie(next->uplink, next->parent) = *next->links.begin();
@@ -129,7 +160,8 @@ class Reader {
     for (auto& [name, role] : roles_) {
       if (!role.links.empty())
         return refuse(role.node,
-                      "its channels do not lead up a tree to one aggregator; fedring has no coordinator");
+                      "its channels and their funcTags do not lead up a tree to one aggregator; fedring has "
+                      "no coordinator");
       if (role.parent.empty()) tops.push_back(&role);
     }
     if (tops.size() != 1 || (tops[0]->trains && !tops[0]->ring))
@@ -214,6 +246,7 @@ class Reader {
 
   std::map<std::string, FlameRole> roles_;
   std::map<std::pair<std::string, std::string>, std::string> rings_;  // By role and group, the realm above.
+  std::set<std::string> channels_;
   Topology topology_;
   bool sound_ = true;
 };

@@ -35,7 +35,8 @@ json imported(const std::string& changes, const std::string& model = "{}") {
 }
 
 const char* const ring_alone = R"([{"op": "remove", "path": "/roles/2"}, {"op": "remove", "path": "/roles/1"},
-    {"op": "remove", "path": "/channels/2"}, {"op": "remove", "path": "/channels/1"}])";
+    {"op": "remove", "path": "/channels/2"}, {"op": "remove", "path": "/channels/1"},
+    {"op": "replace", "path": "/roles/0/groupAssociation", "value": [{"peers": "oslo"}, {"peers": "bergen"}, {"peers": "south"}]}])";
 
 }  // namespace
 
@@ -69,13 +70,22 @@ TEST_CASE("what fedring cannot express of a Flame job is named") {
   const auto [changes, model, cause] = GENERATE(table<std::string, std::string, std::string>({
       {"[]", R"({"optimizer": {"sort": "scaffold"}})", R"(optimizer.sort: fedring has no "scaffold")"},
       {"[]", R"({"selector": {"sort": "oort", "kwargs": {"aggr_num": 1}}})", R"(fedring has no "oort")"},
-      {"[]", R"({"optimizer": {"sort": "fedavg", "kwargs": {"agg": 1}}})", "optimizer.kwargs.agg"},
-      {"[]", R"({"optimizer": {"sort": "fedbuff"}})", "for jobs with one tier"},
+      {"[]", R"({"optimizer": {"sort": "fedavg", "kwargs": {"agg": 1}}})",
+       "optimizer.kwargs: fedring can import none"},
+      {"[]", R"({"optimizer": {"sort": "fedbuff"}})", "modelSpec.json: optimizer: fedring cannot"},
       {"[]", R"({"baseModel": {"name": "resnet", "version": 2}})", "no model registry"},
       {"[]", R"({"hyperparameters": {"rounds": null}})", "hyperparameters.rounds: missing"},
       {R"([{"op": "replace", "path": "/roles/2/replica", "value": 2}])", "{}", "cannot express replicas"},
-      {R"([{"op": "add", "path": "/channels/-", "value": {"name": "x", "pair": ["ward", "hub"]}}])", "{}",
-       "no coordinator"},
+      {R"([{"op": "add", "path": "/channels/-", "value": {"name": "x", "pair": ["hub", "region"]}},
+           {"op": "add", "path": "/roles/1/groupAssociation/0/x", "value": "a"},
+           {"op": "replace", "path": "/roles/2/groupAssociation", "value": [{"up": "north", "top": "all", "x": "a"}]}])",
+       "{}", "no coordinator"},
+      {R"([{"op": "replace", "path": "/channels/0/name", "value": "top"}])", "{}",
+       "another channel has this name"},
+      {R"([{"op": "remove", "path": "/roles/0/groupAssociation/0/peers"}])", "{}",
+       "on all of the role's channels"},
+      {R"([{"op": "add", "path": "/roles/1/groupAssociation/0/tpo", "value": "a"}])", "{}",
+       R"(no channel "tpo")"},
       {R"([{"op": "add", "path": "/roles/1/groupAssociation/-", "value": {"top": "more"}}])", "{}",
        "side by side"},
       {R"([{"op": "replace", "path": "/roles/0/groupAssociation/0/up", "value": "east"}])", "{}",

@@ -123,6 +123,7 @@ def test_a_stale_commit_brings_its_buffers_as_values(deploy):
         model = torch.nn.Linear(1, 1, bias=False)
         torch.nn.init.zeros_(model.weight)
         model.register_buffer("variance", torch.ones(1))
+        model.register_buffer("count", torch.tensor(0))
         for rnd in fedring.join(model).rounds():
             if trainer == "eu/0":
                 job.mark("slow")
@@ -132,9 +133,10 @@ def test_a_stale_commit_brings_its_buffers_as_values(deploy):
                 job.await_event("round", round=4)
             job.await_mark("slow")
             model.weight.data += 1
+            model.count += 1
             model.variance.fill_(0.25 if trainer == "eu/0" else 0.125)
             rnd.samples = 1
 
     job = deploy({"eu": 1, "us": 1}, rounds=4, aggregator={"mode": "async", "target": 1})
     job.run(script)
-    assert job.model() == {"weight": 3 + 1 / 2, "variance": 0.25}
+    assert job.model() == {"weight": 3 + 1 / 2, "variance": 0.25, "count": 3}

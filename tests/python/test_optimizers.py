@@ -90,3 +90,32 @@ def test_fedadam_leaves_batch_norm_statistics_to_plain_averaging(deploy):
         expected[name] = first.detach() + 0.01 * 0.1 * change / (0.1 * change.abs() + 0.001)
     torch.testing.assert_close(job.model(), expected)
     assert_identical(job.model()["1.num_batches_tracked"], torch.tensor(2))
+
+
+class Wrapping(torch.optim.SGD):
+    def step(self, closure=None):
+        return super().step(closure)
+
+
+@pytest.mark.parametrize(("kind", "sparse"), [(Wrapping, False), (torch.optim.SGD, True)])
+def test_fedprox_pulls_once_for_a_subclass_and_for_sparse_gradients(deploy, kind, sparse):
+    def script(_):
+        model = torch.nn.Embedding.from_pretrained(torch.zeros(2, 1), freeze=False, sparse=sparse)
+        sgd(model)  # This gives the base class its hooks.
+        optimizer = kind(model.parameters(), lr=1)
+        for rnd in fedring.join(model, optimizer).rounds():
+            for rows in rnd.batches([torch.tensor([1, 1])] * 40):
+                optimizer.zero_grad()
+                (-model(rows).mean()).backward()
+                optimizer.step()
+
+    job = deploy({"eu": 1}, rounds=1, training={"fedprox": {"mu": MU}})
+    job.run(script)
+    torch.testing.assert_close(job.model()["weight"], torch.tensor([[0], [1 / MU]]))
+
+
+def test_fedprox_refuses_an_optimizer_of_copies(deploy):
+    def script(_):
+        next(iter(fedring.join(mlp(), sgd(mlp())).rounds()))
+
+    assert "steps none of" in deploy({"eu": 1}, training={"fedprox": {}}).start("eu/0", script).error()

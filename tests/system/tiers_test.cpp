@@ -98,6 +98,64 @@ TEST_CASE("a middle aggregator without trainers holds nobody up and ends with th
   CHECK_THAT(late.output(), Contains("final weight 4.400"));
 }
 
+TEST_CASE("a misfit is refused by a restarted middle aggregator and its mates are not") {
+  Deployment deployment(tiered_job());
+  deployment.hold("us/0", 2, 1);
+  const auto workers = deployment.start_all("scripted-trainer");
+  deployment.await_output(*workers.at("us/0"), "held at 2.1");
+  for (const char* id : {"eu/aggregator", "eu/de/0"}) workers.at(id)->signal(SIGKILL);
+  deployment.folder().write("wide/eu/de/0", "");
+  Child& misfit = deployment.start_trainer("eu/de/0", "scripted-trainer");
+  deployment.start_aggregator({"--realm", "eu"});
+  CHECK(deployment.await_exit(misfit) == 2);
+  await_joins(deployment, "eu/aggregator", 2);
+  deployment.release("us/0", 2, 1);
+  deployment.await_event("done");
+  CHECK(trainers_in(deployment.events("round").back()) == Names{"eu/de/1", "eu/fr/0", "us/0"});
+}
+
+TEST_CASE("a trainer that never starts does not keep its region out of round 1") {
+  Deployment deployment(tiered_job(R"({"roles": {"aggregator": {"join_wait_s": 3}}})"));
+  deployment.start_broker();
+  for (const char* id : {"eu/de/0", "eu/fr/0", "us/0"}) deployment.start_trainer(id, "scripted-trainer");
+  deployment.start_aggregator({"--realm", "eu"});
+  deployment.start_aggregator();
+  Child& watcher =
+      deployment.start({"mosquitto_sub", "-h", "127.0.0.1", "-p",
+                        std::to_string(deployment.broker_address().port), "-t", "fedring/trial/dashboard"});
+  deployment.await_output(watcher, R"("waiting_for":["eu/de/1"])");
+  CHECK(trainers_in(deployment.await_event("round")) == Names{"eu/de/0", "eu/fr/0", "us/0"});
+}
+
+TEST_CASE("a job fails if the trainers cannot reach its only middle aggregator") {
+  Deployment deployment(
+      tiered_job(R"({"failure_timeout_s": 0.4, "abandon_timeout_s": 6, "channels": {"uplink": null},
+      "model": {"init": "start.safetensors"}, "roles": {"aggregator": {"join_wait_s": 0}, "trainer": {"realms": {"eu/de": 0, "us": null}}}})"));
+  deployment.folder().write("start.safetensors",
+                            safetensors_of(Weights{{"w", {{1000}, std::vector<double>(1000)}}}));
+  deployment.start_broker();
+  deployment.start_trainer("eu/fr/0", "scripted-trainer");
+  deployment.start_aggregator({"--realm", "eu", "--advertise", orchestrator::free_loopback_address().text()});
+  CHECK(deployment.await_exit(deployment.start_aggregator()) == 1);
+  CHECK_THAT(deployment.await_event("failed")["cause"], Contains("without a quorum"));
+}
+
+TEST_CASE("run goes on without a middle aggregator that it does not need") {
+  json job = tiered_job();
+  job["roles"]["trainer"]["command"] = {program("scripted-trainer")};
+  Deployment deployment(job);
+  deployment.hold("us/0", 2, 1);
+  Child& run = deployment.start({program("fedring"), "run", "job.json", "--out", "out"});
+  deployment.await_event("round");
+  for (int life = 1; life <= 4; ++life) {
+    await_joins(deployment, "eu/aggregator", life);
+    REQUIRE(::kill(child_of(run, "--role region"), SIGKILL) == 0);
+  }
+  deployment.await_output(run, "going on without it");
+  deployment.release("us/0", 2, 1);
+  CHECK(deployment.await_exit(run) == 0);
+}
+
 TEST_CASE("an aggregator that the job does not have is refused with the choices") {
   Deployment deployment(tiered_job());
   const auto [flags, cause] =

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -66,6 +68,11 @@ def before_update(optimizer: torch.optim.Optimizer, action: Callable[[], None]) 
         return call
 
     def before_step(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        # A subclass's step and its base's both have the hooks.
+        step = sys._getframe(1)
+        callers = (frame for frame, _ in traceback.walk_stack(step) if frame is not step)
+        if any(each.f_code is step.f_code and each.f_locals.get("self") is optimizer for each in callers):
+            return args, kwargs
         if kwargs.get("closure"):
             return args, {**kwargs, "closure": after(kwargs["closure"])}
         if callable(args[-1]):
