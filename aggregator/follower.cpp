@@ -52,7 +52,7 @@ class Follower {
 
   void feed(const Input& input) {
     for (Action& action : machine_.handle(input, channels::steady_time())) {
-      std::visit([this](auto& alternative) { perform(alternative); }, action);
+      std::visit([&](auto& alternative) { perform(alternative); }, action);
     }
   }
 

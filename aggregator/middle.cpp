@@ -127,7 +127,7 @@ class Middle {
   }
 
   void perform(const below::Action& action) {
-    std::visit([this](const auto& each) { perform_below(each); }, action);
+    std::visit([&](const auto& each) { perform_below(each); }, action);
   }
   void perform_below(const below::Notify& notify) {
     mqtt_.publish(message_for(notify, topics_, tier_.realm()));

@@ -105,7 +105,7 @@ void Shard::hear(LinkId id, std::string_view text) {
                                                            bool has_tensors) {
     store_.expect({sender.id, sender.incarnation, serial}, basis, has_tensors);
   };
-  roles::Upstream message = roles::decode<roles::Upstream>(text);
+  auto message = roles::decode<roles::Upstream>(text);
   if (auto* ranking = std::get_if<roles::Ranking>(&message)) {
     if (ranking->ranks.size() != store_.live_tensors()) throw Garbled("it ranks other tensors");
     connection.ranks = std::move(ranking->ranks);

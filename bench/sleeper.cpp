@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <ranges>
 #include <thread>
 
 #include "bench/layers.hpp"
@@ -41,9 +42,9 @@ class Sleeper {
       compute(layer.forward_s);
     }
     const bool overlaps = round.begin_backward(1);
-    for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
-      compute(2 * layer->forward_s);
-      for (std::size_t i = 0; overlaps && i < layer->tensors.size(); ++i) round.gradient_ready(--tensor);
+    for (const Layer& layer : std::views::reverse(layers_)) {
+      compute(2 * layer.forward_s);
+      for (std::size_t i = 0; overlaps && i < layer.tensors.size(); ++i) round.gradient_ready(--tensor);
     }
     std::ignore = round.count_batch(1);
     if (round.wanted()) check(static_cast<float>(round.number() - 1));

@@ -12,7 +12,7 @@ constexpr int most_redials_in_vain = 10;
 }  // namespace
 
 std::optional<RingId> CommitterLinks::greet(LinkId link, const Hello& hello) {
-  const RingId ring = manager_.ring_of(hello.id);
+  RingId ring = manager_.ring_of(hello.id);
   const auto old = uplinks_.find(ring);
   if (!manager_.commits(hello.id, hello.incarnation) || (old != uplinks_.end() && old->second.link > link)) {
     actions_.emplace_back(HangUp{link});

@@ -29,7 +29,7 @@ Machine::Machine(const job::Job& job, Identity self, Payload first_model, Optimi
 Actions Machine::handle(const Input& input, Time now) {
   if (ended_) return {};
   now_ = now;
-  std::visit([this](const auto& alternative) { on(alternative); }, input);
+  std::visit([&](const auto& alternative) { on(alternative); }, input);
   if (!ended_) advance();
   return std::exchange(actions_, {});
 }
@@ -49,8 +49,8 @@ Actions Machine::offer_seed(const Payload& model) {
 }
 
 Actions Machine::describe(Roster below, bool able) {
-  const std::optional<Roster> before = std::exchange(below_, below);
-  if (std::exchange(able_, able) != able || !before || before->realms != below.realms) announce();
+  const std::optional<Roster> before = std::exchange(below_, std::move(below));
+  if (std::exchange(able_, able) != able || !before || before->realms != below_.value().realms) announce();
   return std::exchange(actions_, {});
 }
 
@@ -102,7 +102,7 @@ void Machine::on(const BrokerDown& /*down*/) { has_broker_ = false; }
 void Machine::on(const Stop& stop) { exit(Outcome::stopped, stop.cause); }
 
 void Machine::on(const Noticed& input) {
-  std::visit([this](const auto& notice) { on(notice); }, input.notice);
+  std::visit([&](const auto& notice) { on(notice); }, input.notice);
 }
 
 void Machine::on(const Beacon& beacon) {

@@ -86,9 +86,7 @@ std::span<const Slice> Slicing::ending_in(std::uint64_t offset, std::uint64_t by
   return {after(offset), after(offset + bytes)};
 }
 
-std::uint64_t Arrivals::leading() const {
-  return std::find(present_.begin(), present_.end(), false) - present_.begin();
-}
+std::uint64_t Arrivals::leading() const { return std::ranges::find(present_, false) - present_.begin(); }
 
 void Arrivals::add(std::size_t index) {
   missing_ -= present_[index] ? 0 : 1;

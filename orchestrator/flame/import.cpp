@@ -41,7 +41,7 @@ Json job_of(const Topology& topology, const std::string& name) {
 
 /// Flame's name for an algorithm, which is the first of `known` if the section is missing.
 std::optional<std::string> sort_of(const Node& section, const std::vector<std::string>& known) {
-  const std::string sort = section["sort"].text().value_or(known.front());
+  std::string sort = section["sort"].text().value_or(known.front());
   if (std::ranges::count(known, sort) > 0) return sort;
   section["sort"].complain(fmt::format("fedring has no {}; it can import {}", quote(sort), listing(known)));
   std::ignore = section["kwargs"];

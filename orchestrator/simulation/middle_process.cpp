@@ -72,7 +72,7 @@ void MiddleProcess::perform(const above::Allreduce& own) {
 void MiddleProcess::perform(const below::Action& action) {
   if (!std::holds_alternative<below::Notify>(action)) ++stage_.actions;
   transcribe(stage_.world, process_->name, action);
-  std::visit([this](const auto& each) { perform_below(each); }, action);
+  std::visit([&](const auto& each) { perform_below(each); }, action);
 }
 
 void MiddleProcess::perform_below(const below::Record& record) {

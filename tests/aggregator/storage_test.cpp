@@ -1,4 +1,5 @@
 #include <catch2/catch.hpp>
+#include <ranges>
 
 #include "aggregator/checkpoints.hpp"
 #include "aggregator/fold.hpp"
@@ -46,7 +47,7 @@ std::uint64_t fold(const std::vector<tensor::Spec>& specs, const Holding& before
                    const std::vector<WeightedChange>& changes, double learning_rate) {
   Folder folder(before, next, changes, job::FedAvg{learning_rate}, 1);
   const tensor::Slicing slicing(tensor::WeightsLayout(specs), {.most_bytes = 100'000});
-  for (auto slice = slicing.live().rbegin(); slice != slicing.live().rend(); ++slice) folder.fold(*slice);
+  for (const tensor::Slice& slice : std::views::reverse(slicing.live())) folder.fold(slice);
   return folder.hash();
 }
 

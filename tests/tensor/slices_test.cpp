@@ -9,7 +9,7 @@
 namespace fedring::tensor {
 
 TEST_CASE("the shards' slices cover a model once and their hashes add up") {
-  REQUIRE(rc::check([](bool by_tensor) {
+  const bool holds = rc::check([](bool by_tensor) {
     std::vector<Spec> specs(*rc::gen::inRange(1, 8));
     for (Spec& spec : specs) {
       spec = {std::to_string(&spec - specs.data()),
@@ -47,7 +47,8 @@ TEST_CASE("the shards' slices cover a model once and their hashes add up") {
     for (const auto& [address, bytes] : covered) RC_ASSERT(std::exchange(end, end + bytes) == address);
     RC_ASSERT(end == layout.live.bytes() + layout.frozen.bytes());
     RC_ASSERT(hash == Digest::of(live));
-  }));
+  });
+  REQUIRE(holds);
 }
 
 TEST_CASE("shards get even parts of one large tensor") {
