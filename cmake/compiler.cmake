@@ -22,6 +22,7 @@ add_compile_options(
   -ffp-contract=off # A fused multiply-add rounds differently, so bits would depend on the processor.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> # GCC 12 reports std::string's own operator+.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> # The same for std::optional inside std::variant.
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed> # A loop with sanitizer checks cannot be vectorised.
   $<$<BOOL:${FEDRING_WERROR}>:-Werror>)
 
 # For sources with plain loops over every parameter.
