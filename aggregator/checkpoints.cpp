@@ -4,8 +4,10 @@
 
 #include <fstream>
 
+#include "aggregator/tables.hpp"
 #include "diagnostics/error.hpp"
 #include "roles/json_codec.hpp"
+#include "table/folders.hpp"
 #include "tensor/hash.hpp"
 
 namespace fedring::roles::aggregator {
@@ -31,8 +33,10 @@ std::string checksum(std::string_view text) {
   return roles::events::hash_text(tensor::hash(std::as_bytes(std::span(text))));
 }
 
-void require_intact(const ModelFiles& files, const Manifest& manifest, const job::Job& job) {
-  const roles::Seals found = Portion(job, manifest.tensors, 0, 1).read_checkpoint(files, {});
+void require_intact(const fs::path& out, const Manifest& manifest, const job::Job& job) {
+  const ModelFiles files = checkpoint_files(out, manifest.progress.finished);
+  roles::Seals found = Portion(job, manifest.tensors, 0, 1).read_checkpoint(files, {});
+  found.model += hash_saved_rows({manifest.tensors, job.seed}, out, manifest.progress.finished);
   const roles::Seals& saved = manifest.progress.seals;
   if (found == saved) return;
   const fs::path& path =
@@ -48,9 +52,7 @@ ModelFiles files_named(const fs::path& out, roles::Round round, const std::strin
 std::string draft_ending(roles::Incarnation lead) { return fmt::format(".{}.draft", lead.value); }
 
 File lock(const fs::path& out, const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw InputError(fmt::format("{}: cannot write there: {}", out.string(), error.message()));
+  tensor::make_folder(folder);
   try {
     File file(folder / "lock", File::Mode::update);
     if (file.try_lock()) return file;
@@ -118,10 +120,11 @@ void Checkpoints::claim(roles::Incarnation lead) const {
 std::optional<Manifest> Checkpoints::resume(const job::Job& job) const {
   const fs::path path = folder_ / "manifest.json";
   if (!fs::exists(path)) {
-    if (!fs::exists(model_path())) return std::nullopt;
+    const fs::path leftover = fs::exists(model_path()) ? model_path() : table::checkpoint_folder(out_);
+    if (!fs::exists(leftover)) return std::nullopt;
     throw InputError(fmt::format(
         "{}: it has no checkpoint to resume from, and would be overwritten. Move it, or pass another --out",
-        model_path().string()));
+        leftover.string()));
   }
   Manifest manifest;
   try {
@@ -131,7 +134,8 @@ std::optional<Manifest> Checkpoints::resume(const job::Job& job) const {
     throw InputError(fmt::format("{}: the checkpoint is damaged: {}", path.string(), error.what()));
   }
   require_same_job(out_, manifest, job);
-  require_intact(checkpoint_files(out_, manifest.progress.finished), manifest, job);
+  require_intact(out_, manifest, job);
+  table::Archive(table::checkpoint_folder(out_)).cut_back(manifest.progress.finished.value);
   expose(manifest.progress.finished);
   prune(manifest.progress.finished);
   return manifest;

@@ -2,9 +2,9 @@
 //
 // A checkpoint is checkpoint/round-N.safetensors and checkpoint/manifest.json, which names it. The
 // optimiser's state, if there is any, is in checkpoint/round-N.state.safetensors. Each shard writes its part
-// of the drafts of those two files. Renaming the manifest into place is the one step that makes them count,
-// so a crash at any instant leaves the old checkpoint or the new one, whole. model.safetensors is a second
-// name for the newest model.
+// of the drafts of those two files, and adds the rows that have changed to checkpoint/rows/. Renaming the
+// manifest into place is the one step that makes them count, so a crash at any instant leaves the old
+// checkpoint or the new one, whole. model.safetensors is a second name for the newest model.
 //
 // Calls block. One thread at a time may make them.
 #pragma once

@@ -14,7 +14,7 @@ job::Tensors tensors_of(const tensor::Layout& layout) {
 tensor::WeightsLayout layout_of(const job::Tensors& tensors) {
   std::vector<tensor::Spec> specs;
   for (const job::TensorSpec& spec : tensors) {
-    if (spec.local()) continue;
+    if (spec.local() || spec.table) continue;
     specs.push_back({spec.name, tensor::dtype_named(spec.dtype).value(), spec.shape,
                      tensor::kind_named(spec.kind).value(), spec.aliases});
   }

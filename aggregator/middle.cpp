@@ -170,10 +170,7 @@ class Middle {
 }  // namespace
 
 void mediate(const job::Tier& tier, const Options& options) {
-  std::error_code error;
-  std::filesystem::create_directories(options.out, error);  // For commits that wait on disk.
-  if (error)
-    throw InputError(fmt::format("{}: cannot write there: {}", options.out.string(), error.message()));
+  tensor::make_folder(options.out);  // For commits that wait on disk.
   for (;;) {
     const Exit exit = Middle(tier, options).run();
     const std::string text = fmt::format("{}: {}", tier.name(), exit.cause);

@@ -50,13 +50,17 @@ void Shard::perform(const Command& command) {
 }
 
 void Shard::say(LinkId id, std::string_view message) {
-  if (const auto found = links_.find(id); found != links_.end())
-    found->second.link.link().send_message(message);
+  if (const auto found = links_.find(id); found != links_.end()) found->second.link.say(message);
 }
 
 void Shard::hang_up(LinkId id) {
   links_.erase(id);
   dispatcher_.lose(id);
+}
+
+void Shard::lose(LinkId id) {
+  hang_up(id);
+  if (handlers_.lead) handlers_.lead(LinkLost{id});
 }
 
 void Shard::greet(channels::Link link, std::string_view message) {
@@ -82,7 +86,7 @@ void Shard::greet(channels::Link link, std::string_view message) {
 
 Shard::Connection& Shard::adopt(LinkId id, channels::Link link) {
   channels::SliceLink::Handlers handlers{
-      .message = [this, id](std::string_view text) { hear(id, text); },
+      .message = [this, id](std::string_view text, const auto& rows) { hear(id, text, rows); },
       .slice =
           [this, id](std::uint64_t serial, const Slice& slice, bool coded) {
             const std::optional<roles::Hello>& sender = links_.at(id).committer;
@@ -92,13 +96,12 @@ Shard::Connection& Shard::adopt(LinkId id, channels::Link link) {
       .failed =
           [this, id, peer = link.peer()](const std::string& cause, bool garbage) {
             if (garbage) channels::log_dropped(peer, cause);
-            hang_up(id);
-            if (handlers_.lead) handlers_.lead(LinkLost{id});
+            lose(id);
           }};
   return links_.try_emplace(id, std::move(link), store_.slicing(), std::move(handlers)).first->second;
 }
 
-void Shard::hear(LinkId id, std::string_view text) {
+void Shard::hear(LinkId id, std::string_view text, const Tables::Attachment& rows) {
   Connection& connection = links_.at(id);
   if (!connection.committer) return handlers_.lead(Reported{id, roles::decode<roles::ShardReport>(text)});
   const auto expect = [&, &sender = *connection.committer](roles::Serial serial, const roles::Basis& basis,
@@ -115,6 +118,10 @@ void Shard::hear(LinkId id, std::string_view text) {
     connection.committer->kept = keeps->model;
     return;
   }
+  if (const auto* query = std::get_if<roles::Query>(&message)) return answer(id, *query, rows);
+  if (const auto* touched = std::get_if<roles::Touched>(&message))
+    return store_.attach({connection.committer->id, connection.committer->incarnation, touched->serial},
+                         rows);
   if (std::holds_alternative<roles::Seed>(message)) return expect({}, {}, true);
   if (const auto* pledge = std::get_if<roles::Pledge>(&message)) {
     expect(pledge->serial, pledge->basis, true);
@@ -124,6 +131,17 @@ void Shard::hear(LinkId id, std::string_view text) {
     throw Garbled("it said hello twice");
   }
   if (handlers_.lead) handlers_.lead(Received{id, std::move(message)});
+}
+
+void Shard::answer(LinkId id, const roles::Query& query, const Tables::Attachment& keys) {
+  store_.answer(query, keys, [this, id](const std::optional<Tables::Reply>& reply) {
+    const auto found = links_.find(id);
+    if (found == links_.end()) return;
+    channels::SliceLink& link = found->second.link;
+    if (reply) return link.say(roles::encode(roles::Downstream(reply->answer)), reply->rows);
+    channels::log_dropped(link.link().peer(), "its query is malformed");
+    lose(id);
+  });
 }
 
 void Shard::perform(const Dispatcher::Actions& actions) {
@@ -143,7 +161,7 @@ void Shard::serve(Connection& connection, roles::Part part) {
   const bool sends = part.state != roles::Part::State::held && connection.edition != part.edition;
   if (sends && std::exchange(committer.kept, 0) == model.holding.delta.base)
     part.base = model.holding.delta.base;
-  link.link().send_message(roles::encode(roles::Downstream(part)));
+  link.say(roles::encode(roles::Downstream(part)));
   if (!sends) return;
   if (connection.edition) link.withdraw(connection.edition.value);
   connection.edition = part.edition;

@@ -51,7 +51,9 @@ class Shard {
   void hang_up(LinkId id);
   void greet(channels::Link link, std::string_view message);
   Connection& adopt(LinkId id, channels::Link link);
-  void hear(LinkId id, std::string_view text);
+  void hear(LinkId id, std::string_view text, const Tables::Attachment& rows);
+  void answer(LinkId id, const roles::Query& query, const Tables::Attachment& keys);
+  void lose(LinkId id);
   void perform(const roles::aggregator::Dispatcher::Actions& actions);
   void serve(Connection& connection, roles::Part part);
   void send(Connection& connection, const Store::Model& model, std::span<const tensor::Slice* const> slices,

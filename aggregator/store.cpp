@@ -30,6 +30,10 @@ struct Store::Upload {
   bool reported = false;
   roles::Edition term_of;
   roles::Round round;
+  bool awaits_rows = false;
+  Tables::Attachment rows;
+
+  [[nodiscard]] bool whole() const { return arrivals.whole() && !awaits_rows; }
 };
 
 struct Store::Folding {
@@ -37,6 +41,8 @@ struct Store::Folding {
   std::vector<std::uint32_t> missing;  // For each slice, from how many of the terms.
   std::deque<const Slice*> due;
   bool busy = false;
+  std::vector<std::pair<std::shared_ptr<Upload>, double>> row_terms;  // Until their fold has begun.
+  std::optional<std::uint64_t> rows_hash = 0;
 };
 
 // Steps stage nothing on disk, which is to stay out of their way.
@@ -55,6 +61,8 @@ void Store::obey(const roles::Order& order) {
 
 void Store::on(const roles::Prepare& prepare) {
   slicing_ = portion_.emplace(job_, prepare.tensors, post_.shard, post_.tier.role().shards).slicing();
+  if (table::Schema schema(prepare.tensors, job_.seed); schema.size() > 0)
+    tables_.emplace(post_, std::move(schema));
   handlers_.report(roles::Made{.edition = prepare.edition});
 }
 
@@ -83,9 +91,12 @@ void Store::on(const roles::Load& load) {
                 making_.guard([this, made] { handlers_.report(*made); }));
 }
 
-roles::Seals Store::read(const roles::Load& load, const Holding& holding) const {
+roles::Seals Store::read(const roles::Load& load, const Holding& holding) {
   const Portion& portion = portion_.value();
-  if (load.checkpoint) return portion.read_checkpoint(checkpoint_files(post_.out, *load.checkpoint), holding);
+  if (load.checkpoint) {
+    roles::Seals seals = portion.read_checkpoint(checkpoint_files(post_.out, *load.checkpoint), holding);
+    return seals += {tables_ ? tables_->load(*load.checkpoint) : 0};
+  }
   const roles::Seals seals = load.seed ? portion.seal_model(holding) : read_init(job_, portion, holding);
   portion.start_state(holding);
   return seals;
@@ -121,12 +132,33 @@ void Store::on(const roles::Fold& fold) {
   for (const Slice& slice : slicing_.live()) {
     if (missing[slicing_.index_of(slice)] == 0) folding_->due.push_back(&slice);
   }
+  if (tables_) {
+    folding_->rows_hash.reset();
+    for (const roles::Fold::Term& term : fold.terms)
+      folding_->row_terms.emplace_back(uploads_.at(term.upload), term.share);
+    fold_rows_if_due();
+  }
   fold_what_is_due();
 }
 
+void Store::fold_rows_if_due() {
+  std::vector<Tables::Term> terms;
+  for (const auto& [upload, weight] : folding_->row_terms) {
+    if (upload->awaits_rows || !upload->finite || !upload->has_tensors) return;
+    terms.push_back({upload->rows, weight});
+  }
+  if (std::exchange(folding_->row_terms, {}).empty()) return;
+  const auto hash = std::make_shared<std::uint64_t>();
+  arithmetic_.offload([this, hash, terms] { *hash = tables_.value().fold(terms); },
+                      making_.guard([this, hash] {
+                        folding_->rows_hash = *hash;
+                        fold_what_is_due();
+                      }));
+}
+
 void Store::fold_what_is_due() {
-  if (next_.ready.size() == slicing_.live().size()) {
-    const std::uint64_t hash = std::exchange(folding_, nullptr)->folder.hash();
+  if (const auto rows_hash = folding_->rows_hash; rows_hash && next_.ready.size() == slicing_.live().size()) {
+    const std::uint64_t hash = *rows_hash + std::exchange(folding_, nullptr)->folder.hash();
     const roles::Payload mean = post_.tier.is_root() ? roles::Payload() : next_.holding.live;
     return handlers_.report(roles::Made{.edition = next_.edition, .seals = {hash}, .tensors = mean});
   }
@@ -157,18 +189,33 @@ void Store::on(const roles::Turn& turn) {
   std::erase_if(uploads_, [&](const auto& entry) {
     return entry.second->term_of || !is_under_way(entry.second->round);
   });
+  if (tables_)
+    arithmetic_.offload(
+        [this, turn, changed = next_.edition == turn.edition] { tables_.value().turn(turn.basis, changed); },
+        [] {});
   if (Model made = std::exchange(next_, {}); made.edition == turn.edition) open_ = std::move(made);
   open_.edition = turn.edition;
   basis_ = turn.basis;
 }
 
+// The changed rows are copied out first, as later steps move them.
 void Store::on(const roles::Write& write) {
   const auto written = std::make_shared<roles::Written>();
-  disk_.offload(
-      [this, written, holding = open_.holding, files = draft_files(post_.out, write.finished, post_.lead)] {
-        written->state_hash = portion_.value().write(files, holding);
-      },
-      alive_.guard([this, written] { handlers_.report(*written); }));
+  const auto rows = std::make_shared<Tables::Increment>();
+  const auto save = [this, written, rows, holding = open_.holding,
+                     files = draft_files(post_.out, write.finished, post_.lead)] {
+    written->state_hash = portion_.value().write(files, holding);
+    if (tables_) tables_->save(std::move(*rows));
+  };
+  const channels::Callback report = alive_.guard([this, written] { handlers_.report(*written); });
+  if (!tables_) return disk_.offload(save, report);
+  arithmetic_.offload([this, rows, write] { *rows = tables_.value().take_increment(write.finished); },
+                      alive_.guard([this, rows, save, report] {
+                        const std::uint64_t last_checkpoint = rows->volume.first - 1;
+                        disk_.offload(save, report);
+                        disk_.offload([this, last_checkpoint] { tables_.value().compact(last_checkpoint); },
+                                      [] {});
+                      }));
 }
 
 // A fold may name an upload before its first message is here.
@@ -177,8 +224,10 @@ const std::shared_ptr<Store::Upload>& Store::room_for(const UploadId& id, bool h
   if (upload) return upload;
   if (!has_tensors) return upload = std::make_shared<Upload>(Upload{.id = id, .has_tensors = false});
   if (id.serial) {
-    return upload = std::make_shared<Upload>(
-               Upload{id, staging_.make_room(slicing_.code_bytes()), {}, slicing_.live().size()});
+    return upload = std::make_shared<Upload>(Upload{.id = id,
+                                                    .live = staging_.make_room(slicing_.code_bytes()),
+                                                    .slices = slicing_.live().size(),
+                                                    .awaits_rows = tables_.has_value()});
   }
   return upload = std::make_shared<Upload>(Upload{id,
                                                   {pool_.take(slicing_.live_bytes())},
@@ -190,7 +239,7 @@ void Store::expect(const UploadId& id, const roles::Basis& basis, bool has_tenso
   if (!portion_ || (basis != basis_ && !under_way_.contains(basis.round))) return;
   // What the sender has given up cannot count. What is whole may have counted already.
   for (auto each = uploads_.lower_bound({id.sender, id.incarnation}); each != uploads_.lower_bound(id);)
-    each = each->second->arrivals.whole() ? std::next(each) : uploads_.erase(each);
+    each = each->second->whole() ? std::next(each) : uploads_.erase(each);
   Upload& upload = *room_for(id, has_tensors);
   upload.round = basis.round;
   report_if_whole(upload);
@@ -236,8 +285,44 @@ void Store::arrive(Upload& upload, const Slice& slice) {
   fold_what_is_due();
 }
 
+void Store::attach(const UploadId& id, const Tables::Attachment& rows) {
+  const auto found = uploads_.find(id);
+  if (found == uploads_.end() || !found->second->awaits_rows) return;
+  const auto finite = std::make_shared<std::optional<bool>>();
+  const auto inspect = [this, rows, finite] {
+    try {
+      *finite = tables_.value().inspect(rows);
+    } catch (const Garbled&) {
+      finite->reset();
+    }
+  };
+  arithmetic_.offload(inspect, alive_.guard([this, upload = found->second, rows, finite] {
+    if (!std::exchange(upload->awaits_rows, false)) return;
+    upload->rows = rows;
+    upload->has_tensors = finite->has_value();
+    upload->finite = upload->finite && finite->value_or(true);
+    if (const auto known = uploads_.find(upload->id); known != uploads_.end() && known->second == upload)
+      report_if_whole(*upload);
+    if (folding_) fold_rows_if_due();
+  }));
+}
+
+void Store::answer(const roles::Query& query, const Tables::Attachment& keys,
+                   std::function<void(const std::optional<Tables::Reply>&)> done) {
+  if (portion_ && !tables_) throw Garbled("it asks for rows, and the model has no tables");
+  const auto reply = std::make_shared<std::optional<Tables::Reply>>(Tables::Reply{{query.serial, false}});
+  const auto look = [this, query, keys, reply, is_open = basis_.round && query.basis == basis_] {
+    try {
+      if (is_open) *reply = tables_.value().answer(query, keys);
+    } catch (const Garbled&) {
+      reply->reset();
+    }
+  };
+  arithmetic_.offload(look, alive_.guard([reply, done = std::move(done)] { done(*reply); }));
+}
+
 void Store::report_if_whole(Upload& upload) const {
-  if (upload.arrivals.whole() && !std::exchange(upload.reported, true))
+  if (upload.whole() && !std::exchange(upload.reported, true))
     handlers_.report(
         roles::Holds{.upload = upload.id, .finite = upload.finite, .has_tensors = upload.has_tensors});
 }

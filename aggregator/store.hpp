@@ -5,18 +5,10 @@
 #include <map>
 
 #include "aggregator/fold.hpp"
+#include "aggregator/tables.hpp"
 #include "channels/slice_link.hpp"
-#include "job/tier.hpp"
 
 namespace fedring::aggregator {
-
-/// Which shard a process is, in which life of the aggregator.
-struct Post {
-  job::Tier tier;
-  std::size_t shard = 0;
-  roles::Incarnation lead;
-  std::filesystem::path out;
-};
 
 class Store {
  public:
@@ -53,6 +45,11 @@ class Store {
   /// Nothing if the slice is not wanted.
   std::optional<channels::SliceLink::Landing> land(const roles::UploadId& id, const tensor::Slice& slice,
                                                    bool coded);
+  /// The rows of an upload that is expected.
+  void attach(const roles::UploadId& id, const Tables::Attachment& rows);
+  /// Throws Garbled if there are no tables. A query that is malformed gets no reply.
+  void answer(const roles::Query& query, const Tables::Attachment& keys,
+              std::function<void(const std::optional<Tables::Reply>&)> done);
   /// How far the sender's newest upload has come.
   [[nodiscard]] std::optional<roles::Unfinished> progress_of(const roles::Hello& sender) const;
 
@@ -72,7 +69,8 @@ class Store {
   void arrive(Upload& upload, const tensor::Slice& slice);
   void report_if_whole(Upload& upload) const;
   void fold_what_is_due();
-  [[nodiscard]] roles::Seals read(const roles::Load& load, const Holding& holding) const;
+  void fold_rows_if_due();
+  [[nodiscard]] roles::Seals read(const roles::Load& load, const Holding& holding);
 
   Post post_;
   const job::Job& job_ = post_.tier.job();
@@ -81,6 +79,7 @@ class Store {
   Staging staging_;
   std::optional<Portion> portion_;
   tensor::Slicing slicing_;
+  std::optional<Tables> tables_;  // Once loaded, they are for the arithmetic thread.
 
   roles::Basis basis_;
   std::map<roles::Round, tensor::Buffer> under_way_;  // Each with the buffers of its model.

@@ -1,7 +1,7 @@
 fedring_library(channels
   SOURCES backends.cpp collective.cpp doorbell.cpp forks.cpp frame.cpp hierarchy.cpp link.cpp loop.cpp mqtt.cpp port.cpp
-          reduction.cpp ring_transfers.cpp sequenced.cpp shared_memory.cpp shared_segment.cpp slice_link.cpp staged.cpp
-          tcp.cpp tcp_ring.cpp
+          reduction.cpp ring_transfers.cpp sequenced.cpp shared_memory.cpp shared_segment.cpp shuffle.cpp slice_link.cpp
+          staged.cpp tcp.cpp tcp_ring.cpp
   PUBLIC fedring_job fedring_tensor
   PRIVATE Boost::headers PahoMqttCpp::paho-mqttpp3 Threads::Threads)
 

@@ -15,6 +15,7 @@
 
 #include "channels/loop.hpp"
 #include "channels/reduction.hpp"
+#include "channels/shuffle.hpp"
 
 namespace fedring::channels {
 
@@ -53,6 +54,8 @@ class Collective {
   virtual Handle allreduce(const Reduction& reduction) = 0;
   /// Reads `buffer` at `source` and fills it everywhere else.
   virtual Handle broadcast(const tensor::Buffer& buffer, std::size_t source) = 0;
+  /// Fills the parcels that come to this member.
+  virtual Handle all_to_all(const Shuffle& shuffle) = 0;
   /// Gives every member every member's small record. It is also a barrier.
   virtual Handle exchange(std::string record) = 0;
   /// Fails what is under way, without waiting for any peer.

@@ -66,7 +66,7 @@ Frame decode(const FrameBytes& bytes) {
         fmt::format("it speaks version {} of the protocol, not {}", header.version, protocol_version));
   }
   if (header.header_checksum != checksum_of(header)) throw Garbled("a frame's header is damaged");
-  if (header.kind > Frame::Kind::partial || header.section != Frame::Section::dense ||
+  if (header.kind > Frame::Kind::partial || header.section > Frame::Section::rows ||
       header.encoding > Frame::Encoding::int8) {
     throw Garbled("a frame is of an unknown kind");
   }

@@ -33,7 +33,10 @@ struct Frame {
     chunk,    ///< A piece of a tensor, at `offset`.
     partial,  ///< The same, with only some members' terms summed into it.
   };
-  enum class Section : std::uint8_t { dense };
+  enum class Section : std::uint8_t {
+    dense,
+    rows,  ///< Of embedding tables. These chunks belong to the message that follows them.
+  };
   using Encoding = tensor::Codec;
 
   Kind kind = Kind::message;

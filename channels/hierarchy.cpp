@@ -61,6 +61,10 @@ Handle Hierarchy::broadcast(const tensor::Buffer& buffer, std::size_t source) {
               starts_here ? nullptr : from(leader_of_[rank()])});
 }
 
+Handle Hierarchy::all_to_all(const Shuffle& shuffle) {
+  return delegate([this, shuffle] { return host_->all_to_all(shuffle); });
+}
+
 Handle Hierarchy::exchange(std::string record) {
   return delegate([this, record = std::move(record)] { return host_->exchange(record); });
 }

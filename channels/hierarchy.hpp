@@ -17,6 +17,7 @@ class Hierarchy final : public Sequenced {
 
   Handle allreduce(const Reduction& reduction) override;
   Handle broadcast(const tensor::Buffer& buffer, std::size_t source) override;
+  Handle all_to_all(const Shuffle& shuffle) override;
   Handle exchange(std::string record) override;
 
  private:

@@ -120,6 +120,58 @@ class Broadcast final : public Transfer {
   std::size_t offset_ = 0;
 };
 
+// A parcel's segments are passed on until they reach its receiver. Their offset is that of their *route*,
+// which says from whom and for whom they are.
+class AllToAll final : public Transfer {
+ public:
+  AllToAll(RingSeat seat, Shuffle shuffle) : seat_(seat), shuffle_(std::move(shuffle)) {
+    for (std::size_t from = 0; from < seat.size; ++from) {
+      for (std::size_t to = 0; to < seat.size; ++to) {
+        const bool passes =
+            from != seat.rank && seat.distance_from(from) <= RingSeat{to, seat.size}.distance_from(from);
+        due_.push_back(passes ? shuffle_.bytes(from, to) : 0);
+        arrivals_ += divide_up(due_.back(), largest_segment);
+      }
+    }
+  }
+
+  // The furthest first.
+  std::optional<Parcel> originate() override {
+    for (; hops_ > 0; --hops_, sent_ = 0) {
+      const std::size_t to = (seat_.rank + hops_) % seat_.size;
+      const Buffer segment = shuffle_.outgoing()[to].slice(sent_, largest_segment);
+      sent_ += segment.size();
+      if (!segment.empty()) return Parcel{Kind::chunk, seat_.rank * seat_.size + to, segment};
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::size_t arrivals() const override { return arrivals_; }
+
+  Buffer place(const Frame& frame) override {
+    require_due(frame.kind == Kind::chunk && frame.offset < due_.size() && due_[frame.offset] > 0);
+    const std::size_t bytes = std::min<std::uint64_t>(due_[frame.offset], largest_segment);
+    const std::uint64_t left = std::exchange(due_[frame.offset], due_[frame.offset] - bytes);
+    if (!ends_here(frame.offset)) return Buffer::unpooled(bytes);
+    const Buffer& whole = shuffle_.incoming()[frame.offset / seat_.size];
+    return whole.slice(whole.size() - left, bytes);
+  }
+
+  std::optional<Parcel> absorb(Parcel parcel) override {
+    return ends_here(parcel.offset) ? std::nullopt : std::optional(parcel);
+  }
+
+ private:
+  [[nodiscard]] bool ends_here(std::uint64_t route) const { return route % seat_.size == seat_.rank; }
+
+  RingSeat seat_;
+  Shuffle shuffle_;
+  std::vector<std::uint64_t> due_;  // By route, the bytes that have yet to come here.
+  std::size_t arrivals_ = 0;
+  std::size_t hops_ = seat_.size - 1;  // To the receiver of the parcel that is being sent.
+  std::size_t sent_ = 0;
+};
+
 // Each record makes one lap, with its author's rank as its offset. They arrive nearest author first.
 class Exchange final : public Transfer {
  public:
@@ -162,6 +214,10 @@ std::unique_ptr<Transfer> make_allreduce(RingSeat seat, const Reduction& reducti
 
 std::unique_ptr<Transfer> make_broadcast(RingSeat seat, const Buffer& buffer, std::size_t source) {
   return std::make_unique<Broadcast>(seat, buffer, source);
+}
+
+std::unique_ptr<Transfer> make_all_to_all(RingSeat seat, const Shuffle& shuffle) {
+  return std::make_unique<AllToAll>(seat, shuffle);
 }
 
 std::unique_ptr<Transfer> make_exchange(RingSeat seat, std::string record) {

@@ -48,6 +48,7 @@ class Transfer {
 
 std::unique_ptr<Transfer> make_allreduce(RingSeat seat, const Reduction& reduction);
 std::unique_ptr<Transfer> make_broadcast(RingSeat seat, const tensor::Buffer& buffer, std::size_t source);
+std::unique_ptr<Transfer> make_all_to_all(RingSeat seat, const Shuffle& shuffle);
 std::unique_ptr<Transfer> make_exchange(RingSeat seat, std::string record);
 
 }  // namespace fedring::channels

@@ -69,6 +69,14 @@ Handle SharedMemory::broadcast(const tensor::Buffer& buffer, std::size_t source)
   return run({{.output = buffer}, std::ranges::find(group_, source) - group_.begin(), false});
 }
 
+// Members on other hosts are reached only over the ring.
+Handle SharedMemory::all_to_all(const Shuffle& shuffle) {
+  if (group_.size() < shuffle.members())
+    return delegate([this, shuffle] { return control_->all_to_all(shuffle); });
+  return run(
+      {.collects = false, .shuffle = shuffle, .slices = divide_up(shuffle.largest(), parcel_piece_bytes())});
+}
+
 Handle SharedMemory::exchange(std::string record) {
   return delegate([this, record = std::move(record)] { return control_->exchange(record); });
 }
@@ -77,7 +85,7 @@ Handle SharedMemory::run(Call call) {
   return enqueue([this, call = std::move(call)] {
     Call& started = call_.emplace(call);
     started.first = segment_.value().counters(own_).collected;
-    started.end = started.first + divide_up(call.reduction.output.size(), slice_bytes);
+    started.end = started.first + call.slices;
     work();
   });
 }
@@ -178,7 +186,17 @@ SharedMemory::Piece SharedMemory::piece_of(const Call& call, std::uint64_t slice
   return {offset, start + offset, std::min(each, length - offset)};
 }
 
+std::size_t SharedMemory::parcel_piece_bytes() const {
+  return slice_bytes / group_.size() / cache_line * cache_line;
+}
+
+tensor::Out SharedMemory::part_of(const tensor::Buffer& parcel, const Call& call, std::uint64_t slice) const {
+  const std::size_t bytes = parcel_piece_bytes();
+  return parcel.slice(std::min((slice - call.first) * bytes, parcel.size()), bytes).bytes();
+}
+
 std::uint64_t SharedMemory::signature_of(const Call& call) {
+  if (call.shuffle) return ~call.slices;
   return call.reduction.output.size() << 16U | (call.source ? *call.source + 1 : 0) << 4U |
          static_cast<std::uint64_t>(call.reduction.dtype);
 }
@@ -187,6 +205,12 @@ void SharedMemory::stage(const Call& call, std::uint64_t slice) {
   const tensor::Out slot = segment_.value().slot(own_, slice);
   segment_.value().counters(own_).calls.at(slice % SharedSegment::depth) = signature_of(call);
   for (std::size_t member = 0; member < group_.size(); ++member) {
+    if (call.shuffle) {
+      if (member != own_)
+        std::ranges::copy(part_of(call.shuffle->outgoing()[member], call, slice),
+                          slot.subspan(member * parcel_piece_bytes()).begin());
+      continue;
+    }
     const auto [in_slot, in_buffer, bytes] = piece_of(call, slice, member);
     if (!call.source && member != own_) call.reduction.begin(slot.subspan(in_slot, bytes), in_buffer);
     if (call.source == own_ && member == own_)
@@ -199,6 +223,15 @@ void SharedMemory::combine(const Call& call, std::uint64_t slice) {
   for (std::size_t member = 0; member < group_.size(); ++member) {
     if (segment.counters(member).calls.at(slice % SharedSegment::depth) != signature_of(call))
       return fail(group_[member], "it made another call");
+  }
+  if (call.shuffle) {
+    for (std::size_t member = 0; member < group_.size(); ++member) {
+      const tensor::Out part = part_of(call.shuffle->incoming()[member], call, slice);
+      if (member != own_)
+        std::ranges::copy(segment.slot(member, slice).subspan(own_ * parcel_piece_bytes(), part.size()),
+                          part.begin());
+    }
+    return;
   }
   const Piece piece = piece_of(call, slice, own_);
   const auto piece_at = [&](std::size_t member) {

@@ -3,7 +3,7 @@
 // A buffer goes through in *slices*, and each slice has a *piece* for every member. A member *stages* its
 // terms of the others' pieces in its slot, *combines* all terms of its own piece and puts the result there
 // too, and then *collects* the others' results. So each number is written to shared memory once, and each sum
-// is made once.
+// is made once. In an all-to-all, a piece is the next part of the parcel for that member.
 #pragma once
 
 #include "channels/sequenced.hpp"
@@ -23,6 +23,7 @@ class SharedMemory final : public Sequenced {
   /// The same, except that only the first member's output is filled.
   Handle reduce(const Reduction& reduction) { return run({.reduction = reduction, .collects = own_ == 0}); }
   Handle broadcast(const tensor::Buffer& buffer, std::size_t source) override;
+  Handle all_to_all(const Shuffle& shuffle) override;
   Handle exchange(std::string record) override;
 
  private:
@@ -32,6 +33,8 @@ class SharedMemory final : public Sequenced {
     Reduction reduction;
     std::optional<std::size_t> source;  // Of a broadcast, as a place in the group.
     bool collects = true;
+    std::optional<Shuffle> shuffle;
+    std::uint64_t slices = divide_up(reduction.output.size(), SharedSegment::slice_bytes);
     std::uint64_t first = 0;  // Its slices, counted over the view.
     std::uint64_t end = 0;
   };
@@ -54,6 +57,9 @@ class SharedMemory final : public Sequenced {
   void stop() override;
 
   [[nodiscard]] Piece piece_of(const Call& call, std::uint64_t slice, std::size_t member) const;
+  [[nodiscard]] std::size_t parcel_piece_bytes() const;
+  [[nodiscard]] tensor::Out part_of(const tensor::Buffer& parcel, const Call& call,
+                                    std::uint64_t slice) const;
   [[nodiscard]] static std::uint64_t signature_of(const Call& call);
   void stage(const Call& call, std::uint64_t slice);
   void combine(const Call& call, std::uint64_t slice);

@@ -12,6 +12,11 @@ SliceLink::SliceLink(Link link, const tensor::Slicing& slicing, Handlers handler
   listen();
 }
 
+void SliceLink::say(std::string_view message, const Buffer& rows) {
+  if (!rows.empty()) link_.send({.kind = Frame::Kind::chunk, .section = Frame::Section::rows}, rows);
+  link_.send_message(message);
+}
+
 void SliceLink::send(Tag tag, const tensor::Slice& slice, Buffer data, std::uint64_t rank, bool coded) {
   waiting_.insert(
       {rank, {tag, slicing_.address_of(slice), std::move(data), coded ? slice.codec : tensor::Codec::raw}});
@@ -38,7 +43,8 @@ void SliceLink::listen() {
 Buffer SliceLink::place(const Frame& frame) {
   if (!frame.checked || frame.kind == Frame::Kind::partial) throw Garbled("a message or a slice was due");
   if (!incoming_) {
-    if (frame.kind == Frame::Kind::message) return Buffer::unpooled(frame.length);
+    if (frame.kind == Frame::Kind::message || frame.section == Frame::Section::rows)
+      return Buffer::unpooled(frame.length);
     const tensor::Slice* slice = slicing_.at(frame.offset);
     if (slice == nullptr) throw Garbled("a slice is not one of this model and shard");
     const bool coded = frame.encoding != tensor::Codec::raw;
@@ -47,7 +53,8 @@ Buffer SliceLink::place(const Frame& frame) {
                  handlers_.slice(frame.round, *slice, coded)};
   }
   const auto& [tag, address, bytes, done, landing] = incoming_.value();
-  if (frame.kind != Frame::Kind::chunk || frame.round != tag || frame.offset != address + done)
+  if (frame.kind != Frame::Kind::chunk || frame.section != Frame::Section::dense || frame.round != tag ||
+      frame.offset != address + done)
     throw Garbled("the rest of a slice was due");
   if (landing) return landing->place.slice(done, chunk_bytes);
   if (sink_.empty()) sink_ = Buffer::unpooled(chunk_bytes);
@@ -56,9 +63,13 @@ Buffer SliceLink::place(const Frame& frame) {
 
 void SliceLink::take(const Frame& frame, const Buffer& payload) {
   const Callback next = alive_.guard([this] { listen(); });
+  if (frame.kind == Frame::Kind::chunk && frame.section == Frame::Section::rows) {
+    attachment_.push_back(payload);
+    return next();
+  }
   if (!incoming_) {
     const auto handle = handlers_.message;  // A copy, which lasts if it destroys this link.
-    handle(payload.text());
+    handle(payload.text(), std::exchange(attachment_, {}));
     return next();
   }
   if (incoming_->done += frame.length; incoming_->done < incoming_->bytes) return next();

@@ -1,5 +1,5 @@
-// One connection between a committer and a shard. It carries messages in order, and the slices of transfers
-// in order of urgency.
+// One connection between a committer and a shard. It carries messages in order, with any rows that go with
+// them, and the slices of transfers in order of urgency.
 //
 // Only one slice at a time is given to the stream, so an urgent one overtakes all that wait, and a message
 // waits for one slice at most. After a failure, or once it is destroyed, nothing calls back, and any callback
@@ -25,9 +25,12 @@ class SliceLink {
     std::function<void(const Callback& next)> landed;
   };
 
+  /// The rows of a message, in the pieces that they came in.
+  using Attachment = std::vector<tensor::Buffer>;
+
   /// If one of them throws Garbled, the link fails.
   struct Handlers {
-    std::function<void(std::string_view)> message;
+    std::function<void(std::string_view, const Attachment&)> message;
     /// Gives nothing to have the slice dropped.
     std::function<std::optional<Landing>(Tag, const tensor::Slice&, bool coded)> slice;
     Link::Failed failed;
@@ -39,6 +42,7 @@ class SliceLink {
 
   Link& link() { return link_; }
 
+  void say(std::string_view message, const tensor::Buffer& rows = {});
   /// Slices of lower rank go first, and those of one rank in the order of these calls.
   void send(Tag tag, const tensor::Slice& slice, tensor::Buffer data, std::uint64_t rank, bool coded = false);
   /// Drops the transfer's slices that still wait.
@@ -71,6 +75,7 @@ class SliceLink {
   std::multimap<std::uint64_t, Waiting> waiting_;
   bool sending_ = false;
   std::optional<Incoming> incoming_;
+  Attachment attachment_;
   tensor::Buffer sink_;  // For what is dropped.
   Lifeline alive_;
 };

@@ -45,6 +45,10 @@ Handle Staged::broadcast(const Buffer& buffer, std::size_t source) {
   });
 }
 
+Handle Staged::all_to_all(const Shuffle& shuffle) {
+  return delegate([this, shuffle] { return inner_->all_to_all(shuffle); });
+}
+
 Handle Staged::exchange(std::string record) {
   return delegate([this, record = std::move(record)] { return inner_->exchange(record); });
 }

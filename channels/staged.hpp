@@ -21,6 +21,7 @@ class Staged final : public Sequenced {
 
   Handle allreduce(const Reduction& reduction) override;
   Handle broadcast(const tensor::Buffer& buffer, std::size_t source) override;
+  Handle all_to_all(const Shuffle& shuffle) override;
   Handle exchange(std::string record) override;
   void introduce(const std::string& id) override { inner_->introduce(id); }
 

@@ -63,6 +63,8 @@ class RingPort::Ring final : public Sequenced {
     return run(make_broadcast(seat_, buffer, source));
   }
 
+  Handle all_to_all(const Shuffle& shuffle) override { return run(make_all_to_all(seat_, shuffle)); }
+
   Handle exchange(std::string record) override { return run(make_exchange(seat_, std::move(record))); }
 
  private:

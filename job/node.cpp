@@ -96,14 +96,8 @@ std::optional<std::uint64_t> Node::whole(std::uint64_t low, std::uint64_t high) 
 }
 
 std::optional<double> Node::number(const Range& range) const {
-  const bool from_low = range.low_end == Range::End::included;
-  const bool to_high = range.high_end == Range::End::included;
-  const bool fits = is(Kind::number) &&
-                    (from_low ? value_->number >= range.low : value_->number > range.low) &&
-                    (to_high ? value_->number <= range.high : value_->number < range.high);
-  const std::string expected = fmt::format("a number {} {} and {} {}", from_low ? "of at least" : "above",
-                                           range.low, to_high ? "at most" : "below", range.high);
-  return expect(fits, expected) ? std::optional(value_->number) : std::nullopt;
+  const bool fits = is(Kind::number) && range.contains(value_->number);
+  return expect(fits, range.text()) ? std::optional(value_->number) : std::nullopt;
 }
 
 void Node::read(bool& target) const {

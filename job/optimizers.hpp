@@ -3,6 +3,8 @@
 
 #include <variant>
 
+#include "job/optimizers/adagrad.hpp"
+#include "job/optimizers/adam.hpp"
 #include "job/optimizers/adamw.hpp"
 #include "job/optimizers/adaptive.hpp"
 #include "job/optimizers/diloco.hpp"
@@ -14,6 +16,7 @@ namespace fedring::job {
 
 // The first of each is the default.
 using GradientOptimizer = std::variant<Sgd, AdamW>;
+using RowOptimizer = std::variant<Sgd, Adagrad, Adam>;
 using ServerOptimizer = std::variant<FedAvg, FedAvgM, FedAdam, FedYogi, FedAdagrad, Diloco>;
 
 template <class Optimizer>

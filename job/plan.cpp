@@ -42,6 +42,7 @@ std::vector<Worker> plan(const Job& job, const Deployment& deployment) {
     worker.directory = file.parent_path();
     worker.environment = {{"FEDRING_JOB", file}, {"FEDRING_REALM", id.realm}, {"FEDRING_INDEX", index}};
     if (deployment.broker) worker.environment["FEDRING_BROKER"] = broker_url(*deployment.broker);
+    if (deployment.out) worker.environment["FEDRING_OUT"] = std::filesystem::absolute(*deployment.out);
   }
   return workers;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace fedring::job {
 
@@ -12,6 +13,10 @@ struct Range {
   double high = 0;
   End low_end = End::included;
   End high_end = End::included;
+
+  [[nodiscard]] bool contains(double number) const;
+  /// "a number above 0 and at most 1".
+  [[nodiscard]] std::string text() const;
 };
 
 }  // namespace fedring::job

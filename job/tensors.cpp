@@ -28,9 +28,17 @@ std::vector<std::string> names_of(const TensorSpec& tensor) {
 std::string describe(const TensorSpec& tensor) {
   if (tensor.local()) return "local";
   std::string text = fmt::format("{} [{}]", tensor.dtype, fmt::join(tensor.shape, ", "));
+  if (tensor.table) return printable(fmt::format("a table of {} ({})", text, job::describe(*tensor.table)));
   if (tensor.kind != "parameter") text += fmt::format(" ({})", tensor.kind);
   if (!tensor.aliases.empty()) text += " tied to " + listing(tensor.aliases);
   return printable(text);
+}
+
+std::optional<std::string> fault_in_table(const TensorSpec& tensor) {
+  if (tensor.kind != "table" || tensor.dtype != "F32" || tensor.shape.size() != 1) return "is malformed";
+  if (tensor.shape[0] == 0 || tensor.shape[0] > widest_row)
+    return fmt::format("has rows of {} numbers; expected 1 to {}", tensor.shape[0], widest_row);
+  return fault_in(tensor.table.value());
 }
 
 }  // namespace
@@ -61,13 +69,19 @@ std::optional<std::string> fault_in(const Tensors& tensors) {
   std::set<std::string> names;
   double parameters = 0;  // Whole numbers could overflow.
   bool changes = false;
+  std::size_t tables = 0;
   for (const TensorSpec& tensor : tensors) {
     for (const std::string& name : names_of(tensor)) {
       if (name == "__metadata__") return R"(safetensors reserves the name "__metadata__")";
       if (!utf8::is_valid(name)) return "a tensor's name is not UTF-8";
       if (!names.insert(name).second) return fmt::format("two tensors are named {}", quote(name));
     }
-    if (tensor.local()) continue;
+    if (tensor.table) {
+      if (const auto fault = fault_in_table(tensor))
+        return fmt::format("table {} {}", quote(tensor.name), *fault);
+      if (++tables > most_tables) return fmt::format("the model has more than {} tables", most_tables);
+    }
+    if (tensor.local() || tensor.table) continue;
     if (std::ranges::count(dtypes, tensor.dtype) == 0 || std::ranges::count(shared_kinds, tensor.kind) == 0)
       return fmt::format("tensor {} is {}, which is not supported", quote(tensor.name), describe(tensor));
     const double elements = std::accumulate(
@@ -78,9 +92,23 @@ std::optional<std::string> fault_in(const Tensors& tensors) {
   }
   if (!(parameters <= static_cast<double>(most_parameters)))
     return fmt::format("the model has {:.0f} parameters, and the limit is {}", parameters, most_parameters);
-  if (changes) return std::nullopt;
+  if (changes || tables > 0) return std::nullopt;
   return tensors.empty() ? "the model has no parameters"
                          : "all of the model's tensors are frozen, local or empty";
+}
+
+std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerRole& role) {
+  if (auto fault = fault_in(tensors)) return fault;
+  for (const TensorSpec& tensor : tensors) {
+    if (const auto fault = tensor.table ? fault_in(*tensor.table, job, role) : std::nullopt)
+      return fmt::format("{}: table {} {}", job.file.string(), quote(tensor.name), *fault);
+  }
+  return std::nullopt;
+}
+
+bool has_ring_tables(const Tensors& tensors) {
+  return std::ranges::any_of(tensors,
+                             [](const TensorSpec& each) { return each.table && !each.table->on_aggregator; });
 }
 
 std::optional<std::string> difference(const Tensors& found, const Tensors& expected) {
@@ -103,10 +131,14 @@ std::optional<std::string> difference(const Tensors& found, const Tensors& expec
 
 std::optional<std::string> difference_in_file(const Tensors& file, const Tensors& model) {
   std::map<std::string, const TensorSpec*> owners;
+  Tensors found;
   for (const TensorSpec& tensor : model) {
+    if (tensor.table) {
+      found.push_back(tensor);
+      continue;
+    }
     for (const std::string& name : names_of(tensor)) owners[name] = &tensor;
   }
-  Tensors found;
   std::optional<std::string> in_a_copy;
   for (const TensorSpec& stored : file) {
     const auto owner = owners.find(stored.name);

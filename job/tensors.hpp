@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "job/job.hpp"
+#include "job/tables.hpp"
 
 namespace fedring::job {
 
@@ -16,9 +16,10 @@ struct TensorSpec {
   std::string name;
   std::string dtype = "F32";  ///< As safetensors names it.
   std::vector<std::uint64_t> shape;
-  std::string kind =
-      "parameter";  ///< Or "buffer", "frozen" or "local". Of a local one only the names are told.
+  /// Or "buffer", "frozen", "table" or "local". Of a local one only the names are told.
+  std::string kind = "parameter";
   std::vector<std::string> aliases;  ///< The other names of a tied tensor.
+  std::optional<TableSpec> table;    ///< For that kind. Its shape is then that of one row.
 
   [[nodiscard]] bool local() const { return kind == "local"; }
   [[nodiscard]] std::uint64_t elements() const;
@@ -33,12 +34,17 @@ Tensors built_in_tensors(const Job& job);
 /// Why these tensors cannot be a model, if they cannot.
 std::optional<std::string> fault_in(const Tensors& tensors);
 
+/// The same for a trainer of that role, given the job.
+std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerRole& role);
+
+bool has_ring_tables(const Tensors& tensors);
+
 /// The first way in which `found` is not `expected`, naming the tensor. Order and local tensors do not
 /// matter.
 std::optional<std::string> difference(const Tensors& found, const Tensors& expected);
 
 /// The same for a file that is to hold `model`. A file has no kinds, has a tied tensor under any of its
-/// names, and may have the local ones.
+/// names, may have the local ones, and has no tables.
 std::optional<std::string> difference_in_file(const Tensors& file, const Tensors& model);
 
 }  // namespace fedring::job

@@ -1,8 +1,8 @@
 fedring_library(orchestrator
-  SOURCES child.cpp flame/import.cpp flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp
+  SOURCES child.cpp export.cpp flame/import.cpp flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp
           progress.cpp supervised.cpp watch.cpp
   PUBLIC fedring_channels fedring_roles
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE fedring_table nlohmann_json::nlohmann_json)
 
 foreach(file job.json train_numpy.py train_torch.py)
   cmake_path(GET file STEM name)

@@ -55,8 +55,7 @@ void write_starter(const fs::path& folder, bool for_torch, const fs::path& progr
     if (fs::exists(fs::symlink_status(path, error)))
       throw InputError(fmt::format("{}: it exists already; move it, or name another folder", path.string()));
   }
-  fs::create_directories(folder, error);
-  if (error) throw InputError(fmt::format("{}: cannot write there: {}", folder.string(), error.message()));
+  tensor::make_folder(folder);
 
   const std::string library = for_torch ? "torch" : "numpy";
   const std::optional<std::string> python = find_python(library, programs);

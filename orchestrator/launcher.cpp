@@ -59,9 +59,7 @@ class Launcher {
       status_ = signal == "SIGINT" ? status_interrupted : status_terminated;
       loop_.stop();
     });
-    std::error_code error;
-    fs::create_directories(logs_, error);
-    if (error) throw InputError(fmt::format("{}: cannot write there: {}", out_.string(), error.message()));
+    tensor::make_folder(logs_);
     broker_address_ = deployment.broker ? *deployment.broker : broker_.emplace(logs_).address();
     deployment.broker = broker_address_;
     plan_ = job::plan(job, deployment);

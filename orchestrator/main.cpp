@@ -3,6 +3,7 @@
 #include "diagnostics/command_line.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/parse.hpp"
+#include "orchestrator/export.hpp"
 #include "orchestrator/flame/import.hpp"
 #include "orchestrator/init.hpp"
 #include "orchestrator/launcher.hpp"
@@ -22,6 +23,7 @@ struct Flags {
   bool torch = false;
   std::uint64_t seeds = 1000;
   std::uint64_t seed = 0;
+  Export tables;
 };
 
 std::filesystem::path programs_folder() {
@@ -43,6 +45,10 @@ int perform(const std::string& command, const Flags& flags) {
     const flame::Imported imported = flame::import_job(flags.folder);
     fmt::print("{}", imported.job);
     for (const std::string& note : imported.notes) fmt::print(stderr, "note: {}\n", note);
+    return status_done;
+  }
+  if (command == "export") {
+    export_tables(flags.tables);
     return status_done;
   }
   const job::Job job = job::load(flags.job);
@@ -68,17 +74,32 @@ int perform(const std::string& command, const Flags& flags) {
   return status_done;
 }
 
+/// Those that take no job file.
+std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
+  CLI::App& init = *app.add_subcommand("init", "Write a job and a Python script to start from");
+  init.add_option("folder", flags.folder, "Where to put them (default: here)");
+  init.add_flag("--torch", flags.torch, "For PyTorch rather than NumPy");
+
+  app.add_subcommand("import-flame", "Print a job of Flame's as one of fedring's")
+      ->add_option("folder", flags.folder, "With its schema.json, dataSpec.json and modelSpec.json")
+      ->required();
+
+  CLI::App& tables =
+      *app.add_subcommand("export", "Write a job's embedding tables as keys and values in safetensors");
+  tables.add_option("out", flags.tables.out, "The job's output folder")->required();
+  tables.add_option("file", flags.tables.file, "The file to write")->required();
+  tables.add_option("--site", flags.tables.site,
+                    "The local tables of this realm, or of this trainer if it has no ring");
+  tables.add_flag("--slots", flags.tables.slots, "Also the optimiser's slots");
+  tables.add_flag("--force", flags.tables.replace, "Replace the file if it exists");
+  return {"init", "import-flame", "export"};
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Writes, checks, plans, runs, watches and simulates federated training jobs.", "fedring");
   app.require_subcommand(0, 1);
   Flags flags;
-  std::vector<std::string> commands{"init", "import-flame"};
-  CLI::App& init = *app.add_subcommand("init", "Write a job and a Python script to start from");
-  init.add_option("folder", flags.folder, "Where to put them (default: here)");
-  init.add_flag("--torch", flags.torch, "For PyTorch rather than NumPy");
-  app.add_subcommand("import-flame", "Print a job of Flame's as one of fedring's")
-      ->add_option("folder", flags.folder, "With its schema.json, dataSpec.json and modelSpec.json")
-      ->required();
+  std::vector<std::string> commands = add_file_commands(app, flags);
 
   const auto add_command = [&](const char* name, const char* purpose) -> CLI::App& {
     commands.emplace_back(name);

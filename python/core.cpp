@@ -21,6 +21,8 @@ namespace fedring::python {
 namespace {
 
 using Entry = std::tuple<std::string, std::vector<std::string>, Kind>;  // The name, the aliases and the kind.
+using Keys = nb::ndarray<const std::int64_t, nb::c_contig, nb::device::cpu>;
+using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Evaluate = std::function<std::pair<std::uint64_t, std::map<std::string, double>>()>;
 
@@ -51,9 +53,10 @@ void run_signal_handlers() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-Run join_with(const std::vector<Entry>& entries, const nb::list& values, const Evaluate& evaluate,
-              const nb::object& state, bool awaits_tensors, const std::map<std::string, std::string>& place) {
-  Model model{.awaits_tensors = awaits_tensors};
+Run join_with(const std::vector<Entry>& entries, const nb::list& values,
+              const std::vector<Embedding>& embeddings, const Evaluate& evaluate, const nb::object& state,
+              bool awaits_tensors, const std::map<std::string, std::string>& place) {
+  Model model{.awaits_tensors = awaits_tensors, .embeddings = embeddings};
   std::vector<Array> held;
   for (const auto& [name, aliases, kind] : entries) {
     Tensor tensor{.name = name, .kind = kind, .aliases = aliases, .has_gradient = false};
@@ -67,7 +70,7 @@ Run join_with(const std::vector<Entry>& entries, const nb::list& values, const E
   if (evaluate) model.evaluate = [evaluate] { return std::make_from_tuple<Evaluation>(evaluate()); };
   if (!state.is_none()) attach(model, state);
   return join(std::move(model), {place.at("job"), place.at("realm"), place.at("index"), place.at("broker"),
-                                 place.at("listen"), run_signal_handlers});
+                                 place.at("listen"), run_signal_handlers, place.at("out")});
 }
 
 // Python may move a tensor's numbers at any time, so each call is given the arrays afresh, and holds them.
@@ -94,6 +97,17 @@ class Trainer {
   bool wanted() {
     const std::scoped_lock lock(ahead_);
     return round().wanted();
+  }
+
+  // The lock is for a model whose layers run on several threads.
+  void look_up(std::size_t embedding, const Keys& keys, const Floats& rows) {
+    const nb::gil_scoped_release unlocked;
+    const std::scoped_lock lock(ahead_);
+    run_.look_up(embedding, {keys.data(), keys.size()}, {rows.data(), rows.size()});
+  }
+
+  void add_row_gradients(std::size_t embedding, const Keys& keys, const Floats& gradients) {
+    round().add_row_gradients(embedding, {keys.data(), keys.size()}, {gradients.data(), gradients.size()});
   }
 
   void gradient_ready(std::size_t index, nb::handle gradient) {
@@ -164,6 +178,18 @@ void define_types(nb::module_& module) {
   nb::class_<BatchOptions>(module, "BatchOptions")
       .def(nb::init<bool, bool, bool, bool>(), "again"_a, "share_overflow"_a = false, "as_views"_a = false,
            "in_place"_a = false);
+  const auto declare = [](Embedding* self, const std::string& name, std::size_t dim, bool on_aggregator,
+                          double deviation, const std::string& optimizer,
+                          const std::map<std::string, double>& settings, bool local, std::uint64_t max_rows,
+                          bool by_frequency) {
+    new (self) Embedding{
+        name,      dim,       on_aggregator ? Embedding::Placement::aggregator : Embedding::Placement::ring,
+        deviation, optimizer, settings,
+        local,     max_rows,  by_frequency ? Embedding::Keep::frequent : Embedding::Keep::recent};
+  };
+  nb::class_<Embedding>(module, "Table")
+      .def("__init__", declare, "name"_a, "dim"_a, "on_aggregator"_a, "deviation"_a, "optimizer"_a,
+           "settings"_a, "local"_a, "max_rows"_a, "by_frequency"_a);
 }
 
 void define(nb::module_& module) {
@@ -175,11 +201,12 @@ void define(nb::module_& module) {
       .def(
           "__init__",
           [](Trainer* self, const std::vector<Entry>& entries, const nb::list& values,
-             const Evaluate& evaluate, const nb::object& state, bool awaits_tensors,
-             const std::map<std::string, std::string>& place) {
-            new (self) Trainer(join_with(entries, values, evaluate, state, awaits_tensors, place));
+             const std::vector<Embedding>& tables, const Evaluate& evaluate, const nb::object& state,
+             bool awaits_tensors, const std::map<std::string, std::string>& place) {
+            new (self) Trainer(join_with(entries, values, tables, evaluate, state, awaits_tensors, place));
           },
-          "entries"_a, "values"_a, "evaluate"_a.none(), "state"_a.none(), "awaits_tensors"_a, "place"_a)
+          "entries"_a, "values"_a, "tables"_a, "evaluate"_a.none(), "state"_a.none(), "awaits_tensors"_a,
+          "place"_a)
       .def_prop_ro("realm", [](Trainer& self) { return self.run().realm(); })
       .def_prop_ro("index", [](Trainer& self) { return self.run().index(); })
       .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
@@ -198,6 +225,8 @@ void define(nb::module_& module) {
           },
           Unlocked())
       .def("gradient_ready", &Trainer::gradient_ready)
+      .def("look_up", &Trainer::look_up, "embedding"_a, "keys"_a.noconvert(), "rows"_a.noconvert())
+      .def("add_row_gradients", &Trainer::add_row_gradients)
       .def("reduce", &Trainer::reduce)
       .def("count", [](Trainer& self, std::uint64_t samples) { return self.round().count_batch(samples); })
       .def("note_progress", [](Trainer& self) { self.round().note_progress(); })

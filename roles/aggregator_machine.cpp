@@ -65,7 +65,7 @@ void Machine::on(const Tick& /*tick*/) {
   shards_.tick(std::min(now_ - std::exchange(ticked_at_, now_), heartbeat_period(job_.failure_timeout)));
 
   const bool in_join_wait =
-      phase_ == Phase::gathering && gathering_since_ && now_ - *gathering_since_ < role_.join_wait;
+      phase_ == Phase::gathering && gathering_since_ && gathering_time() < role_.join_wait;
   // Only the root gives up, as only it can tell that the job has no quorum.
   if (!tier_.is_root() || in_join_wait || phase_ == Phase::loading || is_able()) able_at_ = now_;
   if (!waits_for_shards()) unblocked_at_ = now_;
@@ -325,7 +325,8 @@ void Machine::offer_round(const RingId& ring, LinkId link) {
                                         .committed = commits_.contains(ring),
                                         .time_left = time_left(),
                                         .counted = credit == credits_.end() ? Round{} : credit->second,
-                                        .continued = behind}});
+                                        .continued = behind,
+                                        .saved = ledger_.saved()}});
 }
 
 void Machine::on(const Saved& /*saved*/) {

@@ -45,6 +45,14 @@ BackendChoice choose_backend(const job::TrainerRole& role, std::span<const Equip
 }
 
 std::optional<std::string> misfit(const job::TrainerRole& role, std::span<const Equipped> members) {
+  for (const Equipped& member : members) {
+    const std::string& own = members.back().equipment.site;
+    if (own.empty() || member.equipment.site.empty() || member.equipment.site == own) continue;
+    return fmt::format(
+        "{} saves local tables in another folder; give a ring's members one FEDRING_OUT, on a shared file "
+        "system",
+        member.id.text());
+  }
   const std::optional<Backend> asked = role.ring_settings.backend;
   const auto obstacle = asked == Backend::nccl  ? obstacle_to_nccl(members)
                         : asked == Backend::shm ? obstacle_to_shared_memory(members)

@@ -22,6 +22,10 @@ constexpr int repairs_before_expelling = 2;
 constexpr Duration probation = milliseconds(1000);
 constexpr int most_doublings = 6;
 
+Duration bench_time(const job::Job& job, int times_before) {
+  return (job.failure_timeout + reconnect_time) * (2 << std::min(times_before, most_doublings));
+}
+
 std::string replaced(const TrainerId& id) { return fmt::format("a newer process runs as {}", id.text()); }
 
 }  // namespace
@@ -125,8 +129,7 @@ void ChannelManager::enrol(const Presence& presence, const job::Tensors& tensors
     history = {presence.incarnation};
   // One that its own trainers cannot reach would come back again and again, and hold up a round each time.
   if (const auto left = departures_.find(id); left != departures_.end() && left->second > 1)
-    histories_[id].benched_until =
-        now + (job_.failure_timeout + reconnect_time) * (2 << std::min(left->second - 2, most_doublings));
+    histories_[id].benched_until = now + bench_time(job_, left->second - 2);
   trainers_[id] = {.member = member,
                    .sequence = presence.sequence,
                    .heard = now,
@@ -165,7 +168,9 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
       equipped(ring_of(id), [&](const Trainer& mate) { return mate.member.id != id; });
   ring.push_back({id, equipment});
   if (auto fault = id.is_aggregator() ? std::nullopt : misfit(*job_.role_in(id.realm), ring)) return fault;
-  if (auto fault = job::fault_in(tensors)) return fault;
+  if (auto fault =
+          id.is_aggregator() ? job::fault_in(tensors) : job::fault_in(tensors, job_, *job_.role_in(id.realm)))
+    return fault;
   if (tensors_) return job::difference(tensors, *tensors_);
   const auto unlike = init_ ? job::difference_in_file(*init_, tensors) : std::nullopt;
   return unlike ? std::optional("model.init does not fit its model: in the file, " + *unlike) : std::nullopt;
@@ -265,9 +270,9 @@ void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
 
 void ChannelManager::expel(const TrainerId& id, const std::string& cause, Time now) {
   History& history = histories_[id];
-  const Duration unit = job_.failure_timeout + reconnect_time;
-  if (now - history.benched_until > unit * (2 << most_doublings)) history.expulsions = 0;  // Long forgiven.
-  history.benched_until = now + unit * (2 << std::min(history.expulsions++, most_doublings));
+  if (now - history.benched_until > bench_time(job_, most_doublings))
+    history.expulsions = 0;  // Long forgiven.
+  history.benched_until = now + bench_time(job_, history.expulsions++);
   drop({{id, cause}});
 }
 

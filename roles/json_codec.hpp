@@ -17,7 +17,9 @@
 // The descriptions that more than one format uses.
 
 namespace fedring::job {
-BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases))
+BOOST_DESCRIBE_STRUCT(TableSpec, (),
+                      (on_aggregator, local, deviation, optimizer, settings, max_rows, by_frequency))
+BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases, table))
 }  // namespace fedring::job
 
 namespace fedring::roles {
@@ -59,6 +61,8 @@ Json write(const T& value) {
     return value.count();
   } else if constexpr (std::is_same_v<T, TrainerId>) {
     return value.text();
+  } else if constexpr (std::is_same_v<T, job::Partitions>) {
+    return job::text_of(value);
   } else if constexpr (std::is_enum_v<T>) {
     return boost::describe::enum_to_string(value, "");
   } else if constexpr (is_a<T, std::optional>) {
@@ -93,6 +97,10 @@ void read(const Json& json, T& value) {
     const auto id = json.is_string() ? TrainerId::parse(json.get<std::string>()) : std::nullopt;
     require(id.has_value(), "a trainer's id");
     value = id.value();
+  } else if constexpr (std::is_same_v<T, job::Partitions>) {
+    const auto partitions = json.is_string() ? job::parse_partitions(json.get<std::string>()) : std::nullopt;
+    require(partitions.has_value(), "a set of partitions");
+    value = partitions.value();
   } else if constexpr (std::is_enum_v<T>) {
     require(json.is_string() && boost::describe::enum_from_string(json.get<std::string>().c_str(), value),
             "a known state");

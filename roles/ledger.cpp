@@ -26,6 +26,7 @@ void Ledger::note_written() {
 
 void Ledger::note_saved() {
   for (Record& record : queue_.front().later) actions_.emplace_back(std::move(record));
+  saved_ = queue_.front().save.progress.finished;
   queue_.pop_front();
   if (!queue_.empty()) shards_.write(queue_.front().save.progress.finished);
 }

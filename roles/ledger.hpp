@@ -25,6 +25,9 @@ class Ledger {
     return queue_.size() > 1 || (!queue_.empty() && queue_.front().holds_up);
   }
 
+  /// The last round that a checkpoint of this life has.
+  [[nodiscard]] Round saved() const { return saved_; }
+
  private:
   struct Entry {
     Save save;
@@ -34,6 +37,7 @@ class Ledger {
 
   Shards& shards_;
   Actions& actions_;
+  Round saved_;
   std::deque<Entry> queue_;  // The first is being written.
 };
 

@@ -23,12 +23,13 @@ struct RingFault {
   std::string cause;
 };
 
-/// What decides which back ends a trainer can be in a ring on.
+/// What decides whom a trainer can be in a ring with, and on which back ends.
 struct Equipment {
   std::string host;
   std::string gpu;  ///< Its UUID, or empty.
   bool tensors_on_gpu = false;
   std::optional<std::string> nccl_fault;  ///< Why it cannot use NCCL, worded to follow its id.
+  std::string site;                       ///< Names the folder for its local tables, if it has any.
 };
 
 /// A trainer's heartbeat, its goodbye and its will.
@@ -170,9 +171,25 @@ struct Commit {
   Summary summary;
 };
 
-using Upstream = std::variant<Hello, Enlist, Ranking, Keeps, Seed, Pledge, Commit>;
+// Only the drivers see the next two. Each shard gets its own, with the rows of its partitions.
 
-// From each shard. Only the committer's driver sees these two.
+/// Where the model has tables, a commit with samples is whole once this has followed it, with the rows that
+/// it has touched or their gradients.
+struct Touched {
+  Serial serial;
+};
+
+/// Asks for the stored rows in these partitions that have changed, or else for the values of its keys.
+struct Query {
+  Serial serial;
+  Basis basis;
+  Basis since;
+  job::Partitions partitions;
+};
+
+using Upstream = std::variant<Hello, Enlist, Ranking, Keeps, Seed, Pledge, Commit, Touched, Query>;
+
+// From each shard. Only the committer's driver sees these three.
 
 /// The answer to a hello.
 struct Greeting {
@@ -195,6 +212,13 @@ struct Part {
   std::uint64_t base = 0;  ///< If the parameters come as a code, the hash of the model that it is added to.
 };
 
+/// To a query, with the rows.
+struct Answer {
+  Serial serial;
+  bool current = true;         ///< Otherwise another round is open, and there are no rows.
+  job::Partitions partitions;  ///< Those that it had room for.
+};
+
 // From the lead.
 
 struct SeedRequest {};
@@ -208,6 +232,7 @@ struct Open {
   std::optional<Duration> time_left;  ///< Until the round's deadline.
   Round counted;                      ///< The one that the ring had begun its last folded commit in.
   bool continued = false;  ///< It is an earlier round, which the ring may go on with. No model comes.
+  Round saved;             ///< The job never goes back behind the end of this round.
 };
 
 /// The round waited for a checkpoint, and training may now start.
@@ -218,6 +243,6 @@ struct Release {
 /// The commit has arrived. It tells the committer how long committing takes.
 struct Receipt {};
 
-using Downstream = std::variant<Greeting, Part, SeedRequest, Open, Release, Receipt>;
+using Downstream = std::variant<Greeting, Part, Answer, SeedRequest, Open, Release, Receipt>;
 
 }  // namespace fedring::roles

@@ -18,7 +18,8 @@ Duration poll_period(const View& view) {
 
 void RingMember::join(const View& view, Rank rank) {
   seat_ = Seat{view, rank};
-  work_.steps.interrupt();
+  work_.steps.interrupt(rows_.has_value());
+  if (rows_) rows_->interrupt();
   if (!alone()) work_.promise.reset();
   actions_.emplace_back(FormRing{view, rank});
 }
@@ -26,6 +27,7 @@ void RingMember::join(const View& view, Rank rank) {
 void RingMember::leave() {
   if (seat_) actions_.emplace_back(LeaveRing{});
   seat_.reset();
+  if (rows_) rows_->interrupt();
 }
 
 void RingMember::offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff) {
@@ -46,12 +48,17 @@ bool RingMember::holds_back(const Seat& seat, Time now) const {
     case Kind::reduce:
     case Kind::adopt:
     case Kind::share_result:
-      return commits && work_.result;
+    case Kind::gather_rows:
+      return commits && result() != nullptr;
+    case Kind::await_rows:
+      return commits && !(rows_ && rows_->stock().delivery);
+    case Kind::look_up:
     case Kind::await_training:
     case Kind::start:
     case Kind::reduce_buckets:
     case Kind::step:
     case Kind::skip:
+      if (asks(now)) return false;
       if (work_.steps.filling())
         return !work_.steps.has_news() &&
                (seat.verdict->kind == Kind::await_training || !work_.steps.has_unreduced());
@@ -64,6 +71,7 @@ bool RingMember::holds_back(const Seat& seat, Time now) const {
 }
 
 void RingMember::advance(Time now) {
+  if (rows_) rows_->advance(now);
   if (!seat_ || seat_->busy || holds_back(*seat_, now)) return;
   const std::optional<Time> cutoff = seat_->offered_cutoff;
   seat_->answered = now;
@@ -83,6 +91,8 @@ void RingMember::advance(Time now) {
       .stepped = stepped(),
       .state = state_.stamp,
       .residual = residual_stamp_,
+      .asks = asks(now),
+      .stock = rows_ ? std::optional(rows_->stock()) : std::nullopt,
   };
   work_.steps.answer(position);
   actions_.emplace_back(CallRoll{std::move(position)});
@@ -138,6 +148,7 @@ void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
       return;
     case Kind::step:
       if (self.gradient) resume(work_.steps.step());
+      if (rows_) rows_->step();
       return;
     case Kind::skip:  // Not a step at all, so a member that a death keeps from hearing this is not behind.
       if (!self.gradient) return;
@@ -152,10 +163,46 @@ void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
         return share(seat, Cargo::change, work_.result ? work_.result->change : Payload{});
       }
       return conclude({source.result.value()});
+    default:
+      return move_rows(seat, verdict);
   }
 }
 
-void RingMember::on(const Transferred& input) {
+void RingMember::move_rows(Seat& seat, const Verdict& verdict) {
+  const bool commits = seat.rank == seat.view.committer;
+  seat.busy = verdict.kind != Kind::divide && verdict.kind != Kind::await_rows;
+  switch (verdict.kind) {
+    case Kind::divide:
+      return rows_.value().divide(seat.view, seat.rank, seat.positions);
+    case Kind::await_rows:
+      if (commits) rows_.value().fetch(seat.positions);
+      return;
+    case Kind::share_rows:
+      return rows_.value().share(seat.positions[verdict.source.value].stock.value().delivery.value());
+    case Kind::gather_rows:
+      return rows_.value().gather(seat.positions, saved_, commits ? work_.result.value().change : Payload{});
+    default:
+      actions_.emplace_back(
+          LookUp{work_.basis, seat.positions[seat.rank.value].asks ? work_.lookup.value().keys : Payload{}});
+  }
+}
+
+void RingMember::on_rows_moved(const Seat& seat, const Payload& payload, Time now) {
+  const Kind kind = seat.verdict.value().kind;
+  if (kind == Kind::share_rows) {
+    rows_.value().on_shared(seat.positions[seat.view.committer.value].stock.value().delivery.value());
+  } else if (kind == Kind::gather_rows && seat.rank == seat.view.committer) {
+    work_.result.value().change = payload;
+    rows_.value().set_gathered(true);
+  } else if (kind == Kind::look_up && seat.positions[seat.rank.value].asks) {
+    work_.lookup.value().due = now + tick_period;
+    if (!payload.has_value()) return;
+    work_.lookup.reset();
+    actions_.emplace_back(GiveRows{ticket_, payload});
+  }
+}
+
+void RingMember::on(const Transferred& input, Time now) {
   if (!seat_ || seat_->view.number != input.view || !seat_->verdict) return;
   seat_->busy = false;
   const Position& source = seat_->positions[seat_->verdict->source.value];
@@ -172,6 +219,7 @@ void RingMember::on(const Transferred& input) {
       if (needs_state(self, source, sync_)) state_ = {source.state, input.payload, true};
       return;
     case Kind::reduce_buckets:
+      if (rows_) rows_->on_reduced(input.view, seat_->positions);
       return work_.steps.on_reduced(*seat_->verdict, input.payload);
     case Kind::adopt:
       return conclude({summarise_steps(*seat_, source), input.payload, {}, input.residual});
@@ -183,8 +231,12 @@ void RingMember::on(const Transferred& input) {
     case Kind::share_result:
       return conclude({source.result.value(), input.payload, {}, input.residual});
     default:
-      return;
+      return on_rows_moved(*seat_, input.payload, now);
   }
+}
+
+void RingMember::on(const RowsWanted& input) {
+  if (input.ticket == ticket_ && training()) work_.lookup = {input.keys};
 }
 
 void RingMember::on(const GradientReady& input) {
@@ -235,6 +287,8 @@ void RingMember::turn(const Offer& offer) {
     }
     abandon();
     work_ = {basis, fetched_.model};
+    saved_ = offer.saved;
+    if (rows_) rows_->turn(basis);
   }
   fetched_ = {};
 }
@@ -294,6 +348,7 @@ void RingMember::conclude(Result result) {
   const std::optional<Promise> promise = std::exchange(work_.promise, std::nullopt);
   const bool as_promised = promise && promise->samples == result.summary.samples();
   result.serial = as_promised ? promise->serial : serial_ = serial_.next();
+  if (rows_) rows_->set_gathered(result.summary.shares.empty());
   work_.result = std::move(result);
   work_.concluded_in = seat_.value().view.number;
   work_.change.reset();

@@ -5,14 +5,17 @@
 
 #include <optional>
 
+#include "roles/row_owner.hpp"
 #include "roles/stepper.hpp"
 
 namespace fedring::roles::trainer {
 
 class RingMember {
  public:
-  RingMember(job::Sync sync, OptimizerState state, Actions& actions)
-      : sync_(sync), state_(std::move(state)), actions_(actions) {}
+  RingMember(job::Sync sync, bool owns_rows, OptimizerState state, Actions& actions)
+      : sync_(sync), state_(std::move(state)), actions_(actions) {
+    if (owns_rows) rows_.emplace(actions);
+  }
 
   void join(const View& view, Rank rank);
   void leave();
@@ -21,7 +24,9 @@ class RingMember {
   void offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff);
 
   void on(const RollCalled& input, Time now);
-  void on(const Transferred& input);
+  void on(const Transferred& input, Time now);
+  void on(const RowsFetched& input, Time now) { rows_.value().on(input, now); }
+  void on(const RowsWanted& input);
   void on(const GradientReady& input);
   void on(const GradientWithdrawn& input);
   void on(const Pledged& input);
@@ -31,8 +36,14 @@ class RingMember {
   void advance(Time now);
 
   [[nodiscard]] const Basis& basis() const { return work_.basis; }
-  [[nodiscard]] bool training() const { return work_.stage == Stage::training || work_.steps.filling(); }
-  [[nodiscard]] const std::optional<Result>& result() const { return work_.result; }
+  /// Whether it waits for the user's thread.
+  [[nodiscard]] bool training() const {
+    return (work_.stage == Stage::training || work_.steps.filling()) && !work_.lookup;
+  }
+  /// Null until it is ready to be committed.
+  [[nodiscard]] const Result* result() const {
+    return work_.result && (!rows_ || rows_->stock().gathered) ? &*work_.result : nullptr;
+  }
   [[nodiscard]] const std::optional<Promise>& promise() const { return work_.promise; }
   /// When the ring began to reduce its changes.
   [[nodiscard]] std::optional<Time> reduced_from() const { return work_.reduced_from; }
@@ -43,6 +54,11 @@ class RingMember {
   }
 
  private:
+  struct Lookup {
+    Payload keys;
+    Time due = Time::min();  // It is put off after a failure.
+  };
+
   struct Work {
     Basis basis;
     Payload model;
@@ -55,6 +71,7 @@ class RingMember {
     ViewNumber concluded_in;
     std::optional<Time> reduced_from;
     Stepper steps;
+    std::optional<Lookup> lookup;
   };
 
   /// What lasts as long as a view.
@@ -74,6 +91,8 @@ class RingMember {
 
   [[nodiscard]] bool holds_back(const Seat& seat, Time now) const;
   void carry_out(Seat& seat, const Verdict& verdict);
+  void move_rows(Seat& seat, const Verdict& verdict);
+  void on_rows_moved(const Seat& seat, const Payload& payload, Time now);
   void share(Seat& seat, Cargo cargo, const Payload& payload);
 
   void turn(const Offer& offer);
@@ -83,6 +102,7 @@ class RingMember {
   void adopt(Seat& seat, Rank source);
   void reduce(Seat& seat);
   void conclude(Result result);
+  [[nodiscard]] bool asks(Time now) const { return work_.lookup && now >= work_.lookup->due; }
   [[nodiscard]] bool alone() const { return seat_ && seat_->view.members.size() == 1; }
   [[nodiscard]] std::vector<Share> stepped() const;
 
@@ -97,11 +117,13 @@ class RingMember {
   std::optional<Seat> seat_;
   HeldModel fetched_;
   Work work_;
+  std::optional<RowOwner> rows_;
   Payload residual_;
   Step residual_stamp_;
   Ticket ticket_;
   Serial serial_;
   Round counted_;
+  Round saved_;
 };
 
 }  // namespace fedring::roles::trainer

@@ -38,6 +38,19 @@ std::optional<Verdict> agree_on_basis(Ring ring, Rank committer) {
   return Verdict{offer->released ? turn : await_aggregator};
 }
 
+/// Rows come before steps. Once nobody trains any more, a dead owner's are not worth fetching.
+std::optional<Verdict> serve_rows(Ring ring, Rank committer) {
+  const bool at_work =
+      any_at(ring, Stage::ready) || any_at(ring, Stage::training) || any_at(ring, Stage::stepping);
+  if (at_work &&
+      std::ranges::any_of(ring, [](const Position& p) { return p.stock && !p.stock->needs.empty(); })) {
+    const std::optional<Stock>& stock = ring[committer.value].stock;
+    return Verdict{stock && stock->delivery ? share_rows : await_rows, committer};
+  }
+  if (std::ranges::any_of(ring, &Position::asks)) return Verdict{look_up, committer};
+  return std::nullopt;
+}
+
 Verdict prepare_to_start(Ring ring, job::Sync sync) {
   // Whoever has started to step can no longer change its state, so the others take that one.
   const Rank source = best(ring, [sync](const Position& p) {
@@ -120,13 +133,18 @@ bool has_strayed(const Position& member, const Position& leader) {
 Verdict decide(Ring ring, Rank committer, job::Sync sync) {
   if (const auto verdict = agree_on_basis(ring, committer)) return *verdict;
 
-  if (ring[committer.value].result) return {await_aggregator};
+  if (std::ranges::any_of(ring, [](const Position& p) { return p.stock && !p.stock->divided; }))
+    return {divide};
+  if (const Position& own = ring[committer.value]; own.result)
+    return own.stock && !own.stock->gathered ? Verdict{gather_rows, committer} : Verdict{await_aggregator};
   const Rank newest =
       best(ring, [](const Position& p) { return std::pair(p.residual.view, p.residual.count); });
   if (std::ranges::any_of(ring, [&](const Position& p) { return p.residual != ring[newest.value].residual; }))
     return {share_residual, newest};
   const Rank holder = best(ring, [](const Position& p) { return p.result.has_value(); });
   if (ring[holder.value].result) return {share_result, holder};
+
+  if (const auto verdict = serve_rows(ring, committer)) return *verdict;
 
   const bool stepwise = sync == job::Sync::gradients && !ring.front().basis.closing;
   return stepwise ? decide_gradients(ring) : decide_weights(ring);

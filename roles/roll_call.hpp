@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "job/tables.hpp"
 #include "roles/summary.hpp"
 
 namespace fedring::roles {
@@ -18,6 +19,7 @@ struct Offer {
   Basis basis;
   bool released = false;
   Round counted;  ///< The round of the ring's last commit that was folded.
+  Round saved;    ///< As in an Open.
 
   bool operator==(const Offer&) const = default;
 };
@@ -58,6 +60,22 @@ struct Gradient {
   std::uint64_t attempted_weight = 0;  ///< The samples of all members in that attempt.
 };
 
+/// Partitions that their owner does not have as they were at the start of the round.
+struct Need {
+  Basis since;  ///< The round at whose start it has them, or none.
+  job::Partitions partitions;
+};
+
+/// How a member stands with the rows of tables that are on the ring.
+struct Stock {
+  bool divided = false;  ///< It knows who owns what, in this view and round.
+  bool owner = false;    ///< It has been one in this round.
+  std::vector<Need> needs;
+  std::optional<job::Partitions> delivery;  ///< From the committer: those that it has fetched.
+  bool gathered = false;                    ///< Likewise: its result has the touched rows.
+  Step applied;                             ///< The last step that its rows have taken.
+};
+
 struct Position {
   std::optional<Offer> offer;         ///< Only from the committer.
   std::optional<Duration> time_left;  ///< Likewise: until the ring must reduce, to meet the deadline.
@@ -76,6 +94,9 @@ struct Position {
 
   StateStamp state;
   Step residual;  ///< How many commits it has followed, and in which view the last was made.
+
+  bool asks = false;  ///< The user's thread waits for a lookup.
+  std::optional<Stock> stock;
 };
 
 struct Verdict {
@@ -95,6 +116,11 @@ struct Verdict {
     adopt,         ///< The parameters of `source` are the ring's, with the mean of the members' buffers.
     reduce,        ///< Reduce the members' changes.
     share_result,  ///< From `source`, so that the committer has it.
+    divide,        ///< Share out the partitions.
+    await_rows,    ///< The committer fetches what the owners need.
+    share_rows,    ///< It hands out what it has fetched.
+    look_up,       ///< Answer those that ask.
+    gather_rows,   ///< The owners give the committer the rows that the round has touched.
   };
 
   Kind kind = Kind::await_aggregator;

@@ -25,8 +25,8 @@ void Stepper::drop() {
   dropped_since_told_ = true;
 }
 
-void Stepper::interrupt() {
-  if (filling() || has_unreduced()) reduced_.clear();
+void Stepper::interrupt(bool has_rows) {
+  if (has_rows || filling() || has_unreduced()) reduced_.clear();
 }
 
 void Stepper::answer(Position& position) {

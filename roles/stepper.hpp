@@ -22,8 +22,8 @@ class Stepper {
   void take(const GradientReady& gradient);
   /// Forgets the gradient, and what has been reduced of it.
   void drop();
-  /// A new view ends the attempt, unless it is over.
-  void interrupt();
+  /// A new view ends the attempt, unless it is over and has no row gradients, whose owners may have changed.
+  void interrupt(bool has_rows);
 
   /// Fills in this part of an answer to a roll call. The verdict will rest on it.
   void answer(Position& position);

@@ -57,6 +57,13 @@ struct UplinkLost {
   std::string cause;  ///< It begins with the address.
 };
 
+/// Answers a `FetchRows`.
+struct RowsFetched {
+  Serial serial;
+  job::Partitions partitions;  ///< None if it has failed.
+  Payload rows;
+};
+
 // Inputs from the user's thread.
 /// It has finished a batch since the last tick.
 struct Advanced {};
@@ -80,6 +87,11 @@ struct Pledged {
   std::uint64_t samples = 0;
   Payload gradient;  ///< It is still being filled.
 };
+/// It waits for a lookup.
+struct RowsWanted {
+  Ticket ticket;
+  Payload keys;
+};
 struct Trained {
   Ticket ticket;
   Report report;
@@ -88,9 +100,9 @@ struct Trained {
   std::optional<Summary> below;  ///< From a middle aggregator, whose change is that of others.
 };
 
-using Input =
-    std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, RollCalled, Transferred, RingBroke, NcclIdMade,
-                 Told, UplinkLost, Advanced, GradientReady, GradientWithdrawn, Pledged, Trained>;
+using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, RollCalled, Transferred, RingBroke,
+                           NcclIdMade, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
+                           GradientWithdrawn, Pledged, RowsWanted, Trained>;
 
 struct Announce {
   Presence presence;
@@ -130,6 +142,44 @@ struct Allreduce {
   Payload residual;
 };
 
+/// The next three are also the ring's. Each is answered with `Transferred`. This one's has the rows for
+/// `keys`, or nothing if the aggregator did not give them.
+struct LookUp {
+  Basis basis;
+  Payload keys;  ///< None if this member only answers.
+};
+/// The owners store what the committer has fetched.
+struct ShareRows {
+  Basis basis;
+  job::Partitions partitions;
+  Payload rows;  ///< Only at the committer.
+};
+/// The committer saves the rows of local tables, and is answered with its change and the other rows as one.
+struct GatherRows {
+  Basis basis;
+  ViewNumber stamp;  ///< That of the round's last step, which tells one training of a round from another.
+  Round saved;
+  Payload change;
+};
+
+/// A member forgets the rows that are no longer its own.
+struct DivideRows {
+  std::vector<std::size_t> owners;  ///< For each partition, a rank.
+  std::size_t rank = 0;
+  bool new_round = false;  ///< It also takes back what the last round has changed.
+};
+/// Applies the row gradients that came with the last reduction.
+struct StepRows {
+  Round round;
+  std::uint64_t step = 0;
+};
+/// From the aggregator, and for local tables from the site's folder. It may get only some of the partitions.
+struct FetchRows {
+  Serial serial;
+  Basis basis;
+  Need need;
+};
+
 /// Replaces the uplink. What is told before it connects waits.
 struct Dial {
   std::vector<std::string> shards;
@@ -153,13 +203,18 @@ struct ApplyGradient {
   Ticket ticket;
   Payload gradient;  ///< None if no member had a finite one; the step is then skipped.
 };
+struct GiveRows {
+  Ticket ticket;
+  Payload rows;
+};
 /// The round will go on without this trainer's further work.
 struct Abandon {
   Ticket ticket;
 };
 
-using Action = std::variant<Announce, FormRing, Introduce, LeaveRing, CallRoll, Broadcast, Allreduce, Dial,
-                            Tell, HangUp, Train, ApplyGradient, Abandon, Log, Exit>;
+using Action = std::variant<Announce, FormRing, Introduce, LeaveRing, CallRoll, Broadcast, Allreduce, LookUp,
+                            ShareRows, GatherRows, DivideRows, StepRows, FetchRows, Dial, Tell, HangUp, Train,
+                            ApplyGradient, GiveRows, Abandon, Log, Exit>;
 using Actions = std::vector<Action>;
 
 /// A model and the round that it is for.

@@ -11,6 +11,16 @@ namespace fedring::roles::trainer {
 
 using Outcome = Exit::Outcome;
 
+namespace {
+
+// Rows move at each step, so a trainer that owns any makes steps even where the job has no ring.
+job::Sync sync_of(const job::Job& job, const Machine::Identity& self) {
+  if (job::has_ring_tables(self.tensors)) return job::Sync::gradients;
+  return RingId::of(self.id, job).alone ? job::Sync::weights : job.role_in(self.id.realm)->ring.value();
+}
+
+}  // namespace
+
 Machine::Machine(const job::Job& job, Identity self, Payload first_model, OptimizerState state, Time now)
     : settings_(job::settings_of(job)),
       failure_timeout_(job.failure_timeout),
@@ -19,8 +29,7 @@ Machine::Machine(const job::Job& job, Identity self, Payload first_model, Optimi
       self_(std::move(self)),
       above_(job::Tier::above(job, self_.id).realm()),
       first_model_(std::move(first_model)),
-      ring_(RingId::of(self_.id, job).alone ? job::Sync::weights : job.role_in(self_.id.realm)->ring.value(),
-            std::move(state), actions_),
+      ring_(sync_of(job, self_), job::has_ring_tables(self_.tensors), std::move(state), actions_),
       now_(now),
       next_heartbeat_(now),
       ticked_at_(now),
@@ -61,7 +70,7 @@ void Machine::advance() {
     if (const auto offer = committer_->offer())
       ring_.offer(*offer, committer_->model(), committer_->cutoff());
     if (const auto& promise = ring_.promise()) committer_->pledge(ring_.basis(), *promise);
-    if (const auto& result = ring_.result())
+    if (const Result* result = ring_.result())
       committer_->commit(ring_.basis(), *result, ring_.reduced_from().value_or(now_));
   }
   ring_.advance(now_);
@@ -84,7 +93,7 @@ void Machine::on(const Tick& /*tick*/) {
   } else if (now_ - aggregator_heard_ > abandon_timeout_) {
     exit(Outcome::failed, fmt::format("gave up after {:g} s without the {} (abandon_timeout_s)",
                                       job::in_seconds(abandon_timeout_), missing));
-  } else if (aggregator_silent() && ring_.basis().closing && ring_.result()) {
+  } else if (aggregator_silent() && ring_.basis().closing && ring_.result() != nullptr) {
     exit(Outcome::done, "the job is done");  // Only the aggregator's last word went missing.
   } else if (aggregator_silent() != silence_logged_) {
     silence_logged_ = aggregator_silent();

@@ -54,7 +54,8 @@ class Machine {
   void on(const Refusal& refusal);
   static void on(const Briefing& /*for the machine below*/) {}
   void on(const RollCalled& called) { ring_.on(called, now_); }
-  void on(const Transferred& transferred) { ring_.on(transferred); }
+  void on(const Transferred& transferred) { ring_.on(transferred, now_); }
+  void on(const RowsFetched& fetched) { ring_.on(fetched, now_); }
   void on(const RingBroke& broke);
   void on(const NcclIdMade& made);
   void on(const Told& told);

@@ -17,7 +17,7 @@ BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
 BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, drifted, withdrawn, metrics, evaluation, realms))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
-BOOST_DESCRIBE_STRUCT(Equipment, (), (host, gpu, tensors_on_gpu, nccl_fault))
+BOOST_DESCRIBE_STRUCT(Equipment, (), (host, gpu, tensors_on_gpu, nccl_fault, site))
 BOOST_DESCRIBE_ENUM(Presence::State, alive, gathering, lost, left, declined)
 BOOST_DESCRIBE_STRUCT(Presence, (),
                       (id, incarnation, state, sequence, aggregator, view, address, training, tensors,
@@ -38,11 +38,14 @@ BOOST_DESCRIBE_STRUCT(Ranking, (), (ranks))
 BOOST_DESCRIBE_STRUCT(Seed, (), ())
 BOOST_DESCRIBE_STRUCT(Pledge, (), (basis, serial, samples))
 BOOST_DESCRIBE_STRUCT(Commit, (), (basis, serial, summary))
+BOOST_DESCRIBE_STRUCT(Touched, (), (serial))
+BOOST_DESCRIBE_STRUCT(Query, (), (serial, basis, since, partitions))
+BOOST_DESCRIBE_STRUCT(Answer, (), (serial, current, partitions))
 BOOST_DESCRIBE_STRUCT(Greeting, (), (upload))
 BOOST_DESCRIBE_ENUM(Part::State, provisional, settled, held)
 BOOST_DESCRIBE_STRUCT(Part, (), (edition, basis, frozen, state, base))
 BOOST_DESCRIBE_STRUCT(SeedRequest, (), ())
-BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, released, committed, time_left, counted, continued))
+BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, released, committed, time_left, counted, continued, saved))
 BOOST_DESCRIBE_STRUCT(Release, (), (round))
 BOOST_DESCRIBE_STRUCT(Receipt, (), ())
 
@@ -62,14 +65,16 @@ BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
 BOOST_DESCRIBE_STRUCT(Pulse, (), ())
 BOOST_DESCRIBE_STRUCT(Broke, (), (cause))
 
-BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released, counted))
+BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released, counted, saved))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
 BOOST_DESCRIBE_STRUCT(StateStamp, (), (steps, hash, bytes))
 BOOST_DESCRIBE_ENUM(Stage, ready, training, stepping, trained, excused)
 BOOST_DESCRIBE_STRUCT(Gradient, (), (samples, counted, complete, filled, reduced, attempted_weight))
+BOOST_DESCRIBE_STRUCT(Need, (), (since, partitions))
+BOOST_DESCRIBE_STRUCT(Stock, (), (divided, owner, needs, delivery, gathered, applied))
 BOOST_DESCRIBE_STRUCT(Position, (),
                       (offer, time_left, fetched, basis, stage, overdue, report, result, gradient, applied,
-                       attempted, stepped, state, residual))
+                       attempted, stepped, state, residual, asks, stock))
 
 BOOST_DESCRIBE_STRUCT(Roster::Realm, (), (trainers, committers, pending))
 BOOST_DESCRIBE_STRUCT(Roster, (), (realms, waiting_for))
@@ -88,10 +93,10 @@ using codec::require;
 // The "type" of each alternative, in the variant's order.
 constexpr auto types(const Notice& /*of*/) { return std::array{"beacon", "view", "refusal", "briefing"}; }
 constexpr auto types(const Upstream& /*of*/) {
-  return std::array{"hello", "enlist", "ranking", "keeps", "seed", "pledge", "commit"};
+  return std::array{"hello", "enlist", "ranking", "keeps", "seed", "pledge", "commit", "touched", "query"};
 }
 constexpr auto types(const Downstream& /*of*/) {
-  return std::array{"greeting", "part", "seed_request", "open", "release", "receipt"};
+  return std::array{"greeting", "part", "answer", "seed_request", "open", "release", "receipt"};
 }
 constexpr auto types(const Order& /*of*/) {
   return std::array{"prepare", "load", "fold", "turn", "invite", "write", "dismiss"};

@@ -30,6 +30,12 @@ int open_file(const std::filesystem::path& path, File::Mode mode) {
 
 }  // namespace
 
+void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) throw InputError(fmt::format("{}: cannot write there: {}", folder.string(), error.message()));
+}
+
 File::File(std::filesystem::path path, Mode mode)
     : path_(std::move(path)), descriptor_(open_file(path_, mode)) {
   if (descriptor_ < 0) fail("open");

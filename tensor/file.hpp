@@ -10,6 +10,9 @@
 
 namespace fedring::tensor {
 
+/// With its parents, unless it is there. Throws InputError.
+void make_folder(const std::filesystem::path& folder);
+
 class File {
  public:
   enum class Mode : std::uint8_t {

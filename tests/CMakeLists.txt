@@ -15,6 +15,8 @@ endif()
 
 fedring_program(scripted-trainer SOURCES support/scripted_trainer.cpp PRIVATE fedring_trainer)
 
+fedring_program(table-trainer SOURCES support/table_trainer.cpp PRIVATE fedring_trainer)
+
 fedring_library(fuzz_targets SOURCES fuzz/entry.cpp fuzz/targets.cpp PUBLIC fedring_builtin)
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   fedring_program(fuzzer SOURCES fuzz/entry.cpp PRIVATE fedring_fuzz_targets -fsanitize=fuzzer)
@@ -30,13 +32,14 @@ endfunction()
 
 fedring_tests(tensor rapidcheck)
 fedring_tests(job valijson)
+fedring_tests(table fedring_table)
 fedring_tests(roles fedring_simulation)
 fedring_tests(channels fedring_conformance rapidcheck)
 fedring_tests(aggregator fedring_aggregator)
 fedring_tests(trainer fedring_builtin ZLIB::ZLIB)
 fedring_tests(fuzz fedring_fuzz_targets)
 fedring_tests(system)
-add_dependencies(system-tests fedring fedring-aggregator fedring-trainer scripted-trainer)
+add_dependencies(system-tests fedring fedring-aggregator fedring-trainer scripted-trainer table-trainer)
 
 if(TARGET fedring_cuda_headers)
   add_library(cuda-double SHARED gpu_double/driver.cpp)

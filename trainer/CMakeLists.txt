@@ -1,6 +1,6 @@
 fedring_library(trainer
-  SOURCES driver.cpp formats.cpp gradients.cpp mailbox.cpp packer.cpp pull.cpp push.cpp replica.cpp ring.cpp run.cpp
-          session.cpp setup.cpp user_tensors.cpp
+  SOURCES driver.cpp embeddings.cpp formats.cpp gradients.cpp local_tables.cpp mailbox.cpp packer.cpp pull.cpp push.cpp
+          replica.cpp ring.cpp row_traffic.cpp run.cpp session.cpp setup.cpp stockroom.cpp user_tensors.cpp
   PUBLIC fedring_uplink
   PRIVATE Threads::Threads)
 

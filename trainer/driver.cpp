@@ -36,7 +36,8 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
                 backends_.address(setup.broker).text(),
                 std::move(belongings.tensors),
                 {channels::host_identity(), belongings.gpu ? belongings.gpu->identity() : "",
-                 belongings.gpu == belongings.device, backends_.nccl_fault()}},
+                 belongings.gpu == belongings.device, backends_.nccl_fault(),
+                 belongings.local_tables != nullptr ? belongings.local_tables->identity() : ""}},
                std::move(belongings.first_model), std::move(belongings.state), channels::steady_time()),
       mqtt_(loop,
             {.broker = setup.broker,
@@ -48,7 +49,8 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
              .down = [this] { feed(roles::BrokerDown{}); },
              .message = [this](const auto& message) { hear(message); }}),
       ticker_(loop),
-      uplink_(shop_) {
+      uplink_(shop_),
+      stockroom_(shop_, uplink_, belongings.schema, belongings.local_tables) {
   ticker_.every(roles::tick_period, [this] {
     if (shop_.mailbox.has_advanced()) feed(Advanced{});
     feed(roles::Tick{});
@@ -79,7 +81,7 @@ void Driver::perform(const FormRing& form) {
   }
   formation.id_made = [this, view = form.view.number](const std::string& id) { feed(NcclIdMade{view, id}); };
   ring_.reset();
-  ring_.emplace(shop_, form, backends_.form(formation));
+  ring_.emplace(shop_, stockroom_, form, backends_.form(formation));
 }
 
 void Driver::perform(const LeaveRing& /*leave*/) { ring_.reset(); }

@@ -22,6 +22,8 @@ struct Belongings {
   std::shared_ptr<tensor::Device> gpu;  ///< For NCCL. It may be null, or the same.
   tensor::Weights first_model;
   roles::trainer::OptimizerState state;
+  const table::Schema& schema;
+  const LocalTables* local_tables;  ///< Null if there are none.
 };
 
 class Driver {
@@ -46,6 +48,12 @@ class Driver {
   void perform(const roles::trainer::CallRoll& call) { ring_.value().perform(call); }
   void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().perform(broadcast); }
   void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().perform(allreduce); }
+  void perform(const roles::trainer::LookUp& lookup) { ring_.value().perform(lookup); }
+  void perform(const roles::trainer::ShareRows& share) { ring_.value().perform(share); }
+  void perform(const roles::trainer::GatherRows& gather) { ring_.value().perform(gather); }
+  void perform(const roles::trainer::DivideRows& division) { stockroom_.perform(division); }
+  void perform(const roles::trainer::StepRows& step) { stockroom_.perform(step); }
+  void perform(const roles::trainer::FetchRows& fetch) { stockroom_.perform(fetch); }
   void perform(const roles::trainer::Dial& dial);
   void perform(const roles::trainer::Tell& tell);
   void perform(const roles::trainer::HangUp&);
@@ -66,8 +74,9 @@ class Driver {
   roles::trainer::Machine machine_;
   channels::Mqtt mqtt_;
   channels::Timer ticker_;
-  std::optional<Ring> ring_;
   uplink::Uplink uplink_;
+  Stockroom stockroom_;
+  std::optional<Ring> ring_;
 };
 
 }  // namespace fedring::trainer

@@ -22,7 +22,8 @@ Gradients::Gradients(Kit& kit)
       reach_on_host_(kit.device->staging().take(kit.formats.gradient.entries().back().bytes)) {
   const std::span entries(kit.formats.gradient.entries());
   const std::vector<tensor::Section>& buckets = kit.formats.gradient_buckets;
-  if (entries.size() == 1) throw InputError("the ring syncs gradients, and the model has no float parameter");
+  if (entries.size() == 1 && kit.schema.size() == 0)
+    throw InputError("the ring syncs gradients, and the model has no float parameter");
   for (const tensor::Layout::Entry& entry : entries.first(entries.size() - 1)) {
     const auto starting_by = [&](std::uint64_t offset) -> std::size_t {
       return std::ranges::upper_bound(buckets, offset, {}, &tensor::Section::offset) - buckets.begin();

@@ -11,6 +11,7 @@ namespace fedring::trainer {
 struct Filled {
   tensor::Buffer data;
   tensor::Marker ready;
+  std::shared_ptr<const table::Bundle> rows;  ///< Once it is complete, if the model has tables.
 };
 
 class Gradients {

@@ -12,13 +12,13 @@ void Mailbox::put(const Train& train) {
   const std::scoped_lock lock(mutex_);
   round_ = train;
   current_ = train.ticket;
-  gradient_.reset();
+  answer_.reset();
   changed_.notify_all();
 }
 
-void Mailbox::put(const ApplyGradient& apply) {
+void Mailbox::answer(const roles::Payload& payload) {
   const std::scoped_lock lock(mutex_);
-  gradient_.emplace(apply.gradient);
+  answer_.emplace(payload);
   changed_.notify_all();
 }
 
@@ -89,10 +89,10 @@ std::optional<Arriving> Mailbox::await_tensor(roles::Round round, std::size_t en
   return arriving_;
 }
 
-roles::Payload Mailbox::await_gradient(Ticket ticket, const Pause& pause) {
-  const auto lock = await([&] { return gradient_ || current_ != ticket || exit_; }, pause);
+roles::Payload Mailbox::await_answer(Ticket ticket, const Pause& pause) {
+  const auto lock = await([&] { return answer_ || current_ != ticket || exit_; }, pause);
   if (over() || current_ != ticket) return {};
-  return std::exchange(gradient_, std::nullopt).value();
+  return std::exchange(answer_, std::nullopt).value();
 }
 
 bool Mailbox::wanted(Ticket ticket) {

@@ -25,7 +25,8 @@ class Mailbox final : public uplink::Spectator {
   using Pause = std::function<void()>;
 
   void put(const roles::trainer::Train& train);
-  void put(const roles::trainer::ApplyGradient& apply);
+  void put(const roles::trainer::ApplyGradient& apply) { answer(apply.gradient); }
+  void put(const roles::trainer::GiveRows& give) { answer(give.rows); }
   void put(const roles::trainer::Abandon& abandon);
   void put(const roles::Exit& exit);
 
@@ -43,8 +44,9 @@ class Mailbox final : public uplink::Spectator {
   /// Blocks until that tensor of a model for the round has arrived. Gives nothing once `await_round` would
   /// not block.
   std::optional<Arriving> await_tensor(roles::Round round, std::size_t entry, const Pause& pause);
-  /// Blocks for the reduced gradient. Gives none if there is no step to take.
-  roles::Payload await_gradient(Ticket ticket, const Pause& pause);
+  /// Blocks for the reduced gradient, or for the rows of a lookup. Gives none if there is no step to take, or
+  /// the round is no longer wanted.
+  roles::Payload await_answer(Ticket ticket, const Pause& pause);
   bool wanted(Ticket ticket);
   /// Whether the next round may yet be this one.
   bool expects(roles::Round round);
@@ -56,6 +58,7 @@ class Mailbox final : public uplink::Spectator {
   bool has_advanced() { return advanced_.exchange(false, std::memory_order_relaxed); }
 
  private:
+  void answer(const roles::Payload& payload);
   [[nodiscard]] bool over() const;
   [[nodiscard]] bool has_other_than(roles::Round round) const;
   std::unique_lock<std::mutex> await(const std::function<bool()>& condition, const Pause& pause);
@@ -64,7 +67,7 @@ class Mailbox final : public uplink::Spectator {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<roles::trainer::Train> round_;
-  std::optional<roles::Payload> gradient_;
+  std::optional<roles::Payload> answer_;
   Ticket current_;
   Arriving arriving_;
   std::vector<bool> arrived_;

@@ -52,6 +52,22 @@ struct Tensor {
   bool has_gradient = true;
 };
 
+/// A table from any key to a row of floats, of which no trainer holds all. docs/embeddings.md explains it.
+struct Embedding {
+  enum class Placement : std::uint8_t { ring, aggregator };
+  enum class Keep : std::uint8_t { recent, frequent };
+
+  std::string name;
+  std::size_t dim = 0;
+  Placement placement = Placement::ring;
+  double deviation = 0.05;  ///< Of the normal distribution that a new row is drawn from. It may be 0.
+  std::string optimizer = "adagrad";                     ///< Or "sgd" or "adam".
+  std::map<std::string, double> settings{{"lr", 0.05}};  ///< The optimiser's.
+  bool local = false;          ///< Its rows never leave the realm, and are saved there.
+  std::uint64_t max_rows = 0;  ///< 0 for no limit.
+  Keep keep = Keep::recent;    ///< Which rows stay, past that limit.
+};
+
 struct Evaluation {
   std::uint64_t samples = 0;
   std::map<std::string, double> metrics;  ///< Means over the samples.
@@ -74,6 +90,7 @@ struct Model {
   /// Called after a round that left NaN or Inf in a parameter. In a moment they would spoil every later
   /// round.
   std::function<void()> reset_optimizer;
+  std::vector<Embedding> embeddings;
 };
 
 }  // namespace fedring

@@ -2,6 +2,7 @@
 // The live part stays on the tensors' device. The frozen part is kept on the host, where memory is cheaper.
 #pragma once
 
+#include "table/schema.hpp"
 #include "tensor/device.hpp"
 #include "trainer/formats.hpp"
 #include "trainer/user_tensors.hpp"
@@ -14,6 +15,7 @@ struct Kit {
   Formats formats;
   std::shared_ptr<tensor::Device> device;
   std::unique_ptr<tensor::Engine> engine;  ///< In the user's stream.
+  table::Schema schema;
   tensor::Pool host_memory;
 };
 

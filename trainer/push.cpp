@@ -16,7 +16,8 @@ Push::Push(Kit& kit, Packer& packer, Session& session) : kit_(kit), packer_(pack
     entry_of_[index] = entry;
     if (kit.tensors.all()[index].has_gradient) std::ignore = kit.tensors.gradient_of(index);
   }
-  if (entry_of_.empty()) throw InputError("the uplink syncs gradients, and the model has no float parameter");
+  if (entry_of_.empty() && kit.schema.size() == 0)
+    throw InputError("the uplink syncs gradients, and the model has no float parameter");
 }
 
 void Push::begin(const roles::trainer::Train& work, std::uint64_t samples) {

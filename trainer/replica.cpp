@@ -8,6 +8,7 @@
 
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
+#include "table/folders.hpp"
 #include "tensor/hash.hpp"
 
 namespace fedring::trainer {
@@ -35,14 +36,17 @@ void add_samples(roles::Measurement& measurement, std::uint64_t samples) {
   measurement.samples += samples;
 }
 
-Kit kit_for(std::vector<Tensor> given, const Setup& setup) {
-  UserTensors tensors(std::move(given));
+Kit kit_for(Model& model, const Setup& setup) {
+  UserTensors tensors(std::exchange(model.tensors, {}), describe(model.embeddings));
+  if (const auto fault = job::fault_in(tensors.description(), setup.job, *setup.job.role_in(setup.id.realm)))
+    throw InputError(*fault);
+  table::Schema schema(tensors.description(), setup.job.seed);
   Formats formats(tensors.specs(), setup.ring_settings());
   std::shared_ptr<tensor::Device> device =
       tensors.device() ? tensor::open_gpu(*tensors.device()) : tensor::open_host();
   std::unique_ptr<tensor::Engine> engine = device->engine();
   engine->use_stream(nullptr);
-  return {std::move(tensors), std::move(formats), std::move(device), std::move(engine)};
+  return {std::move(tensors), std::move(formats), std::move(device), std::move(engine), std::move(schema)};
 }
 
 /// A trainer on the host that is told to use NCCL takes a GPU by its index.
@@ -72,11 +76,15 @@ void stock_pools(const Kit& kit, bool syncs_gradients) {
 
 Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
     : setup_(std::move(setup)),
-      kit_(kit_for(std::exchange(model.tensors, {}), setup_)),
+      kit_(kit_for(model, setup_)),
       gpu_(gpu_for(kit_, setup_)),
       model_(std::move(model)),
       while_waiting_(std::move(while_waiting)) {
-  if (setup_.ring_syncs_gradients()) gradients_.emplace(kit_);
+  if (setup_.ring_syncs_gradients() || kit_.schema.on_ring()) gradients_.emplace(kit_);
+  if (kit_.schema.has_local())
+    local_tables_.emplace(
+        table::site_folder(setup_.out, setup_.has_ring() ? setup_.id.realm : setup_.id.text()),
+        kit_.schema.forms);
   if (const std::optional<job::Steps>& steps = setup_.job.steps) {
     push_.emplace(kit_, packer_, session_);
     if (steps->schedule == job::Steps::Schedule::priority) pull_.emplace(kit_, session_);
@@ -106,7 +114,7 @@ void Replica::keep_waiting() {
 bool Replica::next_round() {
   if (!started_) {
     session_.start(setup_, {kit_.tensors.description(), kit_.formats, kit_.device, gpu_, packer_.pack(),
-                            save_optimizer()});
+                            save_optimizer(), kit_.schema, local_tables_ ? &*local_tables_ : nullptr});
     started_ = true;
   }
   do {
@@ -120,6 +128,7 @@ bool Replica::next_round() {
       commit(*finished);
     }
     report_ = {};
+    embeddings_.clear();
     on_wrong_weights_ = false;
     if (ahead_) {
       pull_.value().begin(round_ = round_.next());
@@ -162,6 +171,9 @@ void Replica::begin(const roles::trainer::Train& work) {
   if ((gradients_ || borrowed) && model_.load_optimizer && stamp.bytes > 0 && optimizer_hash_ != stamp.hash)
     model_.load_optimizer(std::any_cast<Buffer>(bytes).bytes());
   optimizer_hash_.reset();
+  embeddings_.drop_copies();
+  if (work.basis.closing)
+    embeddings_.copy_all([this](Embeddings::Shared request) { return ask(std::move(request)); });
 
   if (!evaluates(round_) && !(work.basis.closing && model_.evaluate)) return;
   const Evaluation evaluation = model_.evaluate();
@@ -194,7 +206,9 @@ void Replica::commit(const roles::trainer::Train& work) {
       log::warning("{}: tensor {} has gained NaN or Inf", setup_.id.text(), quote(*spoilt));
       trained.report.finite = false;
     }
-    if (!change.spoilt_parameter) trained.change = change.data;
+    const Embeddings::Shared rows = push_ ? embeddings_.gradient() : nullptr;
+    if (rows && !table::all_finite(kit_.schema.forms, *rows)) trained.report.finite = false;
+    if (!change.spoilt_parameter) trained.change = Filled{change.data, {}, rows};
     if (change.spoilt_parameter && model_.reset_optimizer) model_.reset_optimizer();
     trained.report.parameters_hash = change.parameters_hash;
   }
@@ -228,10 +242,12 @@ void Replica::withdraw_gradient() {
     session_.send(roles::trainer::GradientWithdrawn{work_->ticket});
 }
 
-void Replica::send_gradient(bool complete, bool finite) {
+void Replica::send_gradient(bool complete, bool finite, const Embeddings::Shared& rows) {
   Gradients& gradients = gradients_.value();
+  Filled filled = gradients.filled();
+  filled.rows = rows;
   session_.send(roles::trainer::GradientReady{work_.value().ticket, backward_.value().samples, finite,
-                                              gradients.filled(), backward_.value().again,
+                                              std::move(filled), backward_.value().again,
                                               gradients.filled_buckets(), complete});
 }
 
@@ -271,13 +287,31 @@ bool Replica::reduce(std::uint64_t samples, const BatchOptions& options) {
     backward_ = {samples, options.again};
     gradients.begin(options.in_place);
   }
-  const bool finite = gradients.finish();
-  send_gradient(true, finite || samples == 0 || options.share_overflow);
+  const bool finite = gradients.finish() || options.share_overflow;
+  const Embeddings::Shared rows = embeddings_.gradient();
+  embeddings_.clear();
+  send_gradient(true, (finite && (!rows || table::all_finite(kit_.schema.forms, *rows))) || samples == 0,
+                rows);
   backward_.reset();
   const roles::Payload mean =
-      session_.mailbox().await_gradient(work_.value().ticket, [this] { keep_waiting(); });
+      session_.mailbox().await_answer(work_.value().ticket, [this] { keep_waiting(); });
   if (mean.has_value()) gradients.unpack(std::any_cast<Buffer>(mean), options.as_views);
   return mean.has_value();
+}
+
+void Replica::look_up(std::size_t embedding, std::span<const table::Key> keys, std::span<float> rows) {
+  if (inherited()) throw InputError("a forked process cannot look rows up");
+  const Embeddings::Ask in_this_round = [this](Embeddings::Shared request) {
+    return ask(std::move(request));
+  };
+  embeddings_.look_up(embedding, keys, rows, work_ ? in_this_round : nullptr);
+}
+
+Embeddings::Shared Replica::ask(Embeddings::Shared request) {
+  const roles::trainer::Ticket ticket = work_.value().ticket;
+  session_.send(roles::trainer::RowsWanted{ticket, std::move(request)});
+  const roles::Payload rows = session_.mailbox().await_answer(ticket, [this] { keep_waiting(); });
+  return rows.has_value() ? std::any_cast<Embeddings::Shared>(rows) : nullptr;
 }
 
 void Replica::report(const std::string& name, double value) {

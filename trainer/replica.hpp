@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "trainer/embeddings.hpp"
 #include "trainer/gradients.hpp"
 #include "trainer/pull.hpp"
 #include "trainer/push.hpp"
@@ -23,6 +24,11 @@ class Replica {
   bool begin_backward(std::uint64_t samples, const BatchOptions& options);
   void gradient_ready(std::size_t tensor);
   bool count_batch(std::uint64_t samples, const BatchOptions& options);
+  void look_up(std::size_t embedding, std::span<const table::Key> keys, std::span<float> rows);
+  void add_row_gradients(std::size_t embedding, std::span<const table::Key> keys,
+                         std::span<const float> gradients) {
+    embeddings_.add_gradients(embedding, keys, gradients);
+  }
   void note_progress() { session_.mailbox().note_batch(); }
   void report(const std::string& name, double value);
   bool wanted();
@@ -33,7 +39,9 @@ class Replica {
   void use_stream(void* stream) { kit_.engine->use_stream(stream); }
   [[nodiscard]] roles::Round round() const { return round_; }
   [[nodiscard]] bool runs_ahead() const { return ahead_; }
-  [[nodiscard]] bool awaits_tensors() const { return pull_ && model_.awaits_tensors; }
+  [[nodiscard]] bool awaits_tensors() const {
+    return pull_ && model_.awaits_tensors && kit_.schema.size() == 0;
+  }
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] bool syncs_gradients() const { return gradients_ || push_; }
   [[nodiscard]] bool inherited() const { return session_.inherited(); }
@@ -52,7 +60,8 @@ class Replica {
   void catch_up();
   void keep_waiting();
   void withdraw_gradient();
-  void send_gradient(bool complete, bool finite);
+  void send_gradient(bool complete, bool finite, const Embeddings::Shared& rows = {});
+  Embeddings::Shared ask(Embeddings::Shared request);
   bool reduce(std::uint64_t samples, const BatchOptions& options);
   [[nodiscard]] bool is_under_way(std::uint64_t samples, const BatchOptions& options) const;
 
@@ -65,6 +74,8 @@ class Replica {
   std::optional<Pull> pull_;            // Where it does so by priority.
   std::optional<Backward> backward_;    // The one that is under way.
   Model model_;                         // Without its tensors, which the kit has.
+  Embeddings embeddings_{kit_.schema, model_.embeddings};
+  std::optional<LocalTables> local_tables_;
   std::function<void()> while_waiting_;
   bool started_ = false;
   bool knows_mu_ = false;

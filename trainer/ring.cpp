@@ -1,10 +1,10 @@
 #include "trainer/ring.hpp"
 
 #include <charconv>
+#include <utility>
 
 #include "diagnostics/error.hpp"
 #include "roles/wire.hpp"
-#include "trainer/gradients.hpp"
 
 namespace fedring::trainer {
 
@@ -13,10 +13,21 @@ using channels::Outcome;
 using channels::Reduction;
 using tensor::Buffer;
 
+Ring::Ring(Workshop& shop, Stockroom& stockroom, FormRing seat,
+           std::unique_ptr<channels::Collective> collective)
+    : shop_(shop),
+      seat_(std::move(seat)),
+      collective_(std::move(collective)),
+      schema_(stockroom.schema()),
+      rows_(shop.loop, stockroom, *collective_, seat_, [this](const auto& failure) { fail(failure); }) {}
+
+void Ring::fail(const Outcome::Failure& failure) {
+  shop_.feed(RingBroke{seat_.view.number, {failure.peer}, failure.cause});
+}
+
 void Ring::after(const channels::Handle& handle, Next next) {
   handle.then(alive_.guard([this, next = std::move(next)](const Outcome& outcome) {
-    if (!outcome.failure) return next(outcome);
-    shop_.feed(RingBroke{seat_.view.number, {outcome.failure->peer}, outcome.failure->cause});
+    outcome.failure ? fail(*outcome.failure) : next(outcome);
   }));
 }
 
@@ -37,17 +48,24 @@ void Ring::perform(const Broadcast& broadcast) {
   const auto& [cargo, source, payload, state_bytes, residual] = broadcast;
   if (cargo == Cargo::model)
     return share_model(source, is(source) ? std::any_cast<tensor::Weights>(payload) : tensor::Weights{});
-  if (cargo == Cargo::change) {
-    const Buffer mean = is(source) ? std::any_cast<uplink::Change>(payload).mean
-                                   : shop_.device->memory().take(shop_.layout.live.bytes());
-    return after(collective_->broadcast(mean, source.value),
-                 [this, mean, before = residual](const Outcome&) { prepare(mean, before); });
-  }
+  if (cargo == Cargo::change) return share_change(broadcast);
   const Buffer buffer = is(source)              ? std::any_cast<Buffer>(payload)
                         : cargo == Cargo::state ? shop_.host_memory.take(state_bytes)
                                                 : shop_.compressor.make_room();
   after(collective_->broadcast(buffer, source.value),
         [this, buffer](const Outcome&) { shop_.feed(Transferred{seat_.view.number, buffer}); });
+}
+
+void Ring::share_change(const Broadcast& broadcast) {
+  const auto* own = std::any_cast<uplink::Change>(&broadcast.payload);
+  const Buffer mean = own != nullptr ? own->mean : shop_.device->memory().take(shop_.layout.live.bytes());
+  const auto share_mean = [this, mean, broadcast](const RowTraffic::Shared& rows) {
+    row_gradient_ = rows;
+    after(collective_->broadcast(mean, broadcast.source.value),
+          [this, mean, before = broadcast.residual](const Outcome&) { prepare(mean, before); });
+  };
+  if (!schema_.on_aggregator()) return share_mean(nullptr);
+  rows_.sum_gradient(own != nullptr ? own->rows : nullptr, 1, share_mean);
 }
 
 // The members first compare their frozen tensors, which go round only if somebody has others.
@@ -76,12 +94,46 @@ void Ring::share_parts(roles::Rank source, const tensor::Weights& own, const ten
   });
 }
 
+// Row gradients go with the last bucket, which is filled only when the gradient is complete.
 void Ring::perform(const Allreduce& allreduce) {
-  const auto& [cargo, payload, weight, buffer_weight, numbers, sum, residual] = allreduce;
   Filled input;
-  if (payload.has_value())
-    input =
-        cargo == Cargo::gradient ? std::any_cast<Filled>(payload) : Filled{std::any_cast<Buffer>(payload)};
+  if (const auto* filled = std::any_cast<Filled>(&allreduce.payload)) input = *filled;
+  if (schema_.on_aggregator()) {
+    return rows_.sum_gradient(input.rows, allreduce.weight,
+                              [this, allreduce, input](const RowTraffic::Shared& sum) {
+                                row_gradient_ = sum;
+                                reduce(allreduce, input);
+                              });
+  }
+  const roles::Buckets& buckets = allreduce.buckets;
+  if (schema_.on_ring() && !buckets.empty() && buckets.back() + 1 == shop_.formats.gradient_buckets.size())
+    return rows_.send_gradient(input.rows, allreduce.weight,
+                               [this, allreduce, input] { reduce(allreduce, input); });
+  reduce(allreduce, input);
+}
+
+void Ring::perform(const LookUp& lookup) {
+  const auto* request = std::any_cast<RowTraffic::Shared>(&lookup.keys);
+  rows_.look_up(request != nullptr ? *request : nullptr, lookup.basis,
+                [this](const RowTraffic::Shared& rows) {
+                  shop_.feed(Transferred{seat_.view.number, rows ? roles::Payload(rows) : roles::Payload()});
+                });
+}
+
+void Ring::perform(const ShareRows& share) {
+  rows_.share(share, [this] { shop_.feed(Transferred{seat_.view.number}); });
+}
+
+void Ring::perform(const GatherRows& gather) {
+  rows_.gather(gather, [this, change = gather.change](const RowTraffic::Shared& rows) {
+    Transferred gathered{seat_.view.number, change};
+    if (auto* own = std::any_cast<uplink::Change>(&gathered.payload)) own->rows = rows;
+    shop_.feed(gathered);
+  });
+}
+
+void Ring::reduce(const Allreduce& allreduce, const Filled& input) {
+  const auto& [cargo, payload, weight, buffer_weight, numbers, sum, residual] = allreduce;
   if (seat_.view.members.size() == 1 && weight == 1 && buffer_weight == 1)
     return hand_over(cargo, input.data, residual);  // Saves a copy.
 
@@ -101,7 +153,8 @@ void Ring::perform(const Allreduce& allreduce) {
                           sums ? Reduction::Op::sum : Reduction::Op::max,  dtype,  input.ready};
     last = collective_->allreduce(whole.slice(offset, bytes));
   }
-  after(last.value(),
+  if (!last) return hand_over(cargo, output, residual);  // The model has nothing but tables.
+  after(*last,
         [this, output, what = cargo, before = residual](const Outcome&) { hand_over(what, output, before); });
 }
 
@@ -125,10 +178,11 @@ void Ring::hand_over(Cargo cargo, const Buffer& sum, const roles::Payload& resid
 }
 
 void Ring::prepare(const Buffer& mean, const roles::Payload& residual) {
-  shop_.compressor.prepare(mean, residual,
-                           alive_.guard([this](const roles::Payload& change, const roles::Payload& next) {
-                             shop_.feed(Transferred{seat_.view.number, change, next});
-                           }));
+  shop_.compressor.prepare(
+      mean, residual, alive_.guard([this](roles::Payload change, const roles::Payload& next) {
+        std::any_cast<uplink::Change&>(change).rows = std::exchange(row_gradient_, nullptr);
+        shop_.feed(Transferred{seat_.view.number, change, next});
+      }));
 }
 
 }  // namespace fedring::trainer

@@ -4,27 +4,34 @@
 
 #include <functional>
 
-#include "channels/collective.hpp"
+#include "trainer/gradients.hpp"
+#include "trainer/row_traffic.hpp"
 #include "trainer/workshop.hpp"
 
 namespace fedring::trainer {
 
 class Ring {
  public:
-  Ring(Workshop& shop, roles::trainer::FormRing seat, std::unique_ptr<channels::Collective> collective)
-      : shop_(shop), seat_(std::move(seat)), collective_(std::move(collective)) {}
+  Ring(Workshop& shop, Stockroom& stockroom, roles::trainer::FormRing seat,
+       std::unique_ptr<channels::Collective> collective);
   Ring(Ring&&) = delete;
 
   void introduce(const std::string& id) { collective_->introduce(id); }
   void perform(const roles::trainer::CallRoll& call);
   void perform(const roles::trainer::Broadcast& broadcast);
   void perform(const roles::trainer::Allreduce& allreduce);
+  void perform(const roles::trainer::LookUp& lookup);
+  void perform(const roles::trainer::ShareRows& share);
+  void perform(const roles::trainer::GatherRows& gather);
 
  private:
   using Next = std::function<void(const channels::Outcome&)>;
 
   /// Reports a failure, or else goes on. It does neither once the ring is gone.
   void after(const channels::Handle& handle, Next next);
+  void fail(const channels::Outcome::Failure& failure);
+  void share_change(const roles::trainer::Broadcast& broadcast);
+  void reduce(const roles::trainer::Allreduce& allreduce, const Filled& input);
   void share_model(roles::Rank source, const tensor::Weights& own);
   void share_parts(roles::Rank source, const tensor::Weights& own, const tensor::Frozen& frozen,
                    bool with_frozen);
@@ -35,6 +42,10 @@ class Ring {
   Workshop& shop_;
   roles::trainer::FormRing seat_;
   std::unique_ptr<channels::Collective> collective_;
+  const table::Schema& schema_;
+  RowTraffic rows_;
+  RowTraffic::Shared
+      row_gradient_;  // Where a round is one step: the sum that goes with the change being made.
   channels::Lifeline alive_;
 };
 

@@ -16,6 +16,11 @@ bool Round::begin_backward(std::uint64_t samples, const BatchOptions& options) {
 
 void Round::gradient_ready(std::size_t tensor) { replica_->gradient_ready(tensor); }
 
+void Round::add_row_gradients(std::size_t embedding, std::span<const std::int64_t> keys,
+                              std::span<const float> gradients) {
+  replica_->add_row_gradients(embedding, keys, gradients);
+}
+
 bool Round::runs_ahead() const { return replica_->runs_ahead(); }
 
 void Round::await_tensor(std::size_t tensor) { replica_->await_tensor(tensor); }
@@ -54,6 +59,10 @@ bool Run::awaits_tensors() const { return replica_->awaits_tensors(); }
 double Run::proximal_mu() { return replica_->proximal_mu(); }
 
 std::span<Tensor> Run::tensors() { return replica_->tensors(); }
+
+void Run::look_up(std::size_t embedding, std::span<const std::int64_t> keys, std::span<float> rows) {
+  replica_->look_up(embedding, keys, rows);
+}
 
 void Run::use_stream(void* stream) { replica_->use_stream(stream); }
 

@@ -36,6 +36,7 @@ struct JoinOptions {
   /// Called every 50 ms while a call blocks. If it throws, the trainer leaves the job and the call throws
   /// that.
   std::function<void()> while_waiting;
+  std::string out;  ///< Where local tables are saved, or FEDRING_OUT, or out/NAME.
 };
 
 /// These matter only where gradients are synced, and all but the first only on a ring.
@@ -70,8 +71,13 @@ class Round {
   /// `tensor` is its place in the model. Any order will do.
   void gradient_ready(std::size_t tensor);
 
-  /// Whether the round has begun before its model is here. That takes `Model::awaits_tensors`, and an uplink
-  /// that syncs gradients by priority.
+  /// Adds the gradient of a lookup's rows, as part of the batch's mean gradient, to the next `count_batch`. A
+  /// key may come any number of times. The library makes the step.
+  void add_row_gradients(std::size_t embedding, std::span<const std::int64_t> keys,
+                         std::span<const float> gradients);
+
+  /// Whether the round has begun before its model is here. That takes `Model::awaits_tensors`, no embeddings,
+  /// and an uplink that syncs gradients by priority.
   [[nodiscard]] bool runs_ahead() const;
   /// Blocks until that tensor holds the round's weights. Tensors travel in the order of these calls. Once
   /// `begin_backward` or `count_batch` has been called, all hold them.
@@ -122,7 +128,7 @@ class Run {
   Rounds rounds();
   [[nodiscard]] const std::string& realm() const;
   [[nodiscard]] std::uint32_t index() const;
-  /// On the ring or on the uplink.
+  /// On the ring or on the uplink. A model with embeddings always does.
   [[nodiscard]] bool syncs_gradients() const;
   /// On the uplink, which makes a round one step.
   [[nodiscard]] bool pushes_gradients() const;
@@ -135,6 +141,11 @@ class Run {
 
   /// The model's tensors, in its order. If numbers move between calls, set `values` and `gradient` here.
   std::span<Tensor> tensors();
+
+  /// Fills `rows`, in host memory, with a row for each key. `embedding` is its place in the model. It blocks,
+  /// changes no table, and needs no call by other members. It works in a round and in `Model::evaluate`, and
+  /// after the last round for a table of up to 64 MiB. If the round is no longer wanted, the rows are 0.
+  void look_up(std::size_t embedding, std::span<const std::int64_t> keys, std::span<float> rows);
 
   /// For tensors on a GPU: the cudaStream_t that works on them, by default the default stream. The library's
   /// passes over them go into it.

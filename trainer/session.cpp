@@ -46,7 +46,8 @@ void Session::run() {
     loop_.run();
     exit = driver_->exit().value();
   } catch (const std::exception& error) {
-    exit = {roles::Exit::Outcome::failed, error.what()};
+    const bool bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
+    exit = {bad_input ? roles::Exit::Outcome::bad_input : roles::Exit::Outcome::failed, error.what()};
     driver_->feed(roles::Stop{error.what()});
   }
   const bool hung = driver_->hung();

@@ -34,8 +34,10 @@ Setup resolve(const JoinOptions& options) {
   }
   const job::Address broker = job::require_broker(job, options.broker);
   const std::string listen = job::flag_or_environment(options.listen, "FEDRING_LISTEN");
+  const std::string out = job::flag_or_environment(options.out, "FEDRING_OUT");
+  std::filesystem::path folder = absolute(out.empty() ? job::default_out(job) : std::filesystem::path(out));
   return {std::move(job), *id, broker,
-          listen.empty() ? std::nullopt : std::optional(job::parse_address(listen))};
+          listen.empty() ? std::nullopt : std::optional(job::parse_address(listen)), std::move(folder)};
 }
 
 }  // namespace fedring::trainer

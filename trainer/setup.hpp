@@ -11,6 +11,7 @@ struct Setup {
   job::TrainerId id;
   job::Address broker;
   std::optional<job::Address> listen;
+  std::filesystem::path out;
 
   [[nodiscard]] const job::RingSettings& ring_settings() const {
     return job.role_in(id.realm)->ring_settings;

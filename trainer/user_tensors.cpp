@@ -25,7 +25,8 @@ std::string place_of(std::optional<int> device) {
 
 }  // namespace
 
-UserTensors::UserTensors(std::vector<Tensor> tensors) : tensors_(std::move(tensors)) {
+UserTensors::UserTensors(std::vector<Tensor> tensors, job::Tensors tables)
+    : tensors_(std::move(tensors)), description_(std::move(tables)) {
   for (const Tensor& tensor : tensors_) {
     index_[tensor.name] = specs_.size();
     const Spec& spec = specs_.emplace_back(spec_of(tensor));

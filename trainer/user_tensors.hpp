@@ -11,7 +11,8 @@ namespace fedring::trainer {
 
 class UserTensors {
  public:
-  explicit UserTensors(std::vector<Tensor> tensors);
+  /// `tables` go into the description alone.
+  UserTensors(std::vector<Tensor> tensors, job::Tensors tables);
 
   std::span<Tensor> all() { return tensors_; }
   [[nodiscard]] const std::vector<tensor::Spec>& specs() const { return specs_; }

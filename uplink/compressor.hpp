@@ -2,6 +2,7 @@
 // commits have left out, and codes the sum. Every member does that alike, so any of them can commit next.
 #pragma once
 
+#include "table/rows.hpp"
 #include "uplink/site.hpp"
 
 namespace fedring::uplink {
@@ -9,6 +10,7 @@ namespace fedring::uplink {
 struct Change {
   tensor::Buffer mean;  ///< In the live layout, on the site's device.
   tensor::Buffer code;  ///< On the host. It is empty if the mean is to be sent as it is.
+  std::shared_ptr<const table::Bundle> rows;  ///< Null if the model has no tables.
 };
 
 class Compressor {

@@ -34,6 +34,7 @@ void Uplink::disconnect() {
   end_upload();
   lanes_.clear();
   connected_.cut();
+  queries_.fail_all();
   held_back_.clear();
   handing_over_ = false;
 }
@@ -68,8 +69,9 @@ void Uplink::connect(std::size_t shard) {
   if (!ranks_.empty()) link.send_message(roles::encode(roles::Upstream(roles::Ranking{ranks_})));
 
   channels::SliceLink::Handlers handlers{
-      .message = [this,
-                  shard](std::string_view text) { hear(shard, roles::decode<roles::Downstream>(text)); },
+      .message = [this, shard](
+                     std::string_view text,
+                     const auto& rows) { hear(shard, roles::decode<roles::Downstream>(text), rows); },
       .slice = [this, shard, &downloads](
                    std::uint64_t tag, const Slice& slice,
                    bool coded) { return downloads.land(shard, tag, slice, coded, [this] { pass_on(); }); },
@@ -84,7 +86,7 @@ void Uplink::connect(std::size_t shard) {
 void Uplink::say(const roles::Upstream& message) {
   const std::string text = roles::encode(message);
   for (Lane& lane : lanes_) {
-    if (lane.link) lane.link->link().send_message(text);
+    if (lane.link) lane.link->say(text);
   }
 }
 
@@ -105,6 +107,30 @@ void Uplink::tell(const roles::trainer::Tell& tell) {
   if (const auto* commit = std::get_if<roles::Commit>(&tell.message)) serial = commit->serial;
   say(tell.message);
   if (serial != serial_) upload(serial, tell.tensors);
+  if (const auto* change = std::any_cast<Change>(&tell.tensors); change != nullptr && change->rows)
+    send_rows(serial, change->rows);
+}
+
+void Uplink::send_rows(roles::Serial serial, const std::shared_ptr<const table::Bundle>& rows) {
+  const auto parts = std::make_shared<std::vector<Buffer>>();
+  const auto send_parts = [this, parts, serial] {
+    for (std::size_t shard = 0; shard < lanes_.size(); ++shard)
+      lanes_[shard].link.value().say(roles::encode(roles::Upstream(roles::Touched{serial})), (*parts)[shard]);
+  };
+  site_.loop.offload(
+      [parts, rows, shards = lanes_.size()] { *parts = table::encode_for_shards(*rows, shards); },
+      uploading_.guard(send_parts));
+}
+
+void Uplink::ask(std::vector<Question> questions, Queries::Done done) {
+  if (questions.size() != lanes_.size() || !lanes_.front().greeting)
+    return site_.loop.post([done = std::move(done)] { done({}); });
+  const roles::Serial serial = queries_.open(lanes_.size(), std::move(done));
+  for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
+    auto& [query, keys] = questions[shard];
+    query.serial = serial;
+    lanes_[shard].link.value().say(roles::encode(roles::Upstream(query)), keys);
+  }
 }
 
 void Uplink::upload(roles::Serial serial, const roles::Payload& tensors) {
@@ -168,7 +194,8 @@ void Uplink::end_upload() {
   }
 }
 
-void Uplink::hear(std::size_t shard, const roles::Downstream& message) {
+void Uplink::hear(std::size_t shard, const roles::Downstream& message,
+                  const channels::SliceLink::Attachment& rows) {
   const auto* greeting = std::get_if<roles::Greeting>(&message);
   if (lanes_[shard].greeting.has_value() == (greeting != nullptr))
     throw Garbled("it is to greet first, and once");
@@ -178,6 +205,7 @@ void Uplink::hear(std::size_t shard, const roles::Downstream& message) {
     if (shard > 0 && std::all_of(std::next(lanes_.begin()), lanes_.end(), has_greeted)) connect(0);
     return;
   }
+  if (const auto* answer = std::get_if<roles::Answer>(&message)) return queries_.hear(shard, *answer, rows);
   if (const auto* part = std::get_if<roles::Part>(&message)) {
     downloads_.value().announce(shard, *part);
   } else if (shard > 0) {

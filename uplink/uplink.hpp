@@ -7,6 +7,7 @@
 
 #include "uplink/compressor.hpp"
 #include "uplink/downloads.hpp"
+#include "uplink/queries.hpp"
 
 namespace fedring::uplink {
 
@@ -41,6 +42,11 @@ class Uplink {
   /// For each live tensor, how urgent its slices are, in both directions.
   void rank(std::vector<std::uint64_t> ranks);
 
+  /// As it last dialled them, and at least 1.
+  [[nodiscard]] std::size_t shards() const { return std::max<std::size_t>(dial_.shards.size(), 1); }
+  /// One question for each shard. It fills in their serial.
+  void ask(std::vector<Question> questions, Queries::Done done);
+
  private:
   struct Lane {
     std::optional<channels::SliceLink> link;
@@ -54,9 +60,10 @@ class Uplink {
   void upload(roles::Serial serial, const roles::Payload& tensors);
   std::shared_ptr<Outgoing> bring_to_host(const tensor::Buffer& live);
   void send(std::size_t shard, const tensor::Slice& slice, const tensor::Buffer& data, bool coded = false);
+  void send_rows(roles::Serial serial, const std::shared_ptr<const table::Bundle>& rows);
   void end_upload();
 
-  void hear(std::size_t shard, const roles::Downstream& message);
+  void hear(std::size_t shard, const roles::Downstream& message, const channels::SliceLink::Attachment& rows);
   void pass_on();
   void hand_over(const roles::Open& open);
 
@@ -67,6 +74,7 @@ class Uplink {
   roles::Hello hello_;
   std::deque<Lane> lanes_;
   channels::Lifeline connected_;
+  Queries queries_{site_.loop};
 
   std::optional<roles::Serial> serial_;  // Of the upload on these connections.
   channels::Lifeline uploading_;

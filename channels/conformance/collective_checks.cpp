@@ -156,6 +156,58 @@ void check_broadcasts(Rank& rank) {
   }
 }
 
+/// One parcel is larger than any back end takes at a time, and some are empty.
+class Parcels {
+ public:
+  Parcels(Rank& rank, std::size_t scale) : rank_(rank), scale_(scale) {}
+
+  Handle start() {
+    std::vector<Buffer> outgoing;
+    std::vector<std::string> manifests;
+    for (std::size_t member = 0; member < rank_.size(); ++member) {
+      outgoing.push_back(parcel(rank_.rank(), member));
+      std::vector<Buffer> theirs;
+      for (std::size_t to = 0; to < rank_.size(); ++to) theirs.push_back(Buffer::unpooled(bytes(member, to)));
+      manifests.push_back(Shuffle::manifest(theirs));
+    }
+    return rank_.ring().all_to_all(shuffle_.emplace(rank_.rank(), outgoing, manifests));
+  }
+
+  void verify() const {
+    for (std::size_t member = 0; member < rank_.size(); ++member) {
+      require(shuffle_.value().incoming()[member].text() == parcel(member, rank_.rank()).text(),
+              fmt::format("the {} bytes that rank {} had for it", bytes(member, rank_.rank()), member));
+      require(shuffle_.value().outgoing()[member].text() == parcel(rank_.rank(), member).text(),
+              "intact parcels after an all-to-all");
+    }
+  }
+
+ private:
+  [[nodiscard]] std::size_t bytes(std::size_t from, std::size_t to) const {
+    return scale_ * (from + 1 == rank_.size() && to + 1 == from ? 90 : (from + 2 * to) % 4);
+  }
+  [[nodiscard]] Buffer parcel(std::size_t from, std::size_t to) const {
+    Buffer made = Buffer::unpooled(bytes(from, to));
+    for (std::size_t i = 0; i < made.size(); ++i)
+      made.bytes()[i] = static_cast<std::byte>(i + i / 4099 + 16 * from + to);
+    return made;
+  }
+
+  Rank& rank_;
+  std::size_t scale_;
+  std::optional<Shuffle> shuffle_;
+};
+
+constexpr std::size_t large_scale = 100'003;
+
+void check_all_to_all(Rank& rank) {
+  for (const std::size_t scale : {std::size_t{0}, std::size_t{1}, large_scale}) {
+    Parcels parcels(rank, scale);
+    rank.complete(parcels.start());
+    parcels.verify();
+  }
+}
+
 void check_cancellation(Rank& rank) {
   Case reduction(rank, Dtype::f32, Op::sum, 500'009);
   if (rank.rank() + 1 < rank.size()) {  // The last one never takes part.
@@ -184,14 +236,17 @@ void check_lone_cancellation(Rank& rank) {
 void check_death(Rank& rank) {
   if (rank.size() == 1) return;
   Case reduction(rank, Dtype::f32, Op::sum, large);
+  Parcels parcels(rank, large_scale / 10);
   rank.meet();
   Timer timer(rank.loop());
   const bool dies = rank.rank() + 1 == rank.size();
   timer.after(dies ? notice / 100 : notice, [&] { dies ? rank.die() : rank.ring().cancel(); });
-  while (!rank.await(reduction.start()).failure || dies) {
+  while ((!rank.await(reduction.start()).failure && !rank.await(parcels.start()).failure) || dies) {
   }
   timer.cancel();
   rank.form(rank.size() - 1);
+  rank.complete(parcels.start());
+  parcels.verify();
   rank.complete(reduction.start());
   reduction.verify();
 }
@@ -202,6 +257,7 @@ void check_collective(Rank& rank) {
   check_types_and_sizes(rank);
   check_rounding(rank);
   check_broadcasts(rank);
+  check_all_to_all(rank);
   check_cancellation(rank);
   check_lone_cancellation(rank);
   check_death(rank);

@@ -6,7 +6,7 @@
 
 namespace fedring::channels::conformance {
 
-/// Types, sizes, broadcasts, order, cancellation and a member's death.
+/// Types, sizes, broadcasts, all-to-all, order, cancellation and a member's death.
 void check_collective(Rank& rank);
 
 /// The device's passes against the host's.

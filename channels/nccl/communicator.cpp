@@ -19,6 +19,10 @@ constexpr Duration poll_period(50);
 /// An operation's deadline allows for a link of 80 Mbit/s.
 constexpr std::size_t least_bytes_in_a_microsecond = 10;
 
+/// On the GPU, for what an all-to-all sends and receives.
+constexpr std::size_t shuffle_room = std::size_t{32} << 20U;
+constexpr std::size_t piece_alignment = 256;
+
 /// NCCL has no 16-bit integers.
 Dtype carried_as(Dtype dtype) { return dtype == Dtype::i16 || dtype == Dtype::u16 ? Dtype::i32 : dtype; }
 
@@ -102,6 +106,38 @@ void Communicator::broadcast(const Buffer& buffer, std::size_t source) {
   complete(nccl_.broadcast(first, first, buffer.size(), ncclUint8, static_cast<int>(source), communicator_,
                            static_cast<cudaStream_t>(engine_->stream())),
            buffer.size());
+}
+
+void Communicator::all_to_all(const Shuffle& shuffle, std::size_t rank) {
+  require_open();
+  const std::size_t piece = shuffle_room / 2 / shuffle.members() / piece_alignment * piece_alignment;
+  const Buffer room = gpu_->memory().take(shuffle_room);
+  auto* stream = static_cast<cudaStream_t>(engine_->stream());
+  for (std::uint64_t offset = 0; offset < shuffle.largest(); offset += piece) {
+    // For each peer in turn, what goes there and what comes from there: on the host, and on the GPU.
+    std::vector<std::pair<Buffer, Buffer>> pieces;
+    for (std::size_t peer = 0; peer < shuffle.members(); ++peer) {
+      for (const Buffer& parcel : {shuffle.outgoing()[peer], shuffle.incoming()[peer]}) {
+        const Buffer part = peer == rank || offset >= parcel.size() ? Buffer() : parcel.slice(offset, piece);
+        pieces.emplace_back(part, room.slice(pieces.size() * piece, part.size()));
+      }
+    }
+    for (std::size_t i = 0; i < pieces.size(); i += 2) engine_->copy(pieces[i].second, pieces[i].first);
+
+    // The group's end reports any error in it.
+    nccl_.begin_group();
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      const std::span<std::byte> bytes = pieces[i].second.bytes();
+      const int peer = static_cast<int>(i / 2);
+      if (bytes.empty()) continue;
+      i % 2 == 0 ? nccl_.send(bytes.data(), bytes.size(), ncclUint8, peer, communicator_, stream)
+                 : nccl_.receive(bytes.data(), bytes.size(), ncclUint8, peer, communicator_, stream);
+    }
+    complete(nccl_.end_group(), shuffle_room);
+
+    for (std::size_t i = 1; i < pieces.size(); i += 2) engine_->copy(pieces[i].first, pieces[i].second);
+    engine_->settle();
+  }
 }
 
 void Communicator::complete(ncclResult_t result, std::size_t bytes) {

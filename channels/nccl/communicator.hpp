@@ -8,6 +8,7 @@
 #include "channels/loop.hpp"
 #include "channels/nccl/library.hpp"
 #include "channels/reduction.hpp"
+#include "channels/shuffle.hpp"
 
 namespace fedring::channels::nccl {
 
@@ -31,6 +32,8 @@ class Communicator {
   void connect(const std::string& id, std::size_t size, std::size_t rank);
   void allreduce(const Reduction& reduction);
   void broadcast(const tensor::Buffer& buffer, std::size_t source);
+  /// The parcels pass through the GPU a piece at a time, so they may be larger than its memory.
+  void all_to_all(const Shuffle& shuffle, std::size_t rank);
   /// Returns once the GPU has let go of all buffers. It is the only way that a communicator ends, since a
   /// graceful one waits for the other members.
   void abort();

@@ -23,6 +23,10 @@ struct Library {
   FEDRING_IMPORT(abort, ncclCommAbort);
   FEDRING_IMPORT(allreduce, ncclAllReduce);
   FEDRING_IMPORT(broadcast, ncclBroadcast);
+  FEDRING_IMPORT(begin_group, ncclGroupStart);
+  FEDRING_IMPORT(send, ncclSend);
+  FEDRING_IMPORT(receive, ncclRecv);
+  FEDRING_IMPORT(end_group, ncclGroupEnd);
 };
 
 }  // namespace fedring::channels::nccl

@@ -45,6 +45,12 @@ class Ring final : public Sequenced {
     return run([buffer, source](Communicator& communicator) { communicator.broadcast(buffer, source); });
   }
 
+  Handle all_to_all(const Shuffle& shuffle) override {
+    if (shuffle.largest() == 0) return delegate([this, shuffle] { return control_->all_to_all(shuffle); });
+    return run(
+        [shuffle, own = rank()](Communicator& communicator) { communicator.all_to_all(shuffle, own); });
+  }
+
   Handle exchange(std::string record) override {
     return delegate([this, record = std::move(record)] { return control_->exchange(record); });
   }

@@ -25,7 +25,7 @@ class Nccl {
   static std::unique_ptr<Nccl> open(Loop& loop, Options options);
   virtual ~Nccl() = default;
 
-  /// What is in host memory goes over `control`, a ring of the same members.
+  /// Reductions and broadcasts in host memory go over `control`, a ring of the same members.
   virtual std::unique_ptr<Collective> form(std::unique_ptr<Collective> control, Seat seat) = 0;
 };
 

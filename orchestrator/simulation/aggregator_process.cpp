@@ -12,16 +12,14 @@ Machine::Beginning beginning(const Stage& stage, roles::Incarnation incarnation,
   Machine::Beginning start{
       .incarnation = incarnation, .legacy = legacy, .address = address, .resumed = stage.checkpoint};
   if (stage.checkpoint) {
-    start.tensors = simulated_tensors();
+    start.tensors = stage.tensors;
   } else if (stage.job.init) {
-    start.init = simulated_tensors();
+    start.init = {stage.tensors.front()};
   }
   return start;
 }
 
 }  // namespace
-
-job::Tensors simulated_tensors() { return {{.name = "w", .shape = {1}}}; }
 
 AggregatorProcess::AggregatorProcess(Stage& stage, const Legacy& legacy, Again again)
     : stage_(stage),

@@ -52,6 +52,5 @@ class AggregatorProcess {
 };
 
 /// Every simulated model has these.
-job::Tensors simulated_tensors();
 
 }  // namespace fedring::simulation

@@ -120,6 +120,7 @@ void SimulatedRing::add_own(const Token& token) {
   added_ = true;
   if (place_ + 1 == size() && std::holds_alternative<Allreduce>(own))
     stage_.check(&Checker::ring_reduces, all_in<Allreduce>(token));
+  if (place_ + 1 == size() && std::holds_alternative<RowMove>(own)) check_owners(all_in<RowMove>(token));
 }
 
 void SimulatedRing::pass_on(const Token& token) {
@@ -139,6 +140,8 @@ void SimulatedRing::finish(const Token& token) {
   } else if (const auto* own = std::get_if<Allreduce>(&operation)) {
     const Symbol mean = with_residual(sum(all_in<Allreduce>(token), *own), own->residual);
     report(Transferred{view(), mean, residual_of(mean, stage_.job)});
+  } else if (const auto* move = std::get_if<RowMove>(&operation)) {
+    report(Transferred{view(), move->outcome});
   } else {
     RollCalled called{view()};
     for (CallRoll& call : all_in<CallRoll>(token)) called.positions.push_back(std::move(call.position));

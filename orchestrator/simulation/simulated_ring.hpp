@@ -5,14 +5,14 @@
 #include <deque>
 #include <variant>
 
-#include "orchestrator/simulation/stage.hpp"
+#include "orchestrator/simulation/simulated_rows.hpp"
 
 namespace fedring::simulation {
 
 class SimulatedRing {
  public:
   using Operation =
-      std::variant<roles::trainer::CallRoll, roles::trainer::Broadcast, roles::trainer::Allreduce>;
+      std::variant<roles::trainer::CallRoll, roles::trainer::Broadcast, roles::trainer::Allreduce, RowMove>;
   /// The members' operations by rank, filled in as it goes round.
   using Token = std::shared_ptr<std::vector<std::optional<Operation>>>;
 

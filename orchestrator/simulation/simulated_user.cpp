@@ -15,7 +15,8 @@ SimulatedUser::SimulatedUser(Stage& stage, ProcessRef process, roles::TrainerId 
       process_(std::move(process)),
       id_(std::move(id)),
       feed_(std::move(feed)),
-      syncs_gradients_(stage.job.role_in(id_.realm)->ring == job::Sync::gradients),
+      syncs_gradients_(stage.job.role_in(id_.realm)->ring == job::Sync::gradients ||
+                       (stage.has_table && !stage.job.steps)),
       data_(std::accumulate(id_.realm.begin(), id_.realm.end(), mix(stage.job.seed, id_.index), mix)) {}
 
 OptimizerState SimulatedUser::state() const { return {{.hash = optimizer_, .bytes = 1}, Symbol{optimizer_}}; }
@@ -36,9 +37,21 @@ void SimulatedUser::on(const ApplyGradient& apply) {
   next_batch();
 }
 
+void SimulatedUser::on(const GiveRows& /*give*/) {
+  require(static_cast<bool>(after_lookup_), "{} was given rows that it had not asked for", id_.text());
+  stage_.world.after({}, process_, std::exchange(after_lookup_, nullptr));
+}
+
+void SimulatedUser::look_up(Callback next) {
+  if (!stage_.has_table || wanted_ != work_.value().ticket) return next();
+  after_lookup_ = std::move(next);
+  stage_.world.after({}, process_, [this, ticket = wanted_] { feed_(RowsWanted{ticket, Symbol{}}); });
+}
+
 void SimulatedUser::on(const Abandon& /*abandon*/) {
   next_.reset();
   wanted_ = {};
+  if (after_lookup_) on(GiveRows{});
   if (std::exchange(awaits_gradient_, false)) next_batch();
 }
 
@@ -54,12 +67,18 @@ void SimulatedUser::begin_next() {
   report_ = {};
   const std::optional<Symbol> early = std::exchange(early_weights_, std::nullopt);
   report_.withdrawn = std::exchange(ahead_, {}) == work.basis.round && early && early->bits != weights_.bits;
-  if (stage_.job.steps && !work.basis.closing && !report_.withdrawn) return push_gradient();
+  if (stage_.job.steps && !work.basis.closing && !report_.withdrawn)
+    return look_up([this] { push_gradient(); });
   batches_left_ = report_.withdrawn || work.basis.closing ? 0 : 1 + data_ % most_batches;
   next_batch();
 }
 
+// The lookup after its last batch stands for an evaluation.
 void SimulatedUser::next_batch() {
+  look_up([this] { begin_batch(); });
+}
+
+void SimulatedUser::begin_batch() {
   if (batches_left_ == 0 || wanted_ != work_.value().ticket)
     return stage_.world.after(Duration(10), process_, [this] { commit(); });
   --batches_left_;
@@ -134,8 +153,8 @@ void SimulatedUser::step(const Symbol& gradient) {
 void SimulatedUser::commit() {
   const Train work = std::exchange(work_, std::nullopt).value();
   const std::optional<job::Steps>& steps = stage_.job.steps;
-  if (steps && steps->schedule == job::Steps::Schedule::priority && work.alone && wanted_ == work.ticket &&
-      work.basis.round.value < stage_.job.rounds)
+  if (steps && steps->schedule == job::Steps::Schedule::priority && work.alone && !stage_.has_table &&
+      wanted_ == work.ticket && work.basis.round.value < stage_.job.rounds)
     ahead_ = work.basis.round.next();
   feed_(
       Trained{work.ticket, report_, report_.counts() ? roles::Payload(weights_) : roles::Payload(), state()});

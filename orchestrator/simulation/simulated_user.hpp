@@ -17,6 +17,7 @@ class SimulatedUser {
 
   void on(const roles::trainer::Train& train);
   void on(const roles::trainer::ApplyGradient& apply);
+  void on(const roles::trainer::GiveRows& give);
   void on(const roles::trainer::Abandon& abandon);
   /// A model for that round has come whole, and may yet be withdrawn.
   void offer_early(roles::Round round, const Symbol& model);
@@ -28,7 +29,9 @@ class SimulatedUser {
 
  private:
   void begin_next();
+  void look_up(Callback next);
   void next_batch();
+  void begin_batch();
   void begin_backward(Duration time_left);
   void finish_batch();
   [[nodiscard]] roles::trainer::GradientReady gradient(roles::Buckets filled) const;
@@ -48,6 +51,7 @@ class SimulatedUser {
   roles::trainer::Ticket wanted_;
   std::uint64_t batches_left_ = 0;
   bool awaits_gradient_ = false;
+  Callback after_lookup_;
   roles::Report report_;
   Symbol weights_;
   roles::Round ahead_;                   // The round that it has begun early.

@@ -12,6 +12,16 @@ namespace fedring::simulation {
 class SimulatedShard;
 class TrainerProcess;
 
+/// With an even seed the model has an embedding table, if the job allows one.
+inline job::Tensors simulated_tensors(const job::Job& job) {
+  const job::TableSpec table{.on_aggregator = job.steps.has_value(), .optimizer = "sgd"};
+  job::Tensors tensors{{.name = "w", .shape = {1}}};
+  const auto allows = [&](const job::TrainerRole& role) { return !job::fault_in(table, job, role); };
+  if (job.seed % 2 == 0 && std::ranges::all_of(job.trainers, allows))
+    tensors.push_back({.name = "rows", .shape = {1}, .kind = "table", .table = table});
+  return tensors;
+}
+
 struct Stage {
   Stage(const job::Job& simulated, std::uint64_t seed, World::Transcript transcript)
       : job(simulated),
@@ -41,6 +51,8 @@ struct Stage {
   Duration transfer_time() { return world.between(Duration(1), pace() / 30); }
 
   const job::Job& job;
+  const job::Tensors tensors = simulated_tensors(job);
+  const bool has_table = tensors.size() > 1;
   World world;
   Network network;
   Broker broker{job, world, network};

@@ -19,8 +19,7 @@ TrainerProcess::TrainerProcess(Stage& stage, const roles::TrainerId& id)
       process_(std::make_shared<Process>(Process{id.text()})),
       self_(new_member(stage, id)),
       user_(stage, process_, id, [this](const Input& input) { feed(input); }),
-      machine_(stage.job,
-               {id, self_.incarnation, self_.address, simulated_tensors(), {"host", id.text(), true}},
+      machine_(stage.job, {id, self_.incarnation, self_.address, stage.tensors, {"host", id.text(), true}},
                Symbol{1}, user_.state(), stage.world.now()) {
   stage.world.note(process_->name, "starts");
   stage.trainers[self_.address] = this;
@@ -42,6 +41,11 @@ void TrainerProcess::tick() {
 }
 
 void TrainerProcess::feed(const Input& input) {
+  if (const auto* done = std::get_if<Transferred>(&input);
+      done != nullptr && ring_ && done->view == ring_->view()) {
+    if (const auto* mean = std::any_cast<Symbol>(&done->payload); mean != nullptr && mean->buckets > 0)
+      rows_.stage(*mean);
+  }
   for (const Action& action : machine_.handle(input, stage_.world.now())) {
     if (!std::holds_alternative<Announce>(action)) ++stage_.actions;
     transcribe(stage_.world, process_->name, action);
@@ -89,6 +93,11 @@ void TrainerProcess::perform(const FormRing& form) {
   calls_.erase(calls_.begin(), calls_.lower_bound(form.view.number));
   ring_.emplace(stage_, process_, form, [this](const Input& input) { feed(input); });
   pair_up();
+}
+
+void TrainerProcess::perform(const LeaveRing& /*leave*/) {
+  ring_.reset();
+  rows_.lose_track();
 }
 
 void TrainerProcess::perform(const roles::Exit& exit) {

@@ -39,10 +39,16 @@ class TrainerProcess {
   void perform(const roles::trainer::Announce& announce) { client_.value().publish(announce.presence); }
   void perform(const roles::trainer::FormRing& form);
   void perform(const roles::trainer::Introduce& introduce) { ring_.value().introduce(introduce.id); }
-  void perform(const roles::trainer::LeaveRing& /*leave*/) { ring_.reset(); }
+  void perform(const roles::trainer::LeaveRing& leave);
   void perform(const roles::trainer::CallRoll& call) { ring_.value().begin(call); }
   void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().begin(broadcast); }
   void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().begin(allreduce); }
+  void perform(const roles::trainer::LookUp& lookup) { ring_.value().begin(rows_.move(lookup)); }
+  void perform(const roles::trainer::ShareRows& share) { ring_.value().begin(rows_.move(share)); }
+  void perform(const roles::trainer::GatherRows& gather) { ring_.value().begin(rows_.move(gather)); }
+  void perform(const roles::trainer::DivideRows& division) { rows_.on(division); }
+  void perform(const roles::trainer::StepRows& step) { rows_.on(step); }
+  void perform(const roles::trainer::FetchRows& fetch) { rows_.on(fetch); }
   void perform(const roles::trainer::Dial& dial) { uplink_.dial(dial); }
   void perform(const roles::trainer::Tell& tell) { uplink_.tell(tell); }
   void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.hang_up(); }
@@ -57,6 +63,7 @@ class TrainerProcess {
   ProcessRef process_;
   roles::Member self_;
   SimulatedUser user_;
+  SimulatedRows rows_{stage_, process_, [this](const roles::trainer::Input& input) { feed(input); }};
   roles::trainer::Machine machine_;
   std::optional<Broker::Client> client_;
   std::optional<SimulatedRing> ring_;

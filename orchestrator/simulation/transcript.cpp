@@ -45,6 +45,11 @@ std::string words(const trainer::Broadcast& broadcast) {
 std::string words(const trainer::Allreduce& allreduce) {
   return fmt::format("reduces, with weight {:.2f}", allreduce.weight);
 }
+std::string words(const trainer::LookUp& lookup) { return lookup.keys.has_value() ? "looks rows up" : ""; }
+std::string words(const trainer::ShareRows& share) {
+  return "shares in the rows of " + counted(share.partitions.count(), "partition");
+}
+std::string words(const trainer::GatherRows& /*gather*/) { return "gathers the touched rows"; }
 std::string words(const trainer::Dial& /*dial*/) { return "dials the aggregator"; }
 std::string words(const trainer::Train& train) {
   return train.basis.closing ? "evaluates the final model"

@@ -8,8 +8,22 @@ for rnd in run.rounds():
         optimizer.step()
 """
 
+from typing import TYPE_CHECKING
+
 from fedring._errors import Error, InputError, RunError
 from fedring._round import Round
 from fedring._run import Run, join
 
+if TYPE_CHECKING:
+    from fedring._torch.embedding import Embedding as Embedding
+
+# Without Embedding, so that importing everything does not need PyTorch.
 __all__ = ["Error", "InputError", "Round", "Run", "RunError", "join"]
+
+
+def __getattr__(name: str) -> object:
+    if name != "Embedding":
+        raise AttributeError(f"module 'fedring' has no attribute {name!r}")
+    from fedring._torch.embedding import Embedding
+
+    return Embedding

@@ -11,7 +11,7 @@ from fedring._errors import InputError
 from fedring._model import Choices, Entry
 
 if TYPE_CHECKING:
-    from fedring._core import Trainer
+    from fedring._core import Table, Trainer
     from fedring._steps import Steps
 
 
@@ -47,6 +47,9 @@ class Arrays:
         if changed := self._arrays.keys() ^ {entry.name for entry in self.entries}:
             raise InputError(f'tensor "{min(changed)}" was added to or taken from the model after join')
         return [None if entry.kind == "local" else _detached(self._arrays[entry.name]) for entry in self.entries]
+
+    def tables(self) -> list[Table]:
+        return []
 
     def stream(self) -> int:
         return 0

@@ -14,11 +14,26 @@ class BatchOptions:
         self, again: bool, share_overflow: bool = False, as_views: bool = False, in_place: bool = False
     ) -> None: ...
 
+class Table:
+    def __init__(
+        self,
+        name: str,
+        dim: int,
+        on_aggregator: bool,
+        deviation: float,
+        optimizer: str,
+        settings: dict[str, float],
+        local: bool,
+        max_rows: int,
+        by_frequency: bool,
+    ) -> None: ...
+
 class Trainer:
     def __init__(
         self,
         entries: list[tuple[str, list[str], Kind]],
         values: list[object],
+        tables: list[Table],
         evaluate: Callable[[], tuple[int, dict[str, float]]] | None,
         state: OptimizerState | None,
         awaits_tensors: bool,
@@ -42,6 +57,8 @@ class Trainer:
     def use_stream(self, stream: int, /) -> None: ...
     def begin_backward(self, samples: int, options: BatchOptions, /) -> bool: ...
     def gradient_ready(self, index: int, gradient: object, /) -> None: ...
+    def look_up(self, embedding: int, keys: object, rows: object) -> None: ...
+    def add_row_gradients(self, embedding: int, keys: object, gradients: object, /) -> None: ...
     def reduce(
         self, samples: int, gradients: list[object], reached: list[bool], options: BatchOptions, /
     ) -> list[object] | None: ...

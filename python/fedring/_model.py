@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from fedring._errors import InputError
 
 if TYPE_CHECKING:
-    from fedring._core import Trainer
+    from fedring._core import Table, Trainer
     from fedring._steps import Steps
 
 
@@ -65,6 +65,8 @@ class Model(Protocol):
         """Prepare for what the job asks of this trainer, or raise InputError."""
 
     def values(self) -> list[object]: ...
+
+    def tables(self) -> list[Table]: ...
 
     def stream(self) -> int:
         """The CUDA stream that works on the tensors just now, or 0."""

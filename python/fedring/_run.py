@@ -98,17 +98,18 @@ def join(
     index: int | None = None,
     broker: str | None = None,
     listen: str | None = None,
+    out: str | os.PathLike[str] | None = None,
 ) -> Run:
     """Check the job and the model. Nobody waits for this trainer before it loops over `Run.rounds`.
 
     model: a torch.nn.Module, or a mapping of names to arrays. It is updated in place.
     optimizer: one or several. A member that is behind takes over a ring-mate's state.
     state: whatever else has a `state_dict` that it should take over, such as a scheduler or a GradScaler.
-    local: tensors that never leave this process, by name, by module or by shell pattern.
+    local: tensors that never leave this process, and tables that never leave the realm, by name, module or pattern.
     buffers: likewise, tensors to average plainly although they are not buffers, such as a moving-average teacher.
     evaluate: is given each new global model, and returns mean metrics together with their "samples".
     gradients: for a mapping, the arrays that hold the gradients, in case the job syncs them.
-    job, realm, index, broker, listen: by default from FEDRING_JOB and so on, which `fedring run` sets.
+    job, realm, index, broker, listen, out: by default from FEDRING_JOB and so on, which `fedring run` sets.
     """
     _process.exit_with_2_on_bad_input()
     core = _libraries.core()
@@ -123,10 +124,11 @@ def join(
         metrics = dict(result)
         return sample_count(metrics.pop("samples"), 'the "samples" of evaluate'), metric_values(metrics)
 
-    place = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen}
+    place = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen, "out": out}
     trainer = core.Trainer(
         [(entry.name, entry.aliases, core.Kind[entry.kind]) for entry in adapter.entries],
         adapter.values(),
+        adapter.tables(),
         evaluation if evaluate is not None else None,
         adapter.state,
         adapter.awaits_tensors,

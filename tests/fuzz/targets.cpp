@@ -10,6 +10,7 @@
 #include "job/parse.hpp"
 #include "job/plan.hpp"
 #include "roles/wire.hpp"
+#include "table/rows.hpp"
 #include "tensor/file.hpp"
 #include "tensor/hash.hpp"
 #include "tensor/safetensors.hpp"
@@ -95,6 +96,8 @@ Seeds message_seeds() {
           encode(Upstream(Commit{.serial = {1}, .summary = summary})),
           encode(Downstream(Open{.time_left = Duration(1)})),
           encode(Downstream(Part{})),
+          encode(Upstream(Query{.partitions = 0xF01})),
+          encode(Order(Prepare{.tensors = {{"t", "F32", {2}, "table", {}, {{.optimizer = "sgd"}}}}})),
           encode(events::Relayed(events::Leave{id})),
           encode(Order(Prepare{.tensors = {{"w", "F32", {2}}}})),
           encode(Order(Fold{.terms = {{{id}, 0.5}}})),
@@ -176,6 +179,16 @@ Seeds safetensors_seeds() {
   return {static_cast<char>(header.size()) + header + "123456789"};
 }
 
+bool parse_rows(const std::string& bytes) {
+  const tensor::Buffer text = tensor::Buffer::copy_of(bytes);
+  return accepts<Garbled>(
+      [&] { insist(encode(table::decode({&text, 1}, {{2}, {0}})).size() <= bytes.size()); });
+}
+
+Seeds rows_seeds() {
+  return {std::string(table::encode({{2, true, {-1}, {1, 2}}, {0, false, {3, 4}}}).text())};
+}
+
 }  // namespace
 
 const std::vector<Target>& all_targets() {
@@ -190,6 +203,7 @@ const std::vector<Target>& all_targets() {
       {"csv", parse_csv, csv_seeds},
       {"idx", parse_idx, idx_seeds},
       {"safetensors", parse_safetensors, safetensors_seeds},
+      {"rows", parse_rows, rows_seeds},
   };
   return targets;
 }

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <string>
 #include <thread>
 #include <utility>
@@ -29,11 +30,19 @@ namespace {
 constexpr std::size_t slot_bytes = std::size_t{1} << 20U;
 constexpr std::uint64_t released = std::uint64_t{1} << 62U;  // Past every barrier.
 
+/// What one rank is sending to another. They take turns with it.
+struct Pipe {
+  std::atomic<std::size_t> filled;
+  std::size_t announced;  // The size of the whole send.
+  std::array<std::byte, slot_bytes / 16> bytes;
+};
+
 struct Seat {
   std::atomic<std::size_t> place;  // Its host and its GPU, once it has joined.
   std::atomic<std::uint64_t> barriers;
   std::size_t call;
   alignas(64) std::array<std::byte, slot_bytes> slot;
+  std::array<Pipe, 16> pipes;  // To each rank.
 };
 using Room = std::array<Seat, 16>;
 
@@ -45,6 +54,21 @@ struct Call {
   ncclRedOp_t op;
   int root;  // Negative for an allreduce.
 };
+
+struct Transfer {
+  const void* data;
+  std::size_t bytes;
+  int peer;
+  bool sends;
+  std::size_t done = 0;
+};
+
+struct Group {
+  ncclComm_t communicator = nullptr;
+  cudaStream_t stream = nullptr;
+  std::vector<Transfer> transfers;
+};
+thread_local std::optional<Group> open_group;
 
 std::pair<Dtype, std::size_t> facts_of(ncclDataType_t type) {
   const std::map<ncclDataType_t, std::pair<Dtype, std::size_t>> facts{
@@ -102,16 +126,23 @@ struct ncclComm {
     return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
   }
 
+  [[nodiscard]] bool is_gone(int member) const {
+    flock probe = lock_of(member);
+    return ::fcntl(file, F_OFD_GETLK, &probe) == 0 && probe.l_type == F_UNLCK;
+  }
+
+  [[nodiscard]] bool pause() const {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    return !aborted && error == ncclSuccess;
+  }
+
   bool barrier() {
     const std::uint64_t count = ++(*room)[rank].barriers;
     for (int member = 0; member < size; ++member) {
       while ((*room)[member].barriers < count) {
-        flock probe = lock_of(member);
-        const bool gone =
-            (member + 1) % size == rank && ::fcntl(file, F_OFD_GETLK, &probe) == 0 && probe.l_type == F_UNLCK;
-        if (gone && (*room)[member].barriers < count) error = ncclRemoteError;
-        if (aborted || error != ncclSuccess) return false;
-        std::this_thread::sleep_for(std::chrono::microseconds(50));
+        if ((member + 1) % size == rank && is_gone(member) && (*room)[member].barriers < count)
+          error = ncclRemoteError;
+        if (!pause()) return false;
       }
     }
     return true;
@@ -145,13 +176,39 @@ struct ncclComm {
     }
   }
 
+  bool advance(Transfer& transfer) {
+    Pipe& pipe = transfer.sends ? (*room)[rank].pipes[transfer.peer] : (*room)[transfer.peer].pipes[rank];
+    const std::size_t bytes = std::min(pipe.bytes.size(), transfer.bytes - transfer.done);
+    if ((pipe.filled == 0) != transfer.sends) return false;
+    std::byte* own = real(transfer.data, transfer.bytes) + transfer.done;
+    if (transfer.sends) pipe.announced = transfer.bytes;
+    require(pipe.announced == transfer.bytes, "a send and its receive are of one size");
+    std::memcpy(transfer.sends ? pipe.bytes.data() : own, transfer.sends ? own : pipe.bytes.data(), bytes);
+    pipe.filled = transfer.sends ? bytes : 0;
+    transfer.done += bytes;
+    return true;
+  }
+
+  void run(std::vector<Transfer> transfers) {
+    while (!transfers.empty()) {
+      bool moved = false;
+      for (Transfer& transfer : transfers) moved = advance(transfer) || moved;
+      std::erase_if(transfers, [](const Transfer& transfer) { return transfer.done == transfer.bytes; });
+      if (!moved && !pause()) return;
+    }
+  }
+
   ncclResult_t queue(const Call& call, cudaStream_t stream) {
+    require(call.op == ncclSum || call.op == ncclMax, "only sums and maxima are exact");
+    return defer([this, call] { run(call); }, stream);
+  }
+
+  ncclResult_t defer(const std::function<void()>& work, cudaStream_t stream) {
     const Inside inside;
     require(!aborted, "a communicator is not used after its abort");
     require(connected && !deferred, "the last call is seen to succeed before the next");
     require(error == ncclSuccess, "a communicator that has failed is only aborted");
-    require(call.op == ncclSum || call.op == ncclMax, "only sums and maxima are exact");
-    deferred = [this, call, stream] { enqueue(stream, [this, call] { run(call); }); };
+    deferred = [work, stream] { enqueue(stream, work); };
     polls_left = 3;
     if (calls++ % 2 == 0) return ncclInProgress;
     std::exchange(deferred, nullptr)();
@@ -235,6 +292,42 @@ ncclResult_t ncclAllReduce(const void* input, void* output, std::size_t count, n
 ncclResult_t ncclBroadcast(const void* input, void* output, std::size_t count, ncclDataType_t type, int root,
                            ncclComm_t communicator, cudaStream_t stream) {
   return communicator->queue({input, output, count, type, ncclSum, root}, stream);
+}
+
+ncclResult_t ncclGroupStart() {
+  require(!open_group, "groups are not nested");
+  open_group.emplace();
+  return ncclSuccess;
+}
+
+namespace {
+
+ncclResult_t add_to_group(const Transfer& transfer, ncclComm_t communicator, cudaStream_t stream) {
+  require(open_group.has_value(), "sends and receives that wait for each other are in one group");
+  require(transfer.peer >= 0 && transfer.peer < communicator->size, "a peer is one of the ranks");
+  Group& group = open_group.value();
+  group.communicator = communicator;
+  group.stream = stream;
+  group.transfers.push_back(transfer);
+  return ncclSuccess;
+}
+
+}  // namespace
+
+ncclResult_t ncclSend(const void* input, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream) {
+  return add_to_group({input, count * facts_of(type).second, peer, true}, communicator, stream);
+}
+
+ncclResult_t ncclRecv(void* output, std::size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
+                      cudaStream_t stream) {
+  return add_to_group({output, count * facts_of(type).second, peer, false}, communicator, stream);
+}
+
+ncclResult_t ncclGroupEnd() {
+  const Group group = std::exchange(open_group, std::nullopt).value();
+  if (group.transfers.empty()) return ncclSuccess;
+  return group.communicator->defer([group] { group.communicator->run(group.transfers); }, group.stream);
 }
 
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

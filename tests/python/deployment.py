@@ -130,7 +130,7 @@ class Deployment:
 
     def _environment_of(self, trainer):
         realm, index = trainer.rsplit("/", 1)
-        return {**self.environment, "FEDRING_REALM": realm, "FEDRING_INDEX": index}
+        return {**self.environment, "FEDRING_REALM": realm, "FEDRING_INDEX": index, "FEDRING_OUT": str(self.out)}
 
     def start_aggregator(self):
         (self.folder / "job.json").write_text(json.dumps(self.job))

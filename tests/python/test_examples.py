@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from safetensors.torch import load_model
 
@@ -19,8 +20,8 @@ def fedring(*arguments):
     )
 
 
-def final_metrics(folder, out):
-    run = fedring("run", folder / "job.json", "--out", out)
+def final_metrics(folder, out, job="job.json"):
+    run = fedring("run", folder / job, "--out", out)
     assert run.returncode == 0, run.stderr
     assert not read_events(out, "leave") + read_events(out, "rejected")
     assert read_events(out, "eval")[-1]["realms"].keys() == {"eu", "us"}
@@ -42,6 +43,20 @@ def test_the_transformer_learns_to_count(tmp_path):
     model = example["Transformer"]()
     load_model(model, tmp_path / "model.safetensors")
     assert example["loss_of"](model, example["make_sequences"](100)) < 0.3
+
+
+@pytest.mark.parametrize(("placement", "file"), [("ring", "ratings.csv"), ("aggregator", "ratings.dat")])
+def test_the_rating_model_learns_generated_ratings(tmp_path, placement, file, monkeypatch):
+    generator = np.random.default_rng(0)
+    users, movies = generator.zipf(1.2, (2, 20_000)) % 200
+    ratings = 3 + generator.normal(0, 0.7, 200)[users] + generator.normal(0, 0.7, 200)[movies]
+    lines = [f"{user},{movie},{rating:.1f},0" for user, movie, rating in zip(users, movies, ratings, strict=True)]
+    text = "\n".join(["userId,movieId,rating,timestamp", *lines] if file.endswith("csv") else lines)
+    (tmp_path / file).write_text(text if file.endswith("csv") else text.replace(",", "::"))
+    monkeypatch.setitem(ENVIRONMENT, "RATINGS", str(tmp_path / file))
+    assert (
+        final_metrics(SOURCE / "examples/movielens", tmp_path / "out", f"{placement}.json")["mse"] < ratings.var() / 5
+    )
 
 
 @pytest.mark.parametrize(("flags", "sync"), [([], "gradients"), (["--torch"], "weights")])

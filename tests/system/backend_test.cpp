@@ -64,6 +64,30 @@ TEST_CASE("a hybrid job survives a kill on each of the host's back ends and the 
   survive_a_kill(deployment, start_job(deployment, "scripted-trainer", two_hosts), backend, why);
 }
 
+TEST_CASE("on each back end a kill amid lookups takes only the dead member's rows back") {
+  std::vector<std::string> backends{"tcp", "shm", "hierarchical"};
+#ifdef FEDRING_GPU_DOUBLE
+  backends.emplace_back("nccl");
+#endif
+  const std::string backend = GENERATE_COPY(from_range(backends));
+  Deployment deployment(patched(job_on(backend, "gradients"), R"({"roles": {"aggregator": {"shards": 2},
+                                "trainer": {"realms": {"us": null}}}})"));
+  deployment.hold("eu/0", 2, 1);
+  deployment.start_broker();
+  deployment.start_aggregator();
+  deployment.start({program("fedring-aggregator"), "job.json", "--out", "out", "--shard", "1"});
+  std::vector<Child*> trainers;
+  for (const std::string id : {"eu/0", "eu/1", "eu/2", "eu/3"}) {
+    const bool elsewhere = backend == "hierarchical" && id.back() % 2 == 1;
+    trainers.push_back(
+        &start(deployment, "table-trainer", id, {elsewhere ? "FEDRING_HOST=second" : "NOTHING="}));
+  }
+  deployment.await_output(*trainers.front(), "held at 2.1");
+  trainers.front()->signal(SIGKILL);
+  deployment.await_output(*trainers.back(), "the rows end on 5 and 6.");
+  deployment.await_event("view", {{"members", {"eu/1", "eu/2", "eu/3"}}, {"backend", backend}});
+}
+
 TEST_CASE("asking for shared memory refuses a trainer on another host") {
   Deployment deployment(job_on("shm"));
   deployment.start_broker();

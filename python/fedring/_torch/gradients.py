@@ -36,8 +36,10 @@ class Gradients:
         self._unscales: bool | None = None
 
     @contextmanager
-    def watching(self, parameters: dict[str, torch.Tensor], steps: Steps, begun: Callable[[], None]) -> Iterator[None]:
-        """`begun` is told that a backward pass is under way."""
+    def watching(
+        self, parameters: dict[str, torch.Tensor], steps: Steps, begun: Callable[[], None]
+    ) -> Iterator[Callable[[], None]]:
+        """`begun` is told that a backward pass is under way. What is yielded is to be told so by a table."""
         self._parameters = [parameters.get(entry.name) for entry in self._entries]
         self._begun = None
         self._sent.clear()
@@ -46,8 +48,8 @@ class Gradients:
             for i, p in enumerate(self._parameters)
             if p is not None
         ]
-        with hooks.during_backward(callbacks, steps.end_backward):
-            yield
+        with hooks.during_backward(callbacks, steps.end_backward) as reached:
+            yield reached
             if steps.one_only:
                 if steps.accumulating:
                     steps.reduce()

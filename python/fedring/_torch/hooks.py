@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 @contextmanager
 def during_backward(
     parameters: Iterable[tuple[torch.Tensor, Callable[[torch.Tensor], None]]], at_end: Callable[[], None]
-) -> Iterator[None]:
+) -> Iterator[Callable[[], None]]:
     """Call each parameter's callback when it has its gradient, and `at_end` before a pass that reached any returns.
+
+    Yield a function by which other nodes of a pass say that it has reached them.
 
     PyTorch has no public hook for the end, so this uses the one that its own DistributedDataParallel does.
     """
@@ -50,7 +52,7 @@ def during_backward(
         handles.append(parameter.requires_grad_().register_post_accumulate_grad_hook(hook))
         parameter.requires_grad_(trainable)
     try:
-        yield
+        yield watch
     finally:
         for handle in handles:
             handle.remove()

@@ -18,9 +18,10 @@ from fedring._torch.forward import Forward, is_compiled
 from fedring._torch.gradients import Gradients
 from fedring._torch.proximal import pulling_back
 from fedring._torch.state import Stateful, TorchState
+from fedring._torch.tables import Tables
 
 if TYPE_CHECKING:
-    from fedring._core import Trainer
+    from fedring._core import Table, Trainer
     from fedring._steps import Steps
 
 
@@ -56,7 +57,9 @@ class TorchModel:
         tied: dict[Hashable, list[str]] = {}
         for name, tensor in tensors.items():
             tied.setdefault(_place(tensor), []).append(name)
-        kinds = choices.kinds(tensors)
+        self._tables = Tables(self._module)
+        kinds = choices.kinds([*tensors, *self._tables.names])
+        self._declared = self._tables.declare(kinds)
         self.entries = [_entry(names, tensors[names[0]], kinds) for names in tied.values()]
         self._names = set(tensors)
         self.state = TorchState(optimizer, state, self._parameters)
@@ -67,7 +70,13 @@ class TorchModel:
         self.awaits_tensors = not any(map(is_compiled, module.modules()))
         self._forward = Forward(self._module, self._device)
 
+    def tables(self) -> list[Table]:
+        return self._declared
+
     def join(self, trainer: Trainer) -> None:
+        if self._declared and self.state.scales_loss():
+            raise InputError("an Embedding's gradients cannot be unscaled; train in bf16, without a GradScaler")
+        self._tables.join(trainer)
         if self.state.optimizers:
             self._proximal_mu = trainer.proximal_mu
         if not trainer.syncs_gradients:
@@ -121,7 +130,8 @@ class TorchModel:
             if steps:
                 tensors = self._tensors()
                 parameters = self._parameters(tensors)
-                stack.enter_context(self._gradients.watching(parameters, steps, self._forward.end))
+                reached = stack.enter_context(self._gradients.watching(parameters, steps, self._forward.end))
+                stack.enter_context(self._tables.training(reached))
                 for optimizer in self.state.optimizers:
                     guard = functools.partial(self._gradients.guard, optimizer, steps)
                     stack.enter_context(hooks.before_update(optimizer, guard))

@@ -1,0 +1,159 @@
+"""An embedding table as a module. The rows are the job's, and the module only looks them up."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+from torch.autograd.function import once_differentiable
+
+from fedring import _libraries
+from fedring._errors import InputError
+
+if TYPE_CHECKING:
+    from fedring._core import Table, Trainer
+
+_DEFAULT_STD = 0.05
+
+
+@dataclass
+class Binding:
+    """Ties a module to one of a trainer's tables."""
+
+    trainer: Trainer
+    index: int
+    name: str
+    backward_runs: Callable[[], None] | None = None
+    """It is set during a round."""
+
+
+def _choice(argument: str, value: object, *choices: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"an Embedding's {argument} is {value!r}; expected {' or '.join(map(repr, choices))}")
+
+
+def _count(argument: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 0 < int(value) < 2**63:
+        raise InputError(f"an Embedding's {argument} is {value!r}; expected a whole number above 0")
+    return int(value)
+
+
+def _number(argument: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise InputError(f"an Embedding's {argument} is {value!r}; expected a number")
+    return float(value)
+
+
+class _LookUp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, anchor: torch.Tensor, keys: torch.Tensor, dim: int, binding: Binding) -> torch.Tensor:
+        rows = torch.empty((*keys.shape, dim), dtype=torch.float32, device="cpu")
+        binding.trainer.look_up(binding.index, keys.numpy(), rows.numpy())
+        ctx.binding = binding
+        ctx.save_for_backward(keys)
+        return rows.to(anchor)
+
+    @staticmethod
+    @once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, ...]:
+        binding: Binding = ctx.binding
+        if binding.backward_runs is None:
+            raise InputError(f'table "{binding.name}" got a gradient outside a round')
+        (keys,) = ctx.saved_tensors
+        on_host = gradient.detach().to("cpu", torch.float32).contiguous()
+        binding.trainer.add_row_gradients(binding.index, keys.numpy(), on_host.numpy())
+        binding.backward_runs()
+        return None, None, None, None
+
+
+class Embedding(torch.nn.Module):
+    """Maps any int64 key to a row of `dim` floats. There is no vocabulary, and no trainer holds the whole table.
+
+    fedring updates the rows, once a step, with the sample-weighted mean gradient. The script's optimizer does not.
+
+    placement: "ring" shards the rows over the realm's members, and "aggregator" over the aggregator's shards.
+    init: "zeros", or "normal" with a standard deviation of `std`, by default 0.05.
+    optimizer: the "name", which is "sgd", "adagrad" or "adam", and its settings. By default Adagrad with lr 0.05.
+    local: the keys and rows never leave the realm, and are saved there.
+    max_rows: past this many, rows are evicted at the end of a round. `keep` says which stay.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        placement: Literal["ring", "aggregator"] = "ring",
+        init: Literal["normal", "zeros"] = "normal",
+        optimizer: Mapping[str, str | float] | None = None,
+        *,
+        std: float | None = None,
+        local: bool = False,
+        max_rows: int | None = None,
+        keep: Literal["recent", "frequent"] = "recent",
+    ) -> None:
+        super().__init__()
+        _choice("placement", placement, "ring", "aggregator")
+        _choice("init", init, "normal", "zeros")
+        _choice("keep", keep, "recent", "frequent")
+        if init == "zeros" and std is not None:
+            raise InputError("an Embedding's std goes with init='normal'")
+        optimizer = {"name": "adagrad", "lr": 0.05} if optimizer is None else optimizer
+        if not isinstance(optimizer, Mapping) or not isinstance(optimizer.get("name"), str):
+            raise InputError(f"an Embedding's optimizer is {optimizer!r}; expected {{'name': 'adagrad', 'lr': 0.05}}")
+        self.dim = _count("dim", dim)
+        self._placement = placement
+        self._std = 0.0 if init == "zeros" else _number("std", _DEFAULT_STD if std is None else std)
+        self._optimizer = str(optimizer["name"])
+        self._settings = {str(key): _number(key, value) for key, value in optimizer.items() if key != "name"}
+        self._local = bool(local)
+        self._max_rows = 0 if max_rows is None else _count("max_rows", max_rows)
+        self._keep = keep
+        self._binding: Binding | None = None
+        # It has no numbers and gets no gradient. Through it, autograd reaches the lookups, and they follow the
+        # module's device, type and requires_grad.
+        self.anchor = torch.nn.Parameter(torch.empty(0))
+
+    def forward(self, keys: torch.Tensor) -> torch.Tensor:
+        """Return a row for each key, along a new last axis."""
+        rows: torch.Tensor = self._look_up(keys)
+        return rows
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _look_up(self, keys: torch.Tensor) -> Any:
+        if self._binding is None:
+            raise InputError("an Embedding has rows only as part of a model that was given to fedring.join")
+        if not isinstance(keys, torch.Tensor) or keys.is_floating_point() or keys.is_complex():
+            found = keys.dtype if isinstance(keys, torch.Tensor) else type(keys).__name__
+            raise InputError(f'table "{self._binding.name}" was given {found}; expected a tensor of integers')
+        on_host = keys.to("cpu", torch.int64).contiguous()
+        return _LookUp.apply(self.anchor, on_host, self.dim, self._binding)  # type: ignore[no-untyped-call]
+
+    def extra_repr(self) -> str:
+        return f"{self.dim}, placement={self._placement!r}, optimizer={self._optimizer!r}"
+
+    def _declare(self, name: str, local: bool) -> Table:
+        table: Table = _libraries.core().Table(
+            name=name,
+            dim=self.dim,
+            on_aggregator=self._placement == "aggregator",
+            deviation=self._std,
+            optimizer=self._optimizer,
+            settings=self._settings,
+            local=self._local or local,
+            max_rows=self._max_rows,
+            by_frequency=self._keep == "frequent",
+        )
+        return table
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no rows, since it would otherwise train the original's."""
+        return {**super().__getstate__(), "_binding": None}  # type: ignore[no-untyped-call]
+
+    # The anchor is no part of a state_dict.
+    def _save_to_state_dict(self, *_: object) -> None:
+        pass
+
+    def _load_from_state_dict(self, *_: object) -> None:
+        pass

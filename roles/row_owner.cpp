@@ -1,0 +1,134 @@
+#include "roles/row_owner.hpp"
+
+#include <utility>
+
+namespace fedring::roles::trainer {
+namespace {
+
+using job::Partitions;
+
+constexpr Duration refetch_time = std::chrono::milliseconds(100);
+
+/// A partition goes to the highest bidder, so only a joiner's or a dead member's partitions ever move.
+std::uint64_t bid(const TrainerId& member, std::size_t partition) {
+  return job::scramble(member.index * job::partition_count + partition);
+}
+
+Step last_step(std::span<const Position> ring) {
+  Step last;
+  for (const Position& position : ring) {
+    if (position.stock && position.stock->applied.count > last.count) last = position.stock->applied;
+  }
+  return last;
+}
+
+/// Once the round has begun, a newcomer gets no partitions, as what the round has changed in them would be
+/// lost.
+std::vector<std::size_t> bidders(std::span<const Position> ring) {
+  const auto is_owner = [](const Position& p) { return p.stock && p.stock->owner; };
+  const bool settled = std::ranges::any_of(ring, is_owner) &&
+                       std::ranges::any_of(ring, [](const Position& p) { return p.stage != Stage::ready; });
+  std::vector<std::size_t> ranks;
+  for (std::size_t rank = 0; rank < ring.size(); ++rank) {
+    if (!settled || is_owner(ring[rank])) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+}  // namespace
+
+void RowOwner::interrupt() {
+  stock_.divided = false;
+  stock_.delivery.reset();
+  serial_ = serial_.next();
+  wanted_.reset();
+  fetch_at_.reset();
+  fetched_.reset();
+}
+
+void RowOwner::turn(const Basis& basis) {
+  interrupt();
+  basis_ = basis;
+  stock_ = {};
+  reduced_ = {};
+  new_round_ = true;
+}
+
+void RowOwner::divide(const View& view, Rank rank, std::span<const Position> ring) {
+  if (reduced_ != stock_.applied && reduced_ == last_step(ring)) step();  // A death kept the word from it.
+  reduced_ = stock_.applied;
+
+  const std::vector<std::size_t> ranks = bidders(ring);
+  DivideRows division{.rank = rank.value, .new_round = std::exchange(new_round_, false)};
+  for (std::size_t partition = 0; partition < own_.size(); ++partition) {
+    const auto bid_of = [&](std::size_t each) { return bid(view.members[each].id, partition); };
+    own_[partition] = division.owners.emplace_back(std::ranges::max(ranks, {}, bid_of)) == rank.value;
+  }
+  actions_.emplace_back(std::move(division));
+  stock_.divided = true;
+  stock_.owner = std::ranges::count(ranks, rank.value) > 0;
+  set_version(~own_, {});
+}
+
+void RowOwner::set_version(const Partitions& partitions, const Basis& basis) {
+  stock_.needs.clear();
+  for (std::size_t partition = 0; partition < own_.size(); ++partition) {
+    const Basis& version = versions_[partition] = partitions[partition] ? basis : versions_[partition];
+    if (!own_[partition] || version == basis_) continue;
+    const auto need = std::ranges::find(stock_.needs, version, &Need::since);
+    (need == stock_.needs.end() ? stock_.needs.emplace_back(Need{version}) : *need).partitions.set(partition);
+  }
+}
+
+void RowOwner::fetch(std::span<const Position> ring) {
+  if (wanted_) return;
+  for (const Position& position : ring) {
+    if (!position.stock) continue;
+    for (const Need& need : position.stock->needs) {
+      if (!wanted_) wanted_ = need;
+      if (wanted_->since == need.since) wanted_->partitions |= need.partitions;
+    }
+  }
+  fetch_at_ = Time::min();
+}
+
+void RowOwner::advance(Time now) {
+  if (!wanted_ || !fetch_at_ || now < *fetch_at_) return;
+  fetch_at_.reset();
+  actions_.emplace_back(FetchRows{serial_, basis_, *wanted_});
+}
+
+void RowOwner::on(const RowsFetched& fetched, Time now) {
+  if (fetched.serial != serial_) return;
+  if (fetched.partitions.none()) {
+    fetch_at_ = now + refetch_time;
+    return;
+  }
+  stock_.delivery = fetched.partitions;
+  fetched_ = fetched.rows;
+}
+
+// If the transfer is cut short, nobody knows which rows they have.
+void RowOwner::share(const Partitions& partitions) {
+  set_version(partitions, {});
+  stock_.delivery.reset();
+  wanted_.reset();
+  actions_.emplace_back(ShareRows{basis_, partitions, std::exchange(fetched_, {})});
+}
+
+void RowOwner::on_shared(const Partitions& partitions) { set_version(partitions & own_, basis_); }
+
+void RowOwner::on_reduced(ViewNumber view, std::span<const Position> ring) {
+  reduced_ = {last_step(ring).count + 1, view};
+}
+
+void RowOwner::step() {
+  stock_.applied = reduced_;
+  actions_.emplace_back(StepRows{basis_.round, reduced_.count});
+}
+
+void RowOwner::gather(std::span<const Position> ring, Round saved, const Payload& change) {
+  actions_.emplace_back(GatherRows{basis_, last_step(ring).view, saved, change});
+}
+
+}  // namespace fedring::roles::trainer

@@ -1,0 +1,81 @@
+// A folder of saved rows: the aggregator's checkpoints of them, or a site's local tables. Calls block.
+// Several threads and processes may use one folder.
+//
+// A file has the rows that changed in some rounds, so saving costs what was touched. A partition's rows after
+// a round are those of its *chain*: the newest file up to that round, the one that ends just before that one
+// begins, and so on back to round 1. Of files that end alike, the highest stamp counts, so a process that
+// wakes from an earlier life spoils nothing. Nothing depends on how many writers there were.
+#pragma once
+
+#include <memory>
+
+#include "table/row_file.hpp"
+
+namespace fedring::table {
+
+/// What a file's name says.
+struct Volume {
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+  std::uint64_t stamp = 0;
+  // It has the partitions of this part.
+  std::uint64_t part = 0;
+  std::uint64_t parts = 1;
+
+  [[nodiscard]] std::string name() const;
+  bool operator==(const Volume&) const = default;
+};
+
+/// The rows as they were after a round. Its files stay open, whatever becomes of the folder. Calls throw
+/// InputError if one is missing or damaged.
+class Snapshot {
+ public:
+  Snapshot(const std::filesystem::path& folder, std::uint64_t round);
+
+  /// Nothing if there are no files.
+  [[nodiscard]] const std::optional<Label>& label() const { return label_; }
+  /// The round that its newest file ends with, or 0.
+  [[nodiscard]] std::uint64_t round() const { return links_.empty() ? 0 : links_.front().volume.last; }
+
+  /// Whether it can tell what has changed after that round, apart from what was there before.
+  [[nodiscard]] bool has_changes_after(std::uint64_t round) const;
+  /// With `after`, only those changes, tombstones included. There must be a label.
+  [[nodiscard]] Bundle read(std::size_t partition, std::uint64_t after = 0) const;
+  /// `read` gives no more than this for all partitions.
+  [[nodiscard]] std::uint64_t bytes(std::uint64_t after) const;
+
+ private:
+  friend class Archive;
+  struct Link {
+    Volume volume;
+    Partitions partitions;  // In whose chains it is.
+    std::shared_ptr<const RowFile> file;
+
+    [[nodiscard]] std::uint64_t bytes_in(const Partitions& wanted) const;
+  };
+
+  void open(const std::filesystem::path& folder, std::uint64_t round);
+
+  std::vector<Link> links_;  // The newest first.
+  std::vector<Volume> superseded_;
+  std::optional<Label> label_;
+};
+
+class Archive {
+ public:
+  explicit Archive(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  [[nodiscard]] Snapshot after(std::uint64_t round) const { return {folder_, round}; }
+  /// Does nothing if that volume is there already.
+  void add(const Volume& volume, const Label& label, Bundle changes) const;
+  /// Merges this part's files up to that round, if they have grown to twice the first or are many, and
+  /// removes what nobody needs. Earlier rounds cannot be read from then on.
+  void compact(std::uint64_t round, std::size_t part, std::size_t parts) const;
+  /// Removes the files of later rounds, and those that were never finished. Nobody may be writing.
+  void cut_back(std::uint64_t round) const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+}  // namespace fedring::table

@@ -1,0 +1,17 @@
+// Where rows are saved in a job's output folder.
+#pragma once
+
+#include <filesystem>
+
+namespace fedring::table {
+
+inline std::filesystem::path checkpoint_folder(const std::filesystem::path& out) {
+  return out / "checkpoint" / "rows";
+}
+
+/// For a ring's local tables. `ring` is its realm or, where the job has no rings, the trainer's id.
+inline std::filesystem::path site_folder(const std::filesystem::path& out, const std::string& ring) {
+  return out / "sites" / ring;
+}
+
+}  // namespace fedring::table

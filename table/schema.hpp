@@ -1,0 +1,76 @@
+// A model's tables, and what the words of their rows mean. Any thread may read these.
+#pragma once
+
+#include <algorithm>
+
+#include "job/tensors.hpp"
+#include "table/rows.hpp"
+
+namespace fedring::table {
+
+/// What a stored row knows of its own past.
+struct Usage {
+  /// Its updates. With none it is a *tombstone*, which says that there is no such row.
+  std::uint32_t steps = 0;
+  /// Eviction keeps the highest: the clock at its last update, or else how often its key was in a batch.
+  std::uint64_t score = 0;
+
+  static constexpr std::size_t words = 3;
+  static Usage of(std::span<const float> row);
+  void put_into(std::span<float> row) const;
+};
+
+/// Steps are in order on it, whichever realm makes them.
+std::uint64_t clock_at(std::uint64_t round, std::uint64_t step);
+
+/// All that a file needs to say about a table.
+struct Form {
+  std::string name;
+  std::size_t dim = 0;
+  std::vector<std::string> slots;
+  bool local = false;
+
+  [[nodiscard]] std::size_t numbers() const { return dim * (1 + slots.size()); }
+  bool operator==(const Form&) const = default;
+};
+
+using Forms = std::vector<Form>;
+
+enum class Content : std::uint8_t {
+  keys,
+  values,
+  gradient,  ///< Followed by how often the key was in the batch.
+  stored,    ///< The values, each slot, and the usage.
+};
+
+Rows blank(const Form& form, Content content);
+Bundle blank(const Forms& forms, Content content);
+/// Whether no value, slot or gradient is NaN or Inf.
+bool all_finite(const Forms& forms, const Bundle& bundle);
+
+struct Rules {
+  job::TableSpec spec;
+  std::uint64_t seed = 0;
+
+  /// The values that the key's row has until its first update. They are the same on every machine.
+  void initialise(Key key, std::span<float> values) const;
+};
+
+/// The tables are in order of name, so all sites agree on their numbers.
+struct Schema {
+  Schema() = default;
+  /// `job::fault_in` has found nothing in `tensors`.
+  Schema(const job::Tensors& tensors, std::uint64_t seed);
+
+  [[nodiscard]] std::size_t size() const { return forms.size(); }
+  [[nodiscard]] bool on_ring() const { return size() > 0 && !rules.front().spec.on_aggregator; }
+  [[nodiscard]] bool on_aggregator() const { return size() > 0 && !on_ring(); }
+  [[nodiscard]] bool has_local() const { return std::ranges::any_of(forms, &Form::local); }
+  [[nodiscard]] bool has_shared() const { return !std::ranges::all_of(forms, &Form::local); }
+  [[nodiscard]] Bundle blank(Content content) const { return table::blank(forms, content); }
+
+  Forms forms;
+  std::vector<Rules> rules;
+};
+
+}  // namespace fedring::table

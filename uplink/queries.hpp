@@ -1,0 +1,47 @@
+// A committer's queries for rows, which are open until every shard has answered. It lives on the protocol's
+// thread.
+#pragma once
+
+#include <map>
+
+#include "channels/slice_link.hpp"
+#include "roles/messages.hpp"
+
+namespace fedring::uplink {
+
+struct Question {
+  roles::Query query;
+  tensor::Buffer keys;
+};
+
+struct Reply {
+  job::Partitions partitions;
+  channels::SliceLink::Attachment rows;
+};
+
+class Queries {
+ public:
+  /// It is given a reply from each shard, or none if there is no connection or the round is no longer open.
+  /// It is never called from within these calls.
+  using Done = std::function<void(const std::vector<Reply>&)>;
+
+  explicit Queries(channels::Loop& loop) : loop_(loop) {}
+
+  roles::Serial open(std::size_t shards, Done done);
+  /// Throws Garbled if it is not awaited.
+  void hear(std::size_t shard, const roles::Answer& answer, const channels::SliceLink::Attachment& rows);
+  void fail_all();
+
+ private:
+  struct Pending {
+    std::vector<std::optional<Reply>> replies;
+    Done done;
+    bool current = true;
+  };
+
+  channels::Loop& loop_;
+  roles::Serial last_;
+  std::map<roles::Serial, Pending> pending_;
+};
+
+}  // namespace fedring::uplink
