@@ -75,7 +75,7 @@ TEST_CASE("on each back end a kill amid lookups takes only the dead member's row
   deployment.hold("eu/0", 2, 1);
   deployment.start_broker();
   deployment.start_aggregator();
-  deployment.start({program("fedring-aggregator"), "job.json", "--out", "out", "--shard", "1"});
+  deployment.start_aggregator({"--shard", "1"});
   std::vector<Child*> trainers;
   for (const std::string id : {"eu/0", "eu/1", "eu/2", "eu/3"}) {
     const bool elsewhere = backend == "hierarchical" && id.back() % 2 == 1;
