@@ -86,8 +86,8 @@ std::uint64_t Tables::fold(const std::vector<Term>& terms) {
     schema_.on_ring() ? table.average(commits, weights, i)
                       : table.step(gradient[i], table::clock_at(basis_.round.value, 1));
     table.evict(next_.emplace_back(table.changes()), post_.shard, shards_);
-    next_hash_ += table.hash_change(next_.back());
     table.discard();
+    next_hash_ += table.hash_change(next_.back());
   }
   return next_hash_;
 }

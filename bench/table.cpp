@@ -29,9 +29,10 @@ int measure(const std::string& optimizer) {
   table::Table table(schema.forms.front(), schema.rules.front());
   const std::vector gradients(rows_in_a_round * dim, -1.F);
   for (std::size_t round = 0; round < rounds; ++round) {
-    table.step(table::gradient_of(keys_of(round), gradients, dim), round);
-    table.store(table.changes());
+    table.step(table::gradient_of(table::unique(keys_of(round)), gradients, dim), round);
+    const table::Rows changes = table.changes();
     table.discard();
+    table.store(changes);
   }
   for (std::size_t round = 0; round < rounds; ++round) {
     if (!std::ranges::all_of(table.look_up({.keys = keys_of(round)}).words,

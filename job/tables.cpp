@@ -64,14 +64,16 @@ std::optional<std::string> fault_in(const TableSpec& table) {
   return fault_in_optimizer(table);
 }
 
-std::optional<std::string> fault_in(const TableSpec& table, const Job& job, const TrainerRole& role) {
+std::optional<std::string> fault_in(const TableSpec& table, const Job& job, const TrainerId& trainer) {
   if (!job.middles.empty()) return "cannot pass through middle aggregators; give the job one tier";
   if (job.aggregator.asynchronous) return R"(needs synchronous rounds; remove "mode": "async")";
   if (table.on_aggregator && !job.steps)
     return R"(is placed on the aggregator, which takes "sync": "gradients" on the uplink)";
   if (!table.on_aggregator && job.steps)
     return "is placed on the ring, and the uplink syncs gradients; place it on the aggregator";
-  if (!table.on_aggregator && role.ring == Sync::weights)
+  const TrainerRole& role = *job.role_in(trainer.realm);
+  const bool has_mates = trainer.index > 0 || role.realms.at(trainer.realm) > 1;
+  if (!table.on_aggregator && role.ring == Sync::weights && has_mates)
     return R"(is shared by the ring's members, which takes "sync": "gradients" on the ring)";
   return std::nullopt;
 }

@@ -41,8 +41,8 @@ struct TableSpec {
 // A fault is worded to follow the table's name.
 
 std::optional<std::string> fault_in(const TableSpec& table);
-/// Why a trainer of that role cannot have the table, if it cannot.
-std::optional<std::string> fault_in(const TableSpec& table, const Job& job, const TrainerRole& role);
+/// Why that trainer cannot have the table, if it cannot. The job has its realm.
+std::optional<std::string> fault_in(const TableSpec& table, const Job& job, const TrainerId& trainer);
 
 // For these two, the table has no fault.
 

@@ -97,10 +97,10 @@ std::optional<std::string> fault_in(const Tensors& tensors) {
                          : "all of the model's tensors are frozen, local or empty";
 }
 
-std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerRole& role) {
+std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerId& trainer) {
   if (auto fault = fault_in(tensors)) return fault;
   for (const TensorSpec& tensor : tensors) {
-    if (const auto fault = tensor.table ? fault_in(*tensor.table, job, role) : std::nullopt)
+    if (const auto fault = tensor.table ? fault_in(*tensor.table, job, trainer) : std::nullopt)
       return fmt::format("{}: table {} {}", job.file.string(), quote(tensor.name), *fault);
   }
   return std::nullopt;

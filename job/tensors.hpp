@@ -34,8 +34,8 @@ Tensors built_in_tensors(const Job& job);
 /// Why these tensors cannot be a model, if they cannot.
 std::optional<std::string> fault_in(const Tensors& tensors);
 
-/// The same for a trainer of that role, given the job.
-std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerRole& role);
+/// The same for that trainer, whose realm the job has.
+std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerId& trainer);
 
 bool has_ring_tables(const Tensors& tensors);
 

@@ -107,6 +107,8 @@ class Trainer {
   }
 
   void add_row_gradients(std::size_t embedding, const Keys& keys, const Floats& gradients) {
+    const nb::gil_scoped_release unlocked;
+    const std::scoped_lock lock(ahead_);
     round().add_row_gradients(embedding, {keys.data(), keys.size()}, {gradients.data(), gradients.size()});
   }
 

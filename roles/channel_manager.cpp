@@ -168,8 +168,7 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
       equipped(ring_of(id), [&](const Trainer& mate) { return mate.member.id != id; });
   ring.push_back({id, equipment});
   if (auto fault = id.is_aggregator() ? std::nullopt : misfit(*job_.role_in(id.realm), ring)) return fault;
-  if (auto fault =
-          id.is_aggregator() ? job::fault_in(tensors) : job::fault_in(tensors, job_, *job_.role_in(id.realm)))
+  if (auto fault = id.is_aggregator() ? job::fault_in(tensors) : job::fault_in(tensors, job_, id))
     return fault;
   if (tensors_) return job::difference(tensors, *tensors_);
   const auto unlike = init_ ? job::difference_in_file(*init_, tensors) : std::nullopt;

@@ -13,7 +13,7 @@ using Outcome = Exit::Outcome;
 
 namespace {
 
-// Rows move at each step, so a trainer that owns any makes steps even where the job has no ring.
+// Rows move at each step, so a trainer that owns any makes steps even where it trains alone.
 job::Sync sync_of(const job::Job& job, const Machine::Identity& self) {
   if (job::has_ring_tables(self.tensors)) return job::Sync::gradients;
   return RingId::of(self.id, job).alone ? job::Sync::weights : job.role_in(self.id.realm)->ring.value();

@@ -11,6 +11,10 @@ namespace fedring::table {
 
 class RowMap {
  public:
+  /// A row keeps its place until it is erased.
+  using Place = std::uint32_t;
+  static constexpr Place nowhere = UINT32_MAX;
+
   explicit RowMap(std::size_t width);
   RowMap(RowMap&&) noexcept;
   RowMap& operator=(RowMap&&) = delete;
@@ -18,12 +22,18 @@ class RowMap {
 
   [[nodiscard]] std::size_t size() const { return size_; }
 
-  /// Null if there is no such row.
-  [[nodiscard]] float* find(Key key) const;
-  /// Fills in those of `rows` that are null, one for each key, and has them on their way into the cache.
-  void find(std::span<const Key> keys, std::span<float*> rows) const;
-  /// A new row has anything in it. Throws RunError past 2³² rows.
-  float* find_or_add(Key key);
+  [[nodiscard]] std::span<float> operator[](Place place) const {
+    return slabs_[place >> slab_shift_].floats().subspan((place & ((1U << slab_shift_) - 1)) * width_,
+                                                         width_);
+  }
+
+  [[nodiscard]] Place find(Key key) const;
+  /// In a loop of its own, the processor waits for several at a time.
+  [[nodiscard]] std::vector<Place> find(std::span<const Key> keys) const;
+  /// Has the first words of a row fetched into the cache, for a loop over `places` that has come to `i`.
+  void look_ahead(std::span<const Place> places, std::size_t i, std::size_t words) const;
+  /// A new row has anything in it. Throws RunError if there are 2³² already.
+  Place find_or_add(Key key);
   void erase(Key key);
   /// The memory is kept for later rows.
   void erase(const Partitions& partitions);
@@ -33,14 +43,13 @@ class RowMap {
  private:
   struct Index;
 
-  [[nodiscard]] float* row_at(std::uint32_t place) const;
-  std::uint32_t take_place();
+  Place take_place();
 
   std::size_t width_;
   std::size_t slab_shift_;
   std::vector<Index> indexes_;
   std::vector<tensor::Buffer> slabs_;
-  std::vector<std::uint32_t> vacant_;
+  std::vector<Place> vacant_;
   std::size_t size_ = 0;
 };
 

@@ -57,7 +57,7 @@ Rows collate_table(const Rows& request, std::vector<Bundle>& answers, std::size_
   }
   if (answers.size() == 1 && answers.front()[table].keys == request.keys)
     return std::move(answers.front()[table]);
-  all.words.reserve(request.size() * all.width);
+  all.reserve(request.size());
   std::vector<std::size_t> taken(answers.size());
   for (const Key key : request.keys) {
     const std::size_t owner = owners[partition_of(key)];
@@ -87,9 +87,9 @@ Partitions first_delivery(const Partitions& wanted, std::uint64_t bytes_each) {
   return first;
 }
 
-void Rows::add(Key key, const float* row) {
-  keys.push_back(key);
-  words.insert(words.end(), row, row + width);
+void Rows::reserve(std::size_t rows) {
+  keys.reserve(rows);
+  words.reserve(rows * width);
 }
 
 void Rows::add(const Rows& more) {
@@ -111,6 +111,7 @@ Bundle emptied(const Bundle& bundle) {
 
 Unique unique(std::span<const Key> keys) {
   Unique found;
+  found.keys.reserve(keys.size());
   found.places.reserve(keys.size());
   boost::unordered_flat_map<Key, std::uint32_t> places(keys.size());
   for (const Key key : keys) {
@@ -143,6 +144,9 @@ std::vector<Bundle> deal(Bundle bundle, const Owners& owners, std::size_t count)
   }
   for (std::size_t table = 0; table < bundle.size(); ++table) {
     const Rows& rows = bundle[table];
+    std::vector<std::size_t> sizes(count);
+    for (const Key key : rows.keys) ++sizes[owners[partition_of(key)]];
+    for (std::size_t owner = 0; owner < count; ++owner) hands[owner][table].reserve(sizes[owner]);
     for (std::size_t i = 0; i < rows.size(); ++i)
       hands[owners[partition_of(rows.keys[i])]][table].add(rows.keys[i], rows.words.data() + i * rows.width);
   }
@@ -157,9 +161,20 @@ Bundle collate(const Bundle& request, std::vector<Bundle> answers, const Owners&
 }
 
 Bundle concatenate(std::vector<Bundle> bundles) {
-  Bundle all = std::move(bundles.front());
-  for (Bundle& bundle : std::span(bundles).subspan(1)) {
-    for (std::size_t table = 0; table < all.size(); ++table) all[table].add(std::exchange(bundle[table], {}));
+  Bundle all = emptied(bundles.front());
+  for (std::size_t table = 0; table < all.size(); ++table) {
+    std::size_t total = 0;
+    for (const Bundle& bundle : bundles) total += bundle[table].size();
+    for (Bundle& bundle : bundles) {
+      Rows part = std::move(bundle[table]);
+      if (part.size() == total) {
+        all[table].keys = std::move(part.keys);
+        all[table].words = std::move(part.words);
+      } else if (part.size() > 0) {
+        all[table].reserve(total);
+        all[table].add(part);
+      }
+    }
   }
   return all;
 }

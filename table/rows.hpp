@@ -39,8 +39,12 @@ struct Rows {
   [[nodiscard]] std::span<const float> operator[](std::size_t i) const { return {&words[i * width], width}; }
   std::span<float> operator[](std::size_t i) { return {&words[i * width], width}; }
 
+  void reserve(std::size_t rows);
   /// Takes the first `width` words.
-  void add(Key key, const float* row);
+  void add(Key key, const float* row) {
+    keys.push_back(key);
+    words.insert(words.end(), row, row + width);
+  }
   void add(const Rows& more);
   bool operator==(const Rows&) const = default;
 };

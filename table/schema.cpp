@@ -39,6 +39,15 @@ Bundle blank(const Forms& forms, Content content) {
   return bundle;
 }
 
+// A row is too short to pay for choosing an instruction set.
+bool is_finite(std::span<const float> numbers) {
+  constexpr std::uint32_t exponent = 0x7F800000;
+  std::uint32_t spoilt = 0;
+  for (const float number : numbers)
+    spoilt |= (std::bit_cast<std::uint32_t>(number) & exponent) == exponent ? 1 : 0;
+  return spoilt == 0;
+}
+
 bool all_finite(const Forms& forms, const Bundle& bundle) {
   for (std::size_t table = 0; table < forms.size(); ++table) {
     const Rows& rows = bundle[table];
@@ -48,7 +57,7 @@ bool all_finite(const Forms& forms, const Bundle& bundle) {
       continue;
     }
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      if (!tensor::all_finite(Dtype::f32, std::as_bytes(rows[i].first(numbers)))) return false;
+      if (!is_finite(rows[i].first(numbers))) return false;
     }
   }
   return true;

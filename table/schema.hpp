@@ -45,6 +45,7 @@ enum class Content : std::uint8_t {
 
 Rows blank(const Form& form, Content content);
 Bundle blank(const Forms& forms, Content content);
+bool is_finite(std::span<const float> numbers);
 /// Whether no value, slot or gradient is NaN or Inf.
 bool all_finite(const Forms& forms, const Bundle& bundle);
 

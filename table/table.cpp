@@ -4,8 +4,8 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <utility>
 
+#include "table/optimizer.hpp"
 #include "tensor/hash.hpp"
-#include "tensor/update.hpp"
 
 namespace fedring::table {
 namespace {
@@ -30,66 +30,79 @@ Rows Table::look_up(const Rows& request, std::size_t owners) const {
   Rows found = blank(form_, Content::values);
   if (request.whole) {
     found.whole = size() * owners * form_.dim * sizeof(float) <= most_copied_bytes;
-    if (found.whole)
-      settled_.for_each(~Partitions(), [&](Key key, const float* row) { found.add(key, row); });
+    if (found.whole) rows_.for_each(~Partitions(), [&](Key key, const float* row) { found.add(key, row); });
     return found;
   }
-  std::vector<float*> rows(request.size());
-  draft_.find(request.keys, rows);
-  settled_.find(request.keys, rows);
-  found.keys = request.keys;
-  found.words.resize(request.size() * form_.dim);
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (rows[i] != nullptr) {
-      std::copy_n(rows[i], form_.dim, found[i].begin());
-    } else {
-      rules_.initialise(request.keys[i], found[i]);
-    }
+  const std::vector<Place> places = rows_.find(request.keys);
+  std::vector<float> first_values(form_.dim);
+  found.reserve(places.size());
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    rows_.look_ahead(places, i, form_.dim);
+    if (places[i] == RowMap::nowhere) rules_.initialise(request.keys[i], first_values);
+    found.add(request.keys[i], places[i] == RowMap::nowhere ? first_values.data() : rows_[places[i]].data());
   }
   return found;
 }
 
-std::vector<float*> Table::drafts_of(std::span<const Key> keys) {
-  std::vector<float*> drafts(keys.size());
-  draft_.find(keys, drafts);
-  std::vector<float*> sources = drafts;
-  settled_.find(keys, sources);
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (drafts[i] != nullptr) continue;
-    const std::span row(drafts[i] = draft_.find_or_add(keys[i]), width_);
-    if (sources[i] != nullptr) {
-      std::copy_n(sources[i], width_, row.begin());
+std::span<float> Table::draft(Key key, Place place) {
+  const bool is_new = place == RowMap::nowhere;
+  if (is_new) place = rows_.find_or_add(key);
+  const std::span<float> row = rows_[place];
+  if (place >= in_draft_.size()) in_draft_.resize(std::size_t{place} + 1);
+  if (in_draft_[place]) return row;
+  in_draft_[place] = true;
+  draft_.push_back({key, place, is_new});
+  if (is_new) {
+    std::ranges::fill(row, 0.F);
+    rules_.initialise(key, row.first(form_.dim));
+  } else {
+    replaced_.insert(replaced_.end(), row.begin(), row.end());
+  }
+  return row;
+}
+
+void Table::discard() {
+  const float* before = replaced_.data();
+  for (const auto& [key, place, is_new] : draft_) {
+    in_draft_[place] = false;
+    if (is_new) {
+      rows_.erase(key);
     } else {
-      std::ranges::fill(row, 0.F);
-      rules_.initialise(keys[i], row.first(form_.dim));
+      std::copy_n(std::exchange(before, before + width_), width_, rows_[place].begin());
     }
   }
-  return drafts;
+  draft_.clear();
+  replaced_.clear();
+}
+
+void Table::drop(const Partitions& partitions) {
+  std::size_t read = 0;
+  std::size_t kept = 0;
+  std::erase_if(draft_, [&](const Drafted& row) {
+    const bool goes = partitions[partition_of(row.key)];
+    in_draft_[row.place] = !goes;
+    if (row.is_new) return goes;
+    if (!goes && kept != read) std::copy_n(&replaced_[read], width_, &replaced_[kept]);
+    read += width_;
+    kept += goes ? 0 : width_;
+    return goes;
+  });
+  replaced_.resize(kept);
+  rows_.erase(partitions);
 }
 
 void Table::step(const Rows& gradient, std::uint64_t clock) {
-  const std::vector<float*> drafts = drafts_of(gradient.keys);
-  const std::size_t dim = form_.dim;
-  const auto update_all = [&](const auto& optimizer) {
-    for (std::size_t i = 0; i < drafts.size(); ++i) {
-      const std::span row(drafts[i], width_);
-      Usage usage = Usage::of(row);
-      usage.steps += usage.steps < UINT32_MAX ? 1 : 0;
-      const auto uses = static_cast<std::uint64_t>(std::clamp(gradient[i][dim], 0.F, 1e18F));
-      usage.score = rules_.spec.by_frequency ? usage.score + uses : clock;
-      usage.put_into(row);
-
-      const auto plane = [&](std::size_t number) -> tensor::Moving {
-        if (number > form_.slots.size()) return {};
-        const tensor::Out bytes = std::as_writable_bytes(row.subspan(number * dim, dim));
-        return {bytes, bytes};
-      };
-      tensor::update_as<float>(
-          optimizer,
-          {Dtype::f32, usage.steps, std::as_bytes(gradient[i].first(dim)), plane(0), {plane(1), plane(2)}});
-    }
-  };
-  std::visit(update_all, optimizer_);
+  const std::vector<Place> places = rows_.find(gradient.keys);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    rows_.look_ahead(places, i, width_);
+    const std::span<float> row = draft(gradient.keys[i], places[i]);
+    Usage usage = Usage::of(row);
+    usage.steps += usage.steps < UINT32_MAX ? 1 : 0;
+    const auto uses = static_cast<std::uint64_t>(std::clamp(gradient[i].back(), 0.F, 1e18F));
+    usage.score = rules_.spec.by_frequency ? usage.score + uses : clock;
+    usage.put_into(row);
+    optimize(optimizer_, row.first(form_.numbers()), gradient[i].first(form_.dim), usage.steps);
+  }
 }
 
 void Table::average(std::span<const Bundle> commits, std::span<const double> weights, std::size_t table) {
@@ -104,14 +117,17 @@ void Table::average(std::span<const Bundle> commits, std::span<const double> wei
   std::vector<double> totals(keys.size());
   for_each_term([&](std::size_t place, std::span<const float>, double weight) { totals[place] += weight; });
 
-  const std::vector<float*> drafts = drafts_of(keys);
+  const std::vector<Place> found = rows_.find(keys);
+  std::vector<std::span<float>> drafts;
   std::vector<std::uint64_t> scores_before;
-  for (float* draft : drafts) {
-    scores_before.push_back(Usage::of({draft, width_}).score);
-    std::fill_n(draft, form_.numbers(), 0.F);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    rows_.look_ahead(found, i, width_);
+    const std::span<float> row = drafts.emplace_back(draft(keys[i], found[i]));
+    scores_before.push_back(Usage::of(row).score);
+    std::ranges::fill(row.first(form_.numbers()), 0.F);
   }
   for_each_term([&](std::size_t place, std::span<const float> term, double weight) {
-    const std::span row(drafts[place], width_);
+    const std::span<float> row = drafts[place];
     add_scaled(row.first(form_.numbers()), term.data(), static_cast<float>(weight / totals[place]));
     const Usage so_far = Usage::of(row);
     const Usage own = Usage::of(term);
@@ -123,10 +139,13 @@ void Table::average(std::span<const Bundle> commits, std::span<const double> wei
 
 Rows Table::changes() const {
   Rows rows = blank(form_, Content::stored);
-  rows.words.reserve(draft_.size() * width_);
-  draft_.for_each(~Partitions(), [&](Key key, const float* row) {
-    if (tensor::all_finite(Dtype::f32, std::as_bytes(std::span(row, form_.numbers())))) rows.add(key, row);
-  });
+  rows.reserve(draft_.size());
+  std::vector<Place> places(draft_.size());
+  std::ranges::transform(draft_, places.begin(), &Drafted::place);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    rows_.look_ahead(places, i, width_);
+    if (is_finite(rows_[places[i]].first(form_.numbers()))) rows.add(draft_[i].key, rows_[places[i]].data());
+  }
   return rows;
 }
 
@@ -134,17 +153,14 @@ void Table::evict(Rows& changes, std::size_t owner, std::size_t owners) const {
   const std::uint64_t in_all = rules_.spec.max_rows;
   if (in_all == 0) return;
   const std::uint64_t most = in_all / owners + (owner < in_all % owners ? 1 : 0);
-  const auto is_new = [this](Key key) { return settled_.find(key) == nullptr; };
-  if (size() + std::ranges::count_if(changes.keys, is_new) <= most) return;
+  if (size() <= most) return;
 
   boost::unordered_flat_map<Key, std::size_t> changed(changes.size());
+  for (std::size_t i = 0; i < changes.size(); ++i) changed[changes.keys[i]] = i;
   std::vector<std::pair<std::uint64_t, Key>> scores;
-  for (std::size_t i = 0; i < changes.size(); ++i) {
-    changed[changes.keys[i]] = i;
-    scores.emplace_back(Usage::of(changes[i]).score, changes.keys[i]);
-  }
-  settled_.for_each(~Partitions(), [&](Key key, const float* row) {
-    if (!changed.contains(key)) scores.emplace_back(Usage::of({row, width_}).score, key);
+  scores.reserve(size());
+  rows_.for_each(~Partitions(), [&](Key key, const float* row) {
+    scores.emplace_back(Usage::of({row, width_}).score, key);
   });
   const std::size_t evicted = scores.size() - (most - most / room_made_one_in);
   std::ranges::nth_element(scores, scores.begin() + static_cast<std::ptrdiff_t>(evicted));
@@ -157,43 +173,42 @@ void Table::evict(Rows& changes, std::size_t owner, std::size_t owners) const {
 }
 
 void Table::store(const Rows& rows) {
+  const std::vector<Place> places = rows_.find(rows.keys);
   for (std::size_t i = 0; i < rows.size(); ++i) {
+    rows_.look_ahead(places, i, width_);
     if (Usage::of(rows[i]).steps == 0) {
-      settled_.erase(rows.keys[i]);
+      rows_.erase(rows.keys[i]);
     } else {
-      std::ranges::copy(rows[i], settled_.find_or_add(rows.keys[i]));
+      std::ranges::copy(rows[i], rows_[rows_.find_or_add(rows.keys[i])].begin());
     }
   }
 }
 
-void Table::drop(const Partitions& partitions) {
-  settled_.erase(partitions);
-  draft_.erase(partitions);
-}
-
 Rows Table::rows_in(const Partitions& partitions) const {
   Rows rows{.width = width_, .whole = true};
-  settled_.for_each(partitions, [&](Key key, const float* row) { rows.add(key, row); });
+  rows_.for_each(partitions, [&](Key key, const float* row) { rows.add(key, row); });
   return rows;
 }
 
 Rows Table::rows_of(std::span<const Key> keys) const {
-  std::vector<float*> found(keys.size());
-  settled_.find(keys, found);
+  const std::vector<Place> places = rows_.find(keys);
   const std::vector<float> tombstone(width_);
   Rows rows{width_};
-  rows.words.reserve(keys.size() * width_);
-  for (std::size_t i = 0; i < keys.size(); ++i)
-    rows.add(keys[i], found[i] != nullptr ? found[i] : tombstone.data());
+  rows.reserve(keys.size());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    rows_.look_ahead(places, i, width_);
+    rows.add(keys[i], places[i] == RowMap::nowhere ? tombstone.data() : rows_[places[i]].data());
+  }
   return rows;
 }
 
 std::uint64_t Table::hash_change(const Rows& rows) const {
+  const std::vector<Place> places = rows_.find(rows.keys);
   std::uint64_t change = 0;
   for (std::size_t i = 0; i < rows.size(); ++i) {
+    rows_.look_ahead(places, i, width_);
     change += hash_of(rows.keys[i], rows[i], rules_.seed);
-    if (const float* before = settled_.find(rows.keys[i]))
-      change -= hash_of(rows.keys[i], {before, width_}, rules_.seed);
+    if (places[i] != RowMap::nowhere) change -= hash_of(rows.keys[i], rows_[places[i]], rules_.seed);
   }
   return change;
 }
@@ -205,14 +220,19 @@ std::vector<Table> tables_of(const Schema& schema) {
   return tables;
 }
 
-Rows gradient_of(std::span<const Key> keys, std::span<const float> numbers, std::size_t dim) {
-  auto [distinct, places] = unique(keys);
-  Rows gradient{.width = dim + 1, .keys = std::move(distinct)};
-  gradient.words.resize(gradient.size() * gradient.width);
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    const std::span<float> row = gradient[places[i]];
-    add_scaled(row.first(dim), &numbers[i * dim], 1);
-    ++row.back();
+Rows gradient_of(const Unique& keys, std::span<const float> numbers, std::size_t dim) {
+  const auto& [distinct, places] = keys;
+  Rows gradient{.width = dim + 1, .keys = distinct};
+  gradient.words.reserve(gradient.size() * gradient.width);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    const std::span<const float> term = numbers.subspan(i * dim, dim);
+    if (places[i] * gradient.width == gradient.words.size()) {  // The key comes for the first time.
+      gradient.words.insert(gradient.words.end(), term.begin(), term.end());
+      gradient.words.push_back(1);
+    } else {
+      add_scaled(gradient[places[i]].first(dim), term.data(), 1);
+      ++gradient[places[i]].back();
+    }
   }
   return gradient;
 }

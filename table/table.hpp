@@ -1,8 +1,8 @@
 // One owner's rows of one table. One thread at a time may use it.
 //
-// Changes go into a *draft*, which lookups see and which leaves the *settled* rows as they were. So a round
-// can be taken back, and what it has touched is known. A row that was never updated has the values that
-// follow from its key, and takes no memory.
+// A round's changes are a *draft*. They are made in place, and each row's first is logged with what it
+// replaces. So a round can be taken back, and what it has touched is known. A row that was never updated has
+// the values that follow from its key, and takes no memory.
 #pragma once
 
 #include "table/row_map.hpp"
@@ -17,9 +17,9 @@ class Table {
  public:
   Table(Form form, Rules rules);
 
-  [[nodiscard]] std::size_t size() const { return settled_.size(); }
+  [[nodiscard]] std::size_t size() const { return rows_.size(); }
 
-  /// The values for a request's keys, in their order. A request for every row is for the settled ones, and is
+  /// The values for a request's keys, in their order. A request for every row is
   /// met only if this part of the table, one of `owners`, is small enough to copy.
   [[nodiscard]] Rows look_up(const Rows& request, std::size_t owners = 1) const;
 
@@ -30,15 +30,17 @@ class Table {
   void average(std::span<const Bundle> commits, std::span<const double> weights, std::size_t table);
   /// Gives the draft as stored rows, without any that has overflowed.
   [[nodiscard]] Rows changes() const;
-  /// If those would take this `owner` past its share of max_rows, it adds tombstones for the lowest scores.
+  /// If this `owner` has more than its share of max_rows, adds tombstones for the lowest scores to those
+  /// changes.
   void evict(Rows& changes, std::size_t owner, std::size_t owners) const;
-  void discard() { draft_.erase(~Partitions()); }
+  void discard();
+  /// Erases the partitions, with their draft.
+  void drop(const Partitions& partitions);
 
-  // These are about the settled rows, as they are stored.
+  // These are about rows as they are stored, in partitions that have no draft.
 
   void store(const Rows& rows);
-  /// Also takes them out of the draft.
-  void drop(const Partitions& partitions);
+
   [[nodiscard]] Rows rows_in(const Partitions& partitions) const;
   /// With a tombstone for each that has none.
   [[nodiscard]] Rows rows_of(std::span<const Key> keys) const;
@@ -46,22 +48,33 @@ class Table {
   [[nodiscard]] std::uint64_t hash_change(const Rows& rows) const;
 
  private:
-  [[nodiscard]] std::vector<float*> drafts_of(std::span<const Key> keys);
+  using Place = RowMap::Place;
+
+  struct Drafted {
+    Key key = 0;
+    Place place = 0;
+    bool is_new = false;
+  };
+
+  /// Makes the row part of the draft. `place` is where it was found, if it was.
+  std::span<float> draft(Key key, Place place);
 
   Form form_;
   Rules rules_;
   job::RowOptimizer optimizer_ = job::optimizer_of(rules_.spec);
   std::size_t width_ = blank(form_, Content::stored).width;
-  RowMap settled_{width_};
-  RowMap draft_{width_};
+  RowMap rows_{width_};
+  std::vector<Drafted> draft_;
+  std::vector<bool> in_draft_;   // By place.
+  std::vector<float> replaced_;  // The rows of the draft that are not new, as they were.
 };
 
 std::vector<Table> tables_of(const Schema& schema);
 
 // A gradient has each key once.
 
-/// From `dim` numbers for each key, which may come any number of times.
-Rows gradient_of(std::span<const Key> keys, std::span<const float> numbers, std::size_t dim);
+/// From `dim` numbers for each of the keys that were given.
+Rows gradient_of(const Unique& keys, std::span<const float> numbers, std::size_t dim);
 void scale(Bundle& gradient, double weight);
 /// They are added in this order. There is at least one.
 Bundle sum(std::vector<Bundle> gradients);

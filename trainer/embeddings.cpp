@@ -47,16 +47,25 @@ std::size_t Embeddings::table_for(std::size_t embedding, std::size_t keys, std::
   return tables_[embedding];
 }
 
+const table::Unique& Embeddings::unique(std::size_t table, std::span<const Key> keys) {
+  Batch& last = last_batches_[table];
+  if (!std::ranges::equal(last.keys, keys)) last = {{keys.begin(), keys.end()}, table::unique(keys)};
+  return last.unique;
+}
+
 void Embeddings::look_up(std::size_t embedding, std::span<const Key> keys, std::span<float> rows,
-                         const Ask& ask) const {
+                         const Ask& ask) {
   const std::size_t table = table_for(embedding, keys.size(), rows.size());
   const table::Form& form = schema_.forms[table];
   const auto row = [&](std::size_t i) { return rows.subspan(i * form.dim, form.dim); };
   if (const auto copy = copies_.find(table); copy != copies_.end()) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      const float* found = copy->second.find(keys[i]);
-      found != nullptr ? static_cast<void>(std::copy_n(found, form.dim, row(i).begin()))
-                       : schema_.rules[table].initialise(keys[i], row(i));
+      const table::RowMap::Place place = copy->second.find(keys[i]);
+      if (place == table::RowMap::nowhere) {
+        schema_.rules[table].initialise(keys[i], row(i));
+      } else {
+        std::ranges::copy(copy->second[place], row(i).begin());
+      }
     }
     return;
   }
@@ -69,9 +78,9 @@ void Embeddings::look_up(std::size_t embedding, std::span<const Key> keys, std::
   }
   if (keys.empty()) return;
 
-  auto [distinct, places] = table::unique(keys);
+  const auto& [distinct, places] = unique(table, keys);
   const auto request = std::make_shared<Bundle>(schema_.blank(Content::keys));
-  (*request)[table].keys = std::move(distinct);
+  (*request)[table].keys = distinct;
   const Shared answer = ask(request);
   if (!answer) std::ranges::fill(rows, 0.F);
   for (std::size_t i = 0; answer && i < keys.size(); ++i)
@@ -86,7 +95,8 @@ void Embeddings::copy_all(const Ask& ask) {
     if (!answer || !(*answer)[table].whole) continue;
     const table::Rows& rows = (*answer)[table];
     table::RowMap& copy = copies_.try_emplace(table, rows.width).first->second;
-    for (std::size_t i = 0; i < rows.size(); ++i) std::ranges::copy(rows[i], copy.find_or_add(rows.keys[i]));
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      std::ranges::copy(rows[i], copy[copy.find_or_add(rows.keys[i])].begin());
   }
 }
 
@@ -94,7 +104,7 @@ void Embeddings::add_gradients(std::size_t embedding, std::span<const Key> keys,
                                std::span<const float> gradients) {
   const std::size_t table = table_for(embedding, keys.size(), gradients.size());
   if (added_.empty() || added_.back()[table].size() > 0) added_.push_back(schema_.blank(Content::gradient));
-  added_.back()[table] = table::gradient_of(keys, gradients, schema_.forms[table].dim);
+  added_.back()[table] = table::gradient_of(unique(table, keys), gradients, schema_.forms[table].dim);
 }
 
 Embeddings::Shared Embeddings::gradient() {

@@ -20,7 +20,7 @@ class Embeddings {
 
   /// Without `ask` there is no round, and only a copy can answer.
   void look_up(std::size_t embedding, std::span<const table::Key> keys, std::span<float> rows,
-               const Ask& ask) const;
+               const Ask& ask);
   /// Makes a copy of each table that is small enough.
   void copy_all(const Ask& ask);
   void drop_copies() { copies_.clear(); }
@@ -32,10 +32,18 @@ class Embeddings {
   void clear();
 
  private:
+  struct Batch {
+    std::vector<table::Key> keys;
+    table::Unique unique;
+  };
+
+  /// A gradient is mostly for the keys of the last lookup, so those are remembered.
+  const table::Unique& unique(std::size_t table, std::span<const table::Key> keys);
   [[nodiscard]] std::size_t table_for(std::size_t embedding, std::size_t keys, std::size_t numbers) const;
 
   const table::Schema& schema_;
-  std::vector<std::size_t> tables_;   // For each of the user's embeddings, its place in the schema.
+  std::vector<std::size_t> tables_;  // For each of the user's embeddings, its place in the schema.
+  std::vector<Batch> last_batches_{schema_.size()};
   std::vector<table::Bundle> added_;  // Since the sum was made.
   Shared sum_;
   std::map<std::size_t, table::RowMap> copies_;

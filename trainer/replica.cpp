@@ -38,8 +38,7 @@ void add_samples(roles::Measurement& measurement, std::uint64_t samples) {
 
 Kit kit_for(Model& model, const Setup& setup) {
   UserTensors tensors(std::exchange(model.tensors, {}), describe(model.embeddings));
-  if (const auto fault = job::fault_in(tensors.description(), setup.job, *setup.job.role_in(setup.id.realm)))
-    throw InputError(*fault);
+  if (const auto fault = job::fault_in(tensors.description(), setup.job, setup.id)) throw InputError(*fault);
   table::Schema schema(tensors.description(), setup.job.seed);
   Formats formats(tensors.specs(), setup.ring_settings());
   std::shared_ptr<tensor::Device> device =

@@ -186,11 +186,14 @@ void RowTraffic::answer_from_the_aggregator(
 }
 
 void RowTraffic::send_gradient(const Shared& gradient, double weight, const channels::Callback& done) {
+  if (size_ == 1 && weight == 1)  // Saves a copy.
+    return stockroom_.run(
+        0, [&stockroom = stockroom_, gradient] { stockroom.stage(gradient); }, alive_.guard(done));
   const auto deal = [=, &schema = schema_, owners = stockroom_.owners(), size = size_] {
     return table::deal(weighted(gradient, weight, schema), *owners, size);
   };
   const auto stage = [&stockroom = stockroom_](Bundles terms) {
-    stockroom.stage(table::sum(std::move(terms)));
+    stockroom.stage(std::make_shared<Bundle>(table::sum(std::move(terms))));
   };
   trade({Content::gradient, gradient ? count_rows(*gradient) : 0, deal, stage}, done);
 }

@@ -60,7 +60,7 @@ void Stockroom::perform(const DivideRows& division) {
     share.partitions[partition] = division.owners[partition] == division.rank;
   run(many_rows, [this, share, new_round = division.new_round] {
     share_ = share;
-    gradient_.clear();
+    gradient_.reset();
     for (table::Table& table : tables_) {
       if (new_round) table.discard();
       table.drop(~share.partitions);
@@ -69,11 +69,11 @@ void Stockroom::perform(const DivideRows& division) {
 }
 
 void Stockroom::perform(const StepRows& step) {
-  run(under_way_ == 0 ? count_rows(gradient_) : many_rows,
+  run(under_way_ == 0 && gradient_ ? count_rows(*gradient_) : many_rows,
       [this, clock = table::clock_at(step.round.value, step.step)] {
-        const Bundle gradient = std::exchange(gradient_, {});
-        for (std::size_t table = 0; table < gradient.size(); ++table)
-          tables_[table].step(gradient[table], clock);
+        const auto gradient = std::exchange(gradient_, nullptr);
+        for (std::size_t table = 0; gradient && table < gradient->size(); ++table)
+          tables_[table].step((*gradient)[table], clock);
       });
 }
 

@@ -38,7 +38,7 @@ class Stockroom {
   // For such work.
   [[nodiscard]] table::Bundle look_up(const table::Bundle& request) const;
   /// Keeps the gradient for the next step.
-  void stage(table::Bundle gradient) { gradient_ = std::move(gradient); }
+  void stage(std::shared_ptr<const table::Bundle> gradient) { gradient_ = std::move(gradient); }
   void store(const table::Bundle& rows, const job::Partitions& partitions);
   [[nodiscard]] table::Bundle changes() const;
   /// Takes the local tables' rows out of it.
@@ -68,7 +68,7 @@ class Stockroom {
 
   std::vector<table::Table> tables_;
   Share share_;
-  table::Bundle gradient_;
+  std::shared_ptr<const table::Bundle> gradient_;
 
   channels::Lifeline alive_;
   channels::Sideline worker_{site_.loop};

@@ -16,8 +16,8 @@ class TrainerProcess;
 inline job::Tensors simulated_tensors(const job::Job& job) {
   const job::TableSpec table{.on_aggregator = job.steps.has_value(), .optimizer = "sgd"};
   job::Tensors tensors{{.name = "w", .shape = {1}}};
-  const auto allows = [&](const job::TrainerRole& role) { return !job::fault_in(table, job, role); };
-  if (job.seed % 2 == 0 && std::ranges::all_of(job.trainers, allows))
+  const auto allows = [&](const std::string& realm) { return !job::fault_in(table, job, {realm, 1}); };
+  if (job.seed % 2 == 0 && std::ranges::all_of(job.realms(), allows))
     tensors.push_back({.name = "rows", .shape = {1}, .kind = "table", .table = table});
   return tensors;
 }

@@ -63,6 +63,7 @@ def assert_like(result, reference):
         (3, {"backend": "shm"}, "adam"),
         (2, {}, "sgd"),
         (1, None, "adagrad"),
+        (1, {"sync": "weights"}, "sgd"),
     ],
 )
 def test_rows_on_a_ring_equal_one_process_on_the_pooled_batches(deploy, size, ring, optimizer):
@@ -299,7 +300,7 @@ def test_the_module_follows_its_type_and_stays_out_of_state_dicts_and_copies(dep
     ],
 )
 def test_a_table_that_cannot_work_is_refused(deploy, options, settings, complaint):
-    job = deploy({"eu": 1, "us": 1}, **{"sync": "gradients", **settings})
+    job = deploy({"eu": 2, "us": 1}, **{"sync": "gradients", **settings})
     assert complaint in job.start("eu/0", lambda _: fedring.join(fedring.Embedding(**{"dim": 2, **options}))).error()
 
 

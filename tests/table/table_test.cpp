@@ -24,14 +24,14 @@ Schema counting(std::uint64_t max_rows = 0) {
 }
 
 void count(Table& table, const std::vector<Key>& keys, std::uint64_t clock = 1) {
-  table.step(gradient_of(keys, std::vector(keys.size(), -1.F), 1), clock);
+  table.step(gradient_of(unique(keys), std::vector(keys.size(), -1.F), 1), clock);
 }
 
 Rows settle(Table& table) {
   Rows changes = table.changes();
   table.evict(changes, 0, 1);
-  table.store(changes);
   table.discard();
+  table.store(changes);
   return changes;
 }
 
@@ -80,9 +80,25 @@ TEST_CASE("a draft shows in lookups and can be taken back") {
   CHECK(table.size() == 2);
 }
 
+TEST_CASE("dropping partitions leaves the rest of the draft to be taken back") {
+  std::mt19937 random(3);
+  Table table = std::move(tables_of(counting()).front());
+  count(table, some_keys(random, 300));
+  settle(table);
+  Counts before = counts_in(table);
+  count(table, some_keys(random, 300));
+  Counts drafted = counts_in(table);
+  const auto is_dropped = [](const auto& entry) { return partition_of(entry.first) % 3 == 1; };
+  CHECK(std::erase_if(before, is_dropped) < std::erase_if(drafted, is_dropped));
+  table.drop(partitions_of(1, 3));
+  CHECK(counts_in(table) == drafted);
+  table.discard();
+  CHECK(counts_in(table) == before);
+}
+
 TEST_CASE("a row that overflows stays as it was") {
   Table table = std::move(tables_of(schema_with({.optimizer = "adagrad"})).front());
-  table.step(gradient_of(std::vector<Key>{1, 2}, std::vector{1e30F, 1.F}, 1), 1);
+  table.step(gradient_of(unique(std::vector<Key>{1, 2}), std::vector{1e30F, 1.F}, 1), 1);
   CHECK(table.changes().keys == std::vector<Key>{2});
 }
 
@@ -98,8 +114,9 @@ TEST_CASE("rows keep their numbers while others come and go, and the hash follow
     for (const Key key : keys) ++expected[key];
     Rows changes = table.changes();
     table.evict(changes, 0, 1);
+    table.discard();
     hash += table.hash_change(changes);
-    settle(table);
+    table.store(changes);
 
     const Counts found = counts_in(table);
     CHECK((found.size() == expected.size() || found.size() == 200 - 200 / 16));
