@@ -51,7 +51,8 @@ Store::Store(channels::Loop& loop, Post post, Handlers handlers)
       handlers_(std::move(handlers)),
       staging_(pool_, post_.out, job_.steps ? UINT64_MAX : Staging::default_budget),
       arithmetic_(loop),
-      disk_(loop) {}
+      disk_(loop),
+      merger_(loop) {}
 
 void Store::obey(const roles::Order& order) {
   if (portion_.has_value() == std::holds_alternative<roles::Prepare>(order))
@@ -213,8 +214,8 @@ void Store::on(const roles::Write& write) {
                       alive_.guard([this, rows, save, report] {
                         const std::uint64_t last_checkpoint = rows->volume.first - 1;
                         disk_.offload(save, report);
-                        disk_.offload([this, last_checkpoint] { tables_.value().compact(last_checkpoint); },
-                                      [] {});
+                        merger_.offload([this, last_checkpoint] { tables_.value().compact(last_checkpoint); },
+                                        [] {});
                       }));
 }
 

@@ -91,7 +91,8 @@ class Store {
   channels::Lifeline alive_;
   channels::Lifeline making_;  // Cut when `next_` is superseded.
   channels::Sideline arithmetic_;
-  channels::Sideline disk_;  // A step's fold does not wait for a checkpoint.
+  channels::Sideline disk_;    // A step's fold does not wait for a checkpoint.
+  channels::Sideline merger_;  // Nor does a checkpoint wait for the files of rows to be merged.
 };
 
 }  // namespace fedring::aggregator

@@ -134,6 +134,10 @@ Tables::Reply Tables::answer(const roles::Query& query, const Attachment& keys) 
 
 Tables::Reply Tables::look_up(const roles::Query& query, const Attachment& keys) {
   const Bundle request = table::decode(keys, schema_.blank(Content::keys));
+  std::uint64_t bytes = 0;
+  for (std::size_t table = 0; table < request.size(); ++table)
+    bytes += request[table].size() * schema_.forms[table].dim * sizeof(float);
+  if (bytes > table::most_looked_up_bytes) throw Garbled("it asks for too many rows at once");
   const auto find_all = [&] {
     Bundle values;
     for (std::size_t table = 0; table < tables_.size(); ++table)

@@ -86,6 +86,27 @@ def touch(placement: str, rows: int) -> None:
         table(keys).sum().backward()
 
 
+def exchange(rows: int) -> None:
+    """Two members look up the same ids. What crosses loopback during their steps is the ring's."""
+    import fedring
+
+    def loopback_bytes() -> int:
+        return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
+
+    table = fedring.Embedding(DIM)
+    per_step = {}
+    for rnd in fedring.join(table).rounds():
+        keys = torch.arange(rows) if rnd.number == 1 else torch.arange(65536) % TOUCHED[rnd.number - 2]
+        readings = []
+        for _ in range(1 if rnd.number == 1 else 11):
+            rnd.samples += len(keys)
+            table(keys).sum().backward()
+            readings.append(loopback_bytes())
+        if rnd.number > 1:
+            per_step[TOUCHED[rnd.number - 2]] = (readings[-1] - readings[0]) // 10
+    Path(os.environ["FEDRING_OUT"], f"bytes-{os.environ['FEDRING_INDEX']}.json").write_text(json.dumps(per_step))
+
+
 def one_trainer(rounds: int, *arguments: str) -> dict[str, Any]:
     job = job_of(__file__, {"site": 1}, rounds, *arguments)
     del job["channels"]["ring"]
@@ -115,6 +136,13 @@ def measure_traffic(folder: Path) -> bool:
                 up, down = event["bytes_up"], event["bytes_down"]
                 per_key.append((up + down) / keys / (2 if placement == "ring" else 1))  # A ring moves the slot too.
                 print(f"{placement:>10}, {rows:9,} rows, {keys:6,} distinct keys: {up:9,} bytes up, {down:9,} down")
+    for rows in TABLE_ROWS:
+        job = job_of(__file__, {"site": 2}, 1 + len(TOUCHED), "exchange", str(rows))
+        job["channels"]["ring"].update(sync="gradients", backend="tcp")
+        run(job, folder / f"exchange-{rows}")
+        for keys, moved in json.loads((folder / f"exchange-{rows}/bytes-0.json").read_text()).items():
+            per_key.append(moved / int(keys))  # Each member owns half of the other's keys.
+            print(f"all-to-all, {rows:9,} rows, {int(keys):6,} distinct keys: {moved:9,} bytes a step")
     return max(per_key) < 1.25 * 2 * DIM * 4
 
 
@@ -147,4 +175,9 @@ def measure() -> int:
 if __name__ == "__main__":
     if not is_trainer():
         sys.exit(measure())
-    race() if sys.argv[1] == "race" else touch(sys.argv[1], int(sys.argv[2]))
+    elif sys.argv[1] == "race":
+        race()
+    elif sys.argv[1] == "exchange":
+        exchange(int(sys.argv[2]))
+    else:
+        touch(sys.argv[1], int(sys.argv[2]))

@@ -71,6 +71,9 @@ std::optional<std::string> fault_in(const TableSpec& table, const Job& job, cons
     return R"(is placed on the aggregator, which takes "sync": "gradients" on the uplink)";
   if (!table.on_aggregator && job.steps)
     return "is placed on the ring, and the uplink syncs gradients; place it on the aggregator";
+  // The site keeps a file for each round since the last checkpoint, and opens them all.
+  if (constexpr std::uint64_t most_unsaved = 100; table.local && job.checkpoint_every > most_unsaved)
+    return fmt::format("is local, which takes a checkpoint_every of at most {}", most_unsaved);
   const TrainerRole& role = *job.role_in(trainer.realm);
   const bool has_mates = trainer.index > 0 || role.realms.at(trainer.realm) > 1;
   if (!table.on_aggregator && role.ring == Sync::weights && has_mates)

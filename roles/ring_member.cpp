@@ -27,7 +27,7 @@ void RingMember::join(const View& view, Rank rank) {
 void RingMember::leave() {
   if (seat_) actions_.emplace_back(LeaveRing{});
   seat_.reset();
-  if (rows_) rows_->interrupt();
+  if (rows_) rows_->leave();
 }
 
 void RingMember::offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff) {

@@ -46,6 +46,11 @@ void RowOwner::interrupt() {
   fetched_.reset();
 }
 
+void RowOwner::leave() {
+  interrupt();
+  stock_.owner = false;
+}
+
 void RowOwner::turn(const Basis& basis) {
   interrupt();
   basis_ = basis;
@@ -57,6 +62,9 @@ void RowOwner::turn(const Basis& basis) {
 void RowOwner::divide(const View& view, Rank rank, std::span<const Position> ring) {
   if (reduced_ != stock_.applied && reduced_ == last_step(ring)) step();  // A death kept the word from it.
   reduced_ = stock_.applied;
+
+  // A new life may have gone back to a checkpoint, and a site's folder knows rounds only by their numbers.
+  if (new_round_ && std::exchange(aggregator_, view.aggregator) != view.aggregator) set_version(own_, {});
 
   const std::vector<std::size_t> ranks = bidders(ring);
   DivideRows division{.rank = rank.value, .new_round = std::exchange(new_round_, false)};

@@ -17,6 +17,8 @@ class RowOwner {
 
   /// For a new view, or none.
   void interrupt();
+  /// Others take over its partitions, and may change them before it is back.
+  void leave();
   void turn(const Basis& basis);
   [[nodiscard]] const Stock& stock() const { return stock_; }
 
@@ -45,7 +47,8 @@ class RowOwner {
   bool new_round_ = false;
   job::Partitions own_;
   std::vector<Basis> versions_{job::partition_count};
-  Step reduced_;  // The step whose row gradients it holds.
+  Incarnation aggregator_;  // In whose life those rounds were.
+  Step reduced_;            // The step whose row gradients it holds.
 
   Serial serial_;  // Of the fetch that is wanted.
   std::optional<Need> wanted_;

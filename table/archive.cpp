@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <numeric>
+#include <utility>
 
 #include "diagnostics/error.hpp"
 
@@ -43,6 +44,15 @@ std::vector<Volume> volumes_in(const fs::path& folder) {
   return volumes;
 }
 
+/// A draft that is younger may belong to a shard that has outlived its lead.
+void remove_old_drafts(const fs::path& folder) {
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::minutes(10);
+  std::error_code gone;
+  for (const fs::path& path : fs::directory_iterator(folder, gone)) {
+    if (path.extension() == ".draft" && fs::last_write_time(path, gone) < long_ago) fs::remove(path, gone);
+  }
+}
+
 /// Keeps the first row of each key.
 Rows newest_of(std::span<const Bundle> bundles, std::size_t table, bool with_tombstones) {
   const std::vector<std::uint32_t> places = unique(bundles, table).places;
@@ -68,22 +78,23 @@ std::string Volume::name() const {
 
 // A file may be merged away between being listed and being opened.
 Snapshot::Snapshot(const fs::path& folder, std::uint64_t round) {
-  for (int attempts_left = 3;; --attempts_left) {
+  for (std::vector<Volume> listed = volumes_in(folder);;) {
     try {
-      open(folder, round);
+      open(folder, listed, round);
       return;
     } catch (const std::runtime_error& error) {
-      if (attempts_left == 0) throw InputError(error.what());
+      const std::vector<Volume> before = std::exchange(listed, volumes_in(folder));
+      if (listed == before) throw InputError(error.what());
     }
   }
 }
 
-void Snapshot::open(const fs::path& folder, std::uint64_t round) {
+void Snapshot::open(const fs::path& folder, const std::vector<Volume>& volumes, std::uint64_t round) {
   links_.clear();
   superseded_.clear();
   label_.reset();
   std::vector<std::uint64_t> awaited;  // For each partition, the round that its next file ends with.
-  for (const Volume& volume : volumes_in(folder)) {
+  for (const Volume& volume : volumes) {
     if (volume.last > round) continue;
     awaited.resize(job::partition_count, volume.last);
     Link link{volume};
@@ -168,14 +179,14 @@ void Archive::compact(std::uint64_t round, std::size_t part, std::size_t parts) 
   write_rows(folder_ / merged.name(), snapshot.label().value(),
              [&](std::size_t partition) { return own[partition] ? snapshot.read(partition) : Bundle(); });
   for (const Volume& volume : after(round).superseded_) fs::remove(folder_ / volume.name());
+  remove_old_drafts(folder_);
 }
 
 void Archive::cut_back(std::uint64_t round) const {
-  std::error_code missing;
-  for (const fs::path& path : fs::directory_iterator(folder_, missing)) {
-    const std::optional<Volume> volume = volume_named(path.filename());
-    if (volume ? volume->last > round : path.extension() == ".draft") fs::remove(path);
+  for (const Volume& volume : volumes_in(folder_)) {
+    if (volume.last > round) fs::remove(folder_ / volume.name());
   }
+  remove_old_drafts(folder_);
 }
 
 }  // namespace fedring::table

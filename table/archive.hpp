@@ -54,7 +54,7 @@ class Snapshot {
     [[nodiscard]] std::uint64_t bytes_in(const Partitions& wanted) const;
   };
 
-  void open(const std::filesystem::path& folder, std::uint64_t round);
+  void open(const std::filesystem::path& folder, const std::vector<Volume>& volumes, std::uint64_t round);
 
   std::vector<Link> links_;  // The newest first.
   std::vector<Volume> superseded_;
@@ -71,7 +71,7 @@ class Archive {
   /// Merges this part's files up to that round, if they have grown to twice the first or are many, and
   /// removes what nobody needs. Earlier rounds cannot be read from then on.
   void compact(std::uint64_t round, std::size_t part, std::size_t parts) const;
-  /// Removes the files of later rounds, and those that were never finished. Nobody may be writing.
+  /// Removes the files of later rounds.
   void cut_back(std::uint64_t round) const;
 
  private:

@@ -29,7 +29,8 @@ Table::Table(Form form, Rules rules) : form_(std::move(form)), rules_(std::move(
 Rows Table::look_up(const Rows& request, std::size_t owners) const {
   Rows found = blank(form_, Content::values);
   if (request.whole) {
-    found.whole = size() * owners * form_.dim * sizeof(float) <= most_copied_bytes;
+    const std::size_t slack = owners == 1 ? 1 : 2;  // Owners' shares are uneven.
+    found.whole = size() * owners * form_.dim * sizeof(float) <= slack * most_copied_bytes;
     if (found.whole) rows_.for_each(~Partitions(), [&](Key key, const float* row) { found.add(key, row); });
     return found;
   }

@@ -12,6 +12,8 @@ namespace fedring::table {
 
 /// A table whose values take no more than this is copied to every trainer at the end of a job.
 inline constexpr std::uint64_t most_copied_bytes = std::uint64_t{64} << 20U;
+/// Of the values that one lookup asks of one shard.
+inline constexpr std::uint64_t most_looked_up_bytes = std::uint64_t{1} << 30U;
 
 class Table {
  public:

@@ -23,6 +23,10 @@ job::Tensors describe(const std::vector<Embedding>& embeddings) {
                         .settings = each.settings,
                         .max_rows = each.max_rows,
                         .by_frequency = each.keep == Embedding::Keep::frequent};
+    if (spec.optimizer.empty()) {
+      spec.optimizer = "adagrad";
+      spec.settings.emplace("lr", 0.05);
+    }
     if (!job::fault_in(spec)) job::add_defaults(spec);
     tables.push_back({.name = each.name, .shape = {each.dim}, .kind = "table", .table = spec});
   }
@@ -79,6 +83,11 @@ void Embeddings::look_up(std::size_t embedding, std::span<const Key> keys, std::
   if (keys.empty()) return;
 
   const auto& [distinct, places] = unique(table, keys);
+  if (!schema_.on_ring() && distinct.size() * form.dim * sizeof(float) > table::most_looked_up_bytes) {
+    throw InputError(
+        fmt::format("table {} was asked for more than {} GiB of distinct rows; look fewer up at a time",
+                    quote(form.name), table::most_looked_up_bytes >> 30U));
+  }
   const auto request = std::make_shared<Bundle>(schema_.blank(Content::keys));
   (*request)[table].keys = distinct;
   const Shared answer = ask(request);

@@ -7,6 +7,7 @@
 
 #include "channels/random_word.hpp"
 #include "diagnostics/error.hpp"
+#include "diagnostics/log.hpp"
 
 namespace fedring::trainer {
 namespace {
@@ -63,6 +64,14 @@ table::Snapshot LocalTables::before(const roles::Basis& basis) const {
 
 job::Partitions LocalTables::first_delivery(const FetchRows& fetch) const {
   const table::Snapshot snapshot = before(fetch.basis);
+  if (!snapshot.label() && fetch.basis.round.value > 1) {
+    std::call_once(warned_, [&] {
+      log::warning(
+          "{} has no rows, so local tables start afresh in round {}. If this site has trained before, stop "
+          "it and set FEDRING_OUT as it was",
+          folder_.string(), fetch.basis.round.value);
+    });
+  }
   return table::first_delivery(fetch.need.partitions,
                                snapshot.bytes(known_up_to(fetch, snapshot)) / job::partition_count);
 }

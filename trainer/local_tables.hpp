@@ -2,6 +2,8 @@
 // block, and throw InputError if it holds something else. Any thread may make them.
 #pragma once
 
+#include <mutex>
+
 #include "roles/trainer_io.hpp"
 #include "table/archive.hpp"
 
@@ -31,6 +33,7 @@ class LocalTables {
   table::Forms forms_;
   table::Archive archive_{folder_};
   std::string identity_;
+  mutable std::once_flag warned_;
 };
 
 }  // namespace fedring::trainer

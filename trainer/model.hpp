@@ -61,11 +61,11 @@ struct Embedding {
   std::size_t dim = 0;
   Placement placement = Placement::ring;
   double deviation = 0.05;  ///< Of the normal distribution that a new row is drawn from. It may be 0.
-  std::string optimizer = "adagrad";                     ///< Or "sgd" or "adam".
-  std::map<std::string, double> settings{{"lr", 0.05}};  ///< The optimiser's.
-  bool local = false;          ///< Its rows never leave the realm, and are saved there.
-  std::uint64_t max_rows = 0;  ///< 0 for no limit.
-  Keep keep = Keep::recent;    ///< Which rows stay, past that limit.
+  std::string optimizer;    ///< "sgd", "adagrad" or "adam". By default, Adagrad with an lr of 0.05.
+  std::map<std::string, double> settings;  ///< The optimiser's.
+  bool local = false;                      ///< Its rows never leave the realm, and are saved there.
+  std::uint64_t max_rows = 0;              ///< 0 for no limit.
+  Keep keep = Keep::recent;                ///< Which rows stay, past that limit.
 };
 
 struct Evaluation {

@@ -289,6 +289,14 @@ bool Replica::reduce(std::uint64_t samples, const BatchOptions& options) {
   const bool finite = gradients.finish() || options.share_overflow;
   const Embeddings::Shared rows = embeddings_.gradient();
   embeddings_.clear();
+  const bool has_rows = rows && count_rows(*rows) > 0;
+  rows_stepped_ = rows_stepped_ && options.again;
+  if (has_rows && std::exchange(rows_stepped_, true)) {
+    throw InputError(
+        "a batch's rows have made their step, and a second backward pass has reached them; sum the losses, "
+        "or make all "
+        "passes but the last under no_sync");
+  }
   send_gradient(true, (finite && (!rows || table::all_finite(kit_.schema.forms, *rows))) || samples == 0,
                 rows);
   backward_.reset();

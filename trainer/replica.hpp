@@ -73,6 +73,7 @@ class Replica {
   std::optional<Push> push_;            // Where the uplink does.
   std::optional<Pull> pull_;            // Where it does so by priority.
   std::optional<Backward> backward_;    // The one that is under way.
+  bool rows_stepped_ = false;           // For the last batch.
   Model model_;                         // Without its tensors, which the kit has.
   Embeddings embeddings_{kit_.schema, model_.embeddings};
   std::optional<LocalTables> local_tables_;

@@ -43,6 +43,9 @@ class Arrays:
                 "and call rnd.reduce() before each step"
             )
 
+    def leave_early(self) -> None:
+        pass
+
     def values(self) -> list[object]:
         if changed := self._arrays.keys() ^ {entry.name for entry in self.entries}:
             raise InputError(f'tensor "{min(changed)}" was added to or taken from the model after join')

@@ -64,6 +64,9 @@ class Model(Protocol):
     def join(self, trainer: Trainer) -> None:
         """Prepare for what the job asks of this trainer, or raise InputError."""
 
+    def leave_early(self) -> None:
+        """The loop has ended in the middle of a round."""
+
     def values(self) -> list[object]: ...
 
     def tables(self) -> list[Table]: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
@@ -28,13 +29,14 @@ UserModel = TypeVar("UserModel", bound="Module | Mapping[str, Any]")
 class Run:
     """This process's part in a job. `join` makes it. As a context manager, it leaves the job at the block's end."""
 
-    def __init__(self, trainer: Trainer, model: Model) -> None:
+    def __init__(self, trainer: Trainer, model: Model, evaluation: object) -> None:
         self.realm: str = trainer.realm
         self.index: int = trainer.index
         """This trainer's number in its realm, from 0."""
         self.syncs_gradients: bool = trainer.syncs_gradients
         self._trainer: Trainer | None = trainer
         self._model = model
+        self._evaluation = evaluation
         self._looped = False
 
     @property
@@ -67,8 +69,10 @@ class Run:
                     bookmarks.next_round()
                     with Round(number, trainer, self._model, bookmarks)._open() as rnd:
                         yield rnd
-        except Exception as error:
-            self.leave(f"its script raised {type(error).__name__}")
+        except BaseException as error:
+            self._model.leave_early()
+            if isinstance(error, Exception):
+                self.leave(f"its script raised {type(error).__name__}")
             raise
         finally:
             self.leave("its loop was ended by a break or an exception")
@@ -125,17 +129,18 @@ def join(
         return sample_count(metrics.pop("samples"), 'the "samples" of evaluate'), metric_values(metrics)
 
     place = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen, "out": out}
+    # Tables hold the trainer, and the collector cannot see a cycle through it. The run keeps these two alive.
     trainer = core.Trainer(
         [(entry.name, entry.aliases, core.Kind[entry.kind]) for entry in adapter.entries],
         adapter.values(),
         adapter.tables(),
-        evaluation if evaluate is not None else None,
-        adapter.state,
+        None if evaluate is None else weakref.proxy(evaluation),
+        None if adapter.state is None else weakref.proxy(adapter.state),
         adapter.awaits_tensors,
         {key: "" if value is None else str(value) for key, value in place.items()},
     )
     adapter.join(trainer)
-    return Run(trainer, adapter)
+    return Run(trainer, adapter, evaluation)
 
 
 def _adapt(

@@ -1,8 +1,10 @@
 """Embedding tables against a single process, on the ring, on the aggregator and across realms."""
 
 import copy
+import gc
 import pickle
 import subprocess
+import weakref
 
 import pytest
 import torch
@@ -209,15 +211,17 @@ def test_accumulation_checkpointing_and_uneven_evaluation_change_nothing(deploy)
 
         model = recommender()
         optimizer = torch.optim.SGD(model.parameters(), lr=DENSE["lr"])
+        rows = {}
         for rnd in fedring.join(model, optimizer, evaluate=evaluate).rounds():
-            first = model.rows() if rnd.number == 1 else first  # noqa: F821
+            if rnd.number == 1:
+                rows[1] = model.rows()
             batches = rnd.batches(data[trainer])
             optimizer.zero_grad()
             with rnd.no_sync():
                 (loss_of(model, next(batches)) / 2).backward()
             (checkpoint(loss_of, model, next(batches), use_reentrant=False) / 2).backward()
             optimizer.step()
-        return {1: first, "end": model.rows()}, model.head.state_dict()
+        return {**rows, "end": model.rows()}, model.head.state_dict()
 
     job = deploy({"eu": 2}, sync="gradients")
     result = job.run(script)["eu/0"]
@@ -267,6 +271,7 @@ def test_the_module_follows_its_type_and_stays_out_of_state_dicts_and_copies(dep
         assert model[0](torch.tensor([3])).tolist() == [[0, 0]]
         assert model.state_dict().keys() == {"1.weight", "1.bias"}
         model.load_state_dict(job.model())
+        assert model.load_state_dict({"0.weight": torch.ones(4, 2)}, strict=False).unexpected_keys == ["0.weight"]
         for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
             with pytest.raises(fedring.InputError, match="given to fedring.join"):
                 twin(torch.tensor([3]))
@@ -296,6 +301,7 @@ def test_the_module_follows_its_type_and_stays_out_of_state_dicts_and_copies(dep
         ({}, STEPS, "place it on the aggregator"),
         ({}, {"sync": "weights"}, 'takes "sync": "gradients" on the ring'),
         ({}, {"aggregator": {"mode": "async"}}, "needs synchronous rounds"),
+        ({"local": True}, {"checkpoint_every": 101}, "checkpoint_every of at most 100"),
         ({}, {"middles": ["eu"]}, "cannot pass through middle aggregators"),
     ],
 )
@@ -340,3 +346,49 @@ def test_export_names_what_is_wrong_and_replaces_nothing(deploy):
     ]:
         status, errors = attempt(*arguments)
         assert (status, complaint in errors) == (2, True)
+
+
+def test_a_table_is_local_by_any_of_its_names(deploy):
+    def script(_):
+        table = counter()
+        model = nn.ModuleDict({"first": table, "personal": nn.Sequential(table, nn.Linear(1, 1))})
+        for rnd in fedring.join(model, local="personal").rounds():
+            rnd.samples = 1
+            table(torch.tensor([5])).sum().backward()
+
+    job = deploy({"eu": 1}, sync="gradients")
+    job.run(script)
+    assert export(job.out, "--site", "eu")["first"]["keys"].tolist() == [5]
+    assert not list((job.out / "checkpoint").glob("rows/*"))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [("twice", "under no_sync"), ("scaler", "without a GradScaler"), ("break", "stayed with the job")],
+)
+def test_what_would_give_wrong_rows_is_an_error(deploy, mistake, complaint):
+    def script(_):
+        model = nn.Sequential(counter(), nn.Linear(1, 1))
+        optimizer = torch.optim.SGD(model.parameters())
+        scaler = torch.amp.GradScaler("cpu", enabled=mistake == "scaler")
+        for rnd in fedring.join(model, optimizer).rounds():
+            rnd.samples = 1
+            for _ in range(2 if mistake == "twice" else 1):
+                scaler.scale(model(torch.tensor([5])).sum()).backward()
+            scaler.step(optimizer)
+            break
+        model(torch.tensor([5]))
+
+    assert complaint in deploy({"eu": 1}, sync="gradients").start("eu/0", script).error()
+
+
+def test_a_model_with_a_table_is_freed(deploy):
+    def script(_):
+        table = counter()
+        count_up(table, lambda _: [[1]], evaluate=lambda _: {"samples": 0})
+        gone = weakref.ref(table)
+        del table
+        gc.collect()
+        return gone() is None
+
+    assert deploy({"eu": 1}, sync="gradients").run(script) == {"eu/0": True}

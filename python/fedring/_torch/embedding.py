@@ -28,6 +28,7 @@ class Binding:
     name: str
     backward_runs: Callable[[], None] | None = None
     """It is set during a round."""
+    left: bool = False
 
 
 def _choice(argument: str, value: object, *choices: str) -> None:
@@ -124,6 +125,8 @@ class Embedding(torch.nn.Module):
     def _look_up(self, keys: torch.Tensor) -> Any:
         if self._binding is None:
             raise InputError("an Embedding has rows only as part of a model that was given to fedring.join")
+        if self._binding.left:
+            raise InputError(f'table "{self._binding.name}" stayed with the job when this trainer left; export it')
         if not isinstance(keys, torch.Tensor) or keys.is_floating_point() or keys.is_complex():
             found = keys.dtype if isinstance(keys, torch.Tensor) else type(keys).__name__
             raise InputError(f'table "{self._binding.name}" was given {found}; expected a tensor of integers')
@@ -155,5 +158,6 @@ class Embedding(torch.nn.Module):
     def _save_to_state_dict(self, *_: object) -> None:
         pass
 
-    def _load_from_state_dict(self, *_: object) -> None:
-        pass
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        state, prefix, _, _, _, unexpected, _ = arguments
+        unexpected.extend(key for key in state if key.startswith(prefix))

@@ -18,7 +18,7 @@ from fedring._torch.forward import Forward, is_compiled
 from fedring._torch.gradients import Gradients
 from fedring._torch.proximal import pulling_back
 from fedring._torch.state import Stateful, TorchState
-from fedring._torch.tables import Tables
+from fedring._torch.tables import NO_SCALER, Tables
 
 if TYPE_CHECKING:
     from fedring._core import Table, Trainer
@@ -75,7 +75,7 @@ class TorchModel:
 
     def join(self, trainer: Trainer) -> None:
         if self._declared and self.state.scales_loss():
-            raise InputError("an Embedding's gradients cannot be unscaled; train in bf16, without a GradScaler")
+            raise InputError(NO_SCALER)
         self._tables.join(trainer)
         if self.state.optimizers:
             self._proximal_mu = trainer.proximal_mu
@@ -92,6 +92,9 @@ class TorchModel:
         self.state.with_moments = True
         if trainer.pushes_gradients:
             self._warn_of_what_the_aggregator_overrules()
+
+    def leave_early(self) -> None:
+        self._tables.leave_early()
 
     def _warn_of_what_the_aggregator_overrules(self) -> None:
         rule = "the aggregator applies the job's training.optimizer"
@@ -133,7 +136,7 @@ class TorchModel:
                 reached = stack.enter_context(self._gradients.watching(parameters, steps, self._forward.end))
                 stack.enter_context(self._tables.training(reached))
                 for optimizer in self.state.optimizers:
-                    guard = functools.partial(self._gradients.guard, optimizer, steps)
+                    guard = functools.partial(self._guard, optimizer, steps)
                     stack.enter_context(hooks.before_update(optimizer, guard))
                 if steps.trainer.awaits_tensors:
                     live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
@@ -141,6 +144,10 @@ class TorchModel:
             if self._proximal_mu > 0:
                 stack.enter_context(pulling_back(self.state.optimizers, self._parameters().values(), self._proximal_mu))
             yield
+
+    def _guard(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
+        self._tables.refuse_scaler()
+        self._gradients.guard(optimizer, steps)
 
     @contextmanager
     def _guarding_local_tensors(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -15,28 +16,46 @@ if TYPE_CHECKING:
     from fedring._core import Table, Trainer
     from fedring._model import Kind
 
+NO_SCALER = "an Embedding's gradients cannot be unscaled; train in bf16, without a GradScaler"
+
 
 class Tables:
     def __init__(self, module: torch.nn.Module) -> None:
-        self._modules = {
-            name or "embedding": each for name, each in module.named_modules() if isinstance(each, Embedding)
-        }
+        self._names: dict[Embedding, list[str]] = {}
+        for name, each in module.named_modules(remove_duplicate=False):
+            if isinstance(each, Embedding):
+                self._names.setdefault(each, []).append(name or "embedding")
         self._bindings: list[Binding] = []
+        self._has_stepped = False
 
     @property
     def names(self) -> list[str]:
-        return list(self._modules)
+        """A table that several modules hold has several. The first is its own."""
+        return [name for names in self._names.values() for name in names]
 
     def declare(self, kinds: Mapping[str, Kind]) -> list[Table]:
-        for name in self._modules:
+        for name in self.names:
             if kinds.get(name) == "buffer":
                 raise InputError(f'buffers names "{name}", which is an embedding table')
-        return [each._declare(name, kinds.get(name) == "local") for name, each in self._modules.items()]
+        return [each._declare(names[0], "local" in map(kinds.get, names)) for each, names in self._names.items()]
 
     def join(self, trainer: Trainer) -> None:
-        for index, (name, each) in enumerate(self._modules.items()):
-            each._binding = Binding(trainer, index, name)
+        for index, (each, names) in enumerate(self._names.items()):
+            each._binding = Binding(trainer, index, names[0])
             self._bindings.append(each._binding)
+
+    def leave_early(self) -> None:
+        for binding in self._bindings:
+            binding.left = True
+
+    def refuse_scaler(self) -> None:
+        """Before an optimiser's step. A GradScaler that `join` was not given shows only as that step's caller."""
+        if self._has_stepped or not self._bindings:
+            return
+        self._has_stepped = True
+        callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+        if any(isinstance(each, torch.amp.GradScaler) and each.is_enabled() for each in callers):
+            raise InputError(NO_SCALER)
 
     @contextmanager
     def training(self, backward_runs: Callable[[], None]) -> Iterator[None]:
