@@ -168,7 +168,7 @@ def test_an_aggregator_that_goes_back_to_its_checkpoint_takes_the_rows_with_it(d
     job.start_aggregator()
     job.await_event("start", resumed=True)
     job.mark("restarted")
-    assert job.finish(trainers) == dict.fromkeys(job.ids, [8, 1, 1, 1, 1, 1, 1, 1, 1, 0])
+    assert job.finish(trainers) == {key: [8, 1, 1, 1, 1, 1, 1, 1, 1, 0] for key in job.ids}
 
 
 def test_steps_go_on_when_a_committer_dies_in_a_lookup(deploy):
@@ -207,7 +207,8 @@ def test_another_runs_local_tables_are_left_as_they_are(deploy):
     before = export(first.out, "--site", "eu")
     second = deploy({"eu": 1}, sync="gradients")
     trainer = second.start("eu/0", lambda _: count_up(counter(local=True), lambda _: [[2]], out=first.out))
-    assert "InputError" in trainer.error() and "local tables of another run" in trainer.error()
+    assert "InputError" in trainer.error()
+    assert "local tables of another run" in trainer.error()
     assert_identical(export(first.out, "--site", "eu"), before)
 
 

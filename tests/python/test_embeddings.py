@@ -95,7 +95,7 @@ def test_rows_on_a_ring_equal_one_process_on_the_pooled_batches(deploy, size, ri
 )
 def test_rows_on_the_aggregator_equal_one_process_on_the_pooled_batches(deploy, realms, ring, shards, optimizer):
     job = deploy(realms, ring=ring, rounds=6, aggregator={"shards": shards}, **STEPS)
-    data = {trainer: zipf_batches(trainer, [*UNEVEN[trainer], 0, 3, 0, 2, 0][:5] + [4]) for trainer in job.ids}
+    data = {trainer: zipf_batches(trainer, [*(*UNEVEN[trainer], 0, 3, 0, 2, 0)[:5], 4]) for trainer in job.ids}
 
     def script(trainer):
         batches = []
@@ -125,7 +125,8 @@ def test_a_row_is_averaged_over_the_realms_that_touched_it_unless_it_is_local(de
     realms = {realm: Reference(results["eu/0"][0][1], optimizer) for realm in ("eu", "us")}
     for number in (1, 2, 3):
         samples = [each.epoch([batches(f"{realm}/{i}", number) for i in (0, 1)]) for realm, each in realms.items()]
-        assert realms["eu"].touched & realms["us"].touched and realms["eu"].touched ^ realms["us"].touched
+        assert realms["eu"].touched & realms["us"].touched
+        assert realms["eu"].touched ^ realms["us"].touched
         average_realms(list(realms.values()), samples, local)
     for trainer, result in results.items():
         assert_like(result, realms[trainer[:2]])
@@ -159,7 +160,7 @@ def test_traffic_follows_the_distinct_keys_and_not_the_table(deploy, placement):
         return table(torch.tensor([0, 100, -1]))[:, 0].tolist()
 
     job = deploy({"eu": 2}, sync="gradients", rounds=4, **(STEPS if placement == "aggregator" else {}))
-    assert job.run(script) == dict.fromkeys(job.ids, [151, 1, 0])
+    assert job.run(script) == {key: [151, 1, 0] for key in job.ids}
     rows = 0 if placement == "local" else 100 * 64 * 4
     for direction in ("bytes_up", "bytes_down"):
         assert rows < job.events("round")[2][direction] < 1.1 * rows + 4000
@@ -273,7 +274,7 @@ def test_the_module_follows_its_type_and_stays_out_of_state_dicts_and_copies(dep
         model.load_state_dict(job.model())
         assert model.load_state_dict({"0.weight": torch.ones(4, 2)}, strict=False).unexpected_keys == ["0.weight"]
         for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-            with pytest.raises(fedring.InputError, match="given to fedring.join"):
+            with pytest.raises(fedring.InputError, match=r"given to fedring\.join"):
                 twin(torch.tensor([3]))
         with pytest.raises(fedring.InputError, match="expected a tensor of integers"):
             model(torch.tensor([3.0]))
@@ -329,7 +330,7 @@ def test_rows_are_exact_whatever_the_job_does_to_dense_weights(deploy, settings)
     job = deploy({"eu": 2, "us": 2}, sync="gradients", rounds=8, **settings)
     results = job.run(script)
     realms = [commit["realm"] for each in job.events("round") for commit in each["commits"]]
-    assert results == dict.fromkeys(job.ids, [8, realms.count("eu"), realms.count("us")])
+    assert results == {key: [8, realms.count("eu"), realms.count("us")] for key in job.ids}
 
 
 def test_export_names_what_is_wrong_and_replaces_nothing(deploy):
