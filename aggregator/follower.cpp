@@ -9,6 +9,7 @@
 #include "roles/follower_machine.hpp"
 #include "roles/topics.hpp"
 #include "roles/wire.hpp"
+#include "uplink/notices.hpp"
 
 namespace fedring::aggregator {
 namespace {
@@ -24,7 +25,7 @@ class Follower {
         machine_(job, options.shard, {static_cast<std::uint64_t>(channels::calendar_time().count())},
                  channels::steady_time()),
         mqtt_(loop_,
-              {.broker = options.broker,
+              {.network = options.network,
                .name = fmt::format("{}-shard-{}", job.name, options.shard),
                .subscriptions = {roles::Topics(job.name).beacon()},
                .patience = job.failure_timeout},
@@ -45,8 +46,7 @@ class Follower {
 
  private:
   void hear(const channels::Mqtt::Message& message) {
-    message.require_live();
-    const auto notice = roles::decode<roles::Notice>(message.payload);
+    const roles::Notice notice = notices_.read(message);
     if (const auto* beacon = std::get_if<roles::Beacon>(&notice)) feed(Sighted{*beacon});
   }
 
@@ -58,15 +58,16 @@ class Follower {
 
   void perform(Join& join) {
     const Shard& shard = shard_.emplace(
-        loop_, Post{job::Tier(job_), options_.shard, join.enlist.lead, options_.out}, options_.listen,
+        loop_, Post{job::Tier(job_), options_.shard, join.enlist.lead, options_.out}, options_,
         Shard::Handlers{.report = [this](const roles::ShardReport& report) { perform(Report{report}); }});
-    join.enlist.address = options_.advertise.value_or(shard.port().address(options_.broker)).text();
+    join.enlist.address = shard.address().text();
     join.enlist.folder = claimant_of(options_.out);
     log::info("job {}: shard {} joins shard 0 at {}; committers dial {}", job_.name, options_.shard,
               join.lead, join.enlist.address);
-    channels::Link& lead = lead_.emplace(
-        channels::dial(loop_, job::parse_address(join.lead), job_.failure_timeout + roles::reconnect_time),
-        channels::Fence{channels::job_tag(job_.name), join.enlist.lead.value});
+    channels::Link& lead =
+        lead_.emplace(options_.network.dial_aggregator(loop_, job::parse_address(join.lead), {},
+                                                       job_.failure_timeout + roles::reconnect_time),
+                      channels::Fence{channels::job_tag(job_.name), join.enlist.lead.value});
     lead.on_failure([this](const std::string& cause, bool) { feed(LeadLost{cause}); });
     lead.send_message(roles::encode(roles::Upstream(join.enlist)));
     listen();
@@ -95,6 +96,7 @@ class Follower {
 
   const job::Job& job_;
   const Options& options_;
+  uplink::Notices notices_{options_.network};
   Exit exit_;
   Machine machine_;
   channels::Loop loop_;

@@ -25,16 +25,18 @@ class Lead {
   Lead(const job::Job& job, const Options& options, const Checkpoints& checkpoints, const Origin& origin,
        const Machine::Legacy& legacy)
       : job_(job),
+        options_(options),
         topics_(job.name),
         checkpoints_(checkpoints),
         journal_(options.out / "events.jsonl", origin.finished(), origin.journal),
-        shard_(loop_, {job::Tier(job), 0, incarnation_, options.out}, options.listen,
+        shard_(loop_, {job::Tier(job), 0, incarnation_, options.out}, options,
                {[this](const Input& input) { feed(input); }}),
-        machine_(job::Tier(job), introduce(origin, options, legacy), channels::steady_time()),
+        machine_(job::Tier(job), introduce(origin, legacy), channels::steady_time()),
         mqtt_(loop_,
-              {.broker = options.broker,
+              {.network = options.network,
                .name = job.name + "-aggregator",
-               .subscriptions = {topics_.every_presence(), topics_.beacon(), topics_.reports("+")},
+               .subscriptions = {topics_.presence(roles::Topics::Party()), topics_.beacon(),
+                                 topics_.reports("+")},
                .will = {{topics_.beacon(), roles::encode(roles::Notice(machine_.will()))}},
                .patience = job.failure_timeout},
               {.up =
@@ -43,7 +45,7 @@ class Lead {
                      feed(roles::BrokerUp{});
                    },
                .down = [this] { feed(roles::BrokerDown{}); },
-               .message = [this](const auto& message) { feed(input_from(message, topics_, {})); }}),
+               .message = [this](const auto& message) { hear(input_from(message, topics_, {})); }}),
         monitor_(job, origin.finished(), mqtt_, [this] { return machine_.roster(); }) {}
 
   Lead(Lead&&) = delete;
@@ -71,14 +73,18 @@ class Lead {
   }
 
  private:
-  [[nodiscard]] Machine::Beginning introduce(const Origin& origin, const Options& options,
-                                             const Machine::Legacy& legacy) const {
+  [[nodiscard]] Machine::Beginning introduce(const Origin& origin, const Machine::Legacy& legacy) const {
     checkpoints_.claim(incarnation_);
-    const job::Address address = options.advertise.value_or(shard_.port().address(options.broker));
+    const job::Address address = shard_.address();
     log::info("job {}: committers dial {}; output goes to {}", job_.name, address.text(),
-              options.out.string());
+              options_.out.string());
     return {incarnation_, legacy,          address.text(),      origin.tensors,
             origin.init,  origin.progress, journal_.evaluated()};
+  }
+
+  void hear(const Input& input) {
+    if (const auto* heard = std::get_if<Heard>(&input)) options_.expect_realm(heard->presence.id.realm);
+    feed(input);
   }
 
   void feed(const Input& input) {
@@ -87,7 +93,7 @@ class Lead {
     }
   }
 
-  void perform(const Notify& notify) { mqtt_.publish(message_for(notify, topics_, {})); }
+  void perform(const Notify& notify) { mqtt_.publish(message_for(notify, topics_, {}, options_.network)); }
   static void perform(const roles::Log& line) { log::warning("{}", line.text); }
   template <class ForTheShard>
   void perform(const ForTheShard& action) {
@@ -133,6 +139,7 @@ class Lead {
   }
 
   const job::Job& job_;
+  const Options& options_;
   const roles::Incarnation incarnation_{static_cast<std::uint64_t>(channels::calendar_time().count())};
   roles::Topics topics_;
   const Checkpoints& checkpoints_;

@@ -3,11 +3,35 @@
 #include "roles/wire.hpp"
 
 namespace fedring::aggregator {
+namespace {
 
+namespace events = roles::events;
 using namespace roles::aggregator;
 
-channels::Mqtt::Message message_for(const Notify& notify, const roles::Topics& topics,
-                                    const std::string& realm) {
+std::vector<job::TrainerId> named_in(const events::ViewChange& change) {
+  std::vector<job::TrainerId> ids = change.members;
+  if (change.committer) ids.push_back(*change.committer);
+  return ids;
+}
+
+std::vector<job::TrainerId> named_in(const auto& event) { return {event.trainer}; }
+
+Relayed report_from(std::string realm, const std::string& text) {
+  std::ranges::replace(realm, ':', '/');
+  const auto is_own = [&](const auto& event) {
+    const auto within = [&](const job::TrainerId& id) { return job::is_within(id.realm, realm); };
+    return job::is_within(event.realm, realm) && std::ranges::all_of(named_in(event), within);
+  };
+  Relayed report{roles::decode<events::Relayed>(text)};
+  if (realm.empty() || !std::visit(is_own, report.event)) throw Garbled("it speaks for another realm");
+  return report;
+}
+
+}  // namespace
+
+channels::Mqtt::Message message_for(Notify notify, const roles::Topics& topics, const std::string& realm,
+                                    const channels::Network& network) {
+  if (auto* beacon = std::get_if<roles::Beacon>(&notify.notice)) beacon->tls = network.holder().has_value();
   return {notify.trainer ? topics.inbox(*notify.trainer) : topics.beacon(realm),
           roles::encode(notify.notice)};
 }
@@ -21,7 +45,7 @@ Input input_from(const channels::Mqtt::Message& message, const roles::Topics& to
     throw Garbled("expected a beacon");
   }
   if (message.topic.starts_with(topics.reports("")))
-    return Relayed{roles::decode<roles::events::Relayed>(message.payload)};
+    return report_from(message.topic.substr(topics.reports("").size()), message.payload);
   const auto presence = roles::decode<roles::Presence>(message.payload);
   if (message.topic != topics.presence(presence.id)) throw Garbled("it speaks for " + presence.id.text());
   return Heard{presence};

@@ -2,9 +2,10 @@
 
 #include <csignal>
 
+#include "aggregator/new_realms.hpp"
 #include "aggregator/server.hpp"
-#include "diagnostics/command_line.hpp"
 #include "diagnostics/wording.hpp"
+#include "job/access_options.hpp"
 #include "job/parse.hpp"
 #include "job/plan.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 
 struct Flags {
   std::string job;
-  std::string broker;
+  job::Access access;
   std::string listen = "127.0.0.1:0";
   std::string advertise;
   std::string out;
@@ -60,10 +61,11 @@ int run(int argc, char** argv) {
                "fedring-aggregator");
   Flags flags;
   app.add_option("job", flags.job, "The job file")->envname("FEDRING_JOB")->required();
-  add_broker_option(app, flags.broker);
+  job::add_access_options(app, flags.access);
+  job::add_kit_option(app, flags.access);
   app.add_option("--listen", flags.listen, "For committers (default: a free loopback port)")
       ->type_name("HOST:PORT");
-  app.add_option("--advertise", flags.advertise, "What they dial, if that differs")->type_name("HOST:PORT");
+  app.add_option("--advertise", flags.advertise, "What they dial, if that differs")->type_name("HOST[:PORT]");
   app.add_option("--out", flags.out, "For the model and events (default: out/NAME)")->type_name("DIR");
   app.add_option("--role", flags.role, "The aggregator's role in the job")->type_name("NAME");
   app.add_option("--shard", flags.shard, "Which of its shards to be (default: 0)")->type_name("K");
@@ -71,16 +73,15 @@ int run(int argc, char** argv) {
       ->type_name("R");
   if (!parse_command_line(app, argc, argv)) return status_done;
 
-  const job::Job job = job::load(flags.job);
+  job::Job job = job::load(flags.job);
   const job::Tier tier = find_tier(job, flags);
-  Options options{.broker = job::require_broker(job, flags.broker),
-                  .listen = job::parse_address(flags.listen),
+  Options options{.network = {job, flags.access},
+                  .listen = job::parse_binding(flags.listen),
                   .out = flags.out.empty() ? job::default_out(job) : std::filesystem::path(flags.out),
-                  .shard = flags.shard};
-  if (!flags.advertise.empty()) {
-    options.advertise = job::parse_address(flags.advertise);
-    if (options.advertise->port == 0) throw InputError("--advertise: committers cannot dial port 0");
-  }
+                  .shard = flags.shard,
+                  .expect_realm = NewRealms(job)};
+  options.network.require_holder(job::Principal::of(job.name, tier.id()));
+  if (!flags.advertise.empty()) options.advertise = job::parse_host(flags.advertise);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then shows as an error, as a full disk does.
   if (tier.is_root()) {
     flags.shard == 0 ? lead(job, options) : follow(job, options);

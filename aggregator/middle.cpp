@@ -8,6 +8,7 @@
 #include "diagnostics/log.hpp"
 #include "roles/middle_machine.hpp"
 #include "roles/wire.hpp"
+#include "uplink/notices.hpp"
 #include "uplink/uplink.hpp"
 
 namespace fedring::aggregator {
@@ -22,7 +23,7 @@ std::vector<std::string> subscriptions_of(const job::Tier& tier, const roles::To
   std::vector<std::string> all = topics.notices(tier.id(), job::Tier::above(tier.job(), tier.id()).realm());
   all.push_back(topics.beacon(tier.realm()));
   for (const auto& [realm, expected] : tier.realms()) {
-    if (tier.serves({realm})) all.push_back(topics.presence_in(realm));
+    if (tier.serves({realm})) all.push_back(topics.presence(roles::Topics::Party(realm)));
   }
   for (const job::Tier& other : job::Tier::middles(tier.job())) {
     if (tier.serves(other.id())) all.push_back(topics.presence(other.id()));
@@ -32,12 +33,15 @@ std::vector<std::string> subscriptions_of(const job::Tier& tier, const roles::To
 
 /// The way up, which can be made once the tensors are known.
 struct Ascent {
-  Ascent(channels::Loop& loop, const job::Job& job, const job::Tensors& tensors,
-         std::function<void(const above::Input&)> feed)
+  Ascent(channels::Loop& loop, const job::Tier& tier, const channels::Network& network,
+         const job::Tensors& tensors, std::function<void(const above::Input&)> feed)
       : layout(layout_of(tensors)),
         site{loop,
-             {channels::job_tag(job.name), {}, job.failure_timeout + roles::reconnect_time},
-             job,
+             {.job = channels::job_tag(tier.job().name),
+              .patience = tier.job().failure_timeout + roles::reconnect_time,
+              .network = network},
+             tier.job(),
+             tier.id(),
              layout,
              tensor::open_host(),
              std::move(feed)} {}
@@ -53,13 +57,14 @@ class Middle {
  public:
   Middle(const job::Tier& tier, const Options& options)
       : tier_(tier),
+        network_(options.network),
         topics_(tier.job().name),
-        shard_(loop_, {tier, 0, incarnation_, options.out}, options.listen,
+        shard_(loop_, {tier, 0, incarnation_, options.out}, options,
                {[this](const below::Input& input) { from_below(input); }}),
-        address_(options.advertise.value_or(shard_.port().address(options.broker)).text()),
+        address_(shard_.address().text()),
         machine_(tier, incarnation_, address_, channels::steady_time()),
         mqtt_(loop_,
-              {.broker = options.broker,
+              {.network = network_,
                .name = tier.job().name + "-" + tier.name(),
                .subscriptions = subscriptions_of(tier, topics_),
                .will = {{topics_.presence(tier.id()), roles::encode(machine_.will())}},
@@ -79,6 +84,7 @@ class Middle {
       loop_.run();
     } catch (const std::exception& error) {
       from_below(roles::Broke{error.what()});
+      if (dynamic_cast<const InputError*>(&error) != nullptr) exit_.outcome = Exit::Outcome::bad_input;
     }
     loop_.finish_offloaded();
     return exit_;
@@ -90,8 +96,7 @@ class Middle {
         message.topic == topics_.inbox(tier_.id()) ||
         (message.topic.starts_with(topics_.beacon()) && message.topic != topics_.beacon(tier_.realm()));
     if (!is_from_above) return from_below(input_from(message, topics_, tier_.realm()));
-    message.require_live();
-    from_above(above::Noticed{roles::decode<roles::Notice>(message.payload)});
+    from_above(above::Noticed{notices_.read(message)});
   }
 
   void from_below(const below::Input& input) {
@@ -108,7 +113,7 @@ class Middle {
 
   Ascent& ascent() {
     if (!ascent_)
-      ascent_.emplace(loop_, tier_.job(), machine_.tensors(),
+      ascent_.emplace(loop_, tier_, network_, machine_.tensors(),
                       [this](const above::Input& input) { from_above(input); });
     return ascent_.value();
   }
@@ -130,7 +135,7 @@ class Middle {
     std::visit([&](const auto& each) { perform_below(each); }, action);
   }
   void perform_below(const below::Notify& notify) {
-    mqtt_.publish(message_for(notify, topics_, tier_.realm()));
+    mqtt_.publish(message_for(notify, topics_, tier_.realm(), network_));
   }
   static void perform_below(const below::Save& /*only the root does*/) {}
   void perform_below(const roles::Log& line) { log::info("{}: {}", tier_.name(), line.text); }
@@ -154,6 +159,8 @@ class Middle {
   }
 
   const job::Tier& tier_;
+  const channels::Network& network_;
+  uplink::Notices notices_{network_};
   const roles::Incarnation incarnation_{static_cast<std::uint64_t>(channels::calendar_time().count())};
   roles::Topics topics_;
   Exit exit_;

@@ -2,18 +2,22 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
+#include "channels/network.hpp"
 #include "job/tier.hpp"
 
 namespace fedring::aggregator {
 
 struct Options {
-  job::Address broker;
-  job::Address listen;
+  channels::Network network;
+  job::Binding listen;
   std::optional<job::Address> advertise;  ///< What committers dial, if a gateway stands in front of `listen`.
   std::filesystem::path out;
   std::size_t shard = 0;
+  /// Is told the realm of whoever comes, and may add it to the job.
+  std::function<void(const std::string& realm)> expect_realm;
 };
 
 // These return when the job is done or a signal stops the process. They throw InputError and RunError.

@@ -10,6 +10,9 @@ namespace {
 using namespace roles::aggregator;
 using tensor::Slice;
 
+constexpr std::uint64_t most_row_bytes = std::uint64_t{8} << 30U;
+constexpr std::size_t most_queries = 16;
+
 /// How many slices of that download the committer had when it dialled.
 std::uint64_t had(const roles::Hello& hello, std::uint64_t tag) {
   const auto found = std::ranges::find(hello.downloads, tag, &roles::Unfinished::tag);
@@ -18,7 +21,7 @@ std::uint64_t had(const roles::Hello& hello, std::uint64_t tag) {
 
 }  // namespace
 
-Shard::Shard(channels::Loop& loop, const Post& post, const job::Address& listen, Handlers handlers)
+Shard::Shard(channels::Loop& loop, const Post& post, const Options& options, Handlers handlers)
     : loop_(loop),
       job_(post.tier.job()),
       handlers_(std::move(handlers)),
@@ -29,12 +32,8 @@ Shard::Shard(channels::Loop& loop, const Post& post, const job::Address& listen,
                   if (connection.edition == model.edition) send(connection, model, slices, 0);
                 }
               }}),
-      port_(loop,
-            {channels::job_tag(job_.name), listen, job_.failure_timeout + roles::reconnect_time,
-             static_cast<std::uint16_t>(post.shard)},
-            [this](channels::Link link, const channels::Frame&, std::string_view message) {
-              greet(std::move(link), message);
-            }) {}
+      gate_(loop, post, options,
+            [this](channels::Link link, const roles::Upstream& first) { greet(std::move(link), first); }) {}
 
 void Shard::obey(const roles::Order& order) {
   store_.obey(order);
@@ -63,11 +62,8 @@ void Shard::lose(LinkId id) {
   if (handlers_.lead) handlers_.lead(LinkLost{id});
 }
 
-void Shard::greet(channels::Link link, std::string_view message) {
-  const auto first = roles::decode<roles::Upstream>(message);
+void Shard::greet(channels::Link link, const roles::Upstream& first) {
   const auto* hello = std::get_if<roles::Hello>(&first);
-  if (hello == nullptr && !(handlers_.lead && std::holds_alternative<roles::Enlist>(first)))
-    throw Garbled("it did not begin with a hello");
   const LinkId id = last_id_ = last_id_.next();
   if (hello == nullptr) {
     adopt(id, std::move(link));
@@ -94,10 +90,11 @@ Shard::Connection& Shard::adopt(LinkId id, channels::Link link) {
             return store_.land({sender->id, sender->incarnation, {serial}}, slice, coded);
           },
       .failed =
-          [this, id, peer = link.peer()](const std::string& cause, bool garbage) {
+          [this, id, peer = link.peer().name](const std::string& cause, bool garbage) {
             if (garbage) channels::log_dropped(peer, cause);
             lose(id);
-          }};
+          },
+      .room_for_rows = [this] { return store_.has_tables() ? most_row_bytes : 0; }};
   return links_.try_emplace(id, std::move(link), store_.slicing(), std::move(handlers)).first->second;
 }
 
@@ -134,12 +131,14 @@ void Shard::hear(LinkId id, std::string_view text, const Tables::Attachment& row
 }
 
 void Shard::answer(LinkId id, const roles::Query& query, const Tables::Attachment& keys) {
+  if (++links_.at(id).queries > most_queries) throw Garbled("it asks faster than it reads the answers");
   store_.answer(query, keys, [this, id](const std::optional<Tables::Reply>& reply) {
     const auto found = links_.find(id);
     if (found == links_.end()) return;
     channels::SliceLink& link = found->second.link;
-    if (reply) return link.say(roles::encode(roles::Downstream(reply->answer)), reply->rows);
-    channels::log_dropped(link.link().peer(), "its query is malformed");
+    const auto sent = [&queries = found->second.queries] { --queries; };
+    if (reply) return link.say(roles::encode(roles::Downstream(reply->answer)), reply->rows, sent);
+    channels::log_dropped(link.link().peer().name, "its query is malformed");
     lose(id);
   });
 }

@@ -5,8 +5,8 @@
 #include <functional>
 #include <map>
 
+#include "aggregator/gate.hpp"
 #include "aggregator/store.hpp"
-#include "channels/port.hpp"
 #include "roles/dispatcher.hpp"
 
 namespace fedring::aggregator {
@@ -22,10 +22,10 @@ class Shard {
     std::function<void(const roles::ShardReport&)> report;
   };
 
-  Shard(channels::Loop& loop, const Post& post, const job::Address& listen, Handlers handlers);
+  Shard(channels::Loop& loop, const Post& post, const Options& options, Handlers handlers);
   Shard(Shard&&) = delete;
 
-  [[nodiscard]] const channels::Port& port() const { return port_; }
+  [[nodiscard]] job::Address address() const { return gate_.address(); }
 
   /// Throws Garbled if the order is out of turn.
   void obey(const roles::Order& order);
@@ -43,13 +43,14 @@ class Shard {
     channels::SliceLink link;
     std::optional<roles::Hello> committer;  // Or else it is a shard.
     std::vector<std::uint64_t> ranks;
-    roles::Edition edition;  // The last that it was sent.
-    bool coded = false;      // Whether that goes as a code.
+    roles::Edition edition;   // The last that it was sent.
+    bool coded = false;       // Whether that goes as a code.
+    std::size_t queries = 0;  // Whose answers have not gone yet.
   };
 
   void say(LinkId id, std::string_view message);
   void hang_up(LinkId id);
-  void greet(channels::Link link, std::string_view message);
+  void greet(channels::Link link, const roles::Upstream& first);
   Connection& adopt(LinkId id, channels::Link link);
   void hear(LinkId id, std::string_view text, const Tables::Attachment& rows);
   void answer(LinkId id, const roles::Query& query, const Tables::Attachment& keys);
@@ -67,8 +68,8 @@ class Shard {
   roles::aggregator::Dispatcher dispatcher_{job_};
   channels::ByteCounts counts_;
   LinkId last_id_;
+  Gate gate_;
   std::map<LinkId, Connection> links_;
-  channels::Port port_;
 };
 
 }  // namespace fedring::aggregator

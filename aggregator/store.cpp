@@ -16,6 +16,7 @@ using tensor::Slice;
 
 /// So much is folded before any of it is passed on.
 constexpr std::uint64_t batch_bytes = std::uint64_t{2} << 20U;
+constexpr std::ptrdiff_t most_uploads_of_a_ring = 8;
 
 }  // namespace
 
@@ -241,9 +242,24 @@ void Store::expect(const UploadId& id, const roles::Basis& basis, bool has_tenso
   // What the sender has given up cannot count. What is whole may have counted already.
   for (auto each = uploads_.lower_bound({id.sender, id.incarnation}); each != uploads_.lower_bound(id);)
     each = each->second->whole() ? std::next(each) : uploads_.erase(each);
+  if (!uploads_.contains(id)) limit_uploads(id);
   Upload& upload = *room_for(id, has_tensors);
   upload.round = basis.round;
   report_if_whole(upload);
+}
+
+// A ring has several only if its committers die one after another, and then the unfinished ones are theirs.
+void Store::limit_uploads(const UploadId& next) {
+  const roles::RingId ring = roles::RingId::of(next.sender, job_);
+  const auto is_of_ring = [&](const auto& entry) {
+    return entry.first.sender.realm == ring.realm && roles::RingId::of(entry.first.sender, job_) == ring;
+  };
+  if (std::ranges::count_if(uploads_, is_of_ring) < most_uploads_of_a_ring) return;
+  const auto is_given_up = [&](const auto& entry) {
+    return is_of_ring(entry) && !entry.second->whole() && !entry.second->term_of;
+  };
+  if (std::erase_if(uploads_, is_given_up) == 0)
+    throw Garbled("its ring has sent too many commits in this round");
 }
 
 // Only parameters must be finite. A buffer may be a mask, and the fold lets no new NaN or Inf into one.

@@ -34,13 +34,14 @@ class Store {
   [[nodiscard]] std::size_t live_tensors() const {
     return portion_ ? portion_->layout().live.entries().size() : 0;
   }
+  [[nodiscard]] bool has_tables() const { return tables_.has_value(); }
   /// The open round's, or the one that is being made.
   [[nodiscard]] const Model& model(roles::Edition edition) const {
     return next_.edition == edition ? next_ : open_;
   }
 
   /// Makes room for an upload, unless it has some or is for no round that is open or under way. A seed has no
-  /// basis.
+  /// basis. Throws Garbled if the sender's ring has used up its room.
   void expect(const roles::UploadId& id, const roles::Basis& basis, bool has_tensors);
   /// Nothing if the slice is not wanted.
   std::optional<channels::SliceLink::Landing> land(const roles::UploadId& id, const tensor::Slice& slice,
@@ -66,6 +67,7 @@ class Store {
   void on(const roles::Dismiss& /*the process's affair*/) {}
 
   const std::shared_ptr<Upload>& room_for(const roles::UploadId& id, bool has_tensors);
+  void limit_uploads(const roles::UploadId& next);
   void arrive(Upload& upload, const tensor::Slice& slice);
   void report_if_whole(Upload& upload) const;
   void fold_what_is_due();

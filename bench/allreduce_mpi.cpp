@@ -37,7 +37,7 @@ int run(std::size_t bytes, job::Backend backend) {
   channels::Loop loop;
   channels::Backends backends(loop, {channels::job_tag("bench"), {"127.0.0.1", 0}, std::chrono::seconds(60)},
                               nullptr, {});
-  const auto ring = backends.form(formation_of(backends.address({}).port, rank, size, backend));
+  const auto ring = backends.form(formation_of(backends.address().port, rank, size, backend));
 
   const Buffer input = Buffer::unpooled(bytes);
   const Buffer output = Buffer::unpooled(bytes);

@@ -67,7 +67,9 @@ Drill::Drill(const json& job, const Placement& placement)
   fs::create_directories(folder_);
   std::ofstream(folder_ / "job.json") << job;
   job_ = job::load(folder_ / "job.json");
-  const job::Deployment deployment{programs(), broker_.emplace(folder_, placement.broker).address(), folder_};
+  const job::Broker broker{broker_.emplace(folder_, placement.broker).address()};
+  const job::Deployment deployment{
+      programs(), {.broker = broker.url(), .insecure = placement.broker.has_value()}, folder_};
   for (job::Worker& worker : job::plan(job_, deployment)) {
     if (placement.place) placement.place(worker);
     plan_[worker.id] = worker;

@@ -23,12 +23,12 @@ def job_of(script: str, realms: dict[str, int], rounds: int, *arguments: str) ->
     return job
 
 
-def run(job: dict[str, Any], folder: Path) -> list[dict[str, Any]]:
+def run(job: dict[str, Any], folder: Path, *flags: str) -> list[dict[str, Any]]:
     """Returns the job's events. Its model is then in `folder`."""
     folder.mkdir(exist_ok=True)
     (folder / "job.json").write_text(json.dumps(job))
     paths = os.pathsep.join(filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")]))
-    command = [BUILD / "bin/fedring", "run", folder / "job.json", "--out", folder]
+    command = [BUILD / "bin/fedring", "run", folder / "job.json", "--out", folder, *flags]
     subprocess.run(command, env={**os.environ, "PYTHONPATH": paths}, stdout=subprocess.DEVNULL, check=True)
     return [json.loads(line) for line in (folder / "events.jsonl").read_text().splitlines()]
 

@@ -1,9 +1,9 @@
 fedring_library(channels
-  SOURCES backends.cpp collective.cpp doorbell.cpp forks.cpp frame.cpp hierarchy.cpp link.cpp loop.cpp mqtt.cpp port.cpp
-          reduction.cpp ring_transfers.cpp sequenced.cpp shared_memory.cpp shared_segment.cpp shuffle.cpp slice_link.cpp
-          staged.cpp tcp.cpp tcp_ring.cpp
+  SOURCES backends.cpp collective.cpp conduit.cpp credentials.cpp doorbell.cpp forks.cpp frame.cpp hierarchy.cpp link.cpp
+          loop.cpp mqtt.cpp network.cpp port.cpp proxy.cpp reduction.cpp ring_transfers.cpp sequenced.cpp
+          shared_memory.cpp shared_segment.cpp shuffle.cpp slice_link.cpp staged.cpp tcp.cpp tcp_ring.cpp tls.cpp tunnel.cpp
   PUBLIC fedring_job fedring_tensor
-  PRIVATE Boost::headers PahoMqttCpp::paho-mqttpp3 Threads::Threads)
+  PRIVATE fedring_trust Boost::headers OpenSSL::SSL PahoMqttCpp::paho-mqttpp3 Threads::Threads)
 
 if(TARGET fedring_cuda_headers)
   target_sources(fedring_channels PRIVATE nccl/communicator.cpp nccl/nccl.cpp nccl/worker.cpp)

@@ -22,7 +22,7 @@ class Backends {
   Backends(Loop& loop, const Port::Options& options, std::shared_ptr<tensor::Device> gpu,
            std::function<void(const std::string&)> hung);
 
-  [[nodiscard]] job::Address address(const job::Address& broker) const { return port_.address(broker); }
+  [[nodiscard]] job::Address address() const { return port_.address(); }
   /// Why this member cannot use NCCL, if it cannot, worded to follow its id.
   [[nodiscard]] const std::optional<std::string>& nccl_fault() const { return nccl_fault_; }
 

@@ -5,13 +5,15 @@
 #include <bit>
 #include <span>
 
+#include "job/settings.hpp"
 #include "tensor/hash.hpp"
 
 namespace fedring::channels {
 namespace {
 
+using job::protocol_version;
+
 constexpr std::array<char, 4> fedring_magic{'f', 'r', 'n', 'g'};
-constexpr std::uint8_t protocol_version = 1;
 
 /// The bytes on the wire, little-endian and without padding.
 struct Header {

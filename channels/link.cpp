@@ -49,7 +49,8 @@ class Link::Core : public std::enable_shared_from_this<Core> {
 
   void receive(Place place, Received received) {
     if (closed_) return;
-    stream_->read(incoming_header_, guarded([this, place = std::move(place), received = std::move(received)] {
+    stream_->read(incoming_header_, incoming_header_.size(),
+                  guarded([this, place = std::move(place), received = std::move(received)] {
                     const Frame frame = decode(incoming_header_);
                     if (fence_.view == 0) fence_.view = frame.fence.view;
                     if (frame.fence.shard != fence_.shard) throw Garbled("a frame is for another shard");
@@ -62,9 +63,9 @@ class Link::Core : public std::enable_shared_from_this<Core> {
   /// Wraps what follows a read or a write in the handling that all of them need.
   template <class Next>
   Stream::Done guarded(Next next) {
-    return [self = shared_from_this(), next = std::move(next)](std::error_code error) {
+    return [self = shared_from_this(), next = std::move(next)](const Fault& fault, std::size_t) {
       if (self->closed_) return;
-      if (error) return self->fail(error.message(), false);
+      if (fault) return self->fail(fault.cause, fault.refusal);
       try {
         next();
       } catch (const Garbled& violation) {
@@ -81,7 +82,7 @@ class Link::Core : public std::enable_shared_from_this<Core> {
 
   void read_payload(const Frame& frame, const Buffer& payload, const Received& received) {
     if (payload.size() != frame.length) throw Garbled("a frame has the wrong length");
-    stream_->read(payload.bytes(), guarded([this, frame, payload, received] {
+    stream_->read(payload.bytes(), payload.size(), guarded([this, frame, payload, received] {
                     counts_->received += sizeof(FrameBytes) + payload.size();
                     if (frame.checked && tensor::hash(payload.bytes()) != frame.checksum) {
                       throw Garbled("a frame does not match its checksum");
@@ -145,19 +146,22 @@ void Link::count_into(ByteCounts& counts) { core_->count_into(counts); }
 
 void Link::keep_backlog_short() { core_->stream().keep_backlog_short(); }
 
-std::string Link::peer() const { return core_->stream().peer(); }
+const Peer& Link::peer() const { return core_->stream().peer(); }
 
 void Link::send(const Frame& frame, Buffer payload, Callback sent) {
   core_->send({frame, std::move(payload), std::move(sent)});
 }
 
-void Link::send_message(std::string_view text) { send({Frame::Kind::message}, Buffer::copy_of(text)); }
+void Link::send_message(std::string_view text, Callback sent) {
+  send({Frame::Kind::message}, Buffer::copy_of(text), std::move(sent));
+}
 
 void Link::receive(Place place, Received received) { core_->receive(std::move(place), std::move(received)); }
 
-void Link::receive_message(Received received) {
-  const auto place = [](const Frame& frame) {
+void Link::receive_message(Received received, std::size_t longest) {
+  const auto place = [longest](const Frame& frame) {
     if (frame.kind != Frame::Kind::message || !frame.checked) throw Garbled("a message was due");
+    if (frame.length > longest) throw Garbled("a message is too long");
     return Buffer::unpooled(frame.length);
   };
   receive(place, std::move(received));

@@ -23,7 +23,7 @@ struct ByteCounts {
 
 class Link {
  public:
-  /// Why the link ended, and whether that was for what the peer sent.
+  /// Why the link ended, and whether that was for what the peer sent or showed.
   using Failed = std::function<void(const std::string& cause, bool garbage)>;
   /// Chooses where a frame's payload goes. It must have the frame's length.
   using Place = std::function<tensor::Buffer(const Frame&)>;
@@ -42,15 +42,15 @@ class Link {
   /// Adds this link's bytes, those so far too, to `counts`, which must outlive it.
   void count_into(ByteCounts& counts);
   void keep_backlog_short();
-  [[nodiscard]] std::string peer() const;
+  [[nodiscard]] const Peer& peer() const;
 
   /// A long chunk goes as several frames, each checksummed just before it goes.
   void send(const Frame& frame, tensor::Buffer payload, Callback sent = {});
-  void send_message(std::string_view text);
+  void send_message(std::string_view text, Callback sent = {});
 
   /// If any of these callbacks throws Garbled, the link fails.
   void receive(Place place, Received received);
-  void receive_message(Received received);
+  void receive_message(Received received, std::size_t longest = max_message_bytes);
 
  private:
   class Core;

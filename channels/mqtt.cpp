@@ -2,13 +2,8 @@
 
 #include <fmt/core.h>
 #include <mqtt/async_client.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
 
-#include <filesystem>
-
-#include "channels/forks.hpp"
+#include "channels/conduit.hpp"
 #include "channels/random_word.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
@@ -26,21 +21,11 @@ constexpr Duration redial_step = milliseconds(50);
 constexpr Duration longest_redial = milliseconds(500);
 constexpr milliseconds goodbye_time(1000);
 
-/// Paho does not show its socket, so it is looked for. Without TCP_NODELAY a round trip takes 88 ms.
-void tune_socket(std::uint16_t broker_port) {
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
-    const int descriptor = std::stoi(entry.path().filename());
-    sockaddr_in6 peer{};  // Both families have their port in the same place.
-    socklen_t size = sizeof peer;
-    if (::getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &size) != 0) continue;
-    if ((peer.sin6_family == AF_INET || peer.sin6_family == AF_INET6) &&
-        ntohs(peer.sin6_port) == broker_port) {
-      const int on = 1;
-      ::setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-      keep_from_children(descriptor);
-    }
-  }
+/// Paho sends every connection to the proxy that this variable names, and can be told only of another.
+bool paho_wants_a_proxy() { return std::getenv("http_proxy") != nullptr; }
+
+seconds keepalive_for(Duration patience) {
+  return std::clamp(std::chrono::ceil<seconds>(patience), seconds(5), seconds(60));
 }
 
 mqtt::message to_paho(const Mqtt::Message& message) {
@@ -58,14 +43,16 @@ class Mqtt::Client final : public mqtt::iaction_listener {
         options_(std::move(options)),
         handlers_(std::move(handlers)),
         redial_(loop),
-        paho_("tcp://" + options_.broker.text(), "fedring-" + options_.name + "-" + random_word(),
+        conduit_(options_.network, keepalive_for(options_.patience), paho_wants_a_proxy()),
+        paho_("tcp://" + conduit_.address().text(), "fedring-" + options_.name + "-" + random_word(),
               mqtt::create_options(MQTTVERSION_5, most_queued), nullptr) {}
 
   void start(std::weak_ptr<Client> self) {
     self_ = std::move(self);
     paho_.set_connection_lost_handler(
-        [this](const std::string&) { post([this] { lost("the connection closed"); }); });
+        [this](const std::string&) { post([this] { lost({Fault::Step::use, "the connection closed"}); }); });
     paho_.set_message_callback([this](const mqtt::const_message_ptr& received) {
+      if (received->get_payload().empty()) return;
       post([this, message = Message{received->get_topic(), received->to_string(), received->is_retained()}] {
         try {
           handlers_.message(message);
@@ -86,11 +73,20 @@ class Mqtt::Client final : public mqtt::iaction_listener {
     }
   }
 
+  bool may_publish(const std::string& topic) {
+    try {
+      return paho_.publish(topic, "", 0, at_least_once, false)->wait_for(keepalive_for(options_.patience));
+    } catch (const mqtt::exception&) {
+      return false;
+    }
+  }
+
   void close() noexcept {
     try {
       if (!paho_.is_connected()) return;
       if (last_published_ && !last_published_->wait_for(goodbye_time)) return;
       paho_.disconnect()->wait_for(goodbye_time);
+      conduit_.drain(goodbye_time);
     } catch (const mqtt::exception& error) {
       log::write(log::Level::warning, error.what());  // The will says goodbye instead.
     }
@@ -104,19 +100,24 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   }
 
   void connect() {
-    const auto patience = std::clamp(std::chrono::ceil<seconds>(options_.patience), seconds(5), seconds(60));
+    const seconds patience = keepalive_for(options_.patience);
     mqtt::connect_options options;
     options.set_mqtt_version(MQTTVERSION_5);
     options.set_clean_start(true);
     options.set_keep_alive_interval(patience);
-    options.set_connect_timeout(patience);
+    options.set_connect_timeout(patience + seconds(1));  // The conduit gives up first, and knows why.
+    if (paho_wants_a_proxy()) options.set_http_proxy(conduit_.address().text());
+    if (const job::Login& login = options_.network.broker().login; !login.user.empty()) {
+      options.set_user_name(login.user);
+      if (!login.password.empty()) options.set_password(login.password);
+    }
     options.set_max_inflight(most_queued);
     options.set_properties({{mqtt::property::MAXIMUM_PACKET_SIZE, static_cast<int>(max_message_bytes)}});
     if (options_.will) options.set_will_message(to_paho(*options_.will));
     try {
       paho_.connect(options, nullptr, *this);  // The copy points at the properties of `options`.
     } catch (const mqtt::exception& error) {
-      lost(error.what());
+      lost({Fault::Step::use, error.what()});
     }
   }
 
@@ -128,39 +129,51 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   }
 
   void on_failure(const mqtt::token& token) override {
-    const auto reason = token.get_reason_code();
-    const bool refused =
-        reason >= mqtt::ReasonCode::UNSPECIFIED_ERROR && reason != mqtt::ReasonCode::MQTTPP_V3_CODE;
-    post([this, cause = refused ? mqtt::exception::reason_code_str(reason) : "nothing answers there"] {
-      lost(cause);
-    });
+    using enum mqtt::ReasonCode;
+    const auto reason = static_cast<mqtt::ReasonCode>(std::max<int>(token.get_return_code(), 0));
+    Fault fault{Fault::Step::login, "it does not answer in MQTT 5"};
+    if (reason == BAD_USER_NAME_OR_PASSWORD || reason == NOT_AUTHORIZED) {
+      fault = {Fault::Step::login, "it does not accept this user name and password", true};
+    } else if (reason >= UNSPECIFIED_ERROR) {
+      fault.cause = mqtt::exception::reason_code_str(reason);
+    }
+    post([this, fault] { lost(fault); });
   }
 
   void subscribe() {
-    tune_socket(options_.broker.port);
     subscribing_ = options_.subscriptions.size();
     if (subscribing_ == 0) return established();
     try {
       for (const std::string& topic : options_.subscriptions)
         paho_.subscribe(topic, at_least_once, nullptr, *this);
     } catch (const mqtt::exception& error) {
-      lost(error.what());
+      lost({Fault::Step::use, error.what()});
     }
   }
 
   void established() {
     if (std::exchange(was_up_, true) || failures_ > quiet_failures)
-      log::info("reached the broker at {}", job::broker_url(options_.broker));
+      log::info("reached the broker at {}", options_.network.broker().url());
     failures_ = 0;
+    logged_.clear();
     up_ = true;
     handlers_.up();
   }
 
-  void lost(const std::string& cause) {
-    if (failures_++ == quiet_failures) {
-      log::warning("cannot reach the broker at {}: {}; still trying", job::broker_url(options_.broker),
-                   cause);
+  // A refusal that comes later may be cured by a new kit, which is taken up without a restart.
+  void lost(Fault fault) {
+    if (const Fault outer = conduit_.take_fault(); outer && !fault.refusal && outer.step < Fault::Step::use)
+      fault = outer;
+    const std::string text =
+        fmt::format("cannot reach the broker at {}: {}", options_.network.broker().url(), fault.cause);
+    if (handlers_.failed) {
+      handlers_.failed(fault);
+    } else if (fault.refusal && !was_up_) {
+      throw InputError(text + "; fedring doctor says more");
+    } else if (failures_ >= quiet_failures && std::exchange(logged_, fault.cause) != fault.cause) {
+      log::warning("{}; still trying", text);
     }
+    ++failures_;
     redial_.after(std::min(redial_step * failures_, longest_redial),
                   [this] { paho_.is_connected() ? subscribe() : connect(); });
     if (std::exchange(up_, false)) handlers_.down();
@@ -176,7 +189,9 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   bool up_ = false;
   bool was_up_ = false;
   std::int64_t failures_ = 0;
+  std::string logged_;
   std::size_t subscribing_ = 0;
+  Conduit conduit_;
   mqtt::async_client paho_;  // After all that its callbacks use, so it is destroyed before them.
   mqtt::delivery_token_ptr last_published_;
 };
@@ -189,5 +204,7 @@ Mqtt::Mqtt(Loop& loop, Options options, Handlers handlers)
 Mqtt::~Mqtt() { client_->close(); }
 
 void Mqtt::publish(const Message& message) { client_->publish(message); }
+
+bool Mqtt::may_publish(const std::string& topic) { return client_->may_publish(topic); }
 
 }  // namespace fedring::channels

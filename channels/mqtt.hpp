@@ -7,9 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "channels/loop.hpp"
+#include "channels/network.hpp"
 #include "diagnostics/error.hpp"
-#include "job/address.hpp"
 
 namespace fedring::channels {
 
@@ -26,7 +25,7 @@ class Mqtt {
   };
 
   struct Options {
-    job::Address broker;
+    Network network;
     std::string name;  ///< Shown in the broker's log, with a random suffix so that no client evicts another.
     std::vector<std::string> subscriptions;
     std::optional<Message> will;
@@ -36,7 +35,12 @@ class Mqtt {
   struct Handlers {
     Callback up;  ///< Connected and subscribed.
     Callback down;
-    std::function<void(const Message&)> message;  ///< If it throws Garbled, the message is logged as dropped.
+    /// If it throws Garbled, the message is logged as dropped. Empty ones, which only probe an ACL, never
+    /// come.
+    std::function<void(const Message&)> message;
+    /// For each attempt to connect that fails. Without it they are logged, and a refusal of the very first
+    /// connection is an InputError.
+    std::function<void(const Fault&)> failed;
   };
 
   /// The broker does not forward larger messages to this client.
@@ -49,6 +53,8 @@ class Mqtt {
 
   /// While there is no connection, the message is dropped.
   void publish(const Message& message);
+  /// Publishes an empty message, and says whether the broker allows that. It blocks, for `patience` at most.
+  [[nodiscard]] bool may_publish(const std::string& topic);
 
  private:
   class Client;

@@ -1,53 +1,94 @@
 #include "channels/port.hpp"
 
+#include <algorithm>
+#include <map>
+#include <utility>
+
 #include "diagnostics/log.hpp"
 
 namespace fedring::channels {
 namespace {
 
-/// Idle strangers must not use up the descriptors. A real peer speaks at once, so the oldest is the one to
-/// go.
 constexpr std::size_t most_strangers = 256;
+constexpr std::size_t longest_greeting = std::size_t{1} << 20U;
+constexpr Duration longest_wait_for_greeting = std::chrono::seconds(30);
 
 }  // namespace
 
 void log_dropped(const std::string& peer, const std::string& cause) {
-  log::warning("dropped the connection with {}: {}", peer, cause);
+  constexpr std::uint64_t most_in_a_minute = 100;
+  thread_local Duration minute_ends{};
+  thread_local std::uint64_t dropped = 0;
+  if (steady_time() > minute_ends) {
+    if (dropped > most_in_a_minute) log::warning("dropped {} more connections", dropped - most_in_a_minute);
+    minute_ends = steady_time() + std::chrono::minutes(1);
+    dropped = 0;
+  }
+  if (++dropped <= most_in_a_minute) log::warning("dropped the connection with {}: {}", peer, cause);
 }
 
-Port::Port(Loop& loop, const Options& options, Greeted greeted)
+Port::Port(Loop& loop, Options options, Greeted greeted)
     : loop_(loop),
-      options_(options),
+      options_(std::move(options)),
       greeted_(std::move(greeted)),
-      listener_(loop, options.listen, options.patience, [this](auto stream) { accept(std::move(stream)); }) {}
+      listener_(loop, options_.listen, options_.patience,
+                [this](auto stream) { accept(std::move(stream)); }) {
+  options_.network.require_safe_to_listen(listener_.address());
+  if (options_.advertise) options_.network.require_safe_to_listen(address());
+}
 
-job::Address Port::address(const job::Address& broker) const {
-  job::Address bound = listener_.address();
-  if (bound.host == "0.0.0.0" || bound.host == "::") bound.host = host_facing(broker);
-  return bound;
+// A port on loopback may be there only for tunnels, or for a trainer that has no ring.
+job::Address Port::address() const {
+  const Network& network = options_.network;
+  const job::Address bound = listener_.address();
+  if (const auto& told = options_.advertise)
+    return network.as_certified({told->host, told->port != 0 ? told->port : bound.port}, false);
+  if (job::is_loopback(bound.host) && !options_.is_dialled) return bound;
+  if (bound.host != "0.0.0.0" && bound.host != "::") return network.as_certified(bound, false);
+  return network.as_certified({host_facing(network.first_hop(network.broker().address)), bound.port}, true);
 }
 
 void Port::accept(std::shared_ptr<Stream> stream) {
-  if (strangers_.size() == most_strangers) turn_away(strangers_.begin(), "too many connections are silent");
-  const auto stranger =
-      strangers_.emplace(strangers_.end(), loop_, Link(std::move(stream), {options_.job, 0, options_.shard}));
-  stranger->deadline.after(options_.patience, [this, stranger] { turn_away(stranger, "it said nothing"); });
+  const Duration patience = std::min(options_.patience, longest_wait_for_greeting);
+  if (strangers_.size() == most_strangers) make_room();
+  const auto stranger = strangers_.emplace(
+      strangers_.end(), loop_,
+      Link(options_.network.answer(loop_, std::move(stream), patience), {options_.job, 0, options_.shard}));
+  stranger->deadline.after(patience, [this, stranger] { turn_away(stranger, "it said nothing"); });
   stranger->link.on_failure([this, stranger](const std::string& cause, bool) { turn_away(stranger, cause); });
-  stranger->link.receive_message([this, stranger](const Frame& frame, const tensor::Buffer& message) {
-    Link link = std::move(stranger->link);
-    strangers_.erase(stranger);
-    link.on_failure({});
-    const std::string peer = link.peer();
-    try {
-      greeted_(std::move(link), frame, message.text());
-    } catch (const Garbled& error) {
-      log_dropped(peer, error.what());
-    }
-  });
+  stranger->link.receive_message(
+      [this, stranger](const Frame& frame, const tensor::Buffer& message) {
+        hear(stranger, frame, message.text());
+      },
+      longest_greeting);
+}
+
+// Idle strangers must not use up the descriptors, nor crowd out a peer that is far away. So the host with the
+// most loses its oldest.
+void Port::make_room() {
+  std::map<std::string_view, std::size_t> from;
+  for (const Stranger& each : strangers_) ++from[each.link.peer().host];
+  turn_away(std::ranges::max_element(strangers_, {},
+                                     [&](const Stranger& each) { return from[each.link.peer().host]; }),
+            "too many connections are silent");
+}
+
+void Port::hear(Strangers::iterator stranger, const Frame& frame, std::string_view message) {
+  if (message.empty())
+    return stranger->link.send_message({}, [this, stranger] { strangers_.erase(stranger); });
+  Link link = std::move(stranger->link);
+  strangers_.erase(stranger);
+  link.on_failure({});
+  const std::string peer = link.peer().name;
+  try {
+    greeted_(std::move(link), frame, message);
+  } catch (const Garbled& error) {
+    log_dropped(peer, error.what());
+  }
 }
 
 void Port::turn_away(Strangers::iterator stranger, const std::string& cause) {
-  log_dropped(stranger->link.peer(), cause);
+  log_dropped(stranger->link.peer().name, cause);
   strangers_.erase(stranger);
 }
 

@@ -1,11 +1,13 @@
 // Where a process takes tensor connections. Anything may connect to a port, so a connection is passed on only
-// once it has sent a whole first message for this job. The others are logged and closed.
+// once it has shown its certificate, if there is a kit, and sent a whole first message for this job. The
+// others are logged and closed. An empty first message is answered in kind, which shows that the way is open.
 #pragma once
 
 #include <list>
 #include <optional>
 
 #include "channels/link.hpp"
+#include "channels/network.hpp"
 #include "channels/tcp.hpp"
 
 namespace fedring::channels {
@@ -14,17 +16,24 @@ class Port {
  public:
   struct Options {
     std::uint64_t job = 0;
-    job::Address listen;
+    job::Binding listen;
     Duration patience{};
     std::uint16_t shard = 0;
+    Network network;
+    /// What others dial, if a gateway or a name stands in front. Port 0 is the one that it listens on.
+    std::optional<job::Address> advertise;
+    bool is_dialled = true;
   };
   using Greeted = std::function<void(Link link, const Frame& frame, std::string_view message)>;
 
-  /// If `greeted` throws Garbled, the connection is turned away. Throws InputError as Listener does.
-  Port(Loop& loop, const Options& options, Greeted greeted);
+  /// If `greeted` throws Garbled, the connection is turned away. Throws InputError as Listener and Network
+  /// do.
+  Port(Loop& loop, Options options, Greeted greeted);
 
-  /// What others should dial. If the port listens on every interface, that is the one facing `broker`.
-  [[nodiscard]] job::Address address(const job::Address& broker) const;
+  /// What others should dial. If it listens on every interface, that is the one facing the broker.
+  [[nodiscard]] job::Address address() const;
+  /// For a stream that has come another way.
+  void accept(std::shared_ptr<Stream> stream);
 
  private:
   struct Stranger {
@@ -35,7 +44,8 @@ class Port {
   };
   using Strangers = std::list<Stranger>;
 
-  void accept(std::shared_ptr<Stream> stream);
+  void make_room();
+  void hear(Strangers::iterator stranger, const Frame& frame, std::string_view message);
   void turn_away(Strangers::iterator stranger, const std::string& cause);
 
   Loop& loop_;
@@ -45,7 +55,7 @@ class Port {
   Listener listener_;
 };
 
-/// Logs a connection that is closed for what it sent.
+/// Logs a connection that is closed for what it sent. Past a hundred in a minute, they are only counted.
 void log_dropped(const std::string& peer, const std::string& cause);
 
 }  // namespace fedring::channels

@@ -12,9 +12,9 @@ SliceLink::SliceLink(Link link, const tensor::Slicing& slicing, Handlers handler
   listen();
 }
 
-void SliceLink::say(std::string_view message, const Buffer& rows) {
+void SliceLink::say(std::string_view message, const Buffer& rows, Callback sent) {
   if (!rows.empty()) link_.send({.kind = Frame::Kind::chunk, .section = Frame::Section::rows}, rows);
-  link_.send_message(message);
+  link_.send_message(message, std::move(sent));
 }
 
 void SliceLink::send(Tag tag, const tensor::Slice& slice, Buffer data, std::uint64_t rank, bool coded) {
@@ -43,8 +43,8 @@ void SliceLink::listen() {
 Buffer SliceLink::place(const Frame& frame) {
   if (!frame.checked || frame.kind == Frame::Kind::partial) throw Garbled("a message or a slice was due");
   if (!incoming_) {
-    if (frame.kind == Frame::Kind::message || frame.section == Frame::Section::rows)
-      return Buffer::unpooled(frame.length);
+    if (frame.kind == Frame::Kind::message) return Buffer::unpooled(frame.length);
+    if (frame.section == Frame::Section::rows) return place_rows(frame);
     const tensor::Slice* slice = slicing_.at(frame.offset);
     if (slice == nullptr) throw Garbled("a slice is not one of this model and shard");
     const bool coded = frame.encoding != tensor::Codec::raw;
@@ -59,6 +59,13 @@ Buffer SliceLink::place(const Frame& frame) {
   if (landing) return landing->place.slice(done, chunk_bytes);
   if (sink_.empty()) sink_ = Buffer::unpooled(chunk_bytes);
   return sink_.slice(0, bytes - done);
+}
+
+Buffer SliceLink::place_rows(const Frame& frame) const {
+  if (!attachment_.empty() && attachment_.back().size() < chunk_bytes) throw Garbled("a message was due");
+  if (attachment_.size() * chunk_bytes + frame.length > handlers_.room_for_rows())
+    throw Garbled("it sends more rows than there is room for");
+  return Buffer::unpooled(frame.length);
 }
 
 void SliceLink::take(const Frame& frame, const Buffer& payload) {

@@ -34,6 +34,8 @@ class SliceLink {
     /// Gives nothing to have the slice dropped.
     std::function<std::optional<Landing>(Tag, const tensor::Slice&, bool coded)> slice;
     Link::Failed failed;
+    /// How many bytes of rows one message may have.
+    std::function<std::uint64_t()> room_for_rows = [] { return UINT64_MAX; };
   };
 
   /// `slicing` must outlive it.
@@ -42,7 +44,7 @@ class SliceLink {
 
   Link& link() { return link_; }
 
-  void say(std::string_view message, const tensor::Buffer& rows = {});
+  void say(std::string_view message, const tensor::Buffer& rows = {}, Callback sent = {});
   /// Slices of lower rank go first, and those of one rank in the order of these calls.
   void send(Tag tag, const tensor::Slice& slice, tensor::Buffer data, std::uint64_t rank, bool coded = false);
   /// Drops the transfer's slices that still wait.
@@ -67,6 +69,7 @@ class SliceLink {
   void send_next();
   void listen();
   tensor::Buffer place(const Frame& frame);
+  [[nodiscard]] tensor::Buffer place_rows(const Frame& frame) const;
   void take(const Frame& frame, const tensor::Buffer& payload);
 
   Link link_;

@@ -1,18 +1,22 @@
 #include "channels/tcp.hpp"
 
 #include <fmt/core.h>
+#include <ifaddrs.h>
 #include <netinet/tcp.h>
 
 #include <boost/asio/connect.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ip/udp.hpp>
+#include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/read.hpp>
+#include <boost/asio/read_until.hpp>
 #include <boost/asio/write.hpp>
 #include <limits>
 #include <vector>
 
 #include "channels/forks.hpp"
+#include "channels/proxy.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
 
@@ -27,8 +31,14 @@ constexpr Duration accept_retry = std::chrono::milliseconds(200);
 constexpr int short_backlog = 128 << 10;
 
 /// Left to itself, Asio moves at most 64 KiB in a system call, which halves the throughput.
-std::size_t all_at_once(const error_code& error, std::size_t /*moved*/) {
-  return error ? 0 : std::numeric_limits<std::size_t>::max();
+auto at_once(std::size_t least = std::numeric_limits<std::size_t>::max()) {
+  return [least](const error_code& error, std::size_t moved) {
+    return error || moved >= least ? 0 : std::numeric_limits<std::size_t>::max();
+  };
+}
+
+std::string cause_of(const error_code& error) {
+  return error == asio::error::eof ? "the other end closed the connection" : error.message();
 }
 
 job::Address address_of(const tcp::endpoint& endpoint) {
@@ -54,96 +64,170 @@ void tune(tcp::socket& socket, Duration patience) {
 class TcpStream final : public Stream, public std::enable_shared_from_this<TcpStream> {
  public:
   TcpStream(Loop& loop, tcp::socket socket, const job::Address& peer)
-      : socket_(std::move(socket)), resolver_(loop.context()), deadline_(loop), peer_(peer.text()) {}
+      : socket_(std::move(socket)),
+        resolver_(loop.context()),
+        deadline_(loop),
+        peer_{peer.text(), peer.host, "tcp"} {}
 
-  void connect(const job::Address& address, Duration patience) {
-    connecting_ = true;
-    deadline_.after(patience, [this] { settle(asio::error::timed_out); });
-    const auto connected = [self = shared_from_this(), patience](const error_code& error,
-                                                                 const tcp::endpoint&) {
-      if (!error && self->connecting_) tune(self->socket_, patience);
-      self->settle(error);
+  void connect(const job::Address& target, Duration patience, const std::optional<job::Proxy>& proxy) {
+    const job::Address first_hop = proxy ? proxy->address : target;
+    if (proxy) {
+      proxy_ = proxy->address;
+      dialogue_ = connect_request(target, proxy->login);
+    }
+    deadline_.after(patience, [this] { give_up(asio::error::timed_out); });
+    const auto connected = [this, patience](const tcp::endpoint&) {
+      tune(socket_, patience);
+      proxy_ ? ask_proxy() : settle({});
     };
-    resolver_.async_resolve(
-        address.host, std::to_string(address.port), tcp::resolver::numeric_service,
-        [self = shared_from_this(), connected](const error_code& error, const auto& endpoints) {
-          if (error || !self->connecting_) return self->settle(error);
-          asio::async_connect(self->socket_, endpoints, connected);
-        });
+    resolver_.async_resolve(first_hop.host, std::to_string(first_hop.port), tcp::resolver::numeric_service,
+                            step(Fault::Step::lookup, [this, connected](const auto& endpoints) {
+                              asio::async_connect(socket_, endpoints, step(Fault::Step::reach, connected));
+                            }));
   }
 
-  void read(std::span<std::byte> bytes, Done done) override {
-    if (connecting_) return defer([=, this] { read(bytes, done); });
-    asio::async_read(socket_, asio::buffer(bytes.data(), bytes.size()), all_at_once,
+  void read(std::span<std::byte> bytes, std::size_t least, Done done) override {
+    if (connecting()) return defer([=, this] { read(bytes, least, done); });
+    asio::async_read(socket_, asio::buffer(bytes.data(), bytes.size()), at_once(least),
                      Finish{shared_from_this(), std::move(done)});
   }
 
   void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
-    if (connecting_) return defer([=, this] { write(head, body, done); });
+    if (connecting()) return defer([=, this] { write(head, body, done); });
     const std::array parts{asio::buffer(head.data(), head.size()), asio::buffer(body.data(), body.size())};
-    asio::async_write(socket_, parts, all_at_once, Finish{shared_from_this(), std::move(done)});
+    asio::async_write(socket_, parts, at_once(), Finish{shared_from_this(), std::move(done)});
   }
 
   void close() override {
-    settle(asio::error::operation_aborted);
+    give_up(asio::error::operation_aborted);
     error_code ignored;
     std::ignore = socket_.close(ignored);
   }
 
   void keep_backlog_short() override {
-    if (connecting_) return defer([this] { keep_backlog_short(); });
+    if (connecting()) return defer([this] { keep_backlog_short(); });
     ::setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &short_backlog,
                  sizeof short_backlog);
   }
 
-  [[nodiscard]] std::string peer() const override { return peer_; }
+  [[nodiscard]] const Peer& peer() const override { return peer_; }
 
  private:
   struct Finish {
     std::shared_ptr<TcpStream> stream;
     Done done;
 
-    void operator()(error_code error, std::size_t /*moved*/) const {
-      if (error == asio::error::eof) error = asio::error::connection_reset;
-      done(stream->connect_error_ ? stream->connect_error_ : error);
+    void operator()(const error_code& error, std::size_t moved) const {
+      done(stream->unmade_ || !error ? stream->unmade_ : Fault{Fault::Step::use, cause_of(error)}, moved);
     }
   };
 
+  template <class Next>
+  struct Continuation {
+    std::shared_ptr<TcpStream> stream;
+    Next next;
+
+    void operator()(const error_code& error, const auto& result) const {
+      error || !stream->connecting() ? stream->give_up(error) : next(result);
+    }
+  };
+
+  [[nodiscard]] bool connecting() const { return step_ != Fault::Step::none; }
   void defer(Callback operation) { waiting_.push_back(std::move(operation)); }
 
-  /// Ends the connecting. After an error, what was waiting fails on the closed socket.
-  void settle(const error_code& error) {
-    if (!std::exchange(connecting_, false)) return;
-    connect_error_ = error;
+  /// Begins a step of connecting, and gives the handler for its end.
+  template <class Next>
+  Continuation<Next> step(Fault::Step which, Next next) {
+    step_ = which;
+    return {shared_from_this(), std::move(next)};
+  }
+
+  // The caller always speaks first, so nothing follows the proxy's answer.
+  void ask_proxy() {
+    const auto answered = [this](std::size_t) { settle(fault_in_response(dialogue_, proxy_.value())); };
+    asio::async_write(socket_, asio::buffer(dialogue_),
+                      step(Fault::Step::proxy, [this, answered](std::size_t) {
+                        dialogue_.clear();
+                        asio::async_read_until(socket_, asio::dynamic_buffer(dialogue_, longest_headers),
+                                               end_of_headers, step(Fault::Step::proxy, answered));
+                      }));
+  }
+
+  void give_up(const error_code& error) {
+    settle({step_, (proxy_ ? fmt::format("the proxy at {}: ", proxy_->text()) : "") + cause_of(error)});
+  }
+
+  /// Ends the connecting. After a fault, what was waiting fails on the closed socket.
+  void settle(const Fault& fault) {
+    if (!connecting()) return;
+    step_ = Fault::Step::none;
+    unmade_ = fault;
     deadline_.cancel();
     resolver_.cancel();
     error_code ignored;
-    if (error) std::ignore = socket_.close(ignored);
+    if (fault) std::ignore = socket_.close(ignored);
     for (const Callback& operation : std::exchange(waiting_, {})) operation();
   }
 
   tcp::socket socket_;
   tcp::resolver resolver_;
   Timer deadline_;
-  std::string peer_;
-  bool connecting_ = false;
-  error_code connect_error_;
+  Peer peer_;
+  std::optional<job::Address> proxy_;
+  std::string dialogue_;  // With the proxy.
+  Fault::Step step_ = Fault::Step::none;
+  Fault unmade_;
   std::vector<Callback> waiting_;
 };
 
+/// If it is the name of an interface, that one's address: IPv4 if it has any, and never a link-local one.
+std::string address_on(const std::string& host) {
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return host;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> all(first, ::freeifaddrs);
+  std::optional<std::string> six;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    const int family = each->ifa_addr != nullptr && each->ifa_name == host ? each->ifa_addr->sa_family : 0;
+    if (family != AF_INET && family != AF_INET6) continue;
+    tcp::endpoint endpoint;
+    std::memcpy(endpoint.data(), each->ifa_addr,
+                family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
+    if (family == AF_INET) return endpoint.address().to_string();
+    if (!six && !endpoint.address().to_v6().is_link_local()) six = endpoint.address().to_string();
+  }
+  return six.value_or(host);
+}
+
+tcp::acceptor bind_first_free(asio::io_context& context, const job::Binding& binding) {
+  tcp::endpoint endpoint = *tcp::resolver(context).resolve(address_on(binding.host), "0").begin();
+  for (endpoint.port(binding.port);; endpoint.port(endpoint.port() + 1)) {
+    try {
+      tcp::acceptor acceptor(context, endpoint.protocol());
+      acceptor.set_option(tcp::acceptor::reuse_address(true));
+      if (endpoint.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false));
+      acceptor.bind(endpoint);
+      acceptor.listen();
+      return acceptor;
+    } catch (const boost::system::system_error& error) {
+      if (error.code() != asio::error::address_in_use || endpoint.port() >= binding.last_port) throw;
+    }
+  }
+}
+
 }  // namespace
 
-std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration patience) {
+std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration patience,
+                             const std::optional<job::Proxy>& proxy) {
   auto stream = std::make_shared<TcpStream>(loop, tcp::socket(loop.context()), address);
-  stream->connect(address, patience);
+  stream->connect(address, patience, proxy);
   return stream;
 }
 
 class Listener::Acceptor : public std::enable_shared_from_this<Acceptor> {
  public:
-  Acceptor(Loop& loop, const tcp::endpoint& endpoint, Duration patience, Accepted accepted)
+  Acceptor(Loop& loop, const job::Binding& binding, Duration patience, Accepted accepted)
       : loop_(loop),
-        acceptor_(loop.context(), endpoint),
+        acceptor_(bind_first_free(loop.context(), binding)),
         retry_(loop),
         patience_(patience),
         accepted_(std::move(accepted)) {
@@ -178,14 +262,11 @@ class Listener::Acceptor : public std::enable_shared_from_this<Acceptor> {
   Accepted accepted_;
 };
 
-Listener::Listener(Loop& loop, const job::Address& address, Duration patience, Accepted accepted) {
+Listener::Listener(Loop& loop, const job::Binding& binding, Duration patience, Accepted accepted) {
   try {
-    const auto endpoints =
-        tcp::resolver(loop.context())
-            .resolve(address.host, std::to_string(address.port), tcp::resolver::numeric_service);
-    acceptor_ = std::make_shared<Acceptor>(loop, *endpoints.begin(), patience, std::move(accepted));
+    acceptor_ = std::make_shared<Acceptor>(loop, binding, patience, std::move(accepted));
   } catch (const boost::system::system_error& error) {
-    throw InputError(fmt::format("cannot listen on {}: {}", address.text(), error.code().message()));
+    throw InputError(fmt::format("cannot listen on {}: {}", binding.text(), error.code().message()));
   }
   acceptor_->accept();
 }

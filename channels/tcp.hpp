@@ -12,14 +12,15 @@ namespace fedring::channels {
 
 /// Returns at once; reads and writes wait for the connection. They fail if the peer's host does not answer
 /// for `patience`, whether while connecting, sending or idle.
-std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration patience);
+std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration patience,
+                             const std::optional<job::Proxy>& proxy = {});
 
 class Listener {
  public:
   using Accepted = std::function<void(std::shared_ptr<Stream>)>;
 
-  /// Port 0 takes a free one. Throws InputError if the address cannot be had.
-  Listener(Loop& loop, const job::Address& address, Duration patience, Accepted accepted);
+  /// Port 0 takes a free one, and "::" takes IPv4 too. Throws InputError if the address cannot be had.
+  Listener(Loop& loop, const job::Binding& binding, Duration patience, Accepted accepted);
   ~Listener();
   Listener(Listener&&) = delete;
 

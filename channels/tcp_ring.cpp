@@ -30,9 +30,9 @@ class RingPort::Ring final : public Sequenced {
     port.rings_.push_back(this);
     if (alone()) return;
     const Port::Options& options = port.options_;
-    Link& next =
-        next_.emplace(dial(port.loop_, members[seat_.next()], options.patience), Fence{options.job, view});
-    next.on_failure([this](const std::string& cause, bool) { fail(seat_.next(), cause); });
+    Link& next = next_.emplace(options.network.dial_mate(port.loop_, members[seat_.next()], options.patience),
+                               Fence{options.job, view});
+    watch(next, seat_.next());
     next.send_message(name_ + std::to_string(rank));
     timer_.after(options.patience, [this] { fail(seat_.previous(), "it did not connect"); });
   }
@@ -50,10 +50,7 @@ class RingPort::Ring final : public Sequenced {
 
   void connect(Link link) {
     timer_.cancel();
-    previous_.emplace(std::move(link)).on_failure([this](const std::string& cause, bool garbage) {
-      if (garbage) log_dropped(previous_.value().peer(), cause);
-      fail(seat_.previous(), cause);
-    });
+    watch(previous_.emplace(std::move(link)), seat_.previous());
     if (transfer_) begin();
   }
 
@@ -70,6 +67,13 @@ class RingPort::Ring final : public Sequenced {
  private:
   [[nodiscard]] bool alone() const { return seat_.size == 1; }
   [[nodiscard]] Transfer& transfer() const { return *transfer_; }
+
+  void watch(Link& link, std::size_t neighbour) {
+    link.on_failure([this, &link, neighbour](const std::string& cause, bool garbage) {
+      if (garbage) log_dropped(link.peer().name, cause);
+      fail(neighbour, cause);
+    });
+  }
 
   Handle run(std::shared_ptr<Transfer> transfer) {
     return enqueue([this, transfer = std::move(transfer)] {

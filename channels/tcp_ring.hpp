@@ -14,7 +14,7 @@ class RingPort {
  public:
   RingPort(Loop& loop, const Port::Options& options);
 
-  [[nodiscard]] job::Address address(const job::Address& broker) const { return port_.address(broker); }
+  [[nodiscard]] job::Address address() const { return port_.address(); }
 
   /// Returns at once; operations wait for the connections. All rings that exist at a time are of one view,
   /// each with a name of its own.

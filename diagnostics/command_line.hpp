@@ -24,9 +24,4 @@ inline bool parse_command_line(CLI::App& app, int argc, char** argv) {
   }
 }
 
-inline void add_broker_option(CLI::App& app, std::string& url) {
-  app.add_option("--broker", url, "mqtt://HOST:PORT (default: FEDRING_BROKER, or else the job's)")
-      ->type_name("URL");
-}
-
 }  // namespace fedring

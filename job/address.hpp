@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,11 +17,49 @@ struct Address {
   bool operator==(const Address&) const = default;
 };
 
-/// Reads "HOST:PORT". Throws InputError.
-Address parse_address(std::string_view text);
+/// Where to listen: on the first port of a range that is free.
+struct Binding {
+  std::string host;  ///< It may also name a network interface.
+  std::uint16_t port = 0;
+  std::uint16_t last_port = port;
 
-/// Reads "mqtt://HOST[:PORT]". Throws InputError.
-Address parse_broker_url(std::string_view url);
-std::string broker_url(const Address& broker);
+  [[nodiscard]] std::string text() const;
+};
+
+struct Login {
+  std::string user;  ///< Empty for none.
+  std::string password;
+};
+
+struct Broker {
+  Address address;
+  bool tls = false;
+  Login login;
+
+  /// Without the password, so it may be shown.
+  [[nodiscard]] std::string url() const;
+};
+
+struct Proxy {
+  Address address;
+  Login login;
+};
+
+bool is_ip_address(const std::string& host);
+/// No name is looked up, so "localhost" is the only one that counts.
+bool is_loopback(const std::string& host);
+
+// These throw InputError, which never shows a password.
+
+/// Reads "HOST:PORT".
+Address parse_address(std::string_view text);
+/// Reads "HOST[:PORT]". Without a port it has 0.
+Address parse_host(std::string_view text);
+/// Reads "HOST[:PORT[-LAST]]".
+Binding parse_binding(std::string_view text);
+/// Reads "mqtt[s]://[USER[:PASSWORD]@]HOST[:PORT]".
+Broker parse_broker_url(std::string_view url);
+/// Reads "http://[USER:PASSWORD@]HOST[:PORT]".
+Proxy parse_proxy_url(std::string_view url);
 
 }  // namespace fedring::job

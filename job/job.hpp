@@ -139,7 +139,7 @@ struct Job {
   std::string name;
   std::uint64_t seed = 0;
   std::uint64_t rounds = 0;
-  std::optional<Address> broker;
+  std::optional<Broker> broker;
   Duration failure_timeout = std::chrono::seconds(10);
   Duration stall_timeout = std::chrono::minutes(30);
   Duration abandon_timeout = std::chrono::minutes(30);
@@ -150,6 +150,8 @@ struct Job {
   std::vector<TrainerRole> trainers;
   std::optional<Steps> steps;
   Compression compression = Compression::none;
+  /// The uplinks whose tensors go through the broker, each by its two roles in order of name.
+  std::set<std::pair<std::string, std::string>> brokered;
 
   std::variant<std::monostate, Mlp, Synthetic> model;  ///< Monostate if every role brings its own program.
   std::optional<std::string> init;

@@ -32,6 +32,8 @@ void parse_basics(const Node& root, Job& job) {
   if (const auto url = root["broker"].text()) {
     try {
       job.broker = parse_broker_url(*url);
+      if (!job.broker->login.password.empty())
+        throw InputError("every site reads this file; give the password in FEDRING_BROKER_PASSWORD");
     } catch (const InputError& error) {
       root["broker"].complain(error.what());
     }

@@ -135,6 +135,8 @@ class TopologyParser {
       if (!uplinks_.emplace(std::minmax(one, other), channel).second)
         channel.complain(fmt::format("role {} has an uplink already, with {}", quote(one), quote(other)));
       uplink_nodes_.push_back(channel);
+      if (channel["backend"].choice({"tcp", "mqtt"}) == "mqtt")
+        job_.brokered.emplace(std::minmax(one, other));
     } else {
       if (roles_understood_) {
         channel["pair"].complain(

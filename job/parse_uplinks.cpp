@@ -40,7 +40,6 @@ std::optional<Steps> parse_steps(const Node& channel, bool waits_for_all) {
 
 void parse_uplinks(const std::vector<Node>& channels, bool waits_for_all, Job& job) {
   for (const Node& channel : channels) {
-    std::ignore = channel["backend"].choice({"tcp"});
     const Compression compression = parse_compression(channel["compression"]);
     const std::optional<Steps> steps = parse_steps(channel, waits_for_all);
     if (steps && compression != Compression::none)

@@ -1,69 +1,85 @@
 #include "job/plan.hpp"
 
-#include <cstdlib>
+#include <algorithm>
+#include <cctype>
 
-#include "diagnostics/error.hpp"
+#include "job/principal.hpp"
 #include "job/tier.hpp"
 
 namespace fedring::job {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Flags without their dashes, each with its value if it takes one.
+using Options = std::vector<std::pair<std::string, std::optional<std::string>>>;
+
+Options with_access(Options options, const Access& access, const Principal& principal) {
+  if (!access.broker.empty()) options.emplace_back("broker", parse_broker_url(access.broker).url());
+  if (!access.broker_ca.empty()) options.emplace_back("broker-ca", fs::absolute(access.broker_ca));
+  if (!access.kit.empty()) options.emplace_back("kit", fs::absolute(access.kit) / principal.folder());
+  if (!access.proxy.empty()) {
+    const Proxy proxy = parse_proxy_url(access.proxy);
+    if (proxy.login.user.empty()) options.emplace_back("proxy", "http://" + proxy.address.text());
+  }
+  if (access.insecure) options.emplace_back("insecure", std::nullopt);
+  return options;
+}
+
+std::vector<std::string> command_line(const fs::path& program, const fs::path& file, const Options& options) {
+  std::vector<std::string> command{program, file};
+  for (const auto& [name, value] : options) {
+    command.push_back("--" + name);
+    if (value) command.push_back(*value);
+  }
+  return command;
+}
+
+std::map<std::string, std::string> variables_for(const Options& options) {
+  std::map<std::string, std::string> variables;
+  for (auto [name, value] : options) {
+    std::ranges::transform(name, name.begin(), [](char c) { return c == '-' ? '_' : std::toupper(c); });
+    variables["FEDRING_" + name] = value.value_or("1");
+  }
+  return variables;
+}
+
+}  // namespace
 
 std::vector<Worker> plan(const Job& job, const Deployment& deployment) {
-  const std::filesystem::path file = std::filesystem::absolute(job.file);
-  const auto built_in = [&](const char* program, const std::vector<std::string>& flags) {
-    std::vector<std::string> command{deployment.programs / program, file};
-    command.insert(command.end(), flags.begin(), flags.end());
-    if (deployment.broker) command.insert(command.end(), {"--broker", broker_url(*deployment.broker)});
-    return command;
-  };
-
+  const fs::path file = fs::absolute(job.file);
   std::vector<Worker> workers;
-  const auto add_aggregator = [&](const Tier& tier, std::string id, std::vector<std::string> flags) {
-    if (deployment.out) flags.insert(flags.end(), {"--out", std::filesystem::absolute(*deployment.out)});
+  const auto add_aggregator = [&](const Tier& tier, std::string id, Options options) {
+    if (deployment.out) options.emplace_back("out", fs::absolute(*deployment.out));
+    options = with_access(options, deployment.access, Principal::of(job.name, tier.id()));
     workers.push_back({std::move(id), tier.role().name, Worker::Kind::aggregator, tier.realm(),
-                       built_in("fedring-aggregator", flags)});
+                       command_line(deployment.programs / "fedring-aggregator", file, options)});
   };
   for (std::uint32_t shard = 0; shard < job.aggregator.shards; ++shard) {
-    std::vector<std::string> flags;
-    if (job.aggregator.shards > 1) flags = {"--shard", std::to_string(shard)};
-    add_aggregator(Tier(job), job.aggregator.shard_name(shard), flags);
+    add_aggregator(Tier(job), job.aggregator.shard_name(shard),
+                   job.aggregator.shards > 1 ? Options{{"shard", std::to_string(shard)}} : Options{});
   }
   for (const Tier& tier : Tier::middles(job))
-    add_aggregator(tier, tier.name(), {"--role", tier.role().name, "--realm", tier.realm()});
+    add_aggregator(tier, tier.name(), {{"role", tier.role().name}, {"realm", tier.realm()}});
 
   for (const TrainerId& id : job.expected_trainers()) {
     const TrainerRole& role = *job.role_in(id.realm);
-    const std::string index = std::to_string(id.index);
+    Options options = with_access({{"realm", id.realm}, {"index", std::to_string(id.index)}},
+                                  deployment.access, Principal::of(job.name, id));
     Worker& worker = workers.emplace_back(Worker{.id = id.text(), .role = role.name, .realm = id.realm});
     if (role.command.empty()) {
-      worker.command = built_in("fedring-trainer", {"--realm", id.realm, "--index", index});
+      worker.command = command_line(deployment.programs / "fedring-trainer", file, options);
       continue;
     }
+    options.emplace_back("job", file);
+    if (deployment.out) options.emplace_back("out", fs::absolute(*deployment.out));
     worker.command = role.command;
     worker.directory = file.parent_path();
-    worker.environment = {{"FEDRING_JOB", file}, {"FEDRING_REALM", id.realm}, {"FEDRING_INDEX", index}};
-    if (deployment.broker) worker.environment["FEDRING_BROKER"] = broker_url(*deployment.broker);
-    if (deployment.out) worker.environment["FEDRING_OUT"] = std::filesystem::absolute(*deployment.out);
+    worker.environment = variables_for(options);
   }
   return workers;
 }
 
-std::string flag_or_environment(const std::string& flag, const char* variable) {
-  const char* value = std::getenv(variable);
-  return flag.empty() && value != nullptr ? value : flag;
-}
-
-std::optional<Address> choose_broker(const Job& job, const std::string& flag) {
-  const std::string url = flag_or_environment(flag, "FEDRING_BROKER");
-  return url.empty() ? job.broker : parse_broker_url(url);
-}
-
-Address require_broker(const Job& job, const std::string& flag) {
-  if (auto broker = choose_broker(job, flag)) return *std::move(broker);
-  throw InputError(
-      "no broker is named; pass --broker mqtt://HOST:PORT, set FEDRING_BROKER, or add \"broker\" to " +
-      job.file.string());
-}
-
-std::filesystem::path default_out(const Job& job) { return std::filesystem::path("out") / job.name; }
+fs::path default_out(const Job& job) { return fs::path("out") / job.name; }
 
 }  // namespace fedring::job

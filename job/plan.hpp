@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "job/access.hpp"
 #include "job/job.hpp"
 
 namespace fedring::job {
@@ -25,21 +26,13 @@ struct Worker {
 
 struct Deployment {
   std::filesystem::path programs;  ///< The folder of fedring's programs. Empty to search PATH.
-  std::optional<Address> broker;
+  Access access;                   ///< Its `kit` is the folder with all of the job's kits.
   std::optional<std::filesystem::path> out;
 };
 
-/// The root's shards, the middle aggregators, and then the expected trainers in order.
+/// The root's shards, the middle aggregators, and then the expected trainers in order. No password is in it.
+/// Throws InputError for a bad URL.
 std::vector<Worker> plan(const Job& job, const Deployment& deployment);
-
-/// The broker that `flag` names, or else FEDRING_BROKER, or else the job. Throws InputError for a bad URL.
-std::optional<Address> choose_broker(const Job& job, const std::string& flag);
-
-/// The same, for a process that cannot do without one.
-Address require_broker(const Job& job, const std::string& flag);
-
-/// `flag`, or the environment variable if the flag is empty.
-std::string flag_or_environment(const std::string& flag, const char* variable);
 
 /// Where a job's output goes unless the user says otherwise.
 std::filesystem::path default_out(const Job& job);

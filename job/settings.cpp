@@ -84,6 +84,8 @@ Settings settings_of(const Job& job) {
   for (const AggregatorRole& role : job.middles) {
     for (const std::string& realm : role.realms) set(settings, "the aggregator of realm " + realm, role.name);
   }
+  for (const auto& [one, other] : job.brokered)
+    set(settings, fmt::format("the backend of the uplink between {} and {}", one, other), "mqtt");
   if (job.steps) {
     set(settings, "the uplink's schedule",
         job.steps->schedule == Steps::Schedule::fifo ? "fifo" : "priority");

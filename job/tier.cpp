@@ -43,6 +43,18 @@ bool Tier::knows(const TrainerId& id) const {
          (id.is_aggregator() ? of(*job_, id.realm).has_value() : job_->role_in(id.realm) != nullptr);
 }
 
+bool Tier::is_brokered(const TrainerId& id) const {
+  const std::string below =
+      id.is_aggregator() ? of(*job_, id.realm).value().role().name : job_->role_in(id.realm)->name;
+  return job_->brokered.contains(std::minmax(below, role_->name));
+}
+
+bool Tier::has_brokered() const {
+  return std::ranges::any_of(job_->brokered, [this](const auto& pair) {
+    return pair.first == role_->name || pair.second == role_->name;
+  });
+}
+
 std::map<std::string, std::uint32_t> Tier::realms() const {
   std::map<std::string, std::uint32_t> within;
   for (const TrainerRole& role : job_->trainers) {

@@ -28,6 +28,9 @@ class Tier {
   [[nodiscard]] bool serves(const TrainerId& id) const { return above(*job_, id).realm_ == realm_; }
   /// Whether the job has a place for `id` here.
   [[nodiscard]] bool knows(const TrainerId& id) const;
+  /// Whether the tensors of `id`, which it knows and serves, come through the broker.
+  [[nodiscard]] bool is_brokered(const TrainerId& id) const;
+  [[nodiscard]] bool has_brokered() const;
   /// The trainers' realms that are within its own, each with the number that is expected.
   [[nodiscard]] std::map<std::string, std::uint32_t> realms() const;
   /// The trainers that it expects, and the middle aggregators that expect any.

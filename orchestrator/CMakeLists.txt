@@ -1,8 +1,9 @@
 fedring_library(orchestrator
-  SOURCES child.cpp export.cpp flame/import.cpp flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp
-          progress.cpp supervised.cpp watch.cpp
+  SOURCES broker_settings.cpp child.cpp doctor/connections.cpp doctor/doctor.cpp export.cpp flame/import.cpp
+          flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp progress.cpp provision.cpp
+          supervised.cpp venue.cpp watch.cpp
   PUBLIC fedring_channels fedring_roles
-  PRIVATE fedring_table nlohmann_json::nlohmann_json)
+  PRIVATE fedring_trust fedring_uplink fedring_table nlohmann_json::nlohmann_json)
 
 foreach(file job.json train_numpy.py train_torch.py)
   cmake_path(GET file STEM name)

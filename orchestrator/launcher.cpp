@@ -11,9 +11,9 @@
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/tier.hpp"
-#include "orchestrator/local_broker.hpp"
 #include "orchestrator/progress.hpp"
 #include "orchestrator/supervised.hpp"
+#include "orchestrator/venue.hpp"
 #include "tensor/file.hpp"
 
 namespace fedring::orchestrator {
@@ -48,7 +48,7 @@ std::size_t aggregators_in(const job::Job& job) {
 
 class Launcher {
  public:
-  Launcher(const job::Job& job, job::Deployment deployment)
+  Launcher(const job::Job& job, job::Deployment deployment, bool secure)
       : job_(job),
         shards_(job.aggregator.shards),
         aggregators_(aggregators_in(job)),
@@ -60,8 +60,7 @@ class Launcher {
       loop_.stop();
     });
     tensor::make_folder(logs_);
-    broker_address_ = deployment.broker ? *deployment.broker : broker_.emplace(logs_).address();
-    deployment.broker = broker_address_;
+    deployment.access = venue_.emplace(job, deployment.access, secure, logs_).access();
     plan_ = job::plan(job, deployment);
     share_the_machine(plan_, plan_.size() - aggregators_);
   }
@@ -78,16 +77,16 @@ class Launcher {
   }
 
   int run() {
-    progress_.emplace(loop_, job_, broker_address_, job::in_seconds(channels::calendar_time()),
+    progress_.emplace(loop_, job_, venue_.value().network(), job::in_seconds(channels::calendar_time()),
                       Progress::Handlers{[this] { start(); }, [this] { start_workers(plan_.size()); }});
-    timer_.after(std::max<channels::Duration>(job_.failure_timeout, seconds(5)), [this] {
-      throw RunError("cannot reach the broker at " + job::broker_url(broker_address_));
-    });
+    timer_.after(std::max<channels::Duration>(job_.failure_timeout, seconds(5)),
+                 [this] { throw RunError("cannot reach the broker at " + broker_url()); });
     loop_.run();
     return status_;
   }
 
  private:
+  [[nodiscard]] std::string broker_url() const { return venue_.value().network().broker().url(); }
   void say(const std::string& line) { progress_.value().say(line); }
   [[nodiscard]] roles::Dashboard dashboard() const {
     return progress_.value().dashboard().value_or(roles::Dashboard{});
@@ -103,8 +102,8 @@ class Launcher {
     if (!workers_.empty()) return;
     say(fmt::format("job {}: {} in {}, {}; broker {}; logs in {}", job_.name,
                     counted(plan_.size() - aggregators_, "trainer"), counted(job_.realms().size(), "realm"),
-                    counted(job_.rounds, "round"), job::broker_url(broker_address_), logs_.string()));
-    start_workers(broker_ ? plan_.size() : 1);
+                    counted(job_.rounds, "round"), broker_url(), logs_.string()));
+    start_workers(venue_.value().broker() != nullptr ? plan_.size() : 1);
     timer_.every(poll_period, [this] { poll(); });
   }
 
@@ -120,7 +119,8 @@ class Launcher {
   }
 
   void poll() {
-    if (broker_ && broker_->process().ending()) revive_broker(broker_->process());
+    if (Child* broker = venue_.value().broker(); broker != nullptr && broker->ending())
+      revive_broker(*broker);
     for (Supervised& worker : workers_) {
       if (worker.ended() && !given_up_.contains(worker.id()) && !worker.process().ending().value().clean())
         handle_crash(worker);
@@ -145,7 +145,7 @@ class Launcher {
     const std::string what = "the broker " + dead.ending().value().text();
     if (++broker_restarts_ > Supervised::most_restarts) throw RunError(what + ":" + last_words(dead));
     say(what + "; starting it again");
-    broker_.emplace(logs_, broker_address_);
+    venue_.value().restart_broker();
   }
 
   // Starting again cures neither bad input nor a root aggregator that has decided to fail.
@@ -221,7 +221,6 @@ class Launcher {
   std::size_t aggregators_;
   fs::path out_;
   fs::path logs_;
-  job::Address broker_address_;
   std::vector<job::Worker> plan_;
   int status_ = status_done;
   int broker_restarts_ = 0;
@@ -230,21 +229,21 @@ class Launcher {
 
   channels::Loop loop_;
   channels::Timer timer_{loop_};
-  std::optional<LocalBroker> broker_;
+  std::optional<Venue> venue_;
   std::optional<Progress> progress_;
   std::list<Supervised> workers_;  // In the plan's order, so the aggregators are first.
 };
 
 }  // namespace
 
-int launch(const job::Job& job, job::Deployment deployment) {
+int launch(const job::Job& job, job::Deployment deployment, bool secure) {
   if (const std::size_t workers = job.expected_trainers().size() + aggregators_in(job);
       workers > most_local_workers) {
     throw InputError(fmt::format(
         "{}: the job has {} workers, and run starts at most {}; spread them over machines with fedring plan",
         job.file.string(), workers, most_local_workers));
   }
-  return Launcher(job, std::move(deployment)).run();
+  return Launcher(job, std::move(deployment), secure).run();
 }
 
 }  // namespace fedring::orchestrator

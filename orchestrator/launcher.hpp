@@ -7,8 +7,9 @@ namespace fedring::orchestrator {
 
 inline constexpr std::size_t most_local_workers = 512;
 
-/// Starts a private broker unless `deployment` names one. However it ends, no process is left behind.
+/// Starts a private broker unless `deployment` names one. With `secure` it always does, and everyone gets a
+/// throwaway kit. However it ends, no process is left behind.
 /// Returns the exit status. A worker's failure is thrown, with the worker's own words.
-int launch(const job::Job& job, job::Deployment deployment);
+int launch(const job::Job& job, job::Deployment deployment, bool secure);
 
 }  // namespace fedring::orchestrator

@@ -7,6 +7,7 @@
 
 #include "channels/tcp.hpp"
 #include "diagnostics/error.hpp"
+#include "orchestrator/broker_settings.hpp"
 #include "tensor/file.hpp"
 
 namespace fedring::orchestrator {
@@ -23,16 +24,6 @@ std::string mosquitto() {
   return "mosquitto";
 }
 
-std::string settings(const job::Address& address) {
-  std::string text = fmt::format(
-      "listener {} {}\nallow_anonymous true\npersistence false\nset_tcp_nodelay true\n"
-      "max_queued_messages 100000\nconnection_messages false\n",
-      address.port, address.host);
-  // Started by root it would change user, and the kernel would then no longer kill it with its parent.
-  if (::geteuid() == 0) text += "user root\n";
-  return text;
-}
-
 }  // namespace
 
 job::Address free_loopback_address() {
@@ -40,18 +31,18 @@ job::Address free_loopback_address() {
   return channels::Listener(loop, {"127.0.0.1", 0}, {}, {}).address();
 }
 
-LocalBroker::LocalBroker(const std::filesystem::path& folder, const std::optional<job::Address>& address) {
+LocalBroker::LocalBroker(const std::filesystem::path& folder, const std::optional<job::Address>& address,
+                         const std::optional<std::filesystem::path>& kit) {
   for (int attempt = 0; attempt < attempts; ++attempt) {
     address_ = address ? *address : free_loopback_address();
-    if (start(folder)) return;
+    if (start(folder, broker_settings(address_, kit))) return;
   }
   throw RunError("Mosquitto did not start:\n" + process().output());
 }
 
-bool LocalBroker::start(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "mosquitto.conf";
-  const std::string text = settings(address_);
-  tensor::File(file, tensor::File::Mode::replace).write(0, std::as_bytes(std::span(text)));
+bool LocalBroker::start(const std::filesystem::path& folder, const std::string& settings) {
+  const std::filesystem::path file = folder / settings_file;
+  tensor::File(file, tensor::File::Mode::replace).write(0, std::as_bytes(std::span(settings)));
   try {
     process_.emplace(Launch{{mosquitto(), "-c", file}, folder / "mosquitto.log"});
   } catch (const InputError& error) {

@@ -1,13 +1,15 @@
 #include <fmt/core.h>
 
-#include "diagnostics/command_line.hpp"
 #include "diagnostics/wording.hpp"
+#include "job/access_options.hpp"
 #include "job/parse.hpp"
+#include "orchestrator/doctor/doctor.hpp"
 #include "orchestrator/export.hpp"
 #include "orchestrator/flame/import.hpp"
 #include "orchestrator/init.hpp"
 #include "orchestrator/launcher.hpp"
 #include "orchestrator/plan_output.hpp"
+#include "orchestrator/provision.hpp"
 #include "orchestrator/simulate.hpp"
 #include "orchestrator/watch.hpp"
 
@@ -16,24 +18,39 @@ namespace {
 
 struct Flags {
   std::string job;
-  std::string broker;
+  job::Access access;
   std::string out;
   std::string folder = ".";
   bool json = false;
   bool torch = false;
+  bool secure = false;
   std::uint64_t seeds = 1000;
   std::uint64_t seed = 0;
   Export tables;
+  Provisioning kits;
+  std::string request;
+  Examination examination;
 };
 
 std::filesystem::path programs_folder() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path();
 }
 
-job::Deployment deployment_of(const job::Job& job, const Flags& flags) {
-  job::Deployment deployment{.programs = programs_folder(), .broker = job::choose_broker(job, flags.broker)};
+job::Deployment deployment_of(const Flags& flags) {
+  job::Deployment deployment{.programs = programs_folder(), .access = flags.access.or_environment()};
+  deployment.access.kit = flags.access.kit;  // FEDRING_KIT is one kit, and a plan takes the folder of all.
   if (!flags.out.empty()) deployment.out = flags.out;
   return deployment;
+}
+
+void print_plan(const job::Job& job, const Flags& flags) {
+  job::Deployment deployment = deployment_of(flags);
+  job::Access& access = deployment.access;
+  if (access.broker.empty() && access.kit.empty() && job.broker) access.broker = job.broker->url();
+  const std::vector<job::Worker> workers = job::plan(job, deployment);
+  if (!flags.json && access.broker.empty() && access.kit.empty())
+    fmt::print("# The job names no broker: set FEDRING_BROKER for each of these.\n");
+  fmt::print("{}", flags.json ? plan_as_json(workers) : plan_as_text(workers));
 }
 
 int perform(const std::string& command, const Flags& flags) {
@@ -57,19 +74,21 @@ int perform(const std::string& command, const Flags& flags) {
                counted(job.expected_trainers().size(), "trainer"), counted(job.realms().size(), "realm"),
                counted(job.rounds, "round"));
   } else if (command == "plan") {
-    const job::Deployment deployment = deployment_of(job, flags);
-    const std::vector<job::Worker> workers = job::plan(job, deployment);
-    if (!flags.json && !deployment.broker)
-      fmt::print("# The job names no broker: set FEDRING_BROKER for each of these.\n");
-    fmt::print("{}", flags.json ? plan_as_json(workers) : plan_as_text(workers));
+    print_plan(job, flags);
+  } else if (command == "provision") {
+    for (const std::string& line : flags.request.empty() ? provision(job, flags.kits)
+                                                         : make_request(job, flags.request, flags.kits.out))
+      fmt::print("{}\n", line);
+  } else if (command == "doctor") {
+    return doctor(job, deployment_of(flags), flags.examination);
   } else if (command == "simulate") {
     flags.seed > 0 ? replay(job, flags.seed) : simulate_many(job, flags.seeds);
   } else if (command == "watch") {
-    watch(job, job::require_broker(job, flags.broker));
+    watch(job, {job, flags.access});
   } else {
-    job::Deployment deployment = deployment_of(job, flags);
+    job::Deployment deployment = deployment_of(flags);
     if (!deployment.out) deployment.out = job::default_out(job);
-    return launch(job, deployment);
+    return launch(job, deployment, flags.secure);
   }
   return status_done;
 }
@@ -95,8 +114,44 @@ std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
   return {"init", "import-flame", "export"};
 }
 
+void add_provision_options(CLI::App& command, Flags& flags) {
+  Provisioning& kits = flags.kits;
+  command.add_option("--out", kits.out, "For the CA and the kits (default: kits)")->type_name("DIR");
+  CLI::Option* certificate =
+      command.add_option("--ca-cert", kits.ca_certificate, "An existing CA, with those above it");
+  CLI::Option* key = command.add_option("--ca-key", kits.ca_key, "Its key, which is not copied");
+  const auto add_list = [&](const char* flag, auto& list, const char* type, const char* purpose) {
+    return command.add_option(flag, list, purpose)->type_name(type)->allow_extra_args(false);
+  };
+  const std::array of_the_hub{
+      certificate->type_name("FILE")->needs(key),
+      key->type_name("FILE")->needs(certificate),
+      add_list("--host", kits.hosts, "[KIT=]HOST", "A name or address of the hub, or of that kit's holder"),
+      command.add_option("--broker", kits.broker, "What sites dial (default: mqtts://HOST:8883)")
+          ->type_name("URL"),
+      command.add_option("--days", kits.days, "How long new certificates last (default: 365)")
+          ->check(CLI::Range(1e-5, 7300.0, "N")),
+      add_list("--except", kits.except, "KIT", "Leave it out for now, as it will send a request"),
+      add_list("--sign", kits.sign, "KIT FILE", "Answer its signing request"),
+      add_list("--renew", kits.renew, "KIT", "Give it a new certificate"),
+      add_list("--revoke", kits.revoke, "KIT", "Shut it out")};
+  CLI::Option* request =
+      command.add_option("--request", flags.request, "At a site: make a key and a signing request")
+          ->type_name("KIT");
+  for (CLI::Option* option : of_the_hub) request->excludes(option);
+}
+
+void add_doctor_options(CLI::App& command, Examination& examination) {
+  command.add_option("--realm", examination.realm, "The site (default: FEDRING_REALM, or the kit's)")
+      ->type_name("R");
+  command.add_option("--index", examination.index, "Whose data to read (default: FEDRING_INDEX, or 0)")
+      ->type_name("I");
+  command.add_option("--listen", examination.listen, "As for the trainer")->type_name("HOST:PORTS");
+}
+
 int run(int argc, char** argv) {
-  CLI::App app("Writes, checks, plans, runs, watches and simulates federated training jobs.", "fedring");
+  CLI::App app("Writes, checks, plans, provisions, runs, watches and simulates federated training jobs.",
+               "fedring");
   app.require_subcommand(0, 1);
   Flags flags;
   std::vector<std::string> commands = add_file_commands(app, flags);
@@ -114,9 +169,19 @@ int run(int argc, char** argv) {
       add_command("run", "Run all of a job on this machine, with a private broker unless one is named");
   for (CLI::App* command : {&plan, &launch}) {
     command->add_option("--out", flags.out, "For the model and events (default: out/NAME)")->type_name("DIR");
-    add_broker_option(*command, flags.broker);
+    job::add_access_options(*command, flags.access);
+    command->add_option("--kits", flags.access.kit, "The folder that fedring provision made")
+        ->type_name("DIR");
   }
-  add_broker_option(add_command("watch", "Follow a running job"), flags.broker);
+  launch.add_flag("--secure", flags.secure, "With a private broker, TLS and throwaway kits")
+      ->excludes("--broker", "--broker-ca", "--insecure", "--kits", "--proxy");
+  add_provision_options(add_command("provision", "Make, renew and revoke a job's certificates"), flags);
+  CLI::App& doctor = add_command("doctor", "Check at a site all that its trainers will need");
+  add_doctor_options(doctor, flags.examination);
+  for (CLI::App* command : {&doctor, &add_command("watch", "Follow a running job")}) {
+    job::add_access_options(*command, flags.access);
+    job::add_kit_option(*command, flags.access);
+  }
 
   CLI::App& simulate =
       add_command("simulate", "Try a job's topology and timeouts against faults, on virtual time");

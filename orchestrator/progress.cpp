@@ -81,13 +81,13 @@ std::string time_text(double seconds) {
   return seconds < 6000 ? fmt::format("{:.0f} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
 }
 
-Progress::Progress(channels::Loop& loop, const job::Job& job, const job::Address& broker, double since,
+Progress::Progress(channels::Loop& loop, const job::Job& job, const channels::Network& network, double since,
                    Handlers handlers)
     : live_(is_terminal()),
       timer_(loop),
       mqtt_(
           loop,
-          {.broker = broker,
+          {.network = network,
            .name = job.name + "-viewer",
            .subscriptions = {roles::Topics(job.name).dashboard()}},
           {.up = std::move(handlers.subscribed),

@@ -19,7 +19,7 @@ class Progress {
   };
 
   /// An aggregator that started before `since`, in seconds of the calendar, is passed over.
-  Progress(channels::Loop& loop, const job::Job& job, const job::Address& broker, double since,
+  Progress(channels::Loop& loop, const job::Job& job, const channels::Network& network, double since,
            Handlers handlers);
   Progress(Progress&&) = delete;
   ~Progress() { draw({}); }

@@ -8,7 +8,7 @@
 
 namespace fedring::orchestrator {
 
-void watch(const job::Job& job, const job::Address& broker) {
+void watch(const job::Job& job, const channels::Network& network) {
   using State = roles::Dashboard::State;
   const double began = job::in_seconds(channels::calendar_time());
   channels::Loop loop;
@@ -30,7 +30,7 @@ void watch(const job::Job& job, const job::Address& broker) {
     progress.value().say(fmt::format("job {} is done{}", job.name, when));
     loop.stop();
   };
-  progress.emplace(loop, job, broker, 0, Progress::Handlers{[] {}, changed});
+  progress.emplace(loop, job, network, 0, Progress::Handlers{[] {}, changed});
   loop.run();
 }
 

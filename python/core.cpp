@@ -69,8 +69,10 @@ Run join_with(const std::vector<Entry>& entries, const nb::list& values,
   }
   if (evaluate) model.evaluate = [evaluate] { return std::make_from_tuple<Evaluation>(evaluate()); };
   if (!state.is_none()) attach(model, state);
-  return join(std::move(model), {place.at("job"), place.at("realm"), place.at("index"), place.at("broker"),
-                                 place.at("listen"), run_signal_handlers, place.at("out")});
+  return join(std::move(model),
+              {place.at("job"), place.at("realm"), place.at("index"), place.at("broker"), place.at("listen"),
+               run_signal_handlers, place.at("out"), place.at("kit"), place.at("proxy"),
+               place.at("advertise"), place.at("broker_ca"), !place.at("insecure").empty()});
 }
 
 // Python may move a tensor's numbers at any time, so each call is given the arrays afresh, and holds them.
@@ -199,6 +201,7 @@ void define(nb::module_& module) {
   nb::set_leak_warnings(false);  // A script may well end with a run in a global variable.
   nb::register_exception_translator(translate);
   define_types(module);
+  module.def("local_rank", local_rank);
   nb::class_<Trainer>(module, "Trainer")
       .def(
           "__init__",

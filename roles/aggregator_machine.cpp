@@ -185,6 +185,7 @@ void Machine::take_tender(const RingId& ring, const Basis& basis, Tender tender)
   const bool in_time = role_.asynchronous || (phase_ == Phase::open && !ledger_.holds_up());
   if (!in_time || basis != selection_.basis_of(ring) || commits_.contains(ring)) return;
   tender.round = basis.round;
+  tender.via = links_.all().at(ring).hello.via;
   tenders_[ring] = std::move(tender);
   count_if_whole(ring);
 }

@@ -58,7 +58,7 @@ Counted judge(const RingId& ring, const Tender& tender, const Holds& held,
   reject(summary.drifted, "the same gradients gave it other parameters than a ring-mate, whose were taken");
   reject(summary.withdrawn, "its batch ran on provisional weights that were withdrawn");
   if (held.finite && (held.has_tensors || summary.shares.empty()))
-    return {tender.upload, summary, tender.round};
+    return {tender.upload, summary, tender.round, tender.via};
   reject({tender.upload.sender},
          held.finite ? "it told the shards different things" : "its commit holds NaN or Inf");
   return {tender.upload, {}, tender.round};
@@ -107,7 +107,7 @@ events::RoundEnd round_end(Round round, const Commits& commits, Duration took, s
     if (samples == 0) continue;
     parts.push_back({samples, commit.summary.metrics});
     end.commits.push_back(
-        {.realm = ring.realm, .committer = commit.upload.sender, .samples = samples, .via = "tcp"});
+        {.realm = ring.realm, .committer = commit.upload.sender, .samples = samples, .via = commit.via});
     if (with_staleness) end.commits.back().staleness = round.value - commit.round.value;
     for (const Share& share : commit.summary.shares) end.commits.back().trainers.push_back(share.trainer);
   }

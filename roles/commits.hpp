@@ -14,12 +14,14 @@ struct Tender {
   std::uint64_t samples = 0;
   std::optional<Summary> summary;  ///< None while it is only pledged.
   Round round;                     ///< That it began in.
+  std::string via;
 };
 
 struct Counted {
   UploadId upload;
   Summary summary;
   Round round;
+  std::string via;
 };
 
 // Ordered by ring and not by arrival, which is what makes a round's bits repeatable.

@@ -11,10 +11,24 @@ Dispatcher::Actions Dispatcher::greet(LinkId link, const Hello& hello) {
     if (replaced) actions.emplace_back(HangUp{entry.first});
     return replaced;
   });
+  make_room(hello.id, actions);
   Hello& known = links_[link] = hello;
   if (open_.basis.round && (!open_.by_invitation || invited_.contains(RingId::of(hello.id, job_))))
     actions.emplace_back(offer(link, known));
   return actions;
+}
+
+// A ring has one committer, but those before it may not have hung up yet.
+void Dispatcher::make_room(const TrainerId& newcomer, Actions& actions) {
+  constexpr std::size_t spare = 8;
+  const bool each_commits = RingId::of(newcomer, job_).alone && !newcomer.is_aggregator();
+  const auto is_mate = [&](const auto& entry) {
+    return entry.second.id.realm == newcomer.realm &&
+           entry.second.id.is_aggregator() == newcomer.is_aggregator();
+  };
+  const auto mates = static_cast<std::size_t>(std::ranges::count_if(links_, is_mate));
+  if (mates >= spare + (each_commits ? job::most_in_a_realm : 0))
+    actions.emplace_back(HangUp{links_.extract(std::ranges::find_if(links_, is_mate)).key()});
 }
 
 Dispatcher::Actions Dispatcher::obey(const Order& order) {

@@ -1,6 +1,6 @@
 // Whom a shard sends which model. It knows nothing of membership: whoever has dialled is served. A committer
 // keeps either all of its connections or none, so it is enough that the lead hangs up on those it does not
-// want.
+// want. A realm that has more connections than it can have use for loses its oldest.
 #pragma once
 
 #include <map>
@@ -23,6 +23,7 @@ class Dispatcher {
 
  private:
   [[nodiscard]] Actions on(const Fold& fold) const;
+  void make_room(const TrainerId& newcomer, Actions& actions);
   Actions on(const Turn& turn);
   Actions on(const Invite& invite);
   [[nodiscard]] Tell offer(LinkId link, Hello& hello) const;

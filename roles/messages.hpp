@@ -71,6 +71,7 @@ struct Beacon {
   Duration failure_timeout{};
   std::string cause;
   std::string realm;  ///< A middle aggregator's.
+  bool tls = false;   ///< Whether it has a kit. Its driver fills that in.
 };
 
 struct Member {
@@ -131,6 +132,7 @@ struct Hello {
   std::vector<Unfinished> downloads;
   std::optional<std::uint64_t> slices_moved;  ///< Of its unfinished transfers, on all connections.
   std::uint64_t kept = 0;                     ///< As in `Keeps`.
+  std::string via = "tcp";                    ///< How it has come. It does not travel.
 };
 
 /// Where uplinks are compressed: the hash of a model that the committer's driver can add a code to.

@@ -1,6 +1,7 @@
 // The MQTT topics of a job. A realm is always exactly one level, so a broker's ACL can bind it to a site.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -10,8 +11,18 @@ namespace fedring::roles {
 
 class Topics {
  public:
+  /// The two levels that name a trainer or a middle aggregator, or that match several.
+  struct Party {
+    Party(const job::TrainerId& id) : Party(id.realm, id.text().substr(id.realm.size() + 1)) {}
+    explicit Party(const std::string& realm = "+", const std::string& index = "+")
+        : levels(job::flat_realm(realm) + "/" + index) {}
+
+    std::string levels;
+  };
+
   explicit Topics(const std::string& job) : root_("fedring/" + job) {}
 
+  [[nodiscard]] std::string all() const { return root_ + "/#"; }
   [[nodiscard]] std::string events() const { return root_ + "/events"; }
   [[nodiscard]] std::string dashboard() const { return root_ + "/dashboard"; }
   /// The root's, or that of the realm's middle aggregator.
@@ -23,23 +34,29 @@ class Topics {
     return root_ + "/reports/" + job::flat_realm(realm);
   }
   /// From a trainer to the aggregator.
-  [[nodiscard]] std::string presence(const job::TrainerId& id) const { return of_trainer("presence", id); }
-  [[nodiscard]] std::string every_presence() const { return root_ + "/presence/#"; }
-  [[nodiscard]] std::string presence_in(const std::string& realm) const {
-    return root_ + "/presence/" + job::flat_realm(realm) + "/+";
-  }
+  [[nodiscard]] std::string presence(const Party& party) const { return root_ + "/presence/" + party.levels; }
   /// From the aggregator to a trainer.
-  [[nodiscard]] std::string inbox(const job::TrainerId& id) const { return of_trainer("inbox", id); }
+  [[nodiscard]] std::string inbox(const Party& party) const { return root_ + "/inbox/" + party.levels; }
   /// All that a trainer hears, if that is the realm of its aggregator. The root says when the job is over.
-  [[nodiscard]] std::vector<std::string> notices(const job::TrainerId& id, const std::string& above) const {
-    return above.empty() ? std::vector{inbox(id), beacon()} : std::vector{inbox(id), beacon(), beacon(above)};
+  [[nodiscard]] std::vector<std::string> notices(const Party& party, const std::string& above) const {
+    return above.empty() ? std::vector{inbox(party), beacon()}
+                         : std::vector{inbox(party), beacon(), beacon(above)};
+  }
+
+  /// Tensors, to the middle aggregator of that realm or else to that shard of the root. The realm may be "+".
+  [[nodiscard]] std::string up(const Party& party, const std::string& realm, std::size_t shard = 0) const {
+    return root_ + "/up/" + party.levels + "/" +
+           (realm.empty() ? std::to_string(shard) : job::flat_realm(realm));
+  }
+  [[nodiscard]] std::string down(const Party& party) const { return root_ + "/down/" + party.levels; }
+  /// Whose topic for tensors up that is.
+  [[nodiscard]] std::optional<job::TrainerId> sender_on(const std::string& topic) const {
+    std::string id = topic.substr(0, topic.rfind('/')).substr((root_ + "/up/").size());
+    std::ranges::replace(id, ':', '/');
+    return job::TrainerId::parse(id);
   }
 
  private:
-  [[nodiscard]] std::string of_trainer(const char* kind, const job::TrainerId& id) const {
-    return root_ + "/" + kind + "/" + job::flat_realm(id.realm) + id.text().substr(id.realm.size());
-  }
-
   std::string root_;
 };
 

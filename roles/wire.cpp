@@ -1,5 +1,7 @@
 #include "roles/wire.hpp"
 
+#include <fmt/core.h>
+
 #include <array>
 
 #include "diagnostics/error.hpp"
@@ -23,7 +25,8 @@ BOOST_DESCRIBE_STRUCT(Presence, (),
                       (id, incarnation, state, sequence, aggregator, view, address, training, tensors,
                        equipment, nccl_id, fault, cause, below, able))
 BOOST_DESCRIBE_ENUM(Beacon::State, serving, gone, done, failed)
-BOOST_DESCRIBE_STRUCT(Beacon, (), (incarnation, run, state, address, settings, failure_timeout, cause, realm))
+BOOST_DESCRIBE_STRUCT(Beacon, (),
+                      (incarnation, run, state, address, settings, failure_timeout, cause, realm, tls))
 BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address, host))
 BOOST_DESCRIBE_STRUCT(View, (),
                       (aggregator, number, round, members, committer, backend, nccl_id, shards, joined))
@@ -121,6 +124,7 @@ bool is_address(const std::string& text) {
 
 void check(const Presence& presence) {
   require(presence.state != Presence::State::alive || is_address(presence.address), "an address");
+  require(!presence.below || presence.id.is_aggregator(), "a roster only from a middle aggregator");
 }
 
 void check(const Beacon& beacon) {
@@ -164,22 +168,37 @@ void check(const Position& position) {
 
 void check(const auto& /*nothing more*/) {}
 
+/// The others travel in frames, which have it in their header.
+template <class Message>
+constexpr bool states_protocol = std::is_same_v<Message, Presence> || std::is_same_v<Message, Notice>;
+
+void check_protocol(const Json& json) {
+  const auto version = json.find("protocol");
+  if (version == json.end() || *version == job::protocol_version) return;
+  require(version->is_number_unsigned(), "a version of the protocol");
+  throw OtherProtocol(fmt::format("it speaks version {} of the protocol, not {}",
+                                  version->get<std::uint64_t>(), job::protocol_version));
+}
+
 }  // namespace
 
 template <class Message>
 std::string encode(const Message& message) {
+  Json json;
   if constexpr (codec::is_a<Message, std::variant>) {
-    Json json = std::visit([](const auto& alternative) { return codec::write(alternative); }, message);
+    json = std::visit([](const auto& alternative) { return codec::write(alternative); }, message);
     json["type"] = types(message).at(message.index());
-    return codec::dump(json);
   } else {
-    return codec::dump(codec::write(message));
+    json = codec::write(message);
   }
+  if constexpr (states_protocol<Message>) json["protocol"] = job::protocol_version;
+  return codec::dump(json);
 }
 
 template <class Message>
 Message decode(std::string_view text) {
   const Json json = codec::parse(text);
+  if constexpr (states_protocol<Message>) check_protocol(json);
   const auto fill = [&json](auto& target) {
     codec::read(json, target);
     check(std::as_const(target));

@@ -11,6 +11,12 @@
 
 namespace fedring::roles {
 
+/// A message through the broker is of another version of the protocol.
+class OtherProtocol : public Garbled {
+ public:
+  using Garbled::Garbled;
+};
+
 /// `Message` is Presence, Notice, Upstream, Downstream, Order, ShardReport, Position or Dashboard.
 template <class Message>
 std::string encode(const Message& message);

@@ -10,20 +10,12 @@ namespace fedring::trainer {
 using namespace roles::trainer;
 
 Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox)
-    : shop_{{loop,
-             {channels::job_tag(setup.job.name),
-              setup.listen ? *setup.listen : job::Address{channels::host_facing(setup.broker)},
-              setup.job.failure_timeout + roles::reconnect_time},
-             setup.job,
-             belongings.formats.weights,
-             belongings.device,
-             [this](const Input& input) { feed(input); },
-             belongings.first_model.frozen,
+    : shop_{{loop, setup.port, setup.job, setup.id, belongings.formats.weights, belongings.device,
+             [this](const Input& input) { feed(input); }, belongings.first_model.frozen,
              setup.job.steps && setup.job.steps->schedule == job::Steps::Schedule::priority ? &mailbox
                                                                                             : nullptr},
             mailbox,
             belongings.formats},
-      id_(setup.id),
       topics_(setup.job.name),
       backends_(loop, shop_.port, belongings.gpu,
                 [this](const std::string& cause) {
@@ -31,23 +23,23 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
                   feed(roles::Stop{cause});
                 }),
       machine_(setup.job,
-               {id_,
+               {shop_.id,
                 {static_cast<std::uint64_t>(channels::calendar_time().count())},
-                backends_.address(setup.broker).text(),
+                backends_.address().text(),
                 std::move(belongings.tensors),
                 {channels::host_identity(), belongings.gpu ? belongings.gpu->identity() : "",
                  belongings.gpu == belongings.device, backends_.nccl_fault(),
                  belongings.local_tables != nullptr ? belongings.local_tables->identity() : ""}},
                std::move(belongings.first_model), std::move(belongings.state), channels::steady_time()),
       mqtt_(loop,
-            {.broker = setup.broker,
-             .name = setup.job.name + "-" + id_.text(),
-             .subscriptions = topics_.notices(id_, job::Tier::above(setup.job, id_).realm()),
-             .will = {{topics_.presence(id_), roles::encode(machine_.will())}},
+            {.network = setup.port.network,
+             .name = setup.job.name + "-" + shop_.id.text(),
+             .subscriptions = topics_.notices(shop_.id, job::Tier::above(setup.job, shop_.id).realm()),
+             .will = {{topics_.presence(shop_.id), roles::encode(machine_.will())}},
              .patience = setup.job.failure_timeout},
             {.up = [this] { feed(roles::BrokerUp{}); },
              .down = [this] { feed(roles::BrokerDown{}); },
-             .message = [this](const auto& message) { hear(message); }}),
+             .message = [this](const auto& message) { feed(Noticed{notices_.read(message)}); }}),
       ticker_(loop),
       uplink_(shop_),
       stockroom_(shop_, uplink_, belongings.schema, belongings.local_tables) {
@@ -63,13 +55,8 @@ void Driver::feed(const Input& input) {
   }
 }
 
-void Driver::hear(const channels::Mqtt::Message& message) {
-  message.require_live();
-  feed(Noticed{roles::decode<roles::Notice>(message.payload)});
-}
-
 void Driver::perform(const Announce& announce) {
-  mqtt_.publish({topics_.presence(id_), roles::encode(announce.presence)});
+  mqtt_.publish({topics_.presence(shop_.id), roles::encode(announce.presence)});
 }
 
 void Driver::perform(const FormRing& form) {
@@ -92,13 +79,13 @@ void Driver::perform(const Tell& tell) { uplink_.tell(tell); }
 
 void Driver::perform(const HangUp& /*hang_up*/) { uplink_.hang_up(); }
 
-void Driver::perform(const roles::Log& line) { log::info("{}: {}", id_.text(), line.text); }
+void Driver::perform(const roles::Log& line) { log::info("{}: {}", shop_.id.text(), line.text); }
 
 void Driver::perform(const roles::Exit& exit) {
   const bool is_error =
       exit.outcome == roles::Exit::Outcome::failed || exit.outcome == roles::Exit::Outcome::bad_input;
   if (!is_error) perform(roles::Log{exit.cause});
-  exit_ = {exit.outcome, id_.text() + ": " + exit.cause};
+  exit_ = {exit.outcome, shop_.id.text() + ": " + exit.cause};
   shop_.loop.stop();
 }
 

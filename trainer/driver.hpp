@@ -10,6 +10,7 @@
 #include "trainer/mailbox.hpp"
 #include "trainer/ring.hpp"
 #include "trainer/setup.hpp"
+#include "uplink/notices.hpp"
 #include "uplink/uplink.hpp"
 
 namespace fedring::trainer {
@@ -39,8 +40,6 @@ class Driver {
   [[nodiscard]] bool hung() const { return hung_; }
 
  private:
-  void hear(const channels::Mqtt::Message& message);
-
   void perform(const roles::trainer::Announce& announce);
   void perform(const roles::trainer::FormRing& form);
   void perform(const roles::trainer::Introduce& introduce) { ring_.value().introduce(introduce.id); }
@@ -65,7 +64,7 @@ class Driver {
   }
 
   Workshop shop_;
-  job::TrainerId id_;
+  uplink::Notices notices_{shop_.port.network};
   roles::Topics topics_;
   std::optional<roles::Exit> exit_;
   bool hung_ = false;

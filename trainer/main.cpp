@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "channels/loop.hpp"
-#include "diagnostics/command_line.hpp"
+#include "job/access_options.hpp"
 #include "trainer/builtin/programs.hpp"
 #include "trainer/setup.hpp"
 
@@ -42,18 +42,29 @@ int run(int argc, char** argv) {
   CLI::App app("Trains a job's built-in model, as one of its trainers.", "fedring-trainer");
   JoinOptions options;
   app.add_option("job", options.job, "The job file (default: FEDRING_JOB)");
-  app.add_option("--realm", options.realm, "This trainer's realm (default: FEDRING_REALM)")
+  app.add_option("--realm", options.realm, "This trainer's realm (default: FEDRING_REALM, or the kit's)")
       ->type_name("NAME");
-  app.add_option("--index", options.index, "Its number there, from 0 (default: FEDRING_INDEX)")
+  app.add_option("--index", options.index,
+                 "Its number there, from 0 (default: FEDRING_INDEX, or its launcher's rank)")
       ->type_name("I");
-  add_broker_option(app, options.broker);
+  job::Access access;
+  job::add_access_options(app, access);
+  job::add_kit_option(app, access);
   app.add_option("--listen", options.listen,
                  "For ring-mates (default: FEDRING_LISTEN, or a free port facing the broker)")
-      ->type_name("HOST:PORT");
+      ->type_name("HOST:PORTS");
+  app.add_option("--advertise", options.advertise,
+                 "What they dial, if that differs (default: FEDRING_ADVERTISE)")
+      ->type_name("HOST[:PORT]");
+  bool only_check = false;
+  app.add_flag("--check", only_check, "Read the job and this trainer's data, and join nothing");
   if (!parse_command_line(app, argc, argv)) return status_done;
+  std::tie(options.broker, options.kit, options.proxy, options.broker_ca, options.insecure) =
+      std::tie(access.broker, access.kit, access.proxy, access.broker_ca, access.insecure);
 
   const Setup setup = resolve(options);
   const builtin::Program program = builtin::make_program(setup.job, setup.id);
+  if (only_check) return status_done;
   Run run = join(program.model, options);
   run.proximal_mu();  // The built-in models take it from the job.
   const Farewell farewell(run);

@@ -48,12 +48,12 @@ Kit kit_for(Model& model, const Setup& setup) {
   return {std::move(tensors), std::move(formats), std::move(device), std::move(engine), std::move(schema)};
 }
 
-/// A trainer on the host that is told to use NCCL takes a GPU by its index.
+/// A trainer on the host that is told to use NCCL takes a GPU by its place on the machine.
 std::shared_ptr<tensor::Device> gpu_for(const Kit& kit, const Setup& setup) {
   if (kit.tensors.device()) return kit.device;
   if (setup.ring_settings().backend != job::Backend::nccl) return nullptr;
   try {
-    return tensor::open_gpu(static_cast<int>(setup.id.index) % tensor::count_gpus());
+    return tensor::open_gpu(static_cast<int>(setup.on_host) % tensor::count_gpus());
   } catch (const InputError& error) {
     throw InputError(
         fmt::format("{}: the ring's backend is nccl, and {}", setup.job.file.string(), error.what()));

@@ -29,15 +29,24 @@ namespace fedring {
 /// What is left empty comes from the environment, as `fedring run` sets it.
 struct JoinOptions {
   std::string job;     ///< The job file, or FEDRING_JOB.
-  std::string realm;   ///< Or FEDRING_REALM.
-  std::string index;   ///< Or FEDRING_INDEX.
-  std::string broker;  ///< Or FEDRING_BROKER, or the job's.
-  std::string listen;  ///< HOST:PORT for ring-mates, or FEDRING_LISTEN, or a free port facing the broker.
+  std::string realm;   ///< Or FEDRING_REALM, or the kit's.
+  std::string index;   ///< Or FEDRING_INDEX, or the rank that torchrun, mpirun, Slurm or Kubernetes gives.
+  std::string broker;  ///< Or FEDRING_BROKER, or the kit's, or the job's.
+  std::string listen;  ///< HOST:PORTS for ring-mates, or FEDRING_LISTEN, or a free port facing the broker.
   /// Called every 50 ms while a call blocks. If it throws, the trainer leaves the job and the call throws
   /// that.
   std::function<void()> while_waiting;
-  std::string out;  ///< Where local tables are saved, or FEDRING_OUT, or out/NAME.
+  std::string out;        ///< Where local tables are saved, or FEDRING_OUT, or out/NAME.
+  std::string kit;        ///< The site's certificates, or FEDRING_KIT.
+  std::string proxy;      ///< http://HOST:PORT for what leaves the site, or FEDRING_PROXY.
+  std::string advertise;  ///< What ring-mates dial if that is not `listen`, or FEDRING_ADVERTISE.
+  std::string broker_ca;  ///< Who vouches for the broker if not the kit's CA, or FEDRING_BROKER_CA.
+  bool insecure = false;  ///< Allows plaintext beyond loopback, as FEDRING_INSECURE=1 does.
 };
+
+/// This process's place among the trainers on its machine, by which it should take a GPU: its launcher's
+/// local rank, or else FEDRING_INDEX, or else 0.
+std::uint32_t local_rank();
 
 /// These matter only where gradients are synced, and all but the first only on a ring.
 struct BatchOptions {

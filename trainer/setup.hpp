@@ -1,7 +1,7 @@
 // Who a trainer is and where it connects, from its options, its environment and the job file.
 #pragma once
 
-#include "job/job.hpp"
+#include "channels/port.hpp"
 #include "trainer/run.hpp"
 
 namespace fedring::trainer {
@@ -9,8 +9,8 @@ namespace fedring::trainer {
 struct Setup {
   job::Job job;
   job::TrainerId id;
-  job::Address broker;
-  std::optional<job::Address> listen;
+  std::uint32_t on_host = 0;
+  channels::Port::Options port;
   std::filesystem::path out;
 
   [[nodiscard]] const job::RingSettings& ring_settings() const {

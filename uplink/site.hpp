@@ -28,6 +28,7 @@ struct Site {
   channels::Loop& loop;
   channels::Port::Options port;
   const job::Job& job;
+  job::TrainerId id;
   const tensor::WeightsLayout& layout;
   std::shared_ptr<tensor::Device> device;  ///< Where models, changes and gradients are.
   std::function<void(const roles::trainer::Input&)> feed;

@@ -52,9 +52,8 @@ void Uplink::fail(std::size_t shard, const std::string& cause) {
 
 void Uplink::connect(std::size_t shard) {
   Downloads& downloads = downloads_.value();
-  channels::Link link(
-      channels::dial(site_.loop, job::parse_address(dial_.shards[shard]), site_.port.patience),
-      {site_.port.job, dial_.view.value, static_cast<std::uint16_t>(shard)});
+  channels::Link link(route_.dial(shard, dial_.shards[shard]),
+                      {site_.port.job, dial_.view.value, static_cast<std::uint16_t>(shard)});
   if (site_.job.steps) link.keep_backlog_short();
   roles::Hello hello = hello_;
   hello.frozen = site_.frozen.hash;

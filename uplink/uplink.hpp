@@ -8,6 +8,7 @@
 #include "uplink/compressor.hpp"
 #include "uplink/downloads.hpp"
 #include "uplink/queries.hpp"
+#include "uplink/route.hpp"
 
 namespace fedring::uplink {
 
@@ -68,6 +69,7 @@ class Uplink {
   void hand_over(const roles::Open& open);
 
   Site& site_;
+  Route route_{site_.loop, {site_.job, site_.id, site_.port.network, site_.port.patience}};
   std::vector<std::uint64_t> ranks_;
   std::optional<Downloads> downloads_;
   roles::trainer::Dial dial_;

@@ -75,7 +75,7 @@ Rank::Rank(const Trial& trial, std::size_t rank, Board& board)
       engine_(device_->engine()),
       backends_(loop_, {job_tag("conformance"), {"127.0.0.1", 0}, trial.patience},
                 trial.on_gpu ? device_ : nullptr, [](const std::string& cause) { throw RunError(cause); }) {
-  board_.seats.at(rank).port = backends_.address({}).port;
+  board_.seats.at(rank).port = backends_.address().port;
 }
 
 void Rank::meet() {

@@ -10,6 +10,7 @@ for rnd in run.rounds():
 
 from typing import TYPE_CHECKING
 
+from fedring._device import device, local_rank
 from fedring._errors import Error, InputError, RunError
 from fedring._round import Round
 from fedring._run import Run, join
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from fedring._torch.embedding import Embedding as Embedding
 
 # Without Embedding, so that importing everything does not need PyTorch.
-__all__ = ["Error", "InputError", "Round", "Run", "RunError", "join"]
+__all__ = ["Error", "InputError", "Round", "Run", "RunError", "device", "join", "local_rank"]
 
 
 def __getattr__(name: str) -> object:

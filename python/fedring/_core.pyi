@@ -28,6 +28,8 @@ class Table:
         by_frequency: bool,
     ) -> None: ...
 
+def local_rank() -> int: ...
+
 class Trainer:
     def __init__(
         self,

@@ -103,6 +103,11 @@ def join(
     broker: str | None = None,
     listen: str | None = None,
     out: str | os.PathLike[str] | None = None,
+    kit: str | os.PathLike[str] | None = None,
+    proxy: str | None = None,
+    advertise: str | None = None,
+    broker_ca: str | os.PathLike[str] | None = None,
+    insecure: bool = False,
 ) -> Run:
     """Check the job and the model. Nobody waits for this trainer before it loops over `Run.rounds`.
 
@@ -114,6 +119,7 @@ def join(
     evaluate: is given each new global model, and returns mean metrics together with their "samples".
     gradients: for a mapping, the arrays that hold the gradients, in case the job syncs them.
     job, realm, index, broker, listen, out: by default from FEDRING_JOB and so on, which `fedring run` sets.
+    kit, proxy, advertise, broker_ca, insecure: likewise, for a real site. They are fedring-trainer's flags.
     """
     _process.exit_with_2_on_bad_input()
     core = _libraries.core()
@@ -129,6 +135,7 @@ def join(
         return sample_count(metrics.pop("samples"), 'the "samples" of evaluate'), metric_values(metrics)
 
     place = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen, "out": out}
+    access = {"kit": kit, "proxy": proxy, "advertise": advertise, "broker_ca": broker_ca, "insecure": insecure or None}
     # Tables hold the trainer, and the collector cannot see a cycle through it. The run keeps these two alive.
     trainer = core.Trainer(
         [(entry.name, entry.aliases, core.Kind[entry.kind]) for entry in adapter.entries],
@@ -137,7 +144,7 @@ def join(
         None if evaluate is None else weakref.proxy(evaluation),
         None if adapter.state is None else weakref.proxy(adapter.state),
         adapter.awaits_tensors,
-        {key: "" if value is None else str(value) for key, value in place.items()},
+        {key: "" if value is None else str(value) for key, value in {**place, **access}.items()},
     )
     adapter.join(trainer)
     return Run(trainer, adapter, evaluation)

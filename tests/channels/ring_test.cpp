@@ -25,7 +25,7 @@ class Rings {
   void form(std::uint64_t view, std::size_t size, std::size_t rank) {
     std::vector<job::Address> addresses;
     addresses.reserve(size);
-    for (std::size_t i = 0; i < size; ++i) addresses.push_back(ports_[i].address({}));
+    for (std::size_t i = 0; i < size; ++i) addresses.push_back(ports_[i].address());
     members_[rank].reset();
     members_[rank] = ports_[rank].form(view, addresses, rank);
   }

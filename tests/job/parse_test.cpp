@@ -52,7 +52,7 @@ TEST_CASE("a job that cannot run as written is refused with the cause") {
       {R"({"name": "a\u0085"})", "unfit for an MQTT topic"},
       {R"({"name": ".."})", "must start with a letter"},
       {R"({"rounds": 2.5})", "expected a whole number"},
-      {R"({"broker": "mqtts://host"})", "asks for TLS"},
+      {R"({"broker": "mqtts://me:secret@host"})", "give the password in FEDRING_BROKER_PASSWORD"},
       {R"({"broker": "mqtt://host:99999"})", "not a broker URL"},
       {R"({"roles": {"trainer": {"realms": {"eu/#": 1}}}})", "unfit for an MQTT topic"},
       {R"({"roles": {"trainer": {"realms": {"eu/7": 1}}}})", "would read as a trainer's index"},
@@ -180,7 +180,7 @@ TEST_CASE("a plan keeps a user's words whole for the shell") {
   const Job job = parse("/my jobs/job.json", test::synthetic_job(R"json({"model": null, "roles": {"trainer": {
       "realms": {"eu": 1, "us": null}, "command": ["python", "it's $(here)"]}}})json")
                                                  .dump());
-  CHECK(orchestrator::plan_as_text(plan(job, {.broker = parse_broker_url("mqtt://[::1]")})) ==
+  CHECK(orchestrator::plan_as_text(plan(job, {.access = {.broker = "mqtt://[::1]"}})) ==
         "# aggregator\nfedring-aggregator '/my jobs/job.json' --broker 'mqtt://[::1]:1883'\n"
         "# eu/0\n(cd '/my jobs' && FEDRING_BROKER='mqtt://[::1]:1883' FEDRING_INDEX=0 FEDRING_JOB='/my "
         "jobs/job.json' "

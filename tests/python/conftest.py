@@ -5,20 +5,30 @@ import torch
 import torch._dynamo  # Optimisers import it on first use, which takes seconds in each trainer.
 
 from deployment import Deployment
+from hub import Hub
 
 torch.set_num_threads(1)
 for name in [name for name in os.environ if name.startswith("FEDRING_")]:
     del os.environ[name]
 
 
-@pytest.fixture
-def deploy(tmp_path):
+def factory(kind, tmp_path):
     deployments = []
 
     def make(realms, **settings):
-        deployments.append(Deployment(tmp_path / str(len(deployments)), realms, **settings))
+        deployments.append(kind(tmp_path / str(len(deployments)), realms, **settings))
         return deployments[-1]
 
     yield make
     for each in deployments:
         each.close()
+
+
+@pytest.fixture
+def deploy(tmp_path):
+    yield from factory(Deployment, tmp_path)
+
+
+@pytest.fixture
+def make_hub(tmp_path):
+    yield from factory(Hub, tmp_path)

@@ -38,7 +38,7 @@ void Deployment::start_broker() {
 Child& Deployment::start(const std::vector<std::string>& command) {
   orchestrator::Launch launch{
       command, folder_ / fmt::format("process-{}.log", children_.size()), {}, folder_.path()};
-  if (broker_address_) launch.environment["FEDRING_BROKER"] = job::broker_url(*broker_address_);
+  if (broker_address_) launch.environment["FEDRING_BROKER"] = job::Broker{*broker_address_}.url();
   return children_.emplace_back(launch);
 }
 

@@ -1,0 +1,22 @@
+// Lets a site be added to a running job: when somebody comes from a realm that the job lacks, its file is
+// read again. Only the loop's thread looks at the job's realms, and so only it may call this.
+#pragma once
+
+#include "job/job.hpp"
+
+namespace fedring::aggregator {
+
+class NewRealms {
+ public:
+  explicit NewRealms(job::Job& job) : job_(&job) {}
+
+  void operator()(const std::string& realm);
+
+ private:
+  void take_from(const job::Job& edited);
+
+  job::Job* job_;
+  std::filesystem::file_time_type read_as_of_ = std::filesystem::file_time_type::min();
+};
+
+}  // namespace fedring::aggregator

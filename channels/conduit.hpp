@@ -1,0 +1,54 @@
+// Carries Paho's connection to the broker over one of our streams.
+//
+// Paho takes only an address. Its own TLS checks no revocation list, and it does not say why a handshake or a
+// proxy failed. So it dials a loopback port that serves this process alone, and the broker is reached like
+// any other peer. That happens on a thread of its own, as a goodbye must get out after the loop has stopped.
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "channels/network.hpp"
+#include "channels/tcp.hpp"
+
+namespace fedring::channels {
+
+class Conduit {
+ public:
+  /// With `as_proxy`, it answers a CONNECT request first, whatever that asks for.
+  Conduit(Network network, Duration patience, bool as_proxy);
+  ~Conduit();
+  Conduit(Conduit&&) = delete;
+
+  [[nodiscard]] const job::Address& address() const { return address_; }
+  /// What has gone wrong on the broker's side since the last call, if anything.
+  Fault take_fault();
+  /// Waits until what Paho wrote before it closed has been passed on.
+  void drain(Duration at_most);
+
+ private:
+  struct Splice;
+
+  void accept(const std::shared_ptr<Stream>& inside);
+  void skip_request(const std::shared_ptr<Splice>& splice);
+  void open(const std::shared_ptr<Splice>& splice);
+  void pump(const std::shared_ptr<Splice>& splice, bool outwards);
+  void end(const std::shared_ptr<Splice>& splice, const Fault& outer_fault);
+
+  const Network network_;
+  const Duration patience_;
+  const bool as_proxy_;
+  Loop loop_;
+  Listener listener_;
+  const job::Address address_ = listener_.address();
+
+  std::mutex mutex_;  // For the next two.
+  std::list<std::shared_ptr<Splice>> splices_;
+  Fault fault_;
+  std::condition_variable ended_;
+  std::jthread thread_;
+};
+
+}  // namespace fedring::channels

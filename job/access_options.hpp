@@ -1,0 +1,27 @@
+// The flags for an Access, which all programs share. It brings in CLI11, so only a main.cpp includes it.
+#pragma once
+
+#include "diagnostics/command_line.hpp"
+#include "job/access.hpp"
+
+namespace fedring::job {
+
+inline void add_access_options(CLI::App& app, Access& access) {
+  app.add_option("--broker", access.broker,
+                 "mqtt[s]://[USER@]HOST:PORT (default: FEDRING_BROKER, the kit's or the job's)")
+      ->type_name("URL");
+  app.add_option("--broker-ca", access.broker_ca,
+                 "Who vouches for the broker (default: FEDRING_BROKER_CA, the kit's CA or the system's)")
+      ->type_name("FILE");
+  app.add_option("--proxy", access.proxy,
+                 "http://HOST:PORT, for what leaves the site (default: FEDRING_PROXY)")
+      ->type_name("URL");
+  app.add_flag("--insecure", access.insecure, "Allow plaintext beyond loopback (or FEDRING_INSECURE=1)");
+}
+
+inline void add_kit_option(CLI::App& app, Access& access) {
+  app.add_option("--kit", access.kit, "Certificates from fedring provision (default: FEDRING_KIT)")
+      ->type_name("DIR");
+}
+
+}  // namespace fedring::job

@@ -1,0 +1,13 @@
+// The doctor's checks of the way to the broker and to the aggregator. They use the very connections that a
+// trainer would, and send nothing that the job acts on.
+#pragma once
+
+#include "channels/network.hpp"
+#include "orchestrator/doctor/findings.hpp"
+
+namespace fedring::orchestrator {
+
+void check_connections(const job::Job& job, const job::TrainerId& id, const channels::Network& network,
+                       Findings& findings);
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,18 @@
+// `fedring doctor`: tries at a site all that a trainer there will need, without joining the job.
+#pragma once
+
+#include "job/plan.hpp"
+
+namespace fedring::orchestrator {
+
+/// As the trainer will be given them.
+struct Examination {
+  std::string realm;
+  std::string index;
+  std::string listen;
+};
+
+/// Prints its findings, and returns the exit status. `deployment.access` names the site's own kit.
+int doctor(const job::Job& job, const job::Deployment& deployment, const Examination& examination);
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,252 @@
+#include "orchestrator/provision.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "diagnostics/error.hpp"
+#include "diagnostics/wording.hpp"
+#include "orchestrator/broker_settings.hpp"
+#include "trust/authority.hpp"
+#include "trust/kit.hpp"
+#include "trust/pem.hpp"
+
+namespace fedring::orchestrator {
+namespace {
+
+namespace fs = std::filesystem;
+using job::Principal;
+using trust::Kit;
+using Kind = Principal::Kind;
+using Hosts = std::vector<std::string>;
+
+Principal find_holder(const std::set<Principal>& known, const std::string& word) {
+  std::vector<std::string> names;
+  for (const std::string& name : {word, "sites/" + job::flat_realm(word)}) {
+    names.clear();
+    for (const Principal& each : known) {
+      if (names.emplace_back(each.folder()) == name) return each;
+    }
+  }
+  throw InputError(fmt::format("the job has no kit named {}; {}", quote(word), suggestion(word, names)));
+}
+
+std::set<Principal> parts_in(const job::Job& job) {
+  const std::vector<Principal> all = Principal::all_in(job);
+  return {all.begin(), all.end()};
+}
+
+/// A name may begin with "*.".
+std::string checked_host(const std::string& text) {
+  const std::string star = text.starts_with("*.") ? "*." : "";
+  const job::Address address = job::parse_host(text.substr(star.size()));
+  if (address.port != 0 || address.host.find('%') != std::string::npos)
+    throw InputError(fmt::format("--host {}: give a name or an address alone", quote(text)));
+  return star + address.host;
+}
+
+std::optional<trust::Authority::Existing> existing_ca(const Provisioning& wanted) {
+  if (wanted.ca_certificate.empty()) return std::nullopt;
+  return {{wanted.ca_certificate, wanted.ca_key}};
+}
+
+// All is signed in memory first. The ledger is then written before the kits, so that no certificate exists
+// that could not be revoked.
+class Provisioner {
+ public:
+  Provisioner(const job::Job& job, const Provisioning& wanted)
+      : job_(job), wanted_(wanted), authority_(wanted.out / "authority", job.name, existing_ca(wanted)) {
+    known_.merge(authority_.holders());
+  }
+
+  std::vector<std::string> run() {
+    read_hosts();
+    for (const std::string& name : wanted_.revoke) revoke(find_holder(known_, name));
+    for (const auto& [name, file] : wanted_.sign)
+      issue(find_holder(parts_, name), trust::read_request(file), false);
+    for (const std::string& name : wanted_.renew) renew(find_holder(parts_, name));
+    std::set<Principal> later;
+    for (const std::string& name : wanted_.except) later.insert(find_holder(parts_, name));
+    for (const Principal& holder : Principal::all_in(job_)) {
+      const trust::Authority::Entry* last = authority_.newest(holder);
+      if (last == nullptr ? !later.contains(holder) : !last->revoked && lacks_a_host(holder, *last))
+        renew(holder);
+    }
+    write();
+    return lines_;
+  }
+
+ private:
+  struct Issued {
+    trust::Certificate certificate;
+    trust::Key key;  // Null unless it was made here.
+  };
+
+  void read_hosts() {
+    Hosts hub;
+    for (const std::string& text : wanted_.hosts) {
+      const std::size_t equals = text.find('=');
+      const std::string host = checked_host(text.substr(equals + 1));
+      (equals == std::string::npos ? hub : hosts_[find_holder(parts_, text.substr(0, equals))])
+          .push_back(host);
+    }
+    const job::Broker broker = *(authority_.broker = choose_broker(hub));
+    const Principal root{job_.name, Kind::aggregator};
+    if (hub.empty() && authority_.newest(root) == nullptr && !hosts_.contains(root))
+      hub = {broker.address.host};
+    if (!hub.empty() && job::is_loopback(hub.front()))
+      hub.insert(hub.end(), {"127.0.0.1", "::1", "localhost"});
+    for (const Principal& holder : {root, broker_})
+      hosts_[holder].insert(hosts_[holder].begin(), hub.begin(), hub.end());
+    hosts_[broker_].push_back(broker.address.host);
+  }
+
+  job::Broker choose_broker(const Hosts& hub) {
+    if (!wanted_.broker.empty()) {
+      job::Broker named = job::parse_broker_url(wanted_.broker);
+      if (!named.tls)
+        throw InputError(fmt::format("--broker {}: kits are for TLS; write mqtts://", named.url()));
+      return named;
+    }
+    if (authority_.broker) return *authority_.broker;
+    if (job_.broker && job_.broker->tls) return *job_.broker;
+    if (hub.empty()) lines_.emplace_back("no --host is given, so these kits work on this machine only");
+    if (!hub.empty() && hub.front().starts_with('*'))
+      throw InputError("--host: the first must be one host, with no *");
+    return {{hub.empty() ? "127.0.0.1" : hub.front(), 8883}, true};
+  }
+
+  bool lacks_a_host(const Principal& holder, const trust::Authority::Entry& entry) {
+    const Hosts named = trust::hosts_of(*entry.certificate);
+    return std::ranges::any_of(hosts_[holder], [&](const std::string& host) {
+      return std::ranges::count(named, host) == 0 && !trust::covers(*entry.certificate, host);
+    });
+  }
+
+  /// It keeps those that it had. A middle aggregator is at the hub unless it is said to be elsewhere.
+  Hosts hosts_for(const Principal& holder) {
+    const trust::Authority::Entry* last = authority_.newest(holder);
+    Hosts all = last != nullptr ? trust::hosts_of(*last->certificate) : Hosts();
+    for (const std::string& host : hosts_[holder]) {
+      if (std::ranges::count(all, host) == 0) all.push_back(host);
+    }
+    const bool is_middle = holder.kind == Kind::aggregator && !holder.realm.empty();
+    return all.empty() && is_middle ? hosts_for({job_.name, Kind::aggregator}) : all;
+  }
+
+  // The same key is signed again, so a site that keeps its own need not send another request.
+  void renew(const Principal& holder) {
+    const trust::Authority::Entry* last = authority_.newest(holder);
+    if (issued_.contains(holder)) return;
+    const bool keeps_key = last != nullptr && !last->revoked;
+    issue(holder, keeps_key ? trust::public_key_of(last->certificate) : trust::make_key(), !keeps_key);
+  }
+
+  void issue(const Principal& holder, const trust::Key& key, bool made_here) {
+    const trust::Authority::Entry* last = authority_.newest(holder);
+    if (last != nullptr && !last->revoked &&
+        !trust::is_same_key(key, trust::public_key_of(last->certificate))) {
+      throw InputError(fmt::format("{0} has a certificate for another key; add --revoke {0} to replace it",
+                                   holder.folder().string()));
+    }
+    acl_changes_ = acl_changes_ || last == nullptr || last->revoked;
+    const Hosts hosts = hosts_for(holder);
+    const auto lifetime = std::chrono::duration<double, std::chrono::days::period>(wanted_.days);
+    const trust::Certificate certificate =
+        authority_.issue(holder, key, hosts, std::chrono::duration_cast<job::Duration>(lifetime));
+    issued_[holder] = {certificate, made_here ? key : nullptr};
+    lines_.push_back(fmt::format("{}: {}{}, until {}", (wanted_.out / holder.folder()).string(),
+                                 made_here ? "a new kit" : "a certificate for the key that it has",
+                                 hosts.empty() ? "" : " at " + listing(hosts),
+                                 trust::date_text(trust::expiry_of(*certificate))));
+  }
+
+  void revoke(const Principal& holder) {
+    if (authority_.newest(holder) == nullptr)
+      throw InputError(fmt::format("{} has no certificate to revoke", holder.folder().string()));
+    authority_.revoke(holder);
+    revoked_.insert(holder);
+    lines_.push_back(fmt::format("{}: revoked", (wanted_.out / holder.folder()).string()));
+  }
+
+  void write() {
+    job::Address listen = authority_.broker.value().address;
+    if (!job::is_loopback(listen.host)) listen.host.clear();
+    const std::string settings = broker_settings(listen, wanted_.out / broker_.folder());
+    const bool is_first = !exists(wanted_.out / broker_.folder() / acl_file);
+    authority_.save();
+    std::set<Principal> trusted;
+    for (const Principal& holder : authority_.holders()) {
+      if (!authority_.newest(holder)->revoked) write_kit(*trusted.insert(holder).first);
+    }
+    trust::write_text(wanted_.out / broker_.folder() / acl_file, broker_acl(job_, trusted));
+    if (is_first || issued_.contains(broker_))
+      trust::write_text(wanted_.out / broker_.folder() / settings_file, settings);
+
+    if (lines_.empty()) lines_.emplace_back("nothing is to be issued");
+    if (!revoked_.empty()) {
+      lines_.emplace_back(
+          "now restart the broker, and copy revoked.pem to aggregators that do not read it from here");
+    } else if (!is_first && (acl_changes_ || issued_.contains(broker_))) {
+      lines_.emplace_back("now send the broker SIGHUP");
+    }
+  }
+
+  // Sites never meet, so only the hub's kits need to hear of a site's revocation.
+  void write_kit(const Principal& holder) {
+    const fs::path folder = wanted_.out / holder.folder();
+    const auto issued = issued_.find(holder);
+    if (issued == issued_.end() && !exists(folder / Kit::description_file)) return;
+    Kit::describe(folder, authority_.broker.value());
+    const bool is_hub = holder.kind == Kind::broker || holder.kind == Kind::aggregator;
+    const auto concerns_it = [&](const Principal& other) {
+      return is_hub || other.kind == Kind::broker || other.kind == Kind::aggregator;
+    };
+    if (issued != issued_.end() || std::ranges::any_of(revoked_, concerns_it))
+      trust::write_text(folder / Kit::revocations_file, trust::to_pem(authority_.revocations()));
+    if (issued == issued_.end()) return;
+
+    const auto& [certificate, key] = issued->second;
+    const fs::path key_file = folder / Kit::key_file;
+    if (key) {
+      trust::write_key(key_file, key);
+    } else if (exists(key_file) &&
+               !trust::is_same_key(trust::read_key(key_file), trust::public_key_of(certificate))) {
+      fs::remove(key_file);  // It has been revoked, and must not be sent over the site's own.
+    }
+    trust::write_text(folder / Kit::authorities_file, trust::to_pem(authority_.chain()));
+    trust::write_text(folder / Kit::certificate_file, trust::to_pem({&certificate, 1}));
+  }
+
+  const job::Job& job_;
+  const Provisioning& wanted_;
+  const Principal broker_{job_.name, Kind::broker};
+  const std::set<Principal> parts_ = parts_in(job_);
+  std::set<Principal> known_ = parts_;  // And those who have left the job file.
+  trust::Authority authority_;
+  std::map<Principal, Hosts> hosts_;
+  std::map<Principal, Issued> issued_;
+  std::set<Principal> revoked_;
+  bool acl_changes_ = false;
+  std::vector<std::string> lines_;
+};
+
+}  // namespace
+
+std::vector<std::string> provision(const job::Job& job, const Provisioning& wanted) {
+  return Provisioner(job, wanted).run();
+}
+
+std::vector<std::string> make_request(const job::Job& job, const std::string& holder,
+                                      const fs::path& folder) {
+  const Principal principal = find_holder(parts_in(job), holder);
+  const fs::path key_file = folder / Kit::key_file;
+  const trust::Key key = exists(key_file) ? trust::read_key(key_file) : trust::make_key();
+  if (!exists(key_file)) trust::write_key(key_file, key);
+  trust::write_text(folder / "request.pem", trust::request_for(key, principal));
+  return {fmt::format(
+      "{} stays here; send {} to whoever runs the job, and put the files that come back beside it",
+      key_file.string(), (folder / "request.pem").string())};
+}
+
+}  // namespace fedring::orchestrator

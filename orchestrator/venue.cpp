@@ -1,0 +1,39 @@
+#include "orchestrator/venue.hpp"
+
+#include <cstdlib>
+
+#include "channels/random_word.hpp"
+#include "orchestrator/provision.hpp"
+
+namespace fedring::orchestrator {
+
+using Kind = job::Principal::Kind;
+
+Venue::Throwaway::~Throwaway() {
+  std::error_code ignored;
+  remove_all(folder, ignored);
+}
+
+Venue::Venue(const job::Job& job, job::Access access, bool secure, std::filesystem::path folder)
+    : access_(std::move(access)), folder_(std::move(folder)) {
+  ::unsetenv("FEDRING_KIT");  // No one kit is right for all.
+  if (secure) {
+    for (const char* name : {"FEDRING_BROKER_CA", "FEDRING_INSECURE", "FEDRING_PROXY"}) ::unsetenv(name);
+    const std::filesystem::path& kits = kits_.emplace(folder_ / ("kits-" + channels::random_word())).folder;
+    provision(job, {.out = kits, .days = 3650});
+    access_ = {.kit = kits};
+    broker_kit_ = kits / job::Principal{job.name, Kind::broker}.folder();
+  }
+  if (secure || (access_.broker.empty() && access_.kit.empty() && !job.broker))
+    access_.broker = job::Broker{broker_.emplace(folder_, std::nullopt, broker_kit_).address(), secure}.url();
+
+  job::Access own = access_;
+  if (!own.kit.empty()) own.kit = own.kit / job::Principal{job.name, Kind::viewer}.folder();
+  network_ = {job, own};
+  ::setenv("FEDRING_BROKER_PASSWORD", network_.broker().login.password.c_str(), 1);
+  ::setenv("FEDRING_PROXY", access_.proxy.c_str(), 1);
+}
+
+void Venue::restart_broker() { broker_.emplace(folder_, network_.broker().address, broker_kit_); }
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,310 @@
+"""Who is kept out of a job that has kits, and what a client that is let in still cannot do."""
+
+import json
+import shutil
+import socket
+import ssl
+import struct
+
+import pytest
+
+from deployment import wait_for
+from frames import answer_to, dial, frame, hello, receive
+from hub import free_port
+
+
+@pytest.fixture
+def hub(make_hub):
+    return make_hub({"eu": 1, "us": 1}).open()
+
+
+def test_the_broker_and_the_aggregator_refuse_every_certificate_but_a_good_one(make_hub):
+    hub = make_hub({"eu": 1, "expired": 0, "revoked": 0})
+    hub.provision("--broker", f"mqtts://127.0.0.1:{hub.port}", "--except", "expired")
+    hub.provision("--days", "0.00001")
+    hub.provision("--revoke", "revoked")
+    hub.provision("--out", "foreign")
+    shutil.copy(hub.kits / "sites/eu/ca.pem", hub.folder / "both.pem")
+    hub.open()
+    wait_for(
+        lambda: hub.start("openssl", "x509", "-checkend", "0", "-in", "kits/sites/expired/cert.pem").wait(), "expiry"
+    )
+
+    assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(b"")) == (0, b"")
+    for kit, complaint in [
+        (None, "it has no certificate"),
+        (hub.folder / "foreign/sites/eu", "its certificate is from another CA"),
+        (hub.kits / "sites/expired", "its certificate expired on"),
+        (hub.kits / "sites/revoked", "its certificate has been revoked"),
+        (hub.kits / "viewer", 'its certificate is for the viewer of job "clinics", which has no place here'),
+        (hub.kits / "broker", "its certificate cannot be trusted"),
+    ]:
+        assert answer_to(dial(hub.address, kit), frame(hello("eu/0"))) is None
+        hub.aggregator.says(complaint)
+        connect = b"\x10\x0d\0\4MQTT\5\2\0\0\0\0\0"
+        with dial(("127.0.0.1", hub.port), kit) as broker:
+            if kit == hub.kits / "viewer":
+                broker.sendall(connect)
+                assert broker.recv(4)[::3] == b"\x20\0"
+            else:
+                with pytest.raises(ssl.SSLError, match="ALERT"):
+                    broker.recv(1)
+    for address in (hub.address, ("127.0.0.1", hub.port)):
+        with pytest.raises(ssl.SSLError, match="PROTOCOL_VERSION"):
+            dial(address, hub.kits / "sites/eu", newest=ssl.TLSVersion.TLSv1_2)
+    with socket.create_connection(hub.address) as plain:
+        plain.sendall(frame(hello("eu/0")))
+        hub.aggregator.says("it does not speak TLS 1.3")
+
+    trainer = ["fedring-trainer", "job.json", "--index", "0", "--broker", f"mqtts://127.0.0.1:{hub.port}"]
+    for flags, complaint in [
+        (["--realm", "eu", "--broker-ca", "both.pem"], "it asks for a certificate, and there is no kit"),
+        (["--kit", "foreign/sites/eu"], "its certificate is from another CA"),
+        (["--kit", "foreign/sites/eu", "--broker-ca", "both.pem"], "it does not trust the CA of this kit"),
+        (["--kit", "kits/sites/expired"], "the certificate expired on"),
+        (["--kit", "kits/sites/revoked"], "this kit's certificate has been revoked"),
+        (["--kit", "kits/sites/eu", "--realm", "revoked"], 'cannot speak for the site "revoked"'),
+        (["--kit", "kits/viewer"], "a trainer needs one of those in sites/"),
+        (["--kit", "kits"], "it is not a kit"),
+    ]:
+        assert complaint in hub.run(*trainer, *flags, status=2)
+    assert not hub.events("join")
+    hub.trainer("eu")
+    hub.await_round_of("eu/0")
+
+
+def test_a_certificate_for_another_host_is_refused(make_hub):
+    hub = make_hub({"eu": 2})
+    hub.open()
+    hub.broker.kill()
+    settings = hub.kits / "broker/mosquitto.conf"
+    settings.write_text(f"listener {hub.port} 127.0.0.4\n" + settings.read_text().split("\n", 1)[1])
+    hub.start_broker()
+    trainer = hub.trainer("eu", "--broker", f"mqtts://127.0.0.4:{hub.port}")
+    assert "its certificate is for another host: 127.0.0.1" in trainer.ends(2)
+    aggregator = hub.start("fedring-aggregator", "job.json", "--kit", "kits/aggregator", "--advertise", "127.0.0.5")
+    assert "nobody would accept it at 127.0.0.5" in aggregator.ends(2)
+
+
+@pytest.mark.parametrize("victim", ["aggregator", "sites/eu"])
+def test_a_host_that_a_renewed_certificate_lacks_is_refused_on_uplinks_and_rings(make_hub, victim):
+    hub = make_hub({"eu": 2}, aggregator={"join_wait_s": 60})
+    hub.open("--host", "eu=127.0.0.1")
+    first = hub.trainer("eu")
+    wait_for(lambda: hub.events("join"), "the first trainer")
+    kit = hub.copy_kit("sites/eu", "second")
+    name = "clinics:" + victim.replace("sites/", "site:")
+    hub.run(
+        *f"openssl req -new -x509 -key kits/{victim}/key.pem -subj /CN={name} -out kits/{victim}/cert.pem".split(),
+        *[
+            "-CA",
+            "kits/aggregator/ca.pem",
+            "-CAkey",
+            "kits/authority/key.pem",
+            "-addext",
+            "subjectAltName=DNS:elsewhere",
+        ],
+    )
+    second = hub.start("fedring-trainer", "job.json", "--kit", kit, "--index", "1")
+    (first if victim == "aggregator" else second).says("its certificate is for another host: elsewhere")
+
+
+def test_a_site_cannot_commit_or_enlist_in_anothers_name(hub):
+    enlist = {
+        "type": "enlist",
+        "shard": 1,
+        "shards": 2,
+        "incarnation": 1,
+        "lead": 1,
+        "settings": {},
+        "address": "a:1",
+        "folder": 1,
+    }
+    for message, claim in [
+        (hello("us/0"), 'the site "us"'),
+        (hello("eu/aggregator"), 'the aggregator "eu"'),
+        (enlist, "the aggregator of job"),
+    ]:
+        assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(message)) is None
+        hub.aggregator.says(f"it speaks for {claim}")
+
+
+def test_a_site_cannot_enter_anothers_ring(hub):
+    port = free_port()
+    trainer = hub.trainer("eu", "--listen", f"127.0.0.1:{port}")
+    wait_for(lambda: hub.events("join"), "the trainer")
+    assert answer_to(dial(("127.0.0.1", port), hub.kits / "sites/eu"), frame(b"")) == (0, b"")
+    for kit in ("sites/us", "aggregator"):
+        assert answer_to(dial(("127.0.0.1", port), hub.kits / kit), frame(b"")) is None
+    trainer.says('its certificate is for the site "us" of job "clinics", which has no place here')
+
+
+def test_the_acl_gives_each_holder_its_own_topics_alone(make_hub):
+    hub = make_hub({"eu": 1, "eu/de": 1, "us": 1})
+    hub.job["roles"]["region"] = {"kind": "aggregator", "realms": {"eu": 1}}
+    hub.job["channels"] |= {role: {"pair": [role, "region"]} for role in ("trainer", "aggregator")}
+    hub.write_job()
+    hub.provision("--broker", f"mqtts://127.0.0.1:{hub.port}")
+    hub.start_broker()
+
+    def client(program, kit, *flags):
+        files = [f"--cafile=kits/{kit}/ca.pem", f"--cert=kits/{kit}/cert.pem", f"--key=kits/{kit}/key.pem"]
+        words = [word for each in files for word in each.split("=")]
+        return hub.start(
+            "stdbuf", "-oL", program, "-h", "127.0.0.1", "-p", hub.port, "-V", "5", "-q", "1", *words, *flags
+        )
+
+    parties = ["eu/0", "eu:de/0", "eu/aggregator", "us/0"]
+    topics = ["aggregator", "aggregator/eu", "dashboard", "reports/eu", "up/us/0/0", "up/eu/0/eu", "events"]
+    topics = [f"{kind}/{party}" for kind in ("presence", "inbox", "down") for party in parties] + topics
+    rights = {
+        "viewer": ([], ["dashboard", "events"]),
+        "sites/us": (["presence/us/0", "up/us/0/0"], ["inbox/us/0", "down/us/0", "aggregator", "dashboard", "events"]),
+        "sites/eu": (
+            ["presence/eu/0", "up/eu/0/eu"],
+            ["inbox/eu/0", "down/eu/0", "aggregator", "aggregator/eu", "dashboard", "events"],
+        ),
+    }
+    for kit, (writes, reads) in rights.items():
+        denied = {
+            topic: "Not authorized" in client("mosquitto_pub", kit, "-t", f"fedring/clinics/{topic}", "-n").ends(0)
+            for topic in topics
+        }
+        assert [topic for topic in topics if not denied[topic]] == writes
+        listener = client("mosquitto_sub", kit, "-t", "#", "-d", "-F", "got %t")
+        listener.says("Subscribed")
+        for topic in topics:
+            client("mosquitto_pub", "aggregator", "-t", f"fedring/clinics/{topic}", "-m", "x").ends(0)
+        listener.says("got fedring/clinics/events")
+        assert [line[20:] for line in listener.output().splitlines() if line.startswith("got ")] == reads
+
+
+def publish(hub, kit, topic, message):
+    files = ["--cafile", f"kits/{kit}/ca.pem", "--cert", f"kits/{kit}/cert.pem", "--key", f"kits/{kit}/key.pem"]
+    (hub.folder / "message").write_bytes(message if isinstance(message, bytes) else json.dumps(message).encode())
+    hub.run(
+        "mosquitto_pub", "-h", "127.0.0.1", "-p", hub.port, *files, "-t", f"fedring/clinics/{topic}", "-f", "message"
+    )
+
+
+def test_a_tunnel_ends_at_a_gap_and_when_it_claims_to_have_read_what_was_never_sent(make_hub):
+    hub = make_hub({"eu": 1, "us": 0}, uplink={"backend": "mqtt"}).open()
+    hub.trainer("eu")
+    hub.await_round_of("eu/0")
+    for tunnel, (offset, consumed, complaint) in enumerate([(5, 0, "has dropped a message"), (0, 5, "to its window")]):
+        publish(hub, "sites/us", "up/us/0/0", struct.pack("<2I3Q", 1, 0, tunnel, 0, 0))
+        publish(hub, "sites/us", "up/us/0/0", struct.pack("<2I3Q", 1, 1, tunnel, offset, consumed))
+        hub.aggregator.says(complaint)
+    hub.await_round_of("eu/0")
+
+
+def test_a_site_cannot_leave_for_another_or_write_the_dashboard_through_its_own_topic(hub):
+    hub.trainer("eu")
+    hub.trainer("us")
+    hub.await_round_of("eu/0", "us/0")
+    presence = {
+        "incarnation": 1,
+        "state": "left",
+        "sequence": 1,
+        "aggregator": 1,
+        "view": 0,
+        "address": "",
+        "training": False,
+    }
+    presence |= {"nccl_id": "", "cause": "", "able": True}
+    publish(hub, "sites/eu", "presence/eu/0", {**presence, "id": "us/0"})
+    hub.aggregator.says("it speaks for us/0")
+    publish(
+        hub, "sites/eu", "presence/eu/0", {**presence, "id": "eu/0", "below": {"realms": {}, "waiting_for": ["us"]}}
+    )
+    hub.aggregator.says("a roster only from a middle aggregator")
+    hub.await_round_of("eu/0", "us/0")
+    assert not hub.events("leave")
+
+
+@pytest.mark.parametrize("uplink", ["tcp", "mqtt"])
+def test_a_revoked_site_gets_no_further_model_even_before_the_broker_knows(make_hub, uplink):
+    hub = make_hub({"eu": 1, "us": 1}, uplink={"backend": uplink}, failure_timeout_s=2).open()
+    hub.trainer("eu")
+    hub.trainer("us")
+    hub.await_round_of("eu/0", "us/0")
+    untouched = {file: file.stat().st_mtime_ns for file in (hub.kits / "sites/eu").iterdir()}
+    hub.provision("--revoke", "us")
+    hub.aggregator.says("its certificate has been revoked")
+    hub.await_round_of("eu/0")
+    assert untouched == {file: file.stat().st_mtime_ns for file in (hub.kits / "sites/eu").iterdir()}
+    hub.provision("--renew", "us")
+    hub.await_round_of("eu/0", "us/0")
+    hub.check_model()
+
+
+def test_another_protocol_is_refused_in_words(hub):
+    assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(hello("eu/0"), version=2)) is None
+    hub.aggregator.says("it speaks version 2 of the protocol, not 1")
+    hub.aggregator.kill()
+    trainer = hub.trainer("eu")
+    wait_for(lambda: publish(hub, "aggregator", "aggregator", {"protocol": 2}) or trainer.poll(), "the refusal")
+    assert "version 2 of the protocol, not 1; run the same release" in trainer.ends(2)
+
+
+def test_idle_and_greedy_clients_do_not_starve_a_job(make_hub):
+    hub = make_hub({"eu": 1, "us": 0}, aggregator={"shards": 2}, failure_timeout_s=3).open()
+    second = ("127.0.0.1", free_port())
+    shard = hub.start_aggregator("--shard", "1", "--listen", f"127.0.0.1:{second[1]}")
+    idle = [socket.create_connection(hub.address, source_address=("127.0.0.2", 0)) for _ in range(300)]
+    hub.trainer("eu")
+    hub.await_round_of("eu/0")
+    assert all(each.recv(1) == b"" for each in idle)
+
+    def greet(trainer):
+        connection = dial(second, hub.kits / "sites/us")
+        connection.sendall(frame(hello(trainer), shard=1))
+        assert json.loads(receive(connection)[1])["type"] == "greeting"
+        return connection
+
+    def is_closed(connection):
+        while receive(connection):
+            pass
+        return True
+
+    assert answer_to(dial(second, hub.kits / "sites/us"), frame(b"", length=2 << 20, shard=1)) is None
+    shard.says("a message is too long")
+    for data, complaint in [
+        (frame(b"", kind=1, length=2 << 20, shard=1), "a frame of 2097152 bytes is too long"),
+        (frame(b"rows", kind=1, section=1, shard=1), "more rows than there is room for"),
+    ]:
+        with greet("us/0") as connection:
+            connection.sendall(data)
+            shard.says(complaint)
+    first, *_others = (greet(f"us/{index}") for index in range(9))
+    assert is_closed(first)
+    hub.await_round_of("eu/0")
+    hub.check_model()
+
+
+def test_a_ring_cannot_stage_commits_without_end(make_hub):
+    hub = make_hub({"eu": 1, "us": 0}, aggregator={"shards": 2}, model={"name": "synthetic", "step_ms": 600_000}).open()
+    second = ("127.0.0.1", free_port())
+    shard = hub.start_aggregator("--shard", "1", "--listen", f"127.0.0.1:{second[1]}")
+    hub.trainer("eu")
+    wait_for(lambda: hub.events("start"), "round 1")
+    with dial(second, hub.kits / "sites/us") as connection:
+        connection.sendall(frame(hello("us/0"), shard=1))
+        _, part = (json.loads(receive(connection)[1]) for _ in range(2))
+        nobody = dict.fromkeys(["shares", "rejected", "late", "drifted", "withdrawn"], ())
+        summary = {**nobody, "metrics": {}, "evaluation": {"samples": 0, "metrics": {}}, "realms": {}}
+        for serial in range(1, 10):
+            connection.sendall(
+                frame({"type": "commit", "basis": part["basis"], "serial": serial, "summary": summary}, shard=1)
+            )
+        shard.says("its ring has sent too many commits")
+
+
+def test_no_other_process_can_use_the_way_to_the_broker(hub):
+    listening = hub.run("ss", "--listening", "--tcp", "--numeric", "--processes", "--no-header")
+    ports = {
+        int(line.split()[3].split(":")[1]) for line in listening.splitlines() if f"pid={hub.aggregator.pid}," in line
+    }
+    (conduit,) = ports - {hub.address[1]}
+    with socket.create_connection(("127.0.0.1", conduit), timeout=60) as thief:
+        assert thief.recv(1) == b""

@@ -1,0 +1,33 @@
+// Keys and certificates as files. What cannot be read or written is an InputError that names the file, and
+// never shows what is in it.
+#pragma once
+
+#include <filesystem>
+
+#include "trust/x509.hpp"
+
+namespace fedring::trust {
+
+std::string read_text(const std::filesystem::path& file);
+/// With `may_ask`, an encrypted key's pass phrase is asked for on the terminal.
+Key read_key(const std::filesystem::path& file, bool may_ask = false);
+/// At least one.
+std::vector<Certificate> read_certificates(const std::filesystem::path& file);
+std::vector<Certificate> certificates_in(const std::string& text);
+Revocations read_revocations(const std::filesystem::path& file);
+/// The public key of a signing request, whose signature is checked.
+Key read_request(const std::filesystem::path& file);
+
+std::string to_pem(std::span<const Certificate> certificates);
+std::string to_pem(const Revocations& revocations);
+/// A signing request for `holder`.
+std::string request_for(const Key& key, const job::Principal& holder);
+std::shared_ptr<X509_NAME> subject_named(const std::string& name);
+
+// A reader sees the old file or the new one. One that would not change is left alone.
+
+void write_text(const std::filesystem::path& file, const std::string& text);
+/// Only its owner can ever read it.
+void write_key(const std::filesystem::path& file, const Key& key);
+
+}  // namespace fedring::trust

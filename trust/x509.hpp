@@ -1,0 +1,51 @@
+// OpenSSL's keys and certificates as shared values, and what fedring reads from them. Any thread may call
+// these.
+#pragma once
+
+#include <openssl/types.h>
+
+#include <ctime>
+#include <memory>
+#include <span>
+
+#include "job/principal.hpp"
+
+namespace fedring::trust {
+
+using Key = std::shared_ptr<EVP_PKEY>;
+using Certificate = std::shared_ptr<X509>;
+using Revocations = std::shared_ptr<X509_CRL>;
+
+/// Throws RunError with OpenSSL's own words, for calls that no input should make fail.
+void require(bool succeeded);
+
+/// Takes over what OpenSSL has just made.
+template <class Object>
+std::shared_ptr<Object> own(Object* object, void (*free)(Object*)) {
+  require(object != nullptr);
+  return {object, free};
+}
+
+/// On the curve P-256.
+Key make_key();
+Key public_key_of(const Certificate& certificate);
+bool is_same_key(const Key& one, const Key& other);
+
+std::string common_name(const X509& certificate);
+std::optional<job::Principal> holder_of(const X509& certificate);
+/// The names and addresses that it is good for.
+std::vector<std::string> hosts_of(const X509& certificate);
+bool covers(X509& certificate, const std::string& host);
+std::time_t expiry_of(const X509& certificate);
+/// "2027-01-31 12:00 UTC"
+std::string date_text(std::time_t time);
+
+/// Makes `store` trust the authorities, and with `revocations` refuse what those list.
+void fill_store(X509_STORE& store, std::span<const Certificate> authorities, const Revocations& revocations);
+/// What one of OpenSSL's verification errors says of the certificate, worded to follow "its certificate".
+std::string objection(int error, const X509& certificate);
+/// Likewise, if the certificate is not good now.
+std::optional<std::string> objection(const Certificate& certificate, std::span<const Certificate> authorities,
+                                     const Revocations& revocations);
+
+}  // namespace fedring::trust
