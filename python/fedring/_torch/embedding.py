@@ -58,7 +58,7 @@ class _LookUp(torch.autograd.Function):
         return rows.to(anchor)
 
     @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
+    @once_differentiable
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, ...]:
         binding: Binding = ctx.binding
         if binding.backward_runs is None:
@@ -131,7 +131,7 @@ class Embedding(torch.nn.Module):
             found = keys.dtype if isinstance(keys, torch.Tensor) else type(keys).__name__
             raise InputError(f'table "{self._binding.name}" was given {found}; expected a tensor of integers')
         on_host = keys.to("cpu", torch.int64).contiguous()
-        return _LookUp.apply(self.anchor, on_host, self.dim, self._binding)  # type: ignore[no-untyped-call]
+        return _LookUp.apply(self.anchor, on_host, self.dim, self._binding)
 
     def extra_repr(self) -> str:
         return f"{self.dim}, placement={self._placement!r}, optimizer={self._optimizer!r}"
