@@ -6,6 +6,7 @@ Each realm has half of the users. On the ring their table is local, so their ids
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +31,7 @@ def read_ratings(path: str) -> Ratings:
         raise fedring.InputError("set RATINGS to the full path of a MovieLens ratings.csv or ratings.dat")
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            lines = (line.replace("::", ",") for line in file if not line.lstrip('"').lower().startswith("user"))
+            lines = (re.sub("::|[;\t]", ",", line) for line in file if not re.match(r'(?i)"?user|\W*$', line))
             table = np.loadtxt(lines, "i8,i8,f4", delimiter=",", usecols=(0, 1, 2), quotechar='"', ndmin=1)
     except (OSError, ValueError) as error:
         raise fedring.InputError(f"{path}: expected MovieLens ratings: {error}") from None
