@@ -78,8 +78,8 @@ class Lead {
     const job::Address address = shard_.address();
     log::info("job {}: committers dial {}; output goes to {}", job_.name, address.text(),
               options_.out.string());
-    return {incarnation_, legacy,          address.text(),      origin.tensors,
-            origin.init,  origin.progress, journal_.evaluated()};
+    return {incarnation_, legacy,          address.text(),       origin.tensors,
+            origin.init,  origin.progress, journal_.evaluated(), tensor::machine_memory()};
   }
 
   void hear(const Input& input) {

@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <sys/resource.h>
 
 #include <csignal>
 
@@ -56,6 +57,14 @@ job::Tier find_tier(const job::Job& job, const Flags& flags) {
   return tier;
 }
 
+/// Each committer takes a descriptor, and each spilled commit another. The usual 1,024 are too few.
+void allow_all_descriptors() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Runs a job's aggregator. Started again with the same --out, it resumes.",
                "fedring-aggregator");
@@ -83,6 +92,7 @@ int run(int argc, char** argv) {
   options.network.require_holder(job::Principal::of(job.name, tier.id()));
   if (!flags.advertise.empty()) options.advertise = job::parse_host(flags.advertise);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then shows as an error, as a full disk does.
+  allow_all_descriptors();
   if (tier.is_root()) {
     flags.shard == 0 ? lead(job, options) : follow(job, options);
   } else {

@@ -94,8 +94,20 @@ Shard::Connection& Shard::adopt(LinkId id, channels::Link link) {
             if (garbage) channels::log_dropped(peer, cause);
             lose(id);
           },
-      .room_for_rows = [this] { return store_.has_tables() ? most_row_bytes : 0; }};
+      .room_for_rows =
+          [this, id](std::size_t bytes) {
+            if (!store_.has_tables() || !allowance_on(id).has_room_for(bytes))
+              throw Garbled("it sends more rows than there is room for");
+            return allowance_on(id).charge(tensor::Buffer::unpooled(bytes));
+          }};
   return links_.try_emplace(id, std::move(link), store_.slicing(), std::move(handlers)).first->second;
+}
+
+const tensor::Allowance& Shard::allowance_on(LinkId id) {
+  const std::optional<roles::Hello>& sender = links_.at(id).committer;
+  if (!sender) throw Garbled("a shard sent rows");
+  const std::uint64_t limit = std::min(most_row_bytes, tensor::machine_memory() / 2);
+  return row_allowances_.try_emplace(sender->id.realm, limit).first->second;
 }
 
 void Shard::hear(LinkId id, std::string_view text, const Tables::Attachment& rows) {
@@ -132,13 +144,14 @@ void Shard::hear(LinkId id, std::string_view text, const Tables::Attachment& row
 
 void Shard::answer(LinkId id, const roles::Query& query, const Tables::Attachment& keys) {
   if (++links_.at(id).queries > most_queries) throw Garbled("it asks faster than it reads the answers");
-  store_.answer(query, keys, [this, id](const std::optional<Tables::Reply>& reply) {
+  store_.answer(query, keys, allowance_on(id), [this, id](const std::optional<Tables::Reply>& reply) {
     const auto found = links_.find(id);
     if (found == links_.end()) return;
     channels::SliceLink& link = found->second.link;
     const auto sent = [&queries = found->second.queries] { --queries; };
     if (reply) return link.say(roles::encode(roles::Downstream(reply->answer)), reply->rows, sent);
-    channels::log_dropped(link.link().peer().name, "its query is malformed");
+    channels::log_dropped(link.link().peer().name,
+                          "its query is malformed, or its realm leaves too many rows unread");
     lose(id);
   });
 }

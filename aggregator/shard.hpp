@@ -52,6 +52,7 @@ class Shard {
   void hang_up(LinkId id);
   void greet(channels::Link link, const roles::Upstream& first);
   Connection& adopt(LinkId id, channels::Link link);
+  const tensor::Allowance& allowance_on(LinkId id);
   void hear(LinkId id, std::string_view text, const Tables::Attachment& rows);
   void answer(LinkId id, const roles::Query& query, const Tables::Attachment& keys);
   void lose(LinkId id);
@@ -67,6 +68,7 @@ class Shard {
   Store store_;
   roles::aggregator::Dispatcher dispatcher_{job_};
   channels::ByteCounts counts_;
+  std::map<std::string, tensor::Allowance> row_allowances_;  // By realm, for all that it sends or is sent.
   LinkId last_id_;
   Gate gate_;
   std::map<LinkId, Connection> links_;

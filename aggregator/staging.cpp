@@ -9,12 +9,8 @@ std::span<const std::byte> Staged::read(std::uint64_t offset, std::span<std::byt
 }
 
 Staged Staging::make_room(std::uint64_t bytes) {
-  if (*used_ + bytes > budget_) {
-    return {.file = std::make_shared<tensor::File>(folder_, tensor::File::Mode::scratch)};
-  }
-  *used_ += bytes;
-  return {.memory = pool_.take(bytes),
-          .reservation = {nullptr, [used = used_, bytes](void*) { *used -= bytes; }}};
+  if (budget_.has_room_for(bytes)) return {.memory = budget_.charge(pool_.take(bytes))};
+  return {.file = std::make_shared<tensor::File>(folder_, tensor::File::Mode::scratch)};
 }
 
 }  // namespace fedring::aggregator

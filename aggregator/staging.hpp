@@ -2,7 +2,6 @@
 // all of them have to be kept: in memory up to a budget, and on disk past it.
 #pragma once
 
-#include <atomic>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -16,7 +15,6 @@ namespace fedring::aggregator {
 struct Staged {
   tensor::Buffer memory;  ///< Empty if they are in `file`.
   std::shared_ptr<const tensor::File> file;
-  std::shared_ptr<void> reservation;
 
   /// The bytes from `offset` on, as many as `scratch` has. They may be read into it.
   [[nodiscard]] std::span<const std::byte> read(std::uint64_t offset, std::span<std::byte> scratch) const;
@@ -34,8 +32,7 @@ class Staging {
  private:
   tensor::Pool& pool_;
   std::filesystem::path folder_;
-  std::uint64_t budget_;
-  std::shared_ptr<std::atomic<std::uint64_t>> used_ = std::make_shared<std::atomic<std::uint64_t>>(0);
+  tensor::Allowance budget_;
 };
 
 }  // namespace fedring::aggregator

@@ -10,6 +10,7 @@
 namespace fedring::aggregator {
 namespace {
 
+using job::TrainerId;
 using roles::UploadId;
 using tensor::Buffer;
 using tensor::Slice;
@@ -244,7 +245,7 @@ void Store::expect(const UploadId& id, const roles::Basis& basis, bool has_tenso
     each = each->second->whole() ? std::next(each) : uploads_.erase(each);
   if (!uploads_.contains(id)) limit_uploads(id);
   Upload& upload = *room_for(id, has_tensors);
-  upload.round = basis.round;
+  if (!upload.round) upload.round = basis.round;
   report_if_whole(upload);
 }
 
@@ -254,6 +255,10 @@ void Store::limit_uploads(const UploadId& next) {
   const auto is_of_ring = [&](const auto& entry) {
     return entry.first.sender.realm == ring.realm && roles::RingId::of(entry.first.sender, job_) == ring;
   };
+  const auto in_realm = std::distance(uploads_.lower_bound({{ring.realm, 0}}),
+                                      uploads_.lower_bound({TrainerId::aggregator_of(ring.realm)}));
+  if (std::cmp_greater_equal(in_realm, job::most_in_a_realm + most_uploads_of_a_ring))
+    throw Garbled("its realm has sent too many commits in this round");
   if (std::ranges::count_if(uploads_, is_of_ring) < most_uploads_of_a_ring) return;
   const auto is_given_up = [&](const auto& entry) {
     return is_of_ring(entry) && !entry.second->whole() && !entry.second->term_of;
@@ -325,12 +330,16 @@ void Store::attach(const UploadId& id, const Tables::Attachment& rows) {
 }
 
 void Store::answer(const roles::Query& query, const Tables::Attachment& keys,
+                   const tensor::Allowance& allowance,
                    std::function<void(const std::optional<Tables::Reply>&)> done) {
   if (portion_ && !tables_) throw Garbled("it asks for rows, and the model has no tables");
   const auto reply = std::make_shared<std::optional<Tables::Reply>>(Tables::Reply{{query.serial, false}});
-  const auto look = [this, query, keys, reply, is_open = basis_.round && query.basis == basis_] {
+  const auto look = [this, query, keys, allowance, reply, is_open = basis_.round && query.basis == basis_] {
+    if (!allowance.has_room_for(0)) return reply->reset();
     try {
-      if (is_open) *reply = tables_.value().answer(query, keys);
+      if (!is_open) return;
+      Tables::Reply& made = reply->emplace(tables_.value().answer(query, keys));
+      made.rows = allowance.charge(made.rows);
     } catch (const Garbled&) {
       reply->reset();
     }
@@ -340,8 +349,10 @@ void Store::answer(const roles::Query& query, const Tables::Attachment& keys,
 
 void Store::report_if_whole(Upload& upload) const {
   if (upload.whole() && !std::exchange(upload.reported, true))
-    handlers_.report(
-        roles::Holds{.upload = upload.id, .finite = upload.finite, .has_tensors = upload.has_tensors});
+    handlers_.report(roles::Holds{.upload = upload.id,
+                                  .round = upload.round,
+                                  .finite = upload.finite,
+                                  .has_tensors = upload.has_tensors});
 }
 
 std::optional<roles::Unfinished> Store::progress_of(const roles::Hello& sender) const {

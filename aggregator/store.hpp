@@ -48,8 +48,9 @@ class Store {
                                                    bool coded);
   /// The rows of an upload that is expected.
   void attach(const roles::UploadId& id, const Tables::Attachment& rows);
-  /// Throws Garbled if there are no tables. A query that is malformed gets no reply.
-  void answer(const roles::Query& query, const Tables::Attachment& keys,
+  /// Throws Garbled if there are no tables. A query gets no reply if it is malformed, or if the allowance
+  /// that replies are charged to is overdrawn.
+  void answer(const roles::Query& query, const Tables::Attachment& keys, const tensor::Allowance& allowance,
               std::function<void(const std::optional<Tables::Reply>&)> done);
   /// How far the sender's newest upload has come.
   [[nodiscard]] std::optional<roles::Unfinished> progress_of(const roles::Hello& sender) const;

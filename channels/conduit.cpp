@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::size_t buffer_bytes = 128 << 10;
 constexpr const char* loopback = "127.0.0.1";
+constexpr std::string_view consent = "HTTP/1.1 200 OK\r\n\r\n";
 
 /// The port at one end of an IPv4 socket, or 0.
 std::uint16_t port_of(int descriptor, int (*end)(int, sockaddr*, socklen_t*)) {
@@ -37,22 +38,31 @@ std::optional<int> own_socket(const std::string& caller, std::uint16_t port) {
   return std::nullopt;
 }
 
+/// Paho does if `http_proxy` is set. It writes the request in one piece, and then waits for the answer.
+bool asks_for_a_proxy(std::span<const std::byte> first) {
+  return std::string_view(reinterpret_cast<const char*>(first.data()), first.size()).starts_with("CONNECT ");
+}
+
 }  // namespace
 
 struct Conduit::Splice {
   std::shared_ptr<Stream> inside;
   std::shared_ptr<Stream> outside;
+  bool is_new = true;
   std::array<std::array<std::byte, buffer_bytes>, 2> buffers;
 };
 
-Conduit::Conduit(Network network, Duration patience, bool as_proxy)
+Conduit::Conduit(Network network, Duration patience)
     : network_(std::move(network)),
       patience_(patience),
-      as_proxy_(as_proxy),
       listener_(loop_, {loopback}, std::chrono::hours(1), [this](const auto& stream) { accept(stream); }),
       thread_([this] { loop_.run(); }) {}
 
-Conduit::~Conduit() { loop_.stop(); }
+Conduit::~Conduit() {
+  loop_.stop();
+  thread_.join();
+  while (!splices_.empty()) end(std::shared_ptr(splices_.front()), {});
+}
 
 Fault Conduit::take_fault() {
   const std::scoped_lock lock(mutex_);
@@ -79,19 +89,6 @@ void Conduit::accept(const std::shared_ptr<Stream>& inside) {
     const std::scoped_lock lock(mutex_);
     splices_.push_back(splice);
   }
-  as_proxy_ ? skip_request(splice) : open(splice);
-}
-
-// Paho writes the request in one piece, and nothing more until it has the answer.
-void Conduit::skip_request(const std::shared_ptr<Splice>& splice) {
-  static constexpr std::string_view consent = "HTTP/1.1 200 OK\r\n\r\n";
-  splice->inside->read(splice->buffers[0], 1, [this, splice](const Fault&, std::size_t) {
-    splice->inside->write({}, std::as_bytes(std::span(consent)),
-                          [this, splice](const Fault&, std::size_t) { open(splice); });
-  });
-}
-
-void Conduit::open(const std::shared_ptr<Splice>& splice) {
   pump(splice, true);
   pump(splice, false);
 }
@@ -106,6 +103,8 @@ void Conduit::pump(const std::shared_ptr<Splice>& splice, bool outwards) {
   (outwards ? splice->inside : splice->outside)
       ->read(buffer, 1, [=, this](const Fault& fault, std::size_t count) {
         if (fault) return end(splice, outwards ? Fault{} : fault);
+        if (outwards && std::exchange(splice->is_new, false) && asks_for_a_proxy(buffer.first(count)))
+          return splice->inside->write({}, std::as_bytes(std::span(consent)), wrote);
         (outwards ? splice->outside : splice->inside)->write({}, buffer.first(count), wrote);
       });
 }

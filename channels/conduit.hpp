@@ -17,8 +17,8 @@ namespace fedring::channels {
 
 class Conduit {
  public:
-  /// With `as_proxy`, it answers a CONNECT request first, whatever that asks for.
-  Conduit(Network network, Duration patience, bool as_proxy);
+  /// It agrees to a CONNECT request, whatever that asks for.
+  Conduit(Network network, Duration patience);
   ~Conduit();
   Conduit(Conduit&&) = delete;
 
@@ -32,14 +32,11 @@ class Conduit {
   struct Splice;
 
   void accept(const std::shared_ptr<Stream>& inside);
-  void skip_request(const std::shared_ptr<Splice>& splice);
-  void open(const std::shared_ptr<Splice>& splice);
   void pump(const std::shared_ptr<Splice>& splice, bool outwards);
   void end(const std::shared_ptr<Splice>& splice, const Fault& outer_fault);
 
   const Network network_;
   const Duration patience_;
-  const bool as_proxy_;
   Loop loop_;
   Listener listener_;
   const job::Address address_ = listener_.address();

@@ -48,20 +48,22 @@ Credentials::Current Credentials::current() {
   return current_;
 }
 
-// Files that are being copied in may not fit each other yet. The next change has them read again.
+// Files that are being copied in may not fit each other yet. They are read until they do.
 void Credentials::reload() {
   const std::filesystem::path& folder = first_kit_.value().folder;
   next_look_ = steady_time() + look_period;
-  const std::string before = std::exchange(stamp_, trust::Kit::stamp_of(folder));
-  if (before == stamp_) return;
+  const std::string stamp = trust::Kit::stamp_of(folder);
+  if (stamp == in_use_) return;
   try {
     const trust::Kit kit = trust::Kit::load(folder);
     if (kit.holder != first_kit_.value().holder)
       throw InputError(folder.string() + ": it is now for " + kit.holder.text());
     current_ = make(kit);
-    if (!before.empty()) log::info("the kit in {} has changed, and is in use", folder.string());
+    if (!std::exchange(in_use_, stamp).empty())
+      log::info("the kit in {} has changed, and is in use", folder.string());
   } catch (const std::runtime_error& error) {
-    log::warning("going on with the kit as it was: {}", error.what());
+    if (std::exchange(warned_of_, stamp) != stamp)
+      log::warning("going on with the kit as it was: {}", error.what());
   }
 }
 

@@ -30,7 +30,8 @@ class Credentials {
   const std::vector<trust::Certificate> authorities_;
   std::mutex mutex_;
   Current current_;
-  std::string stamp_;
+  std::string in_use_;  // These two are stamps of the kit.
+  std::string warned_of_;
   Duration next_look_{};
 };
 

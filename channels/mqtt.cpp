@@ -17,6 +17,7 @@ using std::chrono::seconds;
 
 constexpr int at_least_once = 1;
 constexpr int most_queued = 60'000;  // Paho's default of 100 applies while connected too.
+constexpr std::size_t room_for_header = 64;
 constexpr Duration redial_step = milliseconds(50);
 constexpr Duration longest_redial = milliseconds(500);
 constexpr milliseconds goodbye_time(1000);
@@ -43,7 +44,7 @@ class Mqtt::Client final : public mqtt::iaction_listener {
         options_(std::move(options)),
         handlers_(std::move(handlers)),
         redial_(loop),
-        conduit_(options_.network, keepalive_for(options_.patience), paho_wants_a_proxy()),
+        conduit_(options_.network, keepalive_for(options_.patience)),
         paho_("tcp://" + conduit_.address().text(), "fedring-" + options_.name + "-" + random_word(),
               mqtt::create_options(MQTTVERSION_5, most_queued), nullptr) {}
 
@@ -66,6 +67,9 @@ class Mqtt::Client final : public mqtt::iaction_listener {
 
   void publish(const Message& message) {
     if (!paho_.is_connected()) return;
+    if (message.payload.size() + message.topic.size() + room_for_header > max_message_bytes)
+      return log::warning("cannot publish on {}: {} bytes are too many", message.topic,
+                          message.payload.size());
     try {
       last_published_ = paho_.publish(std::make_shared<mqtt::message>(to_paho(message)));
     } catch (const mqtt::exception& error) {

@@ -51,7 +51,7 @@ class Mqtt {
   ~Mqtt();
   Mqtt(Mqtt&&) = delete;
 
-  /// While there is no connection, the message is dropped.
+  /// It is dropped while there is no connection, and if it is so large that a broker would disconnect for it.
   void publish(const Message& message);
   /// Publishes an empty message, and says whether the broker allows that. It blocks, for `patience` at most.
   [[nodiscard]] bool may_publish(const std::string& topic);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "channels/credentials.hpp"
 #include "channels/tcp.hpp"
 #include "channels/tls.hpp"
@@ -92,7 +94,12 @@ job::Address Network::first_hop(const job::Address& target) const {
 
 std::shared_ptr<Stream> Network::dial_broker(Loop& loop, Duration patience) const {
   auto stream = dial(loop, broker_.address, patience, proxy_for(broker_.address));
-  return broker_.tls ? secure(loop, stream, for_broker_, {.host = broker_.address.host}, patience) : stream;
+  if (!broker_.tls) return stream;
+  const auto is_broker = [](const job::Principal& found) {
+    return found.kind == job::Principal::Kind::broker;
+  };
+  return secure(loop, stream, for_broker_,
+                {.host = broker_.address.host, .welcomes = is_broker, .welcomes_outsiders = true}, patience);
 }
 
 std::shared_ptr<Stream> Network::dial_aggregator(Loop& loop, const job::Address& address,
@@ -127,8 +134,12 @@ void Network::require_safe_to_listen(const job::Address& address) const {
 job::Address Network::as_certified(const job::Address& address, bool may_change) const {
   const std::vector<std::string> hosts =
       kit_ ? trust::hosts_of(*kit_->certificate) : std::vector<std::string>();
-  if (hosts.empty() || trust::covers(*kit_->certificate, address.host)) return address;
-  if (may_change && !hosts.front().starts_with('*')) return {hosts.front(), address.port};
+  const auto outer = std::ranges::find_if(
+      hosts, [](const std::string& host) { return !host.starts_with('*') && !job::is_loopback(host); });
+  const bool accepted = hosts.empty() || trust::covers(*kit_->certificate, address.host);
+  if (may_change && outer != hosts.end() && (!accepted || job::is_loopback(address.host)))
+    return {*outer, address.port};
+  if (accepted) return address;
   throw InputError(
       fmt::format("{}: the kit is for {}, so nobody would accept it at {}; --advertise one of those, or have "
                   "fedring provision add the "

@@ -48,7 +48,8 @@ class Network {
 
   void require_safe_to_listen(const job::Address& address) const;
   /// What others should dial for a port that they would otherwise find at `address`: that, or with
-  /// `may_change` the kit's first host. Throws InputError if no caller would accept the kit there.
+  /// `may_change` the kit's first host beyond loopback. Throws InputError if no caller would accept the kit
+  /// there.
   [[nodiscard]] job::Address as_certified(const job::Address& address, bool may_change) const;
   [[nodiscard]] std::shared_ptr<Stream> answer(Loop& loop, std::shared_ptr<Stream> stream,
                                                Duration patience) const;

@@ -17,12 +17,15 @@ std::string Shuffle::manifest(std::span<const Buffer> outgoing) {
 
 Shuffle::Shuffle(std::size_t rank, std::vector<Buffer> outgoing, std::span<const std::string> manifests)
     : sizes_(outgoing.size() * outgoing.size()), outgoing_(std::move(outgoing)) {
+  std::uint64_t due = 0;
   for (std::size_t from = 0; from < members(); ++from) {
     const std::span sizes = std::span(sizes_).subspan(from * members(), members());
     if (manifests[from].size() != sizes.size_bytes()) throw Garbled("it made another call");
     std::memcpy(sizes.data(), manifests[from].data(), sizes.size_bytes());
     sizes[from] = 0;
     if (std::ranges::max(sizes) > largest_parcel) throw Garbled("a parcel is too large");
+    if (due += sizes[rank]; due > tensor::machine_memory())
+      throw Garbled("the parcels would not fit in memory");
     incoming_.push_back(from == rank ? outgoing_[rank] : Buffer::unpooled(sizes[rank]));
   }
 }

@@ -63,9 +63,7 @@ Buffer SliceLink::place(const Frame& frame) {
 
 Buffer SliceLink::place_rows(const Frame& frame) const {
   if (!attachment_.empty() && attachment_.back().size() < chunk_bytes) throw Garbled("a message was due");
-  if (attachment_.size() * chunk_bytes + frame.length > handlers_.room_for_rows())
-    throw Garbled("it sends more rows than there is room for");
-  return Buffer::unpooled(frame.length);
+  return handlers_.room_for_rows(frame.length);
 }
 
 void SliceLink::take(const Frame& frame, const Buffer& payload) {

@@ -34,8 +34,8 @@ class SliceLink {
     /// Gives nothing to have the slice dropped.
     std::function<std::optional<Landing>(Tag, const tensor::Slice&, bool coded)> slice;
     Link::Failed failed;
-    /// How many bytes of rows one message may have.
-    std::function<std::uint64_t()> room_for_rows = [] { return UINT64_MAX; };
+    /// Gives room for so many more bytes of rows.
+    std::function<tensor::Buffer(std::size_t)> room_for_rows = tensor::Buffer::unpooled;
   };
 
   /// `slicing` must outlive it.

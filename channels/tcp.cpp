@@ -28,6 +28,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 
 constexpr Duration accept_retry = std::chrono::milliseconds(200);
+constexpr Duration longest_attempt = std::chrono::seconds(2);
 constexpr int short_backlog = 128 << 10;
 
 /// Left to itself, Asio moves at most 64 KiB in a system call, which halves the throughput.
@@ -67,6 +68,7 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
       : socket_(std::move(socket)),
         resolver_(loop.context()),
         deadline_(loop),
+        attempt_(loop),
         peer_{peer.text(), peer.host, "tcp"} {}
 
   void connect(const job::Address& target, Duration patience, const std::optional<job::Proxy>& proxy) {
@@ -76,14 +78,9 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
       dialogue_ = connect_request(target, proxy->login);
     }
     deadline_.after(patience, [this] { give_up(asio::error::timed_out); });
-    const auto connected = [this, patience](const tcp::endpoint&) {
-      tune(socket_, patience);
-      proxy_ ? ask_proxy() : settle({});
-    };
-    resolver_.async_resolve(first_hop.host, std::to_string(first_hop.port), tcp::resolver::numeric_service,
-                            step(Fault::Step::lookup, [this, connected](const auto& endpoints) {
-                              asio::async_connect(socket_, endpoints, step(Fault::Step::reach, connected));
-                            }));
+    resolver_.async_resolve(
+        first_hop.host, std::to_string(first_hop.port), tcp::resolver::numeric_service,
+        step(Fault::Step::lookup, [this, patience](const auto& found) { reach(found, patience); }));
   }
 
   void read(std::span<std::byte> bytes, std::size_t least, Done done) override {
@@ -142,6 +139,26 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
     return {shared_from_this(), std::move(next)};
   }
 
+  // An address that a firewall swallows, as is common with IPv6, must leave time for the others.
+  void reach(const tcp::resolver::results_type& endpoints, Duration patience) {
+    const auto count = static_cast<std::int64_t>(endpoints.size());
+    const Duration each = std::min(patience / count, longest_attempt);
+    const auto begin = [this, each, left = count](const error_code&, const tcp::endpoint&) mutable {
+      attempt_.after(each, [this] {
+        error_code ignored;
+        std::ignore = socket_.cancel(ignored);
+      });
+      if (--left == 0) attempt_.cancel();
+      return true;
+    };
+    asio::async_connect(socket_, endpoints, begin,
+                        step(Fault::Step::reach, [this, patience](const tcp::endpoint&) {
+                          attempt_.cancel();
+                          tune(socket_, patience);
+                          proxy_ ? ask_proxy() : settle({});
+                        }));
+  }
+
   // The caller always speaks first, so nothing follows the proxy's answer.
   void ask_proxy() {
     const auto answered = [this](std::size_t) { settle(fault_in_response(dialogue_, proxy_.value())); };
@@ -172,6 +189,7 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
   tcp::socket socket_;
   tcp::resolver resolver_;
   Timer deadline_;
+  Timer attempt_;  // At one of several addresses.
   Peer peer_;
   std::optional<job::Address> proxy_;
   std::string dialogue_;  // With the proxy.

@@ -6,7 +6,7 @@
 #include <openssl/x509v3.h>
 
 #include "channels/credentials.hpp"
-#include "channels/operations.hpp"
+#include "channels/layer.hpp"
 #include "diagnostics/wording.hpp"
 
 namespace fedring::channels {
@@ -47,13 +47,12 @@ std::optional<std::string> refusal_for(int reason) {
   }
 }
 
-// OpenSSL works on two ring buffers, and the carrier reads into and writes from those in place. All work is
-// done in `advance`, which never runs inside a caller's call.
-class TlsStream final : public Stream, public std::enable_shared_from_this<TlsStream> {
+// OpenSSL works on two ring buffers, and the carrier reads into and writes from those in place.
+class TlsStream final : public Layer {
  public:
   TlsStream(Loop& loop, std::shared_ptr<Stream> carrier, std::shared_ptr<Credentials> credentials,
             Scrutiny scrutiny)
-      : loop_(loop),
+      : Layer(loop),
         carrier_(std::move(carrier)),
         credentials_(std::move(credentials)),
         scrutiny_(std::move(scrutiny)),
@@ -78,17 +77,6 @@ class TlsStream final : public Stream, public std::enable_shared_from_this<TlsSt
     schedule();
   }
 
-  void read(std::span<std::byte> bytes, std::size_t least, Done done) override {
-    reading_ = {bytes, least, std::move(done)};
-    schedule();
-  }
-
-  void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
-    writing_ = {{head, body}, std::move(done)};
-    schedule();
-  }
-
-  void close() override { fail({Step::use, "it was closed"}); }
   void keep_backlog_short() override { carrier_->keep_backlog_short(); }
   [[nodiscard]] const Peer& peer() const override { return peer_; }
 
@@ -114,12 +102,12 @@ class TlsStream final : public Stream, public std::enable_shared_from_this<TlsSt
     const bool elsewhere = error == X509_V_ERR_HOSTNAME_MISMATCH || error == X509_V_ERR_IP_ADDRESS_MISMATCH;
     const bool roams =
         holder && holder->kind == job::Principal::Kind::site && trust::hosts_of(certificate).empty();
-    if (!good && !(elsewhere && roams && scrutiny_.welcomes)) {
+    if (!good && !(elsewhere && roams)) {
       objection_ = "its certificate " + trust::objection(error, certificate);
       return false;
     }
-    if (!good || X509_STORE_CTX_get_error_depth(&check) > 0 || !scrutiny_.welcomes) return true;
-    if (holder && scrutiny_.welcomes(*holder)) return true;
+    if (!good || X509_STORE_CTX_get_error_depth(&check) > 0) return true;
+    if (holder ? scrutiny_.welcomes(*holder) : scrutiny_.welcomes_outsiders) return true;
     objection_ = fmt::format("its certificate is for {}, which has no place here",
                              holder ? holder->text() : quote(trust::common_name(certificate)));
     X509_STORE_CTX_set_error(&check, X509_V_ERR_CERT_REJECTED);
@@ -130,31 +118,19 @@ class TlsStream final : public Stream, public std::enable_shared_from_this<TlsSt
     X509* const certificate = SSL_get0_peer_certificate(ssl_.get());
     const trust::Revocations list = credentials_->current().revocations;
     const int error = X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0 ? X509_V_ERR_CERT_HAS_EXPIRED
-                      : list && X509_CRL_get0_by_cert(list.get(), nullptr, certificate) == 1
-                          ? X509_V_ERR_CERT_REVOKED
-                          : X509_V_OK;
+                      : list && trust::is_listed(*certificate, list)             ? X509_V_ERR_CERT_REVOKED
+                                                                                 : X509_V_OK;
     if (error != X509_V_OK)
       fail({Step::tls, "its certificate " + trust::objection(error, *certificate), true});
   }
 
-  void schedule() {
-    if (std::exchange(scheduled_, true)) return;
-    loop_.post([self = shared_from_this()] {
-      self->scheduled_ = false;
-      self->advance();
-    });
-  }
-
-  void advance() {
+  void advance() override {
     if (!fault_ && !established_) shake_hands();
     if (!fault_ && established_) decrypt();
     if (!fault_ && established_) encrypt();
     if (!fault_ && !sending_) send();
     if (!fault_ && unsendable_ && !receiving_) fail(unsendable_);
-    const bool written = writing_ && writing_->next().empty() && !sending_;
-    if (reading_ && (reading_->satisfied() || fault_))
-      conclude(reading_, reading_->satisfied() ? Fault{} : fault_);
-    if (written || fault_) conclude(writing_, fault_);
+    conclude_finished(!sending_);
   }
 
   void shake_hands() {
@@ -204,11 +180,11 @@ class TlsStream final : public Stream, public std::enable_shared_from_this<TlsSt
     const int size = BIO_nwrite0(wire_.get(), &room);
     receiving_ = true;
     carrier_->read(std::as_writable_bytes(std::span(room, size)), 1,
-                   [self = shared_from_this()](const Fault& fault, std::size_t count) {
-                     self->receiving_ = false;
+                   [this, self = shared_from_this()](const Fault& fault, std::size_t count) {
+                     receiving_ = false;
                      char* ignored = nullptr;
-                     BIO_nwrite(self->wire_.get(), &ignored, static_cast<int>(count));
-                     fault ? self->fail(self->explained(fault)) : self->advance();
+                     BIO_nwrite(wire_.get(), &ignored, static_cast<int>(count));
+                     fault ? fail(explained(fault)) : advance();
                    });
   }
 
@@ -219,12 +195,12 @@ class TlsStream final : public Stream, public std::enable_shared_from_this<TlsSt
     const int size = BIO_nread0(wire_.get(), &records);
     sending_ = true;
     carrier_->write({}, std::as_bytes(std::span(records, size)),
-                    [self = shared_from_this(), size](const Fault& fault, std::size_t) {
+                    [this, self = shared_from_this(), size](const Fault& fault, std::size_t) {
                       char* ignored = nullptr;
-                      BIO_nread(self->wire_.get(), &ignored, size);
-                      self->sending_ = static_cast<bool>(fault);
-                      self->unsendable_ = self->explained(fault);
-                      self->advance();
+                      BIO_nread(wire_.get(), &ignored, size);
+                      sending_ = static_cast<bool>(fault);
+                      unsendable_ = explained(fault);
+                      advance();
                     });
   }
 
@@ -233,7 +209,7 @@ class TlsStream final : public Stream, public std::enable_shared_from_this<TlsSt
                                                    : Fault{Step::tls, "in the TLS handshake: " + fault.cause};
   }
 
-  void fail(const Fault& fault) {
+  void fail(const Fault& fault) override {
     if (fault_) return;
     fault_ = fault;
     timer_.cancel();
@@ -241,7 +217,6 @@ class TlsStream final : public Stream, public std::enable_shared_from_this<TlsSt
     schedule();
   }
 
-  Loop& loop_;
   std::shared_ptr<Stream> carrier_;
   std::shared_ptr<Credentials> credentials_;
   Scrutiny scrutiny_;
@@ -250,15 +225,11 @@ class TlsStream final : public Stream, public std::enable_shared_from_this<TlsSt
   std::shared_ptr<SSL> ssl_;
   std::shared_ptr<BIO> wire_;
 
-  std::optional<Reading> reading_;
-  std::optional<Writing> writing_;
-  bool scheduled_ = false;
   bool established_ = false;
   bool receiving_ = false;
   bool sending_ = false;
   std::optional<std::string> objection_;
   Fault unsendable_;
-  Fault fault_;
 };
 
 }  // namespace

@@ -15,8 +15,8 @@ struct Scrutiny {
   bool is_caller = true;  ///< Whether this side has dialled.
   /// What was dialled, if that was a host. A site's certificate that names none is good for any.
   std::string host;
-  /// Without it, the certificate need not be one of fedring's.
   std::function<bool(const job::Principal&)> welcomes;
+  bool welcomes_outsiders = false;  ///< Certificates that are not fedring's.
 };
 
 /// The handshake starts at once, and must end within `patience`. Later, the stream fails within a second of

@@ -6,7 +6,7 @@
 #include <map>
 #include <random>
 
-#include "channels/operations.hpp"
+#include "channels/layer.hpp"
 
 namespace fedring::channels {
 namespace {
@@ -44,11 +44,11 @@ Header header_in(const std::string& packet) {
 
 }  // namespace
 
-class Tunnels::Tunnel final : public Stream, public std::enable_shared_from_this<Tunnel> {
+class Tunnels::Tunnel final : public Layer {
  public:
   /// `mqtt` must last until it has failed.
   Tunnel(Loop& loop, Mqtt& mqtt, std::uint64_t id, Caller other, bool answered)
-      : loop_(loop),
+      : Layer(loop),
         mqtt_(mqtt),
         id_(id),
         topic_(std::move(other.reply_topic)),
@@ -57,17 +57,6 @@ class Tunnels::Tunnel final : public Stream, public std::enable_shared_from_this
     signal();
   }
 
-  void read(std::span<std::byte> bytes, std::size_t least, Done done) override {
-    reading_ = {bytes, least, std::move(done)};
-    schedule();
-  }
-
-  void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
-    writing_ = {{head, body}, std::move(done)};
-    schedule();
-  }
-
-  void close() override { fail("it was closed"); }
   void keep_backlog_short() override { window_ = short_window; }
   [[nodiscard]] const Peer& peer() const override { return peer_; }
 
@@ -80,9 +69,10 @@ class Tunnels::Tunnel final : public Stream, public std::enable_shared_from_this
     answered_ = true;
     if (header.kind == Header::Kind::open) return signal();
     if (header.kind == Header::Kind::close) return end("the other end closed the connection");
-    if (header.offset != received_) return fail("the broker has dropped a message");
+    if (header.offset != received_) return give_up("the broker has dropped a message");
     if (header.consumed > sent_ || received_ + data.size() - consumed_ > window)
-      return fail("it does not keep to its window");
+      return give_up("it does not keep to its window");
+    if (header.consumed > acknowledged_) stuck_since_.reset();
     acknowledged_ = std::max(acknowledged_, header.consumed);
     received_ += data.size();
     if (!data.empty() && (inbox_.empty() || inbox_.back().size() >= packet_bytes / 2)) inbox_.emplace_back();
@@ -92,16 +82,22 @@ class Tunnels::Tunnel final : public Stream, public std::enable_shared_from_this
 
   // The other side may not have subscribed yet, so a call is repeated until it answers.
   void tick(Duration patience) {
-    if (steady_time() - heard_at_ > patience) return fail("nothing answers through the broker");
+    if (steady_time() - heard_at_ > patience) return give_up("nothing answers through the broker");
+    stuck_since_ = has_unsent() ? std::optional(stuck_since_.value_or(steady_time())) : std::nullopt;
+    if (stuck_since_ && steady_time() - *stuck_since_ > patience) return give_up("it takes no data");
     if (!answered_ || steady_time() - spoke_at_ > patience / 4) signal();
   }
 
-  void fail(const std::string& cause) {
+  void give_up(const std::string& cause) {
     if (!fault_) publish(packet(Header::Kind::close));
     end(cause);
   }
 
  private:
+  void fail(const Fault& fault) override { give_up(fault.cause); }
+
+  [[nodiscard]] bool has_unsent() const { return writing_ && !writing_->next().empty(); }
+
   [[nodiscard]] std::string packet(Header::Kind kind) const {
     return packet_of({.kind = kind, .tunnel = id_, .offset = sent_, .consumed = consumed_});
   }
@@ -119,22 +115,14 @@ class Tunnels::Tunnel final : public Stream, public std::enable_shared_from_this
     schedule();
   }
 
-  void schedule() {
-    loop_.post([self = shared_from_this()] { self->advance(); });
-  }
-
   // What came before a close can still be read.
-  void advance() {
+  void advance() override {
     const auto self = shared_from_this();
     consume();
-    while (!fault_ && answered_ && writing_ && !writing_->next().empty() &&
-           sent_ - acknowledged_ + packet_bytes <= window_)
-      send_packet(*writing_);
+    while (!fault_ && answered_ && has_unsent() && sent_ - acknowledged_ + packet_bytes <= window_)
+      send_packet(writing_.value());
     if (!fault_ && consumed_ - reported_ >= packet_bytes) signal();
-    const bool written = writing_ && writing_->next().empty();
-    if (reading_ && (reading_->satisfied() || fault_))
-      conclude(reading_, reading_->satisfied() ? Fault{} : fault_);
-    if (written || fault_) conclude(writing_, fault_);
+    conclude_finished();
   }
 
   void consume() {
@@ -162,22 +150,19 @@ class Tunnels::Tunnel final : public Stream, public std::enable_shared_from_this
     publish(std::move(payload));
   }
 
-  Loop& loop_;
   Mqtt& mqtt_;
   std::uint64_t id_;
   std::string topic_;
   Peer peer_;
   bool answered_;
-  Fault fault_;
   Duration heard_at_ = steady_time();
   Duration spoke_at_{};
 
-  std::optional<Writing> writing_;
+  std::optional<Duration> stuck_since_;
   std::uint64_t window_ = window;
   std::uint64_t sent_ = 0;
   std::uint64_t acknowledged_ = 0;
 
-  std::optional<Reading> reading_;
   std::deque<std::string> inbox_;
   std::size_t taken_ = 0;  // Of the first in the inbox.
   std::uint64_t received_ = 0;
@@ -234,7 +219,7 @@ class Tunnels::Exchange {
 
   void fail_all(const std::string& cause, bool spare_calls) {
     for (const auto& [key, tunnel] : tunnels_) {
-      if (tunnel->answered() || !spare_calls) tunnel->fail(cause);
+      if (tunnel->answered() || !spare_calls) tunnel->give_up(cause);
     }
   }
 

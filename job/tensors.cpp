@@ -106,6 +106,16 @@ std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, cons
   return std::nullopt;
 }
 
+std::uint64_t dense_bytes(const Tensors& tensors) {
+  std::uint64_t bits = 0;
+  for (const TensorSpec& tensor : tensors) {
+    if (tensor.local() || tensor.table) continue;
+    const std::size_t digits = tensor.dtype.find_first_of("123456789");
+    bits += tensor.elements() * (digits == std::string::npos ? 8 : std::stoul(tensor.dtype.substr(digits)));
+  }
+  return bits / 8;
+}
+
 bool has_ring_tables(const Tensors& tensors) {
   return std::ranges::any_of(tensors,
                              [](const TensorSpec& each) { return each.table && !each.table->on_aggregator; });

@@ -37,6 +37,8 @@ std::optional<std::string> fault_in(const Tensors& tensors);
 /// The same for that trainer, whose realm the job has.
 std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerId& trainer);
 
+/// Of those that are shared. They must have no fault.
+std::uint64_t dense_bytes(const Tensors& tensors);
 bool has_ring_tables(const Tensors& tensors);
 
 /// The first way in which `found` is not `expected`, naming the tensor. Order and local tensors do not

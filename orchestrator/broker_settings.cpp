@@ -1,7 +1,6 @@
 #include "orchestrator/broker_settings.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
@@ -79,7 +78,7 @@ std::string broker_settings(const job::Address& listen, const std::optional<std:
       fmt::format("listener {}{}\n", listen.port, listen.host.empty() ? "" : " " + listen.host);
   text += "persistence false\nset_tcp_nodelay true\nmax_queued_messages 100000\n";
   // Started by root it would change user. Then it could not read the key, nor be killed with its parent.
-  if (::geteuid() == 0) text += "user root\n";
+  text += "user root\n";
   if (!kit) return text + "allow_anonymous true\nconnection_messages false\n";
 
   const std::filesystem::path folder = absolute(*kit).lexically_normal();

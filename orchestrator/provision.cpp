@@ -50,12 +50,35 @@ std::optional<trust::Authority::Existing> existing_ca(const Provisioning& wanted
   return {{wanted.ca_certificate, wanted.ca_key}};
 }
 
-// All is signed in memory first. The ledger is then written before the kits, so that no certificate exists
-// that could not be revoked.
+/// With its ledger away, a new CA would be founded over the kits that are in use.
+fs::path authority_in(const fs::path& out) {
+  fs::path folder = out / "authority";
+  if (exists(folder / trust::Authority::ledger_file)) return folder;
+  for (const fs::path& sign : {folder / Kit::key_file, out / "broker" / Kit::certificate_file,
+                               out / "aggregator" / Kit::certificate_file}) {
+    if (!exists(sign)) continue;
+    throw InputError(
+        fmt::format("{} is there, and {} is not; put it back, or give another --out to start "
+                    "afresh with a new CA",
+                    sign.string(), (folder / trust::Authority::ledger_file).string()));
+  }
+  return folder;
+}
+
+bool is_hub(const Principal& holder) {
+  return holder.kind == Kind::broker || holder.kind == Kind::aggregator;
+}
+
+job::Address listening_address(const job::Broker& broker) {
+  return {job::is_loopback(broker.address.host) ? broker.address.host : "", broker.address.port};
+}
+
+// All is signed in memory first. Keys are then written before the ledger, and the ledger before certificates.
+// So a run that is cut short loses no key, and leaves no certificate that could not be revoked.
 class Provisioner {
  public:
   Provisioner(const job::Job& job, const Provisioning& wanted)
-      : job_(job), wanted_(wanted), authority_(wanted.out / "authority", job.name, existing_ca(wanted)) {
+      : job_(job), wanted_(wanted), authority_(authority_in(wanted.out), job.name, existing_ca(wanted)) {
     known_.merge(authority_.holders());
   }
 
@@ -108,7 +131,8 @@ class Provisioner {
         throw InputError(fmt::format("--broker {}: kits are for TLS; write mqtts://", named.url()));
       return named;
     }
-    if (authority_.broker) return *authority_.broker;
+    const bool goes_public = !hub.empty() && !job::is_loopback(hub.front());
+    if (broker_was_ && !(goes_public && job::is_loopback(broker_was_->address.host))) return *broker_was_;
     if (job_.broker && job_.broker->tls) return *job_.broker;
     if (hub.empty()) lines_.emplace_back("no --host is given, so these kits work on this machine only");
     if (!hub.empty() && hub.front().starts_with('*'))
@@ -165,57 +189,73 @@ class Provisioner {
     if (authority_.newest(holder) == nullptr)
       throw InputError(fmt::format("{} has no certificate to revoke", holder.folder().string()));
     authority_.revoke(holder);
-    revoked_.insert(holder);
+    has_revoked_ = true;
     lines_.push_back(fmt::format("{}: revoked", (wanted_.out / holder.folder()).string()));
   }
 
   void write() {
-    job::Address listen = authority_.broker.value().address;
-    if (!job::is_loopback(listen.host)) listen.host.clear();
-    const std::string settings = broker_settings(listen, wanted_.out / broker_.folder());
-    const bool is_first = !exists(wanted_.out / broker_.folder() / acl_file);
+    const fs::path brokers = wanted_.out / broker_.folder();
+    const job::Broker& broker = authority_.broker.value();
+    const std::string settings = broker_settings(listening_address(broker), brokers);
+    const bool is_first = !exists(brokers / acl_file);
+    const bool moves =
+        broker_was_ && listening_address(*broker_was_).text() != listening_address(broker).text();
+
+    for (const auto& [holder, issued] : issued_)
+      write_key(wanted_.out / holder.folder() / Kit::key_file, issued);
     authority_.save();
+    update_revocations(wanted_.out / "authority", true);
     std::set<Principal> trusted;
     for (const Principal& holder : authority_.holders()) {
       if (!authority_.newest(holder)->revoked) write_kit(*trusted.insert(holder).first);
     }
-    trust::write_text(wanted_.out / broker_.folder() / acl_file, broker_acl(job_, trusted));
-    if (is_first || issued_.contains(broker_))
-      trust::write_text(wanted_.out / broker_.folder() / settings_file, settings);
+    trust::write_text(brokers / acl_file, broker_acl(job_, trusted));
+    if (moves || !exists(brokers / settings_file)) trust::write_text(brokers / settings_file, settings);
 
+    if (broker_was_ && broker_was_->url() != broker.url())
+      lines_.push_back(fmt::format("the broker is now {}; copy kit.json to each holder", broker.url()));
     if (lines_.empty()) lines_.emplace_back("nothing is to be issued");
-    if (!revoked_.empty()) {
+    if (moves) lines_.push_back(fmt::format("{} is rewritten; now restart the broker", settings_file));
+    if (has_revoked_) {
       lines_.emplace_back(
           "now restart the broker, and copy revoked.pem to aggregators that do not read it from here");
-    } else if (!is_first && (acl_changes_ || issued_.contains(broker_))) {
+    } else if (!is_first && !moves && (acl_changes_ || issued_.contains(broker_))) {
       lines_.emplace_back("now send the broker SIGHUP");
     }
   }
 
-  // Sites never meet, so only the hub's kits need to hear of a site's revocation.
+  static void write_key(const fs::path& file, const Issued& issued) {
+    if (issued.key) return trust::write_key(file, issued.key);
+    // Another key has been revoked, and must not be sent over the site's own.
+    if (exists(file) && !trust::is_same_key(trust::read_key(file), trust::public_key_of(issued.certificate)))
+      fs::remove(file);
+  }
+
+  // A kit that has been taken away is not made again, and one that has only its key is finished.
   void write_kit(const Principal& holder) {
     const fs::path folder = wanted_.out / holder.folder();
-    const auto issued = issued_.find(holder);
-    if (issued == issued_.end() && !exists(folder / Kit::description_file)) return;
+    const bool is_unfinished = exists(folder / Kit::key_file) && !exists(folder / Kit::certificate_file);
+    const bool is_due = issued_.contains(holder) || is_unfinished;
+    if (!is_due && !exists(folder / Kit::description_file)) return;
     Kit::describe(folder, authority_.broker.value());
-    const bool is_hub = holder.kind == Kind::broker || holder.kind == Kind::aggregator;
-    const auto concerns_it = [&](const Principal& other) {
-      return is_hub || other.kind == Kind::broker || other.kind == Kind::aggregator;
-    };
-    if (issued != issued_.end() || std::ranges::any_of(revoked_, concerns_it))
-      trust::write_text(folder / Kit::revocations_file, trust::to_pem(authority_.revocations()));
-    if (issued == issued_.end()) return;
-
-    const auto& [certificate, key] = issued->second;
-    const fs::path key_file = folder / Kit::key_file;
-    if (key) {
-      trust::write_key(key_file, key);
-    } else if (exists(key_file) &&
-               !trust::is_same_key(trust::read_key(key_file), trust::public_key_of(certificate))) {
-      fs::remove(key_file);  // It has been revoked, and must not be sent over the site's own.
-    }
+    update_revocations(folder, is_hub(holder));
+    if (!is_due) return;
     trust::write_text(folder / Kit::authorities_file, trust::to_pem(authority_.chain()));
-    trust::write_text(folder / Kit::certificate_file, trust::to_pem({&certificate, 1}));
+    trust::write_text(folder / Kit::certificate_file,
+                      trust::to_pem({&authority_.newest(holder)->certificate, 1}));
+    if (!issued_.contains(holder)) lines_.push_back(folder.string() + ": it had no certificate, and now has");
+  }
+
+  // Sites never meet, so only the hub needs to hear of a site's revocation.
+  void update_revocations(const fs::path& folder, bool of_sites_too) {
+    const fs::path file = folder / Kit::revocations_file;
+    const trust::Revocations list = exists(file) ? trust::read_revocations(file) : nullptr;
+    const auto is_missing = [&](const trust::Authority::Entry& entry) {
+      return entry.revoked && (of_sites_too || is_hub(trust::holder_of(*entry.certificate).value())) &&
+             !trust::is_listed(*entry.certificate, list);
+    };
+    if (!list || std::ranges::any_of(authority_.issued(), is_missing))
+      trust::write_text(file, trust::to_pem(authority_.revocations()));
   }
 
   const job::Job& job_;
@@ -224,9 +264,10 @@ class Provisioner {
   const std::set<Principal> parts_ = parts_in(job_);
   std::set<Principal> known_ = parts_;  // And those who have left the job file.
   trust::Authority authority_;
+  const std::optional<job::Broker> broker_was_ = authority_.broker;
   std::map<Principal, Hosts> hosts_;
   std::map<Principal, Issued> issued_;
-  std::set<Principal> revoked_;
+  bool has_revoked_ = false;
   bool acl_changes_ = false;
   std::vector<std::string> lines_;
 };

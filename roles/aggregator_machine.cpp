@@ -28,7 +28,7 @@ Machine::Machine(job::Tier tier, Beginning beginning, Time now)
       evaluated_(beginning.evaluated),
       awaited_(resumed_ && !resumed_->members.empty() ? resumed_->members
                                                       : std::vector(expected_.begin(), expected_.end())),
-      manager_(tier_, beginning.incarnation, std::move(beginning.init), actions_),
+      manager_(tier_, beginning.incarnation, std::move(beginning.init), beginning.memory, actions_),
       now_(now),
       ticked_at_(now),
       next_beacon_(now),
@@ -69,10 +69,9 @@ void Machine::on(const Tick& /*tick*/) {
   // Only the root gives up, as only it can tell that the job has no quorum.
   if (!tier_.is_root() || in_join_wait || phase_ == Phase::loading || is_able()) able_at_ = now_;
   if (!waits_for_shards()) unblocked_at_ = now_;
-  if (const Duration patience = std::max(job_.stall_timeout, job_.abandon_timeout);
-      now_ - unblocked_at_ > patience) {
-    fail(fmt::format("gave up after {:g} s waiting for {} to read, fold or write", job::in_seconds(patience),
-                     listing(waiting_for())));
+  if (now_ - unblocked_at_ > longest_wait()) {
+    fail(fmt::format("gave up after {:g} s waiting for {} to read, fold or write",
+                     job::in_seconds(longest_wait()), listing(waiting_for())));
   } else if (now_ - able_at_ > job_.abandon_timeout) {
     fail(fmt::format("gave up after {:g} s without a quorum (abandon_timeout_s), waiting for {}",
                      job::in_seconds(job_.abandon_timeout), listing(waiting_for())));
@@ -348,11 +347,16 @@ std::optional<Duration> Machine::time_left() const {
   return std::max(end - now_, Duration{});
 }
 
+// A job that does without stragglers is not held for ever by one at its very start or end either.
+bool Machine::has_waited_enough() const {
+  return (role_.deadline || role_.target) && now_ - opened_at_ > longest_wait();
+}
+
 bool Machine::round_complete() const {
   if (ledger_.holds_up()) return false;
   const bool all_in =
       std::ranges::none_of(manager_.views(), [&](const auto& entry) { return owes_commit(entry.first); });
-  if (basis_.closing) return all_in;
+  if (basis_.closing) return all_in || has_waited_enough();
   if (all_in) return commits_.size() >= role_.quorum;
   // An empty commit is quick to make, and must not crowd out a real one.
   const std::size_t real = with_samples(commits_);

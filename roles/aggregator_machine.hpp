@@ -34,7 +34,8 @@ class Machine {
     /// In that case, the tensors in model.init, which cannot say of which kind they are.
     std::optional<job::Tensors> init;
     std::optional<Progress> resumed;
-    Round evaluated;  ///< The last round whose evaluation is in the log.
+    Round evaluated;                    ///< The last round whose evaluation is in the log.
+    std::uint64_t memory = UINT64_MAX;  ///< Of one shard's machine.
   };
 
   /// What a middle aggregator has to pass up. Each is given once.
@@ -115,6 +116,8 @@ class Machine {
   void offer_round(const RingId& ring, LinkId link);
   void count_waiting();
   [[nodiscard]] std::optional<Duration> time_left() const;
+  [[nodiscard]] Duration longest_wait() const { return std::max(job_.stall_timeout, job_.abandon_timeout); }
+  [[nodiscard]] bool has_waited_enough() const;
   [[nodiscard]] bool round_complete() const;
   void fold_ahead();
   void fold(std::vector<Fold::Term> terms);

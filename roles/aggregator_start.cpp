@@ -72,11 +72,13 @@ void Machine::begin() {
 
 void Machine::seek_seed() {
   phase_ = Phase::seeding;
+  opened_at_ = now_;
   manager_.admit(basis_.round, now_, [](const RingId&) { return false; });
 }
 
-// Always from the first ring, however slow it is, so that the first model does not depend on timing.
+// From the first ring, slow as it may be, so that the first model does not depend on timing.
 void Machine::get_seed() {
+  if (manager_.views().size() < 2) opened_at_ = now_;
   if (manager_.views().empty()) return;
   const auto& [ring, view] = *manager_.views().begin();
   const Member seeder = view.committing();
@@ -84,6 +86,10 @@ void Machine::get_seed() {
     if (!held->finite) return manager_.refuse(seeder, true, "its first model holds NaN or Inf");
     phase_ = Phase::loading;
     return shards_.make(Load{.seed = UploadId{seeder.id, seeder.incarnation}});
+  }
+  if (has_waited_enough()) {
+    opened_at_ = now_;
+    return manager_.expel(seeder.id, "it did not send the first model in time", now_);
   }
   const auto uplink = links_.all().find(ring);
   if (uplink == links_.all().end() || uplink->second.link == seeder_) return;

@@ -171,6 +171,10 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
   if (auto fault = id.is_aggregator() ? job::fault_in(tensors) : job::fault_in(tensors, job_, id))
     return fault;
   if (tensors_) return job::difference(tensors, *tensors_);
+  if (const std::uint64_t share = job::dense_bytes(tensors) / tier_.role().shards; share > memory_) {
+    return fmt::format("a shard's part of its model is {}, and the aggregator's machine has {} of memory",
+                       byte_size(share), byte_size(memory_));
+  }
   const auto unlike = init_ ? job::difference_in_file(*init_, tensors) : std::nullopt;
   return unlike ? std::optional("model.init does not fit its model: in the file, " + *unlike) : std::nullopt;
 }

@@ -33,13 +33,15 @@ class ChannelManager {
     bool able = true;
   };
 
-  /// Trainers whose tensors do not fit `init`, those of model.init, are refused.
+  /// Trainers whose tensors do not fit `init`, those of model.init, or the `memory` of each shard, are
+  /// refused.
   ChannelManager(const job::Tier& tier, Incarnation incarnation, std::optional<job::Tensors> init,
-                 Actions& actions)
+                 std::uint64_t memory, Actions& actions)
       : tier_(tier),
         job_(tier.job()),
         incarnation_(incarnation),
         init_(std::move(init)),
+        memory_(memory),
         last_view_{incarnation.value},
         actions_(actions) {}
 
@@ -114,6 +116,7 @@ class ChannelManager {
   const job::Job& job_;
   Incarnation incarnation_;
   std::optional<job::Tensors> init_;
+  std::uint64_t memory_;
   ViewNumber last_view_;
   Actions& actions_;
 

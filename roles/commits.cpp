@@ -9,9 +9,9 @@ namespace {
 
 /// Whether the summary names only the ring's own trainers, each once and with a sane number of samples.
 bool speaks_for_itself(const Summary& summary, const RingId& ring) {
+  const bool is_middle = ring.alone > job::max_trainer_index;
   const auto own = [&](const TrainerId& id) {
-    if (ring.alone > job::max_trainer_index)
-      return job::is_within(id.realm, ring.realm) && !id.is_aggregator();
+    if (is_middle) return job::is_within(id.realm, ring.realm) && !id.is_aggregator();
     return id.realm == ring.realm && id.index == ring.alone.value_or(id.index);
   };
   std::set<TrainerId> seen;
@@ -19,7 +19,9 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring) {
     return own(share.trainer) && share.samples > 0 && share.samples <= most_samples &&
            seen.insert(share.trainer).second;
   };
-  const auto own_realm = [&](const auto& entry) { return job::is_within(entry.first, ring.realm); };
+  const auto own_realm = [&](const auto& entry) {
+    return is_middle && job::is_within(entry.first, ring.realm);
+  };
   return std::ranges::all_of(summary.realms, own_realm) && std::ranges::all_of(summary.rejected, own) &&
          std::ranges::all_of(summary.late, own) && std::ranges::all_of(summary.drifted, own) &&
          std::ranges::all_of(summary.withdrawn, own) && std::ranges::all_of(summary.shares, sane);
@@ -57,7 +59,7 @@ Counted judge(const RingId& ring, const Tender& tender, const Holds& held,
   reject(summary.late, "it was still training when its ring closed for the deadline");
   reject(summary.drifted, "the same gradients gave it other parameters than a ring-mate, whose were taken");
   reject(summary.withdrawn, "its batch ran on provisional weights that were withdrawn");
-  if (held.finite && (held.has_tensors || summary.shares.empty()))
+  if (held.finite && ((held.has_tensors && held.round == tender.round) || summary.shares.empty()))
     return {tender.upload, summary, tender.round, tender.via};
   reject({tender.upload.sender},
          held.finite ? "it told the shards different things" : "its commit holds NaN or Inf");

@@ -101,6 +101,7 @@ using Order = std::variant<Prepare, Load, Fold, Turn, Invite, Write, Dismiss>;
 /// The shard's part of that upload is whole and checked.
 struct Holds : events::Traffic {
   UploadId upload;
+  Round round;  ///< That its sender said it is of.
   bool finite = true;
   bool has_tensors = true;
 };

@@ -75,9 +75,11 @@ std::optional<std::uint64_t> Shards::hear(const Reported& reported) {
   if (const auto* holds = std::get_if<Holds>(&reported.report)) {
     count(*holds);
     Answers& answers = held_[holds->upload];
+    if (answers.shards.empty()) answers.upload.round = holds->round;
     answers.shards.insert(shard);
     answers.upload.finite = answers.upload.finite && holds->finite;
-    answers.upload.has_tensors = answers.upload.has_tensors && holds->has_tensors;
+    answers.upload.has_tensors =
+        answers.upload.has_tensors && holds->has_tensors && answers.upload.round == holds->round;
   } else if (const auto* made = std::get_if<Made>(&reported.report)) {
     count(*made);
     if (made->edition == edition_ && made_.shards.insert(shard).second) {

@@ -1,5 +1,7 @@
 #include "roles/summary.hpp"
 
+#include <algorithm>
+
 namespace fedring::roles {
 
 Measurement combine(std::span<const Measurement> parts) {
@@ -15,6 +17,12 @@ Measurement combine(std::span<const Measurement> parts) {
       whole.metrics[name] += value * (static_cast<double>(part.samples) / weights[name]);
     }
   }
+  if (whole.metrics.size() <= most_metrics) return whole;
+  std::vector<std::pair<double, std::string>> heaviest_first;
+  for (const auto& [name, value] : whole.metrics) heaviest_first.emplace_back(-weights[name], name);
+  std::ranges::sort(heaviest_first);
+  for (const auto& [weight, name] : std::span(heaviest_first).subspan(most_metrics))
+    whole.metrics.erase(name);
   return whole;
 }
 

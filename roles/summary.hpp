@@ -13,6 +13,9 @@ namespace fedring::roles {
 /// The most that one trainer may count in a round. Sums over all trainers then stay within 64 bits.
 inline constexpr std::uint64_t most_samples = 1'000'000'000'000;
 
+inline constexpr std::size_t most_metrics = 256;
+inline constexpr std::size_t longest_metric_name = 128;
+
 /// Finite values by name.
 using Metrics = std::map<std::string, double>;
 
@@ -22,7 +25,8 @@ struct Measurement {
   Metrics metrics;
 };
 
-/// The sample-weighted mean of each metric, over the parts that have it.
+/// The sample-weighted mean of each metric, over the parts that have it. Past `most_metrics`, those with the
+/// fewest samples are left out.
 Measurement combine(std::span<const Measurement> parts);
 
 /// One trainer's account of its round.

@@ -53,7 +53,9 @@ class Topics {
   [[nodiscard]] std::optional<job::TrainerId> sender_on(const std::string& topic) const {
     std::string id = topic.substr(0, topic.rfind('/')).substr((root_ + "/up/").size());
     std::ranges::replace(id, ':', '/');
-    return job::TrainerId::parse(id);
+    const std::optional<job::TrainerId> found = job::TrainerId::parse(id);
+    // A site may write any index, and one with a colon would name a realm below its own.
+    return found && topic.starts_with(root_ + "/up/" + Party(*found).levels + "/") ? found : std::nullopt;
   }
 
  private:

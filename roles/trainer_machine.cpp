@@ -116,7 +116,10 @@ void Machine::on(const Noticed& input) {
 
 void Machine::on(const Beacon& beacon) {
   if (beacon.realm != above_) {
-    if (beacon.realm.empty() && (!aggregator_.incarnation || beacon.run == aggregator_.run)) end_with(beacon);
+    if (!beacon.realm.empty()) return;
+    // The middle aggregator that this job file names may be one that the job does not have.
+    if (!aggregator_.incarnation && beacon.state == Beacon::State::serving && !agrees_with(beacon)) return;
+    if (!aggregator_.incarnation || beacon.run == aggregator_.run) end_with(beacon);
     return;
   }
   if (beacon.incarnation != aggregator_.incarnation) {
@@ -150,6 +153,15 @@ bool Machine::takes_over(const Beacon& beacon) const {
   return (newer || !own_run) && (aggregator_.state == Beacon::State::gone || aggregator_silent());
 }
 
+bool Machine::agrees_with(const Beacon& beacon) {
+  const auto difference = job::difference(settings_, beacon.settings);
+  if (difference) {
+    exit(Outcome::bad_input, "this trainer's job file is not the aggregator's: " + *difference,
+         Presence::State::declined);
+  }
+  return !difference;
+}
+
 // The ring is left as it is: a healthy one keeps training while the aggregator restarts.
 void Machine::follow(const Beacon& beacon) {
   aggregator_ = beacon;
@@ -157,10 +169,8 @@ void Machine::follow(const Beacon& beacon) {
   view_.reset();
   fault_.reset();
   resign();
-  if (const auto difference = job::difference(settings_, beacon.settings)) {
-    exit(Outcome::bad_input, "this trainer's job file is not the aggregator's: " + *difference,
-         Presence::State::declined);
-  } else if (ring_.basis().run && ring_.basis().run != beacon.run) {
+  if (!agrees_with(beacon)) return;
+  if (ring_.basis().run && ring_.basis().run != beacon.run) {
     exit(Outcome::failed,
          "the aggregator started the job afresh rather than resuming it with the same --out; "
          "start this trainer again to join it");

@@ -68,6 +68,8 @@ class Machine {
   }
 
   [[nodiscard]] bool takes_over(const Beacon& beacon) const;
+  /// If not, it ends.
+  bool agrees_with(const Beacon& beacon);
   void follow(const Beacon& beacon);
   void end_with(const Beacon& beacon);
   void take_nccl_id(ViewNumber view, const std::string& id);

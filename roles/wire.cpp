@@ -62,7 +62,7 @@ BOOST_DESCRIBE_STRUCT(Invite, (), (rings))
 BOOST_DESCRIBE_STRUCT(Write, (), (finished))
 BOOST_DESCRIBE_ENUM(Exit::Outcome, done, failed, bad_input)
 BOOST_DESCRIBE_STRUCT(Dismiss, (), (outcome, cause))
-BOOST_DESCRIBE_STRUCT(Holds, (events::Traffic), (upload, finite, has_tensors))
+BOOST_DESCRIBE_STRUCT(Holds, (events::Traffic), (upload, round, finite, has_tensors))
 BOOST_DESCRIBE_STRUCT(Made, (events::Traffic), (edition, seals))
 BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
 BOOST_DESCRIBE_STRUCT(Pulse, (), ())
@@ -92,6 +92,8 @@ namespace {
 
 using codec::Json;
 using codec::require;
+
+constexpr std::size_t longest_text = 1024;
 
 // The "type" of each alternative, in the variant's order.
 constexpr auto types(const Notice& /*of*/) { return std::array{"beacon", "view", "refusal", "briefing"}; }
@@ -125,6 +127,9 @@ bool is_address(const std::string& text) {
 void check(const Presence& presence) {
   require(presence.state != Presence::State::alive || is_address(presence.address), "an address");
   require(!presence.below || presence.id.is_aggregator(), "a roster only from a middle aggregator");
+  const auto& [host, gpu, on_gpu, fault, site] = presence.equipment.value_or(Equipment{});
+  for (const std::string* name : {&presence.address, &presence.nccl_id, &host, &gpu, &site})
+    require(name->size() <= longest_text, "names of at most 1 KiB");
 }
 
 void check(const Beacon& beacon) {
@@ -151,7 +156,18 @@ void check(const Pledge& pledge) {
   require(pledge.serial && pledge.samples > 0 && pledge.samples <= most_samples, "a serial and samples");
 }
 
-void check(const Commit& commit) { require(static_cast<bool>(commit.serial), "a serial"); }
+void check(const Metrics& metrics) {
+  const auto is_short = [](const auto& entry) { return entry.first.size() <= longest_metric_name; };
+  require(metrics.size() <= most_metrics && std::ranges::all_of(metrics, is_short),
+          "metrics within the limits");
+}
+
+void check(const Commit& commit) {
+  require(static_cast<bool>(commit.serial), "a serial");
+  check(commit.summary.metrics);
+  check(commit.summary.evaluation.metrics);
+  require(commit.summary.evaluation.samples <= most_samples * job::most_trainers, "a sane number of samples");
+}
 
 void check(const Prepare& prepare) { require(!job::fault_in(prepare.tensors), "a model's tensors"); }
 
@@ -167,6 +183,16 @@ void check(const Position& position) {
 }
 
 void check(const auto& /*nothing more*/) {}
+
+// Causes are passed on in events and on the dashboard, which must stay small.
+void shorten(Presence& presence) {
+  const auto clip = [](std::string& cause) { cause.resize(std::min(cause.size(), longest_text)); };
+  clip(presence.cause);
+  if (presence.fault) clip(presence.fault->cause);
+  if (presence.equipment && presence.equipment->nccl_fault) clip(*presence.equipment->nccl_fault);
+}
+
+void shorten(auto& /*nothing*/) {}
 
 /// The others travel in frames, which have it in their header.
 template <class Message>
@@ -202,6 +228,7 @@ Message decode(std::string_view text) {
   const auto fill = [&json](auto& target) {
     codec::read(json, target);
     check(std::as_const(target));
+    shorten(target);
   };
   Message message;
   if constexpr (codec::is_a<Message, std::variant>) {

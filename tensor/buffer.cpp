@@ -1,6 +1,7 @@
 #include "tensor/buffer.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cassert>
@@ -27,6 +28,7 @@ std::shared_ptr<std::byte> allocate(std::size_t size) {
     if (::posix_memalign(&memory, cache_line, size) != 0) throw std::bad_alloc();
     return {static_cast<std::byte*>(memory), &std::free};
   }
+  if (size > SIZE_MAX - huge_page) throw std::bad_alloc();
   std::size_t room = size + huge_page;
   memory = ::mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
@@ -85,6 +87,18 @@ Buffer Buffer::copy_of(std::string_view text) {
 Buffer Buffer::slice(std::size_t offset, std::size_t size) const {
   assert(offset <= size_);
   return {std::shared_ptr<std::byte>(data_, data_.get() + offset), std::min(size, size_ - offset), place_};
+}
+
+std::uint64_t machine_memory() {
+  static const auto bytes = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  return bytes;
+}
+
+Buffer Allowance::charge(Buffer buffer) const {
+  *used_ += buffer.size();
+  const auto refund = [used = used_, buffer](std::byte*) { *used -= buffer.size(); };
+  buffer.data_ = {buffer.data_.get(), refund};
+  return buffer;
 }
 
 Pool::Pool() : shelf_(std::make_shared<Shelf>(allocate, Place::host, true)) {}

@@ -2,6 +2,7 @@
 // ones, so buffers are recycled. Any thread may take, copy and drop them. A forked child may do none of it.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -37,6 +38,7 @@ class Buffer {
   [[nodiscard]] Buffer slice(std::size_t offset, std::size_t size) const;
 
  private:
+  friend class Allowance;
   friend class Pool;
   Buffer(std::shared_ptr<std::byte> data, std::size_t size, Place place = Place::host)
       : data_(std::move(data)), size_(size), place_(place) {}
@@ -44,6 +46,23 @@ class Buffer {
   std::shared_ptr<std::byte> data_;
   std::size_t size_ = 0;
   Place place_ = Place::host;
+};
+
+/// How many bytes of memory this machine has.
+std::uint64_t machine_memory();
+
+/// A limit on the bytes in some buffers. Copies share the count.
+class Allowance {
+ public:
+  explicit Allowance(std::uint64_t limit) : limit_(limit) {}
+
+  [[nodiscard]] bool has_room_for(std::uint64_t bytes) const { return *used_ + bytes <= limit_; }
+  /// The same bytes, which count until the last copy or slice of the result is gone.
+  [[nodiscard]] Buffer charge(Buffer buffer) const;
+
+ private:
+  std::uint64_t limit_;
+  std::shared_ptr<std::atomic<std::uint64_t>> used_ = std::make_shared<std::atomic<std::uint64_t>>(0);
 };
 
 /// Hands out buffers and keeps the returned ones for the next request of the same size. It holds no more

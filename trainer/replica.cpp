@@ -14,10 +14,9 @@
 namespace fedring::trainer {
 namespace {
 
+using roles::longest_metric_name;
+using roles::most_metrics;
 using tensor::Buffer;
-
-constexpr std::size_t most_metrics = 256;
-constexpr std::size_t longest_metric_name = 128;
 
 void set_metric(roles::Metrics& metrics, const std::string& name, double value) {
   if (name.size() > longest_metric_name || (metrics.size() == most_metrics && !metrics.contains(name))) {

@@ -49,6 +49,10 @@ void Ring::perform(const Broadcast& broadcast) {
   if (cargo == Cargo::model)
     return share_model(source, is(source) ? std::any_cast<tensor::Weights>(payload) : tensor::Weights{});
   if (cargo == Cargo::change) return share_change(broadcast);
+  if (cargo == Cargo::state && state_bytes > tensor::machine_memory()) {
+    return shop_.feed(
+        RingBroke{seat_.view.number, source, "its optimiser's state would not fit in memory here"});
+  }
   const Buffer buffer = is(source)              ? std::any_cast<Buffer>(payload)
                         : cargo == Cargo::state ? shop_.host_memory.take(state_bytes)
                                                 : shop_.compressor.make_room();

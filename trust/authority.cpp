@@ -16,7 +16,6 @@ using Extensions = std::vector<std::pair<int, std::string>>;
 using Kind = job::Principal::Kind;
 
 constexpr int format_version = 1;
-constexpr const char* ledger_file = "ledger.json";
 constexpr const char* own_key_file = "key.pem";
 constexpr std::time_t hour = 3600;
 constexpr std::time_t clock_slack = hour;  // What is new here must not be from the future at a site.

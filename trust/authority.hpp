@@ -22,12 +22,15 @@ class Authority {
     std::optional<std::time_t> revoked;
   };
 
+  static constexpr const char* ledger_file = "ledger.json";
+
   /// Opens the one in `folder`, or else founds one. Nobody else can open it meanwhile.
   Authority(std::filesystem::path folder, std::string job, const std::optional<Existing>& existing);
 
   [[nodiscard]] const std::vector<Certificate>& chain() const { return chain_; }
   /// All who have ever had a certificate.
   [[nodiscard]] std::set<job::Principal> holders() const;
+  [[nodiscard]] const std::vector<Entry>& issued() const { return issued_; }
   /// Null if there is none.
   [[nodiscard]] const Entry* newest(const job::Principal& holder) const;
 

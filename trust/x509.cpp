@@ -77,6 +77,10 @@ std::time_t expiry_of(const X509& certificate) { return time_of(X509_get0_notAft
 
 std::string date_text(std::time_t time) { return fmt::format("{:%Y-%m-%d %H:%M} UTC", fmt::gmtime(time)); }
 
+bool is_listed(X509& certificate, const Revocations& revocations) {
+  return X509_CRL_get0_by_cert(revocations.get(), nullptr, &certificate) == 1;
+}
+
 void fill_store(X509_STORE& store, std::span<const Certificate> authorities, const Revocations& revocations) {
   for (const Certificate& authority : authorities) require(X509_STORE_add_cert(&store, authority.get()) == 1);
   if (!revocations) return;

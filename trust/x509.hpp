@@ -40,6 +40,7 @@ std::time_t expiry_of(const X509& certificate);
 /// "2027-01-31 12:00 UTC"
 std::string date_text(std::time_t time);
 
+bool is_listed(X509& certificate, const Revocations& revocations);
 /// Makes `store` trust the authorities, and with `revocations` refuse what those list.
 void fill_store(X509_STORE& store, std::span<const Certificate> authorities, const Revocations& revocations);
 /// What one of OpenSSL's verification errors says of the certificate, worded to follow "its certificate".

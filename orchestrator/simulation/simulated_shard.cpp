@@ -86,8 +86,10 @@ void SimulatedShard::land(LinkId link, roles::Serial serial, const Symbol& tenso
                    sender.id.text());
   }
   upload->second.tensors = tensors;
-  handlers_.report(
-      roles::Holds{.upload = upload->first, .finite = tensors.finite, .has_tensors = tensors.bits != 0});
+  handlers_.report(roles::Holds{.upload = upload->first,
+                                .round = upload->second.basis.round,
+                                .finite = tensors.finite,
+                                .has_tensors = tensors.bits != 0});
   fold_if_due();
 }
 

@@ -50,7 +50,10 @@ class Host:
 
 
 class Hosts(dict):
-    """The hub has the switch. Only `west` knows the hub by its IPv6 address, and `south` does not know it at all."""
+    """The hub has the switch. Only `west` knows the hub by its IPv6 address, and `south` does not know it at all.
+
+    `north` is first told an address at which nothing answers.
+    """
 
     def __init__(self, folder, sites):
         probe = subprocess.run(
@@ -71,7 +74,9 @@ class Hosts(dict):
             if host is not hub:
                 hub.run(f"ip link add {name} up master wire type veth peer name wire netns {host.keeper.pid}")
             host.plug_in()
+            host.run("ip neighbour add fd09::dead lladdr 02:00:00:00:de:ad dev wire")
             line = {"west": f"{hub.address6} {HUB}", "south": f"{self['proxy'].address} proxy.example.org"}
+            line["north"] = f"fd09::dead {HUB}\n{hub.address} {HUB}"
             names = self.folder / f"hosts-{name}"
             names.write_text(f"127.0.0.1 localhost\n{line.get(name, f'{hub.address} {HUB}')}\n")
             host.run("mount --bind", names, "/etc/hosts")

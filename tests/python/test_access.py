@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 import sys
 
@@ -45,7 +46,48 @@ def test_keys_are_private_and_provisioning_again_changes_nothing(make_hub):
     assert files_in(hub.kits) == before
     hub.provision("--renew", "eu/de")
     changed = {str(file.relative_to(hub.kits)) for file, text in files_in(hub.kits).items() if text != before[file]}
-    assert changed == {"authority/ledger.json", "sites/eu:de/cert.pem", "sites/eu:de/revoked.pem"}
+    assert changed == {"authority/ledger.json", "sites/eu:de/cert.pem"}
+
+
+def test_provisioning_with_the_authority_away_founds_no_other(make_hub):
+    hub = make_hub({"eu": 1})
+    hub.provision()
+    (hub.kits / "authority").rename(hub.folder / "safe")
+    before = files_in(hub.kits)
+    assert "ledger.json is not; put it back" in hub.provision("--renew", "eu", status=2)
+    assert files_in(hub.kits) == before
+    assert not (hub.kits / "authority").exists()
+
+
+def test_provisioning_again_finishes_what_was_cut_short_or_away(make_hub):
+    hub = make_hub({"eu": 1, "us": 1})
+    (hub.kits / "sites/eu/kit.json").mkdir(parents=True)
+    assert hub.start("fedring", "provision", "job.json", "--broker", f"mqtts://127.0.0.1:{hub.port}").wait() != 0
+    (hub.kits / "sites/eu/kit.json").rmdir()
+    assert "sites/eu: it had no certificate" in hub.provision()
+
+    shutil.move(hub.kits / "aggregator", hub.folder / "away")
+    hub.provision("--revoke", "us")
+    assert not (hub.kits / "aggregator").exists()
+    shutil.move(hub.folder / "away", hub.kits / "aggregator")
+    hub.open()
+    for kit in ("authority", "aggregator"):
+        checks = ["-crl_check", f"-CRLfile=kits/{kit}/revoked.pem", "-CAfile=kits/viewer/ca.pem"]
+        assert "revoked" in hub.run("openssl", "verify", *checks, "kits/sites/us/cert.pem", status=2)
+    hub.trainer("eu")
+    hub.await_round_of("eu/0")
+
+
+def test_kits_for_loopback_take_a_host_later_and_edited_settings_outlast_a_renewal(make_hub):
+    hub = make_hub({"eu": 1})
+    hub.provision()
+    assert "the broker is now mqtts://hub.example.org:8883" in hub.provision("--host", "hub.example.org")
+    assert json.loads((hub.kits / "sites/eu/kit.json").read_text())["broker"] == "mqtts://hub.example.org:8883"
+    settings = hub.kits / "broker/mosquitto.conf"
+    assert settings.read_text().startswith("listener 8883\n")
+    settings.write_text("# mine\n")
+    hub.provision("--renew", "broker")
+    assert settings.read_text() == "# mine\n"
 
 
 def test_an_existing_intermediate_ca_signs_a_request_that_openssl_made(make_hub):

@@ -1,5 +1,6 @@
 """Who is kept out of a job that has kits, and what a client that is let in still cannot do."""
 
+import itertools
 import json
 import shutil
 import socket
@@ -8,7 +9,7 @@ import struct
 
 import pytest
 
-from deployment import wait_for
+from deployment import trainers_in, wait_for
 from frames import answer_to, dial, frame, hello, receive
 from hub import free_port
 
@@ -84,6 +85,15 @@ def test_a_certificate_for_another_host_is_refused(make_hub):
     assert "its certificate is for another host: 127.0.0.1" in trainer.ends(2)
     aggregator = hub.start("fedring-aggregator", "job.json", "--kit", "kits/aggregator", "--advertise", "127.0.0.5")
     assert "nobody would accept it at 127.0.0.5" in aggregator.ends(2)
+
+
+def test_a_site_cannot_pose_as_the_broker(make_hub):
+    hub = make_hub({"eu": 1, "us": 1})
+    hub.provision("--broker", f"mqtts://127.0.0.1:{hub.port}", "--host", "us=127.0.0.1")
+    for name in ("cert.pem", "key.pem"):
+        shutil.copy(hub.kits / "sites/us" / name, hub.kits / "broker")
+    hub.start_broker()
+    assert 'its certificate is for the site "us"' in hub.trainer("eu").ends(2)
 
 
 @pytest.mark.parametrize("victim", ["aggregator", "sites/eu"])
@@ -195,6 +205,8 @@ def test_a_tunnel_ends_at_a_gap_and_when_it_claims_to_have_read_what_was_never_s
         publish(hub, "sites/us", "up/us/0/0", struct.pack("<2I3Q", 1, 0, tunnel, 0, 0))
         publish(hub, "sites/us", "up/us/0/0", struct.pack("<2I3Q", 1, 1, tunnel, offset, consumed))
         hub.aggregator.says(complaint)
+    publish(hub, "sites/us", "up/us/below:0/0", struct.pack("<2I3Q", 1, 0, 9, 0, 0))
+    hub.aggregator.says("the topic is no trainer's")
     hub.await_round_of("eu/0")
 
 
@@ -298,6 +310,48 @@ def test_a_ring_cannot_stage_commits_without_end(make_hub):
                 frame({"type": "commit", "basis": part["basis"], "serial": serial, "summary": summary}, shard=1)
             )
         shard.says("its ring has sent too many commits")
+
+
+def pose_as(hub, trainer, **more):
+    """Applies in that trainer's name, and then only sends heartbeats."""
+    kit = f"sites/{trainer.split('/')[0]}"
+    files = ["--cafile", f"kits/{kit}/ca.pem", "--cert", f"kits/{kit}/cert.pem", "--key", f"kits/{kit}/key.pem"]
+    beacon = hub.run(
+        "mosquitto_sub", "-h", "127.0.0.1", "-p", hub.port, *files, "-t", "fedring/clinics/aggregator", "-C", 1
+    )
+    presence = {"id": trainer, "incarnation": 1, "state": "alive", "aggregator": json.loads(beacon)["incarnation"]}
+    presence |= {"view": 0, "address": "127.0.0.1:1", "training": False, "nccl_id": "", "cause": "", "able": True}
+    sequence = itertools.count(1)
+    return lambda: publish(hub, kit, f"presence/{trainer}", {**presence, "sequence": next(sequence), **more})
+
+
+def spec(name, *shape):
+    return {"name": name, "dtype": "F32", "shape": shape, "kind": "parameter", "aliases": []}
+
+
+@pytest.mark.parametrize("built_in", [True, False])
+def test_the_first_site_cannot_name_a_model_that_the_hub_has_no_room_for(make_hub, built_in):
+    hub = make_hub({"eu": 1, "us": 1})
+    if not built_in:
+        del hub.job["model"]
+        hub.job["roles"]["trainer"]["command"] = ["unused"]
+        hub.write_job()
+    hub.open()
+    pose_as(hub, "eu/0", tensors=[{**spec("w", 2**36), "dtype": "F64"}])()
+    (rejected,) = wait_for(lambda: hub.events("rejected"), "the refusal")
+    assert ("tensor" if built_in else "the aggregator's machine has") in rejected["cause"]
+    assert hub.aggregator.poll() is None
+
+
+def test_a_site_that_only_sends_heartbeats_holds_up_neither_the_start_nor_the_end(make_hub):
+    timeouts = {"failure_timeout_s": 2, "stall_timeout_s": 4, "abandon_timeout_s": 4}
+    hub = make_hub({"eu": 1, "us": 1}, rounds=2, aggregator={"deadline_s": 0.5}, **timeouts).open()
+    beat = pose_as(hub, "eu/0", tensors=[spec(f"tensors.{index}", 300_000) for index in (0, 1)])
+    hub.trainer("us")
+    wait_for(lambda: hub.events("done") or hub.events("failed") or beat(), "the end")
+    assert [trainers_in(each) for each in hub.events("round")] == [["us/0"]] * 2
+    assert hub.events("leave", cause="it did not send the first model in time")
+    hub.aggregator.ends(0)
 
 
 def test_no_other_process_can_use_the_way_to_the_broker(hub):

@@ -33,6 +33,24 @@ TEST_CASE("a message that a machine could trip over is garbled") {
   CHECK_THROWS_AS(decode<Notice>(message.dump()), Garbled);
 }
 
+TEST_CASE("what a site says is bounded before it can reach an event or a view") {
+  Presence presence{{"eu", 0}, {1}, Presence::State::left};
+  presence.cause = std::string(100'000, 'x');
+  CHECK(decode<Presence>(encode(presence)).cause == std::string(1024, 'x'));
+  presence.equipment = Equipment{.host = presence.cause};
+  CHECK_THROWS_AS(decode<Presence>(encode(presence)), Garbled);
+
+  Commit commit{.serial = {1}};
+  Metrics& metrics = commit.summary.evaluation.metrics;
+  while (metrics.size() < most_metrics) metrics[std::to_string(metrics.size())] = 1;
+  CHECK_NOTHROW(decode<Upstream>(encode(Upstream(commit))));
+  const Metrics both = combine(std::array{Measurement{1, metrics}, Measurement{2, {{"loss", 3}}}}).metrics;
+  CHECK(both.size() == most_metrics);
+  CHECK(both.at("loss") == 3);
+  metrics["one more"] = 1;
+  CHECK_THROWS_AS(decode<Upstream>(encode(Upstream(commit))), Garbled);
+}
+
 TEST_CASE("brackets and bad bytes in a cause are only text") {
   const std::string cause = "\\\"" + std::string(100, '[');
   CHECK(std::get<Refusal>(decode<Notice>(encode(Notice(Refusal{{1}, true, cause + "\xFF"})))).cause ==
