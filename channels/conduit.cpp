@@ -90,20 +90,21 @@ void Conduit::accept(const std::shared_ptr<Stream>& inside) {
     splices_.push_back(splice);
   }
   pump(splice, true);
-  pump(splice, false);
 }
 
 // When a write to the broker fails, so does the read from it, which may first bring the broker's last word.
 void Conduit::pump(const std::shared_ptr<Splice>& splice, bool outwards) {
   const std::span<std::byte> buffer = splice->buffers.at(outwards ? 0 : 1);
   const auto wrote = [this, splice, outwards](const Fault& fault, std::size_t) {
+    // Not before now, as Paho does not notice a close while it waits for a proxy's answer.
+    if (std::exchange(splice->is_new, false)) pump(splice, false);
     if (!fault) return pump(splice, outwards);
     if (!outwards) end(splice, {});
   };
   (outwards ? splice->inside : splice->outside)
       ->read(buffer, 1, [=, this](const Fault& fault, std::size_t count) {
         if (fault) return end(splice, outwards ? Fault{} : fault);
-        if (outwards && std::exchange(splice->is_new, false) && asks_for_a_proxy(buffer.first(count)))
+        if (splice->is_new && asks_for_a_proxy(buffer.first(count)))
           return splice->inside->write({}, std::as_bytes(std::span(consent)), wrote);
         (outwards ? splice->outside : splice->inside)->write({}, buffer.first(count), wrote);
       });

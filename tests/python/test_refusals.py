@@ -1,5 +1,6 @@
 """Who is kept out of a job that has kits, and what a client that is let in still cannot do."""
 
+import contextlib
 import itertools
 import json
 import shutil
@@ -115,6 +116,7 @@ def test_a_host_that_a_renewed_certificate_lacks_is_refused_on_uplinks_and_rings
             "subjectAltName=DNS:elsewhere",
         ],
     )
+    (hub.aggregator if victim == "aggregator" else first).says("has changed, and is in use")
     second = hub.start("fedring-trainer", "job.json", "--kit", kit, "--index", "1")
     (first if victim == "aggregator" else second).says("its certificate is for another host: elsewhere")
 
@@ -343,15 +345,33 @@ def test_the_first_site_cannot_name_a_model_that_the_hub_has_no_room_for(make_hu
     assert hub.aggregator.poll() is None
 
 
-def test_a_site_that_only_sends_heartbeats_holds_up_neither_the_start_nor_the_end(make_hub):
-    timeouts = {"failure_timeout_s": 2, "stall_timeout_s": 4, "abandon_timeout_s": 4}
+@pytest.mark.parametrize(("idle", "working"), [("eu", "us"), ("us", "eu")])
+def test_a_site_that_never_commits_holds_up_neither_the_start_nor_the_end(make_hub, idle, working):
+    timeouts = {"failure_timeout_s": 3, "stall_timeout_s": 6, "abandon_timeout_s": 6}
     hub = make_hub({"eu": 1, "us": 1}, rounds=2, aggregator={"deadline_s": 0.5}, **timeouts).open()
-    beat = pose_as(hub, "eu/0", tensors=[spec(f"tensors.{index}", 300_000) for index in (0, 1)])
-    hub.trainer("us")
-    wait_for(lambda: hub.events("done") or hub.events("failed") or beat(), "the end")
-    assert [trainers_in(each) for each in hub.events("round")] == [["us/0"]] * 2
-    assert hub.events("leave", cause="it did not send the first model in time")
+    beat = pose_as(hub, f"{idle}/0", tensors=[spec(f"tensors.{index}", 300_000) for index in (0, 1)])
+    hub.trainer(working)
+    links = []
+
+    def stay_in():
+        beat()
+        try:
+            while links and links[-1].recv(1 << 20):
+                pass
+        except ssl.SSLWantReadError:
+            return
+        except OSError:
+            pass
+        with contextlib.suppress(OSError):
+            links.append(dial(hub.address, hub.kits / "sites" / idle))
+            links[-1].sendall(frame(hello(f"{idle}/0")))
+            links[-1].setblocking(False)
+
+    wait_for(lambda: hub.aggregator.poll() is not None or stay_in(), "the end")
     hub.aggregator.ends(0)
+    assert [trainers_in(each) for each in hub.events("round")] == [[f"{working}/0"]] * 2
+    causes = [each["cause"] for each in hub.events("leave")]
+    assert causes == ["it did not send the first model in time"] * (idle == "eu")
 
 
 def test_no_other_process_can_use_the_way_to_the_broker(hub):

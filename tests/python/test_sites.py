@@ -1,5 +1,6 @@
 """Sites behind firewalls, each in a network namespace."""
 
+import filecmp
 import os
 import re
 import shutil
@@ -78,14 +79,21 @@ def test_the_deployment_page_works_as_written(tmp_path):
     page = (SOURCE / "docs/deploying.md").read_text()
     blocks = re.findall(r"```sh\n# ([a-z, ]+)\n(.*?)```", page, re.DOTALL)
 
+    def carry(source, target):
+        """A trainer that is just starting must not see half a file."""
+        if not os.path.exists(target) or not filecmp.cmp(source, target, shallow=False):
+            os.replace(shutil.copy(source, f"{target}.part"), target)
+
     def carry_files():
         hub = shells["hub"].folder
         for site, shell in list(shells.items())[1:]:
-            shutil.copy(hub / "job.json", shell.folder)
+            carry(hub / "job.json", shell.folder / "job.json")
             if (shell.folder / "kit/request.pem").exists():
                 shutil.copy(shell.folder / "kit/request.pem", hub)
             if (hub / "kits/sites" / site).exists():
-                shutil.copytree(hub / "kits/sites" / site, shell.folder / "kit", dirs_exist_ok=True)
+                shutil.copytree(
+                    hub / "kits/sites" / site, shell.folder / "kit", copy_function=carry, dirs_exist_ok=True
+                )
 
     def await_realms(*realms):
         out = tmp_path / "hub/out/clinics"
