@@ -19,11 +19,11 @@ namespace {
 Origin find_origin(const job::Job& job, const Checkpoints& checkpoints) {
   if (auto manifest = checkpoints.resume(job))
     return {std::move(manifest->tensors), {}, std::move(manifest->progress), std::move(manifest->journal)};
+  if (!job.init) return {};
   if (const job::Tensors tensors = job::built_in_tensors(job); !tensors.empty()) {
-    if (job.init) std::ignore = read_init(job, Portion(job, tensors, 0, 1), {});
+    std::ignore = read_init(job, Portion(job, tensors, 0, 1), {});
     return {tensors};
   }
-  if (!job.init) return {};
   job::Tensors in_file = tensors_of(tensor::SafetensorsFile::open(job.locate(*job.init)).layout());
   if (const auto fault = job::fault_in(in_file)) refuse_init(job, *fault);
   return {.init = std::move(in_file)};

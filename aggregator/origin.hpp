@@ -1,4 +1,4 @@
-// What an aggregator starts from: a checkpoint, or else what the job says of the model.
+// What an aggregator starts from: a checkpoint, or else model.init, or else nothing.
 #pragma once
 
 #include <optional>

@@ -70,6 +70,7 @@ class Mqtt::Client final : public mqtt::iaction_listener {
     if (message.payload.size() + message.topic.size() + room_for_header > max_message_bytes)
       return log::warning("cannot publish on {}: {} bytes are too many", message.topic,
                           message.payload.size());
+    warn_if_denied();
     try {
       last_published_ = paho_.publish(std::make_shared<mqtt::message>(to_paho(message)));
     } catch (const mqtt::exception& error) {
@@ -101,6 +102,19 @@ class Mqtt::Client final : public mqtt::iaction_listener {
     loop_.post([self = self_, callback = std::move(callback)] {
       if (const auto alive = self.lock()) callback();
     });
+  }
+
+  // Of the last message, if the broker has answered by now. Heartbeats are far enough apart for that.
+  void warn_if_denied() {
+    try {
+      if (last_published_) last_published_->try_wait();
+    } catch (const mqtt::exception& error) {
+      if (error.get_reason_code() != mqtt::ReasonCode::NOT_AUTHORIZED || std::exchange(denied_, true)) return;
+      log::warning(
+          "the broker's ACL does not let this process publish on {}; if its kit is new, send the broker "
+          "SIGHUP",
+          last_published_->get_message()->get_topic());
+    }
   }
 
   void connect() {
@@ -136,6 +150,7 @@ class Mqtt::Client final : public mqtt::iaction_listener {
     using enum mqtt::ReasonCode;
     const auto reason = static_cast<mqtt::ReasonCode>(std::max<int>(token.get_return_code(), 0));
     Fault fault{Fault::Step::login, "it does not answer in MQTT 5"};
+    if (!options_.network.broker().tls) fault.cause += " (if it wants TLS, write mqtts://)";
     if (reason == BAD_USER_NAME_OR_PASSWORD || reason == NOT_AUTHORIZED) {
       fault = {Fault::Step::login, "it does not accept this user name and password", true};
     } else if (reason >= UNSPECIFIED_ERROR) {
@@ -192,6 +207,7 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   Timer redial_;
   bool up_ = false;
   bool was_up_ = false;
+  bool denied_ = false;
   std::int64_t failures_ = 0;
   std::string logged_;
   std::size_t subscribing_ = 0;

@@ -114,14 +114,19 @@ class TlsStream final : public Layer {
     return false;
   }
 
+  // Mosquitto keeps a client whose certificate has expired, and it would be admitted in vain again and again.
   void recheck() {
-    X509* const certificate = SSL_get0_peer_certificate(ssl_.get());
-    const trust::Revocations list = credentials_->current().revocations;
-    const int error = X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0 ? X509_V_ERR_CERT_HAS_EXPIRED
-                      : list && trust::is_listed(*certificate, list)             ? X509_V_ERR_CERT_REVOKED
-                                                                                 : X509_V_OK;
-    if (error != X509_V_OK)
-      fail({Step::tls, "its certificate " + trust::objection(error, *certificate), true});
+    const auto has_expired = [](const X509* certificate) {
+      return certificate != nullptr && X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0;
+    };
+    const auto [context, revocations] = credentials_->current();
+    X509* const peers = SSL_get0_peer_certificate(ssl_.get());
+    const int error = has_expired(peers)                                     ? X509_V_ERR_CERT_HAS_EXPIRED
+                      : revocations && trust::is_listed(*peers, revocations) ? X509_V_ERR_CERT_REVOKED
+                                                                             : X509_V_OK;
+    if (error != X509_V_OK) fail({Step::tls, "its certificate " + trust::objection(error, *peers), true});
+    if (has_expired(SSL_CTX_get0_certificate(context.get())))
+      fail({Step::tls, "this kit's certificate has expired", true});
   }
 
   void advance() override {
@@ -129,7 +134,7 @@ class TlsStream final : public Layer {
     if (!fault_ && established_) decrypt();
     if (!fault_ && established_) encrypt();
     if (!fault_ && !sending_) send();
-    if (!fault_ && unsendable_ && !receiving_) fail(unsendable_);
+    if (!fault_ && unsendable_ && !receiving_) await_alert();
     conclude_finished(!sending_);
   }
 
@@ -189,6 +194,12 @@ class TlsStream final : public Layer {
   }
 
   // A peer that refuses this side closes at once. Its alert says more than the failed write, so that waits.
+  void await_alert() {
+    char first = 0;
+    const auto peek = [&] { return SSL_peek(ssl_.get(), &first, 1); };
+    if (!established_ || succeeds(peek) || !receiving_) fail(unsendable_);
+  }
+
   void send() {
     if (unsendable_ || BIO_ctrl_pending(wire_.get()) == 0) return;
     char* records = nullptr;

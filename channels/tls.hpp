@@ -20,7 +20,7 @@ struct Scrutiny {
 };
 
 /// The handshake starts at once, and must end within `patience`. Later, the stream fails within a second of
-/// the peer's certificate expiring or being revoked.
+/// the peer's certificate expiring or being revoked, or of the kit's expiring.
 std::shared_ptr<Stream> secure(Loop& loop, std::shared_ptr<Stream> carrier,
                                std::shared_ptr<Credentials> credentials, Scrutiny scrutiny,
                                Duration patience);

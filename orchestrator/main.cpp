@@ -147,6 +147,7 @@ void add_doctor_options(CLI::App& command, Examination& examination) {
   command.add_option("--index", examination.index, "Whose data to read (default: FEDRING_INDEX, or 0)")
       ->type_name("I");
   command.add_option("--listen", examination.listen, "As for the trainer")->type_name("HOST:PORTS");
+  command.add_option("--advertise", examination.advertise, "As for the trainer")->type_name("HOST[:PORT]");
 }
 
 int run(int argc, char** argv) {

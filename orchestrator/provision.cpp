@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
@@ -42,6 +43,9 @@ std::string checked_host(const std::string& text) {
   const job::Address address = job::parse_host(text.substr(star.size()));
   if (address.port != 0 || address.host.find('%') != std::string::npos)
     throw InputError(fmt::format("--host {}: give a name or an address alone", quote(text)));
+  if (address.host == "0.0.0.0" || address.host == "::")
+    throw InputError(
+        fmt::format("--host {}: give what others dial, and not what is listened on", quote(text)));
   return star + address.host;
 }
 
@@ -51,7 +55,8 @@ std::optional<trust::Authority::Existing> existing_ca(const Provisioning& wanted
 }
 
 /// With its ledger away, a new CA would be founded over the kits that are in use.
-fs::path authority_in(const fs::path& out) {
+fs::path authority_in(const Provisioning& wanted) {
+  const fs::path& out = wanted.out;
   fs::path folder = out / "authority";
   if (exists(folder / trust::Authority::ledger_file)) return folder;
   for (const fs::path& sign : {folder / Kit::key_file, out / "broker" / Kit::certificate_file,
@@ -62,6 +67,9 @@ fs::path authority_in(const fs::path& out) {
                     "afresh with a new CA",
                     sign.string(), (folder / trust::Authority::ledger_file).string()));
   }
+  if (!wanted.renew.empty() || !wanted.revoke.empty())
+    throw InputError(
+        fmt::format("{}: nothing has been issued there; name the kits' folder with --out", out.string()));
   return folder;
 }
 
@@ -78,7 +86,7 @@ job::Address listening_address(const job::Broker& broker) {
 class Provisioner {
  public:
   Provisioner(const job::Job& job, const Provisioning& wanted)
-      : job_(job), wanted_(wanted), authority_(authority_in(wanted.out), job.name, existing_ca(wanted)) {
+      : job_(job), wanted_(wanted), authority_(authority_in(wanted), job.name, existing_ca(wanted)) {
     known_.merge(authority_.holders());
   }
 
@@ -88,13 +96,8 @@ class Provisioner {
     for (const auto& [name, file] : wanted_.sign)
       issue(find_holder(parts_, name), trust::read_request(file), false);
     for (const std::string& name : wanted_.renew) renew(find_holder(parts_, name));
-    std::set<Principal> later;
-    for (const std::string& name : wanted_.except) later.insert(find_holder(parts_, name));
-    for (const Principal& holder : Principal::all_in(job_)) {
-      const trust::Authority::Entry* last = authority_.newest(holder);
-      if (last == nullptr ? !later.contains(holder) : !last->revoked && lacks_a_host(holder, *last))
-        renew(holder);
-    }
+    for (const std::string& name : wanted_.except) await_request(find_holder(parts_, name));
+    for (const Principal& holder : known_) complete(holder);
     write();
     return lines_;
   }
@@ -104,6 +107,29 @@ class Provisioner {
     trust::Certificate certificate;
     trust::Key key;  // Null unless it was made here.
   };
+
+  void await_request(const Principal& holder) {
+    if (const auto* last = authority_.newest(holder);
+        last != nullptr && (!last->revoked || issued_.contains(holder)))
+      return lines_.push_back(holder.folder().string() + ": it has a certificate, so --except does nothing");
+    authority_.awaited.insert(holder.name());
+  }
+
+  /// Does what is due without being asked for.
+  void complete(const Principal& holder) {
+    const trust::Authority::Entry* last = authority_.newest(holder);
+    if (last != nullptr && last->revoked) return;
+    if (!parts_.contains(holder)) {  // The ACL would shut it out.
+      throw InputError(
+          fmt::format("{0} has a kit, and no part in {1}; use the newest job file, or add --revoke {0}",
+                      holder.folder().string(), job_.file.string()));
+    }
+    if (authority_.awaited.contains(holder.name())) {
+      lines_.push_back(fmt::format("{0}: it waits for --sign {0} FILE", holder.folder().string()));
+    } else if (last == nullptr || lacks_a_host(holder, *last)) {
+      renew(holder);
+    }
+  }
 
   void read_hosts() {
     Hosts hub;
@@ -129,6 +155,8 @@ class Provisioner {
       job::Broker named = job::parse_broker_url(wanted_.broker);
       if (!named.tls)
         throw InputError(fmt::format("--broker {}: kits are for TLS; write mqtts://", named.url()));
+      if (!named.login.password.empty())
+        throw InputError("--broker: kits hold no password; set FEDRING_BROKER_PASSWORD where they are used");
       return named;
     }
     const bool goes_public = !hub.empty() && !job::is_loopback(hub.front());
@@ -214,7 +242,8 @@ class Provisioner {
 
     if (broker_was_ && broker_was_->url() != broker.url())
       lines_.push_back(fmt::format("the broker is now {}; copy kit.json to each holder", broker.url()));
-    if (lines_.empty()) lines_.emplace_back("nothing is to be issued");
+    if (lines_.empty())
+      lines_.emplace_back("nothing is to be issued; --renew KIT gives one a new certificate");
     if (moves) lines_.push_back(fmt::format("{} is rewritten; now restart the broker", settings_file));
     if (has_revoked_) {
       lines_.emplace_back(
@@ -275,6 +304,8 @@ class Provisioner {
 }  // namespace
 
 std::vector<std::string> provision(const job::Job& job, const Provisioning& wanted) {
+  if (std::isnan(wanted.days)) throw InputError("--days: it is not a number");
+  if (wanted.out.empty()) throw InputError("--out: it is empty; name a folder");
   return Provisioner(job, wanted).run();
 }
 

@@ -116,6 +116,7 @@ void Authority::load() {
     key_file_ = ledger.at("key").get<std::string>();
     chain_ = certificates(ledger.at("chain"));
     listed_ = ledger.at("listed");
+    ledger.at("awaited").get_to(awaited);
     broker = job::parse_broker_url(ledger.at("broker").get<std::string>());
     for (const nlohmann::json& each : ledger.at("issued")) {
       Entry& entry = issued_.emplace_back(Entry{certificates(each.at("certificate")).front()});
@@ -170,9 +171,14 @@ const Authority::Entry* Authority::newest(const job::Principal& holder) const {
 Certificate Authority::issue(const job::Principal& holder, const Key& key,
                              const std::vector<std::string>& hosts, job::Duration lifetime) {
   for (const Entry& entry : issued_) {
-    if (entry.revoked && is_same_key(key, public_key_of(entry.certificate)))
-      throw InputError(fmt::format("that key has been revoked; {} needs a new one", holder.text()));
+    if (!is_same_key(key, public_key_of(entry.certificate))) continue;
+    const job::Principal owner = holder_of(*entry.certificate).value();
+    if (!entry.revoked && owner == holder) continue;
+    throw InputError(fmt::format("that key {}; {} needs a new one",
+                                 entry.revoked ? "has been revoked" : "belongs to " + owner.text(),
+                                 holder.text()));
   }
+  awaited.erase(holder.name());
   const std::time_t expiry =
       std::min(now() + std::chrono::ceil<std::chrono::seconds>(lifetime).count(), expiry_of(*chain_.front()));
   const Draft draft{holder.name(), key, expiry, extensions_for(holder.kind, hosts)};
@@ -221,6 +227,7 @@ void Authority::save() const {
                    {"chain", to_pem(chain_)},
                    {"broker", broker.value().url()},
                    {"listed", listed_},
+                   {"awaited", awaited},
                    {"issued", issued}});
 }
 

@@ -43,6 +43,8 @@ class Authority {
 
   /// Where the job's broker is.
   std::optional<job::Broker> broker;
+  /// The names of those who are to send a request, so that no key is made for them.
+  std::set<std::string> awaited;
 
   /// Until then, nothing is written down.
   void save() const;

@@ -20,6 +20,23 @@ using Step = Fault::Step;
 constexpr channels::Duration patience = std::chrono::seconds(5);
 constexpr channels::Duration time_for_a_beacon = std::chrono::seconds(3);
 
+const char* fix_for_tls(const std::string& cause) {
+  using Remedy = std::pair<const char*, const char*>;
+  for (const auto& [words, fix] : {
+           Remedy{"this kit's certificate", "ask for fedring provision --renew, and copy the kit again"},
+           Remedy{"there is no kit", "give this site's kit with --kit or FEDRING_KIT"},
+           Remedy{"for another host",
+                  "dial one of those, or have this one added with fedring provision --host"},
+           Remedy{" CA",
+                  "use a kit from the hub's own provisioning, and exempt the hub from TLS inspection. For a "
+                  "broker with another CA, give --broker-ca"},
+           Remedy{"its certificate", "have the hub's kit renewed, or check that this is the right port"},
+       }) {
+    if (cause.find(words) != std::string::npos) return fix;
+  }
+  return "check that this is the right port, that it has TLS, and that nothing inspects TLS on the way";
+}
+
 /// One way to a peer, for what is said of it.
 struct Way {
   std::string peer;
@@ -46,14 +63,10 @@ struct Way {
         return fmt::format("have the proxy allow CONNECT to {}, and check the login in its URL",
                            target.text());
       case Step::login:
-        return "check FEDRING_BROKER_USER and FEDRING_BROKER_PASSWORD, and that the URL says mqtts:// only "
-               "for TLS";
+        return fault.refusal ? "check FEDRING_BROKER_USER and FEDRING_BROKER_PASSWORD"
+                             : "check the URL's scheme and port, and see the broker's log";
       default:
-        return fmt::format(
-            "dial the {} by a name that its certificate has, with a current kit of this job, and exempt it "
-            "from any TLS "
-            "inspection; fedring provision adds names with --host and renews with --renew",
-            peer);
+        return fix_for_tls(fault.cause);
     }
   }
 

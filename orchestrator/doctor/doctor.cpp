@@ -28,11 +28,16 @@ class Doctor {
         programs_(deployment.programs),
         access_(deployment.access.or_environment()),
         listen_(job::flag_or_environment(examination.listen, "FEDRING_LISTEN")),
+        advertise_(job::flag_or_environment(examination.advertise, "FEDRING_ADVERTISE")),
         id_{job::flag_or_environment(examination.realm, "FEDRING_REALM"),
             job::find_seat(examination.index).value_or(job::Seat{}).index} {}
 
   int run() {
-    const bool kit_is_good = access_.kit.empty() || attempt("kit", [this] { check_kit(); });
+    const bool kit_is_good =
+        access_.kit.empty() ||
+        attempt(
+            "kit", [this] { check_kit(); },
+            "copy this site's whole kit again from whoever runs the job, once it is renewed if need be");
     if (id_.realm.empty() && !kit_is_good) return status_failed;
     if (job_.role_in(id_.realm) == nullptr) {
       throw InputError(fmt::format(
@@ -43,7 +48,9 @@ class Doctor {
     std::optional<channels::Network> network;
     if (kit_is_good && attempt("settings", [&] { network.emplace(job_, access_); })) {
       check_connections(job_, id_, *network, findings_);
-      attempt("ring port", [&] { check_ring_port(*network); });
+      attempt(
+          "ring port", [&] { check_ring_port(*network); },
+          "give --listen an interface or address of this host, and a range of free ports");
     }
     attempt("data", [this] { check_data(); });
     check_gpu();
@@ -53,12 +60,12 @@ class Doctor {
  private:
   [[nodiscard]] const job::TrainerRole& role() const { return *job_.role_in(id_.realm); }
 
-  bool attempt(const char* step, const std::function<void()>& check) {
+  bool attempt(const char* step, const std::function<void()>& check, const char* fix = "") {
     try {
       check();
       return true;
     } catch (const InputError& error) {
-      findings_.fail(step, error.what());
+      findings_.fail(step, error.what(), fix);
       return false;
     }
   }
@@ -88,8 +95,7 @@ class Doctor {
         listen_.empty() ? job::Binding{channels::host_facing(network.first_hop(network.broker().address))}
                         : job::parse_binding(listen_);
     channels::Port::Options options{.listen = binding, .network = network};
-    if (const std::string told = job::flag_or_environment({}, "FEDRING_ADVERTISE"); !told.empty())
-      options.advertise = job::parse_host(told);
+    if (!advertise_.empty()) options.advertise = job::parse_host(advertise_);
     Findings::pass("ring port",
                    "ring-mates would dial " + channels::Port(loop, options, {}).address().text());
   }
@@ -148,6 +154,7 @@ class Doctor {
   fs::path programs_;
   job::Access access_;
   std::string listen_;
+  std::string advertise_;
   job::TrainerId id_;
   Findings findings_;
 };

@@ -10,6 +10,7 @@ struct Examination {
   std::string realm;
   std::string index;
   std::string listen;
+  std::string advertise;
 };
 
 /// Prints its findings, and returns the exit status. `deployment.access` names the site's own kit.

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import stat
 import sys
 
@@ -40,6 +41,10 @@ def test_keys_are_private_and_provisioning_again_changes_nothing(make_hub):
         (["--sign", "eu/de", "own/request.pem"], "add --revoke sites/eu:de"),
         (["--sign", "eu/de", "job.json"], "not a signing request"),
         (["--broker", "mqtt://hub.example.org"], "write mqtts://"),
+        (["--broker", "mqtts://me:secret@hub.example.org"], "kits hold no password"),
+        (["--host", "0.0.0.0"], "give what others dial"),
+        (["--renew", "eu/de", "--days", "nan"], "not a number"),
+        (["--renew", "eu/de", "--out", "kist"], "nothing has been issued there"),
         (["--ca-cert", "kits/viewer/cert.pem", "--ca-key", "kits/viewer/key.pem"], "has another CA already"),
     ]:
         assert complaint in hub.provision(*flags, status=2)
@@ -47,6 +52,23 @@ def test_keys_are_private_and_provisioning_again_changes_nothing(make_hub):
     hub.provision("--renew", "eu/de")
     changed = {str(file.relative_to(hub.kits)) for file, text in files_in(hub.kits).items() if text != before[file]}
     assert changed == {"authority/ledger.json", "sites/eu:de/cert.pem"}
+
+
+def test_later_provisioning_neither_makes_an_awaited_key_nor_drops_a_site(make_hub):
+    hub = make_hub({"eu": 1, "us": 1, "asia": 1})
+    hub.provision("--except", "us", "--except", "asia")
+    assert "sites/us: it waits for --sign" in hub.provision("--renew", "eu")
+    hub.provision("--request", "us", "--out", "own")
+    hub.provision("--sign", "us", "own/request.pem")
+    assert 'belongs to the site "us"' in hub.provision("--sign", "asia", "own/request.pem", status=2)
+    assert [key.parent.name for key in hub.kits.glob("sites/*/key.pem")] == ["eu"]
+
+    del hub.job["roles"]["trainer"]["realms"]["us"]
+    hub.write_job()
+    assert "use the newest job file, or add --revoke sites/us" in hub.provision(status=2)
+    assert "site:us" in (hub.kits / "broker/acl").read_text()
+    hub.provision("--revoke", "us")
+    assert "site:us" not in (hub.kits / "broker/acl").read_text()
 
 
 def test_provisioning_with_the_authority_away_founds_no_other(make_hub):
@@ -235,6 +257,23 @@ def test_the_doctor_names_the_step_that_fails(make_hub):
         hub.broker.wait()
         hub.start_broker()
         assert "ACL" in failing()
+
+    hub.provision("--revoke", "eu")
+    hub.broker.kill()
+    hub.broker.wait()
+    hub.start_broker()
+    assert [failing() for _ in range(5)] == [["broker TLS"]] * 5
+
+
+def test_a_site_that_the_acl_does_not_know_yet_is_told_so(make_hub):
+    hub = make_hub({"eu": 1}).open()
+    hub.job["roles"]["trainer"]["realms"]["us"] = 1
+    hub.write_job()
+    hub.provision()
+    hub.trainer("us").says("send the broker SIGHUP")
+    hub.broker.send_signal(signal.SIGHUP)
+    hub.trainer("eu")
+    hub.await_round_of("eu/0", "us/0")
 
 
 SCRIPT = """

@@ -23,7 +23,7 @@ def hub(make_hub):
 def test_the_broker_and_the_aggregator_refuse_every_certificate_but_a_good_one(make_hub):
     hub = make_hub({"eu": 1, "expired": 0, "revoked": 0})
     hub.provision("--broker", f"mqtts://127.0.0.1:{hub.port}", "--except", "expired")
-    hub.provision("--days", "0.00001")
+    hub.provision("--renew", "expired", "--days", "0.00001")
     hub.provision("--revoke", "revoked")
     hub.provision("--out", "foreign")
     shutil.copy(hub.kits / "sites/eu/ca.pem", hub.folder / "both.pem")
@@ -252,6 +252,19 @@ def test_a_revoked_site_gets_no_further_model_even_before_the_broker_knows(make_
     hub.check_model()
 
 
+def test_a_site_whose_certificate_runs_out_stays_away_until_it_is_renewed(make_hub):
+    hub = make_hub({"eu": 1, "us": 1}).open()
+    hub.trainer("eu")
+    expiring = hub.trainer("us")
+    hub.await_round_of("eu/0", "us/0")
+    hub.provision("--renew", "us", "--days", "0.00002")
+    expiring.says("this kit's certificate has expired")
+    hub.await_round_of("eu/0")
+    assert len(hub.events("join", trainer="us/0")) == 1
+    hub.provision("--renew", "us")
+    hub.await_round_of("eu/0", "us/0")
+
+
 def test_another_protocol_is_refused_in_words(hub):
     assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(hello("eu/0"), version=2)) is None
     hub.aggregator.says("it speaks version 2 of the protocol, not 1")
@@ -331,17 +344,10 @@ def spec(name, *shape):
     return {"name": name, "dtype": "F32", "shape": shape, "kind": "parameter", "aliases": []}
 
 
-@pytest.mark.parametrize("built_in", [True, False])
-def test_the_first_site_cannot_name_a_model_that_the_hub_has_no_room_for(make_hub, built_in):
-    hub = make_hub({"eu": 1, "us": 1})
-    if not built_in:
-        del hub.job["model"]
-        hub.job["roles"]["trainer"]["command"] = ["unused"]
-        hub.write_job()
-    hub.open()
+def test_the_first_site_cannot_name_a_model_that_the_hub_has_no_room_for(hub):
     pose_as(hub, "eu/0", tensors=[{**spec("w", 2**36), "dtype": "F64"}])()
     (rejected,) = wait_for(lambda: hub.events("rejected"), "the refusal")
-    assert ("tensor" if built_in else "the aggregator's machine has") in rejected["cause"]
+    assert "the aggregator's machine has" in rejected["cause"]
     assert hub.aggregator.poll() is None
 
 
