@@ -17,8 +17,8 @@ constexpr Duration longest_wait_for_greeting = std::chrono::seconds(30);
 
 void log_dropped(const std::string& peer, const std::string& cause) {
   constexpr std::uint64_t most_in_a_minute = 100;
-  thread_local Duration minute_ends{};
-  thread_local std::uint64_t dropped = 0;
+  static thread_local Duration minute_ends{};
+  static thread_local std::uint64_t dropped = 0;
   if (steady_time() > minute_ends) {
     if (dropped > most_in_a_minute) log::warning("dropped {} more connections", dropped - most_in_a_minute);
     minute_ends = steady_time() + std::chrono::minutes(1);
@@ -40,7 +40,7 @@ Port::Port(Loop& loop, Options options, Greeted greeted)
 // A port on loopback may be there only for tunnels, or for a trainer that has no ring.
 job::Address Port::address() const {
   const Network& network = options_.network;
-  const job::Address bound = listener_.address();
+  job::Address bound = listener_.address();
   if (const auto& told = options_.advertise)
     return network.as_certified({told->host, told->port != 0 ? told->port : bound.port}, false);
   if (job::is_loopback(bound.host) && !options_.is_dialled) return bound;

@@ -18,6 +18,7 @@ constexpr Duration tick_period = std::chrono::milliseconds(100);
 
 /// In front of each message, little-endian. Every one states all that its sender has sent and read.
 struct Header {
+  // NOLINTNEXTLINE(performance-enum-size): the format has four bytes for it.
   enum class Kind : std::uint32_t { open, data, close };
 
   std::uint32_t version = 1;

@@ -166,8 +166,8 @@ class Parcels {
     std::vector<std::string> manifests;
     for (std::size_t member = 0; member < rank_.size(); ++member) {
       outgoing.push_back(parcel(rank_.rank(), member));
-      std::vector<Buffer> theirs;
-      for (std::size_t to = 0; to < rank_.size(); ++to) theirs.push_back(Buffer::unpooled(bytes(member, to)));
+      std::vector<Buffer> theirs(rank_.size());
+      for (std::size_t to = 0; to < rank_.size(); ++to) theirs[to] = Buffer::unpooled(bytes(member, to));
       manifests.push_back(Shuffle::manifest(theirs));
     }
     return rank_.ring().all_to_all(shuffle_.emplace(rank_.rank(), outgoing, manifests));
