@@ -90,7 +90,8 @@ class Mqtt::Client final : public mqtt::iaction_listener {
     try {
       if (!paho_.is_connected()) return;
       if (last_published_ && !last_published_->wait_for(goodbye_time)) return;
-      paho_.disconnect()->wait_for(goodbye_time);
+      goodbye_ = paho_.disconnect();
+      goodbye_->wait_for(goodbye_time);
       conduit_.drain(goodbye_time);
     } catch (const mqtt::exception& error) {
       log::write(log::Level::warning, error.what());  // The will says goodbye instead.
@@ -212,8 +213,9 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   std::string logged_;
   std::size_t subscribing_ = 0;
   Conduit conduit_;
-  mqtt::async_client paho_;  // After all that its callbacks use, so it is destroyed before them.
   mqtt::delivery_token_ptr last_published_;
+  mqtt::token_ptr goodbye_;
+  mqtt::async_client paho_;  // After all that its thread uses, so it is destroyed before them.
 };
 
 Mqtt::Mqtt(Loop& loop, Options options, Handlers handlers)
