@@ -265,6 +265,15 @@ def test_a_site_whose_certificate_runs_out_stays_away_until_it_is_renewed(make_h
     hub.await_round_of("eu/0", "us/0")
 
 
+def test_a_job_file_with_a_middle_aggregator_that_the_job_lacks_is_refused(make_hub):
+    hub = make_hub({"eu": 1}).open()
+    hub.job["roles"]["region"] = {"kind": "aggregator", "realms": {"eu": 1}}
+    hub.job["channels"] |= {role: {"pair": [role, "region"]} for role in ("trainer", "aggregator")}
+    del hub.job["channels"]["uplink"]
+    hub.write_job()
+    assert "job file is not the aggregator's" in hub.trainer("eu").ends(2)
+
+
 def test_another_protocol_is_refused_in_words(hub):
     assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(hello("eu/0"), version=2)) is None
     hub.aggregator.says("it speaks version 2 of the protocol, not 1")
