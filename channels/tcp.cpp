@@ -144,11 +144,11 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
     const auto count = static_cast<std::int64_t>(endpoints.size());
     const Duration each = std::min(patience / count, longest_attempt);
     const auto begin = [this, each, left = count](const error_code&, const tcp::endpoint&) mutable {
-      attempt_.after(each, [this] {
+      const auto move_on = [this] {
         error_code ignored;
         std::ignore = socket_.cancel(ignored);
-      });
-      if (--left == 0) attempt_.cancel();
+      };
+      --left > 0 ? attempt_.after(each, move_on) : attempt_.cancel();
       return true;
     };
     asio::async_connect(socket_, endpoints, begin,

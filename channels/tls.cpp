@@ -117,7 +117,7 @@ class TlsStream final : public Layer {
   // Mosquitto keeps a client whose certificate has expired, and it would be admitted in vain again and again.
   void recheck() {
     const auto has_expired = [](const X509* certificate) {
-      return certificate != nullptr && X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0;
+      return certificate != nullptr && trust::expiry_of(*certificate) <= std::time(nullptr);
     };
     const auto [context, revocations] = credentials_->current();
     X509* const peers = SSL_get0_peer_certificate(ssl_.get());

@@ -21,6 +21,8 @@ using trust::Kit;
 using Kind = Principal::Kind;
 using Hosts = std::vector<std::string>;
 
+constexpr const char* authority_folder = "authority";
+
 Principal find_holder(const std::set<Principal>& known, const std::string& word) {
   std::vector<std::string> names;
   for (const std::string& name : {word, "sites/" + job::flat_realm(word)}) {
@@ -57,7 +59,7 @@ std::optional<trust::Authority::Existing> existing_ca(const Provisioning& wanted
 /// With its ledger away, a new CA would be founded over the kits that are in use.
 fs::path authority_in(const Provisioning& wanted) {
   const fs::path& out = wanted.out;
-  fs::path folder = out / "authority";
+  fs::path folder = out / authority_folder;
   if (exists(folder / trust::Authority::ledger_file)) return folder;
   for (const fs::path& sign : {folder / Kit::key_file, out / "broker" / Kit::certificate_file,
                                out / "aggregator" / Kit::certificate_file}) {
@@ -217,7 +219,6 @@ class Provisioner {
     if (authority_.newest(holder) == nullptr)
       throw InputError(fmt::format("{} has no certificate to revoke", holder.folder().string()));
     authority_.revoke(holder);
-    has_revoked_ = true;
     lines_.push_back(fmt::format("{}: revoked", (wanted_.out / holder.folder()).string()));
   }
 
@@ -226,13 +227,12 @@ class Provisioner {
     const job::Broker& broker = authority_.broker.value();
     const std::string settings = broker_settings(listening_address(broker), brokers);
     const bool is_first = !exists(brokers / acl_file);
-    const bool moves =
-        broker_was_ && listening_address(*broker_was_).text() != listening_address(broker).text();
+    const bool moves = broker_was_ && listening_address(*broker_was_) != listening_address(broker);
 
     for (const auto& [holder, issued] : issued_)
       write_key(wanted_.out / holder.folder() / Kit::key_file, issued);
     authority_.save();
-    update_revocations(wanted_.out / "authority", true);
+    update_revocations(wanted_.out / authority_folder, true);
     std::set<Principal> trusted;
     for (const Principal& holder : authority_.holders()) {
       if (!authority_.newest(holder)->revoked) write_kit(*trusted.insert(holder).first);
@@ -245,7 +245,7 @@ class Provisioner {
     if (lines_.empty())
       lines_.emplace_back("nothing is to be issued; --renew KIT gives one a new certificate");
     if (moves) lines_.push_back(fmt::format("{} is rewritten; now restart the broker", settings_file));
-    if (has_revoked_) {
+    if (!wanted_.revoke.empty()) {
       lines_.emplace_back(
           "now restart the broker, and copy revoked.pem to aggregators that do not read it from here");
     } else if (!is_first && !moves && (acl_changes_ || issued_.contains(broker_))) {
@@ -296,7 +296,6 @@ class Provisioner {
   const std::optional<job::Broker> broker_was_ = authority_.broker;
   std::map<Principal, Hosts> hosts_;
   std::map<Principal, Issued> issued_;
-  bool has_revoked_ = false;
   bool acl_changes_ = false;
   std::vector<std::string> lines_;
 };

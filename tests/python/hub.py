@@ -82,6 +82,16 @@ class Hub:
         self.broker = self.start(*enter, "mosquitto", "-c", settings)
         self.broker.says(" running\n")
 
+    def restart_broker(self):
+        self.broker.kill()
+        self.broker.wait()
+        self.start_broker()
+
+    def client_flags(self, kit):
+        """With which one of Mosquitto's clients reaches the broker as that kit's holder."""
+        files = ["--cafile", f"kits/{kit}/ca.pem", "--cert", f"kits/{kit}/cert.pem", "--key", f"kits/{kit}/key.pem"]
+        return ["-h", "127.0.0.1", "-p", self.port, *files]
+
     def open(self, *flags, host="127.0.0.1"):
         """Provisions, and starts the broker and the aggregator."""
         self.provision("--broker", f"mqtts://{host}:{self.port}", *flags)

@@ -174,9 +174,7 @@ def test_tensors_through_the_broker_outlast_its_death(make_hub):
     hub.trainer("eu")
     hub.trainer("us")
     hub.await_round_of("eu/0", "us/0")
-    hub.broker.kill()
-    hub.broker.wait()
-    hub.start_broker()
+    hub.restart_broker()
     hub.await_round_of("eu/0", "us/0")
     hub.check_model()
 
@@ -253,15 +251,11 @@ def test_the_doctor_names_the_step_that_fails(make_hub):
     acl = hub.kits / "broker/acl"
     for rules in ("", "user clinics:site:eu\ntopic readwrite #\n"):
         acl.write_text(rules)
-        hub.broker.kill()
-        hub.broker.wait()
-        hub.start_broker()
+        hub.restart_broker()
         assert "ACL" in failing()
 
     hub.provision("--revoke", "eu")
-    hub.broker.kill()
-    hub.broker.wait()
-    hub.start_broker()
+    hub.restart_broker()
     assert [failing() for _ in range(5)] == [["broker TLS"]] * 5
 
 

@@ -160,11 +160,7 @@ def test_the_acl_gives_each_holder_its_own_topics_alone(make_hub):
     hub.start_broker()
 
     def client(program, kit, *flags):
-        files = [f"--cafile=kits/{kit}/ca.pem", f"--cert=kits/{kit}/cert.pem", f"--key=kits/{kit}/key.pem"]
-        words = [word for each in files for word in each.split("=")]
-        return hub.start(
-            "stdbuf", "-oL", program, "-h", "127.0.0.1", "-p", hub.port, "-V", "5", "-q", "1", *words, *flags
-        )
+        return hub.start("stdbuf", "-oL", program, *hub.client_flags(kit), "-V", "5", "-q", "1", *flags)
 
     parties = ["eu/0", "eu:de/0", "eu/aggregator", "us/0"]
     topics = ["aggregator", "aggregator/eu", "dashboard", "reports/eu", "up/us/0/0", "up/eu/0/eu", "events"]
@@ -192,11 +188,8 @@ def test_the_acl_gives_each_holder_its_own_topics_alone(make_hub):
 
 
 def publish(hub, kit, topic, message):
-    files = ["--cafile", f"kits/{kit}/ca.pem", "--cert", f"kits/{kit}/cert.pem", "--key", f"kits/{kit}/key.pem"]
     (hub.folder / "message").write_bytes(message if isinstance(message, bytes) else json.dumps(message).encode())
-    hub.run(
-        "mosquitto_pub", "-h", "127.0.0.1", "-p", hub.port, *files, "-t", f"fedring/clinics/{topic}", "-f", "message"
-    )
+    hub.run("mosquitto_pub", *hub.client_flags(kit), "-t", f"fedring/clinics/{topic}", "-f", "message")
 
 
 def test_a_tunnel_ends_at_a_gap_and_when_it_claims_to_have_read_what_was_never_sent(make_hub):
@@ -339,10 +332,7 @@ def test_a_ring_cannot_stage_commits_without_end(make_hub):
 def pose_as(hub, trainer, **more):
     """Applies in that trainer's name, and then only sends heartbeats."""
     kit = f"sites/{trainer.split('/')[0]}"
-    files = ["--cafile", f"kits/{kit}/ca.pem", "--cert", f"kits/{kit}/cert.pem", "--key", f"kits/{kit}/key.pem"]
-    beacon = hub.run(
-        "mosquitto_sub", "-h", "127.0.0.1", "-p", hub.port, *files, "-t", "fedring/clinics/aggregator", "-C", 1
-    )
+    beacon = hub.run("mosquitto_sub", *hub.client_flags(kit), "-t", "fedring/clinics/aggregator", "-C", 1)
     presence = {"id": trainer, "incarnation": 1, "state": "alive", "aggregator": json.loads(beacon)["incarnation"]}
     presence |= {"view": 0, "address": "127.0.0.1:1", "training": False, "nccl_id": "", "cause": "", "able": True}
     sequence = itertools.count(1)
