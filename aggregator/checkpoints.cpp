@@ -12,7 +12,7 @@
 
 namespace fedring::roles::aggregator {
 BOOST_DESCRIBE_STRUCT(Credit, (), (ring, round))
-BOOST_DESCRIBE_STRUCT(Progress, (), (run, finished, seals, folds, members, credits))
+BOOST_DESCRIBE_STRUCT(Progress, (), (run, finished, seals, folds, members, credits, stopping))
 }  // namespace fedring::roles::aggregator
 
 namespace fedring::aggregator {

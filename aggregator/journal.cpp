@@ -49,6 +49,7 @@ Journal::Journal(const std::filesystem::path& path, Round finished, const Journa
   for (const std::string& line : lines) {
     const auto heading = roles::events::heading_of(line);
     if (heading && heading->event == "eval") evaluated_ = std::max(evaluated_, heading->round);
+    if (heading && heading->event == "done") done_ = true;
   }
   append(lines);
   file_.truncate(bytes_);

@@ -28,12 +28,15 @@ class Journal {
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   /// The last round that was evaluated, as far as the lines since the checkpoint tell.
   [[nodiscard]] roles::Round evaluated() const { return evaluated_; }
+  /// Whether those lines say that the job has ended.
+  [[nodiscard]] bool done() const { return done_; }
   void sync() const { file_.sync(); }
 
  private:
   tensor::File file_;
   std::uint64_t bytes_ = 0;
   roles::Round evaluated_;
+  bool done_ = false;
 };
 
 }  // namespace fedring::aggregator

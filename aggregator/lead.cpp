@@ -1,6 +1,7 @@
 // The process of shard 0: it gives the aggregator's machine a broker, a shard, a clock and a disk.
 #include <fmt/core.h>
 
+#include "aggregator/chronicle.hpp"
 #include "aggregator/mail.hpp"
 #include "aggregator/monitor.hpp"
 #include "aggregator/origin.hpp"
@@ -28,7 +29,7 @@ class Lead {
         options_(options),
         topics_(job.name),
         checkpoints_(checkpoints),
-        journal_(options.out / "events.jsonl", origin.finished(), origin.journal),
+        journal_(options.out / roles::events::log_file, origin.finished(), origin.journal),
         shard_(loop_, {job::Tier(job), 0, incarnation_, options.out}, options,
                {[this](const Input& input) { feed(input); }}),
         machine_(job::Tier(job), introduce(origin, legacy), channels::steady_time()),
@@ -36,17 +37,20 @@ class Lead {
               {.network = options.network,
                .name = job.name + "-aggregator",
                .subscriptions = {topics_.presence(roles::Topics::Party()), topics_.beacon(),
-                                 topics_.reports("+")},
+                                 topics_.reports("+"), topics_.stop()},
                .will = {{topics_.beacon(), roles::encode(roles::Notice(machine_.will()))}},
                .patience = job.failure_timeout},
               {.up =
                    [this] {
                      monitor_.connected();
+                     chronicle_.connected();
                      feed(roles::BrokerUp{});
                    },
                .down = [this] { feed(roles::BrokerDown{}); },
                .message = [this](const auto& message) { hear(input_from(message, topics_, {})); }}),
-        monitor_(job, origin.finished(), mqtt_, [this] { return machine_.roster(); }) {}
+        monitor_(job, origin.finished(), mqtt_,
+                 [this] { return std::pair(machine_.roster(), machine_.legacy().stopping); }),
+        chronicle_(loop_, job.name, options.out / roles::events::log_file, mqtt_) {}
 
   Lead(Lead&&) = delete;
 
@@ -57,7 +61,10 @@ class Lead {
     loop_.on_termination(
         [this](const char* signal) { feed(roles::Stop{fmt::format("stopped by {}", signal)}); });
     ticker_.every(roles::tick_period, [this] { feed(roles::Tick{}); });
-    refresher_.every(roster_period, [this] { monitor_.refresh(); });
+    refresher_.every(roster_period, [this] {
+      monitor_.refresh();
+      if (monitor_.has_spoken()) chronicle_.refresh();
+    });
     std::exception_ptr first_error;
     while (!exit_) {
       try {
@@ -67,6 +74,7 @@ class Lead {
         feed(roles::Broke{error.what()});
       }
     }
+    if (monitor_.has_spoken()) chronicle_.finish();
     if (first_error) std::rethrow_exception(first_error);
     if (exit_->outcome == Exit::Outcome::stopped) monitor_.suspend();
     return *exit_;
@@ -78,8 +86,9 @@ class Lead {
     const job::Address address = shard_.address();
     log::info("job {}: committers dial {}; output goes to {}", job_.name, address.text(),
               options_.out.string());
-    return {incarnation_, legacy,          address.text(),       origin.tensors,
-            origin.init,  origin.progress, journal_.evaluated(), tensor::machine_memory()};
+    return {incarnation_,   legacy,          address.text(),       origin.tensors,
+            origin.init,    origin.progress, journal_.evaluated(), tensor::machine_memory(),
+            journal_.done()};
   }
 
   void hear(const Input& input) {
@@ -155,6 +164,7 @@ class Lead {
   Machine machine_;
   channels::Mqtt mqtt_;
   Monitor monitor_;
+  Chronicle chronicle_;
 };
 
 }  // namespace
@@ -169,7 +179,8 @@ void lead(const job::Job& job, const Options& options) {
     legacy = life.legacy();
   }
   if (exit.outcome == Exit::Outcome::done) {
-    log::info("{}; the model is {}", exit.cause, checkpoints.model_path().string());
+    const std::filesystem::path model = checkpoints.model_path();
+    log::info("{}; {}", exit.cause, exists(model) ? "the model is " + model.string() : "it has no model");
   } else if (exit.outcome == Exit::Outcome::stopped) {
     log::info("{}; start again with the same --out to resume", exit.cause);
   } else {

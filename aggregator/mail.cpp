@@ -44,6 +44,7 @@ Input input_from(const channels::Mqtt::Message& message, const roles::Topics& to
     if (const auto* beacon = std::get_if<roles::Beacon>(&notice)) return Sighted{*beacon};
     throw Garbled("expected a beacon");
   }
+  if (message.topic == topics.stop()) return roles::decode<roles::StopRequest>(message.payload);
   if (message.topic.starts_with(topics.reports("")))
     return report_from(message.topic.substr(topics.reports("").size()), message.payload);
   const auto presence = roles::decode<roles::Presence>(message.payload);

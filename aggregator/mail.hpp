@@ -11,8 +11,8 @@ namespace fedring::aggregator {
 channels::Mqtt::Message message_for(roles::aggregator::Notify notify, const roles::Topics& topics,
                                     const std::string& realm, const channels::Network& network);
 
-/// A presence, a report or an aggregator's own kind of beacon. Throws Garbled, also if it speaks for
-/// somebody whose topic that is not.
+/// A presence, a report, a request to stop or an aggregator's own kind of beacon. Throws Garbled, also if it
+/// speaks for somebody whose topic that is not.
 roles::aggregator::Input input_from(const channels::Mqtt::Message& message, const roles::Topics& topics,
                                     const std::string& realm);
 

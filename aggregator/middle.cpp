@@ -34,8 +34,10 @@ std::vector<std::string> subscriptions_of(const job::Tier& tier, const roles::To
 /// The way up, which can be made once the tensors are known.
 struct Ascent {
   Ascent(channels::Loop& loop, const job::Tier& tier, const channels::Network& network,
-         const job::Tensors& tensors, std::function<void(const above::Input&)> feed)
-      : layout(layout_of(tensors)),
+         const std::filesystem::path& out, const job::Tensors& tensors,
+         std::function<void(const above::Input&)> feed)
+      : audit(out, tier.job().name, tier.id(), tensors),
+        layout(layout_of(tensors)),
         site{loop,
              {.job = channels::job_tag(tier.job().name),
               .patience = tier.job().failure_timeout + roles::reconnect_time,
@@ -46,10 +48,11 @@ struct Ascent {
              tensor::open_host(),
              std::move(feed)} {}
 
+  uplink::Audit audit;
   tensor::WeightsLayout layout;
   uplink::Site site;
   uplink::Compressor compressor{site};
-  uplink::Uplink link{site};
+  uplink::Uplink link{site, audit};
 };
 
 /// One life of it.
@@ -58,6 +61,7 @@ class Middle {
   Middle(const job::Tier& tier, const Options& options)
       : tier_(tier),
         network_(options.network),
+        out_(options.out),
         topics_(tier.job().name),
         shard_(loop_, {tier, 0, incarnation_, options.out}, options,
                {[this](const below::Input& input) { from_below(input); }}),
@@ -113,7 +117,7 @@ class Middle {
 
   Ascent& ascent() {
     if (!ascent_)
-      ascent_.emplace(loop_, tier_, network_, machine_.tensors(),
+      ascent_.emplace(loop_, tier_, network_, out_, machine_.tensors(),
                       [this](const above::Input& input) { from_above(input); });
     return ascent_.value();
   }
@@ -160,6 +164,7 @@ class Middle {
 
   const job::Tier& tier_;
   const channels::Network& network_;
+  std::filesystem::path out_;
   uplink::Notices notices_{network_};
   const roles::Incarnation incarnation_{static_cast<std::uint64_t>(channels::calendar_time().count())};
   roles::Topics topics_;

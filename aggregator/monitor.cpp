@@ -2,6 +2,7 @@
 
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
+#include "job/tier.hpp"
 #include "roles/wire.hpp"
 
 namespace fedring::aggregator {
@@ -23,20 +24,22 @@ void write_log(const events::RoundEnd& end) {
   log::info("round {}: {}, {}, {:.3f} s{}", end.round.value, counted(end.commits.size(), "commit"),
             counted(end.samples, "sample"), end.seconds, end.note ? "; " + *end.note : "");
 }
+void write_log(const events::Stopping& stop) { log::info("asked to stop after round {}", stop.round.value); }
 void write_log(const auto& /*said elsewhere*/) {}
 
 }  // namespace
 
-Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt,
-                 std::function<roles::Roster()> roster)
+Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Survey survey)
     : job_(job),
       topics_(job.name),
       mqtt_(mqtt),
-      roster_(std::move(roster)),
+      survey_(std::move(survey)),
       dashboard_{.job = job.name,
                  .round = finished,
                  .rounds = job.rounds,
-                 .started = job::in_seconds(channels::calendar_time())} {}
+                 .started = job::in_seconds(channels::calendar_time())} {
+  for (const job::Tier& tier : job::Tier::middles(job)) dashboard_.middles.push_back(tier.realm());
+}
 
 std::string Monitor::render(const events::Event& event, roles::Time at) const {
   const channels::Duration age = channels::steady_time() - at;
@@ -65,7 +68,9 @@ void Monitor::announce(const events::Event& event, const std::string& line) {
 void Monitor::refresh() {
   const channels::Duration now = channels::steady_time();
   if (!quiet_until_ || now < *quiet_until_) return;
-  if (now - published_at_ > republish_period || roster_() != static_cast<roles::Roster&>(dashboard_))
+  const auto [roster, stopping] = survey_();
+  if (now - published_at_ > republish_period || roster != static_cast<roles::Roster&>(dashboard_) ||
+      stopping != dashboard_.stopping)
     publish();
   if (now - quiet_since_ > reminder_period && !dashboard_.waiting_for.empty()) {
     log::info("waiting for {}", listing(dashboard_.waiting_for));
@@ -80,7 +85,7 @@ void Monitor::connected() {
 }
 
 void Monitor::publish() {
-  static_cast<roles::Roster&>(dashboard_) = roster_();
+  std::tie(static_cast<roles::Roster&>(dashboard_), dashboard_.stopping) = survey_();
   send();
 }
 

@@ -11,8 +11,10 @@ namespace fedring::aggregator {
 
 class Monitor {
  public:
-  Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt,
-          std::function<roles::Roster()> roster);
+  /// Gives the roster, and whether the job is stopping.
+  using Survey = std::function<std::pair<roles::Roster, bool>()>;
+
+  Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Survey survey);
 
   /// The event as a line of JSON, dated by the steady clock's `at`.
   [[nodiscard]] std::string render(const roles::events::Event& event, roles::Time at) const;
@@ -22,6 +24,8 @@ class Monitor {
   /// Publishes the dashboard if the roster has changed or the last one is getting old.
   void refresh();
   void connected();
+  /// Whether it has published a dashboard, as it does not while a rival may serve the job.
+  [[nodiscard]] bool has_spoken() const { return dashboard_.time > 0; }
   /// The aggregator is leaving a job that is not over.
   void suspend();
 
@@ -32,7 +36,7 @@ class Monitor {
   const job::Job& job_;
   roles::Topics topics_;
   channels::Mqtt& mqtt_;
-  std::function<roles::Roster()> roster_;
+  Survey survey_;
   roles::Dashboard dashboard_;
   std::optional<channels::Duration> quiet_until_;
   channels::Duration published_at_{};

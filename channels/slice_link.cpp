@@ -17,9 +17,11 @@ void SliceLink::say(std::string_view message, const Buffer& rows, Callback sent)
   link_.send_message(message, std::move(sent));
 }
 
-void SliceLink::send(Tag tag, const tensor::Slice& slice, Buffer data, std::uint64_t rank, bool coded) {
-  waiting_.insert(
-      {rank, {tag, slicing_.address_of(slice), std::move(data), coded ? slice.codec : tensor::Codec::raw}});
+void SliceLink::send(Tag tag, const tensor::Slice& slice, Buffer data, std::uint64_t rank, bool coded,
+                     Callback leaving) {
+  waiting_.insert({rank,
+                   {tag, slicing_.address_of(slice), std::move(data),
+                    coded ? slice.codec : tensor::Codec::raw, std::move(leaving)}});
   if (!sending_) send_next();
 }
 
@@ -30,7 +32,8 @@ void SliceLink::withdraw(Tag tag) {
 void SliceLink::send_next() {
   sending_ = !waiting_.empty();
   if (!sending_) return;
-  auto [tag, address, data, codec] = std::move(waiting_.extract(waiting_.begin()).mapped());
+  auto [tag, address, data, codec, leaving] = std::move(waiting_.extract(waiting_.begin()).mapped());
+  if (leaving) leaving();
   link_.send({.kind = Frame::Kind::chunk, .round = tag, .offset = address, .encoding = codec},
              std::move(data), [this] { send_next(); });
 }

@@ -45,8 +45,10 @@ class SliceLink {
   Link& link() { return link_; }
 
   void say(std::string_view message, const tensor::Buffer& rows = {}, Callback sent = {});
-  /// Slices of lower rank go first, and those of one rank in the order of these calls.
-  void send(Tag tag, const tensor::Slice& slice, tensor::Buffer data, std::uint64_t rank, bool coded = false);
+  /// Slices of lower rank go first, and those of one rank in the order of these calls. `leaving` is called
+  /// just before the stream gets the slice, which may be within this call.
+  void send(Tag tag, const tensor::Slice& slice, tensor::Buffer data, std::uint64_t rank, bool coded = false,
+            Callback leaving = {});
   /// Drops the transfer's slices that still wait.
   void withdraw(Tag tag);
 
@@ -56,6 +58,7 @@ class SliceLink {
     std::uint64_t address = 0;
     tensor::Buffer data;
     tensor::Codec codec = tensor::Codec::raw;
+    Callback leaving;
   };
   /// A slice that has begun to arrive. A long one takes several frames.
   struct Incoming {

@@ -37,6 +37,12 @@ else()
   list(APPEND missing_packages libpaho-mqtt-dev libpaho-mqttpp-dev)
 endif()
 
+# The dashboard's page has it built in.
+find_file(FEDRING_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js)
+if(NOT FEDRING_CHART_JS)
+  list(APPEND missing_packages libjs-chart.js)
+endif()
+
 fedring_require(pkg-config PkgConfig)
 fedring_require_module(libopenblas-dev openblas openblas)
 fedring_require_module(libutf8proc-dev utf8proc libutf8proc)

@@ -67,12 +67,12 @@ std::vector<Worker> plan(const Job& job, const Deployment& deployment) {
     Options options = with_access({{"realm", id.realm}, {"index", std::to_string(id.index)}},
                                   deployment.access, Principal::of(job.name, id));
     Worker& worker = workers.emplace_back(Worker{.id = id.text(), .role = role.name, .realm = id.realm});
+    if (deployment.out) options.emplace_back("out", fs::absolute(*deployment.out));
     if (role.command.empty()) {
       worker.command = command_line(deployment.programs / "fedring-trainer", file, options);
       continue;
     }
     options.emplace_back("job", file);
-    if (deployment.out) options.emplace_back("out", fs::absolute(*deployment.out));
     worker.command = role.command;
     worker.directory = file.parent_path();
     worker.environment = variables_for(options);

@@ -11,7 +11,7 @@
 namespace fedring::job {
 namespace {
 
-constexpr std::array<std::string_view, 4> kinds{"broker", "aggregator", "site", "viewer"};
+constexpr std::array<std::string_view, 5> kinds{"broker", "aggregator", "site", "viewer", "operator"};
 
 std::string_view name_of(Principal::Kind kind) { return kinds.at(static_cast<std::size_t>(kind)); }
 
@@ -26,6 +26,7 @@ std::vector<Principal> Principal::all_in(const Job& job) {
   for (const Tier& tier : Tier::middles(job)) all.push_back(of(job.name, tier.id()));
   for (const std::string& realm : job.realms()) all.push_back({job.name, Kind::site, realm});
   all.push_back({job.name, Kind::viewer});
+  all.push_back({job.name, Kind::job_operator});
   return all;
 }
 

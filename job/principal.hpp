@@ -8,7 +8,7 @@
 namespace fedring::job {
 
 struct Principal {
-  enum class Kind : std::uint8_t { broker, aggregator, site, viewer };
+  enum class Kind : std::uint8_t { broker, aggregator, site, viewer, job_operator };
 
   std::string job;
   Kind kind = Kind::site;

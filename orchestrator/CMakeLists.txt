@@ -1,9 +1,10 @@
 fedring_library(orchestrator
   SOURCES broker_settings.cpp child.cpp doctor/connections.cpp doctor/doctor.cpp export.cpp flame/import.cpp
-          flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp progress.cpp provision.cpp
-          supervised.cpp venue.cpp watch.cpp
+          flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp provision.cpp supervised.cpp
+          venue.cpp viewing/commands.cpp viewing/metrics.cpp viewing/page.cpp viewing/picture.cpp viewing/progress.cpp
+          viewing/report.cpp viewing/text.cpp viewing/viewer.cpp viewing/website.cpp
   PUBLIC fedring_channels fedring_roles
-  PRIVATE fedring_trust fedring_uplink fedring_table nlohmann_json::nlohmann_json)
+  PRIVATE fedring_trust fedring_uplink fedring_table Boost::headers nlohmann_json::nlohmann_json)
 
 foreach(file job.json train_numpy.py train_torch.py)
   cmake_path(GET file STEM name)
@@ -12,6 +13,16 @@ foreach(file job.json train_numpy.py train_torch.py)
 endforeach()
 configure_file(starter/texts.hpp.in starter_texts.hpp @ONLY)
 set_source_files_properties(init.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+
+file(READ ${FEDRING_CHART_JS} chart_library)
+foreach(file style.css format.js topology.js charts.js main.js)
+  cmake_path(GET file STEM name)
+  file(READ viewing/page/${file} ${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS viewing/page/${file})
+endforeach()
+configure_file(viewing/page/page.html page.html @ONLY)
+set_source_files_properties(viewing/page.cpp PROPERTIES
+  OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/page.html COMPILE_OPTIONS -Wa,-I${CMAKE_CURRENT_BINARY_DIR})
 
 file(GLOB_RECURSE simulation_sources CONFIGURE_DEPENDS simulation/*.cpp)
 fedring_library(simulation

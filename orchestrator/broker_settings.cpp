@@ -23,8 +23,10 @@ class Acl {
     text_ += fmt::format("\nuser {}\n", holder.name());
     if (holder.kind == Kind::aggregator && holder.realm.empty()) return rule("readwrite", topics_.all());
     if (holder.kind == Kind::aggregator) return add_middle(job::Tier::of(job_, holder.realm).value());
-    rule("read", topics_.dashboard());
-    rule("read", topics_.events());
+    for (const std::string& topic :
+         {topics_.dashboard(), topics_.history(), topics_.events(), topics_.beacon()})
+      rule("read", topic);
+    if (holder.kind == Kind::job_operator) rule("write", topics_.stop());
     if (holder.kind == Kind::site) add_site(holder.realm);
   }
 

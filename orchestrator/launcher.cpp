@@ -11,9 +11,11 @@
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/tier.hpp"
-#include "orchestrator/progress.hpp"
 #include "orchestrator/supervised.hpp"
 #include "orchestrator/venue.hpp"
+#include "orchestrator/viewing/progress.hpp"
+#include "orchestrator/viewing/viewer.hpp"
+#include "orchestrator/viewing/website.hpp"
 #include "tensor/file.hpp"
 
 namespace fedring::orchestrator {
@@ -76,9 +78,16 @@ class Launcher {
     }
   }
 
-  int run() {
-    progress_.emplace(loop_, job_, venue_.value().network(), job::in_seconds(channels::calendar_time()),
-                      Progress::Handlers{[this] { start(); }, [this] { start_workers(plan_.size()); }});
+  int run(const std::optional<job::Binding>& dashboard) {
+    const auto changed = [this] {
+      progress_.value().update();
+      if (viewer_.value().picture().dashboard) start_workers(plan_.size());
+    };
+    const Viewer& viewer =
+        viewer_.emplace(loop_, job_, venue_.value().network(), Viewer::Handlers{[this] { start(); }, changed},
+                        job::in_seconds(channels::calendar_time()));
+    progress_.emplace(loop_, viewer.picture());
+    if (dashboard) say("the dashboard is at " + website_.emplace(loop_, *dashboard, viewer.picture()).url());
     timer_.after(std::max<channels::Duration>(job_.failure_timeout, seconds(5)),
                  [this] { throw RunError("cannot reach the broker at " + broker_url()); });
     loop_.run();
@@ -89,7 +98,11 @@ class Launcher {
   [[nodiscard]] std::string broker_url() const { return venue_.value().network().broker().url(); }
   void say(const std::string& line) { progress_.value().say(line); }
   [[nodiscard]] roles::Dashboard dashboard() const {
-    return progress_.value().dashboard().value_or(roles::Dashboard{});
+    return viewer_.value().picture().dashboard.value_or(roles::Dashboard{});
+  }
+  /// An operator's request may have made any round the last.
+  [[nodiscard]] bool may_be_over() const {
+    return dashboard().round.value == job_.rounds || dashboard().stopping;
   }
 
   std::list<Supervised>::iterator worker_at(std::size_t place) {
@@ -127,7 +140,7 @@ class Launcher {
     }
     const auto ended = std::mem_fn(&Supervised::ended);
     const auto aggregator = std::find_if(workers_.begin(), worker_at(aggregators_), ended);
-    const bool unfinished = dashboard().round.value < job_.rounds;
+    const bool unfinished = !may_be_over();
     if (workers_.front().ended()) {
       wind_up();
     } else if (std::any_of(workers_.begin(), worker_at(shards_), ended) ||
@@ -186,7 +199,7 @@ class Launcher {
   /// Whether the event log ends with the job's end. The broker may have been down then.
   [[nodiscard]] bool logged_done() const {
     constexpr std::uint64_t longest_done_event = 1024;
-    const tensor::File log(out_ / "events.jsonl", tensor::File::Mode::update);
+    const tensor::File log(out_ / roles::events::log_file, tensor::File::Mode::update);
     const std::uint64_t size = std::min(log.size(), longest_done_event);
     const std::string tail = log.read_text(log.size() - size, size);
     const auto heading = roles::events::heading_of(tail.substr(tail.rfind('\n', size - 2) + 1));
@@ -212,7 +225,12 @@ class Launcher {
     if (std::ranges::any_of(workers_,
                             [&](Supervised& each) { return told.contains(each.id()) && !each.ended(); }))
       return;
-    say(fmt::format("the model is {}", (out_ / "model.safetensors").string()));
+    if (website_ && website_->owes_the_end()) return;
+    if (last.stopping)
+      say(fmt::format("an operator stopped it after round {}; run it again with the same --out to go on",
+                      last.round.value));
+    if (const fs::path model = out_ / "model.safetensors"; exists(model))
+      say("the model is " + model.string());
     loop_.stop();
   }
 
@@ -230,20 +248,23 @@ class Launcher {
   channels::Loop loop_;
   channels::Timer timer_{loop_};
   std::optional<Venue> venue_;
+  std::optional<Viewer> viewer_;
   std::optional<Progress> progress_;
+  std::optional<Website> website_;
   std::list<Supervised> workers_;  // In the plan's order, so the aggregators are first.
 };
 
 }  // namespace
 
-int launch(const job::Job& job, job::Deployment deployment, bool secure) {
+int launch(const job::Job& job, job::Deployment deployment, bool secure,
+           const std::optional<job::Binding>& dashboard) {
   if (const std::size_t workers = job.expected_trainers().size() + aggregators_in(job);
       workers > most_local_workers) {
     throw InputError(fmt::format(
         "{}: the job has {} workers, and run starts at most {}; spread them over machines with fedring plan",
         job.file.string(), workers, most_local_workers));
   }
-  return Launcher(job, std::move(deployment), secure).run();
+  return Launcher(job, std::move(deployment), secure).run(dashboard);
 }
 
 }  // namespace fedring::orchestrator

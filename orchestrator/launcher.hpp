@@ -10,6 +10,7 @@ inline constexpr std::size_t most_local_workers = 512;
 /// Starts a private broker unless `deployment` names one. With `secure` it always does, and everyone gets a
 /// throwaway kit. However it ends, no process is left behind.
 /// Returns the exit status. A worker's failure is thrown, with the worker's own words.
-int launch(const job::Job& job, job::Deployment deployment, bool secure);
+int launch(const job::Job& job, job::Deployment deployment, bool secure,
+           const std::optional<job::Binding>& dashboard);
 
 }  // namespace fedring::orchestrator

@@ -11,7 +11,8 @@
 #include "orchestrator/plan_output.hpp"
 #include "orchestrator/provision.hpp"
 #include "orchestrator/simulate.hpp"
-#include "orchestrator/watch.hpp"
+#include "orchestrator/viewing/commands.hpp"
+#include "orchestrator/viewing/report.hpp"
 
 namespace fedring::orchestrator {
 namespace {
@@ -24,6 +25,8 @@ struct Flags {
   bool json = false;
   bool torch = false;
   bool secure = false;
+  bool dashboard = false;
+  std::string listen = "127.0.0.1";
   std::uint64_t seeds = 1000;
   std::uint64_t seed = 0;
   Export tables;
@@ -68,6 +71,13 @@ int perform(const std::string& command, const Flags& flags) {
     export_tables(flags.tables);
     return status_done;
   }
+  if (command == "report") {
+    const std::filesystem::path file = flags.out.empty() ? std::filesystem::path(flags.folder) / "report.html"
+                                                         : std::filesystem::path(flags.out);
+    write_report(flags.folder, file);
+    fmt::print("the report is {}\n", file.string());
+    return status_done;
+  }
   const job::Job job = job::load(flags.job);
   if (command == "validate") {
     fmt::print("{}: job {} is valid: {} in {}, {}\n", flags.job, job.name,
@@ -85,10 +95,17 @@ int perform(const std::string& command, const Flags& flags) {
     flags.seed > 0 ? replay(job, flags.seed) : simulate_many(job, flags.seeds);
   } else if (command == "watch") {
     watch(job, {job, flags.access});
+  } else if (command == "dashboard") {
+    serve_dashboard(job, {job, flags.access}, job::parse_binding(flags.listen));
+  } else if (command == "status") {
+    return print_status(job, {job, flags.access}, flags.json);
+  } else if (command == "stop") {
+    return stop(job, {job, flags.access});
   } else {
     job::Deployment deployment = deployment_of(flags);
     if (!deployment.out) deployment.out = job::default_out(job);
-    return launch(job, deployment, flags.secure);
+    return launch(job, deployment, flags.secure,
+                  flags.dashboard ? std::optional(job::parse_binding(flags.listen)) : std::nullopt);
   }
   return status_done;
 }
@@ -111,7 +128,12 @@ std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
                     "The local tables of this realm, or of this trainer if it has no ring");
   tables.add_flag("--slots", flags.tables.slots, "Also the optimiser's slots");
   tables.add_flag("--force", flags.tables.replace, "Replace the file if it exists");
-  return {"init", "import-flame", "export"};
+
+  CLI::App& report = *app.add_subcommand("report", "Write a job's dashboard as one HTML file");
+  report.add_option("folder", flags.folder, "The job's output folder")->required();
+  report.add_option("--out", flags.out, "The file to write (default: report.html in that folder)")
+      ->type_name("FILE");
+  return {"init", "import-flame", "export", "report"};
 }
 
 void add_provision_options(CLI::App& command, Flags& flags) {
@@ -150,6 +172,14 @@ void add_doctor_options(CLI::App& command, Examination& examination) {
   command.add_option("--advertise", examination.advertise, "As for the trainer")->type_name("HOST[:PORT]");
 }
 
+void add_simulate_options(CLI::App& command, Flags& flags) {
+  const CLI::Range seeds(std::int64_t{1}, std::int64_t{1'000'000'000'000}, "N");
+  command.add_option("--seeds", flags.seeds, "How many runs (default: 1000)")
+      ->check(seeds)
+      ->excludes(
+          command.add_option("--seed", flags.seed, "Print the transcript of this one run")->check(seeds));
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Writes, checks, plans, provisions, runs, watches and simulates federated training jobs.",
                "fedring");
@@ -179,18 +209,23 @@ int run(int argc, char** argv) {
   add_provision_options(add_command("provision", "Make, renew and revoke a job's certificates"), flags);
   CLI::App& doctor = add_command("doctor", "Check at a site all that its trainers will need");
   add_doctor_options(doctor, flags.examination);
-  for (CLI::App* command : {&doctor, &add_command("watch", "Follow a running job")}) {
+  CLI::App& status = add_command("status", "Print a job's state, and exit with a status that tells it");
+  status.add_flag("--json", flags.json, "As JSON");
+  CLI::App& dashboard =
+      add_command("dashboard", "Serve a live page of a job, and its metrics for Prometheus");
+  const auto add_listen = [&](CLI::App& command) {
+    return command.add_option("--listen", flags.listen, "For the page (default: a free loopback port)")
+        ->type_name("HOST:PORT");
+  };
+  add_listen(dashboard);
+  add_listen(launch)->needs(launch.add_flag("--dashboard", flags.dashboard, "Serve a live page too"));
+  for (CLI::App* command : {&doctor, &status, &dashboard, &add_command("watch", "Follow a running job"),
+                            &add_command("stop", "End a job after its current round")}) {
     job::add_access_options(*command, flags.access);
     job::add_kit_option(*command, flags.access);
   }
-
-  CLI::App& simulate =
-      add_command("simulate", "Try a job's topology and timeouts against faults, on virtual time");
-  const CLI::Range seeds(std::int64_t{1}, std::int64_t{1'000'000'000'000}, "N");
-  simulate.add_option("--seeds", flags.seeds, "How many runs (default: 1000)")
-      ->check(seeds)
-      ->excludes(
-          simulate.add_option("--seed", flags.seed, "Print the transcript of this one run")->check(seeds));
+  add_simulate_options(
+      add_command("simulate", "Try a job's topology and timeouts against faults, on virtual time"), flags);
 
   if (argc > 1 && argv[1][0] != '-' && std::ranges::count(commands, argv[1]) == 0) {
     throw InputError(

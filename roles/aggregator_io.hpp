@@ -53,8 +53,8 @@ struct Handed {
   Round counted;               ///< As in an offer.
 };
 
-using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Heard, Sighted, Relayed, Received, Reported,
-                           LinkLost, Saved, Broke, Briefing, SeedWanted, Handed, Dismiss>;
+using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, StopRequest, Heard, Sighted, Relayed, Received,
+                           Reported, LinkLost, Saved, Broke, Briefing, SeedWanted, Handed, Dismiss>;
 
 struct Notify {
   std::optional<TrainerId> trainer;  ///< Or else everyone.
@@ -87,6 +87,7 @@ struct Progress {
   std::uint64_t folds = 0;
   std::vector<TrainerId> members;
   std::vector<Credit> credits;
+  std::optional<bool> stopping;  ///< An operator has made this round the last.
 };
 
 /// Makes a checkpoint of the draft that the shards have written, and records `events` once it is safe.

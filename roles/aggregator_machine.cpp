@@ -36,7 +36,8 @@ Machine::Machine(job::Tier tier, Beginning beginning, Time now)
       unblocked_at_(now),
       folds_(resumed_ ? resumed_->folds : 0) {
   const Round finished = resumed_ ? resumed_->finished : Round{};
-  basis_ = {finished.next(), 0, finished.value == job_.rounds, beacon_.run};
+  if (resumed_ && resumed_->stopping.value_or(false) && !beginning.done) legacy_.stopping = true;
+  basis_ = {finished.next(), 0, resumed_ && is_last(finished), beacon_.run};
   if (legacy_.trainers) awaited_ = *legacy_.trainers;
   std::erase_if(awaited_, [&](const TrainerId& id) { return !tier_.knows(id); });
   if (resumed_) {
@@ -131,9 +132,11 @@ void Machine::on(const Received& received) {
   if (const auto* pledge = std::get_if<Pledge>(&message)) {
     take_tender(*ring, pledge->basis, {{sender.id, sender.incarnation, pledge->serial}, pledge->samples});
   } else if (const auto* commit = std::get_if<Commit>(&message)) {
-    take_tender(
-        *ring, commit->basis,
-        {{sender.id, sender.incarnation, commit->serial}, commit->summary.samples(), commit->summary});
+    take_tender(*ring, commit->basis,
+                {{sender.id, sender.incarnation, commit->serial},
+                 commit->summary.samples(),
+                 commit->summary,
+                 commit->phases.value_or(Phases{})});
   }
 }
 
@@ -184,6 +187,7 @@ void Machine::take_tender(const RingId& ring, const Basis& basis, Tender tender)
   const bool in_time = role_.asynchronous || (phase_ == Phase::open && !ledger_.holds_up());
   if (!in_time || basis != selection_.basis_of(ring) || commits_.contains(ring)) return;
   tender.round = basis.round;
+  tender.came = now_;
   tender.via = links_.all().at(ring).hello.via;
   tenders_[ring] = std::move(tender);
   count_if_whole(ring);
@@ -196,6 +200,7 @@ void Machine::count_if_whole(const RingId& ring) {
   if (role_.asynchronous && role_.target && with_samples(commits_) >= *role_.target) return;
   const std::optional<Holds> held = shards_.hold(tender->second.upload);
   if (!held) return;
+  tender->second.phases.upload = job::in_seconds(now_ - tender->second.came);
   std::vector<events::Rejected> rejected;
   commits_[ring] = judge(ring, tenders_.extract(tender).mapped(), *held, rejected);
   for (events::Rejected& each : rejected) {
@@ -297,6 +302,7 @@ void Machine::turn(bool changed) {
 
 Progress Machine::progress() const {
   Progress progress{beacon_.run, basis_.round.previous(), {basis_.model_hash, frozen_hash_}, folds_};
+  if (legacy_.stopping) progress.stopping = true;
   for (const auto& [id, trainer] : manager_.trainers()) {
     if (trainer.admitted) progress.members.push_back(id);
   }
@@ -397,12 +403,7 @@ void Machine::cut_off_stragglers() {
 }
 
 void Machine::close_round() {
-  if (basis_.closing && tier_.is_root()) {
-    for (events::Event& eval : new_evaluations()) actions_.emplace_back(Record{std::move(eval)});
-    actions_.emplace_back(Record{
-        events::Done{shards_.take_traffic(), basis_.round.previous(), events::hash_text(basis_.model_hash)}});
-    return end(Beacon::State::done, Outcome::done, "the job is done");
-  }
+  if (basis_.closing && tier_.is_root()) return conclude();
   cut_off_stragglers();
   if (const std::size_t real = with_samples(commits_); real < role_.quorum) {
     for (auto& [ring, commit] : commits_) commit.summary.shares.clear();
@@ -436,12 +437,13 @@ void Machine::finish_round(std::optional<std::string> unchanged) {
   const Round finished = basis_.round;
   const bool changed = !unchanged;
   std::vector<events::Event> news = new_evaluations();
-  events::RoundEnd end =
-      round_end(finished, commits_, now_ - opened_at_, basis_.model_hash, role_.asynchronous);
+  events::RoundEnd end = round_end(finished, commits_, now_ - opened_at_, role_.asynchronous);
+  end.model_hash = events::hash_text(basis_.model_hash);
+  end.bytes_flat = flat_bytes(commits_, manager_.tensors().value());
   static_cast<events::Traffic&>(end) = shards_.take_traffic();
   end.note = std::move(unchanged);
   news.emplace_back(std::move(end));
-  basis_ = {finished.next(), basis_.model_hash, finished.value == job_.rounds, beacon_.run};
+  basis_ = {finished.next(), basis_.model_hash, is_last(finished), beacon_.run};
   open_round(std::move(news), basis_.closing || finished.value % job_.checkpoint_every == 0, changed);
 }
 
@@ -449,24 +451,6 @@ void Machine::send_beacon(const std::optional<TrainerId>& trainer) {
   const Duration period = heartbeat_period(job_.failure_timeout);
   if (!trainer) next_beacon_ = now_ + (shards_.all_here() ? period : std::min(period, calling_shards));
   actions_.emplace_back(Notify{trainer, beacon_});
-}
-
-// The job outlives a middle aggregator, whose trainers wait for it to be started again.
-void Machine::fail(const std::string& cause) {
-  if (!tier_.is_root()) return end(Beacon::State::gone, Outcome::failed, cause);
-  const bool saving = phase_ == Phase::open && ledger_.holds_up();
-  actions_.emplace_back(Record{events::Failed{saving ? basis_.round.previous() : basis_.round, cause}});
-  end(Beacon::State::failed, Outcome::failed, cause);
-}
-
-void Machine::end(Beacon::State state, Outcome outcome, const std::string& cause) {
-  phase_ = Phase::ended;
-  beacon_.state = state;
-  beacon_.cause = cause;
-  send_beacon();
-  if (state != Beacon::State::gone)
-    shards_.dismiss(outcome, outcome == Outcome::done ? cause : "the job failed: " + cause);
-  actions_.emplace_back(Exit{outcome, cause});
 }
 
 }  // namespace fedring::roles::aggregator

@@ -23,6 +23,7 @@ class Machine {
     std::optional<std::vector<TrainerId>> trainers;  ///< Newer than the checkpoint's members.
     int losses = 0;                                  ///< Of shards, since the last checkpoint.
     Time first_loss{};
+    bool stopping = false;  ///< An operator has asked for that.
   };
 
   struct Beginning {
@@ -36,6 +37,7 @@ class Machine {
     std::optional<Progress> resumed;
     Round evaluated;                    ///< The last round whose evaluation is in the log.
     std::uint64_t memory = UINT64_MAX;  ///< Of one shard's machine.
+    bool done = false;                  ///< Whether the log has an end since the checkpoint.
   };
 
   /// What a middle aggregator has to pass up. Each is given once.
@@ -67,6 +69,7 @@ class Machine {
   void on(const BrokerUp&);
   void on(const BrokerDown&);
   void on(const Stop& stop);
+  void on(const StopRequest&);
   void on(const Heard& heard);
   void on(const Sighted& sighted);
   void on(const Relayed& relayed);
@@ -133,6 +136,10 @@ class Machine {
   [[nodiscard]] std::vector<std::string> waiting_for() const;
 
   void send_beacon(const std::optional<TrainerId>& trainer = {});
+
+  // In aggregator_end.cpp.
+  [[nodiscard]] bool is_last(Round round) const { return round.value == job_.rounds || legacy_.stopping; }
+  void conclude();
   void end(Beacon::State state, Exit::Outcome outcome, const std::string& cause);
   void fail(const std::string& cause);
 

@@ -101,7 +101,8 @@ void Machine::take_first_model(const Seals& seals) {
   if (resumed_ && seals != resumed_->seals) return fail("the shards did not read what the checkpoint holds");
   basis_.model_hash = seals.model;
   frozen_hash_ = seals.frozen;
-  actions_.emplace_back(Record{events::Start{shards_.take_traffic(), basis_.round, resumed_.has_value()}});
+  actions_.emplace_back(
+      Record{events::Start{shards_.take_traffic(), basis_.round, resumed_.has_value(), job_.rounds}});
   open_round({}, !resumed_, true);
 }
 

@@ -27,6 +27,14 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring) {
          std::ranges::all_of(summary.withdrawn, own) && std::ranges::all_of(summary.shares, sane);
 }
 
+/// With the rest of the round as its wait, and all in whole microseconds.
+Phases completed(Phases phases, double round_seconds) {
+  phases.wait = std::max(round_seconds - phases.busy(), 0.0);
+  for (double* each : {&phases.download, &phases.train, &phases.allreduce, &phases.upload, &phases.wait})
+    *each = std::round(*each * 1e6) / 1e6;
+  return phases;
+}
+
 /// Of the commits that began in `round`.
 events::Eval evaluation_in(const Commits& commits, Round round) {
   std::map<std::string, std::vector<Measurement>> by_realm;
@@ -60,7 +68,7 @@ Counted judge(const RingId& ring, const Tender& tender, const Holds& held,
   reject(summary.drifted, "the same gradients gave it other parameters than a ring-mate, whose were taken");
   reject(summary.withdrawn, "its batch ran on provisional weights that were withdrawn");
   if (held.finite && ((held.has_tensors && held.round == tender.round) || summary.shares.empty()))
-    return {tender.upload, summary, tender.round, tender.via};
+    return {tender.upload, summary, tender.round, tender.via, tender.phases};
   reject({tender.upload.sender},
          held.finite ? "it told the shards different things" : "its commit holds NaN or Inf");
   return {tender.upload, {}, tender.round};
@@ -99,25 +107,33 @@ std::vector<Fold::Term> buffered_terms(const Commits& commits, Round round) {
   return terms;
 }
 
-events::RoundEnd round_end(Round round, const Commits& commits, Duration took, std::uint64_t model_hash,
-                           bool with_staleness) {
-  events::RoundEnd end{
-      .round = round, .seconds = job::in_seconds(took), .model_hash = events::hash_text(model_hash)};
+events::RoundEnd round_end(Round round, const Commits& commits, Duration took, bool with_staleness) {
+  events::RoundEnd end{.round = round, .seconds = job::in_seconds(took)};
   std::vector<Measurement> parts;
   for (const auto& [ring, commit] : commits) {
     const std::uint64_t samples = commit.summary.samples();
     if (samples == 0) continue;
     parts.push_back({samples, commit.summary.metrics});
-    end.commits.push_back(
-        {.realm = ring.realm, .committer = commit.upload.sender, .samples = samples, .via = commit.via});
+    end.commits.push_back({.realm = ring.realm,
+                           .committer = commit.upload.sender,
+                           .samples = samples,
+                           .via = commit.via,
+                           .metrics = commit.summary.metrics,
+                           .phases = completed(commit.phases, end.seconds)});
     if (with_staleness) end.commits.back().staleness = round.value - commit.round.value;
     for (const Share& share : commit.summary.shares) end.commits.back().trainers.push_back(share.trainer);
   }
   Measurement whole = combine(parts);
   end.samples = whole.samples;
   end.metrics = std::move(whole.metrics);
-
   return end;
+}
+
+std::uint64_t flat_bytes(const Commits& commits, job::Tensors tensors) {
+  std::erase_if(tensors, [](const job::TensorSpec& each) { return each.kind == "frozen"; });
+  std::uint64_t trainers = 0;
+  for (const auto& [ring, commit] : commits) trainers += commit.summary.shares.size();
+  return 2 * trainers * job::dense_bytes(tensors);
 }
 
 std::vector<events::Eval> evaluations(const Commits& commits, Round known) {

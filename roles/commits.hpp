@@ -13,8 +13,10 @@ struct Tender {
   UploadId upload;
   std::uint64_t samples = 0;
   std::optional<Summary> summary;  ///< None while it is only pledged.
-  Round round;                     ///< That it began in.
+  Phases phases;
+  Round round;  ///< That it began in.
   std::string via;
+  Time came{};
 };
 
 struct Counted {
@@ -22,6 +24,7 @@ struct Counted {
   Summary summary;
   Round round;
   std::string via;
+  Phases phases;
 };
 
 // Ordered by ring and not by arrival, which is what makes a round's bits repeatable.
@@ -40,8 +43,11 @@ std::vector<Fold::Term> fold_terms(const Commits& commits, const Tenders& tender
 /// FedBuff's weights for `round`: changes count alike, and for less the staler they are.
 std::vector<Fold::Term> buffered_terms(const Commits& commits, Round round);
 
-events::RoundEnd round_end(Round round, const Commits& commits, Duration took, std::uint64_t model_hash,
-                           bool with_staleness);
+/// All but what is known of the model and the traffic.
+events::RoundEnd round_end(Round round, const Commits& commits, Duration took, bool with_staleness);
+
+/// What the trainers of these commits would have moved, had each its own uncompressed uplink.
+std::uint64_t flat_bytes(const Commits& commits, job::Tensors tensors);
 
 /// Commits bring the evaluation of the model that they started from. These are of the models after `known`.
 std::vector<events::Eval> evaluations(const Commits& commits, Round known);

@@ -40,7 +40,10 @@ void Committer::tick(Time now) {
 
 void Committer::on(const Open& open, const Told& told, Time now) {
   failures_ = 0;
-  if (told.model.has_value()) held_ = {open.basis, told.model};
+  if (told.model.has_value()) {
+    held_ = {open.basis, told.model};
+    download_time_ = told.download_time;
+  }
   if (held_.basis != open.basis) return;
   const bool missed = committing_since_ && open_ && open_->basis != open.basis;
   open_ = open;
@@ -93,11 +96,12 @@ void Committer::pledge(const Basis& basis, const Promise& promise) {
   actions_.emplace_back(Tell{Pledge{basis, promise.serial, promise.samples}, promise.gradient});
 }
 
-void Committer::commit(const Basis& basis, const Result& result, Time began) {
+void Committer::commit(const Basis& basis, const Result& result, Phases phases, Time began) {
   if (!awaited(basis)) return;
   commit_wanted_ = false;
   committing_since_ = began;
-  actions_.emplace_back(Tell{Commit{basis, result.serial, result.summary}, result.change});
+  phases.download += job::in_seconds(download_time_);
+  actions_.emplace_back(Tell{Commit{basis, result.serial, result.summary, phases}, result.change});
 }
 
 }  // namespace fedring::roles::trainer

@@ -30,7 +30,7 @@ class Committer {
   /// Begins to send it, if the aggregator is waiting for a commit.
   void pledge(const Basis& basis, const Promise& promise);
   /// Sends the result if the aggregator is waiting for it. The ring `began` to reduce it then.
-  void commit(const Basis& basis, const Result& result, Time began);
+  void commit(const Basis& basis, const Result& result, Phases phases, Time began);
 
  private:
   void dial();
@@ -42,6 +42,7 @@ class Committer {
   ViewNumber view_;
   Round joined_;
   HeldModel held_;
+  Duration download_time_{};  // Of that.
   Actions& actions_;
 
   std::optional<Open> open_;

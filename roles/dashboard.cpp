@@ -6,6 +6,8 @@ namespace fedring::roles {
 namespace {
 
 constexpr std::size_t most_recent = 20;
+constexpr std::size_t most_realms_evaluated = 32;
+constexpr std::size_t most_metrics_in_lists = 8;
 
 void add_traffic(Dashboard& dashboard, const events::Traffic& traffic) {
   dashboard.bytes_up += traffic.bytes_up;
@@ -29,12 +31,23 @@ void add_round(Dashboard& dashboard, const events::RoundEnd& end) {
     realms.insert(commit.realm);
     trainers += commit.trainers.size();
   }
-  recent.push_back({end.round, end.seconds, realms.size(), trainers, end.metrics, end.note});
+  recent.push_back({end.round, end.seconds, realms.size(), trainers,
+                    leading(end.metrics, most_metrics_in_lists), end.note});
 
   double seconds = 0;
   for (const Dashboard::RecentRound& each : recent) seconds += each.seconds;
-  const auto rounds_left = static_cast<double>(dashboard.rounds - end.round.value);
+  const auto rounds_left =
+      static_cast<double>(dashboard.rounds - std::min(end.round.value, dashboard.rounds));
   dashboard.seconds_left = rounds_left * seconds / static_cast<double>(recent.size());
+}
+
+events::Eval abridged(const events::Eval& eval) {
+  events::Eval brief{{eval.samples, eval.metrics}, eval.round};
+  for (const auto& [realm, part] : eval.realms) {
+    if (brief.realms.size() == most_realms_evaluated) break;
+    brief.realms[realm] = {part.samples, leading(part.metrics, most_metrics_in_lists)};
+  }
+  return brief;
 }
 
 }  // namespace
@@ -50,9 +63,10 @@ void Dashboard::note(const events::Event& event) {
     add_round(*this, *end);
     add_traffic(*this, *end);
   } else if (const auto* evaluated = std::get_if<events::Eval>(&event)) {
-    eval = *evaluated;
+    eval = abridged(*evaluated);
   } else if (const auto* done = std::get_if<events::Done>(&event)) {
     state = State::done;
+    seconds_left.reset();
     add_traffic(*this, *done);
   } else if (const auto* failed = std::get_if<events::Failed>(&event)) {
     state = State::failed;

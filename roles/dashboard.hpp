@@ -42,6 +42,8 @@ struct Dashboard : Roster, events::Traffic {
   std::optional<events::Eval> eval;
   std::optional<double> seconds_left;
   std::optional<std::string> cause;  ///< Of a failure.
+  std::vector<std::string> middles;  ///< The realms that have a middle aggregator.
+  bool stopping = false;             ///< An operator has asked for that.
 
   void note(const events::Event& event);
 };

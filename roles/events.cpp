@@ -8,24 +8,67 @@
 
 namespace fedring::roles::events {
 
-BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed))
+BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed, rounds))
 BOOST_DESCRIBE_STRUCT(Restart, (), (round, shard, cause))
-BOOST_DESCRIBE_STRUCT(CountedCommit, (), (realm, committer, trainers, samples, via, staleness))
-BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic), (round, seconds, samples, commits, metrics, model_hash, note))
+BOOST_DESCRIBE_STRUCT(CountedCommit, (),
+                      (realm, committer, trainers, samples, via, staleness, metrics, phases))
+BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic),
+                      (round, seconds, samples, commits, metrics, model_hash, note, bytes_flat))
+BOOST_DESCRIBE_STRUCT(Stopping, (), (round))
 BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash))
 BOOST_DESCRIBE_STRUCT(Failed, (), (round, cause))
 
+namespace {
+
+constexpr std::array<std::string_view, 11> names{"join",  "leave", "view",     "rejected", "start", "restart",
+                                                 "round", "eval",  "stopping", "done",     "failed"};
+static_assert(names.size() == std::variant_size_v<Event>);
+
+constexpr std::size_t longest_line = std::size_t{256} << 20U;
+
+/// Throws Garbled.
+Logged from_json(std::string_view line) {
+  const codec::Json json = codec::parse(line);
+  Logged logged;
+  std::string name;
+  codec::read(json.value("event", codec::Json()), name);
+  codec::read(json.value("job", codec::Json()), logged.job);
+  codec::read(json.value("time", codec::Json()), logged.time);
+  const auto index = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
+  codec::require(index < names.size() && json.value("version", codec::Json()) == format_version,
+                 "a known event");
+  boost::mp11::mp_with_index<names.size()>(index,
+                                           [&](auto i) { codec::read(json, logged.event.emplace<i>()); });
+  return logged;
+}
+
+}  // namespace
+
+std::string name_of(const Event& event) { return std::string(names.at(event.index())); }
+
+std::vector<Logged> LineReader::read(std::string_view piece) {
+  std::vector<Logged> found;
+  for (std::size_t end = 0; (end = piece.find('\n')) != std::string_view::npos;
+       piece.remove_prefix(end + 1)) {
+    try {
+      found.push_back(from_json(rest_.append(piece.substr(0, end))));
+    } catch (const Garbled&) {
+      ++unreadable_;
+    }
+    rest_.clear();
+  }
+  if (rest_.size() < longest_line) rest_.append(piece);
+  return found;
+}
+
 std::string to_json(const Event& event, const std::string& job, double time) {
-  constexpr std::array names{"join",    "leave", "view", "rejected", "start",
-                             "restart", "round", "eval", "done",     "failed"};
-  static_assert(names.size() == std::variant_size_v<Event>);
   codec::Json details = std::visit([](const auto& alternative) { return codec::write(alternative); }, event);
   const auto round = details.at("round").get<std::uint64_t>();
   details.erase("round");
+  const std::string rest = codec::dump(details).substr(1);
   // The keys that every event has come first, where a person skimming the log looks for them.
-  return fmt::format(R"({{"event":"{}","job":{},"round":{},"time":{:.6f},"version":{},{})",
-                     names.at(event.index()), codec::dump(job), round, time, format_version,
-                     codec::dump(details).substr(1));
+  return fmt::format(R"({{"event":"{}","job":{},"round":{},"time":{:.6f},"version":{}{}{})", name_of(event),
+                     codec::dump(job), round, time, format_version, details.empty() ? "" : ",", rest);
 }
 
 std::optional<std::string> warning_in(const Event& event) {

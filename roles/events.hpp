@@ -12,6 +12,7 @@
 namespace fedring::roles::events {
 
 inline constexpr int format_version = 1;
+inline constexpr const char* log_file = "events.jsonl";
 
 /// Bytes that crossed the aggregator's tensor connections since the last event that has them.
 struct Traffic {
@@ -54,6 +55,7 @@ struct Rejected {
 struct Start : Traffic {
   Round round;
   bool resumed = false;
+  std::optional<std::uint64_t> rounds;
 };
 
 /// A shard is lost, so the aggregator begins a new life from the last checkpoint.
@@ -70,6 +72,8 @@ struct CountedCommit {
   std::uint64_t samples = 0;
   std::string via;
   std::optional<std::uint64_t> staleness;  ///< In the asynchronous mode.
+  std::optional<Metrics> metrics;
+  std::optional<Phases> phases;
 };
 
 struct RoundEnd : Traffic {
@@ -80,12 +84,18 @@ struct RoundEnd : Traffic {
   Metrics metrics;
   std::string model_hash;
   std::optional<std::string> note;
+  std::optional<std::uint64_t> bytes_flat;
 };
 
 /// The model after `round`, on the trainers' test data.
 struct Eval : Measurement {
   Round round;
   std::map<std::string, Measurement> realms;
+};
+
+/// An operator has made this round the last.
+struct Stopping {
+  Round round;
 };
 
 struct Done : Traffic {
@@ -98,7 +108,8 @@ struct Failed {
   std::string cause;
 };
 
-using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, Restart, RoundEnd, Eval, Done, Failed>;
+using Event =
+    std::variant<Join, Leave, ViewChange, Rejected, Start, Restart, RoundEnd, Eval, Stopping, Done, Failed>;
 
 /// Those that a middle aggregator has the root log for it.
 using Relayed = std::variant<Join, Leave, ViewChange, Rejected>;
@@ -108,6 +119,30 @@ std::string to_json(const Event& event, const std::string& job, double time);
 
 /// What a person should be told of the event, if it is bad news.
 std::optional<std::string> warning_in(const Event& event);
+
+/// "join", "round" and so on.
+std::string name_of(const Event& event);
+
+struct Logged {
+  Event event;
+  std::string job;
+  double time = 0;
+};
+
+/// Reads a log that comes in pieces.
+class LineReader {
+ public:
+  /// The events of the lines that this piece completes.
+  std::vector<Logged> read(std::string_view piece);
+
+  /// The lines that were damaged, or of a later format.
+  [[nodiscard]] std::uint64_t unreadable() const { return unreadable_; }
+  [[nodiscard]] bool in_mid_line() const { return !rest_.empty(); }
+
+ private:
+  std::string rest_;
+  std::uint64_t unreadable_ = 0;
+};
 
 struct Heading {
   std::string event;

@@ -27,6 +27,7 @@ namespace fedring::roles {
 BOOST_DESCRIBE_STRUCT(RingId, (), (realm, alone))
 BOOST_DESCRIBE_STRUCT(Seals, (), (model, frozen, state))
 BOOST_DESCRIBE_STRUCT(Measurement, (), (samples, metrics))
+BOOST_DESCRIBE_STRUCT(Phases, (), (download, train, allreduce, upload, wait))
 namespace events {
 BOOST_DESCRIBE_STRUCT(Traffic, (), (bytes_up, bytes_down))
 BOOST_DESCRIBE_STRUCT(Join, (), (trainer, realm, round))

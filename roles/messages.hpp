@@ -110,6 +110,13 @@ struct Briefing {
   bool urgent = false;                  ///< The job waits no longer for trainers that have yet to be started.
 };
 
+/// From an operator: the open round is to be the last.
+struct StopRequest {
+  enum class Word : std::uint8_t { stop };
+
+  Word request = Word::stop;
+};
+
 using Notice = std::variant<Beacon, View, Refusal, Briefing>;
 
 // On an uplink, in order and beside the tensors, so that the broker is not in a round's critical path. An
@@ -171,6 +178,7 @@ struct Commit {
   Basis basis;
   Serial serial;
   Summary summary;
+  std::optional<Phases> phases;
 };
 
 // Only the drivers see the next two. Each shard gets its own, with the rows of its partitions.

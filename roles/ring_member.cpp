@@ -70,12 +70,29 @@ bool RingMember::holds_back(const Seat& seat, Time now) const {
   }
 }
 
+// Waiting for a ring-mate that trains is the ring's training too.
+void RingMember::spend(Duration time) {
+  if (!seat_ || !seat_->verdict) return;
+  const double seconds = job::in_seconds(time);
+  const Kind kind = seat_->verdict->kind;
+  const bool transfers = seat_->busy && !seat_->calling;
+  if (kind == Kind::share_model) {
+    fetching_ += seconds;
+  } else if (kind == Kind::await_rows || kind == Kind::share_rows) {
+    phases_.download += seconds;
+  } else if (transfers && !training()) {
+    phases_.allreduce += seconds;
+  } else if (work_.stage != Stage::ready && !work_.result) {
+    phases_.train += seconds;
+  }
+}
+
 void RingMember::advance(Time now) {
   if (rows_) rows_->advance(now);
   if (!seat_ || seat_->busy || holds_back(*seat_, now)) return;
   const std::optional<Time> cutoff = seat_->offered_cutoff;
   seat_->answered = now;
-  seat_->busy = true;
+  seat_->busy = seat_->calling = true;
   seat_->offer_told = seat_->offer;
   seat_->state_told = state_.bytes;
   Position position{
@@ -100,7 +117,7 @@ void RingMember::advance(Time now) {
 
 void RingMember::on(const RollCalled& input, Time now) {
   if (!seat_ || seat_->view.number != input.view) return;
-  seat_->busy = false;
+  seat_->busy = seat_->calling = false;
   seat_->positions = input.positions;
   seat_->verdict = decide(input.positions, seat_->view.committer, sync_);
   carry_out(*seat_, *seat_->verdict);
@@ -287,6 +304,7 @@ void RingMember::turn(const Offer& offer) {
     }
     abandon();
     work_ = {basis, fetched_.model};
+    phases_ = {.download = std::exchange(fetching_, 0)};
     saved_ = offer.saved;
     if (rows_) rows_->turn(basis);
   }

@@ -32,6 +32,8 @@ class RingMember {
   void on(const Pledged& input);
   void on(const Trained& input);
 
+  /// Books time that has passed since the last input.
+  void spend(Duration time);
   /// Answers the next roll call, unless the ring has to wait for something that only this member will see.
   void advance(Time now);
 
@@ -47,6 +49,7 @@ class RingMember {
   [[nodiscard]] const std::optional<Promise>& promise() const { return work_.promise; }
   /// When the ring began to reduce its changes.
   [[nodiscard]] std::optional<Time> reduced_from() const { return work_.reduced_from; }
+  [[nodiscard]] const Phases& phases() const { return phases_; }
   /// The round of its last commit that was folded, as far as it knew when it began this one.
   [[nodiscard]] Round counted() const { return counted_; }
   [[nodiscard]] HeldModel newest_model() const {
@@ -84,7 +87,8 @@ class RingMember {
     std::optional<Time> cutoff;  // When members that are still training get left out.
     std::optional<Time> offered_cutoff;
     Time answered{};
-    bool busy = false;
+    bool busy = false;                // With a transfer, or with a roll call.
+    bool calling = false;             // With the latter.
     std::vector<Position> positions;  // Of the last roll call.
     std::optional<Verdict> verdict;
   };
@@ -117,6 +121,8 @@ class RingMember {
   std::optional<Seat> seat_;
   HeldModel fetched_;
   Work work_;
+  Phases phases_;
+  double fetching_ = 0;  // The seconds that the next round's model has been on the ring.
   std::optional<RowOwner> rows_;
   Payload residual_;
   Step residual_stamp_;

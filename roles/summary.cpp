@@ -26,6 +26,21 @@ Measurement combine(std::span<const Measurement> parts) {
   return whole;
 }
 
+std::vector<std::string> leading_names(const Metrics& metrics, std::size_t most) {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : metrics) names.push_back(name);
+  std::ranges::stable_sort(
+      names, {}, [](const std::string& name) { return std::pair(name != "loss", name != "accuracy"); });
+  names.resize(std::min(names.size(), most));
+  return names;
+}
+
+Metrics leading(const Metrics& metrics, std::size_t most) {
+  Metrics kept;
+  for (const std::string& name : leading_names(metrics, most)) kept[name] = metrics.at(name);
+  return kept;
+}
+
 std::uint64_t Summary::samples() const {
   std::uint64_t total = 0;
   for (const Share& share : shares) total += share.samples;

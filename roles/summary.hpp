@@ -29,6 +29,11 @@ struct Measurement {
 /// fewest samples are left out.
 Measurement combine(std::span<const Measurement> parts);
 
+/// At most so many of the names: "loss", "accuracy", and then the others in order.
+std::vector<std::string> leading_names(const Metrics& metrics, std::size_t most);
+/// Those metrics.
+Metrics leading(const Metrics& metrics, std::size_t most);
+
 /// One trainer's account of its round.
 struct Report {
   Measurement training;
@@ -39,6 +44,17 @@ struct Report {
       false;  ///< It has no samples, as the weights that it ran on were provisional and did not last.
 
   [[nodiscard]] bool counts() const { return finite && training.samples > 0; }
+};
+
+/// Where a ring's round went, in seconds, as its committer saw it. The aggregator adds the last two.
+struct Phases {
+  double download = 0;   ///< Of the model, and its broadcast on the ring.
+  double train = 0;      ///< Until the last member is done, without the reductions that hold it up.
+  double allreduce = 0;  ///< And whatever else members send each other.
+  double upload = 0;
+  double wait = 0;  ///< For other rings, the fold and the checkpoint.
+
+  [[nodiscard]] double busy() const { return download + train + allreduce + upload; }
 };
 
 struct Share {

@@ -25,6 +25,9 @@ class Topics {
   [[nodiscard]] std::string all() const { return root_ + "/#"; }
   [[nodiscard]] std::string events() const { return root_ + "/events"; }
   [[nodiscard]] std::string dashboard() const { return root_ + "/dashboard"; }
+  [[nodiscard]] std::string history() const { return root_ + "/history"; }
+  /// From an operator to the root.
+  [[nodiscard]] std::string stop() const { return root_ + "/stop"; }
   /// The root's, or that of the realm's middle aggregator.
   [[nodiscard]] std::string beacon(const std::string& realm = {}) const {
     return root_ + "/aggregator" + (realm.empty() ? "" : "/" + job::flat_realm(realm));

@@ -37,7 +37,7 @@ Machine::Machine(const job::Job& job, Identity self, Payload first_model, Optimi
 
 Actions Machine::handle(const Input& input, Time now) {
   if (ended_) return {};
-  now_ = now;
+  ring_.spend(now - std::exchange(now_, now));
   std::visit([&](const auto& alternative) { on(alternative); }, input);
   if (!ended_) advance();
   return std::exchange(actions_, {});
@@ -71,7 +71,7 @@ void Machine::advance() {
       ring_.offer(*offer, committer_->model(), committer_->cutoff());
     if (const auto& promise = ring_.promise()) committer_->pledge(ring_.basis(), *promise);
     if (const Result* result = ring_.result())
-      committer_->commit(ring_.basis(), *result, ring_.reduced_from().value_or(now_));
+      committer_->commit(ring_.basis(), *result, ring_.phases(), ring_.reduced_from().value_or(now_));
   }
   ring_.advance(now_);
   if (ring_.basis().round) first_model_.reset();

@@ -31,6 +31,8 @@ BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address, host))
 BOOST_DESCRIBE_STRUCT(View, (),
                       (aggregator, number, round, members, committer, backend, nccl_id, shards, joined))
 BOOST_DESCRIBE_STRUCT(Briefing, (), (tensors, urgent))
+BOOST_DESCRIBE_ENUM(StopRequest::Word, stop)
+BOOST_DESCRIBE_STRUCT(StopRequest, (), (request))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
 BOOST_DESCRIBE_STRUCT(Unfinished, (), (tag, slices))
@@ -40,7 +42,7 @@ BOOST_DESCRIBE_STRUCT(Enlist, (), (shard, shards, incarnation, lead, settings, a
 BOOST_DESCRIBE_STRUCT(Ranking, (), (ranks))
 BOOST_DESCRIBE_STRUCT(Seed, (), ())
 BOOST_DESCRIBE_STRUCT(Pledge, (), (basis, serial, samples))
-BOOST_DESCRIBE_STRUCT(Commit, (), (basis, serial, summary))
+BOOST_DESCRIBE_STRUCT(Commit, (), (basis, serial, summary, phases))
 BOOST_DESCRIBE_STRUCT(Touched, (), (serial))
 BOOST_DESCRIBE_STRUCT(Query, (), (serial, basis, since, partitions))
 BOOST_DESCRIBE_STRUCT(Answer, (), (serial, current, partitions))
@@ -86,7 +88,14 @@ BOOST_DESCRIBE_STRUCT(Dashboard::RecentRound, (), (round, seconds, realms, train
 BOOST_DESCRIBE_STRUCT(Dashboard::Warning, (), (number, text))
 BOOST_DESCRIBE_STRUCT(Dashboard, (Roster, events::Traffic),
                       (version, job, state, round, rounds, time, started, metrics, recent, warnings, eval,
-                       seconds_left, cause))
+                       seconds_left, cause, middles, stopping))
+
+BOOST_DESCRIBE_STRUCT(Curve, (), (rounds, values))
+BOOST_DESCRIBE_STRUCT(History::Metric, (), (overall, realms))
+BOOST_DESCRIBE_STRUCT(History::Lap, (), (round, seconds, realms, absent))
+BOOST_DESCRIBE_STRUCT(History::Incident, (), (time, round, event, who, text))
+BOOST_DESCRIBE_STRUCT(History, (),
+                      (version, job, training, evaluation, timeline, incidents, counts, bytes, bytes_flat))
 
 namespace {
 
@@ -94,6 +103,7 @@ using codec::Json;
 using codec::require;
 
 constexpr std::size_t longest_text = 1024;
+constexpr double longest_phase_s = 1e9;
 
 // The "type" of each alternative, in the variant's order.
 constexpr auto types(const Notice& /*of*/) { return std::array{"beacon", "view", "refusal", "briefing"}; }
@@ -164,6 +174,9 @@ void check(const Metrics& metrics) {
 
 void check(const Commit& commit) {
   require(static_cast<bool>(commit.serial), "a serial");
+  const auto [download, train, allreduce, upload, wait] = commit.phases.value_or(Phases{});
+  for (const double seconds : {download, train, allreduce})
+    require(seconds >= 0 && seconds < longest_phase_s, "sane times");
   check(commit.summary.metrics);
   check(commit.summary.evaluation.metrics);
   require(commit.summary.evaluation.samples <= most_samples * job::most_trainers, "a sane number of samples");
@@ -254,6 +267,8 @@ template std::string encode(const Order&);
 template std::string encode(const ShardReport&);
 template std::string encode(const Position&);
 template std::string encode(const Dashboard&);
+template std::string encode(const History&);
+template std::string encode(const StopRequest&);
 template std::string encode(const events::Relayed&);
 template events::Relayed decode(std::string_view);
 template Presence decode(std::string_view);
@@ -264,5 +279,7 @@ template Order decode(std::string_view);
 template ShardReport decode(std::string_view);
 template Position decode(std::string_view);
 template Dashboard decode(std::string_view);
+template History decode(std::string_view);
+template StopRequest decode(std::string_view);
 
 }  // namespace fedring::roles

@@ -6,6 +6,7 @@
 
 #include "diagnostics/error.hpp"
 #include "roles/dashboard.hpp"
+#include "roles/history.hpp"
 #include "roles/roll_call.hpp"
 #include "roles/shard_messages.hpp"
 
@@ -17,7 +18,8 @@ class OtherProtocol : public Garbled {
   using Garbled::Garbled;
 };
 
-/// `Message` is Presence, Notice, Upstream, Downstream, Order, ShardReport, Position or Dashboard.
+/// `Message` is Presence, Notice, Upstream, Downstream, Order, ShardReport, Position, StopRequest,
+/// Dashboard or History.
 template <class Message>
 std::string encode(const Message& message);
 

@@ -3,19 +3,19 @@
 
 # docs/installing.md repeats these.
 build_packages=(
-  g++ cmake ninja-build pkg-config mosquitto
+  g++ cmake ninja-build pkg-config mosquitto libjs-chart.js
   libboost1.81-dev libcli11-dev libhwy-dev libopenblas-dev libpaho-mqtt-dev libpaho-mqttpp-dev libspdlog-dev
   libssl-dev libutf8proc-dev libutfcpp-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
 )
 demo_packages=(dataset-fashion-mnist mosquitto-clients)
 test_packages=(
   catch2 ccache dataset-fashion-mnist libgloo-dev libopenmpi-dev librapidcheck-dev libvalijson-dev mosquitto-clients
-  iproute2 nftables openmpi-bin openssl tinyproxy-bin
+  chromium fonts-dejavu-core iproute2 nftables openmpi-bin openssl prometheus tinyproxy-bin
 )
 python_packages=(python3-dev python3-venv)
 packaging_packages=(ccache dpkg-dev file git python3-numpy)
 sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
-lint_packages=(clang-format-19 clang-tidy-19 jq shellcheck)
+lint_packages=(clang-format-19 clang-tidy-19 eslint jq node-typescript shellcheck)
 
 # Installs those of the named packages that are missing.
 install_packages() {

@@ -10,7 +10,8 @@ namespace fedring::trainer {
 using namespace roles::trainer;
 
 Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox)
-    : shop_{{loop, setup.port, setup.job, setup.id, belongings.formats.weights, belongings.device,
+    : audit_(setup.out, setup.job.name, setup.id, belongings.tensors),
+      shop_{{loop, setup.port, setup.job, setup.id, belongings.formats.weights, belongings.device,
              [this](const Input& input) { feed(input); }, belongings.first_model.frozen,
              setup.job.steps && setup.job.steps->schedule == job::Steps::Schedule::priority ? &mailbox
                                                                                             : nullptr},
@@ -27,7 +28,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
                 {static_cast<std::uint64_t>(channels::calendar_time().count())},
                 backends_.address().text(),
                 std::move(belongings.tensors),
-                {channels::host_identity(), belongings.gpu ? belongings.gpu->identity() : "",
+                {channels::host_identity(), belongings.gpu ? channels::gpu_identity(*belongings.gpu) : "",
                  belongings.gpu == belongings.device, backends_.nccl_fault(),
                  belongings.local_tables != nullptr ? belongings.local_tables->identity() : ""}},
                std::move(belongings.first_model), std::move(belongings.state), channels::steady_time()),
@@ -41,7 +42,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
              .down = [this] { feed(roles::BrokerDown{}); },
              .message = [this](const auto& message) { feed(Noticed{notices_.read(message)}); }}),
       ticker_(loop),
-      uplink_(shop_),
+      uplink_(shop_, audit_),
       stockroom_(shop_, uplink_, belongings.schema, belongings.local_tables) {
   ticker_.every(roles::tick_period, [this] {
     if (shop_.mailbox.has_advanced()) feed(Advanced{});

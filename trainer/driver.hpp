@@ -63,6 +63,7 @@ class Driver {
     shop_.mailbox.put(action);
   }
 
+  uplink::Audit audit_;
   Workshop shop_;
   uplink::Notices notices_{shop_.port.network};
   roles::Topics topics_;

@@ -75,13 +75,14 @@ Certificate sign(const Draft& draft, X509* issuer, const Key& signer) {
 }
 
 Extensions extensions_for(Kind kind, const std::vector<std::string>& hosts) {
-  Extensions extensions{{NID_basic_constraints, "critical,CA:FALSE"},
-                        {NID_key_usage, "critical,digitalSignature"},
-                        {NID_ext_key_usage, kind == Kind::broker   ? "serverAuth"
-                                            : kind == Kind::viewer ? "clientAuth"
-                                                                   : "serverAuth,clientAuth"},
-                        {NID_subject_key_identifier, "hash"},
-                        {NID_authority_key_identifier, "keyid,issuer"}};
+  Extensions extensions{
+      {NID_basic_constraints, "critical,CA:FALSE"},
+      {NID_key_usage, "critical,digitalSignature"},
+      {NID_ext_key_usage, kind == Kind::broker                                 ? "serverAuth"
+                          : kind == Kind::viewer || kind == Kind::job_operator ? "clientAuth"
+                                                                               : "serverAuth,clientAuth"},
+      {NID_subject_key_identifier, "hash"},
+      {NID_authority_key_identifier, "keyid,issuer"}};
   std::vector<std::string> names;
   names.reserve(hosts.size());
   for (const std::string& host : hosts) names.push_back((job::is_ip_address(host) ? "IP:" : "DNS:") + host);

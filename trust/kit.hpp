@@ -1,4 +1,4 @@
-// A kit: the folder with which one site, aggregator, broker or viewer takes part in a job.
+// A kit: the folder with which one site, aggregator, broker, viewer or operator takes part in a job.
 #pragma once
 
 #include <filesystem>

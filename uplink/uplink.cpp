@@ -104,8 +104,11 @@ void Uplink::tell(const roles::trainer::Tell& tell) {
   roles::Serial serial;
   if (const auto* pledge = std::get_if<roles::Pledge>(&tell.message)) serial = pledge->serial;
   if (const auto* commit = std::get_if<roles::Commit>(&tell.message)) serial = commit->serial;
+  const bool is_new = serial != serial_;
+  if (is_new) end_upload();
+  audit_.begin(tell.message);
   say(tell.message);
-  if (serial != serial_) upload(serial, tell.tensors);
+  if (is_new) upload(serial, tell.tensors);
   if (const auto* change = std::any_cast<Change>(&tell.tensors); change != nullptr && change->rows)
     send_rows(serial, change->rows);
 }
@@ -113,8 +116,10 @@ void Uplink::tell(const roles::trainer::Tell& tell) {
 void Uplink::send_rows(roles::Serial serial, const std::shared_ptr<const table::Bundle>& rows) {
   const auto parts = std::make_shared<std::vector<Buffer>>();
   const auto send_parts = [this, parts, serial] {
-    for (std::size_t shard = 0; shard < lanes_.size(); ++shard)
+    for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
+      audit_.add_rows((*parts)[shard].bytes());
       lanes_[shard].link.value().say(roles::encode(roles::Upstream(roles::Touched{serial})), (*parts)[shard]);
+    }
   };
   site_.loop.offload(
       [parts, rows, shards = lanes_.size()] { *parts = table::encode_for_shards(*rows, shards); },
@@ -128,12 +133,12 @@ void Uplink::ask(std::vector<Question> questions, Queries::Done done) {
   for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
     auto& [query, keys] = questions[shard];
     query.serial = serial;
+    audit_.note_keys(query.basis.round, keys.bytes());
     lanes_[shard].link.value().say(roles::encode(roles::Upstream(query)), keys);
   }
 }
 
 void Uplink::upload(roles::Serial serial, const roles::Payload& tensors) {
-  end_upload();
   serial_ = serial;
   if (!tensors.has_value()) return;
   const auto* change = std::any_cast<Change>(&tensors);
@@ -179,18 +184,20 @@ void Uplink::send(std::size_t shard, const Slice& slice, const Buffer& data, boo
   const std::optional<roles::Unfinished>& there = greeting.value().upload;
   if (there && there->tag == tag && downloads_.value().slicing(shard).index_of(slice) < there->slices) return;
   const bool ranked = !ranks_.empty() && slice.kind != Kind::frozen;
-  link.value().send(
-      tag, slice,
-      coded ? data.slice(slice.code, coded_bytes_of(slice)) : data.slice(slice.offset, slice.bytes),
-      ranked ? ranks_[slice.entry] : 0, coded);
+  const Buffer bytes =
+      coded ? data.slice(slice.code, coded_bytes_of(slice)) : data.slice(slice.offset, slice.bytes);
+  const std::uint64_t offset = coded ? slice.code : downloads_.value().slicing(shard).address_of(slice);
+  link.value().send(tag, slice, bytes, ranked ? ranks_[slice.entry] : 0, coded,
+                    [this, offset, bytes] { audit_.add_slice(offset, bytes.bytes()); });
 }
 
-void Uplink::end_upload() {
+void Uplink::end_upload(bool received) {
   uploading_.cut();
   const std::optional<roles::Serial> serial = std::exchange(serial_, std::nullopt);
   for (Lane& lane : lanes_) {
     if (serial && lane.link) lane.link->withdraw(serial->value);
   }
+  audit_.end(received);
 }
 
 void Uplink::hear(std::size_t shard, const roles::Downstream& message,
@@ -215,6 +222,7 @@ void Uplink::hear(std::size_t shard, const roles::Downstream& message,
       held_back_.clear();
       opened_at_ = channels::steady_time();
     }
+    if (std::holds_alternative<roles::Receipt>(message)) end_upload(true);
     held_back_.push_back(message);
   }
   pass_on();

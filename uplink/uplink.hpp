@@ -5,6 +5,7 @@
 #include <deque>
 #include <optional>
 
+#include "uplink/audit.hpp"
 #include "uplink/compressor.hpp"
 #include "uplink/downloads.hpp"
 #include "uplink/queries.hpp"
@@ -33,7 +34,7 @@ class Outgoing {
 
 class Uplink {
  public:
-  explicit Uplink(Site& site) : site_(site) {}
+  Uplink(Site& site, Audit& audit) : site_(site), audit_(audit) {}
   Uplink(Uplink&&) = delete;
 
   /// Replaces the connections. They are made when the hello is told.
@@ -62,13 +63,14 @@ class Uplink {
   std::shared_ptr<Outgoing> bring_to_host(const tensor::Buffer& live);
   void send(std::size_t shard, const tensor::Slice& slice, const tensor::Buffer& data, bool coded = false);
   void send_rows(roles::Serial serial, const std::shared_ptr<const table::Bundle>& rows);
-  void end_upload();
+  void end_upload(bool received = false);
 
   void hear(std::size_t shard, const roles::Downstream& message, const channels::SliceLink::Attachment& rows);
   void pass_on();
   void hand_over(const roles::Open& open);
 
   Site& site_;
+  Audit& audit_;
   Route route_{site_.loop, {site_.job, site_.id, site_.port.network, site_.port.patience}};
   std::vector<std::uint64_t> ranks_;
   std::optional<Downloads> downloads_;

@@ -47,6 +47,27 @@ void time_allreduces(Rank& rank, std::size_t bytes, int repeats) {
   bare.abort();
 }
 
+/// A weighted pack with its finite check, as of a gradient, beside a plain copy of as many bytes.
+void time_kernel(Rank& rank, std::size_t bytes) {
+  constexpr int passes = 8;
+  tensor::Engine& engine = rank.engine();
+  const Buffer input = rank.device()->memory().take(bytes);
+  const Buffer output = rank.device()->memory().take(bytes);
+  engine.fill(input, Dtype::f32, false);
+  const auto record = [&](const std::function<void()>& pass) {
+    const auto queue = [&] {
+      for (int i = 0; i < passes; ++i) {
+        pass();
+        engine.mark();
+      }
+      engine.settle();
+    };
+    rank.record(seconds_for(2, queue) / passes);
+  };
+  record([&] { engine.pack(output, Dtype::f32, tensor::Flat(input.bytes(), Dtype::f32), 0.5, 1); });
+  record([&] { engine.copy(output, input); });
+}
+
 /// In a process of its own, since one that has opened a GPU cannot fork ranks.
 std::size_t survey() {
   const auto look = [](Rank& rank) {
@@ -78,6 +99,7 @@ int run(int argc, char** argv) {
   const std::size_t gpus = survey();
   const auto check = [](const std::string& what, const Trial& trial, void (*checks)(Rank&)) {
     fmt::print("{}: ", what);
+    std::ignore = std::fflush(stdout);
     run_ranks(trial, checks);
     fmt::print("passed\n");
   };
@@ -86,6 +108,10 @@ int run(int argc, char** argv) {
     check(fmt::format("NCCL, {} ranks{}", size, size > gpus ? " sharing GPUs" : ""),
           {Backend::nccl, size, true}, check_collective);
   check("shared memory from GPU buffers, 3 ranks", {Backend::shm, 3, true}, check_collective);
+
+  const auto pass = run_ranks({.on_gpu = true}, [&](Rank& rank) { time_kernel(rank, megabytes << 20U); });
+  fmt::print("pack of {} MiB: {:.3f} ms, and {:.3f} ms by a plain copy ({:.2f} times)\n", megabytes,
+             1000 * pass[0], 1000 * pass[1], pass[0] / pass[1]);
 
   const std::size_t size =
       std::clamp<std::size_t>(gpus, 2, std::max<std::size_t>(std::ranges::max(sizes), 2));

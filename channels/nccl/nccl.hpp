@@ -1,6 +1,8 @@
 // NCCL as a back end. It lives on the loop, and makes all its NCCL calls on one thread of its own.
 #pragma once
 
+#include <cstdlib>
+
 #include "channels/collective.hpp"
 
 namespace fedring::channels {
@@ -28,5 +30,11 @@ class Nccl {
   /// Reductions and broadcasts in host memory go over `control`, a ring of the same members.
   virtual std::unique_ptr<Collective> form(std::unique_ptr<Collective> control, Seat seat) = 0;
 };
+
+/// Equal for processes that NCCL takes to share a GPU. It does not if their NCCL_HOSTID differs.
+inline std::string gpu_identity(const tensor::Device& gpu) {
+  const char* host = std::getenv("NCCL_HOSTID");
+  return gpu.identity() + (host != nullptr ? host : "");
+}
 
 }  // namespace fedring::channels

@@ -171,7 +171,7 @@ class Connections {
     }
     for (const std::string& topic :
          {topics_.presence(Party("doctor-0", "0")), topics_.inbox(Party(id_.realm, "doctor")),
-          topics_.beacon(), topics_.dashboard(), topics_.events()}) {
+          topics_.beacon(), topics_.dashboard(), topics_.events(), topics_.stop()}) {
       if (!mqtt.may_publish(topic)) continue;
       const std::string text = "the broker lets this site publish on " + topic + ", which is not its own";
       const std::string fix = "run the broker with the acl that fedring provision made";

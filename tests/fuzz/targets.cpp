@@ -103,7 +103,9 @@ Seeds message_seeds() {
           encode(Order(Fold{.terms = {{{id}, 0.5}}})),
           encode(ShardReport(Holds{.upload = {id}})),
           encode(Position{.offer = Offer{}, .report = Report{}, .result = summary}),
-          encode(Dashboard{.recent = {{}}, .eval = events::Eval{}})};
+          encode(Dashboard{.recent = {{}}, .eval = events::Eval{}}),
+          encode(History{.training = {{"loss", {}}}, .timeline = {{}}, .incidents = {{}}}),
+          encode(StopRequest{})};
 }
 
 bool parse_job(const std::string& bytes) {
@@ -196,8 +198,8 @@ const std::vector<Target>& all_targets() {
   static const std::vector<Target> targets{
       {"frame", parse_frame, frame_seeds},
       {"message",
-       parse_message<Presence, Notice, Upstream, Downstream, Order, ShardReport, Position, Dashboard,
-                     events::Relayed>,
+       parse_message<Presence, Notice, Upstream, Downstream, Order, ShardReport, Position, Dashboard, History,
+                     StopRequest, events::Relayed>,
        message_seeds},
       {"job", parse_job, job_seeds},
       {"csv", parse_csv, csv_seeds},

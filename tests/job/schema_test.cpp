@@ -119,7 +119,7 @@ std::set<json> probes() {
 TEST_CASE("the example jobs pass both the parser and the schema") {
   int examples = 0;
   for (const test::fs::path& path : test::fs::directory_iterator(test::source_folder() / "configs")) {
-    if (path.extension() != ".json" || path.filename() == "job.schema.json") continue;
+    if (path.extension() != ".json" || path.stem().extension() == ".schema") continue;
     CAPTURE(path);
     CHECK_NOTHROW(load(path));
     CHECK(schema_accepts(json::parse(test::read_file(path))));

@@ -4,12 +4,23 @@ import pytest
 import torch
 import torch._dynamo  # Optimisers import it on first use, which takes seconds in each trainer.
 
+import gpu
+import schema
 from deployment import Deployment
 from hub import Hub
 
 torch.set_num_threads(1)
 for name in [name for name in os.environ if name.startswith("FEDRING_")]:
     del os.environ[name]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", choices=["host", "nccl"], help="put the trainers' tensors on a GPU; see gpu.py")
+
+
+pytest_configure = gpu.configure
+pytest_runtest_protocol = gpu.run_in_a_fork
+pytest_runtest_setup = gpu.skip_what_does_not_apply
 
 
 def factory(kind, tmp_path):
@@ -22,6 +33,8 @@ def factory(kind, tmp_path):
     yield make
     for each in deployments:
         each.close()
+    for each in deployments:
+        schema.check_output(each.folder / "out")
 
 
 @pytest.fixture

@@ -14,8 +14,11 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
+import gpu
+
 SOURCE = Path(__file__).parents[2]
 BUILD = SOURCE / "build"
+ENVIRONMENT = {"PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}:/usr/sbin", "HOME": os.environ.get("HOME", "/")}
 WITH_PACKAGE = {"PYTHONPATH": str(BUILD / "python")}
 
 
@@ -37,6 +40,30 @@ def trainers_in(round_event):
     return [trainer for commit in round_event["commits"] for trainer in commit["trainers"]]
 
 
+class Process(subprocess.Popen):
+    def __init__(self, command, log, environment=(), **options):
+        self.log = log
+        with log.open("w") as output:
+            super().__init__(
+                list(map(str, command)),
+                env={**ENVIRONMENT, **dict(environment)},
+                stdout=output,
+                stderr=output,
+                **options,
+            )
+
+    def output(self):
+        return self.log.read_text()
+
+    def says(self, text):
+        wait_for(lambda: self.poll() is not None or text in self.output(), f"{text!r} in {self.log}")
+        assert text in self.output()
+
+    def ends(self, status):
+        assert self.wait(120) == status, self.output()
+        return self.output()
+
+
 class Fork:
     """Runs a function in a child process, and brings back what it returns."""
 
@@ -48,6 +75,7 @@ class Fork:
             status = 1
             try:
                 os.environ.update(environment)
+                gpu.enter()
                 torch.save(function(), file)
                 status = 0
             except BaseException as error:
@@ -73,7 +101,7 @@ class Fork:
 
     def result(self):
         assert self.wait() == 0
-        return torch.load(self.file, weights_only=False)
+        return torch.load(self.file, map_location="cpu", weights_only=False)
 
     def error(self):
         assert self.wait() == 1
@@ -151,6 +179,12 @@ class Deployment:
         return self._start(
             [sys.executable, "-c", text], environment, cwd=self.folder, stderr=subprocess.PIPE, text=True
         )
+
+    def command(self, name, *flags):
+        """One of the `fedring` commands that take the job."""
+        log = self.folder / f"process-{len(self.processes)}.log"
+        self.processes.append(Process([BUILD / "bin/fedring", name, *flags], log, self.environment))
+        return self.processes[-1]
 
     def start_all(self, function):
         return {trainer: self.start(trainer, function) for trainer in self.ids}

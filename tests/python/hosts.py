@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from deployment import wait_for
-from hub import ENVIRONMENT
+from deployment import ENVIRONMENT, wait_for
 
 HUB = "hub.example.org"
 PROXY = "http://proxy.example.org:3128"

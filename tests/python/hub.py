@@ -1,46 +1,19 @@
 """A job of the built-in trainer under kits, with the broker that `fedring provision` configures."""
 
 import json
-import os
 import shutil
 import socket
-import subprocess
 
 from safetensors.torch import load_file
 
-from deployment import BUILD, read_events, trainers_in, wait_for
+from deployment import Process, read_events, trainers_in, wait_for
 
-ENVIRONMENT = {"PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}:/usr/sbin", "HOME": os.environ.get("HOME", "/")}
 FOREVER = 1_000_000
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
-
-
-class Process(subprocess.Popen):
-    def __init__(self, command, log, environment=(), **options):
-        self.log = log
-        with log.open("w") as output:
-            super().__init__(
-                list(map(str, command)),
-                env={**ENVIRONMENT, **dict(environment)},
-                stdout=output,
-                stderr=output,
-                **options,
-            )
-
-    def output(self):
-        return self.log.read_text()
-
-    def says(self, text):
-        wait_for(lambda: self.poll() is not None or text in self.output(), f"{text!r} in {self.log}")
-        assert text in self.output()
-
-    def ends(self, status):
-        assert self.wait(120) == status, self.output()
-        return self.output()
 
 
 class Hub:

@@ -24,7 +24,7 @@ def test_keys_are_private_and_provisioning_again_changes_nothing(make_hub):
     output = hub.provision("--host", "hub.example.org", "--host", "2001:db8::1")
     keys = list(hub.kits.rglob("key.pem"))
     assert {str(key.parent.relative_to(hub.kits)) for key in keys} == {
-        *("authority", "broker", "aggregator", "viewer", "sites/eu:de", "sites/zürich")
+        *("authority", "broker", "aggregator", "viewer", "operator", "sites/eu:de", "sites/zürich")
     }
     assert {stat.S_IMODE(key.stat().st_mode) for key in keys} == {0o600}
     assert not any(key.read_text().splitlines()[1] in output for key in keys)

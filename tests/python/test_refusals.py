@@ -163,14 +163,16 @@ def test_the_acl_gives_each_holder_its_own_topics_alone(make_hub):
         return hub.start("stdbuf", "-oL", program, *hub.client_flags(kit), "-V", "5", "-q", "1", *flags)
 
     parties = ["eu/0", "eu:de/0", "eu/aggregator", "us/0"]
-    topics = ["aggregator", "aggregator/eu", "dashboard", "reports/eu", "up/us/0/0", "up/eu/0/eu", "events"]
-    topics = [f"{kind}/{party}" for kind in ("presence", "inbox", "down") for party in parties] + topics
+    topics = ["aggregator", "aggregator/eu", "dashboard", "history", "stop", "reports/eu", "up/us/0/0", "up/eu/0/eu"]
+    topics = [f"{kind}/{party}" for kind in ("presence", "inbox", "down") for party in parties] + topics + ["events"]
+    news = ["dashboard", "history", "events"]
     rights = {
-        "viewer": ([], ["dashboard", "events"]),
-        "sites/us": (["presence/us/0", "up/us/0/0"], ["inbox/us/0", "down/us/0", "aggregator", "dashboard", "events"]),
+        "viewer": ([], ["aggregator", *news]),
+        "operator": (["stop"], ["aggregator", *news]),
+        "sites/us": (["presence/us/0", "up/us/0/0"], ["inbox/us/0", "down/us/0", "aggregator", *news]),
         "sites/eu": (
             ["presence/eu/0", "up/eu/0/eu"],
-            ["inbox/eu/0", "down/eu/0", "aggregator", "aggregator/eu", "dashboard", "events"],
+            ["inbox/eu/0", "down/eu/0", "aggregator", "aggregator/eu", *news],
         ),
     }
     for kit, (writes, reads) in rights.items():

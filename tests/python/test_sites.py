@@ -10,9 +10,8 @@ import sys
 
 import pytest
 
-from deployment import SOURCE, read_events, trainers_in, wait_for
+from deployment import SOURCE, Process, read_events, trainers_in, wait_for
 from hosts import HUB, PROXY, Hosts
-from hub import Process
 
 SITES = ["north", "south", "west"]
 

@@ -1,0 +1,45 @@
+// Keeps the history topic up to date. It reads the event log on a thread of its own, so an aggregator that
+// resumes a long job tells its whole history too, and no round waits for that.
+#pragma once
+
+#include "channels/mqtt.hpp"
+#include "roles/history.hpp"
+#include "tensor/file.hpp"
+
+namespace fedring::aggregator {
+
+class Chronicle {
+ public:
+  Chronicle(channels::Loop& loop, const std::string& job, const std::filesystem::path& log,
+            channels::Mqtt& mqtt);
+
+  /// Reads and publishes what is new, unless it has just done so.
+  void refresh();
+  /// A broker that was restarted has forgotten it.
+  void connected() { owed_ = true; }
+  /// The same at once, when the loop has stopped.
+  void finish();
+
+ private:
+  /// Reads a bounded part of the log, and says whether that was all.
+  bool read_on();
+  void publish();
+
+  std::string topic_;
+  channels::Mqtt& mqtt_;
+  bool reading_ = false;
+  bool owed_ = false;
+  channels::Duration due_{};
+
+  // While it is reading, these are the reader's.
+  tensor::File log_;
+  std::uint64_t offset_ = 0;
+  roles::events::LineReader lines_;
+  roles::History history_;
+  bool changed_ = false;
+  std::string text_;
+
+  channels::Sideline reader_;
+};
+
+}  // namespace fedring::aggregator

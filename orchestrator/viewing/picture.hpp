@@ -1,0 +1,57 @@
+// What is known of a job at one moment. The terminal, the page and the metrics all show this.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "roles/dashboard.hpp"
+#include "roles/history.hpp"
+
+namespace fedring::orchestrator {
+
+struct Picture {
+  enum class State : std::uint8_t {
+    unreachable,  ///< The broker is.
+    absent,       ///< The broker knows nothing of the job.
+    unconfirmed,  ///< It has kept a snapshot, and the aggregator has yet to be heard.
+    dead,         ///< The job is not over, and its aggregator is gone or silent.
+    unfinished,   ///< A log does not reach the job's end.
+    waiting,
+    running,
+    done,
+    failed,
+  };
+
+  std::string job;
+  State state = State::unreachable;
+  std::optional<roles::Dashboard> dashboard;
+  roles::History history;
+
+  [[nodiscard]] std::string state_name() const;
+  [[nodiscard]] bool is_live() const { return state == State::waiting || state == State::running; }
+  [[nodiscard]] bool is_over() const { return state == State::done || state == State::failed; }
+  /// The state as a phrase: "running, and waiting for us/1".
+  [[nodiscard]] std::string headline() const;
+  /// Which realm holds the others up and with what, if one does.
+  [[nodiscard]] std::optional<std::string> straggler() const;
+  /// Each realm's mean over the last rounds.
+  [[nodiscard]] std::map<std::string, roles::Phases> usual_phases() const;
+
+  /// The snapshot's keys, with this state in place of its own.
+  [[nodiscard]] std::string to_json() const;
+};
+
+struct NamedPhase {
+  const char* name;
+  double roles::Phases::* seconds;
+};
+inline constexpr std::array<NamedPhase, 5> all_phases{{{"download", &roles::Phases::download},
+                                                       {"train", &roles::Phases::train},
+                                                       {"allreduce", &roles::Phases::allreduce},
+                                                       {"upload", &roles::Phases::upload},
+                                                       {"wait", &roles::Phases::wait}}};
+
+/// "12 ms", "1.4 s", "40 s", "3 min" or "1.5 h".
+std::string time_text(double seconds);
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,121 @@
+#include "orchestrator/viewing/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnostics/wording.hpp"
+
+namespace fedring::orchestrator {
+namespace {
+
+using roles::Dashboard;
+
+constexpr std::size_t bar_width = 20;
+constexpr std::size_t most_realm_rows = 8;
+constexpr std::string_view phase_marks = "v#o^.";
+
+std::string metric_text(const std::string& name, double value) {
+  const bool fraction = name == "accuracy" && value >= 0 && value <= 1;
+  return fraction ? fmt::format("accuracy {:.1f}%", 100 * value)
+                  : fmt::format("{} {:#.4g}", printable(name), value);
+}
+
+std::string names_of(const std::vector<job::TrainerId>& ids) {
+  std::vector<std::string> names(ids.size());
+  std::ranges::transform(ids, names.begin(), &job::TrainerId::text);
+  return listing(names, 6);
+}
+
+std::string phase_bar(const roles::Phases& phases) {
+  const double whole = phases.busy() + phases.wait;
+  std::string bar;
+  double so_far = 0;
+  for (std::size_t i = 0; whole > 0 && i < all_phases.size(); ++i) {
+    so_far += phases.*all_phases.at(i).seconds;
+    const double end = std::round(so_far / whole * bar_width);
+    if (end > 0 && end <= bar_width) bar.resize(static_cast<std::size_t>(end), phase_marks.at(i));
+  }
+  return bar;
+}
+
+std::string realm_line(const Picture& picture, const std::string& name, const Dashboard::Realm& realm,
+                       const std::string& bar) {
+  std::string line = fmt::format(" {:<{}}  {}: {}", bar, bar_width, printable(name),
+                                 counted(realm.trainers.size(), "trainer"));
+  if (realm.committers.size() == 1) line += fmt::format(", {} commits", realm.committers.front().text());
+  if (!realm.pending.empty()) line += ", pending: " + names_of(realm.pending);
+  if (const auto loss = picture.history.training.find("loss"); loss != picture.history.training.end()) {
+    const auto curve = loss->second.realms.find(name);
+    if (curve != loss->second.realms.end() && !curve->second.values.empty())
+      line += ", " + metric_text("loss", curve->second.values.back());
+  }
+  return line;
+}
+
+}  // namespace
+
+std::string final_line(const roles::events::Eval& eval) {
+  std::string line = fmt::format("final model on {}:", counted(eval.samples, "test sample"));
+  for (const auto& [name, value] : eval.metrics) line += "  " + metric_text(name, value);
+  return line;
+}
+
+std::string round_line(const Dashboard& dashboard) {
+  const Dashboard::RecentRound& round = dashboard.recent.back();
+  std::string line =
+      fmt::format("round {:>{}}/{}  {}, {}", dashboard.round.value, std::to_string(dashboard.rounds).size(),
+                  dashboard.rounds, counted(round.realms, "realm"), counted(round.trainers, "trainer"));
+  for (const auto& [name, value] : dashboard.metrics) line += "  " + metric_text(name, value);
+  if (round.note) line += "  " + printable(*round.note);
+  if (const auto& eval = dashboard.eval; eval && !eval->metrics.empty()) {
+    const auto& [name, value] =
+        eval->metrics.contains("accuracy") ? *eval->metrics.find("accuracy") : *eval->metrics.begin();
+    line += fmt::format("  test {} (round {})", metric_text(name, value), eval->round.value);
+  }
+  line += fmt::format("  {} up, {} down", byte_size(dashboard.bytes_up), byte_size(dashboard.bytes_down));
+  if (dashboard.seconds_left && dashboard.round.value < dashboard.rounds && !dashboard.stopping)
+    line += fmt::format("  {} left", time_text(*dashboard.seconds_left));
+  return line;
+}
+
+std::vector<std::string> overview(const Picture& picture) {
+  if (!picture.dashboard) return {picture.headline()};
+  const Dashboard& dashboard = *picture.dashboard;
+  const double share = static_cast<double>(dashboard.round.value) /
+                       static_cast<double>(std::max<std::uint64_t>(dashboard.rounds, 1));
+  const std::string filled(static_cast<std::size_t>(std::min(share, 1.0) * bar_width), '=');
+  std::vector lines{fmt::format("[{:<{}}] {}", filled, bar_width, picture.headline())};
+
+  // Those with a bar are the slowest, so they come first if not all fit.
+  const auto phases = picture.usual_phases();
+  std::vector<std::string> names;
+  for (const auto& [name, realm] : dashboard.realms) names.push_back(name);
+  const auto busy = [&](const std::string& name) {
+    return phases.contains(name) ? phases.at(name).busy() : 0;
+  };
+  if (names.size() > most_realm_rows) std::ranges::stable_sort(names, std::greater(), busy);
+  for (const std::string& name : std::span(names).first(std::min(names.size(), most_realm_rows))) {
+    lines.push_back(realm_line(picture, name, dashboard.realms.at(name),
+                               phases.contains(name) ? phase_bar(phases.at(name)) : ""));
+  }
+  if (names.size() > most_realm_rows)
+    lines.push_back(fmt::format("{:{}}and {} more", "", bar_width + 3, names.size() - most_realm_rows));
+  for (const auto& [name, usual] : phases) {
+    if (std::ranges::count(dashboard.middles, name) > 0 && !dashboard.realms.contains(name) &&
+        lines.size() <= 2 * most_realm_rows)
+      lines.push_back(
+          fmt::format(" {:<{}}  {}: a middle aggregator", phase_bar(usual), bar_width, printable(name)));
+  }
+
+  if (!phases.empty()) lines.emplace_back(" v download  # train  o allreduce  ^ upload  . wait");
+  if (const auto straggler = picture.straggler()) lines.push_back(" " + *straggler);
+  if (const roles::History& history = picture.history; history.bytes_flat > 0) {
+    lines.push_back(fmt::format(" {} moved; flat federated learning would have moved {}",
+                                byte_size(history.bytes), byte_size(history.bytes_flat)));
+  }
+  return lines;
+}
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,92 @@
+#include "orchestrator/viewing/viewer.hpp"
+
+#include <utility>
+
+#include "roles/wire.hpp"
+
+namespace fedring::orchestrator {
+namespace {
+
+using State = Picture::State;
+
+constexpr channels::Duration review_period = std::chrono::milliseconds(100);
+/// An aggregator's beacons come at least once a second.
+constexpr channels::Duration longest_silence = std::chrono::seconds(4);
+
+}  // namespace
+
+Viewer::Viewer(channels::Loop& loop, const job::Job& job, const channels::Network& network, Handlers handlers,
+               double since)
+    : topics_(job.name),
+      handlers_(std::move(handlers)),
+      since_(since),
+      picture_{.job = job.name},
+      timer_(loop),
+      mqtt_(loop,
+            {.network = network,
+             .name = job.name + "-viewer",
+             .subscriptions = {topics_.history(), topics_.dashboard(), topics_.beacon()}},
+            {.up =
+                 [this] {
+                   connected_ = true;
+                   heard_at_ = channels::steady_time();
+                   alive_.reset();
+                   handlers_.subscribed();
+                 },
+             .down = [this] { connected_ = false; },
+             .message = [this](const channels::Mqtt::Message& message) { hear(message); }}) {
+  timer_.every(review_period, [this] { review(false); });
+}
+
+void Viewer::hear(const channels::Mqtt::Message& message) {
+  if (message.topic == topics_.history()) {
+    if (since_ == 0 || !message.retained) picture_.history = roles::decode<roles::History>(message.payload);
+  } else if (message.topic == topics_.dashboard()) {
+    auto dashboard = roles::decode<roles::Dashboard>(message.payload);
+    if (dashboard.started < since_) return;
+    picture_.dashboard = std::move(dashboard);
+    review(true);
+  } else {
+    message.require_live();
+    const auto notice = roles::decode<roles::Notice>(message.payload);
+    if (const auto* beacon = std::get_if<roles::Beacon>(&notice)) hear(*beacon);
+  }
+}
+
+// One that says it is done or has failed is about to publish that, so it still counts as alive.
+void Viewer::hear(const roles::Beacon& beacon) {
+  if (beacon.state != roles::Beacon::State::gone) {
+    aggregator_ = beacon.incarnation;
+    heard_at_ = channels::steady_time();
+    alive_ = true;
+  } else if (beacon.incarnation == aggregator_) {
+    alive_ = false;
+  }
+  review(false);
+}
+
+State Viewer::state() const {
+  using Told = roles::Dashboard::State;
+  const std::optional<Told> told =
+      picture_.dashboard ? std::optional(picture_.dashboard->state) : std::nullopt;
+  if (told == Told::done) return State::done;
+  if (told == Told::failed) return State::failed;
+  if (!connected_) return State::unreachable;
+  if (!told) return State::absent;
+  if (quiet_for() > longest_silence || alive_ == false) return State::dead;
+  if (!alive_) return State::unconfirmed;
+  return told == Told::running ? State::running : State::waiting;
+}
+
+bool Viewer::is_sure() const {
+  if (picture_.state == State::unreachable || picture_.state == State::absent)
+    return quiet_for() > longest_silence;
+  return picture_.state != State::unconfirmed;
+}
+
+void Viewer::review(bool has_news) {
+  const State before = std::exchange(picture_.state, state());
+  if (has_news || before != picture_.state) handlers_.changed();
+}
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,48 @@
+// How the aggregator's machine ends: after the last round, at an operator's request, or by failing.
+#include <fmt/core.h>
+
+#include "roles/aggregator_machine.hpp"
+
+namespace fedring::roles::aggregator {
+
+using Outcome = Exit::Outcome;
+
+// Before its first round, a life has nothing to finish.
+void Machine::on(const StopRequest& /*request*/) {
+  if (basis_.closing || std::exchange(legacy_.stopping, true)) return;
+  if (phase_ != Phase::open && phase_ != Phase::folding) {
+    if (resumed_) basis_.model_hash = resumed_->seals.model;
+    return conclude();
+  }
+  actions_.emplace_back(Record{events::Stopping{basis_.round}});
+}
+
+void Machine::conclude() {
+  for (events::Event& eval : new_evaluations()) actions_.emplace_back(Record{std::move(eval)});
+  const Round last = basis_.round.previous();
+  actions_.emplace_back(
+      Record{events::Done{shards_.take_traffic(), last, events::hash_text(basis_.model_hash)}});
+  end(Beacon::State::done, Outcome::done,
+      last.value == job_.rounds ? "the job is done"
+                                : fmt::format("the job was stopped after round {}", last.value));
+}
+
+// The job outlives a middle aggregator, whose trainers wait for it to be started again.
+void Machine::fail(const std::string& cause) {
+  if (!tier_.is_root()) return end(Beacon::State::gone, Outcome::failed, cause);
+  const bool saving = phase_ == Phase::open && ledger_.holds_up();
+  actions_.emplace_back(Record{events::Failed{saving ? basis_.round.previous() : basis_.round, cause}});
+  end(Beacon::State::failed, Outcome::failed, cause);
+}
+
+void Machine::end(Beacon::State state, Outcome outcome, const std::string& cause) {
+  phase_ = Phase::ended;
+  beacon_.state = state;
+  beacon_.cause = cause;
+  send_beacon();
+  if (state != Beacon::State::gone)
+    shards_.dismiss(outcome, outcome == Outcome::done ? cause : "the job failed: " + cause);
+  actions_.emplace_back(Exit{outcome, cause});
+}
+
+}  // namespace fedring::roles::aggregator

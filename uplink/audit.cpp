@@ -1,0 +1,124 @@
+#include "uplink/audit.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+#include <utility>
+
+#include "channels/loop.hpp"
+#include "diagnostics/error.hpp"
+#include "diagnostics/log.hpp"
+#include "roles/events.hpp"
+#include "tensor/file.hpp"
+
+namespace fedring::uplink {
+namespace {
+
+constexpr int format_version = 1;
+
+bool ends_in_mid_line(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  return is_regular_file(path) && file.seekg(-1, std::ios::end) && file.get() != '\n';
+}
+
+std::set<std::string> metrics_in(const roles::Summary& summary) {
+  std::set<std::string> names;
+  for (const roles::Metrics* metrics : {&summary.metrics, &summary.evaluation.metrics}) {
+    for (const auto& [name, value] : *metrics) names.insert(name);
+  }
+  return names;
+}
+
+}  // namespace
+
+Audit::Audit(const std::filesystem::path& out, std::string job, job::TrainerId id, job::Tensors tensors)
+    : path_(out / "audit" / job::flat_realm(id.realm) / (id.text().substr(id.realm.size() + 1) + ".jsonl")),
+      job_(std::move(job)),
+      id_(std::move(id)),
+      tensors_(std::move(tensors)) {
+  std::error_code error;
+  create_directories(path_.parent_path(), error);
+  if (!error) file_.open(path_, std::ios::app);
+  if (!file_.is_open()) {
+    throw InputError(
+        fmt::format("{}: cannot open the audit log: {}; name another folder with --out or FEDRING_OUT",
+                    path_.string(), error ? error.message() : system_cause()));
+  }
+  if (ends_in_mid_line(path_)) file_ << '\n';
+}
+
+Audit::~Audit() {
+  try {
+    end(false);
+  } catch (const std::exception& error) {
+    log::warning("{}", error.what());
+  }
+}
+
+void Audit::begin(const roles::Upstream& message) {
+  Upload next{.what = "first model"};
+  if (const auto* pledge = std::get_if<roles::Pledge>(&message)) {
+    next = {"commit", pledge->basis.round, pledge->serial};
+  } else if (const auto* commit = std::get_if<roles::Commit>(&message)) {
+    next = {commit->basis.closing ? "evaluation" : "commit", commit->basis.round, commit->serial,
+            commit->summary};
+  }
+  if (upload_ && next.serial && upload_->serial == next.serial) {
+    upload_->summary = std::move(next.summary);
+    return;
+  }
+  end(false);
+  write("sending", next);
+  upload_ = std::move(next);
+}
+
+void Audit::add_slice(std::uint64_t offset, std::span<const std::byte> bytes) {
+  upload_.value().dense_bytes += bytes.size();
+  upload_.value().dense.add(offset, bytes);
+}
+
+void Audit::add_rows(std::span<const std::byte> bytes) {
+  upload_.value().row_bytes += bytes.size();
+  upload_.value().rows += tensor::hash(bytes);
+}
+
+void Audit::end(bool received) {
+  if (const std::optional<Upload> upload = std::exchange(upload_, std::nullopt))
+    write("sent", *upload, received);
+}
+
+void Audit::note_keys(roles::Round round, std::span<const std::byte> keys) {
+  if (!keys.empty())
+    write("sent", {.what = "keys", .round = round, .row_bytes = keys.size(), .rows = tensor::hash(keys)},
+          false);
+}
+
+void Audit::write(const char* stage, const Upload& upload, std::optional<bool> received) {
+  nlohmann::ordered_json line{{"stage", stage},
+                              {"what", upload.what},
+                              {"job", job_},
+                              {"round", upload.round.value},
+                              {"from", id_.text()},
+                              {"time", job::in_seconds(channels::calendar_time())},
+                              {"version", format_version}};
+  if (received) {
+    std::vector<std::string> names;
+    for (const job::TensorSpec& tensor : tensors_) {
+      const bool stays = tensor.local() || (tensor.table && tensor.table->local) ||
+                         (tensor.kind == "frozen" && upload.serial);
+      if (!stays && (tensor.table ? upload.row_bytes : upload.dense_bytes) > 0) names.push_back(tensor.name);
+    }
+    line.update({{"bytes", upload.dense_bytes + upload.row_bytes},
+                 {"hash", roles::events::hash_text(upload.dense.value() + upload.rows)},
+                 {"acknowledged", *received},
+                 {"samples", upload.summary.samples()},
+                 {"metrics", metrics_in(upload.summary)},
+                 {"tensors", names}});
+  }
+  file_ << line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n' << std::flush;
+  if (!file_)
+    throw RunError(fmt::format("{}: cannot write the audit log: {}", path_.string(), system_cause()));
+}
+
+}  // namespace fedring::uplink
