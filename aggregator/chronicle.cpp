@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::uint64_t batch_bytes = std::uint64_t{4} << 20U;
 constexpr channels::Duration period = std::chrono::milliseconds(500);
+constexpr channels::Duration longest_finish = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -35,7 +36,10 @@ void Chronicle::refresh() {
 
 void Chronicle::finish() {
   reader_.finish();
-  if (read_on()) publish();
+  for (const channels::Duration end = channels::steady_time() + longest_finish;
+       channels::steady_time() < end;) {
+    if (read_on()) return publish();
+  }
 }
 
 bool Chronicle::read_on() {

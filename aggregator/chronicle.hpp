@@ -17,7 +17,7 @@ class Chronicle {
   void refresh();
   /// A broker that was restarted has forgotten it.
   void connected() { owed_ = true; }
-  /// The same at once, when the loop has stopped.
+  /// The same at once, when the loop has stopped. It gives up on a log that it is far behind.
   void finish();
 
  private:

@@ -49,7 +49,7 @@ class Lead {
                .down = [this] { feed(roles::BrokerDown{}); },
                .message = [this](const auto& message) { hear(input_from(message, topics_, {})); }}),
         monitor_(job, origin.finished(), mqtt_,
-                 [this] { return std::pair(machine_.roster(), machine_.legacy().stopping); }),
+                 [this] { return std::pair(machine_.roster(), machine_.legacy().last.has_value()); }),
         chronicle_(loop_, job.name, options.out / roles::events::log_file, mqtt_) {}
 
   Lead(Lead&&) = delete;

@@ -33,11 +33,9 @@ std::vector<std::string> subscriptions_of(const job::Tier& tier, const roles::To
 
 /// The way up, which can be made once the tensors are known.
 struct Ascent {
-  Ascent(channels::Loop& loop, const job::Tier& tier, const channels::Network& network,
-         const std::filesystem::path& out, const job::Tensors& tensors,
-         std::function<void(const above::Input&)> feed)
-      : audit(out, tier.job().name, tier.id(), tensors),
-        layout(layout_of(tensors)),
+  Ascent(channels::Loop& loop, const job::Tier& tier, const channels::Network& network, uplink::Audit& audit,
+         const job::Tensors& tensors, std::function<void(const above::Input&)> feed)
+      : layout(layout_of(tensors)),
         site{loop,
              {.job = channels::job_tag(tier.job().name),
               .patience = tier.job().failure_timeout + roles::reconnect_time,
@@ -46,13 +44,15 @@ struct Ascent {
              tier.id(),
              layout,
              tensor::open_host(),
-             std::move(feed)} {}
+             std::move(feed)},
+        link(site, audit) {
+    audit.set_tensors(tensors);
+  }
 
-  uplink::Audit audit;
   tensor::WeightsLayout layout;
   uplink::Site site;
   uplink::Compressor compressor{site};
-  uplink::Uplink link{site, audit};
+  uplink::Uplink link;
 };
 
 /// One life of it.
@@ -61,7 +61,7 @@ class Middle {
   Middle(const job::Tier& tier, const Options& options)
       : tier_(tier),
         network_(options.network),
-        out_(options.out),
+        audit_(options.out, tier.job(), tier.id()),
         topics_(tier.job().name),
         shard_(loop_, {tier, 0, incarnation_, options.out}, options,
                {[this](const below::Input& input) { from_below(input); }}),
@@ -117,7 +117,7 @@ class Middle {
 
   Ascent& ascent() {
     if (!ascent_)
-      ascent_.emplace(loop_, tier_, network_, out_, machine_.tensors(),
+      ascent_.emplace(loop_, tier_, network_, audit_, machine_.tensors(),
                       [this](const above::Input& input) { from_above(input); });
     return ascent_.value();
   }
@@ -164,7 +164,7 @@ class Middle {
 
   const job::Tier& tier_;
   const channels::Network& network_;
-  std::filesystem::path out_;
+  uplink::Audit audit_;
   uplink::Notices notices_{network_};
   const roles::Incarnation incarnation_{static_cast<std::uint64_t>(channels::calendar_time().count())};
   roles::Topics topics_;

@@ -50,26 +50,39 @@ const std::string* closest(std::string_view word, std::span<const std::string> c
   return best;
 }
 
+/// The bytes of the control character or change of direction that it begins with, or 0.
+std::size_t control_at(std::string_view text) {
+  const auto begins_in = [text](std::string_view first, std::string_view last) {
+    const std::string_view start = text.substr(0, first.size());
+    return start >= first && start <= last;
+  };
+  if (begins_in({"\0", 1}, "\x1f") || text.front() == '\x7f') return 1;
+  if (begins_in("\xc2\x80", "\xc2\x9f")) return 2;
+  // NOLINTNEXTLINE(misc-misleading-bidirectional)
+  return begins_in("\xe2\x80\xaa", "\xe2\x80\xae") || begins_in("\xe2\x81\xa6", "\xe2\x81\xa9") ? 3 : 0;
+}
+
 }  // namespace
 
 std::string printable(std::string_view text) {
   std::string result;
-  for (const char byte : text) {
-    const auto code = static_cast<unsigned char>(byte);
-    if (code < 0x20 || code == 0x7F) {
-      result += fmt::format("\\x{:02x}", code);
-    } else {
-      result += byte;
-    }
+  while (!text.empty()) {
+    const std::string_view control = text.substr(0, control_at(text));
+    for (const char byte : control) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+    if (control.empty()) result += text.front();
+    text.remove_prefix(std::max<std::size_t>(control.size(), 1));
   }
   return result;
 }
 
+std::string_view clipped(std::string_view text, std::size_t most) {
+  while (most > 0 && most < text.size() && continues_character(text[most])) --most;
+  return text.substr(0, most);
+}
+
 std::string quote(std::string_view text) {
-  if (text.size() <= longest_quote) return fmt::format("\"{}\"", printable(text));
-  std::size_t end = longest_quote;
-  while (end > 0 && continues_character(text[end])) --end;
-  return fmt::format("\"{}...\"", printable(text.substr(0, end)));
+  return fmt::format("\"{}{}\"", printable(clipped(text, longest_quote)),
+                     text.size() > longest_quote ? "..." : "");
 }
 
 std::string listing(std::span<const std::string> items, std::size_t most) {

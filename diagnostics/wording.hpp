@@ -8,8 +8,11 @@
 
 namespace fedring {
 
-/// `text` with its control characters escaped, safe for a terminal.
+/// `text` with its control characters and changes of direction escaped, safe for a terminal.
 std::string printable(std::string_view text);
+
+/// At most so many bytes of its start, ending between two characters.
+std::string_view clipped(std::string_view text, std::size_t most);
 
 /// `text` in double quotes, printable, and cut short if it is long.
 std::string quote(std::string_view text);

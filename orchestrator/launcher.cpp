@@ -167,7 +167,9 @@ class Launcher {
     if (ending.status == status_bad_input) throw InputError(worker.obituary());
     const bool is_root = std::any_of(workers_.begin(), worker_at(shards_),
                                      [&](const Supervised& each) { return &each == &worker; });
-    const bool training_is_over = !is_root && dashboard().round.value == job_.rounds;
+    // No round is left for it to join, and only the job's end shows whether it had finished.
+    if (!is_root && dashboard().stopping && dashboard().state != State::done) return;
+    const bool training_is_over = !is_root && may_be_over();
     if (training_is_over && ending.signal != 0) return;
     const bool hopeless = (is_root && ending.signal == 0) || dashboard().state == State::failed;
     if (hopeless || training_is_over) throw RunError(worker.obituary());

@@ -7,14 +7,16 @@ namespace fedring::roles::aggregator {
 
 using Outcome = Exit::Outcome;
 
-// Before its first round, a life has nothing to finish.
+// Before its first round a life has nothing to finish, but a checkpoint is still handed to those who are
+// here.
 void Machine::on(const StopRequest& /*request*/) {
-  if (basis_.closing || std::exchange(legacy_.stopping, true)) return;
-  if (phase_ != Phase::open && phase_ != Phase::folding) {
-    if (resumed_) basis_.model_hash = resumed_->seals.model;
-    return conclude();
-  }
-  actions_.emplace_back(Record{events::Stopping{basis_.round}});
+  if (basis_.closing || legacy_.last) return;
+  const bool in_round = phase_ == Phase::open || phase_ == Phase::folding;
+  legacy_.last = in_round ? basis_.round : basis_.round.previous();
+  actions_.emplace_back(Record{events::Stopping{*legacy_.last}});
+  if (in_round) return;
+  basis_.closing = urged_ = true;
+  if (!resumed_) conclude();
 }
 
 void Machine::conclude() {

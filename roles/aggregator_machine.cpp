@@ -36,7 +36,7 @@ Machine::Machine(job::Tier tier, Beginning beginning, Time now)
       unblocked_at_(now),
       folds_(resumed_ ? resumed_->folds : 0) {
   const Round finished = resumed_ ? resumed_->finished : Round{};
-  if (resumed_ && resumed_->stopping.value_or(false) && !beginning.done) legacy_.stopping = true;
+  if (resumed_ && resumed_->stopping.value_or(false) && !beginning.done) legacy_.last = finished;
   basis_ = {finished.next(), 0, resumed_ && is_last(finished), beacon_.run};
   if (legacy_.trainers) awaited_ = *legacy_.trainers;
   std::erase_if(awaited_, [&](const TrainerId& id) { return !tier_.knows(id); });
@@ -302,7 +302,7 @@ void Machine::turn(bool changed) {
 
 Progress Machine::progress() const {
   Progress progress{beacon_.run, basis_.round.previous(), {basis_.model_hash, frozen_hash_}, folds_};
-  if (legacy_.stopping) progress.stopping = true;
+  if (legacy_.last == progress.finished) progress.stopping = true;
   for (const auto& [id, trainer] : manager_.trainers()) {
     if (trainer.admitted) progress.members.push_back(id);
   }
@@ -363,6 +363,8 @@ bool Machine::round_complete() const {
   const bool all_in =
       std::ranges::none_of(manager_.views(), [&](const auto& entry) { return owes_commit(entry.first); });
   if (basis_.closing) return all_in || has_waited_enough();
+  // A stop does not wait for trainers to be started again.
+  if (legacy_.last && now_ - able_at_ > job_.failure_timeout) return true;
   if (all_in) return commits_.size() >= role_.quorum;
   // An empty commit is quick to make, and must not crowd out a real one.
   const std::size_t real = with_samples(commits_);

@@ -23,7 +23,7 @@ class Machine {
     std::optional<std::vector<TrainerId>> trainers;  ///< Newer than the checkpoint's members.
     int losses = 0;                                  ///< Of shards, since the last checkpoint.
     Time first_loss{};
-    bool stopping = false;  ///< An operator has asked for that.
+    std::optional<Round> last;  ///< The round that an operator has made the last.
   };
 
   struct Beginning {
@@ -138,7 +138,9 @@ class Machine {
   void send_beacon(const std::optional<TrainerId>& trainer = {});
 
   // In aggregator_end.cpp.
-  [[nodiscard]] bool is_last(Round round) const { return round.value == job_.rounds || legacy_.stopping; }
+  [[nodiscard]] bool is_last(Round round) const {
+    return round.value == job_.rounds || round == legacy_.last;
+  }
   void conclude();
   void end(Beacon::State state, Exit::Outcome outcome, const std::string& cause);
   void fail(const std::string& cause);
@@ -165,6 +167,7 @@ class Machine {
   Time next_beacon_;
   Incarnation rival_;  // The last one heard.
   std::optional<Time> gathering_since_;
+  bool urged_ = false;  // It waits no longer for trainers that have yet to be started.
   std::map<TrainerId, std::pair<Roster, Time>> musters_;  // With when each was heard.
   Time able_at_;       // When the job last had the shards and the rings to finish a round.
   Time unblocked_at_;  // When it last was not waiting for the shards' own work.
@@ -182,7 +185,6 @@ class Machine {
 
   // Only in a middle aggregator.
   bool briefed_ = false;
-  bool urged_ = false;
   std::optional<Handed> handed_;  // Without its model.
   Yield yield_;
 };

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "diagnostics/wording.hpp"
+
 namespace fedring::roles {
 namespace {
 
@@ -52,18 +54,19 @@ events::Eval training_in(const events::RoundEnd& end) {
   return measured;
 }
 
-History::Lap lap_of(const events::RoundEnd& end, const std::set<std::string>& realms, std::size_t most) {
+History::Lap lap_of(const events::RoundEnd& end, const std::set<std::string>& rejected, std::size_t most) {
   std::multimap<double, const events::CountedCommit*, std::greater<>> slowest_first;
   std::set<std::string> present;
   for (const events::CountedCommit& commit : end.commits) {
     present.insert(commit.realm);
+    for (const TrainerId& trainer : commit.trainers) present.insert(trainer.realm);
     if (commit.phases) slowest_first.emplace(commit.phases->busy(), &commit);
   }
   History::Lap lap{end.round, end.seconds};
   for (const auto& [busy, commit] : slowest_first) {
     if (lap.realms.size() < most) lap.realms.emplace(commit->realm, commit->phases.value_or(Phases{}));
   }
-  std::ranges::set_difference(realms, present, std::back_inserter(lap.absent));
+  std::ranges::set_difference(rejected, present, std::back_inserter(lap.absent));
   lap.absent.resize(std::min(lap.absent.size(), most));
   return lap;
 }
@@ -99,7 +102,7 @@ void add_incident(History& history, History::Incident incident) {
     if (const auto routine = std::ranges::find_if(older, is_routine); routine != older.end())
       incidents.erase(incidents.begin() + (routine - older.begin()));
   }
-  incident.text.resize(std::min(incident.text.size(), longest_text));
+  incident.text.resize(clipped(incident.text, longest_text).size());
   keep_last(incidents, std::move(incident), history.limits.incidents);
 }
 
@@ -129,10 +132,12 @@ void Curve::add(Round round, double value, std::size_t most) {
 void History::note(const events::Logged& logged) {
   const events::Event& event = logged.event;
   ++counts[events::name_of(event)];
+  if (const auto* rejection = std::get_if<events::Rejected>(&event))
+    rejected[rejection->round].insert(rejection->realm);
   if (const auto* end = std::get_if<events::RoundEnd>(&event)) {
     add_metrics(training, training_in(*end), limits);
-    for (const events::CountedCommit& commit : end->commits) realms_seen.insert(commit.realm);
-    keep_last(timeline, lap_of(*end, realms_seen, limits.realms), limits.laps);
+    keep_last(timeline, lap_of(*end, rejected[end->round], limits.realms), limits.laps);
+    rejected.erase(rejected.begin(), rejected.upper_bound(end->round));
     if (end->bytes_flat) bytes += end->bytes_up + end->bytes_down;
     bytes_flat += end->bytes_flat.value_or(0);
   } else if (const auto* eval = std::get_if<events::Eval>(&event)) {

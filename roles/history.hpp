@@ -44,7 +44,7 @@ struct History {
     Round round;
     double seconds = 0;
     std::map<std::string, Phases> realms;
-    std::vector<std::string> absent;  ///< Realms that have committed before, and not in this round.
+    std::vector<std::string> absent;  ///< Realms whose commit was late or rejected.
   };
 
   struct Incident {
@@ -66,7 +66,8 @@ struct History {
   std::uint64_t bytes_flat = 0;
 
   Limits limits;
-  std::set<std::string> realms_seen;
+  std::map<Round, std::set<std::string>>
+      rejected;  ///< The realms with a rejection, in rounds that have not ended.
 
   void note(const events::Logged& logged);
 };

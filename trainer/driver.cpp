@@ -10,7 +10,7 @@ namespace fedring::trainer {
 using namespace roles::trainer;
 
 Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox)
-    : audit_(setup.out, setup.job.name, setup.id, belongings.tensors),
+    : audit_(setup.out, setup.job, setup.id),
       shop_{{loop, setup.port, setup.job, setup.id, belongings.formats.weights, belongings.device,
              [this](const Input& input) { feed(input); }, belongings.first_model.frozen,
              setup.job.steps && setup.job.steps->schedule == job::Steps::Schedule::priority ? &mailbox
@@ -27,7 +27,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
                {shop_.id,
                 {static_cast<std::uint64_t>(channels::calendar_time().count())},
                 backends_.address().text(),
-                std::move(belongings.tensors),
+                belongings.tensors,
                 {channels::host_identity(), belongings.gpu ? channels::gpu_identity(*belongings.gpu) : "",
                  belongings.gpu == belongings.device, backends_.nccl_fault(),
                  belongings.local_tables != nullptr ? belongings.local_tables->identity() : ""}},
@@ -44,6 +44,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
       ticker_(loop),
       uplink_(shop_, audit_),
       stockroom_(shop_, uplink_, belongings.schema, belongings.local_tables) {
+  audit_.set_tensors(std::move(belongings.tensors));
   ticker_.every(roles::tick_period, [this] {
     if (shop_.mailbox.has_advanced()) feed(Advanced{});
     feed(roles::Tick{});

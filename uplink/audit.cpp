@@ -32,11 +32,10 @@ std::set<std::string> metrics_in(const roles::Summary& summary) {
 
 }  // namespace
 
-Audit::Audit(const std::filesystem::path& out, std::string job, job::TrainerId id, job::Tensors tensors)
+Audit::Audit(const std::filesystem::path& out, const job::Job& job, job::TrainerId id)
     : path_(out / "audit" / job::flat_realm(id.realm) / (id.text().substr(id.realm.size() + 1) + ".jsonl")),
-      job_(std::move(job)),
-      id_(std::move(id)),
-      tensors_(std::move(tensors)) {
+      job_(job),
+      id_(std::move(id)) {
   std::error_code error;
   create_directories(path_.parent_path(), error);
   if (!error) file_.open(path_, std::ios::app);
@@ -95,13 +94,11 @@ void Audit::note_keys(roles::Round round, std::span<const std::byte> keys) {
 }
 
 void Audit::write(const char* stage, const Upload& upload, std::optional<bool> received) {
-  nlohmann::ordered_json line{{"stage", stage},
-                              {"what", upload.what},
-                              {"job", job_},
-                              {"round", upload.round.value},
-                              {"from", id_.text()},
-                              {"time", job::in_seconds(channels::calendar_time())},
-                              {"version", format_version}};
+  nlohmann::ordered_json line{
+      {"stage", stage},           {"what", upload.what},
+      {"job", job_.name},         {"round", upload.round.value},
+      {"from", id_.text()},       {"time", job::in_seconds(channels::calendar_time())},
+      {"version", format_version}};
   if (received) {
     std::vector<std::string> names;
     for (const job::TensorSpec& tensor : tensors_) {
@@ -113,8 +110,9 @@ void Audit::write(const char* stage, const Upload& upload, std::optional<bool> r
                  {"hash", roles::events::hash_text(upload.dense.value() + upload.rows)},
                  {"acknowledged", *received},
                  {"samples", upload.summary.samples()},
-                 {"metrics", metrics_in(upload.summary)},
-                 {"tensors", names}});
+                 {"metrics", metrics_in(upload.summary)}});
+    // Steps come so fast that the names would fill a disk.
+    if (std::exchange(named_[upload.what], names) != names || !job_.steps) line["tensors"] = names;
   }
   file_ << line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n' << std::flush;
   if (!file_)

@@ -14,9 +14,12 @@ namespace fedring::uplink {
 class Audit {
  public:
   /// Appends to a file below `out`. Throws InputError.
-  Audit(const std::filesystem::path& out, std::string job, job::TrainerId id, job::Tensors tensors);
+  Audit(const std::filesystem::path& out, const job::Job& job, job::TrainerId id);
   Audit(Audit&&) = delete;
   ~Audit();
+
+  /// The model's, before the first upload.
+  void set_tensors(job::Tensors tensors) { tensors_ = std::move(tensors); }
 
   /// Before the message is sent. A pledge and its commit are one upload.
   void begin(const roles::Upstream& message);
@@ -44,11 +47,12 @@ class Audit {
   void write(const char* stage, const Upload& upload, std::optional<bool> received = {});
 
   std::filesystem::path path_;
-  std::string job_;
+  const job::Job& job_;
   job::TrainerId id_;
   job::Tensors tensors_;
   std::ofstream file_;
   std::optional<Upload> upload_;
+  std::map<std::string, std::vector<std::string>> named_;  // In the last line of each kind.
 };
 
 }  // namespace fedring::uplink

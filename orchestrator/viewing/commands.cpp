@@ -45,26 +45,29 @@ void watch(const job::Job& job, const channels::Network& network) {
   const double began = job::in_seconds(channels::calendar_time());
   channels::Loop loop;
   loop.on_termination([&](const char*) { loop.stop(); });
-  channels::Callback changed;
-  const Viewer viewer(loop, job, network, {.changed = [&] { changed(); }});
+  std::optional<Progress> progress;
+  const Viewer viewer(loop, job, network, {.changed = [&] { progress.value().update(); }});
   const Picture& picture = viewer.picture();
-  Progress progress(loop, picture);
-  changed = [&] {
-    progress.update();
-    if (!picture.is_over()) return;
+  progress.emplace(loop, picture);
+  double passed_over = 0;
+  run_until(loop, [&] {
+    if (!picture.is_over() || !viewer.is_sure() || picture.dashboard.value().time == passed_over)
+      return false;
     const roles::Dashboard& dashboard = picture.dashboard.value();
     const std::string when =
         dashboard.time < began ? fmt::format(" (as of {} ago)", time_text(began - dashboard.time)) : "";
     if (dashboard.time < began && dashboard.rounds != job.rounds) {
-      return progress.say(fmt::format("that was a run of {}{}; waiting for this one",
-                                      counted(dashboard.rounds, "round"), when));
+      passed_over = dashboard.time;
+      progress.value().say(fmt::format("that was a run of {}{}; waiting for this one",
+                                       counted(dashboard.rounds, "round"), when));
+      return false;
     }
     if (picture.state == State::failed)
       throw RunError(fmt::format("job {} failed{}: {}", job.name, when, picture.headline()));
-    progress.say(fmt::format("job {} {}{}", job.name, dashboard.stopping ? "was stopped" : "is done", when));
-    loop.stop();
-  };
-  loop.run();
+    progress.value().say(
+        fmt::format("job {} {}{}", job.name, dashboard.stopping ? "was stopped" : "is done", when));
+    return true;
+  });
 }
 
 void serve_dashboard(const job::Job& job, const channels::Network& network, const job::Binding& binding) {

@@ -66,6 +66,16 @@ std::map<std::string, roles::Phases> Picture::usual_phases() const {
 }
 
 std::optional<std::string> Picture::straggler() const {
+  const auto laps = std::span(history.timeline).last(std::min(history.timeline.size(), rounds_that_count));
+  std::map<std::string, std::size_t> missed;
+  for (const roles::History::Lap& lap : laps) {
+    for (const std::string& realm : lap.absent) ++missed[realm];
+  }
+  const auto most = std::ranges::max_element(missed, {}, [](const auto& entry) { return entry.second; });
+  if (most != missed.end() && 2 * most->second > laps.size())
+    return fmt::format("{} has missed {} of the last {}", printable(most->first), most->second,
+                       counted(laps.size(), "round"));
+
   const auto means = usual_phases();
   std::vector<std::pair<std::string, roles::Phases>> realms(means.begin(), means.end());
   if (realms.size() < 2) return std::nullopt;

@@ -35,14 +35,6 @@ void print(const std::string& text) {
   std::fflush(stdout);
 }
 
-/// At most so many bytes, ending between two characters.
-std::string_view clipped(std::string_view text, std::size_t most) {
-  constexpr unsigned continuation = 0b10;
-  while (most > 0 && most < text.size() && static_cast<unsigned char>(text[most]) >> 6U == continuation)
-    --most;
-  return text.substr(0, most);
-}
-
 }  // namespace
 
 Progress::Progress(channels::Loop& loop, const Picture& picture)

@@ -12,6 +12,7 @@ using State = Picture::State;
 constexpr channels::Duration review_period = std::chrono::milliseconds(100);
 /// An aggregator's beacons come at least once a second.
 constexpr channels::Duration longest_silence = std::chrono::seconds(4);
+constexpr channels::Duration time_for_a_beacon = std::chrono::milliseconds(1200);
 
 }  // namespace
 
@@ -45,6 +46,7 @@ void Viewer::hear(const channels::Mqtt::Message& message) {
     auto dashboard = roles::decode<roles::Dashboard>(message.payload);
     if (dashboard.started < since_) return;
     picture_.dashboard = std::move(dashboard);
+    retained_ = message.retained;
     review(true);
   } else {
     message.require_live();
@@ -55,6 +57,9 @@ void Viewer::hear(const channels::Mqtt::Message& message) {
 
 // One that says it is done or has failed is about to publish that, so it still counts as alive.
 void Viewer::hear(const roles::Beacon& beacon) {
+  if (beacon.state == roles::Beacon::State::serving && picture_.is_over() &&
+      (retained_ || (aggregator_ && beacon.incarnation != aggregator_)))
+    picture_.dashboard.reset();  // That was an earlier run.
   if (beacon.state != roles::Beacon::State::gone) {
     aggregator_ = beacon.incarnation;
     heard_at_ = channels::steady_time();
@@ -81,6 +86,7 @@ State Viewer::state() const {
 bool Viewer::is_sure() const {
   if (picture_.state == State::unreachable || picture_.state == State::absent)
     return quiet_for() > longest_silence;
+  if (picture_.is_over() && retained_) return quiet_for() > time_for_a_beacon;
   return picture_.state != State::unconfirmed;
 }
 

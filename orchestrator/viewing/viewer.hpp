@@ -39,6 +39,7 @@ class Viewer {
   double since_;
   Picture picture_;
   bool connected_ = false;
+  bool retained_ = false;                                  // The snapshot was.
   channels::Duration heard_at_ = channels::steady_time();  // Or when it last connected, or began.
   std::optional<bool> alive_;
   roles::Incarnation aggregator_;

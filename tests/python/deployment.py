@@ -162,9 +162,11 @@ class Deployment:
 
     def start_aggregator(self):
         (self.folder / "job.json").write_text(json.dumps(self.job))
-        self.aggregator, *_ = (
-            self._start([BUILD / "bin/fedring-aggregator", "--out", self.out, "--shard", str(shard)], self.environment)
-            for shard in range(self.job["roles"]["aggregator"].get("shards", 1))
+        self.aggregator, *_ = map(self.start_shard, range(self.job["roles"]["aggregator"].get("shards", 1)))
+
+    def start_shard(self, shard):
+        return self._start(
+            [BUILD / "bin/fedring-aggregator", "--out", self.out, "--shard", str(shard)], self.environment
         )
 
     def start(self, trainer, function):

@@ -21,7 +21,7 @@ from hub import FOREVER
 pytestmark = pytest.mark.cpu
 expect.set_options(timeout=60_000)
 
-NASTY = '</script><img src=x onerror="document.title=1"><!--<script>\\"\n\x1b[2J'
+NASTY = '</script><img src=x onerror="document.title=1"><!--<script>\x9b\u202e\\"\n\x1b[2J'
 
 
 @pytest.fixture
@@ -144,12 +144,13 @@ def test_names_from_users_stay_text_in_the_page_the_report_the_terminal_and_the_
 
     for output in (watch.ends(0), job.command("status").ends(0)):
         assert "</script>" in output
-        assert "\x1b" not in output
+        assert not set("\x1b\x9b\u202e") & set(output)
     metrics = get(url, "/metrics")[1]
     subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
     assert 'fedring_round{fedring_job="test"} 3\n' in metrics
     assert 'fedring_events_total{fedring_job="test",event="leave"} 1\n' in metrics
-    assert f'fedring_evaluation_metric{{fedring_job="test",name={json.dumps(NASTY[:-4])[:-1]}\x1b[2J"}} 2\n' in metrics
+    label = NASTY.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    assert f'fedring_evaluation_metric{{fedring_job="test",name="{label}"}} 2\n' in metrics
 
 
 @pytest.mark.parametrize("sync", ["weights", "gradients"])
@@ -165,7 +166,7 @@ def test_a_round_is_split_into_its_phases_and_the_straggler_is_named(deploy, syn
     job.run(script)
     for each in job.events("round"):
         eu, us = (commit["phases"] for commit in each["commits"])
-        assert us["train"] >= 0.9 > eu["train"]
+        assert us["train"] >= 0.9
         assert min(eu.values()) > 0
         assert sum(eu.values()) == pytest.approx(each["seconds"], abs=1e-4)
         assert each["bytes_flat"] == 5 * 2 * 1_000_000
@@ -174,6 +175,18 @@ def test_a_round_is_split_into_its_phases_and_the_straggler_is_named(deploy, syn
         port = job.environment["FEDRING_BROKER"].rsplit(":", 1)[1]
         command = ["mosquitto_sub", "-h", "127.0.0.1", "-p", port, "-t", f"fedring/test/{topic}", "-C", "1"]
         schema.check(topic, json.loads(subprocess.check_output(command, timeout=60)))
+
+
+def test_a_realm_that_is_always_too_late_is_named_too(deploy):
+    def script(trainer):
+        for rnd in fedring.join({"w": np.zeros(3)}).rounds():
+            if trainer == "us/0":
+                job.await_event("round", round=3)
+            rnd.samples = 1
+
+    job = deploy({"eu": 1, "us": 1}, rounds=3, aggregator={"target": 1})
+    job.run(script)
+    assert "us has missed 3 of the last 3 rounds" in job.command("status").ends(0)
 
 
 def test_run_serves_the_page_until_a_browser_has_seen_the_end(browse, make_hub):

@@ -1,7 +1,9 @@
 """`fedring status` and `fedring stop`."""
 
 import json
+import re
 import signal
+import sys
 import time
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 import torch
 
 import fedring
-from deployment import wait_for
+from deployment import WITH_PACKAGE, wait_for
 from hub import FOREVER, free_port
 from training import assert_identical, batches_of, mlp, step
 
@@ -111,6 +113,54 @@ def test_stop_before_the_first_round_ends_everybody(deploy):
     assert "after round 0" in job.command("stop").ends(0)
     assert job.finish(trainers) == {"eu/0": [0] * 3}
     assert not job.model_file.exists()
+
+
+def test_a_resumed_job_that_is_stopped_while_it_gathers_hands_out_its_checkpoint(deploy):
+    job = deploy({"eu": 2}, failure_timeout_s=2)
+    job.run(counting(job, 0))
+    job.job["rounds"] = FOREVER
+    job.start_aggregator()
+    trainers = {"eu/0": job.start("eu/0", counting(job, 0))}
+    wait_for(lambda: len(job.events("join")) == 3, "the trainer")
+    assert f"done after round 2 of {FOREVER}" in job.command("stop").ends(0)
+    assert job.finish(trainers) == {"eu/0": [2] * 3}
+
+
+def test_stop_ends_a_job_that_has_lost_its_quorum_and_saves_its_rounds(deploy):
+    job = deploy({"eu": 1}, rounds=FOREVER, checkpoint_every=100, failure_timeout_s=2)
+    trainer = job.start("eu/0", counting(job, 3))
+    job.await_mark("held")
+    trainer.kill()
+    job.command("stop").ends(0)
+    assert job.model()["w"].tolist() == [2] * 3
+
+
+def test_rounds_that_a_lost_shard_undoes_are_run_again_before_the_stop(deploy):
+    job = deploy({"eu": 1}, rounds=FOREVER, checkpoint_every=100, aggregator={"shards": 2})
+    shard = job.processes[-1]
+    trainers = job.start_all(counting(job, 4))
+    job.await_mark("held")
+    stop = job.command("stop")
+    job.await_event("stopping")
+    shard.kill()
+    job.await_event("restart")
+    job.start_shard(1)
+    job.await_event("start", resumed=True)
+    job.mark("released")
+    assert job.finish(trainers) == {"eu/0": [4] * 3}
+    assert "done after round 4" in stop.ends(0)
+
+
+def test_run_reports_a_script_that_fails_after_a_stop(make_hub):
+    hub = make_hub({"eu": 1})
+    script = "import fedring, numpy\nfor rnd in fedring.join({'w': numpy.ones(1)}).rounds(): rnd.samples = 1\n1 / 0"
+    hub.job["roles"]["trainer"]["command"] = [sys.executable, "-c", script]
+    del hub.job["model"]
+    hub.write_job()
+    run = hub.start("fedring", "run", "job.json", "--out", "out", **WITH_PACKAGE)
+    run.says("1 realm, 1 trainer")
+    hub.run("fedring", "stop", "job.json", "--broker", re.search(r"mqtt://[^;]+", run.output())[0])
+    assert "ZeroDivisionError" in run.ends(1)
 
 
 @pytest.mark.parametrize(
