@@ -56,31 +56,9 @@ void print_plan(const job::Job& job, const Flags& flags) {
   fmt::print("{}", flags.json ? plan_as_json(workers) : plan_as_text(workers));
 }
 
-int perform(const std::string& command, const Flags& flags) {
-  if (command == "init") {
-    write_starter(flags.folder, flags.torch, programs_folder());
-    return status_done;
-  }
-  if (command == "import-flame") {
-    const flame::Imported imported = flame::import_job(flags.folder);
-    fmt::print("{}", imported.job);
-    for (const std::string& note : imported.notes) fmt::print(stderr, "note: {}\n", note);
-    return status_done;
-  }
-  if (command == "export") {
-    export_tables(flags.tables);
-    return status_done;
-  }
-  if (command == "report") {
-    const std::filesystem::path file = flags.out.empty() ? std::filesystem::path(flags.folder) / "report.html"
-                                                         : std::filesystem::path(flags.out);
-    write_report(flags.folder, file);
-    fmt::print("the report is {}\n", file.string());
-    return status_done;
-  }
-  const job::Job job = job::load(flags.job);
+int perform(const std::string& command, const job::Job& job, const Flags& flags) {
   if (command == "validate") {
-    fmt::print("{}: job {} is valid: {} in {}, {}\n", flags.job, job.name,
+    fmt::print("{}: job {} is valid: {} in {}, {}\n", job.file.string(), job.name,
                counted(job.expected_trainers().size(), "trainer"), counted(job.realms().size(), "realm"),
                counted(job.rounds, "round"));
   } else if (command == "plan") {
@@ -108,6 +86,33 @@ int perform(const std::string& command, const Flags& flags) {
                   flags.dashboard ? std::optional(job::parse_binding(flags.listen)) : std::nullopt);
   }
   return status_done;
+}
+
+int perform(const std::string& command, const Flags& flags) {
+  if (command == "init") {
+    write_starter(flags.folder, flags.torch, programs_folder());
+    return status_done;
+  }
+  if (command == "import-flame") {
+    const flame::Imported imported = flame::import_job(flags.folder);
+    fmt::print("{}", imported.job);
+    for (const std::string& note : imported.notes) fmt::print(stderr, "note: {}\n", note);
+    return status_done;
+  }
+  if (command == "export") {
+    export_tables(flags.tables);
+    return status_done;
+  }
+  if (command == "report") {
+    const std::filesystem::path file = flags.out.empty() ? std::filesystem::path(flags.folder) / "report.html"
+                                                         : std::filesystem::path(flags.out);
+    write_report(flags.folder, file);
+    fmt::print("the report is {}\n", file.string());
+    return status_done;
+  }
+  const std::string file = job::flag_or_environment(flags.job, "FEDRING_JOB");
+  if (file.empty()) throw InputError(fmt::format("fedring {}: job is required; see --help", command));
+  return perform(command, job::load(file), flags);
 }
 
 /// Those that take no job file.
@@ -190,7 +195,8 @@ int run(int argc, char** argv) {
   const auto add_command = [&](const char* name, const char* purpose) -> CLI::App& {
     commands.emplace_back(name);
     CLI::App& command = *app.add_subcommand(name, purpose);
-    command.add_option("job", flags.job, "The job file")->envname("FEDRING_JOB")->required();
+    // With `envname`, the commands that were not given would put the variable over the argument.
+    command.add_option("job", flags.job, "The job file (default: FEDRING_JOB)");
     return command;
   };
   add_command("validate", "List every problem in a job file");

@@ -14,11 +14,15 @@ constexpr std::size_t rounds_that_count = 10;
 /// A realm is named when it takes this much longer than the median of the others.
 constexpr double straggling = 1.25;
 
+std::string precise_time_text(double seconds) {
+  if (seconds < 1) return fmt::format("{:.{}f} ms", 1000 * seconds, seconds < 0.01 ? 1 : 0);
+  return seconds < 10 ? fmt::format("{:.1f} s", seconds) : time_text(seconds);
+}
+
 }  // namespace
 
 std::string time_text(double seconds) {
-  if (seconds < 0.9995) return fmt::format("{:.{}f} ms", 1000 * seconds, seconds < 0.00995 ? 1 : 0);
-  if (seconds < 100) return fmt::format("{:.{}f} s", seconds, seconds < 9.95 ? 1 : 0);
+  if (seconds < 100) return fmt::format("{:.0f} s", seconds);
   return seconds < 6000 ? fmt::format("{:.0f} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
 }
 
@@ -88,7 +92,7 @@ std::optional<std::string> Picture::straggler() const {
   };
   const NamedPhase worst = std::ranges::max(std::span(all_phases).first(all_phases.size() - 1), {}, excess);
   return fmt::format("{} holds the others up by {} a round, mostly in {}", printable(name),
-                     time_text(slowest.busy() - usual.busy()), worst.name);
+                     precise_time_text(slowest.busy() - usual.busy()), worst.name);
 }
 
 std::string Picture::to_json() const {

@@ -51,7 +51,7 @@ inline constexpr std::array<NamedPhase, 5> all_phases{{{"download", &roles::Phas
                                                        {"upload", &roles::Phases::upload},
                                                        {"wait", &roles::Phases::wait}}};
 
-/// "12 ms", "1.4 s", "40 s", "3 min" or "1.5 h".
+/// "40 s", "3 min" or "1.5 h".
 std::string time_text(double seconds);
 
 }  // namespace fedring::orchestrator

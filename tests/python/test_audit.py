@@ -72,7 +72,7 @@ def test_the_keys_and_rows_of_a_table_are_recorded_unless_it_is_local(deploy, pl
     def script(_):
         tables = torch.nn.ModuleDict({"shared": fedring.Embedding(4, placement)})
         if placement == "ring":
-            tables["own"] = fedring.Embedding(4, local=True)
+            tables["own"] = fedring.Embedding(100, local=True)
         for rnd in fedring.join(tables).rounds():
             for keys in rnd.batches([torch.arange(100)]):
                 sum(table(keys).sum() for table in tables.values()).backward()
@@ -83,7 +83,7 @@ def test_the_keys_and_rows_of_a_table_are_recorded_unless_it_is_local(deploy, pl
     left = {each["what"]: each for each in lines_of(job, "eu/0") if each["round"] == 1}
     assert left.keys() == ({"commit"} if placement == "ring" else {"keys", "commit"})
     assert all(each["tensors"] == ["shared"] for each in left.values())
-    assert 100 * (8 + 16) <= left["commit"]["bytes"] < 2 * 100 * (8 + 16)
+    assert 100 * (8 + 16) <= left["commit"]["bytes"] < 100 * 400  # The latter is the local rows alone.
 
 
 def test_nothing_leaves_that_cannot_be_recorded(deploy):
