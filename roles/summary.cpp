@@ -1,6 +1,7 @@
 #include "roles/summary.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 namespace fedring::roles {
 
@@ -29,8 +30,10 @@ Measurement combine(std::span<const Measurement> parts) {
 std::vector<std::string> leading_names(const Metrics& metrics, std::size_t most) {
   std::vector<std::string> names;
   for (const auto& [name, value] : metrics) names.push_back(name);
-  std::ranges::stable_sort(
-      names, {}, [](const std::string& name) { return std::pair(name != "loss", name != "accuracy"); });
+  const auto order = [](const std::string& name) {
+    return std::tuple(name != "loss", name != "accuracy", std::string_view(name));
+  };
+  std::ranges::sort(names, {}, order);
   names.resize(std::min(names.size(), most));
   return names;
 }

@@ -95,7 +95,7 @@ std::vector<std::string> overview(const Picture& picture) {
   const auto busy = [&](const std::string& name) {
     return phases.contains(name) ? phases.at(name).busy() : 0;
   };
-  if (names.size() > most_realm_rows) std::ranges::stable_sort(names, std::greater(), busy);
+  if (names.size() > most_realm_rows) std::ranges::sort(names, std::greater(), busy);
   for (const std::string& name : std::span(names).first(std::min(names.size(), most_realm_rows))) {
     lines.push_back(realm_line(picture, name, dashboard.realms.at(name),
                                phases.contains(name) ? phase_bar(phases.at(name)) : ""));

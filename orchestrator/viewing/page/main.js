@@ -90,16 +90,19 @@ async function start({ live, picture: first }) {
   byId("scrub").addEventListener("input", redraw);
   addEventListener("resize", redraw);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+
+  const update = (/** @type {Picture} */ next) => {
+    const changed = JSON.stringify(next.history) !== JSON.stringify(picture.history);
+    picture = next;
+    drawStatus(picture.status);
+    if (changed) redraw();
+  };
+  const goOffline = () => {
+    const { job, state } = picture.status;
+    if (!["done", "failed"].includes(state)) drawState(job, "offline", "the dashboard's server does not answer, so what follows is old");
+  };
   while (live) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-    const next = await fetchPicture().catch(() => undefined);
-    const { status, history } = picture;
-    if (next) {
-      picture = next;
-      drawStatus(next.status);
-      if (JSON.stringify(next.history) !== JSON.stringify(history)) redraw();
-    } else if (!["done", "failed"].includes(status.state)) {
-      drawState(status.job, "offline", "the dashboard's server does not answer, so what follows is old");
-    }
+    await fetchPicture().then(update, goOffline);
   }
 }
