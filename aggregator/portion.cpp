@@ -143,8 +143,8 @@ roles::Seals Portion::read_checkpoint(const ModelFiles& files, const Holding& ho
   return seals;
 }
 
-std::uint64_t Portion::write(const ModelFiles& files, const Holding& holding) const {
-  const tensor::SafetensorsWriter model(files.model, {&layout_.live, &layout_.frozen});
+std::uint64_t Portion::write(const ModelFiles& files, const Holding& holding, tensor::Pool& pool) const {
+  tensor::SafetensorsWriter model(files.model, {&layout_.live, &layout_.frozen}, pool);
   if (writes_headers_) model.write_header();
   for (const Slice& piece : pieces_.all()) {
     const bool frozen = piece.kind == Kind::frozen;
@@ -155,7 +155,7 @@ std::uint64_t Portion::write(const ModelFiles& files, const Holding& holding) co
   model.sync();
   if (!has_state()) return 0;
 
-  const tensor::SafetensorsWriter state(files.state, {&state_layout_});
+  tensor::SafetensorsWriter state(files.state, {&state_layout_}, pool);
   if (writes_headers_) state.write_header();
   const std::uint64_t hash =
       visit_state(holding, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {

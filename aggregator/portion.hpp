@@ -56,7 +56,8 @@ class Portion {
                                         const std::function<void(const std::string&)>& spoilt = {}) const;
   [[nodiscard]] roles::Seals read_checkpoint(const ModelFiles& files, const Holding& holding) const;
   /// Returns the hash of the state, once this shard's part of both files is on the disk.
-  [[nodiscard]] std::uint64_t write(const ModelFiles& files, const Holding& holding) const;
+  [[nodiscard]] std::uint64_t write(const ModelFiles& files, const Holding& holding,
+                                    tensor::Pool& pool) const;
 
  private:
   /// It is given the numbers from that offset in a tensor, and may fill them before they are hashed.

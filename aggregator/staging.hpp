@@ -22,9 +22,7 @@ struct Staged {
 
 class Staging {
  public:
-  static constexpr std::uint64_t default_budget = std::uint64_t{192} << 20U;
-
-  Staging(tensor::Pool& pool, std::filesystem::path folder, std::uint64_t budget = default_budget)
+  Staging(tensor::Pool& pool, std::filesystem::path folder, std::uint64_t budget)
       : pool_(pool), folder_(std::move(folder)), budget_(budget) {}
 
   Staged make_room(std::uint64_t bytes);

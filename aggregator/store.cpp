@@ -51,7 +51,7 @@ struct Store::Folding {
 Store::Store(channels::Loop& loop, Post post, Handlers handlers)
     : post_(std::move(post)),
       handlers_(std::move(handlers)),
-      staging_(pool_, post_.out, job_.steps ? UINT64_MAX : Staging::default_budget),
+      staging_(pool_, post_.out, job_.steps ? UINT64_MAX : post_.tier.role().staging_bytes),
       arithmetic_(loop),
       disk_(loop),
       merger_(loop) {}
@@ -207,7 +207,7 @@ void Store::on(const roles::Write& write) {
   const auto rows = std::make_shared<Tables::Increment>();
   const auto save = [this, written, rows, holding = open_.holding,
                      files = draft_files(post_.out, write.finished, post_.lead)] {
-    written->state_hash = portion_.value().write(files, holding);
+    written->state_hash = portion_.value().write(files, holding, pool_);
     if (tables_) tables_->save(std::move(*rows));
   };
   const channels::Callback report = alive_.guard([this, written] { handlers_.report(*written); });

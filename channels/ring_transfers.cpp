@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cstring>
 #include <utility>
 
 namespace fedring::channels {
@@ -172,38 +173,78 @@ class AllToAll final : public Transfer {
   std::size_t sent_ = 0;
 };
 
-// Each record makes one lap, with its author's rank as its offset. They arrive nearest author first.
+// Neighbours form *teams*. A message gathers a team's records on its way through it, and then makes one lap,
+// so a ring of one team needs two messages for each member. Several teams keep the messages small and all
+// links busy. A message's offset is the rank of its last author, and each record in it follows its length.
 class Exchange final : public Transfer {
  public:
-  Exchange(RingSeat seat, std::string record) : seat_(seat), records_(seat.size) {
+  Exchange(RingSeat seat, std::string record)
+      : seat_(seat), team_size_(team_size_in(seat.size)), records_(seat.size), due_(seat.size) {
     records_[seat.rank] = std::move(record);
+    for (std::size_t author = 0; author < seat.size; ++author)
+      due_[author] = ends_team(author) ? author != seat.rank : author + 1 == seat.rank;
+    arrivals_ = std::ranges::count(due_, true);
   }
 
   std::optional<Parcel> originate() override {
-    if (std::exchange(sent_, true)) return std::nullopt;
-    return Parcel{Kind::message, seat_.rank, Buffer::copy_of(records_[seat_.rank])};
+    if (first_with(seat_.rank) != seat_.rank || std::exchange(sent_, true)) return std::nullopt;
+    return gathered();
   }
 
-  [[nodiscard]] std::size_t arrivals() const override { return seat_.size - 1; }
+  [[nodiscard]] std::size_t arrivals() const override { return arrivals_; }
 
   Buffer place(const Frame& frame) override {
-    require_due(frame.kind == Kind::message && frame.offset < seat_.size &&
-                seat_.distance_from(frame.offset) == ++arrived_);
+    require_due(frame.kind == Kind::message && frame.offset < seat_.size && due_[frame.offset]);
+    due_[frame.offset] = false;
     return Buffer::unpooled(frame.length);
   }
 
   std::optional<Parcel> absorb(Parcel parcel) override {
-    records_[parcel.offset] = parcel.payload.text();
+    std::string_view rest = parcel.payload.text();
+    const auto take = [&rest](std::size_t bytes) {
+      if (rest.size() < bytes) throw Garbled("a record is cut short");
+      return std::exchange(rest, rest.substr(bytes)).substr(0, bytes);
+    };
+    for (std::size_t author = first_with(parcel.offset); author <= parcel.offset; ++author) {
+      Length length = 0;
+      std::memcpy(&length, take(sizeof length).data(), sizeof length);
+      records_[author] = take(length);
+    }
+    if (!ends_team(parcel.offset)) return gathered();
     return parcel.offset == seat_.next() ? std::nullopt : std::optional(parcel);
   }
 
   Outcome outcome() override { return {.records = std::move(records_)}; }
 
  private:
+  using Length = std::uint32_t;
+
+  // A pair would save no message as a team, and would wait twice as long. In a large ring the records are
+  // large too, as they name members, and a team's must fit in one message.
+  static std::size_t team_size_in(std::size_t ring) {
+    return ring == 2 ? 1 : std::clamp<std::size_t>(1024 / ring, 1, 16);
+  }
+
+  [[nodiscard]] std::size_t first_with(std::size_t rank) const { return rank - rank % team_size_; }
+  [[nodiscard]] bool ends_team(std::size_t rank) const {
+    return rank + 1 == std::min(first_with(rank) + team_size_, seat_.size);
+  }
+
+  [[nodiscard]] Parcel gathered() const {
+    std::string text;
+    for (std::size_t author = first_with(seat_.rank); author <= seat_.rank; ++author) {
+      const auto length = static_cast<Length>(records_[author].size());
+      text.append(reinterpret_cast<const char*>(&length), sizeof length).append(records_[author]);
+    }
+    return {Kind::message, seat_.rank, Buffer::copy_of(text)};
+  }
+
   RingSeat seat_;
+  std::size_t team_size_;
   std::vector<std::string> records_;
+  std::vector<bool> due_;  // By offset.
+  std::size_t arrivals_ = 0;
   bool sent_ = false;
-  std::size_t arrived_ = 0;
 };
 
 }  // namespace

@@ -73,7 +73,8 @@ struct AggregatorRole {
   std::optional<Duration> deadline;
   std::uint32_t shards = 1;
   bool asynchronous = false;
-  std::uint64_t max_staleness = 0;  ///< How many rounds a commit may be behind.
+  std::uint64_t max_staleness = 0;                          ///< How many rounds a commit may be behind.
+  std::uint64_t staging_bytes = std::uint64_t{192} << 20U;  ///< Of commits in memory; more wait on disk.
 
   /// Shard 0 has the role's own name.
   [[nodiscard]] std::string shard_name(std::uint64_t shard) const;

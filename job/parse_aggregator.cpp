@@ -7,6 +7,7 @@ namespace fedring::job {
 namespace {
 
 constexpr std::uint64_t highest_staleness = 1'000'000;
+constexpr std::uint64_t most_staging_bytes = std::uint64_t{1} << 50U;
 
 Selector parse_selector(const Node& node) {
   Selector selector{node["count"].whole(1, most_trainers)};
@@ -66,6 +67,7 @@ void check_steps(const Node& node, const AggregatorRole& role) {
   };
   refuse("select", ", as every worker is in every step; for backup workers, set target");
   refuse("optimizer", ", as the aggregator applies training.optimizer; remove it");
+  refuse("staging_bytes", ", as no step waits on disk; remove it");
   if (role.asynchronous)
     node["mode"].complain("steps are synchronous; remove it, or sync weights on the uplink");
 }
@@ -82,6 +84,7 @@ AggregatorRole parse_aggregator(const Node& node) {
         fmt::format("no round can close with fewer commits than the quorum of {}", role.quorum));
   if (node["deadline_s"]) node["deadline_s"].read_seconds(role.deadline.emplace(), {0.01, longest_wait_s});
   node["shards"].read(role.shards, 1, most_shards);
+  node["staging_bytes"].read(role.staging_bytes, 0, most_staging_bytes);
   parse_mode(node, role);
   role.optimizer = parse_optimizer<ServerOptimizer>(node["optimizer"].object());
   if (const Node select = node["select"].object()) role.select = parse_selector(select);

@@ -61,9 +61,12 @@ Verdict prepare_to_start(Ring ring, job::Sync sync) {
   return std::ranges::any_of(ring, in_need) ? Verdict{share_state, source} : Verdict{start};
 }
 
-Verdict decide_weights(Ring ring) {
+// Nobody steps in the closing round, so it goes like this in any ring. Replicas are to end alike, state and
+// all.
+Verdict decide_weights(Ring ring, job::Sync sync) {
   if (any_at(ring, Stage::ready))
-    return ring.front().basis.closing ? Verdict{start} : prepare_to_start(ring, job::Sync::weights);
+    return ring.front().basis.closing && sync == job::Sync::weights ? Verdict{start}
+                                                                    : prepare_to_start(ring, sync);
   // Past the deadline the slow are left out, provided that somebody has samples to commit.
   const bool anything =
       std::ranges::any_of(ring, [](const Position& p) { return p.report && p.report->counts(); });
@@ -147,7 +150,7 @@ Verdict decide(Ring ring, Rank committer, job::Sync sync) {
   if (const auto verdict = serve_rows(ring, committer)) return *verdict;
 
   const bool stepwise = sync == job::Sync::gradients && !ring.front().basis.closing;
-  return stepwise ? decide_gradients(ring) : decide_weights(ring);
+  return stepwise ? decide_gradients(ring) : decide_weights(ring, sync);
 }
 
 }  // namespace fedring::roles

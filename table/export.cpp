@@ -22,7 +22,7 @@ std::vector<Spec> columns_of(const Form& form, std::uint64_t rows, bool slots) {
 }
 
 // In order of key within each partition, so that equal tables give equal files.
-void write(const tensor::SafetensorsWriter& writer, const std::vector<Spec>& columns, const Rows& rows,
+void write(tensor::SafetensorsWriter& writer, const std::vector<Spec>& columns, const Rows& rows,
            std::uint64_t rows_before) {
   std::vector<std::size_t> order(rows.size());
   std::iota(order.begin(), order.end(), 0);
@@ -69,7 +69,8 @@ std::map<std::string, std::uint64_t> export_tables(const Snapshot& snapshot,
   const tensor::Layout layout(specs);
   const std::filesystem::path draft = file.string() + ".draft";
   std::filesystem::remove(draft);
-  const tensor::SafetensorsWriter writer(draft, {&layout});
+  tensor::Pool pool;
+  tensor::SafetensorsWriter writer(draft, {&layout}, pool);
   writer.write_header();
   auto written = for_each_piece([&](const Form& form, const Rows& rows, std::uint64_t before) {
     write(writer, columns_of(form, 0, slots), rows, before);

@@ -1,5 +1,5 @@
 fedring_library(tensor
-  SOURCES buckets.cpp buffer.cpp codec.cpp file.cpp hash.cpp host.cpp kernels.cpp layout.cpp safetensors.cpp
+  SOURCES buckets.cpp buffer.cpp bulk_file.cpp codec.cpp file.cpp hash.cpp host.cpp kernels.cpp layout.cpp safetensors.cpp
           slices.cpp strided.cpp weights.cpp
   PUBLIC fedring_diagnostics ${CMAKE_DL_LIBS}
   PRIVATE hwy::hwy nlohmann_json::nlohmann_json PkgConfig::xxhash)

@@ -76,7 +76,7 @@ class Pool {
   /// GPU.
   Pool(Allocate allocate, Place place);
 
-  /// A buffer aligned to 64 bytes, with whatever its last user left in it.
+  /// A buffer aligned to 64 bytes, or to pages if it has 2 MiB, with whatever its last user left in it.
   [[nodiscard]] Buffer take(std::size_t size);
 
  private:

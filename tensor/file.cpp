@@ -24,6 +24,7 @@ int open_file(const std::filesystem::path& path, File::Mode mode) {
   }
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   if (mode == File::Mode::read) return ::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (mode == File::Mode::direct) return ::open(path.c_str(), O_WRONLY | O_DIRECT | O_CLOEXEC);
   return ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | (mode == File::Mode::replace ? O_TRUNC : 0),
                 0666);
 }

@@ -19,6 +19,7 @@ class File {
     read,
     replace,  ///< Starts empty.
     update,   ///< Keeps what is there, and is created if missing.
+    direct,   ///< For writes past the page cache, which must be of whole pages, from aligned memory.
     scratch,  ///< The path is a folder. The file has no name, so it vanishes with the process.
   };
 

@@ -125,8 +125,8 @@ void SafetensorsFile::read(const Spec& spec, std::uint64_t offset, std::span<std
 }
 
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
-                                     std::initializer_list<const Layout*> layouts)
-    : file_(path, File::Mode::update) {
+                                     std::initializer_list<const Layout*> layouts, Pool& pool)
+    : file_(path, pool) {
   // Readers map the file, so the widest types of all layouts come first, which keeps each tensor aligned.
   std::multimap<Dtype, const Layout::Entry*> entries;
   for (const Layout* layout : layouts) {
@@ -144,14 +144,13 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
   header_.append((length_bytes - header_.size() % length_bytes) % length_bytes, ' ');
 }
 
-void SafetensorsWriter::write_header() const {
+void SafetensorsWriter::write_header() {
   const std::uint64_t header_bytes = header_.size();
   file_.write(0, std::as_bytes(std::span(&header_bytes, 1)));
   file_.write(length_bytes, std::as_bytes(std::span(header_)));
 }
 
-void SafetensorsWriter::write(const Spec& spec, std::uint64_t offset,
-                              std::span<const std::byte> bytes) const {
+void SafetensorsWriter::write(const Spec& spec, std::uint64_t offset, std::span<const std::byte> bytes) {
   file_.write(length_bytes + header_.size() + offsets_.at(spec.name) + offset, bytes);
 }
 

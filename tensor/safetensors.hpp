@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <map>
 
-#include "tensor/file.hpp"
+#include "tensor/bulk_file.hpp"
 #include "tensor/layout.hpp"
 
 namespace fedring::tensor {
@@ -33,15 +33,16 @@ class SafetensorsFile {
 /// follows from the layouts. Equal models give equal files. A tied tensor is written once.
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const std::filesystem::path& path, std::initializer_list<const Layout*> layouts);
+  SafetensorsWriter(const std::filesystem::path& path, std::initializer_list<const Layout*> layouts,
+                    Pool& pool);
 
-  void write_header() const;
-  void write(const Spec& spec, std::uint64_t offset, std::span<const std::byte> bytes) const;
-  /// Returns once what was written is on the disk.
-  void sync() const { file_.sync(); }
+  void write_header();
+  void write(const Spec& spec, std::uint64_t offset, std::span<const std::byte> bytes);
+  /// Ends the writing, and returns once all is on the disk.
+  void sync() { file_.sync(); }
 
  private:
-  File file_;
+  BulkFile file_;
   std::string header_;
   std::map<std::string, std::uint64_t> offsets_;  // After the header.
 };

@@ -35,7 +35,8 @@ void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std:
   const Portion portion(job, tensors, 0, 1);
   const Holding holding{filled(10, static_cast<float>(round)), filled(3, 7), {}, {filled(10, 9)}};
   roles::Seals seals = portion.seal_model(holding);
-  seals.state = portion.write(draft_files(out, {round}, {8}), holding);
+  tensor::Pool pool;
+  seals.state = portion.write(draft_files(out, {round}, {8}), holding, pool);
   checkpoints.seal({{{5}, {round}, seals, round, {{"eu", 1}}},
                     job::checkpoint_settings_of(job),
                     {12, {"a line"}},

@@ -132,6 +132,23 @@ TEST_CASE("operations that are queued together run in order") {
   }
 }
 
+TEST_CASE("an exchange gives everyone all records however the ring falls into teams") {
+  const std::size_t size = GENERATE(1, 2, 3, 15, 16, 17, 33, 70);
+  Rings rings(size);
+  rings.form(1, size);
+  std::vector<std::string> records;
+  records.reserve(size);
+  for (std::size_t rank = 0; rank < size; ++rank)
+    records.emplace_back(rank % 5 * 100, static_cast<char>(rank));
+  for (int again = 0; again < 2; ++again) {
+    std::vector<Handle> handles;
+    handles.reserve(size);
+    for (std::size_t rank = 0; rank < size; ++rank) handles.push_back(rings[rank].exchange(records[rank]));
+    for (const Outcome& outcome : rings.await(handles)) CHECK(outcome.records == records);
+    std::ranges::reverse(records);
+  }
+}
+
 TEST_CASE("a death is blamed on the dead alone and the next view works") {
   Rings rings(4);
   rings.form(1, 4);

@@ -77,6 +77,8 @@ TEST_CASE("a job that cannot run as written is refused with the cause") {
       {R"({"roles": {"aggregator": {"realms": {"eu": 1}}}})", "no role is the root aggregator"},
       {R"({"roles": {"aggregator": {"max_staleness": 3}}})", "max_staleness: it has no effect"},
       {R"({"roles": {"aggregator": {"quorum": 3}}})", "the job has 2 committers"},
+      {R"({"roles": {"aggregator": {"staging_bytes": 0}}, "channels": {"uplink": {"sync": "gradients"}}})",
+       "no step waits on disk"},
       {R"({"roles": {"aggregator": {"optimizer": {"name": "fedadan"}}}})", R"(did you mean "fedadam"?)"},
       {R"({"roles": {"aggregator": {"optimizer": {"name": "fedadagrad", "beta2": 0.5}}}})",
        "beta2: unknown key"},

@@ -81,7 +81,8 @@ std::vector<json> samples() {
   const json tiers = test::mlp_job(R"({"roles": {"region": {"kind": "aggregator", "realms": {"eu": 1}}},
     "channels": {"low": {"pair": ["trainer", "region"]}, "high": {"pair": ["region", "aggregator"]}}})");
   const json buffered =
-      test::mlp_job(R"({"roles": {"aggregator": {"mode": "async", "target": 1, "max_staleness": 2}}})");
+      test::mlp_job(R"({"roles": {"aggregator": {"mode": "async", "target": 1, "max_staleness": 2,
+    "staging_bytes": 0}}})");
   return {full,
           idx,
           steps,

@@ -1,4 +1,4 @@
-"""With `--gpu`, each forked trainer keeps its tensors on a GPU, while the tests' references stay on the CPU."""
+"""With `--gpu`, each forked trainer keeps its tensors on a GPU, while the tests' own process stays on the CPU."""
 
 import os
 import pickle
@@ -56,6 +56,7 @@ def enter():
     if mode == "nccl":
         os.environ.update(NCCL_HOSTID=str(os.getpid()), NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
     torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
     torch.set_default_device("cuda")
     torch.empty(1)
     for name in ("rand", "randn", "randint", "randperm"):

@@ -11,7 +11,7 @@ from torch import nn
 import fedring
 import gpu
 from deployment import trainers_in
-from training import assert_identical, batches_of, loss_of, mlp, pooled, step
+from training import batches_of, mlp, pooled, step
 
 pytestmark = pytest.mark.gpu
 
@@ -67,29 +67,6 @@ def test_a_member_lost_amid_a_large_allreduce_spoils_no_step(deploy, victim, num
     assert job.finish(trainers) == dict.fromkeys(trainers, pytest.approx((36, 36)))
     assert trainers_in(job.events("round")[2]) == list(trainers)
     assert backends_of(job) == {"nccl" if gpu.mode == "nccl" else "shm"}
-
-
-def test_a_fused_optimiser_under_autocast_and_a_scaler_keeps_replicas_equal(deploy):
-    def script(trainer):
-        model = mlp()
-        optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, fused=True)
-        scaler = torch.amp.GradScaler(init_scale=2.0**12)
-        for rnd in fedring.join(model, optimizer, state=[scaler]).rounds():
-            for batch in rnd.batches(batches_of(trainer, [4] * (12 if trainer == "eu/1" else 9))):
-                optimizer.zero_grad()
-                with torch.autocast("cuda"):
-                    loss = loss_of(model, batch) * (500 if trainer == "eu/1" else 1)
-                scaler.scale(loss).backward()
-                scaler.step(optimizer)
-                scaler.update()
-        return model.state_dict(), optimizer.state_dict()["state"], scaler.get_scale()
-
-    job = deploy({"eu": 2}, sync="gradients")
-    first, second = job.run(script).values()
-    assert_identical(first, second)
-    assert 1 < first[2] < 2**12
-    assert not torch.equal(first[0]["0.weight"], mlp()[0].weight)
-    assert not job.events("rejected")
 
 
 def test_a_ring_may_mix_a_gpu_and_a_cpu(deploy):

@@ -136,27 +136,29 @@ def test_a_parameter_has_a_gradient_if_any_members_batch_reached_it(deploy):
         assert found == {"all": 8, "eu/0": 0.25, "none": None}
 
 
-def test_one_members_overflow_makes_every_scaler_back_off(deploy):
+@pytest.mark.parametrize("fused", [False, True])
+def test_one_members_overflow_makes_every_scaler_back_off_and_replicas_end_alike(deploy, fused):
     def script(trainer):
-        model = mlp()
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-        scaler = torch.amp.GradScaler("cpu", init_scale=2.0**12)
+        model, device = mlp(), torch.get_default_device().type
+        optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, fused=fused)
+        scaler = torch.amp.GradScaler(device, init_scale=2.0**12)
         for rnd in fedring.join(model, optimizer, state=[scaler]).rounds():
-            for batch in rnd.batches(batches_of(trainer, [4] * 12)):
+            for batch in rnd.batches(batches_of(trainer, [4] * (9 if (trainer, rnd.number) == ("eu/0", 2) else 12))):
                 optimizer.zero_grad()
-                with torch.autocast("cpu", torch.float16):
+                with torch.autocast(device, torch.float16):
                     loss = loss_of(model, batch) * (500 if trainer == "eu/1" else 1)
                 scaler.scale(loss).backward()
                 scaler.step(optimizer)
                 scaler.update()
-            stepped = {name: each.clone() for name, each in model.state_dict().items()}
-        return scaler.get_scale(), stepped
+            if rnd.number == 1:
+                stepped = {name: each.clone() for name, each in model.state_dict().items()}
+        return stepped, optimizer.state_dict()["state"], scaler.get_scale()
 
-    job = deploy({"eu": 2}, sync="gradients", rounds=1)
-    (first_scale, first), (second_scale, second) = job.run(script).values()
-    assert 1 < first_scale == second_scale < 2**12
+    job = deploy({"eu": 2}, sync="gradients", rounds=2)
+    first, second = job.run(script).values()
     assert_identical(first, second)
-    assert not torch.equal(first["0.weight"], mlp()[0].weight)
+    assert 1 < first[2] < 2**12
+    assert not torch.equal(first[0]["0.weight"], mlp()[0].weight)
     assert not job.events("rejected")
 
 

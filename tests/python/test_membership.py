@@ -152,12 +152,12 @@ def test_a_backward_that_waits_lets_other_threads_run_and_can_be_interrupted(dep
 def test_a_round_of_steps_carries_on_in_a_loader_with_workers(deploy):
     def script(trainer):
         model = mlp()
-        loader = DataLoader(torch.arange(5.0).view(5, 1).expand(5, 4), num_workers=2)
+        loader = DataLoader(torch.arange(5.0, device="cpu").view(5, 1).expand(5, 4), num_workers=2)
         seen = []
         for rnd in fedring.join(model).rounds():
             seen.append([])
             for x in rnd.batches(loader, steps=3):
-                model(x).sum().backward()
+                model(x.to(torch.get_default_device())).sum().backward()
                 seen[-1].append(x[0, 0].item())
         return seen
 

@@ -251,7 +251,7 @@ def test_evaluation_leaves_no_trace_in_the_model(deploy):
 def test_buffers_stay_exact_if_constant_and_may_start_at_inf_or_shrink_in_bf16(deploy):
     def script(trainer):
         arrays = {
-            "constant": torch.arange(99.0) / 7,
+            "constant": torch.arange(99.0) * 0.3,
             "minimum": torch.tensor(torch.inf),
             "variance": torch.ones(1).bfloat16(),
         }
@@ -264,5 +264,9 @@ def test_buffers_stay_exact_if_constant_and_may_start_at_inf_or_shrink_in_bf16(d
     job.run(script)
     assert_identical(
         job.model(),
-        {"constant": torch.arange(99.0) / 7, "minimum": torch.tensor(0.0), "variance": torch.tensor([2e-4]).bfloat16()},
+        {
+            "constant": torch.arange(99.0) * 0.3,
+            "minimum": torch.tensor(0.0),
+            "variance": torch.tensor([2e-4]).bfloat16(),
+        },
     )

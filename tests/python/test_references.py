@@ -63,8 +63,12 @@ def test_a_hybrid_resnet_job_equals_flat_fedavg(deploy, dtype, rounds, tolerance
     stored = resnet(dtype)
     load_model(stored, job.model_file)
     assert_identical(stored.state_dict(), *replicas.values())
-    expected = flat_fedavg(resnet(dtype), sgd, [images_of(each, sizes[each], dtype) for each in sizes], rounds)
-    assert relative_error(stored.state_dict(), expected, resnet(dtype).state_dict()) < tolerance
+
+    def without_fedring():
+        return flat_fedavg(resnet(dtype), sgd, [images_of(each, sizes[each], dtype) for each in sizes], rounds)
+
+    job.processes.append(reference := Fork(job.folder / "reference", without_fedring))  # On the trainers' device.
+    assert relative_error(stored.state_dict(), reference.result(), resnet(dtype).state_dict()) < tolerance
 
 
 @pytest.mark.parametrize(("dtype", "rounds", "tolerance"), [(torch.float32, 1, 1e-4), (torch.float64, 2, 1e-10)])

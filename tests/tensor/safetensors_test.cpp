@@ -15,17 +15,22 @@ TEST_CASE("a model keeps its names and shapes and values in whatever order it wa
       {"b", {{2, 2}, {1, 2, 3, 4}}}, {"a", {{3}, {5, 6, 7}}}, {"scalar", {{}, {8}}}, {"empty", {{0, 4}, {}}}};
   const test::TempFolder folder;
   const auto file = SafetensorsFile::open(folder.write("in", safetensors_of(weights)));
+  Pool pool;
+  const auto write_alone = [&](const auto& write) {  // As a shard does.
+    SafetensorsWriter writer(folder / "out", {&file.layout()}, pool);
+    write(writer);
+    writer.sync();
+  };
   std::vector<float> data(file.layout().bytes() / sizeof(float));
   for (const auto& [spec, offset, bytes] : file.layout().entries()) {
     const std::span numbers = std::as_writable_bytes(std::span(data)).subspan(offset, bytes);
     file.read(spec, 0, numbers);
-    // Each piece has a writer of its own, as each shard has.
-    SafetensorsWriter(folder / "out", {&file.layout()}).write(spec, bytes / 2, numbers.subspan(bytes / 2));
-    SafetensorsWriter(folder / "out", {&file.layout()}).write(spec, 0, numbers.first(bytes / 2));
+    write_alone([&](auto& writer) { writer.write(spec, bytes / 2, numbers.subspan(bytes / 2)); });
+    write_alone([&](auto& writer) { writer.write(spec, 0, numbers.first(bytes / 2)); });
   }
   CHECK(data == std::vector<float>{5, 6, 7, 1, 2, 3, 4, 8});
 
-  SafetensorsWriter(folder / "out", {&file.layout()}).write_header();
+  write_alone([](auto& writer) { writer.write_header(); });
   CHECK(std::filesystem::file_size(folder / "out") % 8 == 0);
   const test::Weights written = test::read_weights(folder / "out");
   REQUIRE(written.size() == weights.size());
