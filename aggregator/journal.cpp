@@ -58,8 +58,14 @@ Journal::Journal(const std::filesystem::path& path, Round finished, const Journa
 void Journal::append(std::span<const std::string> lines) {
   std::string text;
   for (const std::string& line : lines) text += line + '\n';
+  synced_ = false;
   file_.write(bytes_, std::as_bytes(std::span(text)));
   bytes_ += text.size();
+}
+
+void Journal::sync() {
+  if (!synced_) file_.sync();
+  synced_ = true;
 }
 
 }  // namespace fedring::aggregator

@@ -30,11 +30,13 @@ class Journal {
   [[nodiscard]] roles::Round evaluated() const { return evaluated_; }
   /// Whether those lines say that the job has ended.
   [[nodiscard]] bool done() const { return done_; }
-  void sync() const { file_.sync(); }
+  /// Returns once all lines are on the disk, which is at once if none was added since.
+  void sync();
 
  private:
   tensor::File file_;
   std::uint64_t bytes_ = 0;
+  bool synced_ = false;
   roles::Round evaluated_;
   bool done_ = false;
 };

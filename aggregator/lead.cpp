@@ -130,9 +130,15 @@ class Lead {
     scribe_.offload(
         seal, [this, news = save.events, lines = manifest.journal.lines, round = save.progress.finished] {
           for (std::size_t i = 0; i < news.size(); ++i) monitor_.announce(news[i], lines[i]);
-          scribe_.offload([this, round] { checkpoints_.prune(round, incarnation_); }, [] {});
+          scribe_.offload([this, round] { tidy_up(round); }, [] {});
           feed(Saved{});
         });
+  }
+
+  // The next checkpoint needs the log on the disk, and now nobody waits for that.
+  void tidy_up(roles::Round saved) {
+    journal_.sync();
+    checkpoints_.prune(saved, incarnation_);
   }
 
   void perform(const Record& record) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/copy.hpp"
+
 namespace fedring::channels {
 
 Reduction Reduction::slice(std::size_t offset, std::size_t bytes) const {
@@ -19,7 +21,7 @@ void Reduction::begin(tensor::Out out, std::size_t offset) const {
   } else if (op == Op::sum) {
     std::ranges::fill(out, std::byte{});
   } else if (!input.empty()) {
-    std::ranges::copy(input.bytes().subspan(offset, out.size()), out.begin());
+    tensor::copy(input.bytes().subspan(offset, out.size()), out.begin());
   } else {
     tensor::fill_lowest(dtype, out);
   }
@@ -27,7 +29,7 @@ void Reduction::begin(tensor::Out out, std::size_t offset) const {
 
 void Reduction::add_own(tensor::Out out, tensor::In so_far, std::size_t offset) const {
   if (input.empty()) {
-    if (out.data() != so_far.data()) std::ranges::copy(so_far, out.begin());
+    if (out.data() != so_far.data()) tensor::copy(so_far, out.begin());
     return;
   }
   const tensor::In own = input.bytes().subspan(offset, out.size());

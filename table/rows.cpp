@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "diagnostics/error.hpp"
+#include "tensor/copy.hpp"
 
 namespace fedring::table {
 namespace {
@@ -35,7 +36,7 @@ class Reader {
     while (!out.empty()) {
       if (unread_.empty()) unread_ = std::exchange(pieces_, pieces_.subspan(1)).front().bytes();
       const std::size_t bytes = std::min(out.size(), unread_.size());
-      std::ranges::copy(unread_.first(bytes), out.begin());
+      tensor::copy(unread_.first(bytes), out.begin());
       unread_ = unread_.subspan(bytes);
       out = out.subspan(bytes);
     }
@@ -189,9 +190,9 @@ Buffer encode(const Bundle& bundle) {
   auto out = text.bytes().begin();
   for (const Rows& rows : bundle) {
     const Header header{rows.size(), static_cast<std::uint32_t>(rows.width), rows.whole ? 1U : 0U};
-    out = std::ranges::copy(std::as_bytes(std::span(&header, 1)), out).out;
-    out = std::ranges::copy(std::as_bytes(std::span(rows.keys)), out).out;
-    out = std::ranges::copy(std::as_bytes(std::span(rows.words)), out).out;
+    out = tensor::copy(std::as_bytes(std::span(&header, 1)), out);
+    out = tensor::copy(std::as_bytes(std::span(rows.keys)), out);
+    out = tensor::copy(std::as_bytes(std::span(rows.words)), out);
   }
   return text;
 }

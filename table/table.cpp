@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "table/optimizer.hpp"
+#include "tensor/copy.hpp"
 #include "tensor/hash.hpp"
 
 namespace fedring::table {
@@ -180,7 +181,7 @@ void Table::store(const Rows& rows) {
     if (Usage::of(rows[i]).steps == 0) {
       rows_.erase(rows.keys[i]);
     } else {
-      std::ranges::copy(rows[i], rows_[rows_.find_or_add(rows.keys[i])].begin());
+      tensor::copy(rows[i], rows_[rows_.find_or_add(rows.keys[i])].begin());
     }
   }
 }

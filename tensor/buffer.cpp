@@ -10,6 +10,8 @@
 #include <mutex>
 #include <new>
 
+#include "tensor/copy.hpp"
+
 namespace fedring::tensor {
 namespace {
 
@@ -80,7 +82,7 @@ Buffer Buffer::unpooled(std::size_t size) { return {allocate(size), size}; }
 
 Buffer Buffer::copy_of(std::string_view text) {
   Buffer copy = unpooled(text.size());
-  std::ranges::copy(std::as_bytes(std::span(text)), copy.bytes().begin());
+  tensor::copy(std::as_bytes(std::span(text)), copy.bytes().begin());
   return copy;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnostics/error.hpp"
+#include "tensor/copy.hpp"
 
 namespace fedring::tensor {
 namespace {
@@ -28,7 +29,7 @@ void BulkFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const std::uint64_t room = page_of(begin_) + window_bytes - end_;
     const auto piece = bytes.first(std::min<std::uint64_t>(room, bytes.size()));
-    std::ranges::copy(piece, held(end_, end_ + piece.size()).begin());
+    tensor::copy(piece, held(end_, end_ + piece.size()).begin());
     end_ += piece.size();
     bytes = bytes.subspan(piece.size());
     if (piece.size() == room) flush();

@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "tensor/copy.hpp"
+
 namespace fedring::tensor {
 namespace {
 
@@ -32,7 +34,7 @@ void Digest::add(std::uint64_t offset, std::span<const std::byte> bytes) {
     if (piece.size() == block_bytes) {
       sum_ += term_of(offset / block_bytes, piece);
     } else {
-      std::ranges::copy(piece, std::span(ragged_[offset / block_bytes]).subspan(within).begin());
+      tensor::copy(piece, std::span(ragged_[offset / block_bytes]).subspan(within).begin());
     }
     offset += piece.size();
     bytes = bytes.subspan(piece.size());

@@ -6,6 +6,7 @@
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
+#include "tensor/copy.hpp"
 
 namespace fedring::trainer {
 
@@ -68,7 +69,7 @@ void Embeddings::look_up(std::size_t embedding, std::span<const Key> keys, std::
       if (place == table::RowMap::nowhere) {
         schema_.rules[table].initialise(keys[i], row(i));
       } else {
-        std::ranges::copy(copy->second[place], row(i).begin());
+        tensor::copy(copy->second[place], row(i).begin());
       }
     }
     return;
@@ -93,7 +94,7 @@ void Embeddings::look_up(std::size_t embedding, std::span<const Key> keys, std::
   const Shared answer = ask(request);
   if (!answer) std::ranges::fill(rows, 0.F);
   for (std::size_t i = 0; answer && i < keys.size(); ++i)
-    std::ranges::copy((*answer)[table][places[i]], row(i).begin());
+    tensor::copy((*answer)[table][places[i]], row(i).begin());
 }
 
 void Embeddings::copy_all(const Ask& ask) {
@@ -105,7 +106,7 @@ void Embeddings::copy_all(const Ask& ask) {
     const table::Rows& rows = (*answer)[table];
     table::RowMap& copy = copies_.try_emplace(table, rows.width).first->second;
     for (std::size_t i = 0; i < rows.size(); ++i)
-      std::ranges::copy(rows[i], copy[copy.find_or_add(rows.keys[i])].begin());
+      tensor::copy(rows[i], copy[copy.find_or_add(rows.keys[i])].begin());
   }
 }
 

@@ -32,6 +32,11 @@ void Ring::after(const channels::Handle& handle, Next next) {
 }
 
 void Ring::perform(const CallRoll& call) {
+  if (seat_.view.members.size() == 1) {  // There is nobody to spell it out for.
+    return after(collective_->exchange({}), [this, call](const Outcome&) {
+      shop_.feed(RollCalled{seat_.view.number, {call.position}});
+    });
+  }
   after(collective_->exchange(roles::encode(call.position)), [this](const Outcome& outcome) {
     RollCalled called{seat_.view.number};
     try {

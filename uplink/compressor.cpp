@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/copy.hpp"
+
 namespace fedring::uplink {
 namespace {
 
@@ -14,7 +16,7 @@ void compress(const tensor::Slicing& slicing, const Change& change, const Buffer
     const tensor::In mean = change.mean.bytes().subspan(slice.offset, slice.bytes);
     const tensor::Out code = change.code.bytes().subspan(slice.code, coded_bytes_of(slice));
     if (slice.codec == tensor::Codec::raw) {
-      std::ranges::copy(mean, code.begin());
+      tensor::copy(mean, code.begin());
       continue;
     }
     const tensor::Out sum = next.bytes().subspan(slice.wide, wide_bytes_of(slice));

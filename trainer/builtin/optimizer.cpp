@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnostics/error.hpp"
+#include "tensor/copy.hpp"
 #include "tensor/update.hpp"
 
 namespace fedring::builtin {
@@ -28,16 +29,16 @@ void Optimizer::reset() {
 
 void Optimizer::save(const Model::Allocate& allocate) const {
   const std::span<std::byte> state = allocate(sizeof steps_ + std::span(moments_).size_bytes());
-  const auto rest = std::ranges::copy(std::as_bytes(std::span(&steps_, 1)), state.begin()).out;
-  std::ranges::copy(std::as_bytes(std::span(moments_)), rest);
+  const auto rest = tensor::copy(std::as_bytes(std::span(&steps_, 1)), state.begin());
+  tensor::copy(std::as_bytes(std::span(moments_)), rest);
 }
 
 void Optimizer::load(std::span<const std::byte> state) {
   const std::span<std::byte> moments = std::as_writable_bytes(std::span(moments_));
   if (state.size() != sizeof steps_ + moments.size())
     throw RunError("a ring-mate's optimiser is of another kind");
-  std::ranges::copy(state.first(sizeof steps_), std::as_writable_bytes(std::span(&steps_, 1)).begin());
-  std::ranges::copy(state.subspan(sizeof steps_), moments.begin());
+  tensor::copy(state.first(sizeof steps_), std::as_writable_bytes(std::span(&steps_, 1)).begin());
+  tensor::copy(state.subspan(sizeof steps_), moments.begin());
 }
 
 }  // namespace fedring::builtin

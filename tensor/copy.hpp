@@ -1,0 +1,14 @@
+#pragma once
+
+#include <algorithm>
+
+namespace fedring::tensor {
+
+/// For ranges of const elements, which GCC 12's std::ranges::copy moves one at a time. Returns the end of the
+/// copy.
+template <class Range, class Iterator>
+Iterator copy(const Range& from, Iterator to) {
+  return std::copy(from.begin(), from.end(), to);  // NOLINT(modernize-use-ranges)
+}
+
+}  // namespace fedring::tensor
