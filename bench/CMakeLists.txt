@@ -1,13 +1,12 @@
-fedring_library(drill SOURCES drill.cpp hosts.cpp layers.cpp PUBLIC fedring_orchestrator nlohmann_json::nlohmann_json)
+fedring_library(drill SOURCES delay_line.cpp drill.cpp hosts.cpp layers.cpp PUBLIC fedring_orchestrator nlohmann_json::nlohmann_json)
 add_dependencies(fedring_drill fedring fedring-aggregator fedring-trainer)
 
-foreach(name chaos recovery round steps)
+foreach(name chaos link recovery steps)
   fedring_program(bench-${name} SOURCES ${name}.cpp PRIVATE fedring_drill)
 endforeach()
 fedring_program(bench-table SOURCES table.cpp PRIVATE fedring_table)
 fedring_program(bench-sleeper SOURCES sleeper.cpp PRIVATE fedring_drill fedring_trainer)
 add_dependencies(bench-steps bench-sleeper)
-target_compile_definitions(bench-round PRIVATE FEDRING_SOURCE="${PROJECT_SOURCE_DIR}")
 
 add_test(NAME "system/a short chaos run adds up to its event log" COMMAND bench-chaos 50)
 

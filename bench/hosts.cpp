@@ -26,10 +26,31 @@ void run(const fs::path& log, Words command, const std::string& more) {
   if (!child.ending().value().clean()) throw RunError(more + ": " + child.output());
 }
 
+channels::Descriptor network_of(const std::string& process) {
+  return {::open(("/proc/" + process + "/ns/net").c_str(), O_RDONLY | O_CLOEXEC), "open a network namespace"};
+}
+
+void move_to(const channels::Descriptor& network) {
+  if (::setns(network.number(), CLONE_NEWNET) != 0)
+    throw RunError("cannot enter a network namespace: " + system_cause());
+}
+
 }  // namespace
 
+Words Hosts::Host::inside(Words command) const {
+  command.insert(command.begin(), {"nsenter", "--net", "--target", keeper});
+  return command;
+}
+
+void Hosts::Host::visit(const std::function<void()>& work) const {
+  const channels::Descriptor before = network_of("thread-self");
+  move_to(network_of(keeper));
+  work();
+  move_to(before);
+}
+
 Hosts::Hosts()
-    : home_(::open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC)),
+    : home_(network_of("thread-self")),
       log_(fs::temp_directory_path() / fmt::format("fedring-hosts-{}.log", ::getpid())) {
   if (::unshare(CLONE_NEWNET) != 0) throw RunError("cannot make a network namespace: " + system_cause());
   run(log_, {}, "ip link set lo up");
@@ -39,28 +60,39 @@ Hosts::Hosts()
 }
 
 Hosts::~Hosts() {
-  ::setns(home_, CLONE_NEWNET);
-  ::close(home_);
+  ::setns(home_.number(), CLONE_NEWNET);
   std::error_code ignored;
   fs::remove(log_, ignored);
 }
 
-Hosts::Host Hosts::add(double bytes_per_s) {
+Hosts::Host Hosts::add(const Wire& wire) {
   const std::string pid = std::to_string(
       keepers_.emplace_back(orchestrator::Launch{{"unshare", "--net", "sleep", "infinity"}, log_}).pid());
   Drill::await("a namespace", [&] {
     return fs::read_symlink("/proc/" + pid + "/ns/net") != fs::read_symlink("/proc/thread-self/ns/net");
   });
-  Host host{fmt::format("10.77.0.{}", keepers_.size() + 1), {"nsenter", "--net", "--target", pid}};
+  Host host{fmt::format("10.77.0.{}", keepers_.size() + 1), pid};
   const std::string port = fmt::format("port{}", keepers_.size());
-  run(log_, {}, fmt::format("ip link add {} up master switch type veth peer name wire netns {}", port, pid));
-  run(log_, host.enter, "ip link set lo up");
-  run(log_, host.enter, "ip link set wire up");
-  run(log_, host.enter, fmt::format("ip address add {}/24 dev wire", host.address));
-  const std::string shaping =
-      fmt::format("root tbf rate {:.0f}bit burst 96kb latency 20ms", 8 * bytes_per_s * frame_over_payload);
+  if (wire.round_trip > channels::Duration::zero()) {
+    delays_.emplace_back(port, "wire", wire.round_trip / 2);
+  } else {
+    run(log_, {}, fmt::format("ip link add {} type veth peer name wire", port));
+  }
+  run(log_, {}, fmt::format("ip link set {} up master switch", port));
+  run(log_, {}, "ip link set wire netns " + pid);
+  run(log_, host.inside(), "ip link set lo up");
+  run(log_, host.inside(), "ip link set wire up");
+  run(log_, host.inside(), fmt::format("ip address add {}/24 dev wire", host.address));
+  // As in a router, the queue holds about a round trip's worth.
+  const std::string shaping = fmt::format("root tbf rate {:.0f}bit burst 96kb latency {:.0f}ms",
+                                          8 * wire.bytes_per_s * frame_over_payload,
+                                          std::max(20.0, 1e3 * job::in_seconds(wire.round_trip)));
   run(log_, {}, fmt::format("tc qdisc add dev {} {}", port, shaping));
-  run(log_, host.enter, "tc qdisc add dev wire " + shaping);
+  run(log_, host.inside(), "tc qdisc add dev wire " + shaping);
+  if (const std::string& control = wire.congestion_control; !control.empty()) {
+    run(log_, {}, fmt::format("ip route add {} dev switch congctl {}", host.address, control));
+    run(log_, host.inside(), fmt::format("ip route add {} dev wire congctl {}", hub, control));
+  }
   return host;
 }
 

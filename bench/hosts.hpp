@@ -1,10 +1,12 @@
 // Hosts on one switch, made of network namespaces. They have no names, so they end with this process.
 #pragma once
 
+#include <functional>
 #include <list>
 #include <string>
 #include <vector>
 
+#include "bench/delay_line.hpp"
 #include "orchestrator/child.hpp"
 
 namespace fedring::bench {
@@ -13,9 +15,20 @@ class Hosts {
  public:
   static constexpr const char* hub = "10.77.0.1";
 
+  struct Wire {
+    double bytes_per_s;  ///< Of TCP payload, in each direction.
+    channels::Duration round_trip{};
+    std::string congestion_control;  ///< Of both ends, if it is not to be the machine's default.
+  };
+
   struct Host {
     std::string address;
-    std::vector<std::string> enter;  ///< What to put before a command to run it there.
+    std::string keeper;  ///< The id of the process that keeps its namespace.
+
+    /// The command that runs `command` there.
+    [[nodiscard]] std::vector<std::string> inside(std::vector<std::string> command = {}) const;
+    /// Calls `work` with this thread there. Sockets that it opens stay there.
+    void visit(const std::function<void()>& work) const;
   };
 
   /// Moves this thread, and what it starts from now on, to the switch. Throws RunError without the privilege.
@@ -23,13 +36,13 @@ class Hosts {
   Hosts(Hosts&&) = delete;
   ~Hosts();
 
-  /// Its link carries that much TCP payload in each direction.
-  Host add(double bytes_per_s);
+  Host add(const Wire& wire);
 
  private:
-  int home_;
+  channels::Descriptor home_;
   std::filesystem::path log_;
   std::list<orchestrator::Child> keepers_;
+  std::list<DelayLine> delays_;
 };
 
 }  // namespace fedring::bench

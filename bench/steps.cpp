@@ -58,12 +58,15 @@ double step_time(const Trial& trial) {
     hosts.emplace();
     placement = {job::Address{Hosts::hub, 1883}, [&](job::Worker& worker) {
                    const bool is_shard = worker.kind == job::Worker::Kind::aggregator;
-                   const Hosts::Host host = is_shard && !trial.shaped_shards
-                                                ? Hosts::Host{Hosts::hub}
-                                                : hosts.value().add(trial.bytes_per_s);
+                   if (is_shard && !trial.shaped_shards) {
+                     worker.command.insert(worker.command.end(),
+                                           {"--listen", fmt::format("{}:0", Hosts::hub)});
+                     return;
+                   }
+                   const Hosts::Host host = hosts.value().add({trial.bytes_per_s});
                    if (is_shard)
                      worker.command.insert(worker.command.end(), {"--listen", host.address + ":0"});
-                   worker.command.insert(worker.command.begin(), host.enter.begin(), host.enter.end());
+                   worker.command = host.inside(worker.command);
                  }};
   }
   Drill drill(job_for(trial), placement);

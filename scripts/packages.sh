@@ -44,3 +44,11 @@ install_python_packages() {
   [[ -x $venv/bin/pip ]] || "$python" -m venv --clear "$venv"
   "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
+
+# Installs what the tests and benchmarks need, and builds all of it into build/.
+build_everything() {
+  install_packages "${build_packages[@]}" "${python_packages[@]}" "${packaging_packages[@]}" "${test_packages[@]}"
+  install_python_packages --requirement tests/python/requirements.txt
+  cmake --preset default --log-level=WARNING -DFEDRING_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
+  cmake --build --preset default
+}

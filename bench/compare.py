@@ -1,0 +1,187 @@
+"""Holds fedring against its peers and this machine's limits. scripts/bench runs it, in a network namespace of its own.
+
+The arguments choose among its parts. What a row compares takes turns, which spreads the machine's moods over both.
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import crowd
+import ddp_step
+from figures import HEADING, Row, Series, draw
+from limits import bare_disk, bare_tcp
+from rivals import FLOWERS, OTHERS
+from script_jobs import BUILD, SOURCE
+from synthetic import job_of, trial
+
+PASSES = 3
+MB = 10**6
+
+Contender = Callable[[], list[float]]
+
+
+def in_turns(contenders: dict[str, Contender], passes: int = PASSES) -> list[Series]:
+    found = [Series(name, []) for name in contenders]
+    for _ in range(passes):
+        for series in found:
+            series.values += contenders[series.name]()
+    return found
+
+
+def rounds_of(job: dict[str, Any], *flags: str) -> Contender:
+    return lambda: trial(job, *flags).seconds
+
+
+def against_flower(
+    megabytes: float, clients: int, rounds: int, ours: dict[str, tuple[Contender, float]]
+) -> Iterator[Row]:
+    """Each of ours comes with its target."""
+    flowers = {peer.name: lambda peer=peer: peer.trial(megabytes, clients, rounds).seconds for peer in FLOWERS}
+    found = in_turns({work: contender for work, (contender, _) in ours.items()} | flowers)
+    faster, slower = sorted(found[len(ours) :], key=lambda series: series.median)
+    for series in found[: len(ours)]:
+        yield Row(series.name, series, faster, "as fast", ours[series.name][1])
+    yield Row(found[0].name, found[0], slower, "as fast")
+
+
+def flower() -> Iterator[Row]:
+    hybrid = job_of(25, 2, 2, 30)
+    with_four = {
+        "25 MB, 2 realms of 2": (rounds_of(hybrid), 10),
+        "25 MB, 2 realms of 2, mutual TLS": (rounds_of(hybrid, "--secure"), 4),
+        "25 MB, 4 trainers without rings": (rounds_of(job_of(25, 4, 1, 30)), 6),
+    }
+    yield from against_flower(25, 4, 5, with_four)
+    yield from against_flower(25, 16, 2, {"25 MB, 16 trainers without rings": (rounds_of(job_of(25, 16, 1, 10)), 6)})
+    tiny = {
+        "4 kB, 4 trainers without rings": (rounds_of(job_of(0.004, 4, 1, 300)), 3),
+        "4 kB, 2 realms of 2": (rounds_of(job_of(0.004, 2, 2, 300)), 3),
+    }
+    yield from against_flower(0.004, 4, 300, tiny)
+
+
+def peers() -> Iterator[Row]:
+    """Each runs once, for its memory and as the slower ones take long."""
+    work, ours = "25 MB, 4 trainers without rings", trial(job_of(25, 4, 1, 30))
+    for peer in [*OTHERS, *FLOWERS]:
+        theirs = peer.trial(25, 4, 4)
+        if peer in OTHERS:
+            yield Row(work, Series("", ours.seconds), Series(peer.name, theirs.seconds), "as fast")
+        yield Row(
+            "its server's memory", Series("", [ours.peak_bytes]), Series(peer.name, [theirs.peak_bytes]), unit="MiB"
+        )
+
+
+def limits() -> Iterator[Row]:
+    for work, megabytes, rounds in [("25 MB, 2 realms of 2", 25, 30), ("4 kB, 2 realms of 2", 0.004, 300)]:
+        size = round(megabytes * MB)
+        contenders = {"": rounds_of(job_of(megabytes, 2, 2, rounds)), "a write and fsync": partial(bare_disk, size, 10)}
+        if megabytes > 1:
+            contenders["loopback TCP, 100 MB"] = partial(bare_tcp, 4 * size, 15)
+        ours, *bare = in_turns(contenders)
+        yield from (Row(work, ours, each) for each in bare)
+
+
+def transports() -> Iterator[Row]:
+    def over(ring: str, uplink: str, *flags: str) -> Contender:
+        job = job_of(25, 2, 2, 10)
+        job["channels"]["ring"]["backend"], job["channels"]["uplink"]["backend"] = ring, uplink
+        return rounds_of(job, *flags)
+
+    ways = {
+        "plaintext": over("shm", "tcp"),
+        "TLS on the uplinks": over("shm", "tcp", "--secure"),
+        "TLS on the rings too": over("tcp", "tcp", "--secure"),
+        "through the broker": over("shm", "mqtt"),
+        "through the broker, with TLS to it and inside": over("shm", "mqtt", "--secure"),
+    }
+    plain, *others = in_turns(ways)
+    yield from (Row(f"25 MB, 2 realms of 2, {each.name}", each, plain) for each in others)
+
+
+def links() -> Iterator[Row]:
+    for round_trip_ms, target in [(0, 1.1), (100, 1.25)]:
+        for control in ("cubic", "bbr"):
+            command = [BUILD / "bin/bench-link", "100", str(round_trip_ms), control]
+            found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+            work = f"25 MB over 100 Mbit/s{f' and {round_trip_ms} ms' if round_trip_ms else ''}, {control}"
+            yield Row(work, Series("", found["rounds"]), Series("bare TCP, up and down", found["bare"]), target=target)
+
+
+def memory() -> Iterator[Row]:
+    for megabytes, realms in [(200, 2), (200, 20), (1000, 4)]:
+        peak = Series("", [trial(job_of(megabytes, realms, 1, 2)).peak_bytes])
+        limit = Series("twice the model and 256 MiB", [2 * megabytes * MB + (256 << 20)])
+        yield Row(f"the aggregator's memory, {megabytes:,} MB, {realms} realms", peak, limit, target=1, unit="MiB")
+
+
+def growth() -> Iterator[Row]:
+    sizes = {"25 MB, 2 realms": (25, 2, 20), "250 MB, 2 realms": (250, 2, 4), "25 MB, 20 realms": (25, 20, 4)}
+    places = {"in memory": 2**40, "spilled": 0}
+    found = in_turns(
+        {
+            f"{size}, {place}": rounds_of(job_of(megabytes, realms, 1, rounds, staging_bytes=budget))
+            for place, budget in places.items()
+            for size, (megabytes, realms, rounds) in sizes.items()
+        }
+    )
+    in_memory, spilled = found[: len(sizes)], found[len(sizes) :]
+    for small, *larger in (in_memory, spilled):
+        yield from (Row(each.name, each, small, target=11) for each in larger)
+    yield from (
+        Row(each.name, each, Series("in memory", other.values)) for each, other in zip(spilled, in_memory, strict=True)
+    )
+
+
+PARTS = {
+    "flower": flower,
+    "links": links,
+    "ddp": ddp_step.rows,
+    "memory": memory,
+    "growth": growth,
+    "crowd": crowd.rows,
+    "peers": peers,
+    "limits": limits,
+    "transports": transports,
+}
+# These print tables of their own, and fail if they miss a target.
+PROGRAMS = {
+    "allreduce": [BUILD / "bin/bench-allreduce", "2"],
+    "priority": [BUILD / "bin/bench-steps", "priority"],
+    "embeddings": [sys.executable, SOURCE / "bench/embeddings.py"],
+}
+
+
+def chosen(names: list[str]) -> list[str]:
+    known = [*PARTS, *PROGRAMS]
+    if unknown := set(names) - set(known):
+        raise SystemExit(f"there is no part {', '.join(sorted(unknown))}; choose among {', '.join(known)}")
+    return names or known
+
+
+def install(names: list[str]) -> None:
+    for peer in [*FLOWERS, *OTHERS] if "peers" in names else FLOWERS if "flower" in names else []:
+        peer.install()
+
+
+def measure(names: list[str]) -> int:
+    rows = []
+    print(HEADING, flush=True)
+    for row in (row for name in names if name in PARTS for row in PARTS[name]()):
+        rows.append(row)
+        print(row.line(), flush=True)
+    if draw(rows, BUILD / "performance.png"):
+        print(f"The chart is {BUILD / 'performance.png'}", flush=True)
+    short = [row.work for row in rows if row.is_short]
+    short += [name for name in names if name in PROGRAMS and subprocess.run(PROGRAMS[name]).returncode != 0]
+    print(f"Short of its target: {'; '.join(short)}" if short else "Every target holds.")
+    return bool(short)
+
+
+if __name__ == "__main__":
+    verb, *names = sys.argv[1:]
+    sys.exit({"install": install, "measure": measure}[verb](chosen(names)))

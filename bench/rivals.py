@@ -1,0 +1,77 @@
+"""Installs the peers, each in an environment of its own, and runs them on the synthetic model's work."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from peers.workload import Workload
+from script_jobs import BUILD, SOURCE
+from synthetic import TENSORS, Trial
+
+WARM_UP_ROUNDS = 1
+LONGEST_TRIAL_S = 600
+# With no way out to any network, and so that every process that a peer starts ends with it.
+APART = [
+    "unshare",
+    "--net",
+    "--pid",
+    "--fork",
+    "--kill-child",
+    "--mount-proc",
+    "sh",
+    "-c",
+    'ip link set lo up; "$@"',
+    "-",
+]
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    requirement: str
+    script: str
+
+    @property
+    def programs(self) -> Path:
+        return Path(sys.prefix).parent / "peers" / self.requirement.replace("==", "-") / "bin"
+
+    def install(self) -> None:
+        if not (self.programs / "pip").exists():
+            subprocess.run([sys.executable, "-m", "venv", self.programs.parent], check=True)
+        subprocess.run(
+            [self.programs / "pip", "install", "-q", "--disable-pip-version-check", self.requirement], check=True
+        )
+
+    def trial(self, megabytes: float, clients: int, rounds: int) -> Trial:
+        work = Workload(clients, TENSORS, round(megabytes * 1e6 / 4 / TENSORS), WARM_UP_ROUNDS + rounds)
+        with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+            environment = {
+                "HOME": folder,
+                "PATH": f"{self.programs}:{os.environ['PATH']}",
+                "FLWR_TELEMETRY_ENABLED": "0",
+                "FLWR_DISABLE_UPDATE_CHECK": "1",
+            }
+            command = [*APART, "python", SOURCE / "bench/peers" / self.script, *work.words()]
+            log, result = Path(folder, "log"), Path(folder, "result.json")
+            with log.open("w") as output:
+                subprocess.run(
+                    command, cwd=folder, env=environment, stdout=output, stderr=output, timeout=LONGEST_TRIAL_S
+                )
+            if not result.exists():
+                raise SystemExit(f"{self.name} failed:\n{log.read_text()[-4000:]}")
+            found = json.loads(result.read_text())
+        return Trial(found["seconds"][WARM_UP_ROUNDS:], found["peak_bytes"])
+
+
+FLOWERS = [
+    Peer("Flower 1.28, direct", "flwr==1.28.0", "flower_direct.py"),
+    Peer("Flower 1.42, direct", "flwr==1.42.0", "flower_direct.py"),
+]
+OTHERS = [
+    Peer("Flower 1.42, SuperLink", "flwr==1.42.0", "flower_link.py"),
+    Peer("NVIDIA FLARE 2.9", "nvflare==2.9.0", "flare.py"),
+]
