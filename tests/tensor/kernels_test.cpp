@@ -162,6 +162,27 @@ TEST_CASE("a tensor with any strides is gathered in row-major order and scattere
   REQUIRE(rc::check(property));
 }
 
+TEMPLATE_TEST_CASE("a transposed tensor of several tiles is gathered and scattered whole", "", std::int32_t,
+                   std::int64_t) {
+  const auto [rows, columns] = GENERATE(table<std::int64_t, std::int64_t>({{130, 9}, {9, 130}, {65, 128}}));
+  std::vector<TestType> memory(2 * rows * columns);
+  std::iota(memory.begin(), memory.end(), 0);
+  std::vector<TestType> expected(memory.size());
+  for (std::int64_t i = 0; i < std::ssize(expected); ++i)
+    expected[i] =
+        static_cast<TestType>(i / columns / rows * rows * columns + i / columns % rows + i % columns * rows);
+  const std::vector shape{std::uint64_t{2}, static_cast<std::uint64_t>(rows),
+                          static_cast<std::uint64_t>(columns)};
+  const std::vector<std::int64_t> strides{rows * columns, 1, rows};
+
+  std::vector<TestType> packed(memory.size());
+  gather(bytes(packed), {bytes(memory).data(), dtype_of<TestType>(), shape, strides});
+  CHECK(packed == expected);
+  std::vector<TestType> again(memory.size());
+  scatter({bytes(again).data(), dtype_of<TestType>(), shape, strides}, bytes(packed));
+  CHECK(again == memory);
+}
+
 TEST_CASE("a pool hands a buffer out again only when its last slice is gone") {
   Pool pool;
   Buffer buffer = pool.take(4096);
