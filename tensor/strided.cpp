@@ -19,19 +19,21 @@ void walk(std::byte* at, std::span<const Axis> axes, std::int64_t width, const V
 
 /// Calls `copy(place in the tensor, place when packed, bytes)` for the elements of the last two axes.
 ///
-/// It goes by tiles, so that both sides of a transposition stay in the cache. Within a
+/// It goes by tiles of 5,000, so that both sides of a transposition stay in the cache. Within a
 /// tile the longer side is the inner loop, as a convolution's weights in channels-last have rows of only 9.
 template <std::int64_t width, class Packed, class Copy>
 void copy_plane(std::byte* first, Packed* packed, Axis rows, Axis columns, Copy copy) {
-  constexpr std::int64_t side = 64;
+  const std::int64_t tile_length = std::min<std::int64_t>(columns.extent, 64);
+  const std::int64_t tile_height = 5000 / tile_length;
   const auto line = [copy](std::byte* at, std::int64_t step, Packed* flat, std::int64_t flat_step,
                            std::int64_t count) {
+#pragma GCC unroll 8
     for (std::int64_t i = 0; i < count; ++i) copy(at + i * step * width, flat + i * flat_step * width, width);
   };
-  for (std::int64_t top = 0; top < rows.extent; top += side) {
-    for (std::int64_t left = 0; left < columns.extent; left += side) {
-      const std::int64_t height = std::min(side, rows.extent - top);
-      const std::int64_t length = std::min(side, columns.extent - left);
+  for (std::int64_t top = 0; top < rows.extent; top += tile_height) {
+    for (std::int64_t left = 0; left < columns.extent; left += tile_length) {
+      const std::int64_t height = std::min(tile_height, rows.extent - top);
+      const std::int64_t length = std::min(tile_length, columns.extent - left);
       std::byte* at = first + (top * rows.stride + left * columns.stride) * width;
       Packed* flat = packed + (top * columns.extent + left) * width;
       for (std::int64_t i = 0; i < std::min(height, length); ++i) {

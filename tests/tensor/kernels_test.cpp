@@ -164,7 +164,7 @@ TEST_CASE("a tensor with any strides is gathered in row-major order and scattere
 
 TEMPLATE_TEST_CASE("a transposed tensor of several tiles is gathered and scattered whole", "", std::int32_t,
                    std::int64_t) {
-  const auto [rows, columns] = GENERATE(table<std::int64_t, std::int64_t>({{130, 9}, {9, 130}, {65, 128}}));
+  const auto [rows, columns] = GENERATE(table<std::int64_t, std::int64_t>({{600, 9}, {9, 130}, {100, 128}}));
   std::vector<TestType> memory(2 * rows * columns);
   std::iota(memory.begin(), memory.end(), 0);
   std::vector<TestType> expected(memory.size());
