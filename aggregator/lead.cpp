@@ -5,6 +5,7 @@
 #include "aggregator/mail.hpp"
 #include "aggregator/monitor.hpp"
 #include "aggregator/origin.hpp"
+#include "aggregator/pacer.hpp"
 #include "aggregator/server.hpp"
 #include "aggregator/shard.hpp"
 #include "diagnostics/log.hpp"
@@ -18,7 +19,15 @@ namespace events = roles::events;
 using namespace roles::aggregator;
 using roles::Exit;
 
-constexpr job::Duration roster_period = std::chrono::milliseconds(100);
+constexpr std::uint64_t ticks_between_rosters = 5;
+
+/// What comes all the time, even while every trainer is training.
+bool is_routine(const Input& input) {
+  const auto* heard = std::get_if<Heard>(&input);
+  return heard != nullptr
+             ? heard->presence.state == roles::Presence::State::alive
+             : std::holds_alternative<roles::Tick>(input) || std::holds_alternative<Sighted>(input);
+}
 
 /// One life of it.
 class Lead {
@@ -39,7 +48,8 @@ class Lead {
                .subscriptions = {topics_.presence(roles::Topics::Party()), topics_.beacon(),
                                  topics_.reports("+"), topics_.stop()},
                .will = {{topics_.beacon(), roles::encode(roles::Notice(machine_.will()))}},
-               .patience = job.failure_timeout},
+               .patience = job.failure_timeout,
+               .chatter = topics_.presence(roles::Topics::Party())},
               {.up =
                    [this] {
                      monitor_.connected();
@@ -60,11 +70,7 @@ class Lead {
   Exit run() {
     loop_.on_termination(
         [this](const char* signal) { feed(roles::Stop{fmt::format("stopped by {}", signal)}); });
-    ticker_.every(roles::tick_period, [this] { feed(roles::Tick{}); });
-    refresher_.every(roster_period, [this] {
-      monitor_.refresh();
-      if (monitor_.has_spoken()) chronicle_.refresh();
-    });
+    pacer_.start([this] { tick(); });
     std::exception_ptr first_error;
     while (!exit_) {
       try {
@@ -91,12 +97,20 @@ class Lead {
             journal_.done()};
   }
 
+  void tick() {
+    feed(roles::Tick{});
+    if (++ticks_ % ticks_between_rosters != 0) return;
+    monitor_.refresh();
+    if (monitor_.has_spoken()) chronicle_.refresh();
+  }
+
   void hear(const Input& input) {
     if (const auto* heard = std::get_if<Heard>(&input)) options_.expect_realm(heard->presence.id.realm);
     feed(input);
   }
 
   void feed(const Input& input) {
+    if (!is_routine(input)) pacer_.stir();
     for (const Action& action : machine_.handle(input, channels::steady_time())) {
       std::visit([&](const auto& alternative) { perform(alternative); }, action);
     }
@@ -142,6 +156,7 @@ class Lead {
   }
 
   void perform(const Record& record) {
+    pacer_.stir();
     const std::string line = monitor_.render(record.event, record.at.value_or(channels::steady_time()));
     const auto append = [this, line, failing = std::holds_alternative<events::Failed>(record.event)] {
       try {
@@ -161,8 +176,8 @@ class Lead {
   std::optional<Exit> exit_;
 
   channels::Loop loop_;
-  channels::Timer ticker_{loop_};
-  channels::Timer refresher_{loop_};
+  Pacer pacer_{loop_, job_.failure_timeout};
+  std::uint64_t ticks_ = 0;
   Journal journal_;
   channels::Sideline scribe_{
       loop_};  // Only it touches the log and the manifest, so no round waits for either.

@@ -15,6 +15,7 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
+constexpr int at_most_once = 0;
 constexpr int at_least_once = 1;
 constexpr int most_queued = 60'000;  // Paho's default of 100 applies while connected too.
 constexpr std::size_t room_for_header = 64;
@@ -165,7 +166,7 @@ class Mqtt::Client final : public mqtt::iaction_listener {
     if (subscribing_ == 0) return established();
     try {
       for (const std::string& topic : options_.subscriptions)
-        paho_.subscribe(topic, at_least_once, nullptr, *this);
+        paho_.subscribe(topic, topic == options_.chatter ? at_most_once : at_least_once, nullptr, *this);
     } catch (const mqtt::exception& error) {
       lost({Fault::Step::use, error.what()});
     }

@@ -30,6 +30,8 @@ class Mqtt {
     std::vector<std::string> subscriptions;
     std::optional<Message> will;
     Duration patience = std::chrono::seconds(10);  ///< With a broker that does not answer.
+    /// One of the subscriptions, on which many repeat themselves. Nothing on it is acknowledged.
+    std::string chatter;
   };
 
   struct Handlers {

@@ -75,6 +75,10 @@ struct RingId {
 /// Drivers send this every `tick_period`; all timeouts hang on it.
 struct Tick {};
 inline constexpr Duration tick_period = std::chrono::milliseconds(20);
+/// The rarest ticks that the timeouts allow.
+inline Duration slow_tick_period(Duration failure_timeout) {
+  return std::clamp<Duration>(failure_timeout / 10, tick_period, std::chrono::milliseconds(100));
+}
 
 struct BrokerUp {};
 struct BrokerDown {};
@@ -102,8 +106,11 @@ struct Exit {
   std::string cause;
 };
 
+/// Of a member that has nothing new to say.
+inline Duration slow_heartbeat_period(Duration failure_timeout) { return failure_timeout / 4; }
+
 inline Duration heartbeat_period(Duration failure_timeout) {
-  return std::min<Duration>(failure_timeout / 4, std::chrono::seconds(1));
+  return std::min<Duration>(slow_heartbeat_period(failure_timeout), std::chrono::seconds(1));
 }
 
 /// The time that a process may need to dial again after a connection is lost.

@@ -31,7 +31,7 @@ Machine::Machine(const job::Job& job, Identity self, Payload first_model, Optimi
       first_model_(std::move(first_model)),
       ring_(sync_of(job, self_), job::has_ring_tables(self_.tensors), std::move(state), actions_),
       now_(now),
-      next_heartbeat_(now),
+      announced_at_(now),
       ticked_at_(now),
       aggregator_heard_(now) {}
 
@@ -78,7 +78,7 @@ void Machine::advance() {
 }
 
 void Machine::on(const Tick& /*tick*/) {
-  if (now_ >= next_heartbeat_) announce();
+  if (owes_heartbeat()) announce();
   if (committer_) committer_->tick(now_);
 
   // A long gap between ticks means that the whole process was frozen, which is not the loop's fault.
@@ -128,7 +128,11 @@ void Machine::on(const Beacon& beacon) {
     if (ended_) return;
   }
   aggregator_.state = beacon.state;
-  if (beacon.state == Beacon::State::serving) aggregator_heard_ = now_;
+  if (beacon.state == Beacon::State::serving) {
+    aggregator_heard_ = now_;
+    // Heartbeats that answer a beacon reach the aggregator together, and wake it once for many.
+    if (is_settled() && now_ - announced_at_ > slow_heartbeat_period(beacon.failure_timeout) / 2) announce();
+  }
   end_with(beacon);
 }
 
@@ -256,10 +260,19 @@ void Machine::resign() {
   seed_wanted_ = false;
 }
 
+bool Machine::is_settled() const {
+  return view_ && !fault_ && !below_ && announced_ == std::pair(view_->number, ring_.training());
+}
+
+// The aggregator judges silence by its own job file, which may be stricter than this one.
+bool Machine::owes_heartbeat() const {
+  const Duration timeout = aggregator_.incarnation ? aggregator_.failure_timeout : failure_timeout_;
+  return now_ - announced_at_ >= (is_settled() ? slow_heartbeat_period(timeout) : heartbeat_period(timeout));
+}
+
 void Machine::announce(Presence::State state, const std::string& cause) {
-  // The aggregator judges silence by its own job file, which may be stricter than this one.
-  next_heartbeat_ =
-      now_ + heartbeat_period(aggregator_.incarnation ? aggregator_.failure_timeout : failure_timeout_);
+  announced_at_ = now_;
+  announced_ = {view_ ? view_->number : ViewNumber{}, ring_.training()};
   if (!has_broker_) return;
   if (state == Presence::State::alive && self_.tensors.empty()) state = Presence::State::gathering;
   const bool applies = aggregator_.incarnation && !view_ && state == Presence::State::alive;
@@ -269,7 +282,7 @@ void Machine::announce(Presence::State state, const std::string& cause) {
       .state = state,
       .sequence = ++sequence_,
       .aggregator = aggregator_.incarnation,
-      .view = view_ ? view_->number : ViewNumber{},
+      .view = announced_.first,
       .address = self_.address,
       .training = ring_.training(),
       .tensors = applies ? std::optional(self_.tensors) : std::nullopt,

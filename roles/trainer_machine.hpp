@@ -75,6 +75,9 @@ class Machine {
   void take_nccl_id(ViewNumber view, const std::string& id);
   void resign();
   void advance();
+  /// Whether it is a member with nothing new to say.
+  [[nodiscard]] bool is_settled() const;
+  [[nodiscard]] bool owes_heartbeat() const;
   void announce(Presence::State state = Presence::State::alive, const std::string& cause = {});
   void exit(Exit::Outcome outcome, const std::string& cause, Presence::State state = Presence::State::left);
   [[nodiscard]] bool aggregator_silent() const {
@@ -100,7 +103,8 @@ class Machine {
   bool ended_ = false;
   bool has_broker_ = false;
   std::uint64_t sequence_ = 0;
-  Time next_heartbeat_;
+  Time announced_at_;
+  std::pair<ViewNumber, bool> announced_;  // Its view, and whether it was training.
   Time ticked_at_;
   Duration stalled_for_{};  // How long the ring has waited for the user's thread since it last advanced.
 

@@ -40,9 +40,7 @@ struct Stage {
   }
 
   /// Ticks are most of a simulation's work, so they are as rare as the timeouts allow.
-  [[nodiscard]] Duration tick() const {
-    return std::clamp<Duration>(job.failure_timeout / 10, roles::tick_period, std::chrono::milliseconds(100));
-  }
+  [[nodiscard]] Duration tick() const { return roles::slow_tick_period(job.failure_timeout); }
   /// The scale of training and of transfers.
   [[nodiscard]] Duration pace() const {
     return std::min(
