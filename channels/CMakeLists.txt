@@ -1,6 +1,6 @@
 fedring_library(channels
-  SOURCES backends.cpp collective.cpp conduit.cpp credentials.cpp doorbell.cpp forks.cpp frame.cpp hierarchy.cpp http.cpp
-          link.cpp loop.cpp mqtt.cpp network.cpp port.cpp proxy.cpp reduction.cpp ring_transfers.cpp sequenced.cpp
+  SOURCES backends.cpp braid.cpp collective.cpp conduit.cpp credentials.cpp doorbell.cpp forks.cpp frame.cpp hierarchy.cpp
+          http.cpp link.cpp loop.cpp mqtt.cpp network.cpp port.cpp proxy.cpp reduction.cpp ring_transfers.cpp sequenced.cpp
           shared_memory.cpp shared_segment.cpp shuffle.cpp slice_link.cpp staged.cpp tcp.cpp tcp_ring.cpp tls.cpp tunnel.cpp
   PUBLIC fedring_job fedring_tensor
   PRIVATE fedring_trust Boost::headers OpenSSL::SSL PahoMqttCpp::paho-mqttpp3 Threads::Threads)

@@ -39,7 +39,7 @@ class Link::Core : public std::enable_shared_from_this<Core> {
     counts_ = &counts;
   }
 
-  [[nodiscard]] Stream& stream() const { return *stream_; }
+  [[nodiscard]] const std::shared_ptr<Stream>& stream() const { return stream_; }
 
   void send(Outgoing outgoing) {
     if (closed_) return;
@@ -142,11 +142,16 @@ void Link::on_failure(Failed failed) { core_->on_failure(std::move(failed)); }
 
 void Link::mute() { core_->mute(); }
 
+std::shared_ptr<Stream> Link::release() {
+  mute();
+  return std::exchange(core_, nullptr)->stream();
+}
+
 void Link::count_into(ByteCounts& counts) { core_->count_into(counts); }
 
-void Link::keep_backlog_short() { core_->stream().keep_backlog_short(); }
+void Link::keep_backlog_short() { core_->stream()->keep_backlog_short(); }
 
-const Peer& Link::peer() const { return core_->stream().peer(); }
+const Peer& Link::peer() const { return core_->stream()->peer(); }
 
 void Link::send(const Frame& frame, Buffer payload, Callback sent) {
   core_->send({frame, std::move(payload), std::move(sent)});

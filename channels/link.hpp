@@ -39,6 +39,8 @@ class Link {
   /// Stops all sending, receiving and calling back, but leaves the connection open until the link is
   /// destroyed.
   void mute();
+  /// Ends the link, which must be neither sending nor receiving, and leaves the stream open.
+  [[nodiscard]] std::shared_ptr<Stream> release();
   /// Adds this link's bytes, those so far too, to `counts`, which must outlive it.
   void count_into(ByteCounts& counts);
   void keep_backlog_short();

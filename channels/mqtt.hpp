@@ -1,4 +1,4 @@
-// A connection to an MQTT 5 broker that keeps dialling until it is closed. Everything goes at QoS 1.
+// A connection to an MQTT 5 broker that keeps dialling until it is closed. It publishes at QoS 1.
 #pragma once
 
 #include <functional>

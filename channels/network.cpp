@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "channels/credentials.hpp"
-#include "channels/tcp.hpp"
 #include "channels/tls.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
@@ -103,12 +102,13 @@ std::shared_ptr<Stream> Network::dial_broker(Loop& loop, Duration patience) cons
 }
 
 std::shared_ptr<Stream> Network::dial_aggregator(Loop& loop, const job::Address& address,
-                                                 const std::string& realm, Duration patience) const {
+                                                 const std::string& realm, Duration patience,
+                                                 Reached reached) const {
   for (const job::Address& hop : {address, first_hop(address)}) {
     if (!holder_) require_loopback("dialling", hop, get_a_kit);
   }
-  return call_aggregator(loop, dial(loop, address, patience, proxy_for(address)), realm, patience,
-                         address.host);
+  return call_aggregator(loop, dial(loop, address, patience, proxy_for(address), std::move(reached)), realm,
+                         patience, address.host);
 }
 
 std::shared_ptr<Stream> Network::call_aggregator(Loop& loop, std::shared_ptr<Stream> stream,

@@ -4,8 +4,7 @@
 
 #include <memory>
 
-#include "channels/loop.hpp"
-#include "channels/stream.hpp"
+#include "channels/tcp.hpp"
 #include "job/access.hpp"
 
 namespace fedring::trust {
@@ -37,7 +36,8 @@ class Network {
   [[nodiscard]] std::shared_ptr<Stream> dial_broker(Loop& loop, Duration patience) const;
   /// The root has no realm.
   [[nodiscard]] std::shared_ptr<Stream> dial_aggregator(Loop& loop, const job::Address& address,
-                                                        const std::string& realm, Duration patience) const;
+                                                        const std::string& realm, Duration patience,
+                                                        Reached reached = {}) const;
   /// Over a stream that leads there already. Its `host` is checked unless it is empty.
   [[nodiscard]] std::shared_ptr<Stream> call_aggregator(Loop& loop, std::shared_ptr<Stream> stream,
                                                         const std::string& realm, Duration patience,

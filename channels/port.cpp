@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "channels/braid.hpp"
 #include "diagnostics/log.hpp"
 
 namespace fedring::channels {
@@ -48,24 +49,34 @@ job::Address Port::address() const {
   return network.as_certified({host_facing(network.first_hop(network.broker().address)), bound.port}, true);
 }
 
+Duration Port::patience() const { return std::min(options_.patience, longest_wait_for_greeting); }
+
 void Port::accept(std::shared_ptr<Stream> stream) {
-  const Duration patience = std::min(options_.patience, longest_wait_for_greeting);
   if (strangers_.size() == most_strangers) make_room();
-  const auto stranger = strangers_.emplace(
-      strangers_.end(), loop_,
-      Link(options_.network.answer(loop_, std::move(stream), patience), {options_.job, 0, options_.shard}));
-  stranger->deadline.after(patience, [this, stranger] { turn_away(stranger, "it said nothing"); });
+  await_greeting(options_.network.answer(loop_, std::move(stream), patience()));
+}
+
+Port::Strangers::iterator Port::await_greeting(std::shared_ptr<Stream> stream) {
+  const auto stranger =
+      strangers_.emplace(strangers_.end(), loop_, Link(std::move(stream), {options_.job, 0, options_.shard}));
+  stranger->deadline.after(patience(), [this, stranger] {
+    turn_away(stranger, stranger->as_strand ? "its braid was never made" : "it said nothing");
+  });
   stranger->link.on_failure([this, stranger](const std::string& cause, bool) { turn_away(stranger, cause); });
   stranger->link.receive_message(
       [this, stranger](const Frame& frame, const tensor::Buffer& message) {
         hear(stranger, frame, message.text());
       },
       longest_greeting);
+  return stranger;
 }
 
 // Idle strangers must not use up the descriptors, nor crowd out a peer that is far away. So the host with the
-// most loses its oldest.
+// most loses its oldest. Waiting strands go first, as their callers can do with fewer connections.
 void Port::make_room() {
+  const auto strand =
+      std::ranges::find_if(strangers_, [](const Stranger& each) { return each.as_strand.has_value(); });
+  if (strand != strangers_.end()) return turn_away(strand, "too many connections are waiting");
   std::map<std::string_view, std::size_t> from;
   for (const Stranger& each : strangers_) ++from[each.link.peer().host];
   turn_away(std::ranges::max_element(strangers_, {},
@@ -74,6 +85,7 @@ void Port::make_room() {
 }
 
 void Port::hear(Strangers::iterator stranger, const Frame& frame, std::string_view message) {
+  if (message.empty() && frame.round != 0) return hear_strand(stranger, frame);
   if (message.empty())
     return stranger->link.send_message({}, [this, stranger] { strangers_.erase(stranger); });
   Link link = std::move(stranger->link);
@@ -85,6 +97,27 @@ void Port::hear(Strangers::iterator stranger, const Frame& frame, std::string_vi
   } catch (const Garbled& error) {
     log_dropped(peer, error.what());
   }
+}
+
+void Port::hear_strand(Strangers::iterator stranger, const Frame& frame) {
+  if (stranger->is_braid) throw Garbled("a braid cannot be a strand");
+  if (frame.offset != 0)
+    return stranger->link.send_message({}, [stranger, frame] { stranger->as_strand = frame; });
+  std::vector parts{stranger};
+  while (parts.size() < strands_in_a_braid) {
+    parts.push_back(std::ranges::find_if(strangers_, [&](const Stranger& each) {
+      return each.as_strand && each.as_strand->round == frame.round &&
+             each.as_strand->offset == parts.size() &&
+             each.link.peer().proven == stranger->link.peer().proven;
+    }));
+    if (parts.back() == strangers_.end()) throw Garbled("its braid lacks a strand");
+  }
+  Strands strands;
+  for (const auto part : parts) {
+    strands.push_back(part->link.release());
+    strangers_.erase(part);
+  }
+  await_greeting(braid(loop_, std::move(strands), options_.patience))->is_braid = true;
 }
 
 void Port::turn_away(Strangers::iterator stranger, const std::string& cause) {

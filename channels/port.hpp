@@ -1,6 +1,7 @@
 // Where a process takes tensor connections. Anything may connect to a port, so a connection is passed on only
 // once it has shown its certificate, if there is a kit, and sent a whole first message for this job. The
 // others are logged and closed. An empty first message is answered in kind, which shows that the way is open.
+// If it bears a braid's number, the connection then waits for the braid's first strand.
 #pragma once
 
 #include <list>
@@ -41,11 +42,16 @@ class Port {
 
     Link link;
     Timer deadline;
+    bool is_braid = false;
+    std::optional<Frame> as_strand;  ///< Its greeting, once that has been answered.
   };
   using Strangers = std::list<Stranger>;
 
+  [[nodiscard]] Duration patience() const;
+  Strangers::iterator await_greeting(std::shared_ptr<Stream> stream);
   void make_room();
   void hear(Strangers::iterator stranger, const Frame& frame, std::string_view message);
+  void hear_strand(Strangers::iterator stranger, const Frame& frame);
   void turn_away(Strangers::iterator stranger, const std::string& cause);
 
   Loop& loop_;

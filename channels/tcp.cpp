@@ -71,7 +71,9 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
         attempt_(loop),
         peer_{peer.text(), peer.host, "tcp"} {}
 
-  void connect(const job::Address& target, Duration patience, const std::optional<job::Proxy>& proxy) {
+  void connect(const job::Address& target, Duration patience, const std::optional<job::Proxy>& proxy,
+               Reached reached) {
+    reached_ = std::move(reached);
     const job::Address first_hop = proxy ? proxy->address : target;
     if (proxy) {
       proxy_ = proxy->address;
@@ -161,6 +163,7 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
 
   // The caller always speaks first, so nothing follows the proxy's answer.
   void ask_proxy() {
+    asked_at_ = steady_time();
     const auto answered = [this](std::size_t) { settle(fault_in_response(dialogue_, proxy_.value())); };
     asio::async_write(socket_, asio::buffer(dialogue_),
                       step(Fault::Step::proxy, [this, answered](std::size_t) {
@@ -184,6 +187,16 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
     error_code ignored;
     if (fault) std::ignore = socket_.close(ignored);
     for (const Callback& operation : std::exchange(waiting_, {})) operation();
+    if (const Reached reached = std::exchange(reached_, {})) reached(fault ? Duration{} : round_trip());
+  }
+
+  // The kernel knows only the way to a proxy, but that answers when its own handshake is over.
+  Duration round_trip() {
+    if (proxy_) return steady_time() - asked_at_;
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    ::getsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_INFO, &info, &size);
+    return Duration(info.tcpi_rtt);
   }
 
   tcp::socket socket_;
@@ -193,6 +206,8 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
   Peer peer_;
   std::optional<job::Address> proxy_;
   std::string dialogue_;  // With the proxy.
+  Duration asked_at_{};
+  Reached reached_;
   Fault::Step step_ = Fault::Step::none;
   Fault unmade_;
   std::vector<Callback> waiting_;
@@ -235,9 +250,9 @@ tcp::acceptor bind_first_free(asio::io_context& context, const job::Binding& bin
 }  // namespace
 
 std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration patience,
-                             const std::optional<job::Proxy>& proxy) {
+                             const std::optional<job::Proxy>& proxy, Reached reached) {
   auto stream = std::make_shared<TcpStream>(loop, tcp::socket(loop.context()), address);
-  stream->connect(address, patience, proxy);
+  stream->connect(address, patience, proxy, std::move(reached));
   return stream;
 }
 

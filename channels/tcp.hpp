@@ -10,10 +10,13 @@
 
 namespace fedring::channels {
 
+/// Told when connecting has ended: how far the peer is, or zero if it was not reached.
+using Reached = std::function<void(Duration round_trip)>;
+
 /// Returns at once; reads and writes wait for the connection. They fail if the peer's host does not answer
 /// for `patience`, whether while connecting, sending or idle.
 std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration patience,
-                             const std::optional<job::Proxy>& proxy = {});
+                             const std::optional<job::Proxy>& proxy = {}, Reached reached = {});
 
 class Listener {
  public:

@@ -72,7 +72,7 @@ struct RingId {
   auto operator<=>(const RingId&) const = default;
 };
 
-/// Drivers send this every `tick_period`; all timeouts hang on it.
+/// Drivers send this every `tick_period`, or while idle every `slow_tick_period`; all timeouts hang on it.
 struct Tick {};
 inline constexpr Duration tick_period = std::chrono::milliseconds(20);
 /// The rarest ticks that the timeouts allow.
@@ -106,8 +106,10 @@ struct Exit {
   std::string cause;
 };
 
-/// Of a member that has nothing new to say.
-inline Duration slow_heartbeat_period(Duration failure_timeout) { return failure_timeout / 4; }
+/// Of a member that has nothing new to say. A view that was lost is sent again only in answer to one.
+inline Duration slow_heartbeat_period(Duration failure_timeout) {
+  return std::min<Duration>(failure_timeout / 4, std::chrono::seconds(5));
+}
 
 inline Duration heartbeat_period(Duration failure_timeout) {
   return std::min<Duration>(slow_heartbeat_period(failure_timeout), std::chrono::seconds(1));

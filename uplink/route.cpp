@@ -1,5 +1,6 @@
 #include "uplink/route.hpp"
 
+#include "channels/braid.hpp"
 #include "job/tier.hpp"
 #include "roles/topics.hpp"
 
@@ -16,9 +17,19 @@ Route::Route(channels::Loop& loop, Origin origin) : loop_(loop), origin_(std::mo
 
 std::shared_ptr<channels::Stream> Route::dial(std::size_t shard, const std::string& address) {
   const auto& [job, id, network, patience] = origin_;
-  if (!tunnels_) return network.dial_aggregator(loop_, job::parse_address(address), above_, patience);
-  return network.call_aggregator(loop_, tunnels_->dial(roles::Topics(job.name).up(id, above_, shard)), above_,
-                                 patience);
+  if (tunnels_) {
+    const std::string topic = roles::Topics(job.name).up(id, above_, shard);
+    return network.call_aggregator(loop_, tunnels_->dial(topic), above_, patience);
+  }
+  const job::Address target = job::parse_address(address);
+  // Steps leave a connection no rest, and each further backlog would hold up their urgent slices.
+  if (job.steps || !braids_) return network.dial_aggregator(loop_, target, above_, patience);
+  const auto strand = [this, target](channels::Reached reached) {
+    if (!reached) braids_in_doubt_ = true;  // Only a further strand is dialled so.
+    return origin_.network.dial_aggregator(loop_, target, above_, origin_.patience, std::move(reached));
+  };
+  return channels::dial_braid(loop_, strand,
+                              {channels::job_tag(job.name), 0, static_cast<std::uint16_t>(shard)}, patience);
 }
 
 }  // namespace fedring::uplink

@@ -1,6 +1,8 @@
 // A committer's way to its aggregator's shards: connections of their own, or tunnels through the broker.
 #pragma once
 
+#include <utility>
+
 #include "channels/tunnel.hpp"
 
 namespace fedring::uplink {
@@ -17,13 +19,21 @@ class Route {
   /// Its connection to the broker is made at once, so that a new committer loses no time.
   Route(channels::Loop& loop, Origin origin);
 
+  /// The stream must be closed before this is destroyed.
   std::shared_ptr<channels::Stream> dial(std::size_t shard, const std::string& address);
+  /// Before the shards are dialled anew. If the last attempt had braids and did not get through, this one has
+  /// none: something on the way may allow only so many connections.
+  void begin_attempt() { braids_ = !std::exchange(braids_in_doubt_, false); }
+  /// All shards have answered.
+  void confirm_attempt() { braids_in_doubt_ = false; }
 
  private:
   channels::Loop& loop_;
   Origin origin_;
   std::string above_;  // The aggregator's realm.
   std::optional<channels::Tunnels> tunnels_;
+  bool braids_ = true;
+  bool braids_in_doubt_ = false;
 };
 
 }  // namespace fedring::uplink

@@ -27,6 +27,7 @@ void Uplink::dial(const roles::trainer::Dial& dial) {
     downloads_.emplace(site_, dial.shards.size());
   downloads_->forget_parts();
   dial_ = dial;
+  route_.begin_attempt();
   lanes_.resize(dial.shards.size());
 }
 
@@ -207,6 +208,7 @@ void Uplink::hear(std::size_t shard, const roles::Downstream& message,
     throw Garbled("it is to greet first, and once");
   if (greeting != nullptr) {
     lanes_[shard].greeting = *greeting;
+    if (shard == 0) route_.confirm_attempt();
     const auto has_greeted = [](const Lane& lane) { return lane.greeting.has_value(); };
     if (shard > 0 && std::all_of(std::next(lanes_.begin()), lanes_.end(), has_greeted)) connect(0);
     return;

@@ -1,0 +1,237 @@
+#include "channels/braid.hpp"
+
+#include <algorithm>
+#include <list>
+#include <random>
+
+#include "channels/layer.hpp"
+#include "channels/link.hpp"
+#include "diagnostics/log.hpp"
+
+namespace fedring::channels {
+namespace {
+
+/// Small enough for a new connection's send buffer, so that no strand waits while another one starts.
+constexpr std::uint64_t turn_bytes = 32 << 10;
+constexpr Duration far_round_trip = std::chrono::milliseconds(20);
+/// A committer has one `patience` in which to reach all shards, and dials them in two stages. Each may spend
+/// a quarter of it on strands, if that is several round trips.
+constexpr int fewest_round_trips_in_patience = 32;
+constexpr Duration longest_wait_for_strands = std::chrono::seconds(5);
+
+class Braid final : public Layer {
+ public:
+  Braid(Loop& loop, Strands streams, Duration patience) : Layer(loop), patience_(patience), grace_(loop) {
+    for (auto& stream : streams) strands_.push_back({std::move(stream)});
+  }
+
+  void start() {
+    for (Strand& strand : strands_) watch(strand);
+  }
+
+  void keep_backlog_short() override {
+    for (const Strand& strand : strands_) strand.stream->keep_backlog_short();
+  }
+  [[nodiscard]] const Peer& peer() const override { return strands_.front().stream->peer(); }
+
+ private:
+  struct Strand {
+    std::shared_ptr<Stream> stream;
+    std::array<std::byte, 1> opening{};  // Of its next turn.
+    std::optional<Fault> watched;        // How the read of that has ended.
+  };
+
+  struct Direction {
+    std::uint64_t position = 0;
+    bool busy = false;
+
+    [[nodiscard]] bool between_turns() const { return position % turn_bytes == 0; }
+    [[nodiscard]] std::size_t within_turn(std::size_t bytes) const {
+      return std::min(bytes, turn_bytes - position % turn_bytes);
+    }
+  };
+
+  Strand& strand_of(const Direction& direction) {
+    return strands_[direction.position / turn_bytes % strands_.size()];
+  }
+
+  // Only a read tells of a strand's end. The turns before its own may still be on their way then, as when the
+  // peer has closed all strands after its last words.
+  void watch(Strand& strand) {
+    strand.watched.reset();
+    strand.stream->read(strand.opening, 1,
+                        [this, self = shared_from_this(), &strand](const Fault& fault, std::size_t) {
+                          strand.watched = fault;
+                          if (fault && !fault_) grace_.after(patience_, [this, fault] { fail(fault); });
+                          advance();
+                        });
+  }
+
+  void advance() override {
+    if (wants_bytes() && in_.between_turns()) open_turn(strand_of(in_));
+    if (wants_bytes() && !in_.between_turns()) read_on(strand_of(in_));
+    if (!fault_ && !out_.busy && writing_ && !writing_->next().empty()) write_on(strand_of(out_));
+    conclude_finished();
+  }
+
+  [[nodiscard]] bool wants_bytes() const {
+    return !fault_ && !in_.busy && reading_ && !reading_->satisfied();
+  }
+
+  void open_turn(const Strand& strand) {
+    if (!strand.watched || !reading_) return;
+    if (*strand.watched) return fail(*strand.watched);
+    reading_->room().front() = strand.opening.front();
+    ++reading_->moved;
+    ++in_.position;
+  }
+
+  void read_on(Strand& strand) {
+    const std::span room = reading_.value().room();
+    in_.busy = true;
+    strand.stream->read(room.first(in_.within_turn(room.size())), 1,
+                        [this, self = shared_from_this(), &strand](const Fault& fault, std::size_t count) {
+                          note(in_, reading_, fault, count);
+                          if (!fault_ && in_.between_turns()) watch(strand);
+                          advance();
+                        });
+  }
+
+  void write_on(const Strand& strand) {
+    const std::span next = writing_.value().next();
+    out_.busy = true;
+    strand.stream->write({}, next.first(out_.within_turn(next.size())),
+                         [this, self = shared_from_this()](const Fault& fault, std::size_t count) {
+                           note(out_, writing_, fault, count);
+                           advance();
+                         });
+  }
+
+  template <class Operation>
+  void note(Direction& direction, std::optional<Operation>& operation, const Fault& fault,
+            std::size_t count) {
+    direction = {direction.position + count};
+    if (fault) fail(fault);
+    if (operation && !fault_) operation->moved += count;
+  }
+
+  void fail(const Fault& fault) override {
+    if (fault_) return;
+    fault_ = fault;
+    grace_.cancel();
+    for (const Strand& strand : strands_) strand.stream->close();
+    schedule();
+  }
+
+  std::vector<Strand> strands_;
+  Duration patience_;
+  Timer grace_;
+  Direction in_;
+  Direction out_;
+};
+
+/// Holds reads and writes back until it is known what carries them.
+class Braiding final : public Stream {
+ public:
+  Braiding(Loop& loop, Fence fence, Duration patience)
+      : loop_(loop), fence_(fence), patience_(patience), deadline_(loop) {}
+
+  void start(const DialStrand& dial) {
+    carrier_ = dial(undecided_.guard([this, dial](Duration round_trip) {
+      const bool has_time = fewest_round_trips_in_patience * round_trip <= patience_;
+      round_trip >= far_round_trip&& has_time ? add_strands(dial) : settle();
+    }));
+  }
+
+  void read(std::span<std::byte> bytes, std::size_t least, Done done) override {
+    if (!settled_) return defer([=, this] { read(bytes, least, done); });
+    carrier_->read(bytes, least, std::move(done));
+  }
+
+  void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
+    if (!settled_) return defer([=, this] { write(head, body, done); });
+    carrier_->write(head, body, std::move(done));
+  }
+
+  void close() override {
+    settle();
+    carrier_->close();
+  }
+
+  void keep_backlog_short() override {
+    settled_ ? carrier_->keep_backlog_short() : defer([this] { keep_backlog_short(); });
+  }
+
+  [[nodiscard]] const Peer& peer() const override { return carrier_->peer(); }
+
+ private:
+  void defer(Callback operation) { waiting_.push_back(std::move(operation)); }
+
+  void add_strands(const DialStrand& dial) {
+    std::random_device random;
+    number_ = std::uniform_int_distribution<std::uint64_t>(1)(random);
+    deadline_.after(std::min(patience_ / 4, longest_wait_for_strands),
+                    [this] { do_without("they take too long"); });
+    for (std::size_t place = 1; place < strands_in_a_braid; ++place) {
+      Link& link = links_.emplace_back(dial({}), fence_);
+      link.on_failure([this](const std::string& cause, bool) { do_without(cause); });
+      link.send({Frame::Kind::message, number_, place}, {});
+      link.receive_message([this](const auto&...) { count_answer(); }, 0);
+    }
+  }
+
+  // The first strand speaks last, so until then the port can still take it for a connection like any other.
+  void count_answer() {
+    if (++answers_ < links_.size()) return;
+    deadline_.cancel();
+    Link& first = links_.emplace_front(carrier_, fence_);
+    first.on_failure([this](const std::string&, bool) { settle(); });
+    first.send({Frame::Kind::message, number_, 0}, {}, [this] {
+      Strands strands;
+      for (Link& link : links_) strands.push_back(link.release());
+      carrier_ = braid(loop_, std::move(strands), patience_);
+      settle();
+    });
+  }
+
+  void do_without(const std::string& cause) {
+    log::info("going on with one connection to {}, as further ones fail: {}", peer().name, cause);
+    settle();
+  }
+
+  void settle() {
+    settled_ = true;
+    undecided_.cut();
+    deadline_.cancel();
+    links_.clear();
+    for (const Callback& operation : std::exchange(waiting_, {})) operation();
+  }
+
+  Loop& loop_;
+  Fence fence_;
+  Duration patience_;
+  std::shared_ptr<Stream> carrier_;
+  std::uint64_t number_ = 0;  // By which the port knows the strands.
+  std::list<Link> links_;
+  std::size_t answers_ = 0;
+  Timer deadline_;
+  Lifeline undecided_;
+  bool settled_ = false;
+  std::vector<Callback> waiting_;
+};
+
+}  // namespace
+
+std::shared_ptr<Stream> braid(Loop& loop, Strands strands, Duration patience) {
+  auto stream = std::make_shared<Braid>(loop, std::move(strands), patience);
+  stream->start();
+  return stream;
+}
+
+std::shared_ptr<Stream> dial_braid(Loop& loop, const DialStrand& dial, Fence fence, Duration patience) {
+  auto stream = std::make_shared<Braiding>(loop, fence, patience);
+  stream->start(dial);
+  return stream;
+}
+
+}  // namespace fedring::channels

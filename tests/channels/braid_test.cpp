@@ -1,0 +1,121 @@
+#include "channels/braid.hpp"
+
+#include <catch2/catch.hpp>
+#include <random>
+
+#include "channels/port.hpp"
+
+namespace fedring::channels {
+namespace {
+
+using tensor::Buffer;
+
+constexpr Fence fence{7, 9};
+constexpr Duration far = std::chrono::milliseconds(20);
+
+/// A port on loopback that sends each message back, and callers who take it to be as far as they like.
+struct Echo {
+  explicit Echo(Duration wait = std::chrono::seconds(30)) : patience(wait) {}
+
+  void send_back(Link& link, std::string_view text) {
+    link.send_message(text);
+    link.receive_message([this, &link](const Frame&, const Buffer& next) { send_back(link, next.text()); });
+  }
+
+  Link call(Duration round_trip, const job::Address& third_strand = {}) {
+    const auto strand = [=, this](const Reached& reached) {
+      const job::Address to = strands.size() == 2 && third_strand.port != 0 ? third_strand : port.address();
+      return strands.emplace_back(dial(loop, to, patience, {}, [=](Duration) {
+        if (reached) reached(round_trip);
+      }));
+    };
+    return {dial_braid(loop, strand, {fence.job}, patience), fence};
+  }
+
+  /// Nothing if the link fails.
+  std::optional<std::string> answer_on(Link& link) {
+    std::optional<std::string> answer;
+    link.on_failure([this](const std::string&, bool) { loop.stop(); });
+    link.receive_message([&](const Frame&, const Buffer& text) {
+      answer = text.text();
+      loop.stop();
+    });
+    loop.run();
+    return answer;
+  }
+
+  std::optional<std::string> ask(Link& link, const std::string& text) {
+    link.send_message(text);
+    return answer_on(link);
+  }
+
+  Duration patience;
+  Loop loop;
+  std::list<Link> accepted;
+  Port port{loop,
+            {fence.job, {{"127.0.0.1"}}, std::chrono::seconds(30)},
+            [this](Link link, const Frame&, std::string_view text) {
+              send_back(accepted.emplace_back(std::move(link)), text);
+            }};
+  Strands strands;
+};
+
+}  // namespace
+
+TEST_CASE(
+    "messages of any length come through whole, on four connections if the port is far and there is time") {
+  const auto [round_trip, connections] =
+      GENERATE(table<Duration, std::size_t>({{Duration{}, 1}, {far, 4}, {std::chrono::seconds(1), 1}}));
+  Echo echo;
+  Link link = echo.call(round_trip);
+  std::minstd_rand random(connections);
+  for (int i = 0; i < 40; ++i) {
+    std::string text(1 + random() % (std::size_t{1} << (i % 21)), '\0');
+    for (char& each : text) each = static_cast<char>(random());
+    REQUIRE((echo.ask(link, text) == text));
+  }
+  CHECK(echo.strands.size() == connections);
+  CHECK(echo.accepted.size() == 1);
+}
+
+TEST_CASE("an idle braid fails with any of its strands") {
+  Echo echo(std::chrono::seconds(2));
+  Link link = echo.call(far);
+  REQUIRE(echo.ask(link, "hello") == "hello");
+  echo.strands.at(GENERATE(0, 2))->close();
+  CHECK_FALSE(echo.answer_on(link));
+}
+
+TEST_CASE("what was sent before a braid was closed is still read") {
+  Echo echo;
+  Link link = echo.call(far);
+  REQUIRE(echo.ask(link, "hello") == "hello");
+  const std::string last_words(40'000, 'x');
+  echo.accepted.front().send_message(last_words, [&] { echo.accepted.clear(); });
+  CHECK((echo.answer_on(link) == last_words));
+  CHECK_FALSE(echo.answer_on(link));
+}
+
+TEST_CASE("the first strand serves alone if another is closed or never answered") {
+  const bool closes = GENERATE(true, false);
+  Echo echo(std::chrono::seconds(closes ? 30 : 4));
+  Strands held;
+  const Listener other(echo.loop, {{"127.0.0.1"}}, echo.patience, [&](const auto& stream) {
+    closes ? stream->close() : void(held.emplace_back(stream));
+  });
+  Link link = echo.call(far, other.address());
+  const std::string text(chunk_bytes, 'x');
+  CHECK((echo.ask(link, text) == text));
+  CHECK(echo.strands.size() == 4);
+}
+
+TEST_CASE("a port closes a first strand whose others are missing, and a braid that poses as a strand") {
+  Echo echo;
+  const bool is_braid = GENERATE(false, true);
+  Link link = echo.call(is_braid ? far : Duration{});
+  link.send({Frame::Kind::message, 5, is_braid ? 1U : 0U}, {});
+  CHECK_FALSE(echo.answer_on(link));
+  CHECK(echo.accepted.empty());
+}
+
+}  // namespace fedring::channels
