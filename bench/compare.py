@@ -6,6 +6,7 @@ The arguments choose among its parts. What a row compares takes turns, which spr
 import json
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -49,24 +50,26 @@ def against_flower(
 
 
 def flower() -> Iterator[Row]:
-    hybrid = job_of(25, 2, 2, 30)
+    hybrid = job_of(25, [2, 2], 30)
     with_four = {
         "25 MB, 2 realms of 2": (rounds_of(hybrid), 10),
         "25 MB, 2 realms of 2, mutual TLS": (rounds_of(hybrid, "--secure"), 4),
-        "25 MB, 4 trainers without rings": (rounds_of(job_of(25, 4, 1, 30)), 6),
+        "25 MB, 4 trainers without rings": (rounds_of(job_of(25, [4], 30, rings=False)), 6),
     }
     yield from against_flower(25, 4, 5, with_four)
-    yield from against_flower(25, 16, 2, {"25 MB, 16 trainers without rings": (rounds_of(job_of(25, 16, 1, 10)), 6)})
+    yield from against_flower(
+        25, 16, 2, {"25 MB, 16 trainers without rings": (rounds_of(job_of(25, [16], 10, rings=False)), 6)}
+    )
     tiny = {
-        "4 kB, 4 trainers without rings": (rounds_of(job_of(0.004, 4, 1, 300)), 3),
-        "4 kB, 2 realms of 2": (rounds_of(job_of(0.004, 2, 2, 300)), 3),
+        "4 kB, 4 trainers without rings": (rounds_of(job_of(0.004, [4], 300, rings=False)), 3),
+        "4 kB, 2 realms of 2": (rounds_of(job_of(0.004, [2, 2], 300)), 3),
     }
     yield from against_flower(0.004, 4, 300, tiny)
 
 
 def peers() -> Iterator[Row]:
     """Each runs once, for its memory and as the slower ones take long."""
-    work, ours = "25 MB, 4 trainers without rings", trial(job_of(25, 4, 1, 30))
+    work, ours = "25 MB, 4 trainers without rings", trial(job_of(25, [4], 30, rings=False))
     for peer in [*OTHERS, *FLOWERS]:
         theirs = peer.trial(25, 4, 4)
         if peer in OTHERS:
@@ -79,7 +82,10 @@ def peers() -> Iterator[Row]:
 def limits() -> Iterator[Row]:
     for work, megabytes, rounds in [("25 MB, 2 realms of 2", 25, 30), ("4 kB, 2 realms of 2", 0.004, 300)]:
         size = round(megabytes * MB)
-        contenders = {"": rounds_of(job_of(megabytes, 2, 2, rounds)), "a write and fsync": partial(bare_disk, size, 10)}
+        contenders = {
+            "": rounds_of(job_of(megabytes, [2, 2], rounds)),
+            "a write and fsync": partial(bare_disk, size, 10),
+        }
         if megabytes > 1:
             contenders["loopback TCP, 100 MB"] = partial(bare_tcp, 4 * size, 15)
         ours, *bare = in_turns(contenders)
@@ -88,7 +94,7 @@ def limits() -> Iterator[Row]:
 
 def transports() -> Iterator[Row]:
     def over(ring: str, uplink: str, *flags: str) -> Contender:
-        job = job_of(25, 2, 2, 10)
+        job = job_of(25, [2, 2], 10)
         job["channels"]["ring"]["backend"], job["channels"]["uplink"]["backend"] = ring, uplink
         return rounds_of(job, *flags)
 
@@ -104,17 +110,25 @@ def transports() -> Iterator[Row]:
 
 
 def links() -> Iterator[Row]:
-    for round_trip_ms, target in [(0, 1.1), (100, 1.25)]:
-        for control in ("cubic", "bbr"):
-            command = [BUILD / "bin/bench-link", "100", str(round_trip_ms), control]
-            found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-            work = f"25 MB over 100 Mbit/s{f' and {round_trip_ms} ms' if round_trip_ms else ''}, {control}"
-            yield Row(work, Series("", found["rounds"]), Series("bare TCP, up and down", found["bare"]), target=target)
+    """One connection need not fill a long link, so the target there is held against the short one's bare time."""
+
+    def over(round_trip_ms: int, control: str) -> tuple[Series, list[float]]:
+        command = [BUILD / "bin/bench-link", "100", str(round_trip_ms), control]
+        found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        return Series("", found["rounds"]), found["bare"]
+
+    ours, bare = over(0, "cubic")
+    wire = Series("bare TCP, up and down", bare)
+    yield Row("25 MB over 100 Mbit/s", ours, wire, target=1.1)
+    for control in ("cubic", "bbr"):
+        work, (ours, bare) = f"25 MB over 100 Mbit/s and 100 ms, {control.upper()}", over(100, control)
+        yield Row(work, ours, Series("bare TCP without the 100 ms", wire.values), target=1.25)
+        yield Row(work, ours, Series("bare TCP with them", bare))
 
 
 def memory() -> Iterator[Row]:
     for megabytes, realms in [(200, 2), (200, 20), (1000, 4)]:
-        peak = Series("", [trial(job_of(megabytes, realms, 1, 2)).peak_bytes])
+        peak = Series("", [trial(job_of(megabytes, [2] + (realms - 1) * [1], 2)).peak_bytes])
         limit = Series("twice the model and 256 MiB", [2 * megabytes * MB + (256 << 20)])
         yield Row(f"the aggregator's memory, {megabytes:,} MB, {realms} realms", peak, limit, target=1, unit="MiB")
 
@@ -124,7 +138,7 @@ def growth() -> Iterator[Row]:
     places = {"in memory": 2**40, "spilled": 0}
     found = in_turns(
         {
-            f"{size}, {place}": rounds_of(job_of(megabytes, realms, 1, rounds, staging_bytes=budget))
+            f"{size}, {place}": rounds_of(job_of(megabytes, realms // 2 * [1, 2], rounds, staging_bytes=budget))
             for place, budget in places.items()
             for size, (megabytes, realms, rounds) in sizes.items()
         }
@@ -165,18 +179,26 @@ def chosen(names: list[str]) -> list[str]:
 
 def install(names: list[str]) -> None:
     for peer in [*FLOWERS, *OTHERS] if "peers" in names else FLOWERS if "flower" in names else []:
-        peer.install()
+        try:
+            peer.install()
+        except subprocess.CalledProcessError:
+            print(f"{peer.name} does not install, so the parts that need it will fail.")
 
 
 def measure(names: list[str]) -> int:
-    rows = []
+    rows, failed = [], []
     print(HEADING, flush=True)
-    for row in (row for name in names if name in PARTS for row in PARTS[name]()):
-        rows.append(row)
-        print(row.line(), flush=True)
+    for name in (name for name in names if name in PARTS):
+        try:
+            for row in PARTS[name]():
+                rows.append(row)
+                print(row.line(), flush=True)
+        except (Exception, SystemExit):  # The other parts are still worth their time.
+            traceback.print_exc()
+            failed.append(f"the part {name}, which failed")
     if draw(rows, BUILD / "performance.png"):
         print(f"The chart is {BUILD / 'performance.png'}", flush=True)
-    short = [row.work for row in rows if row.is_short]
+    short = [row.work for row in rows if row.is_short] + failed
     short += [name for name in names if name in PROGRAMS and subprocess.run(PROGRAMS[name]).returncode != 0]
     print(f"Short of its target: {'; '.join(short)}" if short else "Every target holds.")
     return bool(short)

@@ -37,7 +37,7 @@ class Idling(NamedTuple):
 
 def idling(realms: int, trainers: int) -> Idling:
     """While every trainer sleeps in its one round."""
-    job = job_of(MEGABYTES, realms, trainers, 0)
+    job = job_of(MEGABYTES, realms * [trainers], 0)
     job["rounds"], job["model"]["step_ms"] = 1, 1000 * (WATCH_S + 7)
     with running(job) as run:
         run.await_events("start", 1)
@@ -64,7 +64,7 @@ def segments_between(workers: list[psutil.Process]) -> int:
 def messages_in_a_round(realms: int, trainers: int) -> float:
     """On rings and uplinks. What goes through the broker goes by the clock, apart from a round's few events."""
     marks = []
-    with running(job_of(MEGABYTES, realms, trainers, ROUNDS + 8000 // (realms * trainers))) as run:
+    with running(job_of(MEGABYTES, realms * [trainers], ROUNDS + 8000 // (realms * trainers))) as run:
         for finished in (WARM_UP_ROUNDS, WARM_UP_ROUNDS + ROUNDS):
             run.await_events("round", finished)
             (aggregator,) = run.workers("aggregator")

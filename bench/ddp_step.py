@@ -89,6 +89,11 @@ def train(case: Case, ranks: int) -> None:
     strayed, apart = (distance(ours[0], other) for other in (wrapped, alone[0]))
     if not strayed < apart / 2:
         raise SystemExit(f"the model is {strayed} from DDP's, and {apart} from one that trained alone")
+    for parameter in ours[0].parameters():
+        first = parameter.detach().contiguous().clone()
+        torch.distributed.broadcast(first, 0)
+        if not torch.equal(first, parameter):
+            raise SystemExit("the ranks' parameters differ")
     if rank == 0:
         (out / "times.json").write_text(json.dumps({name: seconds[1:] for name, seconds in times.items()}))
     torch.distributed.destroy_process_group()

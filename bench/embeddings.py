@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 from script_jobs import BUILD, is_trainer, job_of, of_kind, run
@@ -91,7 +92,7 @@ def exchange(rows: int) -> None:
     import fedring
 
     def loopback_bytes() -> int:
-        return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
+        return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
     table = fedring.Embedding(DIM)
     per_step = {}
@@ -143,7 +144,7 @@ def measure_traffic(folder: Path) -> bool:
         for keys, moved in json.loads((folder / f"exchange-{rows}/bytes-0.json").read_text()).items():
             per_key.append(moved / int(keys))  # Each member owns half of the other's keys.
             print(f"all-to-all, {rows:9,} rows, {int(keys):6,} distinct keys: {moved:9,} bytes a step")
-    return max(per_key) < 1.25 * 2 * DIM * 4
+    return all(1 <= each / (2 * DIM * 4) < 1.25 for each in per_key)
 
 
 def measure_speed(folder: Path) -> bool:

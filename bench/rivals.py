@@ -73,5 +73,5 @@ FLOWERS = [
 ]
 OTHERS = [
     Peer("Flower 1.42, SuperLink", "flwr==1.42.0", "flower_link.py"),
-    Peer("NVIDIA FLARE 2.9", "nvflare==2.9.0", "flare.py"),
+    Peer("NVIDIA FLARE 2.9, mutual TLS", "nvflare==2.9.0", "flare.py"),
 ]

@@ -14,6 +14,8 @@ namespace fedring::bench {
 namespace {
 
 constexpr double compute_s = 0.6;
+constexpr double least_gain = 1.66;
+constexpr double most_over_best = 1.2;
 const char* const whole_tensors =
     R"({"channels": {"uplink": {"schedule": "fifo", "slice_bytes": 1099511627776}}})";
 
@@ -79,10 +81,12 @@ double step_time(const Trial& trial) {
   return gained("time") / gained("round");
 }
 
-void compare_schedules(const Workload& workload, const std::vector<double>& multiples) {
+/// False if priority misses its targets, which are for VGG-19 at the balanced rate.
+bool compare_schedules(const Workload& workload, const std::vector<double>& multiples) {
   fmt::print("{} at 1/{} of its size ({:.1f} MB), {} s of compute, 4 workers\n", workload.model,
              workload.shrink, bytes_of(workload.layers()) / 1e6, workload.compute_s);
   fmt::print("  Mbit/s  best ms  priority  whole, fifo  sliced, fifo  priority/best  gain over whole\n");
+  bool holds = true;
   for (const double multiple : multiples) {
     const double rate = multiple * workload.balanced_rate();
     const auto time_with = [&](const char* changes) {
@@ -96,7 +100,9 @@ void compare_schedules(const Workload& workload, const std::vector<double>& mult
     fmt::print("  {:6.0f}  {:7.0f}  {:8.0f}  {:11.0f}  {:12.0f}  {:13.2f}  {:15.2f}\n", 8e-6 * rate,
                1e3 * best, 1e3 * priority, 1e3 * whole, 1e3 * sliced, priority / best, whole / priority);
     std::fflush(stdout);
+    if (multiple == 1) holds = whole >= least_gain * priority && priority <= most_over_best * best;
   }
+  return holds;
 }
 
 void measure_backups(const Workload& workload) {
@@ -147,15 +153,16 @@ void measure_slicing() {
 int run(const std::vector<std::string>& parts) {
   const auto wanted = [&](const char* part) { return parts.empty() || std::ranges::count(parts, part) > 0; };
   const Workload vgg{"vgg19", 32, compute_s};
+  bool holds = true;
   if (wanted("priority") || wanted("sweep")) {
     const auto multiples = wanted("sweep") ? std::vector{0.25, 0.5, 1.0, 2.0, 4.0} : std::vector{1.0};
-    compare_schedules(vgg, multiples);
+    holds = compare_schedules(vgg, multiples);
     compare_schedules({"resnet50", 6, compute_s}, multiples);
   }
   if (wanted("backups")) measure_backups(vgg);
   if (wanted("shards")) measure_shards(vgg);
   if (wanted("slicing")) measure_slicing();
-  return status_done;
+  return holds ? status_done : status_failed;
 }
 
 }  // namespace

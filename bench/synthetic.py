@@ -21,14 +21,17 @@ TENSORS = 10
 WARM_UP_ROUNDS = 2  # The pools fill in these.
 
 
-def job_of(megabytes: float, realms: int, trainers: int, rounds: int, **aggregator: Any) -> dict[str, Any]:
-    """With that many trainers in each realm, and rounds after the warm-up. A realm of one has no ring."""
+def job_of(megabytes: float, realms: list[int], rounds: int, rings: bool = True, **aggregator: Any) -> dict[str, Any]:
+    """With that many trainers in each realm, and rounds after the warm-up.
+
+    A trainer's change depends on its index, so only realms of unequal sizes, or no rings, make commits differ.
+    """
     job: dict[str, Any] = json.loads((SOURCE / "configs/synthetic.json").read_text())
     job["rounds"] = WARM_UP_ROUNDS + rounds
     job["model"].update(tensors=TENSORS, elements=round(megabytes * 1e6 / 4 / TENSORS))
-    job["roles"]["trainer"]["realms"] = {f"site{number}": trainers for number in range(realms)}
+    job["roles"]["trainer"]["realms"] = {f"site{number}": trainers for number, trainers in enumerate(realms)}
     job["roles"]["aggregator"].update(aggregator)
-    if trainers == 1:
+    if not rings:
         del job["channels"]["ring"]
     return job
 
@@ -57,13 +60,13 @@ class Running:
         if self.process.wait() != 0:
             raise SystemExit("the job failed")
         realms = self.job["roles"]["trainer"]["realms"]
-        trainers = next(iter(realms.values()))
-        samples = len(realms) * 50 * trainers * (trainers + 1)
+        amounts = np.concatenate([1 + np.arange(trainers) for trainers in realms.values()])
+        samples = 100 * amounts.sum()
         if [each["samples"] for each in self.events("round")] != self.job["rounds"] * [samples]:
             raise SystemExit("a round lacks a trainer")
         with safe_open(self.folder / "model.safetensors", "numpy") as model:
             for tensor in map(model.get_tensor, model.keys()):
-                expected = self.job["rounds"] * (2 * trainers + 1) / 3
+                expected = self.job["rounds"] * np.average(amounts, weights=amounts)
                 np.testing.assert_allclose([tensor.min(), tensor.max()], expected, rtol=1e-4)
 
 
