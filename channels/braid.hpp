@@ -1,7 +1,7 @@
 // One stream over several connections to a port that is far away.
 //
 // An uplink rests while its trainers train, and TCP starts slowly after each rest: with ten packets, doubled
-// in each round trip. Four connections, the *strands*, are two doublings ahead, and have four windows.
+// in each round trip. Eight connections, the *strands*, are three doublings ahead.
 #pragma once
 
 #include <vector>
@@ -11,7 +11,7 @@
 
 namespace fedring::channels {
 
-inline constexpr std::size_t strands_in_a_braid = 4;
+inline constexpr std::size_t strands_in_a_braid = 8;
 
 using Strands = std::vector<std::shared_ptr<Stream>>;
 using DialStrand = std::function<std::shared_ptr<Stream>(Reached)>;

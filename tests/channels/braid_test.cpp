@@ -63,9 +63,9 @@ struct Echo {
 }  // namespace
 
 TEST_CASE(
-    "messages of any length come through whole, on four connections if the port is far and there is time") {
+    "messages of any length come through whole, on eight connections if the port is far and there is time") {
   const auto [round_trip, connections] =
-      GENERATE(table<Duration, std::size_t>({{Duration{}, 1}, {far, 4}, {std::chrono::seconds(1), 1}}));
+      GENERATE(table<Duration, std::size_t>({{Duration{}, 1}, {far, 8}, {std::chrono::seconds(1), 1}}));
   Echo echo;
   Link link = echo.call(round_trip);
   std::minstd_rand random(connections);
@@ -106,7 +106,7 @@ TEST_CASE("the first strand serves alone if another is closed or never answered"
   Link link = echo.call(far, other.address());
   const std::string text(chunk_bytes, 'x');
   CHECK((echo.ask(link, text) == text));
-  CHECK(echo.strands.size() == 4);
+  CHECK(echo.strands.size() == 8);
 }
 
 TEST_CASE("a port closes a first strand whose others are missing, and a braid that poses as a strand") {

@@ -43,13 +43,13 @@ def proxy():
         server.shutdown()
 
 
-def test_a_far_committer_has_four_connections_and_outlasts_the_loss_of_one(make_hub, proxy):
+def test_a_far_committer_has_eight_connections_and_outlasts_the_loss_of_one(make_hub, proxy):
     hub = make_hub({"eu": 1}, failure_timeout_s=30).open()
     trainer = hub.trainer("eu", *proxy.flags)
     hub.await_round_of("eu/0")
     passages = proxy.passages[hub.address[1]]
-    for strand in (0, 3):
-        assert len(passages) == 4
+    for strand in (0, 7):
+        assert len(passages) == 8
         cut = passages[strand]
         passages.clear()
         cut.shutdown(socket.SHUT_RDWR)
@@ -72,7 +72,7 @@ def test_a_proxy_that_allows_few_connections_leaves_it_with_one(make_hub, proxy)
 
 
 def test_the_connections_to_one_shard_do_not_lock_a_site_out_of_another(make_hub, proxy):
-    proxy.places = threading.Semaphore(5)
+    proxy.places = threading.Semaphore(9)
     hub = make_hub({"eu": 1}, aggregator={"shards": 2}, failure_timeout_s=30).open()
     hub.start_aggregator("--shard", 1)
     hub.trainer("eu", *proxy.flags)
