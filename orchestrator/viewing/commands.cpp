@@ -33,7 +33,7 @@ int status_of(const Picture& picture) {
 }
 
 std::string summary_line(const Picture& picture) {
-  const std::string state = fmt::format("job {}: {}", picture.job, picture.state_name());
+  std::string state = fmt::format("job {}: {}", picture.job, picture.state_name());
   if (!picture.dashboard) return state;
   return fmt::format("{} after round {} of {}", state, picture.dashboard->round.value,
                      picture.dashboard->rounds);

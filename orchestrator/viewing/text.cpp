@@ -91,6 +91,7 @@ std::vector<std::string> overview(const Picture& picture) {
   // Those with a bar are the slowest, so they come first if not all fit.
   const auto phases = picture.usual_phases();
   std::vector<std::string> names;
+  names.reserve(dashboard.realms.size());
   for (const auto& [name, realm] : dashboard.realms) names.push_back(name);
   const auto busy = [&](const std::string& name) {
     return phases.contains(name) ? phases.at(name).busy() : 0;

@@ -10,7 +10,8 @@ namespace fedring::tensor {
 TEST_CASE("writers that share a file leave each byte in its place however their runs meet pages") {
   const std::size_t longest_run = GENERATE(70'000, 3'000'000, 20'000'000);
   std::minstd_rand random(longest_run);
-  std::string expected(21'000'003, '\0');
+  std::string expected;
+  expected.resize(21'000'003);
   for (char& each : expected) each = static_cast<char>(random());
   const std::span bytes = std::as_bytes(std::span(expected));
 
