@@ -4,7 +4,9 @@
 
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <vector>
 
 #include "tensor/buffer.hpp"
 #include "tensor/file.hpp"
@@ -28,9 +30,18 @@ class Staging {
   Staged make_room(std::uint64_t bytes);
 
  private:
+  /// Files that no commit uses. Writing over a file's pages is much faster than getting and freeing new ones.
+  struct Shelf {
+    std::mutex mutex;
+    std::vector<std::unique_ptr<const tensor::File>> files;
+  };
+
+  std::unique_ptr<const tensor::File> take_file();
+
   tensor::Pool& pool_;
   std::filesystem::path folder_;
   tensor::Allowance budget_;
+  std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
 };
 
 }  // namespace fedring::aggregator
