@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "diagnostics/error.hpp"
+#include "tensor/copy.hpp"
 
 namespace fedring::channels {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 using Counters = SharedSegment::Counters;
 constexpr std::size_t slice_bytes = SharedSegment::slice_bytes;
 constexpr std::size_t cache_line = 64;
+/// A larger output would be out of the cache before it is used.
+constexpr std::size_t most_to_cache = std::size_t{4} << 20U;
 
 /// About what it costs to sleep and be woken.
 constexpr Duration longest_spin(100);
@@ -28,7 +31,6 @@ SharedMemory::SharedMemory(Loop& loop, std::unique_ptr<Collective> control, std:
       control_(std::move(control)),
       group_(std::move(group)),
       own_(std::ranges::find(group_, rank) - group_.begin()),
-
       doorbell_(loop),
       watchman_(loop) {
   enqueue([this] {
@@ -201,6 +203,17 @@ std::uint64_t SharedMemory::signature_of(const Call& call) {
          static_cast<std::uint64_t>(call.reduction.dtype);
 }
 
+tensor::Out SharedMemory::term_of(std::size_t member, std::uint64_t slice, const Piece& piece) const {
+  return segment_.value().slot(member % group_.size(), slice).subspan(piece.in_slot, piece.bytes);
+}
+
+void SharedMemory::deliver(const Call& call, const Piece& piece, tensor::In result) {
+  const tensor::Out output = call.reduction.output.bytes();
+  if (output.size() > most_to_cache)
+    return tensor::copy_past_cache(output.subspan(piece.in_buffer, piece.bytes), result);
+  tensor::copy(result, output.subspan(piece.in_buffer).begin());
+}
+
 void SharedMemory::stage(const Call& call, std::uint64_t slice) {
   const tensor::Out slot = segment_.value().slot(own_, slice);
   segment_.value().counters(own_).calls.at(slice % SharedSegment::depth) = signature_of(call);
@@ -234,27 +247,22 @@ void SharedMemory::combine(const Call& call, std::uint64_t slice) {
     return;
   }
   const Piece piece = piece_of(call, slice, own_);
-  const auto piece_at = [&](std::size_t member) {
-    return segment.slot(member % group_.size(), slice).subspan(piece.in_slot, piece.bytes);
-  };
-  const tensor::Out output = call.reduction.output.bytes().subspan(piece.in_buffer, piece.bytes);
   if (call.source) {
-    if (call.source != own_) std::ranges::copy(piece_at(*call.source), output.begin());
+    if (call.source != own_) deliver(call, piece, term_of(*call.source, slice, piece));
     return;
   }
-  const tensor::Out result = piece_at(own_);
+  const tensor::Out result = term_of(own_ + 1, slice, piece);
   group_.size() == 1 ? call.reduction.begin(result, piece.in_buffer)
-                     : call.reduction.add_own(result, piece_at(own_ + 1), piece.in_buffer);
-  for (std::size_t hops = 2; hops < group_.size(); ++hops) call.reduction.add(result, piece_at(own_ + hops));
-  if (call.collects) std::ranges::copy(result, output.begin());
+                     : call.reduction.add_own(result, result, piece.in_buffer);
+  for (std::size_t hops = 2; hops < group_.size(); ++hops)
+    call.reduction.add(result, term_of(own_ + hops, slice, piece));
+  if (call.collects) deliver(call, piece, result);
 }
 
 void SharedMemory::collect(const Call& call, std::uint64_t slice) {
   for (std::size_t member = 0; call.collects && member < group_.size(); ++member) {
-    if (member == own_) continue;
-    const auto [in_slot, in_buffer, bytes] = piece_of(call, slice, member);
-    std::ranges::copy(segment_.value().slot(member, slice).subspan(in_slot, bytes),
-                      call.reduction.output.bytes().subspan(in_buffer).begin());
+    const Piece piece = piece_of(call, slice, member);
+    if (member != own_) deliver(call, piece, term_of(member + 1, slice, piece));
   }
 }
 

@@ -1,9 +1,10 @@
 // The collective for members on one host.
 //
 // A buffer goes through in *slices*, and each slice has a *piece* for every member. A member *stages* its
-// terms of the others' pieces in its slot, *combines* all terms of its own piece and puts the result there
-// too, and then *collects* the others' results. So each number is written to shared memory once, and each sum
-// is made once. In an all-to-all, a piece is the next part of the parcel for that member.
+// terms of the others' pieces in its slot, *combines* all terms of its own piece, and then *collects* the
+// others' results. So each sum is made once. A result replaces the term of the next member, in that one's
+// slot: cores that share no cache are slow to hand each other a line, and that line has just come over.
+// In an all-to-all, a piece is the next part of the parcel for that member.
 #pragma once
 
 #include "channels/sequenced.hpp"
@@ -61,6 +62,8 @@ class SharedMemory final : public Sequenced {
   [[nodiscard]] tensor::Out part_of(const tensor::Buffer& parcel, const Call& call,
                                     std::uint64_t slice) const;
   [[nodiscard]] static std::uint64_t signature_of(const Call& call);
+  [[nodiscard]] tensor::Out term_of(std::size_t member, std::uint64_t slice, const Piece& piece) const;
+  static void deliver(const Call& call, const Piece& piece, tensor::In result);
   void stage(const Call& call, std::uint64_t slice);
   void combine(const Call& call, std::uint64_t slice);
   void collect(const Call& call, std::uint64_t slice);

@@ -1,6 +1,5 @@
 // The memory that members on one host share. It has no name, so it is freed when the last of them ends,
-// however that happens. Each member writes only its own part, and its counters say what the others may read
-// there.
+// however that happens. Each member has a part, with counters that say what the others may use there.
 #pragma once
 
 #include <array>

@@ -13,6 +13,7 @@
 // that rounds 16-bit floats correctly, so their loops are plain, and the compiler vectorises them.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tensor/kernels.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -138,6 +139,17 @@ void add_scaled(Dtype dtype, Out out, In base, In in, double weight) {
                       : add_scaled_as(out, base, in, static_cast<float>(weight));
 }
 
+void copy_past_cache(Out out, In in) {
+  const hn::ScalableTag<std::uint8_t> d;
+  const std::size_t lanes = hn::Lanes(d);
+  std::size_t i = std::min(-reinterpret_cast<std::uintptr_t>(out.data()) % lanes, out.size());
+  std::copy_n(in.data(), i, out.data());
+  for (; i + lanes <= out.size(); i += lanes)
+    hn::Stream(hn::LoadU(d, as<std::uint8_t>(in) + i), d, as<std::uint8_t>(out) + i);
+  std::copy_n(in.data() + i, out.size() - i, out.data() + i);
+  hwy::FlushStream();
+}
+
 void widen(Dtype dtype, Out out, In in) {
   const auto pass = dtype == Dtype::f16 ? widen_halves<Float16> : widen_halves<Bfloat16>;
   pass(as<float>(out), as<std::uint16_t>(in), in.size() / 2);
@@ -173,6 +185,7 @@ namespace {
 HWY_EXPORT(scale);
 HWY_EXPORT(add_scaled);
 HWY_EXPORT(maximum_of_halves);
+HWY_EXPORT(copy_past_cache);
 HWY_EXPORT(widen);
 HWY_EXPORT(narrow);
 HWY_EXPORT(subtract);
@@ -250,6 +263,11 @@ void fill_lowest(Dtype dtype, Out out) {
     using Limits = std::numeric_limits<T>;
     std::ranges::fill(values, Limits::has_infinity ? static_cast<T>(-Limits::infinity()) : Limits::lowest());
   });
+}
+
+void copy_past_cache(Out out, In in) {
+  assert(in.size() == out.size());
+  HWY_DYNAMIC_DISPATCH(copy_past_cache)(out, in);
 }
 
 void widen(Dtype dtype, Out out, In in) {

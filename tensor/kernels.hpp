@@ -24,6 +24,10 @@ void maximum(Dtype dtype, Out out, In a, In b);
 /// Fills `out` with what changes no maximum.
 void fill_lowest(Dtype dtype, Out out);
 
+/// Copies straight to memory, without first reading `out` into the cache. That is quicker for a part of
+/// something too large to stay there. The two must not overlap.
+void copy_past_cache(Out out, In in);
+
 /// Copies numbers of `dtype` into its wide type, exactly.
 void widen(Dtype dtype, Out out, In in);
 /// Copies them back, rounding to the nearest and ties to even.

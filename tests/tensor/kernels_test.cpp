@@ -59,6 +59,17 @@ TEMPLATE_TEST_CASE("kernels round as the scalar expression does at any length an
   }));
 }
 
+TEST_CASE("a copy past the cache fills its output and no more, at any length and alignment") {
+  REQUIRE(rc::check([](std::vector<std::uint8_t> in) {
+    const std::size_t before = *rc::gen::inRange(0, 64);
+    std::vector<std::uint8_t> out(before + in.size() + 64, 7);
+    std::vector expected = out;
+    std::ranges::copy(in, std::span(expected).subspan(before).begin());
+    copy_past_cache(bytes(out, before).first(in.size()), bytes(in));
+    RC_ASSERT(out == expected);
+  }));
+}
+
 TEST_CASE("NaN and Inf are found wherever they are and only a buffer may keep them") {
   const float poison = GENERATE(NAN, INFINITY, -INFINITY);
   const Dtype dtype = GENERATE(Dtype::f32, Dtype::f16, Dtype::bf16);
