@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 #include <cstring>
+#include <type_traits>
 
 #include "tensor/layout.hpp"
 
@@ -17,38 +18,91 @@ void walk(std::byte* at, std::span<const Axis> axes, std::int64_t width, const V
     walk(at + i * axes.front().stride * width, axes.subspan(1), width, visit);
 }
 
-/// Calls `copy(place in the tensor, place when packed, bytes)` for the elements of the last two axes.
-///
-/// It goes by tiles of 5,000, so that both sides of a transposition stay in the cache. Within a
-/// tile the longer side is the inner loop, as a convolution's weights in channels-last have rows of only 9.
-template <std::int64_t width, class Packed, class Copy>
-void copy_plane(std::byte* first, Packed* packed, Axis rows, Axis columns, Copy copy) {
-  const std::int64_t tile_length = std::min<std::int64_t>(columns.extent, 64);
-  const std::int64_t tile_height = 5000 / tile_length;
-  const auto line = [copy](std::byte* at, std::int64_t step, Packed* flat, std::int64_t flat_step,
-                           std::int64_t count) {
-#pragma GCC unroll 8
-    for (std::int64_t i = 0; i < count; ++i) copy(at + i * step * width, flat + i * flat_step * width, width);
+// Whether `packed` is const says which way a copy goes.
+void copy_run(std::byte* tensor, std::byte* packed, std::size_t bytes) { std::memcpy(packed, tensor, bytes); }
+void copy_run(std::byte* tensor, const std::byte* packed, std::size_t bytes) {
+  std::memcpy(tensor, packed, bytes);
+}
+
+/// A matrix whose elements lie side by side within each row.
+template <class Byte>
+struct Matrix {
+  Byte* first;
+  std::int64_t row_bytes;
+};
+
+constexpr std::int64_t square = 4;
+
+/// Transposes the square at that row and column of `in`, in vector registers.
+template <class Word>
+void transpose_square(Matrix<std::byte> out, Matrix<const std::byte> in, std::int64_t row,
+                      std::int64_t column) {
+  constexpr std::int64_t width = sizeof(Word);
+  using Line [[gnu::vector_size(square * width), gnu::aligned(1), gnu::may_alias]] = Word;
+  const auto from = [=](std::int64_t i) -> const Line& {
+    return *reinterpret_cast<const Line*>(in.first + (row + i) * in.row_bytes + column * width);
   };
-  for (std::int64_t top = 0; top < rows.extent; top += tile_height) {
-    for (std::int64_t left = 0; left < columns.extent; left += tile_length) {
-      const std::int64_t height = std::min(tile_height, rows.extent - top);
-      const std::int64_t length = std::min(tile_length, columns.extent - left);
-      std::byte* at = first + (top * rows.stride + left * columns.stride) * width;
-      Packed* flat = packed + (top * columns.extent + left) * width;
-      for (std::int64_t i = 0; i < std::min(height, length); ++i) {
-        length >= height
-            ? line(at + i * rows.stride * width, columns.stride, flat + i * columns.extent * width, 1, length)
-            : line(at + i * columns.stride * width, rows.stride, flat + i * width, columns.extent, height);
+  const auto to = [=](std::int64_t i) -> Line& {
+    return *reinterpret_cast<Line*>(out.first + (column + i) * out.row_bytes + row * width);
+  };
+  const Line upper_left = __builtin_shufflevector(from(0), from(1), 0, 4, 1, 5);
+  const Line upper_right = __builtin_shufflevector(from(0), from(1), 2, 6, 3, 7);
+  const Line lower_left = __builtin_shufflevector(from(2), from(3), 0, 4, 1, 5);
+  const Line lower_right = __builtin_shufflevector(from(2), from(3), 2, 6, 3, 7);
+  to(0) = __builtin_shufflevector(upper_left, lower_left, 0, 1, 4, 5);
+  to(1) = __builtin_shufflevector(upper_left, lower_left, 2, 3, 6, 7);
+  to(2) = __builtin_shufflevector(upper_right, lower_right, 0, 1, 4, 5);
+  to(3) = __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7);
+}
+
+/// `in` has that many rows and columns, at least a square's. The last squares overlap their neighbours.
+///
+/// It goes by tiles, so that both sides stay in the cache. The processor foresees none of these accesses. So
+/// a small matrix, as each filter of a convolution in channels-last is, asks for the one after it on the way.
+template <class Word>
+void transpose(Matrix<std::byte> out, Matrix<const std::byte> in, std::int64_t rows, std::int64_t columns) {
+  constexpr std::int64_t tile = 64;
+  constexpr std::int64_t largest_to_foresee = 128 << 10;
+  const std::int64_t bytes = rows * columns * std::int64_t{sizeof(Word)};
+  const std::int64_t squares = ((rows + square - 1) / square) * ((columns + square - 1) / square);
+  const std::int64_t pace = bytes <= largest_to_foresee ? bytes / squares : 0;
+  std::int64_t ahead = pace > 0 ? bytes : 0;
+  for (std::int64_t top = 0; top < rows; top += tile) {
+    for (std::int64_t left = 0; left < columns; left += tile) {
+      for (std::int64_t row = top; row < std::min(top + tile, rows); row += square) {
+        for (std::int64_t column = left; column < std::min(left + tile, columns); column += square) {
+          __builtin_prefetch(in.first + ahead, 0, 2);
+          __builtin_prefetch(out.first + ahead, 1, 2);
+          ahead += pace;
+          transpose_square<Word>(out, in, std::min(row, rows - square), std::min(column, columns - square));
+        }
       }
     }
   }
 }
 
-template <class Packed, class Copy>
-void copy_all(const Strided& tensor, Packed* packed, Copy copy) {
+/// Copies the last two axes of a tensor.
+template <class Word, class Packed>
+void copy_plane(std::byte* first, Packed* packed, Axis rows, Axis columns) {
+  constexpr std::int64_t width = sizeof(Word);
+  if (rows.stride != 1 || std::min(rows.extent, columns.extent) < square) {
+    for (std::int64_t row = 0; row < rows.extent; ++row) {
+      for (std::int64_t column = 0; column < columns.extent; ++column, packed += width)
+        copy_run(first + (row * rows.stride + column * columns.stride) * width, packed, width);
+    }
+  } else if constexpr (std::is_const_v<Packed>) {
+    transpose<Word>({first, columns.stride * width}, {packed, columns.extent * width}, rows.extent,
+                    columns.extent);
+  } else {
+    transpose<Word>({packed, columns.extent * width}, {first, columns.stride * width}, columns.extent,
+                    rows.extent);
+  }
+}
+
+template <class Packed>
+void copy_all(const Strided& tensor, Packed* packed) {
   if (tensor.bytes() == 0) return;
-  if (tensor.packed()) return copy(tensor.first, packed, tensor.bytes());
+  if (tensor.packed()) return copy_run(tensor.first, packed, tensor.bytes());
   std::vector<Axis> axes = tensor.axes();
   if (axes.size() == 1) axes.insert(axes.begin(), {1, 0});
   const Axis rows = axes[axes.size() - 2];
@@ -56,7 +110,7 @@ void copy_all(const Strided& tensor, Packed* packed, Copy copy) {
   const auto by_elements_of = [&]<class Word>(Word /*of a size that the compiler knows*/) {
     constexpr std::int64_t width = sizeof(Word);
     walk(tensor.first, std::span(axes).first(axes.size() - 2), width, [&](std::byte* plane) {
-      copy_plane<width>(plane, packed, rows, columns, copy);
+      copy_plane<Word>(plane, packed, rows, columns);
       packed += rows.extent * columns.extent * width;
     });
   };
@@ -98,14 +152,12 @@ Flat::Flat(std::span<std::byte> bytes, Dtype dtype)
 
 void gather(std::span<std::byte> out, const Strided& in) {
   assert(out.size() == in.bytes());
-  copy_all(in, out.data(),
-           [](const std::byte* from, std::byte* to, std::size_t bytes) { std::memcpy(to, from, bytes); });
+  copy_all(in, out.data());
 }
 
 void scatter(const Strided& out, std::span<const std::byte> in) {
   assert(in.size() == out.bytes());
-  copy_all(out, in.data(),
-           [](std::byte* to, const std::byte* from, std::size_t bytes) { std::memcpy(to, from, bytes); });
+  copy_all(out, in.data());
 }
 
 }  // namespace fedring::tensor

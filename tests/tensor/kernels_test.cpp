@@ -173,9 +173,10 @@ TEST_CASE("a tensor with any strides is gathered in row-major order and scattere
   REQUIRE(rc::check(property));
 }
 
-TEMPLATE_TEST_CASE("a transposed tensor of several tiles is gathered and scattered whole", "", std::int32_t,
-                   std::int64_t) {
-  const auto [rows, columns] = GENERATE(table<std::int64_t, std::int64_t>({{600, 9}, {9, 130}, {100, 128}}));
+TEMPLATE_TEST_CASE("a transposed tensor of several tiles is gathered and scattered whole", "", std::uint8_t,
+                   std::int16_t, std::int32_t, std::int64_t) {
+  const auto [rows, columns] = GENERATE(table<std::int64_t, std::int64_t>(
+      {{600, 9}, {9, 130}, {100, 128}, {67, 5}, {4, 4}, {3, 49}, {301, 203}}));
   std::vector<TestType> memory(2 * rows * columns);
   std::iota(memory.begin(), memory.end(), 0);
   std::vector<TestType> expected(memory.size());
