@@ -6,6 +6,7 @@
 
 #include "diagnostics/error.hpp"
 #include "roles/json_codec.hpp"
+#include "roles/packed_codec.hpp"
 
 namespace fedring::job {
 BOOST_DESCRIBE_ENUM(Backend, nccl, shm, tcp, hierarchical)
@@ -259,13 +260,27 @@ Message decode(std::string_view text) {
   return message;
 }
 
+template <>
+std::string encode(const Position& message) {
+  std::string bytes;
+  codec::pack(bytes, message);
+  return bytes;
+}
+
+template <>
+Position decode(std::string_view text) {
+  Position position;
+  codec::Unpacker(text).unpack(position);
+  check(std::as_const(position));
+  return position;
+}
+
 template std::string encode(const Presence&);
 template std::string encode(const Notice&);
 template std::string encode(const Upstream&);
 template std::string encode(const Downstream&);
 template std::string encode(const Order&);
 template std::string encode(const ShardReport&);
-template std::string encode(const Position&);
 template std::string encode(const Dashboard&);
 template std::string encode(const History&);
 template std::string encode(const StopRequest&);
@@ -277,7 +292,6 @@ template Upstream decode(std::string_view);
 template Downstream decode(std::string_view);
 template Order decode(std::string_view);
 template ShardReport decode(std::string_view);
-template Position decode(std::string_view);
 template Dashboard decode(std::string_view);
 template History decode(std::string_view);
 template StopRequest decode(std::string_view);

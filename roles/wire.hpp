@@ -1,4 +1,4 @@
-// Messages as JSON text. Any thread may call these.
+// Messages as they travel: in JSON, apart from the positions of a roll call. Any thread may call these.
 #pragma once
 
 #include <string>
@@ -18,13 +18,19 @@ class OtherProtocol : public Garbled {
   using Garbled::Garbled;
 };
 
-/// `Message` is Presence, Notice, Upstream, Downstream, Order, ShardReport, Position, StopRequest,
-/// Dashboard or History.
+/// `Message` is Presence, Notice, Upstream, Downstream, Order, ShardReport, StopRequest, Dashboard or
+/// History.
 template <class Message>
 std::string encode(const Message& message);
 
 /// Throws Garbled. What it returns is safe to hand to a machine.
 template <class Message>
 Message decode(std::string_view text);
+
+// Every member reads every position, several times in a round or a step. So these are packed.
+template <>
+std::string encode(const Position& message);
+template <>
+Position decode(std::string_view text);
 
 }  // namespace fedring::roles

@@ -1,6 +1,7 @@
 #include "roles/wire.hpp"
 
 #include <catch2/catch.hpp>
+#include <cmath>
 
 #include "tests/support/jobs.hpp"
 
@@ -49,6 +50,43 @@ TEST_CASE("what a site says is bounded before it can reach an event or a view") 
   CHECK(both.at("loss") == 3);
   metrics["one more"] = 1;
   CHECK_THROWS_AS(decode<Upstream>(encode(Upstream(commit))), Garbled);
+}
+
+TEST_CASE("a position is packed member by member") {
+  const Position position{.offer = Offer{.basis = {{300}}, .released = true}, .stage = Stage::trained};
+  const std::string offer("\1\xAC\2\0\0\0\1\0\0", 9);
+  CHECK(encode(position) == offer + std::string(9, '\0') + '\3' + std::string(16, '\0'));
+}
+
+TEST_CASE("a position comes through whole, and is garbled if it is cut short anywhere") {
+  const job::Partitions partitions = job::Partitions().set(5);
+  const Position sent{.time_left = Duration(7),
+                      .basis = {{2}, UINT64_MAX},
+                      .stage = Stage::stepping,
+                      .report = Report{{9, {{"loss", -0.1}, {"", 1e300}}}},
+                      .gradient = Gradient{.filled = {0, 128}},
+                      .stepped = {{{"eu/de", 4}, 9}},
+                      .stock = Stock{.needs = {{{}, partitions}}}};
+  const std::string bytes = encode(sent);
+  const auto position = decode<Position>(bytes + "of a later version");
+  CHECK(position.time_left == sent.time_left);
+  CHECK(position.basis == sent.basis);
+  CHECK(position.report.value().training.metrics == sent.report.value().training.metrics);
+  CHECK(position.gradient.value().filled == Buckets{0, 128});
+  CHECK(position.stepped.at(0).trainer == TrainerId{"eu/de", 4});
+  CHECK(position.stock.value().needs.at(0).partitions == partitions);
+  for (std::size_t size = 0; size < bytes.size(); ++size)
+    CHECK_THROWS_AS(decode<Position>(bytes.substr(0, size)), Garbled);
+}
+
+TEST_CASE("a position that a member could trip over is garbled") {
+  const std::string bytes =
+      GENERATE(encode(Position{.time_left = Duration(-1)}), encode(Position{.stage = Stage::stepping}),
+               encode(Position{.report = Report{{1, {{"loss", NAN}}}}}),
+               encode(Position{.result = Summary{.late = {{"no realm", 0}}}}),
+               encode(Position{}).replace(0, 1, "\2"), encode(Position{}).replace(10, 1, "\5"),
+               encode(Position{}).replace(2, 1, std::string(9, '\xFF') + '\2'));
+  CHECK_THROWS_AS(decode<Position>(bytes), Garbled);
 }
 
 TEST_CASE("brackets and bad bytes in a cause are only text") {
