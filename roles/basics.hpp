@@ -106,13 +106,13 @@ struct Exit {
   std::string cause;
 };
 
-/// Of a member that has nothing new to say. A view that was lost is sent again only in answer to one.
-inline Duration slow_heartbeat_period(Duration failure_timeout) {
-  return std::min<Duration>(failure_timeout / 4, std::chrono::seconds(5));
+inline Duration heartbeat_period(Duration failure_timeout) {
+  return std::min<Duration>(failure_timeout / 4, std::chrono::seconds(1));
 }
 
-inline Duration heartbeat_period(Duration failure_timeout) {
-  return std::min<Duration>(slow_heartbeat_period(failure_timeout), std::chrono::seconds(1));
+/// Of a member that has nothing new to say. A view that was lost is sent again only in answer to one.
+inline Duration slow_heartbeat_period(Duration failure_timeout) {
+  return std::min<Duration>(failure_timeout / 3, std::chrono::seconds(5));
 }
 
 /// The time that a process may need to dial again after a connection is lost.

@@ -6,16 +6,6 @@ namespace fedring::roles::trainer {
 
 using Kind = Verdict::Kind;
 
-namespace {
-
-/// How often a member answers while it trains, so that it hears if the job has gone on without its round.
-/// Each hears from all, so larger rings do it more rarely.
-Duration poll_period(const View& view) {
-  return std::chrono::milliseconds(25) * std::max<Duration::rep>(std::ssize(view.members), 10);
-}
-
-}  // namespace
-
 void RingMember::join(const View& view, Rank rank) {
   seat_ = Seat{view, rank};
   work_.steps.interrupt(rows_.has_value());
@@ -37,6 +27,16 @@ void RingMember::offer(const Offer& offer, const Payload& model, std::optional<T
   fetched_ = offer.basis == work_.basis ? HeldModel{} : HeldModel{offer.basis, model};
 }
 
+// How often a member answers while it trains, so that it hears if the job has gone on without its round. Each
+// hears from all, so larger rings do it more rarely. So does one that has long been quiet, unless a mate may
+// be waiting for rows.
+Duration RingMember::poll_period(const Seat& seat) const {
+  const Duration briskest =
+      std::chrono::milliseconds(25) * std::max<Duration::rep>(std::ssize(seat.view.members), 10);
+  const Duration quiet = rows_ ? Duration{} : seat.answered - seat.quiet_since;
+  return std::max(briskest, std::min<Duration>(quiet / 4, std::chrono::seconds(1)));
+}
+
 // A roll call ends when the last member answers, so whoever the ring waits for holds its answer back.
 // Catching up is urgent, though: for that everyone answers at once, even in training.
 bool RingMember::holds_back(const Seat& seat, Time now) const {
@@ -45,6 +45,8 @@ bool RingMember::holds_back(const Seat& seat, Time now) const {
   switch (seat.verdict->kind) {
     case Kind::await_aggregator:
       return commits;
+    case Kind::share_model:
+      return seat.offer && !seat.offer->released;
     case Kind::reduce:
     case Kind::adopt:
     case Kind::share_result:
@@ -55,6 +57,7 @@ bool RingMember::holds_back(const Seat& seat, Time now) const {
     case Kind::look_up:
     case Kind::await_training:
     case Kind::start:
+    case Kind::turn_and_start:
     case Kind::reduce_buckets:
     case Kind::step:
     case Kind::skip:
@@ -63,7 +66,7 @@ bool RingMember::holds_back(const Seat& seat, Time now) const {
         return !work_.steps.has_news() &&
                (seat.verdict->kind == Kind::await_training || !work_.steps.has_unreduced());
       // After the cutoff the ring waits for the first to finish and not for the last, which takes polling.
-      return work_.stage == Stage::training && now < seat.answered + poll_period(seat.view) &&
+      return work_.stage == Stage::training && now < seat.answered + poll_period(seat) &&
              (!seat.cutoff || now < std::max(*seat.cutoff, seat.answered + tick_period));
     default:
       return false;
@@ -76,7 +79,7 @@ void RingMember::spend(Duration time) {
   const double seconds = job::in_seconds(time);
   const Kind kind = seat_->verdict->kind;
   const bool transfers = seat_->busy && !seat_->calling;
-  if (kind == Kind::share_model) {
+  if (kind == Kind::share_model && transfers) {
     fetching_ += seconds;
   } else if (kind == Kind::await_rows || kind == Kind::share_rows) {
     phases_.download += seconds;
@@ -104,7 +107,6 @@ void RingMember::advance(Time now) {
       .overdue = seat_->cutoff && now >= *seat_->cutoff,
       .report = work_.report,
       .result = work_.result ? std::optional(work_.result->summary) : std::nullopt,
-
       .stepped = stepped(),
       .state = state_.stamp,
       .residual = residual_stamp_,
@@ -122,6 +124,7 @@ void RingMember::on(const RollCalled& input, Time now) {
   seat_->verdict = decide(input.positions, seat_->view.committer, sync_);
   carry_out(*seat_, *seat_->verdict);
 
+  if (seat_->verdict->kind != Kind::await_training) seat_->quiet_since = now;
   if (seat_->verdict->kind == Kind::reduce) work_.reduced_from = now;
 
   // Clocks differ, so the time left is passed on. An answer may have waited long, so the earliest is the
@@ -143,8 +146,10 @@ void RingMember::carry_out(Seat& seat, const Verdict& verdict) {
     case Kind::share_model:
       return share(seat, Cargo::model, newest_model().model);
     case Kind::turn:
-      seat.cutoff.reset();
-      return turn(seat.positions[seat.view.committer.value].offer.value());
+      return turn(seat);
+    case Kind::turn_and_start:
+      turn(seat);
+      return start();
     case Kind::share_residual:
       return share(seat, Cargo::residual, residual_);
     case Kind::share_state:
@@ -294,8 +299,10 @@ void RingMember::share(Seat& seat, Cargo cargo, const Payload& payload) {
                                   seat.positions[source.value].state.bytes, residual_});
 }
 
-void RingMember::turn(const Offer& offer) {
+void RingMember::turn(Seat& seat) {
+  const Offer& offer = seat.positions[seat.view.committer.value].offer.value();
   const Basis& basis = offer.basis;
+  seat.cutoff.reset();
   if (work_.basis != basis) {
     counted_ = offer.counted;
     if (counted_ == work_.basis.round && work_.result && work_.result->residual.has_value()) {

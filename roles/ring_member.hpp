@@ -87,19 +87,21 @@ class RingMember {
     std::optional<Time> cutoff;  // When members that are still training get left out.
     std::optional<Time> offered_cutoff;
     Time answered{};
+    Time quiet_since{};               // When a roll call last found more to do than to wait for training.
     bool busy = false;                // With a transfer, or with a roll call.
     bool calling = false;             // With the latter.
     std::vector<Position> positions;  // Of the last roll call.
     std::optional<Verdict> verdict;
   };
 
+  [[nodiscard]] Duration poll_period(const Seat& seat) const;
   [[nodiscard]] bool holds_back(const Seat& seat, Time now) const;
   void carry_out(Seat& seat, const Verdict& verdict);
   void move_rows(Seat& seat, const Verdict& verdict);
   void on_rows_moved(const Seat& seat, const Payload& payload, Time now);
   void share(Seat& seat, Cargo cargo, const Payload& payload);
 
-  void turn(const Offer& offer);
+  void turn(Seat& seat);
   void start();
   void abandon();
   void resume(const Payload& gradient);

@@ -23,8 +23,16 @@ bool missed_one_step(const Position& member, const Position& leader) {
          member.attempted == leader.applied;
 }
 
+/// Whether all have seen an older round through, and need nothing of each other for the next.
+bool is_level(Ring ring, const Basis& next, job::Sync sync) {
+  return std::ranges::all_of(ring, [&](const Position& p) {
+    return p.basis != next && p.stage == Stage::trained && p.result && !p.stock &&
+           (sync == job::Sync::weights || p.state.hash == ring.front().state.hash);
+  });
+}
+
 /// Brings everyone to one basis. Only the aggregator's word moves a ring, since moving discards work.
-std::optional<Verdict> agree_on_basis(Ring ring, Rank committer) {
+std::optional<Verdict> agree_on_basis(Ring ring, Rank committer, job::Sync sync) {
   const std::optional<Offer>& offer = ring[committer.value].offer;
   const Basis basis = offer ? offer->basis : ring[committer.value].basis;
   if (basis.round && std::ranges::all_of(ring, [&](const Position& p) { return p.basis == basis; })) {
@@ -35,7 +43,8 @@ std::optional<Verdict> agree_on_basis(Ring ring, Rank committer) {
     return Verdict{share_model, committer};
   }
   // Until the release, a restarted aggregator may ask for the old round's result again.
-  return Verdict{offer->released ? turn : await_aggregator};
+  if (!offer->released) return Verdict{await_aggregator};
+  return Verdict{is_level(ring, basis, sync) ? turn_and_start : turn};
 }
 
 /// Rows come before steps. Once nobody trains any more, a dead owner's are not worth fetching.
@@ -134,7 +143,7 @@ bool has_strayed(const Position& member, const Position& leader) {
 }
 
 Verdict decide(Ring ring, Rank committer, job::Sync sync) {
-  if (const auto verdict = agree_on_basis(ring, committer)) return *verdict;
+  if (const auto verdict = agree_on_basis(ring, committer, sync)) return *verdict;
 
   if (std::ranges::any_of(ring, [](const Position& p) { return p.stock && !p.stock->divided; }))
     return {divide};

@@ -108,6 +108,7 @@ struct Verdict {
     share_residual,  ///< From `source`, for those that have missed a commit.
     share_state,     ///< The optimiser state of `source`, for those that need it.
     start,           ///< Those that are ready start training.
+    turn_and_start,  ///< Both at once, where nobody can be behind.
     catch_up,        ///< Those that missed the word take the step that `source` took.
     excuse,          ///< Those that cannot follow `source` sit the round out.
     reduce_buckets,

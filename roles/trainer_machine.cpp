@@ -131,7 +131,9 @@ void Machine::on(const Beacon& beacon) {
   if (beacon.state == Beacon::State::serving) {
     aggregator_heard_ = now_;
     // Heartbeats that answer a beacon reach the aggregator together, and wake it once for many.
-    if (is_settled() && now_ - announced_at_ > slow_heartbeat_period(beacon.failure_timeout) / 2) announce();
+    const Time next_beacon = now_ + heartbeat_period(beacon.failure_timeout);
+    if (is_settled() && next_beacon - announced_at_ >= slow_heartbeat_period(beacon.failure_timeout))
+      announce();
   }
   end_with(beacon);
 }

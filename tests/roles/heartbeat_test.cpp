@@ -9,8 +9,8 @@ namespace {
 using std::chrono::seconds;
 
 TEST_CASE(
-    "a member with nothing new to say beats four times in a failure timeout, and others once a second") {
-  const job::Job job = test::parsed(test::synthetic_job(R"({"failure_timeout_s": 20})"));
+    "a member with nothing new to say beats three times in a failure timeout, and others once a second") {
+  const job::Job job = test::parsed(test::synthetic_job(R"({"failure_timeout_s": 15})"));
   const Member self{{"eu", 1}, {7}, "here"};
   const Incarnation aggregator{3};
   Time now{};
@@ -40,9 +40,10 @@ TEST_CASE(
   CHECK(beats_in(seconds(20)) == 4);
   show_view(5);
   CHECK(beats_in(seconds(1)) == 1);
+  CHECK(beats_in(seconds(2)) == 0);
   CHECK(beats_on(beacon) == 0);
-  CHECK(beats_in(seconds(3)) == 0);
-  CHECK(beats_on(beacon) == 1);  // More than half of the period has passed.
+  CHECK(beats_in(seconds(2)) == 0);
+  CHECK(beats_on(beacon) == 1);  // The next one would come too late.
   CHECK(beats_in(seconds(4)) == 0);
 }
 

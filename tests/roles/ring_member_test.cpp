@@ -1,0 +1,115 @@
+#include "roles/ring_member.hpp"
+
+#include <catch2/catch.hpp>
+
+namespace fedring::roles::trainer {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+/// Two members, whose roll calls and transfers end as soon as both have asked for them.
+class Pair {
+ public:
+  explicit Pair(job::Sync sync) : members_{{{sync, false, {}, actions_[0]}, {sync, false, {}, actions_[1]}}} {
+    for (const std::size_t rank : {0, 1}) members_.at(rank).join(view_, {rank});
+    run();
+  }
+
+  void offer(std::uint64_t round, bool released) {
+    members_[0].offer({{{round}}, released}, 1, std::nullopt);
+    run();
+  }
+
+  void finish_training(std::array<std::uint64_t, 2> state_hashes) {
+    for (const std::size_t rank : {0, 1})
+      members_.at(rank).on(Trained{started.at(rank).ticket, {{1}}, 1, {{.hash = state_hashes.at(rank)}}});
+    run();
+  }
+
+  /// Gives the roll calls in that time.
+  int wait(Duration span) {
+    roll_calls = 0;
+    for (const Time end = now_ + span; now_ < end; run()) now_ += milliseconds(10);
+    return roll_calls;
+  }
+
+  int roll_calls = 0;
+  std::array<Train, 2> started;
+
+ private:
+  void run() {
+    while (static_cast<int>(collect(0)) + static_cast<int>(collect(1)) == 2) {
+      const std::array asked = std::exchange(asked_, {});
+      const auto* first = std::get_if<CallRoll>(&asked[0].value());
+      roll_calls += first != nullptr ? 1 : 0;
+      for (RingMember& member : members_) {
+        if (first == nullptr) {
+          member.on(Transferred{view_.number, 1}, now_);
+        } else {
+          member.on(
+              RollCalled{view_.number, {first->position, std::get<CallRoll>(asked[1].value()).position}},
+              now_);
+        }
+      }
+    }
+  }
+
+  bool collect(std::size_t rank) {
+    members_.at(rank).advance(now_);
+    for (const Action& action : std::exchange(actions_.at(rank), {})) {
+      if (const auto* train = std::get_if<Train>(&action)) {
+        started.at(rank) = *train;
+      } else if (!std::holds_alternative<FormRing>(action)) {
+        asked_.at(rank) = action;
+      }
+    }
+    return asked_.at(rank).has_value();
+  }
+
+  View view_{{1}, {2}, {1}, {{{"eu", 0}}, {{"eu", 1}}}};
+  Time now_{};
+  std::array<Actions, 2> actions_;
+  std::array<RingMember, 2> members_;
+  std::array<std::optional<Action>, 2> asked_;
+};
+
+}  // namespace
+
+TEST_CASE("a round takes three roll calls, whenever it is released") {
+  Pair pair(job::Sync::weights);
+  pair.offer(1, true);
+  pair.finish_training({5, 6});
+  pair.roll_calls = 0;
+  if (GENERATE(false, true)) {
+    pair.offer(2, false);
+    CHECK(pair.started[1].basis.round.value == 1);
+  }
+  pair.offer(2, true);
+  CHECK(pair.started[1].basis.round.value == 2);
+  CHECK(pair.started[1].state.stamp.hash == 6);
+  pair.finish_training({7, 8});
+  CHECK(pair.roll_calls == 3);
+}
+
+TEST_CASE("members that step together do not start a round with different states") {
+  Pair pair(job::Sync::gradients);
+  pair.offer(1, true);
+  pair.finish_training({5, 6});
+  pair.offer(2, true);
+  CHECK(pair.started[1].basis.round.value == 2);
+  CHECK(pair.started[1].state.stamp.hash == 5);
+}
+
+TEST_CASE("a ring that trains calls the roll four times a second at first, and later once") {
+  Pair pair(job::Sync::weights);
+  for (const std::uint64_t round : {1, 2}) {
+    pair.offer(round, true);
+    CHECK(pair.wait(seconds(1)) == 4);
+    pair.wait(seconds(5));
+    CHECK(pair.wait(seconds(10)) == 10);
+    pair.finish_training({});
+  }
+}
+
+}  // namespace fedring::roles::trainer
