@@ -119,7 +119,9 @@ def links() -> Iterator[Row]:
 
     ours, bare = over(0, "cubic")
     wire = Series("bare TCP, up and down", bare)
-    yield Row("25 MB over 100 Mbit/s", ours, wire, target=1.1)
+    yield Row("25 MB over 100 Mbit/s, CUBIC", ours, wire, target=1.1)
+    ours, bare = over(0, "bbr")
+    yield Row("25 MB over 100 Mbit/s, BBR", ours, Series(wire.name, bare), target=1.1)
     for control in ("cubic", "bbr"):
         work, (ours, bare) = f"25 MB over 100 Mbit/s and 100 ms, {control.upper()}", over(100, control)
         yield Row(work, ours, Series("bare TCP without the 100 ms", wire.values), target=1.25)

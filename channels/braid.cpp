@@ -6,6 +6,7 @@
 
 #include "channels/layer.hpp"
 #include "channels/link.hpp"
+#include "channels/pending_stream.hpp"
 #include "diagnostics/log.hpp"
 
 namespace fedring::channels {
@@ -130,27 +131,19 @@ class Braid final : public Layer {
   Direction out_;
 };
 
-/// Holds reads and writes back until it is known what carries them.
-class Braiding final : public Stream {
+/// A stream of which it is not known at first what will carry it.
+class Braiding final : public PendingStream {
  public:
   Braiding(Loop& loop, Fence fence, Duration patience)
       : loop_(loop), fence_(fence), patience_(patience), deadline_(loop) {}
 
-  void start(const DialStrand& dial) {
-    carrier_ = dial(undecided_.guard([this, dial](Duration round_trip) {
-      const bool has_time = fewest_round_trips_in_patience * round_trip <= patience_;
-      round_trip >= far_round_trip&& has_time ? add_strands(dial) : settle();
+  void start(const DialStrand& dial, const Callback& on_braiding) {
+    carrier_ = dial(undecided_.guard([this, dial, on_braiding](Duration round_trip) {
+      if (round_trip < far_round_trip || patience_ < fewest_round_trips_in_patience * round_trip)
+        return settle();
+      on_braiding();
+      add_strands(dial);
     }));
-  }
-
-  void read(std::span<std::byte> bytes, std::size_t least, Done done) override {
-    if (!settled_) return defer([=, this] { read(bytes, least, done); });
-    carrier_->read(bytes, least, std::move(done));
-  }
-
-  void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
-    if (!settled_) return defer([=, this] { write(head, body, done); });
-    carrier_->write(head, body, std::move(done));
   }
 
   void close() override {
@@ -158,14 +151,18 @@ class Braiding final : public Stream {
     carrier_->close();
   }
 
-  void keep_backlog_short() override {
-    settled_ ? carrier_->keep_backlog_short() : defer([this] { keep_backlog_short(); });
-  }
-
   [[nodiscard]] const Peer& peer() const override { return carrier_->peer(); }
 
  private:
-  void defer(Callback operation) { waiting_.push_back(std::move(operation)); }
+  void read_now(std::span<std::byte> bytes, std::size_t least, Done done) override {
+    carrier_->read(bytes, least, std::move(done));
+  }
+
+  void write_now(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
+    carrier_->write(head, body, std::move(done));
+  }
+
+  void keep_backlog_short_now() override { carrier_->keep_backlog_short(); }
 
   void add_strands(const DialStrand& dial) {
     std::random_device random;
@@ -200,11 +197,10 @@ class Braiding final : public Stream {
   }
 
   void settle() {
-    settled_ = true;
     undecided_.cut();
     deadline_.cancel();
     links_.clear();
-    for (const Callback& operation : std::exchange(waiting_, {})) operation();
+    release();
   }
 
   Loop& loop_;
@@ -216,8 +212,6 @@ class Braiding final : public Stream {
   std::size_t answers_ = 0;
   Timer deadline_;
   Lifeline undecided_;
-  bool settled_ = false;
-  std::vector<Callback> waiting_;
 };
 
 }  // namespace
@@ -228,9 +222,10 @@ std::shared_ptr<Stream> braid(Loop& loop, Strands strands, Duration patience) {
   return stream;
 }
 
-std::shared_ptr<Stream> dial_braid(Loop& loop, const DialStrand& dial, Fence fence, Duration patience) {
+std::shared_ptr<Stream> dial_braid(Loop& loop, const DialStrand& dial, Fence fence, Duration patience,
+                                   const Callback& on_braiding) {
   auto stream = std::make_shared<Braiding>(loop, fence, patience);
-  stream->start(dial);
+  stream->start(dial, on_braiding);
   return stream;
 }
 

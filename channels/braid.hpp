@@ -21,7 +21,9 @@ using DialStrand = std::function<std::shared_ptr<Stream>(Reached)>;
 std::shared_ptr<Stream> braid(Loop& loop, Strands strands, Duration patience);
 
 /// Dials a Port once, and if that is far, makes a braid. Should a further strand fail or dawdle, as behind a
-/// firewall that counts connections, the first one serves alone. Throws what the first `dial` throws.
-std::shared_ptr<Stream> dial_braid(Loop& loop, const DialStrand& dial, Fence fence, Duration patience);
+/// firewall that counts connections, the first one serves alone. `on_braiding` is told before those are
+/// dialled. Throws what the first `dial` throws.
+std::shared_ptr<Stream> dial_braid(Loop& loop, const DialStrand& dial, Fence fence, Duration patience,
+                                   const Callback& on_braiding);
 
 }  // namespace fedring::channels

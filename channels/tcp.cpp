@@ -13,9 +13,9 @@
 #include <boost/asio/read_until.hpp>
 #include <boost/asio/write.hpp>
 #include <limits>
-#include <vector>
 
 #include "channels/forks.hpp"
+#include "channels/pending_stream.hpp"
 #include "channels/proxy.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
@@ -62,14 +62,16 @@ void tune(tcp::socket& socket, Duration patience) {
   keep_from_children(socket.native_handle());
 }
 
-class TcpStream final : public Stream, public std::enable_shared_from_this<TcpStream> {
+class TcpStream final : public PendingStream, public std::enable_shared_from_this<TcpStream> {
  public:
   TcpStream(Loop& loop, tcp::socket socket, const job::Address& peer)
       : socket_(std::move(socket)),
         resolver_(loop.context()),
         deadline_(loop),
         attempt_(loop),
-        peer_{peer.text(), peer.host, "tcp"} {}
+        peer_{peer.text(), peer.host, "tcp"} {
+    if (socket_.is_open()) release();  // It was accepted.
+  }
 
   void connect(const job::Address& target, Duration patience, const std::optional<job::Proxy>& proxy,
                Reached reached) {
@@ -85,28 +87,10 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
         step(Fault::Step::lookup, [this, patience](const auto& found) { reach(found, patience); }));
   }
 
-  void read(std::span<std::byte> bytes, std::size_t least, Done done) override {
-    if (connecting()) return defer([=, this] { read(bytes, least, done); });
-    asio::async_read(socket_, asio::buffer(bytes.data(), bytes.size()), at_once(least),
-                     Finish{shared_from_this(), std::move(done)});
-  }
-
-  void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
-    if (connecting()) return defer([=, this] { write(head, body, done); });
-    const std::array parts{asio::buffer(head.data(), head.size()), asio::buffer(body.data(), body.size())};
-    asio::async_write(socket_, parts, at_once(), Finish{shared_from_this(), std::move(done)});
-  }
-
   void close() override {
     give_up(asio::error::operation_aborted);
     error_code ignored;
     std::ignore = socket_.close(ignored);
-  }
-
-  void keep_backlog_short() override {
-    if (connecting()) return defer([this] { keep_backlog_short(); });
-    ::setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &short_backlog,
-                 sizeof short_backlog);
   }
 
   [[nodiscard]] const Peer& peer() const override { return peer_; }
@@ -127,12 +111,24 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
     Next next;
 
     void operator()(const error_code& error, const auto& result) const {
-      error || !stream->connecting() ? stream->give_up(error) : next(result);
+      error || !stream->pending() ? stream->give_up(error) : next(result);
     }
   };
 
-  [[nodiscard]] bool connecting() const { return step_ != Fault::Step::none; }
-  void defer(Callback operation) { waiting_.push_back(std::move(operation)); }
+  void read_now(std::span<std::byte> bytes, std::size_t least, Done done) override {
+    asio::async_read(socket_, asio::buffer(bytes.data(), bytes.size()), at_once(least),
+                     Finish{shared_from_this(), std::move(done)});
+  }
+
+  void write_now(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
+    const std::array parts{asio::buffer(head.data(), head.size()), asio::buffer(body.data(), body.size())};
+    asio::async_write(socket_, parts, at_once(), Finish{shared_from_this(), std::move(done)});
+  }
+
+  void keep_backlog_short_now() override {
+    ::setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &short_backlog,
+                 sizeof short_backlog);
+  }
 
   /// Begins a step of connecting, and gives the handler for its end.
   template <class Next>
@@ -179,14 +175,13 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
 
   /// Ends the connecting. After a fault, what was waiting fails on the closed socket.
   void settle(const Fault& fault) {
-    if (!connecting()) return;
-    step_ = Fault::Step::none;
+    if (!pending()) return;
     unmade_ = fault;
     deadline_.cancel();
     resolver_.cancel();
     error_code ignored;
     if (fault) std::ignore = socket_.close(ignored);
-    for (const Callback& operation : std::exchange(waiting_, {})) operation();
+    release();
     if (const Reached reached = std::exchange(reached_, {})) reached(fault ? Duration{} : round_trip());
   }
 
@@ -210,7 +205,6 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
   Reached reached_;
   Fault::Step step_ = Fault::Step::none;
   Fault unmade_;
-  std::vector<Callback> waiting_;
 };
 
 /// If it is the name of an interface, that one's address: IPv4 if it has any, and never a link-local one.

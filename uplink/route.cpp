@@ -1,6 +1,9 @@
 #include "uplink/route.hpp"
 
+#include <utility>
+
 #include "channels/braid.hpp"
+#include "diagnostics/log.hpp"
 #include "job/tier.hpp"
 #include "roles/topics.hpp"
 
@@ -15,6 +18,11 @@ Route::Route(channels::Loop& loop, Origin origin) : loop_(loop), origin_(std::mo
                                                     roles::Topics(job.name).down(id), patience});
 }
 
+void Route::begin_attempt() {
+  braids_ = !std::exchange(braids_in_doubt_, false);
+  if (!braids_) log::info("trying one connection to each shard, as the attempt with braids has failed");
+}
+
 std::shared_ptr<channels::Stream> Route::dial(std::size_t shard, const std::string& address) {
   const auto& [job, id, network, patience] = origin_;
   if (tunnels_) {
@@ -25,11 +33,11 @@ std::shared_ptr<channels::Stream> Route::dial(std::size_t shard, const std::stri
   // Steps leave a connection no rest, and each further backlog would hold up their urgent slices.
   if (job.steps || !braids_) return network.dial_aggregator(loop_, target, above_, patience);
   const auto strand = [this, target](channels::Reached reached) {
-    if (!reached) braids_in_doubt_ = true;  // Only a further strand is dialled so.
     return origin_.network.dial_aggregator(loop_, target, above_, origin_.patience, std::move(reached));
   };
   return channels::dial_braid(loop_, strand,
-                              {channels::job_tag(job.name), 0, static_cast<std::uint16_t>(shard)}, patience);
+                              {channels::job_tag(job.name), 0, static_cast<std::uint16_t>(shard)}, patience,
+                              [this] { braids_in_doubt_ = true; });
 }
 
 }  // namespace fedring::uplink

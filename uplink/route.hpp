@@ -1,8 +1,6 @@
 // A committer's way to its aggregator's shards: connections of their own, or tunnels through the broker.
 #pragma once
 
-#include <utility>
-
 #include "channels/tunnel.hpp"
 
 namespace fedring::uplink {
@@ -23,7 +21,7 @@ class Route {
   std::shared_ptr<channels::Stream> dial(std::size_t shard, const std::string& address);
   /// Before the shards are dialled anew. If the last attempt had braids and did not get through, this one has
   /// none: something on the way may allow only so many connections.
-  void begin_attempt() { braids_ = !std::exchange(braids_in_doubt_, false); }
+  void begin_attempt();
   /// All shards have answered.
   void confirm_attempt() { braids_in_doubt_ = false; }
 

@@ -29,7 +29,7 @@ struct Echo {
         if (reached) reached(round_trip);
       }));
     };
-    return {dial_braid(loop, strand, {fence.job}, patience), fence};
+    return {dial_braid(loop, strand, {fence.job}, patience, [this] { braiding = true; }), fence};
   }
 
   /// Nothing if the link fails.
@@ -58,6 +58,7 @@ struct Echo {
               send_back(accepted.emplace_back(std::move(link)), text);
             }};
   Strands strands;
+  bool braiding = false;
 };
 
 }  // namespace
@@ -75,6 +76,7 @@ TEST_CASE(
     REQUIRE((echo.ask(link, text) == text));
   }
   CHECK(echo.strands.size() == connections);
+  CHECK(echo.braiding == (connections > 1));
   CHECK(echo.accepted.size() == 1);
 }
 

@@ -75,6 +75,7 @@ def test_the_connections_to_one_shard_do_not_lock_a_site_out_of_another(make_hub
     proxy.places = threading.Semaphore(9)
     hub = make_hub({"eu": 1}, aggregator={"shards": 2}, failure_timeout_s=30).open()
     hub.start_aggregator("--shard", 1)
-    hub.trainer("eu", *proxy.flags)
+    trainer = hub.trainer("eu", *proxy.flags)
     hub.await_round_of("eu/0")
+    assert "trying one connection to each shard" in trainer.output()
     assert not hub.events("leave")

@@ -1,6 +1,7 @@
 #include "tensor/bulk_file.hpp"
 
 #include <catch2/catch.hpp>
+#include <numeric>
 #include <random>
 
 #include "tests/support/files.hpp"
@@ -26,6 +27,20 @@ TEST_CASE("writers that share a file leave each byte in its place however their 
   for (BulkFile& writer : writers) writer.sync();
 
   const File file(folder / "file", File::Mode::read);
+  CHECK((file.read_text(0, file.size()) == expected));
+}
+
+TEST_CASE("a file that cannot be opened for direct writes is written through the cache") {
+  std::string expected(std::size_t{3} << 20U, '\0');
+  std::iota(expected.begin(), expected.end(), 0);
+  const test::TempFolder folder;
+  Pool pool;
+  BulkFile writer(folder / "file", pool);
+  std::filesystem::rename(folder / "file", folder / "moved");
+  writer.write(0, std::as_bytes(std::span(expected)));
+  writer.sync();
+
+  const File file(folder / "moved", File::Mode::read);
   CHECK((file.read_text(0, file.size()) == expected));
 }
 
