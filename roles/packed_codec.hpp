@@ -1,6 +1,6 @@
 // Turns described structs into few bytes and back, for the message that is too frequent for JSON.
 //
-// Members follow each other without names, so a later version can add them only at the very end. Whole
+// Members follow each other without names, so a change to them needs a new version of the protocol. Whole
 // numbers take seven bits a byte, lowest first. A list, a text or an optional follows its count.
 #pragma once
 

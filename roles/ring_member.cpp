@@ -1,5 +1,6 @@
 #include "roles/ring_member.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace fedring::roles::trainer {
@@ -28,13 +29,20 @@ void RingMember::offer(const Offer& offer, const Payload& model, std::optional<T
 }
 
 // How often a member answers while it trains, so that it hears if the job has gone on without its round. Each
-// hears from all, so larger rings do it more rarely. So does one that has long been quiet, unless a mate may
-// be waiting for rows.
-Duration RingMember::poll_period(const Seat& seat) const {
+// hears from all, so larger rings do it more rarely. So does one that has long been quiet.
+Duration RingMember::poll_period(const Seat& seat) {
   const Duration briskest =
       std::chrono::milliseconds(25) * std::max<Duration::rep>(std::ssize(seat.view.members), 10);
-  const Duration quiet = rows_ ? Duration{} : seat.answered - seat.quiet_since;
+  const Duration quiet = seat.answered - seat.quiet_since.value_or(seat.answered);
   return std::max(briskest, std::min<Duration>(quiet / 4, std::chrono::seconds(1)));
+}
+
+// Nobody waits for a mate, for rows or for a cutoff.
+bool RingMember::is_quiet(const Seat& seat) const {
+  const Position& committer = seat.positions[seat.view.committer.value];
+  return seat.verdict.value().kind == Kind::await_training && !rows_ && committer.offer &&
+         !committer.time_left &&
+         std::ranges::all_of(seat.positions, [](const Position& at) { return at.stage == Stage::training; });
 }
 
 // A roll call ends when the last member answers, so whoever the ring waits for holds its answer back.
@@ -124,7 +132,7 @@ void RingMember::on(const RollCalled& input, Time now) {
   seat_->verdict = decide(input.positions, seat_->view.committer, sync_);
   carry_out(*seat_, *seat_->verdict);
 
-  if (seat_->verdict->kind != Kind::await_training) seat_->quiet_since = now;
+  seat_->quiet_since = is_quiet(*seat_) ? std::optional(seat_->quiet_since.value_or(now)) : std::nullopt;
   if (seat_->verdict->kind == Kind::reduce) work_.reduced_from = now;
 
   // Clocks differ, so the time left is passed on. An answer may have waited long, so the earliest is the

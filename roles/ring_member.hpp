@@ -87,14 +87,15 @@ class RingMember {
     std::optional<Time> cutoff;  // When members that are still training get left out.
     std::optional<Time> offered_cutoff;
     Time answered{};
-    Time quiet_since{};               // When a roll call last found more to do than to wait for training.
+    std::optional<Time> quiet_since;
     bool busy = false;                // With a transfer, or with a roll call.
     bool calling = false;             // With the latter.
     std::vector<Position> positions;  // Of the last roll call.
     std::optional<Verdict> verdict;
   };
 
-  [[nodiscard]] Duration poll_period(const Seat& seat) const;
+  [[nodiscard]] static Duration poll_period(const Seat& seat);
+  [[nodiscard]] bool is_quiet(const Seat& seat) const;
   [[nodiscard]] bool holds_back(const Seat& seat, Time now) const;
   void carry_out(Seat& seat, const Verdict& verdict);
   void move_rows(Seat& seat, const Verdict& verdict);

@@ -12,18 +12,29 @@ using std::chrono::seconds;
 class Pair {
  public:
   explicit Pair(job::Sync sync) : members_{{{sync, false, {}, actions_[0]}, {sync, false, {}, actions_[1]}}} {
+    change_view();
+  }
+
+  void change_view() {
+    view_.number = view_.number.next();
+    asked_ = {};
     for (const std::size_t rank : {0, 1}) members_.at(rank).join(view_, {rank});
     run();
   }
 
-  void offer(std::uint64_t round, bool released) {
-    members_[0].offer({{{round}}, released}, 1, std::nullopt);
+  void offer(std::uint64_t round, bool released, std::optional<Duration> time_left = {}) {
+    members_[0].offer({{{round}}, released}, 1, time_left ? std::optional(now_ + *time_left) : std::nullopt);
     run();
   }
 
   void finish_training(std::array<std::uint64_t, 2> state_hashes) {
     for (const std::size_t rank : {0, 1})
       members_.at(rank).on(Trained{started.at(rank).ticket, {{1}}, 1, {{.hash = state_hashes.at(rank)}}});
+    run();
+  }
+
+  void finish_training_of_committer() {
+    members_[0].on(Trained{started[0].ticket, {{1}}, 1, {}});
     run();
   }
 
@@ -68,7 +79,7 @@ class Pair {
   }
 
   View view_{{1}, {2}, {1}, {{{"eu", 0}}, {{"eu", 1}}}};
-  Time now_{};
+  Time now_{std::chrono::hours(1)};
   std::array<Actions, 2> actions_;
   std::array<RingMember, 2> members_;
   std::array<std::optional<Action>, 2> asked_;
@@ -110,6 +121,26 @@ TEST_CASE("a ring that trains calls the roll four times a second at first, and l
     CHECK(pair.wait(seconds(10)) == 10);
     pair.finish_training({});
   }
+}
+
+TEST_CASE("a ring that has long been quiet calls the roll briskly again when it has something to wait for") {
+  Pair pair(job::Sync::weights);
+  pair.offer(1, true);
+  pair.wait(seconds(10));
+  SECTION("the offer of a new view") { pair.change_view(); }
+  SECTION("a cutoff") { pair.offer(1, true, seconds(60)); }
+  SECTION("the last to finish") { pair.finish_training_of_committer(); }
+  pair.wait(seconds(1));
+  CHECK(pair.wait(seconds(5)) == 20);
+}
+
+TEST_CASE("a new view's roll calls slow down only as it grows old") {
+  Pair pair(job::Sync::weights);
+  pair.offer(1, true);
+  pair.wait(seconds(10));
+  pair.change_view();
+  pair.offer(1, true);
+  CHECK(pair.wait(seconds(1)) == 4);
 }
 
 }  // namespace fedring::roles::trainer
