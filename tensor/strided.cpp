@@ -38,21 +38,28 @@ template <class Word>
 void transpose_square(Matrix<std::byte> out, Matrix<const std::byte> in, std::int64_t row,
                       std::int64_t column) {
   constexpr std::int64_t width = sizeof(Word);
-  using Line [[gnu::vector_size(square * width), gnu::aligned(1), gnu::may_alias]] = Word;
-  const auto from = [=](std::int64_t i) -> const Line& {
-    return *reinterpret_cast<const Line*>(in.first + (row + i) * in.row_bytes + column * width);
+  using Line [[gnu::vector_size(square * width)]] = Word;
+  const std::byte* from = in.first + row * in.row_bytes + column * width;
+  std::byte* to = out.first + column * out.row_bytes + row * width;
+  Line a;
+  Line b;
+  Line c;
+  Line d;
+  std::memcpy(&a, from, sizeof a);
+  std::memcpy(&b, from + in.row_bytes, sizeof b);
+  std::memcpy(&c, from + 2 * in.row_bytes, sizeof c);
+  std::memcpy(&d, from + 3 * in.row_bytes, sizeof d);
+  const Line upper_left = __builtin_shufflevector(a, b, 0, 4, 1, 5);
+  const Line upper_right = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+  const Line lower_left = __builtin_shufflevector(c, d, 0, 4, 1, 5);
+  const Line lower_right = __builtin_shufflevector(c, d, 2, 6, 3, 7);
+  const auto put = [=](std::int64_t i, const Line& line) {
+    std::memcpy(to + i * out.row_bytes, &line, sizeof line);
   };
-  const auto to = [=](std::int64_t i) -> Line& {
-    return *reinterpret_cast<Line*>(out.first + (column + i) * out.row_bytes + row * width);
-  };
-  const Line upper_left = __builtin_shufflevector(from(0), from(1), 0, 4, 1, 5);
-  const Line upper_right = __builtin_shufflevector(from(0), from(1), 2, 6, 3, 7);
-  const Line lower_left = __builtin_shufflevector(from(2), from(3), 0, 4, 1, 5);
-  const Line lower_right = __builtin_shufflevector(from(2), from(3), 2, 6, 3, 7);
-  to(0) = __builtin_shufflevector(upper_left, lower_left, 0, 1, 4, 5);
-  to(1) = __builtin_shufflevector(upper_left, lower_left, 2, 3, 6, 7);
-  to(2) = __builtin_shufflevector(upper_right, lower_right, 0, 1, 4, 5);
-  to(3) = __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7);
+  put(0, __builtin_shufflevector(upper_left, lower_left, 0, 1, 4, 5));
+  put(1, __builtin_shufflevector(upper_left, lower_left, 2, 3, 6, 7));
+  put(2, __builtin_shufflevector(upper_right, lower_right, 0, 1, 4, 5));
+  put(3, __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7));
 }
 
 /// `in` has that many rows and columns, at least a square's. The last squares overlap their neighbours.
