@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 #include <random>
+#include <utility>
 
 #include "channels/layer.hpp"
 #include "channels/link.hpp"
@@ -63,7 +64,8 @@ class Braid final : public Layer {
     strand.stream->read(strand.opening, 1,
                         [this, self = shared_from_this(), &strand](const Fault& fault, std::size_t) {
                           strand.watched = fault;
-                          if (fault && !fault_) grace_.after(patience_, [this, fault] { fail(fault); });
+                          if (fault && !fault_ && !std::exchange(fraying_, true))
+                            grace_.after(patience_, [this, fault] { fail(fault); });
                           advance();
                         });
   }
@@ -126,6 +128,7 @@ class Braid final : public Layer {
 
   std::vector<Strand> strands_;
   Duration patience_;
+  bool fraying_ = false;  // A strand has ended.
   Timer grace_;
   Direction in_;
   Direction out_;
