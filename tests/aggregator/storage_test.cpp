@@ -66,23 +66,40 @@ TEST_CASE("commits past the memory budget wait on disk and fold to the same bits
   tensor::Pool pool;
   Staging staging(pool, folder.path(), in_memory * bytes);
 
-  for (int round = 0; round < 2; ++round) {
+  for (const float round : {1.0F, 2.0F}) {
     std::vector<WeightedChange> changes;
     for (const float value : {1.0F, 2.0F, 4.0F}) {
       const Staged staged = staging.make_room(bytes);
       CHECK((staged.file == nullptr) == (changes.size() < in_memory));
-      const Buffer change = filled(count, value);
+      const Buffer change = filled(count, round * value);
       if (staged.file) staged.file->write(0, change.bytes());
       if (!staged.file) std::ranges::copy(change.bytes(), staged.memory.bytes().begin());
       changes.push_back({staged, 0.25F * value});
     }
     const Buffer next = pool.take(bytes);
-    const Buffer expected = filled(count, 10 + 0.25F * (1 + 4 + 16));
+    const Buffer expected = filled(count, 10 + 0.25F * round * (1 + 4 + 16));
     CHECK(fold({{"w", Dtype::f32, {count}}}, {filled(count, 10)}, {next}, changes, 1) ==
           tensor::Digest::of(expected.bytes()));
     CHECK((next.text() == expected.text()));
     CHECK(std::filesystem::is_empty(folder.path()));
   }
+}
+
+TEST_CASE("a spilled commit's file serves another one only when nobody holds it") {
+  const test::TempFolder folder;
+  tensor::Pool pool;
+  Staging staging(pool, folder.path(), 0);
+  const auto first_byte = [](const Staged& staged) {
+    std::array<std::byte, 1> scratch{};
+    return staged.read(0, scratch).front();
+  };
+  Staged first = staging.make_room(1);
+  first.file->write(0, std::array{std::byte{1}});
+  const Staged second = staging.make_room(1);
+  second.file->write(0, std::array{std::byte{2}});
+  CHECK(first_byte(first) == std::byte{1});
+  first = {};
+  CHECK(first_byte(staging.make_room(1)) == std::byte{1});
 }
 
 TEST_CASE("the learning rate is for parameters while buffers take the mean and integers the maximum") {
