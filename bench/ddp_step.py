@@ -21,7 +21,7 @@ from torchvision.models import resnet18, resnet50
 from figures import Row, Series
 from script_jobs import BUILD, is_trainer, job_of, run
 
-PASSES = 12
+PASSES = 30
 
 
 class Case(NamedTuple):
