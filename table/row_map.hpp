@@ -1,10 +1,10 @@
-// Where rows are in memory: a hash map for each partition, over slabs that never move. One thread at a time
+// Where rows are in memory: an index for each partition, over slabs that never move. One thread at a time
 // may use it.
 #pragma once
 
 #include <functional>
-#include <memory>
 
+#include "table/key_index.hpp"
 #include "table/rows.hpp"
 
 namespace fedring::table {
@@ -12,13 +12,13 @@ namespace fedring::table {
 class RowMap {
  public:
   /// A row keeps its place until it is erased.
-  using Place = std::uint32_t;
-  static constexpr Place nowhere = UINT32_MAX;
+  using Place = KeyIndex::Place;
+  static constexpr Place nowhere = KeyIndex::nowhere;
 
   explicit RowMap(std::size_t width);
-  RowMap(RowMap&&) noexcept;
+  RowMap(RowMap&&) noexcept = default;
   RowMap& operator=(RowMap&&) = delete;
-  ~RowMap();
+  ~RowMap() = default;
 
   [[nodiscard]] std::size_t size() const { return size_; }
 
@@ -28,7 +28,7 @@ class RowMap {
   }
 
   [[nodiscard]] Place find(Key key) const;
-  /// In a loop of its own, the processor waits for several at a time.
+  /// Faster than one by one, since the processor waits for several at a time.
   [[nodiscard]] std::vector<Place> find(std::span<const Key> keys) const;
   /// Has the first words of a row fetched into the cache, for a loop over `places` that has come to `i`.
   void look_ahead(std::span<const Place> places, std::size_t i, std::size_t words) const;
@@ -41,13 +41,12 @@ class RowMap {
   void for_each(const Partitions& partitions, const std::function<void(Key, const float*)>& visit) const;
 
  private:
-  struct Index;
-
   Place take_place();
+  void vacate(Place place);
 
   std::size_t width_;
   std::size_t slab_shift_;
-  std::vector<Index> indexes_;
+  std::vector<KeyIndex> indexes_;
   std::vector<tensor::Buffer> slabs_;
   std::vector<Place> vacant_;
   std::size_t size_ = 0;

@@ -68,6 +68,29 @@ TEST_CASE("partitions and first values are what stored files rely on") {
   CHECK(values == std::vector{-1.10850477F, -0.79473114F});
 }
 
+TEST_CASE("an index agrees with a map while keys come and go") {
+  const int kinds = GENERATE(6, 26, 1000);  // The first two can fill an index to its limit.
+  std::mt19937_64 random(static_cast<std::uint64_t>(kinds));
+  std::vector<Key> keys{0, -1, INT64_MIN, INT64_MAX};
+  while (std::ssize(keys) < kinds) keys.push_back(std::bit_cast<Key>(random()));
+  KeyIndex index;
+  std::map<Key, KeyIndex::Place> expected;
+  for (KeyIndex::Place turn = 0; turn < 20'000; ++turn) {
+    const Key key = keys[random() % keys.size()];
+    const KeyIndex::Place place = expected.contains(key) ? expected[key] : KeyIndex::nowhere;
+    REQUIRE(index.find(key) == place);
+    if (random() % 4 == 0) {
+      REQUIRE(index.erase(key) == place);
+      expected.erase(key);
+    } else if (place == KeyIndex::nowhere) {
+      index.add(key, expected[key] = turn);
+    }
+  }
+  std::map<Key, KeyIndex::Place> visited;
+  index.for_each([&](Key key, KeyIndex::Place place) { CHECK(visited.emplace(key, place).second); });
+  CHECK(visited == expected);
+}
+
 TEST_CASE("a draft shows in lookups and can be taken back") {
   Table table = std::move(tables_of(counting()).front());
   count(table, {5, 5, -1});
