@@ -7,6 +7,14 @@ namespace fedring::roles::trainer {
 
 using Kind = Verdict::Kind;
 
+RingMember::RingMember(job::Sync sync, const job::Tensors& tensors, OptimizerState state, Actions& actions)
+    : sync_(sync),
+      has_tables_(std::ranges::any_of(tensors, [](const auto& each) { return each.table.has_value(); })),
+      state_(std::move(state)),
+      actions_(actions) {
+  if (job::has_ring_tables(tensors)) rows_.emplace(actions);
+}
+
 void RingMember::join(const View& view, Rank rank) {
   seat_ = Seat{view, rank};
   work_.steps.interrupt(rows_.has_value());
@@ -37,10 +45,10 @@ Duration RingMember::poll_period(const Seat& seat) {
   return std::max(briskest, std::min<Duration>(quiet / 4, std::chrono::seconds(1)));
 }
 
-// Nobody waits for a mate, for rows or for a cutoff.
+// Nobody waits for a mate or for a cutoff, and nobody may want rows at any moment.
 bool RingMember::is_quiet(const Seat& seat) const {
   const Position& committer = seat.positions[seat.view.committer.value];
-  return seat.verdict.value().kind == Kind::await_training && !rows_ && committer.offer &&
+  return seat.verdict.value().kind == Kind::await_training && !has_tables_ && committer.offer &&
          !committer.time_left &&
          std::ranges::all_of(seat.positions, [](const Position& at) { return at.stage == Stage::training; });
 }

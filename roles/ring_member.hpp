@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "job/tensors.hpp"
 #include "roles/row_owner.hpp"
 #include "roles/stepper.hpp"
 
@@ -12,10 +13,7 @@ namespace fedring::roles::trainer {
 
 class RingMember {
  public:
-  RingMember(job::Sync sync, bool owns_rows, OptimizerState state, Actions& actions)
-      : sync_(sync), state_(std::move(state)), actions_(actions) {
-    if (owns_rows) rows_.emplace(actions);
-  }
+  RingMember(job::Sync sync, const job::Tensors& tensors, OptimizerState state, Actions& actions);
 
   void join(const View& view, Rank rank);
   void leave();
@@ -119,6 +117,7 @@ class RingMember {
   [[nodiscard]] static Summary summarise(const Seat& seat, const Tally& samples);
 
   job::Sync sync_;
+  bool has_tables_;
   OptimizerState state_;
   Actions& actions_;
   std::optional<Seat> seat_;

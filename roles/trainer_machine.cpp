@@ -29,7 +29,7 @@ Machine::Machine(const job::Job& job, Identity self, Payload first_model, Optimi
       self_(std::move(self)),
       above_(job::Tier::above(job, self_.id).realm()),
       first_model_(std::move(first_model)),
-      ring_(sync_of(job, self_), job::has_ring_tables(self_.tensors), std::move(state), actions_),
+      ring_(sync_of(job, self_), self_.tensors, std::move(state), actions_),
       now_(now),
       announced_at_(now),
       ticked_at_(now),

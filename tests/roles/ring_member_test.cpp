@@ -11,7 +11,8 @@ using std::chrono::seconds;
 /// Two members, whose roll calls and transfers end as soon as both have asked for them.
 class Pair {
  public:
-  explicit Pair(job::Sync sync) : members_{{{sync, false, {}, actions_[0]}, {sync, false, {}, actions_[1]}}} {
+  explicit Pair(job::Sync sync, const job::Tensors& tensors = {})
+      : members_{{{sync, tensors, {}, actions_[0]}, {sync, tensors, {}, actions_[1]}}} {
     change_view();
   }
 
@@ -121,6 +122,13 @@ TEST_CASE("a ring that trains calls the roll four times a second at first, and l
     CHECK(pair.wait(seconds(10)) == 10);
     pair.finish_training({});
   }
+}
+
+TEST_CASE("a ring whose members may look rows up at the aggregator never falls quiet") {
+  Pair pair(job::Sync::weights, {{.name = "users", .kind = "table", .table = {{.on_aggregator = true}}}});
+  pair.offer(1, true);
+  pair.wait(seconds(10));
+  CHECK(pair.wait(seconds(5)) == 20);
 }
 
 TEST_CASE("a ring that has long been quiet calls the roll briskly again when it has something to wait for") {
