@@ -29,12 +29,14 @@ Buffer copy_buffers(const tensor::Slicing& slicing, const Holding& holding) {
 }
 
 Folder::Folder(Holding before, Holding next, std::vector<WeightedChange> changes,
-               const std::optional<Optimizer>& optimizer, std::uint64_t step)
+               const std::optional<Optimizer>& optimizer, std::uint64_t step,
+               std::vector<tensor::Section> integer_arrays)
     : before_(std::move(before)),
       next_(std::move(next)),
       changes_(std::move(changes)),
       optimizer_(optimizer),
       step_(step),
+      integer_arrays_(std::move(integer_arrays)),
       from_disk_(Buffer::unpooled(block_bytes)),
       widened_(Buffer::unpooled(widening * block_bytes)),
       sum_(Buffer::unpooled(widening * block_bytes)) {}
@@ -52,11 +54,7 @@ void Folder::fold_block(const Slice& block) {
   const tensor::In before = before_.live.bytes().subspan(block.local, block.bytes);
   const tensor::Out next = next_.live.bytes().subspan(block.local, block.bytes);
   if (!tensor::is_float(block.dtype)) {
-    tensor::fill_lowest(block.dtype, next);
-    for (const WeightedChange& each : changes_) {
-      tensor::maximum(block.dtype, next, next, read(each, block));
-      if (each.past) tensor::maximum(block.dtype, next, next, before);  // It may be behind the model.
-    }
+    fold_integers(block, before, next);
   } else if (block.kind == Kind::buffer || !optimizer_) {
     const tensor::Out mean = sum_.bytes().first(wide_bytes_of(block));
     sum(block, mean);
@@ -71,6 +69,24 @@ void Folder::fold_block(const Slice& block) {
     move_parameters(block, {before, next});
   }
   digest_.add(block.offset, next);
+}
+
+void Folder::fold_integers(const Slice& block, tensor::In before, tensor::Out next) const {
+  tensor::fill_lowest(block.dtype, next);
+  for (const WeightedChange& each : changes_) {
+    tensor::maximum(block.dtype, next, next, read(each, block));
+    if (each.past) tensor::maximum(block.dtype, next, next, before);  // It may be behind the model.
+  }
+  const auto source = std::ranges::find_if(changes_, &WeightedChange::gives_arrays);
+  if (source == changes_.end()) return;
+  const tensor::In chosen = read(*source, block);
+  const auto end_of = [](const tensor::Section& section) { return section.offset + section.bytes; };
+  for (auto array = std::ranges::upper_bound(integer_arrays_, block.offset, {}, end_of);
+       array != integer_arrays_.end() && array->offset < end_of(block); ++array) {
+    const std::uint64_t from = std::max(array->offset, block.offset) - block.offset;
+    const std::uint64_t to = std::min(end_of(*array), end_of(block)) - block.offset;
+    std::ranges::copy(chosen.subspan(from, to - from), next.subspan(from).begin());
+  }
 }
 
 // The changes are small beside the weights, so they are summed first and lose less to rounding.

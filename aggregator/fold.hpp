@@ -14,18 +14,21 @@ struct WeightedChange {
   double weight = 0;
   double buffer_weight = weight;
   std::optional<tensor::Buffer> past;  ///< From `copy_buffers`, if it began from an earlier model.
+  bool gives_arrays = false;
 };
 
 /// The shard's part of the model's buffers.
 tensor::Buffer copy_buffers(const tensor::Slicing& slicing, const Holding& holding);
 
 /// The changes are summed in their order, and there is at least one. Parameters go through the optimiser. A
-/// float buffer takes their mean, and an integer their maximum. The state of `next` may be that of `before`,
-/// which is then updated in place. Without an optimiser, `next` gets the mean itself, as one commit.
+/// float buffer takes their mean, and a single integer their maximum. The ranges of `integer_arrays` come
+/// whole from the change that `gives_arrays`. The state of `next` may be that of `before`, which is then
+/// updated in place. Without an optimiser, `next` gets the mean itself, as one commit.
 class Folder {
  public:
   Folder(Holding before, Holding next, std::vector<WeightedChange> changes,
-         const std::optional<Optimizer>& optimizer, std::uint64_t step);
+         const std::optional<Optimizer>& optimizer, std::uint64_t step,
+         std::vector<tensor::Section> integer_arrays = {});
 
   void fold(const tensor::Slice& slice);
   /// Of the slices so far.
@@ -33,6 +36,7 @@ class Folder {
 
  private:
   void fold_block(const tensor::Slice& block);
+  void fold_integers(const tensor::Slice& block, tensor::In before, tensor::Out next) const;
   void move_parameters(const tensor::Slice& block, const tensor::Moving& values);
   void publish(const tensor::Slice& block, tensor::In master);
   void sum(const tensor::Slice& block, tensor::Out out) const;
@@ -45,6 +49,7 @@ class Folder {
   std::vector<WeightedChange> changes_;
   std::optional<Optimizer> optimizer_;
   std::uint64_t step_;
+  std::vector<tensor::Section> integer_arrays_;
   tensor::Digest digest_;
   tensor::Buffer from_disk_;
   tensor::Buffer widened_;

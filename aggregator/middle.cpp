@@ -9,6 +9,7 @@
 #include "roles/middle_machine.hpp"
 #include "roles/wire.hpp"
 #include "uplink/notices.hpp"
+#include "uplink/state_keeper.hpp"
 #include "uplink/uplink.hpp"
 
 namespace fedring::aggregator {
@@ -67,6 +68,8 @@ class Middle {
                {[this](const below::Input& input) { from_below(input); }}),
         address_(shard_.address().text()),
         machine_(tier, incarnation_, address_, channels::steady_time()),
+        keeper_(loop_, options.out, tier.job(), tier.id(), {},
+                [this](const above::Input& input) { from_above(input); }),
         mqtt_(loop_,
               {.network = network_,
                .name = tier.job().name + "-" + tier.name(),
@@ -128,6 +131,9 @@ class Middle {
   void perform(const above::Dial& dial) { ascent().link.dial(dial); }
   void perform(const above::Tell& tell) { ascent().link.tell(tell); }
   void perform(const above::HangUp& /*hang_up*/) { ascent().link.hang_up(); }
+  void perform(const above::Restore& restore) { keeper_.perform(restore); }
+  void perform(const above::Retain& retain) { keeper_.perform(retain); }
+  void perform(const above::SaveResidual& save) { keeper_.perform(save); }
   void perform(const above::Allreduce& own) {
     ascent().compressor.prepare(std::any_cast<tensor::Buffer>(own.payload), own.residual,
                                 [this, view = machine_.view()](const auto& change, const auto& residual) {
@@ -176,6 +182,7 @@ class Middle {
   std::string address_;
   roles::middle::Machine machine_;
   std::optional<Ascent> ascent_;
+  uplink::StateKeeper keeper_;
   channels::Mqtt mqtt_;
 };
 

@@ -124,14 +124,16 @@ void Store::on(const roles::Fold& fold) {
     upload.term_of = fold.edition;
     if (term.stale && !under_way_.contains(term.stale)) throw Garbled("a commit is for a round that is over");
     changes.push_back({upload.live, term.weight, term.share,
-                       term.stale ? std::optional(under_way_.at(term.stale)) : std::nullopt});
+                       term.stale ? std::optional(under_way_.at(term.stale)) : std::nullopt,
+                       term.gives_arrays});
     for (std::size_t i = 0; i < missing.size(); ++i)
       missing[i] += upload.finite && upload.arrivals.has(i) ? 0 : 1;
   }
 
   const auto optimizer = post_.tier.is_root() ? std::optional(optimizer_of(job_)) : std::nullopt;
-  folding_ = std::make_shared<Folding>(
-      Folding{{open_.holding, next_.holding, std::move(changes), optimizer, fold.count}, missing});
+  folding_ = std::make_shared<Folding>(Folding{{open_.holding, next_.holding, std::move(changes), optimizer,
+                                                fold.count, portion_.value().layout().live.integer_arrays()},
+                                               missing});
   for (const Slice& slice : slicing_.live()) {
     if (missing[slicing_.index_of(slice)] == 0) folding_->due.push_back(&slice);
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -18,6 +19,40 @@ namespace {
 constexpr std::array dtypes{"F64", "F32", "F16", "BF16", "I64", "I32", "I16",
                             "I8",  "U64", "U32", "U16",  "U8",  "BOOL"};
 constexpr std::array shared_kinds{"parameter", "buffer", "frozen"};
+constexpr std::array float8_types{"F8_E4M3", "F8_E5M2", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"};
+constexpr std::array wrappers{"module.", "_module.", "_orig_mod."};
+
+bool has_known_type(const TensorSpec& tensor) {
+  if (!tensor.stored_as) return std::ranges::count(dtypes, tensor.dtype) > 0;
+  if (tensor.stored_as == "C64")
+    return tensor.dtype == "F32" && !tensor.shape.empty() && tensor.shape.back() == 2;
+  return tensor.dtype == "U8" && std::ranges::count(float8_types, *tensor.stored_as) > 0;
+}
+
+std::string without_wrappers(const std::string& name) {
+  std::string bare;
+  for (std::size_t begin = 0, end = 0; begin < name.size(); begin = end) {
+    end = std::min(name.find('.', begin), name.size() - 1) + 1;
+    const std::string part = name.substr(begin, end - begin);
+    if (std::ranges::count(wrappers, part) == 0) bare += part;
+  }
+  return bare;
+}
+
+/// The tensors that travel, in the order of their names, and with the wrappers then taken out of the names.
+/// A table keeps its name, which is in its files.
+Tensors in_order_without_wrappers(Tensors tensors) {
+  std::erase_if(tensors, std::mem_fn(&TensorSpec::local));
+  std::ranges::sort(tensors, [](const TensorSpec& a, const TensorSpec& b) {
+    return ::strverscmp(a.name.c_str(), b.name.c_str()) < 0;
+  });
+  std::ranges::stable_partition(tensors, [](const TensorSpec& each) { return each.table.has_value(); });
+  for (TensorSpec& tensor : tensors) {
+    if (!tensor.table) tensor.name = without_wrappers(tensor.name);
+    std::ranges::transform(tensor.aliases, tensor.aliases.begin(), without_wrappers);
+  }
+  return tensors;
+}
 
 std::vector<std::string> names_of(const TensorSpec& tensor) {
   std::vector<std::string> names = tensor.aliases;
@@ -29,6 +64,7 @@ std::string describe(const TensorSpec& tensor) {
   if (tensor.local()) return "local";
   std::string text = fmt::format("{} [{}]", tensor.dtype, fmt::join(tensor.shape, ", "));
   if (tensor.table) return printable(fmt::format("a table of {} ({})", text, job::describe(*tensor.table)));
+  if (tensor.stored_as) text += " stored as " + *tensor.stored_as;
   if (tensor.kind != "parameter") text += fmt::format(" ({})", tensor.kind);
   if (!tensor.aliases.empty()) text += " tied to " + listing(tensor.aliases);
   return printable(text);
@@ -82,7 +118,7 @@ std::optional<std::string> fault_in(const Tensors& tensors) {
       if (++tables > most_tables) return fmt::format("the model has more than {} tables", most_tables);
     }
     if (tensor.local() || tensor.table) continue;
-    if (std::ranges::count(dtypes, tensor.dtype) == 0 || std::ranges::count(shared_kinds, tensor.kind) == 0)
+    if (!has_known_type(tensor) || std::ranges::count(shared_kinds, tensor.kind) == 0)
       return fmt::format("tensor {} is {}, which is not supported", quote(tensor.name), describe(tensor));
     const double elements = std::accumulate(
         tensor.shape.begin(), tensor.shape.end(), 1.0,
@@ -139,6 +175,13 @@ std::optional<std::string> difference(const Tensors& found, const Tensors& expec
   return std::nullopt;
 }
 
+// Tensors travel in the order of their names and without them, so equal orders are all that both ends need.
+std::optional<std::string> difference_from_job(const Tensors& found, const Tensors& model) {
+  auto first = difference(found, model);
+  if (first && in_order_without_wrappers(found) == in_order_without_wrappers(model)) return std::nullopt;
+  return first;
+}
+
 std::optional<std::string> difference_in_file(const Tensors& file, const Tensors& model) {
   std::map<std::string, const TensorSpec*> owners;
   Tensors found;
@@ -155,7 +198,7 @@ std::optional<std::string> difference_in_file(const Tensors& file, const Tensors
     if (owner == owners.end()) {
       found.push_back(stored);
     } else if (const TensorSpec& own = *owner->second; !own.local()) {
-      found.push_back({own.name, stored.dtype, stored.shape, own.kind, own.aliases});
+      found.push_back({own.name, stored.dtype, stored.shape, own.kind, own.aliases, {}, stored.stored_as});
       if (found.back() != own) in_a_copy = difference({found.back()}, {own});
     }
   }

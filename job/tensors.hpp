@@ -20,6 +20,8 @@ struct TensorSpec {
   std::string kind = "parameter";
   std::vector<std::string> aliases;  ///< The other names of a tied tensor.
   std::optional<TableSpec> table;    ///< For that kind. Its shape is then that of one row.
+  /// The type that a file gives it, if that is not `dtype`: "C64" for pairs of F32, or a float8 type for U8.
+  std::optional<std::string> stored_as;
 
   [[nodiscard]] bool local() const { return kind == "local"; }
   [[nodiscard]] std::uint64_t elements() const;
@@ -44,6 +46,10 @@ bool has_ring_tables(const Tensors& tensors);
 /// The first way in which `found` is not `expected`, naming the tensor. Order and local tensors do not
 /// matter.
 std::optional<std::string> difference(const Tensors& found, const Tensors& expected);
+
+/// The same for a trainer's tensors and the job's. The job may have been begun by release 0.1, whose names
+/// kept what DistributedDataParallel, Opacus and torch.compile add to them.
+std::optional<std::string> difference_from_job(const Tensors& found, const Tensors& model);
 
 /// The same for a file that is to hold `model`. A file has no kinds, has a tied tensor under any of its
 /// names, may have the local ones, and has no tables.

@@ -66,7 +66,7 @@ Memory memory_of(const Array& array, const Tensor& tensor) {
   });
   if (type == known_types.end()) {
     refuse(tensor.name,
-           "is not of 16 to 64-bit floats, integers or booleans; convert it, or name it in `local`");
+           "is not of floats, complex numbers, integers or booleans; convert it, or name it in `local`");
   }
   Memory memory(array.data(), type->dtype, array.size(),
                 {array.stride_ptr(), array.stride_ptr() + array.ndim()});

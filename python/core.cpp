@@ -20,7 +20,8 @@
 namespace fedring::python {
 namespace {
 
-using Entry = std::tuple<std::string, std::vector<std::string>, Kind>;  // The name, the aliases and the kind.
+// The members of a Tensor that describe it: name, aliases, kind, stored_as and is_merged_into.
+using Entry = std::tuple<std::string, std::vector<std::string>, Kind, std::optional<std::string>, bool>;
 using Keys = nb::ndarray<const std::int64_t, nb::c_contig, nb::device::cpu>;
 using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
@@ -34,14 +35,23 @@ nb::object view_of(std::span<const std::byte> bytes) {
 }
 
 void attach(Model& model, const nb::object& state) {
-  model.save_optimizer = [state](const Model::Allocate& allocate) {
-    const nb::gil_scoped_acquire gil;
-    state.attr("save")(nb::cpp_function([&allocate](std::size_t bytes) { return view_of(allocate(bytes)); }));
+  const auto saver = [&state](const char* method) {
+    return [state, method](const Model::Allocate& allocate) {
+      const nb::gil_scoped_acquire gil;
+      state.attr(method)(
+          nb::cpp_function([&allocate](std::size_t bytes) { return view_of(allocate(bytes)); }));
+    };
   };
-  model.load_optimizer = [state](std::span<const std::byte> bytes) {
-    const nb::gil_scoped_acquire gil;
-    state.attr("load")(view_of(bytes));
+  const auto loader = [&state](const char* method) {
+    return [state, method](std::span<const std::byte> bytes) {
+      const nb::gil_scoped_acquire gil;
+      state.attr(method)(view_of(bytes));
+    };
   };
+  model.save_optimizer = saver("save_shared");
+  model.load_optimizer = loader("load_shared");
+  model.save_state = saver("save_own");
+  model.load_state = loader("load_own");
   model.reset_optimizer = [state] {
     const nb::gil_scoped_acquire gil;
     state.attr("reset")();
@@ -58,8 +68,13 @@ Run join_with(const std::vector<Entry>& entries, const nb::list& values,
               bool awaits_tensors, const std::map<std::string, std::string>& place) {
   Model model{.awaits_tensors = awaits_tensors, .embeddings = embeddings};
   std::vector<Array> held;
-  for (const auto& [name, aliases, kind] : entries) {
-    Tensor tensor{.name = name, .kind = kind, .aliases = aliases, .has_gradient = false};
+  for (const auto& [name, aliases, kind, stored_as, is_merged_into] : entries) {
+    Tensor tensor{.name = name,
+                  .kind = kind,
+                  .aliases = aliases,
+                  .has_gradient = false,
+                  .stored_as = stored_as,
+                  .is_merged_into = is_merged_into};
     if (kind != Kind::local) {
       const Array& array = held.emplace_back(array_of(values[model.tensors.size()], name));
       tensor.shape = shape_of(array);
@@ -68,7 +83,7 @@ Run join_with(const std::vector<Entry>& entries, const nb::list& values,
     model.tensors.push_back(std::move(tensor));
   }
   if (evaluate) model.evaluate = [evaluate] { return std::make_from_tuple<Evaluation>(evaluate()); };
-  if (!state.is_none()) attach(model, state);
+  attach(model, state);
   return join(std::move(model),
               {place.at("job"), place.at("realm"), place.at("index"), place.at("broker"), place.at("listen"),
                run_signal_handlers, place.at("out"), place.at("kit"), place.at("proxy"),
@@ -138,6 +153,15 @@ class Trainer {
     return results;
   }
 
+  /// Fills `gradients`, and says for each tensor whether it had one.
+  std::vector<bool> take_gradient_back(const nb::list& gradients) {
+    const std::vector<Array> held = point(&Tensor::gradient, gradients);
+    round().take_gradient_back();
+    std::vector<bool> reached;
+    for (const Tensor& tensor : run_.tensors()) reached.push_back(tensor.has_gradient);
+    return reached;
+  }
+
  private:
   std::vector<Array> point(Memory Tensor::* part, const nb::list& arrays) {
     std::vector<Array> held;
@@ -180,8 +204,13 @@ void define_types(nb::module_& module) {
       .value("frozen", Kind::frozen)
       .value("local", Kind::local);
   nb::class_<BatchOptions>(module, "BatchOptions")
-      .def(nb::init<bool, bool, bool, bool>(), "again"_a, "share_overflow"_a = false, "as_views"_a = false,
-           "in_place"_a = false);
+      .def(nb::init<bool, bool, bool, bool, std::optional<std::uint64_t>, bool>(), "again"_a,
+           "share_overflow"_a = false, "as_views"_a = false, "in_place"_a = false,
+           "weight"_a.none() = nb::none(), "accumulated"_a = false);
+  nb::class_<StepTotals>(module, "StepTotals")
+      .def_ro("weight", &StepTotals::weight)
+      .def_ro("samples", &StepTotals::samples)
+      .def_ro("members", &StepTotals::members);
   const auto declare = [](Embedding* self, const std::string& name, std::size_t dim, bool on_aggregator,
                           double deviation, const std::string& optimizer,
                           const std::map<std::string, double>& settings, bool local, std::uint64_t max_rows,
@@ -196,31 +225,10 @@ void define_types(nb::module_& module) {
            "settings"_a, "local"_a, "max_rows"_a, "by_frequency"_a);
 }
 
-void define(nb::module_& module) {
+void define_round(nb::class_<Trainer>& trainer) {
   using namespace nb::literals;
-  nb::set_leak_warnings(false);  // A script may well end with a run in a global variable.
-  nb::register_exception_translator(translate);
-  define_types(module);
-  module.def("local_rank", local_rank);
-  nb::class_<Trainer>(module, "Trainer")
-      .def(
-          "__init__",
-          [](Trainer* self, const std::vector<Entry>& entries, const nb::list& values,
-             const std::vector<Embedding>& tables, const Evaluate& evaluate, const nb::object& state,
-             bool awaits_tensors, const std::map<std::string, std::string>& place) {
-            new (self) Trainer(join_with(entries, values, tables, evaluate, state, awaits_tensors, place));
-          },
-          "entries"_a, "values"_a, "tables"_a, "evaluate"_a.none(), "state"_a.none(), "awaits_tensors"_a,
-          "place"_a)
-      .def_prop_ro("realm", [](Trainer& self) { return self.run().realm(); })
-      .def_prop_ro("index", [](Trainer& self) { return self.run().index(); })
-      .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
-      .def_prop_ro("pushes_gradients", [](Trainer& self) { return self.run().pushes_gradients(); })
-      .def_prop_ro("awaits_tensors", [](Trainer& self) { return self.run().awaits_tensors(); })
-      .def_prop_ro("proximal_mu", [](Trainer& self) { return self.run().proximal_mu(); })
-      .def("runs_ahead", [](Trainer& self) { return self.round().runs_ahead(); })
+  trainer.def("runs_ahead", [](Trainer& self) { return self.round().runs_ahead(); })
       .def("await_tensor", &Trainer::await_tensor, Unlocked())
-      .def("next_round", &Trainer::next_round)
       .def("use_stream",
            [](Trainer& self, std::uintptr_t stream) { self.run().use_stream(std::bit_cast<void*>(stream)); })
       .def(
@@ -235,10 +243,39 @@ void define(nb::module_& module) {
       .def("reduce", &Trainer::reduce)
       .def("count", [](Trainer& self, std::uint64_t samples) { return self.round().count_batch(samples); })
       .def("note_progress", [](Trainer& self) { self.round().note_progress(); })
-      .def("report",
-           [](Trainer& self, const std::string& name, double value) { self.round().report(name, value); })
-      .def("wanted", &Trainer::wanted, Unlocked())
+      .def("last_step", [](Trainer& self) { return self.round().last_step(); })
+      .def("take_gradient_back", &Trainer::take_gradient_back)
+      .def("report", [](Trainer& self, const std::string& name, double value,
+                        std::uint64_t seen) { self.round().report(name, value, seen); })
+      .def("warn", [](Trainer& self, const std::string& text) { self.round().warn(text); })
+      .def("wanted", &Trainer::wanted, Unlocked());
+}
+
+void define(nb::module_& module) {
+  using namespace nb::literals;
+  nb::set_leak_warnings(false);  // A script may well end with a run in a global variable.
+  nb::register_exception_translator(translate);
+  define_types(module);
+  module.def("local_rank", local_rank);
+  nb::class_<Trainer> trainer(module, "Trainer");
+  trainer
+      .def(
+          "__init__",
+          [](Trainer* self, const std::vector<Entry>& entries, const nb::list& values,
+             const std::vector<Embedding>& tables, const Evaluate& evaluate, const nb::object& state,
+             bool awaits_tensors, const std::map<std::string, std::string>& place) {
+            new (self) Trainer(join_with(entries, values, tables, evaluate, state, awaits_tensors, place));
+          },
+          "entries"_a, "values"_a, "tables"_a, "evaluate"_a.none(), "state"_a, "awaits_tensors"_a, "place"_a)
+      .def_prop_ro("realm", [](Trainer& self) { return self.run().realm(); })
+      .def_prop_ro("index", [](Trainer& self) { return self.run().index(); })
+      .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
+      .def_prop_ro("pushes_gradients", [](Trainer& self) { return self.run().pushes_gradients(); })
+      .def_prop_ro("awaits_tensors", [](Trainer& self) { return self.run().awaits_tensors(); })
+      .def_prop_ro("proximal_mu", [](Trainer& self) { return self.run().proximal_mu(); })
+      .def("next_round", &Trainer::next_round)
       .def("leave", [](Trainer& self, const std::string& cause) { self.run().leave(cause); }, Unlocked());
+  define_round(trainer);
 }
 
 }  // namespace

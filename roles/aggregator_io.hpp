@@ -49,8 +49,9 @@ struct SeedWanted {};
 struct Handed {
   Basis basis;
   Payload model;
-  std::optional<Time> cutoff;  ///< When it must close, to meet the deadline above.
-  Round counted;               ///< As in an offer.
+  std::optional<Time> cutoff;    ///< When it must close, to meet the deadline above.
+  Round counted;                 ///< As in an offer.
+  CheckpointRounds checkpoints;  ///< The root's.
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, StopRequest, Heard, Sighted, Relayed, Received,

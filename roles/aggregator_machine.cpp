@@ -201,12 +201,9 @@ void Machine::count_if_whole(const RingId& ring) {
   const std::optional<Holds> held = shards_.hold(tender->second.upload);
   if (!held) return;
   tender->second.phases.upload = job::in_seconds(now_ - tender->second.came);
-  std::vector<events::Rejected> rejected;
-  commits_[ring] = judge(ring, tenders_.extract(tender).mapped(), *held, rejected);
-  for (events::Rejected& each : rejected) {
-    each.round = basis_.round;
-    actions_.emplace_back(Record{std::move(each)});
-  }
+  std::vector<events::Event> news;
+  commits_[ring] = judge(ring, tenders_.extract(tender).mapped(), *held, basis_.round, news);
+  for (events::Event& each : news) actions_.emplace_back(Record{std::move(each)});
   links_.note_commit(ring);
   manager_.note_commit(commits_[ring].upload.sender);
   if (links_.all().contains(ring)) actions_.emplace_back(Tell{links_.all().at(ring).link, Receipt{}});
@@ -325,14 +322,20 @@ void Machine::select() {
 void Machine::offer_round(const RingId& ring, LinkId link) {
   const bool behind = selection_.is_behind(ring);
   const auto credit = credits_.find(ring);
-  actions_.emplace_back(Tell{link, Open{.basis = selection_.basis_of(ring).value(),
-                                        .view = manager_.views().at(ring).number,
-                                        .released = behind || !ledger_.holds_up(),
-                                        .committed = commits_.contains(ring),
-                                        .time_left = time_left(),
-                                        .counted = credit == credits_.end() ? Round{} : credit->second,
-                                        .continued = behind,
-                                        .saved = ledger_.saved()}});
+  actions_.emplace_back(
+      Tell{link, Open{.basis = selection_.basis_of(ring).value(),
+                      .view = manager_.views().at(ring).number,
+                      .released = behind || !ledger_.holds_up(),
+                      .committed = commits_.contains(ring),
+                      .time_left = time_left(),
+                      .counted = credit == credits_.end() ? presumed_credit_ : credit->second,
+                      .continued = behind,
+                      .saved = ledger_.saved(),
+                      .checkpoints = checkpoints()}});
+}
+
+CheckpointRounds Machine::checkpoints() const {
+  return handed_ ? handed_->checkpoints : ledger_.checkpoints(resumed_ ? resumed_->finished : Round{});
 }
 
 void Machine::on(const Saved& /*saved*/) {
@@ -342,7 +345,7 @@ void Machine::on(const Saved& /*saved*/) {
   legacy_.losses = 0;
   if (!held_up || ledger_.holds_up()) return;
   for (const auto& [ring, uplink] : links_.all())
-    actions_.emplace_back(Tell{uplink.link, Release{basis_.round}});
+    actions_.emplace_back(Tell{uplink.link, Release{basis_.round, checkpoints()}});
 }
 
 // The closing round has neither deadline nor target, since every trainer is to get the final model.

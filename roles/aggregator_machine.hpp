@@ -117,6 +117,7 @@ class Machine {
   }
   bool lets_go_on(const RingId& ring, const Hello& hello);
   void offer_round(const RingId& ring, LinkId link);
+  [[nodiscard]] CheckpointRounds checkpoints() const;
   void count_waiting();
   [[nodiscard]] std::optional<Duration> time_left() const;
   [[nodiscard]] Duration longest_wait() const { return std::max(job_.stall_timeout, job_.abandon_timeout); }
@@ -186,6 +187,7 @@ class Machine {
   // Only in a middle aggregator.
   bool briefed_ = false;
   std::optional<Handed> handed_;  // Without its model.
+  Round presumed_credit_;  // Of the rings that have had no commit folded since it started or went back.
   Yield yield_;
 };
 

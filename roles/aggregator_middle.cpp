@@ -13,11 +13,16 @@ void Machine::on(const SeedWanted& /*wanted*/) {
   if (phase_ == Phase::idle && !handed_) seek_seed();
 }
 
-// Its rings' commits have counted if its own has.
+// Once the parent has counted this aggregator's commit, the commits of the rings below count too. This
+// aggregator stores no record of those, so after a restart it presumes that its last commit had all rings.
 void Machine::on(const Handed& handed) {
   if (phase_ == Phase::open) cut_off_stragglers();
   if (phase_ == Phase::idle && handed.counted == basis_.round) credit_commits();
-  handed_ = {handed.basis, {}, handed.cutoff};
+  if (!handed_ || handed.basis.round <= handed_->basis.round) {
+    credits_.clear();
+    presumed_credit_ = handed.counted;
+  }
+  handed_ = {handed.basis, {}, handed.cutoff, {}, handed.checkpoints};
   phase_ = Phase::loading;
   shards_.make(Load{.handed = handed.model});
 }

@@ -10,6 +10,7 @@
 #include <compare>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "job/job.hpp"
 
@@ -45,6 +46,10 @@ using RunId = Number<struct RunKind>;
 using Edition = Number<struct EditionKind>;
 /// Tells apart the results that one life of a trainer has to commit.
 using Serial = Number<struct SerialKind>;
+
+/// The rounds after which a restarted job may go on: that of the newest safe checkpoint, and those of the
+/// checkpoints that are being written.
+using CheckpointRounds = std::vector<Round>;
 
 /// Tensors, which machines pass along and never look into.
 using Payload = std::any;

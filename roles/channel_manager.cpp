@@ -170,7 +170,7 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
   if (auto fault = id.is_aggregator() ? std::nullopt : misfit(*job_.role_in(id.realm), ring)) return fault;
   if (auto fault = id.is_aggregator() ? job::fault_in(tensors) : job::fault_in(tensors, job_, id))
     return fault;
-  if (tensors_) return job::difference(tensors, *tensors_);
+  if (tensors_) return job::difference_from_job(tensors, *tensors_);
   if (const std::uint64_t share = job::dense_bytes(tensors) / tier_.role().shards; share > memory_) {
     return fmt::format("a shard's part of its model is {}, and the aggregator's machine has {} of memory",
                        byte_size(share), byte_size(memory_));
@@ -183,7 +183,7 @@ void ChannelManager::fix_tensors(const job::Tensors& tensors) {
   tensors_ = tensors;
   std::vector<std::pair<Member, std::string>> misfits;
   for (auto& [id, trainer] : trainers_) {
-    if (const auto cause = job::difference(trainer.tensors, tensors))
+    if (const auto cause = job::difference_from_job(trainer.tensors, tensors))
       misfits.emplace_back(trainer.member, *cause);
     trainer.tensors = {};
   }

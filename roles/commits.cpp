@@ -24,7 +24,12 @@ bool speaks_for_itself(const Summary& summary, const RingId& ring) {
   };
   return std::ranges::all_of(summary.realms, own_realm) && std::ranges::all_of(summary.rejected, own) &&
          std::ranges::all_of(summary.late, own) && std::ranges::all_of(summary.drifted, own) &&
-         std::ranges::all_of(summary.withdrawn, own) && std::ranges::all_of(summary.shares, sane);
+         std::ranges::all_of(summary.withdrawn, own) && std::ranges::all_of(summary.shares, sane) &&
+         std::ranges::all_of(summary.warnings, own, &TrainerWarning::trainer);
+}
+
+std::uint64_t largest_share(const Summary& summary) {
+  return summary.shares.empty() ? 0 : std::ranges::max(summary.shares, {}, &Share::samples).samples;
 }
 
 /// With the rest of the round as its wait, and all in whole microseconds.
@@ -47,22 +52,26 @@ events::Eval evaluation_in(const Commits& commits, Round round) {
     for (const auto& [realm, part] : summary.realms) by_realm[realm].push_back(part);
   }
   events::Eval eval{combine(all), round.previous()};
+  eval.metric_samples = eval.samples_of_each();
   for (const auto& [realm, parts] : by_realm) eval.realms[realm] = combine(parts);
   return eval;
 }
 
 }  // namespace
 
-Counted judge(const RingId& ring, const Tender& tender, const Holds& held,
-              std::vector<events::Rejected>& rejected) {
+Counted judge(const RingId& ring, const Tender& tender, const Holds& held, Round round,
+              std::vector<events::Event>& news) {
   const auto reject = [&](const std::vector<TrainerId>& trainers, const char* cause) {
-    for (const TrainerId& trainer : trainers) rejected.push_back({trainer, trainer.realm, {}, cause});
+    for (const TrainerId& trainer : trainers)
+      news.emplace_back(events::Rejected{trainer, trainer.realm, round, cause});
   };
   const Summary& summary = tender.summary.value();
   if (!speaks_for_itself(summary, ring)) {
     reject({tender.upload.sender}, "its commit names the wrong trainers");
     return {tender.upload, {}, tender.round};
   }
+  for (const auto& [trainer, text] : summary.warnings)
+    news.emplace_back(events::Warning{trainer, trainer.realm, round, text});
   reject(summary.rejected, "its update holds NaN or Inf");
   reject(summary.late, "it was still training when its ring closed for the deadline");
   reject(summary.drifted, "the same gradients gave it other parameters than a ring-mate, whose were taken");
@@ -81,15 +90,23 @@ std::size_t with_samples(const Commits& commits) {
 
 std::vector<Fold::Term> fold_terms(const Commits& commits, const Tenders& tenders) {
   std::map<RingId, Fold::Term> by_ring;
-  for (const auto& [ring, tender] : tenders)
+  std::map<RingId, std::uint64_t> largest_shares;
+  for (const auto& [ring, tender] : tenders) {
     by_ring[ring] = {tender.upload, static_cast<double>(tender.samples)};
-  for (const auto& [ring, commit] : commits)
+    largest_shares[ring] = tender.summary ? largest_share(*tender.summary) : tender.samples;
+  }
+  for (const auto& [ring, commit] : commits) {
     by_ring[ring] = {commit.upload, static_cast<double>(commit.summary.samples())};
+    largest_shares[ring] = largest_share(commit.summary);
+  }
+  const auto largest =
+      std::ranges::max_element(largest_shares, {}, [](const auto& entry) { return entry.second; });
   double total = 0;
   for (const auto& [ring, term] : by_ring) total += term.weight;
   std::vector<Fold::Term> terms;
   for (const auto& [ring, term] : by_ring) {
-    if (term.weight > 0) terms.push_back({term.upload, term.weight / total, term.weight / total});
+    if (term.weight > 0)
+      terms.push_back({term.upload, term.weight / total, term.weight / total, {}, ring == largest->first});
   }
   return terms;
 }
@@ -113,18 +130,20 @@ events::RoundEnd round_end(Round round, const Commits& commits, Duration took, b
   for (const auto& [ring, commit] : commits) {
     const std::uint64_t samples = commit.summary.samples();
     if (samples == 0) continue;
-    parts.push_back({samples, commit.summary.metrics});
+    parts.push_back(commit.summary.training());
     end.commits.push_back({.realm = ring.realm,
                            .committer = commit.upload.sender,
                            .samples = samples,
                            .via = commit.via,
                            .metrics = commit.summary.metrics,
-                           .phases = completed(commit.phases, end.seconds)});
+                           .phases = completed(commit.phases, end.seconds),
+                           .metric_samples = commit.summary.metric_samples});
     if (with_staleness) end.commits.back().staleness = round.value - commit.round.value;
     for (const Share& share : commit.summary.shares) end.commits.back().trainers.push_back(share.trainer);
   }
   Measurement whole = combine(parts);
   end.samples = whole.samples;
+  end.metric_samples = whole.samples_of_each();
   end.metrics = std::move(whole.metrics);
   return end;
 }
@@ -152,12 +171,12 @@ Summary summary_of(const Commits& commits) {
   std::vector<Measurement> parts;
   for (const auto& [ring, commit] : commits) {
     whole.shares.insert(whole.shares.end(), commit.summary.shares.begin(), commit.summary.shares.end());
-    if (!commit.summary.shares.empty()) parts.push_back({commit.summary.samples(), commit.summary.metrics});
+    if (!commit.summary.shares.empty()) parts.push_back(commit.summary.training());
   }
-  whole.metrics = combine(parts).metrics;
+  whole.set_metrics(combine(parts));
   for (events::Eval& eval : evaluations(commits, {})) {
     whole.realms = std::move(eval.realms);
-    whole.evaluation = {eval.samples, std::move(eval.metrics)};
+    whole.evaluation = {eval.samples, std::move(eval.metrics), std::move(eval.metric_samples)};
   }
   return whole;
 }

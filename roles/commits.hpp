@@ -31,13 +31,15 @@ struct Counted {
 using Tenders = std::map<RingId, Tender>;
 using Commits = std::map<RingId, Counted>;
 
-/// The commit as it counts. Those who are left out of it are added to `rejected`.
-Counted judge(const RingId& ring, const Tender& tender, const Holds& held,
-              std::vector<events::Rejected>& rejected);
+/// The commit as it counts. `news` gains an event of `round` for each trainer that is left out of the commit,
+/// and for each warning in it.
+Counted judge(const RingId& ring, const Tender& tender, const Holds& held, Round round,
+              std::vector<events::Event>& news);
 
 std::size_t with_samples(const Commits& commits);
 
-/// Each change weighs as its share of the samples. The tenders are taken at their word.
+/// Each change weighs as its share of the samples. The tenders are taken at their word. Integer arrays come
+/// from the ring of the trainer with the most samples.
 std::vector<Fold::Term> fold_terms(const Commits& commits, const Tenders& tenders = {});
 
 /// FedBuff's weights for `round`: changes count alike, and for less the staler they are.

@@ -68,7 +68,9 @@ void Committer::on(const Receipt& /*receipt*/, Time now) {
 }
 
 void Committer::on(const Release& release) {
-  if (open_ && open_->basis.round == release.round) open_->released = true;
+  if (!open_ || open_->basis.round != release.round) return;
+  open_->released = true;
+  open_->checkpoints = release.checkpoints;
 }
 
 void Committer::on(const UplinkLost& lost, Time now) {
@@ -84,7 +86,7 @@ void Committer::on(const UplinkLost& lost, Time now) {
 // with the round before its admission would make the ring wait for the joiner.
 std::optional<Offer> Committer::offer() const {
   if (!open_ || view_ < open_->view || open_->basis.round < joined_) return std::nullopt;
-  return Offer{open_->basis, open_->released, open_->counted, open_->saved};
+  return Offer{open_->basis, open_->released, open_->counted, open_->saved, open_->checkpoints};
 }
 
 bool Committer::awaited(const Basis& basis) const {

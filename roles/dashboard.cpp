@@ -20,9 +20,19 @@ void add_warning(Dashboard& dashboard, std::string text) {
   warnings.push_back({warnings.empty() ? 1 : warnings.back().number + 1, std::move(text)});
 }
 
+/// With at most `most` metrics, and a count of samples only for those that cover fewer than all.
+Measurement abridged(const Measurement& whole, std::size_t most) {
+  Measurement brief{whole.samples};
+  for (const auto& [name, value] : leading(whole.metrics, most))
+    brief.set(name, value, whole.samples_of(name));
+  return brief;
+}
+
 void add_round(Dashboard& dashboard, const events::RoundEnd& end) {
   dashboard.round = end.round;
   dashboard.metrics = end.metrics;
+  dashboard.metric_samples =
+      abridged({end.samples, end.metrics, end.metric_samples}, most_metrics).metric_samples;
   auto& recent = dashboard.recent;
   if (recent.size() == most_recent) recent.erase(recent.begin());
   std::set<std::string> realms;
@@ -42,10 +52,10 @@ void add_round(Dashboard& dashboard, const events::RoundEnd& end) {
 }
 
 events::Eval abridged(const events::Eval& eval) {
-  events::Eval brief{{eval.samples, eval.metrics}, eval.round};
+  events::Eval brief{abridged(eval, most_metrics), eval.round};
   for (const auto& [realm, part] : eval.realms) {
     if (brief.realms.size() == most_realms_evaluated) break;
-    brief.realms[realm] = {part.samples, leading(part.metrics, most_metrics_in_lists)};
+    brief.realms[realm] = abridged(part, most_metrics_in_lists);
   }
   return brief;
 }

@@ -23,7 +23,7 @@ struct Dashboard : Roster, events::Traffic {
     std::optional<std::string> note;
   };
 
-  /// A trainer was dropped or refused, or its update was.
+  /// A trainer has warned of something, or it or its update was dropped or refused.
   struct Warning {
     std::uint64_t number = 0;  ///< From 1 in each life of the aggregator.
     std::string text;
@@ -44,6 +44,7 @@ struct Dashboard : Roster, events::Traffic {
   std::optional<std::string> cause;  ///< Of a failure.
   std::vector<std::string> middles;  ///< The realms that have a middle aggregator.
   bool stopping = false;             ///< An operator has asked for that.
+  MetricSamples metric_samples;  ///< For those of `metrics` that cover only a part of the round's samples.
 
   void note(const events::Event& event);
 };

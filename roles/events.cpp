@@ -11,17 +11,19 @@ namespace fedring::roles::events {
 BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed, rounds))
 BOOST_DESCRIBE_STRUCT(Restart, (), (round, shard, cause))
 BOOST_DESCRIBE_STRUCT(CountedCommit, (),
-                      (realm, committer, trainers, samples, via, staleness, metrics, phases))
+                      (realm, committer, trainers, samples, via, staleness, metrics, phases, metric_samples))
 BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic),
-                      (round, seconds, samples, commits, metrics, model_hash, note, bytes_flat))
+                      (round, seconds, samples, commits, metrics, model_hash, note, bytes_flat,
+                       metric_samples))
 BOOST_DESCRIBE_STRUCT(Stopping, (), (round))
 BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash))
 BOOST_DESCRIBE_STRUCT(Failed, (), (round, cause))
 
 namespace {
 
-constexpr std::array<std::string_view, 11> names{"join",  "leave", "view",     "rejected", "start", "restart",
-                                                 "round", "eval",  "stopping", "done",     "failed"};
+constexpr std::array<std::string_view, 12> names{"join",     "leave",   "view",   "rejected",
+                                                 "start",    "restart", "round",  "eval",
+                                                 "stopping", "done",    "failed", "warning"};
 static_assert(names.size() == std::variant_size_v<Event>);
 
 constexpr std::size_t longest_line = std::size_t{256} << 20U;
@@ -79,6 +81,8 @@ std::optional<std::string> warning_in(const Event& event) {
   if (const auto* rejected = std::get_if<Rejected>(&event)) {
     return fmt::format("rejected {}: {:.{}}", rejected->trainer.text(), rejected->cause, longest);
   }
+  if (const auto* warning = std::get_if<Warning>(&event))
+    return fmt::format("{}: {:.{}}", warning->trainer.text(), warning->cause, longest);
   if (const auto* restart = std::get_if<Restart>(&event)) {
     return fmt::format("going back to the last checkpoint, as {} is lost: {}", restart->shard,
                        restart->cause);

@@ -51,6 +51,14 @@ struct Rejected {
   std::string cause;
 };
 
+/// A trainer has noticed something that may make the result other than its user means. Its work still counts.
+struct Warning {
+  TrainerId trainer;
+  std::string realm;
+  Round round;
+  std::string cause;
+};
+
 /// The first round of this life of the aggregator opens.
 struct Start : Traffic {
   Round round;
@@ -74,6 +82,7 @@ struct CountedCommit {
   std::optional<std::uint64_t> staleness;  ///< In the asynchronous mode.
   std::optional<Metrics> metrics;
   std::optional<Phases> phases;
+  MetricSamples metric_samples;
 };
 
 struct RoundEnd : Traffic {
@@ -85,6 +94,7 @@ struct RoundEnd : Traffic {
   std::string model_hash;
   std::optional<std::string> note;
   std::optional<std::uint64_t> bytes_flat;
+  MetricSamples metric_samples;
 };
 
 /// The model after `round`, on the trainers' test data.
@@ -108,11 +118,11 @@ struct Failed {
   std::string cause;
 };
 
-using Event =
-    std::variant<Join, Leave, ViewChange, Rejected, Start, Restart, RoundEnd, Eval, Stopping, Done, Failed>;
+using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, Restart, RoundEnd, Eval, Stopping, Done,
+                           Failed, Warning>;
 
 /// Those that a middle aggregator has the root log for it.
-using Relayed = std::variant<Join, Leave, ViewChange, Rejected>;
+using Relayed = std::variant<Join, Leave, ViewChange, Rejected, Warning>;
 
 /// One line of JSON, without its line end. `time` is in seconds since 1970.
 std::string to_json(const Event& event, const std::string& job, double time);

@@ -77,6 +77,7 @@ using Account = std::optional<std::pair<std::string, std::string>>;
 Account account_of(const events::Join& join) { return {{join.trainer.text(), "is ready to be admitted"}}; }
 Account account_of(const events::Leave& leave) { return {{leave.trainer.text(), leave.cause}}; }
 Account account_of(const events::Rejected& rejected) { return {{rejected.trainer.text(), rejected.cause}}; }
+Account account_of(const events::Warning& warning) { return {{warning.trainer.text(), warning.cause}}; }
 Account account_of(const events::Restart& restart) { return {{restart.shard, restart.cause}}; }
 Account account_of(const events::Failed& failed) { return {{"", failed.cause}}; }
 Account account_of(const events::Start& start) {

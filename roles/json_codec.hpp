@@ -19,14 +19,14 @@
 namespace fedring::job {
 BOOST_DESCRIBE_STRUCT(TableSpec, (),
                       (on_aggregator, local, deviation, optimizer, settings, max_rows, by_frequency))
-BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases, table))
+BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases, table, stored_as))
 }  // namespace fedring::job
 
 namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(RingId, (), (realm, alone))
 BOOST_DESCRIBE_STRUCT(Seals, (), (model, frozen, state))
-BOOST_DESCRIBE_STRUCT(Measurement, (), (samples, metrics))
+BOOST_DESCRIBE_STRUCT(Measurement, (), (samples, metrics, metric_samples))
 BOOST_DESCRIBE_STRUCT(Phases, (), (download, train, allreduce, upload, wait))
 namespace events {
 BOOST_DESCRIBE_STRUCT(Traffic, (), (bytes_up, bytes_down))
@@ -34,6 +34,7 @@ BOOST_DESCRIBE_STRUCT(Join, (), (trainer, realm, round))
 BOOST_DESCRIBE_STRUCT(Leave, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(ViewChange, (), (realm, view, round, members, committer, backend, why))
 BOOST_DESCRIBE_STRUCT(Rejected, (), (trainer, realm, round, cause))
+BOOST_DESCRIBE_STRUCT(Warning, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(Eval, (Measurement), (round, realms))
 }  // namespace events
 

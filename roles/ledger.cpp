@@ -17,6 +17,12 @@ void Ledger::save(Save save, bool holds_up) {
   queue_.push_back({std::move(save), holds_up});
 }
 
+CheckpointRounds Ledger::checkpoints(Round resumed) const {
+  CheckpointRounds rounds{std::max(saved_, resumed)};
+  for (const Entry& entry : queue_) rounds.push_back(entry.save.progress.finished);
+  return rounds;
+}
+
 void Ledger::note_written() {
   const auto state_hash = shards_.take_written();
   if (!state_hash || queue_.empty()) return;

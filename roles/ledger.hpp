@@ -27,6 +27,8 @@ class Ledger {
 
   /// The last round that a checkpoint of this life has.
   [[nodiscard]] Round saved() const { return saved_; }
+  /// `resumed` is the round of the checkpoint that this life began with.
+  [[nodiscard]] CheckpointRounds checkpoints(Round resumed) const;
 
  private:
   struct Entry {

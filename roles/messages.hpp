@@ -243,11 +243,13 @@ struct Open {
   Round counted;                      ///< The one that the ring had begun its last folded commit in.
   bool continued = false;  ///< It is an earlier round, which the ring may go on with. No model comes.
   Round saved;             ///< The job never goes back behind the end of this round.
+  CheckpointRounds checkpoints;
 };
 
 /// The round waited for a checkpoint, and training may now start.
 struct Release {
   Round round;
+  CheckpointRounds checkpoints;
 };
 
 /// The commit has arrived. It tells the committer how long committing takes.

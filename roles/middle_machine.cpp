@@ -106,9 +106,15 @@ void Machine::take_yield() {
   }
 }
 
+void Machine::perform(const trainer::Retain& retain) {
+  checkpoints_ = retain.checkpoints;
+  actions_.emplace_back(retain);
+}
+
 void Machine::perform(const trainer::Train& train) {
   ticket_ = train.ticket;
-  for_below_.emplace_back(aggregator::Handed{train.basis, train.model, above_.cutoff(), above_.counted()});
+  for_below_.emplace_back(
+      aggregator::Handed{train.basis, train.model, above_.cutoff(), above_.counted(), checkpoints_});
 }
 
 void Machine::perform(const Exit& exit) {

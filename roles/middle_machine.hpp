@@ -1,7 +1,8 @@
 // A middle aggregator's whole protocol: an aggregator's machine below, and above it a trainer's, in a ring of
 // one. What the second would have a user train, the first has its own rings train.
 //
-// It stores nothing. Its rings keep their results until they are given the next round, and it keeps its own.
+// It stores only its residual. Its rings keep their results until they are given the next round, and it keeps
+// its own.
 #pragma once
 
 #include <deque>
@@ -12,8 +13,9 @@
 namespace fedring::roles::middle {
 
 /// An allreduce is of its own change alone, which the driver may have to compress.
-using Action = std::variant<aggregator::Action, trainer::Announce, trainer::Dial, trainer::Tell,
-                            trainer::HangUp, trainer::Allreduce>;
+using Action =
+    std::variant<aggregator::Action, trainer::Announce, trainer::Dial, trainer::Tell, trainer::HangUp,
+                 trainer::Allreduce, trainer::Restore, trainer::Retain, trainer::SaveResidual>;
 using Actions = std::vector<Action>;
 
 class Machine {
@@ -44,6 +46,7 @@ class Machine {
   void perform(const trainer::CallRoll& call) {
     for_above_.emplace_back(trainer::RollCalled{view_, {call.position}});
   }
+  void perform(const trainer::Retain& retain);
   void perform(const trainer::Train& train);
   void perform(const Log& line) { actions_.emplace_back(aggregator::Action(line)); }
   void perform(const Exit& exit);
@@ -68,6 +71,7 @@ class Machine {
   job::Tensors tensors_;
   ViewNumber view_;
   trainer::Ticket ticket_;
+  CheckpointRounds checkpoints_;
 };
 
 }  // namespace fedring::roles::middle

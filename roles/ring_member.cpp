@@ -7,6 +7,24 @@ namespace fedring::roles::trainer {
 
 using Kind = Verdict::Kind;
 
+namespace {
+
+/// Whether the member's parameters after its last step are unlike those that `adopted` had after that step.
+bool has_drifted(const Position& member, const Position& adopted) {
+  const std::vector<Fingerprint>& references = adopted.report.value().fingerprints;
+  const auto reference = std::ranges::find_if(references, [&](const Fingerprint& each) {
+    return each.steps == member.applied.count && each.is_current;
+  });
+  if (reference == references.end()) return false;
+  const bool made_every_step = member.applied.count == adopted.applied.count;
+  return std::ranges::none_of(member.report.value().fingerprints, [&](const Fingerprint& own) {
+    return own.steps == reference->steps && own.hash == reference->hash &&
+           (own.is_current || !made_every_step);
+  });
+}
+
+}  // namespace
+
 RingMember::RingMember(job::Sync sync, const job::Tensors& tensors, OptimizerState state, Actions& actions)
     : sync_(sync),
       has_tables_(std::ranges::any_of(tensors, [](const auto& each) { return each.table.has_value(); })),
@@ -67,7 +85,7 @@ bool RingMember::holds_back(const Seat& seat, Time now) const {
     case Kind::adopt:
     case Kind::share_result:
     case Kind::gather_rows:
-      return commits && result() != nullptr;
+      return commits && is_concluded();
     case Kind::await_rows:
       return commits && !(rows_ && rows_->stock().delivery);
     case Kind::look_up:
@@ -108,7 +126,7 @@ void RingMember::spend(Duration time) {
 
 void RingMember::advance(Time now) {
   if (rows_) rows_->advance(now);
-  if (!seat_ || seat_->busy || holds_back(*seat_, now)) return;
+  if (!seat_ || seat_->busy || restoring_ || holds_back(*seat_, now)) return;
   const std::optional<Time> cutoff = seat_->offered_cutoff;
   seat_->answered = now;
   seat_->busy = seat_->calling = true;
@@ -302,10 +320,21 @@ void RingMember::on(const Trained& input) {
   work_.report->finite = input.report.finite && work_.steps.all_finite();
   work_.change = input.change;
   work_.below = input.below;
-  const std::uint64_t steps =
-      state_.stamp.steps + (sync_ == job::Sync::gradients ? work_.steps.applied().count : 1);
   state_ = input.state;
-  state_.stamp.steps = steps;
+  restored_.reset();
+}
+
+void RingMember::on(const Restored& input) {
+  if (!restoring_ || input.basis != work_.basis) return;
+  restoring_ = false;
+  state_ = input.state.value_or(state_);
+  restored_ = input.saved;
+  residual_ = input.residual;
+  residual_stamp_ = input.residual_stamp;
+}
+
+void RingMember::on(const ResidualSaved& input) {
+  if (work_.result && work_.result->serial == input.serial) work_.saving_residual = false;
 }
 
 void RingMember::share(Seat& seat, Cargo cargo, const Payload& payload) {
@@ -315,6 +344,8 @@ void RingMember::share(Seat& seat, Cargo cargo, const Payload& payload) {
                                   seat.positions[source.value].state.bytes, residual_});
 }
 
+// The state in memory serves only a later round than its own. For the first round of a process, and when the
+// job has gone back to a checkpoint, the state comes from the site's disk.
 void RingMember::turn(Seat& seat) {
   const Offer& offer = seat.positions[seat.view.committer.value].offer.value();
   const Basis& basis = offer.basis;
@@ -323,9 +354,12 @@ void RingMember::turn(Seat& seat) {
     counted_ = offer.counted;
     if (counted_ == work_.basis.round && work_.result && work_.result->residual.has_value()) {
       residual_ = work_.result->residual;
-      residual_stamp_ = {residual_stamp_.count + 1, work_.concluded_in};
+      residual_stamp_ = {counted_.value, work_.concluded_in};
     }
     abandon();
+    restoring_ = !work_.basis.round || basis.round <= work_.basis.round;
+    if (restoring_) actions_.emplace_back(Restore{basis, counted_});
+    actions_.emplace_back(Retain{basis, counted_, offer.checkpoints});
     work_ = {basis, fetched_.model};
     phases_ = {.download = std::exchange(fetching_, 0)};
     saved_ = offer.saved;
@@ -338,7 +372,7 @@ void RingMember::start() {
   if (work_.stage != Stage::ready) return;
   work_.stage = Stage::training;
   ticket_ = ticket_.next();
-  actions_.emplace_back(Train{ticket_, work_.basis, work_.model, state_, alone()});
+  actions_.emplace_back(Train{ticket_, work_.basis, work_.model, state_, alone(), restored_});
 }
 
 void RingMember::abandon() {
@@ -348,7 +382,7 @@ void RingMember::abandon() {
 
 void RingMember::resume(const Payload& gradient) {
   work_.stage = Stage::training;
-  actions_.emplace_back(ApplyGradient{ticket_, gradient});
+  actions_.emplace_back(ApplyGradient{ticket_, gradient, work_.steps.totals()});
 }
 
 // The parameters moved in step, but each member's buffers have seen only its own batches.
@@ -363,8 +397,8 @@ void RingMember::adopt(Seat& seat, Rank source) {
       present.insert(*counted);
   }
   const double weight = source == seat.rank ? 1 : 0;
-  const double buffer_weight =
-      present.empty() ? weight : fraction_of(seat.view.members[seat.rank.value].id, present);
+  const TrainerId& self = seat.view.members[seat.rank.value].id;
+  const double buffer_weight = present.empty() ? weight : fraction_of(self, present);
   seat.busy = true;
   actions_.emplace_back(Allreduce{Cargo::change,
                                   weight + buffer_weight > 0 ? work_.change : Payload{},
@@ -372,16 +406,24 @@ void RingMember::adopt(Seat& seat, Rank source) {
                                   buffer_weight,
                                   {},
                                   {},
-                                  residual_});
+                                  residual_,
+                                  present.empty() ? source == seat.rank : is_largest(self, present)});
 }
 
 void RingMember::reduce(Seat& seat) {
   const Tally samples = trained_samples(seat);
   if (samples.empty()) return conclude({work_.below.value_or(summarise(seat, samples))});
-  const double weight = fraction_of(seat.view.members[seat.rank.value].id, samples);
+  const TrainerId& self = seat.view.members[seat.rank.value].id;
+  const double weight = fraction_of(self, samples);
   seat.busy = true;
-  actions_.emplace_back(
-      Allreduce{Cargo::change, weight > 0 ? work_.change : Payload{}, weight, weight, {}, {}, residual_});
+  actions_.emplace_back(Allreduce{Cargo::change,
+                                  weight > 0 ? work_.change : Payload{},
+                                  weight,
+                                  weight,
+                                  {},
+                                  {},
+                                  residual_,
+                                  is_largest(self, samples)});
 }
 
 // A ring in which anyone has the result reduces nothing more, so the next model can have this buffer.
@@ -393,6 +435,11 @@ void RingMember::conclude(Result result) {
   work_.result = std::move(result);
   work_.concluded_in = seat_.value().view.number;
   work_.change.reset();
+  work_.saving_residual = work_.result->residual.has_value();
+  if (work_.saving_residual) {
+    actions_.emplace_back(SaveResidual{
+        work_.result->serial, {work_.basis.round.value, work_.concluded_in}, work_.result->residual});
+  }
 }
 
 std::vector<Share> RingMember::stepped() const {
@@ -423,8 +470,7 @@ Summary RingMember::summarise_steps(const Seat& seat, const Position& adopted) {
   Summary summary = summarise(seat, tally_of(adopted.stepped));
   for (std::size_t rank = 0; rank < seat.positions.size(); ++rank) {
     const Position& position = seat.positions[rank];
-    const bool level = !position.stepped.empty() && position.applied == adopted.applied;
-    if (level && position.report.value().parameters_hash != adopted.report.value().parameters_hash)
+    if (!position.stepped.empty() && has_drifted(position, adopted))
       summary.drifted.push_back(seat.view.members[rank].id);
   }
   return summary;
@@ -442,10 +488,11 @@ Summary RingMember::summarise(const Seat& seat, const Tally& samples) {
     if (!report) continue;
     if (!report->finite) summary.rejected.push_back(trainer);
     if (report->withdrawn) summary.withdrawn.push_back(trainer);
+    for (const std::string& text : report->warnings) summary.warnings.push_back({trainer, text});
     if (samples.contains(trainer)) training.push_back(report->training);
     evaluation.push_back(report->evaluation);
   }
-  summary.metrics = combine(training).metrics;
+  summary.set_metrics(combine(training));
   summary.evaluation = combine(evaluation);
   return summary;
 }

@@ -29,6 +29,8 @@ class RingMember {
   void on(const GradientWithdrawn& input);
   void on(const Pledged& input);
   void on(const Trained& input);
+  void on(const Restored& input);
+  void on(const ResidualSaved& input);
 
   /// Books time that has passed since the last input.
   void spend(Duration time);
@@ -42,7 +44,7 @@ class RingMember {
   }
   /// Null until it is ready to be committed.
   [[nodiscard]] const Result* result() const {
-    return work_.result && (!rows_ || rows_->stock().gathered) ? &*work_.result : nullptr;
+    return is_concluded() && !work_.saving_residual ? &*work_.result : nullptr;
   }
   [[nodiscard]] const std::optional<Promise>& promise() const { return work_.promise; }
   /// When the ring began to reduce its changes.
@@ -70,6 +72,7 @@ class RingMember {
     std::optional<Promise> promise;
     std::optional<Result> result;
     ViewNumber concluded_in;
+    bool saving_residual = false;
     std::optional<Time> reduced_from;
     Stepper steps;
     std::optional<Lookup> lookup;
@@ -107,6 +110,7 @@ class RingMember {
   void adopt(Seat& seat, Rank source);
   void reduce(Seat& seat);
   void conclude(Result result);
+  [[nodiscard]] bool is_concluded() const { return work_.result && (!rows_ || rows_->stock().gathered); }
   [[nodiscard]] bool asks(Time now) const { return work_.lookup && now >= work_.lookup->due; }
   [[nodiscard]] bool alone() const { return seat_ && seat_->view.members.size() == 1; }
   [[nodiscard]] std::vector<Share> stepped() const;
@@ -119,6 +123,8 @@ class RingMember {
   job::Sync sync_;
   bool has_tables_;
   OptimizerState state_;
+  bool restoring_ = false;
+  Payload restored_;  // Until the user's thread has trained from it.
   Actions& actions_;
   std::optional<Seat> seat_;
   HeldModel fetched_;

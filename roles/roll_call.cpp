@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <tuple>
 #include <utility>
 
 namespace fedring::roles {
@@ -26,7 +27,7 @@ bool missed_one_step(const Position& member, const Position& leader) {
 /// Whether all have seen an older round through, and need nothing of each other for the next.
 bool is_level(Ring ring, const Basis& next, job::Sync sync) {
   return std::ranges::all_of(ring, [&](const Position& p) {
-    return p.basis != next && p.stage == Stage::trained && p.result && !p.stock &&
+    return p.basis.round < next.round && p.stage == Stage::trained && p.result && !p.stock &&
            (sync == job::Sync::weights || p.state.hash == ring.front().state.hash);
   });
 }
@@ -64,7 +65,7 @@ Verdict prepare_to_start(Ring ring, job::Sync sync) {
   // Whoever has started to step can no longer change its state, so the others take that one.
   const Rank source = best(ring, [sync](const Position& p) {
     const bool has_started = p.stage != Stage::ready && p.stage != Stage::excused;
-    return std::pair(sync == job::Sync::gradients && has_started, p.state.steps);
+    return std::tuple(sync == job::Sync::gradients && has_started, p.state.round, p.state.steps);
   });
   const auto in_need = [&](const Position& p) { return needs_state(p, ring[source.value], sync); };
   return std::ranges::any_of(ring, in_need) ? Verdict{share_state, source} : Verdict{start};
@@ -127,13 +128,15 @@ Verdict decide_gradients(Ring ring) {
 
 std::uint64_t weight_of(Ring ring) {
   std::uint64_t weight = 0;
-  for (const Position& position : ring) weight += position.gradient ? position.gradient->samples : 0;
+  for (const Position& position : ring) weight += position.gradient ? position.gradient->weight : 0;
   return weight;
 }
 
-// Members that train alone keep optimisers of their own, so only one that has never trained takes a mate's.
+// Members that train alone keep optimisers of their own, so only a new process that has missed a round takes
+// a mate's.
 bool needs_state(const Position& member, const Position& source, job::Sync sync) {
-  const bool takes = sync == job::Sync::gradients || (member.state.steps == 0 && source.state.steps > 0);
+  const bool takes =
+      sync == job::Sync::gradients || (member.state.fresh && member.state.round < source.state.round);
   return takes && member.stage == Stage::ready && member.state.hash != source.state.hash;
 }
 

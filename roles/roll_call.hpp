@@ -20,6 +20,7 @@ struct Offer {
   bool released = false;
   Round counted;  ///< The round of the ring's last commit that was folded.
   Round saved;    ///< As in an Open.
+  CheckpointRounds checkpoints;
 
   bool operator==(const Offer&) const = default;
 };
@@ -34,9 +35,11 @@ struct Step {
 
 /// Describes an optimiser's state.
 struct StateStamp {
-  std::uint64_t steps = 0;  ///< Over all rounds. Where weights are reduced, a round is one.
+  Round round;              ///< The last that it was trained in.
+  std::uint64_t steps = 0;  ///< The ring's steps that it took in that round.
   std::uint64_t hash = 0;
   std::uint64_t bytes = 0;
+  bool fresh = false;  ///< It is a program's first state or was read from disk, and has not trained since.
 };
 
 enum class Stage : std::uint8_t {
@@ -52,12 +55,12 @@ using Buckets = std::vector<std::uint64_t>;
 
 /// How far a member's gradient has come.
 struct Gradient {
-  std::uint64_t samples = 0;  ///< Behind it. With 0 it adds nothing.
-  bool counted = false;       ///< They are in an earlier step too, so they weigh and do not count again.
+  std::uint64_t weight = 0;   ///< In the mean. With 0 it adds nothing.
+  std::uint64_t samples = 0;  ///< Those behind it that no earlier step has counted.
   bool complete = true;
   Buckets filled;
   Buckets reduced;                     ///< In the attempt that it last took part in.
-  std::uint64_t attempted_weight = 0;  ///< The samples of all members in that attempt.
+  std::uint64_t attempted_weight = 0;  ///< That of all members in that attempt.
 };
 
 /// Partitions that their owner does not have as they were at the start of the round.
@@ -93,7 +96,7 @@ struct Position {
   std::vector<Share> stepped;        ///< Once it has a finite change, whose samples are in it.
 
   StateStamp state;
-  Step residual;  ///< How many commits it has followed, and in which view the last was made.
+  Step residual;  ///< The round of the last commit that it has followed, and the view in which that was made.
 
   bool asks = false;  ///< The user's thread waits for a lookup.
   std::optional<Stock> stock;
@@ -130,7 +133,7 @@ struct Verdict {
   bool afresh = false;  ///< The buckets begin a new attempt.
 };
 
-/// The samples behind all gradients.
+/// The sum of all gradients' weights.
 std::uint64_t weight_of(std::span<const Position> ring);
 
 Verdict decide(std::span<const Position> ring, Rank committer, job::Sync sync);

@@ -56,8 +56,9 @@ struct Fold {
   struct Term {
     UploadId upload;
     double weight = 0;
-    double share = 0;  ///< Of the samples. It is the weight of buffers.
-    Round stale;       ///< The earlier round that it began in, if it did.
+    double share = 0;           ///< Of the samples. It is the weight of buffers.
+    Round stale;                ///< The earlier round that it began in, if it did.
+    bool gives_arrays = false;  ///< The next model takes its integer arrays from this term.
 
     bool operator==(const Term&) const = default;
   };

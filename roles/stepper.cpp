@@ -13,6 +13,11 @@ double fraction_of(const TrainerId& trainer, const Tally& samples) {
   return static_cast<double>(own->second) / total;
 }
 
+bool is_largest(const TrainerId& trainer, const Tally& samples) {
+  const auto largest = std::ranges::max_element(samples, {}, &Tally::value_type::second);
+  return largest != samples.end() && largest->first == trainer;
+}
+
 void Stepper::take(const GradientReady& gradient) {
   if (!gradient.finite) drop();
   gradient_ = gradient;
@@ -35,12 +40,12 @@ void Stepper::answer(Position& position) {
   position.applied = applied_;
   position.attempted = attempted_;
   if (!gradient_) return;
-  position.gradient = {gradient_->finite ? gradient_->samples : 0,
-                       gradient_->counted,
+  position.gradient = {gradient_->finite ? gradient_->weight : 0,
+                       gradient_->samples,
                        gradient_->complete,
                        gradient_->filled,
                        reduced_,
-                       attempted_weight_};
+                       totals_.weight};
 }
 
 bool Stepper::has_news() const {
@@ -51,11 +56,14 @@ Allreduce Stepper::reduce(const View& view, Rank rank, std::span<const Position>
                           const Verdict& verdict) {
   Tally weights;
   Tally new_samples;
+  StepSums totals{weight_of(positions)};
   for (std::size_t each = 0; each < positions.size(); ++each) {
     const std::optional<Gradient>& gradient = positions[each].gradient;
-    if (!gradient || gradient->samples == 0) continue;
-    weights[view.members[each].id] = gradient->samples;
-    if (!gradient->counted) new_samples[view.members[each].id] = gradient->samples;
+    if (gradient) ++totals.members;
+    if (!gradient || gradient->weight == 0) continue;
+    weights[view.members[each].id] = gradient->weight;
+    if (gradient->samples > 0) new_samples[view.members[each].id] = gradient->samples;
+    totals.samples += gradient->samples;
   }
   if (verdict.afresh) {
     sum_.reset();
@@ -64,7 +72,7 @@ Allreduce Stepper::reduce(const View& view, Rank rank, std::span<const Position>
   if (verdict.afresh && told_) {
     attempted_ = {applied_.count + 1, view.number};
     attempted_samples_ = new_samples;
-    attempted_weight_ = weight_of(positions);
+    totals_ = totals;
   }
   const double weight = fraction_of(view.members[rank.value].id, weights);
   return {Cargo::gradient, weight > 0 ? told_.value().gradient : Payload{},

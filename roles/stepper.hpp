@@ -17,6 +17,9 @@ using Tally = std::map<TrainerId, std::uint64_t>;
 /// The trainer's part of the samples, or 0.
 double fraction_of(const TrainerId& trainer, const Tally& samples);
 
+/// Whether the trainer is the first of those with the most samples.
+bool is_largest(const TrainerId& trainer, const Tally& samples);
+
 class Stepper {
  public:
   void take(const GradientReady& gradient);
@@ -39,6 +42,8 @@ class Stepper {
   Payload step();
 
   [[nodiscard]] const Step& applied() const { return applied_; }
+  /// Of its last attempt.
+  [[nodiscard]] const StepSums& totals() const { return totals_; }
   /// Over all the steps that it took.
   [[nodiscard]] const Tally& samples() const { return applied_samples_; }
   [[nodiscard]] bool all_finite() const { return all_finite_; }
@@ -51,7 +56,7 @@ class Stepper {
 
   Step attempted_;
   Tally attempted_samples_;
-  std::uint64_t attempted_weight_ = 0;
+  StepSums totals_;
   Buckets reduced_;
   Payload sum_;
 

@@ -5,25 +5,40 @@
 
 namespace fedring::roles {
 
+std::uint64_t Measurement::samples_of(const std::string& metric) const {
+  return metric_samples && metric_samples->contains(metric) ? std::min(metric_samples->at(metric), samples)
+                                                            : samples;
+}
+
+void Measurement::set(const std::string& metric, double value, std::uint64_t covered) {
+  metrics[metric] = value;
+  if (covered < samples) (metric_samples ? *metric_samples : metric_samples.emplace())[metric] = covered;
+}
+
+MetricSamples Measurement::samples_of_each() const {
+  MetricSamples::value_type each;
+  for (const auto& [name, value] : metrics) each[name] = samples_of(name);
+  return each;
+}
+
 Measurement combine(std::span<const Measurement> parts) {
   Measurement whole;
-  std::map<std::string, double> weights;
+  std::map<std::string, std::uint64_t> covered;
   for (const Measurement& part : parts) {
     whole.samples += part.samples;
-    for (const auto& [name, value] : part.metrics) weights[name] += static_cast<double>(part.samples);
+    for (const auto& [name, value] : part.metrics) covered[name] += part.samples_of(name);
   }
-  for (const Measurement& part : parts) {
-    if (part.samples == 0) continue;
-    for (const auto& [name, value] : part.metrics) {
-      whole.metrics[name] += value * (static_cast<double>(part.samples) / weights[name]);
+  std::vector<std::pair<std::string, std::uint64_t>> widest_first(covered.begin(), covered.end());
+  std::ranges::stable_sort(widest_first, std::greater(), [](const auto& entry) { return entry.second; });
+  for (const auto& [name, samples] : widest_first) {
+    if (samples == 0 || whole.metrics.size() == most_metrics) break;
+    double mean = 0;
+    for (const Measurement& part : parts) {
+      if (const auto own = part.metrics.find(name); own != part.metrics.end())
+        mean += own->second * (static_cast<double>(part.samples_of(name)) / static_cast<double>(samples));
     }
+    whole.set(name, mean, samples);
   }
-  if (whole.metrics.size() <= most_metrics) return whole;
-  std::vector<std::pair<double, std::string>> heaviest_first;
-  for (const auto& [name, value] : whole.metrics) heaviest_first.emplace_back(-weights[name], name);
-  std::ranges::sort(heaviest_first);
-  for (const auto& [weight, name] : std::span(heaviest_first).subspan(most_metrics))
-    whole.metrics.erase(name);
   return whole;
 }
 
@@ -48,6 +63,11 @@ std::uint64_t Summary::samples() const {
   std::uint64_t total = 0;
   for (const Share& share : shares) total += share.samples;
   return total;
+}
+
+void Summary::set_metrics(Measurement training) {
+  metrics = std::move(training.metrics);
+  metric_samples = std::move(training.metric_samples);
 }
 
 }  // namespace fedring::roles

@@ -64,16 +64,30 @@ struct RowsFetched {
   Payload rows;
 };
 
+// Inputs from the site's disk.
+/// Answers a `Restore`. Whatever was not found is empty.
+struct Restored {
+  Basis basis;
+  std::optional<OptimizerState> state;
+  Payload saved;  ///< All that the user's thread saved, for it to load.
+  Payload residual;
+  Step residual_stamp;
+};
+/// Answers a `SaveResidual`.
+struct ResidualSaved {
+  Serial serial;
+};
+
 // Inputs from the user's thread.
 /// It has finished a batch since the last tick.
 struct Advanced {};
 /// It may come several times for one gradient, with more buckets each time.
 struct GradientReady {
   Ticket ticket;
-  std::uint64_t samples = 0;
+  std::uint64_t weight = 0;
+  std::uint64_t samples = 0;  ///< Those that no earlier gradient has counted.
   bool finite = true;
   Payload gradient;
-  bool counted = false;  ///< The samples were in an earlier gradient.
   Buckets filled;
   bool complete = true;
 };
@@ -92,17 +106,18 @@ struct RowsWanted {
   Ticket ticket;
   Payload keys;
 };
+/// The driver passes it on only once the trainer's state is saved, so no checkpoint can be ahead of that.
 struct Trained {
   Ticket ticket;
   Report report;
-  Payload change;                ///< None if its parameters are not finite.
-  OptimizerState state;          ///< The machine counts its steps.
+  Payload change;  ///< None if its parameters are not finite.
+  OptimizerState state;
   std::optional<Summary> below;  ///< From a middle aggregator, whose change is that of others.
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, RollCalled, Transferred, RingBroke,
                            NcclIdMade, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
-                           GradientWithdrawn, Pledged, RowsWanted, Trained>;
+                           GradientWithdrawn, Pledged, RowsWanted, Trained, Restored, ResidualSaved>;
 
 struct Announce {
   Presence presence;
@@ -128,7 +143,8 @@ struct Broadcast {
   std::uint64_t state_bytes = 0;
   Payload residual;  ///< As in an allreduce.
 };
-/// Sums the weighted floats of the payloads over the ring, and takes the maximum of their integers.
+/// Sums the weighted floats of the payloads over the ring. Single integers take the maximum, and integer
+/// arrays the values of one member.
 struct Allreduce {
   Cargo cargo = Cargo::change;
   Payload payload;    ///< None to add nothing.
@@ -140,6 +156,7 @@ struct Allreduce {
   /// For a change, where uplinks are compressed: what earlier commits have left out. It is added before
   /// coding.
   Payload residual;
+  bool gives_arrays = false;  ///< For a change: this is that member.
 };
 
 /// The next three are also the ring's. Each is answered with `Transferred`. This one's has the rows for
@@ -180,6 +197,25 @@ struct FetchRows {
   Need need;
 };
 
+// The next three are for the site's disk, and are carried out in order.
+
+/// Reads the state that the trainer had before the round, and the residual of the commit that last counted.
+struct Restore {
+  Basis basis;
+  Round counted;
+};
+/// The round has begun. Removes the saved states that neither it nor one of the checkpoints could need.
+struct Retain {
+  Basis basis;
+  Round counted;
+  CheckpointRounds checkpoints;
+};
+struct SaveResidual {
+  Serial serial;
+  Step stamp;
+  Payload residual;
+};
+
 /// Replaces the uplink. What is told before it connects waits.
 struct Dial {
   std::vector<std::string> shards;
@@ -198,10 +234,18 @@ struct Train {
   Payload model;
   OptimizerState state;
   bool alone = false;  ///< The ring has no other member, so its gradient need not wait for a reduction.
+  Payload saved;       ///< From `Restored`, if the user's thread is to go back to that.
+};
+/// Over all members that took part in a step.
+struct StepSums {
+  std::uint64_t weight = 0;
+  std::uint64_t samples = 0;
+  std::uint64_t members = 0;
 };
 struct ApplyGradient {
   Ticket ticket;
   Payload gradient;  ///< None if no member had a finite one; the step is then skipped.
+  StepSums totals;
 };
 struct GiveRows {
   Ticket ticket;
@@ -214,7 +258,7 @@ struct Abandon {
 
 using Action = std::variant<Announce, FormRing, Introduce, LeaveRing, CallRoll, Broadcast, Allreduce, LookUp,
                             ShareRows, GatherRows, DivideRows, StepRows, FetchRows, Dial, Tell, HangUp, Train,
-                            ApplyGradient, GiveRows, Abandon, Log, Exit>;
+                            ApplyGradient, GiveRows, Abandon, Restore, Retain, SaveResidual, Log, Exit>;
 using Actions = std::vector<Action>;
 
 /// A model and the round that it is for.

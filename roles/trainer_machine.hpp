@@ -56,6 +56,8 @@ class Machine {
   void on(const RollCalled& called) { ring_.on(called, now_); }
   void on(const Transferred& transferred) { ring_.on(transferred, now_); }
   void on(const RowsFetched& fetched) { ring_.on(fetched, now_); }
+  void on(const Restored& restored) { ring_.on(restored); }
+  void on(const ResidualSaved& saved) { ring_.on(saved); }
   void on(const RingBroke& broke);
   void on(const NcclIdMade& made);
   void on(const Told& told);

@@ -15,9 +15,13 @@ BOOST_DESCRIBE_ENUM(Backend, nccl, shm, tcp, hierarchical)
 namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(Basis, (), (round, model_hash, closing, run))
-BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite, parameters_hash, withdrawn))
+BOOST_DESCRIBE_STRUCT(Fingerprint, (), (steps, hash, is_current))
+BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite, fingerprints, withdrawn, warnings))
+BOOST_DESCRIBE_STRUCT(TrainerWarning, (), (trainer, text))
 BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
-BOOST_DESCRIBE_STRUCT(Summary, (), (shares, rejected, late, drifted, withdrawn, metrics, evaluation, realms))
+BOOST_DESCRIBE_STRUCT(Summary, (),
+                      (shares, rejected, late, drifted, withdrawn, metrics, evaluation, realms,
+                       metric_samples, warnings))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
 BOOST_DESCRIBE_STRUCT(Equipment, (), (host, gpu, tensors_on_gpu, nccl_fault, site))
@@ -51,14 +55,15 @@ BOOST_DESCRIBE_STRUCT(Greeting, (), (upload))
 BOOST_DESCRIBE_ENUM(Part::State, provisional, settled, held)
 BOOST_DESCRIBE_STRUCT(Part, (), (edition, basis, frozen, state, base))
 BOOST_DESCRIBE_STRUCT(SeedRequest, (), ())
-BOOST_DESCRIBE_STRUCT(Open, (), (basis, view, released, committed, time_left, counted, continued, saved))
-BOOST_DESCRIBE_STRUCT(Release, (), (round))
+BOOST_DESCRIBE_STRUCT(Open, (),
+                      (basis, view, released, committed, time_left, counted, continued, saved, checkpoints))
+BOOST_DESCRIBE_STRUCT(Release, (), (round, checkpoints))
 BOOST_DESCRIBE_STRUCT(Receipt, (), ())
 
 BOOST_DESCRIBE_STRUCT(UploadId, (), (sender, incarnation, serial))
 BOOST_DESCRIBE_STRUCT(Prepare, (), (edition, tensors))
 BOOST_DESCRIBE_STRUCT(Load, (), (edition, seed, checkpoint))
-BOOST_DESCRIBE_STRUCT(Fold::Term, (), (upload, weight, share, stale))
+BOOST_DESCRIBE_STRUCT(Fold::Term, (), (upload, weight, share, stale, gives_arrays))
 BOOST_DESCRIBE_STRUCT(Fold, (), (edition, terms, count, early))
 BOOST_DESCRIBE_STRUCT(Turn, (), (edition, basis, frozen, by_invitation, under_way))
 BOOST_DESCRIBE_STRUCT(Invite, (), (rings))
@@ -71,11 +76,11 @@ BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
 BOOST_DESCRIBE_STRUCT(Pulse, (), ())
 BOOST_DESCRIBE_STRUCT(Broke, (), (cause))
 
-BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released, counted, saved))
+BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released, counted, saved, checkpoints))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
-BOOST_DESCRIBE_STRUCT(StateStamp, (), (steps, hash, bytes))
+BOOST_DESCRIBE_STRUCT(StateStamp, (), (round, steps, hash, bytes, fresh))
 BOOST_DESCRIBE_ENUM(Stage, ready, training, stepping, trained, excused)
-BOOST_DESCRIBE_STRUCT(Gradient, (), (samples, counted, complete, filled, reduced, attempted_weight))
+BOOST_DESCRIBE_STRUCT(Gradient, (), (weight, samples, complete, filled, reduced, attempted_weight))
 BOOST_DESCRIBE_STRUCT(Need, (), (since, partitions))
 BOOST_DESCRIBE_STRUCT(Stock, (), (divided, owner, needs, delivery, gathered, applied))
 BOOST_DESCRIBE_STRUCT(Position, (),
@@ -89,7 +94,7 @@ BOOST_DESCRIBE_STRUCT(Dashboard::RecentRound, (), (round, seconds, realms, train
 BOOST_DESCRIBE_STRUCT(Dashboard::Warning, (), (number, text))
 BOOST_DESCRIBE_STRUCT(Dashboard, (Roster, events::Traffic),
                       (version, job, state, round, rounds, time, started, metrics, recent, warnings, eval,
-                       seconds_left, cause, middles, stopping))
+                       seconds_left, cause, middles, stopping, metric_samples))
 
 BOOST_DESCRIBE_STRUCT(Curve, (), (rounds, values))
 BOOST_DESCRIBE_STRUCT(History::Metric, (), (overall, realms))
@@ -122,7 +127,7 @@ constexpr auto types(const ShardReport& /*of*/) {
 }
 
 constexpr auto types(const events::Relayed& /*of*/) {
-  return std::array{"join", "leave", "view", "rejected"};
+  return std::array{"join", "leave", "view", "rejected", "warning"};
 }
 
 bool is_address(const std::string& text) {
@@ -167,10 +172,14 @@ void check(const Pledge& pledge) {
   require(pledge.serial && pledge.samples > 0 && pledge.samples <= most_samples, "a serial and samples");
 }
 
-void check(const Metrics& metrics) {
+void check(const Measurement& measurement) {
+  const Metrics& metrics = measurement.metrics;
   const auto is_short = [](const auto& entry) { return entry.first.size() <= longest_metric_name; };
   require(metrics.size() <= most_metrics && std::ranges::all_of(metrics, is_short),
           "metrics within the limits");
+  if (!measurement.metric_samples) return;
+  const auto is_a_metric = [&](const auto& entry) { return metrics.contains(entry.first); };
+  require(std::ranges::all_of(*measurement.metric_samples, is_a_metric), "samples only for its metrics");
 }
 
 void check(const Commit& commit) {
@@ -178,8 +187,12 @@ void check(const Commit& commit) {
   const auto [download, train, allreduce, upload, wait] = commit.phases.value_or(Phases{});
   for (const double seconds : {download, train, allreduce})
     require(seconds >= 0 && seconds < longest_phase_s, "sane times");
-  check(commit.summary.metrics);
-  check(commit.summary.evaluation.metrics);
+  check(commit.summary.training());
+  check(commit.summary.evaluation);
+  const auto is_short = [](const TrainerWarning& each) { return each.text.size() <= longest_warning; };
+  require(commit.summary.warnings.size() <= most_warnings * job::most_in_a_realm &&
+              std::ranges::all_of(commit.summary.warnings, is_short),
+          "warnings within the limits");
   require(commit.summary.evaluation.samples <= most_samples * job::most_trainers, "a sane number of samples");
 }
 

@@ -21,7 +21,8 @@ constexpr Dtype dtype_of() {
   return size == 8 ? u64 : size == 4 ? u32 : size == 2 ? u16 : u8;
 }
 
-/// What a round does with a tensor. Integers and booleans that travel take the maximum over the trainers.
+/// What a round does with a tensor. A single integer or boolean that travels takes the maximum over the
+/// trainers, and an array of them takes the values of the trainer with the most samples.
 enum class Kind : std::uint8_t {
   parameter,  ///< Its change goes through the aggregator's optimiser.
   buffer,     ///< It takes the sample-weighted mean, and has no gradient.

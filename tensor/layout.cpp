@@ -95,6 +95,20 @@ Layout::Layout(std::vector<Spec> specs) {
   }
 }
 
+std::vector<Section> Layout::integer_runs(bool of_arrays) const {
+  std::vector<Section> runs;
+  for (const auto& [spec, offset, bytes] : entries_) {
+    if (is_float(spec.dtype) || bytes == 0 || (bytes > size_of(spec.dtype)) != of_arrays) continue;
+    if (!runs.empty() && runs.back().dtype == spec.dtype &&
+        runs.back().offset + runs.back().bytes == offset) {
+      runs.back().bytes += bytes;
+    } else {
+      runs.push_back({spec.dtype, spec.kind, offset, bytes});
+    }
+  }
+  return runs;
+}
+
 Layout Layout::widened() const {
   const auto stretch = [](Dtype& dtype, auto& part, std::uint64_t& end) {
     part.bytes = part.bytes / size_of(dtype) * size_of(wide(dtype));

@@ -29,6 +29,9 @@ struct Spec {
   std::vector<std::uint64_t> shape;  ///< Empty for a scalar.
   Kind kind = Kind::parameter;
   std::vector<std::string> aliases;  ///< The other names of a tied tensor.
+  /// Its type in a file, if fedring has no arithmetic for that: complex numbers are pairs of fp32 along a
+  /// last axis, and 8-bit floats are bytes.
+  std::optional<std::string> stored_as;
 };
 
 /// Neighbouring tensors of one type and kind, which one pass of arithmetic can serve.
@@ -60,10 +63,17 @@ class Layout {
   [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
+  /// The runs of integer and boolean tensors that have one element each, in order.
+  [[nodiscard]] std::vector<Section> counters() const { return integer_runs(false); }
+  /// The runs of those that have more.
+  [[nodiscard]] std::vector<Section> integer_arrays() const { return integer_runs(true); }
+
   /// The same entries and sections, each in its wide type.
   [[nodiscard]] Layout widened() const;
 
  private:
+  [[nodiscard]] std::vector<Section> integer_runs(bool of_arrays) const;
+
   std::vector<Entry> entries_;
   std::vector<Section> sections_;
   std::uint64_t bytes_ = 0;

@@ -20,6 +20,7 @@ using nlohmann::json;
 constexpr std::uint64_t length_bytes = sizeof(std::uint64_t);
 constexpr std::uint64_t max_header_bytes = 100'000'000;  // The format's own limit.
 constexpr int max_header_depth = 3;
+constexpr std::string_view complex64 = "C64";
 
 struct Extent {
   std::uint64_t begin;
@@ -53,6 +54,16 @@ std::vector<std::uint64_t> whole_numbers(const std::string& name, const json& en
 Spec spec_of(const std::string& name, const json& entry) {
   const auto type = entry.find("dtype");
   const std::string type_name = type != entry.end() && type->is_string() ? type->get<std::string>() : "";
+  if (type_name.starts_with("F8_"))
+    return {.name = name,
+            .dtype = Dtype::u8,
+            .shape = whole_numbers(name, entry, "shape"),
+            .stored_as = type_name};
+  if (type_name == complex64) {
+    Spec pairs{.name = name, .shape = whole_numbers(name, entry, "shape"), .stored_as = type_name};
+    pairs.shape.push_back(2);
+    return pairs;
+  }
   const auto dtype = dtype_named(type_name);
   if (!dtype)
     throw InputError(fmt::format("tensor {} has the unknown type {}", quote(name), quote(type_name)));
@@ -130,13 +141,17 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
   // Readers map the file, so the widest types of all layouts come first, which keeps each tensor aligned.
   std::multimap<Dtype, const Layout::Entry*> entries;
   for (const Layout* layout : layouts) {
-    for (const Layout::Entry& entry : layout->entries()) entries.emplace(entry.spec.dtype, &entry);
+    for (const Layout::Entry& entry : layout->entries())
+      entries.emplace(entry.spec.stored_as == complex64 ? Dtype::f64 : entry.spec.dtype, &entry);
   }
   json header = json::object();
   std::uint64_t end = 0;
   for (const auto& [dtype, entry] : entries) {
-    header[entry->spec.name] = {
-        {"dtype", name_of(dtype)}, {"shape", entry->spec.shape}, {"data_offsets", {end, end + entry->bytes}}};
+    std::vector<std::uint64_t> shape = entry->spec.shape;
+    if (entry->spec.stored_as == complex64) shape.pop_back();
+    header[entry->spec.name] = {{"dtype", entry->spec.stored_as.value_or(std::string(name_of(dtype)))},
+                                {"shape", shape},
+                                {"data_offsets", {end, end + entry->bytes}}};
     offsets_[entry->spec.name] = end;
     end += entry->bytes;
   }

@@ -1,6 +1,7 @@
 fedring_library(trainer
-  SOURCES driver.cpp embeddings.cpp formats.cpp gradients.cpp local_tables.cpp mailbox.cpp packer.cpp pull.cpp push.cpp
-          replica.cpp ring.cpp row_traffic.cpp run.cpp session.cpp setup.cpp stockroom.cpp user_tensors.cpp
+  SOURCES constants.cpp drift.cpp driver.cpp embeddings.cpp formats.cpp gradients.cpp local_tables.cpp mailbox.cpp packer.cpp
+          program_state.cpp pull.cpp push.cpp replica.cpp ring.cpp round_report.cpp row_traffic.cpp run.cpp session.cpp
+          setup.cpp stockroom.cpp user_tensors.cpp
   PUBLIC fedring_uplink
   PRIVATE Threads::Threads)
 

@@ -18,6 +18,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
             mailbox,
             belongings.formats},
       topics_(setup.job.name),
+      keeper_(loop, setup.out, setup.job, setup.id, std::move(belongings.first_state), shop_.feed),
       backends_(loop, shop_.port, belongings.gpu,
                 [this](const std::string& cause) {
                   hung_ = true;

@@ -11,6 +11,7 @@
 #include "trainer/ring.hpp"
 #include "trainer/setup.hpp"
 #include "uplink/notices.hpp"
+#include "uplink/state_keeper.hpp"
 #include "uplink/uplink.hpp"
 
 namespace fedring::trainer {
@@ -25,6 +26,7 @@ struct Belongings {
   roles::trainer::OptimizerState state;
   const table::Schema& schema;
   const LocalTables* local_tables;  ///< Null if there are none.
+  uplink::StateKeeper::Parts first_state;
 };
 
 class Driver {
@@ -35,6 +37,7 @@ class Driver {
 
   void feed(const roles::trainer::Input& input);
   uplink::Uplink& uplink() { return uplink_; }
+  uplink::StateKeeper& keeper() { return keeper_; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
   /// Whether it has exited because NCCL hangs.
   [[nodiscard]] bool hung() const { return hung_; }
@@ -53,6 +56,9 @@ class Driver {
   void perform(const roles::trainer::DivideRows& division) { stockroom_.perform(division); }
   void perform(const roles::trainer::StepRows& step) { stockroom_.perform(step); }
   void perform(const roles::trainer::FetchRows& fetch) { stockroom_.perform(fetch); }
+  void perform(const roles::trainer::Restore& restore) { keeper_.perform(restore); }
+  void perform(const roles::trainer::Retain& retain) { keeper_.perform(retain); }
+  void perform(const roles::trainer::SaveResidual& save) { keeper_.perform(save); }
   void perform(const roles::trainer::Dial& dial);
   void perform(const roles::trainer::Tell& tell);
   void perform(const roles::trainer::HangUp&);
@@ -70,6 +76,7 @@ class Driver {
   std::optional<roles::Exit> exit_;
   bool hung_ = false;
 
+  uplink::StateKeeper keeper_;
   channels::Backends backends_;
   roles::trainer::Machine machine_;
   channels::Mqtt mqtt_;

@@ -32,8 +32,12 @@ Formats::Formats(const std::vector<tensor::Spec>& specs, const job::RingSettings
       change(weights.live.widened()),
       gradient(gradient_layout(change, ring.compressed)),
       change_buckets(tensor::buckets_of(change, packing_of(ring, tensor::Layout::max_bytes))),
+      integer_arrays(change.integer_arrays()),
       gradient_buckets(
           tensor::buckets_of(gradient, packing_of(ring, job::RingSettings::usual_bucket_bytes))) {
+  std::erase_if(change_buckets,
+                [](const tensor::Section& bucket) { return !tensor::is_float(bucket.dtype); });
+  std::ranges::copy(change.counters(), std::back_inserter(change_buckets));
   // The reach is known only at the end of backward, so it holds up no other bucket unless there is just one.
   std::erase_if(gradient_buckets, [](const tensor::Section& bucket) { return bucket.kind == Kind::buffer; });
   const tensor::Section reach_section = gradient.sections().back();

@@ -18,7 +18,8 @@ struct Formats {
   tensor::WeightsLayout weights;
   tensor::Layout change;    ///< Until it is reduced. It is then narrowed to the live layout.
   tensor::Layout gradient;  ///< The float parameters, in the types that the ring carries.
-  std::vector<tensor::Section> change_buckets;
+  std::vector<tensor::Section> change_buckets;  ///< Without the integer arrays.
+  std::vector<tensor::Section> integer_arrays;  ///< Of a change.
   std::vector<tensor::Section> gradient_buckets;
 };
 

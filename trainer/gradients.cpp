@@ -39,6 +39,7 @@ Gradients::Gradients(Kit& kit)
 void Gradients::begin(bool in_place) {
   if (!data_.empty())
     kit_.engine->settle();  // What was found in an abandoned gradient is not about this one.
+  sent_ = {};
   data_ = in_place && !mean_.empty() ? mean_ : kit_.device->memory().take(kit_.formats.gradient.bytes());
   outdated_ = false;
   missing_.assign(kit_.formats.gradient_buckets.size(), 0);
@@ -96,9 +97,18 @@ roles::Buckets Gradients::filled_buckets() const {
 }
 
 void Gradients::unpack(const Buffer& mean, bool as_views) {
-  data_ = {};
+  sent_ = std::exchange(data_, {});
   mean_ = mean;
-  kit_.engine->copy(reach_on_host_, reach_in(mean));
+  hand_out(mean, as_views);
+}
+
+void Gradients::take_back() {
+  if (sent_.empty()) throw InputError("there is no gradient to take back, since none has been reduced");
+  hand_out(sent_, false);
+}
+
+void Gradients::hand_out(const Buffer& gradient, bool as_views) {
+  kit_.engine->copy(reach_on_host_, reach_in(gradient));
   kit_.engine->settle();
   host_->unpack(tensor::Flat(std::as_writable_bytes(std::span(reach_)), Dtype::f32), reach_on_host_,
                 reach_type_);
@@ -108,7 +118,7 @@ void Gradients::unpack(const Buffer& mean, bool as_views) {
     tensor.has_gradient = reach_[&slot - slots_.data()] > 0;
     if (!tensor.has_gradient) continue;
     const tensor::Strided own = kit_.tensors.gradient_of(slot.index);
-    const Buffer part = mean.slice(offset, bytes);
+    const Buffer part = gradient.slice(offset, bytes);
     if (as_views && bytes >= smallest_view && own.dtype == spec.dtype && own.packed()) {
       tensor.gradient.first = part.bytes().data();
       tensor.gradient.owner = std::make_shared<Buffer>(part);

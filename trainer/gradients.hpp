@@ -32,6 +32,8 @@ class Gradients {
   [[nodiscard]] roles::Buckets filled_buckets() const;
 
   void unpack(const tensor::Buffer& mean, bool as_views);
+  /// Unpacks the gradient that went into the last mean.
+  void take_back();
 
  private:
   struct Slot {
@@ -43,6 +45,7 @@ class Gradients {
   };
 
   bool pack(Slot& slot);
+  void hand_out(const tensor::Buffer& gradient, bool as_views);
   [[nodiscard]] tensor::Buffer reach_in(const tensor::Buffer& flat) const;
 
   Kit& kit_;
@@ -54,6 +57,7 @@ class Gradients {
   std::vector<float> reach_;
   tensor::Buffer reach_on_host_;
   tensor::Buffer data_;
+  tensor::Buffer sent_;  // The last `data_`, until the next is begun.
   tensor::Buffer mean_;  // The user's GPU may still be reading it, until the next gradient is finished.
   std::unique_ptr<tensor::Engine> host_ = tensor::open_host()->engine();
 };

@@ -25,7 +25,7 @@ class Mailbox final : public uplink::Spectator {
   using Pause = std::function<void()>;
 
   void put(const roles::trainer::Train& train);
-  void put(const roles::trainer::ApplyGradient& apply) { answer(apply.gradient); }
+  void put(const roles::trainer::ApplyGradient& apply) { answer(apply); }
   void put(const roles::trainer::GiveRows& give) { answer(give.rows); }
   void put(const roles::trainer::Abandon& abandon);
   void put(const roles::Exit& exit);
@@ -44,8 +44,7 @@ class Mailbox final : public uplink::Spectator {
   /// Blocks until that tensor of a model for the round has arrived. Gives nothing once `await_round` would
   /// not block.
   std::optional<Arriving> await_tensor(roles::Round round, std::size_t entry, const Pause& pause);
-  /// Blocks for the reduced gradient, or for the rows of a lookup. Gives none if there is no step to take, or
-  /// the round is no longer wanted.
+  /// Blocks for an `ApplyGradient`, or for the rows of a lookup. Gives none if the round is no longer wanted.
   roles::Payload await_answer(Ticket ticket, const Pause& pause);
   bool wanted(Ticket ticket);
   /// Whether the next round may yet be this one.

@@ -56,7 +56,8 @@ int run(int argc, char** argv) {
   app.add_option("--advertise", options.advertise,
                  "What they dial, if that differs (default: FEDRING_ADVERTISE)")
       ->type_name("HOST[:PORT]");
-  app.add_option("--out", options.out, "For its audit log (default: FEDRING_OUT, or out/NAME)")
+  app.add_option("--out", options.out,
+                 "For its saved state and audit log (default: FEDRING_OUT, or out/NAME)")
       ->type_name("DIR");
   bool only_check = false;
   app.add_flag("--check", only_check, "Read the job and this trainer's data, and join nothing");

@@ -50,6 +50,12 @@ struct Tensor {
   std::vector<std::string> aliases;  ///< The other names of a tied tensor, for matching model.init.
   /// Clear it if a batch did not reach this tensor. A reduction sets it if any member's batch did.
   bool has_gradient = true;
+  /// Its type in model.safetensors, if fedring has no arithmetic for that. With "C64", `values` are fp32 and
+  /// `shape` ends in 2. With a float8 type such as "F8_E4M3", `values` are bytes.
+  std::optional<std::string> stored_as;
+  /// For a frozen tensor that the program adds to and later subtracts from, as a LoRA layer does to evaluate.
+  /// The library undoes the rounding that this leaves.
+  bool is_merged_into = false;
 };
 
 /// A table from any key to a row of floats, of which no trainer holds all. docs/embeddings.md explains it.
@@ -84,13 +90,19 @@ struct Model {
   /// Called whenever the tensors hold a new global model. Where a round is one step, only for checkpoints.
   std::function<Evaluation()> evaluate;
   /// Called after each round. Where the ring syncs gradients, a member that joins late or runs out of data
-  /// early loads the state of one that made every step. Where it syncs weights, only a newcomer loads it.
+  /// early loads the state of one that made every step. Where it syncs weights, only a newcomer loads it. The
+  /// state is also saved at the site, and loaded after a restart.
   std::function<void(const Allocate&)> save_optimizer;
   std::function<void(std::span<const std::byte>)> load_optimizer;
   /// Called after a round that left NaN or Inf in a parameter. In a moment they would spoil every later
   /// round.
   std::function<void()> reset_optimizer;
   std::vector<Embedding> embeddings;
+  /// Likewise for what is this trainer's own and never leaves it, such as its random generators and its place
+  /// in the data. After a restart it is loaded first. The library saves local tensors itself, if they have
+  /// `values`.
+  std::function<void(const Allocate&)> save_state;
+  std::function<void(std::span<const std::byte>)> load_state;
 };
 
 }  // namespace fedring

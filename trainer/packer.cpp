@@ -3,14 +3,45 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
+#include "tensor/hash.hpp"
+#include "tensor/kernels.hpp"
 
 namespace fedring::trainer {
 
 using tensor::Buffer;
 using tensor::Layout;
+
+namespace {
+
+/// Whether the numbers differ by no more than a few roundings of the largest of them.
+template <class Float>
+bool are_close(const Buffer& a, const Buffer& b, Float precision) {
+  constexpr Float roundings = 16;
+  const std::span first(reinterpret_cast<const Float*>(a.bytes().data()), a.size() / sizeof(Float));
+  const std::span second(reinterpret_cast<const Float*>(b.bytes().data()), first.size());
+  Float largest = 0;
+  for (const Float value : second) largest = std::max(largest, std::abs(value));
+  return std::ranges::equal(
+      first, second, [&](Float x, Float y) { return std::abs(x - y) <= roundings * precision * largest; });
+}
+
+bool differ_by_rounding(Dtype dtype, const Buffer& now, const Buffer& before) {
+  if (dtype == Dtype::f64) return are_close(now, before, 0x1p-48);
+  if (dtype == Dtype::f32) return are_close(now, before, 0x1p-19F);
+  if (!tensor::is_float(dtype)) return false;
+  const auto widened = [dtype](const Buffer& narrow) {
+    Buffer wide = Buffer::unpooled(2 * narrow.size());
+    tensor::widen(dtype, wide.bytes(), narrow.bytes());
+    return wide;
+  };
+  return are_close(widened(now), widened(before), dtype == Dtype::f16 ? 0x1p-12F : 0x1p-9F);
+}
+
+}  // namespace
 
 Buffer Packer::pack(const Layout& layout, tensor::Pool& pool) {
   Buffer flat = pool.take(layout.bytes());
@@ -66,13 +97,52 @@ Packer::Change Packer::settle(const Buffer& change) {
   return {change, name_of(findings.spoilt_parameter), name_of(findings.spoilt_buffer), findings.fingerprint};
 }
 
+// Training nearly always changes the first numbers, so a small piece is looked at before the rest.
+bool Packer::moves_nothing(const Buffer& change) {
+  constexpr std::size_t first_piece = 4096;
+  bool has_parameters = false;
+  for (const auto& [dtype, kind, offset, bytes] : kit_.formats.change.sections()) {
+    if (kind != Kind::parameter) continue;
+    has_parameters = true;
+    for (const std::uint64_t piece : {std::min(first_piece, bytes), bytes}) {
+      kit_.engine->fingerprint(change.slice(offset, piece));
+      if (kit_.engine->settle().fingerprint != 0) return false;
+    }
+  }
+  return has_parameters;
+}
+
+Buffer Packer::read(const Layout::Entry& entry, Buffer& scratch) {
+  if (scratch.size() < entry.bytes) scratch = Buffer::unpooled(entry.bytes);
+  Buffer values = scratch.slice(0, entry.bytes);
+  kit_.engine->pack(values, entry.spec.dtype, kit_.tensors.values_of(entry.spec.name), 1, 0);
+  kit_.engine->settle();
+  return values;
+}
+
+std::uint64_t Packer::hash_of(const Layout::Entry& entry) {
+  Buffer scratch;
+  return tensor::hash(read(entry, scratch).bytes());
+}
+
+void Packer::undo_rounding(const tensor::Frozen& frozen) {
+  Buffer scratch;
+  for (const Layout::Entry& entry : layout_.frozen.entries()) {
+    const auto& [spec, offset, bytes] = entry;
+    if (!kit_.tensors.all()[kit_.tensors.index_of(spec.name)].is_merged_into) continue;
+    const Buffer now = read(entry, scratch);
+    const Buffer exact = frozen.data.slice(offset, bytes);
+    if (now.text() == exact.text() || !differ_by_rounding(spec.dtype, now, exact)) continue;
+    kit_.engine->unpack(kit_.tensors.values_of(spec.name), exact, spec.dtype);
+    kit_.engine->settle();
+  }
+}
+
 void Packer::require_unchanged(const tensor::Frozen& frozen) {
   Buffer scratch;
-  for (const auto& [spec, offset, bytes] : layout_.frozen.entries()) {
-    if (scratch.size() < bytes) scratch = Buffer::unpooled(bytes);
-    kit_.engine->pack(scratch.slice(0, bytes), spec.dtype, kit_.tensors.values_of(spec.name), 1, 0);
-    kit_.engine->settle();
-    if (scratch.slice(0, bytes).text() == frozen.data.slice(offset, bytes).text()) continue;
+  for (const Layout::Entry& entry : layout_.frozen.entries()) {
+    const auto& [spec, offset, bytes] = entry;
+    if (read(entry, scratch).text() == frozen.data.slice(offset, bytes).text()) continue;
     throw InputError(
         fmt::format("tensor {} is frozen, so it does not travel, and yet it was changed; make it a buffer to "
                     "have it averaged, or local",

@@ -41,12 +41,22 @@ class Packer {
   Change settle(const tensor::Buffer& change);
   static std::uint32_t tag_of(std::size_t entry) { return static_cast<std::uint32_t>(entry + 1); }
 
+  /// Whether the model has float parameters, and this change or gradient is 0 for all of them.
+  bool moves_nothing(const tensor::Buffer& change);
+
+  /// Of the user's tensor, as it is now.
+  std::uint64_t hash_of(const tensor::Layout::Entry& entry);
+  [[nodiscard]] bool holds(const tensor::Frozen& frozen) const { return frozen_hash_ == frozen.hash; }
   /// Throws InputError if a frozen tensor no longer has these values.
   void require_unchanged(const tensor::Frozen& frozen);
+  /// Gives these values back to the frozen tensors that are merged into, where they differ only by rounding.
+  void undo_rounding(const tensor::Frozen& frozen);
 
  private:
   tensor::Buffer pack(const tensor::Layout& layout, tensor::Pool& pool);
   void unpack(const tensor::Layout& layout, const tensor::Buffer& flat);
+  /// The user's tensor on the host, in `scratch`, which grows to hold it.
+  tensor::Buffer read(const tensor::Layout::Entry& entry, tensor::Buffer& scratch);
 
   Kit& kit_;
   const tensor::WeightsLayout& layout_;

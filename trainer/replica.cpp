@@ -3,37 +3,16 @@
 #include <fmt/core.h>
 
 #include <bit>
-#include <cmath>
 #include <utility>
 
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
 #include "table/folders.hpp"
-#include "tensor/hash.hpp"
 
 namespace fedring::trainer {
 namespace {
 
-using roles::longest_metric_name;
-using roles::most_metrics;
 using tensor::Buffer;
-
-void set_metric(roles::Metrics& metrics, const std::string& name, double value) {
-  if (name.size() > longest_metric_name || (metrics.size() == most_metrics && !metrics.contains(name))) {
-    throw InputError(fmt::format("metric {} is past the limit of {} metrics with names of {} bytes",
-                                 quote(name), most_metrics, longest_metric_name));
-  }
-  metrics[name] = value;
-  if (!std::isfinite(value)) metrics.erase(name);
-}
-
-void add_samples(roles::Measurement& measurement, std::uint64_t samples) {
-  if (samples > roles::most_samples - measurement.samples) {
-    throw InputError(
-        fmt::format("{} more samples pass the limit of {} in a round", samples, roles::most_samples));
-  }
-  measurement.samples += samples;
-}
 
 Kit kit_for(Model& model, const Setup& setup) {
   UserTensors tensors(std::exchange(model.tensors, {}), describe(model.embeddings));
@@ -88,16 +67,14 @@ Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
     if (steps->schedule == job::Steps::Schedule::priority) pull_.emplace(kit_, session_);
   }
   if (kit_.tensors.device()) stock_pools(kit_, gradients_.has_value());
-  if (static_cast<bool>(model_.save_optimizer) != static_cast<bool>(model_.load_optimizer)) {
-    throw InputError("a model has both save_optimizer and load_optimizer, or neither");
-  }
 }
 
-roles::trainer::OptimizerState Replica::save_optimizer() {
-  Buffer state;
-  if (model_.save_optimizer && setup_.has_ring() && !push_)
-    model_.save_optimizer([&](std::size_t bytes) { return (state = kit_.host_memory.take(bytes)).bytes(); });
-  return {{.hash = optimizer_hash_.emplace(tensor::hash(state.bytes())), .bytes = state.size()}, state};
+void Replica::start() {
+  ProgramState::Copy first = state_.copy({.fresh = true});
+  session_.start(setup_, {kit_.tensors.description(), kit_.formats, kit_.device, gpu_, packer_.pack(),
+                          std::move(first.shared), kit_.schema, local_tables_ ? &*local_tables_ : nullptr,
+                          std::move(first.parts)});
+  started_ = true;
 }
 
 void Replica::keep_waiting() {
@@ -110,24 +87,20 @@ void Replica::keep_waiting() {
 }
 
 bool Replica::next_round() {
-  if (!started_) {
-    session_.start(setup_, {kit_.tensors.description(), kit_.formats, kit_.device, gpu_, packer_.pack(),
-                            save_optimizer(), kit_.schema, local_tables_ ? &*local_tables_ : nullptr});
-    started_ = true;
-  }
+  if (!started_) start();
   do {
     catch_up();
     if (pull_) pull_->share_order();
     if (push_ && backward_)
-      report_.training = {};  // What it had counted has been replaced by half a gradient.
+      report_.set_samples(0);  // What it had counted has been replaced by half a gradient.
     withdraw_gradient();
     if (const auto finished = std::exchange(work_, std::nullopt)) {
       ahead_ = may_run_ahead_of(*finished);
       commit(*finished);
     }
-    report_ = {};
+    report_.clear();
     embeddings_.clear();
-    on_wrong_weights_ = false;
+    on_wrong_weights_ = withdrawn_ = false;
     if (ahead_) {
       pull_.value().begin(round_ = round_.next());
       return true;
@@ -163,21 +136,19 @@ void Replica::await_tensor(std::size_t tensor) {
 }
 
 void Replica::begin(const roles::trainer::Train& work) {
+  const auto model = std::any_cast<tensor::Weights>(work.model);
+  round_ ? packer_.unpack(model) : constants_.unpack_first(model);
   round_ = work.basis.round;
-  packer_.unpack(std::any_cast<tensor::Weights>(work.model));
-  const auto& [stamp, bytes, borrowed] = work.state;
-  if ((gradients_ || borrowed) && model_.load_optimizer && stamp.bytes > 0 && optimizer_hash_ != stamp.hash)
-    model_.load_optimizer(std::any_cast<Buffer>(bytes).bytes());
-  optimizer_hash_.reset();
+  state_.load(work, gradients_.has_value());
+  if (gradients_) drift_.begin_round(model.live);
   embeddings_.drop_copies();
   if (work.basis.closing)
     embeddings_.copy_all([this](Embeddings::Shared request) { return ask(std::move(request)); });
 
   if (!evaluates(round_) && !(work.basis.closing && model_.evaluate)) return;
-  const Evaluation evaluation = model_.evaluate();
+  report_.set_evaluation(model_.evaluate());
+  packer_.undo_rounding(model.frozen);
   note_progress();
-  add_samples(report_.evaluation, evaluation.samples);
-  for (const auto& [name, value] : evaluation.metrics) set_metric(report_.evaluation.metrics, name, value);
 }
 
 double Replica::proximal_mu() {
@@ -186,46 +157,64 @@ double Replica::proximal_mu() {
 }
 
 void Replica::commit(const roles::trainer::Train& work) {
-  if (!knows_mu_ && report_.training.samples > 0 && setup_.job.training.proximal_mu > 0) {
+  if (!knows_mu_ && report_.samples() > 0 && setup_.job.training.proximal_mu > 0) {
     throw InputError(fmt::format(
         "{}: training.fedprox is set, and this program has not asked the run for its proximal_mu; "
         "add the term to its gradients, or in PyTorch pass join the optimizer",
         setup_.job.file.string()));
   }
   const auto start = std::any_cast<tensor::Weights>(work.model);
+  packer_.undo_rounding(start.frozen);
   // A mistake shows early, and this pass over a large frozen model would cost more than the rest of a round.
   if (std::has_single_bit(++rounds_trained_)) packer_.require_unchanged(start.frozen);
 
-  roles::trainer::Trained trained{.ticket = work.ticket, .report = report_};
-  if (report_.training.samples > 0) {
-    const Packer::Change change =
-        push_ ? push_->finish(start.live) : packer_.change_since(start.live, gradients_.has_value());
-    if (const auto spoilt = change.spoilt_parameter ? change.spoilt_parameter : change.spoilt_buffer) {
-      log::warning("{}: tensor {} has gained NaN or Inf", setup_.id.text(), quote(*spoilt));
-      trained.report.finite = false;
-    }
-    const Embeddings::Shared rows = push_ ? embeddings_.gradient() : nullptr;
-    if (rows && !table::all_finite(kit_.schema.forms, *rows)) trained.report.finite = false;
-    if (!change.spoilt_parameter) trained.change = Filled{change.data, {}, rows};
-    if (change.spoilt_parameter && model_.reset_optimizer) model_.reset_optimizer();
-    trained.report.parameters_hash = change.parameters_hash;
+  const bool expected = !work.basis.closing && !withdrawn_ && session_.mailbox().wanted(work.ticket);
+  if (report_.samples() == 0 && expected) report_.warn("it has no samples, so it adds nothing to the model");
+  roles::trainer::Trained trained =
+      report_.samples() > 0 ? take_change(start) : roles::trainer::Trained{.report = report_.take()};
+  trained.ticket = work.ticket;
+  trained.report.withdrawn = withdrawn_;
+  ProgramState::Copy state = state_.copy({work.basis.round, drift_.steps()});
+  trained.state = std::move(state.shared);
+  session_.commit(work.basis, std::move(state.parts), std::move(trained));
+}
+
+roles::trainer::Trained Replica::take_change(const tensor::Weights& start) {
+  const Packer::Change change =
+      push_ ? push_->finish(start.live) : packer_.change_since(start.live, gradients_.has_value());
+  if (const auto warning = constants_.warning()) report_.warn(*warning);
+  if (kit_.schema.size() == 0 && packer_.moves_nothing(change.data)) {
+    report_.warn(
+        "its round has samples and changes no parameter; the optimiser must update the tensors that join was "
+        "given, "
+        "and code that makes new arrays must assign them to rnd.weights");
   }
-  trained.state = save_optimizer();
-  session_.send(std::move(trained));
+  roles::trainer::Trained trained{.report = report_.take()};
+  if (const auto spoilt = change.spoilt_parameter ? change.spoilt_parameter : change.spoilt_buffer) {
+    log::warning("{}: tensor {} has gained NaN or Inf", setup_.id.text(), quote(*spoilt));
+    trained.report.finite = false;
+  }
+  const Embeddings::Shared rows = push_ ? embeddings_.gradient() : nullptr;
+  if (rows && !table::all_finite(kit_.schema.forms, *rows)) trained.report.finite = false;
+  if (!change.spoilt_parameter) trained.change = Filled{change.data, {}, rows};
+  if (change.spoilt_parameter && model_.reset_optimizer) model_.reset_optimizer();
+  if (gradients_) trained.report.fingerprints = drift_.finish(change.parameters_hash);
+  return trained;
 }
 
 bool Replica::begin_backward(std::uint64_t samples, const BatchOptions& options) {
   catch_up();
   if (!push_) withdraw_gradient();
-  if (samples == 0 || samples > roles::most_samples || !wanted()) return false;
-  if (push_ && !on_wrong_weights_ && options.again == (report_.training.samples > 0)) {
-    push_->begin(work_.value(), options.again ? report_.training.samples : samples);
+  const std::uint64_t weight = push_ ? samples : Backward::of(samples, options).weight;
+  if (weight == 0 || weight > roles::most_samples || !wanted()) return false;
+  if (push_ && !on_wrong_weights_ && (options.accumulated || options.again == (report_.samples() > 0))) {
+    push_->begin(work_.value(), report_.samples_with(options.again ? 0 : samples));
   } else if (gradients_ && kit_.formats.gradient_buckets.size() > 1) {
     gradients_->begin(options.in_place);
   } else {
     return false;
   }
-  backward_ = {samples, options.again};
+  backward_ = Backward::of(samples, options);
   return true;
 }
 
@@ -244,13 +233,13 @@ void Replica::send_gradient(bool complete, bool finite, const Embeddings::Shared
   Gradients& gradients = gradients_.value();
   Filled filled = gradients.filled();
   filled.rows = rows;
-  session_.send(roles::trainer::GradientReady{work_.value().ticket, backward_.value().samples, finite,
-                                              std::move(filled), backward_.value().again,
+  session_.send(roles::trainer::GradientReady{work_.value().ticket, backward_.value().weight,
+                                              backward_.value().samples, finite, std::move(filled),
                                               gradients.filled_buckets(), complete});
 }
 
 bool Replica::is_under_way(std::uint64_t samples, const BatchOptions& options) const {
-  return backward_ && backward_->samples == samples && backward_->again == options.again &&
+  return backward_ == Backward::of(samples, options) &&
          !(push_ ? push_->outdated() : gradients_.value().outdated());
 }
 
@@ -259,30 +248,31 @@ bool Replica::count_batch(std::uint64_t samples, const BatchOptions& options) {
   catch_up();
   if (!wanted()) return false;
   if (on_wrong_weights_) {
-    report_.withdrawn = true;
+    withdrawn_ = true;
     return false;
   }
-  if (push_ && !options.again && samples > 0 && report_.training.samples > 0) {
+  if (push_ && !options.again && !options.accumulated && samples > 0 && report_.samples() > 0) {
     throw InputError(fmt::format(
         "round {} has had its batch; the uplink syncs gradients, so a round is one step", round_.value));
   }
-  roles::Measurement counted{report_.training.samples};
-  if (!options.again) add_samples(counted, samples);
+  const std::uint64_t counted = report_.samples_with(options.again ? 0 : samples);
   if (push_ && (is_under_way(samples, options) || begin_backward(samples, options))) {
     push_->finish_gradients();
     backward_.reset();
   } else if (push_) {
     return false;
   }
-  report_.training.samples = counted.samples;
+  report_.set_samples(counted);
   return gradients_ ? reduce(samples, options) : samples > 0 && !push_;
 }
 
 bool Replica::reduce(std::uint64_t samples, const BatchOptions& options) {
+  if (options.weight > roles::most_samples)
+    throw InputError(fmt::format("a batch's weight is past the limit of {}", roles::most_samples));
   Gradients& gradients = gradients_.value();
   if (!is_under_way(samples, options)) {
     withdraw_gradient();
-    backward_ = {samples, options.again};
+    backward_ = Backward::of(samples, options);
     gradients.begin(options.in_place);
   }
   const bool finite = gradients.finish() || options.share_overflow;
@@ -296,13 +286,27 @@ bool Replica::reduce(std::uint64_t samples, const BatchOptions& options) {
         "or make all "
         "passes but the last under no_sync");
   }
-  send_gradient(true, (finite && (!rows || table::all_finite(kit_.schema.forms, *rows))) || samples == 0,
-                rows);
+  send_gradient(
+      true,
+      (finite && (!rows || table::all_finite(kit_.schema.forms, *rows))) || backward_.value().weight == 0,
+      rows);
   backward_.reset();
-  const roles::Payload mean =
+  const roles::Payload answer =
       session_.mailbox().await_answer(work_.value().ticket, [this] { keep_waiting(); });
-  if (mean.has_value()) gradients.unpack(std::any_cast<Buffer>(mean), options.as_views);
-  return mean.has_value();
+  const auto* step = std::any_cast<roles::trainer::ApplyGradient>(&answer);
+  if (step == nullptr || !step->gradient.has_value()) return false;
+  last_step_ = {step->totals.weight, step->totals.samples, step->totals.members};
+  drift_.note_step(step->totals.members);
+  gradients.unpack(std::any_cast<Buffer>(step->gradient), options.as_views);
+  return true;
+}
+
+// A ring of one has no mean apart from the gradient itself, which the program may have written to since.
+void Replica::take_gradient_back() {
+  if (!gradients_ || last_step_.members < 2)
+    throw InputError("a gradient can be taken back only after a step with other members of a ring");
+  gradients_->take_back();
+  drift_.note_accumulation();
 }
 
 void Replica::look_up(std::size_t embedding, std::span<const table::Key> keys, std::span<float> rows) {
@@ -318,10 +322,6 @@ Embeddings::Shared Replica::ask(Embeddings::Shared request) {
   session_.send(roles::trainer::RowsWanted{ticket, std::move(request)});
   const roles::Payload rows = session_.mailbox().await_answer(ticket, [this] { keep_waiting(); });
   return rows.has_value() ? std::any_cast<Embeddings::Shared>(rows) : nullptr;
-}
-
-void Replica::report(const std::string& name, double value) {
-  set_metric(report_.training.metrics, name, value);
 }
 
 bool Replica::wanted() {

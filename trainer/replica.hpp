@@ -4,10 +4,14 @@
 
 #include <optional>
 
+#include "trainer/constants.hpp"
+#include "trainer/drift.hpp"
 #include "trainer/embeddings.hpp"
 #include "trainer/gradients.hpp"
+#include "trainer/program_state.hpp"
 #include "trainer/pull.hpp"
 #include "trainer/push.hpp"
+#include "trainer/round_report.hpp"
 #include "trainer/run.hpp"
 
 namespace fedring::trainer {
@@ -24,13 +28,15 @@ class Replica {
   bool begin_backward(std::uint64_t samples, const BatchOptions& options);
   void gradient_ready(std::size_t tensor);
   bool count_batch(std::uint64_t samples, const BatchOptions& options);
+  [[nodiscard]] StepTotals last_step() const { return last_step_; }
+  void take_gradient_back();
   void look_up(std::size_t embedding, std::span<const table::Key> keys, std::span<float> rows);
   void add_row_gradients(std::size_t embedding, std::span<const table::Key> keys,
                          std::span<const float> gradients) {
     embeddings_.add_gradients(embedding, keys, gradients);
   }
   void note_progress() { session_.mailbox().note_batch(); }
-  void report(const std::string& name, double value);
+  RoundReport& report() { return report_; }
   bool wanted();
   void leave(const std::string& cause) { session_.leave(cause); }
 
@@ -48,13 +54,19 @@ class Replica {
 
  private:
   struct Backward {
-    std::uint64_t samples = 0;
-    bool again = false;
+    std::uint64_t weight = 0;
+    std::uint64_t samples = 0;  // Those that were not counted before.
+
+    static Backward of(std::uint64_t samples, const BatchOptions& options) {
+      return {options.weight.value_or(samples), options.again ? 0 : samples};
+    }
+    bool operator==(const Backward&) const = default;
   };
 
-  roles::trainer::OptimizerState save_optimizer();
+  void start();
   void begin(const roles::trainer::Train& work);
   void commit(const roles::trainer::Train& work);
+  roles::trainer::Trained take_change(const tensor::Weights& start);
   [[nodiscard]] bool evaluates(roles::Round round) const;
   [[nodiscard]] bool may_run_ahead_of(const roles::trainer::Train& work);
   void catch_up();
@@ -75,18 +87,22 @@ class Replica {
   std::optional<Backward> backward_;    // The one that is under way.
   bool rows_stepped_ = false;           // For the last batch.
   Model model_;                         // Without its tensors, which the kit has.
+  ProgramState state_{kit_, model_, setup_.has_ring() && !setup_.job.steps};
+  Constants constants_{packer_, kit_.formats.weights};
+  DriftCheck drift_{packer_};
+  StepTotals last_step_;
   Embeddings embeddings_{kit_.schema, model_.embeddings};
   std::optional<LocalTables> local_tables_;
   std::function<void()> while_waiting_;
   bool started_ = false;
   bool knows_mu_ = false;
   std::uint64_t rounds_trained_ = 0;
-  std::optional<std::uint64_t> optimizer_hash_;  // Unless the optimiser has moved on since it was saved.
   std::optional<roles::trainer::Train> work_;
   roles::Round round_;
   bool ahead_ = false;  // The round has begun, and the protocol has yet to hand it over.
   bool on_wrong_weights_ = false;
-  roles::Report report_;
+  bool withdrawn_ = false;  // A batch has run on those.
+  RoundReport report_{setup_.id};
   Session session_;
 };
 

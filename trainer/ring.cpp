@@ -142,7 +142,7 @@ void Ring::perform(const GatherRows& gather) {
 }
 
 void Ring::reduce(const Allreduce& allreduce, const Filled& input) {
-  const auto& [cargo, payload, weight, buffer_weight, numbers, sum, residual] = allreduce;
+  const auto& [cargo, payload, weight, buffer_weight, numbers, sum, residual, gives_arrays] = allreduce;
   if (seat_.view.members.size() == 1 && weight == 1 && buffer_weight == 1)
     return hand_over(cargo, input.data, residual);  // Saves a copy.
 
@@ -161,6 +161,13 @@ void Ring::reduce(const Allreduce& allreduce, const Filled& input) {
     const Reduction whole{own_weight > 0 || !sums ? input.data : Buffer{}, output, own_weight,
                           sums ? Reduction::Op::sum : Reduction::Op::max,  dtype,  input.ready};
     last = collective_->allreduce(whole.slice(offset, bytes));
+  }
+  if (cargo == Cargo::change) {  // The maximum over one member is that member's own values.
+    for (const auto& [dtype, kind, offset, bytes] : formats.integer_arrays) {
+      const Reduction whole{
+          gives_arrays ? input.data : Buffer{}, output, 1, Reduction::Op::max, dtype, input.ready};
+      last = collective_->allreduce(whole.slice(offset, bytes));
+    }
   }
   if (!last) return hand_over(cargo, output, residual);  // The model has nothing but tables.
   after(*last,

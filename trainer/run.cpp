@@ -16,6 +16,10 @@ bool Round::begin_backward(std::uint64_t samples, const BatchOptions& options) {
 
 void Round::gradient_ready(std::size_t tensor) { replica_->gradient_ready(tensor); }
 
+StepTotals Round::last_step() const { return replica_->last_step(); }
+
+void Round::take_gradient_back() { replica_->take_gradient_back(); }
+
 void Round::add_row_gradients(std::size_t embedding, std::span<const std::int64_t> keys,
                               std::span<const float> gradients) {
   replica_->add_row_gradients(embedding, keys, gradients);
@@ -27,7 +31,13 @@ void Round::await_tensor(std::size_t tensor) { replica_->await_tensor(tensor); }
 
 void Round::note_progress() { replica_->note_progress(); }
 
-void Round::report(const std::string& name, double value) { replica_->report(name, value); }
+void Round::report(const std::string& name, double value) { replica_->report().add_metric(name, value); }
+
+void Round::report(const std::string& name, double value, std::uint64_t seen) {
+  replica_->report().add_metric(name, value, seen);
+}
+
+void Round::warn(const std::string& text) { replica_->report().warn(text); }
 
 bool Round::wanted() const { return replica_->wanted(); }
 

@@ -36,7 +36,7 @@ struct JoinOptions {
   /// Called every 50 ms while a call blocks. If it throws, the trainer leaves the job and the call throws
   /// that.
   std::function<void()> while_waiting;
-  std::string out;        ///< Where local tables are saved, or FEDRING_OUT, or out/NAME.
+  std::string out;        ///< For this site's state and audit log, or FEDRING_OUT, or out/NAME.
   std::string kit;        ///< The site's certificates, or FEDRING_KIT.
   std::string proxy;      ///< http://HOST:PORT for what leaves the site, or FEDRING_PROXY.
   std::string advertise;  ///< What ring-mates dial if that is not `listen`, or FEDRING_ADVERTISE.
@@ -48,7 +48,7 @@ struct JoinOptions {
 /// local rank, or else FEDRING_INDEX, or else 0.
 std::uint32_t local_rank();
 
-/// These matter only where gradients are synced, and all but the first only on a ring.
+/// These matter only where gradients are synced, and all but the first and the last only on a ring.
 struct BatchOptions {
   /// The samples were counted already, and this is a further gradient of theirs.
   bool again = false;
@@ -58,6 +58,18 @@ struct BatchOptions {
   bool as_views = false;
   /// The gradients were computed in the last step's views. They are then reduced from there, with no copy.
   bool in_place = false;
+  /// The gradient's weight in the ring's mean, if that is not its samples.
+  std::optional<std::uint64_t> weight;
+  /// Where the uplink syncs gradients: this gradient also holds the round's earlier batches, and replaces
+  /// theirs.
+  bool accumulated = false;
+};
+
+/// Sums over the members that took part in a step of the ring.
+struct StepTotals {
+  std::uint64_t weight = 0;
+  std::uint64_t samples = 0;  ///< Without those that were counted before.
+  std::uint64_t members = 0;
 };
 
 namespace trainer {
@@ -80,6 +92,12 @@ class Round {
   /// `tensor` is its place in the model. Any order will do.
   void gradient_ready(std::size_t tensor);
 
+  /// Of the last step for which `count_batch` returned true, where the ring syncs gradients.
+  [[nodiscard]] StepTotals last_step() const;
+  /// Puts the gradient that this trainer gave to that step back into the tensors' `gradient`, so that a
+  /// further batch can be added to it. The ring must have had other members in that step.
+  void take_gradient_back();
+
   /// Adds the gradient of a lookup's rows, as part of the batch's mean gradient, to the next `count_batch`. A
   /// key may come any number of times. The library makes the step.
   void add_row_gradients(std::size_t embedding, std::span<const std::int64_t> keys,
@@ -95,8 +113,15 @@ class Round {
   /// Shows that the loop has not stalled, as counting a batch does.
   void note_progress();
 
-  /// Sets a metric of this round, as a mean over its samples. A value that is not finite is left out.
+  /// Reports a metric's mean over the samples that were counted since it was last reported. The round's
+  /// metric is the mean over all calls. A value that is not finite is left out, with a warning.
   void report(const std::string& name, double value);
+  /// The same for a program that does not count each batch as it goes, and has `seen` so many samples in this
+  /// round.
+  void report(const std::string& name, double value, std::uint64_t seen);
+
+  /// Logs the text and has it published in a `warning` event, unless the last round had the same warning.
+  void warn(const std::string& text);
 
   /// False once the job has gone on without this trainer's round. A long loop may then stop early.
   [[nodiscard]] bool wanted() const;

@@ -21,6 +21,13 @@ void Session::send(roles::trainer::Input input) {
   loop_.post([this, input = std::move(input)] { driver_->feed(input); });
 }
 
+void Session::commit(const roles::Basis& basis, uplink::StateKeeper::Parts state,
+                     roles::trainer::Trained trained) {
+  loop_.post([this, basis, state = std::move(state), trained = std::move(trained)] {
+    driver_->keeper().save(basis, state, trained);
+  });
+}
+
 void Session::after(const tensor::Marker& marker, channels::Callback callback) {
   if (!marker) return loop_.post(std::move(callback));
   loop_.post([this, marker, callback = std::move(callback)] {

@@ -20,6 +20,8 @@ class Session {
   void start(const Setup& setup, Belongings belongings);
 
   void send(roles::trainer::Input input);
+  /// Sends `trained` once the program's `state` after the round of `basis` is saved.
+  void commit(const roles::Basis& basis, uplink::StateKeeper::Parts state, roles::trainer::Trained trained);
   /// Calls back on the protocol's thread, once a GPU has come that far.
   void after(const tensor::Marker& marker, channels::Callback callback);
   void rank(std::vector<std::uint64_t> ranks);

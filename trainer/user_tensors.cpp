@@ -16,7 +16,8 @@ Spec spec_of(const Tensor& tensor) {
   if (tensor.kind == Kind::local)
     return {.name = tensor.name, .kind = Kind::local, .aliases = tensor.aliases};
   const bool steps = tensor::is_float(tensor.values.dtype) || tensor.kind != Kind::parameter;
-  return {tensor.name, tensor.values.dtype, tensor.shape, steps ? tensor.kind : Kind::buffer, tensor.aliases};
+  return {tensor.name,    tensor.values.dtype, tensor.shape, steps ? tensor.kind : Kind::buffer,
+          tensor.aliases, tensor.stored_as};
 }
 
 std::string place_of(std::optional<int> device) {
@@ -34,7 +35,8 @@ UserTensors::UserTensors(std::vector<Tensor> tensors, job::Tensors tables)
                             .dtype = std::string(tensor::name_of(spec.dtype)),
                             .shape = spec.shape,
                             .kind = std::string(tensor::name_of(spec.kind)),
-                            .aliases = spec.aliases});
+                            .aliases = spec.aliases,
+                            .stored_as = spec.stored_as});
     if (!device_ && spec.kind != Kind::local) device_ = tensor.values.device;
   }
   if (const auto fault = job::fault_in(description_)) throw InputError(*fault);

@@ -69,6 +69,17 @@ void MiddleProcess::perform(const above::Allreduce& own) {
   });
 }
 
+void MiddleProcess::perform(const above::Restore& restore) {
+  stage_.world.after(Duration(10), process_,
+                     [this, restored = stage_.disks[tier_.id()].read(restore)] { from_above(restored); });
+}
+
+void MiddleProcess::perform(const above::SaveResidual& save) {
+  stage_.disks[tier_.id()].save(save);
+  stage_.world.after(Duration(10), process_,
+                     [this, serial = save.serial] { from_above(above::ResidualSaved{serial}); });
+}
+
 void MiddleProcess::perform(const below::Action& action) {
   if (!std::holds_alternative<below::Notify>(action)) ++stage_.actions;
   transcribe(stage_.world, process_->name, action);

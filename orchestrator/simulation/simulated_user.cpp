@@ -19,7 +19,9 @@ SimulatedUser::SimulatedUser(Stage& stage, ProcessRef process, roles::TrainerId 
                        (stage.has_table && !stage.job.steps)),
       data_(std::accumulate(id_.realm.begin(), id_.realm.end(), mix(stage.job.seed, id_.index), mix)) {}
 
-OptimizerState SimulatedUser::state() const { return {{.hash = optimizer_, .bytes = 1}, Symbol{optimizer_}}; }
+OptimizerState SimulatedUser::state() const {
+  return {{.hash = optimizer_, .bytes = 1, .fresh = true}, Symbol{optimizer_}};
+}
 
 void SimulatedUser::on(const Train& train) {
   next_ = train;
@@ -33,6 +35,7 @@ void SimulatedUser::on(const ApplyGradient& apply) {
   if (apply.gradient.has_value()) {
     require(symbol_in(apply.gradient).buckets == buckets, "{} stepped on a part of a gradient", id_.text());
     step(symbol_in(apply.gradient));
+    ++steps_;
   }
   next_batch();
 }
@@ -63,6 +66,8 @@ void SimulatedUser::begin_next() {
   if (work_ || !next_) return;
   const Train& work = work_.emplace(std::exchange(next_, std::nullopt).value());
   weights_ = {symbol_in(work.model).bits, symbol_in(work.model).bits};
+  steps_ = 0;
+  if (work.saved.has_value()) optimizer_ = symbol_in(work.saved).bits;
   if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
   report_ = {};
   const std::optional<Symbol> early = std::exchange(early_weights_, std::nullopt);
@@ -106,6 +111,7 @@ GradientReady SimulatedUser::gradient(roles::Buckets filled) const {
   const std::uint64_t origin = mix(weights_.bits, optimizer_);
   const bool complete = filled.size() == buckets;
   return {.ticket = work_.value().ticket,
+          .weight = samples,
           .samples = samples,
           .gradient = Symbol{mix(mix(origin, data_), batches_left_), origin, {{id_, samples}}},
           .filled = std::move(filled),
@@ -156,8 +162,10 @@ void SimulatedUser::commit() {
   if (steps && steps->schedule == job::Steps::Schedule::priority && work.alone && !stage_.has_table &&
       wanted_ == work.ticket && work.basis.round.value < stage_.job.rounds)
     ahead_ = work.basis.round.next();
+  const OptimizerState reached{{work.basis.round, steps_, optimizer_, 1}, Symbol{optimizer_}};
+  stage_.disks[id_].save(work.basis, reached);
   feed_(
-      Trained{work.ticket, report_, report_.counts() ? roles::Payload(weights_) : roles::Payload(), state()});
+      Trained{work.ticket, report_, report_.counts() ? roles::Payload(weights_) : roles::Payload(), reached});
   begin_next();
 }
 

@@ -57,6 +57,7 @@ class SimulatedUser {
   roles::Round ahead_;                   // The round that it has begun early.
   std::optional<Symbol> early_weights_;  // What it has run its forward pass on.
   std::uint64_t optimizer_ = 0;
+  std::uint64_t steps_ = 0;  // Of the ring, in this round.
   Duration delay_{};
   bool poisoned_ = false;
 };

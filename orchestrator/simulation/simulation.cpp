@@ -135,19 +135,15 @@ std::uint64_t undisturbed_bits(job::Job job, std::uint64_t seed) {
   return cluster.stage().checkpoint.value().seals.model;
 }
 
-/// Whether every round had all the expected trainers and no others, and none was run twice.
+/// Whether every round had all the expected trainers and no others.
 bool had_the_same_views(Cluster& cluster, const Storm& storm) {
   const job::Job& job = cluster.stage().job;
   const auto waits_for_all = [](const job::AggregatorRole& role) {
     return !role.target && !role.deadline && !role.select;
   };
-  // A middle aggregator that restarts loses its residual.
-  const bool kept_residuals =
-      job.compression == job::Compression::none || cluster.middles().size() == job::Tier::middles(job).size();
   return storm.keeps_bits() && waits_for_all(job.aggregator) &&
-         std::ranges::all_of(job.middles, waits_for_all) && kept_residuals &&
+         std::ranges::all_of(job.middles, waits_for_all) &&
          std::ranges::none_of(cluster.middles(), &MiddleProcess::lost_members) &&
-         (job.checkpoint_every == 1 || job.steps || cluster.aggregators().size() == 1) &&
          std::ranges::none_of(cluster.aggregators(), &AggregatorProcess::lost_members) &&
          std::ranges::none_of(cluster.trainers(), [](const TrainerProcess& trainer) {
            return trainer.exit() && trainer.exit()->outcome == roles::Exit::Outcome::failed;

@@ -6,6 +6,7 @@
 
 #include "orchestrator/simulation/broker.hpp"
 #include "orchestrator/simulation/checker.hpp"
+#include "orchestrator/simulation/simulated_disk.hpp"
 
 namespace fedring::simulation {
 
@@ -66,6 +67,8 @@ struct Stage {
   std::optional<roles::aggregator::Progress> checkpoint;
   Parts saved_parts;
   std::map<std::pair<roles::Incarnation, roles::Round>, Parts> drafts;
+
+  std::map<roles::TrainerId, SimulatedDisk> disks;
 
   roles::Incarnation last_incarnation;
   /// Counts the machines' actions apart from heartbeats. Faults are timed by it, so that they fall inside the

@@ -100,6 +100,17 @@ void TrainerProcess::perform(const LeaveRing& /*leave*/) {
   rows_.lose_track();
 }
 
+void TrainerProcess::perform(const Restore& restore) {
+  stage_.world.after(stage_.transfer_time(), process_,
+                     [this, restored = stage_.disks[id()].read(restore)] { feed(restored); });
+}
+
+void TrainerProcess::perform(const SaveResidual& save) {
+  stage_.disks[id()].save(save);
+  stage_.world.after(stage_.transfer_time(), process_,
+                     [this, serial = save.serial] { feed(ResidualSaved{serial}); });
+}
+
 void TrainerProcess::perform(const roles::Exit& exit) {
   stage_.world.note(process_->name, "exits: {}", exit.cause);
   exit_ = exit;

@@ -49,6 +49,9 @@ class TrainerProcess {
   void perform(const roles::trainer::DivideRows& division) { rows_.on(division); }
   void perform(const roles::trainer::StepRows& step) { rows_.on(step); }
   void perform(const roles::trainer::FetchRows& fetch) { rows_.on(fetch); }
+  void perform(const roles::trainer::Restore& restore);
+  void perform(const roles::trainer::Retain& retain) { stage_.disks[id()].retain(retain); }
+  void perform(const roles::trainer::SaveResidual& save);
   void perform(const roles::trainer::Dial& dial) { uplink_.dial(dial); }
   void perform(const roles::trainer::Tell& tell) { uplink_.tell(tell); }
   void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.hang_up(); }

@@ -22,6 +22,12 @@ std::string metric_text(const std::string& name, double value) {
                   : fmt::format("{} {:#.4g}", printable(name), value);
 }
 
+/// Says how many samples the metric covers, if `partial` lists it.
+std::string metric_text(const std::string& name, double value, const roles::MetricSamples& partial) {
+  if (!partial || !partial->contains(name)) return metric_text(name, value);
+  return fmt::format("{} (on {})", metric_text(name, value), counted(partial->at(name), "sample"));
+}
+
 std::string names_of(const std::vector<job::TrainerId>& ids) {
   std::vector<std::string> names(ids.size());
   std::ranges::transform(ids, names.begin(), &job::TrainerId::text);
@@ -58,7 +64,7 @@ std::string realm_line(const Picture& picture, const std::string& name, const Da
 
 std::string final_line(const roles::events::Eval& eval) {
   std::string line = fmt::format("final model on {}:", counted(eval.samples, "test sample"));
-  for (const auto& [name, value] : eval.metrics) line += "  " + metric_text(name, value);
+  for (const auto& [name, value] : eval.metrics) line += "  " + metric_text(name, value, eval.metric_samples);
   return line;
 }
 
@@ -67,12 +73,14 @@ std::string round_line(const Dashboard& dashboard) {
   std::string line =
       fmt::format("round {:>{}}/{}  {}, {}", dashboard.round.value, std::to_string(dashboard.rounds).size(),
                   dashboard.rounds, counted(round.realms, "realm"), counted(round.trainers, "trainer"));
-  for (const auto& [name, value] : dashboard.metrics) line += "  " + metric_text(name, value);
+  for (const auto& [name, value] : dashboard.metrics)
+    line += "  " + metric_text(name, value, dashboard.metric_samples);
   if (round.note) line += "  " + printable(*round.note);
   if (const auto& eval = dashboard.eval; eval && !eval->metrics.empty()) {
     const auto& [name, value] =
         eval->metrics.contains("accuracy") ? *eval->metrics.find("accuracy") : *eval->metrics.begin();
-    line += fmt::format("  test {} (round {})", metric_text(name, value), eval->round.value);
+    line += fmt::format("  test {} (round {})", metric_text(name, value, eval->metric_samples),
+                        eval->round.value);
   }
   line += fmt::format("  {} up, {} down", byte_size(dashboard.bytes_up), byte_size(dashboard.bytes_down));
   if (dashboard.seconds_left && dashboard.round.value < dashboard.rounds && !dashboard.stopping)

@@ -1,7 +1,7 @@
 import enum
 from collections.abc import Callable
 
-from fedring._model import OptimizerState
+from fedring._state import ScriptState
 
 class Kind(enum.Enum):
     parameter = 0
@@ -11,8 +11,19 @@ class Kind(enum.Enum):
 
 class BatchOptions:
     def __init__(
-        self, again: bool, share_overflow: bool = False, as_views: bool = False, in_place: bool = False
+        self,
+        again: bool,
+        share_overflow: bool = False,
+        as_views: bool = False,
+        in_place: bool = False,
+        weight: int | None = None,
+        accumulated: bool = False,
     ) -> None: ...
+
+class StepTotals:
+    weight: int
+    samples: int
+    members: int
 
 class Table:
     def __init__(
@@ -33,11 +44,11 @@ def local_rank() -> int: ...
 class Trainer:
     def __init__(
         self,
-        entries: list[tuple[str, list[str], Kind]],
+        entries: list[tuple[str, list[str], Kind, str | None, bool]],
         values: list[object],
         tables: list[Table],
         evaluate: Callable[[], tuple[int, dict[str, float]]] | None,
-        state: OptimizerState | None,
+        state: ScriptState,
         awaits_tensors: bool,
         place: dict[str, str],
     ) -> None: ...
@@ -66,6 +77,9 @@ class Trainer:
     ) -> list[object] | None: ...
     def count(self, samples: int, /) -> bool: ...
     def note_progress(self) -> None: ...
-    def report(self, name: str, value: float, /) -> None: ...
+    def last_step(self) -> StepTotals: ...
+    def take_gradient_back(self, gradients: list[object], /) -> list[bool]: ...
+    def report(self, name: str, value: float, seen: int, /) -> None: ...
+    def warn(self, text: str, /) -> None: ...
     def wanted(self) -> bool: ...
     def leave(self, cause: str, /) -> None: ...

@@ -6,15 +6,18 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeVar
 
-from fedring._batches import Batch, Bookmarks, leading_dimension
+from fedring._counting import AmbiguousError, samples_in
 from fedring._errors import InputError
-from fedring._steps import Steps
+from fedring._steps import Source, Steps
 
 if TYPE_CHECKING:
     from fedring._core import Trainer
+    from fedring._loaders import Loaders
     from fedring._model import Model
+
+Batch = TypeVar("Batch")
 
 _MOST_SAMPLES = 10**12
 
@@ -39,13 +42,14 @@ def metric_values(metrics: Mapping[str, Any]) -> dict[str, float]:
 class Round:
     """The model holds the global weights when a round starts, and the round commits when the loop's body ends."""
 
-    def __init__(self, number: int, trainer: Trainer, model: Model, bookmarks: Bookmarks) -> None:
+    def __init__(self, number: int, trainer: Trainer, model: Model, loaders: Loaders) -> None:
         self.number = number
         """From 1."""
         self._live_trainer: Trainer | None = trainer
         self._model = model
-        self._bookmarks = bookmarks
+        self._loaders = loaders
         self._samples: int | None = None
+        self._samples_were_read = False  # As `+=` does, unlike `=`.
         self._steps = Steps(trainer, model) if trainer.syncs_gradients else None
 
     def batches(
@@ -57,21 +61,26 @@ class Round:
     ) -> Iterator[Batch]:
         """Yield the loader's batches and count their samples. Stop early if the job has gone on without this round.
 
-        `count` gives a batch's samples, by default the leading dimension of its first tensor. With `steps`, yield
-        that many batches instead of one pass: the next round carries on from there, and the loader starts again
-        whenever it runs out. Where the uplink syncs gradients, a round is one step, so it carries on in the same way
-        and yields one batch, or more while `no_sync` accumulates, up to the loader's end.
+        `count` gives a batch's samples. Without it they come from a DataLoader's sampler, or else from the length that
+        the batch's tensors share. With `steps`, yield that many batches instead of one pass: the next round carries on
+        from there, and the loader starts again whenever it runs out. Where the uplink syncs gradients, a round is one
+        step, so it carries on in the same way and yields the batches of one step, up to the loader's end.
         """
-        self._samples = self.samples
+        self._samples = self._samples or 0
         if steps is not None or (self._steps and self._steps.one_only):
             most = None if steps is None else sample_count(steps, "steps")
-            loader = itertools.islice(self._bookmarks.resume(loader, wraps=most is not None), most)
+            sized = itertools.islice(
+                self._loaders.carry_on(loader, most is not None, self._trainer.note_progress), most
+            )
+        else:
+            sized = itertools.islice(self._loaders.whole_pass(loader, self._trainer.note_progress), None)
         if not self._wants_batch:
             return
-        for batch in loader:
+        for batch, size in sized:
             if not self.wanted:
                 return
-            self.samples += sample_count((count or leading_dimension)(batch), "a batch's count")
+            added = count(batch) if count else self._size_of(batch) if size is None else size
+            self._count(self._samples + sample_count(added, "a batch's count"), "batches")
             yield batch
             if not self._wants_batch:
                 return
@@ -79,15 +88,23 @@ class Round:
     @property
     def samples(self) -> int:
         """This trainer's weight in the round. A loop that does not use `batches` sets it, or adds each batch."""
+        self._samples_were_read = True
         return self._samples or 0
 
     @samples.setter
     def samples(self, value: int) -> None:
-        total = sample_count(value, "rnd.samples")
-        self._trainer.note_progress()
-        if self._steps:
-            self._steps.begin_batch(max(total - self.samples, 0))
-        self._samples = total
+        self._count(value, "added" if self._samples_were_read or self._samples else "assigned")
+
+    @property
+    def weights(self) -> Any:
+        """The model's arrays, in the form that `join` was given. Code that makes new arrays assigns them to this."""
+        self._require_open()
+        return self._model.weights()
+
+    @weights.setter
+    def weights(self, weights: Mapping[str, Any]) -> None:
+        self._require_open()
+        self._model.set_weights(weights)
 
     @property
     def wanted(self) -> bool:
@@ -95,9 +112,9 @@ class Round:
         return self._trainer.wanted()
 
     def report(self, **metrics: SupportsFloat) -> None:
-        """Set metrics of this round, each a mean over its samples. A value that is not finite is left out."""
+        """Report metrics, each a mean over the samples since it was last reported. The round has their mean."""
         for name, value in metric_values(metrics).items():
-            self._trainer.report(name, value)
+            self._trainer.report(name, value, self._samples or 0)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -117,9 +134,24 @@ class Round:
         Where the uplink does, send them. The aggregator takes the step.
         With a PyTorch module, `backward` has done this already.
         """
-        if self._steps and self._steps.outstanding:
-            self._steps.reduce()
-        return self.wanted and (not self._steps or self._steps.may_step)
+        if (steps := self._steps) is None:
+            return self.wanted
+        self._model.reduce_on_request(steps)
+        return self.wanted and steps.may_step
+
+    def _size_of(self, batch: object) -> int:
+        try:
+            return samples_in(batch, self._model.sequence_first)
+        except AmbiguousError as found:
+            raise InputError(f"a batch has {found}, so its samples cannot be counted; pass batches a `count`") from None
+
+    def _count(self, value: object, source: Source) -> None:
+        total = sample_count(value, "rnd.samples")
+        self._trainer.note_progress()
+        if self._steps:
+            self._steps.begin_batch(max(total - (self._samples or 0), 0), source)
+            self._model.note_count(self._steps)
+        self._samples = total
 
     @property
     def _wants_batch(self) -> bool:
@@ -127,6 +159,9 @@ class Round:
 
     @property
     def _trainer(self) -> Trainer:
+        return self._require_open()
+
+    def _require_open(self) -> Trainer:
         if self._live_trainer is None:
             raise InputError(f"round {self.number} is over; use it only in the body of its loop")
         return self._live_trainer
@@ -136,7 +171,10 @@ class Round:
         try:
             with self._model.training(self._steps):
                 yield self
-            if not self._steps:
+            self._loaders.end_round()
+            if self._steps:
+                self._steps.require_right_weight()
+            else:
                 self._trainer.count(self.samples)
             if self._samples is None and self.wanted:
                 raise InputError(

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
 from fedring import _libraries, _process
 from fedring._arrays import Arrays
-from fedring._batches import Bookmarks
 from fedring._errors import InputError
 from fedring._model import Choices
 from fedring._round import Round, metric_values, sample_count
+from fedring._state import ScriptState
 
 if TYPE_CHECKING:
+    from torch import Tensor
     from torch.nn import Module
     from torch.optim import Optimizer
 
     from fedring._core import Trainer
     from fedring._model import Model
-    from fedring._torch.state import Stateful
+    from fedring._snapshots import Stateful
 
 UserModel = TypeVar("UserModel", bound="Module | Mapping[str, Any]")
 
@@ -29,20 +30,26 @@ UserModel = TypeVar("UserModel", bound="Module | Mapping[str, Any]")
 class Run:
     """This process's part in a job. `join` makes it. As a context manager, it leaves the job at the block's end."""
 
-    def __init__(self, trainer: Trainer, model: Model, evaluation: object) -> None:
+    def __init__(self, trainer: Trainer, model: Model, state: ScriptState, evaluation: object) -> None:
         self.realm: str = trainer.realm
         self.index: int = trainer.index
         """This trainer's number in its realm, from 0."""
         self.syncs_gradients: bool = trainer.syncs_gradients
         self._trainer: Trainer | None = trainer
         self._model = model
+        self._state = state
         self._evaluation = evaluation
         self._looped = False
 
     @property
     def proximal_mu(self) -> float:
-        """FedProx's mu, or 0. A script that gave `join` no optimizer is to add the term to its gradients itself."""
-        return self._trainer.proximal_mu if self._trainer else 0
+        """FedProx's mu, or 0. A script that reads this, and gave `join` no optimizer, is to add the term itself."""
+        return self._model.proximal_mu() if self._trainer else 0
+
+    @property
+    def weights(self) -> Any:
+        """Like `Round.weights`. After the loop these are the final model's."""
+        return self._model.weights()
 
     def __enter__(self) -> Run:
         return self
@@ -62,13 +69,14 @@ class Run:
         trainer = self._trainer
         if trainer is None:
             return
-        bookmarks = Bookmarks()
         try:
             with _process.leaving_on_termination(trainer.leave):
+                self._state.generators.find_in(sys._getframe(1))
+                self._model.start()
                 while (number := self._next_round(trainer)) is not None:
-                    bookmarks.next_round()
-                    with Round(number, trainer, self._model, bookmarks)._open() as rnd:
+                    with Round(number, trainer, self._model, self._state.loaders)._open() as rnd:
                         yield rnd
+                self._model.finish()
         except BaseException as error:
             self._model.leave_early()
             if isinstance(error, Exception):
@@ -93,6 +101,8 @@ def join(
     optimizer: Optimizer | Iterable[Optimizer] | None = None,
     *,
     state: Iterable[Stateful] = (),
+    local_state: Iterable[object] = (),
+    masters: Mapping[str, Tensor] | None = None,
     local: str | Iterable[str] = (),
     buffers: str | Iterable[str] = (),
     evaluate: Callable[[UserModel], Mapping[str, SupportsFloat]] | None = None,
@@ -114,6 +124,8 @@ def join(
     model: a torch.nn.Module, or a mapping of names to arrays. It is updated in place.
     optimizer: one or several. A member that is behind takes over a ring-mate's state.
     state: whatever else has a `state_dict` that it should take over, such as a scheduler or a GradScaler.
+    local_state: what this trainer alone is to have back after a restart: dicts, generators, objects with `state_dict`.
+    masters: by parameter name, the copies that the optimizer steps in place of the model's, if they are not found.
     local: tensors that never leave this process, and tables that never leave the realm, by name, module or pattern.
     buffers: likewise, tensors to average plainly although they are not buffers, such as a moving-average teacher.
     evaluate: is given each new global model, and returns mean metrics together with their "samples".
@@ -123,12 +135,13 @@ def join(
     """
     _process.exit_with_2_on_bad_input()
     core = _libraries.core()
-    adapter = _adapt(model, optimizer, state, Choices(local, buffers), gradients)
+    adapter = _adapt(model, optimizer, state, masters or {}, Choices(local, buffers), gradients)
+    script_state = ScriptState(adapter.state, local_state)
 
     def evaluation() -> tuple[int, dict[str, float]]:
         assert evaluate is not None
-        with adapter.evaluating():
-            result = evaluate(model)
+        with adapter.evaluating() as evaluated:
+            result = evaluate(evaluated)
         if not isinstance(result, Mapping) or "samples" not in result:
             raise InputError('evaluate must return a mapping with the metrics and their number of "samples"')
         metrics = dict(result)
@@ -138,28 +151,29 @@ def join(
     access = {"kit": kit, "proxy": proxy, "advertise": advertise, "broker_ca": broker_ca, "insecure": insecure or None}
     # Tables hold the trainer, and the collector cannot see a cycle through it. The run keeps these two alive.
     trainer = core.Trainer(
-        [(entry.name, entry.aliases, core.Kind[entry.kind]) for entry in adapter.entries],
+        [(e.name, e.aliases, core.Kind[e.kind], e.stored_as, e.is_merged_into) for e in adapter.entries],
         adapter.values(),
         adapter.tables(),
         None if evaluate is None else weakref.proxy(evaluation),
-        None if adapter.state is None else weakref.proxy(adapter.state),
+        weakref.proxy(script_state),
         adapter.awaits_tensors,
         {key: "" if value is None else str(value) for key, value in {**place, **access}.items()},
     )
     adapter.join(trainer)
-    return Run(trainer, adapter, evaluation)
+    return Run(trainer, adapter, script_state, evaluation)
 
 
 def _adapt(
     model: object,
     optimizer: Optimizer | Iterable[Optimizer] | None,
     state: Iterable[Stateful],
+    masters: Mapping[str, Tensor],
     choices: Choices,
     gradients: Mapping[str, Any] | None,
 ) -> Model:
     if isinstance(model, Mapping):
-        if optimizer is not None or state:
-            raise InputError("optimizer and state go with a torch.nn.Module, and the model is a mapping")
+        if optimizer is not None or state or masters:
+            raise InputError("optimizer, state and masters go with a torch.nn.Module, and the model is a mapping")
         return Arrays(model, gradients, choices)
 
     # Whoever has a module has imported torch, and nobody else needs to.
@@ -171,4 +185,4 @@ def _adapt(
         raise InputError("gradients goes with a mapping; a module's are its parameters' own")
     from fedring._torch.module import TorchModel
 
-    return TorchModel(model, optimizer, state, choices)
+    return TorchModel(model, optimizer, state, masters, choices)

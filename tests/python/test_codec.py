@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fedring
-from fedring._torch import codec
+from fedring import _codec as codec
 from training import assert_identical
 
 

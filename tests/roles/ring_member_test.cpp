@@ -72,7 +72,10 @@ class Pair {
     for (const Action& action : std::exchange(actions_.at(rank), {})) {
       if (const auto* train = std::get_if<Train>(&action)) {
         started.at(rank) = *train;
-      } else if (!std::holds_alternative<FormRing>(action)) {
+      } else if (const auto* restore = std::get_if<Restore>(&action)) {
+        members_.at(rank).on(Restored{restore->basis});
+        return collect(rank);
+      } else if (!std::holds_alternative<FormRing>(action) && !std::holds_alternative<Retain>(action)) {
         asked_.at(rank) = action;
       }
     }

@@ -36,7 +36,7 @@ void Optimizer::save(const Model::Allocate& allocate) const {
 void Optimizer::load(std::span<const std::byte> state) {
   const std::span<std::byte> moments = std::as_writable_bytes(std::span(moments_));
   if (state.size() != sizeof steps_ + moments.size())
-    throw RunError("a ring-mate's optimiser is of another kind");
+    throw RunError("the optimiser state that it was given is of another kind or size");
   tensor::copy(state.first(sizeof steps_), std::as_writable_bytes(std::span(&steps_, 1)).begin());
   tensor::copy(state.subspan(sizeof steps_), moments.begin());
 }

@@ -17,6 +17,7 @@ class Optimizer {
   void step(std::span<float> values, std::span<const float> gradient);
 
   void reset();
+  [[nodiscard]] bool has_moments() const { return !moments_.empty(); }
 
   void save(const Model::Allocate& allocate) const;
   /// Takes what `save` gave for the same settings and model.

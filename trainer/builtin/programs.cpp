@@ -30,15 +30,18 @@ class MlpTrainer {
   }
 
   Model model() {
-    Model model{.tensors = mlp_.tensors(),
-                .awaits_tensors = true,
-
-                .reset_optimizer = [this] { optimizer_.reset(); }};
+    Model model{
+        .tensors = mlp_.tensors(), .awaits_tensors = true, .reset_optimizer = [this] { optimizer_.reset(); }};
     if (data_.test) model.evaluate = [this] { return mlp_.evaluate(data_.test.value()); };
-    if (syncs_gradients_) {  // It has no schedule, so in a ring that syncs weights a newcomer needs nothing.
-      model.save_optimizer = [this](const Model::Allocate& allocate) { optimizer_.save(allocate); };
-      model.load_optimizer = [this](std::span<const std::byte> state) { optimizer_.load(state); };
-    }
+    // The moments are all of its state, since its batches follow from the round's number. It has no schedule,
+    // so in a ring that syncs weights a newcomer needs nothing from its mates.
+    if (!optimizer_.has_moments()) return model;
+    (syncs_gradients_ ? model.save_optimizer : model.save_state) = [this](const Model::Allocate& allocate) {
+      optimizer_.save(allocate);
+    };
+    (syncs_gradients_ ? model.load_optimizer : model.load_state) = [this](std::span<const std::byte> state) {
+      optimizer_.load(state);
+    };
     return model;
   }
 

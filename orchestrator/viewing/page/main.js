@@ -69,7 +69,7 @@ function drawHistory({ status, history }) {
   write("straggler", status.straggler || (timeline.length ? "No realm has stood out in the last rounds." : "No round has ended so far."));
   byId("straggler").classList.toggle("alert", Boolean(status.straggler));
   drawTraffic(history);
-  const nouns = Object.entries({ join: "join", leave: "departure", rejected: "rejection" });
+  const nouns = Object.entries({ join: "join", leave: "departure", rejected: "rejection", warning: "warning" });
   write("tally", nouns.map(([event, noun]) => counted(counts[event] || 0, noun)).join(", "));
   fill("incidents", incidents, () => incidents.map(incidentRow).reverse());
 }

@@ -4,6 +4,24 @@ import torch
 
 from fedring._errors import InputError
 
+_STORED_AS = {
+    "torch.complex64": "C64",
+    "torch.float8_e4m3fn": "F8_E4M3",
+    "torch.float8_e4m3fnuz": "F8_E4M3FNUZ",
+    "torch.float8_e5m2": "F8_E5M2",
+    "torch.float8_e5m2fnuz": "F8_E5M2FNUZ",
+    "torch.float8_e8m0fnu": "F8_E8M0",
+}
+
+
+def stored_as(tensor: torch.Tensor) -> str | None:
+    """The name that safetensors has for a type that `export` shows as another."""
+    return _STORED_AS.get(str(tensor.dtype))
+
+
+def is_float8(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.element_size() == 1
+
 
 def unfitness(tensor: torch.Tensor) -> str | None:
     if isinstance(tensor, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)):
@@ -16,9 +34,15 @@ def unfitness(tensor: torch.Tensor) -> str | None:
 
 
 def export(name: str, tensor: torch.Tensor) -> object:
+    """Complex numbers become pairs of floats along a last axis, and 8-bit floats become bytes."""
     if fault := unfitness(tensor):
         raise InputError(f'tensor "{name}" {fault}')
-    return torch.to_dlpack(tensor.detach())  # type: ignore[attr-defined]  # It is public, and not in __all__.
+    numbers = tensor.detach()
+    if numbers.is_complex():
+        numbers = torch.view_as_real(numbers)
+    elif is_float8(numbers):
+        numbers = numbers.view(torch.uint8)
+    return torch.to_dlpack(numbers)  # type: ignore[attr-defined]  # It is public, and not in __all__.
 
 
 def stream_of(device: torch.device) -> int:

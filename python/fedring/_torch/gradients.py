@@ -5,53 +5,70 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 
 from fedring._core import BatchOptions, Trainer
 from fedring._errors import InputError
+from fedring._steps import Steps, Weighting
 from fedring._torch import hooks
+from fedring._torch.accumulation import LastMean
 from fedring._torch.export import export, stream_of
 
 if TYPE_CHECKING:
     from fedring._model import Entry
-    from fedring._steps import Steps
+
+
+class Script(Protocol):
+    """What decides how a script's gradients are treated."""
+
+    def scales_loss(self) -> bool: ...
+
+    def is_private(self) -> bool:
+        """Whether what backward leaves must not be handed over."""
+
+    def has_tables(self) -> bool:
+        """Their rows step at each reduction, so a mean cannot be taken back."""
+
+    def note_backward(self, is_over: bool) -> None: ...
 
 
 class Gradients:
     """A large mean is not copied: `.grad` becomes a view of the ring's buffer, and if kept is reduced from there."""
 
-    def __init__(self, entries: list[Entry], device: torch.device, scales_loss: Callable[[], bool]) -> None:
+    def __init__(self, entries: list[Entry], device: torch.device, script: Script) -> None:
         self._names = [f"{entry.name}.grad" for entry in entries]
         self._entries = entries
         self._device = device
-        self._scales_loss = scales_loss
+        self._script = script
         self._parameters: list[torch.Tensor | None] = []
         self._views: list[tuple[torch.Tensor, int]] = []  # Parameters, each with the address of its last mean.
-        self._begun: tuple[int, bool] | None = None
+        self._withholds: bool | None = None  # In the backward pass that is under way.
+        self._only: set[int] | None = None  # The ids of the parameters whose gradients may be handed over, if not all.
+        self._begun: Weighting | None = None
         self._overlaps = False
+        self._last_mean: LastMean | None = None  # Until a step or a further backward.
+        self._taken_back: LastMean | None = None  # From then until the next reduction.
         self._sent: list[tuple[torch.Tensor, torch.Tensor, int]] = []  # Parameters, their gradients and versions.
         self._sizes: list[float] = []  # Of those gradients, until it is known whether the script unscales them.
         self._unscales: bool | None = None
 
     @contextmanager
-    def watching(
-        self, parameters: dict[str, torch.Tensor], steps: Steps, begun: Callable[[], None]
-    ) -> Iterator[Callable[[], None]]:
-        """`begun` is told that a backward pass is under way. What is yielded is to be told so by a table."""
+    def watching(self, parameters: dict[str, torch.Tensor], steps: Steps) -> Iterator[Callable[[], None]]:
+        """What is yielded is to be told by a table that a backward pass is under way."""
         self._parameters = [parameters.get(entry.name) for entry in self._entries]
-        self._begun = None
+        self._begun = self._withholds = self._last_mean = self._taken_back = None
         self._sent.clear()
         callbacks = [
-            (p, functools.partial(self._ready, steps, begun, i))
-            for i, p in enumerate(self._parameters)
-            if p is not None
+            (p, functools.partial(self._ready, steps, i)) for i, p in enumerate(self._parameters) if p is not None
         ]
-        with hooks.during_backward(callbacks, steps.end_backward) as reached:
+        start, end = (functools.partial(each, steps) for each in (self._start_backward, self._end_backward))
+        with hooks.during_backward(callbacks, start, end) as reached:
             yield reached
+            self._last_mean = self._taken_back = None
             if steps.one_only:
-                if steps.accumulating:
+                if steps.accumulating and not self._script.is_private():
                     steps.reduce()
                 self._drop()  # They have been applied, whether or not the script clears them.
 
@@ -65,6 +82,22 @@ class Gradients:
         revised = steps.one_only and not steps.over and (self._changed() or (self._sent and self._were_scaled()))
         if steps.outstanding or revised:
             steps.reduce()
+        self._let_step(optimizer, steps)
+
+    def guard_private(
+        self, optimizer: torch.optim.Optimizer, steps: Steps, clipped: set[int], weight: int | None
+    ) -> None:
+        """The same for the step in which Opacus has just replaced the gradients of the `clipped` parameters."""
+        self._only = clipped
+        try:
+            steps.reduce(weight)
+        finally:
+            self._only = None
+        self._let_step(optimizer, steps)
+
+    def _let_step(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
+        self._last_mean = None
+        steps.note_step(optimizer)
         # An optimiser passes over what has no gradient.
         if steps.one_only:
             steps.over = True
@@ -72,17 +105,44 @@ class Gradients:
         elif not steps.may_step:
             optimizer.zero_grad(set_to_none=True)
 
-    def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
+    def reduce(self, trainer: Trainer, weighting: Weighting) -> bool:
+        taken_back, self._taken_back, self._last_mean = self._taken_back, None, None
+        if not self._reduce(trainer, weighting):
+            return False
+        weight, members = weighting.weight, trainer.last_step().members
+        if taken_back and members != taken_back.members:
+            # The gradients of a mate that has run out of data are only in the last mean.
+            if members > 1:
+                self._set_gradients(self._own_gradients(trainer))
+            taken_back.put_mean_back()
+            weight = weight - taken_back.weight or weight
+            if members > 1 and not self._reduce(trainer, Weighting(0, weight)):
+                return False
+            members = trainer.last_step().members
+        if members > 1 and not self._script.has_tables():
+            self._last_mean = LastMean([p for p in self._parameters if p is not None], weight, members)
+        return True
+
+    def _reduce(self, trainer: Trainer, weighting: Weighting) -> bool:
+        samples = weighting.samples or weighting.weight
         if self._changed():
-            trainer.begin_backward(samples, self._options(again))  # A hook or a failed pass came in between.
+            trainer.begin_backward(samples, self._options(weighting))  # A hook or a failed pass came in between.
         self._begun = None
         self._sent.clear()
-        reached = [p is not None and p.grad is not None for p in self._parameters]
+        own = [
+            None if p is None or (self._only is not None and id(p) not in self._only) else p.grad
+            for p in self._parameters
+        ]
         # A ring-mate's batch may have reached what this one has not.
-        gradients = [p if p is None else torch.empty_like(p) if p.grad is None else p.grad for p in self._parameters]
-        arrays = [None if g is None else export(name, g) for name, g in zip(self._names, gradients, strict=True)]
+        gradients = [
+            p if p is None else torch.empty_like(p) if g is None else g.resolve_conj()
+            for p, g in zip(self._parameters, own, strict=True)
+        ]
         trainer.use_stream(stream_of(self._device))
-        means = trainer.reduce(samples, arrays, reached, self._options(again, self._scales_loss()))
+        reached = [each is not None for each in own]
+        means = trainer.reduce(
+            samples, self._exported(gradients), reached, self._options(weighting, self._script.scales_loss())
+        )
         if trainer.pushes_gradients:
             self._sent = [
                 (p, p.grad, p.grad._version) for p in self._parameters if p is not None and p.grad is not None
@@ -93,20 +153,34 @@ class Gradients:
         self._views.clear()
         for parameter, gradient, mean in zip(self._parameters, gradients, means, strict=True):
             if parameter is not None and isinstance(mean, torch.Tensor):
-                parameter.grad = mean
+                parameter.grad = torch.view_as_complex(mean) if parameter.is_complex() else mean
                 self._views.append((parameter, mean.data_ptr()))
-            elif parameter is not None and mean and parameter.grad is None:
+            elif parameter is not None and mean and parameter.grad is not gradient:
                 parameter.grad = gradient
         return True
+
+    def _own_gradients(self, trainer: Trainer) -> list[torch.Tensor | None]:
+        """Those that went into the last reduction, for each parameter that is trained."""
+        gradients = [p if p is None else torch.empty_like(p) for p in self._parameters]
+        trainer.use_stream(stream_of(self._device))
+        reached = trainer.take_gradient_back(self._exported(gradients))
+        return [each if was else None for each, was in zip(gradients, reached, strict=True) if each is not None]
+
+    def _set_gradients(self, gradients: list[torch.Tensor | None]) -> None:
+        for parameter, gradient in zip([p for p in self._parameters if p is not None], gradients, strict=True):
+            parameter.grad = gradient
+
+    def _exported(self, gradients: list[torch.Tensor | None]) -> list[object]:
+        return [None if g is None else export(name, g) for name, g in zip(self._names, gradients, strict=True)]
 
     def _changed(self) -> bool:
         return any(p.grad is not gradient or gradient._version != version for p, gradient, version in self._sent)
 
     def _were_scaled(self) -> bool:
-        """A GradScaler leaves versions as they are, so one that `join` was not given shows only in the numbers."""
+        """A GradScaler leaves versions as they are, so one that is not known shows only in the numbers."""
         if self._unscales is None:
             self._unscales = self._measure() != self._sizes
-        return self._unscales or self._scales_loss()
+        return self._unscales or self._script.scales_loss()
 
     def _measure(self) -> list[float]:
         return [gradient.detach().abs().sum().item() for _, gradient, _ in self._sent]
@@ -117,18 +191,39 @@ class Gradients:
             if parameter is not None:
                 parameter.grad = None
 
-    def _options(self, again: bool, share_overflow: bool = False) -> BatchOptions:
+    def _options(self, weighting: Weighting, share_overflow: bool = False) -> BatchOptions:
         in_place = all(p.grad is not None and p.grad.data_ptr() == address for p, address in self._views)
-        return BatchOptions(again, share_overflow, as_views=True, in_place=in_place)
+        return BatchOptions(
+            weighting.samples == 0, share_overflow, True, in_place, weighting.weight, weighting.accumulated
+        )
 
-    def _ready(self, steps: Steps, begun: Callable[[], None], index: int, parameter: torch.Tensor) -> None:
-        begun()
-        if (coming := steps.coming) is None or parameter.grad is None:
+    def _start_backward(self, steps: Steps) -> None:
+        mean, self._last_mean = self._last_mean, None
+        if mean and mean.is_intact():
+            mean.replace_by_own(self._own_gradients(steps.trainer))
+            steps.carry(mean.weight)
+            self._taken_back = mean
+
+    def _ready(self, steps: Steps, index: int, parameter: torch.Tensor) -> None:
+        if self._withholds is None:
+            self._withholds = self._script.is_private()
+            self._script.note_backward(is_over=False)
+        if self._withholds or (coming := steps.coming) is None or parameter.grad is None:
             return
         if self._begun != coming:
             self._begun = coming
-            self._overlaps = steps.trainer.begin_backward(coming[0], self._options(coming[1]))
+            self._overlaps = steps.trainer.begin_backward(coming.samples or coming.weight, self._options(coming))
         if self._overlaps:
+            if parameter.grad.is_conj():
+                parameter.grad = parameter.grad.resolve_conj()
             self._sent.append((parameter, parameter.grad, parameter.grad._version))
             steps.trainer.use_stream(stream_of(self._device))
             steps.trainer.gradient_ready(index, export(self._names[index], parameter.grad))
+
+    def _end_backward(self, steps: Steps) -> None:
+        self._withholds = None
+        if steps.deferring or self._script.is_private():
+            steps.defer()
+        else:
+            steps.reduce()
+        self._script.note_backward(is_over=True)

@@ -1,4 +1,4 @@
-"""The two places where a job enters a script: the end of backward, and the optimiser's step."""
+"""The places where a job enters a script: backward, the optimiser's step, and at times the forward pass."""
 
 from __future__ import annotations
 
@@ -10,6 +10,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from fedring._torch.optimizers import is_wrapper
 
 if TYPE_CHECKING:
     from torch.utils.hooks import RemovableHandle
@@ -17,11 +22,14 @@ if TYPE_CHECKING:
 
 @contextmanager
 def during_backward(
-    parameters: Iterable[tuple[torch.Tensor, Callable[[torch.Tensor], None]]], at_end: Callable[[], None]
+    parameters: Iterable[tuple[torch.Tensor, Callable[[torch.Tensor], None]]],
+    at_start: Callable[[], None],
+    at_end: Callable[[], None],
 ) -> Iterator[Callable[[], None]]:
     """Call each parameter's callback when it has its gradient, and `at_end` before a pass that reached any returns.
 
-    Yield a function by which other nodes of a pass say that it has reached them.
+    Call `at_start` before a pass adds to any gradient. Yield a function by which other nodes of a pass say
+    that it has reached them.
 
     PyTorch has no public hook for the end, so this uses the one that its own DistributedDataParallel does.
     """
@@ -49,7 +57,8 @@ def during_backward(
     for parameter, ready in parameters:
         trainable = parameter.requires_grad  # The script may change that within the round.
         hook = functools.partial(accumulated, ready)
-        handles.append(parameter.requires_grad_().register_post_accumulate_grad_hook(hook))
+        handles.append(parameter.requires_grad_().register_hook(lambda _: at_start()))
+        handles.append(parameter.register_post_accumulate_grad_hook(hook))
         parameter.requires_grad_(trainable)
     try:
         yield watch
@@ -58,28 +67,58 @@ def during_backward(
             handle.remove()
 
 
-def before_update(optimizer: torch.optim.Optimizer, action: Callable[[], None]) -> RemovableHandle:
-    """Call `action` in each step, when the gradients are there and before they are used."""
+@contextmanager
+def around_updates(before: Callable[[Optimizer], None], after: Callable[[Optimizer], None]) -> Iterator[None]:
+    """Call `before` in each step of any base optimiser, when the gradients are there and before they are used."""
 
-    def after(closure: Callable[[], Any]) -> Callable[[], Any]:
+    def then_before(optimizer: Optimizer, closure: Callable[[], Any]) -> Callable[[], Any]:
         def call() -> Any:
             loss = closure()
-            action()
+            before(optimizer)
             return loss
 
         return call
 
-    def before_step(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def before_step(
+        optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         # A subclass's step and its base's both have the hooks.
         step = sys._getframe(1)
         callers = (frame for frame, _ in traceback.walk_stack(step) if frame is not step)
-        if any(each.f_code is step.f_code and each.f_locals.get("self") is optimizer for each in callers):
+        if is_wrapper(optimizer) or any(
+            f.f_code is step.f_code and f.f_locals.get("self") is optimizer for f in callers
+        ):
             return args, kwargs
         if kwargs.get("closure"):
-            return args, {**kwargs, "closure": after(kwargs["closure"])}
+            return args, {**kwargs, "closure": then_before(optimizer, kwargs["closure"])}
         if callable(args[-1]):
-            return (*args[:-1], after(args[-1])), kwargs
-        action()
+            return (*args[:-1], then_before(optimizer, args[-1])), kwargs
+        before(optimizer)
         return args, kwargs
 
-    return optimizer.register_step_pre_hook(before_step)
+    with register_optimizer_step_pre_hook(before_step), register_optimizer_step_post_hook(lambda each, *_: after(each)):
+        yield
+
+
+class NextForward:
+    """Tells once of the inputs of the next call of the module, or of a part of it, that autograd records."""
+
+    def __init__(self, module: torch.nn.Module, tell: Callable[[object], None]) -> None:
+        self._module = module
+        self._tell = tell
+        self._parts: set[int] = set()
+        self._hook: RemovableHandle | None = None
+
+    def watch(self) -> None:
+        self._parts = self._parts or {id(each) for each in self._module.modules()}
+        self._hook = self._hook or register_module_forward_pre_hook(self._enter)
+
+    def stop(self) -> None:
+        if self._hook:
+            self._hook.remove()
+        self._hook = None
+
+    def _enter(self, layer: torch.nn.Module, inputs: object) -> None:
+        if not torch.compiler.is_compiling() and id(layer) in self._parts and torch.is_grad_enabled():
+            self.stop()
+            self._tell(inputs)

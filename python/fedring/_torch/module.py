@@ -1,87 +1,79 @@
-"""A torch.nn.Module as a model: the tensors of its state_dict, and its parameters' gradients."""
+"""A torch.nn.Module as a model. This class joins up its tensors, its gradients, its optimisers and their state."""
 
 from __future__ import annotations
 
-import functools
 import warnings
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import nn
 
+from fedring._counting import AmbiguousError, samples_in
 from fedring._errors import InputError
-from fedring._model import Choices, Entry, Kind
-from fedring._torch import hooks
-from fedring._torch.export import export, stream_of, unfitness
+from fedring._torch import privacy
+from fedring._torch.export import stream_of
 from fedring._torch.forward import Forward, is_compiled
 from fedring._torch.gradients import Gradients
-from fedring._torch.proximal import pulling_back
-from fedring._torch.state import Stateful, TorchState
+from fedring._torch.hooks import NextForward
+from fedring._torch.masters import Masters
+from fedring._torch.optimizers import Optimizers, is_wrapper, stepped_by
+from fedring._torch.proximal import ProximalTerm
+from fedring._torch.state import TorchState
 from fedring._torch.tables import NO_SCALER, Tables
+from fedring._torch.tensors import Tensors, keeping_modes
+from fedring._torch.updates import Updates
 
 if TYPE_CHECKING:
     from fedring._core import Table, Trainer
-    from fedring._steps import Steps
-
-
-def _place(tensor: torch.Tensor) -> Hashable:
-    """Equal for tensors that are tied."""
-    if unfitness(tensor) or tensor.numel() == 0:
-        return id(tensor)
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
-def _entry(names: list[str], tensor: torch.Tensor, kinds: dict[str, Kind]) -> Entry:
-    name, *aliases = names
-    chosen = {kinds.get(each) for each in names}
-    if "local" in chosen:
-        return Entry(name, aliases, "local")
-    if "buffer" in chosen or not isinstance(tensor, torch.nn.Parameter):
-        return Entry(name, aliases, "buffer")
-    return Entry(name, aliases, "parameter" if tensor.requires_grad else "frozen")
+    from fedring._model import Choices
+    from fedring._steps import Steps, Weighting
 
 
 class TorchModel:
-    """The module's tensors are looked up afresh for each round, since a forward pass may replace a buffer."""
-
     def __init__(
-        self,
-        module: torch.nn.Module,
-        optimizer: torch.optim.Optimizer | Iterable[torch.optim.Optimizer] | None,
-        state: Iterable[Stateful],
-        choices: Choices,
+        self, module: nn.Module, optimizer: object, state: object, masters: Mapping[str, torch.Tensor], choices: Choices
     ) -> None:
-        self._module: torch.nn.Module = getattr(module, "_orig_mod", module)  # torch.compile adds to each name.
-        tensors = self._tensors()
-        tied: dict[Hashable, list[str]] = {}
-        for name, tensor in tensors.items():
-            tied.setdefault(_place(tensor), []).append(name)
-        self._tables = Tables(self._module)
-        kinds = choices.kinds([*tensors, *self._tables.names])
+        self._module = module
+        self._tensors = Tensors(module)
+        self._tables = Tables(module)
+        paths = self._tensors.paths | self._tables.paths
+        kinds = {paths[path]: kind for path, kind in sorted(choices.kinds(paths).items(), key=lambda each: each[1])}
         self._declared = self._tables.declare(kinds)
-        self.entries = [_entry(names, tensors[names[0]], kinds) for names in tied.values()]
-        self._names = set(tensors)
-        self.state = TorchState(optimizer, state, self._parameters)
+        self._tensors.declare(kinds)
+        self.entries = self._tensors.entries
+        self._optimizers = Optimizers(optimizer, state)
+        self._masters = Masters(module, self._tensors.parameters, {paths.get(k, k): v for k, v in masters.items()})
+        self.state = TorchState(module, self._tensors, self._optimizers, self._masters)
+        tensors = self._tensors.live()
         shared = (tensors[entry.name].device for entry in self.entries if entry.kind != "local")
         self._device = next(shared, torch.device("cpu"))
-        self._gradients = Gradients(self.entries, self._device, self.state.scales_loss)
+        self._gradients = Gradients(self.entries, self._device, self)
+        self.awaits_tensors = not any(map(is_compiled, module.modules())) and not self._tensors.needs_whole_model
+        self.sequence_first = any(not getattr(each, "batch_first", True) for each in module.modules())
+        self._forward = Forward(module, self._device)
+        self._next_forward = NextForward(module, self._note_forward)
+        self._steps: Steps | None = None
+        self._pushes_gradients = False
         self._proximal_mu = 0.0
-        self.awaits_tensors = not any(map(is_compiled, module.modules()))
-        self._forward = Forward(self._module, self._device)
+        self._script_adds_term = False
 
     def tables(self) -> list[Table]:
         return self._declared
 
     def join(self, trainer: Trainer) -> None:
-        if self._declared and self.state.scales_loss():
+        if self._declared and self.scales_loss():
             raise InputError(NO_SCALER)
         self._tables.join(trainer)
-        if self.state.optimizers:
-            self._proximal_mu = trainer.proximal_mu
+        self._proximal_mu = trainer.proximal_mu
+        self._pushes_gradients = trainer.pushes_gradients
+        self.state.warn = trainer.warn
+        self.state.in_step = trainer.syncs_gradients and not trainer.pushes_gradients
+        self._match_masters()
         if not trainer.syncs_gradients:
             return
-        tensors = self._tensors()
+        tensors = self._tensors.live()
         for entry in self.entries:
             for alias in entry.aliases:
                 if entry.kind == "parameter" and tensors[alias] is not tensors[entry.name]:
@@ -89,95 +81,169 @@ class TorchModel:
                         f'tensors "{entry.name}" and "{alias}" share their memory and not their gradient; '
                         "tie them by assigning the one parameter to both"
                     )
-        self.state.with_moments = True
         if trainer.pushes_gradients:
             self._warn_of_what_the_aggregator_overrules()
+
+    def start(self) -> None:
+        self._optimizers.find(self._trains_model)
+        self._match_masters()
+        if self.is_private():
+            privacy.require_all_private(self._optimizers.given + self._optimizers.found, self._tensors.parameters())
+        self._tensors.prepare_to_send()
+        self.state.start()
+
+    def finish(self) -> None:
+        self._receive()
 
     def leave_early(self) -> None:
         self._tables.leave_early()
 
+    def values(self) -> list[object]:
+        return self._tensors.values()
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return {name: tensor.detach() for name, tensor in self._tensors.live().items()}
+
+    @torch.no_grad()
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        tensors = self._tensors.live()
+        for name, values in weights.items():
+            if name not in tensors or tensors[name].shape != values.shape:
+                raise InputError(f'the model has no tensor "{name}" of the shape {list(values.shape)}')
+        for name, values in weights.items():
+            tensors[name].copy_(torch.as_tensor(values))
+
+    def proximal_mu(self) -> float:
+        self._script_adds_term = not self._optimizers.bases(given_only=True)
+        return self._proximal_mu
+
+    def stream(self) -> int:
+        return stream_of(self._device)
+
+    def reduce(self, trainer: Trainer, weighting: Weighting) -> bool:
+        self._forward.end()
+        return self._gradients.reduce(trainer, weighting)
+
+    def reduce_on_request(self, steps: Steps) -> None:
+        if steps.outstanding and not self.is_private():
+            steps.reduce()
+
+    def note_count(self, steps: Steps) -> None:
+        if steps.wants_forward_size:
+            self._next_forward.watch()
+
+    @contextmanager
+    def training(self, steps: Steps | None) -> Iterator[None]:
+        self._receive()
+        self._steps = steps
+        parameters = self._tensors.parameters()
+        term = ProximalTerm(parameters, self._masters, self._proximal_mu) if self._proximal_mu > 0 else None
+
+        def add_term(optimizer: torch.optim.Optimizer) -> None:
+            if term and not self._script_adds_term:
+                term.add(optimizer)
+
+        with ExitStack() as stack:
+            put_back = stack.enter_context(self._tensors.guarding_local_tensors())
+            stack.callback(self._next_forward.stop)
+            if steps:
+                steps.waits_for_step = bool(self._optimizers.bases(given_only=True))
+                reached = stack.enter_context(self._gradients.watching(parameters, steps))
+                stack.enter_context(self._tables.training(reached))
+            if steps and steps.trainer.awaits_tensors:
+                tensors = self._tensors.live()
+                live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
+                stack.enter_context(self._forward.watching(live, steps.trainer))
+            updates = Updates(
+                self._module, parameters, self._optimizers, self._masters, self.state.pending, self._tables,
+                self._gradients, steps, add_term,
+            )  # fmt: skip
+            stack.enter_context(updates.watching())
+            yield
+        if put_back:
+            self.state.reset()
+        if term and not self._script_adds_term:
+            term.require_added()
+        self._end_round(steps)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[nn.Module]:
+        self._tensors.receive()
+        with keeping_modes(self._module), torch.no_grad():
+            self._module.eval()
+            yield self._module
+
+    # What Gradients needs to know of the script.
+
+    def scales_loss(self) -> bool:
+        return self._optimizers.scales_loss()
+
+    def is_private(self) -> bool:
+        return privacy.is_private(self._module)
+
+    def has_tables(self) -> bool:
+        return bool(self._declared)
+
+    def note_backward(self, is_over: bool) -> None:
+        self._forward.end()
+        if is_over and self._steps:
+            self.note_count(self._steps)
+
+    def _note_forward(self, inputs: Any) -> None:
+        """The positions in a batch of tokens may be what the script counts, so its rows say nothing."""
+        if self._steps is None or (len(inputs) == 1 and self._steps.may_count(_tokens_in(inputs[0]))):
+            return
+        try:
+            self._steps.note_forward(samples_in(inputs, self.sequence_first))
+        except AmbiguousError:
+            return
+
+    def _receive(self) -> None:
+        self._tensors.receive()
+        self._tensors.restore_modes()
+        if not self._pushes_gradients:  # There the script's steps move no master.
+            self._masters.follow(self._optimizers.bases())
+
+    def _end_round(self, steps: Steps | None) -> None:
+        self._steps = None
+        self.state.reductions = steps.reductions if steps and self.state.in_step else 0
+        self.state.has_unreduced = bool(steps and steps.accumulating)
+        self._match_hidden_masters()
+        self._tensors.prepare_to_send()
+        if staying := self._tensors.staying():
+            self.state.warn(
+                f'buffer "{staying[0]}" has taken its shape after join, so it stays at this site; '
+                "to have it averaged, run one batch through the model before join"
+            )
+
+    def _trains_model(self, optimizer: torch.optim.Optimizer) -> bool:
+        own = {id(each) for each in self._module.parameters()}
+        if not any(id(each) in own for each in stepped_by(optimizer)):
+            self._masters.match_stepped(optimizer, self._optimizers.bases(), is_given=False, is_stepping=False)
+        return any(id(each) in own or self._masters.names_in(each) for each in stepped_by(optimizer))
+
+    def _match_masters(self) -> None:
+        for optimizer in self._optimizers.bases(given_only=True):
+            self._masters.match_stepped(optimizer, self._optimizers.bases(), is_given=True)
+        self._match_hidden_masters()
+
+    def _match_hidden_masters(self) -> None:
+        known = self._optimizers.given + self._optimizers.found
+        self._masters.match_hidden([e for e in known if isinstance(e, torch.optim.Optimizer) or is_wrapper(e)])
+
     def _warn_of_what_the_aggregator_overrules(self) -> None:
         rule = "the aggregator applies the job's training.optimizer"
-        if self.state.has_scheduler():
+        if self._optimizers.has_given_scheduler():
             warnings.warn(f"{rule}, so a scheduler affects only local tensors", stacklevel=4)
-        stepped = {id(p) for each in self.state.optimizers for group in each.param_groups for p in group["params"]}
-        left_out = [name for name, parameter in self._parameters().items() if id(parameter) not in stepped]
+        stepped = {id(p) for each in self._optimizers.bases() for p in stepped_by(each)}
+        parameters = self._tensors.parameters()
+        left_out = [name for name, p in parameters.items() if id(p) not in stepped and name not in self._masters.copies]
         if stepped and left_out:
             warnings.warn(
                 f'{rule} also to "{left_out[0]}", which no optimizer has; freeze it before join', stacklevel=4
             )
 
-    def values(self) -> list[object]:
-        tensors = self._tensors()
-        if changed := tensors.keys() ^ self._names:
-            raise InputError(f'tensor "{min(changed)}" was added to or taken from the model after join')
-        for entry in self.entries:
-            if entry.kind == "frozen" and tensors[entry.name].requires_grad:
-                raise InputError(
-                    f'tensor "{entry.name}" was frozen at join, so it does not travel and cannot be trained; '
-                    "to train it from a later round on, freeze it after join"
-                )
-        return [None if e.kind == "local" else export(e.name, tensors[e.name]) for e in self.entries]
 
-    def stream(self) -> int:
-        return stream_of(self._device)
-
-    def reduce(self, trainer: Trainer, samples: int, again: bool) -> bool:
-        self._forward.end()
-        return self._gradients.reduce(trainer, samples, again)
-
-    @contextmanager
-    def training(self, steps: Steps | None) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.enter_context(self._guarding_local_tensors())
-            if steps:
-                tensors = self._tensors()
-                parameters = self._parameters(tensors)
-                reached = stack.enter_context(self._gradients.watching(parameters, steps, self._forward.end))
-                stack.enter_context(self._tables.training(reached))
-                for optimizer in self.state.optimizers:
-                    guard = functools.partial(self._guard, optimizer, steps)
-                    stack.enter_context(hooks.before_update(optimizer, guard))
-                if steps.trainer.awaits_tensors:
-                    live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
-                    stack.enter_context(self._forward.watching(live, steps.trainer))
-            if self._proximal_mu > 0:
-                stack.enter_context(pulling_back(self.state.optimizers, self._parameters().values(), self._proximal_mu))
-            yield
-
-    def _guard(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
-        self._tables.refuse_scaler()
-        self._gradients.guard(optimizer, steps)
-
-    @contextmanager
-    def _guarding_local_tensors(self) -> Iterator[None]:
-        """No global model overwrites them, so NaN in one would spoil all later rounds."""
-        names = [entry.name for entry in self.entries if entry.kind == "local"]
-        tensors = self._tensors() if names else {}
-        floats = [name for name in names if not unfitness(tensors[name]) and tensors[name].is_floating_point()]
-        before = {name: tensors[name].detach().clone() for name in floats}
-        yield
-        tensors = self._tensors() if names else {}
-        if any(not tensors[name].isfinite().all() and old.isfinite().all() for name, old in before.items()):
-            for name, old in before.items():
-                tensors[name].detach().copy_(old)
-            self.state.reset()
-
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        modes = [(module, module.training) for module in self._module.modules()]
-        self._module.eval()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            for module, training in modes:  # Parents come first, and set their children too.
-                module.train(training)
-
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        everything = self._module.state_dict(keep_vars=True)
-        return {name: value for name, value in everything.items() if isinstance(value, torch.Tensor)}
-
-    def _parameters(self, tensors: dict[str, torch.Tensor] | None = None) -> dict[str, torch.Tensor]:
-        tensors = tensors or self._tensors()
-        return {entry.name: tensors[entry.name] for entry in self.entries if entry.kind == "parameter"}
+def _tokens_in(value: object) -> int:
+    is_tokens = isinstance(value, torch.Tensor) and value.dim() == 2 and not value.is_floating_point()
+    return value.numel() if is_tokens else 0  # type: ignore[attr-defined]

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 
 import torch
 from torch.optim import Optimizer
 
 from fedring._errors import InputError
-from fedring._torch.hooks import before_update
+from fedring._torch.masters import Masters
+from fedring._torch.optimizers import stepped_by
 
 
-@contextmanager
-def pulling_back(optimizers: Sequence[Optimizer], shared: Iterable[torch.Tensor], mu: float) -> Iterator[None]:
+class ProximalTerm:
     """For one round, which starts from the parameters as they are now."""
-    anchors = {id(parameter): parameter.detach().clone() for parameter in shared}
-    if not any(id(parameter) in anchors for each in optimizers for parameter in _stepped_by(each)):
-        raise InputError(
-            "training.fedprox is set, and the optimizer steps none of the model's own parameters; "
-            "leave it out of join, and add run.proximal_mu's term yourself"
-        )
+
+    def __init__(self, parameters: Mapping[str, torch.Tensor], masters: Masters, mu: float) -> None:
+        self._parameters = parameters
+        self._masters = masters
+        self._mu = mu
+        self._anchors = {id(each): each.detach().clone() for each in (*parameters.values(), *masters.copies.values())}
+        self._was_added = False
 
     @torch.no_grad()
-    def add_term(optimizer: Optimizer) -> None:
+    def add(self, optimizer: Optimizer) -> None:
         scale = getattr(optimizer, "grad_scale", None)  # A fused optimiser undoes a GradScaler's scaling itself.
-        for parameter in _stepped_by(optimizer):
-            if (gradient := parameter.grad) is None or (anchor := anchors.get(id(parameter))) is None:
+        for parameter in stepped_by(optimizer):
+            if (gradient := parameter.grad) is None or (anchor := self._anchor_of(parameter)) is None:
                 continue
             if gradient.is_sparse:
                 parameter.grad = gradient = gradient.coalesce()
@@ -35,14 +34,25 @@ def pulling_back(optimizers: Sequence[Optimizer], shared: Iterable[torch.Tensor]
                 gradient, distance = gradient.values(), parameter[touched] - anchor[touched]
             else:
                 distance = parameter - anchor
-            gradient.add_(distance if scale is None else distance * scale, alpha=mu)
+            gradient.add_(distance if scale is None else distance * scale, alpha=self._mu)
+            self._was_added = True
 
-    with ExitStack() as stack:
-        for optimizer in optimizers:
-            stack.enter_context(before_update(optimizer, functools.partial(add_term, optimizer)))
-        yield
+    def require_added(self) -> None:
+        if not self._was_added and not all(torch.equal(p, self._anchors[id(p)]) for p in self._parameters.values()):
+            raise InputError(
+                "training.fedprox is set, and no torch.optim.Optimizer has stepped the model; "
+                "read run.proximal_mu, pass join no optimizer, and add the term to the gradients yourself"
+            )
 
-
-def _stepped_by(optimizer: Optimizer) -> Iterator[torch.Tensor]:
-    for group in optimizer.param_groups:
-        yield from group["params"]
+    def _anchor_of(self, stepped: torch.Tensor) -> torch.Tensor | None:
+        if id(stepped) in self._anchors:
+            return self._anchors[id(stepped)]
+        if not (names := self._masters.names_in(stepped)):
+            return None
+        # A flat master, or one that was made in this round. Its parts have the places that their views have.
+        anchor = self._anchors[id(stepped)] = stepped.detach().clone()
+        for name in names:
+            view = self._masters.copies[name]
+            part = anchor.as_strided(view.shape, view.stride(), view.storage_offset() - stepped.storage_offset())
+            part.copy_(self._anchors.get(id(view), self._anchors[id(self._parameters[name])]))
+        return anchor

@@ -11,6 +11,7 @@ import torch
 
 from fedring._errors import InputError
 from fedring._torch.embedding import Binding, Embedding
+from fedring._torch.names import named_modules
 
 if TYPE_CHECKING:
     from fedring._core import Table, Trainer
@@ -22,9 +23,13 @@ NO_SCALER = "an Embedding's gradients cannot be unscaled; train in bf16, without
 class Tables:
     def __init__(self, module: torch.nn.Module) -> None:
         self._names: dict[Embedding, list[str]] = {}
-        for name, each in module.named_modules(remove_duplicate=False):
+        self.paths: dict[str, str] = {}
+        """The name of each table, by its name and by its path through wrappers."""
+        for prefix, path, each in named_modules(module):
             if isinstance(each, Embedding):
-                self._names.setdefault(each, []).append(name or "embedding")
+                name = prefix[:-1] or "embedding"
+                self._names.setdefault(each, []).append(name)
+                self.paths |= {name: name, path[:-1] or name: name}
         self._bindings: list[Binding] = []
         self._has_stepped = False
 

@@ -1,0 +1,28 @@
+// The disk of a trainer or a middle aggregator, which outlasts its processes. Files are kept by the real
+// rule.
+#pragma once
+
+#include <map>
+
+#include "orchestrator/simulation/world.hpp"
+#include "roles/retention.hpp"
+
+namespace fedring::simulation {
+
+class SimulatedDisk {
+ public:
+  /// Throws Violation if the state that the round needs was saved and has been removed.
+  [[nodiscard]] roles::trainer::Restored read(const roles::trainer::Restore& restore) const;
+  void retain(const roles::trainer::Retain& retain);
+  void save(const roles::trainer::SaveResidual& residual);
+  /// After the round of `basis`, unless the job has gone back behind that.
+  void save(const roles::Basis& basis, const roles::trainer::OptimizerState& state);
+
+ private:
+  roles::Basis basis_;
+  std::map<roles::Round, roles::trainer::OptimizerState> states_;
+  std::map<roles::Round, roles::trainer::SaveResidual> residuals_;
+  roles::trainer::SavedRounds trained_;  // Like the keys of `states_`, had no old file ever been removed.
+};
+
+}  // namespace fedring::simulation

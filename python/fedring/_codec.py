@@ -1,0 +1,145 @@
+"""Nested state as bytes, without pickle: a little-endian u64 length, that much JSON, and the arrays' numbers.
+
+In the JSON, every object has one key, which names a container, an array or something that cannot be stored.
+"""
+
+import collections
+import json
+import math
+import numbers
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from fedring._errors import InputError, RunError
+
+Allocate = Callable[[int], memoryview]
+
+_LENGTH_BYTES = 8
+_ALIGNMENT = 16
+_MAPPINGS: dict[str, type] = {"Counter": collections.Counter, "OrderedDict": collections.OrderedDict, "dict": dict}
+_SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple, "set": set}
+
+
+def is_a(value: object, library: str, *kinds: str) -> bool:
+    """Whether the value is of one of the library's classes. It imports no library that the script has not."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, tuple(getattr(module, kind) for kind in kinds))
+
+
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+def _tensor_in(data: memoryview, offset: int, dtype: str, shape: list[int]) -> Any:
+    import torch
+
+    if math.prod(shape) == 0:
+        return torch.empty(shape, dtype=vars(torch)[dtype], device="cpu")
+    return torch.frombuffer(data, dtype=vars(torch)[dtype], count=math.prod(shape), offset=offset).view(shape)
+
+
+def _array_in(data: memoryview, offset: int, dtype: str, shape: list[int]) -> Any:
+    import numpy
+
+    return numpy.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.arrays: list[tuple[int, str, Any]] = []  # Each with its offset and its type.
+        self.size = 0
+
+    def describe(self, value: Any, path: tuple[object, ...]) -> object:
+        if value is None or isinstance(value, (bool, str)):
+            return value
+        if isinstance(value, numbers.Real):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
+        if isinstance(value, dict):
+            name = next(name for name, kind in _MAPPINGS.items() if isinstance(value, kind))
+            return {name: [[self.describe(k, path), self.describe(v, (*path, k))] for k, v in value.items()]}
+        if isinstance(value, (list, tuple, set)):
+            name = next(name for name, kind in _SEQUENCES.items() if isinstance(value, kind))
+            return {name: [self.describe(item, (*path, i)) for i, item in enumerate(value)]}
+        if isinstance(value, collections.deque):
+            return {"deque": [self.describe(list(value), path), value.maxlen]}
+        if isinstance(value, bytes):
+            return {"bytes": [self._place(memoryview(value), "bytes"), len(value)]}
+        if is_a(value, "numpy", "ndarray") and value.dtype.kind in "biufc":
+            return {"array": [self._place(value, value.dtype.str), value.dtype.str, list(value.shape)]}
+        if is_a(value, "torch", "Tensor") and value.is_sparse:
+            value = value.coalesce()
+            return {"sparse": self.describe([value.indices(), value.values(), list(value.shape)], path)}
+        if is_a(value, "torch", "Tensor") and value.layout == sys.modules["torch"].strided and not value.is_quantized:
+            dtype = str(value.dtype).removeprefix("torch.")
+            return {"tensor": [self._place(value, dtype), dtype, list(value.shape)]}
+        if callable(value) or is_a(value, "torch", "dtype", "device"):
+            return {"own": None}
+        place = "".join(f"[{key!r}]" for key in path)
+        raise InputError(f"the state's {place} is a {type(value).__name__}, which cannot be saved without pickle")
+
+    def _place(self, array: Any, dtype: str) -> int:
+        self.arrays.append((self.size, dtype, array))
+        self.size += _aligned(array.nbytes)
+        return self.arrays[-1][0]
+
+
+def is_storable(value: object) -> bool:
+    try:
+        _Encoder().describe(value, ())
+    except InputError:
+        return False
+    return True
+
+
+def encode(state: object, allocate: Allocate) -> None:
+    """Equal states give equal bytes."""
+    encoder = _Encoder()
+    header = json.dumps(encoder.describe(state, ())).encode()
+    header = header.ljust(_aligned(_LENGTH_BYTES + len(header)) - _LENGTH_BYTES)
+    start = _LENGTH_BYTES + len(header)
+    data = allocate(start + encoder.size)
+    data[:start] = len(header).to_bytes(_LENGTH_BYTES, "little") + header
+    for offset, dtype, array in encoder.arrays:
+        end = start + offset + array.nbytes
+        if isinstance(array, memoryview):
+            data[start + offset : end] = array
+        elif is_a(array, "numpy", "ndarray"):
+            _array_in(data, start + offset, dtype, list(array.shape))[...] = array
+        else:
+            _tensor_in(data, start + offset, dtype, list(array.shape)).copy_(array.detach())
+        data[end : _aligned(end)] = bytes(_aligned(end) - end)
+
+
+def decode(data: memoryview, own: object) -> Any:
+    """Functions cannot be stored, so each is taken from its place in `own`. The result does not refer to `data`."""
+    start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+
+    def build(node: Any, mine: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        ((name, content),) = node.items()
+        match name:
+            case "own":
+                return mine
+            case "bytes":
+                return bytes(data[start + content[0] :][: content[1]])
+            case "array":
+                return _array_in(data, start + content[0], *content[1:]).copy()
+            case "tensor":
+                return _tensor_in(data, start + content[0], *content[1:]).clone()
+            case "sparse":
+                return sys.modules["torch"].sparse_coo_tensor(*build(content, None), check_invariants=True)
+            case "deque":
+                return collections.deque(build(content[0], None), content[1])
+        if name in _MAPPINGS:
+            known = mine if isinstance(mine, dict) else {}
+            pairs = [(build(key, None), value) for key, value in content]
+            return _MAPPINGS[name]({key: build(value, known.get(key)) for key, value in pairs})
+        known = dict(enumerate(mine)) if isinstance(mine, (list, tuple)) else {}
+        return _SEQUENCES[name](build(item, known.get(i)) for i, item in enumerate(content))
+
+    try:
+        return build(json.loads(bytes(data[_LENGTH_BYTES:start])), own)
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise RunError(f"a saved state or a ring-mate's cannot be read: {error}") from None

@@ -1,0 +1,66 @@
+"""All that a script has beside the global model, in the two parts that the compiled trainer saves and loads.
+
+Ring-mates may take the shared part from each other. The own part never leaves the site.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from fedring import _codec, _snapshots
+from fedring._errors import InputError
+from fedring._loaders import Loaders
+
+if TYPE_CHECKING:
+    from fedring._model import ModelState
+
+
+class ScriptState:
+    """The views of bytes that its methods are given last only for the call."""
+
+    def __init__(self, model_state: ModelState, local_state: Iterable[object]) -> None:
+        self._model_state = model_state
+        self._objects = [local_state] if _snapshots.has_snapshot(local_state) else list(local_state)
+        for each in self._objects:
+            if not _snapshots.has_snapshot(each):
+                raise InputError(
+                    f"local_state has a {type(each).__name__}; expected a dict, a random generator, "
+                    "or something with state_dict and load_state_dict"
+                )
+        self.generators = _snapshots.Generators()
+        self.loaders = Loaders(self.generators)
+
+    def save_shared(self, allocate: _codec.Allocate) -> None:
+        _codec.encode(self._model_state.shared(), allocate)
+
+    def load_shared(self, data: memoryview) -> None:
+        self._model_state.load_shared(_codec.decode(data, self._model_state.shared()))
+
+    def save_own(self, allocate: _codec.Allocate) -> None:
+        _codec.encode(self._own(), allocate)
+
+    def load_own(self, data: memoryview) -> None:
+        saved = _codec.decode(data, self._own())
+        found, expected = ([kind for kind, _ in each["local_state"]] for each in (saved, self._own()))
+        if found != expected:
+            raise InputError(
+                f"the local_state in this trainer's saved state is {found}, and the script's is {expected}; "
+                "move the saved state away to start afresh"
+            )
+        self._model_state.load_own(saved["model"])
+        for each, (_, state) in zip(self._objects, saved["local_state"], strict=True):
+            _snapshots.restore(each, state)
+        self.loaders.restore(saved["loaders"])
+        self.generators.restore(saved["generators"])
+
+    def reset(self) -> None:
+        self._model_state.reset()
+
+    def _own(self) -> dict[str, Any]:
+        return {
+            "model": self._model_state.own(),
+            "local_state": [(type(each).__name__, _snapshots.snapshot(each)) for each in self._objects],
+            "loaders": self.loaders.snapshot(),
+            "generators": self.generators.snapshot(),
+        }

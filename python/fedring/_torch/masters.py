@@ -1,0 +1,127 @@
+"""Master weights: an optimiser's own copies of parameters, usually in fp32 behind 16-bit ones.
+
+The optimiser writes them over the parameters at every step. So unless they follow the global model, it is lost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from fedring._errors import InputError
+from fedring._torch.optimizers import stepped_by
+
+_ROUNDING = 2**-7  # The spacing of bf16, which also covers rounding at random.
+
+
+def _is_wider(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
+    return copy.is_floating_point() and copy.element_size() > parameter.element_size()
+
+
+def _is_copy_of(parameter: torch.Tensor, copy: object) -> bool:
+    if not isinstance(copy, torch.Tensor) or copy.shape != parameter.shape or copy.layout != torch.strided:
+        return False
+    return torch.allclose(copy.detach().to(parameter), parameter.detach(), rtol=_ROUNDING, atol=0)
+
+
+def _tensors_in(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple, dict)):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(each)
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+class Masters:
+    """A copy is known by having a parameter's shape and values, unless the script names it."""
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        parameters: Callable[[], dict[str, torch.Tensor]],
+        named: Mapping[str, torch.Tensor],
+    ) -> None:
+        self._module = module
+        self._parameters = parameters
+        self.copies: dict[str, torch.Tensor] = dict(named)
+        self.state_keys: set[str] = set()
+        """Under which an optimiser keeps a master in its state for a parameter."""
+        for name, copy in self.copies.items():
+            parameter = parameters().get(name)
+            if parameter is None:
+                raise InputError(f'masters names "{name}", which is not a parameter that is trained and not local')
+            if not isinstance(copy, torch.Tensor) or copy.shape != parameter.shape:
+                raise InputError(f'the master of "{name}" is not a tensor of the shape {list(parameter.shape)}')
+
+    def names_in(self, stepped: torch.Tensor) -> list[str]:
+        """The parameters whose masters are this tensor, or are views of it."""
+        return [name for name, copy in self.copies.items() if copy.numel() and _storage(copy) == _storage(stepped)]
+
+    def match_stepped(
+        self, optimizer: Optimizer, others: list[Optimizer], is_given: bool, is_stepping: bool = True
+    ) -> None:
+        """Finds the masters among the tensors that the optimiser steps. Raises InputError if it may have missed any.
+
+        A script may well train a second model of the same shape. So an optimiser that was not given counts only if its
+        tensors are wider than the parameters, and is refused only once it `is_stepping`.
+        """
+        in_module = {id(each) for each in self._module.parameters()}
+        foreign = [each for each in stepped_by(optimizer) if id(each) not in in_module and not self.names_in(each)]
+        if not foreign:
+            return
+        stepped = [each for one in (optimizer, *others) for each in stepped_by(one)]
+        taken = {id(each) for each in stepped}
+        served = {name for each in stepped if id(each) not in in_module for name in self.names_in(each)}
+        free = {name: p for name, p in self._parameters().items() if id(p) not in taken and name not in served}
+        unmatched = []
+        for copy in foreign:
+            fitting = (name for name, p in free.items() if (is_given or _is_wider(copy, p)) and _is_copy_of(p, copy))
+            if (name := next(fitting, None)) is None:
+                unmatched.append(copy)
+            else:
+                self.copies[name] = copy
+                del free[name]
+        suspects = [copy for copy in unmatched if any(is_given or _is_wider(copy, p) for p in free.values())]
+        could_hold_all = sum(each.numel() for each in suspects) >= sum(each.numel() for each in free.values())
+        fits_one = any(copy.shape == p.shape and _is_wider(copy, p) for copy in suspects for p in free.values())
+        if is_stepping and suspects and (could_hold_all or fits_one):
+            name = next(iter(free))
+            raise InputError(
+                f'{type(optimizer).__name__} steps tensors that are not the model\'s, and no optimizer steps "{name}". '
+                "If those are master weights, they have to follow the global model: "
+                f'name them with join(..., masters={{"{name}": its_master, ...}}), as views if they are one flat tensor'
+            )
+
+    def match_hidden(self, holders: list[Any]) -> None:
+        """Finds the masters that optimisers or their wrappers keep in their state or in their attributes."""
+        narrow = {name: p for name, p in self._parameters().items() if p.is_floating_point() and p.element_size() == 2}
+        for holder in holders if narrow else []:
+            attributes = {key: value for key, value in vars(holder).items() if key not in ("state", "param_groups")}
+            spare = [each for each in _tensors_in(attributes) if not self.names_in(each)]
+            for name, parameter in narrow.items():
+                for key, value in getattr(holder, "state", {}).get(parameter, {}).items():
+                    is_new_copy = key not in self.state_keys and _is_copy_of(parameter, value)
+                    if is_new_copy and _is_wider(value, parameter) and parameter.any():  # A moment may be zeros too.
+                        self.state_keys.add(key)
+                fitting = (
+                    i for i, each in enumerate(spare) if _is_wider(each, parameter) and _is_copy_of(parameter, each)
+                )
+                if name not in self.copies and (found := next(fitting, None)) is not None:
+                    self.copies[name] = spare.pop(found)
+
+    @torch.no_grad()
+    def follow(self, optimizers: list[Optimizer]) -> None:
+        """A master keeps its extra digits wherever it rounds to the global model, as it would in one process."""
+        for name, parameter in self._parameters().items() if self.copies or self.state_keys else []:
+            in_state = [each.state.get(parameter, {}).get(key) for each in optimizers for key in self.state_keys]
+            for master in (self.copies.get(name), *in_state):
+                if master is not None:
+                    weights = parameter.to(master.device)
+                    master.copy_(torch.where(master.to(weights.dtype) == weights, master, weights.to(master.dtype)))

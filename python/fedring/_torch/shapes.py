@@ -1,0 +1,62 @@
+"""Buffers that take their shape only when the model runs, while all sites must agree on shapes before that.
+
+Such a buffer has a stand-in of the agreed shape, which travels in its place.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from fedring._torch.names import Slot
+
+# The buffers of a fake quantiser, and their values before it has observed anything.
+_OBSERVED = "activation_post_process.min_val"
+_UNOBSERVED = {_OBSERVED: math.inf, "activation_post_process.max_val": -math.inf, "scale": 1, "zero_point": 0}
+
+
+class StandIns:
+    """A quantiser of weights has a number for each channel, so its shape is known ahead, and its buffers travel.
+
+    Any other buffer that changes its shape stays at its site from then on.
+    """
+
+    def __init__(self, root: torch.nn.Module, slots: dict[str, Slot]) -> None:
+        self._slots = slots
+        self._agreed: dict[str, torch.Tensor] = {}  # Each buffer, as it was when it last had the agreed shape.
+        self._awaited: dict[str, dict[str, torch.Tensor]] = {}  # The stand-ins of each quantiser.
+        self.reshaped: dict[str, torch.Tensor] = {}
+        layers = {
+            id(layer.weight_fake_quant): layer for layer in root.modules() if "weight_fake_quant" in layer._modules
+        }
+        for name, slot in slots.items():
+            prefix = name.removesuffix("scale")
+            observed = slots.get(prefix + _OBSERVED) if id(slot.module) in layers and name != prefix else None
+            if observed and observed.get().numel() == 0:
+                channels = layers[id(slot.module)].get_parameter("weight").shape[getattr(slot.module, "ch_axis", 0)]
+                self._awaited[prefix + _OBSERVED] = {
+                    prefix + key: slots[prefix + key].get().new_full((channels,), value)
+                    for key, value in _UNOBSERVED.items()
+                }
+
+    def __bool__(self) -> bool:
+        return bool(self._awaited or self.reshaped)
+
+    def put_into(self, tensors: dict[str, torch.Tensor], buffers: list[str]) -> None:
+        self._awaited = {key: each for key, each in self._awaited.items() if tensors[key].numel() == 0}
+        for stand_ins in self._awaited.values():
+            tensors.update(stand_ins)
+        for name in buffers:
+            agreed = self._agreed.get(name, tensors[name])
+            if name not in self.reshaped and agreed.shape != tensors[name].shape:
+                self.reshaped[name] = agreed.clone()
+            self._agreed[name] = tensors[name].detach()
+        tensors.update(self.reshaped)
+
+    def receive(self) -> None:
+        """Gives a quantiser that has observed nothing here what the other sites' have observed."""
+        for key, stand_ins in self._awaited.items():
+            if stand_ins[key].isfinite().any() and self._slots[key].get().numel() == 0:
+                for name, tensor in stand_ins.items():
+                    self._slots[name].get().resize_(tensor.shape).copy_(tensor)

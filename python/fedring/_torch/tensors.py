@@ -1,0 +1,213 @@
+"""A module's tensors: which travel and as what, how the global model reaches them, and which stay at the site."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from fedring._codec import is_storable
+from fedring._errors import InputError
+from fedring._model import Entry, Kind
+from fedring._torch.export import export, is_float8, stored_as, unfitness
+from fedring._torch.names import CustomNames, Slot, named_modules, overrides, place_of, slots_of
+from fedring._torch.shapes import StandIns
+
+
+def _is_opaque(extra_state: object) -> bool:
+    """Some libraries keep pickled objects as a tensor of bytes, which no site should load from another."""
+    return not isinstance(extra_state, torch.Tensor) or (extra_state.dtype == torch.uint8 and extra_state.dim() == 1)
+
+
+def _merged_into(layer: nn.Module) -> list[torch.Tensor]:
+    """The frozen weights to which a layer that does something of its own in `train` may add its adapter."""
+    if not overrides(layer, "train") or not any(each.requires_grad for each in layer.parameters()):
+        return []
+    return [each for part in (layer, *layer.children()) for each in part.parameters(False) if not each.requires_grad]
+
+
+@contextmanager
+def keeping_modes(root: nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in root.modules()]
+    try:
+        yield
+    finally:
+        for module, training in modes:  # Parents come first, and set their children too.
+            if module.training != training or overrides(module, "train"):
+                module.train(training)
+
+
+class Tensors:
+    """The tensors are looked up afresh for each round, since a forward pass may replace a buffer."""
+
+    def __init__(self, root: nn.Module) -> None:
+        self._root = root
+        self._custom = CustomNames(root, slots_of(root))
+        self._slots = self._find_slots()
+        self._stand_ins = StandIns(root, self._slots)
+        self._merging = [layer for layer in root.modules() if _merged_into(layer)]
+        self._modes: list[tuple[nn.Module, bool]] = []  # Of layers that were taken out of eval mode between rounds.
+        self._extra_states: dict[str, torch.Tensor] = {}  # That the global model has been written to.
+        self._first_caches = {
+            name: _version_of(s.get()) for name, s in self._slots.items() if s.role == "not persistent"
+        }
+        self._names = set(self.live())
+        self.entries: list[Entry] = []
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """The name of each tensor, by its name and by its path through the wrappers."""
+        names = {name: name for name in self.live()}
+        return names | {slot.path: name for name, slot in self._slots.items() if name in names}
+
+    @property
+    def needs_whole_model(self) -> bool:
+        """Whether a round cannot begin before all of the global model is here."""
+        has_extra_state = any(slot.role == "extra state" for slot in self._slots.values())
+        return has_extra_state or bool(self._stand_ins) or bool(self._merging)
+
+    def declare(self, kinds: Mapping[str, Kind]) -> None:
+        tensors = self.live()
+        merged_into = {id(each) for layer in self._merging for each in _merged_into(layer)}
+        tied: dict[object, list[str]] = {}
+        for name, tensor in tensors.items():
+            tied.setdefault(place_of(tensor), []).append(name)
+        for name, *aliases in tied.values():
+            tensor, chosen = tensors[name], {kinds.get(each) for each in (name, *aliases)}
+            kind: Kind = "parameter" if tensor.requires_grad else "frozen"
+            if "local" in chosen:
+                kind = "local"
+            elif "buffer" in chosen or name not in self._slots or self._slots[name].role != "parameter":
+                kind = "buffer"
+            if kind == "parameter" and is_float8(tensor):
+                raise InputError(f'tensor "{name}" is float8 and requires a gradient; freeze it, or train a wider copy')
+            self.entries.append(Entry(name, aliases, kind, stored_as(tensor), id(tensor) in merged_into))
+
+    def live(self) -> dict[str, torch.Tensor]:
+        """All that are part of the model, local ones included."""
+        self._slots = self._find_slots()
+        values = {name: (slot, slot.get()) for name, slot in self._slots.items() if slot.role != "not persistent"}
+        tensors = {name: v for name, (slot, v) in values.items() if slot.role != "extra state" or not _is_opaque(v)}
+        return tensors | self._custom.unregistered()
+
+    def parameters(self) -> dict[str, torch.Tensor]:
+        """Those that travel and are trained."""
+        return {entry.name: self._slots[entry.name].get() for entry in self.entries if entry.kind == "parameter"}
+
+    def staying(self) -> list[str]:
+        """The buffers that should travel and cannot, since they have taken their shape after join."""
+        late = [name for name, slot in self._slots.items() if slot.role == "buffer" and name not in self._names]
+        return late + list(self._stand_ins.reshaped)
+
+    def prepare_to_send(self) -> None:
+        """A layer that has merged its adapter takes it out again, before a new adapter is written over the old."""
+        for layer in self._merging:
+            if not layer.training:
+                self._modes += [(module, module.training) for module in layer.modules()]
+                layer.train()
+        self._for_travel()
+
+    def values(self) -> list[object]:
+        tensors = self._for_travel()
+        extra = [e.name for e in self.entries if e.kind != "local" and self._has_role(e.name, "extra state")]
+        self._extra_states = {name: tensors[name] for name in extra if name not in self._stand_ins.reshaped}
+        return [None if e.kind == "local" else export(e.name, tensors[e.name]) for e in self.entries]
+
+    def receive(self) -> None:
+        """Passes the global model on from the tensors that it was written to, where those do not compute."""
+        self._stand_ins.receive()
+        extra_states, self._extra_states = self._extra_states, {}
+        for name, tensor in extra_states.items():
+            self._slots[name].set(tensor)
+
+    def restore_modes(self) -> None:
+        modes, self._modes = self._modes, []
+        for module, training in modes:
+            module.train(training)
+
+    def own(self) -> dict[str, Any]:
+        """What no global model overwrites. A buffer that is not persistent counts once it has changed."""
+        tensors = self.live()
+        own = {e.name: tensors[e.name] for e in self.entries if e.kind == "local"}
+        own |= {name: tensors[name] for name in self.staying()}
+        for name, slot in self._slots.items():
+            has_changed = slot.role == "not persistent" and _version_of(slot.get()) != self._first_caches.get(name)
+            if has_changed or (slot.role == "extra state" and not isinstance(slot.get(), torch.Tensor)):
+                own[name] = slot.get()
+        return {name: value for name, value in own.items() if is_storable(value)}
+
+    def load_own(self, saved: dict[str, Any]) -> None:
+        tensors = self.live()
+        device = next((each.device for each in tensors.values()), None)
+        shared = {entry.name for entry in self.entries if entry.kind in ("parameter", "frozen")}
+        for name, value in saved.items():
+            slot = self._slots.get(name) or self._empty_slot(name)
+            own = tensors.get(name) if slot is None else slot.get()
+            if name in shared or (own is None and slot is None):
+                continue
+            if slot and slot.role == "extra state":
+                slot.set(value)
+            elif own is not None and own.shape == value.shape:
+                own.detach().copy_(value)
+            elif slot and slot.role != "parameter":
+                slot.set(value.to(device if own is None else own.device))
+            else:
+                raise InputError(
+                    f'local tensor "{name}" has the shape {list(value.shape)} in this trainer\'s saved state, and '
+                    f"{list(own.shape if own is not None else ())} in the model; "
+                    "move the saved state away to start afresh"
+                )
+
+    @contextmanager
+    def guarding_local_tensors(self) -> Iterator[list[str]]:
+        """No global model overwrites them, so NaN in one would spoil all later rounds. Yields those put back."""
+        names = [entry.name for entry in self.entries if entry.kind == "local"]
+        tensors = self.live() if names else {}
+        floats = [n for n in names if not unfitness(tensors[n]) and _can_hold_nan(tensors[n])]
+        before = {name: tensors[name].detach().clone() for name in floats}
+        put_back: list[str] = []
+        yield put_back
+        tensors = self.live() if names else {}
+        if any(not tensors[name].isfinite().all() and old.isfinite().all() for name, old in before.items()):
+            for name, old in before.items():
+                if tensors[name].shape == old.shape:
+                    tensors[name].detach().copy_(old)
+                    put_back.append(name)
+
+    def _find_slots(self) -> dict[str, Slot]:
+        return {self._custom.renamed.get(name, name): slot for name, slot in slots_of(self._root).items()}
+
+    def _has_role(self, name: str, role: str) -> bool:
+        return name in self._slots and self._slots[name].role == role
+
+    def _empty_slot(self, name: str) -> Slot | None:
+        """For a buffer that is None until the model has run."""
+        for prefix, path, module in named_modules(self._root):
+            if name.startswith(prefix) and (key := name.removeprefix(prefix)) in module._buffers:
+                return Slot(module, key, "buffer", path + key)
+        return None
+
+    def _for_travel(self) -> dict[str, torch.Tensor]:
+        tensors = self.live()
+        if changed := (tensors.keys() - self.staying()) ^ (self._names - self._stand_ins.reshaped.keys()):
+            raise InputError(f'tensor "{min(changed)}" was added to or taken from the model after join')
+        for entry in self.entries:
+            if entry.kind == "frozen" and tensors[entry.name].requires_grad:
+                raise InputError(
+                    f'tensor "{entry.name}" was frozen at join, so it does not travel and cannot be trained; '
+                    "to train it from a later round on, freeze it after join"
+                )
+        buffers = [e.name for e in self.entries if e.kind == "buffer" and not self._has_role(e.name, "parameter")]
+        self._stand_ins.put_into(tensors, [name for name in buffers if not unfitness(tensors[name])])
+        return tensors
+
+
+def _version_of(tensor: torch.Tensor) -> tuple[int, int]:
+    return id(tensor), 0 if tensor.is_inference() else tensor._version
+
+
+def _can_hold_nan(tensor: torch.Tensor) -> bool:
+    return tensor.is_complex() or (tensor.is_floating_point() and not is_float8(tensor))

@@ -1,0 +1,117 @@
+"""What a job adds to each step of a script's optimisers, in one round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import torch
+from torch.optim import Optimizer
+
+from fedring._errors import InputError
+from fedring._torch import hooks, privacy
+from fedring._torch.optimizers import Optimizers, stepped_by
+
+if TYPE_CHECKING:
+    from fedring._steps import Steps
+    from fedring._torch.gradients import Gradients
+    from fedring._torch.masters import Masters
+    from fedring._torch.pending import PendingGradients
+    from fedring._torch.tables import Tables
+
+
+@dataclass
+class Updates:
+    """Any optimiser that steps the model counts: one that `join` was given, one inside a wrapper, or a new one."""
+
+    module: torch.nn.Module
+    shared: dict[str, torch.Tensor]
+    optimizers: Optimizers
+    masters: Masters
+    pending: PendingGradients
+    tables: Tables
+    gradients: Gradients
+    steps: Steps | None
+    add_proximal_term: Callable[[Optimizer], None]
+    # A script may make an optimiser for each step, which must not be kept alive.
+    _trained: WeakKeyDictionary[Optimizer, dict[str, torch.Tensor]] = field(default_factory=WeakKeyDictionary)
+    _sizes: WeakKeyDictionary[Optimizer, int] = field(default_factory=WeakKeyDictionary)
+    _has_private_step: bool = False
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with hooks.around_updates(self._before, self._after):
+            yield
+        known = self.optimizers.given + self.optimizers.found
+        if (
+            self._has_private_step
+            or any(map(privacy.is_private_optimizer, known))
+            or not privacy.is_private(self.module)
+        ):
+            return
+        for name, parameter in self.shared.items():
+            if parameter.grad is not None:  # The script has applied it by hand, or expects the aggregator to.
+                raise privacy.refusal(name)
+
+    def _before(self, optimizer: Optimizer) -> None:
+        trained = self._trained_by(optimizer)
+        if not trained and optimizer not in self.optimizers.bases(given_only=True):
+            return
+        if privacy.is_private(self.module):
+            self._before_private(optimizer, trained)
+        elif self.steps:
+            self.tables.refuse_scaler()
+            if self.steps.one_only:
+                self._take_gradients_from_masters(trained)
+            self.gradients.guard(optimizer, self.steps)
+        self.add_proximal_term(optimizer)
+
+    def _before_private(self, optimizer: Optimizer, trained: dict[str, torch.Tensor]) -> None:
+        private = privacy.calling_optimizer(optimizer)
+        if self.tables.names:
+            raise InputError(
+                f'Opacus cannot clip the gradients of table "{self.tables.names[0]}"; use torch.nn.Embedding'
+            )
+        for name, parameter in trained.items():
+            is_clipped = private is not None and getattr(parameter, "summed_grad", None) is not None
+            if parameter.grad is not None and not is_clipped:
+                raise privacy.refusal(name)
+        if private is None or not trained:
+            return
+        self._has_private_step = True
+        if self.steps:
+            self.gradients.guard_private(
+                optimizer, self.steps, set(map(id, trained.values())), privacy.divisor_of(private)
+            )
+
+    def _after(self, optimizer: Optimizer) -> None:
+        if optimizer in self._trained:
+            self.pending.note_step(
+                {id(p): p for p in (*stepped_by(optimizer), *self._trained[optimizer].values())}.values()
+            )
+
+    def _trained_by(self, optimizer: Optimizer) -> dict[str, torch.Tensor]:
+        """The shared parameters that the optimiser steps, be it through their masters."""
+        stepped = stepped_by(optimizer)
+        if self._sizes.get(optimizer) != len(stepped):
+            self._sizes[optimizer] = len(stepped)
+            known = self.optimizers.bases()
+            if optimizer not in known:
+                self.masters.match_stepped(optimizer, known + list(self._trained), is_given=False)
+            identities = set(map(id, stepped))
+            mastered = {name for each in stepped for name in self.masters.names_in(each)}
+            self._trained[optimizer] = {n: p for n, p in self.shared.items() if id(p) in identities or n in mastered}
+        return self._trained[optimizer]
+
+    @torch.no_grad()
+    def _take_gradients_from_masters(self, trained: dict[str, torch.Tensor]) -> None:
+        """The script may have unscaled or clipped those, and the aggregator is to get what would be applied."""
+        for name, parameter in trained.items():
+            master = self.masters.copies.get(name)
+            if master is not None and master.is_leaf and master.grad is not None:
+                gradient, master.grad = master.grad.to(parameter), None
+                if parameter.grad is None or not torch.equal(parameter.grad, gradient):
+                    parameter.grad = gradient

@@ -1,0 +1,160 @@
+#include "uplink/state_files.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <charconv>
+#include <utility>
+
+#include "channels/random_word.hpp"
+#include "diagnostics/error.hpp"
+#include "tensor/file.hpp"
+#include "tensor/hash.hpp"
+
+namespace fedring::uplink {
+namespace {
+
+namespace fs = std::filesystem;
+using tensor::Buffer;
+using tensor::File;
+
+constexpr std::array<char, 4> file_magic{'f', 's', 't', 'a'};
+constexpr std::uint32_t format_version = 1;
+constexpr std::string_view round_prefix = "round-";
+constexpr std::string_view draft_prefix = "draft-";
+
+struct Header {
+  struct Part {
+    std::uint64_t bytes = 0;
+    std::uint64_t hash = 0;
+  };
+
+  std::array<char, 4> magic = file_magic;
+  std::uint32_t version = format_version;
+  std::uint64_t run = 0;
+  std::uint64_t round = 0;
+  std::uint64_t mark = 0;
+  std::uint64_t part_count = 0;
+  std::array<Part, 8> parts{};
+  std::uint64_t hash = 0;  // Of all that is before it.
+
+  [[nodiscard]] std::uint64_t own_hash() const {
+    return tensor::hash(std::as_bytes(std::span(this, 1)).first(offsetof(Header, hash)));
+  }
+};
+
+SavedState read_file(const fs::path& path, roles::Round round) {
+  const auto require = [&path](bool condition, const char* fault) {
+    if (condition) return;
+    throw InputError(fmt::format(
+        "{}: this saved state is damaged: {}. Put a copy of it back, or remove it to go on without it",
+        path.string(), fault));
+  };
+  const File file(path, File::Mode::read);
+  Header header;
+  require(file.size() >= sizeof header, "it is truncated");
+  file.read(0, std::as_writable_bytes(std::span(&header, 1)));
+  require(header.magic == file_magic, "it does not begin as one does");
+  if (header.version > format_version) {
+    throw InputError(
+        fmt::format("{}: it has format version {}, and this fedring reads up to {}; upgrade fedring",
+                    path.string(), header.version, format_version));
+  }
+  require(header.hash == header.own_hash() && header.part_count <= header.parts.size(),
+          "its header does not match its checksum");
+  require(header.round == round.value, "it is of another round than its name says");
+
+  SavedState state{{header.run}, round, header.mark};
+  std::uint64_t offset = sizeof header;
+  for (const auto& [bytes, hash] : std::span(header.parts).first(header.part_count)) {
+    require(bytes <= file.size() - offset, "it is truncated");
+    const Buffer& part = state.parts.emplace_back(Buffer::unpooled(bytes));
+    file.read(offset, part.bytes());
+    require(tensor::hash(part.bytes()) == hash, "it does not match its checksum");
+    offset += bytes;
+  }
+  require(offset == file.size(), "it is too long");
+  return state;
+}
+
+std::optional<SavedState> read_if_sound(const fs::path& path, roles::Round round) {
+  try {
+    return read_file(path, round);
+  } catch (const InputError&) {
+    return std::nullopt;  // The job may never need this file. If it does, `read` finds the fault again.
+  }
+}
+
+}  // namespace
+
+StateFiles::StateFiles(fs::path folder, std::string kind)
+    : folder_(std::move(folder)),
+      kind_(std::move(kind)),
+      draft_(folder_ / fmt::format("{}{}.{}", draft_prefix, channels::random_word(), kind_)) {
+  if (!is_directory(folder_)) return;
+  for (const fs::path& path : fs::directory_iterator(folder_)) {
+    const std::string name = path.filename();
+    if (name.starts_with(draft_prefix) && path.extension() == draft_.extension()) fs::remove(path);
+    if (!name.starts_with(round_prefix)) continue;
+    roles::Round round;
+    std::from_chars(name.data() + round_prefix.size(), name.data() + name.size(), round.value);
+    if (path == path_of(round)) rounds_.insert(round);
+  }
+  if (!rounds_.empty()) read_ahead_ = read_if_sound(path_of(*rounds_.rbegin()), *rounds_.rbegin());
+}
+
+fs::path StateFiles::path_of(roles::Round round) const {
+  return folder_ / fmt::format("{}{}.{}", round_prefix, round.value, kind_);
+}
+
+SavedState StateFiles::read(roles::Round round, roles::RunId run) {
+  std::optional<SavedState> state = std::exchange(read_ahead_, std::nullopt);
+  if (!state || state->round != round) state = read_file(path_of(round), round);
+  if (state->run != run) {
+    throw InputError(
+        fmt::format("{}: this saved state is of another run of the job. To start afresh, move {} away or "
+                    "name another folder "
+                    "with --out or FEDRING_OUT",
+                    path_of(round).string(), folder_.string()));
+  }
+  return *std::move(state);
+}
+
+void StateFiles::write(const SavedState& state) {
+  tensor::make_folder(folder_);
+  const File file(draft_, File::Mode::update);
+  Header header{.run = state.run.value, .round = state.round.value, .mark = state.mark};
+  std::uint64_t offset = sizeof header;
+  for (const Buffer& part : state.parts) {
+    header.parts.at(header.part_count++) = {part.size(), tensor::hash(part.bytes())};
+    file.write(offset, part.bytes());
+    offset += part.size();
+  }
+  header.hash = header.own_hash();
+  file.write(0, std::as_bytes(std::span(&header, 1)));
+  if (file.size() > offset) file.truncate(offset);
+  fs::rename(draft_, path_of(state.round));
+  rounds_.insert(state.round);
+  flushed_.erase(state.round);
+}
+
+void StateFiles::flush(roles::Round round) {
+  if (!rounds_.contains(round) || !flushed_.insert(round).second) return;
+  File(path_of(round), File::Mode::read).sync();
+  File(folder_, File::Mode::read).sync();
+}
+
+void StateFiles::retain(const roles::trainer::SavedRounds& needed) {
+  read_ahead_.reset();
+  for (const roles::Round round : std::exchange(rounds_, needed)) {
+    if (needed.contains(round)) continue;
+    std::error_code already_gone;
+    exists(draft_) ? void(fs::remove(path_of(round), already_gone))
+                   : fs::rename(path_of(round), draft_, already_gone);
+    flushed_.erase(round);
+  }
+}
+
+void StateFiles::remove_draft() const { fs::remove(draft_); }
+
+}  // namespace fedring::uplink

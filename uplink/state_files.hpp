@@ -1,0 +1,54 @@
+// What a site has saved of one kind, in a file for each round: FOLDER/round-N.KIND.
+//
+// A file is written under another name and then renamed, so `kill -9` leaves it whole or absent. The draft is
+// a file that is no longer needed, if there is one, since writing over cached pages is several times as fast
+// as filling new ones. docs/protocol.md has the format.
+//
+// Calls block. One thread at a time may make them.
+#pragma once
+
+#include <filesystem>
+
+#include "roles/retention.hpp"
+#include "tensor/buffer.hpp"
+
+namespace fedring::uplink {
+
+struct SavedState {
+  roles::RunId run;
+  roles::Round round;
+  std::uint64_t mark = 0;  ///< A number that the owner keeps with the parts.
+  std::vector<tensor::Buffer> parts;
+};
+
+class StateFiles {
+ public:
+  /// Reads the newest file ahead of time, so that a ring need not wait for a joiner's disk.
+  StateFiles(std::filesystem::path folder, std::string kind);
+
+  [[nodiscard]] std::filesystem::path path_of(roles::Round round) const;
+  [[nodiscard]] const roles::trainer::SavedRounds& rounds() const { return rounds_; }
+
+  /// Throws InputError if that round's file is damaged, of a later format or of another run.
+  SavedState read(roles::Round round, roles::RunId run);
+  /// Returns once the state would survive the end of this process.
+  void write(const SavedState& state);
+  /// Returns once that round's file would survive a power cut.
+  void flush(roles::Round round);
+  /// Removes all files but the `needed` ones.
+  void retain(const roles::trainer::SavedRounds& needed);
+  /// Frees the space that was kept for the next `write`.
+  void remove_draft() const;
+
+ private:
+  std::filesystem::path folder_;
+  std::string kind_;
+  std::filesystem::path draft_;
+  // A process that has been replaced may linger, so each process removes only files that it has found or
+  // made.
+  roles::trainer::SavedRounds rounds_;
+  roles::trainer::SavedRounds flushed_;
+  std::optional<SavedState> read_ahead_;
+};
+
+}  // namespace fedring::uplink

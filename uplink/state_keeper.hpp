@@ -1,0 +1,49 @@
+// Keeps what a restart must not lose in OUT/state/REALM/INDEX: the state of a trainer's program, and the
+// residual of a compressed uplink. It lives on the protocol's thread, and the files are worked on by a thread
+// of their own.
+//
+// A commit waits until the operating system has the round's file, so a checkpoint is never ahead of a site
+// whose process is killed. Flushing the file to the disk overlaps the rest of the round.
+#pragma once
+
+#include "channels/loop.hpp"
+#include "uplink/state_files.hpp"
+
+namespace fedring::uplink {
+
+class StateKeeper {
+ public:
+  using Feed = std::function<void(const roles::trainer::Input&)>;
+  /// A program's state. The first part is the one that its ring shares. A program without state has no parts.
+  using Parts = std::vector<tensor::Buffer>;
+
+  /// `first` is the program's state before it has trained.
+  StateKeeper(channels::Loop& loop, const std::filesystem::path& out, const job::Job& job,
+              const job::TrainerId& id, Parts first, Feed feed);
+
+  void perform(const roles::trainer::Restore& restore);
+  void perform(const roles::trainer::Retain& retain);
+  void perform(const roles::trainer::SaveResidual& save);
+  /// Saves the program's state after the round of `basis`, and then gives `trained` to the machine.
+  void save(const roles::Basis& basis, Parts parts, roles::trainer::Trained trained);
+
+ private:
+  void restore_state(const roles::Basis& basis, const Parts& first, roles::trainer::Restored& restored);
+  void restore_residual(const roles::trainer::Restore& restore, roles::trainer::Restored& restored);
+  void write(StateFiles& files, SavedState state, roles::trainer::Input answer);
+
+  std::string id_;
+  bool has_state_;
+  bool has_residual_;
+  bool flushes_each_;  // Steps are too short for that, so their states are flushed only for checkpoints.
+  Parts first_;
+  Feed feed_;
+  roles::Basis basis_;
+
+  // Only the worker uses these two.
+  StateFiles states_;
+  StateFiles residuals_;
+  channels::Sideline worker_;
+};
+
+}  // namespace fedring::uplink
