@@ -13,6 +13,7 @@ from typing import Any
 
 import crowd
 import ddp_step
+import site_state
 from figures import HEADING, Row, Series, draw
 from limits import bare_disk, bare_tcp
 from rivals import FLOWERS, OTHERS
@@ -157,6 +158,7 @@ PARTS = {
     "flower": flower,
     "links": links,
     "ddp": ddp_step.rows,
+    "state": site_state.rows,
     "memory": memory,
     "growth": growth,
     "crowd": crowd.rows,

@@ -326,7 +326,7 @@ void RingMember::on(const Trained& input) {
 
 void RingMember::on(const Restored& input) {
   if (!restoring_ || input.basis != work_.basis) return;
-  restoring_ = false;
+  actions_.emplace_back(std::exchange(restoring_, std::nullopt).value());
   state_ = input.state.value_or(state_);
   restored_ = input.saved;
   residual_ = input.residual;
@@ -357,9 +357,13 @@ void RingMember::turn(Seat& seat) {
       residual_stamp_ = {counted_.value, work_.concluded_in};
     }
     abandon();
-    restoring_ = !work_.basis.round || basis.round <= work_.basis.round;
-    if (restoring_) actions_.emplace_back(Restore{basis, counted_});
-    actions_.emplace_back(Retain{basis, counted_, offer.checkpoints});
+    if (Retain retain{basis, counted_, offer.checkpoints};
+        work_.basis.round && work_.basis.round < basis.round) {
+      actions_.emplace_back(std::move(retain));
+    } else {
+      restoring_ = std::move(retain);
+      actions_.emplace_back(Restore{basis, counted_});
+    }
     work_ = {basis, fetched_.model};
     phases_ = {.download = std::exchange(fetching_, 0)};
     saved_ = offer.saved;

@@ -123,7 +123,8 @@ class RingMember {
   job::Sync sync_;
   bool has_tables_;
   OptimizerState state_;
-  bool restoring_ = false;
+  std::optional<Retain>
+      restoring_;     // Nothing is removed before the state has been read, as it may be refused.
   Payload restored_;  // Until the user's thread has trained from it.
   Actions& actions_;
   std::optional<Seat> seat_;

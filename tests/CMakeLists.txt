@@ -15,6 +15,8 @@ endif()
 
 fedring_program(scripted-trainer SOURCES support/scripted_trainer.cpp PRIVATE fedring_trainer)
 
+fedring_program(stateful-trainer SOURCES support/stateful_trainer.cpp PRIVATE fedring_trainer)
+
 fedring_program(table-trainer SOURCES support/table_trainer.cpp PRIVATE fedring_trainer)
 
 fedring_library(fuzz_targets SOURCES fuzz/entry.cpp fuzz/targets.cpp PUBLIC fedring_builtin)
@@ -39,7 +41,7 @@ fedring_tests(aggregator fedring_aggregator)
 fedring_tests(trainer fedring_builtin ZLIB::ZLIB)
 fedring_tests(fuzz fedring_fuzz_targets)
 fedring_tests(system)
-add_dependencies(system-tests fedring fedring-aggregator fedring-trainer scripted-trainer table-trainer)
+add_dependencies(system-tests fedring fedring-aggregator fedring-trainer scripted-trainer stateful-trainer table-trainer)
 
 if(TARGET fedring_cuda_headers)
   add_library(cuda-double SHARED gpu_double/driver.cpp)

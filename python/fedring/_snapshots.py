@@ -1,6 +1,7 @@
 """Reading and setting the state of random generators, and of the other objects that a script asks to have kept."""
 
 import array
+import inspect
 import random
 import sys
 from types import FrameType, ModuleType
@@ -65,8 +66,11 @@ class Generators:
         scopes = {"__main__": vars(sys.modules["__main__"])}
         while frame is not None:
             scopes.setdefault(str(frame.f_globals.get("__name__")), frame.f_globals)
-            if frame.f_locals is not frame.f_globals:
-                scopes.setdefault(frame.f_code.co_name, frame.f_locals)
+            if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+                variables = frame.f_locals
+                scopes.setdefault(frame.f_code.co_name, dict(variables))
+                if isinstance(variables, dict):  # Before Python 3.13 the frame keeps this copy, and all that is in it.
+                    variables.clear()
             frame = frame.f_back
         for scope, variables in scopes.items():
             for name, value in list(variables.items()):

@@ -10,6 +10,7 @@ from deployment import Deployment
 from hub import Hub
 
 torch.set_num_threads(1)
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for name in [name for name in os.environ if name.startswith("FEDRING_")]:
     del os.environ[name]
 

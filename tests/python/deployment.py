@@ -132,9 +132,14 @@ class Deployment:
                 self.job["channels"][f"region-{role}"] = {"pair": [role, "region"], **dict(uplink)}
         self.processes = []
         folder.mkdir()
-        self.environment = {"FEDRING_JOB": str(folder / "job.json"), "FEDRING_BROKER": self._start_broker()}
+        self._middles = middles
+        self.start_hub()
+
+    def start_hub(self):
+        """The broker and all aggregators."""
+        self.environment = {"FEDRING_JOB": str(self.folder / "job.json"), "FEDRING_BROKER": self._start_broker()}
         self.start_aggregator()
-        for realm in middles:
+        for realm in self._middles:
             self._start([BUILD / "bin/fedring-aggregator", "--out", self.out, "--realm", realm], self.environment)
 
     def _start_broker(self):
@@ -217,7 +222,12 @@ class Deployment:
     def model(self):
         return load_file(self.model_file)
 
+    def warnings(self, text):
+        return [(each["trainer"], each["round"]) for each in self.events("warning") if text in each["cause"]]
+
     def close(self):
-        for process in reversed(self.processes):
+        """The aggregators go first, so that none of them sees a trainer die and goes on without it."""
+        for process in self.processes:
             process.kill()
+        for process in self.processes:
             process.wait()

@@ -1,5 +1,6 @@
 import collections
 
+import numpy as np
 import pytest
 import torch
 
@@ -28,6 +29,14 @@ def test_state_comes_back_with_its_types_and_with_the_receivers_own_functions():
     assert repr(decoded["plain"]) == repr(plain)
     assert_identical(decoded["tensors"], tensors)
     assert decoded["functions"] == [max]
+
+
+def test_arrays_bytes_queues_and_sparse_tensors_come_back():
+    state = [np.arange(6, dtype=">i2").reshape(2, 3).T, b"\0\xff", collections.deque([1], 5), torch.eye(2).to_sparse()]
+    array, raw, queue, sparse = codec.decode(encoded(state), None)
+    np.testing.assert_array_equal(array, state[0], strict=True)
+    assert (raw, queue, queue.maxlen) == (b"\0\xff", state[2], 5)
+    assert_identical(sparse, state[3])
 
 
 def test_equal_states_give_equal_bytes_whatever_the_memory_held():

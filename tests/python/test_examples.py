@@ -2,14 +2,16 @@
 
 import os
 import runpy
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.torch import load_model
 
-from deployment import BUILD, SOURCE, WITH_PACKAGE, read_events
+from deployment import BUILD, SOURCE, WITH_PACKAGE, read_events, wait_for
 
 ENVIRONMENT = {**os.environ, **WITH_PACKAGE, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
 
@@ -28,12 +30,24 @@ def final_metrics(folder, out, job="job.json"):
     return read_events(out, "eval")[-1]["metrics"]
 
 
-def test_the_cnn_learns_fashion_mnist(tmp_path):
+def test_the_cnn_learns_fashion_mnist_and_ends_on_the_same_model_if_it_is_killed_halfway(tmp_path):
     folder = SOURCE / "examples/fashion_cnn"
     assert final_metrics(folder, tmp_path)["accuracy"] > 0.82
     model = runpy.run_path(folder / "train.py")["make_model"]()
     load_model(model, tmp_path / "model.safetensors")
     assert model[0][1].num_batches_tracked == 8 * 40
+
+    out = tmp_path / "killed"
+    command = [BUILD / "bin/fedring", "run", folder / "job.json", "--out", out]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as launcher:
+        wait_for(lambda: read_events(out, "round", round=4), "half of the job")
+        launcher.send_signal(signal.SIGSTOP)  # So that it starts nobody again.
+        for worker in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split():
+            os.kill(int(worker), signal.SIGKILL)
+        launcher.kill()
+    assert not read_events(out, "done")
+    final_metrics(folder, out)
+    assert (out / "model.safetensors").read_bytes() == (tmp_path / "model.safetensors").read_bytes()
 
 
 def test_the_transformer_learns_to_count(tmp_path):

@@ -270,12 +270,12 @@ def test_a_job_file_with_a_middle_aggregator_that_the_job_lacks_is_refused(make_
 
 
 def test_another_protocol_is_refused_in_words(hub):
-    assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(hello("eu/0"), version=2)) is None
-    hub.aggregator.says("it speaks version 2 of the protocol, not 1")
+    assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(hello("eu/0"), version=1)) is None
+    hub.aggregator.says("it speaks version 1 of the protocol, not 2")
     hub.aggregator.kill()
     trainer = hub.trainer("eu")
-    wait_for(lambda: publish(hub, "aggregator", "aggregator", {"protocol": 2}) or trainer.poll(), "the refusal")
-    assert "version 2 of the protocol, not 1; run the same release" in trainer.ends(2)
+    wait_for(lambda: publish(hub, "aggregator", "aggregator", {"protocol": 1}) or trainer.poll(), "the refusal")
+    assert "version 1 of the protocol, not 2; run the same release" in trainer.ends(2)
 
 
 def test_idle_and_greedy_clients_do_not_starve_a_job(make_hub):
@@ -322,7 +322,7 @@ def test_a_ring_cannot_stage_commits_without_end(make_hub):
     with dial(second, hub.kits / "sites/us") as connection:
         connection.sendall(frame(hello("us/0"), shard=1))
         _, part = (json.loads(receive(connection)[1]) for _ in range(2))
-        nobody = dict.fromkeys(["shares", "rejected", "late", "drifted", "withdrawn"], ())
+        nobody = dict.fromkeys(["shares", "rejected", "late", "drifted", "warnings", "withdrawn"], ())
         summary = {**nobody, "metrics": {}, "evaluation": {"samples": 0, "metrics": {}}, "realms": {}}
         for serial in range(1, 10):
             connection.sendall(

@@ -41,9 +41,12 @@ def pooled(batches):
 
 def fedavg(states, samples):
     def combine(tensors):
-        if not tensors[0].is_floating_point():
-            return torch.stack(tensors).max(0).values
-        mean = sum(each.double() * count for each, count in zip(tensors, samples, strict=True)) / sum(samples)
+        if not tensors[0].is_floating_point() and not tensors[0].is_complex():
+            return (
+                torch.stack(tensors).max(0).values if tensors[0].numel() == 1 else tensors[samples.index(max(samples))]
+            )
+        wide = torch.cdouble if tensors[0].is_complex() else torch.double
+        mean = sum(each.to(wide) * count for each, count in zip(tensors, samples, strict=True)) / sum(samples)
         return mean.to(tensors[0].dtype)
 
     return {name: combine([state[name] for state in states]) for name in states[0]}
@@ -61,6 +64,28 @@ def flat_fedavg(model, make_optimizer, data, rounds):
         samples = [sum(len(x) for x, _ in batches) for batches in data]
         model.load_state_dict(fedavg([each.state_dict() for each in replicas], samples))
     return model.state_dict()
+
+
+class Lookahead(torch.optim.Optimizer):
+    """As such wrappers are usually written: it shares the inner optimiser's groups, and has no hooks."""
+
+    def __init__(self, inner, period=2):
+        self.inner = inner
+        self.param_groups, self.defaults, self.state = inner.param_groups, inner.defaults, {}
+        self.period, self.steps = period, 0
+
+    def zero_grad(self, set_to_none=True):
+        self.inner.zero_grad(set_to_none)
+
+    @torch.no_grad()
+    def step(self, closure=None):
+        parameters = [each for group in self.param_groups for each in group["params"]]
+        for each in parameters:
+            self.state.setdefault(each, each.clone())
+        self.inner.step()
+        self.steps += 1
+        for each in parameters if self.steps % self.period == 0 else []:
+            each.copy_(self.state[each].lerp_(each, 0.5))
 
 
 def assert_identical(first, *others):

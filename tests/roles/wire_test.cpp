@@ -54,8 +54,8 @@ TEST_CASE("what a site says is bounded before it can reach an event or a view") 
 
 TEST_CASE("a position is packed member by member") {
   const Position position{.offer = Offer{.basis = {{300}}, .released = true}, .stage = Stage::trained};
-  const std::string offer("\1\xAC\2\0\0\0\1\0\0", 9);
-  CHECK(encode(position) == offer + std::string(9, '\0') + '\3' + std::string(16, '\0'));
+  const std::string offer("\1\xAC\2\0\0\0\1\0\0\0", 10);
+  CHECK(encode(position) == offer + std::string(9, '\0') + '\3' + std::string(18, '\0'));
 }
 
 TEST_CASE("a position comes through whole, and is garbled if it is cut short anywhere") {

@@ -20,7 +20,7 @@ def stored_as(tensor: torch.Tensor) -> str | None:
 
 
 def is_float8(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.element_size() == 1
+    return tensor.dtype.is_floating_point and tensor.dtype.itemsize == 1
 
 
 def unfitness(tensor: torch.Tensor) -> str | None:

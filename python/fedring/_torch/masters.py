@@ -21,6 +21,11 @@ def _is_wider(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
     return copy.is_floating_point() and copy.element_size() > parameter.element_size()
 
 
+def _has_a_purpose(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
+    """A copy of the same type on the same device is more likely a second model than a master."""
+    return _is_wider(copy, parameter) or copy.device != parameter.device
+
+
 def _is_copy_of(parameter: torch.Tensor, copy: object) -> bool:
     if not isinstance(copy, torch.Tensor) or copy.shape != parameter.shape or copy.layout != torch.strided:
         return False
@@ -69,8 +74,8 @@ class Masters:
     ) -> None:
         """Finds the masters among the tensors that the optimiser steps. Raises InputError if it may have missed any.
 
-        A script may well train a second model of the same shape. So an optimiser that was not given counts only if its
-        tensors are wider than the parameters, and is refused only once it `is_stepping`.
+        A script may well train a second model of the same shape. So an optimiser that was not given is refused only if
+        its tensors are wider than the parameters, and only once it `is_stepping`.
         """
         in_module = {id(each) for each in self._module.parameters()}
         foreign = [each for each in stepped_by(optimizer) if id(each) not in in_module and not self.names_in(each)]
@@ -82,7 +87,7 @@ class Masters:
         free = {name: p for name, p in self._parameters().items() if id(p) not in taken and name not in served}
         unmatched = []
         for copy in foreign:
-            fitting = (name for name, p in free.items() if (is_given or _is_wider(copy, p)) and _is_copy_of(p, copy))
+            fitting = (name for name, p in free.items() if _has_a_purpose(copy, p) and _is_copy_of(p, copy))
             if (name := next(fitting, None)) is None:
                 unmatched.append(copy)
             else:
@@ -94,7 +99,7 @@ class Masters:
         if is_stepping and suspects and (could_hold_all or fits_one):
             name = next(iter(free))
             raise InputError(
-                f'{type(optimizer).__name__} steps tensors that are not the model\'s, and no optimizer steps "{name}". '
+                f"{type(optimizer).__name__} steps tensors outside the model, and steps none of {list(free)[:3]}. "
                 "If those are master weights, they have to follow the global model: "
                 f'name them with join(..., masters={{"{name}": its_master, ...}}), as views if they are one flat tensor'
             )

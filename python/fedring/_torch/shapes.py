@@ -24,7 +24,7 @@ class StandIns:
 
     def __init__(self, root: torch.nn.Module, slots: dict[str, Slot]) -> None:
         self._slots = slots
-        self._agreed: dict[str, torch.Tensor] = {}  # Each buffer, as it was when it last had the agreed shape.
+        self._last: dict[str, tuple[torch.Size, torch.Tensor]] = {}  # Each buffer when it was last sent, and its shape.
         self._awaited: dict[str, dict[str, torch.Tensor]] = {}  # The stand-ins of each quantiser.
         self.reshaped: dict[str, torch.Tensor] = {}
         layers = {
@@ -48,10 +48,10 @@ class StandIns:
         for stand_ins in self._awaited.values():
             tensors.update(stand_ins)
         for name in buffers:
-            agreed = self._agreed.get(name, tensors[name])
-            if name not in self.reshaped and agreed.shape != tensors[name].shape:
-                self.reshaped[name] = agreed.clone()
-            self._agreed[name] = tensors[name].detach()
+            shape, last = self._last.get(name, (tensors[name].shape, tensors[name]))
+            if name not in self.reshaped and shape != tensors[name].shape:
+                self.reshaped[name] = last.detach().clone() if last.shape == shape else last.new_zeros(shape)
+            self._last[name] = shape, tensors[name]
         tensors.update(self.reshaped)
 
     def receive(self) -> None:

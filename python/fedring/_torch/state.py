@@ -238,11 +238,17 @@ class TorchState:
         """The parameters that the script's optimisers would apply a gradient to."""
         stepped = {id(each) for optimizer in self._optimizers.bases() for each in stepped_by(optimizer)}
         named = ((self._names[id(p)], p) for p in self._module.parameters() if id(p) in self._names)
-        return {
+        found = {
             name: p
             for (name, is_shared), p in named
             if is_shared == shared and (not stepped or id(p) in stepped or name in self._masters.copies)
         }
+        in_module = {id(each) for each in self._module.parameters()}
+        for key, item in self._items.items():
+            for number, tensor in enumerate(stepped_by(item.holder) if isinstance(item.part, OptimizerPart) else []):
+                if id(tensor) not in in_module and self._name_of(tensor)[1] == shared:
+                    found[f"#{number} of {key}"] = tensor
+        return found
 
 
 def _advance(scheduler: LRScheduler, saved: dict[str, Any]) -> None:
