@@ -14,7 +14,7 @@ include(GNUInstallDirs)
 include(${CMAKE_CURRENT_LIST_DIR}/library.cmake)
 install(TARGETS ${programs})
 install(FILES configs/job.schema.json configs/monitoring.schema.json configs/mosquitto.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/fedring)
-install(FILES README.md TYPE DOC)
+install(FILES CHANGELOG.md README.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE PATTERN out EXCLUDE)
 
 if(FEDRING_PYTHON)
