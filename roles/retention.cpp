@@ -18,4 +18,14 @@ SavedRounds needed_of(const SavedRounds& saved, Round last, const CheckpointRoun
   return needed;
 }
 
+SavedRounds needed_states(const SavedRounds& saved, const Retain& retain) {
+  SavedRounds needed = needed_of(saved, retain.basis.round.previous(), retain.checkpoints);
+  if (saved.contains(retain.basis.round) && !retain.basis.closing) needed.insert(retain.basis.round);
+  return needed;
+}
+
+bool is_worth_saving(const Basis& trained, const Basis& open) {
+  return !trained.closing && (trained == open || trained.round < open.round);
+}
+
 }  // namespace fedring::roles::trainer

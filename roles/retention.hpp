@@ -16,4 +16,13 @@ std::optional<Round> newest_up_to(const SavedRounds& saved, Round round);
 /// States from later than `last` belong to work that did not count.
 SavedRounds needed_of(const SavedRounds& saved, Round last, const CheckpointRounds& checkpoints);
 
+/// The same for a program's states, with that of the open round itself. A trainer that has restarted keeps
+/// that one, since its ring-mates may still commit the result that it had helped to make.
+SavedRounds needed_states(const SavedRounds& saved, const Retain& retain);
+
+/// Whether the state after the round of `trained` is to be saved, now that the ring is at `open`. A round
+/// that closed without this trainer has still moved its optimiser and its local tensors. One that the job has
+/// gone back behind is to be forgotten.
+bool is_worth_saving(const Basis& trained, const Basis& open);
+
 }  // namespace fedring::roles::trainer

@@ -321,7 +321,6 @@ void RingMember::on(const Trained& input) {
   work_.change = input.change;
   work_.below = input.below;
   state_ = input.state;
-  restored_.reset();
 }
 
 void RingMember::on(const Restored& input) {
@@ -344,21 +343,22 @@ void RingMember::share(Seat& seat, Cargo cargo, const Payload& payload) {
                                   seat.positions[source.value].state.bytes, residual_});
 }
 
-// The state in memory serves only a later round than its own. For the first round of a process, and when the
-// job has gone back to a checkpoint, the state comes from the site's disk.
+// The state in memory serves only a later round than its own. The state comes from the site's disk for the
+// first round of a process, when the job has gone back to a checkpoint, and if the member has not trained
+// since the last time: that round's result may have come from its earlier process.
 void RingMember::turn(Seat& seat) {
   const Offer& offer = seat.positions[seat.view.committer.value].offer.value();
   const Basis& basis = offer.basis;
   seat.cutoff.reset();
   if (work_.basis != basis) {
     counted_ = offer.counted;
-    if (counted_ == work_.basis.round && work_.result && work_.result->residual.has_value()) {
+    if (counted_ >= work_.basis.round && work_.result && work_.result->residual.has_value()) {
       residual_ = work_.result->residual;
-      residual_stamp_ = {counted_.value, work_.concluded_in};
+      residual_stamp_ = {work_.basis.round.value, work_.concluded_in};
     }
     abandon();
     if (Retain retain{basis, counted_, offer.checkpoints};
-        work_.basis.round && work_.basis.round < basis.round) {
+        work_.basis.round && work_.basis.round < basis.round && !restored_.has_value()) {
       actions_.emplace_back(std::move(retain));
     } else {
       restoring_ = std::move(retain);
@@ -376,7 +376,8 @@ void RingMember::start() {
   if (work_.stage != Stage::ready) return;
   work_.stage = Stage::training;
   ticket_ = ticket_.next();
-  actions_.emplace_back(Train{ticket_, work_.basis, work_.model, state_, alone(), restored_});
+  actions_.emplace_back(
+      Train{ticket_, work_.basis, work_.model, state_, alone(), std::exchange(restored_, {})});
 }
 
 void RingMember::abandon() {

@@ -42,6 +42,7 @@ class RingMember {
   [[nodiscard]] bool training() const {
     return (work_.stage == Stage::training || work_.steps.filling()) && !work_.lookup;
   }
+  [[nodiscard]] bool awaits_disk() const { return restoring_ || work_.saving_residual; }
   /// Null until it is ready to be committed.
   [[nodiscard]] const Result* result() const {
     return is_concluded() && !work_.saving_residual ? &*work_.result : nullptr;
@@ -125,7 +126,7 @@ class RingMember {
   OptimizerState state_;
   std::optional<Retain>
       restoring_;     // Nothing is removed before the state has been read, as it may be refused.
-  Payload restored_;  // Until the user's thread has trained from it.
+  Payload restored_;  // Until a round is handed to the user's thread.
   Actions& actions_;
   std::optional<Seat> seat_;
   HeldModel fetched_;

@@ -234,7 +234,7 @@ struct Train {
   Payload model;
   OptimizerState state;
   bool alone = false;  ///< The ring has no other member, so its gradient need not wait for a reduction.
-  Payload saved;       ///< From `Restored`, if the user's thread is to go back to that.
+  Payload saved;       ///< From `Restored`, if the user's thread is to go back to that. It comes once.
 };
 /// Over all members that took part in a step.
 struct StepSums {

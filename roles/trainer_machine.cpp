@@ -85,11 +85,16 @@ void Machine::on(const Tick& /*tick*/) {
   const Duration elapsed =
       std::min(now_ - std::exchange(ticked_at_, now_), heartbeat_period(failure_timeout_));
   if (ring_.training()) stalled_for_ += elapsed;
+  waited_for_disk_ = ring_.awaits_disk() ? waited_for_disk_ + elapsed : Duration{};
 
   const char* missing = has_broker_ ? "aggregator" : "broker";
   if (stalled_for_ > stall_timeout_) {
     exit(Outcome::failed, fmt::format("its training loop finished no batch in {:g} s (stall_timeout_s)",
                                       job::in_seconds(stall_timeout_)));
+  } else if (waited_for_disk_ > stall_timeout_) {
+    exit(Outcome::failed,
+         fmt::format("its disk did not read or write its saved state in {:g} s (stall_timeout_s)",
+                     job::in_seconds(stall_timeout_)));
   } else if (now_ - aggregator_heard_ > abandon_timeout_) {
     exit(Outcome::failed, fmt::format("gave up after {:g} s without the {} (abandon_timeout_s)",
                                       job::in_seconds(abandon_timeout_), missing));
@@ -179,7 +184,7 @@ void Machine::follow(const Beacon& beacon) {
   if (ring_.basis().run && ring_.basis().run != beacon.run) {
     exit(Outcome::failed,
          "the aggregator started the job afresh rather than resuming it with the same --out; "
-         "start this trainer again to join it");
+         "to join it, move this trainer's saved state away and start the trainer again");
   } else {
     announce();
   }

@@ -109,6 +109,7 @@ class Machine {
   std::pair<ViewNumber, bool> announced_;  // Its view, and whether it was training.
   Time ticked_at_;
   Duration stalled_for_{};  // How long the ring has waited for the user's thread since it last advanced.
+  Duration waited_for_disk_{};
 
   Beacon aggregator_{.state = Beacon::State::gone};
   Time aggregator_heard_;

@@ -11,6 +11,7 @@ using namespace roles::trainer;
 void Mailbox::put(const Train& train) {
   const std::scoped_lock lock(mutex_);
   round_ = train;
+  if (train.saved.has_value()) saved_ = train.saved;
   current_ = train.ticket;
   answer_.reset();
   changed_.notify_all();
@@ -79,6 +80,7 @@ bool Mailbox::has_other_than(roles::Round round) const {
 std::optional<Train> Mailbox::await_round(const Pause& pause, roles::Round expected) {
   const auto lock = await([&] { return round_ || exit_; }, pause);
   if (over() || (expected && has_other_than(expected))) return std::nullopt;
+  round_.value().saved = std::exchange(saved_, {});
   return std::exchange(round_, std::nullopt);
 }
 

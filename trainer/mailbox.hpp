@@ -66,6 +66,7 @@ class Mailbox final : public uplink::Spectator {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<roles::trainer::Train> round_;
+  roles::Payload saved_;  // It outlasts a round that is abandoned before the user's thread has taken it.
   std::optional<roles::Payload> answer_;
   Ticket current_;
   Arriving arriving_;

@@ -79,7 +79,7 @@ struct Evaluation {
   std::map<std::string, double> metrics;  ///< Means over the samples.
 };
 
-/// All callbacks are optional.
+/// All callbacks are optional. A state of no bytes is never loaded.
 struct Model {
   /// Gives memory of that many bytes, aligned to 64, to be filled before the callback returns.
   using Allocate = std::function<std::span<std::byte>(std::size_t)>;

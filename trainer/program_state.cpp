@@ -25,8 +25,11 @@ constexpr std::size_t alignment = 8;
 constexpr std::size_t granule = std::size_t{64} << 10U;
 
 tensor::Strided memory_of(const Tensor& tensor) {
-  const tensor::Strided memory{static_cast<std::byte*>(tensor.values.first), tensor.values.dtype,
-                               tensor.shape, tensor.values.strides};
+  // Nobody else needs a local tensor's shape, so a program may leave it out.
+  const std::span<const std::uint64_t> shape =
+      tensor.shape.empty() ? std::span(&tensor.values.count, 1) : std::span(tensor.shape);
+  const tensor::Strided memory{static_cast<std::byte*>(tensor.values.first), tensor.values.dtype, shape,
+                               tensor.values.strides};
   if (memory.bytes() == tensor.values.count * tensor::size_of(memory.dtype)) return memory;
   throw InputError(fmt::format("local tensor {} has {} values, which do not fit its shape",
                                quote(tensor.name), tensor.values.count));

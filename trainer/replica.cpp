@@ -108,6 +108,7 @@ bool Replica::next_round() {
     work_ = session_.mailbox().await_round([this] { keep_waiting(); });
     if (!work_) return false;
     begin(*work_);
+    work_->saved.reset();
   } while (work_->basis.closing);
   return true;
 }
@@ -168,10 +169,12 @@ void Replica::commit(const roles::trainer::Train& work) {
   // A mistake shows early, and this pass over a large frozen model would cost more than the rest of a round.
   if (std::has_single_bit(++rounds_trained_)) packer_.require_unchanged(start.frozen);
 
-  const bool expected = !work.basis.closing && !withdrawn_ && session_.mailbox().wanted(work.ticket);
-  if (report_.samples() == 0 && expected) report_.warn("it has no samples, so it adds nothing to the model");
-  roles::trainer::Trained trained =
-      report_.samples() > 0 ? take_change(start) : roles::trainer::Trained{.report = report_.take()};
+  const bool is_wanted = session_.mailbox().wanted(work.ticket);
+  if (report_.samples() == 0 && is_wanted && !work.basis.closing && !withdrawn_)
+    report_.warn("it has no samples, so it adds nothing to the model");
+  roles::trainer::Trained trained = report_.samples() > 0
+                                        ? take_change(start, is_wanted)
+                                        : roles::trainer::Trained{.report = report_.take(is_wanted)};
   trained.ticket = work.ticket;
   trained.report.withdrawn = withdrawn_;
   ProgramState::Copy state = state_.copy({work.basis.round, drift_.steps()});
@@ -179,7 +182,7 @@ void Replica::commit(const roles::trainer::Train& work) {
   session_.commit(work.basis, std::move(state.parts), std::move(trained));
 }
 
-roles::trainer::Trained Replica::take_change(const tensor::Weights& start) {
+roles::trainer::Trained Replica::take_change(const tensor::Weights& start, bool is_wanted) {
   const Packer::Change change =
       push_ ? push_->finish(start.live) : packer_.change_since(start.live, gradients_.has_value());
   if (const auto warning = constants_.warning()) report_.warn(*warning);
@@ -189,7 +192,7 @@ roles::trainer::Trained Replica::take_change(const tensor::Weights& start) {
         "given, "
         "and code that makes new arrays must assign them to rnd.weights");
   }
-  roles::trainer::Trained trained{.report = report_.take()};
+  roles::trainer::Trained trained{.report = report_.take(is_wanted)};
   if (const auto spoilt = change.spoilt_parameter ? change.spoilt_parameter : change.spoilt_buffer) {
     log::warning("{}: tensor {} has gained NaN or Inf", setup_.id.text(), quote(*spoilt));
     trained.report.finite = false;

@@ -66,7 +66,7 @@ class Replica {
   void start();
   void begin(const roles::trainer::Train& work);
   void commit(const roles::trainer::Train& work);
-  roles::trainer::Trained take_change(const tensor::Weights& start);
+  roles::trainer::Trained take_change(const tensor::Weights& start, bool is_wanted);
   [[nodiscard]] bool evaluates(roles::Round round) const;
   [[nodiscard]] bool may_run_ahead_of(const roles::trainer::Train& work);
   void catch_up();

@@ -88,7 +88,7 @@ void RoundReport::warn_of_nan(const char* source, const std::vector<std::string>
                    listing(metrics, 4)));
 }
 
-roles::Report RoundReport::take() {
+roles::Report RoundReport::take(bool is_wanted) {
   std::vector<std::string> not_finite;
   for (auto& [name, metric] : metrics_) {
     metric.finish(samples());
@@ -100,7 +100,7 @@ roles::Report RoundReport::take() {
     if (!last_warnings_.contains(text) && report_.warnings.size() < roles::most_warnings)
       report_.warnings.push_back(text);
   }
-  last_warnings_ = std::exchange(warnings_, {});
+  if (is_wanted) last_warnings_ = std::exchange(warnings_, {});
   return std::exchange(report_, {});
 }
 

@@ -59,8 +59,9 @@ class RoundReport {
   void set_evaluation(const Evaluation& evaluation);
   void warn(const std::string& text);
 
-  /// A warning is left out if the last report that was taken had it too.
-  roles::Report take();
+  /// A warning is left out if the last report that `is_wanted` had it too, and is kept for the next if this
+  /// one is not.
+  roles::Report take(bool is_wanted);
   /// For the next round.
   void clear();
 

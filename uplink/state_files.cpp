@@ -94,7 +94,7 @@ StateFiles::StateFiles(fs::path folder, std::string kind)
   if (!is_directory(folder_)) return;
   for (const fs::path& path : fs::directory_iterator(folder_)) {
     const std::string name = path.filename();
-    if (name.starts_with(draft_prefix) && path.extension() == draft_.extension()) fs::remove(path);
+    if (name.starts_with(draft_prefix) && path.extension() == draft_.extension()) old_drafts_.push_back(path);
     if (!name.starts_with(round_prefix)) continue;
     roles::Round round;
     std::from_chars(name.data() + round_prefix.size(), name.data() + name.size(), round.value);
@@ -146,6 +146,7 @@ void StateFiles::flush(roles::Round round) {
 
 void StateFiles::retain(const roles::trainer::SavedRounds& needed) {
   read_ahead_.reset();
+  for (const fs::path& path : std::exchange(old_drafts_, {})) fs::remove(path);
   for (const roles::Round round : std::exchange(rounds_, needed)) {
     if (needed.contains(round)) continue;
     std::error_code already_gone;

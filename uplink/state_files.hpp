@@ -48,6 +48,7 @@ class StateFiles {
   // made.
   roles::trainer::SavedRounds rounds_;
   roles::trainer::SavedRounds flushed_;
+  std::vector<std::filesystem::path> old_drafts_;
   std::optional<SavedState> read_ahead_;
 };
 

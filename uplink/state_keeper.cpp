@@ -19,13 +19,15 @@ std::filesystem::path folder_of(const std::filesystem::path& out, const job::Tra
 }
 
 /// The file that a checkpoint needs is flushed before the one that it replaces is removed.
-void keep_needed(StateFiles& files, roles::Round last, const Retain& retain) {
+void keep(StateFiles& files, const SavedRounds& needed, const Retain& retain) {
   for (const roles::Round checkpoint : retain.checkpoints) {
-    if (const auto round = newest_up_to(files.rounds(), std::min(checkpoint, last))) files.flush(*round);
+    if (const auto round = newest_up_to(needed, checkpoint)) files.flush(*round);
   }
-  files.retain(needed_of(files.rounds(), last, retain.checkpoints));
+  files.retain(needed);
   if (retain.basis.closing) files.remove_draft();
 }
+
+void nothing() {}
 
 }  // namespace
 
@@ -37,53 +39,56 @@ StateKeeper::StateKeeper(channels::Loop& loop, const std::filesystem::path& out,
       flushes_each_(!job.steps),
       first_(std::move(first)),
       feed_(std::move(feed)),
-      states_(folder_of(out, id), "state"),
-      residuals_(folder_of(out, id), "residual"),
-      worker_(loop) {}
+      states_{{folder_of(out, id), "state"}, channels::Sideline(loop)},
+      residuals_{{folder_of(out, id), "residual"}, channels::Sideline(loop)} {}
 
 void StateKeeper::perform(const Restore& restore) {
   const auto restored = std::make_shared<Restored>(Restored{restore.basis});
-  const auto read = [this, restore, restored, first = std::exchange(first_, {})] {
+  const auto read_state = [this, restore, restored, first = std::exchange(first_, {})] {
     if (has_state_) restore_state(restore.basis, first, *restored);
-    if (has_residual_) restore_residual(restore, *restored);
   };
-  worker_.offload(read, [this, restored] { feed_(std::exchange(*restored, {})); });
+  const auto answer = [this, restored] { feed_(std::exchange(*restored, {})); };
+  states_.worker.offload(read_state, [this, restore, restored, answer] {
+    if (!has_residual_) return answer();
+    residuals_.worker.offload([this, restore, restored] { restore_residual(restore, *restored); }, answer);
+  });
 }
 
 // The first state is saved as that of round 0, for a job that goes back behind this trainer's first round.
 void StateKeeper::restore_state(const roles::Basis& basis, const Parts& first, Restored& restored) {
-  if (states_.rounds().empty()) {
+  if (states_.files.rounds().empty()) {
     if (basis.round.value > 1) {
       log::warning(
           "{}: {} has no saved state, so this trainer's own state starts afresh in round {}. If it has "
           "trained in "
           "this job before, stop it and set --out or FEDRING_OUT as it was",
-          id_, states_.path_of({}).parent_path().string(), basis.round.value);
+          id_, states_.files.path_of({}).parent_path().string(), basis.round.value);
     }
-    return states_.write({basis.run, {}, 0, first});
+    return states_.files.write({basis.run, {}, 0, first});
   }
   const roles::Round round =
-      newest_up_to(states_.rounds(), basis.round.previous()).value_or(*states_.rounds().begin());
-  SavedState state = states_.read(round, basis.run);
+      newest_up_to(states_.files.rounds(), basis.round.previous()).value_or(*states_.files.rounds().begin());
+  SavedState state = states_.files.read(round, basis.run);
   if (round >= basis.round) {
     throw InputError(
         fmt::format("{}: this saved state is of round {}, and the job goes on after round {}. Put back the "
                     "state of that time, or "
                     "remove this one to go on without it",
-                    states_.path_of(round).string(), round.value, basis.round.previous().value));
+                    states_.files.path_of(round).string(), round.value, basis.round.previous().value));
   }
-  log::info("{}: going on from {}", id_, states_.path_of(round).string());
+  log::info("{}: going on from {}", id_, states_.files.path_of(round).string());
   const Buffer shared = state.parts.empty() ? Buffer() : state.parts.front();
   restored.state = {{round, state.mark, tensor::hash(shared.bytes()), shared.size(), true}, shared};
   restored.saved = std::move(state.parts);
 }
 
 void StateKeeper::restore_residual(const Restore& restore, Restored& restored) {
-  if (residuals_.rounds().empty()) return;
-  const std::optional<roles::Round> round = newest_up_to(residuals_.rounds(), restore.counted);
+  if (residuals_.files.rounds().empty()) return;
+  const std::optional<roles::Round> round = newest_up_to(residuals_.files.rounds(), restore.counted);
   // A file that is not needed is about to be removed, which must not happen to that of another run.
   if (!round && has_state_) return;
-  const SavedState state = residuals_.read(round.value_or(*residuals_.rounds().begin()), restore.basis.run);
+  const SavedState state =
+      residuals_.files.read(round.value_or(*residuals_.files.rounds().begin()), restore.basis.run);
   if (!round) return;
   restored.residual = state.parts.at(0);
   restored.residual_stamp = {round->value, {state.mark}};
@@ -91,10 +96,14 @@ void StateKeeper::restore_residual(const Restore& restore, Restored& restored) {
 
 void StateKeeper::perform(const Retain& retain) {
   basis_ = retain.basis;
-  if (has_state_)
-    worker_.offload([this, retain] { keep_needed(states_, retain.basis.round.previous(), retain); }, [] {});
-  if (has_residual_)
-    worker_.offload([this, retain] { keep_needed(residuals_, retain.counted, retain); }, [] {});
+  const auto keep_states = [&files = states_.files, retain] {
+    keep(files, needed_states(files.rounds(), retain), retain);
+  };
+  const auto keep_residuals = [&files = residuals_.files, retain] {
+    keep(files, needed_of(files.rounds(), retain.counted, retain.checkpoints), retain);
+  };
+  if (has_state_) states_.worker.offload(keep_states, nothing);
+  if (has_residual_) residuals_.worker.offload(keep_residuals, nothing);
 }
 
 void StateKeeper::perform(const SaveResidual& save) {
@@ -103,21 +112,22 @@ void StateKeeper::perform(const SaveResidual& save) {
         ResidualSaved{save.serial});
 }
 
-// A round that closed without this trainer has still moved its optimiser and its local tensors, so it is
-// saved. A round that the job has gone back behind is not.
 void StateKeeper::save(const roles::Basis& basis, Parts parts, Trained trained) {
-  if (basis.closing)
-    return worker_.offload([] {}, [this, trained] { feed_(trained); });  // After the clean-up.
-  if (!has_state_ || (basis != basis_ && basis.round >= basis_.round)) return feed_(trained);
+  if (basis.closing) {  // The process may end once it has committed, so the last clean-up comes first.
+    return states_.worker.offload(nothing, [this, trained] {
+      residuals_.worker.offload(nothing, [this, trained] { feed_(trained); });
+    });
+  }
+  if (!has_state_ || !is_worth_saving(basis, basis_)) return feed_(trained);
   SavedState state{basis.run, basis.round, trained.state.stamp.steps, std::move(parts)};
   write(states_, std::move(state), std::move(trained));
 }
 
-void StateKeeper::write(StateFiles& files, SavedState state, Input answer) {
+void StateKeeper::write(Store& store, SavedState state, Input answer) {
   const roles::Round round = state.round;
-  worker_.offload([&files, state = std::move(state)] { files.write(state); },
-                  [this, answer = std::move(answer)] { feed_(answer); });
-  if (flushes_each_) worker_.offload([&files, round] { files.flush(round); }, [] {});
+  store.worker.offload([&store, state = std::move(state)] { store.files.write(state); },
+                       [this, answer = std::move(answer)] { feed_(answer); });
+  if (flushes_each_) store.worker.offload([&store, round] { store.files.flush(round); }, nothing);
 }
 
 }  // namespace fedring::uplink

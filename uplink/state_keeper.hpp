@@ -28,9 +28,15 @@ class StateKeeper {
   void save(const roles::Basis& basis, Parts parts, roles::trainer::Trained trained);
 
  private:
+  /// Files with the one thread that works on them, so that no commit waits for the flush of another kind.
+  struct Store {
+    StateFiles files;
+    channels::Sideline worker;
+  };
+
   void restore_state(const roles::Basis& basis, const Parts& first, roles::trainer::Restored& restored);
   void restore_residual(const roles::trainer::Restore& restore, roles::trainer::Restored& restored);
-  void write(StateFiles& files, SavedState state, roles::trainer::Input answer);
+  void write(Store& store, SavedState state, roles::trainer::Input answer);
 
   std::string id_;
   bool has_state_;
@@ -39,11 +45,8 @@ class StateKeeper {
   Parts first_;
   Feed feed_;
   roles::Basis basis_;
-
-  // Only the worker uses these two.
-  StateFiles states_;
-  StateFiles residuals_;
-  channels::Sideline worker_;
+  Store states_;
+  Store residuals_;
 };
 
 }  // namespace fedring::uplink

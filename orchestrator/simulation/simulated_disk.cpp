@@ -13,8 +13,7 @@ SavedRounds rounds_of(const auto& files) {
   return rounds;
 }
 
-void keep_needed(auto& files, roles::Round last, const roles::CheckpointRounds& checkpoints) {
-  const SavedRounds needed = needed_of(rounds_of(files), last, checkpoints);
+void keep(auto& files, const SavedRounds& needed) {
   std::erase_if(files, [&](const auto& entry) { return !needed.contains(entry.first); });
 }
 
@@ -36,15 +35,16 @@ Restored SimulatedDisk::read(const Restore& restore) const {
 
 void SimulatedDisk::retain(const Retain& retain) {
   basis_ = retain.basis;
-  trained_.erase(trained_.lower_bound(basis_.round), trained_.end());
-  keep_needed(states_, basis_.round.previous(), retain.checkpoints);
-  keep_needed(residuals_, retain.counted, retain.checkpoints);
+  trained_.erase(trained_.upper_bound(basis_.closing ? basis_.round.previous() : basis_.round),
+                 trained_.end());
+  keep(states_, needed_states(rounds_of(states_), retain));
+  keep(residuals_, needed_of(rounds_of(residuals_), retain.counted, retain.checkpoints));
 }
 
 void SimulatedDisk::save(const SaveResidual& residual) { residuals_[{residual.stamp.count}] = residual; }
 
 void SimulatedDisk::save(const roles::Basis& basis, const OptimizerState& state) {
-  if (basis.closing || (basis != basis_ && basis.round >= basis_.round)) return;
+  if (!is_worth_saving(basis, basis_)) return;
   states_[basis.round] = state;
   trained_.insert(basis.round);
 }

@@ -25,6 +25,7 @@ OptimizerState SimulatedUser::state() const {
 
 void SimulatedUser::on(const Train& train) {
   next_ = train;
+  if (train.saved.has_value()) saved_ = train.saved;
   wanted_ = train.ticket;
   if (!work_) stage_.world.after({}, process_, [this] { begin_next(); });
 }
@@ -67,7 +68,7 @@ void SimulatedUser::begin_next() {
   const Train& work = work_.emplace(std::exchange(next_, std::nullopt).value());
   weights_ = {symbol_in(work.model).bits, symbol_in(work.model).bits};
   steps_ = 0;
-  if (work.saved.has_value()) optimizer_ = symbol_in(work.saved).bits;
+  if (saved_.has_value()) optimizer_ = symbol_in(std::exchange(saved_, {})).bits;
   if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
   report_ = {};
   const std::optional<Symbol> early = std::exchange(early_weights_, std::nullopt);

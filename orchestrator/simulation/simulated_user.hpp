@@ -48,6 +48,7 @@ class SimulatedUser {
 
   std::optional<roles::trainer::Train> next_;
   std::optional<roles::trainer::Train> work_;
+  roles::Payload saved_;
   roles::trainer::Ticket wanted_;
   std::uint64_t batches_left_ = 0;
   bool awaits_gradient_ = false;

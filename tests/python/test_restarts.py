@@ -146,6 +146,52 @@ def test_a_member_that_comes_back_has_its_own_head_and_its_mates_schedule(deploy
     assert job.finish(trainers)["eu/1"] == ([3, 4], [6 if sync == "gradients" else 4, 4], 6)
 
 
+def test_a_member_that_dies_with_the_hub_keeps_the_round_that_its_mate_commits_for_it(deploy):
+    def script(trainer):
+        arrays = {"w": np.zeros(1), "head": np.zeros(1)}
+        for rnd in fedring.join(arrays, local="head").rounds():
+            if (trainer, rnd.number) == ("us/0", 3):
+                job.await_mark("restarted")
+            rnd.samples = 1
+            arrays["head"] += 1
+            arrays["w"] += arrays["head"]
+        return arrays["head"].item(), arrays["w"].item()
+
+    job = deploy({"eu": 2, "us": 1}, rounds=5)
+    trainers = job.start_all(script)
+    audit = job.out / "audit/eu/0.jsonl"
+    wait_for(lambda: audit.exists() and '"round":3' in audit.read_text(), "the ring's commit")
+    for process in (job.aggregator, trainers["eu/1"]):
+        process.kill()
+        process.wait()
+    trainers["eu/1"] = job.start("eu/1", script)
+    job.start_aggregator()
+    job.await_event("start", resumed=True)
+    job.mark("restarted")
+    assert job.finish(trainers)["eu/1"] == (5, pytest.approx(15))
+
+
+def test_a_trainer_that_is_always_late_loads_its_saved_state_once(deploy):
+    def script(trainer):
+        arrays, seen = {"w": np.zeros(1), "head": np.zeros(1)}, []
+        for rnd in fedring.join(arrays, local="head").rounds():
+            rnd.samples = 1
+            arrays["head"] += 1
+            seen.append(arrays["head"].item())
+            if trainer == "us/0":
+                job.mark(f"late in {rnd.number}")
+                wait_for(lambda rnd=rnd: not rnd.wanted, "the round to close")
+            else:
+                job.await_mark(f"late in {rnd.number}")
+        return seen
+
+    job = deploy({"eu": 1, "us": 1}, aggregator={"target": 1})
+    job.run(script)
+    job.job["rounds"] = 5
+    job.start_aggregator()
+    assert job.run(script)["us/0"] == [3, 4, 5]
+
+
 class Noisy(TensorDataset):
     def __getitem__(self, index):
         x, y = super().__getitem__(index)

@@ -45,6 +45,7 @@ TEST_CASE("every promise holds through a storm of faults") {
       R"({"checkpoint_every": 4, "failure_timeout_s": 0.2})",
       R"({"roles": {"aggregator": {"deadline_s": 0.5}}})", R"({"roles": {"aggregator": {"target": 1}}})",
       R"({"roles": {"aggregator": {"select": {"count": 1}, "shards": 2}}})",
+      R"({"roles": {"aggregator": {"select": {"count": 1}}}, "checkpoint_every": 2})",
       R"({"roles": {"aggregator": {"select": {"fraction": 0.5}, "quorum": 2}}, "channels": {"ring": null}})",
       R"({"roles": {"aggregator": {"quorum": 2, "deadline_s": 1, "join_wait_s": 0}}})");
   const job::Job job = job_with(changes, sync);

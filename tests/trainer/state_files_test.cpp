@@ -44,6 +44,7 @@ TEST_CASE("a state that is written over a longer one's file reads as itself and 
   folder.write("draft-of-a-killed-process.state", "half");
   folder.write("round-2.state.bak", "the user's");
   StateFiles files(folder.path(), "state");
+  files.retain({});
   for (std::uint64_t round = 1; round <= 5; ++round) {
     files.write(state_of(round, std::string(100 - round, 'x')));
     CHECK(files_in(folder) <= 3);

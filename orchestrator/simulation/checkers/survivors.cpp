@@ -29,6 +29,8 @@ class SurvivorsCommit final : public Checker {
     since_.clear();
     // Rings may be in the middle of this round, with other members than they are given now.
     resumed_round_ = resumed ? resumed->finished.next() : roles::Round{};
+    // A ring that is not selected for that round keeps its result for a later one, and commits it again.
+    if (job_.aggregator.select) last_repeated_ = std::max(last_repeated_, open_);
   }
 
   void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
@@ -79,7 +81,7 @@ class SurvivorsCommit final : public Checker {
   void see(const auto& /*other*/) {}
 
   void see(const events::RoundEnd& end) {
-    if (!waits_for_all_ || end.round == resumed_round_) return;
+    if (!waits_for_all_ || end.round == resumed_round_ || end.round <= last_repeated_) return;
     if (end.note &&
         std::ranges::any_of(rejected_, [&](const auto& each) { return each.second == end.round; }))
       return;  // NaN cost it its quorum.
@@ -106,6 +108,7 @@ class SurvivorsCommit final : public Checker {
   roles::Round open_;
   std::map<roles::Round, std::set<roles::RingId>> invited_;
   roles::Round resumed_round_;
+  roles::Round last_repeated_;
   std::map<roles::TrainerId, roles::Round> since_;  // The first round that each member is there for in full.
   std::map<std::string, roles::Round> left_in_;
   std::set<std::pair<roles::TrainerId, roles::Round>> rejected_;

@@ -238,7 +238,7 @@ class TorchState:
         """The parameters that the script's optimisers would apply a gradient to."""
         stepped = {id(each) for optimizer in self._optimizers.bases() for each in stepped_by(optimizer)}
         named = ((self._names[id(p)], p) for p in self._module.parameters() if id(p) in self._names)
-        found = {
+        found: dict[str, torch.Tensor] = {
             name: p
             for (name, is_shared), p in named
             if is_shared == shared and (not stepped or id(p) in stepped or name in self._masters.copies)
