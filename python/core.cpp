@@ -100,9 +100,19 @@ class Trainer {
 
   std::optional<std::uint64_t> next_round(const nb::list& values) {
     values_ = point(&Tensor::values, values);
+    relocated_.clear();
     const nb::gil_scoped_release unlocked;
     if (++rounds_ == Run::Rounds::end()) return std::nullopt;
     return round().number();
+  }
+
+  /// For tensors whose numbers have moved since the round began.
+  void relocate(const std::map<std::size_t, nb::object>& values) {
+    for (const auto& [index, array] : values) {
+      if (index >= run_.tensors().size()) throw nb::index_error();
+      Tensor& tensor = run_.tensors()[index];
+      tensor.values = memory_of(relocated_[index] = array_of(array, tensor.name), tensor);
+    }
   }
 
   // Any thread may wait for a tensor, while the loop's asks whether its round is wanted.
@@ -177,7 +187,8 @@ class Trainer {
   std::recursive_mutex ahead_;  // A signal handler may run inside a wait.
   Run run_;
   Run::Rounds rounds_;
-  std::vector<Array> values_;           // A round that runs ahead fills them after the call.
+  std::vector<Array> values_;  // A round that runs ahead fills them after the call.
+  std::map<std::size_t, Array> relocated_;
   std::vector<Array> early_gradients_;  // A GPU reads them after the call.
 };
 
@@ -245,6 +256,9 @@ void define_round(nb::class_<Trainer>& trainer) {
       .def("note_progress", [](Trainer& self) { self.round().note_progress(); })
       .def("last_step", [](Trainer& self) { return self.round().last_step(); })
       .def("take_gradient_back", &Trainer::take_gradient_back)
+      .def("discard_batches",
+           [](Trainer& self, const std::string& cause) { self.round().discard_batches(cause); })
+      .def("relocate", &Trainer::relocate)
       .def("report", [](Trainer& self, const std::string& name, double value,
                         std::uint64_t seen) { self.round().report(name, value, seen); })
       .def("warn", [](Trainer& self, const std::string& text) { self.round().warn(text); })

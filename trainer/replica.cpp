@@ -100,7 +100,7 @@ bool Replica::next_round() {
     }
     report_.clear();
     embeddings_.clear();
-    on_wrong_weights_ = withdrawn_ = false;
+    on_wrong_weights_ = withdrawn_ = discarded_ = false;
     if (ahead_) {
       pull_.value().begin(round_ = round_.next());
       return true;
@@ -138,9 +138,9 @@ void Replica::await_tensor(std::size_t tensor) {
 
 void Replica::begin(const roles::trainer::Train& work) {
   const auto model = std::any_cast<tensor::Weights>(work.model);
+  state_.load(work, gradients_.has_value());  // First, since a program's state may alias its weights.
   round_ ? packer_.unpack(model) : constants_.unpack_first(model);
   round_ = work.basis.round;
-  state_.load(work, gradients_.has_value());
   if (gradients_) drift_.begin_round(model.live);
   embeddings_.drop_copies();
   if (work.basis.closing)
@@ -170,7 +170,7 @@ void Replica::commit(const roles::trainer::Train& work) {
   if (std::has_single_bit(++rounds_trained_)) packer_.require_unchanged(start.frozen);
 
   const bool is_wanted = session_.mailbox().wanted(work.ticket);
-  if (report_.samples() == 0 && is_wanted && !work.basis.closing && !withdrawn_)
+  if (report_.samples() == 0 && is_wanted && !work.basis.closing && !withdrawn_ && !discarded_)
     report_.warn("it has no samples, so it adds nothing to the model");
   roles::trainer::Trained trained = report_.samples() > 0
                                         ? take_change(start, is_wanted)
@@ -310,6 +310,13 @@ void Replica::take_gradient_back() {
     throw InputError("a gradient can be taken back only after a step with other members of a ring");
   gradients_->take_back();
   drift_.note_accumulation();
+}
+
+void Replica::discard_batches(const std::string& cause) {
+  if (!push_) throw InputError("batches can be discarded only where the uplink syncs gradients");
+  report_.set_samples(0);
+  report_.warn(cause);
+  discarded_ = true;
 }
 
 void Replica::look_up(std::size_t embedding, std::span<const table::Key> keys, std::span<float> rows) {

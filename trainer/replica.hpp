@@ -30,6 +30,7 @@ class Replica {
   bool count_batch(std::uint64_t samples, const BatchOptions& options);
   [[nodiscard]] StepTotals last_step() const { return last_step_; }
   void take_gradient_back();
+  void discard_batches(const std::string& cause);
   void look_up(std::size_t embedding, std::span<const table::Key> keys, std::span<float> rows);
   void add_row_gradients(std::size_t embedding, std::span<const table::Key> keys,
                          std::span<const float> gradients) {
@@ -102,6 +103,7 @@ class Replica {
   bool ahead_ = false;  // The round has begun, and the protocol has yet to hand it over.
   bool on_wrong_weights_ = false;
   bool withdrawn_ = false;  // A batch has run on those.
+  bool discarded_ = false;  // The program has taken the round's batches back.
   RoundReport report_{setup_.id};
   Session session_;
 };

@@ -20,6 +20,8 @@ StepTotals Round::last_step() const { return replica_->last_step(); }
 
 void Round::take_gradient_back() { replica_->take_gradient_back(); }
 
+void Round::discard_batches(const std::string& cause) { replica_->discard_batches(cause); }
+
 void Round::add_row_gradients(std::size_t embedding, std::span<const std::int64_t> keys,
                               std::span<const float> gradients) {
   replica_->add_row_gradients(embedding, keys, gradients);

@@ -97,6 +97,8 @@ class Round {
   /// Puts the gradient that this trainer gave to that step back into the tensors' `gradient`, so that a
   /// further batch can be added to it. The ring must have had other members in that step.
   void take_gradient_back();
+  /// Where the uplink syncs gradients: the round adds nothing after all, and `cause` becomes its warning.
+  void discard_batches(const std::string& cause);
 
   /// Adds the gradient of a lookup's rows, as part of the batch's mean gradient, to the next `count_batch`. A
   /// key may come any number of times. The library makes the step.

@@ -24,7 +24,7 @@ _SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple, "set": set}
 def is_a(value: object, library: str, *kinds: str) -> bool:
     """Whether the value is of one of the library's classes. It imports no library that the script has not."""
     module = sys.modules.get(library)
-    return module is not None and isinstance(value, tuple(getattr(module, kind) for kind in kinds))
+    return module is not None and issubclass(type(value), tuple(getattr(module, kind) for kind in kinds))
 
 
 def _aligned(size: int) -> int:
@@ -55,6 +55,8 @@ class _Encoder:
             return value
         if isinstance(value, numbers.Real):
             return int(value) if isinstance(value, numbers.Integral) else float(value)
+        if is_a(value, "numpy", "bool_"):
+            return bool(value)
         if isinstance(value, dict):
             name = next(name for name, kind in _MAPPINGS.items() if isinstance(value, kind))
             return {name: [[self.describe(k, path), self.describe(v, (*path, k))] for k, v in value.items()]}

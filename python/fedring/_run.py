@@ -124,7 +124,7 @@ def join(
     model: a torch.nn.Module, or a mapping of names to arrays. It is updated in place.
     optimizer: one or several. A member that is behind takes over a ring-mate's state.
     state: whatever else has a `state_dict` that it should take over, such as a scheduler or a GradScaler.
-    local_state: what this trainer alone is to have back after a restart: dicts, generators, objects with `state_dict`.
+    local_state: what this trainer alone is to have back after a restart: dicts, lists, arrays, objects with state.
     masters: by parameter name, the copies that the optimizer steps in place of the model's, if they are not found.
     local: tensors that never leave this process, and tables that never leave the realm, by name, module or pattern.
     buffers: likewise, tensors to average plainly although they are not buffers, such as a moving-average teacher.

@@ -1,6 +1,7 @@
 """Reading and setting the state of random generators, and of the other objects that a script asks to have kept."""
 
 import array
+import copy
 import inspect
 import random
 import sys
@@ -8,6 +9,11 @@ from types import FrameType, ModuleType
 from typing import Any, Protocol, runtime_checkable
 
 from fedring._codec import is_a
+from fedring._errors import InputError
+
+_DEPTH = 5  # As in trainer.loader.dataset.transform.rng.
+_REFERENCES_TO_UNUSED_LOCALS = 3  # The frame's, a variable's and getrefcount's.
+_STATE_OF = "fedring: state of"
 
 
 @runtime_checkable
@@ -18,13 +24,19 @@ class Stateful(Protocol):
 
 
 def is_generator(value: object) -> bool:
-    if isinstance(value, random.Random):
+    if issubclass(type(value), random.Random):
         return not isinstance(value, random.SystemRandom)
     return is_a(value, "numpy.random", "Generator", "RandomState") or is_a(value, "torch", "Generator")
 
 
 def has_snapshot(value: object) -> bool:
-    return is_generator(value) or isinstance(value, (Stateful, dict))
+    return is_generator(value) or isinstance(value, Stateful)
+
+
+def is_mutable(value: object) -> bool:
+    """Whether `into` can load a state into it."""
+    is_array = is_a(value, "torch", "Tensor") or is_a(value, "numpy", "ndarray")
+    return is_array or has_snapshot(value) or isinstance(value, (dict, list))
 
 
 def snapshot(holder: Any) -> Any:
@@ -37,7 +49,7 @@ def snapshot(holder: Any) -> Any:
         return holder.get_state(legacy=False)
     if is_a(holder, "torch", "Generator"):
         return holder.get_state()
-    return dict(holder) if isinstance(holder, dict) else holder.state_dict()
+    return holder.state_dict()
 
 
 def restore(holder: Any, state: Any) -> None:
@@ -48,11 +60,75 @@ def restore(holder: Any, state: Any) -> None:
         holder.bit_generator.state = state
     elif holder is sys.modules.get("numpy.random") or is_generator(holder):
         holder.set_state(state)
-    elif isinstance(holder, dict):
-        holder.clear()
-        holder.update(state)
     else:
         holder.load_state_dict(state)
+
+
+def with_snapshots(value: Any) -> Any:
+    """The value, with a snapshot in place of each object in it that has one."""
+    if isinstance(value, dict):
+        result = copy.copy(value)  # A Counter stays one.
+        for key, each in value.items():
+            result[key] = with_snapshots(each)
+        return result
+    if type(value) in (list, tuple):
+        return type(value)(map(with_snapshots, value))
+    return {_STATE_OF: type(value).__name__, "state": snapshot(value)} if has_snapshot(value) else value
+
+
+def into(own: Any, loaded: Any) -> Any:
+    """The loaded value, in the objects, containers and arrays that are there already, as others may refer to those."""
+    if isinstance(loaded, dict) and _STATE_OF in loaded:
+        if not has_snapshot(own):
+            raise InputError(
+                f"the saved local_state has a {loaded[_STATE_OF]} that the script lacks; make it before the loop"
+            )
+        restore(own, loaded["state"])
+    elif isinstance(loaded, dict):
+        own = own if isinstance(own, dict) else type(loaded)()
+        contents = {key: into(own.get(key), each) for key, each in loaded.items()}
+        own.clear()
+        own.update(contents)
+    elif type(loaded) in (list, tuple):
+        known = dict(enumerate(own)) if isinstance(own, (list, tuple)) else {}
+        items = [into(known.get(i), each) for i, each in enumerate(loaded)]
+        if not isinstance(own, list):
+            return type(loaded)(items)
+        own[:] = items
+    elif is_a(own, "torch", "Tensor") and is_a(loaded, "torch", "Tensor"):
+        if own.shape != loaded.shape or own.dtype != loaded.dtype:
+            return loaded.to(own.device)
+        own.detach().copy_(loaded.detach())
+    elif is_a(own, "numpy", "ndarray") and own.flags.writeable and own.shape == getattr(loaded, "shape", None):
+        own[...] = loaded
+    else:
+        return loaded
+    return own
+
+
+def _attributes_of(value: object) -> dict[str, Any]:
+    """Read past `__getattr__`, which in a proxy or a lazy object could run any code."""
+    if issubclass(type(value), (type, ModuleType)):
+        return {}
+    try:
+        return dict(object.__getattribute__(value, "__dict__"))
+    except AttributeError:
+        return {}
+
+
+def _variables_in(frame: FrameType | None) -> dict[str, object]:
+    """Those of the main module, of the frame and of its callers."""
+    scopes = {"__main__": vars(sys.modules["__main__"])}
+    while frame is not None:
+        scopes.setdefault(str(frame.f_globals.get("__name__")), frame.f_globals)
+        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            variables = frame.f_locals
+            scopes.setdefault(frame.f_code.co_name, dict(variables))
+            # Before Python 3.13 the frame keeps this copy, and all in it alive. It may be the script's `locals()`.
+            if isinstance(variables, dict) and sys.getrefcount(variables) <= _REFERENCES_TO_UNUSED_LOCALS:
+                variables.clear()
+        frame = frame.f_back
+    return {f"{scope}:{name}": value for scope, names in scopes.items() for name, value in list(names.items())}
 
 
 class Generators:
@@ -62,31 +138,26 @@ class Generators:
         self._held: dict[str, object] = {}
 
     def find_in(self, frame: FrameType | None) -> None:
-        """Looks at the variables of the frame and of its callers, and at the attributes of what those refer to."""
-        scopes = {"__main__": vars(sys.modules["__main__"])}
-        while frame is not None:
-            scopes.setdefault(str(frame.f_globals.get("__name__")), frame.f_globals)
-            if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-                variables = frame.f_locals
-                scopes.setdefault(frame.f_code.co_name, dict(variables))
-                if isinstance(variables, dict):  # Before Python 3.13 the frame keeps this copy, and all that is in it.
-                    variables.clear()
-            frame = frame.f_back
-        for scope, variables in scopes.items():
-            for name, value in list(variables.items()):
-                attributes = {} if isinstance(value, (type, ModuleType)) else getattr(value, "__dict__", {})
-                for attribute, each in [("", value), *attributes.items()]:
-                    if is_generator(each) and not any(each is known for known in self._held.values()):
-                        self._held[f"{scope}:{name}.{attribute}"] = each
+        """Looks at the variables of the frame and of its callers, and follows their attributes."""
+        level, seen = _variables_in(frame), set()
+        for _ in range(_DEPTH):
+            deeper = {}
+            for path, value in level.items():
+                if id(value) in seen:
+                    continue
+                seen.add(id(value))
+                if is_generator(value):
+                    self._held[path] = value
+                else:
+                    deeper.update({f"{path}.{name}": each for name, each in _attributes_of(value).items()})
+            level = deeper
 
     def snapshot(self) -> dict[str, Any]:
         return {name: snapshot(generator) for name, generator in self._all().items()}
 
     def restore(self, states: dict[str, Any]) -> None:
         for library in states.keys() & {"numpy.random", "torch"}:
-            __import__(
-                library
-            )  # NumPy imports its generators on first use, which may be after the first round's start.
+            __import__(library)  # NumPy imports its generators on first use, which may be later.
         for name, generator in self._all().items():
             if name in states:
                 restore(generator, states[name])

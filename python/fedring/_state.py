@@ -21,11 +21,12 @@ class ScriptState:
 
     def __init__(self, model_state: ModelState, local_state: Iterable[object]) -> None:
         self._model_state = model_state
-        self._objects = [local_state] if _snapshots.has_snapshot(local_state) else list(local_state)
+        is_one = _snapshots.is_mutable(local_state) and not isinstance(local_state, list)
+        self._objects = [local_state] if is_one else list(local_state)
         for each in self._objects:
-            if not _snapshots.has_snapshot(each):
+            if not _snapshots.is_mutable(each):
                 raise InputError(
-                    f"local_state has a {type(each).__name__}; expected a dict, a random generator, "
+                    f"local_state has a {type(each).__name__}; expected a dict, a list, an array, a random generator, "
                     "or something with state_dict and load_state_dict"
                 )
         self.generators = _snapshots.Generators()
@@ -50,7 +51,10 @@ class ScriptState:
             )
         self._model_state.load_own(saved["model"])
         for each, (_, state) in zip(self._objects, saved["local_state"], strict=True):
-            _snapshots.restore(each, state)
+            if _snapshots.into(each, state) is not each:
+                raise InputError(
+                    "an array in local_state has another shape or type than the saved one; put it in a dict"
+                )
         self.loaders.restore(saved["loaders"])
         self.generators.restore(saved["generators"])
 
@@ -60,7 +64,7 @@ class ScriptState:
     def _own(self) -> dict[str, Any]:
         return {
             "model": self._model_state.own(),
-            "local_state": [(type(each).__name__, _snapshots.snapshot(each)) for each in self._objects],
+            "local_state": [(type(each).__name__, _snapshots.with_snapshots(each)) for each in self._objects],
             "loaders": self.loaders.snapshot(),
             "generators": self.generators.snapshot(),
         }

@@ -48,6 +48,9 @@ class Steps:
         self._first_step: StepTotals | None = None  # The first reduction since then.
         self._stepped: set[int] = set()  # The optimisers that have stepped since then.
         self._unreduced = False
+        self._reduced_samples = 0
+        self.leftover: Weighting | None = None
+        """The batches that the last round has left in the gradients, until a backward pass adds to those."""
         self.reductions = 0
         self.deferring = False
         self.may_step = True
@@ -96,10 +99,20 @@ class Steps:
     def note_forward(self, samples: int) -> None:
         self._forward = samples
 
-    def carry(self, weight: int) -> None:
-        """The gradients are again this member's own, with that weight, and not the mean that it has got for them."""
-        self._weight += weight
+    def carry(self, earlier: Weighting) -> None:
+        """The gradients hold this member's own earlier batches, which the next reduction is to cover too."""
+        self._samples += earlier.samples
+        self._weight += earlier.weight
         self._unreduced = True
+
+    def put_off(self) -> None:
+        """Where a round is one step, and ends before the script's own: its batches go into the next round's step."""
+        self.trainer.discard_batches("its batches ran out before its optimizer stepped, so they wait for the next step")
+        self.carry(Weighting(self._reduced_samples, self._reduced_samples))
+
+    def unreduced(self) -> Weighting | None:
+        """The batches that are only in this member's gradients."""
+        return Weighting(self._samples, self._weight) if self._unreduced else self.leftover
 
     def defer(self) -> None:
         self._take_batch()
@@ -117,7 +130,8 @@ class Steps:
             weighting = Weighting(weight if self.one_only else weighting.samples, weight)
         self._last_weight = weighting.weight
         self._samples = self._weight = 0
-        self._unreduced = False
+        self._unreduced, self.leftover = False, None
+        self._reduced_samples += weighting.samples
         self.reductions += 1
         self.may_step = self._model.reduce(self.trainer, weighting)
         if self.may_step and self._first_step is None:

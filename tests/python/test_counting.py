@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pack_sequence, pad_sequence
 from torch.utils.data import DataLoader
 
 import fedring
-from training import assert_identical, batches_of, loss_of, mlp, pooled, step
+from training import Noam, assert_identical, batches_of, loss_of, mlp, pooled, step
 
 pytestmark = pytest.mark.cpu
 
@@ -282,6 +282,40 @@ def test_members_whose_schedules_differ_are_refused_before_their_first_step(depl
     error = deploy({"eu": 2}, sync="gradients").start_all(script)["eu/1"].error()
     assert error.startswith("InputError")
     assert difference in error
+
+
+@pytest.mark.parametrize(
+    ("make", "difference"),
+    [
+        (torch.optim.lr_scheduler.CosineAnnealingLR, 'T_max of CosineAnnealingLR for "0.weight" is 8 here and 4'),
+        (lambda o, n: torch.optim.lr_scheduler.LambdaLR(o, lambda i: 1 - i / n), "is 0.875 here and 0.75"),
+        (Noam, 'warm_up of Noam for "0.weight" is 8 here and 4'),
+    ],
+)
+def test_schedules_that_differ_are_refused_although_join_was_not_told_of_them(deploy, make, difference):
+    def script(trainer):
+        model = mlp()
+        scheduler = make(sgd(model), 4 if trainer == "eu/0" else 8)
+        for rnd in fedring.join(model).rounds():
+            rnd.samples = 1
+            scheduler.step()
+
+    assert difference in deploy({"eu": 2}, sync="gradients").start_all(script)["eu/1"].error()
+
+
+def test_batches_that_are_unreduced_at_a_rounds_end_keep_their_weight(deploy):
+    def script(trainer):
+        model = nn.Embedding(1, 1, _weight=torch.zeros(1, 1))
+        sizes, value = ([1, 2], 1) if trainer == "eu/0" else ([7, 2], 5)
+        for rnd in fedring.join(model).rounds():
+            rnd.samples += sizes[rnd.number - 1]
+            with rnd.no_sync() if rnd.number == 1 else nullcontext():
+                (value * model.weight.sum() / 2).backward()
+        return model.weight.grad.item()
+
+    job = deploy({"eu": 2}, sync="gradients")
+    assert job.run(script)["eu/0"] == pytest.approx((3 * 1 + 9 * 5) / 12)
+    assert [each["samples"] for each in job.events("round")] == [0, 12]
 
 
 def test_a_rate_that_is_replaced_after_equal_steps_is_named(deploy):

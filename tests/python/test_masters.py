@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import fedring
-from training import assert_identical, batches_of, fedavg, loss_of, mlp, seed_for
+from training import assert_identical, batches_of, fedavg, loss_of, mlp, seed_for, step
 
 
 class KeepsMasters(torch.optim.Optimizer):
@@ -105,6 +105,19 @@ def test_masters_that_cannot_be_found_are_refused_with_the_way_to_name_them(depl
     error = deploy({"eu": 1}).start("eu/0", script_with("flat and unnamed")).error()
     assert error.startswith("InputError")
     assert 'masters={"0.weight": its_master' in error
+
+
+def test_a_large_head_outside_the_model_is_not_taken_for_masters(deploy):
+    def script(trainer):
+        model, head = mlp(), torch.nn.Linear(3, 100)
+        optimizer = torch.optim.SGD([*model[3].parameters(), *head.parameters()], lr=0.1)
+        for rnd in fedring.join(model, optimizer).rounds():
+            for batch in rnd.batches(batches_of(trainer, [4])):
+                step(lambda x: head(model(x)), optimizer, batch)
+
+    job = deploy({"eu": 1})
+    job.run(script)
+    assert not torch.equal(job.model()["3.weight"], mlp()[3].weight)
 
 
 def test_a_personal_copy_of_the_model_is_not_taken_for_masters(deploy):

@@ -6,17 +6,15 @@ import shutil
 import signal
 import time
 
-import accelerate
 import numpy as np
-import opacus
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader
 
 import fedring
 from deployment import wait_for
-from training import Lookahead, assert_identical, batches_of, loss_of, mlp, pooled, seed_for, step
+from training import assert_identical, batches_of, dataset_of, mlp, seed_for, step
 
 pytestmark = [pytest.mark.cpu, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -31,10 +29,6 @@ FURTHER_TOPOLOGIES = {
     "compressed tiers": {"uplink": {"compression": "int8"}, "middles": ["eu"]},
     "steps": {"uplink": {"sync": "gradients"}, "training": {"optimizer": {"name": "adamw"}}, "checkpoint_every": 3},
 }
-
-
-def dataset_of(trainer, size=23):
-    return TensorDataset(*pooled(batches_of(trainer, [size])))
 
 
 def personalised(job, hold_at=None):
@@ -190,110 +184,6 @@ def test_a_trainer_that_is_always_late_loads_its_saved_state_once(deploy):
     job.job["rounds"] = 5
     job.start_aggregator()
     assert job.run(script)["us/0"] == [3, 4, 5]
-
-
-class Noisy(TensorDataset):
-    def __getitem__(self, index):
-        x, y = super().__getitem__(index)
-        return x + torch.randn(4) + random.random(), y
-
-
-def unusual(kind):
-    def script(trainer):
-        seed_for(trainer)
-        random.seed(0)
-        np.random.seed(0)
-        noise, counts = np.random.default_rng(0), {"batches": 0}
-        model, data = mlp(), dataset_of(trainer)
-        model.register_buffer("level", torch.zeros(1), persistent=False)
-        outside = nn.Parameter(torch.ones(1))
-        optimizer = torch.optim.Adam([*model.parameters(), *[outside] * (kind != "opacus")], lr=0.01)
-        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.7)
-        loader = {
-            "workers": DataLoader(Noisy(*data.tensors), 5, shuffle=True, num_workers=2),
-            "persistent workers": DataLoader(data, 5, shuffle=True, num_workers=1, persistent_workers=True),
-            "own generator": DataLoader(data, 5, shuffle=True, generator=torch.Generator().manual_seed(1)),
-            "set_epoch": DataLoader(data, 5, sampler=DistributedSampler(data, 1, 0)),
-            "stream": iter(batches_of(trainer, [3] * 99)),
-        }.get(kind.removesuffix(", whole passes"), DataLoader(data, 5, shuffle=True))
-        engine = opacus.PrivacyEngine()
-        if kind == "opacus":
-            model, optimizer, loader = engine.make_private(
-                module=model, optimizer=optimizer, data_loader=loader, noise_multiplier=1, max_grad_norm=1
-            )
-        elif kind == "accelerate":
-            model, optimizer, loader, scheduler = accelerate.Accelerator(cpu=True).prepare(
-                model, optimizer, loader, scheduler
-            )
-        elif kind == "lookahead":
-            optimizer = Lookahead(optimizer, period=4)
-        given = {} if kind == "nothing given" else {"optimizer": optimizer, "state": [scheduler]}
-        for rnd in fedring.join(model, local_state=[counts], **given).rounds():
-            if kind.startswith("set_epoch"):
-                loader.sampler.set_epoch(rnd.number)
-            if kind == "new loader each round":
-                loader = DataLoader(data, 5, shuffle=True, generator=torch.Generator().manual_seed(1))
-            for x, y in rnd.batches(loader, steps=None if kind.endswith("whole passes") else 3):
-                level = next(model.buffers()).add_(noise.random() + np.random.rand() + random.random())
-                (loss_of(model, (x + level.item() / 100, y)) * outside).backward()
-                counts["batches"] += 1
-                if kind != "accumulating" or counts["batches"] % 2 == 0:
-                    optimizer.step()
-                    optimizer.zero_grad()
-            scheduler.step()
-        return model.state_dict(), outside.detach(), counts, engine.accountant.history
-
-    return script
-
-
-@pytest.mark.parametrize(
-    "kind",
-    [
-        "nothing given",
-        "workers",
-        "persistent workers",
-        "persistent workers, whole passes",
-        "own generator",
-        "own generator, whole passes",
-        "set_epoch",
-        "set_epoch, whole passes",
-        "new loader each round",
-        "stream",
-        "accumulating",
-        "opacus",
-        "accelerate",
-        "lookahead",
-    ],
-)
-def test_other_scripts_resume_to_the_same_bits(deploy, kind):
-    undisturbed, job = deploy({"eu": 1}, rounds=6), deploy({"eu": 1}, rounds=1)
-    for rounds in (3, 5, 6):
-        job.run(unusual(kind))
-        job.job["rounds"] = rounds
-        job.start_aggregator()
-    assert_same_end(job, job.run(unusual(kind)), undisturbed, undisturbed.run(unusual(kind)))
-
-
-def test_a_resume_with_a_longer_schedule_takes_the_scripts_and_says_so(deploy):
-    def script(trainer):
-        model = mlp()
-        optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
-        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, job.job["rounds"])
-        rates = []
-        for rnd in fedring.join(model, optimizer, state=[scheduler]).rounds():
-            rates.append(optimizer.param_groups[0]["lr"])
-            for batch in rnd.batches(batches_of(trainer, [4] * (2 - int(trainer[-1])))):
-                step(model, optimizer, batch)
-            scheduler.step()
-        return rates, optimizer.state[model[0].weight]["step"].item()
-
-    job = deploy({"eu": 2}, sync="gradients")
-    job.run(script)
-    job.job["rounds"] = 4
-    job.start_aggregator()
-    for rates, steps in job.run(script).values():
-        assert (rates, steps) == (pytest.approx([0.05, 0.05 * (1 - 0.5**0.5)]), 8)
-    assert sorted(job.warnings("T_max of CosineAnnealingLR is 4 here and 2 in the saved")) == [("eu/0", 3), ("eu/1", 3)]
 
 
 def counting(trainer):

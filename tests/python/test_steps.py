@@ -247,6 +247,59 @@ def test_no_sync_accumulates_several_batches_into_a_step(stepping):
     torch.testing.assert_close(job.model(), model.state_dict())
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("how", ["scaled", "clipped"])
+def test_batches_that_are_left_over_at_the_loaders_end_wait_for_the_next_step(stepping, how, restarts):
+    def train(model, optimizer, scaler, batches, progress):
+        for batch in batches:
+            scaler.scale(loss_of(model, batch) / 2).backward()
+            progress["batches"] += 1
+            if progress["batches"] % 2 == 0:
+                if how == "clipped":
+                    nn.utils.clip_grad_norm_(model.parameters(), 0.05)
+                scaler.step(optimizer)
+                scaler.update()
+                optimizer.zero_grad()
+
+    def make():
+        model = mlp()
+        return model, torch.optim.SGD(model.parameters(), lr=0.1), torch.amp.GradScaler("cpu", enabled=how == "scaled")
+
+    def script(trainer):
+        parts, loader, progress = make(), batches_of(trainer, [4] * 3), {"batches": 0}
+        for rnd in fedring.join(*parts[:2], local_state=progress).rounds():
+            train(*parts, rnd.batches(loader), progress)
+
+    job = stepping({"eu": 1}, optimizer={"name": "sgd", "lr": 0.1}, rounds=2 if restarts else 4)
+    if restarts:
+        job.run(script)
+        job.job["rounds"] = 4
+        job.start_aggregator()
+    job.run(script)
+    parts = make()
+    train(*parts, 2 * batches_of("eu/0", [4] * 3), {"batches": 0})
+    torch.testing.assert_close(job.model(), parts[0].state_dict())
+    assert [each["samples"] for each in job.events("round")] == [8, 0, 8, 8]
+    assert job.warnings("") == job.warnings("wait for the next step") == [("eu/0", 2)]
+
+
+def test_a_script_that_steps_only_if_reduce_says_so_takes_one_batch_a_round(stepping):
+    def script(trainer):
+        model = mlp()
+        optimizer = sgd(model)
+        loader = batches_of(trainer, SIZES[trainer])
+        for rnd in fedring.join(model, optimizer).rounds():
+            for batch in rnd.batches(loader):
+                loss_of(model, batch).backward()
+                if rnd.reduce():
+                    optimizer.step()
+
+    job = stepping()
+    job.run(script)
+    model = mlp()
+    torch.testing.assert_close(job.model(), one_process(model, sgd(model)))
+
+
 def test_a_worker_that_runs_out_of_data_holds_nobody_up(stepping):
     def script(trainer):
         model = mlp()

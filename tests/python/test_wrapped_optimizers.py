@@ -190,6 +190,119 @@ def test_no_unclipped_gradient_leaves_a_model_with_opacus(deploy, mistake, mode)
     assert not any('"what":"commit"' in each.read_text() for each in job.out.glob("audit/*/*"))
 
 
+@pytest.mark.parametrize("sync", ["weights", "gradients"])
+@pytest.mark.parametrize("mistake", ["all by hand", "the head by hand", "unwrapped again"])
+def test_raw_gradients_that_are_applied_by_hand_do_not_leave(deploy, mistake, sync):
+    def script(trainer):
+        model, loader = mlp(), loader_of(batches_of(trainer, [4]))
+        if mistake != "unwrapped again":
+            _, optimizer, loader = private(model, base_optimizer(model[0]), loader)
+        for rnd in fedring.join(model).rounds():
+            wrapper = opacus.GradSampleModule(model) if mistake == "unwrapped again" else None
+            for batch in rnd.batches(loader):
+                loss_of(model, batch).backward()
+                if mistake == "the head by hand":
+                    optimizer.step()
+                for each in (model[3] if mistake == "the head by hand" else model).parameters():
+                    each.data -= 0.1 * each.grad
+            model.zero_grad()
+            if wrapper:
+                wrapper.to_standard_module()
+
+    job = deploy({"eu": 1}, sync=sync)
+    assert "an unclipped gradient would leave" in job.start("eu/0", script).error()
+    assert not any('"what":"commit"' in each.read_text() for each in job.out.glob("audit/*/*"))
+
+
+def test_a_raw_gradient_that_is_left_over_when_opacus_is_taken_off_is_not_sent(deploy):
+    def script(trainer):
+        model = mlp()
+        for rnd in fedring.join(model).rounds():
+            wrapper, optimizer, loader = private(model, base_optimizer(model), loader_of(batches_of(trainer, [4])))
+            for batch in rnd.batches(loader):
+                step(model, optimizer, batch) if rnd.number == 1 else loss_of(model, batch).backward()
+            wrapper.to_standard_module()
+
+    job = deploy({"eu": 1}, uplink={"sync": "gradients"}, training={"optimizer": SGD})
+    job.run(script)
+    assert [each["samples"] for each in job.events("round")] == [4, 0]
+
+
+@pytest.mark.parametrize("wrapped", ["before join", "in the loop"])
+def test_a_dry_runs_gradient_does_not_reach_a_mate(deploy, wrapped):
+    def script(trainer):
+        model = mlp()
+        optimizer = base_optimizer(model)
+        if wrapped == "before join":
+            _, optimizer, _ = private(model, optimizer, loader_of(batches_of(trainer, [4])))
+        if trainer == "eu/0":
+            loss_of(model, batches_of(trainer, [4])[0]).backward()
+        for rnd in fedring.join(model, optimizer).rounds():
+            rnd.samples = 0
+        return model[0].weight.grad
+
+    gradients = deploy({"eu": 2}, sync="gradients").run(script)
+    assert gradients["eu/0"] is not None
+    assert gradients["eu/1"] is None
+
+
+class SharpnessAware(torch.optim.Optimizer):
+    """SAM as it is usually written: it puts the weights back by replacing each parameter's `.data`."""
+
+    def __init__(self, inner):
+        super().__init__(inner.param_groups, inner.defaults)
+        self.inner = inner
+
+    def step(self, closure):
+        parameters = self.param_groups[0]["params"]
+        closure()
+        for each in parameters:
+            self.state[each]["old"] = each.data.clone()
+            each.data.add_(each.grad, alpha=0.05)
+        closure()
+        for each in parameters:
+            each.data = self.state[each]["old"]
+        self.inner.step()
+
+
+def test_sharpness_aware_steps_equal_those_of_one_process_for_each_realm(deploy):
+    def train(model, optimizer, batches):
+        for batch in batches:
+            optimizer.step(lambda batch=batch: plain_gradient(model, batch))
+
+    def script(trainer):
+        model = mlp()
+        optimizer = SharpnessAware(base_optimizer(model))
+        for rnd in fedring.join(model, optimizer).rounds():
+            train(model, optimizer, rnd.batches(batches_of(trainer, SIZES.get(trainer, [5]))))
+
+    job = deploy({"eu": 2, "us": 1}, sync="gradients", rounds=3)
+    job.run(script)
+    replicas = [mlp(), mlp()]
+    optimizers = [SharpnessAware(base_optimizer(each)) for each in replicas]
+    for _ in range(3):
+        for replica, optimizer, batches in zip(replicas, optimizers, [columns(), batches_of("us/0", [5])], strict=True):
+            train(replica, optimizer, batches)
+        expected = fedavg([each.state_dict() for each in replicas], [34, 5])
+        for replica in replicas:
+            replica.load_state_dict(expected)
+    torch.testing.assert_close(job.model(), expected)
+    assert not job.events("rejected")
+
+
+def test_a_step_during_backward_is_refused_where_gradients_are_synced(deploy):
+    def script(trainer):
+        model = mlp()
+        for parameter in model.parameters():
+            optimizer = torch.optim.SGD([parameter], lr=0.1)
+            parameter.register_post_accumulate_grad_hook(lambda _, optimizer=optimizer: optimizer.step())
+        for rnd in fedring.join(model).rounds():
+            for batch in rnd.batches(batches_of(trainer, [4])):
+                loss_of(model, batch).backward()
+
+    assert "steps during backward" in deploy({"eu": 1}, sync="gradients").start("eu/0", script).error()
+
+
 @pytest.mark.parametrize("mode", ["ring", "uplink"])
 def test_accelerate_accumulates_as_it_does_alone(deploy, mode):
     sizes = {"eu/0": [4] * 4, "eu/1": [4] * (3 if mode == "ring" else 4)}

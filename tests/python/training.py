@@ -5,6 +5,7 @@ import zlib
 
 import torch
 from torch import nn
+from torch.utils.data import TensorDataset
 
 
 def seed_for(trainer):
@@ -17,6 +18,10 @@ def batches_of(trainer, sizes, shape=(4,), classes=3):
         (torch.randn(size, *shape, generator=generator), torch.randint(classes, (size,), generator=generator))
         for size in sizes
     ]
+
+
+def dataset_of(trainer):
+    return TensorDataset(*batches_of(trainer, [23])[0])
 
 
 def mlp(batch_norm=False):
@@ -86,6 +91,18 @@ class Lookahead(torch.optim.Optimizer):
         self.steps += 1
         for each in parameters if self.steps % self.period == 0 else []:
             each.copy_(self.state[each].lerp_(each, 0.5))
+
+
+class Noam:
+    """A schedule around an optimiser, which derives from nothing and has no state_dict."""
+
+    def __init__(self, optimizer, warm_up):
+        self.optimizer, self.warm_up, self.steps = optimizer, warm_up, 0
+
+    def step(self):
+        self.steps += 1
+        self.optimizer.param_groups[0]["lr"] = 0.1 * min(self.steps**-0.5, self.steps * self.warm_up**-1.5)
+        self.optimizer.step()
 
 
 def assert_identical(first, *others):

@@ -68,9 +68,17 @@ class Gradients:
             yield reached
             self._last_mean = self._taken_back = None
             if steps.one_only:
-                if steps.accumulating and not self._script.is_private():
-                    steps.reduce()
-                self._drop()  # They have been applied, whether or not the script clears them.
+                self._end_step(steps)
+
+    def _end_step(self, steps: Steps) -> None:
+        """Before the script's step, a gradient may still be scaled or unclipped. A table's rows cannot wait for it."""
+        has_batches = steps.accumulating or steps.reductions > 0
+        if has_batches and steps.waits_for_step and not steps.over and not self._script.has_tables():
+            steps.put_off()
+            return
+        if steps.accumulating and not self._script.is_private():
+            steps.reduce()
+        self._drop()  # They have been applied, whether or not the script clears them.
 
     def guard(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
         """Let the optimiser step only on the ring's gradients, so that the replicas stay equal.
@@ -198,10 +206,13 @@ class Gradients:
         )
 
     def _start_backward(self, steps: Steps) -> None:
+        leftover, steps.leftover = steps.leftover, None
+        if leftover and any(p is not None and p.grad is not None and p.grad.any() for p in self._parameters):
+            steps.carry(leftover)
         mean, self._last_mean = self._last_mean, None
         if mean and mean.is_intact():
             mean.replace_by_own(self._own_gradients(steps.trainer))
-            steps.carry(mean.weight)
+            steps.carry(Weighting(0, mean.weight))
             self._taken_back = mean
 
     def _ready(self, steps: Steps, index: int, parameter: torch.Tensor) -> None:

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from torch.utils.hooks import RemovableHandle
 
 
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 @contextmanager
 def during_backward(
     parameters: Iterable[tuple[torch.Tensor, Callable[[torch.Tensor], None]]],

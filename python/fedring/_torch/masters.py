@@ -44,6 +44,14 @@ def _storage(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
+def _refusal(optimizer: Optimizer, names: list[str]) -> InputError:
+    return InputError(
+        f"{type(optimizer).__name__} steps tensors outside the model, and steps none of {names[:3]}. "
+        "If those are master weights, they have to follow the global model: "
+        f'name them with join(..., masters={{"{names[0]}": its_master, ...}}), as views if they are one flat tensor'
+    )
+
+
 class Masters:
     """A copy is known by having a parameter's shape and values, unless the script names it."""
 
@@ -69,13 +77,11 @@ class Masters:
         """The parameters whose masters are this tensor, or are views of it."""
         return [name for name, copy in self.copies.items() if copy.numel() and _storage(copy) == _storage(stepped)]
 
-    def match_stepped(
-        self, optimizer: Optimizer, others: list[Optimizer], is_given: bool, is_stepping: bool = True
-    ) -> None:
+    def match_stepped(self, optimizer: Optimizer, others: list[Optimizer], is_stepping: bool = True) -> None:
         """Finds the masters among the tensors that the optimiser steps. Raises InputError if it may have missed any.
 
-        A script may well train a second model of the same shape. So an optimiser that was not given is refused only if
-        its tensors are wider than the parameters, and only once it `is_stepping`.
+        A script may well train a head or a second model beside this one. So an optimiser is refused only if its
+        tensors are wider than the parameters, and only once it `is_stepping`.
         """
         in_module = {id(each) for each in self._module.parameters()}
         foreign = [each for each in stepped_by(optimizer) if id(each) not in in_module and not self.names_in(each)]
@@ -93,16 +99,18 @@ class Masters:
             else:
                 self.copies[name] = copy
                 del free[name]
-        suspects = [copy for copy in unmatched if any(is_given or _is_wider(copy, p) for p in free.values())]
+        suspects = [copy for copy in unmatched if any(_is_wider(copy, p) for p in free.values())]
         could_hold_all = sum(each.numel() for each in suspects) >= sum(each.numel() for each in free.values())
         fits_one = any(copy.shape == p.shape and _is_wider(copy, p) for copy in suspects for p in free.values())
         if is_stepping and suspects and (could_hold_all or fits_one):
-            name = next(iter(free))
-            raise InputError(
-                f"{type(optimizer).__name__} steps tensors outside the model, and steps none of {list(free)[:3]}. "
-                "If those are master weights, they have to follow the global model: "
-                f'name them with join(..., masters={{"{name}": its_master, ...}}), as views if they are one flat tensor'
-            )
+            raise _refusal(optimizer, list(free))
+
+    def require_model_stepped(self, given: list[Optimizer], known: list[Optimizer]) -> None:
+        """If no optimiser steps any of the model, the given ones may have masters as narrow as the parameters."""
+        in_module = {id(each) for each in self._module.parameters()}
+        stepped = (each for optimizer in known for each in stepped_by(optimizer))
+        if given and self._parameters() and not any(id(each) in in_module or self.names_in(each) for each in stepped):
+            raise _refusal(given[0], list(self._parameters()))
 
     def match_hidden(self, holders: list[Any]) -> None:
         """Finds the masters that optimisers or their wrappers keep in their state or in their attributes."""

@@ -12,13 +12,13 @@ from torch import nn
 
 from fedring._counting import AmbiguousError, samples_in
 from fedring._errors import InputError
-from fedring._torch import privacy
 from fedring._torch.export import stream_of
 from fedring._torch.forward import Forward, is_compiled
 from fedring._torch.gradients import Gradients
 from fedring._torch.hooks import NextForward
 from fedring._torch.masters import Masters
 from fedring._torch.optimizers import Optimizers, is_wrapper, stepped_by
+from fedring._torch.privacy import PrivacyCheck
 from fedring._torch.proximal import ProximalTerm
 from fedring._torch.state import TorchState
 from fedring._torch.tables import NO_SCALER, Tables
@@ -44,6 +44,7 @@ class TorchModel:
         self._tensors.declare(kinds)
         self.entries = self._tensors.entries
         self._optimizers = Optimizers(optimizer, state)
+        self._privacy = PrivacyCheck(module, self._optimizers)
         self._masters = Masters(module, self._tensors.parameters, {paths.get(k, k): v for k, v in masters.items()})
         self.state = TorchState(module, self._tensors, self._optimizers, self._masters)
         tensors = self._tensors.live()
@@ -87,8 +88,8 @@ class TorchModel:
     def start(self) -> None:
         self._optimizers.find(self._trains_model)
         self._match_masters()
-        if self.is_private():
-            privacy.require_all_private(self._optimizers.given + self._optimizers.found, self._tensors.parameters())
+        self._masters.require_model_stepped(self._optimizers.bases(given_only=True), self._optimizers.bases())
+        self._privacy.start(self._tensors.parameters())
         self._tensors.prepare_to_send()
         self.state.start()
 
@@ -122,10 +123,15 @@ class TorchModel:
 
     def reduce(self, trainer: Trainer, weighting: Weighting) -> bool:
         self._forward.end()
+        if not self._pushes_gradients and (moved := self._tensors.moved()):  # The check for drift reads them.
+            trainer.relocate(moved)
         return self._gradients.reduce(trainer, weighting)
 
     def reduce_on_request(self, steps: Steps) -> None:
-        if steps.outstanding and not self.is_private():
+        if self.is_private():
+            return
+        steps.waits_for_step = False  # The script steps only if `rnd.reduce` tells it to.
+        if steps.outstanding:
             steps.reduce()
 
     def note_count(self, steps: Steps) -> None:
@@ -147,6 +153,7 @@ class TorchModel:
             put_back = stack.enter_context(self._tensors.guarding_local_tensors())
             stack.callback(self._next_forward.stop)
             if steps:
+                steps.leftover = self.state.unreduced
                 steps.waits_for_step = bool(self._optimizers.bases(given_only=True))
                 reached = stack.enter_context(self._gradients.watching(parameters, steps))
                 stack.enter_context(self._tables.training(reached))
@@ -154,8 +161,9 @@ class TorchModel:
                 tensors = self._tensors.live()
                 live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
                 stack.enter_context(self._forward.watching(live, steps.trainer))
+            stack.enter_context(self._privacy.watching(parameters, sends_weights=not self._pushes_gradients))
             updates = Updates(
-                self._module, parameters, self._optimizers, self._masters, self.state.pending, self._tables,
+                self._privacy, parameters, self._optimizers, self._masters, self.state.pending, self._tables,
                 self._gradients, steps, add_term,
             )  # fmt: skip
             stack.enter_context(updates.watching())
@@ -164,6 +172,11 @@ class TorchModel:
             self.state.reset()
         if term and not self._script_adds_term:
             term.require_added()
+        if kept := self._optimizers.kept_from_last_round(updates.optimizers_of_model()):
+            self.state.warn(
+                f"its {type(kept).__name__} was made inside the loop and is kept from round to round, so a restart "
+                "would reset its moments; make it before the loop"
+            )
         self._end_round(steps)
 
     @contextmanager
@@ -179,7 +192,7 @@ class TorchModel:
         return self._optimizers.scales_loss()
 
     def is_private(self) -> bool:
-        return privacy.is_private(self._module)
+        return self._privacy.applies()
 
     def has_tables(self) -> bool:
         return bool(self._declared)
@@ -207,7 +220,7 @@ class TorchModel:
     def _end_round(self, steps: Steps | None) -> None:
         self._steps = None
         self.state.reductions = steps.reductions if steps and self.state.in_step else 0
-        self.state.has_unreduced = bool(steps and steps.accumulating)
+        self.state.unreduced = steps.unreduced() if steps else None
         self._match_hidden_masters()
         self._tensors.prepare_to_send()
         if staying := self._tensors.staying():
@@ -219,17 +232,18 @@ class TorchModel:
     def _trains_model(self, optimizer: torch.optim.Optimizer) -> bool:
         own = {id(each) for each in self._module.parameters()}
         if not any(id(each) in own for each in stepped_by(optimizer)):
-            self._masters.match_stepped(optimizer, self._optimizers.bases(), is_given=False, is_stepping=False)
+            self._masters.match_stepped(optimizer, self._optimizers.bases(), is_stepping=False)
         return any(id(each) in own or self._masters.names_in(each) for each in stepped_by(optimizer))
 
     def _match_masters(self) -> None:
         for optimizer in self._optimizers.bases(given_only=True):
-            self._masters.match_stepped(optimizer, self._optimizers.bases(), is_given=True)
+            self._masters.match_stepped(optimizer, self._optimizers.bases())
         self._match_hidden_masters()
 
     def _match_hidden_masters(self) -> None:
-        known = self._optimizers.given + self._optimizers.found
-        self._masters.match_hidden([e for e in known if isinstance(e, torch.optim.Optimizer) or is_wrapper(e)])
+        self._masters.match_hidden(
+            [e for e in self._optimizers.known if isinstance(e, torch.optim.Optimizer) or is_wrapper(e)]
+        )
 
     def _warn_of_what_the_aggregator_overrules(self) -> None:
         rule = "the aggregator applies the job's training.optimizer"

@@ -7,6 +7,9 @@ inside it. So fedring acts only on a *base* optimiser, which has no other inside
 from __future__ import annotations
 
 import gc
+import numbers
+import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -23,11 +26,15 @@ SCHEDULERS = (LRScheduler, ReduceLROnPlateau)
 def _held(holder: object, kind: type | tuple[type, ...]) -> list[Any]:
     values = getattr(holder, "__dict__", {}).values()
     flat = (each for value in values for each in (value if isinstance(value, (list, tuple)) else [value]))
-    return [each for each in flat if isinstance(each, kind) and each is not holder]
+    return [each for each in flat if issubclass(type(each), kind) and each is not holder]
 
 
 def is_wrapper(optimizer: object) -> bool:
     return bool(_held(optimizer, Optimizer))
+
+
+def is_base(value: object) -> bool:
+    return isinstance(value, Optimizer) and not is_wrapper(value)
 
 
 def layers_of(optimizer: object) -> Iterator[Any]:
@@ -60,6 +67,24 @@ def _is_optimizer(value: object) -> bool:
     )
 
 
+def _is_plain(value: object) -> bool:
+    """A schedule holds such values alone. A script's trainer class may have a `step` too, and holds more."""
+    if isinstance(value, (list, tuple)):
+        return all(map(_is_plain, value))
+    is_function = callable(value) and not isinstance(value, torch.nn.Module)
+    return value is None or is_function or isinstance(value, (str, numbers.Real, Optimizer))
+
+
+def _takes_steps(kind: type) -> bool:
+    """As optimisers, schedulers, scalers and accountants do. A script's own, such as Noam's, may derive from none."""
+    return any("step" in vars(base) or "zero_grad" in vars(base) for base in kind.__mro__)
+
+
+def _is_accountant(kind: type) -> bool:
+    accountants = sys.modules.get("opacus.accountants")
+    return accountants is not None and accountants.IAccountant in kind.__mro__
+
+
 class Optimizers:
     def __init__(self, optimizer: object, state: object) -> None:
         given = _listed(() if optimizer is None else optimizer, "optimizer", _is_optimizer, "a torch.optim.Optimizer")
@@ -72,35 +97,44 @@ class Optimizers:
         """Optimisers and their wrappers, and then the rest of `state`."""
         self.found: list[Any] = []
         """The like that the script has for this model, and has not given."""
+        self.accountants: list[Any] = []
+        """Opacus's, which a script may have before it has a private optimiser."""
+        self._unknown: weakref.WeakSet[Optimizer] = weakref.WeakSet()  # That stepped in the last round.
+
+    @property
+    def known(self) -> list[Any]:
+        return self.given + self.found
 
     def bases(self, given_only: bool = False) -> list[Optimizer]:
-        known = self.given if given_only else self.given + self.found
-        return [each for each in known if isinstance(each, Optimizer) and not is_wrapper(each)]
+        known = self.given if given_only else self.known
+        return list(filter(is_base, known))
 
     def find(self, trains_model: Callable[[Optimizer], bool]) -> None:
         """Looks through all of the interpreter's objects. Garbage is collected first only if it could matter."""
         if self._search(trains_model):
             gc.collect()
-            self.found = self._search(trains_model)
+            found = self._search(trains_model)
+            self.found = [each for each in found if not _is_accountant(type(each))]
+            self.accountants = [each for each in found if _is_accountant(type(each))]
+
+    def kept_from_last_round(self, stepped: list[Optimizer]) -> Optimizer | None:
+        """An optimiser with moments that was made after the search, and that has stepped in two rounds in a row."""
+        earlier, self._unknown = self._unknown, weakref.WeakSet(e for e in stepped if e not in self.bases())
+        return next((each for each in stepped if each in earlier and each.state), None)
 
     def _search(self, trains_model: Callable[[Optimizer], bool]) -> list[Any]:
-        objects = [
-            each for each in gc.get_objects() if issubclass(type(each), (Optimizer, torch.amp.GradScaler, *SCHEDULERS))
-        ]
-        bases = [
-            each
-            for each in objects
-            if isinstance(each, Optimizer)
-            and not is_wrapper(each)
-            and hasattr(each, "param_groups")
-            and trains_model(each)
-        ]
+        everything = gc.get_objects()
+        kinds = {kind for kind in set(map(type, everything)) if _takes_steps(kind)}
+        objects = [each for each in everything if type(each) in kinds]
+        bases = [each for each in objects if is_base(each) and hasattr(each, "param_groups") and trains_model(each)]
         ours = {id(each) for each in bases + self.bases(given_only=True)}
 
         def belongs(each: Any) -> bool:
             if isinstance(each, torch.amp.GradScaler):
                 return each.is_enabled()
-            return any(id(layer) in ours for layer in layers_of(each))
+            if not any(id(layer) in ours for layer in layers_of(each)):
+                return _is_accountant(type(each))
+            return isinstance(each, (Optimizer, *SCHEDULERS)) or _is_plain(list(vars(each).values()))
 
         related = [each for each in objects if belongs(each)]
         nested = [inner for each in related + self.given for inner in _held(each, SCHEDULERS)]
@@ -109,7 +143,7 @@ class Optimizers:
 
     def scales_loss(self) -> bool:
         """Whether an overflow may be a GradScaler's doing. If so, all members' scalers must see it and back off."""
-        return any(isinstance(each, torch.amp.GradScaler) and each.get_scale() > 1 for each in self.given + self.found)
+        return any(isinstance(each, torch.amp.GradScaler) and each.get_scale() > 1 for each in self.known)
 
     def has_given_scheduler(self) -> bool:
         return any(isinstance(each, SCHEDULERS) for each in self.given)

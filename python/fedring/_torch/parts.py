@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import torch
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from fedring._codec import is_storable
-from fedring._snapshots import restore, snapshot
+from fedring._snapshots import into, restore, snapshot
+from fedring._torch.groups import add_groups
 from fedring._torch.optimizers import layers_of, stepped_by
+from fedring._torch.settings import Settings, factors_of, settings_in
 
 _PARAMETER_KEYS = ("params", "param_names")
 
@@ -18,29 +22,16 @@ NameOf = Callable[[torch.Tensor], tuple[str | None, bool]]
 """A stepped tensor's name in the model if it has one, and whether the ring shares its moments."""
 
 
-def settings_in(state: object, path: str = "") -> dict[str, object]:
-    """The numbers and words in a state, by their paths."""
-    if state is None or isinstance(state, (bool, int, float, str)):
-        return {path: state}
-    if isinstance(state, torch.Tensor):
-        return {path: state.item()} if state.dim() == 0 and path.endswith("lr") else {}
-    items = state.items() if isinstance(state, dict) else enumerate(state) if isinstance(state, (list, tuple)) else []
-    return {
-        key: value for name, each in items for key, value in settings_in(each, f"{path}.{name}".lstrip(".")).items()
-    }
-
-
 class Part(Protocol):
     def shared(self) -> Any: ...
 
     def own(self) -> Any: ...
 
-    def settings(self) -> dict[str, object]: ...
+    def settings(self) -> Settings: ...
 
     def load_own(self, state: Any) -> None: ...
 
-    def load_shared(self, state: Any, with_settings: bool) -> None:
-        """Without settings, only what does not follow from the script's schedule is loaded."""
+    def load_shared(self, state: Any) -> None: ...
 
 
 def _laid_out_like(parameter: torch.Tensor, value: object) -> object:
@@ -53,35 +44,52 @@ def _laid_out_like(parameter: torch.Tensor, value: object) -> object:
 class OptimizerPart:
     """Moments go by their parameter's name, so those of local tensors stay where they are."""
 
-    def __init__(self, optimizer: Optimizer, name_of: NameOf) -> None:
+    def __init__(
+        self, optimizer: Optimizer, name_of: NameOf, tensors: Callable[[], Mapping[str, torch.Tensor]]
+    ) -> None:
         self._optimizer = optimizer
         self._name_of = name_of
+        self._tensors = tensors
+        self._first_groups = len(optimizer.param_groups)
 
     def shared(self) -> dict[str, Any]:
         whole = self._optimizer.state_dict()
-        return {**whole, "param_groups": self._groups(whole), "state": self._moments(whole, shared=True)}
+        moments = self._moments(whole, shared=True)
+        return {**whole, "param_groups": self._groups(whole), "state": moments, "added": self._added_groups()}
 
     def own(self) -> dict[str, Any]:
         outside = {key: each for _, key, each, shared in self._stepped() if key.startswith("#") and not shared}
-        return {"state": self._moments(self._optimizer.state_dict(), shared=False), "tensors": outside}
+        moments = self._moments(self._optimizer.state_dict(), shared=False)
+        return {"state": moments, "tensors": outside, "added": self._added_groups()}
 
-    def settings(self) -> dict[str, object]:
+    def settings(self) -> Settings:
         return settings_in({"param_groups": self._groups(self._optimizer.state_dict())})
 
     def load_own(self, state: dict[str, Any]) -> None:
+        self._set_added_groups(state["added"])
         for _, key, tensor, _ in self._stepped():
             if key in state["tensors"] and state["tensors"][key].shape == tensor.shape:
                 tensor.detach().copy_(state["tensors"][key])
         self._load(self._optimizer.state_dict(), state["state"], shared=False)
 
-    def load_shared(self, state: dict[str, Any], with_settings: bool) -> None:
+    def load_shared(self, state: dict[str, Any]) -> None:
+        add_groups(self._optimizer, state["added"][len(self._added_groups()) :], self._tensors)
         whole = self._optimizer.state_dict()
-        groups = whole["param_groups"]
-        if with_settings:
-            groups = [own | theirs for own, theirs in zip(groups, state["param_groups"], strict=False)] + groups[
-                len(state["param_groups"]) :
-            ]
-        self._load({**state, "state": whole["state"], "param_groups": groups}, state["state"], shared=True)
+        theirs = dict(enumerate(state["param_groups"]))
+        groups = [own | theirs.get(number, {}) for number, own in enumerate(whole["param_groups"])]
+        rest = {key: value for key, value in state.items() if key != "added"}
+        self._load({**rest, "state": whole["state"], "param_groups": groups}, state["state"], shared=True)
+
+    def _added_groups(self) -> list[list[str | None]]:
+        added = self._optimizer.param_groups[self._first_groups :]
+        return [[self._name_of(each)[0] for each in group["params"]] for group in added]
+
+    def _set_added_groups(self, added: list[list[str | None]]) -> None:
+        """A job that goes back to a checkpoint runs again the round in which the script has added a group."""
+        while len(self._added_groups()) > len(added):
+            for each in self._optimizer.param_groups.pop()["params"]:
+                self._optimizer.state.pop(each, None)
+        add_groups(self._optimizer, added[len(self._added_groups()) :], self._tensors)
 
     def _stepped(self) -> Iterator[tuple[int, str, torch.Tensor, bool]]:
         for number, tensor in enumerate(stepped_by(self._optimizer)):
@@ -141,20 +149,15 @@ class WrapperPart:
     def own(self) -> dict[str, Any]:
         return {} if self._is_shared else self._attributes()
 
-    def settings(self) -> dict[str, object]:
+    def settings(self) -> Settings:
         return settings_in(self._attributes())
 
     def load_own(self, state: dict[str, Any]) -> None:
         parameters = self._parameters()
         for name, value in state.items():
-            loaded = self._imported(value, parameters)
-            if isinstance(container := vars(self._wrapper).get(name), dict):
-                container.clear()
-                container.update(loaded)
-            else:
-                vars(self._wrapper)[name] = _into(container, loaded)
+            vars(self._wrapper)[name] = into(vars(self._wrapper).get(name), self._imported(value, parameters))
 
-    def load_shared(self, state: dict[str, Any], with_settings: bool) -> None:
+    def load_shared(self, state: dict[str, Any]) -> None:
         self.load_own(state)
 
     def _parameters(self) -> list[torch.Tensor]:
@@ -189,18 +192,8 @@ def _exported(value: Any, numbers: dict[int, int]) -> Any:
     return type(value)(_exported(each, numbers) for each in value) if type(value) in (list, tuple) else value
 
 
-def _into(own: Any, loaded: Any) -> Any:
-    """The loaded value, in the tensors that are there already, since others may refer to those."""
-    if isinstance(own, torch.Tensor) and isinstance(loaded, torch.Tensor) and own.shape == loaded.shape:
-        own.detach().copy_(loaded.detach())
-        return own
-    if type(own) in (list, tuple) and type(own) is type(loaded) and len(own) == len(loaded):
-        return type(own)(map(_into, own, loaded))
-    return loaded
-
-
 class ObjectPart:
-    """A scheduler, a GradScaler, a generator, or anything else with a `state_dict`."""
+    """A GradScaler, a generator, an accountant, or anything else with a `state_dict`."""
 
     def __init__(self, holder: object, is_shared: bool) -> None:
         self.holder = holder
@@ -212,13 +205,63 @@ class ObjectPart:
     def own(self) -> Any:
         return None if self._is_shared else snapshot(self.holder)
 
-    def settings(self) -> dict[str, object]:
+    def settings(self) -> Settings:
         return settings_in(self.shared()) if self._is_shared else {}
 
     def load_own(self, state: Any) -> None:
         if not self._is_shared:
             restore(self.holder, state)
 
-    def load_shared(self, state: Any, with_settings: bool) -> None:
+    def load_shared(self, state: Any) -> None:
         if self._is_shared:
             restore(self.holder, state)
+
+
+class SchedulerPart:
+    """A scheduler's state is all its attributes. One that needs pickle, such as parsed arguments, stays as it is."""
+
+    def __init__(self, scheduler: Any) -> None:
+        self._scheduler = scheduler
+        self._unstorable = {name for name, value in scheduler.state_dict().items() if not is_storable(value)}
+        self._first = _copy_of(self.shared())
+        self.goes_by_steps = isinstance(scheduler, LRScheduler) and not isinstance(scheduler, ReduceLROnPlateau)
+
+    def shared(self) -> dict[str, Any]:
+        return {name: value for name, value in self._scheduler.state_dict().items() if name not in self._unstorable}
+
+    def own(self) -> None:
+        return None
+
+    def settings(self) -> Settings:
+        schedulers = [self._scheduler, *getattr(self._scheduler, "_schedulers", ())]
+        return settings_in(self.shared()) | factors_of(f for e in schedulers for f in getattr(e, "lr_lambdas", ()))
+
+    def load_own(self, state: None) -> None:
+        pass
+
+    def load_shared(self, state: dict[str, Any]) -> None:
+        self._scheduler.load_state_dict(self._scheduler.state_dict() | state)
+
+    def advance_to(self, state: dict[str, Any]) -> None:
+        """From its start, takes as many steps as the saved scheduler has, which had other settings."""
+        self.load_shared(_copy_of(self._first))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # PyTorch warns of a scheduler that steps before its optimiser has.
+            for _ in range(_steps_in(state) - _steps_in(self.shared())):
+                self._scheduler.step()
+
+
+def _copy_of(state: Any) -> Any:
+    """Of its containers alone. A bound method in a deep copy would take the whole optimiser with it."""
+    if isinstance(state, list):
+        return [_copy_of(each) for each in state]
+    return {name: _copy_of(each) for name, each in state.items()} if type(state) is dict else state
+
+
+def _steps_in(state: dict[str, Any]) -> int:
+    """A ChainedScheduler leaves the counting to those inside it."""
+    return (
+        _steps_in(state["_schedulers"][0])
+        if "_schedulers" in state and "last_epoch" not in state
+        else int(state.get("last_epoch", 0))
+    )

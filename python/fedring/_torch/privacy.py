@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import sys
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from torch.optim import Optimizer
 
 from fedring._errors import InputError
 from fedring._snapshots import Stateful, is_generator
-from fedring._torch.optimizers import layers_of, stepped_by
+from fedring._torch.optimizers import Optimizers, layers_of, stepped_by
 
 
 def is_private_optimizer(optimizer: object) -> bool:
@@ -28,7 +29,7 @@ def is_private(module: torch.nn.Module) -> bool:
     return "opacus" in sys.modules and any(hasattr(each, "grad_sample") for each in module.parameters())
 
 
-def calling_optimizer(base: Optimizer) -> Any:
+def _calling_optimizer(base: Optimizer) -> Any:
     """Opacus's optimiser, if the step of `base` that is under way was called by it."""
     callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "step")
     return next((each for each in callers if is_private_optimizer(each) and base in list(layers_of(each))), None)
@@ -47,18 +48,69 @@ def companions_of(private: Any) -> list[object]:
     return [each for each in (private.generator, *closure) if is_generator(each) or isinstance(each, Stateful)]
 
 
-def refusal(name: str) -> InputError:
+def _refusal(name: str) -> InputError:
     return InputError(
         f'the model uses Opacus, and "{name}" is trained outside its DPOptimizer, so an unclipped gradient would leave '
         "this site; step the optimizer that make_private returns, and freeze the rest or name it in `local`"
     )
 
 
-def require_all_private(optimizers: Iterable[Any], shared: Mapping[str, torch.Tensor]) -> None:
-    """Refuses ahead of time what would be refused at the first step."""
-    known = [each for each in optimizers if isinstance(each, Optimizer)]
-    private = {id(p) for each in known if is_private_optimizer(each) for p in stepped_by(each)}
-    stepped = {id(p) for each in known for p in stepped_by(each)}
-    for name, parameter in shared.items():
-        if private and id(parameter) in stepped and id(parameter) not in private and parameter.requires_grad:
-            raise refusal(name)
+class PrivacyCheck:
+    """Refuses what would let an unclipped gradient leave. A round's body may wrap the model and unwrap it again."""
+
+    def __init__(self, module: torch.nn.Module, optimizers: Optimizers) -> None:
+        self._module = module
+        self._optimizers = optimizers
+        self._has_private_optimizer = False
+        self._is_private_round = False
+        self._clipped: set[str] = set()  # The parameters that Opacus has stepped in this round.
+
+    def applies(self) -> bool:
+        """Whether Opacus is on the model, or has been in this round."""
+        self._is_private_round = self._is_private_round or is_private(self._module)
+        return self._is_private_round
+
+    def start(self, shared: Mapping[str, torch.Tensor]) -> None:
+        """Refuses ahead of time what would be refused at the first step."""
+        known = [each for each in self._optimizers.known if isinstance(each, Optimizer)]
+        private = {id(p) for each in known if is_private_optimizer(each) for p in stepped_by(each)}
+        stepped = {id(p) for each in known for p in stepped_by(each)}
+        self._has_private_optimizer = bool(private)
+        for name, parameter in shared.items() if private and self.applies() else []:
+            if id(parameter) in stepped - private and parameter.requires_grad:
+                raise _refusal(name)
+
+    def check_step(self, base: Optimizer, trained: Mapping[str, torch.Tensor]) -> Any:
+        """Returns Opacus's optimiser, if it has called this step on shared parameters."""
+        private = _calling_optimizer(base)
+        for name, parameter in trained.items():
+            if private is not None and getattr(parameter, "summed_grad", None) is not None:
+                self._clipped.add(name)
+                self._has_private_optimizer = True
+            elif parameter.grad is not None:
+                raise _refusal(name)
+        return private if trained else None
+
+    @contextmanager
+    def watching(self, shared: Mapping[str, torch.Tensor], sends_weights: bool) -> Iterator[None]:
+        """Surrounds a round, to catch a script that applies raw gradients by hand or leaves them to the aggregator."""
+        self._is_private_round, self._clipped = is_private(self._module), set()
+        watched = shared if "opacus" in sys.modules else {}
+        first = {name: each.detach().clone() for name, each in watched.items() if sends_weights}
+        with ExitStack() as hooks:
+            for parameter in filter(lambda each: each.requires_grad, watched.values()):
+                hooks.enter_context(parameter.register_post_accumulate_grad_hook(self._note_gradient))
+            yield
+        if not self.applies():
+            return
+        for name, parameter in shared.items():
+            has_moved = name in first and not torch.equal(parameter, first[name])
+            has_unclaimed_gradient = parameter.grad is not None and not self._has_private_optimizer
+            if name not in self._clipped and (has_moved or has_unclaimed_gradient):
+                raise _refusal(name)
+        if not is_private(self._module):  # The next round would take what backward has left for a plain gradient.
+            for parameter in shared.values():
+                parameter.grad = None
+
+    def _note_gradient(self, parameter: torch.Tensor) -> None:
+        self._is_private_round = self._is_private_round or hasattr(parameter, "grad_sample")

@@ -1,31 +1,28 @@
-"""What a PyTorch script has beside the global model, and whose is taken after a restart or in a ring.
-
-Each part is saved with its *settings* from before the first round. Those tell whether two states come from the same
-schedule, however far each has come.
-"""
+"""What a PyTorch script has beside the global model, and whose is taken after a restart or in a ring."""
 
 from __future__ import annotations
 
 import collections
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from fedring._codec import is_storable
 from fedring._errors import InputError
+from fedring._snapshots import Stateful
+from fedring._steps import Weighting
 from fedring._torch import privacy
 from fedring._torch.masters import Masters
-from fedring._torch.optimizers import SCHEDULERS, Optimizers, is_wrapper, layers_of, stepped_by
-from fedring._torch.parts import ObjectPart, OptimizerPart, Part, WrapperPart
+from fedring._torch.optimizers import Optimizers, is_base, is_wrapper, layers_of, stepped_by
+from fedring._torch.parts import ObjectPart, OptimizerPart, Part, SchedulerPart, WrapperPart
 from fedring._torch.pending import PendingGradients
+from fedring._torch.settings import Settings, changes, difference, with_settings
 from fedring._torch.tensors import Tensors
 
-Settings = dict[str, dict[str, object]]
+AllSettings = dict[str, Settings]
 """For each part, by its key."""
 
 
@@ -36,21 +33,6 @@ class _Item:
     is_given: bool
     is_shared: bool
 
-    @property
-    def is_schedule(self) -> bool:
-        return isinstance(self.part, OptimizerPart) or isinstance(self.holder, SCHEDULERS)
-
-
-def _difference(
-    key: str, own: Mapping[str, object] | None, theirs: Mapping[str, object] | None, there: str
-) -> str | None:
-    if own is None or theirs is None:
-        return f"{key} is only {there if own is None else 'here'}"
-    for name in [*own, *theirs]:
-        if repr(own.get(name)) != repr(theirs.get(name)):
-            return f"{name} of {key} is {own.get(name)} here and {theirs.get(name)} {there}"
-    return None
-
 
 class TorchState:
     def __init__(self, module: torch.nn.Module, tensors: Tensors, optimizers: Optimizers, masters: Masters) -> None:
@@ -59,16 +41,17 @@ class TorchState:
         self._optimizers = optimizers
         self._masters = masters
         self._items: dict[str, _Item] = {}
-        self._settings: Settings = {}
-        self._saved_settings: Settings | None = None  # In the state that this process has gone on from.
+        self._settings: AllSettings = {}
+        self._saved_settings: AllSettings | None = None  # In the state that this process has gone on from.
         self._names: dict[int, tuple[str, bool]] = {}
+        self._first_trainable: set[str] = set()
         self.pending = PendingGradients()
         self.in_step = False
         """Whether the ring's members step together. Those that train alone keep their own moments and gradients."""
         self.reductions = 0
         """In the last round."""
-        self.has_unreduced = False
-        """Whether the gradients hold batches that the ring has not reduced."""
+        self.unreduced: Weighting | None = Weighting(0, 0)
+        """The batches in the gradients, unless those are the ring's. At first they may hold a dry run's."""
         self.warn: Callable[[str], None] = warnings.warn
 
     def start(self) -> None:
@@ -83,9 +66,15 @@ class TorchState:
             item = self._item_for(holder, is_given)
             if is_given or is_storable([item.part.shared(), item.part.own()]):
                 self._items[key] = item
+            else:
+                warnings.warn(f"the state of {key} needs pickle, so a restart would reset it", stacklevel=4)
             if privacy.is_private_optimizer(holder):
                 for each in privacy.companions_of(holder):
                     self._items[f"{type(each).__name__} of {key}"] = _Item(each, ObjectPart(each, False), False, False)
+        held = {id(item.holder) for item in self._items.values()}
+        for number, each in enumerate(each for each in self._optimizers.accountants if id(each) not in held):
+            self._items[f"{type(each).__name__} {number + 1}"] = _Item(each, ObjectPart(each, False), False, False)
+        self._first_trainable = self._trainable()
         self._settings = {key: item.part.settings() for key, item in self._items.items()}
 
     def shared(self) -> dict[str, Any]:
@@ -95,19 +84,22 @@ class TorchState:
             "given": [key for key, item in self._items.items() if item.is_shared and item.is_given],
             "parts": {key: item.part.shared() for key, item in self._items.items() if item.is_shared},
             **(self._stepping() if self.in_step else {}),
-            "gradients": self.pending.of(self._with_gradients(shared=True)) if not self.has_unreduced else {},
+            "gradients": self.pending.of(self._with_gradients(shared=True)) if self._has_rings_gradients() else {},
         }
 
     def own(self) -> dict[str, Any]:
         self._name_parameters()
-        parameters = self._with_gradients(shared=False) | (
-            self._with_gradients(shared=True) if self.has_unreduced else {}
-        )
+        parameters = self._with_gradients(shared=False)
+        if self.in_step and not self._has_rings_gradients():
+            parameters |= self._with_gradients(shared=True)
+        trainable = self._trainable()
         return {
             "settings": self._settings,
             "parts": {key: item.part.own() for key, item in self._items.items()},
             "tensors": self._tensors.own(),
             "gradients": self.pending.of(parameters),
+            "unreduced": self.unreduced and [self.unreduced.samples, self.unreduced.weight],
+            "requires_grad": {name: name in trainable for name in sorted(trainable ^ self._first_trainable)},
             "reductions": self.reductions,
             **({} if self.in_step else self._stepping()),
         }
@@ -115,11 +107,15 @@ class TorchState:
     def load_own(self, saved: dict[str, Any]) -> None:
         self._saved_settings = saved["settings"]
         self._tensors.load_own(saved["tensors"])
-        self.pending.load(self._with_gradients(shared=False) | self._with_gradients(shared=True), saved["gradients"])
+        for name, parameter in self._module.named_parameters():
+            parameter.requires_grad_(saved["requires_grad"].get(name, name in self._first_trainable))
         self._load_stepping(saved)
         for key, item in self._items.items():
             if key in saved["parts"]:
-                item.part.load_own(self._with_new_settings(key, saved["parts"][key], saved["settings"][key]))
+                changed = changes(self._settings[key], saved["settings"][key])
+                item.part.load_own(with_settings(saved["parts"][key], changed))
+        self.pending.load(self._with_gradients(shared=False) | self._with_gradients(shared=True), saved["gradients"])
+        self.unreduced = saved["unreduced"] and Weighting(*saved["unreduced"])
         if change := self._first_difference(
             saved["settings"], [*self._items, *saved["settings"]], "in the saved state"
         ):
@@ -134,7 +130,7 @@ class TorchState:
             return
         if self.in_step and (theirs["gradients"] or theirs["reductions"] != self.reductions):
             self.pending.load(self._with_gradients(shared=True), theirs["gradients"])
-            self.has_unreduced = False
+            self.unreduced = None
         self._load_stepping(theirs)
 
     def reset(self) -> None:
@@ -149,14 +145,17 @@ class TorchState:
 
     def _take_from_mate(self, theirs: dict[str, Any], keys: list[str]) -> bool:
         given = [key for key in keys if self._items[key].is_given]
-        if difference := self._first_difference(theirs["settings"], given + theirs["given"], "at a ring-mate"):
+        schedules = [key for key in keys if self.in_step and key in theirs["settings"] and self._is_rings_schedule(key)]
+        if mismatch := self._first_difference(
+            theirs["settings"], given + theirs["given"] + schedules, "at a ring-mate"
+        ):
             if self.in_step:
                 raise InputError(
-                    f"the members of a ring that syncs gradients take each step together, and {difference}. "
+                    f"the members of a ring that syncs gradients take each step together, and {mismatch}. "
                     "Give all the same schedule, sized by the longest loader or by `steps=`, "
                     "and put what is one member's own in `local_state`"
                 )
-            self.warn(f"it keeps its own optimizer and schedule, which start afresh, since {difference}")
+            self.warn(f"it keeps its own optimizer and schedule, which start afresh, since {mismatch}")
             return False
         found = [key for key in keys if key not in given]
         keys = given if self._first_difference(theirs["settings"], found, "") else keys
@@ -168,31 +167,42 @@ class TorchState:
         }
         self._load_parts(theirs, keys)
         for key, settings in before.items():
-            if difference := _difference(key, settings, self._items[key].part.settings(), "at a ring-mate"):
-                self.warn(f"after the same steps, {difference}, whose value it now takes")
+            if mismatch := difference(key, settings, self._items[key].part.settings(), "at a ring-mate"):
+                self.warn(f"after the same steps, {mismatch}, whose value it now takes")
         return True
 
     def _load_parts(self, theirs: dict[str, Any], keys: list[str]) -> None:
-        """A schedule that the script has changed is worked out anew, up to the step that the saved one had reached."""
-        schedule = [key for key in keys if self._items[key].is_schedule]
-        is_same = not self._first_difference(theirs["settings"], schedule, "")
-        for key in keys:
-            item, state = self._items[key], theirs["parts"][key]
-            if isinstance(item.holder, LRScheduler) and not isinstance(item.holder, ReduceLROnPlateau) and not is_same:
-                _advance(item.holder, state)
-            else:
-                item.part.load_shared(self._with_new_settings(key, state, theirs["settings"][key]), is_same)
+        """A setting that the script has changed stays. A changed schedule is worked out anew, up to the saved step."""
+        changed = {key: changes(self._settings[key], theirs["settings"][key]) for key in keys}
+        schedulers = {
+            key: part for key in keys if isinstance(part := self._items[key].part, SchedulerPart) and part.goes_by_steps
+        }
+        layers = {key: set(map(id, layers_of(self._items[key].holder))) for key in keys}
+        restarted = {layer for key in schedulers if changed[key] for layer in layers[key]}
+        advancing = [key for key in schedulers if layers[key] & restarted]
+        for key in (each for each in keys if each not in advancing):
+            rates = {
+                name: v for name, v in self._settings[key].items() if name.endswith(".lr") and layers[key] & restarted
+            }
+            self._items[key].part.load_shared(with_settings(theirs["parts"][key], changed[key] | rates))
+        for key in advancing:
+            schedulers[key].advance_to(theirs["parts"][key])
 
-    def _with_new_settings(self, key: str, state: Any, old_settings: dict[str, object]) -> Any:
-        """A saved state without the values that the script now sets otherwise."""
-        if not isinstance(state, dict) or isinstance(self._items[key].part, OptimizerPart):
-            return state
-        new = self._settings[key]
-        return state | {name: new[name] for name in state if name in new and new[name] != old_settings.get(name)}
-
-    def _first_difference(self, theirs: Settings, keys: list[str], there: str) -> str | None:
-        differences = (_difference(key, self._settings.get(key), theirs.get(key), there) for key in keys)
+    def _first_difference(self, theirs: AllSettings, keys: list[str], there: str) -> str | None:
+        differences = (difference(key, self._settings.get(key), theirs.get(key), there) for key in keys)
         return next(filter(None, differences), None)
+
+    def _is_rings_schedule(self, key: str) -> bool:
+        item = self._items[key]
+        stepped = (each for layer in layers_of(item.holder) if is_base(layer) for each in stepped_by(layer))
+        return not is_base(item.holder) and any(self._name_of(each)[1] for each in stepped)
+
+    def _has_rings_gradients(self) -> bool:
+        """Whether the gradients are a mean that the ring's members all have, and so may go to one that is behind."""
+        return self.in_step and self.unreduced is None and not privacy.is_private(self._module)
+
+    def _trainable(self) -> set[str]:
+        return {name for name, each in self._module.named_parameters() if each.requires_grad}
 
     def _stepping(self) -> dict[str, Any]:
         return {
@@ -209,10 +219,12 @@ class TorchState:
                 self._masters.copies[name].detach().copy_(values)
 
     def _item_for(self, holder: Any, is_given: bool) -> _Item:
-        if isinstance(holder, Optimizer) and not is_wrapper(holder):
-            return _Item(holder, OptimizerPart(holder, self._name_of), is_given, True)
-        if not is_wrapper(holder) or not hasattr(holder, "zero_grad"):
+        if is_base(holder):
+            return _Item(holder, OptimizerPart(holder, self._name_of, self._by_name), is_given, True)
+        if not is_wrapper(holder):
             return _Item(holder, ObjectPart(holder, True), is_given, True)
+        if isinstance(holder, Stateful) and not hasattr(holder, "zero_grad"):
+            return _Item(holder, SchedulerPart(holder), is_given, True)
         # Opacus's settings go by each member's own data, and what a wrapper has of local tensors stays here.
         stepped = [each for layer in layers_of(holder) if not is_wrapper(layer) for each in stepped_by(layer)]
         is_shared = not privacy.is_private_optimizer(holder) and all(self._name_of(each)[1] for each in stepped)
@@ -220,7 +232,7 @@ class TorchState:
 
     def _label_of(self, holder: Any) -> str:
         """For what the script has not given, and so has put in no order."""
-        bases = [each for each in layers_of(holder) if isinstance(each, Optimizer) and not is_wrapper(each)]
+        bases = [each for each in layers_of(holder) if is_base(each)]
         names = (self._name_of(tensor)[0] for base in bases for tensor in stepped_by(base))
         first = next(filter(None, names), None)
         return type(holder).__name__ + (f' for "{first}"' if first else "")
@@ -230,6 +242,9 @@ class TorchState:
         self._names = {id(each): (name, False) for name, each in reversed(self._tensors.live().items())}
         for name, each in [*shared.items(), *self._masters.copies.items()]:
             self._names[id(each)] = (name, self.in_step)
+
+    def _by_name(self) -> dict[str, torch.Tensor]:
+        return self._tensors.live() | self._masters.copies
 
     def _name_of(self, tensor: torch.Tensor) -> tuple[str | None, bool]:
         return self._names.get(id(tensor)) or (None, self.in_step and bool(self._masters.names_in(tensor)))
@@ -249,10 +264,3 @@ class TorchState:
                 if id(tensor) not in in_module and self._name_of(tensor)[1] == shared:
                     found[f"#{number} of {key}"] = tensor
         return found
-
-
-def _advance(scheduler: LRScheduler, saved: dict[str, Any]) -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # PyTorch warns of a scheduler that steps before its optimiser has.
-        for _ in range(saved.get("last_epoch", 0) - getattr(scheduler, "last_epoch", 0)):
-            scheduler.step()

@@ -55,6 +55,7 @@ class Tensors:
             name: _version_of(s.get()) for name, s in self._slots.items() if s.role == "not persistent"
         }
         self._names = set(self.live())
+        self._exported: list[tuple[int, torch.Tensor, int]] = []  # Each parameter's place, itself and its address.
         self.entries: list[Entry] = []
 
     @property
@@ -114,7 +115,17 @@ class Tensors:
         tensors = self._for_travel()
         extra = [e.name for e in self.entries if e.kind != "local" and self._has_role(e.name, "extra state")]
         self._extra_states = {name: tensors[name] for name in extra if name not in self._stand_ins.reshaped}
-        return [None if e.kind == "local" else export(e.name, tensors[e.name]) for e in self.entries]
+        values = [None if e.kind == "local" else export(e.name, tensors[e.name]) for e in self.entries]
+        trained = ((i, tensors[e.name]) for i, e in enumerate(self.entries) if e.kind == "parameter")
+        self._exported = [(i, each, each.data_ptr()) for i, each in trained]
+        return values
+
+    def moved(self) -> dict[int, object]:
+        """The values of the parameters whose `.data` the script has replaced since they were last exported."""
+        moved = {i: export(self.entries[i].name, p) for i, p, address in self._exported if p.data_ptr() != address}
+        if moved:
+            self._exported = [(i, each, each.data_ptr()) for i, each, _ in self._exported]
+        return moved
 
     def receive(self) -> None:
         """Passes the global model on from the tensors that it was written to, where those do not compute."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -12,8 +12,9 @@ import torch
 from torch.optim import Optimizer
 
 from fedring._errors import InputError
-from fedring._torch import hooks, privacy
+from fedring._torch import hooks
 from fedring._torch.optimizers import Optimizers, stepped_by
+from fedring._torch.privacy import PrivacyCheck, divisor_of
 
 if TYPE_CHECKING:
     from fedring._steps import Steps
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 class Updates:
     """Any optimiser that steps the model counts: one that `join` was given, one inside a wrapper, or a new one."""
 
-    module: torch.nn.Module
+    privacy: PrivacyCheck
     shared: dict[str, torch.Tensor]
     optimizers: Optimizers
     masters: Masters
@@ -39,28 +40,23 @@ class Updates:
     # A script may make an optimiser for each step, which must not be kept alive.
     _trained: WeakKeyDictionary[Optimizer, dict[str, torch.Tensor]] = field(default_factory=WeakKeyDictionary)
     _sizes: WeakKeyDictionary[Optimizer, int] = field(default_factory=WeakKeyDictionary)
-    _has_private_step: bool = False
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with hooks.around_updates(self._before, self._after):
-            yield
-        known = self.optimizers.given + self.optimizers.found
-        if (
-            self._has_private_step
-            or any(map(privacy.is_private_optimizer, known))
-            or not privacy.is_private(self.module)
-        ):
-            return
-        for name, parameter in self.shared.items():
-            if parameter.grad is not None:  # The script has applied it by hand, or expects the aggregator to.
-                raise privacy.refusal(name)
+    def watching(self) -> AbstractContextManager[None]:
+        return hooks.around_updates(self._before, self._after)
+
+    def optimizers_of_model(self) -> list[Optimizer]:
+        """Those that have stepped shared parameters in this round, and that still exist."""
+        return [optimizer for optimizer, trained in self._trained.items() if trained]
 
     def _before(self, optimizer: Optimizer) -> None:
         trained = self._trained_by(optimizer)
         if not trained and optimizer not in self.optimizers.bases(given_only=True):
             return
-        if privacy.is_private(self.module):
+        if self.steps and hooks.is_in_backward():
+            raise InputError(
+                "an optimizer steps during backward, before the job has synced the gradients; step after backward"
+            )
+        if self.privacy.applies():
             self._before_private(optimizer, trained)
         elif self.steps:
             self.tables.refuse_scaler()
@@ -70,22 +66,13 @@ class Updates:
         self.add_proximal_term(optimizer)
 
     def _before_private(self, optimizer: Optimizer, trained: dict[str, torch.Tensor]) -> None:
-        private = privacy.calling_optimizer(optimizer)
         if self.tables.names:
             raise InputError(
                 f'Opacus cannot clip the gradients of table "{self.tables.names[0]}"; use torch.nn.Embedding'
             )
-        for name, parameter in trained.items():
-            is_clipped = private is not None and getattr(parameter, "summed_grad", None) is not None
-            if parameter.grad is not None and not is_clipped:
-                raise privacy.refusal(name)
-        if private is None or not trained:
-            return
-        self._has_private_step = True
-        if self.steps:
-            self.gradients.guard_private(
-                optimizer, self.steps, set(map(id, trained.values())), privacy.divisor_of(private)
-            )
+        private = self.privacy.check_step(optimizer, trained)
+        if private is not None and self.steps:
+            self.gradients.guard_private(optimizer, self.steps, set(map(id, trained.values())), divisor_of(private))
 
     def _after(self, optimizer: Optimizer) -> None:
         if optimizer in self._trained:
@@ -100,7 +87,7 @@ class Updates:
             self._sizes[optimizer] = len(stepped)
             known = self.optimizers.bases()
             if optimizer not in known:
-                self.masters.match_stepped(optimizer, known + list(self._trained), is_given=False)
+                self.masters.match_stepped(optimizer, known + list(self._trained))
             identities = set(map(id, stepped))
             mastered = {name for each in stepped for name in self.masters.names_in(each)}
             self._trained[optimizer] = {n: p for n, p in self.shared.items() if id(p) in identities or n in mastered}

@@ -1,0 +1,67 @@
+"""The settings in a state: its numbers and words, by their paths.
+
+Those from before the first round tell whether two states come from the same script, however far each has come.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+
+Settings = dict[str, object]
+
+_PROBED_STEPS = (0, *(2**power for power in range(21)))
+
+
+def _children(state: object, path: str) -> Iterable[tuple[Any, Any, str]]:
+    items = state.items() if isinstance(state, dict) else enumerate(state) if isinstance(state, (list, tuple)) else []
+    return ((key, each, f"{path}.{key}".lstrip(".")) for key, each in items)
+
+
+def settings_in(state: object, path: str = "") -> Settings:
+    if state is None or isinstance(state, (bool, str)):
+        return {path: state}
+    if isinstance(state, numbers.Real):
+        return {path: int(state) if isinstance(state, numbers.Integral) else float(state)}
+    if isinstance(state, torch.Tensor):
+        return {path: state.item()} if state.dim() == 0 and path.endswith("lr") else {}
+    return {key: value for _, each, inner in _children(state, path) for key, value in settings_in(each, inner).items()}
+
+
+def factors_of(functions: Iterable[Callable[[int], float]]) -> Settings:
+    """A function's settings, such as the length of a warm-up, show only in its values."""
+    factors: Settings = {}
+    for number, function in enumerate(functions):
+        with contextlib.suppress(Exception):  # It need not be defined past the script's last step.
+            for step in _PROBED_STEPS:
+                factors[f"lr_lambdas[{number}]({step})"] = float(f"{function(step):.12g}")
+    return factors
+
+
+def changes(own: Mapping[str, object], theirs: Mapping[str, object]) -> Settings:
+    return {name: value for name, value in own.items() if repr(value) != repr(theirs.get(name))}
+
+
+def difference(key: str, own: Settings | None, theirs: Settings | None, there: str) -> str | None:
+    """The first, in words. `key` names what the settings are of."""
+    if own is None or theirs is None:
+        return f"{key} is only {there if own is None else 'here'}"
+    for name in [*changes(own, theirs), *changes(theirs, own)]:
+        return f"{name} of {key} is {own.get(name)} here and {theirs.get(name)} {there}"
+    return None
+
+
+def with_settings(state: Any, settings: Settings, path: str = "") -> Any:
+    if path in settings:
+        return state.new_tensor(settings[path]) if isinstance(state, torch.Tensor) else settings[path]
+    if not settings or not isinstance(state, (dict, list, tuple)):
+        return state
+    result = list(state) if isinstance(state, tuple) else copy.copy(state)
+    for key, each, inner in _children(state, path):
+        result[key] = with_settings(each, settings, inner)
+    return tuple(result) if isinstance(state, tuple) else result
