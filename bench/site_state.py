@@ -9,8 +9,10 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
 from torchvision.models import resnet18
 
 from figures import Row, Series
@@ -31,18 +33,20 @@ def step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, batch: torch.
     optimizer.step()
 
 
-def train(steps: int) -> None:
+def train(architecture: str, steps: int) -> None:
     import fedring
     from fedring import _codec
     from fedring._state import ScriptState
 
     torch.manual_seed(0)
-    model = resnet18()
+    small = nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(48, 64), nn.ReLU(), nn.Linear(64, 10))
+    model = resnet18() if architecture == "resnet" else small
     optimizer = torch.optim.AdamW(model.parameters())
     step(model, optimizer, torch.randn(BATCH))  # So that a round without training has moments to save too.
     whole = {name: getattr(ScriptState, name) for name in ("save_shared", "save_own")}
+    batches = [torch.randn(BATCH)] * steps
     for rnd in fedring.join(model, optimizer).rounds():
-        for batch in rnd.batches([torch.randn(BATCH)] * steps):
+        for batch in rnd.batches(batches):
             step(model, optimizer, batch)
         if steps == 0:
             rnd.samples = 1
@@ -63,6 +67,13 @@ def steps_for(seconds: float) -> int:
     return int(seconds / min(times)) + 1
 
 
+def row_of(work: str, job: dict[str, Any], target: float | None = None) -> Row:
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        rounds = [each for each in of_kind("round", run(job, Path(folder))) if each["round"] % BLOCK != 1]
+    kept, empty = ([e["seconds"] for e in rounds if keeps_state(e["round"]) == keeps] for keeps in (True, False))
+    return Row(work, Series(work, kept), Series("no state", empty), target=target)
+
+
 def rows() -> Iterator[Row]:
     steps = steps_for(TRAINING_S)
     for sync, count, blocks, target in [
@@ -70,14 +81,14 @@ def rows() -> Iterator[Row]:
         ("gradients", steps, 12, 1.05),
         ("weights", 0, 20, None),
     ]:
-        job = job_of(__file__, {"eu": 2}, blocks * BLOCK, str(count))
+        job = job_of(__file__, {"eu": 2}, blocks * BLOCK, "resnet", str(count))
         job["channels"]["ring"]["sync"] = sync
-        with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-            rounds = [each for each in of_kind("round", run(job, Path(folder))) if each["round"] % BLOCK != 1]
-        kept, empty = ([e["seconds"] for e in rounds if keeps_state(e["round"]) == keeps] for keeps in (True, False))
-        work = f"ResNet-18 with AdamW, {count} steps, a ring of {sync}"
-        yield Row(work, Series(work, kept), Series("no state", empty), target=target)
+        yield row_of(f"ResNet-18 with AdamW, {count} steps, a ring of {sync}", job, target)
+    job = job_of(__file__, {"eu": 1}, 600 * BLOCK, "perceptron", "1")
+    del job["channels"]["ring"]
+    job["channels"]["uplink"]["sync"] = "gradients"
+    yield row_of("a small perceptron, whose round is one step", job | {"training": {"optimizer": {"name": "adamw"}}})
 
 
 if __name__ == "__main__" and is_trainer():
-    train(int(sys.argv[1]))
+    train(sys.argv[1], int(sys.argv[2]))

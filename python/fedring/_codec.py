@@ -51,12 +51,8 @@ class _Encoder:
         self.size = 0
 
     def describe(self, value: Any, path: tuple[object, ...]) -> object:
-        if value is None or isinstance(value, (bool, str)):
+        if value is None or isinstance(value, (int, float, str)):
             return value
-        if isinstance(value, numbers.Real):
-            return int(value) if isinstance(value, numbers.Integral) else float(value)
-        if is_a(value, "numpy", "bool_"):
-            return bool(value)
         if isinstance(value, dict):
             name = next(name for name, kind in _MAPPINGS.items() if isinstance(value, kind))
             return {name: [[self.describe(k, path), self.describe(v, (*path, k))] for k, v in value.items()]}
@@ -75,6 +71,10 @@ class _Encoder:
         if is_a(value, "torch", "Tensor") and value.layout == sys.modules["torch"].strided and not value.is_quantized:
             dtype = str(value.dtype).removeprefix("torch.")
             return {"tensor": [self._place(value, dtype), dtype, list(value.shape)]}
+        if isinstance(value, numbers.Real):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
+        if is_a(value, "numpy", "bool_"):
+            return bool(value)
         if callable(value) or is_a(value, "torch", "dtype", "device"):
             return {"own": None}
         place = "".join(f"[{key!r}]" for key in path)

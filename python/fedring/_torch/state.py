@@ -239,12 +239,12 @@ class TorchState:
 
     def _name_parameters(self) -> None:
         shared = self._tensors.parameters()
-        self._names = {id(each): (name, False) for name, each in reversed(self._tensors.live().items())}
+        self._names = {id(each): (name, False) for name, each in reversed(self._tensors.latest.items())}
         for name, each in [*shared.items(), *self._masters.copies.items()]:
             self._names[id(each)] = (name, self.in_step)
 
     def _by_name(self) -> dict[str, torch.Tensor]:
-        return self._tensors.live() | self._masters.copies
+        return self._tensors.latest | self._masters.copies
 
     def _name_of(self, tensor: torch.Tensor) -> tuple[str | None, bool]:
         return self._names.get(id(tensor)) or (None, self.in_step and bool(self._masters.names_in(tensor)))
@@ -252,13 +252,14 @@ class TorchState:
     def _with_gradients(self, shared: bool) -> dict[str, torch.Tensor]:
         """The parameters that the script's optimisers would apply a gradient to."""
         stepped = {id(each) for optimizer in self._optimizers.bases() for each in stepped_by(optimizer)}
-        named = ((self._names[id(p)], p) for p in self._module.parameters() if id(p) in self._names)
+        parameters = list(self._module.parameters())
+        named = ((self._names[id(p)], p) for p in parameters if id(p) in self._names)
         found: dict[str, torch.Tensor] = {
             name: p
             for (name, is_shared), p in named
             if is_shared == shared and (not stepped or id(p) in stepped or name in self._masters.copies)
         }
-        in_module = {id(each) for each in self._module.parameters()}
+        in_module = set(map(id, parameters))
         for key, item in self._items.items():
             for number, tensor in enumerate(stepped_by(item.holder) if isinstance(item.part, OptimizerPart) else []):
                 if id(tensor) not in in_module and self._name_of(tensor)[1] == shared:

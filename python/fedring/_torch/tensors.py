@@ -54,7 +54,9 @@ class Tensors:
         self._first_caches = {
             name: _version_of(s.get()) for name, s in self._slots.items() if s.role == "not persistent"
         }
-        self._names = set(self.live())
+        self.latest = self.live()
+        """As the last round has left them. A state is saved and loaded between rounds, and needs no further search."""
+        self._names = set(self.latest)
         self._exported: list[tuple[int, torch.Tensor, int]] = []  # Each parameter's place, itself and its address.
         self.entries: list[Entry] = []
 
@@ -141,7 +143,7 @@ class Tensors:
 
     def own(self) -> dict[str, Any]:
         """What no global model overwrites. A buffer that is not persistent counts once it has changed."""
-        tensors = self.live()
+        tensors = self.latest
         own = {e.name: tensors[e.name] for e in self.entries if e.kind == "local"}
         own |= {name: tensors[name] for name in self.staying()}
         for name, slot in self._slots.items():
@@ -202,7 +204,8 @@ class Tensors:
         return None
 
     def _for_travel(self) -> dict[str, torch.Tensor]:
-        tensors = self.live()
+        self.latest = self.live()
+        tensors = dict(self.latest)
         if changed := (tensors.keys() - self.staying()) ^ (self._names - self._stand_ins.reshaped.keys()):
             raise InputError(f'tensor "{min(changed)}" was added to or taken from the model after join')
         for entry in self.entries:
