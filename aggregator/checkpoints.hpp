@@ -1,10 +1,13 @@
 // The checkpoints in a job's output folder.
 //
-// A checkpoint is checkpoint/round-N.safetensors and checkpoint/manifest.json, which names it. The
-// optimiser's state, if there is any, is in checkpoint/round-N.state.safetensors. Each shard writes its part
-// of the drafts of those two files, and adds the rows that have changed to checkpoint/rows/. Renaming the
-// manifest into place is the one step that makes them count, so a crash at any instant leaves the old
-// checkpoint or the new one, whole. model.safetensors is a second name for the newest model.
+// A checkpoint is checkpoint/round-N.safetensors and checkpoint/round-N.manifest.json. The optimiser's state,
+// if there is any, is in checkpoint/round-N.state.safetensors, and the rows that have changed are in
+// checkpoint/rows/. checkpoint/manifest.json says which checkpoint the job goes on from. Renaming it into
+// place is the one step that makes a checkpoint count, so a crash at any instant leaves the old one or the
+// new one, whole. model.safetensors is a second name for that checkpoint's model.
+//
+// No two processes write one file, since NFS widens a write to whole pages. Each shard writes drafts of its
+// own, and the lead copies the other shards' parts into those of shard 0.
 //
 // Calls block. One thread at a time may make them.
 #pragma once
@@ -12,22 +15,15 @@
 #include <filesystem>
 #include <optional>
 
-#include "aggregator/journal.hpp"
+#include "aggregator/manifest.hpp"
 #include "aggregator/portion.hpp"
-#include "roles/aggregator_io.hpp"
 
 namespace fedring::aggregator {
 
-struct Manifest {
-  roles::aggregator::Progress progress;
-  job::Settings settings;
-  JournalMark journal;
-  job::Tensors tensors;
-};
-
 ModelFiles checkpoint_files(const std::filesystem::path& out, roles::Round round);
 /// Each life of the aggregator has its own, so a shard that wakes from an earlier one spoils nothing.
-ModelFiles draft_files(const std::filesystem::path& out, roles::Round round, roles::Incarnation lead);
+ModelFiles draft_files(const std::filesystem::path& out, roles::Round round, roles::Incarnation lead,
+                       std::size_t shard);
 /// The life that has claimed the folder, or none.
 roles::Incarnation claimant_of(const std::filesystem::path& out);
 
@@ -35,25 +31,41 @@ roles::Incarnation claimant_of(const std::filesystem::path& out);
 class Checkpoints {
  public:
   /// Creates the folder and locks it. Throws InputError if it cannot be written or another aggregator has it.
-  explicit Checkpoints(std::filesystem::path out);
+  Checkpoints(const job::Job& job, std::filesystem::path out);
 
   [[nodiscard]] std::filesystem::path model_path() const { return out_ / "model.safetensors"; }
 
   /// Lets the other shards see that they have the same folder.
   void claim(roles::Incarnation lead) const;
 
-  /// The newest checkpoint, if there is one. Throws InputError if it is damaged or belongs to another job.
-  [[nodiscard]] std::optional<Manifest> resume(const job::Job& job) const;
+  // These two throw InputError if the checkpoint is damaged or belongs to another job.
+
+  /// Makes the job go on from another checkpoint that is there. The later ones stay until the next is sealed.
+  void rewind(const roles::Rewind& rewind) const;
+  /// The checkpoint that the job goes on from, if there is one.
+  [[nodiscard]] std::optional<Manifest> resume() const;
+
   /// Makes the drafts a checkpoint. Returns once it would survive a power cut.
   void seal(const Manifest& manifest, roles::Incarnation lead) const;
-  /// Removes the files of all rounds but this one, and the drafts of other lives.
-  void prune(roles::Round kept, roles::Incarnation lead = {}) const;
+  /// Removes the files of all rounds but these, and the drafts of other lives.
+  void prune(std::span<const roles::Round> kept, roles::Incarnation lead = {}) const;
 
  private:
-  void expose(roles::Round round) const;
+  [[nodiscard]] std::filesystem::path file_of(roles::Round round, const char* ending) const;
+  /// Those that have a manifest, in order.
+  [[nodiscard]] std::vector<roles::Round> rounds() const;
+  void require_same_job(const Manifest& manifest) const;
+  /// Puts the manifest's rows in place, to check them too.
+  void require_intact(const Manifest& manifest) const;
+  void gather_drafts(const Manifest& manifest, roles::Incarnation lead) const;
+  /// Puts the files back that a seal had begun to replace, or removes them if that checkpoint counts.
+  void settle_replacements(roles::Round present) const;
+  void give_second_name(const std::filesystem::path& file, const std::filesystem::path& name) const;
 
+  const job::Job& job_;
   std::filesystem::path out_;
-  std::filesystem::path folder_;
+  std::filesystem::path folder_ = out_ / "checkpoint";
+  std::filesystem::path manifest_path_ = folder_ / "manifest.json";
   tensor::File lock_;
 };
 

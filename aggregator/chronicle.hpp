@@ -2,8 +2,10 @@
 // resumes a long job tells its whole history too, and no round waits for that.
 #pragma once
 
+#include "aggregator/sites.hpp"
 #include "channels/mqtt.hpp"
 #include "roles/history.hpp"
+#include "roles/topics.hpp"
 #include "tensor/file.hpp"
 
 namespace fedring::aggregator {
@@ -11,7 +13,7 @@ namespace fedring::aggregator {
 class Chronicle {
  public:
   Chronicle(channels::Loop& loop, const std::string& job, const std::filesystem::path& log,
-            channels::Mqtt& mqtt);
+            channels::Mqtt& mqtt, Sites sites);
 
   /// Reads and publishes what is new, unless it has just done so.
   void refresh();
@@ -22,22 +24,24 @@ class Chronicle {
 
  private:
   /// Reads a bounded part of the log, and says whether that was all.
-  bool read_on();
+  bool read_on(std::span<const std::string> sites);
   void publish();
 
-  std::string topic_;
+  roles::Topics topics_;
   channels::Mqtt& mqtt_;
+  Sites sites_;
   bool reading_ = false;
   bool owed_ = false;
   channels::Duration due_{};
 
   // While it is reading, these are the reader's.
-  tensor::File log_;
+  std::filesystem::path path_;
+  std::optional<tensor::File> log_;
   std::uint64_t offset_ = 0;
   roles::events::LineReader lines_;
   roles::History history_;
   bool changed_ = false;
-  std::string text_;
+  std::vector<channels::Mqtt::Message> messages_;
 
   channels::Sideline reader_;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "aggregator/magnitudes.hpp"
+
 namespace fedring::aggregator {
 namespace {
 
@@ -69,6 +71,7 @@ void Folder::fold_block(const Slice& block) {
     move_parameters(block, {before, next});
   }
   digest_.add(block.offset, next);
+  if (optimizer_ && !measure(magnitudes_, block, next)) is_finite_ = false;
 }
 
 void Folder::fold_integers(const Slice& block, tensor::In before, tensor::Out next) const {
@@ -98,6 +101,8 @@ void Folder::move_parameters(const Slice& block, const tensor::Moving& values) {
   for (std::size_t i = 0; i < next_.moments.size(); ++i)
     pass.moments.at(i) = state_in(block, before_.moments[i], next_.moments[i]);
   optimize(optimizer_.value(), pass);
+  for (std::size_t i = 0; i < next_.moments.size(); ++i)
+    is_finite_ = is_finite_ && tensor::all_finite(dtype, pass.moments.at(i).after);
 }
 
 // The model moves by just what its code says, so all replicas have its bits. What that leaves out is still

@@ -33,6 +33,9 @@ class Folder {
   void fold(const tensor::Slice& slice);
   /// Of the slices so far.
   [[nodiscard]] std::uint64_t hash() const { return digest_.value(); }
+  [[nodiscard]] const roles::Magnitudes& magnitudes() const { return magnitudes_; }
+  /// Whether their parameters and the optimiser's state are free of NaN and Inf.
+  [[nodiscard]] bool is_finite() const { return is_finite_; }
 
  private:
   void fold_block(const tensor::Slice& block);
@@ -51,6 +54,8 @@ class Folder {
   std::uint64_t step_;
   std::vector<tensor::Section> integer_arrays_;
   tensor::Digest digest_;
+  roles::Magnitudes magnitudes_;
+  bool is_finite_ = true;
   tensor::Buffer from_disk_;
   tensor::Buffer widened_;
   tensor::Buffer sum_;

@@ -70,6 +70,8 @@ class Follower {
                       channels::Fence{channels::job_tag(job_.name), join.enlist.lead.value});
     lead.on_failure([this](const std::string& cause, bool) { feed(LeadLost{cause}); });
     lead.send_message(roles::encode(roles::Upstream(join.enlist)));
+    lead.send_heartbeats(loop_, job_.failure_timeout);
+    lead.expect_heartbeats(loop_, job_.failure_timeout);
     listen();
   }
 

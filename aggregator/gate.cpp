@@ -42,7 +42,7 @@ Gate::Gate(channels::Loop& loop, const Post& post, const Options& options, Admit
   tunnels_.emplace(
       loop, channels::Tunnels::Options{options.network, job.name + "-" + post.tier.name(),
                                        topics.up(roles::Topics::Party(), post.tier.realm(), post.shard),
-                                       job.failure_timeout + roles::reconnect_time, caller_on,
+                                       job.failure_timeout, caller_on,
                                        [this](auto stream) { port_.accept(std::move(stream)); }});
 }
 

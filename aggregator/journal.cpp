@@ -11,6 +11,12 @@ namespace {
 
 using roles::Round;
 
+std::string text_of(std::span<const std::string> lines) {
+  std::string text;
+  for (const std::string& line : lines) text += line + '\n';
+  return text;
+}
+
 /// The lines after the mark that are still true of a job that goes on from `finished`.
 std::vector<std::string> still_true(const std::string& tail, Round finished) {
   std::vector<std::pair<std::string, roles::events::Heading>> events;
@@ -25,24 +31,27 @@ std::vector<std::string> still_true(const std::string& tail, Round finished) {
   std::vector<std::string> lines;
   for (const auto& [line, heading] : events) {
     // A round's evaluation is logged with the round after it, and is undone with that one.
-    const bool undone = heading.event == "round"
-                            ? heading.round > finished
-                            : heading.event == "eval" && heading.round >= finished && heading.round < reached;
-    if (!undone) lines.push_back(line);
+    const bool is_evaluation_undone =
+        heading.event == "eval" && heading.round >= finished && finished < reached;
+    const bool is_end_undone =
+        (heading.event == "round" || heading.event == "done") && heading.round > finished;
+    if (!is_evaluation_undone && !is_end_undone) lines.push_back(line);
   }
   return lines;
 }
 
 }  // namespace
 
-Journal::Journal(const std::filesystem::path& path, Round finished, const JournalMark& mark)
-    : file_(path, tensor::File::Mode::update), bytes_(mark.bytes) {
-  const std::uint64_t size = file_.size();
-  if (size < bytes_) {
-    log::warning("{} is shorter than at the last checkpoint, so events are missing from it", path.string());
-    bytes_ = 0;
+Journal::Journal(const std::filesystem::path& path, Round finished, const JournalMark& mark) : file_(path) {
+  const tensor::File file(path, tensor::File::Mode::update);
+  const std::uint64_t size = file.size();
+  std::uint64_t kept = mark.bytes;
+  if (size < kept || (kept > 0 && file.read_text(kept - 1, 1) != "\n")) {
+    log::warning("{} has been cut or replaced since the last checkpoint, so events are missing from it",
+                 path.string());
+    kept = 0;
   }
-  std::vector<std::string> lines = still_true(file_.read_text(bytes_, size - bytes_), finished);
+  std::vector<std::string> lines = still_true(file.read_text(kept, size - kept), finished);
   for (const std::string& line : mark.lines) {
     if (std::ranges::count(lines, line) == 0) lines.push_back(line);
   }
@@ -51,21 +60,11 @@ Journal::Journal(const std::filesystem::path& path, Round finished, const Journa
     if (heading && heading->event == "eval") evaluated_ = std::max(evaluated_, heading->round);
     if (heading && heading->event == "done") done_ = true;
   }
-  append(lines);
-  file_.truncate(bytes_);
+  const std::string tail = text_of(lines);
+  file.write(kept, std::as_bytes(std::span(tail)));
+  file.truncate(kept + tail.size());
 }
 
-void Journal::append(std::span<const std::string> lines) {
-  std::string text;
-  for (const std::string& line : lines) text += line + '\n';
-  synced_ = false;
-  file_.write(bytes_, std::as_bytes(std::span(text)));
-  bytes_ += text.size();
-}
-
-void Journal::sync() {
-  if (!synced_) file_.sync();
-  synced_ = true;
-}
+void Journal::append(std::span<const std::string> lines) { file_.append(text_of(lines)); }
 
 }  // namespace fedring::aggregator

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "roles/basics.hpp"
-#include "tensor/file.hpp"
+#include "tensor/log_file.hpp"
 
 namespace fedring::aggregator {
 
@@ -25,18 +25,16 @@ class Journal {
 
   /// The lines have no line ends.
   void append(std::span<const std::string> lines);
-  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::uint64_t bytes() { return file_.size(); }
   /// The last round that was evaluated, as far as the lines since the checkpoint tell.
   [[nodiscard]] roles::Round evaluated() const { return evaluated_; }
   /// Whether those lines say that the job has ended.
   [[nodiscard]] bool done() const { return done_; }
   /// Returns once all lines are on the disk, which is at once if none was added since.
-  void sync();
+  void sync() { file_.sync(); }
 
  private:
-  tensor::File file_;
-  std::uint64_t bytes_ = 0;
-  bool synced_ = false;
+  tensor::LogFile file_;
   roles::Round evaluated_;
   bool done_ = false;
 };

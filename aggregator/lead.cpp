@@ -26,7 +26,8 @@ bool is_routine(const Input& input) {
   const auto* heard = std::get_if<Heard>(&input);
   return heard != nullptr
              ? heard->presence.state == roles::Presence::State::alive
-             : std::holds_alternative<roles::Tick>(input) || std::holds_alternative<Sighted>(input);
+             : std::holds_alternative<roles::Tick>(input) || std::holds_alternative<Sighted>(input) ||
+                   std::holds_alternative<Revoked>(input);
 }
 
 /// One life of it.
@@ -52,15 +53,16 @@ class Lead {
                .chatter = topics_.presence(roles::Topics::Party())},
               {.up =
                    [this] {
+                     mqtt_.publish({topics_.ending(), "", true});
                      monitor_.connected();
                      chronicle_.connected();
                      feed(roles::BrokerUp{});
                    },
                .down = [this] { feed(roles::BrokerDown{}); },
                .message = [this](const auto& message) { hear(input_from(message, topics_, {})); }}),
-        monitor_(job, origin.finished(), mqtt_,
+        monitor_(job, origin.finished(), mqtt_, sites_,
                  [this] { return std::pair(machine_.roster(), machine_.legacy().last.has_value()); }),
-        chronicle_(loop_, job.name, options.out / roles::events::log_file, mqtt_) {}
+        chronicle_(loop_, job.name, options.out / roles::events::log_file, mqtt_, sites_) {}
 
   Lead(Lead&&) = delete;
 
@@ -70,6 +72,7 @@ class Lead {
   Exit run() {
     loop_.on_termination(
         [this](const char* signal) { feed(roles::Stop{fmt::format("stopped by {}", signal)}); });
+    feed(Revoked{options_.network.revoked()});
     pacer_.start([this] { tick(); });
     std::exception_ptr first_error;
     while (!exit_) {
@@ -83,6 +86,8 @@ class Lead {
     if (monitor_.has_spoken()) chronicle_.finish();
     if (first_error) std::rethrow_exception(first_error);
     if (exit_->outcome == Exit::Outcome::stopped) monitor_.suspend();
+    if (exit_->outcome == Exit::Outcome::done)
+      mqtt_.publish({topics_.ending(), roles::encode(roles::Notice(machine_.ending())), true});
     return *exit_;
   }
 
@@ -100,6 +105,7 @@ class Lead {
   void tick() {
     feed(roles::Tick{});
     if (++ticks_ % ticks_between_rosters != 0) return;
+    feed(Revoked{options_.network.revoked()});
     monitor_.refresh();
     if (monitor_.has_spoken()) chronicle_.refresh();
   }
@@ -133,31 +139,34 @@ class Lead {
 
   void perform(const Save& save) {
     Manifest manifest{save.progress, job::checkpoint_settings_of(job_), {}, save.tensors};
-    for (const events::Event& event : save.events)
-      manifest.journal.lines.push_back(monitor_.render(event, save.at));
+    std::vector<events::Logged> news;
+    for (const events::Event& event : save.events) {
+      const events::Logged& logged = news.emplace_back(monitor_.date(event, save.at));
+      manifest.journal.lines.push_back(events::to_json(event, logged.job, logged.time));
+    }
     const auto seal = [this, manifest]() mutable {
       journal_.sync();
       manifest.journal.bytes = journal_.bytes();
       checkpoints_.seal(manifest, incarnation_);
       journal_.append(manifest.journal.lines);
     };
-    scribe_.offload(
-        seal, [this, news = save.events, lines = manifest.journal.lines, round = save.progress.finished] {
-          for (std::size_t i = 0; i < news.size(); ++i) monitor_.announce(news[i], lines[i]);
-          scribe_.offload([this, round] { tidy_up(round); }, [] {});
-          feed(Saved{});
-        });
+    scribe_.offload(seal, [this, news, lines = manifest.journal.lines, kept = save.progress.checkpoints()] {
+      for (std::size_t i = 0; i < news.size(); ++i) monitor_.announce(news[i], lines[i]);
+      scribe_.offload([this, kept] { tidy_up(kept); }, [] {});
+      feed(Saved{});
+    });
   }
 
   // The next checkpoint needs the log on the disk, and now nobody waits for that.
-  void tidy_up(roles::Round saved) {
+  void tidy_up(const roles::KeptCheckpoints& kept) {
     journal_.sync();
-    checkpoints_.prune(saved, incarnation_);
+    checkpoints_.prune(kept.rounds, incarnation_);
   }
 
   void perform(const Record& record) {
     pacer_.stir();
-    const std::string line = monitor_.render(record.event, record.at.value_or(channels::steady_time()));
+    const events::Logged logged = monitor_.date(record.event, record.at.value_or(channels::steady_time()));
+    const std::string line = events::to_json(logged.event, logged.job, logged.time);
     const auto append = [this, line, failing = std::holds_alternative<events::Failed>(record.event)] {
       try {
         journal_.append({&line, 1});
@@ -165,7 +174,7 @@ class Lead {
         if (!failing) throw;  // The disk may be why the job is failing, and the others must still be told.
       }
     };
-    scribe_.offload(append, [this, event = record.event, line] { monitor_.announce(event, line); });
+    scribe_.offload(append, [this, logged, line] { monitor_.announce(logged, line); });
   }
 
   const job::Job& job_;
@@ -184,6 +193,7 @@ class Lead {
   Shard shard_;
   Machine machine_;
   channels::Mqtt mqtt_;
+  const Sites sites_ = [this] { return sites_with_kits(job_, options_.network); };
   Monitor monitor_;
   Chronicle chronicle_;
 };
@@ -191,8 +201,10 @@ class Lead {
 }  // namespace
 
 void lead(const job::Job& job, const Options& options) {
-  const Checkpoints checkpoints(options.out);
-  Machine::Legacy legacy{{static_cast<std::uint64_t>(channels::calendar_time().count())}};
+  const Checkpoints checkpoints(job, options.out);
+  const auto now = static_cast<std::uint64_t>(channels::calendar_time().count());
+  if (options.from_round) checkpoints.rewind({{now}, {*options.from_round}});
+  Machine::Legacy legacy{{now}};
   Exit exit{Exit::Outcome::again};
   while (exit.outcome == Exit::Outcome::again) {
     Lead life(job, options, checkpoints, find_origin(job, checkpoints), legacy);

@@ -22,6 +22,7 @@ struct Flags {
   std::string role;
   std::string realm;
   std::size_t shard = 0;
+  std::optional<std::uint64_t> from_round;
 };
 
 /// The realm is enough to name a middle aggregator, and so is a role that has just one.
@@ -76,6 +77,7 @@ int run(int argc, char** argv) {
       ->type_name("HOST:PORT");
   app.add_option("--advertise", flags.advertise, "What they dial, if that differs")->type_name("HOST[:PORT]");
   app.add_option("--out", flags.out, "For the model and events (default: out/NAME)")->type_name("DIR");
+  job::add_from_round_option(app, flags.from_round);
   app.add_option("--role", flags.role, "The aggregator's role in the job")->type_name("NAME");
   app.add_option("--shard", flags.shard, "Which of its shards to be (default: 0)")->type_name("K");
   app.add_option("--realm", flags.realm, "Be the middle aggregator of this realm (default: the root)")
@@ -84,10 +86,14 @@ int run(int argc, char** argv) {
 
   job::Job job = job::load(flags.job);
   const job::Tier tier = find_tier(job, flags);
+  if (flags.from_round && (!tier.is_root() || flags.shard != 0))
+    throw InputError(
+        "--from-round is for shard 0 of the root aggregator; all other processes follow that one");
   Options options{.network = {job, flags.access},
                   .listen = job::parse_binding(flags.listen),
                   .out = flags.out.empty() ? job::default_out(job) : std::filesystem::path(flags.out),
                   .shard = flags.shard,
+                  .from_round = flags.from_round,
                   .expect_realm = NewRealms(job)};
   options.network.require_holder(job::Principal::of(job.name, tier.id()));
   if (!flags.advertise.empty()) options.advertise = job::parse_host(flags.advertise);

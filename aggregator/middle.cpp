@@ -9,6 +9,7 @@
 #include "roles/middle_machine.hpp"
 #include "roles/wire.hpp"
 #include "uplink/notices.hpp"
+#include "uplink/presence.hpp"
 #include "uplink/state_keeper.hpp"
 #include "uplink/uplink.hpp"
 
@@ -86,7 +87,10 @@ class Middle {
     log::info("job {}: committers dial {} at {}", tier_.job().name, tier_.name(), address_);
     loop_.on_termination(
         [this](const char* signal) { from_below(roles::Stop{fmt::format("stopped by {}", signal)}); });
-    ticker_.every(roles::tick_period, [this] { from_below(roles::Tick{}); });
+    ticker_.every(roles::tick_period, [this] {
+      from_below(below::Revoked{network_.revoked()});
+      from_below(roles::Tick{});
+    });
     try {
       loop_.run();
     } catch (const std::exception& error) {
@@ -100,7 +104,7 @@ class Middle {
  private:
   void hear(const channels::Mqtt::Message& message) {
     const bool is_from_above =
-        message.topic == topics_.inbox(tier_.id()) ||
+        message.topic == topics_.inbox(tier_.id()) || message.topic == topics_.ending() ||
         (message.topic.starts_with(topics_.beacon()) && message.topic != topics_.beacon(tier_.realm()));
     if (!is_from_above) return from_below(input_from(message, topics_, tier_.realm()));
     from_above(above::Noticed{notices_.read(message)});
@@ -126,7 +130,7 @@ class Middle {
   }
 
   void perform(const above::Announce& announce) {
-    mqtt_.publish({topics_.presence(tier_.id()), roles::encode(announce.presence)});
+    uplink::publish_presence(mqtt_, topics_, announce.presence);
   }
   void perform(const above::Dial& dial) { ascent().link.dial(dial); }
   void perform(const above::Tell& tell) { ascent().link.tell(tell); }

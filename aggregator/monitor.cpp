@@ -3,6 +3,7 @@
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/tier.hpp"
+#include "roles/site_reports.hpp"
 #include "roles/wire.hpp"
 
 namespace fedring::aggregator {
@@ -25,14 +26,18 @@ void write_log(const events::RoundEnd& end) {
             counted(end.samples, "sample"), end.seconds, end.note ? "; " + *end.note : "");
 }
 void write_log(const events::Stopping& stop) { log::info("asked to stop after round {}", stop.round.value); }
+void write_log(const events::Done& done) {
+  if (const auto absences = events::absences_in(done)) log::info("{}", *absences);
+}
 void write_log(const auto& /*said elsewhere*/) {}
 
 }  // namespace
 
-Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Survey survey)
+Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Sites sites, Survey survey)
     : job_(job),
       topics_(job.name),
       mqtt_(mqtt),
+      sites_(std::move(sites)),
       survey_(std::move(survey)),
       dashboard_{.job = job.name,
                  .round = finished,
@@ -41,12 +46,13 @@ Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqt
   for (const job::Tier& tier : job::Tier::middles(job)) dashboard_.middles.push_back(tier.realm());
 }
 
-std::string Monitor::render(const events::Event& event, roles::Time at) const {
+events::Logged Monitor::date(const events::Event& event, roles::Time at) const {
   const channels::Duration age = channels::steady_time() - at;
-  return events::to_json(event, job_.name, job::in_seconds(channels::calendar_time() - age));
+  return {event, job_.name, job::in_seconds(channels::calendar_time() - age)};
 }
 
-void Monitor::announce(const events::Event& event, const std::string& line) {
+void Monitor::announce(const events::Logged& logged, const std::string& line) {
+  const events::Event& event = logged.event;
   const channels::Duration now = channels::steady_time();
   const bool is_step = job_.steps && std::holds_alternative<events::RoundEnd>(event);
   if (!is_step || now - step_logged_at_ >= step_log_period) {
@@ -55,6 +61,9 @@ void Monitor::announce(const events::Event& event, const std::string& line) {
   }
   if (const auto warning = events::warning_in(event)) log::warning("{}", *warning);
   mqtt_.publish({topics_.events(), line});
+  roles::report_to_sites(event, sites_(), [&](const std::string& site, const events::Event& own) {
+    mqtt_.publish({topics_.events(site), events::to_json(own, logged.job, logged.time)});
+  });
   quiet_since_ = now;
   const auto before = std::pair(dashboard_.state, dashboard_.round);
   dashboard_.note(event);
@@ -99,6 +108,9 @@ void Monitor::send() {
   published_at_ = channels::steady_time();
   dashboard_.time = job::in_seconds(channels::calendar_time());
   mqtt_.publish({topics_.dashboard(), roles::encode(dashboard_), true});
+  roles::report_to_sites(dashboard_, sites_(), [this](const std::string& site, const roles::Dashboard& own) {
+    mqtt_.publish({topics_.dashboard(site), roles::encode(own), true});
+  });
 }
 
 }  // namespace fedring::aggregator

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "aggregator/sites.hpp"
 #include "channels/mqtt.hpp"
 #include "roles/dashboard.hpp"
 #include "roles/topics.hpp"
@@ -14,12 +15,12 @@ class Monitor {
   /// Gives the roster, and whether the job is stopping.
   using Survey = std::function<std::pair<roles::Roster, bool>()>;
 
-  Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Survey survey);
+  Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Sites sites, Survey survey);
 
-  /// The event as a line of JSON, dated by the steady clock's `at`.
-  [[nodiscard]] std::string render(const roles::events::Event& event, roles::Time at) const;
-  /// Steps come too fast for the log and the dashboard to have each.
-  void announce(const roles::events::Event& event, const std::string& line);
+  /// The event with the calendar's time of the steady clock's `at`.
+  [[nodiscard]] roles::events::Logged date(const roles::events::Event& event, roles::Time at) const;
+  /// `line` is the event in JSON. Steps come too fast for the log and the dashboard to have each.
+  void announce(const roles::events::Logged& logged, const std::string& line);
 
   /// Publishes the dashboard if the roster has changed or the last one is getting old.
   void refresh();
@@ -36,6 +37,7 @@ class Monitor {
   const job::Job& job_;
   roles::Topics topics_;
   channels::Mqtt& mqtt_;
+  Sites sites_;
   Survey survey_;
   roles::Dashboard dashboard_;
   std::optional<channels::Duration> quiet_until_;

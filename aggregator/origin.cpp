@@ -17,7 +17,7 @@ namespace {
 }  // namespace
 
 Origin find_origin(const job::Job& job, const Checkpoints& checkpoints) {
-  if (auto manifest = checkpoints.resume(job))
+  if (auto manifest = checkpoints.resume())
     return {std::move(manifest->tensors), {}, std::move(manifest->progress), std::move(manifest->journal)};
   if (!job.init) return {};
   if (const job::Tensors tensors = job::built_in_tensors(job); !tensors.empty()) {

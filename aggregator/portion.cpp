@@ -165,4 +165,18 @@ std::uint64_t Portion::write(const ModelFiles& files, const Holding& holding, te
   return hash;
 }
 
+void Portion::copy(const ModelFiles& from, const ModelFiles& to, tensor::Pool& pool) const {
+  const auto copy_file = [&](const std::filesystem::path& path, tensor::SafetensorsWriter writer,
+                             auto visit) {
+    const tensor::File part(path, tensor::File::Mode::read);
+    std::ignore = (this->*visit)({}, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
+      part.read(writer.position_of(spec) + offset, numbers);
+      writer.write(spec, offset, numbers);
+    });
+    writer.sync();
+  };
+  copy_file(from.model, {to.model, {&layout_.live, &layout_.frozen}, pool}, &Portion::visit_model);
+  if (has_state()) copy_file(from.state, {to.state, {&state_layout_}, pool}, &Portion::visit_state);
+}
+
 }  // namespace fedring::aggregator

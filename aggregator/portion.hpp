@@ -58,6 +58,8 @@ class Portion {
   /// Returns the hash of the state, once this shard's part of both files is on the disk.
   [[nodiscard]] std::uint64_t write(const ModelFiles& files, const Holding& holding,
                                     tensor::Pool& pool) const;
+  /// Copies this shard's part from the files that it has written into others, and syncs those.
+  void copy(const ModelFiles& from, const ModelFiles& to, tensor::Pool& pool) const;
 
  private:
   /// It is given the numbers from that offset in a tensor, and may fill them before they are hashed.

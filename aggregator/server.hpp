@@ -16,6 +16,7 @@ struct Options {
   std::optional<job::Address> advertise;  ///< What committers dial, if a gateway stands in front of `listen`.
   std::filesystem::path out;
   std::size_t shard = 0;
+  std::optional<std::uint64_t> from_round;  ///< The checkpoint to go on from, if not the newest.
   /// Is told the realm of whoever comes, and may add it to the job.
   std::function<void(const std::string& realm)> expect_realm;
 };

@@ -100,6 +100,8 @@ Shard::Connection& Shard::adopt(LinkId id, channels::Link link) {
               throw Garbled("it sends more rows than there is room for");
             return allowance_on(id).charge(tensor::Buffer::unpooled(bytes));
           }};
+  link.send_heartbeats(loop_, job_.failure_timeout);
+  link.expect_heartbeats(loop_, job_.failure_timeout);
   return links_.try_emplace(id, std::move(link), store_.slicing(), std::move(handlers)).first->second;
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "aggregator/checkpoints.hpp"
+#include "aggregator/magnitudes.hpp"
 #include "aggregator/origin.hpp"
 #include "diagnostics/error.hpp"
 
@@ -34,6 +35,7 @@ struct Store::Upload {
   roles::Round round;
   bool awaits_rows = false;
   Tables::Attachment rows;
+  roles::Magnitudes magnitudes;
 
   [[nodiscard]] bool whole() const { return arrivals.whole() && !awaits_rows; }
 };
@@ -76,7 +78,11 @@ void Store::on(const roles::Load& load) {
   for (const Slice& slice : slicing_.live()) next_.ready.push_back(&slice);
   if (const auto* handed = std::any_cast<tensor::Weights>(&load.handed)) {
     next_.holding = {.live = handed->live, .frozen = handed->frozen.data, .delta = handed->delta};
-    return handlers_.report(roles::Made{.edition = load.edition, .seals = {.frozen = handed->frozen.hash}});
+    const auto made = std::make_shared<roles::Made>(
+        roles::Made{.edition = load.edition, .seals = {.frozen = handed->frozen.hash}});
+    return arithmetic_.offload(
+        [this, made, holding = next_.holding] { made->magnitudes = magnitudes_of(slicing_, holding); },
+        making_.guard([this, made] { handlers_.report(*made); }));
   }
   if (load.seed) {
     const Upload& seed = *room_for(*load.seed, true);
@@ -90,8 +96,11 @@ void Store::on(const roles::Load& load) {
   }
   portion_.value().make_room_for_state(next_.holding, pool_);
   const auto made = std::make_shared<roles::Made>(roles::Made{.edition = load.edition});
-  disk_.offload([this, load, made, holding = next_.holding] { made->seals = read(load, holding); },
-                making_.guard([this, made] { handlers_.report(*made); }));
+  const auto read_and_measure = [this, load, made, holding = next_.holding] {
+    made->seals = read(load, holding);
+    made->magnitudes = magnitudes_of(slicing_, holding);
+  };
+  disk_.offload(read_and_measure, making_.guard([this, made] { handlers_.report(*made); }));
 }
 
 roles::Seals Store::read(const roles::Load& load, const Holding& holding) {
@@ -153,9 +162,11 @@ void Store::fold_rows_if_due() {
     terms.push_back({upload->rows, weight});
   }
   if (std::exchange(folding_->row_terms, {}).empty()) return;
-  const auto hash = std::make_shared<std::uint64_t>();
+  const auto hash = std::make_shared<std::optional<std::uint64_t>>();
   arithmetic_.offload([this, hash, terms] { *hash = tables_.value().fold(terms); },
                       making_.guard([this, hash] {
+                        if (!*hash)
+                          return handlers_.report(roles::Made{.edition = next_.edition, .finite = false});
                         folding_->rows_hash = *hash;
                         fold_what_is_due();
                       }));
@@ -163,9 +174,12 @@ void Store::fold_rows_if_due() {
 
 void Store::fold_what_is_due() {
   if (const auto rows_hash = folding_->rows_hash; rows_hash && next_.ready.size() == slicing_.live().size()) {
-    const std::uint64_t hash = *rows_hash + std::exchange(folding_, nullptr)->folder.hash();
+    const std::shared_ptr<Folding> done = std::exchange(folding_, nullptr);
     const roles::Payload mean = post_.tier.is_root() ? roles::Payload() : next_.holding.live;
-    return handlers_.report(roles::Made{.edition = next_.edition, .seals = {hash}, .tensors = mean});
+    return handlers_.report(roles::Made{.edition = next_.edition,
+                                        .seals = {*rows_hash + done->folder.hash()},
+                                        .tensors = mean,
+                                        .magnitudes = done->folder.magnitudes()});
   }
   if (folding_->busy || folding_->due.empty()) return;
   std::vector<const Slice*> batch;
@@ -176,6 +190,9 @@ void Store::fold_what_is_due() {
     for (const Slice* slice : batch) folding->folder.fold(*slice);
   };
   arithmetic_.offload(fold, making_.guard([this, batch] {
+    // Nothing of a batch that has overflowed is passed on, and `busy` keeps the rest from being folded.
+    if (!folding_->folder.is_finite())
+      return handlers_.report(roles::Made{.edition = next_.edition, .finite = false});
     folding_->busy = false;
     next_.ready.insert(next_.ready.end(), batch.begin(), batch.end());
     fold_what_is_due();
@@ -208,17 +225,16 @@ void Store::on(const roles::Write& write) {
   const auto written = std::make_shared<roles::Written>();
   const auto rows = std::make_shared<Tables::Increment>();
   const auto save = [this, written, rows, holding = open_.holding,
-                     files = draft_files(post_.out, write.finished, post_.lead)] {
+                     files = draft_files(post_.out, write.finished, post_.lead, post_.shard)] {
     written->state_hash = portion_.value().write(files, holding, pool_);
     if (tables_) tables_->save(std::move(*rows));
   };
   const channels::Callback report = alive_.guard([this, written] { handlers_.report(*written); });
   if (!tables_) return disk_.offload(save, report);
   arithmetic_.offload([this, rows, write] { *rows = tables_.value().take_increment(write.finished); },
-                      alive_.guard([this, rows, save, report] {
-                        const std::uint64_t last_checkpoint = rows->volume.first - 1;
+                      alive_.guard([this, write, save, report] {
                         disk_.offload(save, report);
-                        merger_.offload([this, last_checkpoint] { tables_.value().compact(last_checkpoint); },
+                        merger_.offload([this, write] { tables_.value().compact(write.oldest_kept.value); },
                                         [] {});
                       }));
 }
@@ -284,9 +300,7 @@ std::optional<channels::SliceLink::Landing> Store::land(const UploadId& id, cons
   const Buffer place =
       upload->live.file ? pool_.take(channels::chunk_bytes).slice(0, bytes) : memory.slice(offset, bytes);
   const auto landed = [=, this, &slice](const channels::Callback& next) {
-    if (slice.kind == Kind::parameter &&
-        !(coded ? decodes_finite(slice, place.bytes()) : tensor::all_finite(slice.dtype, place.bytes())))
-      upload->finite = false;
+    if (!measure(upload->magnitudes, slice, place.bytes(), coded)) upload->finite = false;
     const channels::Callback go_on = alive_.guard([this, upload, &slice, next] {
       arrive(*upload, slice);
       next();
@@ -312,19 +326,21 @@ void Store::arrive(Upload& upload, const Slice& slice) {
 void Store::attach(const UploadId& id, const Tables::Attachment& rows) {
   const auto found = uploads_.find(id);
   if (found == uploads_.end() || !found->second->awaits_rows) return;
-  const auto finite = std::make_shared<std::optional<bool>>();
-  const auto inspect = [this, rows, finite] {
+  const auto extent = std::make_shared<std::optional<tensor::Extent>>();
+  const auto inspect = [this, rows, extent] {
     try {
-      *finite = tables_.value().inspect(rows);
+      *extent = tables_.value().inspect(rows);
     } catch (const Garbled&) {
-      finite->reset();
+      extent->reset();
     }
   };
-  arithmetic_.offload(inspect, alive_.guard([this, upload = found->second, rows, finite] {
+  arithmetic_.offload(inspect, alive_.guard([this, upload = found->second, rows, extent] {
     if (!std::exchange(upload->awaits_rows, false)) return;
     upload->rows = rows;
-    upload->has_tensors = finite->has_value();
-    upload->finite = upload->finite && finite->value_or(true);
+    const auto [largest, is_finite] = extent->value_or(tensor::Extent{});
+    upload->has_tensors = extent->has_value();
+    upload->finite = upload->finite && is_finite;
+    upload->magnitudes.rows = largest;
     if (const auto known = uploads_.find(upload->id); known != uploads_.end() && known->second == upload)
       report_if_whole(*upload);
     if (folding_) fold_rows_if_due();
@@ -354,7 +370,8 @@ void Store::report_if_whole(Upload& upload) const {
     handlers_.report(roles::Holds{.upload = upload.id,
                                   .round = upload.round,
                                   .finite = upload.finite,
-                                  .has_tensors = upload.has_tensors});
+                                  .has_tensors = upload.has_tensors,
+                                  .magnitudes = upload.magnitudes});
 }
 
 std::optional<roles::Unfinished> Store::progress_of(const roles::Hello& sender) const {

@@ -58,19 +58,23 @@ Bundle Tables::decode_commit(const Attachment& rows) const {
   return table::decode(rows, schema_.blank(schema_.on_ring() ? Content::stored : Content::gradient));
 }
 
-bool Tables::inspect(const Attachment& rows) const {
+tensor::Extent Tables::inspect(const Attachment& rows) const {
   const Bundle bundle = decode_commit(rows);
+  tensor::Extent extent{.is_finite = table::all_finite(schema_.forms, bundle)};
   for (std::size_t table = 0; table < bundle.size(); ++table) {
     const auto belongs = [&](Key key) {
       return own_[table::partition_of(key)] && !schema_.forms[table].local;
     };
     if (!std::ranges::all_of(bundle[table].keys, belongs))
       throw Garbled("a commit has rows that are not this shard's");
+    for (std::size_t row = 0; row < bundle[table].size(); ++row)
+      extent.add(
+          tensor::extent_of(Dtype::f32, std::as_bytes(bundle[table][row].first(schema_.forms[table].dim))));
   }
-  return table::all_finite(schema_.forms, bundle);
+  return extent;
 }
 
-std::uint64_t Tables::fold(const std::vector<Term>& terms) {
+std::optional<std::uint64_t> Tables::fold(const std::vector<Term>& terms) {
   std::vector<Bundle> commits;
   std::vector<double> weights;
   for (const auto& [rows, weight] : terms) {
@@ -89,7 +93,7 @@ std::uint64_t Tables::fold(const std::vector<Term>& terms) {
     table.discard();
     next_hash_ += table.hash_change(next_.back());
   }
-  return next_hash_;
+  return table::all_finite(schema_.forms, next_) ? std::optional(next_hash_) : std::nullopt;
 }
 
 void Tables::turn(const roles::Basis& basis, bool changed) {

@@ -8,6 +8,7 @@
 #include "roles/messages.hpp"
 #include "table/archive.hpp"
 #include "table/table.hpp"
+#include "tensor/kernels.hpp"
 
 namespace fedring::aggregator {
 
@@ -39,11 +40,11 @@ class Tables {
   /// Returns the hash of the rows.
   std::uint64_t load(roles::Round checkpoint);
 
-  /// Whether a commit's rows are finite. Throws Garbled if they are not this shard's.
-  [[nodiscard]] bool inspect(const Attachment& rows) const;
+  /// How large a commit's values or gradients are. Throws Garbled if they are not this shard's.
+  [[nodiscard]] tensor::Extent inspect(const Attachment& rows) const;
   /// Works out the round's changes, in place of any earlier attempt. Returns the hash that the rows would
-  /// have.
-  std::uint64_t fold(const std::vector<Term>& terms);
+  /// have, or nothing if they would overflow.
+  std::optional<std::uint64_t> fold(const std::vector<Term>& terms);
   /// Opens a round, on the changes that were last worked out or without them.
   void turn(const roles::Basis& basis, bool changed);
 
@@ -53,7 +54,7 @@ class Tables {
   Increment take_increment(roles::Round finished);
   // Another thread may make these two.
   void save(Increment increment) const;
-  /// The checkpoint of that round must count.
+  /// The checkpoint of that round must be the oldest that is kept.
   void compact(std::uint64_t round) const;
 
  private:

@@ -8,15 +8,17 @@
 namespace fedring::channels {
 
 Backends::Backends(Loop& loop, const Port::Options& options, std::shared_ptr<tensor::Device> gpu,
-                   std::function<void(const std::string&)> hung)
+                   Nccl::Lost lost)
     : loop_(loop), port_(loop, options), gpu_(std::move(gpu)) {
   if (!gpu_) {
     nccl_fault_ = "has no tensors on a GPU";
     return;
   }
   staging_engine_ = gpu_->engine();
+  const std::string interface =
+      interface_of(options.listen.host).value_or(interface_of(address().host).value_or(""));
   try {
-    nccl_ = Nccl::open(loop, {gpu_, options.patience, std::move(hung)});
+    nccl_ = Nccl::open(loop, {gpu_, options.patience, std::move(lost), options.is_dialled ? interface : ""});
   } catch (const InputError& error) {
     nccl_fault_ = std::string("cannot load NCCL: ") + error.what();
   }

@@ -18,9 +18,8 @@ struct Formation {
 
 class Backends {
  public:
-  /// `gpu` may be null. `hung` is as in Nccl::Options.
-  Backends(Loop& loop, const Port::Options& options, std::shared_ptr<tensor::Device> gpu,
-           std::function<void(const std::string&)> hung);
+  /// `gpu` may be null.
+  Backends(Loop& loop, const Port::Options& options, std::shared_ptr<tensor::Device> gpu, Nccl::Lost lost);
 
   [[nodiscard]] job::Address address() const { return port_.address(); }
   /// Why this member cannot use NCCL, if it cannot, worded to follow its id.

@@ -8,6 +8,7 @@
 #include "channels/layer.hpp"
 #include "channels/link.hpp"
 #include "channels/pending_stream.hpp"
+#include "channels/silence.hpp"
 #include "diagnostics/log.hpp"
 
 namespace fedring::channels {
@@ -21,9 +22,15 @@ constexpr Duration far_round_trip = std::chrono::milliseconds(20);
 constexpr int fewest_round_trips_in_patience = 32;
 constexpr Duration longest_wait_for_strands = std::chrono::seconds(5);
 
+/// The byte in front of each turn. Any other is a heartbeat between turns, and gives the sender's period of
+/// those.
+constexpr std::byte turn_mark{0};
+constexpr Duration heartbeat_unit = std::chrono::milliseconds(10);
+
 class Braid final : public Layer {
  public:
-  Braid(Loop& loop, Strands streams, Duration patience) : Layer(loop), patience_(patience), grace_(loop) {
+  Braid(Loop& loop, Strands streams, Duration patience)
+      : Layer(loop), patience_(patience), grace_(loop), heartbeats_(loop), checks_(loop) {
     for (auto& stream : streams) strands_.push_back({std::move(stream)});
   }
 
@@ -35,34 +42,53 @@ class Braid final : public Layer {
     for (const Strand& strand : strands_) strand.stream->keep_backlog_short();
   }
   [[nodiscard]] const Peer& peer() const override { return strands_.front().stream->peer(); }
+  [[nodiscard]] std::uint64_t progress() const override {
+    return in_.position + strands_[place_of(in_)].stream->progress();
+  }
+
+  // The strand that is in the middle of a turn is judged by whoever reads the braid.
+  void watch_connections(Duration timeout) override {
+    if (fault_) return;
+    heartbeat_ = static_cast<std::byte>(heartbeat_period(timeout) / heartbeat_unit + 1);
+    heartbeats_.every(heartbeat_period(timeout), [this] { send_heartbeats(); });
+    checks_.every(silence_check_period(timeout), [this, timeout] { check_silence(timeout); });
+    send_heartbeats();
+  }
 
  private:
   struct Strand {
     std::shared_ptr<Stream> stream;
-    std::array<std::byte, 1> opening{};  // Of its next turn.
-    std::optional<Fault> watched;        // How the read of that has ended.
+    std::array<std::byte, 1> mark{};
+    std::optional<Fault> watched;  // How the wait for the mark of its next turn has ended.
+    bool is_beating = false;       // A heartbeat is being written.
+    Silence silence;
   };
 
   struct Direction {
     std::uint64_t position = 0;
     bool busy = false;
+    bool in_turn = false;  // The mark of the turn at that position has been moved.
 
-    [[nodiscard]] bool between_turns() const { return position % turn_bytes == 0; }
     [[nodiscard]] std::size_t within_turn(std::size_t bytes) const {
       return std::min(bytes, turn_bytes - position % turn_bytes);
     }
   };
 
-  Strand& strand_of(const Direction& direction) {
-    return strands_[direction.position / turn_bytes % strands_.size()];
+  [[nodiscard]] std::size_t place_of(const Direction& direction) const {
+    return direction.position / turn_bytes % strands_.size();
   }
+  Strand& strand_of(const Direction& direction) { return strands_[place_of(direction)]; }
 
   // Only a read tells of a strand's end. The turns before its own may still be on their way then, as when the
   // peer has closed all strands after its last words.
   void watch(Strand& strand) {
     strand.watched.reset();
-    strand.stream->read(strand.opening, 1,
+    strand.stream->read(strand.mark, 1,
                         [this, self = shared_from_this(), &strand](const Fault& fault, std::size_t) {
+                          if (!fault && !fault_ && strand.mark.front() != turn_mark) {
+                            peers_period_ = (std::to_integer<int>(strand.mark.front()) - 1) * heartbeat_unit;
+                            return watch(strand);
+                          }
                           strand.watched = fault;
                           if (fault && !fault_ && !std::exchange(fraying_, true))
                             grace_.after(patience_, [this, fault] { fail(fault); });
@@ -70,10 +96,34 @@ class Braid final : public Layer {
                         });
   }
 
+  void send_heartbeats() {
+    for (Strand& strand : strands_) {
+      if (strand.is_beating || (&strand == &strand_of(out_) && out_.in_turn)) continue;
+      strand.is_beating = true;
+      strand.stream->write({}, std::span(&heartbeat_, 1),
+                           [this, self = shared_from_this(), &strand](const Fault&, std::size_t) {
+                             strand.is_beating = false;
+                             advance();
+                           });
+    }
+  }
+
+  void check_silence(Duration timeout) {
+    for (Strand& strand : strands_) {
+      if (strand.watched) {
+        strand.silence.reset();
+      } else if (strand.silence.check(strand.stream->progress(), silence_check_period(timeout)) >=
+                 longest_silence(timeout, peers_period_)) {
+        return fail({Fault::Step::use, "one of its parallel connections was silent"});
+      }
+    }
+  }
+
   void advance() override {
-    if (wants_bytes() && in_.between_turns()) open_turn(strand_of(in_));
-    if (wants_bytes() && !in_.between_turns()) read_on(strand_of(in_));
-    if (!fault_ && !out_.busy && writing_ && !writing_->next().empty()) write_on(strand_of(out_));
+    if (wants_bytes() && !in_.in_turn) open_turn(strand_of(in_));
+    if (wants_bytes() && in_.in_turn) read_on(strand_of(in_));
+    const bool has_bytes = !fault_ && !out_.busy && writing_ && !writing_->next().empty();
+    if (has_bytes && !strand_of(out_).is_beating) write_on(strand_of(out_));
     conclude_finished();
   }
 
@@ -82,11 +132,9 @@ class Braid final : public Layer {
   }
 
   void open_turn(const Strand& strand) {
-    if (!strand.watched || !reading_) return;
+    if (!strand.watched) return;
     if (*strand.watched) return fail(*strand.watched);
-    reading_->room().front() = strand.opening.front();
-    ++reading_->moved;
-    ++in_.position;
+    in_.in_turn = true;
   }
 
   void read_on(Strand& strand) {
@@ -95,17 +143,19 @@ class Braid final : public Layer {
     strand.stream->read(room.first(in_.within_turn(room.size())), 1,
                         [this, self = shared_from_this(), &strand](const Fault& fault, std::size_t count) {
                           note(in_, reading_, fault, count);
-                          if (!fault_ && in_.between_turns()) watch(strand);
+                          if (!fault_ && !in_.in_turn) watch(strand);
                           advance();
                         });
   }
 
   void write_on(const Strand& strand) {
     const std::span next = writing_.value().next();
+    const std::span body = next.first(out_.within_turn(next.size()));
+    const std::span<const std::byte> mark(&turn_mark, std::exchange(out_.in_turn, true) ? 0 : 1);
     out_.busy = true;
-    strand.stream->write({}, next.first(out_.within_turn(next.size())),
-                         [this, self = shared_from_this()](const Fault& fault, std::size_t count) {
-                           note(out_, writing_, fault, count);
+    strand.stream->write(mark, body,
+                         [this, self = shared_from_this(), body](const Fault& fault, std::size_t) {
+                           note(out_, writing_, fault, body.size());
                            advance();
                          });
   }
@@ -113,7 +163,8 @@ class Braid final : public Layer {
   template <class Operation>
   void note(Direction& direction, std::optional<Operation>& operation, const Fault& fault,
             std::size_t count) {
-    direction = {direction.position + count};
+    const std::uint64_t position = direction.position + count;
+    direction = {.position = position, .in_turn = position % turn_bytes != 0};
     if (fault) fail(fault);
     if (operation && !fault_) operation->moved += count;
   }
@@ -121,7 +172,7 @@ class Braid final : public Layer {
   void fail(const Fault& fault) override {
     if (fault_) return;
     fault_ = fault;
-    grace_.cancel();
+    for (Timer* timer : {&grace_, &heartbeats_, &checks_}) timer->cancel();
     for (const Strand& strand : strands_) strand.stream->close();
     schedule();
   }
@@ -130,6 +181,10 @@ class Braid final : public Layer {
   Duration patience_;
   bool fraying_ = false;  // A strand has ended.
   Timer grace_;
+  Timer heartbeats_;
+  Timer checks_;
+  std::byte heartbeat_{};
+  Duration peers_period_{};
   Direction in_;
   Direction out_;
 };
@@ -155,6 +210,10 @@ class Braiding final : public PendingStream {
   }
 
   [[nodiscard]] const Peer& peer() const override { return carrier_->peer(); }
+  [[nodiscard]] std::uint64_t progress() const override { return carrier_->progress() + answers_; }
+  void watch_connections(Duration timeout) override {
+    when_made([this, timeout] { carrier_->watch_connections(timeout); });
+  }
 
  private:
   void read_now(std::span<std::byte> bytes, std::size_t least, Done done) override {

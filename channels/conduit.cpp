@@ -69,6 +69,13 @@ Fault Conduit::take_fault() {
   return std::exchange(fault_, {});
 }
 
+void Conduit::cut(const Fault& fault) {
+  is_in_use_ = false;
+  loop_.post([this, fault] {
+    while (!splices_.empty()) end(std::shared_ptr(splices_.front()), fault);
+  });
+}
+
 void Conduit::drain(Duration at_most) {
   std::unique_lock lock(mutex_);
   ended_.wait_for(lock, at_most, [this] { return splices_.empty(); });
@@ -104,6 +111,8 @@ void Conduit::pump(const std::shared_ptr<Splice>& splice, bool outwards) {
   (outwards ? splice->inside : splice->outside)
       ->read(buffer, 1, [=, this](const Fault& fault, std::size_t count) {
         if (fault) return end(splice, outwards ? Fault{} : fault);
+        if (splice->is_new) is_in_use_ = true;
+        if (!outwards) bytes_received_ += count;
         if (splice->is_new && asks_for_a_proxy(buffer.first(count)))
           return splice->inside->write({}, std::as_bytes(std::span(consent)), wrote);
         (outwards ? splice->outside : splice->inside)->write({}, buffer.first(count), wrote);
@@ -113,6 +122,7 @@ void Conduit::pump(const std::shared_ptr<Splice>& splice, bool outwards) {
 void Conduit::end(const std::shared_ptr<Splice>& splice, const Fault& outer_fault) {
   const std::scoped_lock lock(mutex_);
   if (splices_.remove(splice) == 0) return;
+  is_in_use_ = is_in_use_ && !splices_.empty();
   fault_ = outer_fault;
   splice->inside->close();
   splice->outside->close();

@@ -5,6 +5,7 @@
 // any other peer. That happens on a thread of its own, as a goodbye must get out after the loop has stopped.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <list>
 #include <mutex>
@@ -25,6 +26,11 @@ class Conduit {
   [[nodiscard]] const job::Address& address() const { return address_; }
   /// What has gone wrong on the broker's side since the last call, if anything.
   Fault take_fault();
+  /// Whether Paho has a connection, and has begun to speak on it.
+  [[nodiscard]] bool is_in_use() const { return is_in_use_; }
+  [[nodiscard]] std::uint64_t bytes_received() const { return bytes_received_; }
+  /// Ends that connection, with this as its fault.
+  void cut(const Fault& fault);
   /// Waits until what Paho wrote before it closed has been passed on.
   void drain(Duration at_most);
 
@@ -40,6 +46,9 @@ class Conduit {
   Loop loop_;
   Listener listener_;
   const job::Address address_ = listener_.address();
+
+  std::atomic<bool> is_in_use_ = false;
+  std::atomic<std::uint64_t> bytes_received_ = 0;
 
   std::mutex mutex_;  // For the next two.
   std::list<std::shared_ptr<Splice>> splices_;

@@ -48,6 +48,12 @@ Credentials::Current Credentials::current() {
   return current_;
 }
 
+std::set<job::Principal> Credentials::revoked_holders() {
+  current();
+  const std::scoped_lock lock(mutex_);
+  return revoked_holders_;
+}
+
 // Files that are being copied in may not fit each other yet. They are read until they do.
 void Credentials::reload() {
   const std::filesystem::path& folder = first_kit_.value().folder;
@@ -59,6 +65,7 @@ void Credentials::reload() {
     if (kit.holder != first_kit_.value().holder)
       throw InputError(folder.string() + ": it is now for " + kit.holder.text());
     current_ = make(kit);
+    revoked_holders_ = kit.revoked_holders;
     if (!std::exchange(in_use_, stamp).empty())
       log::info("the kit in {} has changed, and is in use", folder.string());
   } catch (const std::runtime_error& error) {

@@ -21,6 +21,7 @@ class Credentials {
 
   /// It follows the kit's files, so a renewal or a revocation needs no restart.
   Current current();
+  std::set<job::Principal> revoked_holders();
 
  private:
   [[nodiscard]] Current make(const std::optional<trust::Kit>& kit) const;
@@ -30,6 +31,7 @@ class Credentials {
   const std::vector<trust::Certificate> authorities_;
   std::mutex mutex_;
   Current current_;
+  std::set<job::Principal> revoked_holders_;
   std::string in_use_;  // These two are stamps of the kit.
   std::string warned_of_;
   Duration next_look_{};

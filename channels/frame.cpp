@@ -68,10 +68,11 @@ Frame decode(const FrameBytes& bytes) {
         fmt::format("it speaks version {} of the protocol, not {}", header.version, protocol_version));
   }
   if (header.header_checksum != checksum_of(header)) throw Garbled("a frame's header is damaged");
-  if (header.kind > Frame::Kind::partial || header.section > Frame::Section::rows ||
+  if (header.kind > Frame::Kind::heartbeat || header.section > Frame::Section::rows ||
       header.encoding > Frame::Encoding::int8) {
     throw Garbled("a frame is of an unknown kind");
   }
+  if (header.kind == Frame::Kind::heartbeat && header.length > 0) throw Garbled("a heartbeat has a payload");
   if (header.length > (header.kind == Frame::Kind::message ? max_message_bytes : chunk_bytes)) {
     throw Garbled(fmt::format("a frame of {} bytes is too long", header.length));
   }

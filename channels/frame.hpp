@@ -29,9 +29,10 @@ std::uint64_t job_tag(std::string_view name);
 
 struct Frame {
   enum class Kind : std::uint8_t {
-    message,  ///< Text.
-    chunk,    ///< A piece of a tensor, at `offset`.
-    partial,  ///< The same, with only some members' terms summed into it.
+    message,    ///< Text.
+    chunk,      ///< A piece of a tensor, at `offset`.
+    partial,    ///< The same, with only some members' terms summed into it.
+    heartbeat,  ///< It has no payload, and its `offset` is the sender's period of heartbeats in microseconds.
   };
   enum class Section : std::uint8_t {
     dense,

@@ -1,8 +1,12 @@
 #include "channels/link.hpp"
 
+#include <fmt/core.h>
+
 #include <deque>
+#include <optional>
 #include <utility>
 
+#include "channels/silence.hpp"
 #include "tensor/hash.hpp"
 
 namespace fedring::channels {
@@ -23,11 +27,14 @@ class Link::Core : public std::enable_shared_from_this<Core> {
   void mute() {
     closed_ = true;
     failed_ = nullptr;
+    request_.reset();
     queue_.clear();
   }
 
   void close() {
     mute();
+    heartbeats_.reset();
+    checks_.reset();
     stream_->close();
   }
 
@@ -49,17 +56,80 @@ class Link::Core : public std::enable_shared_from_this<Core> {
 
   void receive(Place place, Received received) {
     if (closed_) return;
-    stream_->read(incoming_header_, incoming_header_.size(),
-                  guarded([this, place = std::move(place), received = std::move(received)] {
-                    const Frame frame = decode(incoming_header_);
-                    if (fence_.view == 0) fence_.view = frame.fence.view;
-                    if (frame.fence.shard != fence_.shard) throw Garbled("a frame is for another shard");
-                    if (frame.fence != fence_) throw Garbled("a frame is for another job or view");
-                    read_payload(frame, place(frame), received);
-                  }));
+    request_ = {std::move(place), std::move(received)};
+    if (header_read_) return loop_->post([self = shared_from_this()] { self->take_header(); });
+    if (!reading_) read_header();
+  }
+
+  void send_heartbeats(Loop& loop, Duration timeout) {
+    const Duration period = heartbeat_period(timeout);
+    heartbeats_.emplace(loop).every(period, [this, period] {
+      if (!writing_ && !std::exchange(has_written_, false)) write_heartbeat(period);
+    });
+    send({heartbeat(period)});
+  }
+
+  void expect_heartbeats(Loop& loop, Duration timeout) {
+    loop_ = &loop;
+    stream_->watch_connections(timeout);
+    checks_.emplace(loop).every(silence_check_period(timeout), [this, timeout] { check_silence(timeout); });
   }
 
  private:
+  struct Request {
+    Place place;
+    Received received;
+  };
+
+  static Frame heartbeat(Duration period) {
+    return {.kind = Frame::Kind::heartbeat,
+            .offset = static_cast<std::uint64_t>(period.count()),
+            .checked = false};
+  }
+
+  // An idle link reads the next header ahead, so that it hears heartbeats.
+  void check_silence(Duration timeout) {
+    if (closed_) return;
+    if (header_read_) return silence_.reset();
+    if (!reading_) read_header();
+    const Duration limit = longest_silence(timeout, peers_period_);
+    if (silence_.check(stream_->progress(), silence_check_period(timeout)) < limit) return;
+    const auto self = shared_from_this();
+    fail(fmt::format("the connection was silent for {:g} s", std::chrono::duration<double>(limit).count()),
+         false);
+  }
+
+  void read_header() {
+    reading_ = true;
+    stream_->read(incoming_header_, incoming_header_.size(),
+                  [self = shared_from_this()](const Fault& fault, std::size_t) {
+                    self->reading_ = false;
+                    self->header_read_ = fault;
+                    self->take_header();
+                  });
+  }
+
+  // The end of the connection, like a frame, waits until it is asked for: the peer may rightly be done first.
+  void take_header() {
+    if (!header_read_ || (*header_read_ && !request_)) return;
+    guarded([this] { dispatch(decode(incoming_header_)); })(Fault(*header_read_), 0);
+  }
+
+  void dispatch(const Frame& frame) {
+    if (fence_.view == 0) fence_.view = frame.fence.view;
+    if (frame.fence.shard != fence_.shard) throw Garbled("a frame is for another shard");
+    if (frame.fence != fence_) throw Garbled("a frame is for another job or view");
+    if (frame.kind == Frame::Kind::heartbeat) {
+      peers_period_ = Duration(std::min<std::uint64_t>(frame.offset, longest_heartbeat_period.count()));
+      header_read_.reset();
+      return read_header();  // There is a request, or else it reads ahead.
+    }
+    const std::optional<Request> request = std::exchange(request_, std::nullopt);
+    if (!request) return;
+    header_read_.reset();
+    read_payload(frame, request->place(frame), request->received);
+  }
+
   /// Wraps what follows a read or a write in the handling that all of them need.
   template <class Next>
   Stream::Done guarded(Next next) {
@@ -82,7 +152,9 @@ class Link::Core : public std::enable_shared_from_this<Core> {
 
   void read_payload(const Frame& frame, const Buffer& payload, const Received& received) {
     if (payload.size() != frame.length) throw Garbled("a frame has the wrong length");
+    reading_ = true;
     stream_->read(payload.bytes(), payload.size(), guarded([this, frame, payload, received] {
+                    reading_ = false;
                     counts_->received += sizeof(FrameBytes) + payload.size();
                     if (frame.checked && tensor::hash(payload.bytes()) != frame.checksum) {
                       throw Garbled("a frame does not match its checksum");
@@ -103,13 +175,28 @@ class Link::Core : public std::enable_shared_from_this<Core> {
 
     next.frame.offset += piece.size();
     next.payload = next.payload.slice(piece.size(), next.payload.size());
-    counts_->sent += sizeof(FrameBytes) + piece.size();
+    if (frame.kind != Frame::Kind::heartbeat) counts_->sent += sizeof(FrameBytes) + piece.size();
+    writing_ = has_written_ = true;
+    stream_->write(outgoing_header_, piece.bytes(),
+                   [this, piece, done = guarded([this] { wrote(); })](const Fault& fault, std::size_t count) {
+                     writing_ = false;
+                     done(fault, count);
+                   });
+  }
+
+  // If it fails, so does the next write or read. Until then the peer may rightly be done with the link.
+  void write_heartbeat(Duration period) {
+    Frame frame = heartbeat(period);
+    frame.fence = fence_;
+    outgoing_header_ = encode(frame);
     writing_ = true;
-    stream_->write(outgoing_header_, piece.bytes(), guarded([this, piece] { wrote(); }));
+    stream_->write(outgoing_header_, {}, [self = shared_from_this()](const Fault&, std::size_t) {
+      self->writing_ = false;
+      if (!self->queue_.empty()) self->write_next();
+    });
   }
 
   void wrote() {
-    writing_ = false;
     Callback sent;
     if (queue_.front().payload.empty()) {
       sent = std::move(queue_.front().sent);
@@ -129,6 +216,18 @@ class Link::Core : public std::enable_shared_from_this<Core> {
   FrameBytes outgoing_header_{};
   std::deque<Outgoing> queue_;
   bool writing_ = false;
+  bool has_written_ = false;  // Since a heartbeat was last due.
+
+  std::optional<Request> request_;
+  bool reading_ = false;
+  std::optional<Fault>
+      header_read_;  // How the read of `incoming_header_` has ended, until that is dealt with.
+
+  Loop* loop_ = nullptr;
+  std::optional<Timer> heartbeats_;
+  std::optional<Timer> checks_;
+  Duration peers_period_{};
+  Silence silence_;
 };
 
 Link::Link(std::shared_ptr<Stream> stream, Fence fence)
@@ -139,6 +238,10 @@ Link::~Link() {
 }
 
 void Link::on_failure(Failed failed) { core_->on_failure(std::move(failed)); }
+
+void Link::send_heartbeats(Loop& loop, Duration timeout) { core_->send_heartbeats(loop, timeout); }
+
+void Link::expect_heartbeats(Loop& loop, Duration timeout) { core_->expect_heartbeats(loop, timeout); }
 
 void Link::mute() { core_->mute(); }
 

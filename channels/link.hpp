@@ -36,10 +36,15 @@ class Link {
   ~Link();
 
   void on_failure(Failed failed);
-  /// Stops all sending, receiving and calling back, but leaves the connection open until the link is
-  /// destroyed.
+  /// From now on it sends a heartbeat whenever it is idle. The first follows what has been sent so far.
+  void send_heartbeats(Loop& loop, Duration timeout);
+  /// From now on it fails if no byte comes for `timeout`, unless a frame is waiting to be received.
+  void expect_heartbeats(Loop& loop, Duration timeout);
+  /// Stops all sending, receiving and calling back, but leaves the connection open, with its heartbeats,
+  /// until the link is destroyed.
   void mute();
-  /// Ends the link, which must be neither sending nor receiving, and leaves the stream open.
+  /// Ends the link, which must have no heartbeats and be neither sending nor receiving, and leaves the stream
+  /// open.
   [[nodiscard]] std::shared_ptr<Stream> release();
   /// Adds this link's bytes, those so far too, to `counts`, which must outlive it.
   void count_into(ByteCounts& counts);

@@ -1,9 +1,11 @@
-// A connection to an MQTT 5 broker that keeps dialling until it is closed. It publishes at QoS 1.
+// A connection to an MQTT 5 broker that keeps dialling until it is closed. It publishes at QoS 1, keeps to
+// the limits that the broker states, and dials again when the broker stops answering.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,7 +55,13 @@ class Mqtt {
   ~Mqtt();
   Mqtt(Mqtt&&) = delete;
 
-  /// It is dropped while there is no connection, and if it is so large that a broker would disconnect for it.
+  /// The broker's limit as it last stated it, or `max_message_bytes` if that is less.
+  [[nodiscard]] std::size_t largest_packet() const;
+  [[nodiscard]] std::size_t largest_payload(const std::string& topic) const;
+  /// Why the message cannot be published, if it is too large.
+  [[nodiscard]] std::optional<std::string> excess_of(const Message& message) const;
+
+  /// It is dropped while there is no connection, and with a warning if it is too large.
   void publish(const Message& message);
   /// Publishes an empty message, and says whether the broker allows that. It blocks, for `patience` at most.
   [[nodiscard]] bool may_publish(const std::string& topic);
@@ -61,6 +69,7 @@ class Mqtt {
  private:
   class Client;
   std::shared_ptr<Client> client_;
+  std::set<std::string> oversized_;  // The topics that have had their warning.
 };
 
 }  // namespace fedring::channels

@@ -59,6 +59,10 @@ Network::Network(const job::Job& job, const job::Access& access) {
   }
 }
 
+std::set<job::Principal> Network::revoked() const {
+  return own_ ? own_->revoked_holders() : std::set<job::Principal>();
+}
+
 std::string Network::site() const {
   if (holder_.value().kind == job::Principal::Kind::site) return holder_->realm;
   throw InputError(fmt::format("{}: the kit is for {}; a trainer needs one of those in sites/",

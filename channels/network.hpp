@@ -26,6 +26,8 @@ class Network {
   [[nodiscard]] const job::Broker& broker() const { return broker_; }
   /// The kit's, if there is one. Then all tensor connections have TLS.
   [[nodiscard]] const std::optional<job::Principal>& holder() const { return holder_; }
+  /// Those that the kit's files now say have no valid certificate.
+  [[nodiscard]] std::set<job::Principal> revoked() const;
   /// The realm of the kit, which there must be. Throws InputError if it is not a site's.
   [[nodiscard]] std::string site() const;
   /// Throws InputError if the kit is somebody else's.

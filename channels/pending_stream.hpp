@@ -23,12 +23,16 @@ class PendingStream : public Stream {
   }
 
   void keep_backlog_short() final {
-    if (!pending_) return keep_backlog_short_now();
-    held_.emplace_back([this] { keep_backlog_short_now(); });
+    when_made([this] { keep_backlog_short_now(); });
   }
 
  protected:
   [[nodiscard]] bool pending() const { return pending_; }
+
+  void when_made(Callback call) {
+    if (!pending_) return call();
+    held_.push_back(std::move(call));
+  }
 
   void release() {
     pending_ = false;

@@ -24,6 +24,7 @@ class Port {
     /// What others dial, if a gateway or a name stands in front. Port 0 is the one that it listens on.
     std::optional<job::Address> advertise;
     bool is_dialled = true;
+    Duration failure_timeout = patience;  ///< For a ring-mate that is silent.
   };
   using Greeted = std::function<void(Link link, const Frame& frame, std::string_view message)>;
 

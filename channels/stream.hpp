@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "channels/loop.hpp"
 #include "job/principal.hpp"
 
 namespace fedring::channels {
@@ -47,6 +48,11 @@ class Stream {
   /// From now on a write ends only when little is left unsent, so that what is written next goes out soon.
   virtual void keep_backlog_short() = 0;
   [[nodiscard]] virtual const Peer& peer() const = 0;
+  /// A number that changes with each byte that arrives for a read, long before a large read ends.
+  [[nodiscard]] virtual std::uint64_t progress() const = 0;
+  /// A stream of several connections fails from now on if any of them is silent for `timeout`. Its peer does
+  /// the same.
+  virtual void watch_connections(Duration /*timeout*/) {}
 };
 
 }  // namespace fedring::channels

@@ -32,10 +32,8 @@ constexpr Duration longest_attempt = std::chrono::seconds(2);
 constexpr int short_backlog = 128 << 10;
 
 /// Left to itself, Asio moves at most 64 KiB in a system call, which halves the throughput.
-auto at_once(std::size_t least = std::numeric_limits<std::size_t>::max()) {
-  return [least](const error_code& error, std::size_t moved) {
-    return error || moved >= least ? 0 : std::numeric_limits<std::size_t>::max();
-  };
+std::size_t next_transfer(const error_code& error, bool has_enough) {
+  return error || has_enough ? 0 : std::numeric_limits<std::size_t>::max();
 }
 
 std::string cause_of(const error_code& error) {
@@ -46,7 +44,8 @@ job::Address address_of(const tcp::endpoint& endpoint) {
   return {endpoint.address().to_string(), endpoint.port()};
 }
 
-/// Has the kernel probe an idle peer, and give up on one that does not answer.
+/// Has the kernel probe an idle peer, and give up on one that does not answer. TCP_USER_TIMEOUT is not set,
+/// since it also ends a connection whose window a slow relay keeps shut for that long.
 void tune(tcp::socket& socket, Duration patience) {
   const auto set = [descriptor = socket.native_handle()](int level, int option, std::int64_t amount) {
     const auto value = static_cast<int>(std::min<std::int64_t>(amount, std::numeric_limits<int>::max()));
@@ -58,7 +57,7 @@ void tune(tcp::socket& socket, Duration patience) {
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, probe_s);
   set(IPPROTO_TCP, TCP_KEEPINTVL, probe_s);
-  set(IPPROTO_TCP, TCP_USER_TIMEOUT, patience_ms);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 4);
   keep_from_children(socket.native_handle());
 }
 
@@ -94,13 +93,16 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
   }
 
   [[nodiscard]] const Peer& peer() const override { return peer_; }
+  [[nodiscard]] std::uint64_t progress() const override { return progress_; }
 
  private:
   struct Finish {
     std::shared_ptr<TcpStream> stream;
     Done done;
+    bool is_read = false;
 
     void operator()(const error_code& error, std::size_t moved) const {
+      if (is_read) ++stream->progress_;  // Asio does not ask whether to go on with a buffer that is full.
       done(stream->unmade_ || !error ? stream->unmade_ : Fault{Fault::Step::use, cause_of(error)}, moved);
     }
   };
@@ -116,13 +118,18 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
   };
 
   void read_now(std::span<std::byte> bytes, std::size_t least, Done done) override {
-    asio::async_read(socket_, asio::buffer(bytes.data(), bytes.size()), at_once(least),
-                     Finish{shared_from_this(), std::move(done)});
+    const auto go_on = [this, least, before = progress_](const error_code& error, std::size_t moved) {
+      progress_ = before + moved;
+      return next_transfer(error, moved >= least);
+    };
+    asio::async_read(socket_, asio::buffer(bytes.data(), bytes.size()), go_on,
+                     Finish{shared_from_this(), std::move(done), true});
   }
 
   void write_now(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
     const std::array parts{asio::buffer(head.data(), head.size()), asio::buffer(body.data(), body.size())};
-    asio::async_write(socket_, parts, at_once(), Finish{shared_from_this(), std::move(done)});
+    const auto go_on = [](const error_code& error, std::size_t) { return next_transfer(error, false); };
+    asio::async_write(socket_, parts, go_on, Finish{shared_from_this(), std::move(done)});
   }
 
   void keep_backlog_short_now() override {
@@ -205,22 +212,33 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
   Reached reached_;
   Fault::Step step_ = Fault::Step::none;
   Fault unmade_;
+  std::uint64_t progress_ = 0;
 };
 
-/// If it is the name of an interface, that one's address: IPv4 if it has any, and never a link-local one.
-std::string address_on(const std::string& host) {
+/// The addresses of this host's interfaces, each with the interface's name.
+std::vector<std::pair<std::string, asio::ip::address>> interface_addresses() {
   ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) return host;
+  if (::getifaddrs(&first) != 0) return {};
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> all(first, ::freeifaddrs);
-  std::optional<std::string> six;
+  std::vector<std::pair<std::string, asio::ip::address>> found;
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    const int family = each->ifa_addr != nullptr && each->ifa_name == host ? each->ifa_addr->sa_family : 0;
+    const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : 0;
     if (family != AF_INET && family != AF_INET6) continue;
     tcp::endpoint endpoint;
     std::memcpy(endpoint.data(), each->ifa_addr,
                 family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
-    if (family == AF_INET) return endpoint.address().to_string();
-    if (!six && !endpoint.address().to_v6().is_link_local()) six = endpoint.address().to_string();
+    found.emplace_back(each->ifa_name, endpoint.address());
+  }
+  return found;
+}
+
+/// If it is the name of an interface, that one's address: IPv4 if it has any, and never a link-local one.
+std::string address_on(const std::string& host) {
+  std::optional<std::string> six;
+  for (const auto& [name, address] : interface_addresses()) {
+    if (name != host) continue;
+    if (address.is_v4()) return address.to_string();
+    if (!six && !address.to_v6().is_link_local()) six = address.to_string();
   }
   return six.value_or(host);
 }
@@ -248,6 +266,13 @@ std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration p
   auto stream = std::make_shared<TcpStream>(loop, tcp::socket(loop.context()), address);
   stream->connect(address, patience, proxy, std::move(reached));
   return stream;
+}
+
+std::optional<std::string> interface_of(const std::string& host) {
+  for (const auto& [name, address] : interface_addresses()) {
+    if (name == host || address.to_string() == host) return name;
+  }
+  return std::nullopt;
 }
 
 class Listener::Acceptor : public std::enable_shared_from_this<Acceptor> {

@@ -13,8 +13,8 @@ namespace fedring::channels {
 /// Told when connecting has ended: how far the peer is, or zero if it was not reached.
 using Reached = std::function<void(Duration round_trip)>;
 
-/// Returns at once; reads and writes wait for the connection. They fail if the peer's host does not answer
-/// for `patience`, whether while connecting, sending or idle.
+/// Returns at once; reads and writes wait for the connection. They fail if connecting takes longer than
+/// `patience`, or if the peer's host answers no probe for about that long while the connection is idle.
 std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration patience,
                              const std::optional<job::Proxy>& proxy = {}, Reached reached = {});
 
@@ -33,6 +33,9 @@ class Listener {
   class Acceptor;
   std::shared_ptr<Acceptor> acceptor_;
 };
+
+/// The name of this host's interface that has this address or name.
+std::optional<std::string> interface_of(const std::string& host);
 
 /// The address of this host's interface towards `peer`. It sends nothing, but may block on a name lookup.
 /// Throws InputError.

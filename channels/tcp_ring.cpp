@@ -34,6 +34,7 @@ class RingPort::Ring final : public Sequenced {
                                Fence{options.job, view});
     watch(next, seat_.next());
     next.send_message(name_ + std::to_string(rank));
+    next.send_heartbeats(port.loop_, options.failure_timeout);
     timer_.after(options.patience, [this] { fail(seat_.previous(), "it did not connect"); });
   }
 
@@ -50,7 +51,9 @@ class RingPort::Ring final : public Sequenced {
 
   void connect(Link link) {
     timer_.cancel();
-    watch(previous_.emplace(std::move(link)), seat_.previous());
+    Link& previous = previous_.emplace(std::move(link));
+    watch(previous, seat_.previous());
+    previous.expect_heartbeats(port_.loop_, port_.options_.failure_timeout);
     if (transfer_) begin();
   }
 

@@ -79,6 +79,7 @@ class TlsStream final : public Layer {
 
   void keep_backlog_short() override { carrier_->keep_backlog_short(); }
   [[nodiscard]] const Peer& peer() const override { return peer_; }
+  [[nodiscard]] std::uint64_t progress() const override { return carrier_->progress(); }
 
  private:
   void expect_host(const std::string& host) {

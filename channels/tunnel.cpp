@@ -7,12 +7,17 @@
 #include <random>
 
 #include "channels/layer.hpp"
+#include "channels/silence.hpp"
 
 namespace fedring::channels {
 namespace {
 
 constexpr std::size_t packet_bytes = 128 << 10;
-constexpr std::uint64_t window = 16 * packet_bytes;
+/// A packet shows the peer nothing until it is whole, so packets start small and grow as fast as the link
+/// allows.
+constexpr std::size_t first_packet_bytes = 4 << 10;
+constexpr std::uint64_t packets_in_a_window = 16;
+constexpr std::uint64_t window = packets_in_a_window * packet_bytes;
 constexpr std::uint64_t short_window = 2 * packet_bytes;
 constexpr Duration tick_period = std::chrono::milliseconds(100);
 
@@ -60,20 +65,20 @@ class Tunnels::Tunnel final : public Layer {
 
   void keep_backlog_short() override { window_ = short_window; }
   [[nodiscard]] const Peer& peer() const override { return peer_; }
+  [[nodiscard]] std::uint64_t progress() const override { return received_; }
 
   [[nodiscard]] bool failed() const { return static_cast<bool>(fault_); }
   [[nodiscard]] bool answered() const { return answered_; }
 
   void hear(const Header& header, std::string_view data) {
     if (fault_) return;
-    heard_at_ = steady_time();
+    ++packets_heard_;
     answered_ = true;
     if (header.kind == Header::Kind::open) return signal();
     if (header.kind == Header::Kind::close) return end("the other end closed the connection");
     if (header.offset != received_) return give_up("the broker has dropped a message");
     if (header.consumed > sent_ || received_ + data.size() - consumed_ > window)
       return give_up("it does not keep to its window");
-    if (header.consumed > acknowledged_) stuck_since_.reset();
     acknowledged_ = std::max(acknowledged_, header.consumed);
     received_ += data.size();
     if (!data.empty() && (inbox_.empty() || inbox_.back().size() >= packet_bytes / 2)) inbox_.emplace_back();
@@ -83,9 +88,12 @@ class Tunnels::Tunnel final : public Layer {
 
   // The other side may not have subscribed yet, so a call is repeated until it answers.
   void tick(Duration patience) {
-    if (steady_time() - heard_at_ > patience) return give_up("nothing answers through the broker");
-    stuck_since_ = has_unsent() ? std::optional(stuck_since_.value_or(steady_time())) : std::nullopt;
-    if (stuck_since_ && steady_time() - *stuck_since_ > patience) return give_up("it takes no data");
+    if (silence_.check(packets_heard_, tick_period) > patience)
+      return give_up("nothing answers through the broker");
+    const std::uint64_t moved = acknowledged_ - std::exchange(acknowledged_at_tick_, acknowledged_);
+    packet_size_ = std::clamp(moved / 2, packet_size_, packet_bytes);
+    if (!has_unsent()) blockage_.reset();
+    if (blockage_.check(acknowledged_, tick_period) > patience) return give_up("it takes no data");
     if (!answered_ || steady_time() - spoke_at_ > patience / 4) signal();
   }
 
@@ -98,6 +106,10 @@ class Tunnels::Tunnel final : public Layer {
   void fail(const Fault& fault) override { give_up(fault.cause); }
 
   [[nodiscard]] bool has_unsent() const { return writing_ && !writing_->next().empty(); }
+
+  [[nodiscard]] std::size_t packet_size() const {
+    return std::min(packet_size_, mqtt_.largest_payload(topic_) - sizeof(Header));
+  }
 
   [[nodiscard]] std::string packet(Header::Kind kind) const {
     return packet_of({.kind = kind, .tunnel = id_, .offset = sent_, .consumed = consumed_});
@@ -120,9 +132,10 @@ class Tunnels::Tunnel final : public Layer {
   void advance() override {
     const auto self = shared_from_this();
     consume();
-    while (!fault_ && answered_ && has_unsent() && sent_ - acknowledged_ + packet_bytes <= window_)
+    while (!fault_ && answered_ && has_unsent() &&
+           sent_ - acknowledged_ + packet_size() <= std::min(window_, packets_in_a_window * packet_size()))
       send_packet(writing_.value());
-    if (!fault_ && consumed_ - reported_ >= packet_bytes) signal();
+    if (!fault_ && consumed_ - reported_ >= first_packet_bytes) signal();
     conclude_finished();
   }
 
@@ -141,7 +154,7 @@ class Tunnels::Tunnel final : public Layer {
 
   void send_packet(Writing& writing) {
     std::string payload = packet(Header::Kind::data);
-    for (std::size_t room = packet_bytes; room > 0 && !writing.next().empty();) {
+    for (std::size_t room = packet_size(); room > 0 && !writing.next().empty();) {
       const std::span piece = writing.next().first(std::min(room, writing.next().size()));
       payload.append(reinterpret_cast<const char*>(piece.data()), piece.size());
       room -= piece.size();
@@ -156,13 +169,16 @@ class Tunnels::Tunnel final : public Layer {
   std::string topic_;
   Peer peer_;
   bool answered_;
-  Duration heard_at_ = steady_time();
+  std::uint64_t packets_heard_ = 0;
+  Silence silence_;
   Duration spoke_at_{};
 
-  std::optional<Duration> stuck_since_;
+  Silence blockage_;  // Of acknowledgements, while there is more to send.
   std::uint64_t window_ = window;
   std::uint64_t sent_ = 0;
   std::uint64_t acknowledged_ = 0;
+  std::uint64_t acknowledged_at_tick_ = 0;
+  std::size_t packet_size_ = first_packet_bytes;
 
   std::deque<std::string> inbox_;
   std::size_t taken_ = 0;  // Of the first in the inbox.

@@ -24,4 +24,10 @@ inline void add_kit_option(CLI::App& app, Access& access) {
       ->type_name("DIR");
 }
 
+inline void add_from_round_option(CLI::App& app, std::optional<std::uint64_t>& round) {
+  app.add_option("--from-round", round, "Go back to the checkpoint of this round")
+      ->check(CLI::Range(std::int64_t{0}, INT64_MAX, ""))
+      ->type_name("N");
+}
+
 }  // namespace fedring::job

@@ -68,10 +68,12 @@ struct AggregatorRole {
   ServerOptimizer optimizer;
   std::optional<Selector> select;
   Duration join_wait = std::chrono::seconds(60);
-  std::uint32_t quorum = 1;
+  std::optional<std::uint32_t> quorum;  ///< `Tier::quorum` has the default.
+  double outlier_margin = 100;          ///< With 0 no commit is an outlier.
   std::optional<std::uint32_t> target;
   std::optional<Duration> deadline;
   std::uint32_t shards = 1;
+  std::uint32_t keep_checkpoints = 3;
   bool asynchronous = false;
   std::uint64_t max_staleness = 0;                          ///< How many rounds a commit may be behind.
   std::uint64_t staging_bytes = std::uint64_t{192} << 20U;  ///< Of commits in memory; more wait on disk.

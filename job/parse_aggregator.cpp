@@ -7,6 +7,8 @@ namespace fedring::job {
 namespace {
 
 constexpr std::uint64_t highest_staleness = 1'000'000;
+constexpr std::uint32_t most_checkpoints = 1000;
+constexpr double widest_margin = 1e30;
 constexpr std::uint64_t most_staging_bytes = std::uint64_t{1} << 50U;
 
 Selector parse_selector(const Node& node) {
@@ -40,13 +42,15 @@ void parse_middle(const Node& node, AggregatorRole& role) {
         "a middle aggregator passes on the plain mean; give the optimizer to the root");
   if (role.shards > 1)
     node["shards"].complain("a middle aggregator is one process; only the root has shards");
+  if (node["keep_checkpoints"])
+    node["keep_checkpoints"].complain("a middle aggregator has no checkpoints; give this to the root");
 }
 
 void check_counts(const Node& node, const Tier& tier) {
   const AggregatorRole& role = tier.role();
   const std::size_t committers = std::max<std::size_t>(tier.committers(), 1);
   const std::size_t selected = role.select ? role.select->of(committers) : committers;
-  for (const auto& [key, commits] : {std::pair<const char*, std::size_t>("quorum", role.quorum),
+  for (const auto& [key, commits] : {std::pair<const char*, std::size_t>("quorum", role.quorum.value_or(1)),
                                      {"target", role.target.value_or(1)},
                                      {"select", selected}}) {
     if (commits > committers) {
@@ -77,13 +81,18 @@ void check_steps(const Node& node, const AggregatorRole& role) {
 AggregatorRole parse_aggregator(const Node& node) {
   AggregatorRole role{.name = node.key()};
   node["join_wait_s"].read_seconds(role.join_wait, {0, longest_wait_s});
-  node["quorum"].read(role.quorum, 1, most_trainers);
+  role.quorum = node["quorum"].whole(1, most_trainers);
   role.target = node["target"].whole(1, most_trainers);
-  if (role.target && *role.target < role.quorum)
+  if (role.target && role.quorum && *role.target < *role.quorum)
     node["target"].complain(
-        fmt::format("no round can close with fewer commits than the quorum of {}", role.quorum));
+        fmt::format("no round can close with fewer commits than the quorum of {}", *role.quorum));
   if (node["deadline_s"]) node["deadline_s"].read_seconds(role.deadline.emplace(), {0.01, longest_wait_s});
+  node["outlier_margin"].read(role.outlier_margin, {0, widest_margin});
+  if (role.outlier_margin > 0 && role.outlier_margin <= 1)
+    node["outlier_margin"].complain(
+        "it would leave out ordinary commits; give a number above 1, or 0 for no check");
   node["shards"].read(role.shards, 1, most_shards);
+  node["keep_checkpoints"].read(role.keep_checkpoints, 1, most_checkpoints);
   node["staging_bytes"].read(role.staging_bytes, 0, most_staging_bytes);
   parse_mode(node, role);
   role.optimizer = parse_optimizer<ServerOptimizer>(node["optimizer"].object());

@@ -102,7 +102,10 @@ Tensors built_in_tensors(const Job& job) {
 }
 
 std::optional<std::string> fault_in(const Tensors& tensors) {
+  if (tensors.size() > most_tensors)
+    return fmt::format("the model has {} tensors, and the limit is {}", tensors.size(), most_tensors);
   std::set<std::string> names;
+  std::size_t bytes_of_names = 0;
   double parameters = 0;  // Whole numbers could overflow.
   bool changes = false;
   std::size_t tables = 0;
@@ -110,6 +113,9 @@ std::optional<std::string> fault_in(const Tensors& tensors) {
     for (const std::string& name : names_of(tensor)) {
       if (name == "__metadata__") return R"(safetensors reserves the name "__metadata__")";
       if (!utf8::is_valid(name)) return "a tensor's name is not UTF-8";
+      if (bytes_of_names += name.size(); bytes_of_names > most_bytes_of_names)
+        return fmt::format("the names of the model's tensors pass the limit of {} in all",
+                           byte_size(most_bytes_of_names));
       if (!names.insert(name).second) return fmt::format("two tensors are named {}", quote(name));
     }
     if (tensor.table) {

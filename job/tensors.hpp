@@ -12,6 +12,10 @@ namespace fedring::job {
 
 inline constexpr std::uint64_t most_parameters = std::uint64_t{1} << 36U;
 
+/// With these two, the header of model.safetensors stays within that format's 100 MB.
+inline constexpr std::size_t most_tensors = 500'000;
+inline constexpr std::size_t most_bytes_of_names = 40'000'000;
+
 struct TensorSpec {
   std::string name;
   std::string dtype = "F32";  ///< As safetensors names it.

@@ -77,10 +77,19 @@ std::set<TrainerId> Tier::expected() const {
   return ids;
 }
 
-std::size_t Tier::committers() const {
-  return std::ranges::count_if(expected(), [this](const TrainerId& id) {
+std::size_t Tier::committers_among(const std::set<TrainerId>& ids) const {
+  return std::ranges::count_if(ids, [this](const TrainerId& id) {
     return id.is_aggregator() || id.index == 0 || !job_->role_in(id.realm)->ring;
   });
+}
+
+// A job with a deadline is meant to do without stragglers, so one of two sites is enough there.
+std::size_t Tier::quorum(const std::set<TrainerId>& ids) const {
+  if (role_->quorum) return *role_->quorum;
+  const std::size_t all = std::max<std::size_t>(committers_among(ids), 1);
+  const std::size_t most = role_->deadline ? (all + 1) / 2 : all / 2 + 1;
+  return std::min<std::size_t>(
+      {most, role_->target.value_or(most), role_->select ? role_->select->of(all) : most});
 }
 
 }  // namespace fedring::job

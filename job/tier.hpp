@@ -36,9 +36,14 @@ class Tier {
   /// The trainers that it expects, and the middle aggregators that expect any.
   [[nodiscard]] std::set<TrainerId> expected() const;
   /// How many of those commit.
-  [[nodiscard]] std::size_t committers() const;
+  [[nodiscard]] std::size_t committers() const { return committers_among(expected()); }
+  /// The fewest commits that make a round, if these are the ones that it expects.
+  [[nodiscard]] std::size_t quorum(const std::set<TrainerId>& ids) const;
+  [[nodiscard]] std::size_t quorum() const { return quorum(expected()); }
 
  private:
+  [[nodiscard]] std::size_t committers_among(const std::set<TrainerId>& ids) const;
+
   const Job* job_;
   const AggregatorRole* role_;
   std::string realm_;

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <csignal>
+#include <fstream>
+
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/tier.hpp"
@@ -14,6 +17,8 @@ namespace {
 using Kind = job::Principal::Kind;
 using Party = roles::Topics::Party;
 
+constexpr const char* pid_file = "mosquitto.pid";
+
 class Acl {
  public:
   explicit Acl(const job::Job& job) : job_(job), topics_(job.name) {}
@@ -23,11 +28,11 @@ class Acl {
     text_ += fmt::format("\nuser {}\n", holder.name());
     if (holder.kind == Kind::aggregator && holder.realm.empty()) return rule("readwrite", topics_.all());
     if (holder.kind == Kind::aggregator) return add_middle(job::Tier::of(job_, holder.realm).value());
+    if (holder.kind == Kind::site) return add_site(holder.realm);
     for (const std::string& topic :
          {topics_.dashboard(), topics_.history(), topics_.events(), topics_.beacon()})
       rule("read", topic);
     if (holder.kind == Kind::job_operator) rule("write", topics_.stop());
-    if (holder.kind == Kind::site) add_site(holder.realm);
   }
 
   [[nodiscard]] const std::string& text() const { return text_; }
@@ -44,7 +49,8 @@ class Acl {
     rule("read", topics_.down(party));
   }
 
-  // The realm's middle aggregator shares its level, and is somebody else.
+  // The site's own reports are in its inbox. The realm's middle aggregator shares its level, and is somebody
+  // else.
   void add_site(const std::string& realm) {
     add_committer(Party(realm), job::Tier::above(job_, {realm}).realm());
     const Party middle = job::TrainerId::aggregator_of(realm);
@@ -93,7 +99,8 @@ std::string broker_settings(const job::Address& listen, const std::optional<std:
                                   {"crlfile", trust::Kit::revocations_file},
                                   {"certfile", trust::Kit::certificate_file},
                                   {"keyfile", trust::Kit::key_file},
-                                  {"acl_file", acl_file}})
+                                  {"acl_file", acl_file},
+                                  {"pid_file", pid_file}})
     text += fmt::format("{} {}\n", key, (folder / file).string());
   return text;
 }
@@ -104,6 +111,20 @@ std::string broker_acl(const job::Job& job, const std::set<job::Principal>& hold
     if (holders.contains(each)) acl.add(each);
   }
   return acl.text();
+}
+
+// The file outlasts a broker that was killed, and the folder may be shared with another machine.
+bool reload_broker(const std::filesystem::path& kit) {
+  pid_t pid = 0;
+  std::ifstream(kit / pid_file) >> pid;
+  const std::filesystem::path process = fmt::format("/proc/{}", pid);
+  std::ifstream arguments(process / "cmdline");
+  for (std::string argument; std::getline(arguments, argument, '\0');) {
+    std::error_code is_no_file;
+    if (equivalent(process / "cwd" / argument, kit / settings_file, is_no_file))
+      return ::kill(pid, SIGHUP) == 0;
+  }
+  return false;
 }
 
 }  // namespace fedring::orchestrator

@@ -17,4 +17,8 @@ std::string broker_settings(const job::Address& listen, const std::optional<std:
 /// Whoever is not among `holders` may use no topic.
 std::string broker_acl(const job::Job& job, const std::set<job::Principal>& holders);
 
+/// Has the broker read its ACL, certificate and revocations again, if it runs on this machine from that kit's
+/// settings. Says whether it does.
+bool reload_broker(const std::filesystem::path& kit);
+
 }  // namespace fedring::orchestrator

@@ -50,8 +50,9 @@ std::size_t aggregators_in(const job::Job& job) {
 
 class Launcher {
  public:
-  Launcher(const job::Job& job, job::Deployment deployment, bool secure)
+  Launcher(const job::Job& job, job::Deployment deployment, const RunOptions& options)
       : job_(job),
+        options_(options),
         shards_(job.aggregator.shards),
         aggregators_(aggregators_in(job)),
         out_(deployment.out.value()),
@@ -62,7 +63,7 @@ class Launcher {
       loop_.stop();
     });
     tensor::make_folder(logs_);
-    deployment.access = venue_.emplace(job, deployment.access, secure, logs_).access();
+    deployment.access = venue_.emplace(job, deployment.access, options.secure, logs_).access();
     plan_ = job::plan(job, deployment);
     share_the_machine(plan_, plan_.size() - aggregators_);
   }
@@ -78,16 +79,19 @@ class Launcher {
     }
   }
 
-  int run(const std::optional<job::Binding>& dashboard) {
+  int run() {
     const auto changed = [this] {
       progress_.value().update();
-      if (viewer_.value().picture().dashboard) start_workers(plan_.size());
+      if (!viewer_.value().picture().dashboard) return;
+      if (!first_round_seen_) first_round_seen_ = dashboard().round;
+      start_workers(plan_.size());
     };
     const Viewer& viewer =
         viewer_.emplace(loop_, job_, venue_.value().network(), Viewer::Handlers{[this] { start(); }, changed},
                         job::in_seconds(channels::calendar_time()));
     progress_.emplace(loop_, viewer.picture());
-    if (dashboard) say("the dashboard is at " + website_.emplace(loop_, *dashboard, viewer.picture()).url());
+    if (options_.dashboard)
+      say("the dashboard is at " + website_.emplace(loop_, *options_.dashboard, viewer.picture()).url());
     timer_.after(std::max<channels::Duration>(job_.failure_timeout, seconds(5)),
                  [this] { throw RunError("cannot reach the broker at " + broker_url()); });
     loop_.run();
@@ -124,11 +128,17 @@ class Launcher {
     while (workers_.size() < count) {
       const job::Worker& worker = plan_[workers_.size()];
       try {
-        workers_.emplace_back(worker, logs_);
+        workers_.emplace_back(worker, logs_, extra_flags_for(worker.id));
       } catch (const InputError& error) {
         throw InputError(fmt::format("{}: roles.{}: {}", job_.file.string(), worker.role, error.what()));
       }
     }
+  }
+
+  /// Once the aggregator has been heard it has gone back, and must not do so again after a crash.
+  [[nodiscard]] std::vector<std::string> extra_flags_for(const std::string& id) const {
+    if (!options_.from_round || first_round_seen_ || id != plan_.front().id) return {};
+    return {"--from-round", std::to_string(*options_.from_round)};
   }
 
   void poll() {
@@ -178,7 +188,7 @@ class Launcher {
       given_up_.insert(worker.id());
       return say("going on without it: " + worker.obituary());
     }
-    worker.restart();
+    worker.restart(extra_flags_for(worker.id()));
     say(fmt::format("{} {}; starting it again ({} of {})", worker.id(), ending.text(), worker.restarts(),
                     Supervised::most_restarts));
   }
@@ -195,17 +205,18 @@ class Launcher {
       while (!gone.contains(id.text()) && !root.serves(id)) id = job::Tier::above(job_, id).id();
       if (!gone.contains(id.text())) committers.insert(roles::RingId::of(id, job_));
     }
-    return committers.size() >= job_.aggregator.quorum;
+    return committers.size() >= root.quorum();
   }
 
-  /// Whether the event log ends with the job's end. The broker may have been down then.
-  [[nodiscard]] bool logged_done() const {
-    constexpr std::uint64_t longest_done_event = 1024;
+  /// The job's end, if the event log ends with it. The broker may have been down then.
+  [[nodiscard]] std::optional<roles::events::Done> logged_done() const {
+    constexpr std::uint64_t longest_done_event = std::uint64_t{2} << 20U;
     const tensor::File log(out_ / roles::events::log_file, tensor::File::Mode::update);
     const std::uint64_t size = std::min(log.size(), longest_done_event);
     const std::string tail = log.read_text(log.size() - size, size);
-    const auto heading = roles::events::heading_of(tail.substr(tail.rfind('\n', size - 2) + 1));
-    return heading && heading->event == "done";
+    const auto last = roles::events::LineReader().read(tail.substr(tail.rfind('\n', size - 2) + 1));
+    const auto* done = last.empty() ? nullptr : std::get_if<roles::events::Done>(&last.back().event);
+    return done == nullptr ? std::nullopt : std::optional(*done);
   }
 
   /// Allows for a snapshot that is on its way.
@@ -217,7 +228,8 @@ class Launcher {
   // A trainer's own program may have work left after its last round, so those that saw the end are waited
   // for.
   void wind_up() {
-    if (!logged_done()) throw RunError("the job is not done. " + workers_.front().obituary());
+    if (!done_) done_ = logged_done();
+    if (!done_) throw RunError("the job is not done. " + workers_.front().obituary());
     if (dashboard().state != State::done && !out_of_patience()) return;
     std::set<std::string> told;
     const roles::Dashboard last = dashboard();
@@ -231,12 +243,15 @@ class Launcher {
     if (last.stopping)
       say(fmt::format("an operator stopped it after round {}; run it again with the same --out to go on",
                       last.round.value));
+    if (first_round_seen_ == roles::Round{job_.rounds}) say(roles::events::nothing_trained({job_.rounds}));
+    if (const auto absences = roles::events::absences_in(done_.value())) say(*absences);
     if (const fs::path model = out_ / "model.safetensors"; exists(model))
       say("the model is " + model.string());
     loop_.stop();
   }
 
   const job::Job& job_;
+  const RunOptions& options_;
   std::size_t shards_;
   std::size_t aggregators_;
   fs::path out_;
@@ -246,6 +261,8 @@ class Launcher {
   int broker_restarts_ = 0;
   std::set<std::string> given_up_;
   std::optional<channels::Duration> snapshot_due_;
+  std::optional<roles::Round> first_round_seen_;  // The last finished, in the first snapshot.
+  std::optional<roles::events::Done> done_;
 
   channels::Loop loop_;
   channels::Timer timer_{loop_};
@@ -258,15 +275,14 @@ class Launcher {
 
 }  // namespace
 
-int launch(const job::Job& job, job::Deployment deployment, bool secure,
-           const std::optional<job::Binding>& dashboard) {
+int launch(const job::Job& job, job::Deployment deployment, const RunOptions& options) {
   if (const std::size_t workers = job.expected_trainers().size() + aggregators_in(job);
       workers > most_local_workers) {
     throw InputError(fmt::format(
         "{}: the job has {} workers, and run starts at most {}; spread them over machines with fedring plan",
         job.file.string(), workers, most_local_workers));
   }
-  return Launcher(job, std::move(deployment), secure).run(dashboard);
+  return Launcher(job, std::move(deployment), options).run();
 }
 
 }  // namespace fedring::orchestrator

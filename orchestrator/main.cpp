@@ -29,6 +29,7 @@ struct Flags {
   std::string listen = "127.0.0.1";
   std::uint64_t seeds = 1000;
   std::uint64_t seed = 0;
+  std::optional<std::uint64_t> from_round;
   Export tables;
   Provisioning kits;
   std::string request;
@@ -82,8 +83,8 @@ int perform(const std::string& command, const job::Job& job, const Flags& flags)
   } else {
     job::Deployment deployment = deployment_of(flags);
     if (!deployment.out) deployment.out = job::default_out(job);
-    return launch(job, deployment, flags.secure,
-                  flags.dashboard ? std::optional(job::parse_binding(flags.listen)) : std::nullopt);
+    const auto dashboard = flags.dashboard ? std::optional(job::parse_binding(flags.listen)) : std::nullopt;
+    return launch(job, deployment, {flags.secure, dashboard, flags.from_round});
   }
   return status_done;
 }
@@ -210,6 +211,7 @@ int run(int argc, char** argv) {
     command->add_option("--kits", flags.access.kit, "The folder that fedring provision made")
         ->type_name("DIR");
   }
+  job::add_from_round_option(launch, flags.from_round);
   launch.add_flag("--secure", flags.secure, "With a private broker, TLS and throwaway kits")
       ->excludes("--broker", "--broker-ca", "--insecure", "--kits", "--proxy");
   add_provision_options(add_command("provision", "Make, renew and revoke a job's certificates"), flags);

@@ -203,7 +203,7 @@ class Provisioner {
       throw InputError(fmt::format("{0} has a certificate for another key; add --revoke {0} to replace it",
                                    holder.folder().string()));
     }
-    acl_changes_ = acl_changes_ || last == nullptr || last->revoked;
+    readmits_ = readmits_ || (last != nullptr && last->revoked);
     const Hosts hosts = hosts_for(holder);
     const auto lifetime = std::chrono::duration<double, std::chrono::days::period>(wanted_.days);
     const trust::Certificate certificate =
@@ -237,7 +237,9 @@ class Provisioner {
     for (const Principal& holder : authority_.holders()) {
       if (!authority_.newest(holder)->revoked) write_kit(*trusted.insert(holder).first);
     }
-    trust::write_text(brokers / acl_file, broker_acl(job_, trusted));
+    const std::string acl = broker_acl(job_, trusted);
+    const bool is_acl_new = is_first || trust::read_text(brokers / acl_file) != acl;
+    trust::write_text(brokers / acl_file, acl);
     if (moves || !exists(brokers / settings_file)) trust::write_text(brokers / settings_file, settings);
 
     if (broker_was_ && broker_was_->url() != broker.url())
@@ -245,12 +247,14 @@ class Provisioner {
     if (lines_.empty())
       lines_.emplace_back("nothing is to be issued; --renew KIT gives one a new certificate");
     if (moves) lines_.push_back(fmt::format("{} is rewritten; now restart the broker", settings_file));
-    if (!wanted_.revoke.empty()) {
-      lines_.emplace_back(
-          "now restart the broker, and copy revoked.pem to aggregators that do not read it from here");
-    } else if (!is_first && !moves && (acl_changes_ || issued_.contains(broker_))) {
-      lines_.emplace_back("now send the broker SIGHUP");
-    }
+    if (!wanted_.revoke.empty() || readmits_)
+      lines_.emplace_back("copy authority/revoked.pem to each aggregator whose kit is not in this folder");
+    if (is_first || moves) return;
+    if (is_acl_new || issued_.contains(broker_))
+      lines_.emplace_back(reload_broker(brokers) ? "the broker has taken up the change"
+                                                 : "now send the broker SIGHUP");
+    if (readmits_)
+      lines_.emplace_back("restart the broker too if a connection with the revoked key may still be open");
   }
 
   static void write_key(const fs::path& file, const Issued& issued) {
@@ -283,8 +287,11 @@ class Provisioner {
       return entry.revoked && (of_sites_too || is_hub(trust::holder_of(*entry.certificate).value())) &&
              !trust::is_listed(*entry.certificate, list);
     };
-    if (!list || std::ranges::any_of(authority_.issued(), is_missing))
-      trust::write_text(file, trust::to_pem(authority_.revocations()));
+    std::set<Principal> revoked = of_sites_too ? authority_.holders() : std::set<Principal>();
+    std::erase_if(revoked, [this](const Principal& holder) { return !authority_.newest(holder)->revoked; });
+    if (!list || std::ranges::any_of(authority_.issued(), is_missing) ||
+        trust::read_revoked_holders(file) != revoked)
+      trust::write_text(file, trust::to_pem(authority_.revocations(), revoked));
   }
 
   const job::Job& job_;
@@ -296,7 +303,7 @@ class Provisioner {
   const std::optional<job::Broker> broker_was_ = authority_.broker;
   std::map<Principal, Hosts> hosts_;
   std::map<Principal, Issued> issued_;
-  bool acl_changes_ = false;
+  bool readmits_ = false;  // A holder that was revoked gets a new certificate.
   std::vector<std::string> lines_;
 };
 

@@ -18,14 +18,22 @@ std::string log_name(std::string id) {
 
 }  // namespace
 
-Supervised::Supervised(const job::Worker& worker, const std::filesystem::path& logs)
+Supervised::Supervised(const job::Worker& worker, const std::filesystem::path& logs,
+                       const std::vector<std::string>& extra_flags)
     : id_(worker.id),
-      launch_{worker.command, logs / log_name(worker.id), worker.environment, worker.directory},
-      process_(launch_) {}
+      launch_{worker.command, logs / log_name(worker.id), worker.environment, worker.directory} {
+  start(extra_flags);
+}
 
-void Supervised::restart() {
+void Supervised::start(const std::vector<std::string>& extra_flags) {
+  Launch launch = launch_;
+  launch.command.insert(launch.command.end(), extra_flags.begin(), extra_flags.end());
+  process_.emplace(launch);
+}
+
+void Supervised::restart(const std::vector<std::string>& extra_flags) {
   ++restarts_;
-  process_.emplace(launch_);
+  start(extra_flags);
 }
 
 std::string Supervised::obituary() {

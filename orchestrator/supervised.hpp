@@ -12,19 +12,23 @@ class Supervised {
  public:
   static constexpr int most_restarts = 3;
 
-  /// Starts it, with its log in `logs`. Throws InputError if its program cannot be started.
-  Supervised(const job::Worker& worker, const std::filesystem::path& logs);
+  /// Starts it, with its log in `logs`, and `extra_flags` for this start alone. Throws InputError if its
+  /// program cannot be started.
+  Supervised(const job::Worker& worker, const std::filesystem::path& logs,
+             const std::vector<std::string>& extra_flags);
 
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] int restarts() const { return restarts_; }
   Child& process() { return process_.value(); }
   bool ended() { return process().ending().has_value(); }
 
-  void restart();
+  void restart(const std::vector<std::string>& extra_flags);
   /// How it ended, the end of its output and where the rest is.
   std::string obituary();
 
  private:
+  void start(const std::vector<std::string>& extra_flags);
+
   std::string id_;
   Launch launch_;
   std::optional<Child> process_;

@@ -288,6 +288,7 @@ void define(nb::module_& module) {
       .def_prop_ro("awaits_tensors", [](Trainer& self) { return self.run().awaits_tensors(); })
       .def_prop_ro("proximal_mu", [](Trainer& self) { return self.run().proximal_mu(); })
       .def("next_round", &Trainer::next_round)
+      .def("has_global_model", [](Trainer& self) { return self.run().has_global_model(); })
       .def("leave", [](Trainer& self, const std::string& cause) { self.run().leave(cause); }, Unlocked());
   define_round(trainer);
 }

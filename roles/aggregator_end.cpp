@@ -22,11 +22,24 @@ void Machine::on(const StopRequest& /*request*/) {
 void Machine::conclude() {
   for (events::Event& eval : new_evaluations()) actions_.emplace_back(Record{std::move(eval)});
   const Round last = basis_.round.previous();
-  actions_.emplace_back(
-      Record{events::Done{shards_.take_traffic(), last, events::hash_text(basis_.model_hash)}});
+  actions_.emplace_back(Record{events::Done{shards_.take_traffic(), last,
+                                            events::hash_text(basis_.model_hash), participation_.rounds()}});
+  const bool was_done = resumed_ && resumed_->finished == last;
   end(Beacon::State::done, Outcome::done,
-      last.value == job_.rounds ? "the job is done"
-                                : fmt::format("the job was stopped after round {}", last.value));
+      last.value < job_.rounds ? fmt::format("the job was stopped after round {}", last.value)
+      : was_done               ? events::nothing_trained(last)
+                               : "the job is done");
+}
+
+Ending Machine::ending() const {
+  Ending ending{beacon_.run, basis_.round.previous(), job_.rounds, beacon_.settings};
+  if (ending.round.value == job_.rounds) return ending;
+  for (const auto& [name, realm] : roster().realms) {
+    for (const std::vector<TrainerId>* ids : {&realm.trainers, &realm.pending})
+      ending.members.insert(ending.members.end(), ids->begin(), ids->end());
+  }
+  for (const job::Tier& middle : job::Tier::middles(job_)) ending.members.push_back(middle.id());
+  return ending;
 }
 
 // The job outlives a middle aggregator, whose trainers wait for it to be started again.

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <variant>
 #include <vector>
 
+#include "job/principal.hpp"
 #include "roles/shard_messages.hpp"
 
 namespace fedring::roles::aggregator {
@@ -25,6 +27,11 @@ struct Sighted {
 /// From a middle aggregator.
 struct Relayed {
   events::Relayed event;
+};
+
+/// Those whose kits have been revoked and not replaced.
+struct Revoked {
+  std::set<job::Principal> holders;
 };
 
 // Inputs from connections.
@@ -49,13 +56,13 @@ struct SeedWanted {};
 struct Handed {
   Basis basis;
   Payload model;
-  std::optional<Time> cutoff;    ///< When it must close, to meet the deadline above.
-  Round counted;                 ///< As in an offer.
-  CheckpointRounds checkpoints;  ///< The root's.
+  std::optional<Time> cutoff;   ///< When it must close, to meet the deadline above.
+  Round counted;                ///< As in an offer.
+  KeptCheckpoints checkpoints;  ///< The root's.
 };
 
-using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, StopRequest, Heard, Sighted, Relayed, Received,
-                           Reported, LinkLost, Saved, Broke, Briefing, SeedWanted, Handed, Dismiss>;
+using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, StopRequest, Heard, Sighted, Relayed, Revoked,
+                           Received, Reported, LinkLost, Saved, Broke, Briefing, SeedWanted, Handed, Dismiss>;
 
 struct Notify {
   std::optional<TrainerId> trainer;  ///< Or else everyone.
@@ -80,6 +87,13 @@ struct Credit {
   Round round;
 };
 
+/// The largest that the commits have been which counted so far, and whose they were.
+struct Precedent {
+  Magnitudes magnitudes;
+  std::uint64_t samples = 0;
+  std::vector<TrainerId> trainers;  ///< In order.
+};
+
 /// What a restarted aggregator needs to know, besides the tensors.
 struct Progress {
   RunId run;
@@ -89,6 +103,12 @@ struct Progress {
   std::vector<TrainerId> members;
   std::vector<Credit> credits;
   std::optional<bool> stopping;  ///< An operator has made this round the last.
+  std::optional<Precedent> precedent;
+  std::optional<events::Participation> participation;
+  std::optional<KeptCheckpoints> kept;  ///< With this one as the newest.
+  std::optional<job::Columns> columns;
+
+  [[nodiscard]] KeptCheckpoints checkpoints() const { return kept.value_or(KeptCheckpoints{{finished}}); }
 };
 
 /// Makes a checkpoint of the draft that the shards have written, and records `events` once it is safe.

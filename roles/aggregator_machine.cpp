@@ -26,8 +26,6 @@ Machine::Machine(job::Tier tier, Beginning beginning, Time now)
               .realm = tier_.realm()},
       resumed_(std::move(beginning.resumed)),
       evaluated_(beginning.evaluated),
-      awaited_(resumed_ && !resumed_->members.empty() ? resumed_->members
-                                                      : std::vector(expected_.begin(), expected_.end())),
       manager_(tier_, beginning.incarnation, std::move(beginning.init), beginning.memory, actions_),
       now_(now),
       ticked_at_(now),
@@ -37,22 +35,31 @@ Machine::Machine(job::Tier tier, Beginning beginning, Time now)
       folds_(resumed_ ? resumed_->folds : 0) {
   const Round finished = resumed_ ? resumed_->finished : Round{};
   if (resumed_ && resumed_->stopping.value_or(false) && !beginning.done) legacy_.last = finished;
-  basis_ = {finished.next(), 0, resumed_ && is_last(finished), beacon_.run};
-  if (legacy_.trainers) awaited_ = *legacy_.trainers;
+  basis_ = {finished.next(), resumed_ ? resumed_->seals.model : 0, resumed_ && is_last(finished),
+            beacon_.run};
+  std::set<TrainerId> awaited = expected_;
+  if (resumed_) awaited.insert(resumed_->members.begin(), resumed_->members.end());
+  awaited_ = legacy_.trainers.value_or(std::vector(awaited.begin(), awaited.end()));
   std::erase_if(awaited_, [&](const TrainerId& id) { return !tier_.knows(id); });
   if (resumed_) {
     for (const auto& [ring, round] : resumed_->credits) credits_[ring] = round;
   }
+  if (resumed_) manager_.fix_columns(resumed_->columns);
   if (beginning.tensors) manager_.fix_tensors(*beginning.tensors);
 }
 
 Actions Machine::handle(const Input& input, Time now) {
   if (phase_ == Phase::ended) return {};
-  now_ = now;
+  leave_out(time_frozen(now - std::exchange(now_, now)));
   std::visit([this](const auto& alternative) { on(alternative); }, input);
   // Most heartbeats change nothing, and a large job has many of them.
   if (!std::holds_alternative<Heard>(input) || !actions_.empty()) advance();
   return std::exchange(actions_, {});
+}
+
+void Machine::leave_out(Duration frozen) {
+  for (Time* since : {&able_at_, &unblocked_at_, &opened_at_, &legacy_.first_loss}) *since += frozen;
+  if (gathering_since_) *gathering_since_ += frozen;
 }
 
 Beacon Machine::will() const {
@@ -70,7 +77,9 @@ void Machine::on(const Tick& /*tick*/) {
   // Only the root gives up, as only it can tell that the job has no quorum.
   if (!tier_.is_root() || in_join_wait || phase_ == Phase::loading || is_able()) able_at_ = now_;
   if (!waits_for_shards()) unblocked_at_ = now_;
-  if (now_ - unblocked_at_ > longest_wait()) {
+  if (legacy_.last && !shards_.all_here() && gathering_time() > job_.failure_timeout + reconnect_time) {
+    conclude();  // A stop does not wait for a shard to be started again. The checkpoint has the final model.
+  } else if (now_ - unblocked_at_ > longest_wait()) {
     fail(fmt::format("gave up after {:g} s waiting for {} to read, fold or write",
                      job::in_seconds(longest_wait()), listing(waiting_for())));
   } else if (now_ - able_at_ > job_.abandon_timeout) {
@@ -91,9 +100,19 @@ void Machine::on(const Relayed& relayed) {
   std::visit([this](const auto& event) { actions_.emplace_back(Record{event}); }, relayed.event);
 }
 
+void Machine::on(const Revoked& revoked) {
+  if (!manager_.shut_out(revoked.holders)) return;
+  const auto is_revoked = [this](const TrainerId& id) { return manager_.is_shut_out(id); };
+  expected_ = tier_.expected();
+  std::erase_if(expected_, is_revoked);
+  std::erase_if(awaited_, is_revoked);
+  quorum_ = tier_.quorum(expected_);
+}
+
 void Machine::on(const Heard& heard) {
   const Presence& presence = heard.presence;
   if (!tier_.serves(presence.id)) return;
+  if (manager_.is_shut_out(presence.id)) return manager_.turn_away(presence);
   const bool gathers = presence.state == Presence::State::gathering;
   if ((gathers || presence.state == Presence::State::alive) && presence.aggregator != beacon_.incarnation) {
     send_beacon(presence.id);
@@ -197,13 +216,16 @@ void Machine::take_tender(const RingId& ring, const Basis& basis, Tender tender)
 void Machine::count_if_whole(const RingId& ring) {
   const auto tender = tenders_.find(ring);
   if (tender == tenders_.end() || !tender->second.summary || phase_ != Phase::open) return;
-  if (role_.asynchronous && role_.target && with_samples(commits_) >= *role_.target) return;
+  if (role_.asynchronous && has_reached_target()) return;
   const std::optional<Holds> held = shards_.hold(tender->second.upload);
   if (!held) return;
   tender->second.phases.upload = job::in_seconds(now_ - tender->second.came);
   std::vector<events::Event> news;
   commits_[ring] = judge(ring, tenders_.extract(tender).mapped(), *held, basis_.round, news);
-  for (events::Event& each : news) actions_.emplace_back(Record{std::move(each)});
+  for (events::Event& each : news) {
+    participation_.note(each);
+    actions_.emplace_back(Record{std::move(each)});
+  }
   links_.note_commit(ring);
   manager_.note_commit(commits_[ring].upload.sender);
   if (links_.all().contains(ring)) actions_.emplace_back(Tell{links_.all().at(ring).link, Receipt{}});
@@ -231,12 +253,20 @@ void Machine::advance() {
 }
 
 void Machine::take_made(const Made& made) {
+  if (phase_ == Phase::loading || (phase_ == Phase::folding && tier_.is_root()))
+    guard_.note_model(made.magnitudes);
   if (!tier_.is_root()) return pass_up(made);
   if (phase_ == Phase::preparing) {
     seek_seed();
   } else if (phase_ == Phase::loading) {
     take_first_model(made.seals);
+  } else if (phase_ == Phase::folding && !made.finite) {
+    fail(
+        fmt::format("round {} would put NaN or Inf into the model or its optimiser's state, so it is neither "
+                    "sent nor saved; lower the learning rate or widen the parameters' type",
+                    basis_.round.value));
   } else if (phase_ == Phase::folding) {
+    participation_.count(commits_);
     basis_.model_hash = made.seals.model;
     ++folds_;
     credit_commits();
@@ -251,7 +281,7 @@ void Machine::rescue_if_short() {
   const auto is_short = [&] {
     const auto working =
         std::ranges::count_if(manager_.views(), [&](const auto& entry) { return uncounted(entry.first); });
-    return commits_.size() + working < role_.quorum;
+    return commits_.size() + working < quorum_;
   };
   if (!is_short()) return;
   manager_.rescue(basis_.round, now_,
@@ -300,6 +330,9 @@ void Machine::turn(bool changed) {
 Progress Machine::progress() const {
   Progress progress{beacon_.run, basis_.round.previous(), {basis_.model_hash, frozen_hash_}, folds_};
   if (legacy_.last == progress.finished) progress.stopping = true;
+  progress.precedent = guard_.precedent();
+  progress.participation = participation_.rounds();
+  progress.columns = manager_.columns();
   for (const auto& [id, trainer] : manager_.trainers()) {
     if (trainer.admitted) progress.members.push_back(id);
   }
@@ -330,12 +363,11 @@ void Machine::offer_round(const RingId& ring, LinkId link) {
                       .time_left = time_left(),
                       .counted = credit == credits_.end() ? presumed_credit_ : credit->second,
                       .continued = behind,
-                      .saved = ledger_.saved(),
                       .checkpoints = checkpoints()}});
 }
 
-CheckpointRounds Machine::checkpoints() const {
-  return handed_ ? handed_->checkpoints : ledger_.checkpoints(resumed_ ? resumed_->finished : Round{});
+KeptCheckpoints Machine::checkpoints() const {
+  return handed_ ? handed_->checkpoints : ledger_.checkpoints();
 }
 
 void Machine::on(const Saved& /*saved*/) {
@@ -361,6 +393,17 @@ bool Machine::has_waited_enough() const {
   return (role_.deadline || role_.target) && now_ - opened_at_ > longest_wait();
 }
 
+// An empty commit shows that its site is there. Only a quorum that the job sets asks for so many with
+// samples.
+bool Machine::has_quorum(std::size_t with_samples) const {
+  return commits_.size() >= quorum_ && with_samples >= role_.quorum.value_or(1);
+}
+
+// An empty commit or an outlier may be quick to make, and must not crowd out a real one.
+bool Machine::has_reached_target() const {
+  return role_.target && commits_.size() >= *role_.target && guard_.count_passing(commits_) >= *role_.target;
+}
+
 bool Machine::round_complete() const {
   if (ledger_.holds_up()) return false;
   const bool all_in =
@@ -368,10 +411,8 @@ bool Machine::round_complete() const {
   if (basis_.closing) return all_in || has_waited_enough();
   // A stop does not wait for trainers to be started again.
   if (legacy_.last && now_ - able_at_ > job_.failure_timeout) return true;
-  if (all_in) return commits_.size() >= role_.quorum;
-  // An empty commit is quick to make, and must not crowd out a real one.
-  const std::size_t real = with_samples(commits_);
-  return (role_.target && real >= *role_.target) || (time_left() == Duration{} && real >= role_.quorum);
+  if (all_in) return commits_.size() >= quorum_;
+  return has_reached_target() || (time_left() == Duration{} && has_quorum(guard_.count_passing(commits_)));
 }
 
 // Once every ring has said what it will commit, the shards can fold each slice as it comes. If the round then
@@ -383,7 +424,7 @@ void Machine::fold_ahead() {
   };
   if (std::ranges::any_of(manager_.views(), silent)) return;
   std::vector<Fold::Term> terms = fold_terms(commits_, tenders_);
-  if (terms.size() >= role_.quorum && terms.size() <= role_.target.value_or(terms.size()))
+  if (terms.size() >= role_.quorum.value_or(1) && terms.size() <= role_.target.value_or(terms.size()))
     fold(std::move(terms));
 }
 
@@ -410,14 +451,18 @@ void Machine::cut_off_stragglers() {
 void Machine::close_round() {
   if (basis_.closing && tier_.is_root()) return conclude();
   cut_off_stragglers();
-  if (const std::size_t real = with_samples(commits_); real < role_.quorum) {
+  for (events::Rejected& each : guard_.leave_out_outliers(commits_, basis_.round)) {
+    participation_.note_outlier(each);
+    actions_.emplace_back(Record{std::move(each)});
+  }
+  if (const std::size_t real = with_samples(commits_); !has_quorum(real)) {
     for (auto& [ring, commit] : commits_) commit.summary.shares.clear();
     if (!tier_.is_root()) return pass_up_round({});
     return finish_round(
-        real == 0 ? "no samples, so the model is unchanged"
-                  : fmt::format("only {} had samples, which is no quorum, so the model is unchanged",
-                                counted(real, "commit")));
+        real == 0 ? "no samples"
+                  : fmt::format("only {} had samples, which is no quorum", counted(real, "commit")));
   }
+  guard_.remember(commits_);
   phase_ = Phase::folding;
   fold(role_.asynchronous ? buffered_terms(commits_, basis_.round) : fold_terms(commits_));
 }
@@ -438,7 +483,7 @@ void Machine::credit_commits() {
   }
 }
 
-void Machine::finish_round(std::optional<std::string> unchanged) {
+void Machine::finish_round(const std::optional<std::string>& unchanged) {
   const Round finished = basis_.round;
   const bool changed = !unchanged;
   std::vector<events::Event> news = new_evaluations();
@@ -446,8 +491,15 @@ void Machine::finish_round(std::optional<std::string> unchanged) {
   end.model_hash = events::hash_text(basis_.model_hash);
   end.bytes_flat = flat_bytes(commits_, manager_.tensors().value());
   static_cast<events::Traffic&>(end) = shards_.take_traffic();
-  end.note = std::move(unchanged);
+  if (unchanged) end.note = *unchanged + ", so the model is unchanged";
   news.emplace_back(std::move(end));
+  const auto futility = unchanged && !legacy_.last
+                            ? participation_.count_idle_round(*unchanged, is_last(finished), absent().empty())
+                            : std::nullopt;
+  if (futility) {
+    ledger_.record(std::move(news), now_);
+    return fail(*futility);
+  }
   basis_ = {finished.next(), basis_.model_hash, is_last(finished), beacon_.run};
   open_round(std::move(news), basis_.closing || finished.value % job_.checkpoint_every == 0, changed);
 }

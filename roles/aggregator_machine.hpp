@@ -11,6 +11,8 @@
 #include "roles/committer_links.hpp"
 #include "roles/dashboard.hpp"
 #include "roles/ledger.hpp"
+#include "roles/outliers.hpp"
+#include "roles/participation.hpp"
 #include "roles/selection.hpp"
 
 namespace fedring::roles::aggregator {
@@ -43,6 +45,7 @@ class Machine {
   /// What a middle aggregator has to pass up. Each is given once.
   struct Yield {
     std::optional<job::Tensors> tensors;  ///< Once it is ready for rounds.
+    std::optional<job::Columns> columns;  ///< With those.
     Payload seed;
     std::optional<Summary> summary;
     Payload change;
@@ -56,6 +59,8 @@ class Machine {
 
   /// What the broker is to say if it loses this aggregator.
   [[nodiscard]] Beacon will() const;
+  /// Of a job that is done.
+  [[nodiscard]] Ending ending() const;
   [[nodiscard]] Roster roster() const;
   /// Whether it has the rings to finish a round.
   [[nodiscard]] bool is_able() const;
@@ -65,6 +70,8 @@ class Machine {
  private:
   enum class Phase : std::uint8_t { gathering, preparing, idle, seeding, loading, open, folding, ended };
 
+  void leave_out(Duration frozen);
+
   void on(const Tick&);
   void on(const BrokerUp&);
   void on(const BrokerDown&);
@@ -73,6 +80,7 @@ class Machine {
   void on(const Heard& heard);
   void on(const Sighted& sighted);
   void on(const Relayed& relayed);
+  void on(const Revoked& revoked);
   void on(const Received& received);
   void on(const Reported& reported);
   void on(const LinkLost& lost);
@@ -117,11 +125,13 @@ class Machine {
   }
   bool lets_go_on(const RingId& ring, const Hello& hello);
   void offer_round(const RingId& ring, LinkId link);
-  [[nodiscard]] CheckpointRounds checkpoints() const;
+  [[nodiscard]] KeptCheckpoints checkpoints() const;
   void count_waiting();
   [[nodiscard]] std::optional<Duration> time_left() const;
   [[nodiscard]] Duration longest_wait() const { return std::max(job_.stall_timeout, job_.abandon_timeout); }
   [[nodiscard]] bool has_waited_enough() const;
+  [[nodiscard]] bool has_quorum(std::size_t with_samples) const;
+  [[nodiscard]] bool has_reached_target() const;
   [[nodiscard]] bool round_complete() const;
   void fold_ahead();
   void fold(std::vector<Fold::Term> terms);
@@ -129,7 +139,7 @@ class Machine {
   void cut_off_stragglers();
   std::vector<events::Event> new_evaluations();
   void credit_commits();
-  void finish_round(std::optional<std::string> unchanged = {});
+  void finish_round(const std::optional<std::string>& unchanged = {});
 
   // In aggregator_status.cpp.
   [[nodiscard]] bool waits_for_shards() const;
@@ -149,7 +159,8 @@ class Machine {
   const job::Tier tier_;
   const job::Job& job_ = tier_.job();
   const job::AggregatorRole& role_ = tier_.role();
-  const std::set<TrainerId> expected_ = tier_.expected();
+  std::set<TrainerId> expected_ = tier_.expected();  // Without those whose kits are revoked.
+  std::size_t quorum_ = tier_.quorum(expected_);
   Legacy legacy_;
   Beacon beacon_;
   const std::optional<Progress> resumed_;
@@ -160,8 +171,12 @@ class Machine {
   ChannelManager manager_;
   CommitterLinks links_{job_, manager_, actions_};
   Shards shards_{tier_, beacon_, actions_};
-  Ledger ledger_{shards_, actions_};
+  Ledger ledger_{shards_, resumed_ ? resumed_->checkpoints() : KeptCheckpoints{}, role_.keep_checkpoints,
+                 actions_};
   Selection selection_{tier_};
+  OutlierGuard guard_{role_.outlier_margin,
+                      resumed_ ? resumed_->precedent.value_or(Precedent{}) : Precedent{}};
+  Participation participation_{tier_, resumed_};
 
   Time now_;
   Time ticked_at_;

@@ -36,6 +36,7 @@ void Machine::pass_up(const Made& made) {
   if (phase_ == Phase::preparing) {
     phase_ = Phase::idle;
     yield_.tensors = manager_.tensors();
+    yield_.columns = manager_.columns();
   } else if (phase_ == Phase::loading && !handed_) {
     phase_ = Phase::idle;
     yield_.seed = made.tensors;

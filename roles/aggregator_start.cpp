@@ -58,7 +58,7 @@ bool Machine::gathered() const {
     return false;
   std::set<RingId> rings;
   for (const auto& [id, trainer] : manager_.trainers()) rings.insert(manager_.ring_of(id));
-  return rings.size() >= role_.quorum || basis_.closing;
+  return rings.size() >= quorum_ || basis_.closing;
 }
 
 void Machine::begin() {

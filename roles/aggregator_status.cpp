@@ -14,7 +14,7 @@ bool Machine::is_able() const {
     return !commits_.contains(entry.first) && links_.progresses(entry.first) &&
            trainer != manager_.trainers().end() && trainer->second.able;
   });
-  return commits_.size() + working >= role_.quorum;
+  return commits_.size() + working >= quorum_;
 }
 
 std::vector<std::string> Machine::absent() const {

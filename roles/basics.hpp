@@ -47,9 +47,22 @@ using Edition = Number<struct EditionKind>;
 /// Tells apart the results that one life of a trainer has to commit.
 using Serial = Number<struct SerialKind>;
 
-/// The rounds after which a restarted job may go on: that of the newest safe checkpoint, and those of the
-/// checkpoints that are being written.
-using CheckpointRounds = std::vector<Round>;
+/// An operator has taken the job back to the checkpoint of a round, with --from-round.
+struct Rewind {
+  Incarnation id;
+  Round round;
+
+  bool operator==(const Rewind&) const = default;
+};
+
+/// The checkpoints that a job may yet go on from, for which each site keeps its own state.
+struct KeptCheckpoints {
+  std::vector<Round> rounds;    ///< In order. The last ones may still be being written.
+  std::vector<Rewind> rewinds;  ///< Those that have led to the newest, in order.
+
+  [[nodiscard]] Round oldest() const { return rounds.empty() ? Round{} : rounds.front(); }
+  bool operator==(const KeptCheckpoints&) const = default;
+};
 
 /// Tensors, which machines pass along and never look into.
 using Payload = std::any;
@@ -83,6 +96,13 @@ inline constexpr Duration tick_period = std::chrono::milliseconds(20);
 /// The rarest ticks that the timeouts allow.
 inline Duration slow_tick_period(Duration failure_timeout) {
   return std::clamp<Duration>(failure_timeout / 10, tick_period, std::chrono::milliseconds(100));
+}
+
+/// The part of a gap between two inputs in which the process did not run, as on a suspended laptop. It is no
+/// waiting.
+inline Duration time_frozen(Duration gap) {
+  constexpr Duration longest_gap = std::chrono::milliseconds(500);
+  return std::max(gap - longest_gap, Duration{});
 }
 
 struct BrokerUp {};

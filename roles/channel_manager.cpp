@@ -21,6 +21,7 @@ constexpr int repairs_before_expelling = 2;
 /// A joiner that has frozen while pending must not cost running rings a whole failure timeout.
 constexpr Duration probation = milliseconds(1000);
 constexpr int most_doublings = 6;
+constexpr const char* revoked = "its kit has been revoked";
 
 Duration bench_time(const job::Job& job, int times_before) {
   return (job.failure_timeout + reconnect_time) * (2 << std::min(times_before, most_doublings));
@@ -94,6 +95,44 @@ void ChannelManager::hear_again(Trainer& trainer, const Presence& presence, Time
     actions_.emplace_back(Notify{presence.id, view});
   pass_on_nccl_id(view, presence);
   if (presence.fault && presence.fault->view == view.number) note_fault(presence.id, *presence.fault, now);
+  if (presence.equipment && presence.equipment->nccl_fault)
+    note_lost_nccl(trainer, *presence.equipment->nccl_fault);
+}
+
+void ChannelManager::note_lost_nccl(Trainer& trainer, const std::string& fault) {
+  if (trainer.equipment.nccl_fault) return;
+  trainer.equipment.nccl_fault = fault;
+  publish_view(ring_of(trainer.member.id));
+}
+
+void ChannelManager::note_commit(const TrainerId& committer) {
+  departures_.erase(committer);
+  if (const auto state = repairs_.find(ring_of(committer)); state != repairs_.end())
+    state->second.has_committed = true;
+}
+
+bool ChannelManager::shut_out(const std::set<job::Principal>& holders) {
+  if (holders == shut_out_) return false;
+  shut_out_ = holders;
+  std::vector<std::pair<TrainerId, std::string>> causes;
+  for (const auto& [id, trainer] : trainers_) {
+    if (is_shut_out(id)) causes.emplace_back(id, revoked);
+  }
+  drop(causes);
+  return true;
+}
+
+void ChannelManager::turn_away(const Presence& presence) {
+  if (presence.state != Presence::State::alive || histories_[presence.id].incarnation == presence.incarnation)
+    return;
+  histories_[presence.id] = {presence.incarnation};
+  actions_.emplace_back(Record{events::Rejected{presence.id, presence.id.realm, round_, revoked}});
+}
+
+std::optional<job::Columns> ChannelManager::columns() const {
+  const auto first = std::ranges::find_if(
+      trainers_, [](const auto& entry) { return entry.second.equipment.columns.has_value(); });
+  return columns_ || first == trainers_.end() ? columns_ : first->second.equipment.columns;
 }
 
 void ChannelManager::pass_on_nccl_id(View& view, const Presence& presence) {
@@ -170,6 +209,9 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
   if (auto fault = id.is_aggregator() ? std::nullopt : misfit(*job_.role_in(id.realm), ring)) return fault;
   if (auto fault = id.is_aggregator() ? job::fault_in(tensors) : job::fault_in(tensors, job_, id))
     return fault;
+  if (const auto known = equipment.columns ? columns() : std::nullopt) {
+    if (auto difference = job::difference(equipment.columns.value(), *known)) return difference;
+  }
   if (tensors_) return job::difference_from_job(tensors, *tensors_);
   if (const std::uint64_t share = job::dense_bytes(tensors) / tier_.role().shards; share > memory_) {
     return fmt::format("a shard's part of its model is {}, and the aggregator's machine has {} of memory",
@@ -237,7 +279,9 @@ void ChannelManager::note_fault(const TrainerId& reporter, const RingFault& faul
   Repair& state = repairs_[ring_of(reporter)];
   if (state.due) return;
   // A link that drops packets takes a failure timeout to show it. Breaks much further apart are unrelated.
-  if (now - state.last > 3 * (job_.failure_timeout + reconnect_time + repair_delay)) state.attempts = 0;
+  // NCCL, which names no peer, may take far longer to fail, so its faults are related until the ring commits.
+  const bool is_long_ago = now - state.last > 3 * (job_.failure_timeout + reconnect_time + repair_delay);
+  if (is_long_ago && (fault.peer != reporter || state.has_committed)) state.attempts = 0;
   state = {state.attempts, now, now + repair_delay, reporter, fault};
 }
 
@@ -292,6 +336,7 @@ void ChannelManager::drop(const std::vector<std::pair<TrainerId, std::string>>& 
 // Rounds go back when a middle aggregator's parent resumes from an older checkpoint.
 void ChannelManager::admit(Round round, Time now, const std::function<bool(const RingId&)>& busy) {
   round_ = round;
+  if (!columns_) columns_ = columns();
   std::set<RingId> ahead;
   for (auto& [id, trainer] : trainers_) {
     if (std::exchange(trainer.since, std::min(trainer.since, round)) > round) ahead.insert(ring_of(id));

@@ -56,6 +56,16 @@ class ChannelManager {
 
   /// Refuses every trainer, present or future, whose tensors are not these.
   void fix_tensors(const job::Tensors& tensors);
+  /// Likewise for the columns of a trainer's data. If none are fixed, the first trainer that has any decides.
+  void fix_columns(std::optional<job::Columns> columns) { columns_ = std::move(columns); }
+  [[nodiscard]] std::optional<job::Columns> columns() const;
+  /// Drops the trainers of these kits, which replace any that were named before. Says whether they differ.
+  bool shut_out(const std::set<job::Principal>& holders);
+  [[nodiscard]] bool is_shut_out(const TrainerId& id) const {
+    return !shut_out_.empty() && shut_out_.contains(job::Principal::of(job_.name, id));
+  }
+  /// For a trainer that is shut out. It gets no answer, and may come again with a new kit.
+  void turn_away(const Presence& presence);
   /// Views tell committers where to dial.
   void fix_shards(std::vector<std::string> addresses) { shards_ = std::move(addresses); }
   /// At a round boundary, makes members of the pending trainers, except in rings that are still `busy` with
@@ -66,7 +76,7 @@ class ChannelManager {
   void rescue(Round round, Time now, const std::function<bool(const RingId&)>& open);
   /// Drops a member that is alive but of no use, and keeps it out for longer each time.
   void expel(const TrainerId& id, const std::string& cause, Time now);
-  void note_commit(const TrainerId& committer) { departures_.erase(committer); }
+  void note_commit(const TrainerId& committer);
   /// Ends the trainer's process.
   void refuse(const Member& member, bool bad_input, const std::string& cause);
 
@@ -85,6 +95,7 @@ class ChannelManager {
     std::optional<Time> due;
     TrainerId reporter;
     RingFault fault;
+    bool has_committed = false;  ///< The ring has, since that fault.
   };
   /// What is held against one life of a trainer. It outlasts membership.
   struct History {
@@ -106,6 +117,7 @@ class ChannelManager {
   [[nodiscard]] std::vector<Equipped> equipped(const RingId& ring,
                                                const std::function<bool(const Trainer&)>& wanted) const;
   void pass_on_nccl_id(View& view, const Presence& presence);
+  void note_lost_nccl(Trainer& trainer, const std::string& fault);
   void note_fault(const TrainerId& reporter, const RingFault& fault, Time now);
   void repair(const RingId& ring, Repair& state, Time now);
   void drop(const std::vector<std::pair<TrainerId, std::string>>& causes);
@@ -122,6 +134,8 @@ class ChannelManager {
 
   Round round_;
   std::optional<job::Tensors> tensors_;
+  std::optional<job::Columns> columns_;
+  std::set<job::Principal> shut_out_;
   std::vector<std::string> shards_;
   std::optional<Time> echo_;
   std::map<TrainerId, Trainer> trainers_;

@@ -77,7 +77,7 @@ Counted judge(const RingId& ring, const Tender& tender, const Holds& held, Round
   reject(summary.drifted, "the same gradients gave it other parameters than a ring-mate, whose were taken");
   reject(summary.withdrawn, "its batch ran on provisional weights that were withdrawn");
   if (held.finite && ((held.has_tensors && held.round == tender.round) || summary.shares.empty()))
-    return {tender.upload, summary, tender.round, tender.via, tender.phases};
+    return {tender.upload, summary, tender.round, tender.via, tender.phases, held.magnitudes};
   reject({tender.upload.sender},
          held.finite ? "it told the shards different things" : "its commit holds NaN or Inf");
   return {tender.upload, {}, tender.round};

@@ -25,6 +25,7 @@ struct Counted {
   Round round;
   std::string via;
   Phases phases;
+  Magnitudes magnitudes;
 };
 
 // Ordered by ring and not by arrival, which is what makes a round's bits repeatable.

@@ -86,7 +86,7 @@ void Committer::on(const UplinkLost& lost, Time now) {
 // with the round before its admission would make the ring wait for the joiner.
 std::optional<Offer> Committer::offer() const {
   if (!open_ || view_ < open_->view || open_->basis.round < joined_) return std::nullopt;
-  return Offer{open_->basis, open_->released, open_->counted, open_->saved, open_->checkpoints};
+  return Offer{open_->basis, open_->released, open_->counted, open_->checkpoints};
 }
 
 bool Committer::awaited(const Basis& basis) const {

@@ -25,6 +25,7 @@ std::optional<RingId> CommitterLinks::greet(LinkId link, const Hello& hello) {
 
 // A link that connects and then drops before a slice is through is no better than none.
 void CommitterLinks::note_redial(const RingId& ring, Round round, Time now) {
+  if (!manager_.listening(now)) return;  // This process may have been frozen, and be reading old calls.
   const Hello& hello = uplinks_.at(ring).hello;
   const Redials last = std::exchange(redials_[ring], {{round, hello.held, hello.slices_moved.value_or(0)}});
   if (last.place != redials_[ring].place) return;

@@ -14,10 +14,17 @@ void add_traffic(Dashboard& dashboard, const events::Traffic& traffic) {
   dashboard.bytes_down += traffic.bytes_down;
 }
 
-void add_warning(Dashboard& dashboard, std::string text) {
+template <class Event>
+std::string realm_in(const Event& event) {
+  if constexpr (requires { event.realm; }) return event.realm;
+  return {};
+}
+
+void add_warning(Dashboard& dashboard, const events::Event& event, std::string text) {
   auto& warnings = dashboard.warnings;
   if (warnings.size() == most_recent) warnings.erase(warnings.begin());
-  warnings.push_back({warnings.empty() ? 1 : warnings.back().number + 1, std::move(text)});
+  warnings.push_back({warnings.empty() ? 1 : warnings.back().number + 1, std::move(text),
+                      std::visit([](const auto& each) { return realm_in(each); }, event)});
 }
 
 /// With at most `most` metrics, and a count of samples only for those that cover fewer than all.
@@ -64,7 +71,7 @@ events::Eval abridged(const events::Eval& eval) {
 
 void Dashboard::note(const events::Event& event) {
   if (auto warning = events::warning_in(event)) {
-    add_warning(*this, *std::move(warning));
+    add_warning(*this, event, *std::move(warning));
     if (std::holds_alternative<events::Restart>(event)) state = State::waiting;
   } else if (const auto* start = std::get_if<events::Start>(&event)) {
     state = State::running;

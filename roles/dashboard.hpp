@@ -27,6 +27,7 @@ struct Dashboard : Roster, events::Traffic {
   struct Warning {
     std::uint64_t number = 0;  ///< From 1 in each life of the aggregator.
     std::string text;
+    std::string realm;  ///< That it is about, if any. It does not travel.
   };
 
   std::uint64_t version = 1;

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "diagnostics/wording.hpp"
 #include "roles/json_codec.hpp"
 
 namespace fedring::roles::events {
@@ -16,7 +17,7 @@ BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic),
                       (round, seconds, samples, commits, metrics, model_hash, note, bytes_flat,
                        metric_samples))
 BOOST_DESCRIBE_STRUCT(Stopping, (), (round))
-BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash))
+BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash, participation))
 BOOST_DESCRIBE_STRUCT(Failed, (), (round, cause))
 
 namespace {
@@ -88,6 +89,25 @@ std::optional<std::string> warning_in(const Event& event) {
                        restart->cause);
   }
   return std::nullopt;
+}
+
+std::optional<std::string> absences_in(const Done& done) {
+  std::multimap<std::uint64_t, std::string> rarest_first;
+  for (const auto& [realm, rounds] : done.participation.value_or(Participation{}))
+    rarest_first.emplace(rounds, realm);
+  if (rarest_first.empty() || rarest_first.begin()->first == done.round.value) return std::nullopt;
+  std::vector<std::string> counts;
+  counts.reserve(rarest_first.size());
+  for (const auto& [rounds, realm] : rarest_first) counts.push_back(fmt::format("{} in {}", realm, rounds));
+  return fmt::format("not every realm took part in all {}: {}", counted(done.round.value, "round"),
+                     listing(counts));
+}
+
+std::string nothing_trained(Round last) {
+  return fmt::format(
+      "nothing was trained, as the job had already finished its {}; to train, raise rounds or pass another "
+      "--out",
+      counted(last.value, "round"));
 }
 
 std::optional<Heading> heading_of(std::string_view line) {

@@ -108,9 +108,13 @@ struct Stopping {
   Round round;
 };
 
+/// For each realm, in how many rounds its samples counted.
+using Participation = std::map<std::string, std::uint64_t>;
+
 struct Done : Traffic {
   Round round;
   std::string model_hash;
+  std::optional<Participation> participation;
 };
 
 struct Failed {
@@ -129,6 +133,12 @@ std::string to_json(const Event& event, const std::string& job, double time);
 
 /// What a person should be told of the event, if it is bad news.
 std::optional<std::string> warning_in(const Event& event);
+
+/// In how many rounds the realms took part, unless each was in all.
+std::optional<std::string> absences_in(const Done& done);
+
+/// For a run that found its job finished after `last`.
+std::string nothing_trained(Round last);
 
 /// "join", "round" and so on.
 std::string name_of(const Event& event);

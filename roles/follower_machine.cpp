@@ -12,7 +12,7 @@ using Outcome = Exit::Outcome;
 
 Actions Machine::handle(const Input& input, Time now) {
   if (ended_) return {};
-  now_ = now;
+  lead_heard_ += time_frozen(now - std::exchange(now_, now));
   std::visit([this](const auto& alternative) { on(alternative); }, input);
   return std::exchange(actions_, {});
 }

@@ -137,6 +137,10 @@ void History::note(const events::Logged& logged) {
     rejected[rejection->round].insert(rejection->realm);
   if (const auto* end = std::get_if<events::RoundEnd>(&event)) {
     add_metrics(training, training_in(*end), limits);
+    for (const events::CountedCommit& commit : end->commits) {
+      if (std::ranges::any_of(commit.trainers, [&](const TrainerId& id) { return id.realm != commit.realm; }))
+        pooled.insert(commit.realm);
+    }
     keep_last(timeline, lap_of(*end, rejected[end->round], limits.realms), limits.laps);
     rejected.erase(rejected.begin(), rejected.upper_bound(end->round));
     if (end->bytes_flat) bytes += end->bytes_up + end->bytes_down;

@@ -66,6 +66,7 @@ struct History {
   std::uint64_t bytes_flat = 0;
 
   Limits limits;
+  std::set<std::string> pooled;  ///< The realms whose curves of training include the realms nested in them.
   std::map<Round, std::set<std::string>>
       rejected;  ///< The realms with a rejection, in rounds that have not ended.
 

@@ -20,12 +20,16 @@ namespace fedring::job {
 BOOST_DESCRIBE_STRUCT(TableSpec, (),
                       (on_aggregator, local, deviation, optimizer, settings, max_rows, by_frequency))
 BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases, table, stored_as))
+BOOST_DESCRIBE_STRUCT(Columns, (), (in_order, sorted, are_listed))
 }  // namespace fedring::job
 
 namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(RingId, (), (realm, alone))
 BOOST_DESCRIBE_STRUCT(Seals, (), (model, frozen, state))
+BOOST_DESCRIBE_STRUCT(Magnitudes, (), (parameters, buffers, rows))
+BOOST_DESCRIBE_STRUCT(Rewind, (), (id, round))
+BOOST_DESCRIBE_STRUCT(KeptCheckpoints, (), (rounds, rewinds))
 BOOST_DESCRIBE_STRUCT(Measurement, (), (samples, metrics, metric_samples))
 BOOST_DESCRIBE_STRUCT(Phases, (), (download, train, allreduce, upload, wait))
 namespace events {

@@ -13,28 +13,36 @@ void Ledger::record(std::vector<events::Event> news, Time now) {
 }
 
 void Ledger::save(Save save, bool holds_up) {
-  if (queue_.empty()) shards_.write(save.progress.finished);
+  if (queue_.empty()) shards_.write(save.progress.finished, kept_.oldest());
   queue_.push_back({std::move(save), holds_up});
 }
 
-CheckpointRounds Ledger::checkpoints(Round resumed) const {
-  CheckpointRounds rounds{std::max(saved_, resumed)};
-  for (const Entry& entry : queue_) rounds.push_back(entry.save.progress.finished);
-  return rounds;
+KeptCheckpoints Ledger::checkpoints() const {
+  KeptCheckpoints all = kept_;
+  for (const Entry& entry : queue_) all.rounds.push_back(entry.save.progress.finished);
+  return all;
+}
+
+KeptCheckpoints Ledger::kept_after(const Entry& entry) const {
+  KeptCheckpoints kept = kept_;
+  kept.rounds.push_back(entry.save.progress.finished);
+  while (kept.rounds.size() > most_kept_) kept.rounds.erase(kept.rounds.begin());
+  return kept;
 }
 
 void Ledger::note_written() {
   const auto state_hash = shards_.take_written();
   if (!state_hash || queue_.empty()) return;
   queue_.front().save.progress.seals.state = *state_hash;
+  queue_.front().save.progress.kept = kept_after(queue_.front());
   actions_.emplace_back(std::move(queue_.front().save));
 }
 
 void Ledger::note_saved() {
   for (Record& record : queue_.front().later) actions_.emplace_back(std::move(record));
-  saved_ = queue_.front().save.progress.finished;
+  kept_ = kept_after(queue_.front());
   queue_.pop_front();
-  if (!queue_.empty()) shards_.write(queue_.front().save.progress.finished);
+  if (!queue_.empty()) shards_.write(queue_.front().save.progress.finished, kept_.oldest());
 }
 
 }  // namespace fedring::roles::aggregator

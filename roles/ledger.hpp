@@ -10,7 +10,9 @@ namespace fedring::roles::aggregator {
 
 class Ledger {
  public:
-  Ledger(Shards& shards, Actions& actions) : shards_(shards), actions_(actions) {}
+  /// It keeps the `most_kept` newest checkpoints, of which `kept` are there already.
+  Ledger(Shards& shards, KeptCheckpoints kept, std::size_t most_kept, Actions& actions)
+      : shards_(shards), kept_(std::move(kept)), most_kept_(most_kept), actions_(actions) {}
 
   void record(std::vector<events::Event> news, Time now);
   /// Has the model of the round that was just opened saved. With `holds_up`, that round is to wait for it.
@@ -25,10 +27,7 @@ class Ledger {
     return queue_.size() > 1 || (!queue_.empty() && queue_.front().holds_up);
   }
 
-  /// The last round that a checkpoint of this life has.
-  [[nodiscard]] Round saved() const { return saved_; }
-  /// `resumed` is the round of the checkpoint that this life began with.
-  [[nodiscard]] CheckpointRounds checkpoints(Round resumed) const;
+  [[nodiscard]] KeptCheckpoints checkpoints() const;
 
  private:
   struct Entry {
@@ -37,9 +36,12 @@ class Ledger {
     std::vector<Record> later;
   };
 
+  [[nodiscard]] KeptCheckpoints kept_after(const Entry& entry) const;
+
   Shards& shards_;
+  KeptCheckpoints kept_;
+  std::size_t most_kept_;
   Actions& actions_;
-  Round saved_;
   std::deque<Entry> queue_;  // The first is being written.
 };
 

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "job/columns.hpp"
 #include "job/settings.hpp"
 #include "job/tensors.hpp"
 #include "roles/basics.hpp"
@@ -30,6 +31,7 @@ struct Equipment {
   bool tensors_on_gpu = false;
   std::optional<std::string> nccl_fault;  ///< Why it cannot use NCCL, worded to follow its id.
   std::string site;                       ///< Names the folder for its local tables, if it has any.
+  std::optional<job::Columns> columns;    ///< Of its data, if the model takes them by position.
 };
 
 /// A trainer's heartbeat, its goodbye and its will.
@@ -51,7 +53,7 @@ struct Presence {
   std::string address;     ///< Where its ring-mates dial it.
   bool training = false;
   std::optional<job::Tensors> tensors;  ///< Only while it asks to be admitted.
-  std::optional<Equipment> equipment;   ///< Likewise.
+  std::optional<Equipment> equipment;   ///< Likewise, and while its view is for an NCCL that it has lost.
   std::string nccl_id;                  ///< For its view: the one that it has made or been sent.
   std::optional<RingFault> fault;
   std::string cause;
@@ -117,7 +119,17 @@ struct StopRequest {
   Word request = Word::stop;
 };
 
-using Notice = std::variant<Beacon, View, Refusal, Briefing>;
+/// How a job has ended. It is the one notice that is retained, for trainers that start too late. The job's
+/// next aggregator clears it.
+struct Ending {
+  RunId run;
+  Round round;               ///< The last.
+  std::uint64_t rounds = 0;  ///< Of the job file. It is more than `round` if an operator has stopped the job.
+  job::Settings settings;
+  std::vector<TrainerId> members;  ///< At the end of a job that was stopped.
+};
+
+using Notice = std::variant<Beacon, View, Refusal, Briefing, Ending>;
 
 // On an uplink, in order and beside the tensors, so that the broker is not in a round's critical path. An
 // uplink has a connection to each shard. A committer says the same on all, and each carries that shard's
@@ -242,14 +254,13 @@ struct Open {
   std::optional<Duration> time_left;  ///< Until the round's deadline.
   Round counted;                      ///< The one that the ring had begun its last folded commit in.
   bool continued = false;  ///< It is an earlier round, which the ring may go on with. No model comes.
-  Round saved;             ///< The job never goes back behind the end of this round.
-  CheckpointRounds checkpoints;
+  KeptCheckpoints checkpoints;
 };
 
 /// The round waited for a checkpoint, and training may now start.
 struct Release {
   Round round;
-  CheckpointRounds checkpoints;
+  KeptCheckpoints checkpoints;
 };
 
 /// The commit has arrived. It tells the committer how long committing takes.

@@ -71,7 +71,7 @@ class Machine {
   job::Tensors tensors_;
   ViewNumber view_;
   trainer::Ticket ticket_;
-  CheckpointRounds checkpoints_;
+  KeptCheckpoints checkpoints_;
 };
 
 }  // namespace fedring::roles::middle

@@ -7,14 +7,14 @@ std::optional<Round> newest_up_to(const SavedRounds& saved, Round round) {
   return later == saved.begin() ? std::nullopt : std::optional(*std::prev(later));
 }
 
-SavedRounds needed_of(const SavedRounds& saved, Round last, const CheckpointRounds& checkpoints) {
+SavedRounds needed_of(const SavedRounds& saved, Round last, const KeptCheckpoints& checkpoints) {
   SavedRounds needed;
   const auto keep = [&](Round round) {
     if (const std::optional<Round> newest = newest_up_to(saved, std::min(round, last)))
       needed.insert(*newest);
   };
   keep(last);
-  std::ranges::for_each(checkpoints, keep);
+  std::ranges::for_each(checkpoints.rounds, keep);
   return needed;
 }
 

@@ -14,7 +14,7 @@ std::optional<Round> newest_up_to(const SavedRounds& saved, Round round);
 
 /// The state after `last`, for a restart of this process alone, and the state at each of the checkpoints.
 /// States from later than `last` belong to work that did not count.
-SavedRounds needed_of(const SavedRounds& saved, Round last, const CheckpointRounds& checkpoints);
+SavedRounds needed_of(const SavedRounds& saved, Round last, const KeptCheckpoints& checkpoints);
 
 /// The same for a program's states, with that of the open round itself. A trainer that has restarted keeps
 /// that one, since its ring-mates may still commit the result that it had helped to make.

@@ -236,7 +236,8 @@ void RingMember::move_rows(Seat& seat, const Verdict& verdict) {
     case Kind::share_rows:
       return rows_.value().share(seat.positions[verdict.source.value].stock.value().delivery.value());
     case Kind::gather_rows:
-      return rows_.value().gather(seat.positions, saved_, commits ? work_.result.value().change : Payload{});
+      return rows_.value().gather(seat.positions, checkpoints_.oldest(),
+                                  commits ? work_.result.value().change : Payload{});
     default:
       actions_.emplace_back(
           LookUp{work_.basis, seat.positions[seat.rank.value].asks ? work_.lookup.value().keys : Payload{}});
@@ -357,16 +358,17 @@ void RingMember::turn(Seat& seat) {
       residual_stamp_ = {work_.basis.round.value, work_.concluded_in};
     }
     abandon();
-    if (Retain retain{basis, counted_, offer.checkpoints};
-        work_.basis.round && work_.basis.round < basis.round && !restored_.has_value()) {
+    const bool is_rewound =
+        std::exchange(checkpoints_, offer.checkpoints).rewinds != offer.checkpoints.rewinds;
+    const bool goes_on = work_.basis.round && work_.basis.round < basis.round && !is_rewound;
+    if (Retain retain{basis, counted_, checkpoints_}; goes_on && !restored_.has_value()) {
       actions_.emplace_back(std::move(retain));
     } else {
       restoring_ = std::move(retain);
-      actions_.emplace_back(Restore{basis, counted_});
+      actions_.emplace_back(Restore{basis, counted_, checkpoints_});
     }
     work_ = {basis, fetched_.model};
     phases_ = {.download = std::exchange(fetching_, 0)};
-    saved_ = offer.saved;
     if (rows_) rows_->turn(basis);
   }
   fetched_ = {};

@@ -139,7 +139,7 @@ class RingMember {
   Ticket ticket_;
   Serial serial_;
   Round counted_;
-  Round saved_;
+  KeptCheckpoints checkpoints_;
 };
 
 }  // namespace fedring::roles::trainer

@@ -19,8 +19,7 @@ struct Offer {
   Basis basis;
   bool released = false;
   Round counted;  ///< The round of the ring's last commit that was folded.
-  Round saved;    ///< As in an Open.
-  CheckpointRounds checkpoints;
+  KeptCheckpoints checkpoints;
 
   bool operator==(const Offer&) const = default;
 };
@@ -72,7 +71,7 @@ struct Need {
 /// How a member stands with the rows of tables that are on the ring.
 struct Stock {
   bool divided = false;  ///< It knows who owns what, in this view and round.
-  bool owner = false;    ///< It has been one in this round.
+  ViewNumber owner_in;   ///< The last view of this round in which it was one, if any.
   std::vector<Need> needs;
   std::optional<job::Partitions> delivery;  ///< From the committer: those that it has fetched.
   bool gathered = false;                    ///< Likewise: its result has the touched rows.

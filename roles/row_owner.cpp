@@ -23,9 +23,11 @@ Step last_step(std::span<const Position> ring) {
 }
 
 /// Once the round has begun, a newcomer gets no partitions, as what the round has changed in them would be
-/// lost.
+/// lost. Nor does an owner that was dropped without knowing it, and has missed a step.
 std::vector<std::size_t> bidders(std::span<const Position> ring) {
-  const auto is_owner = [](const Position& p) { return p.stock && p.stock->owner; };
+  const auto is_owner = [last = last_step(ring)](const Position& p) {
+    return p.stock && p.stock->owner_in && p.stock->owner_in >= last.view;
+  };
   const bool settled = std::ranges::any_of(ring, is_owner) &&
                        std::ranges::any_of(ring, [](const Position& p) { return p.stage != Stage::ready; });
   std::vector<std::size_t> ranks;
@@ -48,7 +50,7 @@ void RowOwner::interrupt() {
 
 void RowOwner::leave() {
   interrupt();
-  stock_.owner = false;
+  stock_.owner_in = {};
 }
 
 void RowOwner::turn(const Basis& basis) {
@@ -74,7 +76,7 @@ void RowOwner::divide(const View& view, Rank rank, std::span<const Position> rin
   }
   actions_.emplace_back(std::move(division));
   stock_.divided = true;
-  stock_.owner = std::ranges::count(ranks, rank.value) > 0;
+  stock_.owner_in = std::ranges::count(ranks, rank.value) > 0 ? view.number : ViewNumber{};
   set_version(~own_, {});
 }
 

@@ -34,7 +34,7 @@ std::vector<RingId> Selection::begin(const Basis& basis, const std::function<boo
 
 std::vector<RingId> Selection::fill(const std::set<RingId>& present) {
   const std::size_t wanted =
-      std::max<std::size_t>(role_.select.value_or(job::Selector{}).of(present.size()), role_.quorum);
+      std::max<std::size_t>(role_.select.value_or(job::Selector{}).of(present.size()), quorum_);
   std::size_t have =
       std::ranges::count_if(chosen_, [&](const auto& entry) { return present.contains(entry.first); });
   if (have >= wanted) return {};

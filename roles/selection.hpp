@@ -14,7 +14,8 @@ namespace fedring::roles::aggregator {
 /// One that has gone without a commit is replaced by the next.
 class Selection {
  public:
-  explicit Selection(const job::Tier& tier) : role_(tier.role()), seed_(tier.job().seed) {}
+  explicit Selection(const job::Tier& tier)
+      : role_(tier.role()), quorum_(tier.quorum()), seed_(tier.job().seed) {}
 
   /// Those that are `working` may go on if the job allows it. Returns the ones that are too far behind.
   std::vector<RingId> begin(const Basis& basis, const std::function<bool(const RingId&)>& working);
@@ -32,6 +33,7 @@ class Selection {
 
  private:
   const job::AggregatorRole& role_;
+  std::size_t quorum_;
   std::uint64_t seed_;
   Basis open_;
   bool partial_ = false;

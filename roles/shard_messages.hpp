@@ -33,6 +33,19 @@ struct Seals {
   bool operator==(const Seals&) const = default;
 };
 
+/// The largest finite magnitudes in a model or in an upload. Those of the whole are the largest of the
+/// shards'.
+struct Magnitudes {
+  double parameters = 0;
+  double buffers = 0;
+  double rows = 0;  ///< Of embedding tables: their values, or else their gradients. It is 0 for a model.
+
+  void add(const Magnitudes& part) {
+    *this = {std::max(parameters, part.parameters), std::max(buffers, part.buffers),
+             std::max(rows, part.rows)};
+  }
+};
+
 // The first three orders are answered with `Made`. Each supersedes an earlier one that is still unanswered.
 
 /// From now on, every model and change has these tensors.
@@ -87,6 +100,7 @@ struct Invite {
 /// Writes the open round's model into the draft of a checkpoint. It is answered with `Written`.
 struct Write {
   Round finished;
+  Round oldest_kept;  ///< The rows of earlier rounds need not be readable any more.
 };
 
 /// Ends a shard's process.
@@ -105,12 +119,16 @@ struct Holds : events::Traffic {
   Round round;  ///< That its sender said it is of.
   bool finite = true;
   bool has_tensors = true;
+  Magnitudes magnitudes;
 };
 
 struct Made : events::Traffic {
   Edition edition;
   Seals seals;
   Payload tensors;  ///< In a middle aggregator.
+  Magnitudes magnitudes;
+  /// Otherwise a parameter or the optimiser's state has overflowed, and the model is not whole.
+  bool finite = true;
 };
 
 struct Written {

@@ -77,6 +77,7 @@ std::optional<std::uint64_t> Shards::hear(const Reported& reported) {
     Answers& answers = held_[holds->upload];
     if (answers.shards.empty()) answers.upload.round = holds->round;
     answers.shards.insert(shard);
+    answers.upload.magnitudes.add(holds->magnitudes);
     answers.upload.finite = answers.upload.finite && holds->finite;
     answers.upload.has_tensors =
         answers.upload.has_tensors && holds->has_tensors && answers.upload.round == holds->round;
@@ -85,6 +86,8 @@ std::optional<std::uint64_t> Shards::hear(const Reported& reported) {
     if (made->edition == edition_ && made_.shards.insert(shard).second) {
       made_.seals += made->seals;
       made_.tensors = made->tensors;
+      made_.magnitudes.add(made->magnitudes);
+      made_.finite = made_.finite && made->finite;
     }
   } else if (const auto* written = std::get_if<Written>(&reported.report)) {
     if (written_.shards.insert(shard).second) written_.seals += {.state = written->state_hash};
@@ -114,7 +117,11 @@ void Shards::command(const Order& order) {
 
 std::optional<Made> Shards::made() const {
   if (!from_all(made_)) return std::nullopt;
-  return Made{.edition = edition_, .seals = made_.seals, .tensors = made_.tensors};
+  return Made{.edition = edition_,
+              .seals = made_.seals,
+              .tensors = made_.tensors,
+              .magnitudes = made_.magnitudes,
+              .finite = made_.finite};
 }
 
 void Shards::turn(Turn turn, bool to_the_made, const std::function<bool(const UploadId&)>& last) {
@@ -122,8 +129,6 @@ void Shards::turn(Turn turn, bool to_the_made, const std::function<bool(const Up
   std::erase_if(held_, [&](const auto& entry) { return !last(entry.first); });
   command(turn);
 }
-
-void Shards::write(Round finished) { command(Write{finished}); }
 
 std::optional<std::uint64_t> Shards::take_written() {
   return from_all(written_) ? std::optional(std::exchange(written_, {}).seals.state) : std::nullopt;

@@ -49,7 +49,7 @@ class Shards {
   /// still held.
   void turn(Turn turn, bool to_the_made, const std::function<bool(const UploadId&)>& last);
   void invite(std::vector<RingId> rings) { command(Invite{std::move(rings)}); }
-  void write(Round finished);
+  void write(Round finished, Round oldest_kept) { command(Write{finished, oldest_kept}); }
   /// The hash of the optimiser's state, once all have written. It is given once.
   std::optional<std::uint64_t> take_written();
   void dismiss(Exit::Outcome outcome, const std::string& cause);
@@ -73,6 +73,8 @@ class Shards {
     Seals seals;
     Holds upload;
     Payload tensors;
+    Magnitudes magnitudes;
+    bool finite = true;
   };
 
   [[nodiscard]] std::optional<Dismiss> objection(const Enlist& enlist) const;

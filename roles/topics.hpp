@@ -23,9 +23,13 @@ class Topics {
   explicit Topics(const std::string& job) : root_("fedring/" + job) {}
 
   [[nodiscard]] std::string all() const { return root_ + "/#"; }
-  [[nodiscard]] std::string events() const { return root_ + "/events"; }
-  [[nodiscard]] std::string dashboard() const { return root_ + "/dashboard"; }
-  [[nodiscard]] std::string history() const { return root_ + "/history"; }
+  // These three are the hub's, or else have only what that site may read.
+  [[nodiscard]] std::string events(const std::string& site = {}) const { return report("events", site); }
+  [[nodiscard]] std::string dashboard(const std::string& site = {}) const {
+    return report("dashboard", site);
+  }
+  [[nodiscard]] std::string history(const std::string& site = {}) const { return report("history", site); }
+  [[nodiscard]] std::string ending() const { return root_ + "/ending"; }
   /// From an operator to the root.
   [[nodiscard]] std::string stop() const { return root_ + "/stop"; }
   /// The root's, or that of the realm's middle aggregator.
@@ -42,8 +46,9 @@ class Topics {
   [[nodiscard]] std::string inbox(const Party& party) const { return root_ + "/inbox/" + party.levels; }
   /// All that a trainer hears, if that is the realm of its aggregator. The root says when the job is over.
   [[nodiscard]] std::vector<std::string> notices(const Party& party, const std::string& above) const {
-    return above.empty() ? std::vector{inbox(party), beacon()}
-                         : std::vector{inbox(party), beacon(), beacon(above)};
+    std::vector topics{inbox(party), beacon(), ending()};
+    if (!above.empty()) topics.push_back(beacon(above));
+    return topics;
   }
 
   /// Tensors, to the middle aggregator of that realm or else to that shard of the root. The realm may be "+".
@@ -62,6 +67,10 @@ class Topics {
   }
 
  private:
+  [[nodiscard]] std::string report(const std::string& name, const std::string& site) const {
+    return site.empty() ? root_ + "/" + name : inbox(Party(site, name));
+  }
+
   std::string root_;
 };
 

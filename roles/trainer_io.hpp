@@ -46,6 +46,10 @@ struct NcclIdMade {
   ViewNumber view;
   std::string id;
 };
+/// This process cannot use NCCL any more, so its ring is to fall back.
+struct NcclLost {
+  std::string cause;
+};
 
 // Inputs from the uplink. None arrives from a connection that was hung up or replaced.
 struct Told {
@@ -116,7 +120,7 @@ struct Trained {
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, RollCalled, Transferred, RingBroke,
-                           NcclIdMade, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
+                           NcclIdMade, NcclLost, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
                            GradientWithdrawn, Pledged, RowsWanted, Trained, Restored, ResidualSaved>;
 
 struct Announce {
@@ -203,12 +207,13 @@ struct FetchRows {
 struct Restore {
   Basis basis;
   Round counted;
+  KeptCheckpoints checkpoints;
 };
 /// The round has begun. Removes the saved states that neither it nor one of the checkpoints could need.
 struct Retain {
   Basis basis;
   Round counted;
-  CheckpointRounds checkpoints;
+  KeptCheckpoints checkpoints;
 };
 struct SaveResidual {
   Serial serial;

@@ -13,6 +13,12 @@ using Outcome = Exit::Outcome;
 
 namespace {
 
+/// An aggregator that is started together with its trainers has this long to say that the job goes on.
+constexpr Duration time_for_an_aggregator = std::chrono::seconds(2);
+/// A longer list is sent once and not with each heartbeat. If it is lost, the aggregator asks with an empty
+/// view.
+constexpr std::size_t most_tensors_repeated = 1000;
+
 // Rows move at each step, so a trainer that owns any makes steps even where it trains alone.
 job::Sync sync_of(const job::Job& job, const Machine::Identity& self) {
   if (job::has_ring_tables(self.tensors)) return job::Sync::gradients;
@@ -23,6 +29,7 @@ job::Sync sync_of(const job::Job& job, const Machine::Identity& self) {
 
 Machine::Machine(const job::Job& job, Identity self, Payload first_model, OptimizerState state, Time now)
     : settings_(job::settings_of(job)),
+      rounds_(job.rounds),
       failure_timeout_(job.failure_timeout),
       stall_timeout_(job.stall_timeout),
       abandon_timeout_(job.abandon_timeout),
@@ -37,7 +44,9 @@ Machine::Machine(const job::Job& job, Identity self, Payload first_model, Optimi
 
 Actions Machine::handle(const Input& input, Time now) {
   if (ended_) return {};
-  ring_.spend(now - std::exchange(now_, now));
+  const Duration gap = now - std::exchange(now_, now);
+  ring_.spend(gap);
+  aggregator_heard_ += time_frozen(gap);
   std::visit([&](const auto& alternative) { on(alternative); }, input);
   if (!ended_) advance();
   return std::exchange(actions_, {});
@@ -45,8 +54,9 @@ Actions Machine::handle(const Input& input, Time now) {
 
 Presence Machine::will() const { return {self_.id, self_.incarnation, Presence::State::lost}; }
 
-Actions Machine::present(job::Tensors tensors) {
+Actions Machine::present(job::Tensors tensors, std::optional<job::Columns> columns) {
   self_.tensors = std::move(tensors);
+  self_.equipment.columns = std::move(columns);
   announce();
   return std::exchange(actions_, {});
 }
@@ -88,6 +98,7 @@ void Machine::on(const Tick& /*tick*/) {
   waited_for_disk_ = ring_.awaits_disk() ? waited_for_disk_ + elapsed : Duration{};
 
   const char* missing = has_broker_ ? "aggregator" : "broker";
+  const bool is_abandoned = now_ - aggregator_heard_ > abandon_timeout_;
   if (stalled_for_ > stall_timeout_) {
     exit(Outcome::failed, fmt::format("its training loop finished no batch in {:g} s (stall_timeout_s)",
                                       job::in_seconds(stall_timeout_)));
@@ -95,7 +106,13 @@ void Machine::on(const Tick& /*tick*/) {
     exit(Outcome::failed,
          fmt::format("its disk did not read or write its saved state in {:g} s (stall_timeout_s)",
                      job::in_seconds(stall_timeout_)));
-  } else if (now_ - aggregator_heard_ > abandon_timeout_) {
+  } else if (ending_ &&
+             (is_abandoned || (!awaits_resume() && now_ - ending_heard_ > time_for_an_aggregator))) {
+    exit(Outcome::done,
+         fmt::format("the job is done: it ended after round {}, without this trainer. To run it "
+                     "again, start its aggregator first",
+                     ending_->round.value));
+  } else if (is_abandoned) {
     exit(Outcome::failed, fmt::format("gave up after {:g} s without the {} (abandon_timeout_s)",
                                       job::in_seconds(abandon_timeout_), missing));
   } else if (aggregator_silent() && ring_.basis().closing && ring_.result() != nullptr) {
@@ -120,6 +137,7 @@ void Machine::on(const Noticed& input) {
 }
 
 void Machine::on(const Beacon& beacon) {
+  if (beacon.state == Beacon::State::serving && beacon.realm.empty()) ending_.reset();
   if (beacon.realm != above_) {
     if (!beacon.realm.empty()) return;
     // The middle aggregator that this job file names may be one that the job does not have.
@@ -141,6 +159,22 @@ void Machine::on(const Beacon& beacon) {
       announce();
   }
   end_with(beacon);
+}
+
+// The ending may be of an earlier job of this name, or of one that is about to be extended.
+void Machine::on(const Ending& ending) {
+  const bool is_own = aggregator_.incarnation ? ending.run == aggregator_.run : rounds_ <= ending.rounds;
+  if (!is_own || ending.settings != settings_) return;
+  ending_ = ending;
+  ending_heard_ = now_;
+  if (!awaits_resume()) return;
+  actions_.emplace_back(Log{
+      fmt::format("the job was stopped after round {}; waiting for it to be resumed", ending.round.value)});
+}
+
+// A member that saw its job being stopped, and has been started again, is there for the resume.
+bool Machine::awaits_resume() const {
+  return ending_ && !aggregator_.incarnation && std::ranges::count(ending_->members, self_.id) > 0;
 }
 
 void Machine::end_with(const Beacon& beacon) {
@@ -176,7 +210,7 @@ bool Machine::agrees_with(const Beacon& beacon) {
 // The ring is left as it is: a healthy one keeps training while the aggregator restarts.
 void Machine::follow(const Beacon& beacon) {
   aggregator_ = beacon;
-
+  has_applied_ = false;
   view_.reset();
   fault_.reset();
   resign();
@@ -200,6 +234,7 @@ void Machine::on(const View& view) {
   if (self == view.members.end()) {
     if (view_) actions_.emplace_back(Log{"dropped from the ring; asking to join again"});
     view_.reset();
+    has_applied_ = false;
     resign();
     ring_.leave();
     return announce();
@@ -221,6 +256,11 @@ void Machine::on(const View& view) {
 }
 
 void Machine::on(const NcclIdMade& made) { take_nccl_id(made.view, made.id); }
+
+void Machine::on(const NcclLost& lost) {
+  self_.equipment.nccl_fault = "has lost NCCL: " + lost.cause;
+  announce();
+}
 
 void Machine::take_nccl_id(ViewNumber view, const std::string& id) {
   if (!view_ || view_->number != view || !view_->nccl_id.empty() || id.empty()) return;
@@ -268,7 +308,8 @@ void Machine::resign() {
 }
 
 bool Machine::is_settled() const {
-  return view_ && !fault_ && !below_ && announced_ == std::pair(view_->number, ring_.training());
+  return view_ && !fault_ && !lacks_its_backend() && !below_ &&
+         announced_ == std::pair(view_->number, ring_.training());
 }
 
 // The aggregator judges silence by its own job file, which may be stricter than this one.
@@ -283,6 +324,8 @@ void Machine::announce(Presence::State state, const std::string& cause) {
   if (!has_broker_) return;
   if (state == Presence::State::alive && self_.tensors.empty()) state = Presence::State::gathering;
   const bool applies = aggregator_.incarnation && !view_ && state == Presence::State::alive;
+  const bool lists_tensors =
+      applies && (!std::exchange(has_applied_, true) || self_.tensors.size() <= most_tensors_repeated);
   actions_.emplace_back(Announce{{
       .id = self_.id,
       .incarnation = self_.incarnation,
@@ -292,8 +335,8 @@ void Machine::announce(Presence::State state, const std::string& cause) {
       .view = announced_.first,
       .address = self_.address,
       .training = ring_.training(),
-      .tensors = applies ? std::optional(self_.tensors) : std::nullopt,
-      .equipment = applies ? std::optional(self_.equipment) : std::nullopt,
+      .tensors = lists_tensors ? std::optional(self_.tensors) : std::nullopt,
+      .equipment = lists_tensors || lacks_its_backend() ? std::optional(self_.equipment) : std::nullopt,
       .nccl_id = view_ ? view_->nccl_id : "",
       .fault = fault_,
       .cause = cause,

@@ -32,7 +32,7 @@ class Machine {
   // For a middle aggregator, which has its model and its changes from those below it.
 
   /// It asks to be admitted.
-  Actions present(job::Tensors tensors);
+  Actions present(job::Tensors tensors, std::optional<job::Columns> columns);
   /// Nothing is sent unless the aggregator has asked for it.
   Actions offer_seed(const Payload& model);
   /// For its heartbeats. It sends one if the members or `able` have changed.
@@ -52,6 +52,7 @@ class Machine {
   void on(const Beacon& beacon);
   void on(const View& view);
   void on(const Refusal& refusal);
+  void on(const Ending& ending);
   static void on(const Briefing& /*for the machine below*/) {}
   void on(const RollCalled& called) { ring_.on(called, now_); }
   void on(const Transferred& transferred) { ring_.on(transferred, now_); }
@@ -60,6 +61,7 @@ class Machine {
   void on(const ResidualSaved& saved) { ring_.on(saved); }
   void on(const RingBroke& broke);
   void on(const NcclIdMade& made);
+  void on(const NcclLost& lost);
   void on(const Told& told);
   void on(const UplinkLost& lost);
   void on(const Advanced& /*advanced*/) { stalled_for_ = {}; }
@@ -73,12 +75,16 @@ class Machine {
   /// If not, it ends.
   bool agrees_with(const Beacon& beacon);
   void follow(const Beacon& beacon);
+  [[nodiscard]] bool awaits_resume() const;
   void end_with(const Beacon& beacon);
   void take_nccl_id(ViewNumber view, const std::string& id);
   void resign();
   void advance();
   /// Whether it is a member with nothing new to say.
   [[nodiscard]] bool is_settled() const;
+  [[nodiscard]] bool lacks_its_backend() const {
+    return view_ && view_->backend == job::Backend::nccl && self_.equipment.nccl_fault;
+  }
   [[nodiscard]] bool owes_heartbeat() const;
   void announce(Presence::State state = Presence::State::alive, const std::string& cause = {});
   void exit(Exit::Outcome outcome, const std::string& cause, Presence::State state = Presence::State::left);
@@ -87,6 +93,7 @@ class Machine {
   }
 
   const job::Settings settings_;
+  const std::uint64_t rounds_;
   const Duration failure_timeout_;
   const Duration stall_timeout_;
   const Duration abandon_timeout_;
@@ -114,6 +121,9 @@ class Machine {
   Beacon aggregator_{.state = Beacon::State::gone};
   Time aggregator_heard_;
   bool silence_logged_ = false;
+  bool has_applied_ = false;      // It has sent its tensors to this aggregator since it was last in a view.
+  std::optional<Ending> ending_;  // Of this job, unless an aggregator has been heard since.
+  Time ending_heard_{};
 
   std::map<Incarnation, ViewNumber> newest_views_;  // From each aggregator that it has followed.
   std::optional<View> view_;  // The present aggregator's newest, if this trainer is in it.

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "diagnostics/error.hpp"
+#include "roles/compressed_text.hpp"
 #include "roles/json_codec.hpp"
 #include "roles/packed_codec.hpp"
 
@@ -24,7 +25,7 @@ BOOST_DESCRIBE_STRUCT(Summary, (),
                        metric_samples, warnings))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
-BOOST_DESCRIBE_STRUCT(Equipment, (), (host, gpu, tensors_on_gpu, nccl_fault, site))
+BOOST_DESCRIBE_STRUCT(Equipment, (), (host, gpu, tensors_on_gpu, nccl_fault, site, columns))
 BOOST_DESCRIBE_ENUM(Presence::State, alive, gathering, lost, left, declined)
 BOOST_DESCRIBE_STRUCT(Presence, (),
                       (id, incarnation, state, sequence, aggregator, view, address, training, tensors,
@@ -36,6 +37,7 @@ BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address, host))
 BOOST_DESCRIBE_STRUCT(View, (),
                       (aggregator, number, round, members, committer, backend, nccl_id, shards, joined))
 BOOST_DESCRIBE_STRUCT(Briefing, (), (tensors, urgent))
+BOOST_DESCRIBE_STRUCT(Ending, (), (run, round, rounds, settings, members))
 BOOST_DESCRIBE_ENUM(StopRequest::Word, stop)
 BOOST_DESCRIBE_STRUCT(StopRequest, (), (request))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
@@ -56,7 +58,7 @@ BOOST_DESCRIBE_ENUM(Part::State, provisional, settled, held)
 BOOST_DESCRIBE_STRUCT(Part, (), (edition, basis, frozen, state, base))
 BOOST_DESCRIBE_STRUCT(SeedRequest, (), ())
 BOOST_DESCRIBE_STRUCT(Open, (),
-                      (basis, view, released, committed, time_left, counted, continued, saved, checkpoints))
+                      (basis, view, released, committed, time_left, counted, continued, checkpoints))
 BOOST_DESCRIBE_STRUCT(Release, (), (round, checkpoints))
 BOOST_DESCRIBE_STRUCT(Receipt, (), ())
 
@@ -67,22 +69,22 @@ BOOST_DESCRIBE_STRUCT(Fold::Term, (), (upload, weight, share, stale, gives_array
 BOOST_DESCRIBE_STRUCT(Fold, (), (edition, terms, count, early))
 BOOST_DESCRIBE_STRUCT(Turn, (), (edition, basis, frozen, by_invitation, under_way))
 BOOST_DESCRIBE_STRUCT(Invite, (), (rings))
-BOOST_DESCRIBE_STRUCT(Write, (), (finished))
+BOOST_DESCRIBE_STRUCT(Write, (), (finished, oldest_kept))
 BOOST_DESCRIBE_ENUM(Exit::Outcome, done, failed, bad_input)
 BOOST_DESCRIBE_STRUCT(Dismiss, (), (outcome, cause))
-BOOST_DESCRIBE_STRUCT(Holds, (events::Traffic), (upload, round, finite, has_tensors))
-BOOST_DESCRIBE_STRUCT(Made, (events::Traffic), (edition, seals))
+BOOST_DESCRIBE_STRUCT(Holds, (events::Traffic), (upload, round, finite, has_tensors, magnitudes))
+BOOST_DESCRIBE_STRUCT(Made, (events::Traffic), (edition, seals, magnitudes, finite))
 BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
 BOOST_DESCRIBE_STRUCT(Pulse, (), ())
 BOOST_DESCRIBE_STRUCT(Broke, (), (cause))
 
-BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released, counted, saved, checkpoints))
+BOOST_DESCRIBE_STRUCT(Offer, (), (basis, released, counted, checkpoints))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
 BOOST_DESCRIBE_STRUCT(StateStamp, (), (round, steps, hash, bytes, fresh))
 BOOST_DESCRIBE_ENUM(Stage, ready, training, stepping, trained, excused)
 BOOST_DESCRIBE_STRUCT(Gradient, (), (weight, samples, complete, filled, reduced, attempted_weight))
 BOOST_DESCRIBE_STRUCT(Need, (), (since, partitions))
-BOOST_DESCRIBE_STRUCT(Stock, (), (divided, owner, needs, delivery, gathered, applied))
+BOOST_DESCRIBE_STRUCT(Stock, (), (divided, owner_in, needs, delivery, gathered, applied))
 BOOST_DESCRIBE_STRUCT(Position, (),
                       (offer, time_left, fetched, basis, stage, overdue, report, result, gradient, applied,
                        attempted, stepped, state, residual, asks, stock))
@@ -112,7 +114,9 @@ constexpr std::size_t longest_text = 1024;
 constexpr double longest_phase_s = 1e9;
 
 // The "type" of each alternative, in the variant's order.
-constexpr auto types(const Notice& /*of*/) { return std::array{"beacon", "view", "refusal", "briefing"}; }
+constexpr auto types(const Notice& /*of*/) {
+  return std::array{"beacon", "view", "refusal", "briefing", "ending"};
+}
 constexpr auto types(const Upstream& /*of*/) {
   return std::array{"hello", "enlist", "ranking", "keeps", "seed", "pledge", "commit", "touched", "query"};
 }
@@ -143,7 +147,7 @@ bool is_address(const std::string& text) {
 void check(const Presence& presence) {
   require(presence.state != Presence::State::alive || is_address(presence.address), "an address");
   require(!presence.below || presence.id.is_aggregator(), "a roster only from a middle aggregator");
-  const auto& [host, gpu, on_gpu, fault, site] = presence.equipment.value_or(Equipment{});
+  const auto& [host, gpu, on_gpu, fault, site, columns] = presence.equipment.value_or(Equipment{});
   for (const std::string* name : {&presence.address, &presence.nccl_id, &host, &gpu, &site})
     require(name->size() <= longest_text, "names of at most 1 KiB");
 }
@@ -225,6 +229,11 @@ void shorten(auto& /*nothing*/) {}
 template <class Message>
 constexpr bool states_protocol = std::is_same_v<Message, Presence> || std::is_same_v<Message, Notice>;
 
+/// These may have an entry for each tensor.
+template <class Message>
+constexpr bool is_compressed_if_long =
+    states_protocol<Message> || std::is_same_v<Message, Order> || std::is_same_v<Message, Upstream>;
+
 void check_protocol(const Json& json) {
   const auto version = json.find("protocol");
   if (version == json.end() || *version == job::protocol_version) return;
@@ -245,12 +254,13 @@ std::string encode(const Message& message) {
     json = codec::write(message);
   }
   if constexpr (states_protocol<Message>) json["protocol"] = job::protocol_version;
-  return codec::dump(json);
+  return is_compressed_if_long<Message> ? compress_if_long(codec::dump(json)) : codec::dump(json);
 }
 
 template <class Message>
 Message decode(std::string_view text) {
-  const Json json = codec::parse(text);
+  const Json json = is_compressed_if_long<Message> && is_compressed(text) ? codec::parse(decompress(text))
+                                                                          : codec::parse(text);
   if constexpr (states_protocol<Message>) check_protocol(json);
   const auto fill = [&json](auto& target) {
     codec::read(json, target);

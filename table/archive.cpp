@@ -76,6 +76,11 @@ std::string Volume::name() const {
   return fmt::format("rounds-{}-{}.{}.part-{}-of-{}.rows", first, last, stamp, part, parts);
 }
 
+std::optional<std::uint64_t> last_round_in(const std::string& name) {
+  const std::optional<Volume> volume = volume_named(name);
+  return volume ? std::optional(volume->last) : std::nullopt;
+}
+
 // A file may be merged away between being listed and being opened.
 Snapshot::Snapshot(const fs::path& folder, std::uint64_t round) {
   for (std::vector<Volume> listed = volumes_in(folder);;) {

@@ -26,6 +26,9 @@ struct Volume {
   bool operator==(const Volume&) const = default;
 };
 
+/// The last round that a file of this name has rows of, if it is a volume.
+std::optional<std::uint64_t> last_round_in(const std::string& name);
+
 /// The rows as they were after a round. Its files stay open, whatever becomes of the folder. Calls throw
 /// InputError if one is missing or damaged.
 class Snapshot {

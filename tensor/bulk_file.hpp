@@ -12,7 +12,7 @@ namespace fedring::tensor {
 
 class BulkFile {
  public:
-  /// Keeps what is there. Other processes may be writing other parts of it.
+  /// Keeps what is there.
   BulkFile(const std::filesystem::path& path, Pool& pool);
 
   /// It may hold the bytes back until `sync`.

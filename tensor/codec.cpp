@@ -135,13 +135,13 @@ void add_decoded(const Coded& numbers, Out next, In before, In code) {
   });
 }
 
-bool decodes_finite(const Coded& numbers, In code) {
-  bool finite = true;
+Extent extent_of_decoded(const Coded& numbers, In code) {
+  Extent extent;
   each_block(numbers, [&](auto format, auto values, const Block& block) {
     format.decode(values.data(), &code[block.code], block.count);
-    finite = finite && all_finite(wide(numbers.dtype), std::as_bytes(values));
+    extent.add(extent_of(wide(numbers.dtype), std::as_bytes(values)));
   });
-  return finite;
+  return extent;
 }
 
 }  // namespace fedring::tensor

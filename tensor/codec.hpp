@@ -28,6 +28,6 @@ void encode(const Coded& numbers, Out code, Out values);
 void decode(const Coded& numbers, Out values, In code);
 /// next = before + the code's values, in the numbers' own type.
 void add_decoded(const Coded& numbers, Out next, In before, In code);
-[[nodiscard]] bool decodes_finite(const Coded& numbers, In code);
+[[nodiscard]] Extent extent_of_decoded(const Coded& numbers, In code);
 
 }  // namespace fedring::tensor

@@ -25,6 +25,7 @@ int open_file(const std::filesystem::path& path, File::Mode mode) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   if (mode == File::Mode::read) return ::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (mode == File::Mode::direct) return ::open(path.c_str(), O_WRONLY | O_DIRECT | O_CLOEXEC);
+  if (mode == File::Mode::append) return ::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   return ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | (mode == File::Mode::replace ? O_TRUNC : 0),
                 0666);
 }
@@ -72,6 +73,14 @@ std::string File::read_text(std::uint64_t offset, std::size_t size) const {
   return text;
 }
 
+std::string File::read_some(std::uint64_t offset, std::size_t most) const {
+  std::string text(most, '\0');
+  const ssize_t count = ::pread(descriptor_, text.data(), most, static_cast<off_t>(offset));
+  if (count < 0 && errno != EINTR) fail("read");
+  text.resize(std::max<ssize_t>(count, 0));
+  return text;
+}
+
 void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
@@ -90,6 +99,13 @@ void File::sync() const {
   if (::fsync(descriptor_) != 0) fail("write");
 }
 
+bool File::is_at_its_path() const {
+  struct stat own{};
+  struct stat named{};
+  if (::fstat(descriptor_, &own) != 0) fail("read");
+  return ::stat(path_.c_str(), &named) == 0 && named.st_dev == own.st_dev && named.st_ino == own.st_ino;
+}
+
 bool File::try_lock() const {
   if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
   if (errno != EWOULDBLOCK) fail("lock");
@@ -99,6 +115,15 @@ bool File::try_lock() const {
 void File::fail(const char* action) const {
   const std::string cause = system_cause();
   throw RunError(fmt::format("{}: cannot {} it: {}", path_.string(), action, cause));
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view text) {
+  const std::filesystem::path draft = std::filesystem::path(path).replace_extension(".draft");
+  const File file(draft, File::Mode::replace);
+  file.write(0, std::as_bytes(std::span(text)));
+  file.sync();
+  rename(draft, path);
+  File(path.parent_path(), File::Mode::read).sync();
 }
 
 }  // namespace fedring::tensor

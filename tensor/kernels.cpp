@@ -107,6 +107,34 @@ bool all_finite_halves(const std::uint16_t* values, std::size_t count) {
   return highest != Half::exponent_bits;
 }
 
+/// Floats' magnitudes have the order of their bits, and Inf and NaN come after all others.
+template <class Bits, class Widen>
+Extent extent_as(In values, Bits infinity, Widen widen) {
+  const Bits* numbers = as<Bits>(values);
+  Bits highest = 0;
+  Bits highest_finite = 0;
+  for (std::size_t i = 0, count = values.size() / sizeof(Bits); i < count; ++i) {
+    const auto magnitude = static_cast<Bits>(numbers[i] & std::numeric_limits<Bits>::max());
+    highest = std::max(highest, magnitude);
+    highest_finite =
+        std::max(highest_finite, static_cast<Bits>(magnitude & -static_cast<Bits>(magnitude < infinity)));
+  }
+  return {widen(highest_finite), highest < infinity};
+}
+
+Extent extent_of(Dtype dtype, In values) {
+  if (dtype == Dtype::f64) {
+    return extent_as(values, std::bit_cast<std::int64_t>(std::numeric_limits<double>::infinity()),
+                     [](std::int64_t bits) { return std::bit_cast<double>(bits); });
+  }
+  if (dtype == Dtype::f32) {
+    return extent_as(values, std::bit_cast<std::int32_t>(std::numeric_limits<float>::infinity()),
+                     [](std::int32_t bits) { return std::bit_cast<float>(bits); });
+  }
+  return dtype == Dtype::f16 ? extent_as(values, std::int16_t{Float16::exponent_bits}, Float16::widen)
+                             : extent_as(values, std::int16_t{Bfloat16::exponent_bits}, Bfloat16::widen);
+}
+
 /// out = combine(a, b)
 template <class Combine>
 void map_halves(Dtype dtype, Out out, In a, In b, Combine combine) {
@@ -190,6 +218,7 @@ HWY_EXPORT(widen);
 HWY_EXPORT(narrow);
 HWY_EXPORT(subtract);
 HWY_EXPORT(all_finite);
+HWY_EXPORT(extent_of);
 
 /// Calls `pass` with `out` as a span of the C++ type.
 template <class Pass>
@@ -312,6 +341,8 @@ void next_buffers(Dtype dtype, Out next, In mean, In before) {
 bool all_finite(Dtype dtype, In values) {
   return !is_float(dtype) || HWY_DYNAMIC_DISPATCH(all_finite)(dtype, values);
 }
+
+Extent extent_of(Dtype dtype, In values) { return HWY_DYNAMIC_DISPATCH(extent_of)(dtype, values); }
 
 }  // namespace fedring::tensor
 #endif

@@ -3,6 +3,7 @@
 // scalar expression does, so results are the same on every processor. Any thread may call these.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 
@@ -45,5 +46,15 @@ void next_buffers(Dtype dtype, Out next, In mean, In before);
 
 /// Integers always are.
 [[nodiscard]] bool all_finite(Dtype dtype, In values);
+
+struct Extent {
+  double largest = 0;  ///< The largest magnitude among the finite numbers.
+  bool is_finite = true;
+
+  void add(const Extent& part) { *this = {std::max(largest, part.largest), is_finite && part.is_finite}; }
+};
+
+/// For floats, in one pass.
+[[nodiscard]] Extent extent_of(Dtype dtype, In values);
 
 }  // namespace fedring::tensor

@@ -18,7 +18,9 @@ static_assert(std::endian::native == std::endian::little, "tensors are stored an
 using nlohmann::json;
 
 constexpr std::uint64_t length_bytes = sizeof(std::uint64_t);
-constexpr std::uint64_t max_header_bytes = 100'000'000;  // The format's own limit.
+/// Other readers stop at 100 MB. The optimiser's state, which only fedring reads, names a parameter three
+/// times.
+constexpr std::uint64_t max_header_bytes = 400'000'000;
 constexpr int max_header_depth = 3;
 constexpr std::string_view complex64 = "C64";
 
@@ -166,7 +168,11 @@ void SafetensorsWriter::write_header() {
 }
 
 void SafetensorsWriter::write(const Spec& spec, std::uint64_t offset, std::span<const std::byte> bytes) {
-  file_.write(length_bytes + header_.size() + offsets_.at(spec.name) + offset, bytes);
+  file_.write(position_of(spec) + offset, bytes);
+}
+
+std::uint64_t SafetensorsWriter::position_of(const Spec& spec) const {
+  return length_bytes + header_.size() + offsets_.at(spec.name);
 }
 
 }  // namespace fedring::tensor

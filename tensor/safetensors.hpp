@@ -29,12 +29,15 @@ class SafetensorsFile {
   std::map<std::string, std::uint64_t> offsets_;
 };
 
-/// Writes pieces of a file in any order. Several processes may each write theirs, as the place of every byte
-/// follows from the layouts. Equal models give equal files. A tied tensor is written once.
+/// Writes pieces of a file in any order. The place of every byte follows from the layouts, so equal
+/// models give equal files. A tied tensor is written once.
 class SafetensorsWriter {
  public:
   SafetensorsWriter(const std::filesystem::path& path, std::initializer_list<const Layout*> layouts,
                     Pool& pool);
+
+  /// Where in the file that tensor begins.
+  [[nodiscard]] std::uint64_t position_of(const Spec& spec) const;
 
   void write_header();
   void write(const Spec& spec, std::uint64_t offset, std::span<const std::byte> bytes);

@@ -6,8 +6,8 @@ fedring_library(trainer
   PRIVATE Threads::Threads)
 
 fedring_library(builtin
-  SOURCES builtin/csv.cpp builtin/csv_records.cpp builtin/data_file.cpp builtin/dataset.cpp builtin/idx.cpp
-          builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp builtin/random.cpp builtin/split.cpp
+  SOURCES builtin/csv.cpp builtin/csv_records.cpp builtin/data_file.cpp builtin/data_record.cpp builtin/dataset.cpp
+          builtin/idx.cpp builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp builtin/random.cpp builtin/split.cpp
   PUBLIC fedring_trainer
   PRIVATE Boost::headers PkgConfig::openblas ZLIB::ZLIB)
 set_source_files_properties(builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp

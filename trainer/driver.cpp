@@ -4,6 +4,7 @@
 #include "diagnostics/log.hpp"
 #include "job/tier.hpp"
 #include "roles/wire.hpp"
+#include "uplink/presence.hpp"
 
 namespace fedring::trainer {
 
@@ -20,10 +21,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
       topics_(setup.job.name),
       keeper_(loop, setup.out, setup.job, setup.id, std::move(belongings.first_state), shop_.feed),
       backends_(loop, shop_.port, belongings.gpu,
-                [this](const std::string& cause) {
-                  hung_ = true;
-                  feed(roles::Stop{cause});
-                }),
+                [this](const channels::Nccl::Loss& loss) { lose_nccl(loss); }),
       machine_(setup.job,
                {shop_.id,
                 {static_cast<std::uint64_t>(channels::calendar_time().count())},
@@ -31,7 +29,8 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, 
                 belongings.tensors,
                 {channels::host_identity(), belongings.gpu ? channels::gpu_identity(*belongings.gpu) : "",
                  belongings.gpu == belongings.device, backends_.nccl_fault(),
-                 belongings.local_tables != nullptr ? belongings.local_tables->identity() : ""}},
+                 belongings.local_tables != nullptr ? belongings.local_tables->identity() : "",
+                 belongings.columns}},
                std::move(belongings.first_model), std::move(belongings.state), channels::steady_time()),
       mqtt_(loop,
             {.network = setup.port.network,
@@ -58,8 +57,18 @@ void Driver::feed(const Input& input) {
   }
 }
 
+// A ring whose job names its back end has none to fall back to, and tries NCCL again for as long as it can.
+void Driver::lose_nccl(const channels::Nccl::Loss& loss) {
+  using enum channels::Nccl::Loss::Kind;
+  const bool may_fall_back = !shop_.job.role_in(shop_.id.realm)->ring_settings.backend;
+  if (may_fall_back && loss.kind != gpu_hangs) return feed(NcclLost{loss.cause});
+  if (loss.kind == never_connects) return;
+  hung_ = true;
+  feed(roles::Stop{loss.cause});
+}
+
 void Driver::perform(const Announce& announce) {
-  mqtt_.publish({topics_.presence(shop_.id), roles::encode(announce.presence)});
+  uplink::publish_presence(mqtt_, topics_, announce.presence);
 }
 
 void Driver::perform(const FormRing& form) {
@@ -75,6 +84,16 @@ void Driver::perform(const FormRing& form) {
 }
 
 void Driver::perform(const LeaveRing& /*leave*/) { ring_.reset(); }
+
+void Driver::perform(const Restore& restore) {
+  checkpoints_ = restore.checkpoints;
+  keeper_.perform(restore);
+}
+
+void Driver::perform(const Retain& retain) {
+  checkpoints_ = retain.checkpoints;
+  keeper_.perform(retain);
+}
 
 void Driver::perform(const Dial& dial) { uplink_.dial(dial); }
 

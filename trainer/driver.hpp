@@ -27,6 +27,7 @@ struct Belongings {
   const table::Schema& schema;
   const LocalTables* local_tables;  ///< Null if there are none.
   uplink::StateKeeper::Parts first_state;
+  std::optional<job::Columns> columns;
 };
 
 class Driver {
@@ -43,6 +44,8 @@ class Driver {
   [[nodiscard]] bool hung() const { return hung_; }
 
  private:
+  void lose_nccl(const channels::Nccl::Loss& loss);
+
   void perform(const roles::trainer::Announce& announce);
   void perform(const roles::trainer::FormRing& form);
   void perform(const roles::trainer::Introduce& introduce) { ring_.value().introduce(introduce.id); }
@@ -55,9 +58,9 @@ class Driver {
   void perform(const roles::trainer::GatherRows& gather) { ring_.value().perform(gather); }
   void perform(const roles::trainer::DivideRows& division) { stockroom_.perform(division); }
   void perform(const roles::trainer::StepRows& step) { stockroom_.perform(step); }
-  void perform(const roles::trainer::FetchRows& fetch) { stockroom_.perform(fetch); }
-  void perform(const roles::trainer::Restore& restore) { keeper_.perform(restore); }
-  void perform(const roles::trainer::Retain& retain) { keeper_.perform(retain); }
+  void perform(const roles::trainer::FetchRows& fetch) { stockroom_.fetch_rows(fetch, checkpoints_); }
+  void perform(const roles::trainer::Restore& restore);
+  void perform(const roles::trainer::Retain& retain);
   void perform(const roles::trainer::SaveResidual& save) { keeper_.perform(save); }
   void perform(const roles::trainer::Dial& dial);
   void perform(const roles::trainer::Tell& tell);
@@ -74,6 +77,7 @@ class Driver {
   uplink::Notices notices_{shop_.port.network};
   roles::Topics topics_;
   std::optional<roles::Exit> exit_;
+  roles::KeptCheckpoints checkpoints_;
   bool hung_ = false;
 
   uplink::StateKeeper keeper_;

@@ -8,6 +8,7 @@
 #include "channels/random_word.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
+#include "uplink/rewinds.hpp"
 
 namespace fedring::trainer {
 namespace {
@@ -49,6 +50,11 @@ LocalTables::LocalTables(std::filesystem::path folder, table::Forms forms)
   } catch (const RunError& error) {
     throw InputError(error.what());
   }
+}
+
+void LocalTables::follow(const roles::KeptCheckpoints& checkpoints) const {
+  if (!checkpoints.rewinds.empty())
+    uplink::follow_rewinds(folder_, folder_ / "rewound", checkpoints, table::last_round_in);
 }
 
 // The newest files are looked at too, or a new run would read none and then write over them.

@@ -17,6 +17,8 @@ class LocalTables {
   /// The same for all processes that see this folder, wherever it is mounted.
   [[nodiscard]] const std::string& identity() const { return identity_; }
 
+  /// Comes before the first read of a round.
+  void follow(const roles::KeptCheckpoints& checkpoints) const;
   /// The first few of the partitions, as many as fit a delivery.
   [[nodiscard]] job::Partitions first_delivery(const roles::trainer::FetchRows& fetch) const;
   /// Puts the local tables' rows for these partitions into the bundle.

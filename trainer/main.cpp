@@ -3,6 +3,7 @@
 
 #include "channels/loop.hpp"
 #include "job/access_options.hpp"
+#include "trainer/builtin/data_record.hpp"
 #include "trainer/builtin/programs.hpp"
 #include "trainer/setup.hpp"
 
@@ -70,9 +71,14 @@ int run(int argc, char** argv) {
   if (only_check) return status_done;
   Run run = join(program.model, options);
   run.proximal_mu();  // The built-in models take it from the job.
+  builtin::DataRecord data(setup.out, setup.id, program.data_hash);
+  if (data.has_changed()) run.warn("its data has changed since it last trained");
   const Farewell farewell(run);
   flush_denormals();
-  for (Round& round : run.rounds()) program.train(round);
+  for (Round& round : run.rounds()) {
+    data.note_training();
+    program.train(round);
+  }
   return status_done;
 }
 

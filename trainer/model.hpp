@@ -103,6 +103,8 @@ struct Model {
   /// `values`.
   std::function<void(const Allocate&)> save_state;
   std::function<void(std::span<const std::byte>)> load_state;
+  /// The names of the data's columns, in the order of the model's inputs. A site with others is refused.
+  std::vector<std::string> columns;
 };
 
 }  // namespace fedring

@@ -7,7 +7,9 @@
 
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
+#include "job/text.hpp"
 #include "table/folders.hpp"
+#include "tensor/hash.hpp"
 
 namespace fedring::trainer {
 namespace {
@@ -36,6 +38,19 @@ std::shared_ptr<tensor::Device> gpu_for(const Kit& kit, const Setup& setup) {
     throw InputError(
         fmt::format("{}: the ring's backend is nccl, and {}", setup.job.file.string(), error.what()));
   }
+}
+
+std::optional<job::Columns> columns_of(const Model& model, const job::Job& job) {
+  if (model.columns.empty()) return std::nullopt;
+  std::vector<std::uint64_t> hashes;
+  for (const std::string& name : model.columns) {
+    const std::string key = job::match_key(name);
+    hashes.push_back(tensor::hash(std::as_bytes(std::span(key))));
+  }
+  const std::uint64_t in_order = tensor::hash(std::as_bytes(std::span(hashes)));
+  std::ranges::sort(hashes);
+  return {
+      {in_order, tensor::hash(std::as_bytes(std::span(hashes))), job.data && !job.data->features.empty()}};
 }
 
 /// Allocating on a GPU, and pinning, can take seconds. Done now, they do not hold up the heartbeats later.
@@ -73,7 +88,7 @@ void Replica::start() {
   ProgramState::Copy first = state_.copy({.fresh = true});
   session_.start(setup_, {kit_.tensors.description(), kit_.formats, kit_.device, gpu_, packer_.pack(),
                           std::move(first.shared), kit_.schema, local_tables_ ? &*local_tables_ : nullptr,
-                          std::move(first.parts)});
+                          std::move(first.parts), columns_of(model_, setup_.job)});
   started_ = true;
 }
 

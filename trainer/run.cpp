@@ -58,6 +58,8 @@ Run::~Run() {
 
 Run::Rounds Run::rounds() { return Rounds(Round(*replica_)); }
 
+bool Run::has_global_model() const { return static_cast<bool>(replica_->round()); }
+
 const std::string& Run::realm() const { return replica_->setup().id.realm; }
 
 std::uint32_t Run::index() const { return replica_->setup().id.index; }
@@ -77,6 +79,8 @@ void Run::look_up(std::size_t embedding, std::span<const std::int64_t> keys, std
 }
 
 void Run::use_stream(void* stream) { replica_->use_stream(stream); }
+
+void Run::warn(const std::string& text) { replica_->report().warn(text); }
 
 void Run::leave(const std::string& cause) {
   if (!replica_->inherited()) replica_->leave(cause);

@@ -162,6 +162,9 @@ class Run {
   /// The loop's start asks to be admitted at the next round boundary. From then on, ring-mates may be
   /// waiting.
   Rounds rounds();
+  /// False until the first round. If it is still false after the loop, the job had ended before this trainer
+  /// came, and the tensors hold only their own first values.
+  [[nodiscard]] bool has_global_model() const;
   [[nodiscard]] const std::string& realm() const;
   [[nodiscard]] std::uint32_t index() const;
   /// On the ring or on the uplink. A model with embeddings always does.
@@ -186,6 +189,10 @@ class Run {
   /// For tensors on a GPU: the cudaStream_t that works on them, by default the default stream. The library's
   /// passes over them go into it.
   void use_stream(void* stream);
+
+  /// As `Round::warn`, before the loop. The warning goes out with the first round, or with the last
+  /// evaluation.
+  void warn(const std::string& text);
 
   /// Tells the others that this trainer is going, and ends `rounds`. Any thread may call it.
   void leave(const std::string& cause);

@@ -26,7 +26,8 @@ channels::Port::Options port_for(const job::Job& job, const std::string& realm,
                                .listen = {"127.0.0.1"},
                                .patience = job.failure_timeout + roles::reconnect_time,
                                .network = network,
-                               .is_dialled = job.role_in(realm)->ring.has_value()};
+                               .is_dialled = job.role_in(realm)->ring.has_value(),
+                               .failure_timeout = job.failure_timeout};
   if (const std::string listen = job::flag_or_environment(options.listen, "FEDRING_LISTEN");
       !listen.empty()) {
     port.listen = job::parse_binding(listen);

@@ -109,10 +109,12 @@ void Stockroom::compact_local(roles::Round saved) {
   if (local_ != nullptr) compactor_.offload([local = local_, saved] { local->compact(saved); }, [] {});
 }
 
-void Stockroom::perform(const FetchRows& fetch) {
+void Stockroom::fetch_rows(const FetchRows& fetch, const roles::KeptCheckpoints& checkpoints) {
   const auto wanted = std::make_shared<job::Partitions>(fetch.need.partitions);
-  const auto limit = [this, fetch, wanted] {
-    if (local_ != nullptr) *wanted = local_->first_delivery(fetch);
+  const auto limit = [this, fetch, checkpoints, wanted] {
+    if (local_ == nullptr) return;
+    local_->follow(checkpoints);
+    *wanted = local_->first_delivery(fetch);
   };
   run(local_ != nullptr ? many_rows : 0, limit, [this, fetch, wanted] {
     if (!schema_.has_shared()) return deliver(fetch, *wanted, {});

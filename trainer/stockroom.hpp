@@ -25,7 +25,7 @@ class Stockroom {
 
   void perform(const roles::trainer::DivideRows& division);
   void perform(const roles::trainer::StepRows& step);
-  void perform(const roles::trainer::FetchRows& fetch);
+  void fetch_rows(const roles::trainer::FetchRows& fetch, const roles::KeptCheckpoints& checkpoints);
 
   /// From the aggregator. The answer is null if it has given none.
   void ask(const table::Bundle& request, const roles::Basis& basis,

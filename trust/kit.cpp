@@ -27,6 +27,7 @@ Kit Kit::load(const fs::path& folder) {
   Kit kit{.folder = folder,
           .authorities = read_certificates(folder / authorities_file),
           .revocations = read_revocations(folder / revocations_file),
+          .revoked_holders = read_revoked_holders(folder / revocations_file),
           .certificate = read_certificates(folder / certificate_file).front(),
           .key = read_key(folder / key_file)};
   read_versioned(folder / description_file, format_version, [&](const nlohmann::json& description) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "trust/x509.hpp"
 
@@ -29,6 +30,7 @@ struct Kit {
   job::Broker broker;
   std::vector<Certificate> authorities;
   Revocations revocations;
+  std::set<job::Principal> revoked_holders;
   Certificate certificate;
   Key key;
 };

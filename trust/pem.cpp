@@ -6,6 +6,8 @@
 #include <openssl/pem.h>
 #include <unistd.h>
 
+#include <sstream>
+
 #include "diagnostics/error.hpp"
 #include "tensor/file.hpp"
 
@@ -96,6 +98,15 @@ Revocations read_revocations(const fs::path& file) {
   return read_one(file, "a revocation list", X509_CRL_free, PEM_read_bio_X509_CRL);
 }
 
+std::set<job::Principal> read_revoked_holders(const fs::path& file) {
+  std::set<job::Principal> holders;
+  std::istringstream words(read_text(file));
+  for (std::string word; words >> word && !word.starts_with('-');) {
+    if (const auto holder = job::Principal::parse(word)) holders.insert(*holder);
+  }
+  return holders;
+}
+
 Key read_request(const fs::path& file) {
   constexpr int fewest_security_bits = 112;
   const auto request = read_one(file, "a signing request", X509_REQ_free, PEM_read_bio_X509_REQ);
@@ -114,8 +125,10 @@ std::string to_pem(std::span<const Certificate> certificates) {
   return text;
 }
 
-std::string to_pem(const Revocations& revocations) {
-  return written_by([&](BIO* out) { return PEM_write_bio_X509_CRL(out, revocations.get()); });
+std::string to_pem(const Revocations& revocations, const std::set<job::Principal>& revoked_holders) {
+  std::string names;
+  for (const job::Principal& holder : revoked_holders) names += fmt::format("Revoked: {}\n", holder.name());
+  return names + written_by([&](BIO* out) { return PEM_write_bio_X509_CRL(out, revocations.get()); });
 }
 
 // Given as a finished string, the name may be longer than the 64 characters that OpenSSL would allow.

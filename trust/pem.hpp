@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "trust/x509.hpp"
 
@@ -15,11 +16,14 @@ Key read_key(const std::filesystem::path& file, bool may_ask = false);
 std::vector<Certificate> read_certificates(const std::filesystem::path& file);
 std::vector<Certificate> certificates_in(const std::string& text);
 Revocations read_revocations(const std::filesystem::path& file);
+/// The holders that a revocation list's file names in lines of text ahead of the list: those that are left
+/// without a certificate. The list itself has only serial numbers, which no heartbeat shows.
+std::set<job::Principal> read_revoked_holders(const std::filesystem::path& file);
 /// The public key of a signing request, whose signature is checked.
 Key read_request(const std::filesystem::path& file);
 
 std::string to_pem(std::span<const Certificate> certificates);
-std::string to_pem(const Revocations& revocations);
+std::string to_pem(const Revocations& revocations, const std::set<job::Principal>& revoked_holders);
 /// A signing request for `holder`.
 std::string request_for(const Key& key, const job::Principal& holder);
 std::shared_ptr<X509_NAME> subject_named(const std::string& name);

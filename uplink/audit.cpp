@@ -10,16 +10,20 @@
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
 #include "roles/events.hpp"
-#include "tensor/file.hpp"
 
 namespace fedring::uplink {
 namespace {
 
 constexpr int format_version = 1;
 
-bool ends_in_mid_line(const std::filesystem::path& path) {
-  std::ifstream file(path);
-  return is_regular_file(path) && file.seekg(-1, std::ios::end) && file.get() != '\n';
+tensor::LogFile open_log(const std::filesystem::path& out, const job::TrainerId& id) {
+  try {
+    return tensor::LogFile(out / "audit" / job::flat_realm(id.realm) /
+                           (id.text().substr(id.realm.size() + 1) + ".jsonl"));
+  } catch (const RunError& error) {
+    throw InputError(fmt::format(
+        "cannot open the audit log: {}; name another folder with --out or FEDRING_OUT", error.what()));
+  }
 }
 
 std::set<std::string> metrics_in(const roles::Summary& summary) {
@@ -33,19 +37,7 @@ std::set<std::string> metrics_in(const roles::Summary& summary) {
 }  // namespace
 
 Audit::Audit(const std::filesystem::path& out, const job::Job& job, job::TrainerId id)
-    : path_(out / "audit" / job::flat_realm(id.realm) / (id.text().substr(id.realm.size() + 1) + ".jsonl")),
-      job_(job),
-      id_(std::move(id)) {
-  std::error_code error;
-  create_directories(path_.parent_path(), error);
-  if (!error) file_.open(path_, std::ios::app);
-  if (!file_.is_open()) {
-    throw InputError(
-        fmt::format("{}: cannot open the audit log: {}; name another folder with --out or FEDRING_OUT",
-                    path_.string(), error ? error.message() : system_cause()));
-  }
-  if (ends_in_mid_line(path_)) file_ << '\n';
-}
+    : file_(open_log(out, id)), job_(job), id_(std::move(id)) {}
 
 Audit::~Audit() {
   try {
@@ -114,9 +106,11 @@ void Audit::write(const char* stage, const Upload& upload, std::optional<bool> r
     // Steps come so fast that the names would fill a disk.
     if (std::exchange(named_[upload.what], names) != names || !job_.steps) line["tensors"] = names;
   }
-  file_ << line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n' << std::flush;
-  if (!file_)
-    throw RunError(fmt::format("{}: cannot write the audit log: {}", path_.string(), system_cause()));
+  try {
+    file_.append(line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
+  } catch (const RunError& error) {
+    throw RunError(fmt::format("cannot write the audit log: {}", error.what()));
+  }
 }
 
 }  // namespace fedring::uplink

@@ -2,11 +2,10 @@
 // goes, and one that says what went, so a process that is killed in between still leaves a trace.
 #pragma once
 
-#include <fstream>
-
 #include "job/tensors.hpp"
 #include "roles/messages.hpp"
 #include "tensor/hash.hpp"
+#include "tensor/log_file.hpp"
 
 namespace fedring::uplink {
 
@@ -46,11 +45,10 @@ class Audit {
 
   void write(const char* stage, const Upload& upload, std::optional<bool> received = {});
 
-  std::filesystem::path path_;
+  tensor::LogFile file_;
   const job::Job& job_;
   job::TrainerId id_;
   job::Tensors tensors_;
-  std::ofstream file_;
   std::optional<Upload> upload_;
   std::map<std::string, std::vector<std::string>> named_;  // In the last line of each kind.
 };

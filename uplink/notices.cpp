@@ -5,9 +5,9 @@
 namespace fedring::uplink {
 
 roles::Notice Notices::read(const channels::Mqtt::Message& message) {
-  message.require_live();
   try {
     auto notice = roles::decode<roles::Notice>(message.payload);
+    if (!std::holds_alternative<roles::Ending>(notice)) message.require_live();
     const auto* beacon = std::get_if<roles::Beacon>(&notice);
     if (beacon == nullptr || beacon->state != roles::Beacon::State::serving) return notice;
     if (beacon->tls && !has_kit_) refuse("it takes only TLS; give this process its kit with --kit");
@@ -16,6 +16,7 @@ roles::Notice Notices::read(const channels::Mqtt::Message& message) {
     has_heard_one_ = true;
     return notice;
   } catch (const roles::OtherProtocol& other) {
+    message.require_live();
     refuse(std::string(other.what()) + "; run the same release of fedring everywhere");
   }
 }

@@ -14,8 +14,9 @@ Route::Route(channels::Loop& loop, Origin origin) : loop_(loop), origin_(std::mo
   const job::Tier tier = job::Tier::above(job, id);
   above_ = tier.realm();
   if (!tier.is_brokered(id)) return;
-  tunnels_.emplace(loop, channels::Tunnels::Options{network, job.name + "-" + id.text(),
-                                                    roles::Topics(job.name).down(id), patience});
+  tunnels_.emplace(
+      loop, channels::Tunnels::Options{network, job.name + "-" + id.text(), roles::Topics(job.name).down(id),
+                                       std::min(patience, job.failure_timeout)});
 }
 
 void Route::begin_attempt() {

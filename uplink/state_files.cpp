@@ -10,6 +10,7 @@
 #include "diagnostics/error.hpp"
 #include "tensor/file.hpp"
 #include "tensor/hash.hpp"
+#include "uplink/rewinds.hpp"
 
 namespace fedring::uplink {
 namespace {
@@ -91,16 +92,38 @@ StateFiles::StateFiles(fs::path folder, std::string kind)
     : folder_(std::move(folder)),
       kind_(std::move(kind)),
       draft_(folder_ / fmt::format("{}{}.{}", draft_prefix, channels::random_word(), kind_)) {
-  if (!is_directory(folder_)) return;
-  for (const fs::path& path : fs::directory_iterator(folder_)) {
-    const std::string name = path.filename();
-    if (name.starts_with(draft_prefix) && path.extension() == draft_.extension()) old_drafts_.push_back(path);
-    if (!name.starts_with(round_prefix)) continue;
-    roles::Round round;
-    std::from_chars(name.data() + round_prefix.size(), name.data() + name.size(), round.value);
-    if (path == path_of(round)) rounds_.insert(round);
+  std::error_code missing;
+  for (const fs::path& path : fs::directory_iterator(folder_, missing)) {
+    if (path.filename().string().starts_with(draft_prefix) && path.extension() == draft_.extension())
+      old_drafts_.push_back(path);
   }
+  find_rounds();
   if (!rounds_.empty()) read_ahead_ = read_if_sound(path_of(*rounds_.rbegin()), *rounds_.rbegin());
+}
+
+std::optional<std::uint64_t> StateFiles::round_of(const std::string& name) const {
+  if (!name.starts_with(round_prefix)) return std::nullopt;
+  roles::Round round;
+  std::from_chars(name.data() + round_prefix.size(), name.data() + name.size(), round.value);
+  return path_of(round).filename() == name ? std::optional(round.value) : std::nullopt;
+}
+
+void StateFiles::find_rounds() {
+  rounds_.clear();
+  std::error_code missing;
+  for (const fs::path& path : fs::directory_iterator(folder_, missing)) {
+    if (const auto round = round_of(path.filename())) rounds_.insert({*round});
+  }
+}
+
+void StateFiles::follow(const roles::KeptCheckpoints& checkpoints) {
+  if (checkpoints.rewinds.empty()) return;
+  follow_rewinds(folder_, folder_ / ("rewound-" + kind_), checkpoints,
+                 [this](const std::string& name) { return round_of(name); });
+  if (std::exchange(rewinds_, checkpoints.rewinds) == checkpoints.rewinds) return;
+  read_ahead_.reset();
+  flushed_.clear();
+  find_rounds();
 }
 
 fs::path StateFiles::path_of(roles::Round round) const {
@@ -113,8 +136,7 @@ SavedState StateFiles::read(roles::Round round, roles::RunId run) {
   if (state->run != run) {
     throw InputError(
         fmt::format("{}: this saved state is of another run of the job. To start afresh, move {} away or "
-                    "name another folder "
-                    "with --out or FEDRING_OUT",
+                    "name another folder with --out or FEDRING_OUT",
                     path_of(round).string(), folder_.string()));
   }
   return *std::move(state);

@@ -29,6 +29,8 @@ class StateFiles {
   [[nodiscard]] std::filesystem::path path_of(roles::Round round) const;
   [[nodiscard]] const roles::trainer::SavedRounds& rounds() const { return rounds_; }
 
+  /// Sets aside the files of rounds that a rewind has undone, and takes back those that count again.
+  void follow(const roles::KeptCheckpoints& checkpoints);
   /// Throws InputError if that round's file is damaged, of a later format or of another run.
   SavedState read(roles::Round round, roles::RunId run);
   /// Returns once the state would survive the end of this process.
@@ -41,6 +43,9 @@ class StateFiles {
   void remove_draft() const;
 
  private:
+  [[nodiscard]] std::optional<std::uint64_t> round_of(const std::string& name) const;
+  void find_rounds();
+
   std::filesystem::path folder_;
   std::string kind_;
   std::filesystem::path draft_;
@@ -50,6 +55,7 @@ class StateFiles {
   roles::trainer::SavedRounds flushed_;
   std::vector<std::filesystem::path> old_drafts_;
   std::optional<SavedState> read_ahead_;
+  std::vector<roles::Rewind> rewinds_;  // That it has followed.
 };
 
 }  // namespace fedring::uplink

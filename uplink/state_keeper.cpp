@@ -14,22 +14,23 @@ namespace {
 using namespace roles::trainer;
 using tensor::Buffer;
 
-std::filesystem::path folder_of(const std::filesystem::path& out, const job::TrainerId& id) {
-  return out / "state" / job::flat_realm(id.realm) / id.text().substr(id.realm.size() + 1);
-}
-
 /// The file that a checkpoint needs is flushed before the one that it replaces is removed.
 void keep(StateFiles& files, const SavedRounds& needed, const Retain& retain) {
-  for (const roles::Round checkpoint : retain.checkpoints) {
+  for (const roles::Round checkpoint : retain.checkpoints.rounds) {
     if (const auto round = newest_up_to(needed, checkpoint)) files.flush(*round);
   }
   files.retain(needed);
+  files.follow(retain.checkpoints);
   if (retain.basis.closing) files.remove_draft();
 }
 
 void nothing() {}
 
 }  // namespace
+
+std::filesystem::path state_folder(const std::filesystem::path& out, const job::TrainerId& id) {
+  return out / "state" / job::flat_realm(id.realm) / id.text().substr(id.realm.size() + 1);
+}
 
 StateKeeper::StateKeeper(channels::Loop& loop, const std::filesystem::path& out, const job::Job& job,
                          const job::TrainerId& id, Parts first, Feed feed)
@@ -39,13 +40,13 @@ StateKeeper::StateKeeper(channels::Loop& loop, const std::filesystem::path& out,
       flushes_each_(!job.steps),
       first_(std::move(first)),
       feed_(std::move(feed)),
-      states_{{folder_of(out, id), "state"}, channels::Sideline(loop)},
-      residuals_{{folder_of(out, id), "residual"}, channels::Sideline(loop)} {}
+      states_{{state_folder(out, id), "state"}, channels::Sideline(loop)},
+      residuals_{{state_folder(out, id), "residual"}, channels::Sideline(loop)} {}
 
 void StateKeeper::perform(const Restore& restore) {
   const auto restored = std::make_shared<Restored>(Restored{restore.basis});
   const auto read_state = [this, restore, restored, first = std::exchange(first_, {})] {
-    if (has_state_) restore_state(restore.basis, first, *restored);
+    if (has_state_) restore_state(restore, first, *restored);
   };
   const auto answer = [this, restored] { feed_(std::exchange(*restored, {})); };
   states_.worker.offload(read_state, [this, restore, restored, answer] {
@@ -55,13 +56,14 @@ void StateKeeper::perform(const Restore& restore) {
 }
 
 // The first state is saved as that of round 0, for a job that goes back behind this trainer's first round.
-void StateKeeper::restore_state(const roles::Basis& basis, const Parts& first, Restored& restored) {
+void StateKeeper::restore_state(const Restore& restore, const Parts& first, Restored& restored) {
+  const roles::Basis& basis = restore.basis;
+  states_.files.follow(restore.checkpoints);
   if (states_.files.rounds().empty()) {
     if (basis.round.value > 1) {
       log::warning(
           "{}: {} has no saved state, so this trainer's own state starts afresh in round {}. If it has "
-          "trained in "
-          "this job before, stop it and set --out or FEDRING_OUT as it was",
+          "trained in this job before, stop it and set --out or FEDRING_OUT as it was",
           id_, states_.files.path_of({}).parent_path().string(), basis.round.value);
     }
     return states_.files.write({basis.run, {}, 0, first});
@@ -72,8 +74,7 @@ void StateKeeper::restore_state(const roles::Basis& basis, const Parts& first, R
   if (round >= basis.round) {
     throw InputError(
         fmt::format("{}: this saved state is of round {}, and the job goes on after round {}. Put back the "
-                    "state of that time, or "
-                    "remove this one to go on without it",
+                    "state of that time, or remove this one to go on without it",
                     states_.files.path_of(round).string(), round.value, basis.round.previous().value));
   }
   log::info("{}: going on from {}", id_, states_.files.path_of(round).string());
@@ -83,6 +84,7 @@ void StateKeeper::restore_state(const roles::Basis& basis, const Parts& first, R
 }
 
 void StateKeeper::restore_residual(const Restore& restore, Restored& restored) {
+  residuals_.files.follow(restore.checkpoints);
   if (residuals_.files.rounds().empty()) return;
   const std::optional<roles::Round> round = newest_up_to(residuals_.files.rounds(), restore.counted);
   // A file that is not needed is about to be removed, which must not happen to that of another run.

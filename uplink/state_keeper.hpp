@@ -11,6 +11,8 @@
 
 namespace fedring::uplink {
 
+std::filesystem::path state_folder(const std::filesystem::path& out, const job::TrainerId& id);
+
 class StateKeeper {
  public:
   using Feed = std::function<void(const roles::trainer::Input&)>;
@@ -34,7 +36,8 @@ class StateKeeper {
     channels::Sideline worker;
   };
 
-  void restore_state(const roles::Basis& basis, const Parts& first, roles::trainer::Restored& restored);
+  void restore_state(const roles::trainer::Restore& restore, const Parts& first,
+                     roles::trainer::Restored& restored);
   void restore_residual(const roles::trainer::Restore& restore, roles::trainer::Restored& restored);
   void write(Store& store, SavedState state, roles::trainer::Input answer);
 

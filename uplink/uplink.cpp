@@ -67,6 +67,8 @@ void Uplink::connect(std::size_t shard) {
   }
   link.send_message(roles::encode(roles::Upstream(hello)));
   if (!ranks_.empty()) link.send_message(roles::encode(roles::Upstream(roles::Ranking{ranks_})));
+  link.send_heartbeats(site_.loop, site_.job.failure_timeout);
+  link.expect_heartbeats(site_.loop, site_.job.failure_timeout);
 
   channels::SliceLink::Handlers handlers{
       .message = [this, shard](

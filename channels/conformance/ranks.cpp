@@ -74,7 +74,8 @@ Rank::Rank(const Trial& trial, std::size_t rank, Board& board)
       device_(device_for(trial, rank)),
       engine_(device_->engine()),
       backends_(loop_, {job_tag("conformance"), {"127.0.0.1", 0}, trial.patience},
-                trial.on_gpu ? device_ : nullptr, [](const std::string& cause) { throw RunError(cause); }) {
+                trial.on_gpu ? device_ : nullptr,
+                [](const Nccl::Loss& loss) { throw RunError(loss.cause); }) {
   board_.seats.at(rank).port = backends_.address().port;
 }
 

@@ -16,6 +16,7 @@ using tensor::Buffer;
 /// A small operation is over sooner than a thread can be woken.
 constexpr Duration eager_time(200);
 constexpr Duration poll_period(50);
+constexpr Duration longest_gap = std::chrono::milliseconds(500);
 /// An operation's deadline allows for a link of 80 Mbit/s.
 constexpr std::size_t least_bytes_in_a_microsecond = 10;
 
@@ -82,8 +83,7 @@ Buffer Communicator::own_term(const Reduction& reduction, const Buffer& room, Dt
 void Communicator::allreduce(const Reduction& reduction) {
   require_open();
   // The caller's stream may be a whole backward pass behind, which no deadline should count.
-  if (reduction.ready)
-    poll(Duration::max() / 2, "the caller's stream", [&](ncclResult_t) { return reduction.ready->passed(); });
+  if (reduction.ready) poll(Duration::max() / 2, [&](ncclResult_t) { return reduction.ready->passed(); });
   engine_->follow(reduction.ready);
 
   const Dtype dtype = carried_as(reduction.dtype);
@@ -143,31 +143,36 @@ void Communicator::all_to_all(const Shuffle& shuffle, std::size_t rank) {
 void Communicator::complete(ncclResult_t result, std::size_t bytes) {
   await_acceptance(result);
   const tensor::Marker end = engine_->mark();
+  pulse_->note_work(end);
+  const Duration time = patience_ + Duration(bytes / least_bytes_in_a_microsecond);
   // An error ends NCCL's kernel early, so the state is read once more after the stream is seen to be done.
   bool passed = false;
-  poll(patience_ + Duration(bytes / least_bytes_in_a_microsecond), "the other members",
-       [&](ncclResult_t) { return std::exchange(passed, end->passed()); });
+  if (!poll(time, [&](ncclResult_t) { return std::exchange(passed, end->passed()); }))
+    give_up(fmt::format("it waited {} s for the other members", time / std::chrono::seconds(1)));
 }
 
 void Communicator::await_acceptance(ncclResult_t result) {
   if (result == ncclSuccess) return;
   if (result != ncclInProgress) give_up(nccl_.error_string(result));
-  poll(std::max(patience_, setup_time), "its connections",
-       [](ncclResult_t state) { return state == ncclSuccess; });
+  const Duration time = std::max(patience_, setup_time);
+  if (!poll(time, [](ncclResult_t state) { return state == ncclSuccess; }))
+    give_up(fmt::format("it waited {} s for its connections", time / std::chrono::seconds(1)), true);
 }
 
-void Communicator::poll(Duration time, const char* awaited, const std::function<bool(ncclResult_t)>& done) {
-  for (const Duration began = steady_time();; ++pulse_->beats) {
+// A long gap between two polls means that the process did not run, which is no waiting.
+bool Communicator::poll(Duration time, const std::function<bool(ncclResult_t)>& done) {
+  Duration waited{};
+  for (Duration polled_at = steady_time(); waited <= time; ++pulse_->beats) {
     ncclResult_t state = ncclSuccess;
     if (const ncclResult_t result = nccl_.state(communicator_, &state); result != ncclSuccess) state = result;
     if (state != ncclSuccess && state != ncclInProgress) give_up(nccl_.error_string(state));
     if (cancelled_) give_up("cancelled");
-    if (done(state)) return;
-    const Duration waited = steady_time() - began;
-    if (waited > time)
-      give_up(fmt::format("it waited {:.0f} s for {}", std::chrono::duration<double>(time).count(), awaited));
+    if (done(state)) return true;
     waited < eager_time ? std::this_thread::yield() : std::this_thread::sleep_for(poll_period);
+    const Duration now = steady_time();
+    waited += std::min(now - std::exchange(polled_at, now), longest_gap);
   }
+  return false;
 }
 
 void Communicator::require_open() {
@@ -175,9 +180,11 @@ void Communicator::require_open() {
 }
 
 // Aborting here, while the caller still holds the buffers, keeps them from being reused under NCCL.
-void Communicator::give_up(const std::string& cause) {
+void Communicator::give_up(const std::string& cause, bool is_unconnected) {
+  const Failure failure{"NCCL: " + cause, is_unconnected};
+  if (const auto failed = std::exchange(failed_, nullptr)) failed(failure);
   abort();
-  throw RunError("NCCL: " + cause);
+  throw RunError(failure.cause);
 }
 
 void Communicator::abort() {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 
 #include "channels/loop.hpp"
 #include "channels/nccl/library.hpp"
@@ -13,9 +14,23 @@
 namespace fedring::channels::nccl {
 
 /// What a watchdog on another thread can see of this one.
-struct Pulse {
+class Pulse {
+ public:
   std::atomic<std::uint64_t> beats = 0;
   std::atomic<bool> aborting = false;
+
+  void note_work(tensor::Marker end) {
+    const std::scoped_lock lock(mutex_);
+    last_work_ = std::move(end);
+  }
+  [[nodiscard]] bool is_gpu_busy() {
+    const std::scoped_lock lock(mutex_);
+    return last_work_ && !last_work_->passed();
+  }
+
+ private:
+  std::mutex mutex_;
+  tensor::Marker last_work_;
 };
 
 class Communicator {
@@ -23,11 +38,20 @@ class Communicator {
   /// Starting and connecting take NCCL long on a large machine, however short the job's patience is.
   static constexpr Duration setup_time = std::chrono::seconds(60);
 
+  struct Failure {
+    std::string cause;
+    bool is_unconnected = false;  ///< It has waited `setup_time` for its connections.
+  };
+
   Communicator(std::shared_ptr<tensor::Device> gpu, Duration patience, std::shared_ptr<Pulse> pulse)
       : gpu_(std::move(gpu)), patience_(patience), pulse_(std::move(pulse)) {}
 
   /// As text.
   static std::string make_id();
+
+  /// An abort may wait until the other members abort too, so they must hear of a failure before it. `failed`
+  /// is called at most once, and must be set before the first call.
+  void on_failure(std::function<void(const Failure&)> failed) { failed_ = std::move(failed); }
 
   void connect(const std::string& id, std::size_t size, std::size_t rank);
   void allreduce(const Reduction& reduction);
@@ -49,14 +73,16 @@ class Communicator {
   /// Sees a call through: NCCL may still be queueing it when it returns, and the GPU runs it later still.
   void complete(ncclResult_t result, std::size_t bytes);
   void await_acceptance(ncclResult_t result);
-  void poll(Duration time, const char* awaited, const std::function<bool(ncclResult_t state)>& done);
+  /// Returns false once `time` is over.
+  bool poll(Duration time, const std::function<bool(ncclResult_t state)>& done);
   void require_open();
-  [[noreturn]] void give_up(const std::string& cause);
+  [[noreturn]] void give_up(const std::string& cause, bool is_unconnected = false);
 
   const Library& nccl_ = Library::get();
   std::shared_ptr<tensor::Device> gpu_;
   Duration patience_;
   std::shared_ptr<Pulse> pulse_;
+  std::function<void(const Failure&)> failed_;
   std::atomic<bool> cancelled_ = false;
   std::unique_ptr<tensor::Engine> engine_;
   ncclComm_t communicator_ = nullptr;

@@ -1,5 +1,6 @@
 #include "channels/nccl/nccl.hpp"
 
+#include <fstream>
 #include <utility>
 
 #include "channels/nccl/worker.hpp"
@@ -9,15 +10,40 @@ namespace fedring::channels {
 namespace nccl {
 namespace {
 
+constexpr const char* interface_setting = "NCCL_SOCKET_IFNAME";
+
+/// NCCL takes its settings from the environment, or else from these files.
+bool has_chosen_interface() {
+  const char* named = std::getenv("NCCL_CONF_FILE");
+  const char* home = std::getenv("HOME");
+  const std::string own = named != nullptr ? named : std::string(home != nullptr ? home : "") + "/.nccl.conf";
+  for (const std::string& path : {own, std::string("/etc/nccl.conf")}) {
+    std::ifstream file(path);
+    for (std::string line; std::getline(file, line);) {
+      if (line.starts_with(interface_setting)) return true;
+    }
+  }
+  return std::getenv(interface_setting) != nullptr;
+}
+
 class Ring final : public Sequenced {
  public:
   Ring(Loop& loop, Worker& worker, std::shared_ptr<Communicator> communicator,
-       std::unique_ptr<Collective> control, Nccl::Seat seat)
+       std::unique_ptr<Collective> control, Nccl::Seat seat, const Nccl::Lost& lost)
       : Sequenced(loop, seat.rank),
         worker_(worker),
         communicator_(std::move(communicator)),
         control_(std::move(control)),
         size_(seat.size) {
+    const auto failure = std::make_shared<Communicator::Failure>();
+    const Callback report = unless_failed([this, failure, lost] {
+      if (failure->is_unconnected) lost({Nccl::Loss::Kind::never_connects, failure->cause});
+      fail(rank(), failure->cause);
+    });
+    communicator_->on_failure([post = worker.poster(), failure, report](const Communicator::Failure& found) {
+      *failure = found;
+      post(report);
+    });
     if (seat.rank != 0) return;
     const auto id = std::make_shared<std::string>();
     on_worker([id](Communicator&) { *id = Communicator::make_id(); },
@@ -103,7 +129,7 @@ class Backend final : public Nccl {
   std::unique_ptr<Collective> form(std::unique_ptr<Collective> control, Seat seat) override {
     auto communicator = std::make_shared<Communicator>(options_.gpu, options_.patience, worker_.pulse());
     return std::make_unique<Ring>(loop_, worker_, std::move(communicator), std::move(control),
-                                  std::move(seat));
+                                  std::move(seat), options_.lost);
   }
 
  private:
@@ -117,6 +143,8 @@ class Backend final : public Nccl {
 
 std::unique_ptr<Nccl> Nccl::open(Loop& loop, Options options) {
   nccl::Library::get();
+  if (!options.interface.empty() && !nccl::has_chosen_interface())
+    ::setenv(nccl::interface_setting, ("=" + options.interface).c_str(), 0);  // Without "=" it is a prefix.
   return std::make_unique<nccl::Backend>(loop, std::move(options));
 }
 

@@ -10,11 +10,24 @@ namespace fedring::channels {
 /// A process's use of NCCL, over all views. It must outlive its collectives.
 class Nccl {
  public:
+  /// Why this process had better do without NCCL.
+  struct Loss {
+    enum class Kind : std::uint8_t {
+      never_connects,
+      call_hangs,  ///< A call has not returned, so no other can be made. NCCL's work on the GPU is over.
+      gpu_hangs,   ///< The same while NCCL still holds the GPU, so the process had better end.
+    };
+
+    Kind kind = Kind::never_connects;
+    std::string cause;
+  };
+  using Lost = std::function<void(const Loss& loss)>;
+
   struct Options {
     std::shared_ptr<tensor::Device> gpu;
     Duration patience{};
-    /// Called if NCCL does not return from a call. The process cannot use its GPU again, and had better end.
-    std::function<void(const std::string& cause)> hung;
+    Lost lost;
+    std::string interface;  ///< For NCCL's sockets, unless the user has chosen one. It may be empty.
   };
   struct Seat {
     std::size_t rank = 0;

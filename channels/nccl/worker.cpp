@@ -14,7 +14,7 @@ constexpr Duration least_abort_time = std::chrono::seconds(5);
 }  // namespace
 
 Worker::Worker(Loop& loop, const Nccl::Options& options)
-    : abort_time_(std::max(options.patience, least_abort_time)), hung_(options.hung), watchdog_(loop) {
+    : abort_time_(std::max(options.patience, least_abort_time)), lost_(options.lost), watchdog_(loop) {
   shared_->loop = &loop;
   run([gpu = options.gpu] { gpu->adopt_thread(); }, nullptr);
   thread_ = std::thread([shared = shared_] { serve(*shared); });
@@ -35,6 +35,13 @@ void Worker::run(Callback task, Done done) {
   const std::scoped_lock lock(shared_->mutex);
   shared_->tasks.emplace_back(std::move(task), std::move(done));
   shared_->changed.notify_all();
+}
+
+std::function<void(Callback)> Worker::poster() const {
+  return [shared = shared_](Callback callback) {
+    const std::scoped_lock lock(shared->mutex);
+    if (shared->loop != nullptr) shared->loop->post(std::move(callback));
+  };
 }
 
 void Worker::serve(Shared& shared) {
@@ -72,8 +79,9 @@ void Worker::watch() {
   if (still_for_ < (aborting ? abort_time_ : std::max(abort_time_, Communicator::setup_time))) return;
   given_up_ = true;
   watchdog_.cancel();
-  hung_(fmt::format("{} has not returned in {} s", aborting ? "NCCL's abort" : "a call to NCCL",
-                    still_for_ / std::chrono::seconds(1)));
+  lost_({shared_->pulse.is_gpu_busy() ? Nccl::Loss::Kind::gpu_hangs : Nccl::Loss::Kind::call_hangs,
+         fmt::format("{} has not returned in {} s", aborting ? "NCCL's abort" : "a call to NCCL",
+                     still_for_ / std::chrono::seconds(1))});
 }
 
 }  // namespace fedring::channels::nccl

@@ -23,6 +23,8 @@ class Worker {
   ~Worker();
 
   void run(Callback task, Done done);
+  /// Lets a task post to the loop, for as long as the worker is there.
+  [[nodiscard]] std::function<void(Callback)> poster() const;
   [[nodiscard]] std::shared_ptr<Pulse> pulse() const { return {shared_, &shared_->pulse}; }
 
  private:
@@ -39,7 +41,7 @@ class Worker {
   void watch();
 
   Duration abort_time_;
-  std::function<void(const std::string&)> hung_;
+  Nccl::Lost lost_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   std::thread thread_;
   Timer watchdog_;

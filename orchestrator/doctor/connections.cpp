@@ -6,6 +6,7 @@
 #include "channels/frame.hpp"
 #include "job/tier.hpp"
 #include "roles/topics.hpp"
+#include "roles/wire.hpp"
 #include "tensor/hash.hpp"
 #include "uplink/notices.hpp"
 #include "uplink/route.hpp"
@@ -63,6 +64,10 @@ struct Way {
         return fmt::format("have the proxy allow CONNECT to {}, and check the login in its URL",
                            target.text());
       case Step::login:
+        if (fault.cause.starts_with("its limit"))
+          return "raise that limit at the broker, or use another broker";
+        if (fault.cause.starts_with("it refuses the subscription"))
+          return "let this user read the job's topics";
         return fault.refusal ? "check FEDRING_BROKER_USER and FEDRING_BROKER_PASSWORD"
                              : "check the URL's scheme and port, and see the broker's log";
       default:
@@ -104,6 +109,7 @@ class Connections {
 
   void check() {
     if (!check_broker()) return;
+    check_packet_limit();
     check_acl();
     if (!await(time_for_a_beacon, [this] { return beacon_ || misfit_; })) {
       return Findings::warn(
@@ -155,6 +161,17 @@ class Connections {
     } catch (const InputError& error) {
       misfit_ = error.what();
     }
+  }
+
+  // Only a built-in model's tensors are known here.
+  void check_packet_limit() {
+    const channels::Mqtt& mqtt = mqtt_.value();
+    const roles::Presence application{.id = id_, .tensors = job::built_in_tensors(job_)};
+    if (const auto excess = mqtt.excess_of({topics_.presence(id_), roles::encode(application)})) {
+      return findings_.fail("packet limit", "the list of the model's tensors is too large: " + *excess,
+                            "raise the broker's limit, which is max_packet_size in Mosquitto");
+    }
+    Findings::pass("packet limit", byte_size(mqtt.largest_packet()));
   }
 
   // A broker without an ACL is not probed further, as the probes would reach whoever watches the job.

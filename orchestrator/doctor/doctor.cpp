@@ -141,7 +141,7 @@ class Doctor {
       Findings::pass(step, fmt::format("{}; the first is {}", counted(count, "GPU"), gpu->name()));
       step = "NCCL";
       channels::Loop loop;
-      channels::Nccl::open(loop, {gpu, job_.failure_timeout, [](const std::string&) {}});
+      channels::Nccl::open(loop, {gpu, job_.failure_timeout, [](const channels::Nccl::Loss&) {}});
       Findings::pass(step, "it loads; fedring-gpu-check tries it in earnest");
     } catch (const InputError& error) {
       needed ? findings_.fail(step, error.what(),

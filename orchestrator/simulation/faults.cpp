@@ -25,6 +25,7 @@ void pick_trainer(Cluster& cluster, Harm harm) {
 
 void freeze(Cluster& cluster, const ProcessRef& process) {
   if (!process->alive || std::exchange(process->frozen, true)) return;
+  cluster.stage().network.note_freeze(process);
   cluster.world().after(a_while(cluster), [&world = cluster.world(), process] {
     world.note(process->name, "thaws");
     world.thaw(process);
@@ -209,6 +210,8 @@ void reset_connections(Cluster& cluster) {
   pick_trainer(cluster, [&](TrainerProcess& victim) { cluster.stage().network.reset(victim.id().text()); });
 }
 
+void swallow_data(Cluster& cluster) { cluster.stage().network.swallow_one(); }
+
 template <Broker::Habit Habit>
 void mistreat_messages(Cluster& cluster) {
   cluster.stage().broker.take_habit(Habit, a_while(cluster) / 2, a_while(cluster) / 2);
@@ -240,6 +243,7 @@ constexpr std::array faults{
     Fault{"block a link", block_link},
     Fault{"sever a ring's link for good", sever_ring_link},
     Fault{"reset a trainer's connections", reset_connections, true},
+    Fault{"have a connection swallow its data", swallow_data, true},
     Fault{"lose messages", mistreat_messages<Broker::Habit::loses>, true},
     Fault{"repeat messages", mistreat_messages<Broker::Habit::repeats>, true},
     Fault{"delay and reorder messages", mistreat_messages<Broker::Habit::delays>, true},

@@ -51,6 +51,29 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
     send(side, [this, side] { tell_closed(1 - side); }, {});
   }
 
+  [[nodiscard]] bool is_open() const { return !broken_ && ends_[0].open && ends_[1].open; }
+  [[nodiscard]] bool is_blocked() const {
+    return network_.blocked(ends_[0].process->name, ends_[1].process->name);
+  }
+
+  /// The end that goes deaf gives up after the timeout. Its peer then hears no heartbeats either.
+  void swallow_towards(std::size_t side) {
+    World& world = network_.world_;
+    world.note("FAULT", "  {} hears no more from {}", ends_.at(side).process->name,
+               ends_.at(1 - side).process->name);
+    ends_.at(side).is_deaf = true;
+    const Duration delay = world.between(network_.timeout_, network_.timeout_ * 5 / 4);
+    world.after(delay, [self = shared_from_this(), side] { self->give_up(side); });
+    world.after(2 * delay, [self = shared_from_this(), side] { self->give_up(1 - side); });
+  }
+
+  /// A broker waits much longer for a client.
+  void give_up_on(const ProcessRef& frozen) {
+    for (const std::size_t side : {0, 1}) {
+      if (ends_.at(1 - side).process == frozen && ends_.at(side).process->name != "broker") give_up(side);
+    }
+  }
+
   void break_off() {
     if (std::exchange(broken_, true)) return;
     for (const std::size_t side : {0, 1}) hand_over(side, [this, side] { tell_closed(side); });
@@ -68,7 +91,13 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
     Callback closed;
     std::list<Packet> on_the_way;
     std::optional<Time> stuck_since;
+    bool is_deaf = false;
   };
+
+  void give_up(std::size_t side) {
+    ends_.at(side).is_deaf = true;
+    hand_over(side, [this, side] { tell_closed(side); });
+  }
 
   void tell_closed(std::size_t side) {
     if (const Callback closed = std::exchange(ends_.at(side).closed, nullptr)) closed();
@@ -94,13 +123,13 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
     if (broken_) return;
     End& end = ends_.at(side);
     World& world = network_.world_;
-    if (network_.blocked(ends_[0].process->name, ends_[1].process->name)) {
+    if (is_blocked()) {
       if (!end.stuck_since) end.stuck_since = world.now();
-      if (world.now() - *end.stuck_since > network_.patience_) return break_off();
+      if (world.now() - *end.stuck_since > network_.timeout_) return break_off();
       return world.after(retransmission, [self = shared_from_this(), side] { self->land(side); });
     }
     end.stuck_since.reset();
-    hand_over(side, std::move(end.on_the_way.front().arrival));
+    if (!end.is_deaf) hand_over(side, std::move(end.on_the_way.front().arrival));
     end.on_the_way.pop_front();
     if (!end.on_the_way.empty()) carry(side);
   }
@@ -128,12 +157,43 @@ std::pair<Socket, Socket> Network::connect(const ProcessRef& from, const Process
 
 void Network::block(const std::string& one, const std::string& other, Duration time) {
   world_.after(time, [this, block = blocks_.emplace(one, other)] { blocks_.erase(block); });
+  world_.after(timeout_, [this] {
+    for (const auto& wire : wires()) {
+      if (wire->is_blocked()) wire->break_off();
+    }
+  });
 }
 
 void Network::reset(const std::string& name) {
-  for (const auto& each : wires_) {
-    if (const auto wire = each.lock(); wire && wire->touches(name)) wire->break_off();
+  for (const auto& wire : wires()) {
+    if (wire->touches(name)) wire->break_off();
   }
+}
+
+void Network::swallow_one() {
+  std::vector<std::shared_ptr<Socket::Wire>> open = wires();
+  std::erase_if(open, [](const auto& wire) { return !wire->is_open(); });
+  if (open.empty()) return;
+  Socket::Wire& wire = *open[world_.below(open.size())];
+  const std::size_t side = world_.below(2);
+  wire.swallow_towards(side);
+  if (world_.one_in(2)) wire.swallow_towards(1 - side);
+}
+
+void Network::note_freeze(const ProcessRef& process) {
+  world_.after(timeout_, [this, process] {
+    if (!process->frozen || !process->alive) return;
+    for (const auto& wire : wires()) wire->give_up_on(process);
+    note_freeze(process);
+  });
+}
+
+std::vector<std::shared_ptr<Socket::Wire>> Network::wires() const {
+  std::vector<std::shared_ptr<Socket::Wire>> all;
+  for (const auto& each : wires_) {
+    if (auto wire = each.lock()) all.push_back(std::move(wire));
+  }
+  return all;
 }
 
 bool Network::blocked(const std::string& one, const std::string& other) const {

@@ -1,6 +1,6 @@
-// Connections that behave as TCP does: ordered while they last, silent while the way is blocked, and closed
-// by the kernel when a process dies or a block outlasts its patience. A frozen process's kernel still
-// answers.
+// Connections that behave as those of channels/ do. They are ordered while they last, and closed when a
+// process dies. An end that hears no heartbeat for the timeout gives up, be the way blocked, the data
+// swallowed or the peer frozen.
 #pragma once
 
 #include <set>
@@ -34,7 +34,7 @@ class Socket {
 
 class Network {
  public:
-  Network(World& world, Duration patience) : world_(world), patience_(patience) {}
+  Network(World& world, Duration timeout) : world_(world), timeout_(timeout) {}
 
   std::pair<Socket, Socket> connect(const ProcessRef& from, const ProcessRef& to);
 
@@ -42,13 +42,18 @@ class Network {
   void block(const std::string& one, const std::string& other, Duration time);
   /// Resets all connections of a name.
   void reset(const std::string& name);
+  /// One connection swallows all that is sent in one direction or in both, for good, and its ends stay open.
+  void swallow_one();
+  /// Its peers hear no heartbeats for as long as it stays frozen.
+  void note_freeze(const ProcessRef& process);
 
  private:
   friend class Socket;
+  [[nodiscard]] std::vector<std::shared_ptr<Socket::Wire>> wires() const;
   [[nodiscard]] bool blocked(const std::string& one, const std::string& other) const;
 
   World& world_;
-  Duration patience_;
+  Duration timeout_;
   std::multiset<std::pair<std::string, std::string>> blocks_;
   std::vector<std::weak_ptr<Socket::Wire>> wires_;
 };

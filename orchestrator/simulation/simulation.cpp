@@ -74,7 +74,7 @@ bool has_quorum(Cluster& cluster, const job::Tier& tier) {
   std::vector<job::Tier> below = job::Tier::middles(tier.job());
   std::erase_if(below,
                 [&](const job::Tier& each) { return !tier.serves(each.id()) || !has_quorum(cluster, each); });
-  return rings.size() + below.size() >= tier.role().quorum;
+  return rings.size() + below.size() >= tier.quorum();
 }
 
 /// The dead stay dead, unless the job has no quorum without them.

@@ -25,9 +25,7 @@ inline job::Tensors simulated_tensors(const job::Job& job) {
 
 struct Stage {
   Stage(const job::Job& simulated, std::uint64_t seed, World::Transcript transcript)
-      : job(simulated),
-        world(seed, std::move(transcript)),
-        network(world, job.failure_timeout + roles::reconnect_time) {}
+      : job(simulated), world(seed, std::move(transcript)), network(world, job.failure_timeout) {}
 
   /// Calls every checker's `hook`.
   template <class Hook, class... Args>

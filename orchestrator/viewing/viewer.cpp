@@ -19,6 +19,7 @@ constexpr channels::Duration time_for_a_beacon = std::chrono::milliseconds(1200)
 Viewer::Viewer(channels::Loop& loop, const job::Job& job, const channels::Network& network, Handlers handlers,
                double since)
     : topics_(job.name),
+      site_(network.holder() && network.holder()->kind == job::Principal::Kind::site ? network.site() : ""),
       handlers_(std::move(handlers)),
       since_(since),
       picture_{.job = job.name},
@@ -26,7 +27,7 @@ Viewer::Viewer(channels::Loop& loop, const job::Job& job, const channels::Networ
       mqtt_(loop,
             {.network = network,
              .name = job.name + "-viewer",
-             .subscriptions = {topics_.history(), topics_.dashboard(), topics_.beacon()}},
+             .subscriptions = {topics_.history(site_), topics_.dashboard(site_), topics_.beacon()}},
             {.up =
                  [this] {
                    connected_ = true;
@@ -40,9 +41,9 @@ Viewer::Viewer(channels::Loop& loop, const job::Job& job, const channels::Networ
 }
 
 void Viewer::hear(const channels::Mqtt::Message& message) {
-  if (message.topic == topics_.history()) {
+  if (message.topic == topics_.history(site_)) {
     if (since_ == 0 || !message.retained) picture_.history = roles::decode<roles::History>(message.payload);
-  } else if (message.topic == topics_.dashboard()) {
+  } else if (message.topic == topics_.dashboard(site_)) {
     auto dashboard = roles::decode<roles::Dashboard>(message.payload);
     if (dashboard.started < since_) return;
     picture_.dashboard = std::move(dashboard);

@@ -35,6 +35,7 @@ class Viewer {
   void review(bool has_news);
 
   roles::Topics topics_;
+  std::string site_;  // Whose kit it has, or empty for the hub.
   Handlers handlers_;
   double since_;
   Picture picture_;

@@ -62,6 +62,7 @@ class Run:
 
         A `break` or an exception leaves the job without committing that round, and the others go on. If a
         variable holds this iterator, as with a progress bar, Python does not end it then; use `with run:`.
+        If the job has ended before this trainer got any model, this raises SystemExit with status 0.
         """
         if self._looped:
             raise InputError("a run has one loop over its rounds; to take part again, call join again")
@@ -76,6 +77,8 @@ class Run:
                 while (number := self._next_round(trainer)) is not None:
                     with Round(number, trainer, self._model, self._state.loaders)._open() as rnd:
                         yield rnd
+                if self._trainer is not None and not trainer.has_global_model():
+                    sys.exit(0)  # The rest of the script would take an untrained model for the job's result.
                 self._model.finish()
         except BaseException as error:
             self._model.leave_early()

@@ -28,15 +28,16 @@ job::Job stepping_job(const std::string& changes = "{}") {
 }
 
 /// Its model has a frozen part, and its optimiser a state.
-void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std::uint64_t round) {
+void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std::uint64_t round,
+          float scale = 1) {
   const job::Job job = stepping_job();
   job::Tensors tensors = job::built_in_tensors(job);
   tensors.push_back({.name = "base", .shape = {3}, .kind = "frozen"});
   const Portion portion(job, tensors, 0, 1);
-  const Holding holding{filled(10, static_cast<float>(round)), filled(3, 7), {}, {filled(10, 9)}};
+  const Holding holding{filled(10, scale * static_cast<float>(round)), filled(3, 7), {}, {filled(10, 9)}};
   roles::Seals seals = portion.seal_model(holding);
   tensor::Pool pool;
-  seals.state = portion.write(draft_files(out, {round}, {8}), holding, pool);
+  seals.state = portion.write(draft_files(out, {round}, {8}, 0), holding, pool);
   checkpoints.seal({{{5}, {round}, seals, round, {{"eu", 1}}},
                     job::checkpoint_settings_of(job),
                     {12, {"a line"}},
@@ -137,10 +138,10 @@ TEST_CASE("the learning rate is for parameters while buffers take the mean and i
 }
 
 TEST_CASE("a checkpoint") {
-  const job::Job job = stepping_job();
+  job::Job job = stepping_job();
   const test::TempFolder out;
-  const Checkpoints checkpoints(out.path());
-  CHECK_FALSE(checkpoints.resume(job));
+  const Checkpoints checkpoints(job, out.path());
+  CHECK_FALSE(checkpoints.resume());
   save(checkpoints, out.path(), 1);
   const std::string first_model = test::read_file(checkpoints.model_path());
   save(checkpoints, out.path(), 2);
@@ -153,7 +154,7 @@ TEST_CASE("a checkpoint") {
     std::filesystem::remove(checkpoints.model_path());
     out.write("model.safetensors", first_model);
 
-    const Manifest resumed = checkpoints.resume(job).value();
+    const Manifest resumed = checkpoints.resume().value();
     CHECK(resumed.progress.finished.value == 2);
     CHECK(resumed.progress.members.at(0).text() == "eu/1");
     CHECK(resumed.journal.lines.at(0) == "a line");
@@ -177,23 +178,36 @@ TEST_CASE("a checkpoint") {
         damaged[i] ^= 1;
         out.write(name, damaged);
         CAPTURE(name, i);
-        CHECK_THROWS_AS(checkpoints.resume(job), InputError);
+        CHECK_THROWS_AS(checkpoints.resume(), InputError);
       }
       out.write(name, whole);
     }
   }
+  SECTION("outlasts a rewind whose first new checkpoint fails") {
+    checkpoints.rewind({{9}, {1}});
+    CHECK(checkpoints.resume().value().progress.finished.value == 1);
+    std::filesystem::create_directory(out / "checkpoint/manifest.draft");
+    CHECK_THROWS(save(checkpoints, out.path(), 2, 100));
+    std::filesystem::remove(out / "checkpoint/manifest.draft");
+    checkpoints.rewind({{10}, {2}});
+    CHECK(checkpoints.resume().value().progress.finished.value == 2);
+    CHECK(test::read_file(checkpoints.model_path()) == model);
+  }
   SECTION("of a later format is refused") {
     out.write("checkpoint/manifest.json", R"({"version": 2})");
-    CHECK_THROWS_WITH(checkpoints.resume(job), Contains("format version 2"));
+    CHECK_THROWS_WITH(checkpoints.resume(), Contains("format version 2"));
   }
   SECTION("is not wound back") {
-    CHECK_THROWS_WITH(checkpoints.resume(stepping_job(R"({"rounds": 1})")), Contains("is of round 2"));
+    job.rounds = 1;
+    CHECK_THROWS_WITH(checkpoints.resume(), Contains("is of round 2"));
   }
   SECTION("that is missing does not let a model be overwritten") {
     std::filesystem::remove(out / "checkpoint/manifest.json");
-    CHECK_THROWS_WITH(checkpoints.resume(job), Contains("would be overwritten"));
+    CHECK_THROWS_WITH(checkpoints.resume(), Contains("would be overwritten"));
   }
-  SECTION("has one writer") { CHECK_THROWS_WITH(Checkpoints(out.path()), Contains("another aggregator")); }
+  SECTION("has one writer") {
+    CHECK_THROWS_WITH(Checkpoints(job, out.path()), Contains("another aggregator"));
+  }
 }
 
 TEST_CASE("the journal has each round once after a restart") {
@@ -225,7 +239,7 @@ TEST_CASE("a first model that does not fit the job is refused with the tensor na
   const test::TempFolder folder;
   job::Job job = test::parsed(test::synthetic_job());
   job.init = folder.write("start.safetensors", test::safetensors_of(weights));
-  CHECK_THROWS_WITH(find_origin(job, Checkpoints(folder / "out")),
+  CHECK_THROWS_WITH(find_origin(job, Checkpoints(job, folder / "out")),
                     Contains("start.safetensors") && Contains(cause));
 }
 

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "channels/port.hpp"
+#include "tests/support/relay.hpp"
 
 namespace fedring::channels {
 namespace {
@@ -85,6 +86,23 @@ TEST_CASE("an idle braid fails with any of its strands") {
   Link link = echo.call(far);
   REQUIRE(echo.ask(link, "hello") == "hello");
   echo.strands.at(GENERATE(0, 2))->close();
+  CHECK_FALSE(echo.answer_on(link));
+}
+
+TEST_CASE("an idle braid lives on its heartbeats, and fails when one strand falls silent") {
+  constexpr Duration timeout = std::chrono::milliseconds(400);
+  Echo echo;
+  test::Relay relay(echo.port.address());
+  Link link = echo.call(far, relay.address());
+  REQUIRE(echo.ask(link, "hello") == "hello");
+  for (Link* end : {&link, &echo.accepted.front()}) {
+    end->send_heartbeats(echo.loop, timeout);
+    end->expect_heartbeats(echo.loop, timeout);
+  }
+  Timer later(echo.loop);
+  later.after(3 * timeout, [&] { link.send_message("still here"); });
+  REQUIRE(echo.answer_on(link) == "still here");
+  relay.down().limit = 0;
   CHECK_FALSE(echo.answer_on(link));
 }
 

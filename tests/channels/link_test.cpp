@@ -30,6 +30,7 @@ class Tape final : public Stream {
   void close() override {}
   void keep_backlog_short() override {}
   [[nodiscard]] const Peer& peer() const override { return peer_; }
+  [[nodiscard]] std::uint64_t progress() const override { return position_; }
 
  private:
   Loop& loop_;

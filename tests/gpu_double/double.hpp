@@ -3,10 +3,15 @@
 // It keeps to the worst that their documentation allows. Work runs late, on other threads. Device memory
 // cannot be touched from the host, and starts as garbage. NCCL's calls may return before they have queued
 // anything, a death is reported to one neighbour at most, and a failed operation leaves garbage. Misuse
-// aborts the process.
+// aborts the process. An abort waits until every other rank has aborted or died. The kernels of all
+// communicators in a process run one at a time, in the order of their launches.
 //
 //   FEDRING_DOUBLE_GPUS            how many there are; 8 by default
-//   FEDRING_DOUBLE_ABORT_HANGS     if set, ncclCommAbort never returns
+//   FEDRING_DOUBLE_ABORT_HANGS     if set, ncclCommAbort never returns, nor ends the kernel
+//   FEDRING_DOUBLE_INTERFACE       if set, connecting hangs unless NCCL_SOCKET_IFNAME is this
+//   FEDRING_DOUBLE_BAD_IMAGE       if set, no kernel image loads
+//   FEDRING_DOUBLE_ALLOCATION_MS   how long each allocation of device or pinned memory takes
+//   FEDRING_DOUBLE_ALLOCATIONS     how many allocations of device memory succeed
 //   FEDRING_DOUBLE_CANNOT_CONNECT  if set, no communicator can be made
 //   FEDRING_DOUBLE_TRAFFIC         if set, the bytes copied from the device to the host are printed at exit
 #pragma once

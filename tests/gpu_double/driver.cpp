@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <climits>
 #include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
@@ -80,9 +81,15 @@ State& state() {
 
 thread_local std::vector<CUcontext> context_stack;
 
-int gpus() {
-  const char* count = std::getenv("FEDRING_DOUBLE_GPUS");
-  return count != nullptr ? std::stoi(count) : 8;
+int setting(const char* variable, int otherwise) {
+  const char* number = std::getenv(variable);
+  return number != nullptr ? std::stoi(number) : otherwise;
+}
+
+int gpus() { return setting("FEDRING_DOUBLE_GPUS", 8); }
+
+void take_time_to_allocate() {
+  std::this_thread::sleep_for(std::chrono::milliseconds(setting("FEDRING_DOUBLE_ALLOCATION_MS", 0)));
 }
 
 /// Null for memory that the driver does not know.
@@ -161,8 +168,10 @@ CUresult cuInit(unsigned /*flags*/) {
   return gpus() > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
-CUresult cuGetErrorString(CUresult /*error*/, const char** text) {
-  *text = "no CUDA-capable device is detected";
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY   ? "out of memory"
+          : error == CUDA_ERROR_INVALID_IMAGE ? "device kernel image is invalid"
+                                              : "no CUDA-capable device is detected";
   return CUDA_SUCCESS;
 }
 
@@ -209,6 +218,9 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
   current_gpu();
   require(bytes > 0, "an allocation is not empty");
+  static std::atomic<int> left = setting("FEDRING_DOUBLE_ALLOCATIONS", INT_MAX);
+  if (--left < 0) return CUDA_ERROR_OUT_OF_MEMORY;
+  take_time_to_allocate();
   void* forbidden = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   const std::scoped_lock lock(state().mutex);
   state().allocations[static_cast<std::byte*>(forbidden)] = {std::vector(bytes, std::byte{0xFF})};
@@ -218,6 +230,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
 
 CUresult cuMemHostAlloc(void** address, std::size_t bytes, unsigned /*flags*/) {
   current_gpu();
+  take_time_to_allocate();
   Allocation allocation{std::vector(bytes, std::byte{0xFF}), true};
   *address = allocation.bytes.data();
   const std::scoped_lock lock(state().mutex);
@@ -296,6 +309,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   current_gpu();
   require(std::memcmp(image, "\x50\xED\x55\xBA", 4) == 0, "a module is a fat binary");
+  if (std::getenv("FEDRING_DOUBLE_BAD_IMAGE") != nullptr) return CUDA_ERROR_INVALID_IMAGE;
   *module = static_cast<CUmodule>(const_cast<void*>(image));
   return CUDA_SUCCESS;
 }

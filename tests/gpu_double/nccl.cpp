@@ -10,7 +10,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <thread>
 #include <utility>
@@ -40,6 +42,7 @@ struct Pipe {
 struct Seat {
   std::atomic<std::size_t> place;  // Its host and its GPU, once it has joined.
   std::atomic<std::uint64_t> barriers;
+  std::atomic<bool> has_aborted;
   std::size_t call;
   alignas(64) std::array<std::byte, slot_bytes> slot;
   std::array<Pipe, 16> pipes;  // To each rank.
@@ -96,17 +99,49 @@ void combine(Dtype dtype, ncclRedOp_t op, void* into, const void* term, std::int
   }
 }
 
-std::atomic<int> threads_inside = 0;
-std::atomic<bool> abort_under_way = false;
-
+/// For the length of a call.
 struct Inside {
-  Inside() {
-    ++threads_inside;
-    require(!abort_under_way, "no other thread is in NCCL during an abort");
+  explicit Inside(std::atomic<int>& count) : threads(count) {
+    require(++threads == 1, "one thread at a time uses a communicator");
   }
   Inside(Inside&&) = delete;
-  ~Inside() { --threads_inside; }
+  ~Inside() { --threads; }
+
+  std::atomic<int>& threads;
 };
+
+/// The kernels of this process that have been launched and have not ended, by their numbers.
+class Launches {
+ public:
+  std::uint64_t add() {
+    const std::scoped_lock lock(mutex_);
+    return *pending_.insert(++last_).first;
+  }
+  bool is_next(std::uint64_t kernel) {
+    const std::scoped_lock lock(mutex_);
+    return *pending_.begin() == kernel;
+  }
+  void remove(std::uint64_t kernel) {
+    const std::scoped_lock lock(mutex_);
+    pending_.erase(kernel);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<std::uint64_t> pending_;
+  std::uint64_t last_ = 0;
+};
+
+Launches& launches() {
+  static auto* const all = new Launches;  // Streams may run during the exit.
+  return *all;
+}
+
+bool has_the_wrong_interface() {
+  const char* right = std::getenv("FEDRING_DOUBLE_INTERFACE");
+  const char* chosen = std::getenv("NCCL_SOCKET_IFNAME");
+  return right != nullptr && (chosen == nullptr || std::strcmp(right, chosen) != 0);
+}
 
 }  // namespace
 
@@ -121,6 +156,7 @@ struct ncclComm {
   std::function<void()> deferred;  // A call that has returned and is not queued yet.
   std::atomic<ncclResult_t> error = ncclSuccess;
   std::atomic<bool> aborted = false;
+  std::atomic<int> threads = 0;
 
   [[nodiscard]] flock lock_of(int member) const {
     return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = member, .l_len = 1};
@@ -204,11 +240,17 @@ struct ncclComm {
   }
 
   ncclResult_t defer(const std::function<void()>& work, cudaStream_t stream) {
-    const Inside inside;
+    const Inside inside(threads);
     require(!aborted, "a communicator is not used after its abort");
     require(connected && !deferred, "the last call is seen to succeed before the next");
     require(error == ncclSuccess, "a communicator that has failed is only aborted");
-    deferred = [work, stream] { enqueue(stream, work); };
+    deferred = [this, work, stream] {
+      enqueue(stream, [this, work, kernel = launches().add()] {
+        while (!launches().is_next(kernel) && pause()) continue;
+        work();
+        launches().remove(kernel);
+      });
+    };
     polls_left = 3;
     if (calls++ % 2 == 0) return ncclInProgress;
     std::exchange(deferred, nullptr)();
@@ -218,7 +260,7 @@ struct ncclComm {
   void meet() {
     std::map<std::size_t, int> places;
     for (int member = 0; member < size; ++member) ++places[(*room)[member].place];
-    if (places.contains(0)) return;
+    if (places.contains(0) || has_the_wrong_interface()) return;
     connected = true;
     if (std::cmp_less(places.size(), size)) error = ncclInvalidUsage;  // Two ranks have one GPU.
   }
@@ -230,7 +272,6 @@ const char* ncclGetErrorString(ncclResult_t result) {
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  const Inside inside;
   const int file = ::memfd_create("nccl-double", MFD_CLOEXEC);
   if (::ftruncate(file, sizeof(Room)) != 0) return ncclSystemError;
   std::snprintf(&id->internal[0], sizeof id->internal, "/proc/%d/fd/%d", ::getpid(), file);
@@ -239,7 +280,6 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
-  const Inside inside;
   require(config->magic == 0xcafebeef && config->blocking == 0,
           "a communicator that is to be aborted does not block");
   require(rank >= 0 && rank < size && std::cmp_less_equal(size, std::tuple_size_v<Room>),
@@ -261,7 +301,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
-  const Inside inside;
+  const Inside inside(communicator->threads);
   require(!communicator->aborted, "a communicator is not used after its abort");
   if (!communicator->connected) communicator->meet();
   if (communicator->deferred && --communicator->polls_left == 0)
@@ -274,13 +314,16 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
-  const Inside inside;
-  abort_under_way = true;
-  require(threads_inside == 1, "no other thread is in NCCL during an abort");
+  const Inside inside(communicator->threads);
   while (std::getenv("FEDRING_DOUBLE_ABORT_HANGS") != nullptr)
     std::this_thread::sleep_for(std::chrono::hours(1));
   require(!communicator->aborted.exchange(true), "a communicator is aborted once");
-  abort_under_way = false;
+  Room& room = *communicator->room;
+  room[communicator->rank].has_aborted = true;
+  for (int member = 0; member < communicator->size; ++member) {
+    while (!room[member].has_aborted && !communicator->is_gone(member))
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   return ncclSuccess;
 }
 

@@ -1,12 +1,15 @@
 // A user's program whose tensors are on a GPU. Its rounds add up as the synthetic model's do. It takes the
 // GPU of its index, or with a file one-gpu the first, and waits in a round for as long as the file
-// hold/ID/ROUND.1 exists.
+// hold/ID/ROUND.1 exists. With a file own-communicator, eu/0 and eu/1 keep one of their own busy.
 #include <fmt/core.h>
 
 #include <filesystem>
+#include <fstream>
 #include <thread>
 
+#include "channels/nccl/communicator.hpp"
 #include "tensor/device.hpp"
+#include "tensor/file.hpp"
 #include "trainer/setup.hpp"
 
 namespace fedring {
@@ -15,6 +18,24 @@ namespace {
 constexpr std::size_t rows = 600;
 constexpr std::size_t columns = 1000;
 constexpr std::size_t bytes = rows * columns * sizeof(float);
+
+/// As DistributedDataParallel would, it launches in an order that has nothing to do with fedring's.
+void use_own_communicator(const std::shared_ptr<tensor::Device>& gpu, std::size_t rank) {
+  using channels::nccl::Communicator;
+  if (rank == 0) tensor::replace_file(std::filesystem::absolute("own-id"), Communicator::make_id());
+  std::string id;
+  while (!(std::ifstream("own-id") >> id)) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  const auto own =
+      std::make_shared<Communicator>(gpu, std::chrono::hours(1), std::make_shared<channels::nccl::Pulse>());
+  own->connect(id, 2, rank);
+  std::thread([own, gpu] {
+    gpu->adopt_thread();
+    const tensor::Buffer numbers = gpu->memory().take(sizeof(float));
+    exit_status_of([&]() -> int {
+      for (;;) own->broadcast(numbers, 0);
+    });
+  }).detach();
+}
 
 int train(const JoinOptions& options) {
   const job::TrainerId id = trainer::resolve(options).id;
@@ -44,6 +65,10 @@ int train(const JoinOptions& options) {
     return here.floats()[0];
   };
 
+  if (std::filesystem::exists("own-communicator") && id.realm == "eu" && id.index < 2) {
+    gpu->adopt_thread();
+    use_own_communicator(gpu, id.index);
+  }
   set(weights, 0);
   Run run = join({.tensors = {{"a", {rows, columns}, part(weights, 0), part(gradient, 0)},
                               {"b", {rows, columns}, part(weights, 1), part(gradient, 1)}},

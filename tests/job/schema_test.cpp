@@ -61,6 +61,7 @@ std::vector<json> samples() {
     "failure_timeout_s": 5, "stall_timeout_s": 5, "abandon_timeout_s": 60,
     "roles": {
       "aggregator": {"kind": "aggregator", "join_wait_s": 1, "quorum": 1, "shards": 1, "mode": "sync",
+                     "outlier_margin": 50, "keep_checkpoints": 2,
                      "target": 1, "deadline_s": 9, "optimizer": {"name": "fedavg", "lr": 1}},
       "trainer": {"kind": "trainer", "command": ["program", "argument"]}},
     "channels": {"ring": {"sync": "weights", "backend": "auto", "compression": "none", "bucket_bytes": 9},

@@ -8,6 +8,7 @@ import gpu
 import schema
 from deployment import Deployment
 from hub import Hub
+from relays import RelayedJob
 
 torch.set_num_threads(1)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -17,6 +18,7 @@ for name in [name for name in os.environ if name.startswith("FEDRING_")]:
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", choices=["host", "nccl"], help="put the trainers' tensors on a GPU; see gpu.py")
+    parser.addoption("--silences", type=int, default=6, help="how many random connections fall silent in each job")
 
 
 pytest_configure = gpu.configure
@@ -46,3 +48,8 @@ def deploy(tmp_path):
 @pytest.fixture
 def make_hub(tmp_path):
     yield from factory(Hub, tmp_path)
+
+
+@pytest.fixture
+def relayed(tmp_path):
+    yield from factory(RelayedJob, tmp_path)

@@ -53,7 +53,7 @@ class Process(subprocess.Popen):
             )
 
     def output(self):
-        return self.log.read_text()
+        return self.log.read_text(errors="replace")
 
     def says(self, text):
         wait_for(lambda: self.poll() is not None or text in self.output(), f"{text!r} in {self.log}")
@@ -116,11 +116,15 @@ class Deployment:
         self.out = folder / "out"
         self.model_file = self.out / "model.safetensors"
         self.ids = [f"{realm}/{index}" for realm, count in realms.items() for index in range(count)]
+        role = {"quorum": 1, **dict(aggregator)}  # Many tests lose a realm. None stands for the default.
         self.job = {
             "version": 1,
             "name": "test",
             "rounds": rounds,
-            "roles": {"aggregator": dict(aggregator), "trainer": {"realms": realms, "command": ["unused"]}},
+            "roles": {
+                "aggregator": {key: value for key, value in role.items() if value is not None},
+                "trainer": {"realms": realms, "command": ["unused"]},
+            },
             "channels": {"uplink": {"pair": ["trainer", "aggregator"], **dict(uplink)}},
             **settings,
         }
@@ -135,10 +139,10 @@ class Deployment:
         self._middles = middles
         self.start_hub()
 
-    def start_hub(self):
+    def start_hub(self, *flags):
         """The broker and all aggregators."""
         self.environment = {"FEDRING_JOB": str(self.folder / "job.json"), "FEDRING_BROKER": self._start_broker()}
-        self.start_aggregator()
+        self.start_aggregator(*flags)
         for realm in self._middles:
             self._start([BUILD / "bin/fedring-aggregator", "--out", self.out, "--realm", realm], self.environment)
 
@@ -165,13 +169,15 @@ class Deployment:
         realm, index = trainer.rsplit("/", 1)
         return {**self.environment, "FEDRING_REALM": realm, "FEDRING_INDEX": index, "FEDRING_OUT": str(self.out)}
 
-    def start_aggregator(self):
+    def start_aggregator(self, *flags):
         (self.folder / "job.json").write_text(json.dumps(self.job))
-        self.aggregator, *_ = map(self.start_shard, range(self.job["roles"]["aggregator"].get("shards", 1)))
+        self.aggregator = self.start_shard(0, *flags)
+        for shard in range(1, self.job["roles"]["aggregator"].get("shards", 1)):
+            self.start_shard(shard)
 
-    def start_shard(self, shard):
+    def start_shard(self, shard, *flags):
         return self._start(
-            [BUILD / "bin/fedring-aggregator", "--out", self.out, "--shard", str(shard)], self.environment
+            [BUILD / "bin/fedring-aggregator", "--out", self.out, "--shard", str(shard), *flags], self.environment
         )
 
     def start(self, trainer, function):

@@ -7,6 +7,8 @@ import struct
 
 from xxhash import xxh3_64_intdigest as xxh3
 
+HEARTBEAT = 3
+
 
 def frame(payload, kind=0, section=0, version=2, length=None, shard=0):
     payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
@@ -37,7 +39,7 @@ def dial(address, kit=None, newest=ssl.TLSVersion.TLSv1_3):
 
 
 def receive(connection):
-    """The next frame's kind and payload, or None if the connection ends first."""
+    """The kind and payload of the next frame that is no heartbeat, or None if the connection ends first."""
 
     def read(size):
         data = b""
@@ -46,7 +48,8 @@ def receive(connection):
         return data
 
     try:
-        header = read(64)
+        while (header := read(64)) and header[5] == HEARTBEAT:
+            pass
         return (header[5], read(struct.unpack_from("<I", header, 12)[0])) if header else None
     except (ssl.SSLError, ConnectionError):
         return None

@@ -26,7 +26,7 @@ class Hub:
             "version": 1,
             "name": "clinics",
             "rounds": rounds,
-            "roles": {"aggregator": dict(aggregator), "trainer": {"realms": dict(realms)}},
+            "roles": {"aggregator": {"quorum": 1, **dict(aggregator)}, "trainer": {"realms": dict(realms)}},
             "channels": {
                 "ring": {"pair": ["trainer", "trainer"], "backend": "tcp", **dict(ring)},
                 "uplink": {"pair": ["trainer", "aggregator"], **dict(uplink)},

@@ -146,7 +146,7 @@ def test_an_existing_intermediate_ca_signs_a_request_that_openssl_made(make_hub)
     hub.trainer("us")
     hub.await_round_of("eu/0", "us/0")
     hub.provision("--revoke", "us")
-    hub.aggregator.says("its certificate has been revoked")
+    hub.aggregator.says("its kit has been revoked")
 
 
 @pytest.mark.parametrize("shape", ["shards", "tiers", "steps"])
@@ -263,6 +263,7 @@ def test_a_site_that_the_acl_does_not_know_yet_is_told_so(make_hub):
     hub = make_hub({"eu": 1}).open()
     hub.job["roles"]["trainer"]["realms"]["us"] = 1
     hub.write_job()
+    (hub.kits / "broker/mosquitto.pid").unlink()  # As if the broker were on another machine.
     hub.provision()
     hub.trainer("us").says("send the broker SIGHUP")
     hub.broker.send_signal(signal.SIGHUP)

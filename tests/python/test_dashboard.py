@@ -112,6 +112,7 @@ def test_a_browser_sees_rounds_advance_a_committer_replaced_a_joiner_admitted_an
     assert curves_on(late)[0].keys() == {"overall", "eu", "us"}
     assert late.evaluate("document.documentElement.scrollWidth") == 360
 
+    job.job["roles"]["aggregator"]["join_wait_s"] = 1  # eu/0 stays dead.
     job.start_aggregator()
     expect(page.locator("#incidents")).to_contain_text("the job resumes")
     expect(page.locator("#state")).to_have_text("running")

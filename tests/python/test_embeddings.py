@@ -188,7 +188,8 @@ def test_first_rows_are_normal_and_follow_from_the_seed_the_name_and_the_key(dep
         model = nn.ModuleDict({"a": fedring.Embedding(16), "b": fedring.Embedding(16)})
         for rnd in fedring.join(model).rounds():
             rows = {name: table(torch.arange(-2000, 2000)).detach() for name, table in model.items()}
-            rnd.samples = 0
+            rnd.samples += 1
+            model["a"](torch.tensor([0])).sum().backward()
         return rows
 
     first, same, other = (

@@ -94,7 +94,7 @@ def test_no_residual_is_lost_or_doubled_by_a_new_committer_or_a_restart(deploy):
                 w += np.float32([127, 0.125])
                 rnd.samples = 1
 
-        job = deploy({"eu": 1}, rounds=9, uplink={"compression": "int8"})
+        job = deploy({"eu": 1}, rounds=9, uplink={"compression": "int8"}, aggregator={"join_wait_s": 1})
         job.start("eu/0", script)
         if disturbed:
             job.await_mark("in 3")

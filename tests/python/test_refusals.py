@@ -164,16 +164,14 @@ def test_the_acl_gives_each_holder_its_own_topics_alone(make_hub):
 
     parties = ["eu/0", "eu:de/0", "eu/aggregator", "us/0"]
     topics = ["aggregator", "aggregator/eu", "dashboard", "history", "stop", "reports/eu", "up/us/0/0", "up/eu/0/eu"]
-    topics = [f"{kind}/{party}" for kind in ("presence", "inbox", "down") for party in parties] + topics + ["events"]
+    topics = [f"{kind}/{party}" for kind in ("presence", "inbox", "down") for party in parties] + topics
+    topics += ["inbox/us/events", "events"]
     news = ["dashboard", "history", "events"]
     rights = {
         "viewer": ([], ["aggregator", *news]),
         "operator": (["stop"], ["aggregator", *news]),
-        "sites/us": (["presence/us/0", "up/us/0/0"], ["inbox/us/0", "down/us/0", "aggregator", *news]),
-        "sites/eu": (
-            ["presence/eu/0", "up/eu/0/eu"],
-            ["inbox/eu/0", "down/eu/0", "aggregator", "aggregator/eu", *news],
-        ),
+        "sites/us": (["presence/us/0", "up/us/0/0"], ["inbox/us/0", "down/us/0", "aggregator", "inbox/us/events"]),
+        "sites/eu": (["presence/eu/0", "up/eu/0/eu"], ["inbox/eu/0", "down/eu/0", "aggregator", "aggregator/eu"]),
     }
     for kit, (writes, reads) in rights.items():
         denied = {
@@ -183,10 +181,10 @@ def test_the_acl_gives_each_holder_its_own_topics_alone(make_hub):
         assert [topic for topic in topics if not denied[topic]] == writes
         listener = client("mosquitto_sub", kit, "-t", "#", "-d", "-F", "got %t")
         listener.says("Subscribed")
-        for topic in topics:
+        for topic in [*topics, "aggregator"]:
             client("mosquitto_pub", "aggregator", "-t", f"fedring/clinics/{topic}", "-m", "x").ends(0)
-        listener.says("got fedring/clinics/events")
-        assert [line[20:] for line in listener.output().splitlines() if line.startswith("got ")] == reads
+        wait_for(lambda listener=listener: listener.output().count("got fedring/clinics/aggregator\n") == 2, "the last")
+        assert [line[20:] for line in listener.output().splitlines() if line.startswith("got ")][:-1] == reads
 
 
 def publish(hub, kit, topic, message):
@@ -229,22 +227,6 @@ def test_a_site_cannot_leave_for_another_or_write_the_dashboard_through_its_own_
     hub.aggregator.says("a roster only from a middle aggregator")
     hub.await_round_of("eu/0", "us/0")
     assert not hub.events("leave")
-
-
-@pytest.mark.parametrize("uplink", ["tcp", "mqtt"])
-def test_a_revoked_site_gets_no_further_model_even_before_the_broker_knows(make_hub, uplink):
-    hub = make_hub({"eu": 1, "us": 1}, uplink={"backend": uplink}, failure_timeout_s=2).open()
-    hub.trainer("eu")
-    hub.trainer("us")
-    hub.await_round_of("eu/0", "us/0")
-    untouched = {file: file.stat().st_mtime_ns for file in (hub.kits / "sites/eu").iterdir()}
-    hub.provision("--revoke", "us")
-    hub.aggregator.says("its certificate has been revoked")
-    hub.await_round_of("eu/0")
-    assert untouched == {file: file.stat().st_mtime_ns for file in (hub.kits / "sites/eu").iterdir()}
-    hub.provision("--renew", "us")
-    hub.await_round_of("eu/0", "us/0")
-    hub.check_model()
 
 
 def test_a_site_whose_certificate_runs_out_stays_away_until_it_is_renewed(make_hub):

@@ -311,6 +311,7 @@ def give_keys(kits):
 def hub(make_hub):
     hub = make_hub({})
     hub.job = job_of("kits")
+    hub.job["roles"]["aggregator"]["quorum"] = 1
     hub.write_job()
     give_keys(shutil.copytree(RELEASED / "kits/saved", hub.kits))
     return hub
@@ -333,11 +334,12 @@ def test_a_ledger_still_knows_what_it_has_issued_revoked_and_awaited(hub):
         return openssl("x509", "-in", hub.kits / kit / "cert.pem", "-noout", flag).decode().strip()
 
     def pem_files():
-        return {file: file.read_bytes() for file in hub.kits.rglob("*.pem")}
+        return {file: file.read_bytes() for file in hub.kits.rglob("*.pem") if file.name != "revoked.pem"}
 
     before = pem_files()
     assert "sites/west: it waits for --sign" in hub.provision()
     assert pem_files() == before
+    assert (hub.kits / "aggregator/revoked.pem").read_text().startswith(f"Revoked: {hub.job['name']}:site:south\n-")
     assert json.loads((hub.kits / "sites/north/kit.json").read_text())["broker"] == "mqtts://127.0.0.1:8883"
 
     serials, key = [field(f"sites/{name}", "-serial") for name in ("north", "south")], field("sites/north", "-pubkey")

@@ -93,7 +93,9 @@ def test_a_job_that_is_stopped_or_killed_again_and_again_ends_as_an_undisturbed_
         killed.close()
         killed.start_hub()
     assert_same_end(killed, killed.run(personalised(killed)), undisturbed, finals)
-    assert sorted(each.name for each in (killed.out / "state/us/1").glob("*.state")) == [f"round-{ROUNDS}.state"]
+    states, models = (killed.out / "state/us/1").glob("*.state"), (killed.out / "checkpoint").glob("*[0-9].safetensors")
+    assert len(kept := {each.stem for each in models}) == 3
+    assert {each.stem for each in states} == kept
 
 
 @pytest.mark.parametrize("name", TOPOLOGIES)
@@ -103,7 +105,8 @@ def test_living_trainers_go_back_with_an_aggregator_that_has_lost_rounds(deploy,
     job.await_mark("held at 7")
     wait_for(
         lambda: (
-            [p.name for p in sorted((job.out / "state/eu/0").glob("round-*"))] == ["round-4.state", "round-6.state"]
+            [p.name for p in sorted((job.out / "state/eu/0").glob("round-*"))]
+            == [f"round-{k}.state" for k in (0, 4, 6)]
         ),
         "clean-up",
     )
@@ -238,7 +241,7 @@ def test_the_state_of_another_run_is_refused_by_name_and_left_as_it_is(resumed, 
     other = deploy({"eu": 1})
     shutil.copytree(resumed.out / "state", other.out / "state")
     error = other.start("eu/0", counting).error()
-    assert f"{other.out}/state/eu/0/round-2.state: this saved state is of another run" in error
+    assert f"{other.out}/state/eu/0/round-0.state: this saved state is of another run" in error
     assert (other.out / "state/eu/0/round-2.state").read_bytes() == resumed.file.read_bytes()
 
 

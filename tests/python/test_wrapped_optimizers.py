@@ -239,9 +239,12 @@ def test_a_dry_runs_gradient_does_not_reach_a_mate(deploy, wrapped):
             loss_of(model, batches_of(trainer, [4])[0]).backward()
         for rnd in fedring.join(model, optimizer).rounds():
             rnd.samples = 0
+            if rnd.number == 2:
+                break
         return model[0].weight.grad
 
-    gradients = deploy({"eu": 2}, sync="gradients").run(script)
+    job = deploy({"eu": 2}, sync="gradients")
+    gradients = {trainer: process.result() for trainer, process in job.start_all(script).items()}
     assert gradients["eu/0"] is not None
     assert gradients["eu/1"] is None
 

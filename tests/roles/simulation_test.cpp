@@ -12,6 +12,7 @@ namespace {
 job::Job job_with(const std::string& changes, const std::string& sync) {
   test::json job = test::synthetic_job(R"({"rounds": 6, "failure_timeout_s": 1, "stall_timeout_s": 10,
                                            "roles": {"trainer": {"realms": {"eu": 3, "asia": 0}}}})");
+  job["roles"]["aggregator"].erase("quorum");
   job["channels"]["ring"]["sync"] = sync;
   return test::parsed(test::patched(job, changes));
 }
@@ -42,7 +43,7 @@ TEST_CASE("every promise holds through a storm of faults") {
   const std::string sync = GENERATE("weights", "gradients");
   const std::string changes = GENERATE(
       "{}", R"({"channels": {"ring": null}, "model": {"init": "start.safetensors"}})",
-      R"({"checkpoint_every": 4, "failure_timeout_s": 0.2})",
+      R"({"checkpoint_every": 4, "failure_timeout_s": 0.2})", R"({"roles": {"aggregator": {"quorum": 1}}})",
       R"({"roles": {"aggregator": {"deadline_s": 0.5}}})", R"({"roles": {"aggregator": {"target": 1}}})",
       R"({"roles": {"aggregator": {"select": {"count": 1}, "shards": 2}}})",
       R"({"roles": {"aggregator": {"select": {"count": 1}}}, "checkpoint_every": 2})",

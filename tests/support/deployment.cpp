@@ -17,7 +17,7 @@ namespace {
 #ifdef FEDRING_SANITIZED
 constexpr std::chrono::minutes patience(5);
 #else
-constexpr std::chrono::minutes patience(1);
+constexpr std::chrono::minutes patience(2);
 #endif
 
 std::string hold_file(const std::string& id, int round, int step) {

@@ -34,7 +34,7 @@ class Deployment {
   int run();
   Child& last() { return children_.back(); }
 
-  /// Fails the test, with every process's output, if the condition does not come true within a minute.
+  /// Fails the test, with every process's output, if the condition does not come true within two minutes.
   void await(const std::string& what, const std::function<bool()>& condition);
   /// Returns the exit status, or minus the signal.
   int await_exit(Child& child);

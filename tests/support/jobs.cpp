@@ -12,7 +12,7 @@ json patched(json job, const std::string& changes) {
 json synthetic_job(const std::string& changes) {
   const json job = json::parse(R"({
     "version": 1, "name": "trial", "rounds": 3,
-    "roles": {"aggregator": {}, "trainer": {"realms": {"eu": 2, "us": 2}}},
+    "roles": {"aggregator": {"quorum": 1}, "trainer": {"realms": {"eu": 2, "us": 2}}},
     "channels": {"ring": {"pair": ["trainer", "trainer"]}, "uplink": {"pair": ["trainer", "aggregator"]}},
     "model": {"name": "synthetic", "tensors": 2, "elements": 5}
   })");

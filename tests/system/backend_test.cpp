@@ -176,6 +176,73 @@ TEST_CASE("on the double a ring falls back if NCCL keeps failing and loses nobod
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
+TEST_CASE("on the double NCCL is told the ring's interface") {
+  Deployment deployment(job_on("nccl"));
+  start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_INTERFACE==lo");
+  deployment.await_success();
+  CHECK(deployment.events("leave").empty());
+}
+
+TEST_CASE("on the double a ring falls back if NCCL hangs on the interface that the user has set") {
+  Deployment deployment(job_on("auto"));
+  deployment.folder().write("nccl.conf", "NCCL_SOCKET_IFNAME=docker0\n");
+  deployment.start_broker();
+  deployment.start_aggregator();
+  for (const char* id : {"eu/0", "eu/1", "eu/2", "eu/3", "us/0"})
+    start(deployment, "gpu-trainer", id, {"FEDRING_DOUBLE_INTERFACE==lo", "NCCL_CONF_FILE=nccl.conf"});
+  deployment.await_success();
+  CHECK(deployment.events("leave").empty());
+  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"], Contains("for its connections"));
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
+TEST_CASE("on the double a ring outlives a frozen member that its aborts wait for") {
+  Deployment deployment(patched(job_on("auto", "gradients"), R"({"failure_timeout_s": 3})"));
+  deployment.hold("eu/0", 2, 1);
+  const auto trainers = start_job(deployment, "gpu-trainer");
+  deployment.await_output(*trainers.at("eu/0"), "held at 2.1");
+  trainers.at("eu/0")->signal(SIGSTOP);
+  deployment.await_event("done");
+  CHECK(trainers_in(deployment.events("round").at(1)) == Names{"eu/1", "eu/2", "eu/3", "us/0"});
+  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"], Contains("abort has not returned"));
+  CHECK(deployment.await_exit(*trainers.at("eu/1")) == 0);
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
+TEST_CASE("on the double a job outlives slow allocations and a communicator of the program's own") {
+  Deployment deployment(patched(job_on("auto", "gradients"), R"({"failure_timeout_s": 3})"));
+  const bool is_slow = GENERATE(true, false);
+  if (!is_slow) deployment.folder().write("own-communicator", "");
+  start_job(deployment, "gpu-trainer", false, is_slow ? "FEDRING_DOUBLE_ALLOCATION_MS=300" : "NOTHING=");
+  deployment.await_event("done");
+  for (const json& round : deployment.events("round")) CHECK(trainers_in(round).size() == 5);
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
+TEST_CASE("on the double a ring falls back if a member has no memory left for NCCL") {
+  Deployment deployment(job_on("auto"));
+  start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_ALLOCATIONS=10");
+  deployment.await_success();
+  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"], Contains("out of memory"));
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
+TEST_CASE("on the double a trainer whose GPU fails it says why and the others go on") {
+  const auto [variable, cause] = GENERATE(table<std::string, std::string>({
+      {"FEDRING_DOUBLE_BAD_IMAGE=1", "cannot load fedring's kernel: device kernel image is invalid"},
+      {"FEDRING_DOUBLE_ALLOCATIONS=6", "cannot allocate memory: out of memory"},
+  }));
+  Deployment deployment(patched(job_on("auto"), R"({"roles": {"aggregator": {"join_wait_s": 3}}})"));
+  deployment.start_broker();
+  deployment.start_aggregator();
+  Child& failing = start(deployment, "gpu-trainer", "eu/0", {variable});
+  for (const char* id : {"eu/1", "eu/2", "eu/3", "us/0"}) start(deployment, "gpu-trainer", id, {});
+  CHECK(deployment.await_exit(failing) == 1);
+  CHECK_THAT(failing.output(), Contains(cause));
+  deployment.await_event("done");
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
 TEST_CASE("on the double a trainer whose abort hangs exits and the others go on") {
   Deployment deployment(job_on("nccl", "gradients"));
   deployment.hold("eu/0", 2, 1);

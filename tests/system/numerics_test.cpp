@@ -241,7 +241,7 @@ TEST_CASE("a round with no samples leaves the model as it was and says so") {
   write_inputs(deployment);
   for (const auto& [id, samples] : uneven_data())
     deployment.folder().write("data/" + id + ".csv", csv_of({}));
-  REQUIRE(deployment.run() == 0);
+  REQUIRE(deployment.run() == 1);
   CHECK(largest_difference(first_weights(), read_weights(deployment.model())) == 0);
   CHECK(deployment.await_event("round", {{"round", rounds}, {"samples", 0}}).contains("note"));
 }
@@ -250,7 +250,7 @@ TEST_CASE("empty commits do not make a quorum") {
   Deployment deployment(uneven_job(sgd, R"({"roles": {"aggregator": {"quorum": 2}}})"));
   write_inputs(deployment);
   for (const char* file : {"data/us/0.csv", "data/us/1.csv"}) deployment.folder().write(file, csv_of({}));
-  REQUIRE(deployment.run() == 0);
+  REQUIRE(deployment.run() == 1);
   CHECK(largest_difference(first_weights(), read_weights(deployment.model())) == 0);
   CHECK_THAT(deployment.events("round").at(0)["note"], Catch::Contains("no quorum"));
 }

@@ -117,10 +117,11 @@ TEST_CASE("run says so when updates are rejected") {
     deployment.folder().write(fmt::format("data/{}.csv", id),
                               "a,b,c,label\n1e30,-1e30,1e30,0\n1e30,-1e30,1e30,1\n");
   }
-  REQUIRE(deployment.run() == 0);
+  REQUIRE(deployment.run() == 1);
   CHECK_THAT(deployment.last().output(),
              Contains("rejected us/1: its update holds NaN or Inf") &&
-                 Contains("round 3/3  0 realms, 0 trainers  no samples, so the model is unchanged"));
+                 Contains("no round has changed the model") &&
+                 Contains("round 2/3  0 realms, 0 trainers  no samples, so the model is unchanged"));
 }
 
 TEST_CASE("a second run on the same broker fails and spares the first") {

@@ -13,7 +13,7 @@ using Names = std::vector<std::string>;
 json tiered_job(const std::string& changes = "{}") {
   return patched(synthetic_job(R"({"rounds": 4, "model": null, "failure_timeout_s": 2,
       "roles": {"trainer": {"realms": {"eu": null, "eu/de": 2, "eu/fr": 1, "us": 1}, "command": ["scripted"]},
-                "region": {"kind": "aggregator", "realms": {"eu": 1}}},
+                "region": {"kind": "aggregator", "realms": {"eu": 1}, "quorum": 1}},
       "channels": {"local": {"pair": ["trainer", "region"]}, "global": {"pair": ["region", "aggregator"]}}})"),
                  changes);
 }

@@ -8,7 +8,7 @@
 
 namespace fedring::tensor {
 
-TEST_CASE("writers that share a file leave each byte in its place however their runs meet pages") {
+TEST_CASE("writers of one process leave each byte in its place however their runs meet pages") {
   const std::size_t longest_run = GENERATE(70'000, 3'000'000, 20'000'000);
   std::minstd_rand random(longest_run);
   std::string expected;

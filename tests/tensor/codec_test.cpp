@@ -21,7 +21,7 @@ std::pair<Floats, Floats> through(Codec codec, Floats values, std::uint64_t star
   Floats decoded(values.size());
   encode(numbers, code, bytes_of(values));
   decode(numbers, bytes_of(decoded), code);
-  CHECK(decodes_finite(numbers, code) == all_finite(Dtype::f32, bytes_of(decoded)));
+  CHECK(extent_of_decoded(numbers, code).is_finite == all_finite(Dtype::f32, bytes_of(decoded)));
   return {decoded, values};
 }
 

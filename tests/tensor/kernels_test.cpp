@@ -80,11 +80,15 @@ TEST_CASE("NaN and Inf are found wherever they are and only a buffer may keep th
     return narrow_values;
   };
   const std::vector<std::byte> ones = narrowed(out);
-  CHECK(all_finite(dtype, ones));
+  CHECK((all_finite(dtype, ones) && extent_of(dtype, ones).is_finite));
   for (std::size_t i = 0; i < out.size(); ++i) {
     std::vector<float> values(out.size(), 1);
     values[i] = poison;
     CHECK_FALSE(all_finite(dtype, narrowed(values)));
+    std::vector<float> uneven = values;
+    uneven[(i + 1) % out.size()] = -3;
+    const Extent extent = extent_of(dtype, narrowed(uneven));
+    CHECK((extent.largest == 3 && !extent.is_finite));
     CHECK_FALSE(subtract(dtype, bytes(out), narrowed(values), ones));
     CHECK_FALSE(buffer_terms(dtype, bytes(out), narrowed(values), ones));
     for (const auto& after : {narrowed(values), ones}) {

@@ -60,9 +60,10 @@ TEST_CASE("a state that is written over a longer one's file reads as itself and 
 
 TEST_CASE("a site keeps its last state and its state at each checkpoint") {
   const SavedRounds saved{{0}, {3}, {4}, {6}, {9}, {11}};
-  CHECK(roles::trainer::needed_of(saved, {10}, {{5}, {8}}) == SavedRounds{{4}, {6}, {9}});
-  CHECK(roles::trainer::needed_of(saved, {9}, {{9}}) == SavedRounds{{9}});
-  CHECK(roles::trainer::needed_of(saved, {2}, {{0}}) == SavedRounds{{0}});
+  const auto kept = [](std::initializer_list<roles::Round> rounds) { return roles::KeptCheckpoints{rounds}; };
+  CHECK(roles::trainer::needed_of(saved, {10}, kept({{5}, {8}})) == SavedRounds{{4}, {6}, {9}});
+  CHECK(roles::trainer::needed_of(saved, {9}, kept({{9}})) == SavedRounds{{9}});
+  CHECK(roles::trainer::needed_of(saved, {2}, kept({{0}})) == SavedRounds{{0}});
 }
 
 }  // namespace fedring::uplink

@@ -1,10 +1,12 @@
 #include "trainer/builtin/dataset.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
+#include "tensor/hash.hpp"
 #include "trainer/builtin/csv.hpp"
 #include "trainer/builtin/idx.hpp"
 #include "trainer/builtin/split.hpp"
@@ -25,6 +27,12 @@ Dataset subset(Dataset all, const std::vector<std::uint32_t>& rows) {
 }
 
 }  // namespace
+
+std::uint64_t Dataset::hash() const {
+  const std::array parts{tensor::hash(std::as_bytes(std::span(features))),
+                         tensor::hash(std::as_bytes(std::span(labels)))};
+  return tensor::hash(std::as_bytes(std::span(parts)));
+}
 
 std::vector<std::uint32_t> every_row(Labels labels) {
   std::vector<std::uint32_t> rows(labels.size());

@@ -19,6 +19,7 @@ struct Dataset {
   std::vector<std::string> columns;  ///< The features' names, if the file has any.
 
   [[nodiscard]] std::size_t size() const { return labels.size(); }
+  [[nodiscard]] std::uint64_t hash() const;
   [[nodiscard]] std::span<const float> row(std::size_t index) const {
     return std::span(features).subspan(index * width, width);
   }

@@ -32,6 +32,7 @@ class MlpTrainer {
   Model model() {
     Model model{
         .tensors = mlp_.tensors(), .awaits_tensors = true, .reset_optimizer = [this] { optimizer_.reset(); }};
+    model.columns = data_.train.columns;
     if (data_.test) model.evaluate = [this] { return mlp_.evaluate(data_.test.value()); };
     // The moments are all of its state, since its batches follow from the round's number. It has no schedule,
     // so in a ring that syncs weights a newcomer needs nothing from its mates.
@@ -44,6 +45,8 @@ class MlpTrainer {
     };
     return model;
   }
+
+  [[nodiscard]] std::optional<std::uint64_t> data_hash() const { return data_.train.hash(); }
 
   void train(Round& round) { one_step_ ? make_step(round) : make_epochs(round); }
 
@@ -124,6 +127,8 @@ class SyntheticTrainer {
     return model;
   }
 
+  static std::optional<std::uint64_t> data_hash() { return std::nullopt; }
+
   void train(Round& round) {
     const auto awake = std::chrono::steady_clock::now() + settings_.step;
     for (auto now = awake - settings_.step; now < awake && round.wanted();
@@ -151,7 +156,7 @@ class SyntheticTrainer {
 template <class Trainer>
 Program program_of(const job::Job& job, const job::TrainerId& id) {
   const auto trainer = std::make_shared<Trainer>(job, id);
-  return {trainer->model(), [trainer](Round& round) { trainer->train(round); }};
+  return {trainer->model(), [trainer](Round& round) { trainer->train(round); }, trainer->data_hash()};
 }
 
 }  // namespace

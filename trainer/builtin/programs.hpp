@@ -12,6 +12,7 @@ namespace fedring::builtin {
 struct Program {
   Model model;
   std::function<void(Round&)> train;
+  std::optional<std::uint64_t> data_hash;  ///< Of its training samples, if it has a file of them.
 };
 
 /// Loads this trainer's data. Throws InputError.

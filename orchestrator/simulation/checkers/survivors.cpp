@@ -16,10 +16,11 @@ class SurvivorsCommit final : public Checker {
  public:
   explicit SurvivorsCommit(const job::Job& job)
       : waits_for_all_(!job.aggregator.target && !job.aggregator.deadline &&
-                       std::ranges::none_of(job.middles,
-                                            [](const auto& role) {
+                       std::ranges::none_of(job::Tier::middles(job),
+                                            [](const job::Tier& tier) {
+                                              const job::AggregatorRole& role = tier.role();
                                               return role.target || role.deadline || role.select ||
-                                                     role.quorum > 1;
+                                                     tier.quorum() > 1;
                                             })),
         never_rolls_back_(job.checkpoint_every == 1 && !job.steps),
         job_(job) {}

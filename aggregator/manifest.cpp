@@ -1,0 +1,71 @@
+#include "aggregator/manifest.hpp"
+
+#include <fmt/core.h>
+
+#include "diagnostics/error.hpp"
+#include "roles/json_codec.hpp"
+#include "tensor/hash.hpp"
+
+namespace fedring::roles::aggregator {
+BOOST_DESCRIBE_STRUCT(Credit, (), (ring, round))
+BOOST_DESCRIBE_STRUCT(Precedent, (), (magnitudes, samples, trainers))
+BOOST_DESCRIBE_STRUCT(Progress, (),
+                      (run, finished, seals, folds, members, credits, stopping, precedent, participation,
+                       kept, columns))
+}  // namespace fedring::roles::aggregator
+
+namespace fedring::aggregator {
+
+BOOST_DESCRIBE_STRUCT(JournalMark, (), (bytes, lines))
+BOOST_DESCRIBE_STRUCT(Manifest, (), (progress, settings, journal, tensors))
+
+namespace {
+
+namespace codec = roles::codec;
+
+constexpr std::uint64_t format_version = 1;
+constexpr std::uint64_t max_manifest_bytes = std::uint64_t{512} << 20U;
+
+std::string checksum(std::string_view text) {
+  return roles::events::hash_text(tensor::hash(std::as_bytes(std::span(text))));
+}
+
+/// Throws Garbled.
+codec::Json read_json(const std::filesystem::path& path) {
+  const tensor::File file(path, tensor::File::Mode::read);
+  codec::require(file.size() <= max_manifest_bytes, "a smaller file");
+  codec::Json json = codec::parse(file.read_text(0, file.size()));
+  std::uint64_t version = 0;
+  codec::read(json["version"], version);
+  if (version > format_version) {
+    throw InputError(
+        fmt::format("{}: it has format version {}, and this fedring reads up to {}; upgrade fedring",
+                    path.string(), version, format_version));
+  }
+  const codec::Json stated = json["checksum"];
+  json.erase("checksum");
+  codec::require(stated == checksum(codec::dump(json)), "it to match its checksum");
+  return json;
+}
+
+}  // namespace
+
+Manifest read_manifest(const std::filesystem::path& path) {
+  try {
+    Manifest manifest;
+    codec::read(read_json(path), manifest);
+    codec::require(!job::fault_in(manifest.tensors), "a model's tensors");
+    return manifest;
+  } catch (const Garbled& error) {
+    throw InputError(fmt::format("{}: the checkpoint is damaged: {}", path.string(), error.what()));
+  }
+}
+
+void write_manifest(const std::filesystem::path& path, const Manifest& manifest) {
+  codec::Json json = codec::write(manifest);
+  json["version"] = format_version;
+  json["checksum"] = checksum(codec::dump(json));
+  tensor::replace_file(path, codec::dump(json, 2) + '\n');
+}
+
+}  // namespace fedring::aggregator
