@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::uint64_t highest_staleness = 1'000'000;
 constexpr std::uint32_t most_checkpoints = 1000;
-constexpr double widest_margin = 1e30;
+constexpr double widest_margin = 1e12;
 constexpr std::uint64_t most_staging_bytes = std::uint64_t{1} << 50U;
 
 Selector parse_selector(const Node& node) {

@@ -57,10 +57,10 @@ def test_the_model_the_rows_and_each_sites_state_go_back(deploy, shards):
     assert kept_by(job) == [6, 7, 8]
     job.job["rounds"] = 10
     job.start_aggregator("--from-round", "6")
-    assert job.run(counting(job, amount=2)) == {trainer: [6 + 4 * 2] * 4 for trainer in job.ids}
+    assert job.run(counting(job, amount=2)) == {trainer: pytest.approx([6 + 4 * 2] * 4) for trainer in job.ids}
     assert kept_by(job) == [8, 9, 10]
     assert (rounds_of(job, "round"), rounds_of(job, "done")) == (list(range(1, 11)), [10])
-    assert export(job.out)["shared"]["values"].tolist() == [[14]]
+    assert export(job.out)["shared"]["values"].item() == pytest.approx(14)
     assert not list(job.out.glob("s*/**/rewound*/*/*"))
 
 

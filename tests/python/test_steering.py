@@ -108,10 +108,11 @@ def test_a_stop_outlasts_the_aggregator_once_its_round_is_saved(deploy):
 
 def test_stop_before_the_first_round_ends_everybody(deploy):
     job = deploy({"eu": 2}, aggregator={"shards": 2})
-    trainers = {"eu/0": job.start("eu/0", counting(job, 0))}
+    trainer = job.start("eu/0", counting(job, 0))
     job.await_event("join")
     assert "after round 0" in job.command("stop").ends(0)
-    assert job.finish(trainers) == {"eu/0": [0] * 3}
+    assert trainer.error() == "SystemExit: 0"
+    job.finish({})
     assert not job.model_file.exists()
 
 

@@ -1,0 +1,74 @@
+"""Runs the simulator on each kind of ring with each setting below, where `fedring validate` allows the pair.
+
+It stops with status 1 at the first broken promise. Usage: simulations.py [SEEDS FOR EACH JOB]
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from script_jobs import BUILD
+
+Json = dict[str, Any]
+
+BASE: Json = {
+    "version": 1,
+    "name": "simulated",
+    "rounds": 6,
+    "failure_timeout_s": 1,
+    "stall_timeout_s": 10,
+    "roles": {"aggregator": {}, "trainer": {"realms": {"eu/de": 3, "eu/fr": 1, "us": 2}}},
+    "channels": {"uplink": {"pair": ["trainer", "aggregator"]}},
+    "model": {"name": "synthetic"},
+}
+RINGS: dict[str, Json] = {
+    "no ring": {},
+    "a ring of weights": {"channels": {"ring": {"pair": ["trainer", "trainer"]}}},
+    "a ring of gradients": {"channels": {"ring": {"pair": ["trainer", "trainer"], "sync": "gradients"}}},
+}
+SETTINGS: dict[str, Json] = {
+    "defaults": {},
+    "a deadline": {"roles": {"aggregator": {"deadline_s": 0.5}}},
+    "a target": {"roles": {"aggregator": {"target": 2}}},
+    "a quorum of 1": {"roles": {"aggregator": {"quorum": 1}}},
+    "rare checkpoints": {"checkpoint_every": 4},
+    "shards": {"roles": {"aggregator": {"shards": 3}}},
+    "steps": {"checkpoint_every": 2, "channels": {"uplink": {"sync": "gradients"}}},
+    "selection": {"roles": {"aggregator": {"select": {"count": 2}}}},
+    "compression": {"channels": {"uplink": {"compression": "int8"}}},
+    "the asynchronous mode": {"roles": {"aggregator": {"mode": "async", "target": 2}}},
+    "three tiers": {
+        "roles": {"region": {"kind": "aggregator", "realms": {"eu": 1, "eu/de": 1}}},
+        "channels": {
+            "low": {"pair": ["trainer", "region"]},
+            "middle": {"pair": ["region", "region"]},
+            "high": {"pair": ["region", "aggregator"]},
+        },
+    },
+}
+
+
+def patched(base: Json, patch: Json) -> Json:
+    return base | {key: patched(base.get(key, {}), new) if isinstance(new, dict) else new for key, new in patch.items()}
+
+
+def main(seeds: str) -> int:
+    fedring = BUILD / "bin/fedring"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "job.json"
+        for ring, with_ring in RINGS.items():
+            for setting, with_setting in SETTINGS.items():
+                path.write_text(json.dumps(patched(patched(BASE, with_ring), with_setting)))
+                print(f"{ring}, {setting}: ", end="", flush=True)
+                if subprocess.run([fedring, "validate", path], capture_output=True).returncode != 0:
+                    print("refused")
+                elif subprocess.run([fedring, "simulate", path, "--seeds", seeds]).returncode != 0:
+                    return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1] if sys.argv[1:] else "3100"))
