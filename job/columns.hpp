@@ -19,13 +19,11 @@ inline std::optional<std::string> difference(const Columns& found, const Columns
   if (found.in_order == expected.in_order) return std::nullopt;
   if (found.sorted == expected.sorted) {
     return "its data has the same columns as the other sites' in another order; list them in data.features, "
-           "in "
-           "one order for all sites";
+           "in one order for all sites";
   }
   if (found.are_listed) return std::nullopt;
   return "its data's columns have other names than the other sites'; list them in data.features, in the "
-         "order of "
-         "the model's inputs";
+         "order of the model's inputs";
 }
 
 }  // namespace fedring::job

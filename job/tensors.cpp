@@ -39,14 +39,14 @@ std::string without_wrappers(const std::string& name) {
   return bare;
 }
 
-/// The tensors that travel, in the order of their names, and with the wrappers then taken out of the names.
-/// A table keeps its name, which is in its files.
+/// The tensors that travel, tables first, in the order of their names. The wrappers are then taken out of the
+/// names, but a table keeps its name, which is in its files.
 Tensors in_order_without_wrappers(Tensors tensors) {
   std::erase_if(tensors, std::mem_fn(&TensorSpec::local));
   std::ranges::sort(tensors, [](const TensorSpec& a, const TensorSpec& b) {
+    if (a.table.has_value() != b.table.has_value()) return a.table.has_value();
     return ::strverscmp(a.name.c_str(), b.name.c_str()) < 0;
   });
-  std::ranges::stable_partition(tensors, [](const TensorSpec& each) { return each.table.has_value(); });
   for (TensorSpec& tensor : tensors) {
     if (!tensor.table) tensor.name = without_wrappers(tensor.name);
     std::ranges::transform(tensor.aliases, tensor.aliases.begin(), without_wrappers);

@@ -57,7 +57,7 @@ class ChannelManager {
   /// Refuses every trainer, present or future, whose tensors are not these.
   void fix_tensors(const job::Tensors& tensors);
   /// Likewise for the columns of a trainer's data. If none are fixed, the first trainer that has any decides.
-  void fix_columns(std::optional<job::Columns> columns) { columns_ = std::move(columns); }
+  void fix_columns(std::optional<job::Columns> columns) { columns_ = columns; }
   [[nodiscard]] std::optional<job::Columns> columns() const;
   /// Drops the trainers of these kits, which replace any that were named before. Says whether they differ.
   bool shut_out(const std::set<job::Principal>& holders);

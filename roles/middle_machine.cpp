@@ -98,7 +98,7 @@ void Machine::describe() { take(above_.describe(below_.value().roster(), below_.
 void Machine::take_yield() {
   auto [tensors, columns, seed, summary, change] = below_.value().take_yield();
   if (ended_) return;
-  if (tensors) take(above_.present(tensors_ = *std::move(tensors), std::move(columns)));
+  if (tensors) take(above_.present(tensors_ = *std::move(tensors), columns));
   if (seed.has_value()) take(above_.offer_seed(seed));
   if (summary) {
     for_above_.emplace_back(trainer::Trained{

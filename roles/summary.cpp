@@ -29,7 +29,9 @@ Measurement combine(std::span<const Measurement> parts) {
     for (const auto& [name, value] : part.metrics) covered[name] += part.samples_of(name);
   }
   std::vector<std::pair<std::string, std::uint64_t>> widest_first(covered.begin(), covered.end());
-  std::ranges::stable_sort(widest_first, std::greater(), [](const auto& entry) { return entry.second; });
+  std::ranges::sort(widest_first, [](const auto& a, const auto& b) {
+    return std::tie(b.second, a.first) < std::tie(a.second, b.first);
+  });
   for (const auto& [name, samples] : widest_first) {
     if (samples == 0 || whole.metrics.size() == most_metrics) break;
     double mean = 0;

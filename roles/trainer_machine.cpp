@@ -56,7 +56,7 @@ Presence Machine::will() const { return {self_.id, self_.incarnation, Presence::
 
 Actions Machine::present(job::Tensors tensors, std::optional<job::Columns> columns) {
   self_.tensors = std::move(tensors);
-  self_.equipment.columns = std::move(columns);
+  self_.equipment.columns = columns;
   announce();
   return std::exchange(actions_, {});
 }

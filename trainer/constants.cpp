@@ -33,8 +33,7 @@ std::optional<std::string> Constants::warning() {
   if (names.empty()) return std::nullopt;
   return fmt::format(
       "the job's model has replaced this site's own value of tensor {}, which training does not change; to "
-      "keep a "
-      "site's own value, name the tensor in `local`",
+      "keep a site's own value, name the tensor in `local`",
       listing(names, 6));
 }
 

@@ -204,8 +204,7 @@ roles::trainer::Trained Replica::take_change(const tensor::Weights& start, bool 
   if (kit_.schema.size() == 0 && packer_.moves_nothing(change.data)) {
     report_.warn(
         "its round has samples and changes no parameter; the optimiser must update the tensors that join was "
-        "given, "
-        "and code that makes new arrays must assign them to rnd.weights");
+        "given, and code that makes new arrays must assign them to rnd.weights");
   }
   roles::trainer::Trained trained{.report = report_.take(is_wanted)};
   if (const auto spoilt = change.spoilt_parameter ? change.spoilt_parameter : change.spoilt_buffer) {
