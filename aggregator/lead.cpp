@@ -84,10 +84,10 @@ class Lead {
       }
     }
     if (monitor_.has_spoken()) chronicle_.finish();
+    if (const auto ending = machine_.ending())
+      mqtt_.publish({topics_.ending(), roles::encode(roles::Notice(*ending)), true});
     if (first_error) std::rethrow_exception(first_error);
     if (exit_->outcome == Exit::Outcome::stopped) monitor_.suspend();
-    if (exit_->outcome == Exit::Outcome::done)
-      mqtt_.publish({topics_.ending(), roles::encode(roles::Notice(machine_.ending())), true});
     return *exit_;
   }
 

@@ -31,9 +31,12 @@ void Machine::conclude() {
                                : "the job is done");
 }
 
-Ending Machine::ending() const {
+std::optional<Ending> Machine::ending() const {
+  const bool has_failed = beacon_.state == Beacon::State::failed;
+  if (!has_failed && beacon_.state != Beacon::State::done) return std::nullopt;
   Ending ending{beacon_.run, basis_.round.previous(), job_.rounds, beacon_.settings};
-  if (ending.round.value == job_.rounds) return ending;
+  if (has_failed) ending.failure = beacon_.cause;
+  if (!has_failed && ending.round.value == job_.rounds) return ending;
   for (const auto& [name, realm] : roster().realms) {
     for (const std::vector<TrainerId>* ids : {&realm.trainers, &realm.pending})
       ending.members.insert(ending.members.end(), ids->begin(), ids->end());

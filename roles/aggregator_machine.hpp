@@ -59,8 +59,8 @@ class Machine {
 
   /// What the broker is to say if it loses this aggregator.
   [[nodiscard]] Beacon will() const;
-  /// Of a job that is done.
-  [[nodiscard]] Ending ending() const;
+  /// Of a job that is done or has failed.
+  [[nodiscard]] std::optional<Ending> ending() const;
   [[nodiscard]] Roster roster() const;
   /// Whether it has the rings to finish a round.
   [[nodiscard]] bool is_able() const;

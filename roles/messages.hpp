@@ -126,7 +126,8 @@ struct Ending {
   Round round;               ///< The last.
   std::uint64_t rounds = 0;  ///< Of the job file. It is more than `round` if an operator has stopped the job.
   job::Settings settings;
-  std::vector<TrainerId> members;  ///< At the end of a job that was stopped.
+  std::vector<TrainerId> members;      ///< At the end of a job that was stopped or has failed.
+  std::optional<std::string> failure;  ///< Its cause.
 };
 
 using Notice = std::variant<Beacon, View, Refusal, Briefing, Ending>;

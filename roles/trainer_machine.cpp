@@ -15,6 +15,12 @@ namespace {
 
 /// An aggregator that is started together with its trainers has this long to say that the job goes on.
 constexpr Duration time_for_an_aggregator = std::chrono::seconds(2);
+
+std::string text_of(const Ending& ending) {
+  if (ending.failure) return "the job failed: " + printable(*ending.failure);
+  return fmt::format("the job is done: it {} after round {}",
+                     ending.round.value < ending.rounds ? "was stopped" : "ended", ending.round.value);
+}
 /// A longer list is sent once and not with each heartbeat. If it is lost, the aggregator asks with an empty
 /// view.
 constexpr std::size_t most_tensors_repeated = 1000;
@@ -108,10 +114,8 @@ void Machine::on(const Tick& /*tick*/) {
                      job::in_seconds(stall_timeout_)));
   } else if (ending_ &&
              (is_abandoned || (!awaits_resume() && now_ - ending_heard_ > time_for_an_aggregator))) {
-    exit(Outcome::done,
-         fmt::format("the job is done: it ended after round {}, without this trainer. To run it "
-                     "again, start its aggregator first",
-                     ending_->round.value));
+    exit(ending_->failure ? Outcome::failed : Outcome::done,
+         text_of(*ending_) + ". To run it again, start its aggregator first");
   } else if (is_abandoned) {
     exit(Outcome::failed, fmt::format("gave up after {:g} s without the {} (abandon_timeout_s)",
                                       job::in_seconds(abandon_timeout_), missing));
@@ -168,11 +172,10 @@ void Machine::on(const Ending& ending) {
   ending_ = ending;
   ending_heard_ = now_;
   if (!awaits_resume()) return;
-  actions_.emplace_back(Log{
-      fmt::format("the job was stopped after round {}; waiting for it to be resumed", ending.round.value)});
+  actions_.emplace_back(Log{text_of(ending) + "; waiting for it to be resumed"});
 }
 
-// A member that saw its job being stopped, and has been started again, is there for the resume.
+// A member that saw its job stop or fail, and has been started again, is there for the resume.
 bool Machine::awaits_resume() const {
   return ending_ && !aggregator_.incarnation && std::ranges::count(ending_->members, self_.id) > 0;
 }

@@ -37,7 +37,7 @@ BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address, host))
 BOOST_DESCRIBE_STRUCT(View, (),
                       (aggregator, number, round, members, committer, backend, nccl_id, shards, joined))
 BOOST_DESCRIBE_STRUCT(Briefing, (), (tensors, urgent))
-BOOST_DESCRIBE_STRUCT(Ending, (), (run, round, rounds, settings, members))
+BOOST_DESCRIBE_STRUCT(Ending, (), (run, round, rounds, settings, members, failure))
 BOOST_DESCRIBE_ENUM(StopRequest::Word, stop)
 BOOST_DESCRIBE_STRUCT(StopRequest, (), (request))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))

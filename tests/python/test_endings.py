@@ -1,5 +1,6 @@
 """Jobs that train nothing, and processes that come after the end."""
 
+import re
 import shutil
 
 import numpy as np
@@ -80,6 +81,17 @@ def test_after_a_stop_only_its_members_wait_for_a_resume(relayed):
     job.stop_and_check()
     job.start("eu/0", "us/0").processes["eu/0"].says("waiting for it to be resumed")
     assert "the job is done" in job.processes["us/0"].ends(0)
+    job.start("shard 0", "us/0").await_round_of_all()
+
+
+def test_a_trainer_that_comes_after_a_failure_gives_its_cause(relayed):
+    job = relayed({"eu": 1, "us": 1}, abandon_timeout_s=5).start()
+    job.await_round_of_all()
+    job.processes["us/0"].kill()
+    job.processes["shard 0"].ends(1)
+    job.set(abandon_timeout_s=1800)
+    job.start("eu/0", "us/0").processes["eu/0"].says("waiting for it to be resumed")
+    assert re.search("the job failed: .*quorum", job.processes["us/0"].ends(1))
     job.start("shard 0", "us/0").await_round_of_all()
 
 
