@@ -13,7 +13,7 @@ std::string model_after(json job, const std::vector<int>& stops) {
   int seed = 0;
   for (const char* id : {"eu/0", "eu/1", "us/0", "us/1"}) {
     ++seed;
-    deployment.folder().write(std::string("data/") + id + ".csv", csv_of(make_samples(9 * seed, seed)));
+    deployment.folder().write(std::string("data/") + id + ".csv", csv_of(make_samples(9UL * seed, seed)));
   }
   for (const int rounds : stops) {
     job["rounds"] = rounds;
