@@ -55,16 +55,37 @@ class Relay:
     def _accept(self):
         with suppress(OSError):
             while near := self._listener.accept()[0]:
-                try:
-                    self.connections.append(Connection(self, near, socket.create_connection(self._target)))
-                except ConnectionError:
-                    near.close()
+                threading.Thread(target=self._connect, args=[near], daemon=True).start()
+
+    def _connect(self, near):
+        try:
+            self.connections.append(Connection(self, near, socket.create_connection(self._target_of(near))))
+        except ConnectionError:
+            near.close()
+
+    def _target_of(self, _near):
+        return self._target
+
+
+class FarProxy(Relay):
+    """An HTTP proxy that answers so late that a committer opens eight connections for an uplink."""
+
+    def __init__(self):
+        super().__init__(None)
+
+    def _target_of(self, near):
+        port = int(near.recv(1 << 16).split()[1].rsplit(b":", 1)[1])
+        time.sleep(0.025)
+        near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        return "127.0.0.1", port
 
 
 class RelayedJob:
     """`ports` has the relay in front of each process, and `brokers` that between each process and the broker."""
 
-    def __init__(self, folder, realms, aggregator=(), uplink=(), middles=(), broker="", elements=50_000, **settings):
+    def __init__(
+        self, folder, realms, aggregator=(), uplink=(), middles=(), broker="", elements=50_000, far=False, **settings
+    ):
         self.folder, self.out, self.port = folder, folder / "out", free_port()
         self.job = {
             "version": 1,
@@ -91,6 +112,7 @@ class RelayedJob:
         self._listens = {name: (own_host, 7000 + k) for k, name in enumerate(self.flags)}
         self.ports = {name: Relay(address) for name, address in self._listens.items()}
         self.brokers = {name: Relay(("127.0.0.1", self.port)) for name in self.flags}
+        self.proxies = [FarProxy()] if far else []
         self.processes, self._all = {}, []
         folder.mkdir()
         self.set()
@@ -114,6 +136,7 @@ class RelayedJob:
                 "fedring-trainer" if name in self.trainers else "fedring-aggregator",
                 *("job.json", "--out", "out", *self.flags[name]),
                 *("--broker", f"mqtt://127.0.0.1:{self.brokers[name].port}"),
+                *(f"--proxy=http://127.0.0.1:{each.port}" for each in self.proxies if name in self.trainers),
                 *(
                     "--listen",
                     "{}:{}".format(*self._listens[name]),
@@ -155,5 +178,5 @@ class RelayedJob:
         for each in self._all:
             each.kill()
             each.wait()
-        for each in [*self.ports.values(), *self.brokers.values()]:
+        for each in [*self.ports.values(), *self.brokers.values(), *self.proxies]:
             each.close()

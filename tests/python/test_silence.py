@@ -41,8 +41,8 @@ def test_a_silent_connection_is_dialled_again(relayed, kind, direction):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"aggregator": {"shards": 2}}, {"middles": ["eu"], "checkpoint_every": 3}, TUNNELS],
-    ids=["shards", "tiers", "tunnels"],
+    [{"aggregator": {"shards": 2}}, {"middles": ["eu"], "checkpoint_every": 3}, TUNNELS, {"far": True}],
+    ids=["shards", "tiers", "tunnels", "braids"],
 )
 def test_random_connections_fall_silent_and_the_model_is_what_the_log_says(relayed, settings, pytestconfig):
     job, chance = relayed({"eu": 2, "us": 2, "asia": 1}, **settings).start(), random.Random(0)
