@@ -34,6 +34,8 @@ AggregatorProcess::AggregatorProcess(Stage& stage, const Legacy& legacy, Again a
                stage.world.now()) {
   stage.world.note(process_->name, "starts");
   stage.check(&Checker::aggregator_starts, stage.checkpoint);
+  for (auto& [id, disk] : stage.disks)
+    disk.note_resume(stage.checkpoint ? stage.checkpoint->finished : roles::Round{});
   client_.emplace(stage.broker, process_, std::nullopt, Notify{{}, machine_.will()},
                   Broker::Client::Handlers{
                       [this](bool up) { feed(up ? Input(roles::BrokerUp{}) : Input(roles::BrokerDown{})); },

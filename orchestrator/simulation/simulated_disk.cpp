@@ -21,7 +21,7 @@ void keep(auto& files, const SavedRounds& needed) {
 
 Restored SimulatedDisk::read(const Restore& restore) const {
   const std::optional<roles::Round> round = newest_up_to(rounds_of(states_), restore.basis.round.previous());
-  require(round == newest_up_to(trained_, restore.basis.round.previous()),
+  require(round >= newest_up_to(trained_, restore.basis.round.previous()),
           "a site has removed the state that it needs for round {}", restore.basis.round.value);
   OptimizerState state = round ? states_.at(*round) : OptimizerState{{.bytes = 1}, Symbol{}};
   state.stamp.fresh = true;
@@ -47,6 +47,10 @@ void SimulatedDisk::save(const roles::Basis& basis, const OptimizerState& state)
   if (!is_worth_saving(basis, basis_)) return;
   states_[basis.round] = state;
   trained_.insert(basis.round);
+}
+
+void SimulatedDisk::note_resume(roles::Round checkpoint) {
+  trained_.erase(trained_.upper_bound(checkpoint), trained_.end());
 }
 
 }  // namespace fedring::simulation

@@ -17,12 +17,14 @@ class SimulatedDisk {
   void save(const roles::trainer::SaveResidual& residual);
   /// After the round of `basis`, unless the job has gone back behind that.
   void save(const roles::Basis& basis, const roles::trainer::OptimizerState& state);
+  /// The rounds after this checkpoint no longer count, so nothing needs their states.
+  void note_resume(roles::Round checkpoint);
 
  private:
   roles::Basis basis_;
   std::map<roles::Round, roles::trainer::OptimizerState> states_;
   std::map<roles::Round, roles::trainer::SaveResidual> residuals_;
-  roles::trainer::SavedRounds trained_;  // Like the keys of `states_`, had no old file ever been removed.
+  roles::trainer::SavedRounds trained_;  // The rounds that count and whose states were saved.
 };
 
 }  // namespace fedring::simulation
