@@ -1,4 +1,4 @@
-"""Runs the simulator on each kind of ring with each setting below, where `fedring validate` allows the pair.
+"""Runs the simulator on each kind of ring with each setting below.
 
 It stops with status 1 at the first broken promise. Usage: simulations.py [SEEDS FOR EACH JOB]
 """
@@ -63,9 +63,7 @@ def main(seeds: str) -> int:
             for setting, with_setting in SETTINGS.items():
                 path.write_text(json.dumps(patched(patched(BASE, with_ring), with_setting)))
                 print(f"{ring}, {setting}: ", end="", flush=True)
-                if subprocess.run([fedring, "validate", path], capture_output=True).returncode != 0:
-                    print("refused")
-                elif subprocess.run([fedring, "simulate", path, "--seeds", seeds]).returncode != 0:
+                if subprocess.run([fedring, "simulate", path, "--seeds", seeds]).returncode != 0:
                     return 1
     return 0
 
