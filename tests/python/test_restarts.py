@@ -31,7 +31,7 @@ FURTHER_TOPOLOGIES = {
 }
 
 
-def personalised(job, hold_at=None):
+def personalised(job, hold_at=None, stall_at=None):
     """AdamW, a cosine schedule, dropout, a shuffled loader that is read by steps, and a local head."""
 
     def script(trainer):
@@ -45,6 +45,8 @@ def personalised(job, hold_at=None):
             if rnd.number == hold_at:
                 job.mark(f"held at {hold_at}")
                 job.await_mark(f"released at {hold_at}")
+            if rnd.number == stall_at:
+                job.await_mark("never")
             for batch in rnd.batches(loader, steps=steps):
                 step(model, optimizer, batch)
                 scheduler.step()
@@ -83,12 +85,12 @@ def test_a_job_that_is_stopped_or_killed_again_and_again_ends_as_an_undisturbed_
 
     killed, moments = make(), random.Random(0)
     for life in range(20 if name in TOPOLOGIES else 6):
-        starts = len(killed.events("start"))
-        killed.start_all(personalised(killed, hold_at=ROUNDS * (life + 1) // 21))
+        starts, hold_at = len(killed.events("start")), ROUNDS * (life + 1) // 21
+        killed.start_all(personalised(killed, hold_at, stall_at=hold_at + 2))  # No life runs past the next hold.
         wait_for(lambda starts=starts: len(killed.events("start")) > starts, "the first round")
         if moments.random() < 0.8:  # Otherwise the kill comes while the trainers load their state.
-            killed.await_mark(f"held at {ROUNDS * (life + 1) // 21}")
-            killed.mark(f"released at {ROUNDS * (life + 1) // 21}")
+            killed.await_mark(f"held at {hold_at}")
+            killed.mark(f"released at {hold_at}")
         time.sleep(moments.uniform(0, 2 * seconds))
         killed.close()
         killed.start_hub()
