@@ -132,6 +132,8 @@ class RelayedJob:
 
     def start(self, *names):
         for name in names or self.flags:
+            if name in self.processes:
+                self.processes[name].wait(120)  # It holds the port.
             self.processes[name] = self._start(
                 "fedring-trainer" if name in self.trainers else "fedring-aggregator",
                 *("job.json", "--out", "out", *self.flags[name]),
