@@ -226,7 +226,7 @@ class Launcher {
   }
 
   // A trainer's own program may have work left after its last round, so those that saw the end are waited
-  // for.
+  // for. The others get a moment, since one that has left over bad input may still be on its way out.
   void wind_up() {
     if (!done_) done_ = logged_done();
     if (!done_) throw RunError("the job is not done. " + workers_.front().obituary());
@@ -239,6 +239,7 @@ class Launcher {
     if (std::ranges::any_of(workers_,
                             [&](Supervised& each) { return told.contains(each.id()) && !each.ended(); }))
       return;
+    if (!std::ranges::all_of(workers_, std::mem_fn(&Supervised::ended)) && !out_of_patience()) return;
     if (website_ && website_->owes_the_end()) return;
     if (last.stopping)
       say(fmt::format("an operator stopped it after round {}; run it again with the same --out to go on",

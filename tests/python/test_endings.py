@@ -2,12 +2,13 @@
 
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
 
 import fedring
-from deployment import wait_for
+from deployment import WITH_PACKAGE, wait_for
 
 pytestmark = pytest.mark.cpu
 
@@ -93,6 +94,29 @@ def test_a_trainer_that_comes_after_a_failure_gives_its_cause(relayed):
     job.start("eu/0", "us/0").processes["eu/0"].says("waiting for it to be resumed")
     assert re.search("the job failed: .*quorum", job.processes["us/0"].ends(1))
     job.start("shard 0", "us/0").await_round_of_all()
+
+
+def test_run_reports_bad_input_from_a_trainer_that_exits_after_the_jobs_end(make_hub):
+    hub = make_hub({"eu": 1, "us": 1}, rounds=2)
+    del hub.job["model"]
+    hub.job["roles"]["trainer"]["command"] = [sys.executable, "train.py"]
+    hub.write_job()
+    (hub.folder / "train.py").write_text(f"""
+import pathlib, time, numpy as np, fedring
+weights = np.zeros(1)
+run = fedring.join({{"w": weights}})
+for rnd in run.rounds():
+    if run.realm == "us":
+        break
+    rnd.samples = 1
+    weights += 1
+if run.realm == "us":
+    while '"done"' not in pathlib.Path({str(hub.folder / "out/events.jsonl")!r}).read_text():
+        time.sleep(0.01)
+    time.sleep(0.5)
+    raise fedring.InputError("a late complaint")
+""")
+    assert "a late complaint" in hub.run(*RUN, status=2, **WITH_PACKAGE)
 
 
 def test_a_script_that_comes_after_the_end_does_not_go_on_to_save_its_model(deploy):
