@@ -315,11 +315,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   const Inside inside(communicator->threads);
+  Room& room = *communicator->room;
+  room[communicator->rank].has_aborted = true;  // So the hang below is this member's alone.
   while (std::getenv("FEDRING_DOUBLE_ABORT_HANGS") != nullptr)
     std::this_thread::sleep_for(std::chrono::hours(1));
   require(!communicator->aborted.exchange(true), "a communicator is aborted once");
-  Room& room = *communicator->room;
-  room[communicator->rank].has_aborted = true;
   for (int member = 0; member < communicator->size; ++member) {
     while (!room[member].has_aborted && !communicator->is_gone(member))
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
