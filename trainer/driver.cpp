@@ -62,7 +62,8 @@ void Driver::lose_nccl(const channels::Nccl::Loss& loss) {
   using enum channels::Nccl::Loss::Kind;
   const bool may_fall_back = !shop_.job.role_in(shop_.id.realm)->ring_settings.backend;
   if (may_fall_back && loss.kind != gpu_hangs) return feed(NcclLost{loss.cause});
-  if (loss.kind == never_connects) return;
+  if (loss.kind == never_connects || loss.kind == abort_hangs)
+    return log::warning("{}: {}; the ring tries a new communicator", shop_.id.text(), loss.cause);
   hung_ = true;
   feed(roles::Stop{loss.cause});
 }

@@ -187,11 +187,14 @@ void Communicator::give_up(const std::string& cause, bool is_unconnected) {
   throw RunError(failure.cause);
 }
 
+// If NCCL does not return, another thread goes on with this object.
 void Communicator::abort() {
-  pulse_->aborting = true;
-  if (communicator_ != nullptr) nccl_.abort(std::exchange(communicator_, nullptr));
-  engine_.reset();
-  pulse_->aborting = false;
+  ncclComm_t communicator = std::exchange(communicator_, nullptr);
+  std::unique_ptr<tensor::Engine> engine = std::move(engine_);
+  ++pulse_->aborts;
+  if (communicator != nullptr) nccl_.abort(communicator);
+  engine.reset();
+  --pulse_->aborts;
 }
 
 }  // namespace fedring::channels::nccl

@@ -1,6 +1,6 @@
 // One view's non-blocking NCCL communicator, with a stream of its own. Its calls return when their work is
 // done on the GPU. They poll, so that a deadline or `cancel` ends them; they then abort the communicator and
-// throw RunError. One thread makes all calls but `cancel`.
+// throw RunError. One thread at a time makes all calls but `cancel`.
 #pragma once
 
 #include <atomic>
@@ -17,7 +17,7 @@ namespace fedring::channels::nccl {
 class Pulse {
  public:
   std::atomic<std::uint64_t> beats = 0;
-  std::atomic<bool> aborting = false;
+  std::atomic<int> aborts = 0;  ///< That have begun and not returned.
 
   void note_work(tensor::Marker end) {
     const std::scoped_lock lock(mutex_);

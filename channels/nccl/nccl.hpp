@@ -14,8 +14,10 @@ class Nccl {
   struct Loss {
     enum class Kind : std::uint8_t {
       never_connects,
-      call_hangs,  ///< A call has not returned, so no other can be made. NCCL's work on the GPU is over.
-      gpu_hangs,   ///< The same while NCCL still holds the GPU, so the process had better end.
+      abort_hangs,  ///< An abort is left to itself. NCCL's work on the GPU is over, and new calls can be
+                    ///< made.
+      call_hangs,   ///< Another call has not returned, so no more can be made.
+      gpu_hangs,    ///< A call hangs while NCCL still holds the GPU, so the process had better end.
     };
 
     Kind kind = Kind::never_connects;

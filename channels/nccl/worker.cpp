@@ -14,10 +14,13 @@ constexpr Duration least_abort_time = std::chrono::seconds(5);
 }  // namespace
 
 Worker::Worker(Loop& loop, const Nccl::Options& options)
-    : abort_time_(std::max(options.patience, least_abort_time)), lost_(options.lost), watchdog_(loop) {
+    : abort_time_(std::max(options.patience, least_abort_time)),
+      gpu_(options.gpu),
+      lost_(options.lost),
+      watchdog_(loop) {
+  const std::scoped_lock lock(shared_->mutex);
   shared_->loop = &loop;
-  run([gpu = options.gpu] { gpu->adopt_thread(); }, nullptr);
-  thread_ = std::thread([shared = shared_] { serve(*shared); });
+  start_thread();
   watchdog_.every(watch_period, [this] { watch(); });
 }
 
@@ -44,6 +47,12 @@ std::function<void(Callback)> Worker::poster() const {
   };
 }
 
+void Worker::start_thread() {
+  shared_->tasks.emplace_front([gpu = gpu_] { gpu->adopt_thread(); }, nullptr);
+  thread_ = std::thread([shared = shared_] { serve(*shared); });
+  shared_->serving = thread_.get_id();
+}
+
 void Worker::serve(Shared& shared) {
   std::unique_lock lock(shared.mutex);
   while (true) {
@@ -60,6 +69,10 @@ void Worker::serve(Shared& shared) {
     task = nullptr;
     ++shared.pulse.beats;
     lock.lock();
+    if (shared.serving != std::this_thread::get_id()) {
+      --shared.left_behind;
+      return;
+    }
     if (Done done = std::move(shared.tasks.front().second); done && shared.loop != nullptr)
       shared.loop->post([done = std::move(done), error] { done(error); });
     shared.tasks.pop_front();
@@ -67,21 +80,33 @@ void Worker::serve(Shared& shared) {
   }
 }
 
-// It counts its own turns rather than the time, so a process that was frozen as a whole is not taken for
-// hung.
+// The watchdog counts its own turns, so a process that was frozen as a whole is not taken for hung.
 void Worker::watch() {
   std::unique_lock lock(shared_->mutex);
   const bool busy = !shared_->tasks.empty();
-  lock.unlock();
   const std::uint64_t beats = shared_->pulse.beats;
   still_for_ = busy && std::exchange(last_beats_, beats) == beats ? still_for_ + watch_period : Duration{};
-  const bool aborting = shared_->pulse.aborting;
+  const bool aborting = shared_->pulse.aborts > shared_->left_behind;
   if (still_for_ < (aborting ? abort_time_ : std::max(abort_time_, Communicator::setup_time))) return;
-  given_up_ = true;
-  watchdog_.cancel();
-  lost_({shared_->pulse.is_gpu_busy() ? Nccl::Loss::Kind::gpu_hangs : Nccl::Loss::Kind::call_hangs,
-         fmt::format("{} has not returned in {} s", aborting ? "NCCL's abort" : "a call to NCCL",
-                     still_for_ / std::chrono::seconds(1))});
+
+  using enum Nccl::Loss::Kind;
+  const Nccl::Loss loss{
+      shared_->pulse.is_gpu_busy() ? gpu_hangs
+      : aborting                   ? abort_hangs
+                                   : call_hangs,
+      fmt::format("{} has not returned in {} s", aborting ? "NCCL's abort" : "a call to NCCL",
+                  std::exchange(still_for_, {}) / std::chrono::seconds(1))};
+  if (loss.kind == abort_hangs) {
+    ++shared_->left_behind;
+    shared_->tasks.pop_front();  // Its ring has heard of the failure before the abort.
+    thread_.detach();
+    start_thread();
+  } else {
+    given_up_ = true;
+    watchdog_.cancel();
+  }
+  lock.unlock();
+  lost_(loss);
 }
 
 }  // namespace fedring::channels::nccl

@@ -1,5 +1,8 @@
-// The one thread of a process that calls NCCL, with a watchdog on the loop. Being one, it never aborts a
-// communicator while another call is under way, and it starts a view only when the last is gone.
+// The thread of a process that calls NCCL, with a watchdog on the loop. As there is one such thread, no
+// communicator is aborted while another call uses it.
+//
+// An abort waits for the other members on its host, so one that is frozen or stuck holds up everybody's. The
+// watchdog then leaves the thread behind in that abort, and a new thread takes the remaining tasks.
 #pragma once
 
 #include <condition_variable>
@@ -28,19 +31,24 @@ class Worker {
   [[nodiscard]] std::shared_ptr<Pulse> pulse() const { return {shared_, &shared_->pulse}; }
 
  private:
-  /// A thread that hangs is left behind, and keeps this.
+  /// A thread that is left behind keeps this.
   struct Shared {
     std::mutex mutex;
     std::condition_variable changed;
     Loop* loop = nullptr;                         // Null once the worker is going.
     std::deque<std::pair<Callback, Done>> tasks;  // The first is under way.
+    std::thread::id serving;                      // The thread that is not left behind.
+    int left_behind = 0;                          // Threads that are still in their aborts.
     Pulse pulse;
   };
 
   static void serve(Shared& shared);
+  /// With the mutex held.
+  void start_thread();
   void watch();
 
   Duration abort_time_;
+  std::shared_ptr<tensor::Device> gpu_;
   Nccl::Lost lost_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   std::thread thread_;

@@ -8,6 +8,7 @@
 //
 //   FEDRING_DOUBLE_GPUS            how many there are; 8 by default
 //   FEDRING_DOUBLE_ABORT_HANGS     if set, ncclCommAbort never returns, nor ends the kernel
+//   FEDRING_DOUBLE_KERNEL_HANGS    if set, no kernel of NCCL's ends, and so no abort does
 //   FEDRING_DOUBLE_INTERFACE       if set, connecting hangs unless NCCL_SOCKET_IFNAME is this
 //   FEDRING_DOUBLE_BAD_IMAGE       if set, no kernel image loads
 //   FEDRING_DOUBLE_ALLOCATION_MS   how long each allocation of device or pinned memory takes

@@ -137,6 +137,10 @@ Launches& launches() {
   return *all;
 }
 
+void hang_if_set(const char* variable) {
+  while (std::getenv(variable) != nullptr) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
 bool has_the_wrong_interface() {
   const char* right = std::getenv("FEDRING_DOUBLE_INTERFACE");
   const char* chosen = std::getenv("NCCL_SOCKET_IFNAME");
@@ -247,6 +251,7 @@ struct ncclComm {
     deferred = [this, work, stream] {
       enqueue(stream, [this, work, kernel = launches().add()] {
         while (!launches().is_next(kernel) && pause()) continue;
+        hang_if_set("FEDRING_DOUBLE_KERNEL_HANGS");
         work();
         launches().remove(kernel);
       });
@@ -315,11 +320,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   const Inside inside(communicator->threads);
-  Room& room = *communicator->room;
-  room[communicator->rank].has_aborted = true;  // So the hang below is this member's alone.
-  while (std::getenv("FEDRING_DOUBLE_ABORT_HANGS") != nullptr)
-    std::this_thread::sleep_for(std::chrono::hours(1));
+  hang_if_set("FEDRING_DOUBLE_ABORT_HANGS");
+  hang_if_set("FEDRING_DOUBLE_KERNEL_HANGS");
   require(!communicator->aborted.exchange(true), "a communicator is aborted once");
+  Room& room = *communicator->room;
+  room[communicator->rank].has_aborted = true;
   for (int member = 0; member < communicator->size; ++member) {
     while (!room[member].has_aborted && !communicator->is_gone(member))
       std::this_thread::sleep_for(std::chrono::milliseconds(1));

@@ -197,15 +197,19 @@ TEST_CASE("on the double a ring falls back if NCCL hangs on the interface that t
 }
 
 TEST_CASE("on the double a ring outlives a frozen member that its aborts wait for") {
-  Deployment deployment(patched(job_on("auto", "gradients"), R"({"failure_timeout_s": 3})"));
+  const std::string backend = GENERATE("auto", "nccl");
+  Deployment deployment(patched(job_on(backend, "gradients"), R"({"failure_timeout_s": 3})"));
   deployment.hold("eu/0", 2, 1);
   const auto trainers = start_job(deployment, "gpu-trainer");
   deployment.await_output(*trainers.at("eu/0"), "held at 2.1");
   trainers.at("eu/0")->signal(SIGSTOP);
   deployment.await_event("done");
   CHECK(trainers_in(deployment.events("round").at(1)) == Names{"eu/1", "eu/2", "eu/3", "us/0"});
-  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"], Contains("abort has not returned"));
   CHECK(deployment.await_exit(*trainers.at("eu/1")) == 0);
+  const std::string report =
+      backend == "auto" ? deployment.await_event("view", {{"backend", "shm"}})["why"].get<std::string>()
+                        : trainers.at("eu/1")->output();
+  CHECK_THAT(report, Contains("abort has not returned"));
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
@@ -243,8 +247,8 @@ TEST_CASE("on the double a trainer whose GPU fails it says why and the others go
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
-TEST_CASE("on the double a trainer whose abort hangs exits and the others go on") {
-  Deployment deployment(job_on("nccl", "gradients"));
+TEST_CASE("on the double a ring that asks for NCCL outlasts an abort that holds up everybody's") {
+  Deployment deployment(patched(job_on("nccl", "gradients"), R"({"failure_timeout_s": 3})"));
   deployment.hold("eu/0", 2, 1);
   deployment.start_broker();
   deployment.start_aggregator();
@@ -253,10 +257,22 @@ TEST_CASE("on the double a trainer whose abort hangs exits and the others go on"
   for (const char* id : {"eu/2", "eu/3", "us/0"}) start(deployment, "gpu-trainer", id, {});
   deployment.await_output(killed, "held at 2.1");
   killed.signal(SIGKILL);
+  CHECK(deployment.await_exit(hung) == 0);
+  CHECK_THAT(hung.output(), Contains("NCCL's abort has not returned"));
+  CHECK(trainers_in(deployment.events("round").at(1)) == Names{"eu/1", "eu/2", "eu/3", "us/0"});
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
+TEST_CASE("on the double a trainer whose GPU NCCL never lets go of exits and the others go on") {
+  Deployment deployment(patched(job_on("nccl", "gradients"), R"({"failure_timeout_s": 3})"));
+  deployment.start_broker();
+  deployment.start_aggregator();
+  Child& hung = start(deployment, "gpu-trainer", "eu/1", {"FEDRING_DOUBLE_KERNEL_HANGS=1"});
+  for (const char* id : {"eu/0", "eu/2", "eu/3", "us/0"}) start(deployment, "gpu-trainer", id, {});
   CHECK(deployment.await_exit(hung) == 1);
   CHECK_THAT(hung.output(), Contains("NCCL's abort has not returned"));
   deployment.await_event("done");
-  CHECK(trainers_in(deployment.events("round").at(1)) == Names{"eu/2", "eu/3", "us/0"});
+  CHECK(trainers_in(deployment.events("round").at(0)) == Names{"eu/0", "eu/2", "eu/3", "us/0"});
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
