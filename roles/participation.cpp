@@ -41,9 +41,10 @@ void Participation::note(const events::Event& event) {
     last_rejection_ = fmt::format("; {} was left out, as {}", rejected->trainer.text(), rejected->cause);
 }
 
+// Every site reads why a job has failed, and an outlier's own cause has its count of samples or its change.
 void Participation::note_outlier(const events::Rejected& rejected) {
   has_outlier_ = true;
-  note(rejected);
+  last_rejection_ = fmt::format("; {} was left out as an outlier (outlier_margin)", rejected.trainer.text());
 }
 
 std::optional<std::string> Participation::count_idle_round(const std::string& cause, bool is_last,

@@ -211,7 +211,7 @@ def test_a_quick_outlier_does_not_crowd_out_the_others(deploy, mode):
     assert 2 < job.model()["w"] <= 4
 
 
-def test_a_job_whose_every_commit_is_left_out_fails(deploy):
+def test_a_job_whose_every_commit_is_left_out_fails_and_tells_no_site_the_figures(deploy):
     def script(_):
         weights = np.zeros(1)
         for rnd in fedring.join({"w": weights}).rounds():
@@ -219,5 +219,8 @@ def test_a_job_whose_every_commit_is_left_out_fails(deploy):
             weights += 1e9 if rnd.number > 1 else 1
 
     job = deploy({"eu": 1}, rounds=9)
-    assert "outliers have left the model unchanged for 3 rounds" in job.start("eu/0", script).error()
+    cause = "outliers have left the model unchanged for 3 rounds; eu/0 was left out as an outlier (outlier_margin)"
+    assert cause in job.start("eu/0", script).error()
+    assert job.events("failed")[0]["cause"] == cause
+    assert "1e+09" in job.events("rejected")[0]["cause"]
     assert job.model()["w"] == 1
