@@ -345,7 +345,7 @@ void Machine::select() {
   std::set<RingId> present;
   for (const auto& [ring, view] : manager_.views()) present.insert(ring);
   for (const auto& [ring, commit] : commits_) present.insert(ring);
-  const std::vector<RingId> added = selection_.fill(present);
+  const std::vector<RingId> added = selection_.fill(present, quorum_);
   if (!added.empty()) shards_.invite(added);
   for (const RingId& ring : added) {
     if (links_.all().contains(ring)) offer_round(ring, links_.all().at(ring).link);

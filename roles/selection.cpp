@@ -32,9 +32,9 @@ std::vector<RingId> Selection::begin(const Basis& basis, const std::function<boo
   return stale;
 }
 
-std::vector<RingId> Selection::fill(const std::set<RingId>& present) {
+std::vector<RingId> Selection::fill(const std::set<RingId>& present, std::size_t quorum) {
   const std::size_t wanted =
-      std::max<std::size_t>(role_.select.value_or(job::Selector{}).of(present.size()), quorum_);
+      std::max<std::size_t>(role_.select.value_or(job::Selector{}).of(present.size()), quorum);
   std::size_t have =
       std::ranges::count_if(chosen_, [&](const auto& entry) { return present.contains(entry.first); });
   if (have >= wanted) return {};

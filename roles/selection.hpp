@@ -14,13 +14,12 @@ namespace fedring::roles::aggregator {
 /// One that has gone without a commit is replaced by the next.
 class Selection {
  public:
-  explicit Selection(const job::Tier& tier)
-      : role_(tier.role()), quorum_(tier.quorum()), seed_(tier.job().seed) {}
+  explicit Selection(const job::Tier& tier) : role_(tier.role()), seed_(tier.job().seed) {}
 
   /// Those that are `working` may go on if the job allows it. Returns the ones that are too far behind.
   std::vector<RingId> begin(const Basis& basis, const std::function<bool(const RingId&)>& working);
   /// Given the rings that have members or have committed. Returns those that it has added.
-  std::vector<RingId> fill(const std::set<RingId>& present);
+  std::vector<RingId> fill(const std::set<RingId>& present, std::size_t quorum);
   void release(const RingId& ring) { chosen_.erase(ring); }
 
   /// Whether rings take part only by invitation.
@@ -33,7 +32,6 @@ class Selection {
 
  private:
   const job::AggregatorRole& role_;
-  std::size_t quorum_;
   std::uint64_t seed_;
   Basis open_;
   bool partial_ = false;
