@@ -77,6 +77,8 @@ def measure(seed: str) -> int:
     del flat["channels"]["ring"]
     flat_traffic = traffic_in(events_of(flat))
     events = events_of(job_of(__file__, REALMS, ROUNDS, seed, str(EPOCHS)))
+    if rejections := of_kind("rejected", events):
+        raise RuntimeError(f"an honest commit was left out: {rejections[0]}")
     if any(sum(len(commit["trainers"]) for commit in each["commits"]) != PARTIES for each in of_kind("round", events)):
         raise RuntimeError("a party was missing from a round")
     curve = {each["round"]: 100 * each["metrics"]["accuracy"] for each in of_kind("eval", events)}
