@@ -18,9 +18,11 @@ constexpr Duration time_for_an_aggregator = std::chrono::seconds(2);
 
 std::string text_of(const Ending& ending) {
   if (ending.failure) return "the job failed: " + printable(*ending.failure);
-  return fmt::format("the job is done: it {} after round {}",
-                     ending.round.value < ending.rounds ? "was stopped" : "ended", ending.round.value);
+  if (ending.round.value < ending.rounds)
+    return fmt::format("the job was stopped after round {}", ending.round.value);
+  return fmt::format("the job is done: it ended after round {}", ending.round.value);
 }
+
 /// A longer list is sent once and not with each heartbeat. If it is lost, the aggregator asks with an empty
 /// view.
 constexpr std::size_t most_tensors_repeated = 1000;

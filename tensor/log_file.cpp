@@ -9,8 +9,7 @@ namespace fedring::tensor {
 LogFile::LogFile(std::filesystem::path path) : path_(std::move(path)) { open(); }
 
 void LogFile::open() {
-  std::error_code shows_on_opening;
-  create_directories(path_.parent_path(), shows_on_opening);
+  make_folder(absolute(path_).parent_path());
   const File& file = file_.emplace(path_, File::Mode::append);
   const std::uint64_t size = file.size();
   if (size > 0 && file.read_text(size - 1, 1) != "\n") file.write(0, std::as_bytes(std::span("\n", 1)));
