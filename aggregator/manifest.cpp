@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "diagnostics/error.hpp"
+#include "diagnostics/format_version.hpp"
 #include "roles/json_codec.hpp"
 #include "tensor/hash.hpp"
 
@@ -37,11 +38,7 @@ codec::Json read_json(const std::filesystem::path& path) {
   codec::Json json = codec::parse(file.read_text(0, file.size()));
   std::uint64_t version = 0;
   codec::read(json["version"], version);
-  if (version > format_version) {
-    throw InputError(
-        fmt::format("{}: it has format version {}, and this fedring reads up to {}; upgrade fedring",
-                    path.string(), version, format_version));
-  }
+  require_readable_version(path, version, format_version);
   const codec::Json stated = json["checksum"];
   json.erase("checksum");
   codec::require(stated == checksum(codec::dump(json)), "it to match its checksum");

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "diagnostics/error.hpp"
+#include "diagnostics/format_version.hpp"
 #include "tensor/hash.hpp"
 
 namespace fedring::table {
@@ -64,10 +65,7 @@ RowFile::RowFile(const std::filesystem::path& path)
   Header header{.magic = {}};
   if (size_ >= sizeof header) file_.read(0, std::as_writable_bytes(std::span(&header, 1)));
   if (header.magic != row_magic) refuse("it does not begin as a file of rows does");
-  if (header.version != format_version) {
-    throw InputError(fmt::format("{}: it has format version {}, and this fedring reads {}; upgrade fedring",
-                                 path.string(), header.version, format_version));
-  }
+  require_readable_version(path, header.version, format_version);
   const std::span index = std::as_writable_bytes(std::span(extents_));
   if (header.index.bytes != index.size()) refuse("its index has the wrong length");
   std::ranges::copy(read(header.index).bytes(), index.begin());

@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "diagnostics/error.hpp"
+#include "diagnostics/format_version.hpp"
 #include "tensor/file.hpp"
 
 namespace fedring::uplink {
@@ -20,11 +20,7 @@ constexpr const char* record_name = "rewinds";
 
 Rewinds read_record(const fs::path& path) {
   std::ifstream file(path);
-  if (int version = 0; file >> version && version > format_version) {
-    throw InputError(
-        fmt::format("{}: it has format version {}, and this fedring reads up to {}; upgrade fedring",
-                    path.string(), version, format_version));
-  }
+  if (std::uint64_t version = 0; file >> version) require_readable_version(path, version, format_version);
   Rewinds rewinds;
   for (roles::Rewind each; file >> each.id.value >> each.round.value;) rewinds.push_back(each);
   return rewinds;

@@ -8,6 +8,7 @@
 
 #include "channels/random_word.hpp"
 #include "diagnostics/error.hpp"
+#include "diagnostics/format_version.hpp"
 #include "tensor/file.hpp"
 #include "tensor/hash.hpp"
 #include "uplink/rewinds.hpp"
@@ -56,11 +57,7 @@ SavedState read_file(const fs::path& path, roles::Round round) {
   require(file.size() >= sizeof header, "it is truncated");
   file.read(0, std::as_writable_bytes(std::span(&header, 1)));
   require(header.magic == file_magic, "it does not begin as one does");
-  if (header.version > format_version) {
-    throw InputError(
-        fmt::format("{}: it has format version {}, and this fedring reads up to {}; upgrade fedring",
-                    path.string(), header.version, format_version));
-  }
+  require_readable_version(path, header.version, format_version);
   require(header.hash == header.own_hash() && header.part_count <= header.parts.size(),
           "its header does not match its checksum");
   require(header.round == round.value, "it is of another round than its name says");

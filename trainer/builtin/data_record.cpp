@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "diagnostics/format_version.hpp"
 #include "tensor/file.hpp"
 #include "uplink/state_keeper.hpp"
 
@@ -13,15 +14,15 @@ constexpr int format_version = 1;
 
 DataRecord::DataRecord(const std::filesystem::path& out, const job::TrainerId& id,
                        std::optional<std::uint64_t> hash)
-    : path_(uplink::state_folder(out, id) / "data"),
-      present_(hash ? fmt::format("{} {:016x}", format_version, *hash) : "") {
-  std::getline(std::ifstream(path_), stored_);
+    : path_(uplink::state_folder(out, id) / "data"), present_(hash ? fmt::format("{:016x}", *hash) : "") {
+  if (std::uint64_t version = 0; std::ifstream(path_) >> version >> stored_)
+    require_readable_version(path_, version, format_version);
 }
 
 void DataRecord::note_training() {
   if (present_.empty() || stored_ == present_) return;
   tensor::make_folder(path_.parent_path());
-  tensor::replace_file(path_, present_ + '\n');
+  tensor::replace_file(path_, fmt::format("{} {}\n", format_version, present_));
   stored_ = present_;
 }
 
