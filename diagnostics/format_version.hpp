@@ -10,9 +10,11 @@
 
 namespace fedring {
 
-/// Throws InputError if a later release has written the file.
+/// Throws InputError if a later release has written the file, or if none has. Versions begin at 1.
 inline void require_readable_version(const std::filesystem::path& file, std::uint64_t found,
                                      std::uint64_t newest) {
+  if (found == 0)
+    throw InputError(fmt::format("{}: it is damaged, since no format has version 0", file.string()));
   if (found <= newest) return;
   throw InputError(
       fmt::format("{}: it has format version {}, and this fedring reads up to {}; upgrade fedring",
