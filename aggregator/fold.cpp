@@ -12,7 +12,7 @@ using tensor::Slice;
 
 /// Small enough that all the passes over a block but the first find it in the cache.
 constexpr std::uint64_t block_bytes = std::uint64_t{32} << 10U;
-constexpr std::uint64_t widening = 2;
+constexpr std::uint64_t most_widening = 2;
 
 tensor::Moving state_in(const Slice& block, const Buffer& before, const Buffer& next) {
   const std::uint64_t bytes = wide_bytes_of(block);
@@ -40,8 +40,8 @@ Folder::Folder(Holding before, Holding next, std::vector<WeightedChange> changes
       step_(step),
       integer_arrays_(std::move(integer_arrays)),
       from_disk_(Buffer::unpooled(block_bytes)),
-      widened_(Buffer::unpooled(widening * block_bytes)),
-      sum_(Buffer::unpooled(widening * block_bytes)) {}
+      widened_(Buffer::unpooled(most_widening * block_bytes)),
+      sum_(Buffer::unpooled(most_widening * block_bytes)) {}
 
 void Folder::fold(const Slice& slice) {
   const std::uint64_t end = slice.offset + slice.bytes;

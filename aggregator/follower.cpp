@@ -14,7 +14,7 @@
 namespace fedring::aggregator {
 namespace {
 
-using namespace roles::follower;
+namespace follower = roles::follower;
 using roles::Exit;
 
 class Follower {
@@ -47,19 +47,21 @@ class Follower {
  private:
   void hear(const channels::Mqtt::Message& message) {
     const roles::Notice notice = notices_.read(message);
-    if (const auto* beacon = std::get_if<roles::Beacon>(&notice)) feed(Sighted{*beacon});
+    if (const auto* beacon = std::get_if<roles::Beacon>(&notice)) feed(follower::Sighted{*beacon});
   }
 
-  void feed(const Input& input) {
-    for (Action& action : machine_.handle(input, channels::steady_time())) {
+  void feed(const follower::Input& input) {
+    for (follower::Action& action : machine_.handle(input, channels::steady_time())) {
       std::visit([&](auto& alternative) { perform(alternative); }, action);
     }
   }
 
-  void perform(Join& join) {
-    const Shard& shard = shard_.emplace(
-        loop_, Post{job::Tier(job_), options_.shard, join.enlist.lead, options_.out}, options_,
-        Shard::Handlers{.report = [this](const roles::ShardReport& report) { perform(Report{report}); }});
+  void perform(follower::Join& join) {
+    const Shard& shard =
+        shard_.emplace(loop_, Post{job::Tier(job_), options_.shard, join.enlist.lead, options_.out}, options_,
+                       Shard::Handlers{.report = [this](const roles::ShardReport& report) {
+                         perform(follower::Report{report});
+                       }});
     join.enlist.address = shard.address().text();
     join.enlist.folder = claimant_of(options_.out);
     log::info("job {}: shard {} joins shard 0 at {}; committers dial {}", job_.name, options_.shard,
@@ -68,7 +70,7 @@ class Follower {
         lead_.emplace(options_.network.dial_aggregator(loop_, job::parse_address(join.lead), {},
                                                        job_.failure_timeout + roles::reconnect_time),
                       channels::Fence{channels::job_tag(job_.name), join.enlist.lead.value});
-    lead.on_failure([this](const std::string& cause, bool) { feed(LeadLost{cause}); });
+    lead.on_failure([this](const std::string& cause, bool) { feed(follower::LeadLost{cause}); });
     lead.send_message(roles::encode(roles::Upstream(join.enlist)));
     lead.send_heartbeats(loop_, job_.failure_timeout);
     lead.expect_heartbeats(loop_, job_.failure_timeout);
@@ -78,17 +80,17 @@ class Follower {
   void listen() {
     lead_.value().receive_message([this](const channels::Frame&, const tensor::Buffer& text) {
       listen();
-      feed(Ordered{roles::decode<roles::Order>(text.text())});
+      feed(follower::Ordered{roles::decode<roles::Order>(text.text())});
     });
   }
 
-  void perform(const Leave& /*leave*/) {
+  void perform(const follower::Leave& /*leave*/) {
     lead_.reset();
     shard_.reset();
   }
 
-  void perform(const Obey& obey) { shard_.value().obey(obey.order); }
-  void perform(const Report& report) { lead_.value().send_message(roles::encode(report.report)); }
+  void perform(const follower::Obey& obey) { shard_.value().obey(obey.order); }
+  void perform(const follower::Report& report) { lead_.value().send_message(roles::encode(report.report)); }
   static void perform(const roles::Log& line) { log::warning("{}", line.text); }
 
   void perform(const Exit& exit) {
@@ -100,7 +102,7 @@ class Follower {
   const Options& options_;
   uplink::Notices notices_{options_.network};
   Exit exit_;
-  Machine machine_;
+  follower::Machine machine_;
   channels::Loop loop_;
   channels::Timer ticker_{loop_};
   std::optional<channels::Link> lead_;

@@ -1,6 +1,7 @@
 #include "channels/credentials.hpp"
 
 #include <openssl/ssl.h>
+#include <unistd.h>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
@@ -11,6 +12,18 @@ namespace {
 using trust::require;
 
 constexpr Duration look_period = std::chrono::milliseconds(200);
+
+// The wheel's OpenSSL looks where Debian keeps them, and may be running on another distribution.
+void trust_system_authorities(SSL_CTX* context) {
+  require(SSL_CTX_set_default_verify_paths(context) == 1);
+  if (std::getenv(X509_get_default_cert_file_env()) != nullptr ||
+      ::access(X509_get_default_cert_file(), R_OK) == 0)
+    return;
+  for (const char* file :
+       {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (::access(file, R_OK) == 0) return require(SSL_CTX_load_verify_file(context, file) == 1);
+  }
+}
 
 }  // namespace
 
@@ -37,7 +50,7 @@ Credentials::Current Credentials::make(const std::optional<trust::Kit>& kit) con
     made.revocations = kit->revocations;
     trust::fill_store(*SSL_CTX_get_cert_store(context), kit->authorities, kit->revocations);
   } else {
-    require(SSL_CTX_set_default_verify_paths(context) == 1);
+    trust_system_authorities(context);
   }
   return made;
 }

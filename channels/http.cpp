@@ -16,7 +16,7 @@ namespace http = boost::beast::http;
 using Request = http::request<http::empty_body>;
 using Response = http::response<http::string_body>;
 
-constexpr Duration patience = std::chrono::seconds(20);
+constexpr Duration request_timeout = std::chrono::seconds(20);
 constexpr std::size_t most_connections = 128;
 constexpr std::uint32_t longest_request = 16384;
 
@@ -51,7 +51,7 @@ class HttpServer::Exchange : public std::enable_shared_from_this<Exchange> {
   Exchange(HttpServer& server, std::shared_ptr<Stream> stream)
       : server_(server), stream_(std::move(stream)), deadline_(server.loop_) {
     parser_.header_limit(longest_request);
-    deadline_.after(patience, [this] { close(); });
+    deadline_.after(request_timeout, [this] { close(); });
   }
 
   void read() {
@@ -107,7 +107,7 @@ class HttpServer::Exchange : public std::enable_shared_from_this<Exchange> {
 HttpServer::HttpServer(Loop& loop, const job::Binding& binding, Source source)
     : loop_(loop),
       source_(std::move(source)),
-      listener_(loop, binding, patience, [this](std::shared_ptr<Stream> stream) {
+      listener_(loop, binding, request_timeout, [this](std::shared_ptr<Stream> stream) {
         if (exchanges_.size() == most_connections) exchanges_.front()->close();
         exchanges_.remove_if(std::mem_fn(&Exchange::closed));
         exchanges_.emplace_back(std::make_shared<Exchange>(*this, std::move(stream)))->read();

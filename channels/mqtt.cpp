@@ -1,11 +1,12 @@
 #include "channels/mqtt.hpp"
 
 #include <fmt/core.h>
-#include <mqtt/async_client.h>
 
 #include <atomic>
+#include <future>
 
 #include "channels/conduit.hpp"
+#include "channels/paho.hpp"
 #include "channels/random_word.hpp"
 #include "channels/silence.hpp"
 #include "diagnostics/error.hpp"
@@ -18,9 +19,6 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
-constexpr int at_most_once = 0;
-constexpr int at_least_once = 1;
-constexpr int most_queued = 60'000;  // Paho's default of 100 applies while connected too.
 constexpr std::size_t room_for_header = 64;
 constexpr std::size_t least_packet_limit = 16 << 10;
 constexpr std::size_t small_message_bytes = 4 << 10;
@@ -29,64 +27,36 @@ constexpr Duration redial_step = milliseconds(50);
 constexpr Duration longest_redial = milliseconds(500);
 constexpr milliseconds goodbye_time(1000);
 
-/// Paho sends every connection to the proxy that this variable names, and can be told only of another.
-bool paho_wants_a_proxy() { return std::getenv("http_proxy") != nullptr; }
-
 seconds keepalive_for(Duration patience) {
   return std::clamp(std::chrono::ceil<seconds>(patience), seconds(5), seconds(60));
 }
 
-mqtt::message to_paho(const Mqtt::Message& message) {
-  return {message.topic, message.payload, at_least_once, message.retained};
+std::optional<std::string> shortfall_of(const Paho::Limits& limits) {
+  if (limits.qos == Paho::Qos::at_most_once) return "its limit is QoS 0, and fedring needs QoS 1";
+  if (!limits.has_wildcards) return "its limit is subscriptions without wildcards, and fedring needs those";
+  if (limits.packet_bytes >= least_packet_limit) return std::nullopt;
+  return fmt::format("its limit for a packet is {} bytes, and fedring needs at least {}", limits.packet_bytes,
+                     least_packet_limit);
 }
 
-/// What a broker states in its CONNACK. Paho keeps to none of these by itself.
-struct Limits {
-  std::size_t packet_bytes = Mqtt::max_message_bytes;
-  int qos = at_least_once;
-  bool retains = true;
-  bool has_wildcards = true;
-  Duration keepalive = Duration::max();
-
-  static Limits in(const mqtt::properties& stated) {
-    using enum mqtt::property::code;
-    const auto read = [&]<class T>(mqtt::property::code code, T otherwise) {
-      return stated.contains(code) ? mqtt::get<T>(stated, code) : otherwise;
-    };
-    const std::uint16_t keepalive_s = read(SERVER_KEEP_ALIVE, std::uint16_t{0});
-    return {
-        std::min<std::size_t>(read(MAXIMUM_PACKET_SIZE, std::uint32_t{UINT32_MAX}), Mqtt::max_message_bytes),
-        read(MAXIMUM_QOS, std::uint8_t{at_least_once}), read(RETAIN_AVAILABLE, std::uint8_t{1}) != 0,
-        read(WILDCARD_SUBSCRIPTION_AVAILABLE, std::uint8_t{1}) != 0,
-        keepalive_s == 0 ? Duration::max() : seconds(keepalive_s)};
-  }
-
-  [[nodiscard]] std::optional<std::string> shortfall() const {
-    if (qos < at_least_once) return "its limit is QoS 0, and fedring needs QoS 1";
-    if (!has_wildcards) return "its limit is subscriptions without wildcards, and fedring needs those";
-    if (packet_bytes >= least_packet_limit) return std::nullopt;
-    return fmt::format("its limit for a packet is {} bytes, and fedring needs at least {}", packet_bytes,
-                       least_packet_limit);
-  }
-};
-
-/// Counts the broker's answers. A refusal shows as well as a consent that both directions work.
-class Answers final : public mqtt::iaction_listener {
+/// Whether a request has succeeded, once Paho knows.
+class Delivery {
  public:
-  [[nodiscard]] std::uint64_t count() const { return count_; }
+  void set(bool succeeded) const { promise_->set_value(succeeded); }
+  [[nodiscard]] bool is_known() const { return future_.wait_for(Duration{}) == std::future_status::ready; }
+  [[nodiscard]] bool succeeds_within(Duration time) const {
+    return future_.wait_for(time) == std::future_status::ready && future_.get();
+  }
 
  private:
-  void on_success(const mqtt::token& /*token*/) override { ++count_; }
-  void on_failure(const mqtt::token& /*token*/) override { ++count_; }
-
-  std::atomic<std::uint64_t> count_ = 0;
+  std::shared_ptr<std::promise<bool>> promise_ = std::make_shared<std::promise<bool>>();
+  std::shared_future<bool> future_ = promise_->get_future();
 };
 
 }  // namespace
 
-// Paho calls back on a thread that all clients of a process share and that also sends their keepalives, so
-// every callback only posts to the loop.
-class Mqtt::Client final : public mqtt::iaction_listener {
+// Paho's thread also sends the keepalives, so its callbacks only post to the loop.
+class Mqtt::Client {
  public:
   Client(Loop& loop, Options options, Handlers handlers)
       : loop_(loop),
@@ -95,30 +65,10 @@ class Mqtt::Client final : public mqtt::iaction_listener {
         redial_(loop),
         checks_(loop),
         conduit_(options_.network, keepalive_for(options_.patience)),
-        paho_("tcp://" + conduit_.address().text(), "fedring-" + options_.name + "-" + random_word(),
-              mqtt::create_options(MQTTVERSION_5, most_queued), nullptr) {}
+        paho_(conduit_.address(), "fedring-" + options_.name + "-" + random_word(), paho_handlers()) {}
 
   void start(std::weak_ptr<Client> self) {
     self_ = std::move(self);
-    paho_.set_connection_lost_handler(
-        [this](const std::string&) { post([this] { lost({Fault::Step::use, "the connection closed"}); }); });
-    // For a DISCONNECT packet Paho calls this one alone.
-    paho_.set_disconnected_handler([this](const mqtt::properties&, mqtt::ReasonCode reason) {
-      post([this, reason] {
-        lost({Fault::Step::use, "it has disconnected: " + mqtt::exception::reason_code_str(reason)});
-      });
-    });
-    paho_.set_message_callback([this](const mqtt::const_message_ptr& received) {
-      if (received->get_payload().empty()) return;
-      post([this, message = Message{received->get_topic(), received->to_string(), received->is_retained()}] {
-        has_small_message_ = has_small_message_ || message.payload.size() < small_message_bytes;
-        try {
-          handlers_.message(message);
-        } catch (const Garbled& error) {
-          log::warning("dropped a message on {}: {}", quote(message.topic), error.what());
-        }
-      });
-    });
     checks_.every(silence_check_period(options_.patience), [this] { check_silence(); });
     connect();
   }
@@ -127,34 +77,42 @@ class Mqtt::Client final : public mqtt::iaction_listener {
 
   void publish(const Message& message) {
     if (!paho_.is_connected()) return;
-    warn_if_denied();
+    const Delivery delivery;
     try {
-      const auto packet = std::make_shared<mqtt::message>(to_paho(message));
-      packet->set_retained(message.retained && limits_.retains);
-      last_published_ = paho_.publish(packet, nullptr, answers_);
-      if (!large_published_ && message.payload.size() >= small_message_bytes)
-        large_published_ = last_published_;
-    } catch (const mqtt::exception& error) {
-      log::warning("cannot publish on {}: {}", message.topic, error.what());
+      paho_.publish(message, message.retained && limits_.retains,
+                    [this, delivery, topic = message.topic](const Paho::Answer& answer) {
+                      ++answers_;
+                      delivery.set(answer.succeeded);
+                      if (answer.reason == Paho::Reason::not_authorized)
+                        post([this, topic] { warn_of_acl(topic); });
+                    });
+    } catch (const RunError& error) {
+      return log::warning("cannot publish on {}: {}", message.topic, error.what());
     }
+    last_published_ = delivery;
+    if (!large_published_ && message.payload.size() >= small_message_bytes) large_published_ = delivery;
   }
 
   bool may_publish(const std::string& topic) {
+    const Delivery delivery;
     try {
-      return paho_.publish(topic, "", 0, at_least_once, false)->wait_for(keepalive_for(options_.patience));
-    } catch (const mqtt::exception&) {
+      paho_.publish({topic}, false,
+                    [delivery](const Paho::Answer& answer) { delivery.set(answer.succeeded); });
+    } catch (const RunError&) {
       return false;
     }
+    return delivery.succeeds_within(keepalive_for(options_.patience));
   }
 
   void close() noexcept {
     try {
       if (!paho_.is_connected()) return;
-      if (last_published_ && !last_published_->wait_for(goodbye_time)) return;
-      goodbye_ = paho_.disconnect();
-      goodbye_->wait_for(goodbye_time);
+      if (last_published_ && !last_published_->succeeds_within(goodbye_time)) return;
+      const Delivery goodbye;
+      paho_.disconnect([goodbye](const Paho::Answer& answer) { goodbye.set(answer.succeeded); });
+      std::ignore = goodbye.succeeds_within(goodbye_time);
       conduit_.drain(goodbye_time);
-    } catch (const mqtt::exception& error) {
+    } catch (const RunError& error) {
       log::write(log::Level::warning, error.what());  // The will says goodbye instead.
     }
   }
@@ -166,6 +124,35 @@ class Mqtt::Client final : public mqtt::iaction_listener {
     });
   }
 
+  Paho::Answered on_loop(Paho::Answered answered) {
+    return [this, answered = std::move(answered)](const Paho::Answer& answer) {
+      post([answered, answer] { answered(answer); });
+    };
+  }
+
+  Paho::Handlers paho_handlers() {
+    const auto lose = [this](std::string cause) {
+      post([this, fault = Fault{Fault::Step::use, std::move(cause)}] { lost(fault); });
+    };
+    return {.closed = [lose] { lose("the connection closed"); },
+            .disconnected =
+                [lose](Paho::Reason reason) { lose("it has disconnected: " + Paho::text_of(reason)); },
+            .message =
+                [this](Message received) {
+                  if (!received.payload.empty())
+                    post([this, message = std::move(received)] { take(message); });
+                }};
+  }
+
+  void take(const Message& message) {
+    has_small_message_ = has_small_message_ || message.payload.size() < small_message_bytes;
+    try {
+      handlers_.message(message);
+    } catch (const Garbled& error) {
+      log::warning("dropped a message on {}: {}", quote(message.topic), error.what());
+    }
+  }
+
   // Other clients' messages keep coming when only the way to the broker is silent, so it is the answers that
   // count. An answer may wait behind a large message on a slow link, so the bytes of such a message count
   // too.
@@ -174,20 +161,20 @@ class Mqtt::Client final : public mqtt::iaction_listener {
         std::exchange(bytes_received_, conduit_.bytes_received()) != conduit_.bytes_received();
     if (!std::exchange(has_small_message_, false) && has_bytes) silence_.reset();
     if (!conduit_.is_in_use() || (handlers_.failed && !was_up_)) return silence_.reset();
-    const Duration silent = silence_.check(answers_.count(), silence_check_period(options_.patience));
-    if (large_published_ && large_published_->is_complete()) {
+    const Duration silent = silence_.check(answers_.load(), silence_check_period(options_.patience));
+    if (large_published_ && large_published_->is_known()) {
       if (up_) patience_with_large_ = options_.patience;
       large_published_.reset();
     }
     if (const Duration limit = longest_silence(); silent >= limit) {
-      if (std::exchange(large_published_, nullptr)) patience_with_large_ *= 2;
+      if (std::exchange(large_published_, std::nullopt)) patience_with_large_ *= 2;
       slow_handshakes_ += up_ ? 0 : 1;
       const std::string cause =
           fmt::format("it was silent for {:g} s", std::chrono::duration<double>(limit).count());
       if (up_) log::warning("dialling the broker at {} again, as {}", options_.network.broker().url(), cause);
       conduit_.cut({Fault::Step::reach, cause});
     } else if (up_ && silent >= std::min(options_.patience, limits_.keepalive) / 4 &&
-               std::exchange(probed_at_, answers_.count()) != answers_.count()) {
+               std::exchange(probed_at_, answers_.load()) != answers_.load()) {
       probe();
     }
   }
@@ -201,89 +188,69 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   // Paho pings too rarely. Every broker answers an UNSUBSCRIBE, whatever its ACL.
   void probe() {
     try {
-      paho_.unsubscribe(probe_filter, nullptr, answers_);
-    } catch (const mqtt::exception& error) {
+      paho_.unsubscribe(probe_filter, [this](const Paho::Answer&) { ++answers_; });
+    } catch (const RunError& error) {
       log::warning("cannot probe the broker: {}", error.what());
     }
   }
 
-  // Of the last message, if the broker has answered by now. Heartbeats are far enough apart for that.
-  void warn_if_denied() {
-    try {
-      if (last_published_) last_published_->try_wait();
-    } catch (const mqtt::exception& error) {
-      if (error.get_reason_code() != mqtt::ReasonCode::NOT_AUTHORIZED || std::exchange(denied_, true)) return;
-      log::warning(
-          "the broker's ACL does not let this process publish on {}; if its kit is new, send the broker "
-          "SIGHUP",
-          last_published_->get_message()->get_topic());
-    }
+  void warn_of_acl(const std::string& topic) {
+    if (std::exchange(denied_, true)) return;
+    log::warning(
+        "the broker's ACL does not let this process publish on {}; if its kit is new, send the broker SIGHUP",
+        topic);
   }
 
   void connect() {
     const seconds patience = keepalive_for(options_.patience);
-    mqtt::connect_options options;
-    options.set_mqtt_version(MQTTVERSION_5);
-    options.set_clean_start(true);
-    options.set_keep_alive_interval(patience);
-    options.set_connect_timeout(patience + seconds(1));  // The conduit gives up first, and knows why.
-    if (paho_wants_a_proxy()) options.set_http_proxy(conduit_.address().text());
-    if (const job::Login& login = options_.network.broker().login; !login.user.empty()) {
-      options.set_user_name(login.user);
-      if (!login.password.empty()) options.set_password(login.password);
-    }
-    options.set_max_inflight(most_queued);
-    options.set_properties({{mqtt::property::MAXIMUM_PACKET_SIZE, static_cast<int>(max_message_bytes)}});
-    if (options_.will) options.set_will_message(to_paho(*options_.will));
+    // The conduit gives up first, and knows why.
+    const Paho::Session session{patience, patience + seconds(1), options_.network.broker().login,
+                                options_.will};
     try {
-      paho_.connect(options, nullptr, *this);  // The copy points at the properties of `options`.
-    } catch (const mqtt::exception& error) {
+      paho_.connect(session, on_loop([this](const Paho::Answer& answer) {
+                      if (!answer.succeeded) return lost(login_fault(answer));
+                      limits_ = answer.limits;
+                      subscribe();
+                    }));
+    } catch (const RunError& error) {
       lost({Fault::Step::use, error.what()});
     }
   }
 
-  void on_success(const mqtt::token& token) override {
-    if (token.get_type() == mqtt::token::Type::CONNECT) {
-      return post([this, limits = Limits::in(token.get_connect_response().get_properties())] {
-        limits_ = limits;
-        subscribe();
-      });
-    }
-    post([this] {
-      if (--subscribing_ == 0) established();
-    });
-  }
-
-  void on_failure(const mqtt::token& token) override {
-    using enum mqtt::ReasonCode;
-    const auto reason = static_cast<mqtt::ReasonCode>(std::max<int>(token.get_return_code(), 0));
-    Fault fault{Fault::Step::login, "it does not answer in MQTT 5"};
-    if (!options_.network.broker().tls) fault.cause += " (if it wants TLS, write mqtts://)";
-    if (token.get_type() == mqtt::token::Type::SUBSCRIBE && token.get_reason_code() >= UNSPECIFIED_ERROR &&
-        token.get_reason_code() != MQTTPP_V3_CODE) {
-      fault = {Fault::Step::login,
-               fmt::format("it refuses the subscription to {}: {}", (*token.get_topics())[0],
-                           mqtt::exception::reason_code_str(token.get_reason_code())),
-               true};
-    } else if (reason == BAD_USER_NAME_OR_PASSWORD || reason == NOT_AUTHORIZED) {
-      fault = {Fault::Step::login, "it does not accept this user name and password", true};
-    } else if (reason == QOS_NOT_SUPPORTED) {  // For the will.
-      fault = {Fault::Step::login, Limits{.qos = at_most_once}.shortfall().value(), true};
-    } else if (reason >= UNSPECIFIED_ERROR) {
-      fault.cause = mqtt::exception::reason_code_str(reason);
-    }
-    post([this, fault] { lost(fault); });
+  [[nodiscard]] Fault login_fault(const Paho::Answer& answer) const {
+    using enum Paho::Reason;
+    if (answer.reason == bad_user_name_or_password || answer.reason == not_authorized)
+      return {Fault::Step::login, "it does not accept this user name and password", true};
+    if (answer.reason == qos_not_supported)  // For the will.
+      return {Fault::Step::login, shortfall_of({.qos = Paho::Qos::at_most_once}).value(), true};
+    if (answer.is_refusal()) return {Fault::Step::login, Paho::text_of(answer.reason)};
+    return {Fault::Step::login,
+            std::string("it does not answer in MQTT 5") +
+                (options_.network.broker().tls ? "" : " (if it wants TLS, write mqtts://)")};
   }
 
   void subscribe() {
-    if (const auto shortfall = limits_.shortfall()) return lost({Fault::Step::login, *shortfall, true});
+    if (const auto shortfall = shortfall_of(limits_)) return lost({Fault::Step::login, *shortfall, true});
     subscribing_ = options_.subscriptions.size();
     if (subscribing_ == 0) return established();
     try {
-      for (const std::string& topic : options_.subscriptions)
-        paho_.subscribe(topic, topic == options_.chatter ? at_most_once : at_least_once, nullptr, *this);
-    } catch (const mqtt::exception& error) {
+      for (const std::string& topic : options_.subscriptions) {
+        paho_.subscribe(topic, topic == options_.chatter ? Paho::Qos::at_most_once : Paho::Qos::at_least_once,
+                        on_loop([this, topic](const Paho::Answer& answer) { subscribed(topic, answer); }));
+      }
+    } catch (const RunError& error) {
       lost({Fault::Step::use, error.what()});
+    }
+  }
+
+  void subscribed(const std::string& topic, const Paho::Answer& answer) {
+    if (answer.is_refusal()) {
+      lost({Fault::Step::login,
+            fmt::format("it refuses the subscription to {}: {}", topic, Paho::text_of(answer.reason)), true});
+    } else if (!answer.succeeded) {
+      lost(login_fault(answer));
+    } else if (--subscribing_ == 0) {
+      established();
     }
   }
 
@@ -331,11 +298,12 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   std::int64_t failures_ = 0;
   std::string logged_;
   std::size_t subscribing_ = 0;
-  Limits limits_;
+  Paho::Limits limits_;
 
   Timer checks_;
   Silence silence_;
-  Answers answers_;
+  // A refusal shows as well as a consent that both directions work.
+  std::atomic<std::uint64_t> answers_ = 0;
   std::optional<std::uint64_t> probed_at_;  // The count of answers then.
   std::uint64_t bytes_received_ = 0;        // At the last check.
   bool has_small_message_ = false;          // Since then.
@@ -343,10 +311,9 @@ class Mqtt::Client final : public mqtt::iaction_listener {
   Duration patience_with_large_ = options_.patience;
 
   Conduit conduit_;
-  mqtt::delivery_token_ptr last_published_;
-  mqtt::delivery_token_ptr large_published_;  // The oldest large message that may be unanswered.
-  mqtt::token_ptr goodbye_;
-  mqtt::async_client paho_;  // After all that its thread uses, so it is destroyed before them.
+  std::optional<Delivery> last_published_;
+  std::optional<Delivery> large_published_;  // The oldest large message that may be unanswered.
+  Paho paho_;  // After all that its thread uses, so it is destroyed before them.
 };
 
 Mqtt::Mqtt(Loop& loop, Options options, Handlers handlers)

@@ -18,33 +18,40 @@ macro(fedring_require_module debian_package name module)
   endif()
 endmacro()
 
+# KIND is that of a find_KIND command.
+macro(fedring_require_file debian_package kind variable)
+  cmake_language(CALL find_${kind} ${variable} ${ARGN})
+  if(NOT ${variable})
+    list(APPEND missing_packages ${debian_package})
+  endif()
+endmacro()
+
 find_package(Threads REQUIRED)
-fedring_require(libboost1.81-dev Boost 1.81)
+if(FEDRING_BUNDLE)
+  set(OPENSSL_USE_STATIC_LIBS ON) # A shared one would bind to the symbols of whichever Python has loaded.
+endif()
+cmake_host_system_information(RESULT release QUERY DISTRIB_VERSION_CODENAME)
+if(release STREQUAL bookworm)
+  fedring_require(libboost1.81-dev Boost 1.81 CONFIG)
+else()
+  fedring_require(libboost-dev Boost 1.81 CONFIG)
+endif()
 fedring_require(libcli11-dev CLI11)
 fedring_require(libfmt-dev fmt)
 fedring_require(libhwy-dev hwy)
-fedring_require(libspdlog-dev spdlog)
 fedring_require(libssl-dev OpenSSL)
-fedring_require(libutfcpp-dev utf8cpp)
 fedring_require(nlohmann-json3-dev nlohmann_json 3.11)
 fedring_require(zlib1g-dev ZLIB)
 
-# Paho's C++ package stops with an error of its own if the C library or OpenSSL is missing.
-find_path(PAHO_C_HEADERS MQTTAsync.h)
-if(PAHO_C_HEADERS AND OpenSSL_FOUND)
-  fedring_require(libpaho-mqttpp-dev PahoMqttCpp)
-else()
-  list(APPEND missing_packages libpaho-mqtt-dev libpaho-mqttpp-dev)
-endif()
-
-# The dashboard's page has it built in.
-find_file(FEDRING_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js)
-if(NOT FEDRING_CHART_JS)
-  list(APPEND missing_packages libjs-chart.js)
-endif()
+fedring_require_file(libpaho-mqtt-dev library FEDRING_PAHO paho-mqtt3a) # Without TLS, which fedring does itself.
+fedring_require_file(libutfcpp-dev path FEDRING_UTF8_HEADERS utf8.h PATH_SUFFIXES utf8cpp)
+fedring_require_file(libjs-chart.js file FEDRING_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js)
 
 fedring_require(pkg-config PkgConfig)
 fedring_require_module(libopenblas-dev openblas openblas)
+if(FEDRING_BUNDLE AND openblas_FOUND) # The shared one has LAPACK too, and needs Fortran's runtime.
+  set_target_properties(PkgConfig::openblas PROPERTIES INTERFACE_LINK_LIBRARIES ${openblas_LIBDIR}/libopenblas.a)
+endif()
 fedring_require_module(libutf8proc-dev utf8proc libutf8proc)
 fedring_require_module(libxxhash-dev xxhash libxxhash)
 
@@ -54,7 +61,7 @@ endif()
 
 if(missing_packages)
   list(JOIN missing_packages " " names)
-  message(FATAL_ERROR "fedring needs libraries that this system lacks. On Debian 12:\n  sudo apt-get install ${names}\n")
+  message(FATAL_ERROR "fedring needs libraries that this system lacks. On Debian:\n  sudo apt-get install ${names}\n")
 endif()
 
 # Only the toolkit's compiler and headers are used. The driver and NCCL are looked for at run time.

@@ -1,4 +1,4 @@
-# libfedring, the trainer's API as one shared library that hides everything else, and its public headers.
+# libfedring, which the programs, the Python module, the tests and users' C++ programs share, and its public headers.
 
 set(public_headers diagnostics/error.hpp tensor/dtype.hpp trainer/model.hpp trainer/run.hpp)
 
@@ -15,22 +15,27 @@ endforeach()
 file(CONFIGURE OUTPUT ${header_folder}/fedring.hpp CONTENT "@umbrella@" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${public_headers})
 
-add_library(fedring_shared SHARED $<TARGET_OBJECTS:fedring_trainer>)
+set(layers diagnostics tensor cuda job table trust roles channels nccl uplink trainer)
+list(TRANSFORM layers PREPEND fedring_)
+add_library(fedring_shared SHARED)
+foreach(layer IN LISTS layers)
+  target_sources(fedring_shared PRIVATE $<TARGET_OBJECTS:${layer}>)
+endforeach()
+if(FEDRING_BUNDLE)
+  target_sources(fedring_shared PRIVATE packaging/older_libstdcxx.cpp)
+endif()
 add_library(fedring::fedring ALIAS fedring_shared)
 set_target_properties(fedring_shared PROPERTIES
-  OUTPUT_NAME fedring EXPORT_NAME fedring
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-  LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+  OUTPUT_NAME fedring EXPORT_NAME fedring LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 target_compile_features(fedring_shared INTERFACE cxx_std_20)
 target_include_directories(fedring_shared INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(fedring_shared PRIVATE fedring_uplink Threads::Threads)
-target_link_options(fedring_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_link_libraries(fedring_shared PRIVATE ${layers})
+target_link_options(fedring_shared PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map,-Bsymbolic-functions)
 
-set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fedring)
-include(CMakePackageConfigHelpers)
-write_basic_package_version_file(fedring-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(TARGETS fedring_shared EXPORT fedring)
-install(EXPORT fedring NAMESPACE fedring:: FILE fedring-config.cmake DESTINATION ${package_folder})
-install(FILES ${PROJECT_BINARY_DIR}/fedring-config-version.cmake DESTINATION ${package_folder})
-install(DIRECTORY ${header_folder} TYPE INCLUDE)
+# For this project's own targets, which include the private headers too.
+add_library(fedring_core INTERFACE)
+target_include_directories(fedring_core INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(fedring_core INTERFACE FEDRING_VERSION="${PROJECT_VERSION}")
+target_link_libraries(fedring_core INTERFACE fedring_shared fmt::fmt Threads::Threads)

@@ -1,20 +1,22 @@
 #include "diagnostics/log.hpp"
 
-#include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <fmt/chrono.h>
+
+#include <cstdio>
 
 #include "diagnostics/wording.hpp"
 
 namespace fedring::log {
 
+// One write keeps the lines of several threads apart, and a closed stderr is no reason to fail.
 void write(Level level, std::string_view text) {
-  // Not spdlog's default logger, which belongs to the program that links this library.
-  static spdlog::logger logger = [] {
-    spdlog::logger made("fedring", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_pattern("%Y-%m-%d %T.%e %l: %v");
-    return made;
-  }();
-  logger.log(level == Level::info ? spdlog::level::info : spdlog::level::warn, printable(text));
+  using std::chrono::system_clock;
+  const system_clock::time_point now = system_clock::now();
+  const std::string line =
+      fmt::format("{:%F %T}.{:03} {}: {}\n", fmt::localtime(system_clock::to_time_t(now)),
+                  now.time_since_epoch() / std::chrono::milliseconds(1) % 1000,
+                  level == Level::info ? "info" : "warning", printable(text));
+  std::fwrite(line.data(), 1, line.size(), stderr);
 }
 
 }  // namespace fedring::log

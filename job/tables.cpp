@@ -11,7 +11,7 @@ namespace fedring::job {
 namespace {
 
 constexpr Range deviations{0, 1e6};
-constexpr std::string_view digits = "0123456789abcdef";
+constexpr std::string_view hex_digits = "0123456789abcdef";
 
 Keys keys_of(RowOptimizer& optimizer) {
   return std::visit([](auto& chosen) { return chosen.keys(); }, optimizer);
@@ -44,15 +44,15 @@ std::optional<std::string> fault_in_optimizer(const TableSpec& table) {
 std::string text_of(const Partitions& partitions) {
   std::string text;
   for (Partitions rest = partitions; rest.any(); rest >>= 4)
-    text += digits[(rest & Partitions(0xF)).to_ulong()];
+    text += hex_digits[(rest & Partitions(0xF)).to_ulong()];
   return text;
 }
 
 std::optional<Partitions> parse_partitions(std::string_view text) {
-  if (text.size() > partition_count / 4 || text.find_first_not_of(digits) != std::string_view::npos)
+  if (text.size() > partition_count / 4 || text.find_first_not_of(hex_digits) != std::string_view::npos)
     return std::nullopt;
   Partitions partitions;
-  for (std::size_t i = 0; i < text.size(); ++i) partitions |= Partitions(digits.find(text[i])) << (4 * i);
+  for (std::size_t i = 0; i < text.size(); ++i) partitions |= Partitions(hex_digits.find(text[i])) << (4 * i);
   return partitions;
 }
 

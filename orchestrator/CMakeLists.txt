@@ -1,10 +1,10 @@
 fedring_library(orchestrator
-  SOURCES broker_settings.cpp child.cpp doctor/connections.cpp doctor/doctor.cpp export.cpp flame/import.cpp
-          flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp provision.cpp supervised.cpp
-          venue.cpp viewing/commands.cpp viewing/metrics.cpp viewing/page.cpp viewing/picture.cpp viewing/progress.cpp
-          viewing/report.cpp viewing/text.cpp viewing/viewer.cpp viewing/website.cpp
-  PUBLIC fedring_channels fedring_roles
-  PRIVATE fedring_trust fedring_uplink fedring_table Boost::headers nlohmann_json::nlohmann_json)
+  SOURCES broker.cpp broker_settings.cpp child.cpp doctor/connections.cpp doctor/doctor.cpp export.cpp
+          flame/import.cpp flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp provision.cpp
+          supervised.cpp venue.cpp viewing/commands.cpp viewing/metrics.cpp viewing/page.cpp viewing/picture.cpp
+          viewing/progress.cpp viewing/report.cpp viewing/text.cpp viewing/viewer.cpp viewing/website.cpp
+  PUBLIC fedring_core
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 
 foreach(file job.json train_numpy.py train_torch.py)
   cmake_path(GET file STEM name)
@@ -12,7 +12,7 @@ foreach(file job.json train_numpy.py train_torch.py)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS starter/${file})
 endforeach()
 configure_file(starter/texts.hpp.in starter_texts.hpp @ONLY)
-set_source_files_properties(init.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(fedring_orchestrator PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 file(READ ${FEDRING_CHART_JS} chart_library)
 foreach(file style.css format.js topology.js charts.js main.js)
@@ -27,7 +27,11 @@ set_source_files_properties(viewing/page.cpp PROPERTIES
 file(GLOB_RECURSE simulation_sources CONFIGURE_DEPENDS simulation/*.cpp)
 fedring_library(simulation
   SOURCES simulate.cpp ${simulation_sources}
-  PUBLIC fedring_roles
-  PRIVATE Threads::Threads)
+  PUBLIC fedring_core)
+# The trainer's machine and the aggregator's have the same names for their parts, so their users are compiled apart.
+set_target_properties(fedring_simulation PROPERTIES UNITY_BUILD_MODE GROUP)
+set_source_files_properties(simulate.cpp ${simulation_sources} PROPERTIES UNITY_GROUP hub)
+list(FILTER simulation_sources INCLUDE REGEX "/(trainer_process|simulated_(disk|ring|rows|uplink|user))\\.cpp$")
+set_source_files_properties(${simulation_sources} PROPERTIES UNITY_GROUP trainer)
 
-fedring_program(fedring SOURCES main.cpp PRIVATE fedring_orchestrator fedring_simulation CLI11::CLI11)
+fedring_command(fedring main.cpp fedring_orchestrator fedring_simulation)

@@ -1,9 +1,10 @@
 #include "orchestrator/broker_settings.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
-#include <csignal>
-#include <fstream>
+#include <boost/algorithm/string.hpp>
+#include <sstream>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
@@ -17,7 +18,8 @@ namespace {
 using Kind = job::Principal::Kind;
 using Party = roles::Topics::Party;
 
-constexpr const char* pid_file = "mosquitto.pid";
+/// A comment to Mosquitto. Its value is the folder in which the kit was made.
+constexpr const char* origin_key = "#kit";
 
 class Acl {
  public:
@@ -79,7 +81,34 @@ class Acl {
   std::string text_ = "# fedring provision rewrites this file.\n";
 };
 
+std::filesystem::path path_for_settings(const std::filesystem::path& kit) {
+  std::filesystem::path folder = absolute(kit).lexically_normal();
+  if (printable(folder.string()) != folder.string())
+    throw InputError(quote(folder.string()) + ": Mosquitto cannot be told of a path with control characters");
+  return folder;
+}
+
+struct Setting {
+  std::string key;
+  std::string value;
+};
+
+std::vector<Setting> settings_in(const std::string& text) {
+  std::vector<Setting> settings;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    boost::trim(line);
+    const std::size_t gap = std::min(line.find_first_of(" \t"), line.size());
+    settings.push_back({line.substr(0, gap), boost::trim_copy(line.substr(gap))});
+  }
+  return settings;
+}
+
 }  // namespace
+
+job::Address listening_address(const job::Broker& broker) {
+  return {job::is_loopback(broker.address.host) ? broker.address.host : "", broker.address.port};
+}
 
 std::string broker_settings(const job::Address& listen, const std::optional<std::filesystem::path>& kit) {
   std::string text =
@@ -89,9 +118,8 @@ std::string broker_settings(const job::Address& listen, const std::optional<std:
   text += "user root\n";
   if (!kit) return text + "allow_anonymous true\nconnection_messages false\n";
 
-  const std::filesystem::path folder = absolute(*kit).lexically_normal();
-  if (printable(folder.string()) != folder.string())
-    throw InputError(quote(folder.string()) + ": Mosquitto cannot be told of a path with control characters");
+  const std::filesystem::path folder = path_for_settings(*kit);
+  text += fmt::format("{} {}\n", origin_key, (folder / "").string());
   text += "max_queued_bytes 268435456\nmax_packet_size 4194304\n";
   text +=
       "tls_version tlsv1.3\nrequire_certificate true\nuse_identity_as_username true\nallow_anonymous false\n";
@@ -105,26 +133,32 @@ std::string broker_settings(const job::Address& listen, const std::optional<std:
   return text;
 }
 
+// Mosquitto would not start with a pid file that it cannot write.
+std::string settings_for_kit_at(const std::filesystem::path& kit, const std::string& text) {
+  const std::vector<Setting> settings = settings_in(text);
+  const std::filesystem::path folder = path_for_settings(kit);
+  const auto origin = std::ranges::find(settings, origin_key, &Setting::key);
+  const std::filesystem::path old_folder =
+      (origin == settings.end() ? folder / "" : std::filesystem::path(origin->value)).parent_path();
+  std::string moved;
+  for (const auto& [key, value] : settings) {
+    const std::filesystem::path file = value;
+    const bool is_in_kit = key.ends_with("file") && file.parent_path() == old_folder;
+    if (key != "pid_file" || !is_in_kit)
+      moved += boost::trim_copy(key + ' ' + (is_in_kit ? (folder / file.filename()).string() : value));
+    moved += '\n';  // Mosquitto's errors then have the file's line numbers.
+  }
+  const bool has_pid_file = moved.find("\npid_file ") != std::string::npos;
+  if (has_pid_file || ::access(folder.c_str(), W_OK) != 0) return moved;
+  return moved + fmt::format("pid_file {}\n", (folder / pid_file).string());
+}
+
 std::string broker_acl(const job::Job& job, const std::set<job::Principal>& holders) {
   Acl acl(job);
   for (const job::Principal& each : job::Principal::all_in(job)) {
     if (holders.contains(each)) acl.add(each);
   }
   return acl.text();
-}
-
-// The file outlasts a broker that was killed, and the folder may be shared with another machine.
-bool reload_broker(const std::filesystem::path& kit) {
-  pid_t pid = 0;
-  std::ifstream(kit / pid_file) >> pid;
-  const std::filesystem::path process = fmt::format("/proc/{}", pid);
-  std::ifstream arguments(process / "cmdline");
-  for (std::string argument; std::getline(arguments, argument, '\0');) {
-    std::error_code is_no_file;
-    if (equivalent(process / "cwd" / argument, kit / settings_file, is_no_file))
-      return ::kill(pid, SIGHUP) == 0;
-  }
-  return false;
 }
 
 }  // namespace fedring::orchestrator

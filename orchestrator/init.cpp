@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view usual_python = "python3";
-constexpr std::chrono::milliseconds poll_period(5);
+constexpr std::chrono::milliseconds import_poll_period(5);
 constexpr int most_polls = 2000;
 
 bool has_modules(const std::string& python, const std::string& library) {
@@ -26,7 +26,7 @@ bool has_modules(const std::string& python, const std::string& library) {
       fmt::format("import fedring, importlib.util as u; fedring.join; u.find_spec('{}').origin", library);
   try {
     Child child({{python, "-c", probe}, "/dev/null"});
-    for (int i = 0; i < most_polls && !child.ending(); ++i) std::this_thread::sleep_for(poll_period);
+    for (int i = 0; i < most_polls && !child.ending(); ++i) std::this_thread::sleep_for(import_poll_period);
     return child.ending() && child.ending().value().clean();
   } catch (const InputError&) {
     return false;

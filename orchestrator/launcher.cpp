@@ -24,7 +24,7 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 using std::chrono::seconds;
-using State = roles::Dashboard::State;
+using JobState = roles::Dashboard::State;
 
 constexpr channels::Duration poll_period = milliseconds(10);
 constexpr channels::Duration time_to_leave = seconds(3);
@@ -178,13 +178,14 @@ class Launcher {
     const bool is_root = std::any_of(workers_.begin(), worker_at(shards_),
                                      [&](const Supervised& each) { return &each == &worker; });
     // No round is left for it to join, and only the job's end shows whether it had finished.
-    if (!is_root && dashboard().stopping && dashboard().state != State::done) return;
+    if (!is_root && dashboard().stopping && dashboard().state != JobState::done) return;
     const bool training_is_over = !is_root && may_be_over();
     if (training_is_over && ending.signal != 0) return;
-    const bool hopeless = (is_root && ending.signal == 0) || dashboard().state == State::failed;
+    const bool hopeless = (is_root && ending.signal == 0) || dashboard().state == JobState::failed;
     if (hopeless || training_is_over) throw RunError(worker.obituary());
     if (worker.restarts() == Supervised::most_restarts) {
-      if (is_root || dashboard().state != State::running || !has_quorum()) throw RunError(worker.obituary());
+      if (is_root || dashboard().state != JobState::running || !has_quorum())
+        throw RunError(worker.obituary());
       given_up_.insert(worker.id());
       return say("going on without it: " + worker.obituary());
     }
@@ -230,7 +231,7 @@ class Launcher {
   void wind_up() {
     if (!done_) done_ = logged_done();
     if (!done_) throw RunError("the job is not done. " + workers_.front().obituary());
-    if (dashboard().state != State::done && !out_of_patience()) return;
+    if (dashboard().state != JobState::done && !out_of_patience()) return;
     std::set<std::string> told;
     const roles::Dashboard last = dashboard();
     for (const auto& [name, realm] : last.realms) {

@@ -1,12 +1,12 @@
 #include "orchestrator/local_broker.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <thread>
 
 #include "channels/tcp.hpp"
 #include "diagnostics/error.hpp"
+#include "orchestrator/broker.hpp"
 #include "orchestrator/broker_settings.hpp"
 #include "tensor/file.hpp"
 
@@ -15,14 +15,6 @@ namespace {
 
 constexpr int attempts = 3;  // Another process may take a free port first.
 constexpr channels::Duration longest_start = std::chrono::seconds(20);
-
-/// Distributions put it in sbin, which only root has on its PATH.
-std::string mosquitto() {
-  for (const char* path : {"/usr/local/sbin/mosquitto", "/usr/sbin/mosquitto"}) {
-    if (::access(path, X_OK) == 0) return path;
-  }
-  return "mosquitto";
-}
 
 }  // namespace
 
@@ -44,11 +36,10 @@ bool LocalBroker::start(const std::filesystem::path& folder, const std::string& 
   const std::filesystem::path file = folder / settings_file;
   tensor::File(file, tensor::File::Mode::replace).write(0, std::as_bytes(std::span(settings)));
   try {
-    process_.emplace(Launch{{mosquitto(), "-c", file}, folder / "mosquitto.log"});
+    process_.emplace(Launch{{mosquitto_program(), "-c", file}, folder / "mosquitto.log"});
   } catch (const InputError& error) {
-    throw InputError(fmt::format(
-        "{}; install Mosquitto (on Debian: sudo apt-get install mosquitto), or name a broker with --broker",
-        error.what()));
+    throw InputError(
+        fmt::format("{}; {}, or name a broker with --broker", error.what(), how_to_get_mosquitto));
   }
   for (const auto deadline = channels::steady_time() + longest_start; channels::steady_time() < deadline;) {
     if (process().ending()) return false;

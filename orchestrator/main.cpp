@@ -3,6 +3,7 @@
 #include "diagnostics/wording.hpp"
 #include "job/access_options.hpp"
 #include "job/parse.hpp"
+#include "orchestrator/broker.hpp"
 #include "orchestrator/doctor/doctor.hpp"
 #include "orchestrator/export.hpp"
 #include "orchestrator/flame/import.hpp"
@@ -94,6 +95,11 @@ int perform(const std::string& command, const Flags& flags) {
     write_starter(flags.folder, flags.torch, programs_folder());
     return status_done;
   }
+  if (command == "broker") {
+    const std::string kit = job::flag_or_environment(flags.access.kit, "FEDRING_KIT");
+    if (kit.empty()) throw InputError("fedring broker: --kit is required; see --help");
+    become_broker(kit);
+  }
   if (command == "import-flame") {
     const flame::Imported imported = flame::import_job(flags.folder);
     fmt::print("{}", imported.job);
@@ -122,6 +128,8 @@ std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
   init.add_option("folder", flags.folder, "Where to put them (default: here)");
   init.add_flag("--torch", flags.torch, "For PyTorch rather than NumPy");
 
+  job::add_kit_option(*app.add_subcommand("broker", "Run a hub's MQTT broker, from its kit"), flags.access);
+
   app.add_subcommand("import-flame", "Print a job of Flame's as one of fedring's")
       ->add_option("folder", flags.folder, "With its schema.json, dataSpec.json and modelSpec.json")
       ->required();
@@ -139,7 +147,7 @@ std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
   report.add_option("folder", flags.folder, "The job's output folder")->required();
   report.add_option("--out", flags.out, "The file to write (default: report.html in that folder)")
       ->type_name("FILE");
-  return {"init", "import-flame", "export", "report"};
+  return {"init", "broker", "import-flame", "export", "report"};
 }
 
 void add_provision_options(CLI::App& command, Flags& flags) {

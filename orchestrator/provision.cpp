@@ -7,6 +7,7 @@
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
+#include "orchestrator/broker.hpp"
 #include "orchestrator/broker_settings.hpp"
 #include "trust/authority.hpp"
 #include "trust/kit.hpp"
@@ -77,10 +78,6 @@ fs::path authority_in(const Provisioning& wanted) {
 
 bool is_hub(const Principal& holder) {
   return holder.kind == Kind::broker || holder.kind == Kind::aggregator;
-}
-
-job::Address listening_address(const job::Broker& broker) {
-  return {job::is_loopback(broker.address.host) ? broker.address.host : "", broker.address.port};
 }
 
 // All is signed in memory first. Keys are then written before the ledger, and the ledger before certificates.

@@ -7,8 +7,6 @@
 
 namespace fedring::orchestrator {
 
-using Kind = job::Principal::Kind;
-
 Venue::Throwaway::~Throwaway() {
   std::error_code ignored;
   remove_all(folder, ignored);
@@ -22,13 +20,13 @@ Venue::Venue(const job::Job& job, job::Access access, bool secure, std::filesyst
     const std::filesystem::path& kits = kits_.emplace(folder_ / ("kits-" + channels::random_word())).folder;
     provision(job, {.out = kits, .days = 3650});
     access_ = {.kit = kits};
-    broker_kit_ = kits / job::Principal{job.name, Kind::broker}.folder();
+    broker_kit_ = kits / job::Principal{job.name, job::Principal::Kind::broker}.folder();
   }
   if (secure || (access_.broker.empty() && access_.kit.empty() && !job.broker))
     access_.broker = job::Broker{broker_.emplace(folder_, std::nullopt, broker_kit_).address(), secure}.url();
 
   job::Access own = access_;
-  if (!own.kit.empty()) own.kit = own.kit / job::Principal{job.name, Kind::viewer}.folder();
+  if (!own.kit.empty()) own.kit = own.kit / job::Principal{job.name, job::Principal::Kind::viewer}.folder();
   network_ = {job, own};
   ::setenv("FEDRING_BROKER_PASSWORD", network_.broker().login.password.c_str(), 1);
   ::setenv("FEDRING_PROXY", access_.proxy.c_str(), 1);

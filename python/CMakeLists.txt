@@ -5,16 +5,23 @@ if(failed)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS arrays.cpp core.cpp)
+set(sources arrays.cpp core.cpp)
+if(FEDRING_BUNDLE)
+  include(${PROJECT_SOURCE_DIR}/packaging/python_modules.cmake)
+  return(PROPAGATE python_modules)
+endif()
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
 target_compile_options(nanobind-static PRIVATE -w) # Its sources are not held to this project's warnings.
-target_link_libraries(_core PRIVATE fedring_trainer)
-target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL) # PyTorch has its own copies of some libraries.
+target_link_libraries(_core PRIVATE fedring_core)
+set(python_modules _core PARENT_SCOPE)
 
 # With this folder of the build on PYTHONPATH, the package is used in place.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/fedring)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fedring fedring/*.py fedring/_torch)
-foreach(name IN LISTS sources)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fedring fedring/*.py fedring/_torch)
+foreach(name IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fedring/${name} ${package}/${name} SYMBOLIC)
 endforeach()

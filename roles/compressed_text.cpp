@@ -12,7 +12,7 @@ namespace fedring::roles {
 namespace {
 
 constexpr std::size_t longest_plain_text = std::size_t{8} << 10U;
-constexpr std::size_t longest_text = std::size_t{128} << 20U;
+constexpr std::size_t longest_inflated_text = std::size_t{128} << 20U;
 constexpr std::size_t header_bytes = 1 + sizeof(std::uint32_t);
 
 }  // namespace
@@ -33,7 +33,8 @@ std::string compress_if_long(std::string text) {
 std::string decompress(std::string_view message) {
   std::uint32_t length = 0;
   if (message.size() > header_bytes) std::memcpy(&length, &message[1], sizeof length);
-  if (length == 0 || length > longest_text) throw Garbled("expected a compressed text of at most 128 MiB");
+  if (length == 0 || length > longest_inflated_text)
+    throw Garbled("expected a compressed text of at most 128 MiB");
   std::string text(length, '\0');
   uLongf size = length;
   const int result =

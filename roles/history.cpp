@@ -10,7 +10,7 @@
 namespace fedring::roles {
 namespace {
 
-constexpr std::size_t longest_text = 300;
+constexpr std::size_t longest_incident_text = 300;
 
 /// To five digits, which is all that a chart can show and a third as long.
 double rounded(double value) {
@@ -103,7 +103,7 @@ void add_incident(History& history, History::Incident incident) {
     if (const auto routine = std::ranges::find_if(older, is_routine); routine != older.end())
       incidents.erase(incidents.begin() + (routine - older.begin()));
   }
-  incident.text.resize(clipped(incident.text, longest_text).size());
+  incident.text.resize(clipped(incident.text, longest_incident_text).size());
   keep_last(incidents, std::move(incident), history.limits.incidents);
 }
 

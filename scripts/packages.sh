@@ -1,21 +1,31 @@
 # shellcheck shell=bash disable=SC2034  # The scripts that source this file use the lists.
-# The Debian 12 packages that each task needs, and the virtual environment.
+# The packages of Debian 12 and 13 that each task needs, and the virtual environment.
+
+fail() {
+  echo "$0: $1" >&2
+  exit 2
+}
+
+is_debian_12() { grep -qsx VERSION_CODENAME=bookworm /etc/os-release; }
+
+boost_package=libboost-dev
+if is_debian_12; then boost_package=libboost1.81-dev; fi # Its default one is older.
 
 # docs/installing.md repeats these.
 build_packages=(
   g++ cmake ninja-build pkg-config mosquitto libjs-chart.js
-  libboost1.81-dev libcli11-dev libhwy-dev libopenblas-dev libpaho-mqtt-dev libpaho-mqttpp-dev libspdlog-dev
+  "$boost_package" libcli11-dev libfmt-dev libhwy-dev libopenblas-dev libpaho-mqtt-dev
   libssl-dev libutf8proc-dev libutfcpp-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
 )
 demo_packages=(dataset-fashion-mnist mosquitto-clients)
 test_packages=(
   catch2 ccache dataset-fashion-mnist libgloo-dev libopenmpi-dev librapidcheck-dev libvalijson-dev mosquitto-clients
-  chromium fonts-dejavu-core iproute2 nftables openmpi-bin openssl prometheus tinyproxy-bin
+  chromium fonts-dejavu-core iproute2 nftables openmpi-bin openssl prometheus qemu-user tinyproxy-bin
 )
 python_packages=(python3-dev python3-venv)
 packaging_packages=(ccache dpkg-dev file git python3-numpy)
 sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
-lint_packages=(clang-format-19 clang-tidy-19 eslint jq node-typescript shellcheck)
+lint_packages=(clang-format-19 clang-tidy-22 eslint node-typescript shellcheck)
 
 # Installs those of the named packages that are missing.
 install_packages() {
@@ -34,8 +44,10 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/fedring
+
 # PyTorch takes several GB, so all checkouts share one environment.
-venv=${XDG_CACHE_HOME:-$HOME/.cache}/fedring/venv
+venv=$cache/venv
 
 # Makes the environment if it is missing, from the Python that the .deb is for. The arguments go to pip install.
 install_python_packages() {

@@ -14,7 +14,7 @@ namespace {
 using tensor::Buffer;
 
 /// Each table's is followed by its keys, and then by their words.
-struct Header {
+struct RowsHeader {
   std::uint64_t count;
   std::uint32_t width;
   std::uint32_t whole;
@@ -185,11 +185,11 @@ Buffer encode(const Bundle& bundle) {
     return {};
   std::size_t bytes = 0;
   for (const Rows& rows : bundle)
-    bytes += sizeof(Header) + std::span(rows.keys).size_bytes() + std::span(rows.words).size_bytes();
+    bytes += sizeof(RowsHeader) + std::span(rows.keys).size_bytes() + std::span(rows.words).size_bytes();
   Buffer text = Buffer::unpooled(bytes);
   auto out = text.bytes().begin();
   for (const Rows& rows : bundle) {
-    const Header header{rows.size(), static_cast<std::uint32_t>(rows.width), rows.whole ? 1U : 0U};
+    const RowsHeader header{rows.size(), static_cast<std::uint32_t>(rows.width), rows.whole ? 1U : 0U};
     out = tensor::copy(std::as_bytes(std::span(&header, 1)), out);
     out = tensor::copy(std::as_bytes(std::span(rows.keys)), out);
     out = tensor::copy(std::as_bytes(std::span(rows.words)), out);
@@ -209,7 +209,7 @@ Bundle decode(std::span<const Buffer> pieces, Bundle blank) {
   Reader reader(pieces);
   if (reader.left() == 0) return blank;
   for (Rows& rows : blank) {
-    Header header{};
+    RowsHeader header{};
     reader.read(std::span(&header, 1));
     if (header.width != rows.width) throw Garbled("its rows are not those of these tables");
     if (header.count > reader.left() / (sizeof(Key) + rows.width * sizeof(float)))

@@ -24,10 +24,10 @@ constexpr std::uint64_t max_header_bytes = 400'000'000;
 constexpr int max_header_depth = 3;
 constexpr std::string_view complex64 = "C64";
 
-struct Extent {
+struct ByteRange {
   std::uint64_t begin;
   std::uint64_t end;
-  auto operator<=>(const Extent&) const = default;
+  auto operator<=>(const ByteRange&) const = default;
 };
 
 json parse_header(const std::string& text) {
@@ -73,27 +73,27 @@ Spec spec_of(const std::string& name, const json& entry) {
 }
 
 /// Where the layout's tensors lie in the data, which they must cover exactly.
-std::vector<Extent> extents_of(const Layout& layout, const json& header, std::uint64_t data_bytes) {
-  std::vector<Extent> extents;
+std::vector<ByteRange> ranges_of(const Layout& layout, const json& header, std::uint64_t data_bytes) {
+  std::vector<ByteRange> ranges;
   for (const Layout::Entry& entry : layout.entries()) {
     const std::string& name = entry.spec.name;
     const auto offsets = whole_numbers(name, header.at(name), "data_offsets");
     if (offsets.size() != 2 || offsets[1] < offsets[0] || offsets[1] - offsets[0] != entry.bytes) {
       throw InputError(fmt::format("the offsets of tensor {} do not fit its shape", quote(name)));
     }
-    extents.push_back({offsets[0], offsets[1]});
+    ranges.push_back({offsets[0], offsets[1]});
   }
   std::uint64_t covered = 0;
-  for (const Extent& extent : std::multiset(extents.begin(), extents.end())) {
-    if (extent.begin != covered) throw InputError("its tensors overlap or leave a gap");
-    covered = extent.end;
+  for (const ByteRange& range : std::multiset(ranges.begin(), ranges.end())) {
+    if (range.begin != covered) throw InputError("its tensors overlap or leave a gap");
+    covered = range.end;
   }
   if (covered != data_bytes) {
     throw InputError(fmt::format("{}: its tensors take {} bytes, and it has {}",
                                  covered > data_bytes ? "it is truncated" : "it is too long", covered,
                                  data_bytes));
   }
-  return extents;
+  return ranges;
 }
 
 }  // namespace
@@ -124,9 +124,9 @@ SafetensorsFile::SafetensorsFile(File file) : file_(std::move(file)) {
   layout_ = Layout(std::move(specs));
 
   const std::uint64_t start = length_bytes + header_bytes;
-  const std::vector<Extent> extents = extents_of(layout_, header, size - start);
-  for (std::size_t i = 0; i < extents.size(); ++i)
-    offsets_[layout_.entries()[i].spec.name] = start + extents[i].begin;
+  const std::vector<ByteRange> ranges = ranges_of(layout_, header, size - start);
+  for (std::size_t i = 0; i < ranges.size(); ++i)
+    offsets_[layout_.entries()[i].spec.name] = start + ranges[i].begin;
 }
 
 void SafetensorsFile::read(const Spec& spec, std::uint64_t offset, std::span<std::byte> out) const {

@@ -6,11 +6,11 @@ fedring_library(trainer
   PRIVATE Threads::Threads)
 
 fedring_library(builtin
-  SOURCES builtin/csv.cpp builtin/csv_records.cpp builtin/data_file.cpp builtin/data_record.cpp builtin/dataset.cpp
-          builtin/idx.cpp builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp builtin/random.cpp builtin/split.cpp
-  PUBLIC fedring_trainer
+  SOURCES builtin/blas_kernels.cpp builtin/csv.cpp builtin/csv_records.cpp builtin/data_file.cpp builtin/data_record.cpp
+          builtin/dataset.cpp builtin/idx.cpp builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp builtin/random.cpp
+          builtin/split.cpp
+  PUBLIC fedring_core
   PRIVATE Boost::headers PkgConfig::openblas ZLIB::ZLIB)
-set_source_files_properties(builtin/mlp.cpp builtin/optimizer.cpp builtin/programs.cpp
-  PROPERTIES COMPILE_OPTIONS "${FEDRING_VECTORISED}")
+target_compile_options(fedring_builtin PRIVATE ${FEDRING_VECTORISED})
 
-fedring_program(fedring-trainer SOURCES main.cpp PRIVATE fedring_builtin CLI11::CLI11)
+fedring_command(fedring-trainer main.cpp fedring_builtin)

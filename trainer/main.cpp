@@ -3,6 +3,7 @@
 
 #include "channels/loop.hpp"
 #include "job/access_options.hpp"
+#include "trainer/builtin/blas_kernels.hpp"
 #include "trainer/builtin/data_record.hpp"
 #include "trainer/builtin/programs.hpp"
 #include "trainer/setup.hpp"
@@ -40,6 +41,7 @@ void flush_denormals() {
 }
 
 int run(int argc, char** argv) {
+  builtin::choose_fast_blas_kernels(argv);
   CLI::App app("Trains a job's built-in model, as one of its trainers.", "fedring-trainer");
   JoinOptions options;
   app.add_option("job", options.job, "The job file (default: FEDRING_JOB)");

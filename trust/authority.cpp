@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 using Extensions = std::vector<std::pair<int, std::string>>;
 using Kind = job::Principal::Kind;
 
-constexpr int format_version = 1;
+constexpr int ledger_version = 1;
 constexpr const char* own_key_file = "key.pem";
 constexpr std::time_t hour = 3600;
 constexpr std::time_t clock_slack = hour;  // What is new here must not be from the future at a site.
@@ -110,7 +110,7 @@ void Authority::load() {
     if (all.empty()) throw InputError("a certificate in it is damaged; restore it from a copy");
     return all;
   };
-  read_versioned(folder_ / ledger_file, format_version, [&](const nlohmann::json& ledger) {
+  read_versioned(folder_ / ledger_file, ledger_version, [&](const nlohmann::json& ledger) {
     if (const std::string job = ledger.at("job"); job != job_)
       throw InputError(
           fmt::format("it belongs to job {}; give job {} another --out", quote(job), quote(job_)));
@@ -222,7 +222,7 @@ void Authority::save() const {
         {"holder", common_name(*entry.certificate)}, {"certificate", to_pem({&entry.certificate, 1})}});
     if (entry.revoked) line["revoked"] = *entry.revoked;
   }
-  write_versioned(folder_ / ledger_file, format_version,
+  write_versioned(folder_ / ledger_file, ledger_version,
                   {{"job", job_},
                    {"key", key_file_.string()},
                    {"chain", to_pem(chain_)},

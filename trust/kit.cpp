@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int format_version = 1;
+constexpr int kit_version = 1;
 
 }  // namespace
 
@@ -30,7 +30,7 @@ Kit Kit::load(const fs::path& folder) {
           .revoked_holders = read_revoked_holders(folder / revocations_file),
           .certificate = read_certificates(folder / certificate_file).front(),
           .key = read_key(folder / key_file)};
-  read_versioned(folder / description_file, format_version, [&](const nlohmann::json& description) {
+  read_versioned(folder / description_file, kit_version, [&](const nlohmann::json& description) {
     kit.broker = job::parse_broker_url(description.at("broker").get<std::string>());
   });
   const std::string name = (folder / certificate_file).string();
@@ -57,7 +57,7 @@ std::string Kit::stamp_of(const fs::path& folder) {
 }
 
 void Kit::describe(const fs::path& folder, const job::Broker& broker) {
-  write_versioned(folder / description_file, format_version, {{"broker", broker.url()}});
+  write_versioned(folder / description_file, kit_version, {{"broker", broker.url()}});
 }
 
 void Kit::require_valid() const {

@@ -13,21 +13,21 @@ namespace {
 namespace fs = std::filesystem;
 using Rewinds = std::vector<roles::Rewind>;
 
-constexpr int format_version = 1;
+constexpr int rewinds_version = 1;
 /// It says which rewinds the folder's files are of: the format's version, and then each rewind's id and
 /// round.
 constexpr const char* record_name = "rewinds";
 
 Rewinds read_record(const fs::path& path) {
   std::ifstream file(path);
-  if (std::uint64_t version = 0; file >> version) require_readable_version(path, version, format_version);
+  if (std::uint64_t version = 0; file >> version) require_readable_version(path, version, rewinds_version);
   Rewinds rewinds;
   for (roles::Rewind each; file >> each.id.value >> each.round.value;) rewinds.push_back(each);
   return rewinds;
 }
 
 void write_record(const fs::path& path, const Rewinds& rewinds) {
-  std::string text = fmt::format("{}\n", format_version);
+  std::string text = fmt::format("{}\n", rewinds_version);
   for (const auto& [id, round] : rewinds) text += fmt::format("{} {}\n", id.value, round.value);
   tensor::replace_file(path, text);
 }

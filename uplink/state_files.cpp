@@ -21,7 +21,7 @@ using tensor::Buffer;
 using tensor::File;
 
 constexpr std::array<char, 4> file_magic{'f', 's', 't', 'a'};
-constexpr std::uint32_t format_version = 1;
+constexpr std::uint32_t state_version = 1;
 constexpr std::string_view round_prefix = "round-";
 constexpr std::string_view draft_prefix = "draft-";
 
@@ -32,7 +32,7 @@ struct Header {
   };
 
   std::array<char, 4> magic = file_magic;
-  std::uint32_t version = format_version;
+  std::uint32_t version = state_version;
   std::uint64_t run = 0;
   std::uint64_t round = 0;
   std::uint64_t mark = 0;
@@ -57,7 +57,7 @@ SavedState read_file(const fs::path& path, roles::Round round) {
   require(file.size() >= sizeof header, "it is truncated");
   file.read(0, std::as_writable_bytes(std::span(&header, 1)));
   require(header.magic == file_magic, "it does not begin as one does");
-  require_readable_version(path, header.version, format_version);
+  require_readable_version(path, header.version, state_version);
   require(header.hash == header.own_hash() && header.part_count <= header.parts.size(),
           "its header does not match its checksum");
   require(header.round == round.value, "it is of another round than its name says");

@@ -28,11 +28,13 @@ void require(bool condition, const std::string& expected) {
 Buffer on_host(Dtype dtype, std::size_t count, const Numbers& numbers) {
   namespace element = tensor::cuda::element;
   Buffer buffer = Buffer::unpooled(count * tensor::size_of(dtype));
+  void* first = buffer.bytes().data();
+  const bool fits_f32 = tensor::wide(dtype) == Dtype::f32;
+  const bool is_integer = !tensor::is_float(dtype);
   for (std::int64_t i = 0; std::cmp_less(i, count); ++i) {
-    void* first = buffer.bytes().data();
     if (dtype == Dtype::f64) element::store(dtype, first, i, numbers(i));
-    if (tensor::wide(dtype) == Dtype::f32) element::store(dtype, first, i, static_cast<float>(numbers(i)));
-    if (!tensor::is_float(dtype))
+    if (fits_f32) element::store(dtype, first, i, static_cast<float>(numbers(i)));
+    if (is_integer)
       element::with_integer(dtype, first, i,
                             [&]<class T>(T& number) { number = static_cast<T>(numbers(i)); });
   }
@@ -142,7 +144,13 @@ void check_broadcasts(Rank& rank) {
     for (const std::size_t bytes :
          {std::size_t{0}, std::size_t{1}, source + 1 == rank.size() ? 3 * large : 300'001}) {
       const auto bytes_of = [bytes](std::size_t member) {
-        return on_host(Dtype::u8, bytes, [member](std::size_t i) { return (i + i / 4099 + member) % 251; });
+        Buffer pattern = Buffer::unpooled(bytes);
+        std::size_t i = 0;
+        for (std::byte& each : pattern.bytes()) {
+          each = static_cast<std::byte>((i + i / 4099 + member) % 251);
+          ++i;
+        }
+        return pattern;
       };
       const Buffer buffer = place(rank, bytes_of(rank.rank()));
       rank.engine().settle();

@@ -74,7 +74,6 @@ std::size_t survey() {
     rank.record(tensor::count_gpus());
     for (int gpu = 0; gpu < tensor::count_gpus(); ++gpu)
       fmt::print("device {}: {}\n", gpu, tensor::open_gpu(gpu)->name());
-    std::ignore = std::fflush(stdout);
     nccl::Library::get();
   };
   try {
@@ -96,10 +95,10 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(1, 16384));
   if (!parse_command_line(app, argc, argv)) return status_done;
 
+  std::setvbuf(stdout, nullptr, _IONBF, 0);  // Ranks are forks, and a check that hangs is killed.
   const std::size_t gpus = survey();
   const auto check = [](const std::string& what, const Trial& trial, void (*checks)(Rank&)) {
     fmt::print("{}: ", what);
-    std::ignore = std::fflush(stdout);
     run_ranks(trial, checks);
     fmt::print("passed\n");
   };

@@ -9,13 +9,11 @@
 namespace fedring::channels::nccl {
 
 struct Library {
-  /// Loads it on first use. Throws InputError if it cannot.
-  static const Library& get() {
-    static const Library loaded;
-    return loaded;
-  }
+  /// Loads NCCL on first use. Throws InputError if NCCL is missing or too old.
+  static const Library& get();
 
   tensor::SharedLibrary library{"libnccl.so.2"};
+  FEDRING_IMPORT(version, ncclGetVersion);
   FEDRING_IMPORT(error_string, ncclGetErrorString);
   FEDRING_IMPORT(unique_id, ncclGetUniqueId);
   FEDRING_IMPORT(init, ncclCommInitRankConfig);

@@ -2,7 +2,7 @@
 
 namespace fedring::simulation {
 
-using namespace roles::follower;
+namespace follower = roles::follower;
 
 FollowerProcess::FollowerProcess(Stage& stage, std::size_t index)
     : stage_(stage),
@@ -12,7 +12,7 @@ FollowerProcess::FollowerProcess(Stage& stage, std::size_t index)
   stage.world.note(process_->name, "starts");
   const auto hear = [this](const Publication& publication) {
     if (const auto* notify = std::get_if<roles::aggregator::Notify>(&publication))
-      feed(Sighted{std::get<roles::Beacon>(notify->notice)});
+      feed(follower::Sighted{std::get<roles::Beacon>(notify->notice)});
   };
   client_.emplace(stage.broker, process_, std::nullopt, std::nullopt,
                   Broker::Client::Handlers{[](bool) {}, hear});
@@ -26,9 +26,9 @@ void FollowerProcess::tick() {
   });
 }
 
-void FollowerProcess::feed(const Input& input) {
-  for (const Action& action : machine_.handle(input, stage_.world.now())) {
-    if (!std::holds_alternative<Report>(action)) ++stage_.actions;
+void FollowerProcess::feed(const follower::Input& input) {
+  for (const follower::Action& action : machine_.handle(input, stage_.world.now())) {
+    if (!std::holds_alternative<follower::Report>(action)) ++stage_.actions;
     std::visit([this](const auto& alternative) { perform(alternative); }, action);
   }
 }
@@ -37,13 +37,13 @@ void FollowerProcess::die() {
   process_->alive = false;
   process_->backlog.clear();
   client_.reset();
-  perform(Leave{});
+  perform(follower::Leave{});
 }
 
-void FollowerProcess::perform(const Join& join) {
+void FollowerProcess::perform(const follower::Join& join) {
   stage_.world.note(process_->name, "dials the lead");
   roles::Enlist enlist = join.enlist;
-  const auto report = [this](const roles::ShardReport& news) { perform(Report{news}); };
+  const auto report = [this](const roles::ShardReport& news) { perform(follower::Report{news}); };
   enlist.address =
       shards_.emplace_back(stage_, process_, index_, enlist.lead, SimulatedShard::Handlers{report}).address();
   enlist.folder = enlist.lead;
@@ -51,20 +51,20 @@ void FollowerProcess::perform(const Join& join) {
   const auto listener = stage_.shards.find(join.lead);
   lead_ = listener == stage_.shards.end() ? nullptr : listener->second;
   auto [near, far] = stage_.network.connect(process_, lead_ != nullptr ? lead_->process() : stage_.nobody);
-  socket_.emplace(std::move(near)).on_close([this] { feed(LeadLost{"connection reset"}); });
+  socket_.emplace(std::move(near)).on_close([this] { feed(follower::LeadLost{"connection reset"}); });
   if (lead_ == nullptr) return;
   link_ = lead_->accept(std::move(far), [this](const SimulatedShard::Downward& message) {
-    feed(Ordered{std::get<roles::Order>(message)});
+    feed(follower::Ordered{std::get<roles::Order>(message)});
   });
   socket_->send([lead = lead_, link = link_, enlist] { lead->hear(link, roles::Upstream(enlist)); });
 }
 
-void FollowerProcess::perform(const Leave& /*leave*/) {
+void FollowerProcess::perform(const follower::Leave& /*leave*/) {
   socket_.reset();
   if (!shards_.empty()) shards_.back().close();
 }
 
-void FollowerProcess::perform(const Report& report) {
+void FollowerProcess::perform(const follower::Report& report) {
   socket_.value().send([lead = lead_, link = link_, report] { lead->hear(link, report.report); });
 }
 

@@ -15,12 +15,12 @@ namespace {
 
 using State = Picture::State;
 
-constexpr channels::Duration poll_period = std::chrono::milliseconds(20);
+constexpr channels::Duration condition_poll_period = std::chrono::milliseconds(20);
 constexpr channels::Duration request_period = std::chrono::milliseconds(500);
 
 void run_until(channels::Loop& loop, const std::function<bool()>& condition) {
   channels::Timer timer(loop);
-  timer.every(poll_period, [&] {
+  timer.every(condition_poll_period, [&] {
     if (condition()) loop.stop();
   });
   loop.run();

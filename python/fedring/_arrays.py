@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from fedring import _libraries
+from fedring import _core
 from fedring._codec import is_a
 from fedring._errors import InputError
 from fedring._model import Choices, Entry
@@ -171,7 +171,7 @@ class Arrays:
         given = {name: _numbers(name, leaf) for name, leaf, *_ in _leaves(self._gradients or {})}
         reached = [entry.name in given for entry in self.entries]
         arrays = [given.get(entry.name) for entry in self.entries]
-        options = _libraries.core().BatchOptions(weighting.samples == 0, weight=weighting.weight)
+        options = _core.BatchOptions(weighting.samples == 0, weight=weighting.weight)
         return trainer.reduce(weighting.samples or weighting.weight, arrays, reached, options) is not None
 
     def reduce_on_request(self, steps: Steps) -> None:

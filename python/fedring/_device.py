@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fedring import _libraries
+from fedring import _core
 
 if TYPE_CHECKING:
     import torch
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def local_rank() -> int:
     """This process's place among the trainers on its machine, from its launcher or else from FEDRING_INDEX."""
-    return int(_libraries.core().local_rank())
+    return int(_core.local_rank())
 
 
 def device() -> torch.device:

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
-from fedring import _libraries, _process
+from fedring import _core, _process
 from fedring._arrays import Arrays
 from fedring._errors import InputError
 from fedring._model import Choices
@@ -137,7 +137,6 @@ def join(
     kit, proxy, advertise, broker_ca, insecure: likewise, for a real site. They are fedring-trainer's flags.
     """
     _process.exit_with_2_on_bad_input()
-    core = _libraries.core()
     adapter = _adapt(model, optimizer, state, masters or {}, Choices(local, buffers), gradients)
     script_state = ScriptState(adapter.state, local_state)
 
@@ -153,8 +152,8 @@ def join(
     place = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen, "out": out}
     access = {"kit": kit, "proxy": proxy, "advertise": advertise, "broker_ca": broker_ca, "insecure": insecure or None}
     # Tables hold the trainer, and the collector cannot see a cycle through it. The run keeps these two alive.
-    trainer = core.Trainer(
-        [(e.name, e.aliases, core.Kind[e.kind], e.stored_as, e.is_merged_into) for e in adapter.entries],
+    trainer = _core.Trainer(
+        [(e.name, e.aliases, _core.Kind[e.kind], e.stored_as, e.is_merged_into) for e in adapter.entries],
         adapter.values(),
         adapter.tables(),
         None if evaluate is None else weakref.proxy(evaluation),

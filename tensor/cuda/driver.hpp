@@ -16,11 +16,12 @@ struct Driver {
 
   SharedLibrary library{"libcuda.so.1"};
   FEDRING_IMPORT(init, cuInit);
+  FEDRING_IMPORT(version, cuDriverGetVersion);
   FEDRING_IMPORT(error_string, cuGetErrorString);
   FEDRING_IMPORT(device_count, cuDeviceGetCount);
   FEDRING_IMPORT(device_get, cuDeviceGet);
   FEDRING_IMPORT(device_name, cuDeviceGetName);
-  FEDRING_IMPORT(device_uuid, cuDeviceGetUuid);
+  FEDRING_IMPORT(device_uuid, cuDeviceGetUuid_v2);  // CUDA 12's header has not yet made it the default.
   FEDRING_IMPORT(context_retain, cuDevicePrimaryCtxRetain);
   FEDRING_IMPORT(context_push, cuCtxPushCurrent);
   FEDRING_IMPORT(context_pop, cuCtxPopCurrent);
@@ -48,7 +49,7 @@ class Within {
  public:
   explicit Within(CUcontext context) : pushed_(Driver::get().context_push(context) == CUDA_SUCCESS) {}
   Within(Within&&) = delete;
-  ~Within() {
+  ~Within() {  // NOLINT(bugprone-exception-escape): the driver has loaded.
     CUcontext context = nullptr;
     if (pushed_) Driver::get().context_pop(&context);
   }

@@ -22,7 +22,7 @@ class GpuEvent final : public Event {
     driver_.check(driver_.event_record(event_, stream), "record an event");
   }
   GpuEvent(GpuEvent&&) = delete;
-  ~GpuEvent() override {
+  ~GpuEvent() override {  // NOLINT(bugprone-exception-escape): the driver has loaded.
     const Within within(context_);
     driver_.event_destroy(event_);
   }
@@ -79,7 +79,7 @@ class GpuEngine final : public Engine {
   GpuEngine(GpuEngine&&) = delete;
 
   /// Waits, or else the pools would hand out buffers that are still in use.
-  ~GpuEngine() override {
+  ~GpuEngine() override {  // NOLINT(bugprone-exception-escape): the driver has loaded.
     try {
       GpuEvent(gpu_.context(), stream_).wait();
     } catch (const RunError&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed runs nothing more.

@@ -23,6 +23,26 @@ Driver start_driver() {
   return driver;
 }
 
+std::string cuda_version_text(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+// A driver that loads lazily refuses an image only when it is asked for a function.
+CUfunction load_kernel(const Driver& driver, const char* gpu_name) {
+  CUmodule module = nullptr;
+  CUfunction kernel = nullptr;
+  CUresult result = driver.module_load(&module, &fedring_kernel_image);
+  if (result == CUDA_SUCCESS) result = driver.module_function(&kernel, module, kernel_name);
+  if (result == CUDA_SUCCESS) return kernel;
+  int drivers_version = 0;
+  driver.version(&drivers_version);
+  throw RunError(
+      fmt::format("the GPU cannot load fedring's kernel: {}. The kernel was built with CUDA {}, and the "
+                  "driver of this GPU ({}) is for CUDA {}",
+                  cause_of(driver, result), cuda_version_text(CUDA_VERSION), gpu_name,
+                  cuda_version_text(drivers_version)));
+}
+
 std::shared_ptr<std::byte> allocate_on(CUcontext context, std::size_t size) {
   const Within within(context);
   CUdeviceptr address = 0;
@@ -71,9 +91,7 @@ Gpu::Gpu(int ordinal) {
   for (const char byte : uuid.bytes) identity_ += fmt::format("{:02x}", static_cast<unsigned char>(byte));
 
   const Within within(context_);
-  CUmodule module = nullptr;
-  driver.check(driver.module_load(&module, &fedring_kernel_image), "load fedring's kernel");
-  driver.check(driver.module_function(&kernel_, module, kernel_name), "find fedring's kernel");
+  kernel_ = load_kernel(driver, name_.data());
   memory_ =
       Pool([context = context_](std::size_t size) { return allocate_on(context, size); }, Place::device);
   staging_ = Pool([context = context_](std::size_t size) { return allocate_pinned_for(context, size); },

@@ -1,4 +1,3 @@
-#include <catch2/catch.hpp>
 #include <ranges>
 
 #include "aggregator/checkpoints.hpp"
@@ -6,13 +5,13 @@
 #include "aggregator/origin.hpp"
 #include "diagnostics/error.hpp"
 #include "tensor/hash.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace fedring::aggregator {
 namespace {
 
-using Catch::Contains;
 using tensor::Buffer;
 
 Buffer filled(std::size_t count, float value) {
@@ -195,18 +194,18 @@ TEST_CASE("a checkpoint") {
   }
   SECTION("of a later format is refused") {
     out.write("checkpoint/manifest.json", R"({"version": 2})");
-    CHECK_THROWS_WITH(checkpoints.resume(), Contains("format version 2"));
+    CHECK_THROWS_WITH(checkpoints.resume(), ContainsSubstring("format version 2"));
   }
   SECTION("is not wound back") {
     job.rounds = 1;
-    CHECK_THROWS_WITH(checkpoints.resume(), Contains("is of round 2"));
+    CHECK_THROWS_WITH(checkpoints.resume(), ContainsSubstring("is of round 2"));
   }
   SECTION("that is missing does not let a model be overwritten") {
     std::filesystem::remove(out / "checkpoint/manifest.json");
-    CHECK_THROWS_WITH(checkpoints.resume(), Contains("would be overwritten"));
+    CHECK_THROWS_WITH(checkpoints.resume(), ContainsSubstring("would be overwritten"));
   }
   SECTION("has one writer") {
-    CHECK_THROWS_WITH(Checkpoints(job, out.path()), Contains("another aggregator"));
+    CHECK_THROWS_WITH(Checkpoints(job, out.path()), ContainsSubstring("another aggregator"));
   }
 }
 
@@ -240,7 +239,7 @@ TEST_CASE("a first model that does not fit the job is refused with the tensor na
   job::Job job = test::parsed(test::synthetic_job());
   job.init = folder.write("start.safetensors", test::safetensors_of(weights));
   CHECK_THROWS_WITH(find_origin(job, Checkpoints(job, folder / "out")),
-                    Contains("start.safetensors") && Contains(cause));
+                    ContainsSubstring("start.safetensors") && ContainsSubstring(cause));
 }
 
 }  // namespace fedring::aggregator

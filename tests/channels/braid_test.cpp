@@ -1,9 +1,9 @@
 #include "channels/braid.hpp"
 
-#include <catch2/catch.hpp>
 #include <random>
 
 #include "channels/port.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/relay.hpp"
 
 namespace fedring::channels {
@@ -11,7 +11,7 @@ namespace {
 
 using tensor::Buffer;
 
-constexpr Fence fence{7, 9};
+constexpr Fence echo_fence{7, 9};
 constexpr Duration far = std::chrono::milliseconds(20);
 
 /// A port on loopback that sends each message back, and callers who take it to be as far as they like.
@@ -30,7 +30,7 @@ struct Echo {
         if (reached) reached(round_trip);
       }));
     };
-    return {dial_braid(loop, strand, {fence.job}, patience, [this] { braiding = true; }), fence};
+    return {dial_braid(loop, strand, {echo_fence.job}, patience, [this] { braiding = true; }), echo_fence};
   }
 
   /// Nothing if the link fails.
@@ -54,7 +54,7 @@ struct Echo {
   Loop loop;
   std::list<Link> accepted;
   Port port{loop,
-            {fence.job, {{"127.0.0.1"}}, std::chrono::seconds(30)},
+            {echo_fence.job, {{"127.0.0.1"}}, std::chrono::seconds(30)},
             [this](Link link, const Frame&, std::string_view text) {
               send_back(accepted.emplace_back(std::move(link)), text);
             }};

@@ -1,10 +1,10 @@
 #include <unistd.h>
 
-#include <catch2/catch.hpp>
 #include <fstream>
 #include <thread>
 
 #include "channels/conformance/suite.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::channels::conformance {
 

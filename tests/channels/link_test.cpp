@@ -1,9 +1,9 @@
 #include <rapidcheck.h>
 
-#include <catch2/catch.hpp>
 #include <optional>
 
 #include "channels/slice_link.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::channels {
 namespace {
@@ -106,7 +106,7 @@ TEST_CASE("no changed or missing byte gets through a link") {
   for (std::size_t i = 0; i < bytes.size(); ++i) {
     std::string damaged = bytes;
     damaged[i] ^= 0x10;
-    CHECK_THAT(played(damaged, tensors.size()), Catch::Matches(".*(protocol|damaged|checksum).*"));
+    CHECK_THAT(played(damaged, tensors.size()), Matches(".*(protocol|damaged|checksum).*"));
     CHECK(played(bytes.substr(0, i), tensors.size()) == "Connection reset by peer");
   }
 }

@@ -1,12 +1,12 @@
 // Rings of real loopback connections, with all members on one loop.
 #include <rapidcheck.h>
 
-#include <catch2/catch.hpp>
 #include <cmath>
 #include <deque>
 #include <random>
 
 #include "channels/tcp_ring.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::channels {
 namespace {

@@ -1,8 +1,8 @@
 // A quick, seeded taste of what scripts/fuzz does at length.
-#include <catch2/catch.hpp>
 #include <random>
 
 #include "tests/fuzz/targets.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::fuzz {
 

@@ -11,6 +11,7 @@
 //   FEDRING_DOUBLE_KERNEL_HANGS    if set, no kernel of NCCL's ends, and so no abort does
 //   FEDRING_DOUBLE_INTERFACE       if set, connecting hangs unless NCCL_SOCKET_IFNAME is this
 //   FEDRING_DOUBLE_BAD_IMAGE       if set, no kernel image loads
+//   FEDRING_DOUBLE_NCCL_VERSION    as NCCL counts them, such as 21806; the header's by default
 //   FEDRING_DOUBLE_ALLOCATION_MS   how long each allocation of device or pinned memory takes
 //   FEDRING_DOUBLE_ALLOCATIONS     how many allocations of device memory succeed
 //   FEDRING_DOUBLE_CANNOT_CONNECT  if set, no communicator can be made

@@ -186,6 +186,11 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDriverGetVersion(int* version) {
+  *version = 12'000;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
   std::snprintf(name, size, "a test double, which is no GPU");
   return CUDA_SUCCESS;

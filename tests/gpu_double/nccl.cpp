@@ -276,6 +276,12 @@ const char* ncclGetErrorString(ncclResult_t result) {
                                    : "invalid usage or system error";
 }
 
+ncclResult_t ncclGetVersion(int* version) {
+  const char* chosen = std::getenv("FEDRING_DOUBLE_NCCL_VERSION");
+  *version = chosen != nullptr ? std::stoi(chosen) : NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   const int file = ::memfd_create("nccl-double", MFD_CLOEXEC);
   if (::ftruncate(file, sizeof(Room)) != 0) return ncclSystemError;

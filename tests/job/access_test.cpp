@@ -1,7 +1,7 @@
-#include <catch2/catch.hpp>
 
 #include "diagnostics/error.hpp"
 #include "job/principal.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::job {
 
@@ -11,7 +11,7 @@ TEST_CASE("a broker's URL gives its login, and never shows the password") {
   CHECK(broker.login.password == "p/w:%zz");
   CHECK(broker.url() == "mqtts://me%40site@[::1]:8883");
   for (const char* url : {"mqtts://me:secret@host:0", "tcp://me:secret@host", "mqtt://:secret@host"})
-    CHECK_THROWS_WITH(parse_broker_url(url), Catch::Contains("...@host") && !Catch::Contains("secret"));
+    CHECK_THROWS_WITH(parse_broker_url(url), ContainsSubstring("...@host") && !ContainsSubstring("secret"));
 }
 
 TEST_CASE("only loopback counts as loopback") {

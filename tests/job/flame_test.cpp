@@ -1,7 +1,7 @@
-#include <catch2/catch.hpp>
 
 #include "diagnostics/error.hpp"
 #include "orchestrator/flame/import.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/jobs.hpp"
 
@@ -92,7 +92,7 @@ TEST_CASE("what fedring cannot express of a Flame job is named") {
        R"(group "east")"},
       {R"([{"op": "replace", "path": "/channels/0/pair/0", "value": "wart"}])", "{}", "no such role"},
   }));
-  CHECK_THROWS_WITH(imported(changes, model), Catch::Contains(cause));
+  CHECK_THROWS_WITH(imported(changes, model), ContainsSubstring(cause));
 }
 
 }  // namespace fedring::orchestrator::flame

@@ -1,17 +1,15 @@
 #include "job/parse.hpp"
 
-#include <catch2/catch.hpp>
-
 #include "diagnostics/error.hpp"
 #include "job/plan.hpp"
 #include "job/settings.hpp"
 #include "orchestrator/plan_output.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace fedring::job {
 namespace {
 
-using Catch::Contains;
 using test::mlp_job;
 
 std::string problems_in(const std::string& text) {
@@ -128,7 +126,7 @@ TEST_CASE("a job that cannot run as written is refused with the cause") {
       {R"({"training": {"optimizer": {"name": "adamw", "momentum": 0.9}}})", "momentum: unknown key"},
       {R"({"training": {"optimizer": {"lr": 0}}})", "expected a number above 0"},
   }));
-  CHECK_THAT(problems_in(mlp_job(changes).dump()), Contains(cause));
+  CHECK_THAT(problems_in(mlp_job(changes).dump()), ContainsSubstring(cause));
 }
 
 TEST_CASE("text that is not a job is refused with the place") {

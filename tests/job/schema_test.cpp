@@ -1,6 +1,5 @@
 // Holds configs/job.schema.json in step with the parser. It changes sample jobs at every place, and requires
 // the two to agree on the keys that exist there and on the values that they take.
-#include <catch2/catch.hpp>
 #include <regex>
 #include <set>
 #include <valijson/adapters/nlohmann_json_adapter.hpp>
@@ -9,6 +8,7 @@
 
 #include "diagnostics/error.hpp"
 #include "job/parse.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/jobs.hpp"
 

@@ -1,6 +1,6 @@
 #include "job/tensors.hpp"
 
-#include <catch2/catch.hpp>
+#include "tests/support/catch.hpp"
 
 namespace fedring::job {
 

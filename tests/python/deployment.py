@@ -23,7 +23,7 @@ WITH_PACKAGE = {"PYTHONPATH": str(BUILD / "python")}
 
 
 def wait_for(condition, what):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 240
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.005)

@@ -51,8 +51,10 @@ class Hub:
     def provision(self, *flags, status=0):
         return self.run("fedring", "provision", "job.json", *flags, status=status)
 
-    def start_broker(self, *enter, settings="kits/broker/mosquitto.conf"):
-        self.broker = self.start(*enter, "mosquitto", "-c", settings)
+    def start_broker(self, *enter, kit="kits/broker", settings=None):
+        """With `settings`, it is a Mosquitto that the user starts."""
+        command = ["mosquitto", "-c", settings] if settings else ["fedring", "broker", "--kit", kit]
+        self.broker = self.start(*enter, *command)
         self.broker.says(" running\n")
 
     def restart_broker(self):

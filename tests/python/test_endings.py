@@ -81,7 +81,7 @@ def test_after_a_stop_only_its_members_wait_for_a_resume(relayed):
     wait_for(lambda: job.events("leave"), "the death")
     job.stop_and_check()
     job.start("eu/0", "us/0").processes["eu/0"].says("waiting for it to be resumed")
-    assert "the job is done" in job.processes["us/0"].ends(0)
+    assert "the job was stopped" in job.processes["us/0"].ends(0)
     job.start("shard 0", "us/0").await_round_of_all()
 
 

@@ -93,7 +93,7 @@ def test_a_site_cannot_pose_as_the_broker(make_hub):
     hub.provision("--broker", f"mqtts://127.0.0.1:{hub.port}", "--host", "us=127.0.0.1")
     for name in ("cert.pem", "key.pem"):
         shutil.copy(hub.kits / "sites/us" / name, hub.kits / "broker")
-    hub.start_broker()
+    hub.start_broker(settings="kits/broker/mosquitto.conf")
     assert 'its certificate is for the site "us"' in hub.trainer("eu").ends(2)
 
 

@@ -1,6 +1,6 @@
-#include <catch2/catch.hpp>
 
 #include "roles/trainer_machine.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace fedring::roles::trainer {

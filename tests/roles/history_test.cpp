@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <catch2/catch.hpp>
-
 #include "roles/wire.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::roles {
 namespace {

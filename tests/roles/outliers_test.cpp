@@ -1,8 +1,7 @@
 #include "roles/outliers.hpp"
 
-#include <catch2/catch.hpp>
-
 #include "job/tier.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace fedring::roles::aggregator {

@@ -1,6 +1,6 @@
 #include "roles/ring_member.hpp"
 
-#include <catch2/catch.hpp>
+#include "tests/support/catch.hpp"
 
 namespace fedring::roles::trainer {
 namespace {

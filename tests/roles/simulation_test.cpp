@@ -1,9 +1,8 @@
 // A quick slice of the simulator's seeds, and the late joiner at every instant.
 #include "orchestrator/simulation/simulation.hpp"
 
-#include <catch2/catch.hpp>
-
 #include "orchestrator/simulation/cluster.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace fedring::simulation {
@@ -110,7 +109,7 @@ TEST_CASE("a seed replays as the same transcript") {
     simulate(job_with("{}", "gradients"), seed, [&](const std::string& line) { text += line + '\n'; });
     return text;
   };
-  CHECK_THAT(transcript_of(7), Catch::Contains("FAULT") && Catch::Contains("ROUND 6 is finished"));
+  CHECK_THAT(transcript_of(7), ContainsSubstring("FAULT") && ContainsSubstring("ROUND 6 is finished"));
   CHECK((transcript_of(7) == transcript_of(7)));
   CHECK((transcript_of(7) != transcript_of(8)));
 }

@@ -1,8 +1,8 @@
 #include "roles/wire.hpp"
 
-#include <catch2/catch.hpp>
 #include <cmath>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace fedring::roles {

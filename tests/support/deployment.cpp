@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <catch2/catch.hpp>
 #include <csignal>
 #include <fstream>
 #include <sstream>
@@ -10,6 +9,7 @@
 
 #include "job/parse.hpp"
 #include "job/tier.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::test {
 namespace {

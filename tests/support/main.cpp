@@ -1,6 +1,7 @@
 #define CATCH_CONFIG_RUNNER
-#include <catch2/catch.hpp>
 #include <cstdlib>
+
+#include "tests/support/catch.hpp"
 
 int main(int argc, char** argv) {
   ::setenv("RC_PARAMS", "seed=1", /*overwrite=*/0);  // Property tests take the same cases on every run.

@@ -1,7 +1,7 @@
 // The asynchronous mode.
-#include <catch2/catch.hpp>
 #include <csignal>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 
 namespace fedring::test {

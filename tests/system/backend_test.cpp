@@ -1,13 +1,12 @@
 // Whole jobs on each back end. What runs on a "GPU" here runs on the double in tests/gpu_double.
-#include <catch2/catch.hpp>
 #include <csignal>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 
 namespace fedring::test {
 namespace {
 
-using Catch::Contains;
 using Names = std::vector<std::string>;
 
 json job_on(const std::string& backend, const std::string& sync = "weights") {
@@ -47,7 +46,7 @@ void survive_a_kill(Deployment& deployment, const std::map<std::string, Child*>&
   require_uniform(deployment.model(), synthetic_value(rounds));
   const json view = deployment.await_event("view", {{"members", {"eu/1", "eu/2", "eu/3"}}});
   CHECK(view["backend"] == backend);
-  CHECK_THAT(view["why"], Contains(why));
+  CHECK_THAT(view["why"], ContainsSubstring(why));
 }
 
 }  // namespace
@@ -97,7 +96,7 @@ TEST_CASE("asking for shared memory refuses a trainer on another host") {
   Child& stranger = start(deployment, "fedring-trainer", "eu/1", {"FEDRING_HOST=second"});
   CHECK(deployment.await_exit(stranger) == 2);
   CHECK_THAT(stranger.output(),
-             Contains("the ring's backend is shm, and eu/0 and eu/1 are on different hosts"));
+             ContainsSubstring("the ring's backend is shm, and eu/0 and eu/1 are on different hosts"));
 }
 
 TEST_CASE("asking for NCCL with no GPU says so") {
@@ -106,7 +105,7 @@ TEST_CASE("asking for NCCL with no GPU says so") {
   Child& trainer = deployment.start({"env", "CUDA_VISIBLE_DEVICES=", program("fedring-trainer"), "job.json",
                                      "--realm", "eu", "--index", "0"});
   CHECK(deployment.await_exit(trainer) == 2);
-  CHECK_THAT(trainer.output(), Contains("the ring's backend is nccl, and there is no GPU"));
+  CHECK_THAT(trainer.output(), ContainsSubstring("the ring's backend is nccl, and there is no GPU"));
 }
 
 #ifdef FEDRING_GPU_DOUBLE
@@ -125,8 +124,8 @@ TEST_CASE("on the double the kernel and NCCL pass the conformance suite with 1 t
   command.insert(command.end(), ranks.begin(), ranks.end());
   Child& check = deployment.start(command);
   const int status = deployment.await_exit(check);
-  CHECK_THAT(check.output(),
-             Contains("which is no GPU") && Contains("kernels: passed") && Contains("ncclAllReduce alone"));
+  CHECK_THAT(check.output(), ContainsSubstring("which is no GPU") && ContainsSubstring("kernels: passed") &&
+                                 ContainsSubstring("ncclAllReduce alone"));
   CHECK(status == 0);
 }
 
@@ -145,7 +144,7 @@ TEST_CASE("on the double steps from GPUs survive a kill in a ring and run ahead 
   const auto trainers = start_job(deployment, "gpu-trainer");
   survive_a_kill(deployment, trainers, "nccl", "every member has a GPU of its own");
   CHECK_THAT(trainers.at("us/0")->output(),
-             Contains("round 2 runs on 2.818") && Contains("round 3 runs on 5.818"));
+             ContainsSubstring("round 2 runs on 2.818") && ContainsSubstring("round 3 runs on 5.818"));
 }
 
 TEST_CASE("on the double a trainer on the host can be told to use NCCL") {
@@ -172,7 +171,16 @@ TEST_CASE("on the double a ring falls back if NCCL keeps failing and loses nobod
   deployment.await_success();
   CHECK(deployment.events("leave").empty());
   CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"],
-             Contains("keeps failing with NCCL"));
+             ContainsSubstring("keeps failing with NCCL"));
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
+TEST_CASE("on the double a ring falls back from an NCCL that is too old") {
+  Deployment deployment(job_on("auto"));
+  start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_NCCL_VERSION=21806");
+  deployment.await_success();
+  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"],
+             ContainsSubstring("its version is 2.18.6, and fedring needs 2.19.1 or later"));
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
@@ -192,7 +200,8 @@ TEST_CASE("on the double a ring falls back if NCCL hangs on the interface that t
     start(deployment, "gpu-trainer", id, {"FEDRING_DOUBLE_INTERFACE==lo", "NCCL_CONF_FILE=nccl.conf"});
   deployment.await_success();
   CHECK(deployment.events("leave").empty());
-  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"], Contains("for its connections"));
+  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"],
+             ContainsSubstring("for its connections"));
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
@@ -209,7 +218,7 @@ TEST_CASE("on the double a ring outlives a frozen member that its aborts wait fo
   const std::string report =
       backend == "auto" ? deployment.await_event("view", {{"backend", "shm"}})["why"].get<std::string>()
                         : trainers.at("eu/1")->output();
-  CHECK_THAT(report, Contains("abort has not returned"));
+  CHECK_THAT(report, ContainsSubstring("abort has not returned"));
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
@@ -227,13 +236,15 @@ TEST_CASE("on the double a ring falls back if a member has no memory left for NC
   Deployment deployment(job_on("auto"));
   start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_ALLOCATIONS=10");
   deployment.await_success();
-  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"], Contains("out of memory"));
+  CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"], ContainsSubstring("out of memory"));
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
 TEST_CASE("on the double a trainer whose GPU fails it says why and the others go on") {
   const auto [variable, cause] = GENERATE(table<std::string, std::string>({
-      {"FEDRING_DOUBLE_BAD_IMAGE=1", "cannot load fedring's kernel: device kernel image is invalid"},
+      {"FEDRING_DOUBLE_BAD_IMAGE=1",
+       "cannot load fedring's kernel: device kernel image is invalid. The kernel was built with CUDA 1"},
+      {"FEDRING_DOUBLE_BAD_IMAGE=1", "is for CUDA 12.0"},
       {"FEDRING_DOUBLE_ALLOCATIONS=6", "cannot allocate memory: out of memory"},
   }));
   Deployment deployment(patched(job_on("auto"), R"({"roles": {"aggregator": {"join_wait_s": 3}}})"));
@@ -242,7 +253,7 @@ TEST_CASE("on the double a trainer whose GPU fails it says why and the others go
   Child& failing = start(deployment, "gpu-trainer", "eu/0", {variable});
   for (const char* id : {"eu/1", "eu/2", "eu/3", "us/0"}) start(deployment, "gpu-trainer", id, {});
   CHECK(deployment.await_exit(failing) == 1);
-  CHECK_THAT(failing.output(), Contains(cause));
+  CHECK_THAT(failing.output(), ContainsSubstring(cause));
   deployment.await_event("done");
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
@@ -258,7 +269,7 @@ TEST_CASE("on the double a ring that asks for NCCL outlasts an abort that holds 
   deployment.await_output(killed, "held at 2.1");
   killed.signal(SIGKILL);
   CHECK(deployment.await_exit(hung) == 0);
-  CHECK_THAT(hung.output(), Contains("NCCL's abort has not returned"));
+  CHECK_THAT(hung.output(), ContainsSubstring("NCCL's abort has not returned"));
   CHECK(trainers_in(deployment.events("round").at(1)) == Names{"eu/1", "eu/2", "eu/3", "us/0"});
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
@@ -270,7 +281,7 @@ TEST_CASE("on the double a trainer whose GPU NCCL never lets go of exits and the
   Child& hung = start(deployment, "gpu-trainer", "eu/1", {"FEDRING_DOUBLE_KERNEL_HANGS=1"});
   for (const char* id : {"eu/0", "eu/2", "eu/3", "us/0"}) start(deployment, "gpu-trainer", id, {});
   CHECK(deployment.await_exit(hung) == 1);
-  CHECK_THAT(hung.output(), Contains("NCCL's abort has not returned"));
+  CHECK_THAT(hung.output(), ContainsSubstring("NCCL's abort has not returned"));
   deployment.await_event("done");
   CHECK(trainers_in(deployment.events("round").at(0)) == Names{"eu/0", "eu/2", "eu/3", "us/0"});
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));

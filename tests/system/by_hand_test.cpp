@@ -2,18 +2,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <catch2/catch.hpp>
 #include <csignal>
 #include <sstream>
 
 #include "channels/frame.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 #include "tests/support/relay.hpp"
 
 namespace fedring::test {
 namespace {
-
-using Catch::Contains;
 
 Child& mosquitto(Deployment& deployment, const std::string& tool, const std::vector<std::string>& arguments) {
   std::vector<std::string> command{"mosquitto_" + tool,
@@ -99,7 +97,8 @@ TEST_CASE("mosquitto_sub and fedring watch show the rounds") {
                                          "running 3/3", "done 3/3"});
 
   CHECK(deployment.await_exit(watch) == 0);
-  CHECK_THAT(watch.output(), Contains("round 2/3  2 realms, 4 trainers") && Contains("job trial is done"));
+  CHECK_THAT(watch.output(),
+             ContainsSubstring("round 2/3  2 realms, 4 trainers") && ContainsSubstring("job trial is done"));
   Child& late = mosquitto(deployment, "sub", {"-t", "fedring/trial/dashboard", "-C", "1"});
   REQUIRE(deployment.await_exit(late) == 0);
   CHECK(json::parse(late.output())["realms"]["eu"]["trainers"] == json{"eu/0", "eu/1"});
@@ -182,7 +181,7 @@ TEST_CASE("garbage on a socket or a topic is dropped and logged and the job goes
   deployment.await_success();
   CHECK(deployment.events("leave").empty());
   require_uniform(deployment.model(), 5);
-  CHECK_THAT(trainer.output(), Contains("final weight 5.000"));
+  CHECK_THAT(trainer.output(), ContainsSubstring("final weight 5.000"));
 }
 
 TEST_CASE("bad usage of a worker gets status 2 and the cause") {
@@ -204,7 +203,7 @@ TEST_CASE("bad usage of a worker gets status 2 and the cause") {
   std::vector<std::string> command = arguments;
   command.front() = program(command.front());
   CHECK(deployment.await_exit(deployment.start(command)) == 2);
-  CHECK_THAT(deployment.last().output(), Contains(expected));
+  CHECK_THAT(deployment.last().output(), ContainsSubstring(expected));
 }
 
 TEST_CASE("the commands that plan prints run the job") {

@@ -1,9 +1,9 @@
 // Holds the manual's table of combinations to the truth: a pair that it allows learns, and any other is
 // refused.
-#include <catch2/catch.hpp>
 #include <regex>
 
 #include "diagnostics/error.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 #include "tests/support/reference.hpp"
 

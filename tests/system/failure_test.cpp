@@ -1,7 +1,7 @@
 // Real processes that are killed, frozen, doubled and cut off at chosen phases.
-#include <catch2/catch.hpp>
 #include <csignal>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 #include "tests/support/reference.hpp"
 #include "tests/support/relay.hpp"
@@ -9,7 +9,6 @@
 namespace fedring::test {
 namespace {
 
-using Catch::Contains;
 using Names = std::vector<std::string>;
 
 /// Realms of three and of one, with no timeout that could end a wait within the test's own patience.
@@ -84,7 +83,7 @@ TEST_CASE("of two trainers with one id the older exits with a clear message") {
   const auto workers = start_and_hold(deployment, "eu/1");
   deployment.start_trainer("eu/1", "scripted-trainer");
   CHECK(deployment.await_exit(*workers.at("eu/1")) == 1);
-  CHECK_THAT(workers.at("eu/1")->output(), Contains("a newer process runs as eu/1"));
+  CHECK_THAT(workers.at("eu/1")->output(), ContainsSubstring("a newer process runs as eu/1"));
   deployment.release("us/0", 2, 1);
   CHECK(trainers_in(deployment.await_event("round", {{"round", 3}})).size() == 4);
 }
@@ -94,7 +93,7 @@ TEST_CASE("a stuck training loop is dropped and the job goes on") {
   const auto workers = start_and_hold(deployment, "eu/1");
   CHECK(deployment.await_exit(*workers.at("aggregator")) == 0);
   CHECK(deployment.await_exit(*workers.at("eu/1")) == 1);
-  CHECK_THAT(deployment.await_event("leave")["cause"], Contains("finished no batch in 2 s"));
+  CHECK_THAT(deployment.await_event("leave")["cause"], ContainsSubstring("finished no batch in 2 s"));
   CHECK(trainers_in(deployment.events("round").at(1)) == Names{"eu/0", "eu/2", "us/0"});
 }
 
@@ -103,7 +102,7 @@ TEST_CASE("with nobody left the job says whom it waits for and fails") {
   for (const auto& [id, worker] : start_and_hold(deployment, "eu/0")) {
     if (id != "aggregator") worker->signal(SIGKILL);
   }
-  CHECK_THAT(deployment.await_event("failed")["cause"], Contains("waiting for eu/0, eu/1, eu/2"));
+  CHECK_THAT(deployment.await_event("failed")["cause"], ContainsSubstring("waiting for eu/0, eu/1, eu/2"));
 }
 
 TEST_CASE("everyone carries on after the broker restarts with no state") {
@@ -154,7 +153,7 @@ TEST_CASE("a full disk is a clear failure that leaves the last checkpoint whole"
   deployment.release("eu/0", 2, 2);
   for (const auto& [id, worker] : workers) {
     CHECK(deployment.await_exit(*worker) == 1);
-    CHECK_THAT(worker->output(), Contains("No space left on device"));
+    CHECK_THAT(worker->output(), ContainsSubstring("No space left on device"));
   }
   require_each_round_once(deployment, 1);
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
@@ -204,7 +203,7 @@ TEST_CASE("a link that keeps dropping is used if chunks get through and given up
     deployment.await_success();
     require_uniform(deployment.model(), 1);
   } else {
-    CHECK_THAT(deployment.await_event("leave")["cause"], Contains("keeps dropping"));
+    CHECK_THAT(deployment.await_event("leave")["cause"], ContainsSubstring("keeps dropping"));
   }
 }
 

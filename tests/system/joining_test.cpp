@@ -1,7 +1,7 @@
 // Trainers that come late, with real processes.
-#include <catch2/catch.hpp>
 #include <csignal>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 #include "tests/support/reference.hpp"
 #include "tests/support/relay.hpp"
@@ -124,7 +124,7 @@ TEST_CASE("a trainer whose tensors differ is refused with the tensor named") {
   const auto workers = deployment.start_all("scripted-trainer");
   CHECK(deployment.await_exit(*workers.at("us/1")) == 2);
   CHECK_THAT(workers.at("us/1")->output(),
-             Catch::Contains(R"(tensor "w" is F32 [1001], and the model's is F32 [1000])"));
+             ContainsSubstring(R"(tensor "w" is F32 [1001], and the model's is F32 [1000])"));
   CHECK(deployment.await_exit(*workers.at("aggregator")) == 0);
   CHECK(deployment.await_event("rejected")["trainer"] == "us/1");
   require_uniform(deployment.model(), 3 * (100 + 400 + 100) / 400.0);
@@ -139,7 +139,7 @@ TEST_CASE("a trainer with another job file is told what differs") {
   Child& trainer = deployment.start_trainer("eu/0");
   CHECK(deployment.await_exit(trainer) == 2);
   CHECK_THAT(trainer.output(),
-             Catch::Contains("model.classes is [dog, cat, eel] here and [cat, dog, eel] there"));
+             ContainsSubstring("model.classes is [dog, cat, eel] here and [cat, dog, eel] there"));
   CHECK(deployment.await_event("rejected")["trainer"] == "eu/0");
 }
 

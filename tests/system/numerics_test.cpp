@@ -1,10 +1,10 @@
 // Whole jobs against the double-precision reference.
-#include <catch2/catch.hpp>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 #include "tests/support/reference.hpp"
 
-namespace fedring::test {
+namespace fedring::test::numerics {
 namespace {
 
 constexpr int rounds = 3;
@@ -252,7 +252,7 @@ TEST_CASE("empty commits do not make a quorum") {
   for (const char* file : {"data/us/0.csv", "data/us/1.csv"}) deployment.folder().write(file, csv_of({}));
   REQUIRE(deployment.run() == 1);
   CHECK(largest_difference(first_weights(), read_weights(deployment.model())) == 0);
-  CHECK_THAT(deployment.events("round").at(0)["note"], Catch::Contains("no quorum"));
+  CHECK_THAT(deployment.events("round").at(0)["note"], ContainsSubstring("no quorum"));
 }
 
 TEST_CASE("an update with NaN is dropped and named while its ring-mates count") {
@@ -270,4 +270,4 @@ TEST_CASE("an update with NaN is dropped and named while its ring-mates count") 
   require_uniform(deployment.model(), synthetic_value(all));
 }
 
-}  // namespace fedring::test
+}  // namespace fedring::test::numerics

@@ -1,16 +1,14 @@
 // `fedring run`.
 #include <fmt/core.h>
 
-#include <catch2/catch.hpp>
 #include <csignal>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 #include "tests/support/reference.hpp"
 
 namespace fedring::test {
 namespace {
-
-using Catch::Contains;
 
 /// Living processes that work in the deployment's folder, as all that `run` starts there do.
 std::size_t processes_in(const TempFolder& folder) {
@@ -35,13 +33,12 @@ TEST_CASE("run prints a plain line for each round and says where the model is") 
   write_data(deployment);
   REQUIRE(deployment.run() == 0);
   const std::string output = deployment.last().output();
-  CHECK_THAT(
-      output,
-      Catch::Matches(R"([^]*round 2/3  2 realms, 4 trainers  loss [.\d]+  test accuracy [.\d]+% \(round 1\))"
+  CHECK_THAT(output,
+             Matches(R"([^]*round 2/3  2 realms, 4 trainers  loss [.\d]+  test accuracy [.\d]+% \(round 1\))"
                      R"(  [.\d]+ kB up, [.\d]+ kB down  \d+ s left\n[^]*)"));
-  CHECK_THAT(output, Contains("final model on 80 test samples") &&
-                         Catch::EndsWith("the model is out/model.safetensors\n"));
-  CHECK_THAT(output, !Contains("\x1b"));
+  CHECK_THAT(output, ContainsSubstring("final model on 80 test samples") &&
+                         EndsWith("the model is out/model.safetensors\n"));
+  CHECK_THAT(output, !ContainsSubstring("\x1b"));
   deployment.await("the workers to be gone", [&] { return processes_in(deployment.folder()) == 0; });
 }
 
@@ -61,7 +58,7 @@ TEST_CASE("a signal to run leaves no process behind and the job resumes") {
 
   deployment.release("eu/0", 3, 1);
   REQUIRE(deployment.run() == 0);
-  CHECK_THAT(deployment.last().output(), Contains("resuming after round 2 of 3"));
+  CHECK_THAT(deployment.last().output(), ContainsSubstring("resuming after round 2 of 3"));
   CHECK(deployment.events("round").size() == 3);
   require_uniform(deployment.model(), 5);
 }
@@ -91,7 +88,7 @@ TEST_CASE("run shows a worker's own error and leaves no process behind") {
     status = 1;
   }
   CHECK(deployment.run() == status);
-  CHECK_THAT(deployment.last().output(), Contains(expected));
+  CHECK_THAT(deployment.last().output(), ContainsSubstring(expected));
   deployment.await("the workers to be gone", [&] { return processes_in(deployment.folder()) == 0; });
 }
 
@@ -106,7 +103,7 @@ TEST_CASE("the same folder takes more rounds of the same job and no other job") 
 
   deployment.set_job(synthetic_job(R"({"rounds": 9, "seed": 4})"));
   CHECK(deployment.run() == 2);
-  CHECK_THAT(deployment.last().output(), Contains("seed is 4 here and 0 there"));
+  CHECK_THAT(deployment.last().output(), ContainsSubstring("seed is 4 here and 0 there"));
   CHECK((read_file(deployment.model()) == model));
   require_uniform(deployment.model(), 5 * 5 / 3.0);
 }
@@ -119,9 +116,9 @@ TEST_CASE("run says so when updates are rejected") {
   }
   REQUIRE(deployment.run() == 1);
   CHECK_THAT(deployment.last().output(),
-             Contains("rejected us/1: its update holds NaN or Inf") &&
-                 Contains("no round has changed the model") &&
-                 Contains("round 2/3  0 realms, 0 trainers  no samples, so the model is unchanged"));
+             ContainsSubstring("rejected us/1: its update holds NaN or Inf") &&
+                 ContainsSubstring("no round has changed the model") &&
+                 ContainsSubstring("round 2/3  0 realms, 0 trainers  no samples, so the model is unchanged"));
 }
 
 TEST_CASE("a second run on the same broker fails and spares the first") {
@@ -134,7 +131,7 @@ TEST_CASE("a second run on the same broker fails and spares the first") {
   deployment.await_event("round");
   CHECK(deployment.await_exit(deployment.start({program("fedring"), "run", "job.json", "--out", "other"})) ==
         1);
-  CHECK_THAT(deployment.last().output(), Contains("another aggregator, at 127.0.0.1:"));
+  CHECK_THAT(deployment.last().output(), ContainsSubstring("another aggregator, at 127.0.0.1:"));
   CHECK(deployment.run() == 2);
   deployment.release("eu/0", 2, 1);
   CHECK(deployment.await_exit(first) == 0);
@@ -153,7 +150,7 @@ TEST_CASE("a finished job that is run again is not evaluated twice and takes no 
   deployment.set_job(mlp_job(R"({"rounds": 4, "data": {"train": "data/eu/0.csv"}})"));
   CHECK(deployment.run() == 2);
   CHECK_THAT(deployment.last().output(),
-             Contains("data.train is data/eu/0.csv here and data/{realm}/{index}.csv there"));
+             ContainsSubstring("data.train is data/eu/0.csv here and data/{realm}/{index}.csv there"));
 }
 
 TEST_CASE("run starts a crashed worker again") {
@@ -164,7 +161,7 @@ TEST_CASE("run starts a crashed worker again") {
   Deployment deployment(job);
   REQUIRE(deployment.run() == 0);
   CHECK_THAT(deployment.last().output(),
-             Contains("us/1 was killed by signal 9 (Killed); starting it again (1 of 3)"));
+             ContainsSubstring("us/1 was killed by signal 9 (Killed); starting it again (1 of 3)"));
   require_uniform(deployment.model(), 5);
 }
 

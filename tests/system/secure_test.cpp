@@ -1,6 +1,6 @@
-#include <catch2/catch.hpp>
 #include <csignal>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 
 namespace fedring::test {

@@ -1,8 +1,8 @@
 // Jobs that take only some committers into each round.
-#include <catch2/catch.hpp>
 #include <csignal>
 #include <set>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 
 namespace fedring::test {

@@ -1,13 +1,11 @@
 // Rounds of weights on an aggregator of several processes.
-#include <catch2/catch.hpp>
 #include <csignal>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 
 namespace fedring::test {
 namespace {
-
-using Catch::Contains;
 
 json sharded_job(int shards, const std::string& changes = "{}") {
   json job = synthetic_job(R"({"model": {"tensors": 2, "elements": 300001}})");
@@ -58,7 +56,7 @@ TEST_CASE("a job whose shard never comes says so and fails") {
   deployment.start_broker();
   Child& lead = deployment.start_aggregator();
   CHECK(deployment.await_exit(lead) == 1);
-  CHECK_THAT(lead.output(), Contains("waiting for aggregator#1"));
+  CHECK_THAT(lead.output(), ContainsSubstring("waiting for aggregator#1"));
 }
 
 TEST_CASE("run fails if a shard leaves before the job is done") {
@@ -68,7 +66,7 @@ TEST_CASE("run fails if a shard leaves before the job is done") {
   deployment.await_event("round");
   REQUIRE(::kill(child_of(run, "--shard 1"), SIGTERM) == 0);
   CHECK(deployment.await_exit(run) == 1);
-  CHECK_THAT(run.output(), Contains("the job is not done. aggregator#1"));
+  CHECK_THAT(run.output(), ContainsSubstring("the job is not done. aggregator#1"));
 }
 
 TEST_CASE("a shard with another folder or job or number is refused and the job goes on") {
@@ -82,10 +80,10 @@ TEST_CASE("a shard with another folder or job or number is refused and the job g
     CHECK(deployment.await_exit(stray) == 2);
     return stray.output();
   };
-  CHECK_THAT(refusal_of("job.json", "elsewhere", "1"), Contains("shared file system"));
-  CHECK_THAT(refusal_of("other.json", "out", "1"), Contains("seed is 5 here and 0 there"));
-  CHECK_THAT(refusal_of("three.json", "out", "2"), Contains("shard 2 of 3"));
-  CHECK_THAT(refusal_of("job.json", "out", "2"), Contains("has shards 0 to 1"));
+  CHECK_THAT(refusal_of("job.json", "elsewhere", "1"), ContainsSubstring("shared file system"));
+  CHECK_THAT(refusal_of("other.json", "out", "1"), ContainsSubstring("seed is 5 here and 0 there"));
+  CHECK_THAT(refusal_of("three.json", "out", "2"), ContainsSubstring("shard 2 of 3"));
+  CHECK_THAT(refusal_of("job.json", "out", "2"), ContainsSubstring("has shards 0 to 1"));
 
   Child& shard = deployment.start_aggregator({"--shard", "1"});
   for (const char* id : {"eu/0", "eu/1", "us/0", "us/1"}) deployment.start_trainer(id);

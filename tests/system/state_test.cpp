@@ -1,6 +1,6 @@
 // What the built-in trainer and a C++ program keep of their own across restarts.
-#include <catch2/catch.hpp>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 #include "tests/support/reference.hpp"
 
@@ -46,9 +46,9 @@ TEST_CASE("a C++ program has its optimiser and its own state and its local tenso
   deployment.folder().write("die/1", "");
   deployment.folder().write("die/4", "");
   REQUIRE(deployment.run() == 0);
-  CHECK_THAT(deployment.last().output(), Catch::Contains("starting it again (2 of 3)"));
+  CHECK_THAT(deployment.last().output(), ContainsSubstring("starting it again (2 of 3)"));
   CHECK_THAT(read_file(deployment.folder() / "out/logs/eu_0.log"),
-             Catch::Contains("it ends on 5, 50, 0 and 500."));
+             ContainsSubstring("it ends on 5, 50, 0 and 500."));
 }
 
 }  // namespace fedring::test

@@ -1,11 +1,11 @@
 // Jobs whose uplink syncs gradients, so that a round is one step.
-#include <catch2/catch.hpp>
 #include <csignal>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 #include "tests/support/reference.hpp"
 
-namespace fedring::test {
+namespace fedring::test::step_rounds {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -164,9 +164,9 @@ TEST_CASE("a batch that ran on withdrawn weights gets weight 0") {
   CHECK(trainers_in(steps.at(1)) == Names{"eu/0", "eu/1"});
   CHECK(trainers_in(steps.at(2)) == Names{"eu/1"});
   CHECK(trainers_in(steps.at(3)) == Names{"eu/0", "eu/1"});
-  CHECK_THAT(workers.at("eu/1")->output(), Catch::Contains("round 3 runs on 4.000"));
+  CHECK_THAT(workers.at("eu/1")->output(), ContainsSubstring("round 3 runs on 4.000"));
   CHECK_THAT(deployment.await_event("rejected", {{"trainer", "eu/0"}, {"round", 3}})["cause"],
-             Catch::Contains("withdrawn"));
+             ContainsSubstring("withdrawn"));
   require_exactly_once(deployment, 5);
 }
 
@@ -207,7 +207,7 @@ TEST_CASE("NaN at the end of a gradient whose start has been folded is left out"
   deployment.await_success();
   CHECK(trainers_in(deployment.events("round").at(1)) == Names{"eu/0", "eu/2"});
   CHECK_THAT(deployment.await_event("rejected", {{"trainer", "eu/1"}, {"round", 2}})["cause"],
-             Catch::Contains("NaN"));
+             ContainsSubstring("NaN"));
   require_exactly_once(deployment, 5);
 }
 
@@ -240,4 +240,4 @@ TEST_CASE("steps go on without a broker and do not flood the dashboard") {
   CHECK(trainers_in(later).size() == 3);
 }
 
-}  // namespace fedring::test
+}  // namespace fedring::test::step_rounds

@@ -1,13 +1,12 @@
 // Middle aggregators, and what happens when they or their trainers die.
-#include <catch2/catch.hpp>
 #include <csignal>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 
 namespace fedring::test {
 namespace {
 
-using Catch::Contains;
 using Names = std::vector<std::string>;
 
 json tiered_job(const std::string& changes = "{}") {
@@ -94,8 +93,9 @@ TEST_CASE("a middle aggregator without trainers holds nobody up and ends with th
   await_joins(deployment, "eu/aggregator", 2);
   deployment.release("us/0", 4, 1);
   deployment.await_success();
-  CHECK_THAT(deployment.await_event("leave", {{"trainer", "eu/aggregator"}})["cause"], Contains("too few"));
-  CHECK_THAT(late.output(), Contains("final weight 4.400"));
+  CHECK_THAT(deployment.await_event("leave", {{"trainer", "eu/aggregator"}})["cause"],
+             ContainsSubstring("too few"));
+  CHECK_THAT(late.output(), ContainsSubstring("final weight 4.400"));
 }
 
 TEST_CASE("a misfit is refused by a restarted middle aggregator and its mates are not") {
@@ -137,7 +137,7 @@ TEST_CASE("a job fails if the trainers cannot reach its only middle aggregator")
   deployment.start_trainer("eu/fr/0", "scripted-trainer");
   deployment.start_aggregator({"--realm", "eu", "--advertise", orchestrator::free_loopback_address().text()});
   CHECK(deployment.await_exit(deployment.start_aggregator()) == 1);
-  CHECK_THAT(deployment.await_event("failed")["cause"], Contains("without a quorum"));
+  CHECK_THAT(deployment.await_event("failed")["cause"], ContainsSubstring("without a quorum"));
 }
 
 TEST_CASE("run goes on without a middle aggregator that it does not need") {
@@ -163,7 +163,7 @@ TEST_CASE("an aggregator that the job does not have is refused with the choices"
                                           {{"--role", "regoin"}, R"(did you mean "region"?)"},
                                           {{"--realm", "eu", "--shard", "1"}, "only shard 0"}}));
   CHECK(deployment.await_exit(deployment.start_aggregator(flags)) == 2);
-  CHECK_THAT(deployment.last().output(), Contains(cause));
+  CHECK_THAT(deployment.last().output(), ContainsSubstring(cause));
 }
 
 }  // namespace fedring::test

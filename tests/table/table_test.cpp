@@ -1,10 +1,10 @@
 #include "table/table.hpp"
 
-#include <catch2/catch.hpp>
 #include <random>
 
 #include "diagnostics/error.hpp"
 #include "table/archive.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/files.hpp"
 
 using namespace fedring;
@@ -206,7 +206,7 @@ TEST_CASE("an archive prefers the later life, and notices a file that is missing
   CHECK(archive.after(7).round() == 6);
 
   test::fs::remove(folder / Volume{1, 2, 10}.name());
-  CHECK_THROWS_WITH(archive.after(7), Catch::Contains("a file that ends with round 2 is missing"));
+  CHECK_THROWS_WITH(archive.after(7), ContainsSubstring("a file that ends with round 2 is missing"));
 }
 
 TEST_CASE("a file of rows that is cut or changed is refused") {

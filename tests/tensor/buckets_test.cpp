@@ -1,7 +1,8 @@
 #include "tensor/buckets.hpp"
 
-#include <catch2/catch.hpp>
 #include <utility>
+
+#include "tests/support/catch.hpp"
 
 namespace fedring::tensor {
 namespace {

@@ -1,9 +1,9 @@
 #include "tensor/bulk_file.hpp"
 
-#include <catch2/catch.hpp>
 #include <numeric>
 #include <random>
 
+#include "tests/support/catch.hpp"
 #include "tests/support/files.hpp"
 
 namespace fedring::tensor {

@@ -1,11 +1,11 @@
 #include "tensor/codec.hpp"
 
-#include <catch2/catch.hpp>
 #include <map>
 #include <random>
 #include <utility>
 
 #include "tensor/slices.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::tensor {
 namespace {

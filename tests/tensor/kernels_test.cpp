@@ -2,7 +2,6 @@
 
 #include <rapidcheck.h>
 
-#include <catch2/catch.hpp>
 #include <cmath>
 #include <numeric>
 
@@ -10,6 +9,7 @@
 #include "tensor/hash.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/strided.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::tensor {
 

@@ -1,13 +1,11 @@
 #include "tensor/safetensors.hpp"
 
-#include <catch2/catch.hpp>
-
 #include "diagnostics/error.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/files.hpp"
 
 namespace fedring::tensor {
 
-using Catch::Contains;
 using test::safetensors_of;
 
 TEST_CASE("a model keeps its names and shapes and values in whatever order it was stored") {
@@ -44,7 +42,8 @@ TEST_CASE("a model file that is cut anywhere is refused") {
   const std::string whole = safetensors_of({{"w", {{2}, {1, 2}}}});
   const test::TempFolder folder;
   for (std::size_t size = 1; size < whole.size(); ++size) {
-    CHECK_THROWS_WITH(SafetensorsFile::open(folder.write("m", whole.substr(0, size))), Contains("truncated"));
+    CHECK_THROWS_WITH(SafetensorsFile::open(folder.write("m", whole.substr(0, size))),
+                      ContainsSubstring("truncated"));
   }
 }
 
@@ -69,7 +68,8 @@ TEST_CASE("a malformed model file is refused with its name and the cause") {
   const test::TempFolder folder;
   const auto path = folder.write("start.safetensors", bytes);
   CHECK_THROWS_AS(SafetensorsFile::open(path), InputError);
-  CHECK_THROWS_WITH(SafetensorsFile::open(path), Contains(path.string()) && Contains(cause));
+  CHECK_THROWS_WITH(SafetensorsFile::open(path),
+                    ContainsSubstring(path.string()) && ContainsSubstring(cause));
 }
 
 }  // namespace fedring::tensor

@@ -2,9 +2,8 @@
 
 #include <rapidcheck.h>
 
-#include <catch2/catch.hpp>
-
 #include "tensor/hash.hpp"
+#include "tests/support/catch.hpp"
 
 namespace fedring::tensor {
 

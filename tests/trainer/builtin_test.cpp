@@ -1,7 +1,6 @@
 #include <zlib.h>
 
-#include <catch2/catch.hpp>
-
+#include "tests/support/catch.hpp"
 #include "tests/support/reference.hpp"
 #include "trainer/builtin/csv.hpp"
 #include "trainer/builtin/data_file.hpp"
@@ -11,8 +10,6 @@
 
 namespace fedring::builtin {
 namespace {
-
-using Catch::Contains;
 
 std::string idx(const std::vector<char>& dimensions, const std::string& values) {
   std::string bytes{0, 0, 8, static_cast<char>(dimensions.size())};
@@ -52,23 +49,25 @@ TEST_CASE("IDX files that are cut or do not match are refused") {
   std::string damaged = packed;
   damaged[damaged.size() - 6] ^= 1;
   CHECK_THROWS_WITH(read_pair(packed.substr(0, packed.size() - 3), labels),
-                    Contains("images: it is truncated"));
-  CHECK_THROWS_WITH(read_pair(damaged, labels), Contains("images: its gzip data is damaged"));
+                    ContainsSubstring("images: it is truncated"));
+  CHECK_THROWS_WITH(read_pair(damaged, labels), ContainsSubstring("images: its gzip data is damaged"));
   CHECK_THROWS_WITH(read_pair(idx({2, 1, 2}, "abc"), labels),
-                    Contains("images: it is truncated: its header declares 2 items"));
-  CHECK_THROWS_WITH(read_pair("a,b,label\n", labels), Contains("images: it is not an IDX file"));
-  CHECK_THROWS_WITH(read_pair(idx({1, 2, 2}, "abcd"), labels), Contains("4 values, and model.inputs is 2"));
+                    ContainsSubstring("images: it is truncated: its header declares 2 items"));
+  CHECK_THROWS_WITH(read_pair("a,b,label\n", labels), ContainsSubstring("images: it is not an IDX file"));
+  CHECK_THROWS_WITH(read_pair(idx({1, 2, 2}, "abcd"), labels),
+                    ContainsSubstring("4 values, and model.inputs is 2"));
   CHECK_THROWS_WITH(read_pair(images, idx({1}, "\x01")),
-                    Contains("it has 2 images") && Contains("has 1 label"));
-  CHECK_THROWS_WITH(read_pair(images, idx({2}, "\x01\x03")), Contains("labels: item 2 has the label 3"));
-  CHECK_THROWS_WITH(read_pair(labels, images), Contains("so they are not labels"));
+                    ContainsSubstring("it has 2 images") && ContainsSubstring("has 1 label"));
+  CHECK_THROWS_WITH(read_pair(images, idx({2}, "\x01\x03")),
+                    ContainsSubstring("labels: item 2 has the label 3"));
+  CHECK_THROWS_WITH(read_pair(labels, images), ContainsSubstring("so they are not labels"));
 }
 
 TEST_CASE("a data file past the limit is refused without reading it") {
   const test::TempFolder folder;
   std::filesystem::resize_file(folder.write("huge", ""), max_data_file_bytes + 1);
-  CHECK_THROWS_WITH(read_data_file(folder / "huge"), Contains("limit of 2 GiB"));
-  CHECK_THROWS_WITH(read_data_file(folder.path()), Contains("it is a folder"));
+  CHECK_THROWS_WITH(read_data_file(folder / "huge"), ContainsSubstring("limit of 2 GiB"));
+  CHECK_THROWS_WITH(read_data_file(folder.path()), ContainsSubstring("it is a folder"));
 }
 
 TEST_CASE("a split gives every row to one trainer and is as skewed as alpha says") {
@@ -131,7 +130,7 @@ TEST_CASE("a model that the API cannot take is refused before joining") {
   CHECK_THROWS_WITH(join_with({}), "the model has no parameters");
   CHECK_THROWS_WITH(join_with({{"w", {2, 2}, three, three}}),
                     R"(tensor "w" has 3 values, and its shape calls for 4)");
-  CHECK_THROWS_WITH(join_with({{"w", {3}, three}}), Contains("0 gradient values"));
+  CHECK_THROWS_WITH(join_with({{"w", {3}, three}}), ContainsSubstring("0 gradient values"));
   CHECK_THROWS_WITH(join_with({{"w", {3}, three, three}, {"w", {3}, three, three}}),
                     R"(two tensors are named "w")");
 }

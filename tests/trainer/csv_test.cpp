@@ -1,6 +1,6 @@
 #include "trainer/builtin/csv.hpp"
 
-#include <catch2/catch.hpp>
+#include "tests/support/catch.hpp"
 
 namespace fedring::builtin {
 namespace {
@@ -85,7 +85,7 @@ TEST_CASE("a CSV file that is wrong or ambiguous is refused with the place") {
       {"a,b,label\n1,2,3\n", R"(d.csv:2: column "label": "3" is not a class number from 0 to 2)"},
       {"a,b,label\n1,2,0.5\n", R"(d.csv:2: column "label": "0.5" is not a class number)"},
   }));
-  CHECK_THROWS_WITH(parse_csv("d.csv", bytes, numbered()), Catch::StartsWith(message));
+  CHECK_THROWS_WITH(parse_csv("d.csv", bytes, numbered()), StartsWith(message));
 }
 
 TEST_CASE("a label that the job does not list is refused") {

@@ -1,8 +1,7 @@
 #include "uplink/state_files.hpp"
 
-#include <catch2/catch.hpp>
-
 #include "diagnostics/error.hpp"
+#include "tests/support/catch.hpp"
 #include "tests/support/files.hpp"
 
 namespace fedring::uplink {
@@ -34,7 +33,7 @@ TEST_CASE("a saved state is refused by name whichever byte is changed or cut off
     for (const std::string& damaged : {changed, whole.substr(0, at), whole + changed[at]}) {
       folder.write("round-3.state", damaged);
       StateFiles files(folder.path(), "state");
-      REQUIRE_THROWS_WITH(files.read({3}, run), Catch::Contains("round-3.state: "));
+      REQUIRE_THROWS_WITH(files.read({3}, run), ContainsSubstring("round-3.state: "));
     }
   }
 }
@@ -55,7 +54,7 @@ TEST_CASE("a state that is written over a longer one's file reads as itself and 
   StateFiles again(folder.path(), "state");
   CHECK(again.rounds() == SavedRounds{{5}});
   CHECK(again.read({5}, run).parts.at(1).text() == std::string(95, 'x'));
-  CHECK_THROWS_WITH(again.read({5}, {8}), Catch::Contains("another run"));
+  CHECK_THROWS_WITH(again.read({5}, {8}), ContainsSubstring("another run"));
 }
 
 TEST_CASE("a site keeps its last state and its state at each checkpoint") {

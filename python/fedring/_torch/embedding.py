@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch.autograd.function import once_differentiable
 
-from fedring import _libraries
+from fedring import _core
 from fedring._errors import InputError
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Embedding(torch.nn.Module):
         return f"{self.dim}, placement={self._placement!r}, optimizer={self._optimizer!r}"
 
     def _declare(self, name: str, local: bool) -> Table:
-        table: Table = _libraries.core().Table(
+        table: Table = _core.Table(
             name=name,
             dim=self.dim,
             on_aggregator=self._placement == "aggregator",
