@@ -14,7 +14,8 @@ from typing import Any
 import crowd
 import ddp_step
 import site_state
-from figures import HEADING, Row, Series, draw
+from chart import draw
+from figures import HEADING, Row, Series
 from limits import bare_disk, bare_tcp
 from rivals import FLOWERS, OTHERS
 from script_jobs import BUILD, SOURCE

@@ -1,7 +1,7 @@
 """Times a CNN's step in a ring that syncs gradients, beside DistributedDataParallel in the same processes.
 
-On CPUs that is over Gloo. Run by itself, it takes ResNet-50 on GPUs over NCCL, with the number of ranks as its
-argument. Ranks that outnumber the GPUs share them, and NCCL then goes over loopback.
+On CPUs that is over Gloo. Run by itself as `ddp_step.py RANKS [MODEL]`, it takes ResNet-50 on GPUs over NCCL, and
+prints the times and the memory as JSON. Ranks that outnumber the GPUs share them, and NCCL then goes over loopback.
 """
 
 import json
@@ -12,10 +12,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 from torchvision.models import resnet18, resnet50
 
 from figures import Row, Series
@@ -43,11 +44,27 @@ CASES = {
 }
 
 
+def meet() -> None:
+    """Over Gloo, so that NCCL takes no memory before DistributedDataParallel needs it."""
+    torch.distributed.all_reduce(torch.zeros(1))
+
+
+def bytes_held(device: torch.device, ranks: int) -> float:
+    """By one rank, between steps. The driver's count includes what NCCL and fedring allocate outside PyTorch."""
+    if device.type == "cpu":
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    torch.cuda.empty_cache()
+    meet()
+    free, total = torch.cuda.mem_get_info()
+    meet()
+    return (total - free) / len(range(device.index, ranks, torch.cuda.device_count()))
+
+
 def time_steps(
     case: Case, model: nn.Module, optimizer: torch.optim.Optimizer, batches: Iterable[torch.Tensor]
 ) -> float:
     settle = torch.cuda.synchronize if case.on_gpu else torch.cpu.synchronize
-    torch.distributed.barrier()
+    meet()
     settle()
     began = time.perf_counter()
     for batch in batches:
@@ -69,7 +86,7 @@ def train(case: Case, ranks: int) -> None:
         os.environ.update(NCCL_HOSTID=str(rank), NCCL_NET="Socket")
     device = fedring.device() if case.on_gpu else torch.device("cpu")
     torch.set_num_threads(1)
-    backend = "nccl" if case.on_gpu else "gloo"
+    backend = "cpu:gloo,cuda:nccl" if case.on_gpu else "gloo"
     torch.distributed.init_process_group(backend, f"file://{out}/rendezvous", rank=rank, world_size=ranks)
 
     def make() -> tuple[nn.Module, torch.optim.Optimizer]:
@@ -78,14 +95,25 @@ def train(case: Case, ranks: int) -> None:
         return model, torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
 
     alone, (wrapped, optimizer), ours = make(), make(), make()
-    parallel = nn.parallel.DistributedDataParallel(wrapped, broadcast_buffers=False, gradient_as_bucket_view=True)
+    same_on_all_ranks = torch.randn(case.batch, device=device).to(memory_format=torch.channels_last)
+    for each in (alone, (wrapped, optimizer), ours):  # Each then has its gradients and its momentum.
+        time_steps(case, *each, [same_on_all_ranks])
+    held = [bytes_held(device, ranks)]
+
     torch.manual_seed(rank)
     batches = case.steps * [torch.randn(case.batch, device=device).to(memory_format=torch.channels_last)]
     times: dict[str, list[float]] = {"fedring": [], "DDP": [], "no allreduce": []}
     for rnd in fedring.join(*ours).rounds():
         times["fedring"].append(time_steps(case, *ours, rnd.batches(batches)))
+        if rnd.number == 1:
+            held.append(bytes_held(device, ranks))
+            parallel = DistributedDataParallel(wrapped, broadcast_buffers=False, gradient_as_bucket_view=True)
         times["DDP"].append(time_steps(case, parallel, optimizer, batches))
+        if rnd.number == 1:
+            held.append(bytes_held(device, ranks))
         times["no allreduce"].append(time_steps(case, *alone, batches))
+        if rnd.number == PASSES:  # By now fedring also has the buffers of a commit.
+            held.append(bytes_held(device, ranks))
     strayed, apart = (distance(ours[0], other) for other in (wrapped, alone[0]))
     if not strayed < apart / 2:
         raise SystemExit(f"the model is {strayed} from DDP's, and {apart} from one that trained alone")
@@ -95,7 +123,14 @@ def train(case: Case, ranks: int) -> None:
         if not torch.equal(first, parameter):
             raise SystemExit("the ranks' parameters differ")
     if rank == 0:
-        (out / "times.json").write_text(json.dumps({name: seconds[1:] for name, seconds in times.items()}))
+        model_bytes = sum(each.nbytes for each in wrapped.parameters())
+        before, first_steps, with_ddp, at_the_end = held
+        ddp_bytes = with_ddp - first_steps
+        figures = {
+            "seconds": {name: seconds[1:] for name, seconds in times.items()},
+            "bytes": {"parameters": model_bytes, "fedring": at_the_end - before - ddp_bytes, "DDP": ddp_bytes},
+        }
+        (out / "figures.json").write_text(json.dumps(figures))
     torch.distributed.destroy_process_group()
 
 
@@ -103,31 +138,38 @@ def distance(one: nn.Module, other: nn.Module) -> float:
     return sum((a - b).abs().sum().item() for a, b in zip(one.parameters(), other.parameters(), strict=True))
 
 
-def measure(name: str, ranks: int, backend: str) -> dict[str, list[float]]:
+def measure(name: str, ranks: int, backend: str) -> dict[str, Any]:
     job = job_of(__file__, {"eu": ranks}, 1 + PASSES, name, str(ranks))
     job["channels"]["ring"].update(sync="gradients", backend=backend)
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
         run(job, Path(folder))
-        return json.loads(Path(folder, "times.json").read_text())
+        return json.loads(Path(folder, "figures.json").read_text())
 
 
 def rows() -> Iterator[Row]:
     for name in (name for name, case in CASES.items() if not case.on_gpu):
         for backend in ("shm", "tcp"):
-            times = measure(name, 2, backend)
+            times = measure(name, 2, backend)["seconds"]
             theirs = Series("DDP over Gloo", times["DDP"])
             yield Row(f"a step of {name}, 2 ranks, {backend}", Series("", times["fedring"]), theirs, "as fast", 1)
 
 
-def compare_on_gpus(ranks: int) -> None:
-    print(f"{ranks} ranks on {torch.cuda.device_count()} of {torch.cuda.get_device_name()}")
-    for name, seconds in measure("ResNet-50", ranks, "nccl").items():
-        low, median, high = (1000 * each for each in statistics.quantiles(seconds))
-        print(f"{name:14}{median:7.1f} ms a step  (quartiles {low:.1f} and {high:.1f})")
+def compare_over_nccl(ranks: str = "2", name: str = "ResNet-50") -> None:
+    figures = measure(name, int(ranks), "nccl")
+    quartiles = {who: [round(1000 * q, 2) for q in statistics.quantiles(s)] for who, s in figures["seconds"].items()}
+    summary = {
+        "model": name,
+        "ranks": int(ranks),
+        "tensors_on": "GPU" if CASES[name].on_gpu else "host",
+        "step_ms_quartiles": quartiles,
+        "times_as_fast_as_ddp": round(quartiles["DDP"][1] / quartiles["fedring"][1], 3),
+        "mib_for_each_rank": {what: round(size / 2**20, 1) for what, size in figures["bytes"].items()},
+    }
+    print(json.dumps(summary))
 
 
 if __name__ == "__main__":
     if is_trainer():
         train(CASES[sys.argv[1]], int(sys.argv[2]))
     else:
-        compare_on_gpus(int(sys.argv[1]) if sys.argv[1:] else 2)
+        compare_over_nccl(*sys.argv[1:])

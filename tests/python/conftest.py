@@ -5,7 +5,6 @@ import torch
 import torch._dynamo  # Optimisers import it on first use, which takes seconds in each trainer.
 
 import gpu
-import schema
 from deployment import Deployment
 from hub import Hub
 from relays import RelayedJob
@@ -36,8 +35,11 @@ def factory(kind, tmp_path):
     yield make
     for each in deployments:
         each.close()
-    for each in deployments:
-        schema.check_output(each.folder / "out")
+    if not gpu.mode:  # A machine with a GPU need not have jsonschema.
+        import schema
+
+        for each in deployments:
+            schema.check_output(each.folder / "out")
 
 
 @pytest.fixture

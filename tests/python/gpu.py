@@ -9,7 +9,9 @@ import torch
 from _pytest.runner import runtestprotocol
 
 mode = None
-"""With "host", a ring's members share the GPU and so reduce through the host. With "nccl", each passes for a host."""
+"""With "host", a ring's members share the first GPU and so reduce through the host. With "nccl", they spread over the
+GPUs, and if those are too few then each member passes for a host, so that NCCL lets it share one."""
+LARGEST_RING = 4
 
 
 def configure(config):
@@ -54,7 +56,10 @@ def enter():
     if not mode:
         return
     if mode == "nccl":
-        os.environ.update(NCCL_HOSTID=str(os.getpid()), NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        if torch.cuda.device_count() < LARGEST_RING:
+            os.environ.update(NCCL_HOSTID=str(os.getpid()), NCCL_NET="Socket")
+        torch.cuda.set_device(int(os.environ.get("FEDRING_INDEX", 0)) % torch.cuda.device_count())
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.deterministic = True
     torch.set_default_device("cuda")

@@ -47,7 +47,8 @@ class Recommender(nn.Module):
 
 
 def loss_of(model, batch):
-    return (model(*batch[:2]) - batch[2]).square().mean()
+    predicted = model(*batch[:2])
+    return (predicted - batch[2].to(predicted.device)).square().mean()
 
 
 class ListedRows(nn.Module):

@@ -13,8 +13,6 @@ from torch.utils.data import DataLoader
 import fedring
 from training import Noam, assert_identical, batches_of, loss_of, mlp, pooled, step
 
-pytestmark = pytest.mark.cpu
-
 SEQUENCES = [torch.ones(length, 2) for length in (9, 8, 7, 6, 5, 4, 3)]
 IMAGES = [torch.ones(3, 4 + i, 4) for i in range(7)]
 

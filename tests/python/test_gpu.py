@@ -29,7 +29,7 @@ def hold_up_the_stream():
 def test_a_stream_that_is_far_behind_the_script_is_waited_for(deploy, sync, own_stream):
     def script(trainer):
         with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
-            model = nn.ParameterList(torch.zeros(3_000_000, device=fedring.device()) for _ in range(3))
+            model = nn.ParameterList(torch.zeros(3_000_000) for _ in range(3))
             optimizer = torch.optim.SGD(model.parameters(), lr=1)
             for each in model:
                 each.register_hook(lambda _: hold_up_the_stream())
@@ -84,3 +84,56 @@ def test_a_ring_may_mix_a_gpu_and_a_cpu(deploy):
     step(model, torch.optim.SGD(model.parameters(), lr=0.125), pooled([batches_of(each, [4])[0] for each in job.ids]))
     torch.testing.assert_close(job.model(), model.state_dict())
     assert backends_of(job) == {"shm"}
+
+
+def adds_one_in_each_round(device="cuda"):
+    model = nn.ParameterList([torch.zeros(1_000_000, device=device)])
+    for rnd in fedring.join(model).rounds():
+        rnd.samples = 1
+        model[0].data += 1
+    return model[0].unique().tolist()
+
+
+def test_a_trainer_takes_the_gpu_of_its_local_rank(deploy):
+    def script(trainer):
+        device = fedring.device()
+        return device.index, torch.cuda.current_device(), adds_one_in_each_round(device)
+
+    job = deploy({"eu": 3})
+    wanted = [index % torch.cuda.device_count() for index in range(3)]
+    assert list(job.run(script).values()) == [(index, index, [2]) for index in wanted]
+
+
+@pytest.mark.parametrize(("interface", "backend"), [(None, "nccl"), ("=absent0", "shm")])
+def test_nccl_takes_the_rings_interface_and_the_ring_falls_back_from_a_wrong_one(deploy, interface, backend):
+    if gpu.mode != "nccl":
+        pytest.skip("it needs --gpu nccl")
+
+    def script(trainer):
+        del os.environ["NCCL_SOCKET_IFNAME"]
+        os.environ.update({"NCCL_SOCKET_IFNAME": interface} if interface else {})
+        return adds_one_in_each_round()
+
+    job = deploy({"eu": 2})
+    assert job.run(script) == {"eu/0": [2], "eu/1": [2]}
+    assert [view["backend"] for view in job.events("view") if len(view["members"]) == 2][-1] == backend
+
+
+def test_a_member_that_freezes_while_its_ring_connects_holds_nobody_up(deploy):
+    job = deploy({"eu": 3}, rounds=3, failure_timeout_s=5)
+    trainers = job.start_all(lambda _: adds_one_in_each_round())
+    job.await_event("view", members=job.ids)
+    os.kill(trainers.pop("eu/2").pid, signal.SIGSTOP)
+    assert job.finish(trainers) == {"eu/0": [3], "eu/1": [3]}
+
+
+def test_a_trainer_whose_gpu_is_full_says_so(deploy):
+    """It must not run beside another test."""
+
+    def script(trainer):
+        model = nn.ParameterList([torch.zeros(250_000_000)])
+        model.cache = torch.empty(torch.cuda.mem_get_info()[0] - (256 << 20), dtype=torch.uint8)
+        for rnd in fedring.join(model).rounds():
+            rnd.samples = 1
+
+    assert "cannot allocate memory: out of memory" in deploy({"eu": 1}).start("eu/0", script).error()

@@ -15,7 +15,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 import fedring
 from training import assert_identical, batches_of, fedavg, flat_fedavg, loss_of, mlp, pooled, step
 
-pytestmark = [pytest.mark.cpu, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
 SIZES = {"eu/0": [4, 4], "eu/1": [6, 6]}
 DATA = [batches_of(trainer, sizes) for trainer, sizes in SIZES.items()]
@@ -65,6 +65,7 @@ def altered(how):
 @pytest.mark.parametrize(
     "how", ["halved copies", "renamed", "left out", "derived", "compiled part", "checkpointed part"]
 )
+@pytest.mark.cpu
 def test_the_model_is_the_module_under_its_bare_names(deploy, how, sync):
     job = deploy({"eu": 2}, sync=sync)
     finals = job.run(usual_script(lambda: altered(how)))
@@ -72,6 +73,7 @@ def test_the_model_is_the_module_under_its_bare_names(deploy, how, sync):
     assert_identical(*finals.values(), [job.model()[name] for name in mlp().state_dict()])
 
 
+@pytest.mark.cpu
 def test_a_site_with_compiled_ddp_trains_with_a_plain_one(deploy, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     job = deploy({"eu": 2})
@@ -79,6 +81,7 @@ def test_a_site_with_compiled_ddp_trains_with_a_plain_one(deploy, monkeypatch):
     torch.testing.assert_close(job.model(), expected(mlp, "weights"))
 
 
+@pytest.mark.cpu
 def test_local_takes_a_name_with_or_without_the_wrappers_prefix(deploy):
     def script(trainer):
         for rnd in fedring.join(
@@ -182,6 +185,7 @@ def quantised(version):
 
 
 @pytest.mark.parametrize("version", [0, 1], ids=["plain observers", "fused observers"])
+@pytest.mark.cpu
 def test_quantisation_aware_training_equals_one_process_and_its_observers_are_saved(deploy, version):
     def script(trainer):
         model = quantised(version)

@@ -16,7 +16,7 @@ import fedring
 from deployment import wait_for
 from training import assert_identical, batches_of, dataset_of, mlp, seed_for, step
 
-pytestmark = [pytest.mark.cpu, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 ROUNDS = 45
 TOPOLOGIES = {

@@ -172,7 +172,7 @@ def test_the_aggregator_gets_the_gradients_as_they_are_at_the_step(stepping, how
     assert not job.events("rejected")
 
 
-@pytest.mark.parametrize("how", ["break", "thread", "fork"])
+@pytest.mark.parametrize("how", ["break", "thread", pytest.param("fork", marks=pytest.mark.cpu)])
 def test_whoever_looks_at_the_model_finds_the_rounds_weights(stepping, how):
     def script(trainer):
         model = mlp()
@@ -189,9 +189,9 @@ def test_whoever_looks_at_the_model_finds_the_rounds_weights(stepping, how):
         return model.state_dict()
 
     job = stepping({"eu": 1})
+    found = job.start("eu/0", script).result()
     model = mlp()
-    expected = one_process(model, sgd(model), 3, {"eu/0": SIZES["eu/0"]})
-    torch.testing.assert_close(job.start("eu/0", script).result(), expected)
+    torch.testing.assert_close(found, one_process(model, sgd(model), 3, {"eu/0": SIZES["eu/0"]}))
 
 
 def test_no_sync_over_the_whole_loader_makes_a_step_of_each_pass(stepping):

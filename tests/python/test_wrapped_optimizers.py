@@ -13,9 +13,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import fedring
+import gpu
 from training import Lookahead, batches_of, fedavg, loss_of, mlp, pooled, step
 
-pytestmark = [pytest.mark.cpu, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 SIZES = {"eu/0": [4] * 4, "eu/1": [6] * 3}
 SGD = {"name": "sgd", "lr": 0.1}
@@ -68,7 +69,7 @@ def wrapped(kind, trainer):
     if kind.startswith("opacus"):
         model, optimizer, loader = private(model, optimizer, loader)
     if "accelerate" in kind:
-        model, optimizer, loader = accelerate.Accelerator(cpu=True).prepare(model, optimizer, loader)
+        model, optimizer, loader = accelerate.Accelerator(cpu=not gpu.mode).prepare(model, optimizer, loader)
     return model, Lookahead(optimizer) if kind == "lookahead" else optimizer, loader
 
 
@@ -311,7 +312,7 @@ def test_accelerate_accumulates_as_it_does_alone(deploy, mode):
     sizes = {"eu/0": [4] * 4, "eu/1": [4] * (3 if mode == "ring" else 4)}
 
     def script(trainer):
-        accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+        accelerator = accelerate.Accelerator(cpu=not gpu.mode, gradient_accumulation_steps=2)
         model = mlp()
         loader = loader_of(batches_of(trainer, sizes[trainer]))
         model, optimizer, loader = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.1), loader)
