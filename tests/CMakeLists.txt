@@ -21,6 +21,7 @@ fedring_program(stateful-trainer SOURCES support/stateful_trainer.cpp PRIVATE fe
 fedring_program(table-trainer SOURCES support/table_trainer.cpp PRIVATE fedring_core)
 
 fedring_library(fuzz_targets SOURCES fuzz/entry.cpp fuzz/targets.cpp PUBLIC fedring_builtin)
+set_source_files_properties(fuzz/entry.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # The fuzzer has it too.
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   fedring_program(fuzzer SOURCES fuzz/entry.cpp PRIVATE fedring_fuzz_targets -fsanitize=fuzzer)
 endif()
