@@ -154,8 +154,8 @@ def rows() -> Iterator[Row]:
             yield Row(f"a step of {name}, 2 ranks, {backend}", Series("", times["fedring"]), theirs, "as fast", 1)
 
 
-def compare_over_nccl(ranks: str = "2", name: str = "ResNet-50") -> None:
-    figures = measure(name, int(ranks), "nccl")
+def summarise(ranks: str = "2", name: str = "ResNet-50") -> None:
+    figures = measure(name, int(ranks), "nccl" if CASES[name].on_gpu else "auto")
     quartiles = {who: [round(1000 * q, 2) for q in statistics.quantiles(s)] for who, s in figures["seconds"].items()}
     summary = {
         "model": name,
@@ -172,4 +172,4 @@ if __name__ == "__main__":
     if is_trainer():
         train(CASES[sys.argv[1]], int(sys.argv[2]))
     else:
-        compare_over_nccl(*sys.argv[1:])
+        summarise(*sys.argv[1:])
