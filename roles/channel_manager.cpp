@@ -107,6 +107,7 @@ void ChannelManager::note_lost_nccl(Trainer& trainer, const std::string& fault) 
 
 void ChannelManager::note_commit(const TrainerId& committer) {
   departures_.erase(committer);
+  histories_[committer].failures_alone = 0;
   if (const auto state = repairs_.find(ring_of(committer)); state != repairs_.end())
     state->second.has_committed = true;
 }
@@ -308,6 +309,11 @@ void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
     trainers_.at(state.reporter).equipment.nccl_fault = "keeps failing with " + state.fault.cause;
     state.attempts = 0;
     return publish_view(ring);
+  }
+  // A ring of one has no links, so the fault is in the member's own NCCL, and no later view can mend it.
+  if (const std::vector<Member>& members = views_.at(ring).members;
+      members.size() == 1 && ++histories_[state.reporter].failures_alone > repairs_before_expelling) {
+    return refuse(members.front(), false, "it keeps failing in a ring of one: " + state.fault.cause);
   }
   const auto suspicion = [&](const TrainerId& id) {
     return std::tuple(histories_[id].broken_links, trainers_.at(id).since, id);

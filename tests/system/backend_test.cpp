@@ -175,6 +175,16 @@ TEST_CASE("on the double a ring falls back if NCCL keeps failing and loses nobod
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
+TEST_CASE("on the double trainers that must use an NCCL which never works exit with the cause") {
+  Deployment deployment(job_on("nccl"));
+  const auto trainers = start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_CANNOT_CONNECT=1");
+  for (const auto& [id, trainer] : trainers) {
+    CHECK(deployment.await_exit(*trainer) == 1);
+    CHECK_THAT(trainer->output(), ContainsSubstring("it keeps failing in a ring of one: NCCL"));
+  }
+  CHECK(deployment.events("round").empty());
+}
+
 TEST_CASE("on the double a ring falls back from an NCCL that is too old") {
   Deployment deployment(job_on("auto"));
   start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_NCCL_VERSION=21806");
