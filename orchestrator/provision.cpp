@@ -249,7 +249,7 @@ class Provisioner {
     if (is_first || moves) return;
     if (is_acl_new || issued_.contains(broker_))
       lines_.emplace_back(reload_broker(brokers) ? "the broker has taken up the change"
-                                                 : "now send the broker SIGHUP");
+                                                 : "send the broker SIGHUP if it is running");
     if (readmits_)
       lines_.emplace_back("restart the broker too if a connection with the revoked key may still be open");
   }
