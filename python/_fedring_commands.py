@@ -15,7 +15,8 @@ def _become(name: str) -> None:
     # A job's "python3" is then the one that has fedring, even if its environment was not activated.
     scripts = os.path.dirname(sys.executable)
     folders = os.get_exec_path()
-    if sys.prefix != sys.base_prefix and folders[:1] != [scripts]:
+    is_virtual = sys.prefix != sys.base_prefix  # Any other Python that is on the PATH, as /usr/bin is, keeps its place.
+    if scripts not in (folders[:1] if is_virtual else folders):
         os.environ["PATH"] = os.pathsep.join([scripts, *folders])
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited.
     os.execv(program, [name, *sys.argv[1:]])

@@ -109,6 +109,13 @@ def test_the_wheel_runs_a_secured_job_on_its_own_broker(from_wheel, package, tmp
     )
 
 
+def test_workers_get_the_python_of_an_environment_that_is_not_virtual_and_not_on_the_path(package, tmp_path):
+    command = [os.path.realpath(sys.executable), "-c", "import _fedring_commands; _fedring_commands.fedring()"]
+    as_in_conda = {"PATH": str(tmp_path), "PYTHONPATH": str(package.parent)}
+    run(*command, "init", cwd=tmp_path, **as_in_conda)
+    assert "the model is" in run(*command, "run", "job.json", cwd=tmp_path, **as_in_conda)
+
+
 @pytest.mark.parametrize("command", ["fedring", "fedring-aggregator", "fedring-trainer"])
 def test_a_command_imports_neither_the_package_nor_numpy(from_wheel, command):
     imported = re.findall(r"\| +(\w+)", run(from_wheel / command, "--help", PYTHONPROFILEIMPORTTIME="1"))
