@@ -107,7 +107,6 @@ void ChannelManager::note_lost_nccl(Trainer& trainer, const std::string& fault) 
 
 void ChannelManager::note_commit(const TrainerId& committer) {
   departures_.erase(committer);
-  histories_[committer].failures_alone = 0;
   if (const auto state = repairs_.find(ring_of(committer)); state != repairs_.end())
     state->second.has_committed = true;
 }

@@ -101,7 +101,7 @@ class ChannelManager {
   struct History {
     Incarnation incarnation;
     int broken_links = 0;
-    int failures_alone = 0;  ///< In a ring of one, since its last commit.
+    int failures_alone = 0;  ///< In a ring of one.
     int probations_failed = 0;
     int expulsions = 0;
     Time benched_until{};
