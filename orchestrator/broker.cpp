@@ -47,6 +47,8 @@ std::string saved_settings(const fs::path& folder, const trust::Kit& kit) {
   const fs::path file = folder / settings_file;
   if (!exists(file)) return broker_settings(listening_address(kit.broker), folder);
   const std::string bytes = trust::read_text(file);
+  if (bytes.empty())  // Mosquitto would listen on another port, without TLS.
+    throw InputError(fmt::format("{}: it is empty; remove it to get the default settings", file.string()));
   try {
     return job::decode_text(bytes);
   } catch (const InputError& error) {

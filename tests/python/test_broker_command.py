@@ -87,3 +87,6 @@ def test_mistakes_are_named(make_hub):
         "fedring", "broker", "--kit", "kits/broker", status=2
     )
     assert "the broker has taken up" in hub.provision("--renew", "broker")
+    emptied = shutil.copytree(hub.kits / "broker", hub.folder / "emptied")
+    (emptied / "mosquitto.conf").write_text("")
+    assert "mosquitto.conf: it is empty" in hub.run("fedring", "broker", "--kit", emptied, status=2)
