@@ -76,11 +76,16 @@ def measure(seed: str) -> int:
     flat = job_of(__file__, REALMS, 3, seed, "1")
     del flat["channels"]["ring"]
     flat_traffic = traffic_in(events_of(flat))
-    events = events_of(job_of(__file__, REALMS, ROUNDS, seed, str(EPOCHS)))
+    job = job_of(__file__, REALMS, ROUNDS, seed, str(EPOCHS))
+    job["roles"]["aggregator"]["join_wait_s"] = 600  # On a busy machine, ten trainers take minutes to start.
+    events = events_of(job)
     if rejections := of_kind("rejected", events):
         raise RuntimeError(f"an honest commit was left out: {rejections[0]}")
-    if any(sum(len(commit["trainers"]) for commit in each["commits"]) != PARTIES for each in of_kind("round", events)):
-        raise RuntimeError("a party was missing from a round")
+    for each in of_kind("round", events):
+        if sum(len(commit["trainers"]) for commit in each["commits"]) != PARTIES:
+            raise RuntimeError(
+                f"a party was missing from round {each['round']}; these left: {of_kind('leave', events)}"
+            )
     curve = {each["round"]: 100 * each["metrics"]["accuracy"] for each in of_kind("eval", events)}
     for number, accuracy in curve.items():
         print(f"round {number:2}  {accuracy:.2f}%")
