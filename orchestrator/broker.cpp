@@ -47,10 +47,11 @@ std::string saved_settings(const fs::path& folder, const trust::Kit& kit) {
   const fs::path file = folder / settings_file;
   if (!exists(file)) return broker_settings(listening_address(kit.broker), folder);
   const std::string bytes = trust::read_text(file);
-  if (bytes.empty())  // Mosquitto would listen on another port, without TLS.
-    throw InputError(fmt::format("{}: it is empty; remove it to get the default settings", file.string()));
   try {
-    return job::decode_text(bytes);
+    std::string text = job::decode_text(bytes);
+    if (!has_listener(text))  // Mosquitto would listen on another port, without TLS.
+      throw InputError("it has no listener; add one, or remove the file to get the default settings");
+    return text;
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", file.string(), error.what()));
   }

@@ -133,6 +133,10 @@ std::string broker_settings(const job::Address& listen, const std::optional<std:
   return text;
 }
 
+bool has_listener(const std::string& settings) {
+  return std::ranges::count(settings_in(settings), "listener", &Setting::key) > 0;
+}
+
 // Mosquitto would not start with a pid file that it cannot write.
 std::string settings_for_kit_at(const std::filesystem::path& kit, const std::string& text) {
   const std::vector<Setting> settings = settings_in(text);
@@ -141,15 +145,16 @@ std::string settings_for_kit_at(const std::filesystem::path& kit, const std::str
   const std::filesystem::path old_folder =
       (origin == settings.end() ? folder / "" : std::filesystem::path(origin->value)).parent_path();
   std::string moved;
+  bool has_own_pid_file = false;
   for (const auto& [key, value] : settings) {
     const std::filesystem::path file = value;
     const bool is_in_kit = key.ends_with("file") && file.parent_path() == old_folder;
+    has_own_pid_file |= key == "pid_file" && !is_in_kit;
     if (key != "pid_file" || !is_in_kit)
       moved += boost::trim_copy(key + ' ' + (is_in_kit ? (folder / file.filename()).string() : value));
     moved += '\n';  // Mosquitto's errors then have the file's line numbers.
   }
-  const bool has_pid_file = moved.find("\npid_file ") != std::string::npos;
-  if (has_pid_file || ::access(folder.c_str(), W_OK) != 0) return moved;
+  if (has_own_pid_file || ::access(folder.c_str(), W_OK) != 0) return moved;
   return moved + fmt::format("pid_file {}\n", (folder / pid_file).string());
 }
 

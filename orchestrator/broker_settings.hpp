@@ -19,6 +19,8 @@ job::Address listening_address(const job::Broker& broker);
 /// An empty host is every interface. With the broker's `kit`, it takes only TLS and keeps to the ACL there.
 std::string broker_settings(const job::Address& listen, const std::optional<std::filesystem::path>& kit);
 
+bool has_listener(const std::string& settings);
+
 /// A kit's settings with all that a user has changed in them, and with the kit's files where the kit is now.
 std::string settings_for_kit_at(const std::filesystem::path& kit, const std::string& text);
 

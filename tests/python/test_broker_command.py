@@ -88,5 +88,14 @@ def test_mistakes_are_named(make_hub):
     )
     assert "the broker has taken up" in hub.provision("--renew", "broker")
     emptied = shutil.copytree(hub.kits / "broker", hub.folder / "emptied")
-    (emptied / "mosquitto.conf").write_text("")
-    assert "mosquitto.conf: it is empty" in hub.run("fedring", "broker", "--kit", emptied, status=2)
+    for text in "", "\ufeff \r\n", "# listener 8883\n":
+        (emptied / "mosquitto.conf").write_text(text)
+        assert "mosquitto.conf: it has no listener" in hub.run("fedring", "broker", "--kit", emptied, status=2)
+
+
+def test_a_pid_file_of_the_users_own_is_the_one_that_is_written(make_hub):
+    hub = provisioned(make_hub)
+    settings, own = hub.kits / "broker/mosquitto.conf", hub.folder / "own.pid"
+    settings.write_text(f"pid_file {own}\n" + settings.read_text())
+    hub.start_broker()
+    assert int(own.read_text()) == hub.broker.pid
