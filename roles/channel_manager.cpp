@@ -309,6 +309,8 @@ void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
     state.attempts = 0;
     return publish_view(ring);
   }
+  forgive_old_failures(state.reporter, now);
+  forgive_old_failures(state.fault.peer, now);
   // A ring of one has no links, so the fault is in the member's own NCCL, and no later view can mend it.
   if (const std::vector<Member>& members = views_.at(ring).members;
       members.size() == 1 && ++histories_[state.reporter].failures_alone > repairs_before_expelling) {
@@ -320,10 +322,15 @@ void ChannelManager::repair(const RingId& ring, Repair& state, Time now) {
   expel(std::ranges::max(state.reporter, state.fault.peer, {}, suspicion), cause, now);
 }
 
-void ChannelManager::expel(const TrainerId& id, const std::string& cause, Time now) {
+// A trainer is forgiven once it has stayed for as long as the longest wait after an expulsion.
+void ChannelManager::forgive_old_failures(const TrainerId& id, Time now) {
   History& history = histories_[id];
   if (now - history.benched_until > bench_time(job_, most_doublings))
-    history.expulsions = 0;  // Long forgiven.
+    history.expulsions = history.failures_alone = 0;
+}
+
+void ChannelManager::expel(const TrainerId& id, const std::string& cause, Time now) {
+  History& history = histories_[id];
   history.benched_until = now + bench_time(job_, history.expulsions++);
   drop({{id, cause}});
 }

@@ -75,6 +75,7 @@ class ChannelManager {
   /// those that were expelled.
   void rescue(Round round, Time now, const std::function<bool(const RingId&)>& open);
   /// Drops a member that is alive but of no use, and keeps it out for longer each time.
+  void forgive_old_failures(const TrainerId& id, Time now);
   void expel(const TrainerId& id, const std::string& cause, Time now);
   void note_commit(const TrainerId& committer);
   /// Ends the trainer's process.
