@@ -13,7 +13,7 @@ using trust::require;
 
 constexpr Duration look_period = std::chrono::milliseconds(200);
 
-// The wheel's OpenSSL looks where Debian keeps them, and may be running on another distribution.
+// The wheel's OpenSSL looks where Debian keeps the system's CAs, and may be running on another distribution.
 void trust_system_authorities(SSL_CTX* context) {
   require(SSL_CTX_set_default_verify_paths(context) == 1);
   if (std::getenv(X509_get_default_cert_file_env()) != nullptr ||

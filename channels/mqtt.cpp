@@ -42,7 +42,8 @@ std::optional<std::string> shortfall_of(const Paho::Limits& limits) {
 /// Whether a request has succeeded, once Paho knows.
 class Delivery {
  public:
-  void set(bool succeeded) const { promise_->set_value(succeeded); }
+  /// As the request's callback.
+  void operator()(const Paho::Answer& answer) const { promise_->set_value(answer.succeeded); }
   [[nodiscard]] bool is_known() const { return future_.wait_for(Duration{}) == std::future_status::ready; }
   [[nodiscard]] bool succeeds_within(Duration time) const {
     return future_.wait_for(time) == std::future_status::ready && future_.get();
@@ -82,7 +83,7 @@ class Mqtt::Client {
       paho_.publish(message, message.retained && limits_.retains,
                     [this, delivery, topic = message.topic](const Paho::Answer& answer) {
                       ++answers_;
-                      delivery.set(answer.succeeded);
+                      delivery(answer);
                       if (answer.reason == Paho::Reason::not_authorized)
                         post([this, topic] { warn_of_acl(topic); });
                     });
@@ -96,8 +97,7 @@ class Mqtt::Client {
   bool may_publish(const std::string& topic) {
     const Delivery delivery;
     try {
-      paho_.publish({topic}, false,
-                    [delivery](const Paho::Answer& answer) { delivery.set(answer.succeeded); });
+      paho_.publish({topic}, false, delivery);
     } catch (const RunError&) {
       return false;
     }
@@ -109,7 +109,7 @@ class Mqtt::Client {
       if (!paho_.is_connected()) return;
       if (last_published_ && !last_published_->succeeds_within(goodbye_time)) return;
       const Delivery goodbye;
-      paho_.disconnect([goodbye](const Paho::Answer& answer) { goodbye.set(answer.succeeded); });
+      paho_.disconnect(goodbye);
       std::ignore = goodbye.succeeds_within(goodbye_time);
       conduit_.drain(goodbye_time);
     } catch (const RunError& error) {

@@ -5,7 +5,7 @@
 namespace fedring::channels::nccl {
 namespace {
 
-/// Before it, an abort could hang whenever another thread of the process used NCCL.
+/// In an older NCCL, an abort could hang whenever another thread of the process used NCCL.
 constexpr int oldest_version = NCCL_VERSION(2, 19, 1);
 
 std::string version_text(int version) {
