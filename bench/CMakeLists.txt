@@ -3,6 +3,7 @@ add_dependencies(fedring_drill fedring fedring-aggregator fedring-trainer)
 
 foreach(name chaos link recovery steps)
   fedring_program(bench-${name} SOURCES ${name}.cpp PRIVATE fedring_drill)
+  target_compile_options(bench-${name} PRIVATE -O1) # It times other processes.
 endforeach()
 fedring_program(bench-table SOURCES table.cpp PRIVATE fedring_core)
 fedring_program(bench-sleeper SOURCES sleeper.cpp PRIVATE fedring_drill)

@@ -28,6 +28,7 @@ add_compile_options(
   -fno-semantic-interposition
   -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=
   -ffp-contract=off # A fused multiply-add rounds differently, so bits would depend on the processor.
+  $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1048576> # GCC collects no garbage below 1 GB, and is a tenth faster.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> # GCC 12 reports std::string's own operator+.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> # The same for std::optional inside std::variant.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage> # It takes a source in a batch for a header.

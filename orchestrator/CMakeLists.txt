@@ -5,6 +5,7 @@ fedring_library(orchestrator
           viewing/progress.cpp viewing/report.cpp viewing/text.cpp viewing/viewer.cpp viewing/website.cpp
   PUBLIC fedring_core
   PRIVATE Boost::headers nlohmann_json::nlohmann_json)
+target_compile_options(fedring_orchestrator PRIVATE -O1) # No tensor passes through it, and it compiles a quarter faster.
 
 foreach(file job.json train_numpy.py train_torch.py)
   cmake_path(GET file STEM name)

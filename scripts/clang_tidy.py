@@ -23,6 +23,7 @@ class Batch:
     def __init__(self, build: Path, compile_command: dict[str, str]) -> None:
         self.build = build
         _, *self.flags, _, self.object_file, _, compiled = shlex.split(compile_command["command"])
+        self.flags = [each for each in self.flags if not each.startswith("--param")]  # Those are for GCC alone.
         self.sources = [Path(compiled)]
         if Path(compiled).parent.name == "Unity":
             self.sources = list(map(Path, re.findall(r'#include "(.*)"', Path(compiled).read_text())))

@@ -61,6 +61,7 @@ install_python_packages() {
 build_everything() {
   install_packages "${build_packages[@]}" "${python_packages[@]}" "${packaging_packages[@]}" "${test_packages[@]}"
   install_python_packages --requirement tests/python/requirements.txt
-  cmake --preset default --log-level=WARNING -DFEDRING_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
-  cmake --build --preset default
+  # The tests and the linters may both get here at once, and two Ninjas must not share a folder.
+  flock . cmake --preset default --log-level=WARNING -DFEDRING_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
+  flock . cmake --build --preset default
 }
