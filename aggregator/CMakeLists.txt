@@ -1,9 +1,11 @@
 fedring_library(aggregator
-  SOURCES checkpoints.cpp chronicle.cpp fold.cpp follower.cpp gate.cpp journal.cpp layouts.cpp lead.cpp
-          magnitudes.cpp mail.cpp manifest.cpp middle.cpp monitor.cpp new_realms.cpp optimizer.cpp origin.cpp
-          portion.cpp shard.cpp staging.cpp store.cpp tables.cpp
+  SOURCES checkpoint/checkpoints.cpp checkpoint/event_log.cpp checkpoint/manifest.cpp checkpoint/origin.cpp
+          monitoring/history_publisher.cpp monitoring/monitor.cpp process/coordinator.cpp process/middle.cpp
+          process/mqtt_mapping.cpp process/new_realms.cpp process/shard_worker.cpp rules/magnitudes.cpp
+          rules/optimizer.cpp rules/slice_aggregator.cpp shard/acceptor.cpp shard/layouts.cpp shard/shard.cpp
+          shard/shard_layout.cpp shard/staging.cpp shard/store.cpp shard/tables.cpp
   PUBLIC fedring_core
   PRIVATE Boost::headers hwy::hwy nlohmann_json::nlohmann_json)
-set_source_files_properties(optimizer.cpp PROPERTIES COMPILE_OPTIONS "${FEDRING_VECTORISED}")
+set_source_files_properties(rules/optimizer.cpp PROPERTIES COMPILE_OPTIONS "${FEDRING_VECTORISED}")
 
 fedring_command(fedring-aggregator main.cpp fedring_aggregator)

@@ -3,11 +3,11 @@
 
 #include <csignal>
 
-#include "aggregator/new_realms.hpp"
-#include "aggregator/server.hpp"
+#include "aggregator/process/new_realms.hpp"
+#include "aggregator/process/server.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/access_options.hpp"
-#include "job/parse.hpp"
+#include "job/parse/parse.hpp"
 #include "job/plan.hpp"
 
 namespace fedring::aggregator {
@@ -100,9 +100,9 @@ int run(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then shows as an error, as a full disk does.
   allow_all_descriptors();
   if (tier.is_root()) {
-    flags.shard == 0 ? lead(job, options) : follow(job, options);
+    flags.shard == 0 ? run_coordinator(job, options) : run_shard_worker(job, options);
   } else {
-    mediate(tier, options);
+    run_middle(tier, options);
   }
   return status_done;
 }

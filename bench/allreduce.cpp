@@ -16,9 +16,9 @@
 #include <thread>
 
 #include "bench/allreduce_timing.hpp"
-#include "channels/conformance/ranks.hpp"
-#include "orchestrator/child.hpp"
-#include "trainer/formats.hpp"
+#include "channels/collective/conformance/ranks.hpp"
+#include "orchestrator/run/child.hpp"
+#include "trainer/model/formats.hpp"
 
 namespace fedring::bench {
 namespace {
@@ -155,15 +155,15 @@ void show(const char* name, const std::vector<double>& times) {
 bool judge(const std::string& title, const std::vector<const char*>& names, const Turns& turns,
            double least) {
   fmt::print("{}\n", title);
-  double lead = std::numeric_limits<double>::infinity();
+  double speedup = std::numeric_limits<double>::infinity();
   for (std::size_t each = 0; each < turns.size(); ++each) {
     show(names[each], turns[each]);
     std::vector<double> ratios(turns[each].size());
     std::ranges::transform(turns[each], turns.front(), ratios.begin(), std::divides{});
-    if (each > 0) lead = std::min(lead, quartile(ratios, 2));
+    if (each > 0) speedup = std::min(speedup, quartile(ratios, 2));
   }
-  fmt::print("  {} is {:.2f} times as fast; the target is {:.2f}\n", names.front(), lead, least);
-  return lead >= least;
+  fmt::print("  {} is {:.2f} times as fast; the target is {:.2f}\n", names.front(), speedup, least);
+  return speedup >= least;
 }
 
 bool against_peers(Backend backend, std::size_t ranks, std::size_t bytes, const fs::path& folder) {

@@ -10,7 +10,7 @@
 #include <array>
 
 #include "bench/allreduce_timing.hpp"
-#include "channels/backends.hpp"
+#include "channels/collective/backends.hpp"
 
 namespace fedring::bench {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "channels/doorbell.hpp"
+#include "channels/collective/doorbell.hpp"
 
 namespace fedring::bench {
 

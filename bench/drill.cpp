@@ -8,9 +8,9 @@
 #include <set>
 #include <thread>
 
-#include "job/parse.hpp"
+#include "job/parse/parse.hpp"
 #include "tensor/buffer.hpp"
-#include "tensor/safetensors.hpp"
+#include "tensor/files/safetensors.hpp"
 
 namespace fedring::bench {
 namespace {

@@ -5,10 +5,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "channels/loop.hpp"
+#include "channels/runtime/loop.hpp"
 #include "diagnostics/error.hpp"
 #include "job/plan.hpp"
-#include "orchestrator/local_broker.hpp"
+#include "orchestrator/run/local_broker.hpp"
 
 namespace fedring::bench {
 

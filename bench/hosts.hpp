@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "bench/delay_line.hpp"
-#include "orchestrator/child.hpp"
+#include "orchestrator/run/child.hpp"
 
 namespace fedring::bench {
 

@@ -7,7 +7,7 @@
 
 #include "bench/drill.hpp"
 #include "bench/hosts.hpp"
-#include "channels/tcp.hpp"
+#include "channels/stream/tcp.hpp"
 
 namespace fedring::bench {
 namespace {

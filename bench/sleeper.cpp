@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "bench/layers.hpp"
-#include "trainer/run.hpp"
+#include "trainer/api/run.hpp"
 
 namespace fedring::bench {
 namespace {

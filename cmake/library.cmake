@@ -1,6 +1,6 @@
 # libfedring, which the programs, the Python module, the tests and users' C++ programs share, and its public headers.
 
-set(public_headers diagnostics/error.hpp tensor/dtype.hpp trainer/model.hpp trainer/run.hpp)
+set(public_headers diagnostics/error.hpp tensor/dtype.hpp trainer/api/model.hpp trainer/api/run.hpp)
 
 # They go into one folder, since names such as tensor/ may mean something else in a user's project.
 set(header_folder ${PROJECT_BINARY_DIR}/include/fedring)
@@ -8,7 +8,7 @@ set(umbrella "// All of fedring's C++ API. run.hpp is the place to start reading
 foreach(header IN LISTS public_headers)
   cmake_path(GET header FILENAME name)
   file(READ ${header} text)
-  string(REGEX REPLACE "#include \"[a-z]+/" "#include \"fedring/" text "${text}")
+  string(REGEX REPLACE "#include \"[a-z/]+/" "#include \"fedring/" text "${text}")
   file(CONFIGURE OUTPUT ${header_folder}/${name} CONTENT "@text@" @ONLY)
   string(APPEND umbrella "#include \"fedring/${name}\"\n")
 endforeach()

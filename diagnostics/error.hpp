@@ -24,7 +24,7 @@ class RunError : public std::runtime_error {
 };
 
 /// A peer sent something malformed, or out of turn. It is dropped and logged, and the job goes on.
-class Garbled : public std::runtime_error {
+class ProtocolError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };

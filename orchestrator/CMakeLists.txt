@@ -1,8 +1,9 @@
 fedring_library(orchestrator
-  SOURCES broker.cpp broker_settings.cpp child.cpp doctor/connections.cpp doctor/doctor.cpp export.cpp
-          flame/import.cpp flame/topology.cpp init.cpp launcher.cpp local_broker.cpp plan_output.cpp provision.cpp
-          supervised.cpp venue.cpp viewing/commands.cpp viewing/metrics.cpp viewing/page.cpp viewing/picture.cpp
-          viewing/progress.cpp viewing/report.cpp viewing/text.cpp viewing/viewer.cpp viewing/website.cpp
+  SOURCES doctor/connections.cpp doctor/doctor.cpp export.cpp flame/import.cpp flame/topology.cpp init.cpp
+          plan_output.cpp provision/broker.cpp provision/broker_settings.cpp provision/provision.cpp run/child.cpp
+          run/launcher.cpp run/local_broker.cpp run/local_environment.cpp run/supervised.cpp viewing/commands.cpp
+          viewing/metrics.cpp viewing/page.cpp viewing/picture.cpp viewing/progress.cpp viewing/report.cpp
+          viewing/text.cpp viewing/viewer.cpp viewing/website.cpp
   PUBLIC fedring_core
   PRIVATE Boost::headers nlohmann_json::nlohmann_json)
 target_compile_options(fedring_orchestrator PRIVATE -O1) # No tensor passes through it, and it compiles a quarter faster.
@@ -27,12 +28,12 @@ set_source_files_properties(viewing/page.cpp PROPERTIES
 
 file(GLOB_RECURSE simulation_sources CONFIGURE_DEPENDS simulation/*.cpp)
 fedring_library(simulation
-  SOURCES simulate.cpp ${simulation_sources}
+  SOURCES ${simulation_sources}
   PUBLIC fedring_core)
 # The trainer's machine and the aggregator's have the same names for their parts, so their users are compiled apart.
 set_target_properties(fedring_simulation PROPERTIES UNITY_BUILD_MODE GROUP)
-set_source_files_properties(simulate.cpp ${simulation_sources} PROPERTIES UNITY_GROUP hub)
-list(FILTER simulation_sources INCLUDE REGEX "/(trainer_process|simulated_(disk|ring|rows|uplink|user))\\.cpp$")
+set_source_files_properties(${simulation_sources} PROPERTIES UNITY_GROUP hub)
+list(FILTER simulation_sources INCLUDE REGEX "/(trainer_process|disk|simulated_(ring|rows|uplink|user))\\.cpp$")
 set_source_files_properties(${simulation_sources} PROPERTIES UNITY_GROUP trainer)
 
 fedring_command(fedring main.cpp fedring_orchestrator fedring_simulation)

@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "diagnostics/error.hpp"
-#include "orchestrator/child.hpp"
 #include "orchestrator/plan_output.hpp"
+#include "orchestrator/run/child.hpp"
 #include "starter_texts.hpp"
-#include "tensor/file.hpp"
+#include "tensor/files/file.hpp"
 
 namespace fedring::orchestrator {
 namespace {

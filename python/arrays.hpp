@@ -4,7 +4,7 @@
 
 #include <nanobind/ndarray.h>
 
-#include "trainer/model.hpp"
+#include "trainer/api/model.hpp"
 
 namespace fedring::python {
 

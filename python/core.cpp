@@ -15,7 +15,7 @@
 #include <utility>
 
 #include "python/arrays.hpp"
-#include "trainer/run.hpp"
+#include "trainer/api/run.hpp"
 
 namespace fedring::python {
 namespace {

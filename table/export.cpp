@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tensor/safetensors.hpp"
+#include "tensor/files/safetensors.hpp"
 
 namespace fedring::table {
 namespace {

@@ -89,7 +89,7 @@ Bundle RowFile::read(std::size_t partition) const {
   try {
     const Buffer bytes = read(extents_[partition]);
     return decode({&bytes, 1}, blank(label_.forms, Content::stored));
-  } catch (const Garbled& error) {
+  } catch (const ProtocolError& error) {
     refuse(error.what());
   }
 }

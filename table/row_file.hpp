@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "table/schema.hpp"
-#include "tensor/file.hpp"
+#include "tensor/files/file.hpp"
 
 namespace fedring::table {
 

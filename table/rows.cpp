@@ -31,7 +31,7 @@ class Reader {
   template <class T>
   void read(std::span<T> items) {
     std::span<std::byte> out = std::as_writable_bytes(items);
-    if (out.size() > left_) throw Garbled("its rows are cut short");
+    if (out.size() > left_) throw ProtocolError("its rows are cut short");
     left_ -= out.size();
     while (!out.empty()) {
       if (unread_.empty()) unread_ = std::exchange(pieces_, pieces_.subspan(1)).front().bytes();
@@ -64,7 +64,7 @@ Rows collate_table(const Rows& request, std::vector<Bundle>& answers, std::size_
     const std::size_t owner = owners[partition_of(key)];
     const Rows& rows = answers[owner][table];
     if (taken[owner] == rows.size() || rows.keys[taken[owner]] != key)
-      throw Garbled("its rows are not those that were asked for");
+      throw ProtocolError("its rows are not those that were asked for");
     all.add(key, rows[taken[owner]++].data());
   }
   return all;
@@ -211,16 +211,16 @@ Bundle decode(std::span<const Buffer> pieces, Bundle blank) {
   for (Rows& rows : blank) {
     RowsHeader header{};
     reader.read(std::span(&header, 1));
-    if (header.width != rows.width) throw Garbled("its rows are not those of these tables");
+    if (header.width != rows.width) throw ProtocolError("its rows are not those of these tables");
     if (header.count > reader.left() / (sizeof(Key) + rows.width * sizeof(float)))
-      throw Garbled("its rows are cut short");
+      throw ProtocolError("its rows are cut short");
     rows.whole = header.whole != 0;
     rows.keys.resize(header.count);
     rows.words.resize(header.count * rows.width);
     reader.read(std::span(rows.keys));
     reader.read(std::span(rows.words));
   }
-  if (reader.left() > 0) throw Garbled("it has rows for more tables than there are");
+  if (reader.left() > 0) throw ProtocolError("it has rows for more tables than there are");
   return blank;
 }
 

@@ -73,15 +73,15 @@ Owners shards_as_owners(std::size_t shards);
 /// A bundle for each of `count` owners. Rows keep their order.
 std::vector<Bundle> deal(Bundle bundle, const Owners& owners, std::size_t count);
 /// Puts the owners' answers to a request that was dealt back into its order. A whole table is there only if
-/// all have given their part. Throws Garbled if they answer something else.
+/// all have given their part. Throws ProtocolError if they answer something else.
 Bundle collate(const Bundle& request, std::vector<Bundle> answers, const Owners& owners);
 /// There is at least one.
 Bundle concatenate(std::vector<Bundle> bundles);
 
 tensor::Buffer encode(const Bundle& bundle);
 std::vector<tensor::Buffer> encode_for_shards(const Bundle& bundle, std::size_t shards);
-/// The pieces are read as one text, and without any bytes it has no rows. Throws Garbled unless it has the
-/// tables and widths of `blank`.
+/// The pieces are read as one text, and without any bytes it has no rows. Throws ProtocolError unless it has
+/// the tables and widths of `blank`.
 Bundle decode(std::span<const tensor::Buffer> pieces, Bundle blank);
 
 }  // namespace fedring::table

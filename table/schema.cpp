@@ -42,10 +42,10 @@ Bundle blank(const Forms& forms, Content content) {
 // A row is too short to pay for choosing an instruction set.
 bool is_finite(std::span<const float> numbers) {
   constexpr std::uint32_t exponent = 0x7F800000;
-  std::uint32_t spoilt = 0;
+  std::uint32_t non_finite = 0;
   for (const float number : numbers)
-    spoilt |= (std::bit_cast<std::uint32_t>(number) & exponent) == exponent ? 1 : 0;
-  return spoilt == 0;
+    non_finite |= (std::bit_cast<std::uint32_t>(number) & exponent) == exponent ? 1 : 0;
+  return non_finite == 0;
 }
 
 bool all_finite(const Forms& forms, const Bundle& bundle) {

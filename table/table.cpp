@@ -46,14 +46,14 @@ Rows Table::look_up(const Rows& request, std::size_t owners) const {
   return found;
 }
 
-std::span<float> Table::draft(Key key, Place place) {
+std::span<float> Table::make_dirty(Key key, Place place) {
   const bool is_new = place == RowMap::nowhere;
   if (is_new) place = rows_.find_or_add(key);
   const std::span<float> row = rows_[place];
-  if (place >= in_draft_.size()) in_draft_.resize(std::size_t{place} + 1);
-  if (in_draft_[place]) return row;
-  in_draft_[place] = true;
-  draft_.push_back({key, place, is_new});
+  if (place >= is_dirty_.size()) is_dirty_.resize(std::size_t{place} + 1);
+  if (is_dirty_[place]) return row;
+  is_dirty_[place] = true;
+  dirty_.push_back({key, place, is_new});
   if (is_new) {
     std::ranges::fill(row, 0.F);
     rules_.initialise(key, row.first(form_.dim));
@@ -65,24 +65,24 @@ std::span<float> Table::draft(Key key, Place place) {
 
 void Table::discard() {
   const float* before = replaced_.data();
-  for (const auto& [key, place, is_new] : draft_) {
-    in_draft_[place] = false;
+  for (const auto& [key, place, is_new] : dirty_) {
+    is_dirty_[place] = false;
     if (is_new) {
       rows_.erase(key);
     } else {
       std::copy_n(std::exchange(before, before + width_), width_, rows_[place].begin());
     }
   }
-  draft_.clear();
+  dirty_.clear();
   replaced_.clear();
 }
 
 void Table::drop(const Partitions& partitions) {
   std::size_t read = 0;
   std::size_t kept = 0;
-  std::erase_if(draft_, [&](const Drafted& row) {
+  std::erase_if(dirty_, [&](const DirtyRow& row) {
     const bool goes = partitions[partition_of(row.key)];
-    in_draft_[row.place] = !goes;
+    is_dirty_[row.place] = !goes;
     if (row.is_new) return goes;
     if (!goes && kept != read) std::copy_n(&replaced_[read], width_, &replaced_[kept]);
     read += width_;
@@ -97,7 +97,7 @@ void Table::step(const Rows& gradient, std::uint64_t clock) {
   const std::vector<Place> places = rows_.find(gradient.keys);
   for (std::size_t i = 0; i < places.size(); ++i) {
     rows_.look_ahead(places, i, width_);
-    const std::span<float> row = draft(gradient.keys[i], places[i]);
+    const std::span<float> row = make_dirty(gradient.keys[i], places[i]);
     Usage usage = Usage::of(row);
     usage.steps += usage.steps < UINT32_MAX ? 1 : 0;
     const auto uses = static_cast<std::uint64_t>(std::clamp(gradient[i].back(), 0.F, 1e18F));
@@ -124,7 +124,7 @@ void Table::average(std::span<const Bundle> commits, std::span<const double> wei
   std::vector<std::uint64_t> scores_before;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     rows_.look_ahead(found, i, width_);
-    const std::span<float> row = drafts.emplace_back(draft(keys[i], found[i]));
+    const std::span<float> row = drafts.emplace_back(make_dirty(keys[i], found[i]));
     scores_before.push_back(Usage::of(row).score);
     std::ranges::fill(row.first(form_.numbers()), 0.F);
   }
@@ -141,12 +141,12 @@ void Table::average(std::span<const Bundle> commits, std::span<const double> wei
 
 Rows Table::changes() const {
   Rows rows = blank(form_, Content::stored);
-  rows.reserve(draft_.size());
-  std::vector<Place> places(draft_.size());
-  std::ranges::transform(draft_, places.begin(), &Drafted::place);
+  rows.reserve(dirty_.size());
+  std::vector<Place> places(dirty_.size());
+  std::ranges::transform(dirty_, places.begin(), &DirtyRow::place);
   for (std::size_t i = 0; i < places.size(); ++i) {
     rows_.look_ahead(places, i, width_);
-    if (is_finite(rows_[places[i]].first(form_.numbers()))) rows.add(draft_[i].key, rows_[places[i]].data());
+    if (is_finite(rows_[places[i]].first(form_.numbers()))) rows.add(dirty_[i].key, rows_[places[i]].data());
   }
   return rows;
 }

@@ -52,22 +52,22 @@ class Table {
  private:
   using Place = RowMap::Place;
 
-  struct Drafted {
+  struct DirtyRow {
     Key key = 0;
     Place place = 0;
     bool is_new = false;
   };
 
   /// Makes the row part of the draft. `place` is where it was found, if it was.
-  std::span<float> draft(Key key, Place place);
+  std::span<float> make_dirty(Key key, Place place);
 
   Form form_;
   Rules rules_;
   job::RowOptimizer optimizer_ = job::optimizer_of(rules_.spec);
   std::size_t width_ = blank(form_, Content::stored).width;
   RowMap rows_{width_};
-  std::vector<Drafted> draft_;
-  std::vector<bool> in_draft_;   // By place.
+  std::vector<DirtyRow> dirty_;
+  std::vector<bool> is_dirty_;   // By place.
   std::vector<float> replaced_;  // The rows of the draft that are not new, as they were.
 };
 

@@ -1,6 +1,6 @@
 fedring_library(tensor
-  SOURCES buckets.cpp buffer.cpp bulk_file.cpp codec.cpp file.cpp hash.cpp host.cpp kernels.cpp layout.cpp log_file.cpp
-          safetensors.cpp slices.cpp strided.cpp weights.cpp
+  SOURCES buckets.cpp buffer.cpp codec.cpp files/bulk_file.cpp files/file.cpp files/log_file.cpp files/safetensors.cpp
+          hash.cpp host.cpp kernels.cpp layout.cpp slices.cpp strided.cpp weights.cpp
   PUBLIC fedring_diagnostics ${CMAKE_DL_LIBS}
   PRIVATE hwy::hwy nlohmann_json::nlohmann_json PkgConfig::xxhash)
 # The loops over 16-bit floats choose between two results, and are vectorised only if neither may trap.

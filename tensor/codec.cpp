@@ -28,14 +28,14 @@ struct Bf16 {
   static std::size_t bytes_for(std::size_t count) { return 2 * count; }
 
   template <class T>
-  static void encode(std::byte* code, const T* values, std::size_t count) {
+  static void encode(std::byte* encoded, const T* values, std::size_t count) {
     for (std::size_t i = 0; i < count; ++i)
-      store(code + 2 * i, Bfloat16::narrow(static_cast<float>(values[i])));
+      store(encoded + 2 * i, Bfloat16::narrow(static_cast<float>(values[i])));
   }
 
   template <class T>
-  static void decode(T* values, const std::byte* code, std::size_t count) {
-    for (std::size_t i = 0; i < count; ++i) values[i] = Bfloat16::widen(load<std::uint16_t>(code + 2 * i));
+  static void decode(T* values, const std::byte* encoded, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) values[i] = Bfloat16::widen(load<std::uint16_t>(encoded + 2 * i));
   }
 };
 
@@ -44,38 +44,39 @@ struct Int8 {
 
   // Magnitudes are compared as integers, among which NaN is the largest, so the scale shows it.
   template <class T>
-  static void encode(std::byte* code, const T* values, std::size_t count) {
+  static void encode(std::byte* encoded, const T* values, std::size_t count) {
     std::int32_t largest = 0;
     for (std::size_t i = 0; i < count; ++i)
       largest = std::max(largest, std::bit_cast<std::int32_t>(static_cast<float>(values[i])) & INT32_MAX);
     const float scale = std::bit_cast<float>(largest) / steps;
     const bool too_small = scale < std::numeric_limits<float>::min();
-    store(code, too_small ? 0 : scale);
-    code += sizeof scale;
-    if (too_small || !is_finite(scale)) return static_cast<void>(std::memset(code, 0, count));
+    store(encoded, too_small ? 0 : scale);
+    encoded += sizeof scale;
+    if (too_small || !is_finite(scale)) return static_cast<void>(std::memset(encoded, 0, count));
     constexpr float rounder = 0x1.8p23F;  // Next to it the floats are whole numbers.
     const float inverse = 1 / scale;
     for (std::size_t i = 0; i < count; ++i)
-      store(code + i, static_cast<std::int8_t>(static_cast<float>(values[i]) * inverse + rounder - rounder));
+      store(encoded + i,
+            static_cast<std::int8_t>(static_cast<float>(values[i]) * inverse + rounder - rounder));
   }
 
   template <class T>
-  static void decode(T* values, const std::byte* code, std::size_t count) {
-    const auto scale = load<float>(code);
+  static void decode(T* values, const std::byte* encoded, std::size_t count) {
+    const auto scale = load<float>(encoded);
     for (std::size_t i = 0; i < count; ++i)
-      values[i] = scale * static_cast<float>(load<std::int8_t>(code + sizeof scale + i));
+      values[i] = scale * static_cast<float>(load<std::int8_t>(encoded + sizeof scale + i));
   }
 };
 
 struct Block {
   std::size_t first = 0;  // Among the numbers.
   std::size_t count = 0;
-  std::size_t code = 0;  // Where its bytes begin.
+  std::size_t encoded_offset = 0;
 };
 
 /// Calls `pass(format, scratch, block)`, with room in `scratch` for a block in the wide type.
 template <class Pass>
-void each_block(const Coded& numbers, Pass pass) {
+void each_block(const EncodedSection& numbers, Pass pass) {
   const auto sweep = [&]<class Format, class T>(Format format, T /*of the wide type*/) {
     const std::size_t start = numbers.offset / size_of(numbers.dtype);
     const std::size_t total = numbers.bytes / size_of(numbers.dtype);
@@ -83,7 +84,7 @@ void each_block(const Coded& numbers, Pass pass) {
     for (Block block; block.first < total; block.first += block.count) {
       block.count = std::min(block_numbers - (start + block.first) % block_numbers, total - block.first);
       pass(format, std::span(scratch).first(block.count), block);
-      block.code += Format::bytes_for(block.count);
+      block.encoded_offset += Format::bytes_for(block.count);
     }
   };
   const auto in = [&](auto format) {
@@ -99,7 +100,7 @@ Codec codec_for(const Section& section, Codec wanted) {
   return wanted == Codec::bf16 && size_of(section.dtype) == 2 ? Codec::raw : wanted;
 }
 
-std::uint64_t coded_bytes_of(const Coded& numbers) {
+std::uint64_t encoded_bytes_of(const EncodedSection& numbers) {
   if (numbers.codec == Codec::raw || numbers.bytes == 0) return numbers.bytes;
   const std::uint64_t start = numbers.offset / size_of(numbers.dtype);
   const std::uint64_t count = numbers.bytes / size_of(numbers.dtype);
@@ -108,26 +109,27 @@ std::uint64_t coded_bytes_of(const Coded& numbers) {
   return blocks * Int8::bytes_for(0) + count;
 }
 
-void encode(const Coded& numbers, Out code, Out values) {
+void encode(const EncodedSection& numbers, Out encoded, Out values) {
   each_block(numbers, [&]<class T>(auto format, std::span<T> kept, const Block& block) {
     T* own = reinterpret_cast<T*>(values.data()) + block.first;
-    format.encode(&code[block.code], own, block.count);
-    format.decode(kept.data(), &code[block.code], block.count);
+    format.encode(&encoded[block.encoded_offset], own, block.count);
+    format.decode(kept.data(), &encoded[block.encoded_offset], block.count);
     for (std::size_t i = 0; i < block.count; ++i) own[i] -= kept[i];
   });
 }
 
-void decode(const Coded& numbers, Out values, In code) {
+void decode(const EncodedSection& numbers, Out values, In encoded) {
   each_block(numbers, [&]<class T>(auto format, std::span<T>, const Block& block) {
-    format.decode(reinterpret_cast<T*>(values.data()) + block.first, &code[block.code], block.count);
+    format.decode(reinterpret_cast<T*>(values.data()) + block.first, &encoded[block.encoded_offset],
+                  block.count);
   });
 }
 
-void add_decoded(const Coded& numbers, Out next, In before, In code) {
+void add_decoded(const EncodedSection& numbers, Out next, In before, In encoded) {
   const std::size_t size = size_of(numbers.dtype);
   std::array<double, block_numbers> room{};
   each_block(numbers, [&](auto format, auto change, const Block& block) {
-    format.decode(change.data(), &code[block.code], block.count);
+    format.decode(change.data(), &encoded[block.encoded_offset], block.count);
     const Out sum = std::as_writable_bytes(std::span(room)).first(change.size_bytes());
     widen(numbers.dtype, sum, before.subspan(block.first * size, block.count * size));
     add_scaled(wide(numbers.dtype), sum, sum, std::as_bytes(change), 1);
@@ -135,10 +137,10 @@ void add_decoded(const Coded& numbers, Out next, In before, In code) {
   });
 }
 
-Extent extent_of_decoded(const Coded& numbers, In code) {
+Extent extent_of_decoded(const EncodedSection& numbers, In encoded) {
   Extent extent;
   each_block(numbers, [&](auto format, auto values, const Block& block) {
-    format.decode(values.data(), &code[block.code], block.count);
+    format.decode(values.data(), &encoded[block.encoded_offset], block.count);
     extent.add(extent_of(wide(numbers.dtype), std::as_bytes(values)));
   });
   return extent;

@@ -13,21 +13,21 @@ namespace fedring::tensor {
 enum class Codec : std::uint8_t { raw, bf16, int8 };
 
 /// Numbers at their place in the model's buffer, and how they are coded.
-struct Coded : Section {
+struct EncodedSection : Section {
   Codec codec = Codec::raw;
 };
 
 /// `wanted`, if those numbers are parameters that it makes smaller.
 Codec codec_for(const Section& section, Codec wanted);
-std::uint64_t coded_bytes_of(const Coded& numbers);
+std::uint64_t encoded_bytes_of(const EncodedSection& numbers);
 
 // These are not for raw numbers. `values` are of the wide type.
 
 /// Leaves in `values` what the code has lost of them.
-void encode(const Coded& numbers, Out code, Out values);
-void decode(const Coded& numbers, Out values, In code);
+void encode(const EncodedSection& numbers, Out encoded, Out values);
+void decode(const EncodedSection& numbers, Out values, In encoded);
 /// next = before + the code's values, in the numbers' own type.
-void add_decoded(const Coded& numbers, Out next, In before, In code);
-[[nodiscard]] Extent extent_of_decoded(const Coded& numbers, In code);
+void add_decoded(const EncodedSection& numbers, Out next, In before, In encoded);
+[[nodiscard]] Extent extent_of_decoded(const EncodedSection& numbers, In encoded);
 
 }  // namespace fedring::tensor

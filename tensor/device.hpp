@@ -23,8 +23,8 @@ using Marker = std::shared_ptr<const Event>;
 
 /// What the passes since the last `settle` came upon. A tag is 0 for none, and else the highest.
 struct Findings {
-  std::uint32_t spoilt_parameter = 0;
-  std::uint32_t spoilt_buffer = 0;
+  std::uint32_t non_finite_parameter = 0;
+  std::uint32_t non_finite_buffer = 0;
   std::uint64_t fingerprint = 0;
 };
 
@@ -42,8 +42,8 @@ class Engine {
   virtual void unpack(const Strided& out, const Buffer& in, Dtype type) = 0;
 
   /// A float tensor's term in the round's mean, in its wide type.
-  virtual void change(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
-                      std::uint32_t tag) = 0;
+  virtual void delta(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
+                     std::uint32_t tag) = 0;
   /// With zeros, or with what changes no maximum.
   virtual void fill(const Buffer& out, Dtype type, bool lowest) = 0;
   /// Adds a sum over these 32-bit words to the findings. It is the same on every device.

@@ -79,7 +79,7 @@ FEDRING_ELEMENT Float buffer_term(Float after, Float before, bool is_half) {
 }
 
 template <class Float>
-FEDRING_ELEMENT bool buffer_is_spoilt(Float after, Float before) {
+FEDRING_ELEMENT bool buffer_gains_non_finite(Float after, Float before) {
   return !is_finite(after) && is_finite(before);
 }
 

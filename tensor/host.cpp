@@ -31,7 +31,8 @@ class HostEngine final : public Engine {
       convert(out.bytes(), type, in_order(in), in.dtype);
     }
     if (weight != 1) scale(type, out.bytes(), out.bytes(), weight);
-    if (tag > findings_.spoilt_parameter && !all_finite(type, out.bytes())) findings_.spoilt_parameter = tag;
+    if (tag > findings_.non_finite_parameter && !all_finite(type, out.bytes()))
+      findings_.non_finite_parameter = tag;
   }
 
   void unpack(const Strided& out, const Buffer& in, Dtype type) override {
@@ -42,11 +43,13 @@ class HostEngine final : public Engine {
     scatter(out, converted);
   }
 
-  void change(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
-              std::uint32_t tag) override {
+  void delta(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
+             std::uint32_t tag) override {
     const auto pass = kind == Kind::parameter ? subtract : buffer_terms;
-    std::uint32_t& spoilt = kind == Kind::parameter ? findings_.spoilt_parameter : findings_.spoilt_buffer;
-    if (!pass(after.dtype, out.bytes(), in_order(after), before.bytes())) spoilt = std::max(spoilt, tag);
+    std::uint32_t& non_finite =
+        kind == Kind::parameter ? findings_.non_finite_parameter : findings_.non_finite_buffer;
+    if (!pass(after.dtype, out.bytes(), in_order(after), before.bytes()))
+      non_finite = std::max(non_finite, tag);
   }
 
   void fill(const Buffer& out, Dtype type, bool lowest) override {

@@ -322,7 +322,7 @@ bool buffer_terms(Dtype dtype, Out terms, In after, In before) {
       const Wide now = Type::widen(reinterpret_cast<const Stored*>(after.data())[i]);
       const Wide old = Type::widen(reinterpret_cast<const Stored*>(before.data())[i]);
       reinterpret_cast<Wide*>(terms.data())[i] = buffer_term(now, old, sizeof(Stored) == 2);
-      sound &= !buffer_is_spoilt(now, old);
+      sound &= !buffer_gains_non_finite(now, old);
     }
     return sound;
   });

@@ -28,9 +28,9 @@ std::uint64_t wide_bytes_of(const Section& section) {
 }
 
 void Slice::advance() {
-  const std::uint64_t coded = coded_bytes_of(*this);
-  code += coded;
-  local_code += coded;
+  const std::uint64_t is_encoded = encoded_bytes_of(*this);
+  encoded_offset += is_encoded;
+  local_encoded_offset += is_encoded;
   wide += wide_bytes_of(*this);
   local += bytes;
   offset += bytes;
@@ -50,11 +50,12 @@ void Slicing::cut(const Layout& layout, const Cutting& cutting) {
   auto entry = layout.entries().begin();
   Slice slice;
   for (const Section& section : layout.sections()) {
-    static_cast<Coded&>(slice) = {section, codec_for(section, cutting.codec)};
+    static_cast<EncodedSection&>(slice) = {section, codec_for(section, cutting.codec)};
     std::uint64_t& wide = section.kind == Kind::parameter ? wide_bytes_ : buffers_bytes_;
     slice.wide = wide;
     // A code may have any length, and raw numbers that follow it must be aligned.
-    for (std::uint64_t* place : {&slice.code, &slice.local_code}) *place += -*place % size_of(section.dtype);
+    for (std::uint64_t* place : {&slice.encoded_offset, &slice.local_encoded_offset})
+      *place += -*place % size_of(section.dtype);
     while (slice.offset < end_of(section)) {
       while (end_of(*entry) <= slice.offset) ++entry;
       slice.entry = entry - layout.entries().begin();
@@ -65,7 +66,7 @@ void Slicing::cut(const Layout& layout, const Cutting& cutting) {
         slices_.push_back(slice);
         slice.advance();
       } else {
-        slice.code += coded_bytes_of(slice);
+        slice.encoded_offset += encoded_bytes_of(slice);
         slice.offset += slice.bytes;
       }
     }

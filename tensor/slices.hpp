@@ -14,13 +14,13 @@
 namespace fedring::tensor {
 
 /// `offset` is in the model's live buffer or, for that kind, in its frozen one.
-struct Slice : Coded {
+struct Slice : EncodedSection {
   std::uint64_t local = 0;  ///< The same, in a buffer that has only this shard's stripes.
   /// The same, in one that has only its parameters, or only its buffers, in their wide types.
   std::uint64_t wide = 0;
   // Where its code is, in that of the whole live buffer and in that of this shard's stripes.
-  std::uint64_t code = 0;
-  std::uint64_t local_code = 0;
+  std::uint64_t encoded_offset = 0;
+  std::uint64_t local_encoded_offset = 0;
   std::size_t entry = 0;  ///< The tensor that it begins in.
 
   /// Makes it the numbers that follow it.
@@ -61,8 +61,8 @@ class Slicing {
   [[nodiscard]] std::uint64_t frozen_bytes() const { return bytes_of(frozen()); }
   [[nodiscard]] std::uint64_t wide_bytes() const { return wide_bytes_; }
   [[nodiscard]] std::uint64_t buffers_bytes() const { return buffers_bytes_; }
-  [[nodiscard]] std::uint64_t code_bytes() const {
-    return live().empty() ? 0 : live().back().local_code + coded_bytes_of(live().back());
+  [[nodiscard]] std::uint64_t encoded_bytes() const {
+    return live().empty() ? 0 : live().back().local_encoded_offset + encoded_bytes_of(live().back());
   }
 
  private:

@@ -15,15 +15,15 @@ struct Frozen {
 };
 
 /// The code of what was added to the model with that hash.
-struct Delta {
-  Buffer code;
+struct EncodedDelta {
+  Buffer encoded;
   std::uint64_t base = 0;  ///< 0 if there is no code.
 };
 
 struct Weights {
   Buffer live;
   Frozen frozen;
-  Delta delta;  ///< That made the live part, if it came that way.
+  EncodedDelta encoded_delta;  ///< That made the live part, if it came that way.
 };
 
 struct WeightsLayout {

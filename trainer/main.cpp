@@ -1,12 +1,12 @@
 #include <cstdlib>
 #include <thread>
 
-#include "channels/loop.hpp"
+#include "channels/runtime/loop.hpp"
 #include "job/access_options.hpp"
 #include "trainer/builtin/blas_kernels.hpp"
 #include "trainer/builtin/data_record.hpp"
 #include "trainer/builtin/programs.hpp"
-#include "trainer/setup.hpp"
+#include "trainer/runtime/setup.hpp"
 
 #ifdef __SSE__
 #include <xmmintrin.h>

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "tensor/file.hpp"
+#include "tensor/files/file.hpp"
 #include "trust/x509.hpp"
 
 namespace fedring::trust {

@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "diagnostics/error.hpp"
-#include "tensor/file.hpp"
+#include "tensor/files/file.hpp"
 
 namespace fedring::trust {
 namespace {

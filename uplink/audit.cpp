@@ -6,10 +6,10 @@
 #include <set>
 #include <utility>
 
-#include "channels/loop.hpp"
+#include "channels/runtime/loop.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
-#include "roles/events.hpp"
+#include "roles/monitoring/events.hpp"
 
 namespace fedring::uplink {
 namespace {
@@ -49,11 +49,11 @@ Audit::~Audit() {
 
 void Audit::begin(const roles::Upstream& message) {
   Upload next{.what = "first model"};
-  if (const auto* pledge = std::get_if<roles::Pledge>(&message)) {
-    next = {"commit", pledge->basis.round, pledge->serial};
+  if (const auto* begin_commit = std::get_if<roles::BeginCommit>(&message)) {
+    next = {"commit", begin_commit->base_version.round, begin_commit->serial};
   } else if (const auto* commit = std::get_if<roles::Commit>(&message)) {
-    next = {commit->basis.closing ? "evaluation" : "commit", commit->basis.round, commit->serial,
-            commit->summary};
+    next = {commit->base_version.closing ? "evaluation" : "commit", commit->base_version.round,
+            commit->serial, commit->summary};
   }
   if (upload_ && next.serial && upload_->serial == next.serial) {
     upload_->summary = std::move(next.summary);

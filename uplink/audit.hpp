@@ -3,9 +3,9 @@
 #pragma once
 
 #include "job/tensors.hpp"
-#include "roles/messages.hpp"
+#include "roles/protocol/messages.hpp"
+#include "tensor/files/log_file.hpp"
 #include "tensor/hash.hpp"
-#include "tensor/log_file.hpp"
 
 namespace fedring::uplink {
 
@@ -35,7 +35,7 @@ class Audit {
   struct Upload {
     std::string what;
     roles::Round round;
-    roles::Serial serial;
+    roles::CommitSerial serial;
     roles::Summary summary;
     std::uint64_t dense_bytes = 0;
     tensor::Digest dense;

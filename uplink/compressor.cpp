@@ -10,13 +10,12 @@ namespace {
 using tensor::Buffer;
 
 /// `before` is empty for a ring's first commit.
-void compress(const tensor::Slicing& slicing, const Change& change, const Buffer& before,
-              const Buffer& next) {
+void compress(const tensor::Slicing& slicing, const Delta& delta, const Buffer& before, const Buffer& next) {
   for (const tensor::Slice& slice : slicing.live()) {
-    const tensor::In mean = change.mean.bytes().subspan(slice.offset, slice.bytes);
-    const tensor::Out code = change.code.bytes().subspan(slice.code, coded_bytes_of(slice));
+    const tensor::In mean = delta.mean.bytes().subspan(slice.offset, slice.bytes);
+    const tensor::Out encoded = delta.encoded.bytes().subspan(slice.encoded_offset, encoded_bytes_of(slice));
     if (slice.codec == tensor::Codec::raw) {
-      tensor::copy(mean, code.begin());
+      tensor::copy(mean, encoded.begin());
       continue;
     }
     const tensor::Out sum = next.bytes().subspan(slice.wide, wide_bytes_of(slice));
@@ -24,7 +23,7 @@ void compress(const tensor::Slicing& slicing, const Change& change, const Buffer
     if (!before.empty())
       tensor::add_scaled(tensor::wide(slice.dtype), sum, sum, before.bytes().subspan(slice.wide, sum.size()),
                          1);
-    tensor::encode(slice, code, sum);
+    tensor::encode(slice, encoded, sum);
   }
 }
 
@@ -32,19 +31,19 @@ void compress(const tensor::Slicing& slicing, const Change& change, const Buffer
 
 Compressor::Compressor(Site& site) : site_(site) {
   auto slicing = std::make_shared<tensor::Slicing>(site.layout, cutting_of(site.job, 0, 1));
-  const auto is_coded = [](const tensor::Slice& slice) { return slice.codec != tensor::Codec::raw; };
-  if (std::ranges::any_of(slicing->live(), is_coded)) slicing_ = std::move(slicing);
+  const auto is_encoded = [](const tensor::Slice& slice) { return slice.codec != tensor::Codec::raw; };
+  if (std::ranges::any_of(slicing->live(), is_encoded)) slicing_ = std::move(slicing);
 }
 
 void Compressor::prepare(const Buffer& mean, const roles::Payload& residual, const Done& done) {
-  if (!slicing_) return site_.loop.post([done, mean] { done(Change{mean}, {}); });
+  if (!slicing_) return site_.loop.post([done, mean] { done(Delta{mean}, {}); });
   const Buffer on_host = mean.on_device() ? site_.device->staging().take(mean.size()) : mean;
   if (mean.on_device()) site_.copy(on_host, mean, [] {});
-  const Buffer code = site_.host_memory.take(slicing_->code_bytes());
+  const Buffer encoded = site_.host_memory.take(slicing_->encoded_bytes());
   const Buffer before = residual.has_value() ? std::any_cast<Buffer>(residual) : Buffer{};
   const Buffer next = make_room();
-  site_.loop.offload([=, slicing = slicing_] { compress(*slicing, {on_host, code}, before, next); },
-                     [=] { done(Change{mean, code}, next); });
+  site_.loop.offload([=, slicing = slicing_] { compress(*slicing, {on_host, encoded}, before, next); },
+                     [=] { done(Delta{mean, encoded}, next); });
 }
 
 }  // namespace fedring::uplink

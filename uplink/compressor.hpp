@@ -7,9 +7,9 @@
 
 namespace fedring::uplink {
 
-struct Change {
-  tensor::Buffer mean;  ///< In the live layout, on the site's device.
-  tensor::Buffer code;  ///< On the host. It is empty if the mean is to be sent as it is.
+struct Delta {
+  tensor::Buffer mean;     ///< In the live layout, on the site's device.
+  tensor::Buffer encoded;  ///< On the host. It is empty if the mean is to be sent as it is.
   std::shared_ptr<const table::Bundle> rows;  ///< Null if the model has no tables.
 };
 
@@ -17,8 +17,8 @@ class Compressor {
  public:
   explicit Compressor(Site& site);
 
-  /// It is given a `Change` and the next residual, and is never called from within `prepare`.
-  using Done = std::function<void(const roles::Payload& change, const roles::Payload& residual)>;
+  /// It is given a `Delta` and the next residual, and is never called from within `prepare`.
+  using Done = std::function<void(const roles::Payload& delta, const roles::Payload& residual)>;
   void prepare(const tensor::Buffer& mean, const roles::Payload& residual, const Done& done);
 
   /// For a residual, with anything in it.

@@ -4,7 +4,7 @@
 
 namespace fedring::uplink {
 
-using roles::Part;
+using roles::ModelPart;
 using tensor::Buffer;
 using tensor::Slice;
 using tensor::Slicing;
@@ -20,26 +20,26 @@ std::shared_ptr<Downloads::Download> Downloads::begin(std::uint64_t tag, Buffer 
   return download;
 }
 
-void Downloads::announce(std::size_t shard, const Part& part) {
-  if (part.state != Part::State::provisional) parts_.at(shard) = part;
-  if (part.state == Part::State::held) return;
-  if (part.base != 0 && part.base != kept_.hash)
-    throw Garbled("it sends a code for a model that is not here");
+void Downloads::announce(std::size_t shard, const ModelPart& part) {
+  if (part.state != ModelPart::State::provisional) parts_.at(shard) = part;
+  if (part.state == ModelPart::State::held) return;
+  if (part.delta_base != 0 && part.delta_base != kept_.hash)
+    throw ProtocolError("it sends a code for a model that is not here");
   const auto& [live, frozen] = site_.layout;
   if (part.frozen != site_.frozen.hash && (!frozen_ || frozen_->tag != part.frozen))
     frozen_ = begin(part.frozen, site_.host_memory.take(frozen.bytes()), &Slicing::frozen);
-  if (live_ && live_->tag >= part.edition.value) return;
+  if (live_ && live_->tag >= part.candidate.value) return;
   live_.reset();  // Its buffer can then be the one that is taken.
-  live_ = begin(part.edition.value, site_.device->staging().take(live.bytes()), &Slicing::live);
+  live_ = begin(part.candidate.value, site_.device->staging().take(live.bytes()), &Slicing::live);
 
-  if (site_.spectator == nullptr) return;
+  if (site_.observer == nullptr) return;
   missing_.clear();
   for (const tensor::Layout::Entry& entry : live.entries()) missing_.push_back(entry.bytes);
-  site_.spectator->begin_model(part.basis.round, live_->data, missing_.size());
+  site_.observer->begin_model(part.base_version.round, live_->data, missing_.size());
 }
 
 std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, std::uint64_t tag,
-                                                            const Slice& slice, bool coded,
+                                                            const Slice& slice, bool is_encoded,
                                                             const channels::Callback& completed) {
   const bool is_frozen = slice.kind == Kind::frozen;
   const Slicing& slicing = slicings_.at(shard);
@@ -47,14 +47,15 @@ std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, s
   const std::shared_ptr<Download> download = is_frozen ? frozen_ : live_;
   if (!download || (!is_frozen && download->tag != tag) || download->by_shard[shard].has(index))
     return std::nullopt;
-  if (coded && kept_.hash == 0) throw Garbled("it sends a code, and no model is here");
-  if (coded && download->code.empty()) download->code = site_.host_memory.take(code_bytes());
+  if (is_encoded && kept_.hash == 0) throw ProtocolError("it sends a code, and no model is here");
+  if (is_encoded && download->encoded.empty()) download->encoded = site_.host_memory.take(encoded_bytes());
   const Buffer numbers = download->data.slice(slice.offset, slice.bytes);
-  const Buffer place = coded ? download->code.slice(slice.code, coded_bytes_of(slice)) : numbers;
+  const Buffer place =
+      is_encoded ? download->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice)) : numbers;
   const auto landed = [=, this, &slice, before = kept_.live](const channels::Callback& next) {
-    if (coded)
+    if (is_encoded)
       add_decoded(slice, numbers.bytes(), before.slice(slice.offset, slice.bytes).bytes(), place.bytes());
-    if (!coded && slice.codec != tensor::Codec::raw) download->all_coded = false;
+    if (!is_encoded && slice.codec != tensor::Codec::raw) download->all_encoded = false;
     download->by_shard[shard].add(index);
     if (download == live_) note_arrival(slice);
     if (download == frozen_ && download->whole())
@@ -65,11 +66,11 @@ std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, s
   return {{place, landed}};
 }
 
-std::uint64_t Downloads::code_bytes() const {
+std::uint64_t Downloads::encoded_bytes() const {
   std::uint64_t end = 0;
   for (const Slicing& slicing : slicings_) {
     if (!slicing.live().empty())
-      end = std::max(end, slicing.live().back().code + coded_bytes_of(slicing.live().back()));
+      end = std::max(end, slicing.live().back().encoded_offset + encoded_bytes_of(slicing.live().back()));
   }
   return end;
 }
@@ -77,28 +78,29 @@ std::uint64_t Downloads::code_bytes() const {
 void Downloads::note_arrival(const Slice& slice) {
   if (missing_.empty()) return;
   if (missing_[slice.entry] -= slice.bytes; missing_[slice.entry] == 0)
-    site_.spectator->note_arrival(slice.entry);
+    site_.observer->note_arrival(slice.entry);
 }
 
-Downloads::State Downloads::state_of(const roles::Basis& basis) const {
+Downloads::State Downloads::state_of(const roles::BaseVersion& base_version) const {
   std::size_t held = 0;
-  for (const std::optional<Part>& part : parts_) {
-    if (!part || part->basis != basis) return State::awaited;
-    held += part->state == Part::State::held ? 1 : 0;
+  for (const std::optional<ModelPart>& part : parts_) {
+    if (!part || part->base_version != base_version) return State::awaited;
+    held += part->state == ModelPart::State::held ? 1 : 0;
   }
   if (held > 0) return held == shards() ? State::held : State::disputed;
-  const Part& part = parts_.front().value();
+  const ModelPart& part = parts_.front().value();
   const bool whole =
-      live_ && live_->tag == part.edition.value && live_->whole() && site_.frozen.hash == part.frozen;
+      live_ && live_->tag == part.candidate.value && live_->whole() && site_.frozen.hash == part.frozen;
   return whole ? State::whole : State::awaited;
 }
 
-tensor::Weights Downloads::take(const roles::Basis& basis) {
+tensor::Weights Downloads::take(const roles::BaseVersion& base_version) {
   const std::shared_ptr<Download> download = std::exchange(live_, nullptr);
-  if (site_.spectator != nullptr) site_.spectator->confirm(basis, download->data);
+  if (site_.observer != nullptr) site_.observer->confirm(base_version, download->data);
   tensor::Weights model{download->data, site_.frozen};
-  if (download->all_coded && !download->code.empty()) model.delta = {download->code, kept_.hash};
-  if (site_.job.compression != job::Compression::none) kept_ = {download->data, basis.model_hash};
+  if (download->all_encoded && !download->encoded.empty())
+    model.encoded_delta = {download->encoded, kept_.hash};
+  if (site_.job.compression != job::Compression::none) kept_ = {download->data, base_version.model_hash};
   return model;
 }
 

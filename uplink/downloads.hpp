@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "channels/slice_link.hpp"
+#include "channels/framing/slice_link.hpp"
 #include "uplink/site.hpp"
 
 namespace fedring::uplink {
@@ -26,15 +26,15 @@ class Downloads {
 
   /// For new connections.
   void forget_parts() { parts_.assign(shards(), {}); }
-  void announce(std::size_t shard, const roles::Part& part);
+  void announce(std::size_t shard, const roles::ModelPart& part);
   /// Nothing if the slice is not wanted. `completed` is called if it is the last of its download.
   std::optional<channels::SliceLink::Landing> land(std::size_t shard, std::uint64_t tag,
-                                                   const tensor::Slice& slice, bool coded,
+                                                   const tensor::Slice& slice, bool is_encoded,
                                                    const channels::Callback& completed);
 
-  [[nodiscard]] State state_of(const roles::Basis& basis) const;
+  [[nodiscard]] State state_of(const roles::BaseVersion& base_version) const;
   /// On the host, once it is whole.
-  tensor::Weights take(const roles::Basis& basis);
+  tensor::Weights take(const roles::BaseVersion& base_version);
   /// The hash of the last that was taken, if the next can come as a code.
   [[nodiscard]] std::uint64_t kept() const { return kept_.hash; }
 
@@ -46,8 +46,8 @@ class Downloads {
     std::uint64_t tag = 0;
     tensor::Buffer data;
     std::vector<tensor::Arrivals> by_shard;
-    tensor::Buffer code;
-    bool all_coded = true;
+    tensor::Buffer encoded;
+    bool all_encoded = true;
 
     [[nodiscard]] bool whole() const { return std::ranges::all_of(by_shard, &tensor::Arrivals::whole); }
   };
@@ -59,11 +59,11 @@ class Downloads {
 
   [[nodiscard]] std::shared_ptr<Download> begin(std::uint64_t tag, tensor::Buffer data, Slices slices) const;
   void note_arrival(const tensor::Slice& slice);
-  [[nodiscard]] std::uint64_t code_bytes() const;
+  [[nodiscard]] std::uint64_t encoded_bytes() const;
 
   Site& site_;
   std::vector<tensor::Slicing> slicings_;
-  std::vector<std::optional<roles::Part>> parts_;  // The last from each shard that was not provisional.
+  std::vector<std::optional<roles::ModelPart>> parts_;  // The last from each shard that was not provisional.
   std::shared_ptr<Download> live_;
   std::shared_ptr<Download> frozen_;
   Kept kept_;

@@ -1,6 +1,6 @@
 #include "uplink/notices.hpp"
 
-#include "roles/wire.hpp"
+#include "roles/protocol/wire.hpp"
 
 namespace fedring::uplink {
 
@@ -8,10 +8,10 @@ roles::Notice Notices::read(const channels::Mqtt::Message& message) {
   try {
     auto notice = roles::decode<roles::Notice>(message.payload);
     if (!std::holds_alternative<roles::Ending>(notice)) message.require_live();
-    const auto* beacon = std::get_if<roles::Beacon>(&notice);
-    if (beacon == nullptr || beacon->state != roles::Beacon::State::serving) return notice;
-    if (beacon->tls && !has_kit_) refuse("it takes only TLS; give this process its kit with --kit");
-    if (!beacon->tls && has_kit_)
+    const auto* heartbeat = std::get_if<roles::AggregatorHeartbeat>(&notice);
+    if (heartbeat == nullptr || heartbeat->state != roles::AggregatorHeartbeat::State::serving) return notice;
+    if (heartbeat->tls && !has_kit_) refuse("it takes only TLS; give this process its kit with --kit");
+    if (!heartbeat->tls && has_kit_)
       refuse("it has no kit, and this process has one; give it its own with --kit");
     has_heard_one_ = true;
     return notice;
@@ -22,7 +22,7 @@ roles::Notice Notices::read(const channels::Mqtt::Message& message) {
 }
 
 void Notices::refuse(const std::string& cause) const {
-  if (has_heard_one_) throw Garbled(cause);
+  if (has_heard_one_) throw ProtocolError(cause);
   throw InputError("cannot work with the aggregator: " + cause);
 }
 

@@ -1,8 +1,8 @@
 // Reads what an aggregator says through the broker, and refuses one that this process cannot work with.
 #pragma once
 
-#include "channels/mqtt.hpp"
-#include "roles/messages.hpp"
+#include "channels/mqtt/mqtt.hpp"
+#include "roles/protocol/messages.hpp"
 
 namespace fedring::uplink {
 
@@ -10,8 +10,8 @@ class Notices {
  public:
   explicit Notices(const channels::Network& network) : has_kit_(network.holder().has_value()) {}
 
-  /// Throws Garbled. An aggregator of another protocol, or that differs in having a kit, is an InputError,
-  /// unless one that fits has been heard.
+  /// Throws ProtocolError. An aggregator of another protocol, or that differs in having a kit, is an
+  /// InputError, unless one that fits has been heard.
   roles::Notice read(const channels::Mqtt::Message& message);
 
  private:

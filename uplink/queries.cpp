@@ -4,7 +4,7 @@
 
 namespace fedring::uplink {
 
-roles::Serial Queries::open(std::size_t shards, Done done) {
+roles::QuerySerial Queries::open(std::size_t shards, Done done) {
   pending_[last_ = last_.next()] = {std::vector<std::optional<Reply>>(shards), std::move(done)};
   return last_;
 }
@@ -12,7 +12,8 @@ roles::Serial Queries::open(std::size_t shards, Done done) {
 void Queries::hear(std::size_t shard, const roles::Answer& answer,
                    const channels::SliceLink::Attachment& rows) {
   const auto found = pending_.find(answer.serial);
-  if (found == pending_.end() || found->second.replies[shard]) throw Garbled("it answers what was not asked");
+  if (found == pending_.end() || found->second.replies[shard])
+    throw ProtocolError("it answers what was not asked");
   Pending& pending = found->second;
   pending.replies[shard] = {answer.partitions, rows};
   pending.current = pending.current && answer.current;

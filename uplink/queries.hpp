@@ -4,8 +4,8 @@
 
 #include <map>
 
-#include "channels/slice_link.hpp"
-#include "roles/messages.hpp"
+#include "channels/framing/slice_link.hpp"
+#include "roles/protocol/messages.hpp"
 
 namespace fedring::uplink {
 
@@ -27,8 +27,8 @@ class Queries {
 
   explicit Queries(channels::Loop& loop) : loop_(loop) {}
 
-  roles::Serial open(std::size_t shards, Done done);
-  /// Throws Garbled if it is not awaited.
+  roles::QuerySerial open(std::size_t shards, Done done);
+  /// Throws ProtocolError if it is not awaited.
   void hear(std::size_t shard, const roles::Answer& answer, const channels::SliceLink::Attachment& rows);
   void fail_all();
 
@@ -40,8 +40,8 @@ class Queries {
   };
 
   channels::Loop& loop_;
-  roles::Serial last_;
-  std::map<roles::Serial, Pending> pending_;
+  roles::QuerySerial last_;
+  std::map<roles::QuerySerial, Pending> pending_;
 };
 
 }  // namespace fedring::uplink

@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "diagnostics/format_version.hpp"
-#include "tensor/file.hpp"
+#include "tensor/files/file.hpp"
 
 namespace fedring::uplink {
 namespace {

@@ -12,7 +12,7 @@
 #include <functional>
 #include <optional>
 
-#include "roles/basics.hpp"
+#include "roles/protocol/basics.hpp"
 
 namespace fedring::uplink {
 

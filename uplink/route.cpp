@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "channels/braid.hpp"
+#include "channels/stream/parallel_streams.hpp"
 #include "diagnostics/log.hpp"
 #include "job/tier.hpp"
-#include "roles/topics.hpp"
+#include "roles/protocol/topics.hpp"
 
 namespace fedring::uplink {
 
@@ -20,8 +20,9 @@ Route::Route(channels::Loop& loop, Origin origin) : loop_(loop), origin_(std::mo
 }
 
 void Route::begin_attempt() {
-  braids_ = !std::exchange(braids_in_doubt_, false);
-  if (!braids_) log::info("trying one connection to each shard, as the attempt with braids has failed");
+  uses_parallel_ = !std::exchange(parallel_in_doubt_, false);
+  if (!uses_parallel_)
+    log::info("trying one connection to each shard, as the attempt with parallel streams has failed");
 }
 
 std::shared_ptr<channels::Stream> Route::dial(std::size_t shard, const std::string& address) {
@@ -32,13 +33,13 @@ std::shared_ptr<channels::Stream> Route::dial(std::size_t shard, const std::stri
   }
   const job::Address target = job::parse_address(address);
   // Steps leave a connection no rest, and each further backlog would hold up their urgent slices.
-  if (job.steps || !braids_) return network.dial_aggregator(loop_, target, above_, patience);
-  const auto strand = [this, target](channels::Reached reached) {
+  if (job.steps || !uses_parallel_) return network.dial_aggregator(loop_, target, above_, patience);
+  const auto substream = [this, target](channels::Reached reached) {
     return origin_.network.dial_aggregator(loop_, target, above_, origin_.patience, std::move(reached));
   };
-  return channels::dial_braid(loop_, strand,
-                              {channels::job_tag(job.name), 0, static_cast<std::uint16_t>(shard)}, patience,
-                              [this] { braids_in_doubt_ = true; });
+  return channels::dial_parallel(loop_, substream,
+                                 {channels::job_tag(job.name), 0, static_cast<std::uint16_t>(shard)},
+                                 patience, [this] { parallel_in_doubt_ = true; });
 }
 
 }  // namespace fedring::uplink

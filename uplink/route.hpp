@@ -1,7 +1,7 @@
 // A committer's way to its aggregator's shards: connections of their own, or tunnels through the broker.
 #pragma once
 
-#include "channels/tunnel.hpp"
+#include "channels/mqtt/tunnel.hpp"
 
 namespace fedring::uplink {
 
@@ -23,15 +23,15 @@ class Route {
   /// none: something on the way may allow only so many connections.
   void begin_attempt();
   /// All shards have answered.
-  void confirm_attempt() { braids_in_doubt_ = false; }
+  void confirm_attempt() { parallel_in_doubt_ = false; }
 
  private:
   channels::Loop& loop_;
   Origin origin_;
   std::string above_;  // The aggregator's realm.
   std::optional<channels::Tunnels> tunnels_;
-  bool braids_ = true;
-  bool braids_in_doubt_ = false;
+  bool uses_parallel_ = true;
+  bool parallel_in_doubt_ = false;
 };
 
 }  // namespace fedring::uplink

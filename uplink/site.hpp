@@ -4,8 +4,8 @@
 
 #include <functional>
 
-#include "channels/port.hpp"
-#include "roles/trainer_io.hpp"
+#include "channels/framing/port.hpp"
+#include "roles/trainer/io.hpp"
 #include "tensor/device.hpp"
 #include "tensor/slices.hpp"
 
@@ -15,13 +15,13 @@ namespace fedring::uplink {
 tensor::Cutting cutting_of(const job::Job& job, std::size_t shard, std::size_t shards);
 
 /// Follows a model as it is downloaded, while it may yet be withdrawn.
-class Spectator {
+class DownloadObserver {
  public:
-  virtual ~Spectator() = default;
+  virtual ~DownloadObserver() = default;
   virtual void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) = 0;
   /// That live tensor of it is whole.
   virtual void note_arrival(std::size_t entry) = 0;
-  virtual void confirm(const roles::Basis& basis, const tensor::Buffer& live) = 0;
+  virtual void confirm(const roles::BaseVersion& base_version, const tensor::Buffer& live) = 0;
 };
 
 struct Site {
@@ -34,7 +34,7 @@ struct Site {
   std::function<void(const roles::trainer::Input&)> feed;
   /// The trainer's own at first, and the job's from its first model on.
   tensor::Frozen frozen;
-  Spectator* spectator = nullptr;
+  DownloadObserver* observer = nullptr;
   tensor::Pool host_memory;  ///< For frozen tensors, optimiser state, codes and residuals.
   std::shared_ptr<tensor::Engine> engine = device->engine();  ///< Only the loop's offloaded work uses it.
 

@@ -6,10 +6,10 @@
 #include <charconv>
 #include <utility>
 
-#include "channels/random_word.hpp"
+#include "channels/runtime/random_word.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/format_version.hpp"
-#include "tensor/file.hpp"
+#include "tensor/files/file.hpp"
 #include "tensor/hash.hpp"
 #include "uplink/rewinds.hpp"
 
@@ -26,7 +26,7 @@ constexpr std::string_view round_prefix = "round-";
 constexpr std::string_view draft_prefix = "draft-";
 
 struct Header {
-  struct Part {
+  struct ModelPart {
     std::uint64_t bytes = 0;
     std::uint64_t hash = 0;
   };
@@ -37,7 +37,7 @@ struct Header {
   std::uint64_t round = 0;
   std::uint64_t mark = 0;
   std::uint64_t part_count = 0;
-  std::array<Part, 8> parts{};
+  std::array<ModelPart, 8> parts{};
   std::uint64_t hash = 0;  // Of all that is before it.
 
   [[nodiscard]] std::uint64_t own_hash() const {

@@ -9,7 +9,7 @@
 
 #include <filesystem>
 
-#include "roles/retention.hpp"
+#include "roles/trainer/retention.hpp"
 #include "tensor/buffer.hpp"
 
 namespace fedring::uplink {

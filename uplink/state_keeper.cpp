@@ -21,7 +21,7 @@ void keep(StateFiles& files, const SavedRounds& needed, const Retain& retain) {
   }
   files.retain(needed);
   files.follow(retain.checkpoints);
-  if (retain.basis.closing) files.remove_draft();
+  if (retain.base_version.closing) files.remove_draft();
 }
 
 void nothing() {}
@@ -40,11 +40,11 @@ StateKeeper::StateKeeper(channels::Loop& loop, const std::filesystem::path& out,
       flushes_each_(!job.steps),
       first_(std::move(first)),
       feed_(std::move(feed)),
-      states_{{state_folder(out, id), "state"}, channels::Sideline(loop)},
-      residuals_{{state_folder(out, id), "residual"}, channels::Sideline(loop)} {}
+      states_{{state_folder(out, id), "state"}, channels::WorkerThread(loop)},
+      residuals_{{state_folder(out, id), "residual"}, channels::WorkerThread(loop)} {}
 
 void StateKeeper::perform(const Restore& restore) {
-  const auto restored = std::make_shared<Restored>(Restored{restore.basis});
+  const auto restored = std::make_shared<Restored>(Restored{restore.base_version});
   const auto read_state = [this, restore, restored, first = std::exchange(first_, {})] {
     if (has_state_) restore_state(restore, first, *restored);
   };
@@ -57,25 +57,25 @@ void StateKeeper::perform(const Restore& restore) {
 
 // The first state is saved as that of round 0, for a job that goes back behind this trainer's first round.
 void StateKeeper::restore_state(const Restore& restore, const Parts& first, Restored& restored) {
-  const roles::Basis& basis = restore.basis;
+  const roles::BaseVersion& base_version = restore.base_version;
   states_.files.follow(restore.checkpoints);
   if (states_.files.rounds().empty()) {
-    if (basis.round.value > 1) {
+    if (base_version.round.value > 1) {
       log::warning(
           "{}: {} has no saved state, so this trainer's own state starts afresh in round {}. If it has "
           "trained in this job before, stop it and set --out or FEDRING_OUT as it was",
-          id_, states_.files.path_of({}).parent_path().string(), basis.round.value);
+          id_, states_.files.path_of({}).parent_path().string(), base_version.round.value);
     }
-    return states_.files.write({basis.run, {}, 0, first});
+    return states_.files.write({base_version.run, {}, 0, first});
   }
-  const roles::Round round =
-      newest_up_to(states_.files.rounds(), basis.round.previous()).value_or(*states_.files.rounds().begin());
-  SavedState state = states_.files.read(round, basis.run);
-  if (round >= basis.round) {
+  const roles::Round round = newest_up_to(states_.files.rounds(), base_version.round.previous())
+                                 .value_or(*states_.files.rounds().begin());
+  SavedState state = states_.files.read(round, base_version.run);
+  if (round >= base_version.round) {
     throw InputError(
         fmt::format("{}: this saved state is of round {}, and the job goes on after round {}. Put back the "
                     "state of that time, or remove this one to go on without it",
-                    states_.files.path_of(round).string(), round.value, basis.round.previous().value));
+                    states_.files.path_of(round).string(), round.value, base_version.round.previous().value));
   }
   log::info("{}: going on from {}", id_, states_.files.path_of(round).string());
   const Buffer shared = state.parts.empty() ? Buffer() : state.parts.front();
@@ -90,14 +90,14 @@ void StateKeeper::restore_residual(const Restore& restore, Restored& restored) {
   // A file that is not needed is about to be removed, which must not happen to that of another run.
   if (!round && has_state_) return;
   const SavedState state =
-      residuals_.files.read(round.value_or(*residuals_.files.rounds().begin()), restore.basis.run);
+      residuals_.files.read(round.value_or(*residuals_.files.rounds().begin()), restore.base_version.run);
   if (!round) return;
   restored.residual = state.parts.at(0);
-  restored.residual_stamp = {round->value, {state.mark}};
+  restored.residual_version = {*round, {state.mark}};
 }
 
 void StateKeeper::perform(const Retain& retain) {
-  basis_ = retain.basis;
+  base_version_ = retain.base_version;
   const auto keep_states = [&files = states_.files, retain] {
     keep(files, needed_states(files.rounds(), retain), retain);
   };
@@ -110,18 +110,21 @@ void StateKeeper::perform(const Retain& retain) {
 
 void StateKeeper::perform(const SaveResidual& save) {
   write(residuals_,
-        {basis_.run, {save.stamp.count}, save.stamp.view.value, {std::any_cast<Buffer>(save.residual)}},
+        {base_version_.run,
+         save.version.round,
+         save.version.view.value,
+         {std::any_cast<Buffer>(save.residual)}},
         ResidualSaved{save.serial});
 }
 
-void StateKeeper::save(const roles::Basis& basis, Parts parts, Trained trained) {
-  if (basis.closing) {  // The process may end once it has committed, so the last clean-up comes first.
+void StateKeeper::save(const roles::BaseVersion& base_version, Parts parts, Trained trained) {
+  if (base_version.closing) {  // The process may end once it has committed, so the last clean-up comes first.
     return states_.worker.offload(nothing, [this, trained] {
       residuals_.worker.offload(nothing, [this, trained] { feed_(trained); });
     });
   }
-  if (!has_state_ || !is_worth_saving(basis, basis_)) return feed_(trained);
-  SavedState state{basis.run, basis.round, trained.state.stamp.steps, std::move(parts)};
+  if (!has_state_ || !is_worth_saving(base_version, base_version_)) return feed_(trained);
+  SavedState state{base_version.run, base_version.round, trained.state.stamp.steps, std::move(parts)};
   write(states_, std::move(state), std::move(trained));
 }
 

@@ -6,7 +6,7 @@
 // whose process is killed. Flushing the file to the disk overlaps the rest of the round.
 #pragma once
 
-#include "channels/loop.hpp"
+#include "channels/runtime/loop.hpp"
 #include "uplink/state_files.hpp"
 
 namespace fedring::uplink {
@@ -26,14 +26,14 @@ class StateKeeper {
   void perform(const roles::trainer::Restore& restore);
   void perform(const roles::trainer::Retain& retain);
   void perform(const roles::trainer::SaveResidual& save);
-  /// Saves the program's state after the round of `basis`, and then gives `trained` to the machine.
-  void save(const roles::Basis& basis, Parts parts, roles::trainer::Trained trained);
+  /// Saves the program's state after the round of `base_version`, and then gives `trained` to the machine.
+  void save(const roles::BaseVersion& base_version, Parts parts, roles::trainer::Trained trained);
 
  private:
   /// Files with the one thread that works on them, so that no commit waits for the flush of another kind.
   struct Store {
     StateFiles files;
-    channels::Sideline worker;
+    channels::WorkerThread worker;
   };
 
   void restore_state(const roles::trainer::Restore& restore, const Parts& first,
@@ -47,7 +47,7 @@ class StateKeeper {
   bool flushes_each_;  // Steps are too short for that, so their states are flushed only for checkpoints.
   Parts first_;
   Feed feed_;
-  roles::Basis basis_;
+  roles::BaseVersion base_version_;
   Store states_;
   Store residuals_;
 };

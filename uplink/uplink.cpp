@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "channels/port.hpp"
-#include "roles/wire.hpp"
+#include "channels/framing/port.hpp"
+#include "roles/protocol/wire.hpp"
 
 namespace fedring::uplink {
 
@@ -28,13 +28,13 @@ void Uplink::dial(const roles::trainer::Dial& dial) {
   downloads_->forget_parts();
   dial_ = dial;
   route_.begin_attempt();
-  lanes_.resize(dial.shards.size());
+  connections_.resize(dial.shards.size());
 }
 
 void Uplink::disconnect() {
   end_upload();
-  lanes_.clear();
-  connected_.cut();
+  connections_.clear();
+  connected_.cancel();
   queries_.fail_all();
   held_back_.clear();
   handing_over_ = false;
@@ -61,12 +61,12 @@ void Uplink::connect(std::size_t shard) {
   hello.kept = downloads.kept();
   hello.downloads = downloads.unfinished(shard);
   if (!hello.downloads.empty()) hello.slices_moved = downloads.slices_moved();
-  for (const Lane& other : lanes_) {
-    if (other.greeting && other.greeting->upload)
-      hello.slices_moved = hello.slices_moved.value_or(0) + other.greeting->upload->slices;
+  for (const Connection& other : connections_) {
+    if (other.hello_reply && other.hello_reply->upload)
+      hello.slices_moved = hello.slices_moved.value_or(0) + other.hello_reply->upload->slices;
   }
   link.send_message(roles::encode(roles::Upstream(hello)));
-  if (!ranks_.empty()) link.send_message(roles::encode(roles::Upstream(roles::Ranking{ranks_})));
+  if (!priorities_.empty()) link.send_message(roles::encode(roles::Upstream(roles::Priorities{priorities_})));
   link.send_heartbeats(site_.loop, site_.job.failure_timeout);
   link.expect_heartbeats(site_.loop, site_.job.failure_timeout);
 
@@ -74,98 +74,103 @@ void Uplink::connect(std::size_t shard) {
       .message = [this, shard](
                      std::string_view text,
                      const auto& rows) { hear(shard, roles::decode<roles::Downstream>(text), rows); },
-      .slice = [this, shard, &downloads](
-                   std::uint64_t tag, const Slice& slice,
-                   bool coded) { return downloads.land(shard, tag, slice, coded, [this] { pass_on(); }); },
+      .slice =
+          [this, shard, &downloads](std::uint64_t tag, const Slice& slice, bool is_encoded) {
+            return downloads.land(shard, tag, slice, is_encoded, [this] { pass_on(); });
+          },
       .failed =
           [this, shard](const std::string& cause, bool garbage) {
             if (garbage) channels::log_dropped(dial_.shards[shard], cause);
             fail(shard, cause);
           }};
-  lanes_[shard].link.emplace(std::move(link), downloads.slicing(shard), std::move(handlers));
+  connections_[shard].link.emplace(std::move(link), downloads.slicing(shard), std::move(handlers));
 }
 
 void Uplink::say(const roles::Upstream& message) {
   const std::string text = roles::encode(message);
-  for (Lane& lane : lanes_) {
-    if (lane.link) lane.link->say(text);
+  for (Connection& connection : connections_) {
+    if (connection.link) connection.link->say(text);
   }
 }
 
-void Uplink::rank(std::vector<std::uint64_t> ranks) {
-  ranks_ = std::move(ranks);
-  say(roles::Ranking{ranks_});
+void Uplink::set_priorities(std::vector<std::uint64_t> priorities) {
+  priorities_ = std::move(priorities);
+  say(roles::Priorities{priorities_});
 }
 
 // Shard 0 is dialled once all others have answered, so the lead can tell who does not reach them all.
 void Uplink::tell(const roles::trainer::Tell& tell) {
   if (const auto* hello = std::get_if<roles::Hello>(&tell.message)) {
     hello_ = *hello;
-    for (std::size_t shard = lanes_.size() == 1 ? 0 : 1; shard < lanes_.size(); ++shard) connect(shard);
+    for (std::size_t shard = connections_.size() == 1 ? 0 : 1; shard < connections_.size(); ++shard)
+      connect(shard);
     return;
   }
-  roles::Serial serial;
-  if (const auto* pledge = std::get_if<roles::Pledge>(&tell.message)) serial = pledge->serial;
+  roles::CommitSerial serial;
+  if (const auto* begin_commit = std::get_if<roles::BeginCommit>(&tell.message))
+    serial = begin_commit->serial;
   if (const auto* commit = std::get_if<roles::Commit>(&tell.message)) serial = commit->serial;
   const bool is_new = serial != serial_;
   if (is_new) end_upload();
   audit_.begin(tell.message);
   say(tell.message);
   if (is_new) upload(serial, tell.tensors);
-  if (const auto* change = std::any_cast<Change>(&tell.tensors); change != nullptr && change->rows)
-    send_rows(serial, change->rows);
+  if (const auto* delta = std::any_cast<Delta>(&tell.tensors); delta != nullptr && delta->rows)
+    send_rows(serial, delta->rows);
 }
 
-void Uplink::send_rows(roles::Serial serial, const std::shared_ptr<const table::Bundle>& rows) {
+void Uplink::send_rows(roles::CommitSerial serial, const std::shared_ptr<const table::Bundle>& rows) {
   const auto parts = std::make_shared<std::vector<Buffer>>();
   const auto send_parts = [this, parts, serial] {
-    for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
+    for (std::size_t shard = 0; shard < connections_.size(); ++shard) {
       audit_.add_rows((*parts)[shard].bytes());
-      lanes_[shard].link.value().say(roles::encode(roles::Upstream(roles::Touched{serial})), (*parts)[shard]);
+      connections_[shard].link.value().say(roles::encode(roles::Upstream(roles::RowUpdate{serial})),
+                                           (*parts)[shard]);
     }
   };
   site_.loop.offload(
-      [parts, rows, shards = lanes_.size()] { *parts = table::encode_for_shards(*rows, shards); },
-      uploading_.guard(send_parts));
+      [parts, rows, shards = connections_.size()] { *parts = table::encode_for_shards(*rows, shards); },
+      uploading_.wrap(send_parts));
 }
 
 void Uplink::ask(std::vector<Question> questions, Queries::Done done) {
-  if (questions.size() != lanes_.size() || !lanes_.front().greeting)
+  if (questions.size() != connections_.size() || !connections_.front().hello_reply)
     return site_.loop.post([done = std::move(done)] { done({}); });
-  const roles::Serial serial = queries_.open(lanes_.size(), std::move(done));
-  for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
+  const roles::QuerySerial serial = queries_.open(connections_.size(), std::move(done));
+  for (std::size_t shard = 0; shard < connections_.size(); ++shard) {
     auto& [query, keys] = questions[shard];
     query.serial = serial;
-    audit_.note_keys(query.basis.round, keys.bytes());
-    lanes_[shard].link.value().say(roles::encode(roles::Upstream(query)), keys);
+    audit_.note_keys(query.base_version.round, keys.bytes());
+    connections_[shard].link.value().say(roles::encode(roles::Upstream(query)), keys);
   }
 }
 
-void Uplink::upload(roles::Serial serial, const roles::Payload& tensors) {
+void Uplink::upload(roles::CommitSerial serial, const roles::Payload& tensors) {
   serial_ = serial;
   if (!tensors.has_value()) return;
-  const auto* change = std::any_cast<Change>(&tensors);
-  if (change != nullptr && !change->code.empty()) {
-    for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
+  const auto* delta = std::any_cast<Delta>(&tensors);
+  if (delta != nullptr && !delta->encoded.empty()) {
+    for (std::size_t shard = 0; shard < connections_.size(); ++shard) {
       for (const Slice& slice : downloads_.value().slicing(shard).live())
-        send(shard, slice, change->code, true);
+        send(shard, slice, delta->encoded, true);
     }
     return;
   }
-  const auto* seed = std::any_cast<tensor::Weights>(&tensors);
-  const auto* pledged = std::any_cast<std::shared_ptr<Outgoing>>(&tensors);
+  const auto* initial_weights = std::any_cast<tensor::Weights>(&tensors);
+  const auto* begun = std::any_cast<std::shared_ptr<Outgoing>>(&tensors);
   const std::shared_ptr<Outgoing> outgoing =
-      pledged != nullptr ? *pledged
-                         : bring_to_host(seed != nullptr ? seed->live : std::any_cast<Change>(tensors).mean);
-  outgoing->watch(uploading_.guard([this](const Buffer& data, std::uint64_t offset, std::uint64_t bytes) {
-    for (std::size_t shard = 0; shard < lanes_.size(); ++shard) {
+      begun != nullptr ? *begun
+                       : bring_to_host(initial_weights != nullptr ? initial_weights->live
+                                                                  : std::any_cast<Delta>(tensors).mean);
+  outgoing->watch(uploading_.wrap([this](const Buffer& data, std::uint64_t offset, std::uint64_t bytes) {
+    for (std::size_t shard = 0; shard < connections_.size(); ++shard) {
       for (const Slice& slice : downloads_.value().slicing(shard).ending_in(offset, bytes))
         send(shard, slice, data);
     }
   }));
-  for (std::size_t shard = 0; seed != nullptr && shard < lanes_.size(); ++shard) {
+  for (std::size_t shard = 0; initial_weights != nullptr && shard < connections_.size(); ++shard) {
     for (const Slice& slice : downloads_.value().slicing(shard).frozen())
-      send(shard, slice, seed->frozen.data);
+      send(shard, slice, initial_weights->frozen.data);
   }
 }
 
@@ -181,45 +186,47 @@ std::shared_ptr<Outgoing> Uplink::bring_to_host(const Buffer& live) {
   return outgoing;
 }
 
-void Uplink::send(std::size_t shard, const Slice& slice, const Buffer& data, bool coded) {
-  auto& [link, greeting] = lanes_[shard];
+void Uplink::send(std::size_t shard, const Slice& slice, const Buffer& data, bool is_encoded) {
+  auto& [link, hello_reply] = connections_[shard];
   const std::uint64_t tag = serial_.value().value;
-  const std::optional<roles::Unfinished>& there = greeting.value().upload;
+  const std::optional<roles::Unfinished>& there = hello_reply.value().upload;
   if (there && there->tag == tag && downloads_.value().slicing(shard).index_of(slice) < there->slices) return;
-  const bool ranked = !ranks_.empty() && slice.kind != Kind::frozen;
-  const Buffer bytes =
-      coded ? data.slice(slice.code, coded_bytes_of(slice)) : data.slice(slice.offset, slice.bytes);
-  const std::uint64_t offset = coded ? slice.code : downloads_.value().slicing(shard).address_of(slice);
-  link.value().send(tag, slice, bytes, ranked ? ranks_[slice.entry] : 0, coded,
+  const bool has_priority = !priorities_.empty() && slice.kind != Kind::frozen;
+  const Buffer bytes = is_encoded ? data.slice(slice.encoded_offset, encoded_bytes_of(slice))
+                                  : data.slice(slice.offset, slice.bytes);
+  const std::uint64_t offset =
+      is_encoded ? slice.encoded_offset : downloads_.value().slicing(shard).address_of(slice);
+  link.value().send(tag, slice, bytes, has_priority ? priorities_[slice.entry] : 0, is_encoded,
                     [this, offset, bytes] { audit_.add_slice(offset, bytes.bytes()); });
 }
 
 void Uplink::end_upload(bool received) {
-  uploading_.cut();
-  const std::optional<roles::Serial> serial = std::exchange(serial_, std::nullopt);
-  for (Lane& lane : lanes_) {
-    if (serial && lane.link) lane.link->withdraw(serial->value);
+  uploading_.cancel();
+  const std::optional<roles::CommitSerial> serial = std::exchange(serial_, std::nullopt);
+  for (Connection& connection : connections_) {
+    if (serial && connection.link) connection.link->withdraw(serial->value);
   }
   audit_.end(received);
 }
 
 void Uplink::hear(std::size_t shard, const roles::Downstream& message,
                   const channels::SliceLink::Attachment& rows) {
-  const auto* greeting = std::get_if<roles::Greeting>(&message);
-  if (lanes_[shard].greeting.has_value() == (greeting != nullptr))
-    throw Garbled("it is to greet first, and once");
-  if (greeting != nullptr) {
-    lanes_[shard].greeting = *greeting;
+  const auto* hello_reply = std::get_if<roles::HelloReply>(&message);
+  if (connections_[shard].hello_reply.has_value() == (hello_reply != nullptr))
+    throw ProtocolError("it is to greet first, and once");
+  if (hello_reply != nullptr) {
+    connections_[shard].hello_reply = *hello_reply;
     if (shard == 0) route_.confirm_attempt();
-    const auto has_greeted = [](const Lane& lane) { return lane.greeting.has_value(); };
-    if (shard > 0 && std::all_of(std::next(lanes_.begin()), lanes_.end(), has_greeted)) connect(0);
+    const auto has_greeted = [](const Connection& connection) { return connection.hello_reply.has_value(); };
+    if (shard > 0 && std::all_of(std::next(connections_.begin()), connections_.end(), has_greeted))
+      connect(0);
     return;
   }
   if (const auto* answer = std::get_if<roles::Answer>(&message)) return queries_.hear(shard, *answer, rows);
-  if (const auto* part = std::get_if<roles::Part>(&message)) {
+  if (const auto* part = std::get_if<roles::ModelPart>(&message)) {
     downloads_.value().announce(shard, *part);
   } else if (shard > 0) {
-    throw Garbled("only shard 0 opens and releases rounds");
+    throw ProtocolError("only shard 0 opens and releases rounds");
   } else {
     if (std::holds_alternative<roles::Open>(message)) {
       end_upload();  // It is stale.
@@ -236,7 +243,7 @@ void Uplink::pass_on() {
   while (!held_back_.empty() && !handing_over_) {
     const roles::Downstream message = held_back_.front();
     const auto* open = std::get_if<roles::Open>(&message);
-    const auto state = open != nullptr && !open->continued ? downloads_.value().state_of(open->basis)
+    const auto state = open != nullptr && !open->continued ? downloads_.value().state_of(open->base_version)
                                                            : Downloads::State::held;
     if (state == Downloads::State::awaited) return;
     if (state == Downloads::State::disputed) return fail(0, "the shards disagree on which model is here");
@@ -246,8 +253,8 @@ void Uplink::pass_on() {
 }
 
 void Uplink::hand_over(const roles::Open& open) {
-  tensor::Weights model = downloads_.value().take(open.basis);
-  if (const std::uint64_t kept = downloads_.value().kept()) say(roles::Keeps{kept});
+  tensor::Weights model = downloads_.value().take(open.base_version);
+  if (const std::uint64_t kept = downloads_.value().kept()) say(roles::DeltaBase{kept});
   const Buffer host = model.live;
   if (site_.device->is_gpu()) model.live = site_.device->memory().take(host.size());
   const auto feed = [this, open, model, began = opened_at_] {
@@ -255,7 +262,7 @@ void Uplink::hand_over(const roles::Open& open) {
   };
   if (!site_.device->is_gpu()) return feed();
   handing_over_ = true;
-  site_.copy(model.live, host, connected_.guard([this, feed] {
+  site_.copy(model.live, host, connected_.wrap([this, feed] {
     handing_over_ = false;
     feed();
     pass_on();

@@ -42,7 +42,7 @@ class Uplink {
   void tell(const roles::trainer::Tell& tell);
   void hang_up();
   /// For each live tensor, how urgent its slices are, in both directions.
-  void rank(std::vector<std::uint64_t> ranks);
+  void set_priorities(std::vector<std::uint64_t> priorities);
 
   /// As it last dialled them, and at least 1.
   [[nodiscard]] std::size_t shards() const { return std::max<std::size_t>(dial_.shards.size(), 1); }
@@ -50,19 +50,20 @@ class Uplink {
   void ask(std::vector<Question> questions, Queries::Done done);
 
  private:
-  struct Lane {
+  struct Connection {
     std::optional<channels::SliceLink> link;
-    std::optional<roles::Greeting> greeting;
+    std::optional<roles::HelloReply> hello_reply;
   };
 
   void connect(std::size_t shard);
   void disconnect();
   void fail(std::size_t shard, const std::string& cause);
   void say(const roles::Upstream& message);
-  void upload(roles::Serial serial, const roles::Payload& tensors);
+  void upload(roles::CommitSerial serial, const roles::Payload& tensors);
   std::shared_ptr<Outgoing> bring_to_host(const tensor::Buffer& live);
-  void send(std::size_t shard, const tensor::Slice& slice, const tensor::Buffer& data, bool coded = false);
-  void send_rows(roles::Serial serial, const std::shared_ptr<const table::Bundle>& rows);
+  void send(std::size_t shard, const tensor::Slice& slice, const tensor::Buffer& data,
+            bool is_encoded = false);
+  void send_rows(roles::CommitSerial serial, const std::shared_ptr<const table::Bundle>& rows);
   void end_upload(bool received = false);
 
   void hear(std::size_t shard, const roles::Downstream& message, const channels::SliceLink::Attachment& rows);
@@ -72,16 +73,16 @@ class Uplink {
   Site& site_;
   Audit& audit_;
   Route route_{site_.loop, {site_.job, site_.id, site_.port.network, site_.port.patience}};
-  std::vector<std::uint64_t> ranks_;
+  std::vector<std::uint64_t> priorities_;
   std::optional<Downloads> downloads_;
   roles::trainer::Dial dial_;
   roles::Hello hello_;
-  std::deque<Lane> lanes_;
-  channels::Lifeline connected_;
+  std::deque<Connection> connections_;
+  channels::CancellationGuard connected_;
   Queries queries_{site_.loop};
 
-  std::optional<roles::Serial> serial_;  // Of the upload on these connections.
-  channels::Lifeline uploading_;
+  std::optional<roles::CommitSerial> serial_;  // Of the upload on these connections.
+  channels::CancellationGuard uploading_;
 
   std::deque<roles::Downstream> held_back_;  // An Open that waits for its model, and what came after it.
   channels::Duration opened_at_{};

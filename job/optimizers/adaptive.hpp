@@ -23,10 +23,10 @@ struct Adaptive {
   /// `next_v` is given v and the square of the change.
   template <class T, class NextV>
   [[nodiscard]] auto with(NextV next_v) const {
-    return [next_v, rate = T(lr), keep = T(beta1), take = T(1 - beta1), floor = T(tau)](T x, T change, T& m,
+    return [next_v, rate = T(lr), keep = T(beta1), take = T(1 - beta1), floor = T(tau)](T x, T delta, T& m,
                                                                                         T& v) {
-      m = keep * m + take * change;
-      v = next_v(v, change * change);
+      m = keep * m + take * delta;
+      v = next_v(v, delta * delta);
       return x + rate * m / (std::sqrt(v) + floor);
     };
   }

@@ -15,9 +15,9 @@ struct Diloco {
 
   template <class T>
   [[nodiscard]] auto formula(std::uint64_t /*step*/) const {
-    return [rate = T(lr), keep = T(momentum)](T x, T change, T& m, T& /*v*/) {
-      m = keep * m + change;
-      return x + rate * (change + keep * m);
+    return [rate = T(lr), keep = T(momentum)](T x, T delta, T& m, T& /*v*/) {
+      m = keep * m + delta;
+      return x + rate * (delta + keep * m);
     };
   }
 };

@@ -14,7 +14,7 @@ struct FedAvg {
 
   template <class T>
   [[nodiscard]] auto formula(std::uint64_t /*step*/) const {
-    return [rate = T(lr)](T x, T change, T& /*m*/, T& /*v*/) { return x + rate * change; };
+    return [rate = T(lr)](T x, T delta, T& /*m*/, T& /*v*/) { return x + rate * delta; };
   }
 };
 

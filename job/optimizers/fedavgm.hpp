@@ -15,8 +15,8 @@ struct FedAvgM {
 
   template <class T>
   [[nodiscard]] auto formula(std::uint64_t /*step*/) const {
-    return [rate = T(lr), keep = T(momentum)](T x, T change, T& m, T& /*v*/) {
-      m = keep * m + change;
+    return [rate = T(lr), keep = T(momentum)](T x, T delta, T& m, T& /*v*/) {
+      m = keep * m + delta;
       return x + rate * m;
     };
   }

@@ -3,10 +3,10 @@
 #include <cstdlib>
 #include <utility>
 
-#include "channels/frame.hpp"
+#include "channels/framing/frame.hpp"
 #include "job/tier.hpp"
-#include "roles/topics.hpp"
-#include "roles/wire.hpp"
+#include "roles/protocol/topics.hpp"
+#include "roles/protocol/wire.hpp"
 #include "tensor/hash.hpp"
 #include "uplink/notices.hpp"
 #include "uplink/route.hpp"
@@ -19,7 +19,7 @@ using Party = roles::Topics::Party;
 using Step = Fault::Step;
 
 constexpr channels::Duration patience = std::chrono::seconds(5);
-constexpr channels::Duration time_for_a_beacon = std::chrono::seconds(3);
+constexpr channels::Duration time_for_a_heartbeat = std::chrono::seconds(3);
 
 const char* fix_for_tls(const std::string& cause) {
   using Remedy = std::pair<const char*, const char*>;
@@ -111,18 +111,18 @@ class Connections {
     if (!check_broker()) return;
     check_packet_limit();
     check_acl();
-    if (!await(time_for_a_beacon, [this] { return beacon_ || misfit_; })) {
+    if (!await(time_for_a_heartbeat, [this] { return heartbeat_ || misfit_; })) {
       return Findings::warn(
           "aggregator", "it has not been heard, so the way to it is not tried",
           "start it, and run this again. If it runs, it may be on another broker, or run another job");
     }
     if (misfit_) return findings_.fail("aggregator", *misfit_);
-    if (const auto difference = job::difference(job::settings_of(job_), beacon_.value().settings)) {
+    if (const auto difference = job::difference(job::settings_of(job_), heartbeat_.value().settings)) {
       findings_.fail("job file", *difference, "use the aggregator's job file");
     } else {
       Findings::pass("job file", "it agrees with the aggregator's");
     }
-    check_aggregator(beacon_.value().address);
+    check_aggregator(heartbeat_.value().address);
   }
 
  private:
@@ -136,13 +136,14 @@ class Connections {
   }
 
   bool check_broker() {
-    mqtt_.emplace(loop_,
-                  channels::Mqtt::Options{
-                      network_, job_.name + "-doctor", {topics_.beacon(tier_.realm())}, {}, patience},
-                  channels::Mqtt::Handlers{.up = [this] { outcome_ = Fault{}; },
-                                           .down = [] {},
-                                           .message = [this](const auto& message) { hear(message); },
-                                           .failed = [this](const Fault& fault) { outcome_ = fault; }});
+    mqtt_.emplace(
+        loop_,
+        channels::Mqtt::Options{
+            network_, job_.name + "-doctor", {topics_.aggregator_heartbeat(tier_.realm())}, {}, patience},
+        channels::Mqtt::Handlers{.up = [this] { outcome_ = Fault{}; },
+                                 .down = [] {},
+                                 .message = [this](const auto& message) { hear(message); },
+                                 .failed = [this](const Fault& fault) { outcome_ = fault; }});
     const job::Broker& broker = network_.broker();
     return Way{"broker", broker.address, network_.first_hop(broker.address), broker.tls}.report(outcome(),
                                                                                                 findings_);
@@ -156,8 +157,9 @@ class Connections {
   void hear(const channels::Mqtt::Message& message) {
     try {
       const roles::Notice notice = notices_.read(message);
-      const auto* beacon = std::get_if<roles::Beacon>(&notice);
-      if (beacon != nullptr && beacon->state == roles::Beacon::State::serving) beacon_ = *beacon;
+      const auto* heartbeat = std::get_if<roles::AggregatorHeartbeat>(&notice);
+      if (heartbeat != nullptr && heartbeat->state == roles::AggregatorHeartbeat::State::serving)
+        heartbeat_ = *heartbeat;
     } catch (const InputError& error) {
       misfit_ = error.what();
     }
@@ -166,8 +168,8 @@ class Connections {
   // Only a built-in model's tensors are known here.
   void check_packet_limit() {
     const channels::Mqtt& mqtt = mqtt_.value();
-    const roles::Presence application{.id = id_, .tensors = job::built_in_tensors(job_)};
-    if (const auto excess = mqtt.excess_of({topics_.presence(id_), roles::encode(application)})) {
+    const roles::TrainerHeartbeat application{.id = id_, .tensors = job::built_in_tensors(job_)};
+    if (const auto excess = mqtt.excess_of({topics_.trainer_heartbeat(id_), roles::encode(application)})) {
       return findings_.fail("packet limit", "the list of the model's tensors is too large: " + *excess,
                             "raise the broker's limit, which is max_packet_size in Mosquitto");
     }
@@ -177,7 +179,7 @@ class Connections {
   // A broker without an ACL is not probed further, as the probes would reach whoever watches the job.
   void check_acl() {
     channels::Mqtt& mqtt = mqtt_.value();
-    std::vector own{topics_.presence(Party(id_.realm, "doctor"))};
+    std::vector own{topics_.trainer_heartbeat(Party(id_.realm, "doctor"))};
     if (tier_.is_brokered(id_)) own.push_back(topics_.up(Party(id_.realm, "doctor"), tier_.realm()));
     for (const std::string& topic : own) {
       if (!mqtt.may_publish(topic)) {
@@ -187,8 +189,8 @@ class Connections {
       }
     }
     for (const std::string& topic :
-         {topics_.presence(Party("doctor-0", "0")), topics_.inbox(Party(id_.realm, "doctor")),
-          topics_.beacon(), topics_.dashboard(), topics_.events(), topics_.stop()}) {
+         {topics_.trainer_heartbeat(Party("doctor-0", "0")), topics_.inbox(Party(id_.realm, "doctor")),
+          topics_.aggregator_heartbeat(), topics_.dashboard(), topics_.events(), topics_.stop()}) {
       if (!mqtt.may_publish(topic)) continue;
       const std::string text = "the broker lets this site publish on " + topic + ", which is not its own";
       const std::string fix = "run the broker with the acl that fedring provision made";
@@ -231,7 +233,7 @@ class Connections {
   roles::Topics topics_{job_.name};
   uplink::Notices notices_{network_};
   std::optional<Fault> outcome_;
-  std::optional<roles::Beacon> beacon_;
+  std::optional<roles::AggregatorHeartbeat> heartbeat_;
   std::optional<std::string> misfit_;
   channels::Loop loop_;
   std::optional<channels::Mqtt> mqtt_;

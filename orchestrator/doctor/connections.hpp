@@ -2,7 +2,7 @@
 // trainer would, and send nothing that the job acts on.
 #pragma once
 
-#include "channels/network.hpp"
+#include "channels/stream/network.hpp"
 #include "orchestrator/doctor/findings.hpp"
 
 namespace fedring::orchestrator {

@@ -5,12 +5,12 @@
 #include <sstream>
 #include <thread>
 
-#include "channels/nccl/nccl.hpp"
-#include "channels/port.hpp"
-#include "channels/random_word.hpp"
-#include "job/seat.hpp"
-#include "orchestrator/child.hpp"
+#include "channels/collective/nccl/nccl.hpp"
+#include "channels/framing/port.hpp"
+#include "channels/runtime/random_word.hpp"
+#include "job/trainer_index.hpp"
 #include "orchestrator/doctor/connections.hpp"
+#include "orchestrator/run/child.hpp"
 #include "trust/kit.hpp"
 
 namespace fedring::orchestrator {
@@ -30,7 +30,7 @@ class Doctor {
         listen_(job::flag_or_environment(examination.listen, "FEDRING_LISTEN")),
         advertise_(job::flag_or_environment(examination.advertise, "FEDRING_ADVERTISE")),
         id_{job::flag_or_environment(examination.realm, "FEDRING_REALM"),
-            job::find_seat(examination.index).value_or(job::Seat{}).index} {}
+            job::find_trainer_index(examination.index).value_or(job::TrainerIndex{}).index} {}
 
   int run() {
     const bool kit_is_good =

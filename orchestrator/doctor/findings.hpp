@@ -30,8 +30,8 @@ class Findings {
   [[nodiscard]] bool failed() const { return failed_; }
 
  private:
-  static void print(const char* verdict, std::string_view step, const std::string& text) {
-    fmt::print("{:<5} {:<23} {}\n", verdict, step, printable(text));
+  static void print(const char* operation, std::string_view step, const std::string& text) {
+    fmt::print("{:<5} {:<23} {}\n", operation, step, printable(text));
     std::fflush(stdout);
   }
 

@@ -7,7 +7,7 @@
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
-#include "job/parse.hpp"
+#include "job/parse/parse.hpp"
 #include "job/tier.hpp"
 #include "orchestrator/flame/topology.hpp"
 

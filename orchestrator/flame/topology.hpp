@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "job/node.hpp"
+#include "job/parse/node.hpp"
 
 namespace fedring::orchestrator::flame {
 

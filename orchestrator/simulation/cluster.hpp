@@ -3,9 +3,9 @@
 
 #include <list>
 
-#include "orchestrator/simulation/follower_process.hpp"
-#include "orchestrator/simulation/middle_process.hpp"
-#include "orchestrator/simulation/trainer_process.hpp"
+#include "orchestrator/simulation/processes/middle_process.hpp"
+#include "orchestrator/simulation/processes/shard_worker_process.hpp"
+#include "orchestrator/simulation/processes/trainer_process.hpp"
 
 namespace fedring::simulation {
 
@@ -14,25 +14,25 @@ class Cluster {
   /// Has the broker, the aggregators and the expected trainers start soon, in any order.
   Cluster(const job::Job& job, std::uint64_t seed, World::Transcript transcript);
 
-  Stage& stage() { return stage_; }
-  World& world() { return stage_.world; }
+  Environment& env() { return env_; }
+  World& world() { return env_.world; }
 
   /// The newest life, or null before the first.
   AggregatorProcess* aggregator() { return aggregators_.empty() ? nullptr : &aggregators_.back(); }
   [[nodiscard]] const std::list<AggregatorProcess>& aggregators() const { return aggregators_; }
   /// The newest life of a shard other than 0, or null before the first.
-  FollowerProcess* follower(std::size_t index);
-  [[nodiscard]] const std::list<FollowerProcess>& followers() const { return followers_; }
+  ShardWorkerProcess* shard_worker(std::size_t index);
+  [[nodiscard]] const std::list<ShardWorkerProcess>& shard_workers() const { return shard_workers_; }
   std::list<MiddleProcess>& middles() { return middles_; }
   std::list<TrainerProcess>& trainers() { return trainers_; }
 
   /// These do nothing if one is running.
   void start_broker();
-  void start_aggregator() { begin_life({{stage_.new_incarnation().value}}); }
-  void start_follower(std::size_t index);
+  void start_aggregator() { begin_life({{env_.new_incarnation().value}}); }
+  void start_shard_worker(std::size_t index);
   void start_middle(const job::Tier& tier);
   /// Whether or not another process has that id.
-  void start_trainer(const roles::TrainerId& id) { trainers_.emplace_back(stage_, id); }
+  void start_trainer(const roles::TrainerId& id) { trainers_.emplace_back(env_, id); }
   /// The ids of all trainers so far that have no living process.
   std::vector<roles::TrainerId> missing_trainers();
 
@@ -42,11 +42,11 @@ class Cluster {
   }
 
  private:
-  void begin_life(const AggregatorProcess::Legacy& legacy);
+  void begin_life(const AggregatorProcess::RestartState& restart_state);
 
-  Stage stage_;
+  Environment env_;
   std::list<AggregatorProcess> aggregators_;
-  std::list<FollowerProcess> followers_;
+  std::list<ShardWorkerProcess> shard_workers_;
   std::list<MiddleProcess> middles_;
   std::list<TrainerProcess> trainers_;
 };

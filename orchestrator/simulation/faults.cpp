@@ -7,7 +7,7 @@ namespace fedring::simulation {
 namespace {
 
 Duration a_while(Cluster& cluster) {
-  const job::Job& job = cluster.stage().job;
+  const job::Job& job = cluster.env().job;
   return cluster.world().between({},
                                  cluster.world().one_in(2) ? job.failure_timeout / 2 : longest_fault(job));
 }
@@ -15,7 +15,7 @@ Duration a_while(Cluster& cluster) {
 /// Calls `harm` on a living trainer, if there is one.
 template <class Harm>
 void pick_trainer(Cluster& cluster, Harm harm) {
-  const auto& living = cluster.stage().trainers;
+  const auto& living = cluster.env().trainers;
   if (living.empty()) return;
   TrainerProcess& victim =
       *std::next(living.begin(), static_cast<std::ptrdiff_t>(cluster.world().below(living.size())))->second;
@@ -25,7 +25,7 @@ void pick_trainer(Cluster& cluster, Harm harm) {
 
 void freeze(Cluster& cluster, const ProcessRef& process) {
   if (!process->alive || std::exchange(process->frozen, true)) return;
-  cluster.stage().network.note_freeze(process);
+  cluster.env().network.note_freeze(process);
   cluster.world().after(a_while(cluster), [&world = cluster.world(), process] {
     world.note(process->name, "thaws");
     world.thaw(process);
@@ -36,7 +36,7 @@ void block(Cluster& cluster, const std::string& one, const std::string& other) {
   const Duration time = a_while(cluster);
   cluster.world().note("FAULT", "  {} cannot reach {} for {:.2f} s", one, other.empty() ? "anyone" : other,
                        job::in_seconds(time));
-  cluster.stage().network.block(one, other, time);
+  cluster.env().network.block(one, other, time);
 }
 
 std::string neighbour_of(const TrainerProcess& trainer) {
@@ -71,7 +71,7 @@ void duplicate_trainer(Cluster& cluster) {
 }
 
 void join_late(Cluster& cluster) {
-  const job::Job& job = cluster.stage().job;
+  const job::Job& job = cluster.env().job;
   const std::vector<std::string> realms = job.realms();
   roles::TrainerId id{realms[cluster.world().below(realms.size())]};
   id.index = job.role_in(id.realm)->realms.at(id.realm);
@@ -88,7 +88,7 @@ void slow_batch(Cluster& cluster) {
 
 // Waiting out the usual half hour would take as long as a thousand other seeds.
 void stuck_loop(Cluster& cluster) {
-  const job::Job& job = cluster.stage().job;
+  const job::Job& job = cluster.env().job;
   if (job.stall_timeout > 10 * longest_fault(job)) return;
   pick_trainer(cluster, [&](TrainerProcess& victim) { victim.user().dawdle(std::chrono::years(1)); });
 }
@@ -109,35 +109,36 @@ void freeze_aggregator(Cluster& cluster) {
 
 /// Calls `harm` on a shard other than 0, if there is one.
 template <class Harm>
-void pick_follower(Cluster& cluster, Harm harm) {
-  const std::size_t shards = cluster.stage().job.aggregator.shards;
-  FollowerProcess* victim = shards > 1 ? cluster.follower(1 + cluster.world().below(shards - 1)) : nullptr;
+void pick_shard_worker(Cluster& cluster, Harm harm) {
+  const std::size_t shards = cluster.env().job.aggregator.shards;
+  ShardWorkerProcess* victim =
+      shards > 1 ? cluster.shard_worker(1 + cluster.world().below(shards - 1)) : nullptr;
   if (victim == nullptr) return;
   cluster.world().note("FAULT", "  on {}", victim->process()->name);
   harm(*victim);
 }
 
 void restart_shard(Cluster& cluster) {
-  pick_follower(cluster, [&](FollowerProcess& victim) {
+  pick_shard_worker(cluster, [&](ShardWorkerProcess& victim) {
     victim.die();
     cluster.world().after(a_while(cluster),
-                          [&cluster, index = victim.index()] { cluster.start_follower(index); });
+                          [&cluster, index = victim.index()] { cluster.start_shard_worker(index); });
   });
 }
 
 void freeze_shard(Cluster& cluster) {
-  pick_follower(cluster, [&](FollowerProcess& victim) { freeze(cluster, victim.process()); });
+  pick_shard_worker(cluster, [&](ShardWorkerProcess& victim) { freeze(cluster, victim.process()); });
 }
 
 void partition_shard(Cluster& cluster) {
-  pick_follower(cluster, [&](FollowerProcess& victim) {
+  pick_shard_worker(cluster, [&](ShardWorkerProcess& victim) {
     block(cluster, victim.process()->name,
-          cluster.world().one_in(2) ? "" : cluster.stage().job.aggregator.name);
+          cluster.world().one_in(2) ? "" : cluster.env().job.aggregator.name);
   });
 }
 
 void block_link_to_shard(Cluster& cluster) {
-  pick_follower(cluster, [&](FollowerProcess& shard) {
+  pick_shard_worker(cluster, [&](ShardWorkerProcess& shard) {
     pick_trainer(cluster,
                  [&](TrainerProcess& victim) { block(cluster, victim.id().text(), shard.process()->name); });
   });
@@ -170,30 +171,29 @@ void freeze_middle(Cluster& cluster) {
 void partition_middle(Cluster& cluster) {
   pick_middle(cluster, [&](MiddleProcess& victim) {
     const std::array<std::string, 3> others{"", "broker",
-                                            job::Tier::above(cluster.stage().job, victim.tier().id()).name()};
+                                            job::Tier::above(cluster.env().job, victim.tier().id()).name()};
     block(cluster, victim.process()->name, others.at(cluster.world().below(others.size())));
   });
 }
 
 void restart_broker(Cluster& cluster) {
-  cluster.stage().broker.stop(cluster.world().one_in(2));
+  cluster.env().broker.stop(cluster.world().one_in(2));
   cluster.world().after(a_while(cluster), [&cluster] { cluster.start_broker(); });
 }
 
-void freeze_broker(Cluster& cluster) { freeze(cluster, cluster.stage().broker.process()); }
+void freeze_broker(Cluster& cluster) { freeze(cluster, cluster.env().broker.process()); }
 
 void partition_trainer(Cluster& cluster) {
   pick_trainer(cluster, [&](TrainerProcess& victim) { block(cluster, victim.id().text(), ""); });
 }
 
 void partition_aggregator(Cluster& cluster) {
-  block(cluster, cluster.stage().job.aggregator.name, cluster.world().one_in(2) ? "" : "broker");
+  block(cluster, cluster.env().job.aggregator.name, cluster.world().one_in(2) ? "" : "broker");
 }
 
 void block_link(Cluster& cluster) {
   pick_trainer(cluster, [&](TrainerProcess& victim) {
-    const std::array<std::string, 4> others{"broker",
-                                            job::Tier::above(cluster.stage().job, victim.id()).name(),
+    const std::array<std::string, 4> others{"broker", job::Tier::above(cluster.env().job, victim.id()).name(),
                                             neighbour_of(victim), neighbour_of(victim)};
     block(cluster, victim.id().text(), others.at(cluster.world().below(others.size())));
   });
@@ -202,19 +202,19 @@ void block_link(Cluster& cluster) {
 void sever_ring_link(Cluster& cluster) {
   pick_trainer(cluster, [&](TrainerProcess& victim) {
     cluster.world().note("FAULT", "  {} will never reach {}", victim.id().text(), neighbour_of(victim));
-    cluster.stage().network.block(victim.id().text(), neighbour_of(victim), std::chrono::years(1));
+    cluster.env().network.block(victim.id().text(), neighbour_of(victim), std::chrono::years(1));
   });
 }
 
 void reset_connections(Cluster& cluster) {
-  pick_trainer(cluster, [&](TrainerProcess& victim) { cluster.stage().network.reset(victim.id().text()); });
+  pick_trainer(cluster, [&](TrainerProcess& victim) { cluster.env().network.reset(victim.id().text()); });
 }
 
-void swallow_data(Cluster& cluster) { cluster.stage().network.swallow_one(); }
+void swallow_data(Cluster& cluster) { cluster.env().network.swallow_one(); }
 
 template <Broker::Habit Habit>
 void mistreat_messages(Cluster& cluster) {
-  cluster.stage().broker.take_habit(Habit, a_while(cluster) / 2, a_while(cluster) / 2);
+  cluster.env().broker.take_habit(Habit, a_while(cluster) / 2, a_while(cluster) / 2);
 }
 
 constexpr std::array faults{

@@ -11,48 +11,48 @@ namespace {
 constexpr std::uint64_t most_faults = 8;
 constexpr std::uint64_t actions_in_a_round = 12;  // For each trainer, roughly.
 
-class Storm {
+class FaultSchedule {
  public:
   // Each seed has only a few kinds of fault. Drawing from all of them each time would rarely repeat one.
-  Storm(Cluster& cluster, bool calm)
+  FaultSchedule(Cluster& cluster, bool calm)
       : cluster_(cluster), left_(calm ? 0 : cluster.world().below(most_faults + 1)) {
     World& world = cluster.world();
     for (std::uint64_t kinds = 1 + world.below(4); kinds > 0; --kinds)
       kinds_.push_back(&all_faults()[world.below(all_faults().size())]);
-    const job::Job& job = cluster.stage().job;
+    const job::Job& job = cluster.env().job;
     spacing_ = 2 * actions_in_a_round * job.expected_trainers().size() * job.rounds / (left_ + 1);
-    schedule();
+    plan_next();
   }
 
   [[nodiscard]] std::uint64_t struck() const { return struck_; }
   [[nodiscard]] bool keeps_bits() const { return keeps_bits_; }
   /// From when on nothing more will go wrong.
   [[nodiscard]] Time calm_from() const {
-    return left_ > 0 ? Time::max() : last_strike_ + longest_fault(cluster_.stage().job);
+    return left_ > 0 ? Time::max() : last_strike_ + longest_fault(cluster_.env().job);
   }
 
-  void blow() {
+  void strike_if_due() {
     World& world = cluster_.world();
     // A job that is down makes no actions, so time alone brings the next fault too.
-    if (left_ == 0 || (cluster_.stage().actions < next_at_ &&
-                       world.now() < last_strike_ + 2 * longest_fault(cluster_.stage().job)))
+    if (left_ == 0 || (cluster_.env().actions < next_at_ &&
+                       world.now() < last_strike_ + 2 * longest_fault(cluster_.env().job)))
       return;
     const Fault& fault = *kinds_[world.below(kinds_.size())];
     world.note("FAULT", "{}", fault.name);
-    cluster_.stage().check(&Checker::fault_strikes);
+    cluster_.env().check(&Checker::fault_strikes);
     fault.strike(cluster_);
     keeps_bits_ = keeps_bits_ && fault.keeps_bits;
     --left_;
     ++struck_;
-    schedule();
+    plan_next();
   }
 
  private:
   // Half of the faults strike while the job is still recovering from the one before.
-  void schedule() {
+  void plan_next() {
     World& world = cluster_.world();
     last_strike_ = world.now();
-    next_at_ = cluster_.stage().actions + world.below(struck_ > 0 && world.one_in(2) ? 30 : spacing_ + 1);
+    next_at_ = cluster_.env().actions + world.below(struck_ > 0 && world.one_in(2) ? 30 : spacing_ + 1);
   }
 
   Cluster& cluster_;
@@ -68,7 +68,7 @@ class Storm {
 /// Whether the living can give that aggregator its quorum.
 bool has_quorum(Cluster& cluster, const job::Tier& tier) {
   std::set<roles::RingId> rings;
-  for (const auto& [address, trainer] : cluster.stage().trainers) {
+  for (const auto& [address, trainer] : cluster.env().trainers) {
     if (tier.serves(trainer->id())) rings.insert(roles::RingId::of(trainer->id(), tier.job()));
   }
   std::vector<job::Tier> below = job::Tier::middles(tier.job());
@@ -79,7 +79,7 @@ bool has_quorum(Cluster& cluster, const job::Tier& tier) {
 
 /// The dead stay dead, unless the job has no quorum without them.
 void revive_if_needed(Cluster& cluster) {
-  if (has_quorum(cluster, job::Tier(cluster.stage().job))) return;
+  if (has_quorum(cluster, job::Tier(cluster.env().job))) return;
   for (const roles::TrainerId& id : cluster.missing_trainers()) cluster.start_trainer(id);
 }
 
@@ -92,26 +92,27 @@ Duration time_to_finish(const job::Job& job) {
   return gathering + 50 * longest_fault(job) + static_cast<int>(most_faults) * stalls;
 }
 
-void run_to_the_end(Cluster& cluster, Storm& storm) {
+void run_to_the_end(Cluster& cluster, FaultSchedule& schedule) {
   World& world = cluster.world();
-  const job::Job& job = cluster.stage().job;
+  const job::Job& job = cluster.env().job;
   const Duration patience = time_to_finish(job);
   for (Time next_look{}; !cluster.done(); world.step()) {
-    storm.blow();
+    schedule.strike_if_due();
     if (world.now() < next_look) continue;
     next_look = world.now() + job.failure_timeout;
     const AggregatorProcess* aggregator = cluster.aggregator();
     if (aggregator == nullptr) continue;
     if (aggregator->exit()) throw Violation("the aggregator failed: " + aggregator->exit().value().cause);
-    for (const FollowerProcess& follower : cluster.followers()) {
-      if (const auto& exit = follower.exit()) throw Violation("a shard ended before the job: " + exit->cause);
+    for (const ShardWorkerProcess& shard_worker : cluster.shard_workers()) {
+      if (const auto& exit = shard_worker.exit())
+        throw Violation("a shard ended before the job: " + exit->cause);
     }
     for (const MiddleProcess& middle : cluster.middles()) {
       if (const auto& exit = middle.exit(); exit && exit->outcome != roles::Exit::Outcome::done)
         throw Violation("a middle aggregator failed: " + exit->cause);
     }
     revive_if_needed(cluster);
-    if (world.now() - patience > storm.calm_from()) {
+    if (world.now() - patience > schedule.calm_from()) {
       throw Violation("the job hangs, waiting for " + listing(aggregator->roster().waiting_for));
     }
   }
@@ -130,18 +131,18 @@ std::uint64_t undisturbed_bits(job::Job job, std::uint64_t seed) {
   job.aggregator.join_wait = std::chrono::minutes(1);  // So that all are there from round 1.
   for (job::AggregatorRole& role : job.middles) role.join_wait = job.aggregator.join_wait;
   Cluster cluster(job, seed, {});
-  Storm calm(cluster, true);
+  FaultSchedule calm(cluster, true);
   run_to_the_end(cluster, calm);
-  return cluster.stage().checkpoint.value().seals.model;
+  return cluster.env().checkpoint.value().digests.model;
 }
 
 /// Whether every round had all the expected trainers and no others.
-bool had_the_same_views(Cluster& cluster, const Storm& storm) {
-  const job::Job& job = cluster.stage().job;
+bool had_the_same_views(Cluster& cluster, const FaultSchedule& schedule) {
+  const job::Job& job = cluster.env().job;
   const auto waits_for_all = [](const job::AggregatorRole& role) {
     return !role.target && !role.deadline && !role.select;
   };
-  return storm.keeps_bits() && waits_for_all(job.aggregator) &&
+  return schedule.keeps_bits() && waits_for_all(job.aggregator) &&
          std::ranges::all_of(job.middles, waits_for_all) &&
          std::ranges::none_of(cluster.middles(), &MiddleProcess::lost_members) &&
          std::ranges::none_of(cluster.aggregators(), &AggregatorProcess::lost_members) &&
@@ -159,20 +160,20 @@ Outcome simulate(job::Job job, std::uint64_t seed, const World::Transcript& tran
   job.seed = seed;            // It sets how much data each trainer has.
   Cluster cluster(job, seed, transcript);
   const Time start = cluster.world().now();
-  Storm storm(cluster, false);
+  FaultSchedule schedule(cluster, false);
   Outcome outcome;
   try {
-    run_to_the_end(cluster, storm);
-    outcome.compared_bits = had_the_same_views(cluster, storm);
+    run_to_the_end(cluster, schedule);
+    outcome.compared_bits = had_the_same_views(cluster, schedule);
     require(!outcome.compared_bits ||
-                cluster.stage().checkpoint.value().seals.model == undisturbed_bits(job, ~seed),
+                cluster.env().checkpoint.value().digests.model == undisturbed_bits(job, ~seed),
             "the final model does not have the bits of an undisturbed run");
   } catch (const Violation& violation) {
     outcome.violation = violation.what();
   } catch (const std::exception& error) {
     outcome.violation = fmt::format("a machine crashed: {}", error.what());
   }
-  outcome.faults = storm.struck();
+  outcome.faults = schedule.struck();
   outcome.virtual_time = cluster.world().now() - start;
   return outcome;
 }

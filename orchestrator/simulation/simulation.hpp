@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "orchestrator/simulation/world.hpp"
+#include "orchestrator/simulation/world/world.hpp"
 
 namespace fedring::simulation {
 

@@ -20,23 +20,23 @@ std::string names_of(const std::vector<roles::TrainerId>& ids) {
 std::string words(const auto& /*not worth a line*/) { return {}; }
 
 std::string words(const trainer::Announce& announce) {
-  const std::optional<roles::RingFault>& fault = announce.presence.fault;
+  const std::optional<roles::RingFault>& fault = announce.heartbeat.fault;
   return fault ? fmt::format("reports its link to {} broken", fault->peer.text()) : "";
 }
 std::string words(const trainer::FormRing& form) {
   return fmt::format("forms view {}", form.view.number.value - form.view.aggregator.value);
 }
-std::string words(const trainer::CallRoll& call) {
-  constexpr std::array stages{"ready", "training", "waiting with a gradient", "trained", "excused"};
-  const roles::Position& position = call.position;
-  std::string text = fmt::format("answers the roll call: round {}, {}", position.basis.round.value,
-                                 stages.at(static_cast<std::size_t>(position.stage)));
-  if (position.applied.count > 0) text += fmt::format(", after step {}", position.applied.count);
-  if (position.overdue) text += ", overdue";
-  if (position.result) text += ", has the result";
-  if (position.offer)
-    text += fmt::format("; offers round {}{}", position.offer->basis.round.value,
-                        position.offer->released ? "" : ", unreleased");
+std::string words(const trainer::ExchangeState& call) {
+  constexpr std::array statuses{"ready", "training", "waiting with a gradient", "trained", "excused"};
+  const roles::MemberState& member = call.state;
+  std::string text = fmt::format("sends its state: round {}, {}", member.base_version.round.value,
+                                 statuses.at(static_cast<std::size_t>(member.status)));
+  if (member.applied.count > 0) text += fmt::format(", after step {}", member.applied.count);
+  if (member.overdue) text += ", overdue";
+  if (member.result) text += ", has the result";
+  if (member.offer)
+    text += fmt::format("; offers round {}{}", member.offer->base_version.round.value,
+                        member.offer->released ? "" : ", unreleased");
   return text;
 }
 std::string words(const trainer::Broadcast& broadcast) {
@@ -52,28 +52,30 @@ std::string words(const trainer::ShareRows& share) {
 std::string words(const trainer::GatherRows& /*gather*/) { return "gathers the touched rows"; }
 std::string words(const trainer::Dial& /*dial*/) { return "dials the aggregator"; }
 std::string words(const trainer::Train& train) {
-  return train.basis.closing ? "evaluates the final model"
-                             : fmt::format("trains for round {}", train.basis.round.value);
+  return train.base_version.closing ? "evaluates the final model"
+                                    : fmt::format("trains for round {}", train.base_version.round.value);
 }
 std::string words(const trainer::Abandon& /*abandon*/) { return "abandons its round"; }
-std::string words(const roles::Seed& /*seed*/) { return "sends the first model"; }
+std::string words(const roles::InitialWeights& /*seed*/) { return "sends the first model"; }
 std::string words(const roles::Commit& commit) {
   return fmt::format("commits {} for round {}", counted(commit.summary.samples(), "sample"),
-                     commit.basis.round.value);
+                     commit.base_version.round.value);
 }
-std::string words(const roles::Pledge& pledge) {
-  return fmt::format("pledges {} for round {}", counted(pledge.samples, "sample"), pledge.basis.round.value);
+std::string words(const roles::BeginCommit& begin_commit) {
+  return fmt::format("begins a commit of {} for round {}", counted(begin_commit.samples, "sample"),
+                     begin_commit.base_version.round.value);
 }
 std::string words(const roles::Open& open) {
-  return fmt::format("opens round {} to a committer", open.basis.round.value);
+  return fmt::format("opens round {} to a committer", open.base_version.round.value);
 }
 std::string words(const roles::Release& release) {
   return fmt::format("releases round {} to a committer", release.round.value);
 }
 std::string words(const aggregator::Command& command) {
-  const auto* fold = std::get_if<roles::Fold>(&command.order);
-  return fold != nullptr && !command.link ? "has the shards fold " + counted(fold->terms.size(), "commit")
-                                          : "";
+  const auto* aggregate = std::get_if<roles::Aggregate>(&command.order);
+  return aggregate != nullptr && !command.link
+             ? "has the shards aggregate " + counted(aggregate->terms.size(), "commit")
+             : "";
 }
 
 std::string words(const events::Restart& restart) {

@@ -1,9 +1,9 @@
 // What the machines do, in words. Heartbeats are left out.
 #pragma once
 
-#include "orchestrator/simulation/world.hpp"
-#include "roles/aggregator_io.hpp"
-#include "roles/trainer_io.hpp"
+#include "orchestrator/simulation/world/world.hpp"
+#include "roles/aggregator/io.hpp"
+#include "roles/trainer/io.hpp"
 
 namespace fedring::simulation {
 

@@ -8,7 +8,7 @@
 #include "orchestrator/viewing/text.hpp"
 #include "orchestrator/viewing/viewer.hpp"
 #include "orchestrator/viewing/website.hpp"
-#include "roles/wire.hpp"
+#include "roles/protocol/wire.hpp"
 
 namespace fedring::orchestrator {
 namespace {

@@ -1,7 +1,7 @@
 // The commands that follow or steer a job that runs anywhere, through its broker.
 #pragma once
 
-#include "channels/network.hpp"
+#include "channels/stream/network.hpp"
 
 namespace fedring::orchestrator {
 

@@ -4,7 +4,7 @@
 
 #include <boost/algorithm/string/replace.hpp>
 
-#include "roles/wire.hpp"
+#include "roles/protocol/wire.hpp"
 
 // The build puts the page's files together, and this makes them a string in the program.
 asm(R"(

@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "diagnostics/wording.hpp"
-#include "roles/json_codec.hpp"
+#include "roles/protocol/json_codec.hpp"
 
 namespace fedring::orchestrator {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <optional>
 
-#include "roles/dashboard.hpp"
-#include "roles/history.hpp"
+#include "roles/monitoring/dashboard.hpp"
+#include "roles/monitoring/history.hpp"
 
 namespace fedring::orchestrator {
 

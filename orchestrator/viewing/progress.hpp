@@ -1,7 +1,7 @@
 // Shows a job on stdout: a line for each round, and on a terminal a live overview below them.
 #pragma once
 
-#include "channels/loop.hpp"
+#include "channels/runtime/loop.hpp"
 #include "orchestrator/viewing/picture.hpp"
 
 namespace fedring::orchestrator {

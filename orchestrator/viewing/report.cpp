@@ -6,7 +6,7 @@
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
 #include "orchestrator/viewing/page.hpp"
-#include "tensor/file.hpp"
+#include "tensor/files/file.hpp"
 
 namespace fedring::orchestrator {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "roles/wire.hpp"
+#include "roles/protocol/wire.hpp"
 
 namespace fedring::orchestrator {
 namespace {
@@ -12,7 +12,7 @@ using State = Picture::State;
 constexpr channels::Duration review_period = std::chrono::milliseconds(100);
 /// An aggregator's beacons come at least once a second.
 constexpr channels::Duration longest_silence = std::chrono::seconds(4);
-constexpr channels::Duration time_for_a_beacon = std::chrono::milliseconds(1200);
+constexpr channels::Duration time_for_a_heartbeat = std::chrono::milliseconds(1200);
 
 }  // namespace
 
@@ -27,7 +27,8 @@ Viewer::Viewer(channels::Loop& loop, const job::Job& job, const channels::Networ
       mqtt_(loop,
             {.network = network,
              .name = job.name + "-viewer",
-             .subscriptions = {topics_.history(site_), topics_.dashboard(site_), topics_.beacon()}},
+             .subscriptions = {topics_.history(site_), topics_.dashboard(site_),
+                               topics_.aggregator_heartbeat()}},
             {.up =
                  [this] {
                    connected_ = true;
@@ -52,20 +53,20 @@ void Viewer::hear(const channels::Mqtt::Message& message) {
   } else {
     message.require_live();
     const auto notice = roles::decode<roles::Notice>(message.payload);
-    if (const auto* beacon = std::get_if<roles::Beacon>(&notice)) hear(*beacon);
+    if (const auto* heartbeat = std::get_if<roles::AggregatorHeartbeat>(&notice)) hear(*heartbeat);
   }
 }
 
 // One that says it is done or has failed is about to publish that, so it still counts as alive.
-void Viewer::hear(const roles::Beacon& beacon) {
-  if (beacon.state == roles::Beacon::State::serving && picture_.is_over() &&
-      (retained_ || (aggregator_ && beacon.incarnation != aggregator_)))
+void Viewer::hear(const roles::AggregatorHeartbeat& heartbeat) {
+  if (heartbeat.state == roles::AggregatorHeartbeat::State::serving && picture_.is_over() &&
+      (retained_ || (aggregator_ && heartbeat.incarnation != aggregator_)))
     picture_.dashboard.reset();  // That was an earlier run.
-  if (beacon.state != roles::Beacon::State::gone) {
-    aggregator_ = beacon.incarnation;
+  if (heartbeat.state != roles::AggregatorHeartbeat::State::gone) {
+    aggregator_ = heartbeat.incarnation;
     heard_at_ = channels::steady_time();
     alive_ = true;
-  } else if (beacon.incarnation == aggregator_) {
+  } else if (heartbeat.incarnation == aggregator_) {
     alive_ = false;
   }
   review(false);
@@ -87,7 +88,7 @@ State Viewer::state() const {
 bool Viewer::is_sure() const {
   if (picture_.state == State::unreachable || picture_.state == State::absent)
     return quiet_for() > longest_silence;
-  if (picture_.is_over() && retained_) return quiet_for() > time_for_a_beacon;
+  if (picture_.is_over() && retained_) return quiet_for() > time_for_a_heartbeat;
   return picture_.state != State::unconfirmed;
 }
 

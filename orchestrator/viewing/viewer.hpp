@@ -1,10 +1,10 @@
 // Follows a job through its broker alone.
 #pragma once
 
-#include "channels/mqtt.hpp"
+#include "channels/mqtt/mqtt.hpp"
 #include "orchestrator/viewing/picture.hpp"
-#include "roles/messages.hpp"
-#include "roles/topics.hpp"
+#include "roles/protocol/messages.hpp"
+#include "roles/protocol/topics.hpp"
 
 namespace fedring::orchestrator {
 
@@ -29,7 +29,7 @@ class Viewer {
 
  private:
   void hear(const channels::Mqtt::Message& message);
-  void hear(const roles::Beacon& beacon);
+  void hear(const roles::AggregatorHeartbeat& heartbeat);
   [[nodiscard]] Picture::State state() const;
   [[nodiscard]] channels::Duration quiet_for() const { return channels::steady_time() - heard_at_; }
   void review(bool has_news);

@@ -1,7 +1,7 @@
 // Serves a picture: as a page, as the JSON that the page polls, and as metrics.
 #pragma once
 
-#include "channels/http.hpp"
+#include "channels/http/server.hpp"
 #include "orchestrator/viewing/picture.hpp"
 
 namespace fedring::orchestrator {

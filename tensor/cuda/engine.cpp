@@ -103,9 +103,9 @@ class GpuEngine final : public Engine {
     add(pass_over(Pass::Op::unpack, flat, type, out), flat);
   }
 
-  void change(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
-              std::uint32_t tag) override {
-    Pass pass = pass_over(kind == Kind::parameter ? Pass::Op::change_parameter : Pass::Op::change_buffer, out,
+  void delta(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
+             std::uint32_t tag) override {
+    Pass pass = pass_over(kind == Kind::parameter ? Pass::Op::delta_parameter : Pass::Op::delta_buffer, out,
                           wide(after.dtype), after);
     pass.before = before.bytes().data();
     pass.tag = tag;
@@ -151,7 +151,7 @@ class GpuEngine final : public Engine {
     held_.clear();
     Report report{};
     std::memcpy(&report, findings_.bytes().data(), sizeof report);
-    return {report.spoilt_parameter, report.spoilt_buffer, report.fingerprint};
+    return {report.non_finite_parameter, report.non_finite_buffer, report.fingerprint};
   }
 
   void* stream() override {

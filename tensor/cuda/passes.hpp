@@ -15,8 +15,8 @@ struct Pass {
   enum class Op : std::uint8_t {
     pack,
     unpack,
-    change_parameter,
-    change_buffer,
+    delta_parameter,
+    delta_buffer,
     fill_zero,
     fill_lowest,
     fingerprint
@@ -38,8 +38,8 @@ struct Pass {
 
 /// Laid out as tensor::Findings is.
 struct Report {
-  unsigned int spoilt_parameter;
-  unsigned int spoilt_buffer;
+  unsigned int non_finite_parameter;
+  unsigned int non_finite_buffer;
   unsigned long long fingerprint;
 };
 
@@ -114,16 +114,16 @@ FEDRING_ELEMENT void apply_to_float(const Pass& pass, std::int64_t flat, std::in
     return store(pass.flat_type, pass.flat, flat, -std::numeric_limits<Float>::infinity());
 
   const auto value = load<Float>(pass.strided_type, pass.strided, strided);
-  if (pass.op == Op::change_buffer) {
+  if (pass.op == Op::delta_buffer) {
     const auto before = load<Float>(pass.strided_type, pass.before, flat);
     store(pass.flat_type, pass.flat, flat, buffer_term(value, before, pass.strided_type != pass.flat_type));
-    if (buffer_is_spoilt(value, before)) report.spoilt_buffer = pass.tag;
+    if (buffer_gains_non_finite(value, before)) report.non_finite_buffer = pass.tag;
     return;
   }
   store(pass.flat_type, pass.flat, flat,
         pass.op == Op::pack ? static_cast<Float>(pass.scale) * value
                             : value - load<Float>(pass.strided_type, pass.before, flat));
-  if (!is_finite(load<Float>(pass.flat_type, pass.flat, flat))) report.spoilt_parameter = pass.tag;
+  if (!is_finite(load<Float>(pass.flat_type, pass.flat, flat))) report.non_finite_parameter = pass.tag;
 }
 
 FEDRING_ELEMENT void apply_to_integer(const Pass& pass, std::int64_t flat, std::int64_t strided) {

@@ -1,8 +1,8 @@
 #include <ranges>
 
-#include "aggregator/checkpoints.hpp"
-#include "aggregator/fold.hpp"
-#include "aggregator/origin.hpp"
+#include "aggregator/checkpoint/checkpoints.hpp"
+#include "aggregator/checkpoint/origin.hpp"
+#include "aggregator/rules/slice_aggregator.hpp"
 #include "diagnostics/error.hpp"
 #include "tensor/hash.hpp"
 #include "tests/support/catch.hpp"
@@ -20,10 +20,10 @@ Buffer filled(std::size_t count, float value) {
   return buffer;
 }
 
-job::Job stepping_job(const std::string& changes = "{}") {
+job::Job stepping_job(const std::string& deltas = "{}") {
   return test::parsed(test::patched(test::synthetic_job(R"({"channels": {"uplink": {"sync": "gradients"}},
       "training": {"optimizer": {"name": "sgd", "momentum": 0.5}}})"),
-                                    changes));
+                                    deltas));
 }
 
 /// Its model has a frozen part, and its optimiser a state.
@@ -32,23 +32,25 @@ void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std:
   const job::Job job = stepping_job();
   job::Tensors tensors = job::built_in_tensors(job);
   tensors.push_back({.name = "base", .shape = {3}, .kind = "frozen"});
-  const Portion portion(job, tensors, 0, 1);
-  const Holding holding{filled(10, scale * static_cast<float>(round)), filled(3, 7), {}, {filled(10, 9)}};
-  roles::Seals seals = portion.seal_model(holding);
+  const ShardLayout shard_layout(job, tensors, 0, 1);
+  const ShardState shard_state{
+      filled(10, scale * static_cast<float>(round)), filled(3, 7), {}, {filled(10, 9)}};
+  roles::Digests digests = shard_layout.digest_model(shard_state);
   tensor::Pool pool;
-  seals.state = portion.write(draft_files(out, {round}, {8}, 0), holding, pool);
-  checkpoints.seal({{{5}, {round}, seals, round, {{"eu", 1}}},
-                    job::checkpoint_settings_of(job),
-                    {12, {"a line"}},
-                    tensors},
-                   {8});
+  digests.state = shard_layout.write(draft_files(out, {round}, {8}, 0), shard_state, pool);
+  checkpoints.finalize({{{5}, {round}, digests, round, {{"eu", 1}}},
+                        job::checkpoint_settings_of(job),
+                        {12, {"a line"}},
+                        tensors},
+                       {8});
 }
 
-std::uint64_t fold(const std::vector<tensor::Spec>& specs, const Holding& before, const Holding& next,
-                   const std::vector<WeightedChange>& changes, double learning_rate) {
-  Folder folder(before, next, changes, job::FedAvg{learning_rate}, 1);
+std::uint64_t aggregate(const std::vector<tensor::Spec>& specs, const ShardState& before,
+                        const ShardState& next, const std::vector<WeightedDelta>& deltas,
+                        double learning_rate) {
+  SliceAggregator folder(before, next, deltas, job::FedAvg{learning_rate}, 1);
   const tensor::Slicing slicing(tensor::WeightsLayout(specs), {.most_bytes = 100'000});
-  for (const tensor::Slice& slice : std::views::reverse(slicing.live())) folder.fold(slice);
+  for (const tensor::Slice& slice : std::views::reverse(slicing.live())) folder.aggregate(slice);
   return folder.hash();
 }
 
@@ -67,18 +69,18 @@ TEST_CASE("commits past the memory budget wait on disk and fold to the same bits
   Staging staging(pool, folder.path(), in_memory * bytes);
 
   for (const float round : {1.0F, 2.0F}) {
-    std::vector<WeightedChange> changes;
+    std::vector<WeightedDelta> deltas;
     for (const float value : {1.0F, 2.0F, 4.0F}) {
-      const Staged staged = staging.make_room(bytes);
-      CHECK((staged.file == nullptr) == (changes.size() < in_memory));
-      const Buffer change = filled(count, round * value);
-      if (staged.file) staged.file->write(0, change.bytes());
-      if (!staged.file) std::ranges::copy(change.bytes(), staged.memory.bytes().begin());
-      changes.push_back({staged, 0.25F * value});
+      const StagedCommit staged = staging.make_room(bytes);
+      CHECK((staged.file == nullptr) == (deltas.size() < in_memory));
+      const Buffer delta = filled(count, round * value);
+      if (staged.file) staged.file->write(0, delta.bytes());
+      if (!staged.file) std::ranges::copy(delta.bytes(), staged.memory.bytes().begin());
+      deltas.push_back({staged, 0.25F * value});
     }
     const Buffer next = pool.take(bytes);
     const Buffer expected = filled(count, 10 + 0.25F * round * (1 + 4 + 16));
-    CHECK(fold({{"w", Dtype::f32, {count}}}, {filled(count, 10)}, {next}, changes, 1) ==
+    CHECK(aggregate({{"w", Dtype::f32, {count}}}, {filled(count, 10)}, {next}, deltas, 1) ==
           tensor::Digest::of(expected.bytes()));
     CHECK((next.text() == expected.text()));
     CHECK(std::filesystem::is_empty(folder.path()));
@@ -89,13 +91,13 @@ TEST_CASE("a spilled commit's file serves another one only when nobody holds it"
   const test::TempFolder folder;
   tensor::Pool pool;
   Staging staging(pool, folder.path(), 0);
-  const auto first_byte = [](const Staged& staged) {
+  const auto first_byte = [](const StagedCommit& staged) {
     std::array<std::byte, 1> scratch{};
     return staged.read(0, scratch).front();
   };
-  Staged first = staging.make_room(1);
+  StagedCommit first = staging.make_room(1);
   first.file->write(0, std::array{std::byte{1}});
-  const Staged second = staging.make_room(1);
+  const StagedCommit second = staging.make_room(1);
   second.file->write(0, std::array{std::byte{2}});
   CHECK(first_byte(first) == std::byte{1});
   first = {};
@@ -120,15 +122,15 @@ TEST_CASE("the learning rate is for parameters while buffers take the mean and i
   };
   constexpr std::uint16_t one = 0x3F80;
   constexpr std::uint16_t one_in_1024 = 0x3A80;
-  const std::vector<WeightedChange> changes{{{packed({4, -7, 4, one_in_1024})}, 0.25},
-                                            {{packed({8, -9, 8, one_in_1024})}, 0.75}};
+  const std::vector<WeightedDelta> deltas{{{packed({4, -7, 4, one_in_1024})}, 0.25},
+                                          {{packed({8, -9, 8, one_in_1024})}, 0.75}};
 
   const Buffer master = filled(3, 0);
   master.floats()[2] = 1;
   Buffer model = packed({1, 5, 1, one});
   for (int round = 1; round <= 16; ++round) {
     const Buffer next = Buffer::unpooled(layout.bytes());
-    fold(specs, {model, {}, master}, {next, {}, master}, changes, 0.5);
+    aggregate(specs, {model, {}, master}, {next, {}, master}, deltas, 0.5);
     model = next;
     // A round moves the bf16 by a sixteenth of its spacing, which only the master copy can keep.
     const std::uint16_t half = round <= 8 ? one : one + 1;
@@ -156,13 +158,13 @@ TEST_CASE("a checkpoint") {
     const Manifest resumed = checkpoints.resume().value();
     CHECK(resumed.progress.finished.value == 2);
     CHECK(resumed.progress.members.at(0).text() == "eu/1");
-    CHECK(resumed.journal.lines.at(0) == "a line");
-    const Holding holding{filled(10, 0), filled(3, 0), {}, {filled(10, 0)}};
-    CHECK(Portion(job, resumed.tensors, 0, 1).read_checkpoint(checkpoint_files(out.path(), {2}), holding) ==
-          resumed.progress.seals);
-    CHECK(holding.live.text() == filled(10, 2).text());
-    CHECK(holding.frozen.text() == filled(3, 7).text());
-    CHECK(holding.moments[0].text() == filled(10, 9).text());
+    CHECK(resumed.event_log.lines.at(0) == "a line");
+    const ShardState shard_state{filled(10, 0), filled(3, 0), {}, {filled(10, 0)}};
+    CHECK(ShardLayout(job, resumed.tensors, 0, 1)
+              .read_checkpoint(checkpoint_files(out.path(), {2}), shard_state) == resumed.progress.digests);
+    CHECK(shard_state.live.text() == filled(10, 2).text());
+    CHECK(shard_state.frozen.text() == filled(3, 7).text());
+    CHECK(shard_state.moments[0].text() == filled(10, 9).text());
     CHECK_FALSE(exists(out / "checkpoint/round-3.8.draft"));
     CHECK(test::read_file(checkpoints.model_path()) == model);
     CHECK_FALSE(exists(out / "checkpoint/round-1.safetensors"));
@@ -221,8 +223,8 @@ TEST_CASE("the journal has each round once after a restart") {
   }));
   const test::TempFolder out;
   const auto path = out.write("events.jsonl", old + before);
-  const JournalMark mark{old.size(), {R"({"event":"eval","round":1})", R"({"event":"round","round":2})"}};
-  Journal(path, {2}, mark).append(std::vector<std::string>{"next"});
+  const EventLogMark mark{old.size(), {R"({"event":"eval","round":1})", R"({"event":"round","round":2})"}};
+  EventLog(path, {2}, mark).append(std::vector<std::string>{"next"});
   CHECK(test::read_file(path) == old + after + "next\n");
 }
 

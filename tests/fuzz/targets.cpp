@@ -6,14 +6,14 @@
 #include <algorithm>
 #include <cstring>
 
-#include "channels/frame.hpp"
-#include "job/parse.hpp"
+#include "channels/framing/frame.hpp"
+#include "job/parse/parse.hpp"
 #include "job/plan.hpp"
-#include "roles/wire.hpp"
+#include "roles/protocol/wire.hpp"
 #include "table/rows.hpp"
-#include "tensor/file.hpp"
+#include "tensor/files/file.hpp"
+#include "tensor/files/safetensors.hpp"
 #include "tensor/hash.hpp"
-#include "tensor/safetensors.hpp"
 #include "trainer/builtin/csv.hpp"
 #include "trainer/builtin/idx.hpp"
 
@@ -52,7 +52,7 @@ bool parse_frame(const std::string& bytes) {
   const std::uint64_t checksum = tensor::hash(std::span(header).first(header.size() - sizeof checksum));
   if (bytes.size() <= header.size())
     std::memcpy(&header.at(header.size() - sizeof checksum), &checksum, sizeof checksum);
-  return accepts<Garbled>([&] {
+  return accepts<ProtocolError>([&] {
     const channels::Frame frame = channels::decode(header);
     insist(frame.length <= channels::max_message_bytes && channels::decode(encode(frame)) == frame);
   });
@@ -60,14 +60,14 @@ bool parse_frame(const std::string& bytes) {
 
 Seeds frame_seeds() {
   const channels::FrameBytes header =
-      channels::encode({.kind = channels::Frame::Kind::chunk, .round = 1, .length = 100});
+      channels::encode({.kind = channels::Frame::Kind::chunk, .transfer = 1, .length = 100});
   return {{reinterpret_cast<const char*>(header.data()), header.size()}};
 }
 
 template <class Message>
 bool survives_a_round_trip(const std::string& bytes) {
   std::string again;
-  if (!accepts<Garbled>([&] { again = roles::encode(roles::decode<Message>(bytes)); })) return false;
+  if (!accepts<ProtocolError>([&] { again = roles::encode(roles::decode<Message>(bytes)); })) return false;
   insist(roles::encode(roles::decode<Message>(again)) == again);
   return true;
 }
@@ -81,28 +81,28 @@ Seeds message_seeds() {
   using namespace roles;
   const TrainerId id{"eu", 1};
   const Summary summary{{{id, 5}}, {id}, {{"loss", 0.5}}};
-  return {encode(Presence{.id = id,
-                          .address = "h:1",
-                          .tensors = job::Tensors{{"w", "F32", {2}}},
-                          .fault = RingFault{{1}, id}}),
-          encode(Notice(Beacon{.incarnation = {1},
-                               .address = "[::1]:2",
-                               .settings = {{"seed", "1"}},
-                               .failure_timeout = Duration(9)})),
+  return {encode(TrainerHeartbeat{.id = id,
+                                  .address = "h:1",
+                                  .tensors = job::Tensors{{"w", "F32", {2}}},
+                                  .fault = RingFault{{1}, id}}),
+          encode(Notice(AggregatorHeartbeat{.incarnation = {1},
+                                            .address = "[::1]:2",
+                                            .settings = {{"seed", "1"}},
+                                            .failure_timeout = Duration(9)})),
           encode(Notice(View{.members = {{id, {1}, "h:1"}}, .shards = {"h:2"}})),
           encode(Upstream(Hello{.id = id, .downloads = {{}}})),
-          encode(Upstream(Enlist{.address = "h:1"})),
-          encode(Upstream(Pledge{.serial = {1}, .samples = 1})),
+          encode(Upstream(RegisterShard{.address = "h:1"})),
+          encode(Upstream(BeginCommit{.serial = {1}, .samples = 1})),
           encode(Upstream(Commit{.serial = {1}, .summary = summary})),
           encode(Downstream(Open{.time_left = Duration(1)})),
-          encode(Downstream(Part{})),
+          encode(Downstream(ModelPart{})),
           encode(Upstream(Query{.partitions = 0xF01})),
           encode(Order(Prepare{.tensors = {{"t", "F32", {2}, "table", {}, {{.optimizer = "sgd"}}}}})),
           encode(events::Relayed(events::Leave{id})),
           encode(Order(Prepare{.tensors = {{"w", "F32", {2}}}})),
-          encode(Order(Fold{.terms = {{{id}, 0.5}}})),
-          encode(ShardReport(Holds{.upload = {id}})),
-          encode(Position{.offer = Offer{}, .report = Report{}, .result = summary}),
+          encode(Order(Aggregate{.terms = {{{id}, 0.5}}})),
+          encode(ShardReport(UploadReceived{.upload = {id}})),
+          encode(MemberState{.offer = Offer{}, .report = Report{}, .result = summary}),
           encode(Dashboard{.recent = {{}}, .eval = events::Eval{}}),
           encode(History{.training = {{"loss", {}}}, .timeline = {{}}, .incidents = {{}}}),
           encode(StopRequest{})};
@@ -183,7 +183,7 @@ Seeds safetensors_seeds() {
 
 bool parse_rows(const std::string& bytes) {
   const tensor::Buffer text = tensor::Buffer::copy_of(bytes);
-  return accepts<Garbled>(
+  return accepts<ProtocolError>(
       [&] { insist(encode(table::decode({&text, 1}, {{2}, {0}})).size() <= bytes.size()); });
 }
 
@@ -198,8 +198,8 @@ const std::vector<Target>& all_targets() {
   static const std::vector<Target> targets{
       {"frame", parse_frame, frame_seeds},
       {"message",
-       parse_message<Presence, Notice, Upstream, Downstream, Order, ShardReport, Position, Dashboard, History,
-                     StopRequest, events::Relayed>,
+       parse_message<TrainerHeartbeat, Notice, Upstream, Downstream, Order, ShardReport, MemberState,
+                     Dashboard, History, StopRequest, events::Relayed>,
        message_seeds},
       {"job", parse_job, job_seeds},
       {"csv", parse_csv, csv_seeds},

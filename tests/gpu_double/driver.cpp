@@ -129,8 +129,9 @@ void run(cuda::Launch launch, unsigned rows) {
     if (pass.before != nullptr) pass.before = real(pass.before, pass.count);
     cuda::Report own{};
     for (std::uint64_t i = 0; i < pass.count; ++i) apply(pass, i, own);
-    *total = {std::max(total->spoilt_parameter, own.spoilt_parameter),
-              std::max(total->spoilt_buffer, own.spoilt_buffer), total->fingerprint + own.fingerprint};
+    *total = {std::max(total->non_finite_parameter, own.non_finite_parameter),
+              std::max(total->non_finite_buffer, own.non_finite_buffer),
+              total->fingerprint + own.fingerprint};
   }
 }
 

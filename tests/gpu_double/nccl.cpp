@@ -39,7 +39,7 @@ struct Pipe {
   std::array<std::byte, slot_bytes / 16> bytes;
 };
 
-struct Seat {
+struct Slot {
   std::atomic<std::size_t> place;  // Its host and its GPU, once it has joined.
   std::atomic<std::uint64_t> barriers;
   std::atomic<bool> has_aborted;
@@ -47,7 +47,7 @@ struct Seat {
   alignas(64) std::array<std::byte, slot_bytes> slot;
   std::array<Pipe, 16> pipes;  // To each rank.
 };
-using Room = std::array<Seat, 16>;
+using Room = std::array<Slot, 16>;
 
 struct Call {
   const void* input;
@@ -189,7 +189,7 @@ struct ncclComm {
   }
 
   bool exchange(const Call& call, const std::byte* input, std::byte* output, std::size_t bytes) {
-    Seat& own = (*room)[rank];
+    Slot& own = (*room)[rank];
     own.call = ((call.count * 16 + call.type) * 8 + call.op) * 32 + call.root;
     if (call.root < 0 || call.root == rank) std::memcpy(own.slot.data(), input, bytes);
     if (!barrier()) return false;

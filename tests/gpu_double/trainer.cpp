@@ -7,10 +7,10 @@
 #include <fstream>
 #include <thread>
 
-#include "channels/nccl/communicator.hpp"
+#include "channels/collective/nccl/communicator.hpp"
 #include "tensor/device.hpp"
-#include "tensor/file.hpp"
-#include "trainer/setup.hpp"
+#include "tensor/files/file.hpp"
+#include "trainer/runtime/setup.hpp"
 
 namespace fedring {
 namespace {
@@ -25,8 +25,8 @@ void use_own_communicator(const std::shared_ptr<tensor::Device>& gpu, std::size_
   if (rank == 0) tensor::replace_file(std::filesystem::absolute("own-id"), Communicator::make_id());
   std::string id;
   while (!(std::ifstream("own-id") >> id)) std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  const auto own =
-      std::make_shared<Communicator>(gpu, std::chrono::hours(1), std::make_shared<channels::nccl::Pulse>());
+  const auto own = std::make_shared<Communicator>(gpu, std::chrono::hours(1),
+                                                  std::make_shared<channels::nccl::Liveness>());
   own->connect(id, 2, rank);
   std::thread([own, gpu] {
     gpu->adopt_thread();

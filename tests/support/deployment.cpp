@@ -7,7 +7,7 @@
 #include <sstream>
 #include <thread>
 
-#include "job/parse.hpp"
+#include "job/parse/parse.hpp"
 #include "job/tier.hpp"
 #include "tests/support/catch.hpp"
 
@@ -79,7 +79,7 @@ void Deployment::await(const std::string& what, const std::function<bool()>& con
 
 int Deployment::await_exit(Child& child) {
   await(fmt::format("process {} to exit", child.pid()), [&] { return child.ending().has_value(); });
-  const orchestrator::Ending ending = child.ending().value();
+  const orchestrator::ExitStatus ending = child.ending().value();
   return ending.signal != 0 ? -ending.signal : ending.status;
 }
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <list>
 
-#include "orchestrator/local_broker.hpp"
+#include "orchestrator/run/local_broker.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/jobs.hpp"
 

@@ -1,6 +1,6 @@
 #include "tests/support/jobs.hpp"
 
-#include "job/parse.hpp"
+#include "job/parse/parse.hpp"
 
 namespace fedring::test {
 

@@ -10,7 +10,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "trainer/setup.hpp"
+#include "trainer/runtime/setup.hpp"
 
 namespace {
 

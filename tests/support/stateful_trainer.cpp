@@ -7,7 +7,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "trainer/run.hpp"
+#include "trainer/api/run.hpp"
 
 namespace fedring {
 namespace {

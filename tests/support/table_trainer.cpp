@@ -8,7 +8,7 @@
 #include <numeric>
 #include <set>
 
-#include "trainer/run.hpp"
+#include "trainer/api/run.hpp"
 
 namespace fedring {
 namespace {

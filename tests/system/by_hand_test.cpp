@@ -5,7 +5,7 @@
 #include <csignal>
 #include <sstream>
 
-#include "channels/frame.hpp"
+#include "channels/framing/frame.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
 #include "tests/support/relay.hpp"
@@ -139,8 +139,8 @@ TEST_CASE("garbage on a socket or a topic is dropped and logged and the job goes
   Deployment deployment(
       synthetic_job(R"({"model": null, "roles": {"trainer": {"command": ["scripted-trainer"]}}})"));
   deployment.start_broker();
-  Child& presence = subscribe(deployment, "fedring/trial/presence/eu/1");
-  Child& beacon = subscribe(deployment, "fedring/trial/aggregator");
+  Child& of_trainer = subscribe(deployment, "fedring/trial/presence/eu/1");
+  Child& of_aggregator = subscribe(deployment, "fedring/trial/aggregator");
   deployment.hold("eu/1", 2, 1);
   Child& aggregator = deployment.start_aggregator();
   for (const char* id : {"eu/0", "us/0", "us/1", "eu/1"}) deployment.start_trainer(id, "scripted-trainer");
@@ -148,7 +148,7 @@ TEST_CASE("garbage on a socket or a topic is dropped and logged and the job goes
   deployment.await_output(trainer, "held at 2.1");
 
   const channels::FrameBytes foreign = channels::encode({.fence = {channels::job_tag("another"), 1}});
-  for (Child* heard : {&presence, &beacon}) {
+  for (Child* heard : {&of_trainer, &of_aggregator}) {
     deployment.await_output(*heard, "}\n");
     std::istringstream output(heard->output().substr(std::string("subscribed\n").size()));
     json first;

@@ -83,12 +83,12 @@ TEST_CASE("every pair of settings learns or is refused as the manual says") {
   for (std::size_t row = 0; row < rows.size(); ++row) {
     REQUIRE(rows[row].size() == row + 1);
     for (std::size_t column = 0; column < row; ++column) {
-      const std::string& verdict = rows[row][column + 1];
+      const std::string& operation = rows[row][column + 1];
       CAPTURE(rows[row][0], rows[column][0]);
       const json job = job_with(rows[row][0], rows[column][0]);
-      if (verdict == "yes") require_learning(job);
-      if (verdict == "**no**") CHECK_THROWS_AS(parsed(job), InputError);
-      CHECK((verdict == "yes" || verdict == "**no**" || row == 1));
+      if (operation == "yes") require_learning(job);
+      if (operation == "**no**") CHECK_THROWS_AS(parsed(job), InputError);
+      CHECK((operation == "yes" || operation == "**no**" || row == 1));
     }
   }
 }

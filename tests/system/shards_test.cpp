@@ -54,9 +54,9 @@ TEST_CASE("a job whose shard never comes says so and fails") {
   Deployment deployment(
       sharded_job(2, R"({"abandon_timeout_s": 1, "roles": {"aggregator": {"join_wait_s": 0}}})"));
   deployment.start_broker();
-  Child& lead = deployment.start_aggregator();
-  CHECK(deployment.await_exit(lead) == 1);
-  CHECK_THAT(lead.output(), ContainsSubstring("waiting for aggregator#1"));
+  Child& coordinator = deployment.start_aggregator();
+  CHECK(deployment.await_exit(coordinator) == 1);
+  CHECK_THAT(coordinator.output(), ContainsSubstring("waiting for aggregator#1"));
 }
 
 TEST_CASE("run fails if a shard leaves before the job is done") {
@@ -74,7 +74,7 @@ TEST_CASE("a shard with another folder or job or number is refused and the job g
   deployment.folder().write("other.json", sharded_job(2, R"({"seed": 5})").dump());
   deployment.folder().write("three.json", sharded_job(3).dump());
   deployment.start_broker();
-  Child& lead = deployment.start_aggregator();
+  Child& coordinator = deployment.start_aggregator();
   const auto refusal_of = [&](const char* job, const char* out, const char* shard) {
     Child& stray = deployment.start({program("fedring-aggregator"), job, "--out", out, "--shard", shard});
     CHECK(deployment.await_exit(stray) == 2);
@@ -87,7 +87,7 @@ TEST_CASE("a shard with another folder or job or number is refused and the job g
 
   Child& shard = deployment.start_aggregator({"--shard", "1"});
   for (const char* id : {"eu/0", "eu/1", "us/0", "us/1"}) deployment.start_trainer(id);
-  CHECK(deployment.await_exit(lead) == 0);
+  CHECK(deployment.await_exit(coordinator) == 0);
   CHECK(deployment.await_exit(shard) == 0);
 }
 

@@ -158,10 +158,10 @@ TEST_CASE("a bundle survives being encoded, and cut anywhere it is garbled") {
   for (std::size_t cut = 1; cut < text.size(); ++cut) {
     const std::vector pieces{text.slice(0, cut), tensor::Buffer(), text.slice(cut, text.size())};
     CHECK(decode(pieces, blank) == bundle);
-    CHECK_THROWS_AS(decode(std::span(pieces).first(1), blank), Garbled);
+    CHECK_THROWS_AS(decode(std::span(pieces).first(1), blank), ProtocolError);
   }
-  CHECK_THROWS_AS(decode({&text, 1}, {{3}, {0}}), Garbled);
-  CHECK_THROWS_AS(decode({&text, 1}, {{2}}), Garbled);
+  CHECK_THROWS_AS(decode({&text, 1}, {{3}, {0}}), ProtocolError);
+  CHECK_THROWS_AS(decode({&text, 1}, {{2}}), ProtocolError);
 }
 
 TEST_CASE("an archive gives the last rounds back, whoever wrote and merged them") {

@@ -16,12 +16,12 @@ Out bytes_of(Floats& values) { return std::as_writable_bytes(std::span(values));
 
 /// What comes back, and what is left over.
 std::pair<Floats, Floats> through(Codec codec, Floats values, std::uint64_t start = 0) {
-  const Coded numbers{{Dtype::f32, Kind::parameter, 4 * start, 4 * values.size()}, codec};
-  std::vector<std::byte> code(coded_bytes_of(numbers));
+  const EncodedSection numbers{{Dtype::f32, Kind::parameter, 4 * start, 4 * values.size()}, codec};
+  std::vector<std::byte> encoded(encoded_bytes_of(numbers));
   Floats decoded(values.size());
-  encode(numbers, code, bytes_of(values));
-  decode(numbers, bytes_of(decoded), code);
-  CHECK(extent_of_decoded(numbers, code).is_finite == all_finite(Dtype::f32, bytes_of(decoded)));
+  encode(numbers, encoded, bytes_of(values));
+  decode(numbers, bytes_of(decoded), encoded);
+  CHECK(extent_of_decoded(numbers, encoded).is_finite == all_finite(Dtype::f32, bytes_of(decoded)));
   return {decoded, values};
 }
 
@@ -48,7 +48,8 @@ TEST_CASE("a code is within half a step of each number and leaves exactly the re
 
 TEST_CASE("int8 keeps what is too small for a scale and does not hide NaN or Inf") {
   CHECK(through(Codec::int8, {0, 1e-44F}) == std::pair(Floats{0, 0}, Floats{0, 1e-44F}));
-  for (const float spoilt : {NAN, INFINITY}) CHECK(std::isnan(through(Codec::int8, {1, spoilt}).first[0]));
+  for (const float non_finite : {NAN, INFINITY})
+    CHECK(std::isnan(through(Codec::int8, {1, non_finite}).first[0]));
 }
 
 TEST_CASE("each shard's slices have their places in one code and raw numbers stay aligned") {
@@ -64,11 +65,12 @@ TEST_CASE("each shard's slices have their places in one code and raw numbers sta
     std::uint64_t end = 0;
     for (const Slice& slice : part.live()) {
       Slice before = whole.ending_in(slice.offset, UINT32_MAX).front();
-      REQUIRE(before.code == before.local_code);
+      REQUIRE(before.encoded_offset == before.local_encoded_offset);
       before.bytes = slice.offset - before.offset;
-      REQUIRE(slice.code == before.code + coded_bytes_of(before));
-      REQUIRE(std::exchange(end, slice.local_code + coded_bytes_of(slice)) <= slice.local_code);
-      REQUIRE((slice.codec != Codec::raw || slice.local_code % size_of(slice.dtype) == 0));
+      REQUIRE(slice.encoded_offset == before.encoded_offset + encoded_bytes_of(before));
+      REQUIRE(std::exchange(end, slice.local_encoded_offset + encoded_bytes_of(slice)) <=
+              slice.local_encoded_offset);
+      REQUIRE((slice.codec != Codec::raw || slice.local_encoded_offset % size_of(slice.dtype) == 0));
     }
   }
 }

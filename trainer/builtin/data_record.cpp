@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "diagnostics/format_version.hpp"
-#include "tensor/file.hpp"
+#include "tensor/files/file.hpp"
 #include "uplink/state_keeper.hpp"
 
 namespace fedring::builtin {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "job/tensors.hpp"
+#include "trainer/api/run.hpp"
 #include "trainer/builtin/dataset.hpp"
-#include "trainer/run.hpp"
 
 namespace fedring::builtin {
 

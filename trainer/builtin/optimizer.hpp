@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "job/job.hpp"
-#include "trainer/model.hpp"
+#include "trainer/api/model.hpp"
 
 namespace fedring::builtin {
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "job/job.hpp"
-#include "trainer/run.hpp"
+#include "trainer/api/run.hpp"
 
 namespace fedring::builtin {
 

@@ -1,6 +1,6 @@
 // Nothing is announced, and nobody trains on, a round whose checkpoint could still be lost. Rounds are logged
 // in order, with none missing. Steps may go on while one checkpoint is being written.
-#include "orchestrator/simulation/checker.hpp"
+#include "orchestrator/simulation/checkers/checker.hpp"
 
 namespace fedring::simulation {
 namespace {
@@ -12,7 +12,7 @@ class CheckpointsHold final : public Checker {
 
  private:
   void checkpoint_is_safe(const roles::aggregator::Progress& progress, std::uint64_t bits) override {
-    require(bits == progress.seals.model, "the parts of the checkpoint of round {} are not one model",
+    require(bits == progress.digests.model, "the parts of the checkpoint of round {} are not one model",
             progress.finished.value);
     safe_ = progress.finished;
   }
@@ -23,10 +23,10 @@ class CheckpointsHold final : public Checker {
 
   void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
     if (const auto* train = std::get_if<roles::trainer::Train>(&action)) {
-      const std::uint64_t finished = train->basis.round.previous().value;
-      const std::uint64_t under_way = steps_ && !train->basis.closing ? std::min(every_, finished) : 0;
+      const std::uint64_t finished = train->base_version.round.previous().value;
+      const std::uint64_t under_way = steps_ && !train->base_version.closing ? std::min(every_, finished) : 0;
       require(is_safe({finished - under_way}), "{} began round {} before its checkpoint was safe",
-              who.id.text(), train->basis.round.value);
+              who.id.text(), train->base_version.round.value);
     }
   }
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "orchestrator/simulation/checker.hpp"
+#include "orchestrator/simulation/checkers/checker.hpp"
 
 namespace fedring::simulation {
 namespace {
@@ -29,23 +29,23 @@ class ExactlyOnce final : public Checker {
     }
   }
 
-  void shard_folds(roles::Edition edition, const roles::Basis& basis,
-                   std::span<const WeightedSymbol> terms) override {
+  void shard_aggregates(roles::CandidateVersion candidate, const roles::BaseVersion& base_version,
+                        std::span<const WeightedSymbol> terms) override {
     Symbol sum;
     double total = 0;
-    for (const WeightedSymbol& term : terms) total += static_cast<double>(term.change.total());
-    for (const auto& [change, weight, start] : terms) {
-      const auto staleness = static_cast<double>(basis.round.value - start.round.value);
+    for (const WeightedSymbol& term : terms) total += static_cast<double>(term.delta.total());
+    for (const auto& [delta, weight, start] : terms) {
+      const auto staleness = static_cast<double>(base_version.round.value - start.round.value);
       require(close(weight, asynchronous_ ? std::pow(1 + staleness, -0.5) / static_cast<double>(terms.size())
-                                          : static_cast<double>(change.total()) / total),
+                                          : static_cast<double>(delta.total()) / total),
               "a commit was not given its due weight");
-      sum.bits = mix(sum.bits, change.bits);
-      for (const auto& [trainer, samples] : change.samples)
+      sum.bits = mix(sum.bits, delta.bits);
+      for (const auto& [trainer, samples] : delta.samples)
         require(sum.samples.emplace(trainer, samples).second, "the samples of {} were counted twice",
                 trainer.text());
     }
-    if (!edition) return;
-    std::vector<Symbol>& by_shards = editions_[edition];
+    if (!candidate) return;
+    std::vector<Symbol>& by_shards = candidates_[candidate];
     require(by_shards.emplace_back(sum).bits == by_shards.front().bits,
             "the shards folded different commits");
   }
@@ -53,12 +53,12 @@ class ExactlyOnce final : public Checker {
   void aggregator_does(const roles::aggregator::Action& action) override {
     const auto* command = std::get_if<roles::aggregator::Command>(&action);
     const auto* turn =
-        command != nullptr && !command->link ? std::get_if<roles::Turn>(&command->order) : nullptr;
+        command != nullptr && !command->link ? std::get_if<roles::BeginRound>(&command->order) : nullptr;
     if (turn == nullptr) return;
-    const std::vector<Symbol> by_shards = std::exchange(editions_, {})[turn->edition];
+    const std::vector<Symbol> by_shards = std::exchange(candidates_, {})[turn->candidate];
     require(by_shards.empty() || by_shards.size() == shards_,
             "a round was opened on a model that a shard had not made");
-    rounds_[turn->basis.round.previous()] = by_shards.empty() ? Symbol{} : by_shards.front();
+    rounds_[turn->base_version.round.previous()] = by_shards.empty() ? Symbol{} : by_shards.front();
   }
 
   void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) override {
@@ -68,25 +68,25 @@ class ExactlyOnce final : public Checker {
   void logged(const roles::events::Event& event) override {
     const auto* end = std::get_if<roles::events::RoundEnd>(&event);
     if (end == nullptr) return;
-    Symbol folded = rounds_.at(end->round);
-    require(end->samples == folded.total(), "round {} reports {} samples, and {} went into it",
-            end->round.value, end->samples, folded.total());
+    Symbol aggregated = rounds_.at(end->round);
+    require(end->samples == aggregated.total(), "round {} reports {} samples, and {} went into it",
+            end->round.value, end->samples, aggregated.total());
     for (const auto& commit : end->commits) {
       for (const roles::TrainerId& trainer : commit.trainers) {
         require(counted_.emplace(end->round.value - commit.staleness.value_or(0), trainer).second,
                 "round {} has work of {} that an earlier one had", end->round.value, trainer.text());
-        require(folded.samples.erase(trainer) == 1, "round {} lists {}, whose samples are not in it",
+        require(aggregated.samples.erase(trainer) == 1, "round {} lists {}, whose samples are not in it",
                 end->round.value, trainer.text());
       }
     }
-    require(folded.samples.empty(), "round {} has samples of a trainer that it does not list",
+    require(aggregated.samples.empty(), "round {} has samples of a trainer that it does not list",
             end->round.value);
   }
 
   std::size_t shards_;
   bool asynchronous_;
   std::set<std::pair<std::uint64_t, roles::TrainerId>> counted_;  // By the round that the work began in.
-  std::map<roles::Edition, std::vector<Symbol>> editions_;
+  std::map<roles::CandidateVersion, std::vector<Symbol>> candidates_;
   std::map<roles::Round, Symbol> rounds_;
 };
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "orchestrator/simulation/checker.hpp"
+#include "orchestrator/simulation/checkers/checker.hpp"
 
 namespace fedring::simulation {
 namespace {
@@ -19,8 +19,8 @@ class Fences final : public Checker {
                   form->view.number,
               "{} went back to a stale view", who.id.text());
     } else if (const auto* train = std::get_if<roles::trainer::Train>(&action)) {
-      require(symbol_in(train->model).bits == train->basis.model_hash,
-              "{} began round {} from the wrong model", who.id.text(), train->basis.round.value);
+      require(symbol_in(train->model).bits == train->base_version.model_hash,
+              "{} began round {} from the wrong model", who.id.text(), train->base_version.round.value);
     }
   }
 
@@ -38,12 +38,12 @@ class Fences final : public Checker {
     }
   }
 
-  void shard_folds(roles::Edition /*edition*/, const roles::Basis& basis,
-                   std::span<const WeightedSymbol> terms) override {
+  void shard_aggregates(roles::CandidateVersion /*candidate*/, const roles::BaseVersion& base_version,
+                        std::span<const WeightedSymbol> terms) override {
     for (const WeightedSymbol& term : terms) {
-      const std::uint64_t staleness = basis.round.value - term.basis.round.value;
+      const std::uint64_t staleness = base_version.round.value - term.base_version.round.value;
       require(staleness <= max_staleness_, "a commit was folded {} rounds late", staleness);
-      require(term.change.origin == (staleness == 0 ? basis : term.basis).model_hash,
+      require(term.delta.origin == (staleness == 0 ? base_version : term.base_version).model_hash,
               "a commit made from another model was folded");
     }
   }

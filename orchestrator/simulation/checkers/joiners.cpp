@@ -1,7 +1,7 @@
 // A joiner never blocks anyone: a ring that is at work on a round gains no member until the next one.
 #include <map>
 
-#include "orchestrator/simulation/checker.hpp"
+#include "orchestrator/simulation/checkers/checker.hpp"
 
 namespace fedring::simulation {
 namespace {
@@ -13,7 +13,7 @@ class JoinersNeverBlock final : public Checker {
 
   void aggregator_does(const roles::aggregator::Action& action) override {
     if (const auto* tell = std::get_if<roles::aggregator::Tell>(&action)) {
-      if (const auto* open = std::get_if<roles::Open>(&tell->message)) opened_ = open->basis.round;
+      if (const auto* open = std::get_if<roles::Open>(&tell->message)) opened_ = open->base_version.round;
     }
     const auto* record = std::get_if<roles::aggregator::Record>(&action);
     if (record == nullptr) return;

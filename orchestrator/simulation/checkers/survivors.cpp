@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "job/tier.hpp"
-#include "orchestrator/simulation/checker.hpp"
+#include "orchestrator/simulation/checkers/checker.hpp"
 
 namespace fedring::simulation {
 namespace {
@@ -37,8 +37,8 @@ class SurvivorsCommit final : public Checker {
   void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
     const auto* train = std::get_if<roles::trainer::Train>(&action);
     if (train == nullptr || !never_rolls_back_) return;
-    require(std::exchange(trained_[who.incarnation], train->basis.round) < train->basis.round,
-            "{} trained for round {} again", who.id.text(), train->basis.round.value);
+    require(std::exchange(trained_[who.incarnation], train->base_version.round) < train->base_version.round,
+            "{} trained for round {} again", who.id.text(), train->base_version.round.value);
   }
 
   // A round's event may be logged after the next round's changes of membership, so it is judged when it is
@@ -63,7 +63,8 @@ class SurvivorsCommit final : public Checker {
   }
 
   void see_order(const roles::Order& order) {
-    if (const auto* turn = std::get_if<roles::Turn>(&order)) invited_[open_ = turn->basis.round].clear();
+    if (const auto* turn = std::get_if<roles::BeginRound>(&order))
+      invited_[open_ = turn->base_version.round].clear();
     if (const auto* invite = std::get_if<roles::Invite>(&order))
       invited_[open_].insert(invite->rings.begin(), invite->rings.end());
   }

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "orchestrator/simulation/checker.hpp"
+#include "orchestrator/simulation/checkers/checker.hpp"
 
 namespace fedring::simulation {
 namespace {
@@ -20,8 +20,8 @@ class OneTransferARound final : public Checker {
     require(commits_[who.incarnation], "{} spoke to the aggregator, and is not its ring's committer",
             who.id.text());
     if (const auto* commit = std::get_if<roles::Commit>(&tell->message); commit != nullptr && calm_) {
-      require(uploads_.emplace(who.id, commit->basis.round).second, "{} committed twice in round {}",
-              who.id.text(), commit->basis.round.value);
+      require(uploads_.emplace(who.id, commit->base_version.round).second, "{} committed twice in round {}",
+              who.id.text(), commit->base_version.round.value);
     }
   }
 

@@ -1,0 +1,227 @@
+// The process of shard 0: it gives the aggregator's machine a broker, a shard, a clock and a disk.
+#include <fmt/core.h>
+
+#include "aggregator/checkpoint/origin.hpp"
+#include "aggregator/monitoring/history_publisher.hpp"
+#include "aggregator/monitoring/monitor.hpp"
+#include "aggregator/process/mqtt_mapping.hpp"
+#include "aggregator/process/server.hpp"
+#include "aggregator/process/ticker.hpp"
+#include "aggregator/shard/shard.hpp"
+#include "diagnostics/log.hpp"
+#include "roles/aggregator/machine.hpp"
+#include "roles/protocol/wire.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+namespace events = roles::events;
+using namespace roles::aggregator;
+using roles::Exit;
+
+constexpr std::uint64_t ticks_between_rosters = 5;
+
+/// What comes all the time, even while every trainer is training.
+bool is_routine(const Input& input) {
+  const auto* heard = std::get_if<TrainerHeard>(&input);
+  return heard != nullptr
+             ? heard->heartbeat.state == roles::TrainerHeartbeat::State::alive
+             : std::holds_alternative<roles::Tick>(input) || std::holds_alternative<AggregatorHeard>(input) ||
+                   std::holds_alternative<Revoked>(input);
+}
+
+/// One life of it.
+class Coordinator {
+ public:
+  Coordinator(const job::Job& job, const Options& options, const Checkpoints& checkpoints,
+              const Origin& origin, const Machine::RestartState& restart_state)
+      : job_(job),
+        options_(options),
+        topics_(job.name),
+        checkpoints_(checkpoints),
+        event_log_(options.out / roles::events::log_file, origin.finished(), origin.event_log),
+        shard_(loop_, {job::Tier(job), 0, incarnation_, options.out}, options,
+               {[this](const Input& input) { feed(input); }}),
+        machine_(job::Tier(job), start_state(origin, restart_state), channels::steady_time()),
+        mqtt_(loop_,
+              {.network = options.network,
+               .name = job.name + "-aggregator",
+               .subscriptions = {topics_.trainer_heartbeat(roles::Topics::Party()),
+                                 topics_.aggregator_heartbeat(), topics_.reports("+"), topics_.stop()},
+               .will = {{topics_.aggregator_heartbeat(), roles::encode(roles::Notice(machine_.will()))}},
+               .patience = job.failure_timeout,
+               .chatter = topics_.trainer_heartbeat(roles::Topics::Party())},
+              {.up =
+                   [this] {
+                     mqtt_.publish({topics_.ending(), "", true});
+                     monitor_.connected();
+                     history_.connected();
+                     feed(roles::BrokerUp{});
+                   },
+               .down = [this] { feed(roles::BrokerDown{}); },
+               .message = [this](const auto& message) { hear(input_from(message, topics_, {})); }}),
+        monitor_(
+            job, origin.finished(), mqtt_, sites_,
+            [this] { return std::pair(machine_.roster(), machine_.restart_state().stop_after.has_value()); }),
+        history_(loop_, job.name, options.out / roles::events::log_file, mqtt_, sites_) {}
+
+  Coordinator(Coordinator&&) = delete;
+
+  [[nodiscard]] const Machine::RestartState& restart_state() const { return machine_.restart_state(); }
+
+  /// Returns once all that has happened is in the log, or throws the first error.
+  Exit run() {
+    loop_.on_termination(
+        [this](const char* signal) { feed(roles::Stop{fmt::format("stopped by {}", signal)}); });
+    feed(Revoked{options_.network.revoked()});
+    ticker_.start([this] { tick(); });
+    std::exception_ptr first_error;
+    while (!exit_) {
+      try {
+        loop_.run();
+      } catch (const std::exception& error) {
+        if (!first_error) first_error = std::current_exception();
+        feed(roles::FatalError{error.what()});
+      }
+    }
+    if (monitor_.has_spoken()) history_.finish();
+    if (const auto ending = machine_.ending())
+      mqtt_.publish({topics_.ending(), roles::encode(roles::Notice(*ending)), true});
+    if (first_error) std::rethrow_exception(first_error);
+    if (exit_->outcome == Exit::Outcome::stopped) monitor_.suspend();
+    return *exit_;
+  }
+
+ private:
+  [[nodiscard]] Machine::Start start_state(const Origin& origin,
+                                           const Machine::RestartState& restart_state) const {
+    checkpoints_.claim(incarnation_);
+    const job::Address address = shard_.address();
+    log::info("job {}: committers dial {}; output goes to {}", job_.name, address.text(),
+              options_.out.string());
+    return {incarnation_,    restart_state,          address.text(),           origin.tensors,   origin.init,
+            origin.progress, event_log_.evaluated(), tensor::machine_memory(), event_log_.done()};
+  }
+
+  void tick() {
+    feed(roles::Tick{});
+    if (++ticks_ % ticks_between_rosters != 0) return;
+    feed(Revoked{options_.network.revoked()});
+    monitor_.refresh();
+    if (monitor_.has_spoken()) history_.refresh();
+  }
+
+  void hear(const Input& input) {
+    if (const auto* heard = std::get_if<TrainerHeard>(&input))
+      options_.expect_realm(heard->heartbeat.id.realm);
+    feed(input);
+  }
+
+  void feed(const Input& input) {
+    if (!is_routine(input)) ticker_.stir();
+    for (const Action& action : machine_.handle(input, channels::steady_time())) {
+      std::visit([&](const auto& alternative) { perform(alternative); }, action);
+    }
+  }
+
+  void perform(const Notify& notify) { mqtt_.publish(message_for(notify, topics_, {}, options_.network)); }
+  static void perform(const roles::Log& line) { log::warning("{}", line.text); }
+  template <class ForTheShard>
+  void perform(const ForTheShard& action) {
+    shard_.perform(action);
+  }
+
+  void perform(const Exit& exit) {
+    log_thread_.offload([] {},
+                        [this, exit] {
+                          exit_ = exit;
+                          loop_.stop();
+                        });
+  }
+
+  void perform(const Save& save) {
+    Manifest manifest{save.progress, job::checkpoint_settings_of(job_), {}, save.tensors};
+    std::vector<events::Logged> news;
+    for (const events::Event& event : save.events) {
+      const events::Logged& logged = news.emplace_back(monitor_.date(event, save.at));
+      manifest.event_log.lines.push_back(events::to_json(event, logged.job, logged.time));
+    }
+    const auto finalize = [this, manifest]() mutable {
+      event_log_.sync();
+      manifest.event_log.bytes = event_log_.bytes();
+      checkpoints_.finalize(manifest, incarnation_);
+      event_log_.append(manifest.event_log.lines);
+    };
+    log_thread_.offload(finalize,
+                        [this, news, lines = manifest.event_log.lines, kept = save.progress.checkpoints()] {
+                          for (std::size_t i = 0; i < news.size(); ++i) monitor_.announce(news[i], lines[i]);
+                          log_thread_.offload([this, kept] { tidy_up(kept); }, [] {});
+                          feed(CheckpointSaved{});
+                        });
+  }
+
+  // The next checkpoint needs the log on the disk, and now nobody waits for that.
+  void tidy_up(const roles::KeptCheckpoints& kept) {
+    event_log_.sync();
+    checkpoints_.prune(kept.rounds, incarnation_);
+  }
+
+  void perform(const Record& record) {
+    ticker_.stir();
+    const events::Logged logged = monitor_.date(record.event, record.at.value_or(channels::steady_time()));
+    const std::string line = events::to_json(logged.event, logged.job, logged.time);
+    const auto append = [this, line, failing = std::holds_alternative<events::Failed>(record.event)] {
+      try {
+        event_log_.append({&line, 1});
+      } catch (const RunError&) {
+        if (!failing) throw;  // The disk may be why the job is failing, and the others must still be told.
+      }
+    };
+    log_thread_.offload(append, [this, logged, line] { monitor_.announce(logged, line); });
+  }
+
+  const job::Job& job_;
+  const Options& options_;
+  const roles::Incarnation incarnation_{static_cast<std::uint64_t>(channels::calendar_time().count())};
+  roles::Topics topics_;
+  const Checkpoints& checkpoints_;
+  std::optional<Exit> exit_;
+
+  channels::Loop loop_;
+  Ticker ticker_{loop_, job_.failure_timeout};
+  std::uint64_t ticks_ = 0;
+  EventLog event_log_;
+  channels::WorkerThread log_thread_{
+      loop_};  // Only it touches the log and the manifest, so no round waits for either.
+  Shard shard_;
+  Machine machine_;
+  channels::Mqtt mqtt_;
+  const Sites sites_ = [this] { return sites_with_kits(job_, options_.network); };
+  Monitor monitor_;
+  HistoryPublisher history_;
+};
+
+}  // namespace
+
+void run_coordinator(const job::Job& job, const Options& options) {
+  const Checkpoints checkpoints(job, options.out);
+  const auto now = static_cast<std::uint64_t>(channels::calendar_time().count());
+  if (options.from_round) checkpoints.rewind({{now}, {*options.from_round}});
+  Machine::RestartState restart_state{{now}};
+  Exit exit{Exit::Outcome::again};
+  while (exit.outcome == Exit::Outcome::again) {
+    Coordinator life(job, options, checkpoints, find_origin(job, checkpoints), restart_state);
+    exit = life.run();
+    restart_state = life.restart_state();
+  }
+  if (exit.outcome == Exit::Outcome::done) {
+    const std::filesystem::path model = checkpoints.model_path();
+    log::info("{}; {}", exit.cause, exists(model) ? "the model is " + model.string() : "it has no model");
+  } else if (exit.outcome == Exit::Outcome::stopped) {
+    log::info("{}; start again with the same --out to resume", exit.cause);
+  } else {
+    throw RunError(exit.cause);
+  }
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,208 @@
+// The process of a middle aggregator: it gives its machine a broker, a shard, an uplink and a clock.
+#include <fmt/core.h>
+
+#include "aggregator/process/mqtt_mapping.hpp"
+#include "aggregator/process/server.hpp"
+#include "aggregator/shard/layouts.hpp"
+#include "aggregator/shard/shard.hpp"
+#include "diagnostics/log.hpp"
+#include "roles/middle/machine.hpp"
+#include "roles/protocol/wire.hpp"
+#include "uplink/heartbeat.hpp"
+#include "uplink/notices.hpp"
+#include "uplink/state_keeper.hpp"
+#include "uplink/uplink.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+namespace above = roles::trainer;
+namespace below = roles::aggregator;
+namespace events = roles::events;
+using roles::Exit;
+
+std::vector<std::string> subscriptions_of(const job::Tier& tier, const roles::Topics& topics) {
+  std::vector<std::string> all = topics.notices(tier.id(), job::Tier::above(tier.job(), tier.id()).realm());
+  all.push_back(topics.aggregator_heartbeat(tier.realm()));
+  for (const auto& [realm, expected] : tier.realms()) {
+    if (tier.serves({realm})) all.push_back(topics.trainer_heartbeat(roles::Topics::Party(realm)));
+  }
+  for (const job::Tier& other : job::Tier::middles(tier.job())) {
+    if (tier.serves(other.id())) all.push_back(topics.trainer_heartbeat(other.id()));
+  }
+  return all;
+}
+
+/// The way up, which can be made once the tensors are known.
+struct Ascent {
+  Ascent(channels::Loop& loop, const job::Tier& tier, const channels::Network& network, uplink::Audit& audit,
+         const job::Tensors& tensors, std::function<void(const above::Input&)> feed)
+      : layout(layout_of(tensors)),
+        site{loop,
+             {.job = channels::job_tag(tier.job().name),
+              .patience = tier.job().failure_timeout + roles::reconnect_time,
+              .network = network},
+             tier.job(),
+             tier.id(),
+             layout,
+             tensor::open_host(),
+             std::move(feed)},
+        link(site, audit) {
+    audit.set_tensors(tensors);
+  }
+
+  tensor::WeightsLayout layout;
+  uplink::Site site;
+  uplink::Compressor compressor{site};
+  uplink::Uplink link;
+};
+
+/// One life of it.
+class Middle {
+ public:
+  Middle(const job::Tier& tier, const Options& options)
+      : tier_(tier),
+        network_(options.network),
+        audit_(options.out, tier.job(), tier.id()),
+        topics_(tier.job().name),
+        shard_(loop_, {tier, 0, incarnation_, options.out}, options,
+               {[this](const below::Input& input) { from_below(input); }}),
+        address_(shard_.address().text()),
+        machine_(tier, incarnation_, address_, channels::steady_time()),
+        keeper_(loop_, options.out, tier.job(), tier.id(), {},
+                [this](const above::Input& input) { from_above(input); }),
+        mqtt_(loop_,
+              {.network = network_,
+               .name = tier.job().name + "-" + tier.name(),
+               .subscriptions = subscriptions_of(tier, topics_),
+               .will = {{topics_.trainer_heartbeat(tier.id()), roles::encode(machine_.will())}},
+               .patience = tier.job().failure_timeout},
+              {.up = [this] { from_below(roles::BrokerUp{}); },
+               .down = [this] { from_below(roles::BrokerDown{}); },
+               .message = [this](const auto& message) { hear(message); }}) {}
+
+  Middle(Middle&&) = delete;
+
+  Exit run() {
+    log::info("job {}: committers dial {} at {}", tier_.job().name, tier_.name(), address_);
+    loop_.on_termination(
+        [this](const char* signal) { from_below(roles::Stop{fmt::format("stopped by {}", signal)}); });
+    ticker_.every(roles::tick_period, [this] {
+      from_below(below::Revoked{network_.revoked()});
+      from_below(roles::Tick{});
+    });
+    try {
+      loop_.run();
+    } catch (const std::exception& error) {
+      from_below(roles::FatalError{error.what()});
+      if (dynamic_cast<const InputError*>(&error) != nullptr) exit_.outcome = Exit::Outcome::bad_input;
+    }
+    loop_.finish_offloaded();
+    return exit_;
+  }
+
+ private:
+  void hear(const channels::Mqtt::Message& message) {
+    const bool is_from_above = message.topic == topics_.inbox(tier_.id()) ||
+                               message.topic == topics_.ending() ||
+                               (message.topic.starts_with(topics_.aggregator_heartbeat()) &&
+                                message.topic != topics_.aggregator_heartbeat(tier_.realm()));
+    if (!is_from_above) return from_below(input_from(message, topics_, tier_.realm()));
+    from_above(above::Noticed{notices_.read(message)});
+  }
+
+  void from_below(const below::Input& input) {
+    perform_all(machine_.from_below(input, channels::steady_time()));
+  }
+  void from_above(const above::Input& input) {
+    perform_all(machine_.from_above(input, channels::steady_time()));
+  }
+
+  void perform_all(const roles::middle::Actions& actions) {
+    for (const roles::middle::Action& action : actions)
+      std::visit([this](const auto& each) { perform(each); }, action);
+  }
+
+  Ascent& ascent() {
+    if (!ascent_)
+      ascent_.emplace(loop_, tier_, network_, audit_, machine_.tensors(),
+                      [this](const above::Input& input) { from_above(input); });
+    return ascent_.value();
+  }
+
+  void perform(const above::Announce& announce) {
+    uplink::publish_heartbeat(mqtt_, topics_, announce.heartbeat);
+  }
+  void perform(const above::Dial& dial) { ascent().link.dial(dial); }
+  void perform(const above::Tell& tell) { ascent().link.tell(tell); }
+  void perform(const above::HangUp& /*hang_up*/) { ascent().link.hang_up(); }
+  void perform(const above::Restore& restore) { keeper_.perform(restore); }
+  void perform(const above::Retain& retain) { keeper_.perform(retain); }
+  void perform(const above::SaveResidual& save) { keeper_.perform(save); }
+  void perform(const above::Allreduce& own) {
+    ascent().compressor.prepare(std::any_cast<tensor::Buffer>(own.payload), own.residual,
+                                [this, view = machine_.view()](const auto& delta, const auto& residual) {
+                                  from_above(above::Transferred{view, delta, residual});
+                                });
+  }
+
+  void perform(const below::Action& action) {
+    std::visit([&](const auto& each) { perform_below(each); }, action);
+  }
+  void perform_below(const below::Notify& notify) {
+    mqtt_.publish(message_for(notify, topics_, tier_.realm(), network_));
+  }
+  static void perform_below(const below::Save& /*only the root does*/) {}
+  void perform_below(const roles::Log& line) { log::info("{}: {}", tier_.name(), line.text); }
+  template <class ForTheShard>
+  void perform_below(const ForTheShard& action) {
+    shard_.perform(action);
+  }
+
+  void perform_below(const below::Record& record) {
+    if (const auto warning = events::warning_in(record.event)) log::warning("{}", *warning);
+    const auto relay = [this]<class Event>(const Event& event) {
+      if constexpr (std::is_constructible_v<events::Relayed, Event>)
+        mqtt_.publish({topics_.reports(tier_.realm()), roles::encode(events::Relayed(event))});
+    };
+    std::visit(relay, record.event);
+  }
+
+  void perform_below(const Exit& exit) {
+    exit_ = exit;
+    loop_.stop();
+  }
+
+  const job::Tier& tier_;
+  const channels::Network& network_;
+  uplink::Audit audit_;
+  uplink::Notices notices_{network_};
+  const roles::Incarnation incarnation_{static_cast<std::uint64_t>(channels::calendar_time().count())};
+  roles::Topics topics_;
+  Exit exit_;
+
+  channels::Loop loop_;
+  channels::Timer ticker_{loop_};
+  Shard shard_;
+  std::string address_;
+  roles::middle::Machine machine_;
+  std::optional<Ascent> ascent_;
+  uplink::StateKeeper keeper_;
+  channels::Mqtt mqtt_;
+};
+
+}  // namespace
+
+void run_middle(const job::Tier& tier, const Options& options) {
+  tensor::make_folder(options.out);  // For commits that wait on disk.
+  for (;;) {
+    const Exit exit = Middle(tier, options).run();
+    const std::string text = fmt::format("{}: {}", tier.name(), exit.cause);
+    if (exit.outcome == Exit::Outcome::bad_input) throw InputError(text);
+    if (exit.outcome == Exit::Outcome::failed) throw RunError(text);
+    log::info("{}", text);
+    if (exit.outcome != Exit::Outcome::again) return;
+  }
+}
+
+}  // namespace fedring::aggregator

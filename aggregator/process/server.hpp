@@ -1,0 +1,33 @@
+// The aggregator's processes, one for each shard and each middle realm.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include "channels/stream/network.hpp"
+#include "job/tier.hpp"
+
+namespace fedring::aggregator {
+
+struct Options {
+  channels::Network network;
+  job::Binding listen;
+  std::optional<job::Address> advertise;  ///< What committers dial, if a gateway stands in front of `listen`.
+  std::filesystem::path out;
+  std::size_t shard = 0;
+  std::optional<std::uint64_t> from_round;  ///< The checkpoint to go on from, if not the newest.
+  /// Is told the realm of whoever comes, and may add it to the job.
+  std::function<void(const std::string& realm)> expect_realm;
+};
+
+// These return when the job is done or a signal stops the process. They throw InputError and RunError.
+
+/// As shard 0.
+void run_coordinator(const job::Job& job, const Options& options);
+/// As any other.
+void run_shard_worker(const job::Job& job, const Options& options);
+/// As a middle aggregator.
+void run_middle(const job::Tier& tier, const Options& options);
+
+}  // namespace fedring::aggregator

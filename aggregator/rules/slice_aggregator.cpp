@@ -1,0 +1,154 @@
+#include "aggregator/rules/slice_aggregator.hpp"
+
+#include <algorithm>
+
+#include "aggregator/rules/magnitudes.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+using tensor::Buffer;
+using tensor::Slice;
+
+/// Small enough that all the passes over a block but the first find it in the cache.
+constexpr std::uint64_t block_bytes = std::uint64_t{32} << 10U;
+constexpr std::uint64_t most_widening = 2;
+
+tensor::Moving state_in(const Slice& block, const Buffer& before, const Buffer& next) {
+  const std::uint64_t bytes = wide_bytes_of(block);
+  return {before.bytes().subspan(block.wide, bytes), next.bytes().subspan(block.wide, bytes)};
+}
+
+}  // namespace
+
+Buffer copy_buffers(const tensor::Slicing& slicing, const ShardState& shard_state) {
+  Buffer copy = Buffer::unpooled(slicing.buffers_bytes());
+  for (const Slice& slice : slicing.live()) {
+    if (slice.kind == Kind::buffer)
+      std::ranges::copy(shard_state.live.slice(slice.local, slice.bytes).bytes(), &copy.bytes()[slice.wide]);
+  }
+  return copy;
+}
+
+SliceAggregator::SliceAggregator(ShardState before, ShardState next, std::vector<WeightedDelta> deltas,
+                                 const std::optional<Optimizer>& optimizer, std::uint64_t step,
+                                 std::vector<tensor::Section> integer_arrays)
+    : before_(std::move(before)),
+      next_(std::move(next)),
+      deltas_(std::move(deltas)),
+      optimizer_(optimizer),
+      step_(step),
+      integer_arrays_(std::move(integer_arrays)),
+      from_disk_(Buffer::unpooled(block_bytes)),
+      widened_(Buffer::unpooled(most_widening * block_bytes)),
+      sum_(Buffer::unpooled(most_widening * block_bytes)) {}
+
+void SliceAggregator::aggregate(const Slice& slice) {
+  const std::uint64_t end = slice.offset + slice.bytes;
+  for (Slice block = slice; block.offset < end;) {
+    block.bytes = std::min(block_bytes - block.offset % block_bytes, end - block.offset);
+    aggregate_block(block);
+    block.advance();
+  }
+}
+
+void SliceAggregator::aggregate_block(const Slice& block) {
+  const tensor::In before = before_.live.bytes().subspan(block.local, block.bytes);
+  const tensor::Out next = next_.live.bytes().subspan(block.local, block.bytes);
+  if (!tensor::is_float(block.dtype)) {
+    aggregate_integers(block, before, next);
+  } else if (block.kind == Kind::buffer || !optimizer_) {
+    const tensor::Out mean = sum_.bytes().first(wide_bytes_of(block));
+    sum(block, mean);
+    optimizer_ ? tensor::next_buffers(block.dtype, next, mean, before)
+               : tensor::narrow(block.dtype, next, mean);
+  } else if (has_master(block)) {
+    const tensor::Moving master = state_in(block, before_.master, next_.master);
+    move_parameters(block, master);
+    block.codec == tensor::Codec::raw ? tensor::narrow(block.dtype, next, master.after)
+                                      : publish(block, master.after);
+  } else {
+    move_parameters(block, {before, next});
+  }
+  digest_.add(block.offset, next);
+  if (optimizer_ && !measure(magnitudes_, block, next)) is_finite_ = false;
+}
+
+void SliceAggregator::aggregate_integers(const Slice& block, tensor::In before, tensor::Out next) const {
+  tensor::fill_lowest(block.dtype, next);
+  for (const WeightedDelta& each : deltas_) {
+    tensor::maximum(block.dtype, next, next, read(each, block));
+    if (each.past) tensor::maximum(block.dtype, next, next, before);  // It may be behind the model.
+  }
+  const auto source = std::ranges::find_if(deltas_, &WeightedDelta::gives_arrays);
+  if (source == deltas_.end()) return;
+  const tensor::In chosen = read(*source, block);
+  const auto end_of = [](const tensor::Section& section) { return section.offset + section.bytes; };
+  for (auto array = std::ranges::upper_bound(integer_arrays_, block.offset, {}, end_of);
+       array != integer_arrays_.end() && array->offset < end_of(block); ++array) {
+    const std::uint64_t from = std::max(array->offset, block.offset) - block.offset;
+    const std::uint64_t to = std::min(end_of(*array), end_of(block)) - block.offset;
+    std::ranges::copy(chosen.subspan(from, to - from), next.subspan(from).begin());
+  }
+}
+
+// The changes are small beside the weights, so they are summed first and lose less to rounding.
+void SliceAggregator::move_parameters(const Slice& block, const tensor::Moving& values) {
+  const Dtype dtype = tensor::wide(block.dtype);
+  const tensor::Out total = sum_.bytes().first(values.after.size());
+  sum(block, total);
+  tensor::Update pass{dtype, step_, total, values};
+  for (std::size_t i = 0; i < next_.moments.size(); ++i)
+    pass.moments.at(i) = state_in(block, before_.moments[i], next_.moments[i]);
+  optimize(optimizer_.value(), pass);
+  for (std::size_t i = 0; i < next_.moments.size(); ++i)
+    is_finite_ = is_finite_ && tensor::all_finite(dtype, pass.moments.at(i).after);
+}
+
+// The model moves by just what its code says, so all replicas have its bits. What that leaves out is still
+// between it and the master, and goes into the next code.
+void SliceAggregator::publish(const Slice& block, tensor::In master) {
+  const tensor::In before = before_.live.bytes().subspan(block.local, block.bytes);
+  const tensor::Out encoded =
+      next_.encoded_delta.encoded.bytes().subspan(block.local_encoded_offset, encoded_bytes_of(block));
+  const tensor::Out gap = sum_.bytes().first(master.size());
+  tensor::widen(block.dtype, gap, before);
+  tensor::add_scaled(tensor::wide(block.dtype), gap, master, gap, -1);
+  tensor::encode(block, encoded, gap);
+  tensor::add_decoded(block, next_.live.bytes().subspan(block.local, block.bytes), before, encoded);
+}
+
+void SliceAggregator::sum(const Slice& block, tensor::Out out) const {
+  const Dtype dtype = tensor::wide(block.dtype);
+  const auto weight = block.kind == Kind::buffer ? &WeightedDelta::buffer_weight : &WeightedDelta::weight;
+  tensor::scale(dtype, out, read(deltas_.front(), block), deltas_.front().*weight);
+  for (const WeightedDelta& each : std::span(deltas_).subspan(1))
+    tensor::add_scaled(dtype, out, out, read(each, block), each.*weight);
+}
+
+tensor::In SliceAggregator::read(const WeightedDelta& term, const Slice& block) const {
+  const tensor::In stored =
+      term.delta.read(block.local_encoded_offset, from_disk_.bytes().first(encoded_bytes_of(block)));
+  const tensor::Out widened = widened_.bytes().first(wide_bytes_of(block));
+  if (block.codec != tensor::Codec::raw) {
+    tensor::decode(block, widened, stored);
+  } else if (tensor::wide(block.dtype) != block.dtype) {
+    tensor::widen(block.dtype, widened, stored);
+  } else if (term.past && block.kind == Kind::buffer && tensor::is_float(block.dtype)) {
+    return rebase(stored, *term.past, block);
+  } else {
+    return stored;
+  }
+  return widened;
+}
+
+// A stale change could make a variance negative, so it is the values that it led to that are averaged.
+tensor::In SliceAggregator::rebase(tensor::In terms, const Buffer& past, const Slice& block) const {
+  const tensor::Out values = widened_.bytes().first(block.bytes);
+  tensor::next_buffers(block.dtype, values, terms, past.bytes().subspan(block.wide, block.bytes));
+  std::ignore = tensor::buffer_terms(block.dtype, values, values,
+                                     before_.live.bytes().subspan(block.local, block.bytes));
+  return values;
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,220 @@
+#include "aggregator/shard/shard.hpp"
+
+#include <utility>
+
+#include "roles/protocol/wire.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+using namespace roles::aggregator;
+using tensor::Slice;
+
+constexpr std::uint64_t most_row_bytes = std::uint64_t{8} << 30U;
+constexpr std::size_t most_queries = 16;
+
+/// How many slices of that download the committer had when it dialled.
+std::uint64_t had(const roles::Hello& hello, std::uint64_t tag) {
+  const auto found = std::ranges::find(hello.downloads, tag, &roles::Unfinished::tag);
+  return found == hello.downloads.end() ? 0 : found->slices;
+}
+
+}  // namespace
+
+Shard::Shard(channels::Loop& loop, const ShardId& shard_id, const Options& options, Handlers handlers)
+    : loop_(loop),
+      job_(shard_id.tier.job()),
+      handlers_(std::move(handlers)),
+      store_(loop, shard_id,
+             {[this](roles::ShardReport news) { report(std::move(news)); },
+              [this](const Store::Model& model, std::span<const Slice* const> slices) {
+                for (auto& [id, connection] : links_) {
+                  if (connection.candidate == model.candidate) send(connection, model, slices, 0);
+                }
+              }}),
+      acceptor_(loop, shard_id, options, [this](channels::Link link, const roles::Upstream& first) {
+        greet(std::move(link), first);
+      }) {}
+
+void Shard::obey(const roles::Order& order) {
+  store_.obey(order);
+  perform(dispatcher_.obey(order));
+}
+
+void Shard::perform(const Tell& tell) { say(tell.link, roles::encode(tell.message)); }
+
+// Shard 0 obeys afterwards, so that the lead's own messages are not queued behind its slices.
+void Shard::perform(const Command& command) {
+  if (command.link) return say(command.link, roles::encode(command.order));
+  loop_.post([this, order = command.order] { obey(order); });
+}
+
+void Shard::say(LinkId id, std::string_view message) {
+  if (const auto found = links_.find(id); found != links_.end()) found->second.link.say(message);
+}
+
+void Shard::hang_up(LinkId id) {
+  links_.erase(id);
+  dispatcher_.lose(id);
+}
+
+void Shard::lose(LinkId id) {
+  hang_up(id);
+  if (handlers_.coordinator) handlers_.coordinator(LinkLost{id});
+}
+
+void Shard::greet(channels::Link link, const roles::Upstream& first) {
+  const auto* hello = std::get_if<roles::Hello>(&first);
+  const LinkId id = last_id_ = last_id_.next();
+  if (hello == nullptr) {
+    adopt(id, std::move(link));
+    return handlers_.coordinator(Received{id, first});
+  }
+
+  link.count_into(counts_);
+  if (job_.steps) link.keep_backlog_short();
+  roles::Hello& committer = adopt(id, std::move(link)).committer.emplace(*hello);
+  const std::optional<roles::Unfinished> upload = store_.progress_of(committer);
+  if (upload) committer.slices_moved = committer.slices_moved.value_or(0) + upload->slices;
+  say(id, roles::encode(roles::Downstream(roles::HelloReply{upload})));
+  if (handlers_.coordinator) handlers_.coordinator(Received{id, committer});
+  if (links_.contains(id)) perform(dispatcher_.greet(id, *hello));
+}
+
+Shard::Connection& Shard::adopt(LinkId id, channels::Link link) {
+  channels::SliceLink::Handlers handlers{
+      .message = [this, id](std::string_view text, const auto& rows) { hear(id, text, rows); },
+      .slice =
+          [this, id](std::uint64_t serial, const Slice& slice, bool is_encoded) {
+            const std::optional<roles::Hello>& sender = links_.at(id).committer;
+            if (!sender) throw ProtocolError("a shard sent a slice");
+            return store_.land({sender->id, sender->incarnation, {serial}}, slice, is_encoded);
+          },
+      .failed =
+          [this, id, peer = link.peer().name](const std::string& cause, bool garbage) {
+            if (garbage) channels::log_dropped(peer, cause);
+            lose(id);
+          },
+      .room_for_rows =
+          [this, id](std::size_t bytes) {
+            if (!store_.has_tables() || !allowance_on(id).has_room_for(bytes))
+              throw ProtocolError("it sends more rows than there is room for");
+            return allowance_on(id).charge(tensor::Buffer::unpooled(bytes));
+          }};
+  link.send_heartbeats(loop_, job_.failure_timeout);
+  link.expect_heartbeats(loop_, job_.failure_timeout);
+  return links_.try_emplace(id, std::move(link), store_.slicing(), std::move(handlers)).first->second;
+}
+
+const tensor::Allowance& Shard::allowance_on(LinkId id) {
+  const std::optional<roles::Hello>& sender = links_.at(id).committer;
+  if (!sender) throw ProtocolError("a shard sent rows");
+  const std::uint64_t limit = std::min(most_row_bytes, tensor::machine_memory() / 2);
+  return row_allowances_.try_emplace(sender->id.realm, limit).first->second;
+}
+
+void Shard::hear(LinkId id, std::string_view text, const Tables::Attachment& rows) {
+  Connection& connection = links_.at(id);
+  if (!connection.committer)
+    return handlers_.coordinator(Reported{id, roles::decode<roles::ShardReport>(text)});
+  const auto expect = [&, &sender = *connection.committer](roles::CommitSerial serial,
+                                                           const roles::BaseVersion& base_version,
+                                                           bool has_tensors) {
+    store_.expect({sender.id, sender.incarnation, serial}, base_version, has_tensors);
+  };
+  auto message = roles::decode<roles::Upstream>(text);
+  if (auto* priorities = std::get_if<roles::Priorities>(&message)) {
+    if (priorities->of_tensors.size() != store_.live_tensors()) throw ProtocolError("it ranks other tensors");
+    connection.priorities = std::move(priorities->of_tensors);
+    return;
+  }
+  if (const auto* keeps = std::get_if<roles::DeltaBase>(&message)) {
+    connection.committer->kept = keeps->model;
+    return;
+  }
+  if (const auto* query = std::get_if<roles::Query>(&message)) return answer(id, *query, rows);
+  if (const auto* touched = std::get_if<roles::RowUpdate>(&message))
+    return store_.attach({connection.committer->id, connection.committer->incarnation, touched->serial},
+                         rows);
+  if (std::holds_alternative<roles::InitialWeights>(message)) return expect({}, {}, true);
+  if (const auto* begin_commit = std::get_if<roles::BeginCommit>(&message)) {
+    expect(begin_commit->serial, begin_commit->base_version, true);
+  } else if (const auto* commit = std::get_if<roles::Commit>(&message)) {
+    expect(commit->serial, commit->base_version, !commit->summary.shares.empty());
+  } else {
+    throw ProtocolError("it said hello twice");
+  }
+  if (handlers_.coordinator) handlers_.coordinator(Received{id, std::move(message)});
+}
+
+void Shard::answer(LinkId id, const roles::Query& query, const Tables::Attachment& keys) {
+  if (++links_.at(id).queries > most_queries) throw ProtocolError("it asks faster than it reads the answers");
+  store_.answer(query, keys, allowance_on(id), [this, id](const std::optional<Tables::Reply>& reply) {
+    const auto found = links_.find(id);
+    if (found == links_.end()) return;
+    channels::SliceLink& link = found->second.link;
+    const auto sent = [&queries = found->second.queries] { --queries; };
+    if (reply) return link.say(roles::encode(roles::Downstream(reply->answer)), reply->rows, sent);
+    channels::log_dropped(link.link().peer().name,
+                          "its query is malformed, or its realm leaves too many rows unread");
+    lose(id);
+  });
+}
+
+void Shard::perform(const Dispatcher::Actions& actions) {
+  for (const auto& action : actions) {
+    if (const auto* tell = std::get_if<Tell>(&action)) {
+      serve(links_.at(tell->link), std::get<roles::ModelPart>(tell->message));
+    } else {
+      hang_up(std::get<HangUp>(action).link);
+    }
+  }
+}
+
+void Shard::serve(Connection& connection, roles::ModelPart part) {
+  channels::SliceLink& link = connection.link;
+  roles::Hello& committer = connection.committer.value();
+  const Store::Model& model = store_.model(part.candidate);
+  const bool sends = part.state != roles::ModelPart::State::held && connection.candidate != part.candidate;
+  if (sends && std::exchange(committer.kept, 0) == model.shard_state.encoded_delta.base)
+    part.delta_base = model.shard_state.encoded_delta.base;
+  link.say(roles::encode(roles::Downstream(part)));
+  if (!sends) return;
+  if (connection.candidate) link.withdraw(connection.candidate.value);
+  connection.candidate = part.candidate;
+  connection.is_encoded = part.delta_base != 0;
+
+  if (std::exchange(committer.frozen, part.frozen) != part.frozen) {
+    const std::span frozen = store_.slicing().frozen();
+    for (const Slice& slice : frozen.subspan(std::min(had(committer, part.frozen), frozen.size())))
+      link.send(0, slice, model.shard_state.frozen.slice(slice.local, slice.bytes), 0);
+  }
+  send(connection, model, model.ready, had(committer, part.candidate.value));
+}
+
+void Shard::send(Connection& connection, const Store::Model& model, std::span<const Slice* const> slices,
+                 std::uint64_t skipped) const {
+  for (const Slice* slice : slices) {
+    if (store_.slicing().index_of(*slice) < skipped) continue;
+    const bool is_encoded = connection.is_encoded && slice->codec != tensor::Codec::raw;
+    connection.link.send(model.candidate.value, *slice,
+                         is_encoded ? model.shard_state.encoded_delta.encoded.slice(
+                                          slice->local_encoded_offset, encoded_bytes_of(*slice))
+                                    : model.shard_state.live.slice(slice->local, slice->bytes),
+                         connection.priorities.empty() ? 0 : connection.priorities[slice->entry], is_encoded);
+  }
+}
+
+void Shard::report(roles::ShardReport report) {
+  const auto add_traffic = [this]<class Kind>(Kind& alternative) {
+    if constexpr (std::derived_from<Kind, roles::events::Traffic>) {
+      const channels::ByteCounts counts = std::exchange(counts_, {});
+      static_cast<roles::events::Traffic&>(alternative) = {counts.received, counts.sent};
+    }
+  };
+  std::visit(add_traffic, report);
+  if (!handlers_.coordinator) return handlers_.report(report);
+  loop_.post([this, report] { handlers_.coordinator(Reported{{}, report}); });
+}
+
+}  // namespace fedring::aggregator

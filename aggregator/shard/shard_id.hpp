@@ -1,0 +1,16 @@
+// Which shard a process is, in which life of the aggregator.
+#pragma once
+
+#include "job/tier.hpp"
+#include "roles/protocol/basics.hpp"
+
+namespace fedring::aggregator {
+
+struct ShardId {
+  job::Tier tier;
+  std::size_t shard = 0;
+  roles::Incarnation coordinator;
+  std::filesystem::path out;
+};
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,185 @@
+#include "aggregator/shard/shard_layout.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "aggregator/rules/optimizer.hpp"
+#include "aggregator/shard/layouts.hpp"
+#include "diagnostics/error.hpp"
+#include "tensor/hash.hpp"
+#include "uplink/site.hpp"
+
+namespace fedring::aggregator {
+namespace {
+
+using tensor::Buffer;
+using tensor::Slice;
+using tensor::Spec;
+
+constexpr const char* master = "master";
+constexpr std::uint64_t longest_wide_piece = 2 * tensor::Cutting{}.most_bytes;
+
+Spec state_of(const Spec& parameter, const std::string& name) {
+  return {name + "/" + parameter.name, tensor::wide(parameter.dtype), parameter.shape};
+}
+
+tensor::Layout state_layout_of(const tensor::Layout& live, tensor::Codec codec,
+                               const std::vector<std::string>& moments) {
+  std::vector<Spec> specs;
+  for (const auto& [spec, offset, bytes] : live.entries()) {
+    if (spec.kind != Kind::parameter) continue;
+    const tensor::Section numbers{spec.dtype, spec.kind};
+    if (has_master({numbers, codec_for(numbers, codec)})) specs.push_back(state_of(spec, master));
+    for (const std::string& moment : moments) specs.push_back(state_of(spec, moment));
+  }
+  return tensor::Layout(std::move(specs));
+}
+
+tensor::Cutting by_tensor(const tensor::Cutting& cutting) {
+  return {.shard = cutting.shard, .shards = cutting.shards, .by_tensor = true, .codec = cutting.codec};
+}
+
+[[noreturn]] void refuse_other_tensors(const std::filesystem::path& path) {
+  throw InputError(fmt::format("{}: the checkpoint is damaged: these are not its tensors", path.string()));
+}
+
+}  // namespace
+
+bool has_master(const tensor::EncodedSection& numbers) {
+  return numbers.kind == Kind::parameter &&
+         (tensor::wide(numbers.dtype) != numbers.dtype || numbers.codec != tensor::Codec::raw);
+}
+
+ShardLayout::ShardLayout(const job::Job& job, job::Tensors tensors, std::size_t shard, std::size_t shards)
+    : writes_headers_(shard == 0),
+      tensors_(std::move(tensors)),
+      layout_(layout_of(tensors_)),
+      slicing_(layout_, uplink::cutting_of(job, shard, shards)),
+      pieces_(layout_, by_tensor(uplink::cutting_of(job, shard, shards))),
+      moments_(moments_of(optimizer_of(job))),
+      state_layout_(state_layout_of(layout_.live, uplink::cutting_of(job, shard, shards).codec, moments_)) {}
+
+void ShardLayout::make_room_for_state(ShardState& shard_state, tensor::Pool& pool) const {
+  shard_state.master =
+      pool.take(std::ranges::any_of(slicing_.live(), has_master) ? slicing_.wide_bytes() : 0);
+  shard_state.moments.resize(moments_.size());
+  for (Buffer& moment : shard_state.moments) moment = pool.take(slicing_.wide_bytes());
+}
+
+void ShardLayout::start_state(const ShardState& shard_state) const {
+  for (const Buffer& moment : shard_state.moments) std::ranges::fill(moment.bytes(), std::byte{});
+  for (const Slice& piece : pieces_.live()) {
+    if (!has_master(piece)) continue;
+    tensor::widen(piece.dtype, shard_state.master.slice(piece.wide, wide_bytes_of(piece)).bytes(),
+                  shard_state.live.slice(piece.local, piece.bytes).bytes());
+  }
+}
+
+roles::Digests ShardLayout::visit_model(const ShardState& shard_state, const Visit& visit) const {
+  const Buffer scratch = Buffer::unpooled(longest_wide_piece);
+  const auto sweep = [&](const tensor::Layout& layout, std::span<const Slice> pieces, const Buffer& buffer) {
+    tensor::Digest digest;
+    for (const Slice& piece : pieces) {
+      const tensor::Layout::Entry& entry = layout.entries()[piece.entry];
+      const Buffer numbers =
+          buffer.empty() ? scratch.slice(0, piece.bytes) : buffer.slice(piece.local, piece.bytes);
+      visit(entry.spec, piece.offset - entry.offset, numbers.bytes());
+      digest.add(piece.offset, numbers.bytes());
+    }
+    return digest.value();
+  };
+  return {sweep(layout_.live, pieces_.live(), shard_state.live),
+          sweep(layout_.frozen, pieces_.frozen(), shard_state.frozen)};
+}
+
+// A number of the state is hashed at its parameter's offset, doubled if it is twice as wide, so that no block
+// is split between shards.
+std::uint64_t ShardLayout::visit_state(const ShardState& shard_state, const Visit& visit) const {
+  const Buffer scratch = Buffer::unpooled(longest_wide_piece);
+  std::uint64_t sum = 0;
+  for (std::size_t plane = 0; plane <= moments_.size(); ++plane) {
+    const bool is_master = plane == moments_.size();
+    const Buffer buffer = is_master                     ? shard_state.master
+                          : shard_state.moments.empty() ? Buffer{}
+                                                        : shard_state.moments[plane];
+    std::array<tensor::Digest, 2> by_widening;
+    for (const Slice& piece : pieces_.live()) {
+      if (is_master ? !has_master(piece) : piece.kind != Kind::parameter) continue;
+      const tensor::Layout::Entry& entry = layout_.live.entries()[piece.entry];
+      const std::uint64_t bytes = wide_bytes_of(piece);
+      const std::uint64_t widening = bytes / piece.bytes;
+      const Buffer numbers = buffer.empty() ? scratch.slice(0, bytes) : buffer.slice(piece.wide, bytes);
+      visit(state_of(entry.spec, is_master ? master : moments_[plane]),
+            widening * (piece.offset - entry.offset), numbers.bytes());
+      by_widening.at(widening - 1).add(widening * piece.offset, numbers.bytes());
+    }
+    sum = 9 * sum + 3 * by_widening[0].value() + by_widening[1].value();  // Odd factors lose no bit.
+  }
+  return sum;
+}
+
+roles::Digests ShardLayout::digest_model(const ShardState& shard_state) const {
+  return visit_model(shard_state, [](const Spec&, std::uint64_t, tensor::Out) {});
+}
+
+roles::Digests ShardLayout::read_model(const tensor::SafetensorsFile& file, const ShardState& shard_state,
+                                       const std::function<void(const std::string&)>& on_non_finite) const {
+  return visit_model(shard_state, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
+    file.read(spec, offset, numbers);
+    if (on_non_finite && spec.kind == Kind::parameter && !tensor::all_finite(spec.dtype, numbers))
+      on_non_finite(spec.name);
+  });
+}
+
+roles::Digests ShardLayout::read_checkpoint(const ModelFiles& files, const ShardState& shard_state) const {
+  const auto model = tensor::SafetensorsFile::open(files.model);
+  if (job::difference_in_file(tensors_of(model.layout()), tensors_)) refuse_other_tensors(files.model);
+  roles::Digests digests = read_model(model, shard_state);
+  if (!has_state()) return digests;
+  const auto state = tensor::SafetensorsFile::open(files.state);
+  if (tensors_of(state.layout()) != tensors_of(state_layout_)) refuse_other_tensors(files.state);
+  digests.state = visit_state(shard_state, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
+    state.read(spec, offset, numbers);
+  });
+  return digests;
+}
+
+std::uint64_t ShardLayout::write(const ModelFiles& files, const ShardState& shard_state,
+                                 tensor::Pool& pool) const {
+  tensor::SafetensorsWriter model(files.model, {&layout_.live, &layout_.frozen}, pool);
+  if (writes_headers_) model.write_header();
+  for (const Slice& piece : pieces_.all()) {
+    const bool frozen = piece.kind == Kind::frozen;
+    const tensor::Layout::Entry& entry = (frozen ? layout_.frozen : layout_.live).entries()[piece.entry];
+    model.write(entry.spec, piece.offset - entry.offset,
+                (frozen ? shard_state.frozen : shard_state.live).slice(piece.local, piece.bytes).bytes());
+  }
+  model.sync();
+  if (!has_state()) return 0;
+
+  tensor::SafetensorsWriter state(files.state, {&state_layout_}, pool);
+  if (writes_headers_) state.write_header();
+  const std::uint64_t hash =
+      visit_state(shard_state, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
+        state.write(spec, offset, numbers);
+      });
+  state.sync();
+  return hash;
+}
+
+void ShardLayout::copy(const ModelFiles& from, const ModelFiles& to, tensor::Pool& pool) const {
+  const auto copy_file = [&](const std::filesystem::path& path, tensor::SafetensorsWriter writer,
+                             auto visit) {
+    const tensor::File part(path, tensor::File::Mode::read);
+    std::ignore = (this->*visit)({}, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
+      part.read(writer.position_of(spec) + offset, numbers);
+      writer.write(spec, offset, numbers);
+    });
+    writer.sync();
+  };
+  copy_file(from.model, {to.model, {&layout_.live, &layout_.frozen}, pool}, &ShardLayout::visit_model);
+  if (has_state()) copy_file(from.state, {to.state, {&state_layout_}, pool}, &ShardLayout::visit_state);
+}
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,101 @@
+// A shard's tensors: the open round's model, the uploads, and the edition that is being made of them. It
+// carries out the lead's orders, with the long work on threads of its own.
+#pragma once
+
+#include <map>
+
+#include "aggregator/rules/slice_aggregator.hpp"
+#include "aggregator/shard/tables.hpp"
+#include "channels/framing/slice_link.hpp"
+
+namespace fedring::aggregator {
+
+class Store {
+ public:
+  /// One edition of the model.
+  struct Model {
+    roles::CandidateVersion candidate;
+    ShardState shard_state;
+    std::vector<const tensor::Slice*> ready;  ///< The live slices that have been made so far.
+  };
+
+  struct Handlers {
+    std::function<void(roles::ShardReport)> report;
+    std::function<void(const Model&, std::span<const tensor::Slice* const>)> aggregated;
+  };
+
+  Store(channels::Loop& loop, ShardId shard_id, Handlers handlers);
+  Store(Store&&) = delete;
+
+  void obey(const roles::Order& order);
+
+  /// Empty until the tensors are known.
+  [[nodiscard]] const tensor::Slicing& slicing() const { return slicing_; }
+  [[nodiscard]] std::size_t live_tensors() const {
+    return shard_layout_ ? shard_layout_->layout().live.entries().size() : 0;
+  }
+  [[nodiscard]] bool has_tables() const { return tables_.has_value(); }
+  /// The open round's, or the one that is being made.
+  [[nodiscard]] const Model& model(roles::CandidateVersion candidate) const {
+    return next_.candidate == candidate ? next_ : open_;
+  }
+
+  /// Makes room for an upload, unless it has some or is for no round that is open or under way. A seed has no
+  /// basis. Throws ProtocolError if the sender's ring has used up its room.
+  void expect(const roles::UploadId& id, const roles::BaseVersion& base_version, bool has_tensors);
+  /// Nothing if the slice is not wanted.
+  std::optional<channels::SliceLink::Landing> land(const roles::UploadId& id, const tensor::Slice& slice,
+                                                   bool is_encoded);
+  /// The rows of an upload that is expected.
+  void attach(const roles::UploadId& id, const Tables::Attachment& rows);
+  /// Throws ProtocolError if there are no tables. A query gets no reply if it is malformed, or if the
+  /// allowance that replies are charged to is overdrawn.
+  void answer(const roles::Query& query, const Tables::Attachment& keys, const tensor::Allowance& allowance,
+              std::function<void(const std::optional<Tables::Reply>&)> done);
+  /// How far the sender's newest upload has come.
+  [[nodiscard]] std::optional<roles::Unfinished> progress_of(const roles::Hello& sender) const;
+
+ private:
+  struct Upload;
+  struct Aggregation;
+
+  void on(const roles::Prepare& prepare);
+  void on(const roles::Load& load);
+  void on(const roles::Aggregate& aggregate);
+  void on(const roles::BeginRound& order);
+  void on(const roles::Write& write);
+  void on(const roles::Invite& /*the dispatcher's affair*/) {}
+  void on(const roles::Shutdown& /*the process's affair*/) {}
+
+  const std::shared_ptr<Upload>& room_for(const roles::UploadId& id, bool has_tensors);
+  void limit_uploads(const roles::UploadId& next);
+  void arrive(Upload& upload, const tensor::Slice& slice);
+  void report_if_whole(Upload& upload) const;
+  void aggregate_what_is_due();
+  void aggregate_rows_if_due();
+  [[nodiscard]] roles::Digests read(const roles::Load& load, const ShardState& shard_state);
+
+  ShardId shard_id_;
+  const job::Job& job_ = shard_id_.tier.job();
+  Handlers handlers_;
+  tensor::Pool pool_;
+  Staging staging_;
+  std::optional<ShardLayout> shard_layout_;
+  tensor::Slicing slicing_;
+  std::optional<Tables> tables_;  // Once loaded, they are for the arithmetic thread.
+
+  roles::BaseVersion base_version_;
+  std::map<roles::Round, tensor::Buffer> under_way_;  // Each with the buffers of its model.
+  Model open_;
+  Model next_;
+  std::map<roles::UploadId, std::shared_ptr<Upload>> uploads_;
+  std::shared_ptr<Aggregation> aggregation_;
+
+  channels::CancellationGuard alive_;
+  channels::CancellationGuard making_;  // Cut when `next_` is superseded.
+  channels::WorkerThread arithmetic_;
+  channels::WorkerThread disk_;    // A step's fold does not wait for a checkpoint.
+  channels::WorkerThread merger_;  // Nor does a checkpoint wait for the files of rows to be merged.
+};
+
+}  // namespace fedring::aggregator

@@ -1,0 +1,93 @@
+// A shard's partitions of the model's embedding tables: the rows of record, whichever placement they have.
+// Calls block. One thread makes them all, except where it says otherwise.
+#pragma once
+
+#include <deque>
+
+#include "aggregator/shard/shard_id.hpp"
+#include "roles/protocol/messages.hpp"
+#include "table/archive.hpp"
+#include "table/table.hpp"
+#include "tensor/kernels.hpp"
+
+namespace fedring::aggregator {
+
+/// The hash of the rows in a checkpoint, which is part of its model's. Throws InputError if they are damaged.
+std::uint64_t hash_saved_rows(const table::Schema& schema, const std::filesystem::path& out,
+                              roles::Round round);
+
+class Tables {
+ public:
+  using Attachment = std::vector<tensor::Buffer>;
+
+  struct Term {
+    Attachment rows;
+    double weight = 0;
+  };
+  struct Reply {
+    roles::Answer answer;
+    tensor::Buffer rows;
+  };
+  /// What a checkpoint adds to the one before.
+  struct Increment {
+    table::Volume volume;
+    table::Label label;
+    table::Bundle rows;
+  };
+
+  Tables(ShardId shard_id, table::Schema schema);
+
+  /// Returns the hash of the rows.
+  std::uint64_t load(roles::Round checkpoint);
+
+  /// How large a commit's values or gradients are. Throws ProtocolError if they are not this shard's.
+  [[nodiscard]] tensor::Extent inspect(const Attachment& rows) const;
+  /// Works out the round's changes, in place of any earlier attempt. Returns the hash that the rows would
+  /// have, or nothing if they would overflow.
+  std::optional<std::uint64_t> aggregate(const std::vector<Term>& terms);
+  /// Opens a round, on the changes that were last worked out or without them.
+  void begin_round(const roles::BaseVersion& base_version, bool changed);
+
+  /// It is about the open round. Throws ProtocolError.
+  Reply answer(const roles::Query& query, const Attachment& keys);
+
+  Increment take_increment(roles::Round finished);
+  // Another thread may make these two.
+  void save(Increment increment) const;
+  /// The checkpoint of that round must be the oldest that is kept.
+  void compact(std::uint64_t round) const;
+
+ private:
+  /// The keys whose rows a round has changed.
+  struct Change {
+    roles::BaseVersion base_version;
+    table::Bundle keys;
+  };
+
+  [[nodiscard]] table::Bundle decode_commit(const Attachment& rows) const;
+  Reply look_up(const roles::Query& query, const Attachment& keys);
+  [[nodiscard]] Reply deliver(const roles::Query& query) const;
+  void remember(Change change);
+  [[nodiscard]] std::uint64_t row_count() const;
+
+  const ShardId shard_id_;
+  const std::size_t shards_ = shard_id_.tier.role().shards;
+  const job::Partitions own_ = table::partitions_of(shard_id_.shard, shards_);
+  const table::Schema schema_;
+  const table::Archive archive_;
+  std::vector<table::Table> tables_ = table::tables_of(schema_);
+  roles::BaseVersion base_version_;
+  std::uint64_t hash_ = 0;
+
+  table::Bundle next_;
+  std::uint64_t next_hash_ = 0;
+
+  std::deque<Change> changes_;  // For rings that have the rows of an earlier round.
+  std::uint64_t keys_remembered_ = 0;
+  roles::Round saved_;
+  std::vector<table::Bundle> unsaved_;
+  std::map<std::vector<bool>, tensor::Buffer>
+      copies_;  // Whole tables, which every committer asks for in the end.
+};
+
+}  // namespace fedring::aggregator

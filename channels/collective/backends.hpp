@@ -1,0 +1,42 @@
+// A trainer's means of forming rings, on whichever back end a view names. It must outlive them.
+#pragma once
+
+#include "channels/collective/nccl/nccl.hpp"
+#include "channels/collective/tcp_ring.hpp"
+#include "job/job.hpp"
+
+namespace fedring::channels {
+
+struct Formation {
+  std::uint64_t view = 0;
+  std::size_t rank = 0;
+  std::vector<job::Address> addresses;
+  std::vector<std::string> hosts;
+  job::Backend backend = job::Backend::tcp;
+  std::function<void(const std::string& id)> id_made;  ///< As in Nccl::Seat.
+};
+
+class Backends {
+ public:
+  /// `gpu` may be null.
+  Backends(Loop& loop, const Port::Options& options, std::shared_ptr<tensor::Device> gpu, Nccl::Lost lost);
+
+  [[nodiscard]] job::Address address() const { return port_.address(); }
+  /// Why this member cannot use NCCL, if it cannot, worded to follow its id.
+  [[nodiscard]] const std::optional<std::string>& nccl_fault() const { return nccl_fault_; }
+
+  /// Returns at once; operations wait for the connections. The last view's collective must be gone.
+  std::unique_ptr<Collective> form(const Formation& formation);
+
+ private:
+  std::unique_ptr<Collective> form_on_host(const Formation& formation, std::unique_ptr<Collective> control);
+
+  Loop& loop_;
+  RingPort port_;
+  std::shared_ptr<tensor::Device> gpu_;
+  std::shared_ptr<tensor::Engine> staging_engine_;
+  std::unique_ptr<Nccl> nccl_;
+  std::optional<std::string> nccl_fault_;
+};
+
+}  // namespace fedring::channels

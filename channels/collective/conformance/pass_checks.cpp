@@ -1,0 +1,97 @@
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+#include <random>
+
+#include "channels/collective/conformance/suite.hpp"
+#include "tensor/layout.hpp"
+
+namespace fedring::channels::conformance {
+namespace {
+
+using tensor::Buffer;
+
+constexpr std::array<std::uint64_t, 3> shape{5, 33, 67};
+constexpr std::size_t count = shape[0] * shape[1] * shape[2];
+/// Packed, channels-last, and every other element.
+constexpr std::array<std::array<std::int64_t, 3>, 3> orders{{{2211, 67, 1}, {2211, 1, 33}, {4422, 134, 2}}};
+
+Buffer random_numbers(Dtype dtype, unsigned seed, bool with_inf) {
+  std::minstd_rand random(seed);
+  Buffer buffer = Buffer::unpooled(2 * count * tensor::size_of(dtype));
+  for (std::byte& byte : buffer.bytes()) byte = static_cast<std::byte>(random());
+  if (!tensor::is_float(dtype)) return buffer;
+  std::vector<double> doubles(2 * count);
+  for (double& value : doubles)
+    value = std::ldexp(static_cast<double>(random() % 20001) / 1e4 - 1, -static_cast<int>(random() % 24));
+  if (with_inf) doubles[std::size_t{2} * seed] = INFINITY;
+  const std::vector<float> floats(doubles.begin(), doubles.end());
+  tensor::narrow(dtype, buffer.bytes(),
+                 dtype == Dtype::f64 ? std::as_bytes(std::span(doubles)) : std::as_bytes(std::span(floats)));
+  return buffer;
+}
+
+/// Makes every pass, and gives all that they wrote and found.
+std::string transcript(tensor::Device& device, Dtype dtype, std::span<const std::int64_t> strides,
+                       bool with_inf) {
+  const std::unique_ptr<tensor::Engine> engine = device.engine();
+  const auto placed = [&](const Buffer& host) {
+    Buffer buffer = device.memory().take(host.size());
+    engine->copy(buffer, host);
+    return buffer;
+  };
+  std::string text;
+  const auto note = [&](const Buffer& buffer) {
+    const Buffer host = Buffer::unpooled(buffer.size());
+    engine->copy(host, buffer);
+    const tensor::Findings found = engine->settle();
+    text += fmt::format("{}{} {} {}", host.text(), found.non_finite_parameter, found.non_finite_buffer,
+                        found.fingerprint);
+  };
+  const Buffer memory = placed(random_numbers(dtype, 1, with_inf));
+  const Buffer before = placed(random_numbers(dtype, 2, with_inf)).slice(0, count * tensor::size_of(dtype));
+  const tensor::Strided tensor{memory.bytes().data(), dtype, shape, strides};
+  const bool castable = tensor::wide(dtype) == Dtype::f32;
+
+  for (const Kind kind : {Kind::parameter, Kind::buffer}) {
+    if (!tensor::is_float(dtype)) break;
+    const Buffer delta = device.memory().take(count * tensor::size_of(tensor::wide(dtype)));
+    engine->delta(delta, tensor, before, kind, 7);
+    engine->fingerprint(delta);
+    note(delta);
+  }
+  for (const Dtype type : {dtype, castable ? Dtype::f32 : dtype, castable ? Dtype::bf16 : dtype}) {
+    const Buffer flat = device.memory().take(count * tensor::size_of(type));
+    engine->pack(flat, type, tensor, type == dtype && tensor::is_float(dtype) ? 0.7 : 1, 3);
+    note(flat);
+    engine->unpack(tensor, flat, type);
+    note(memory);
+    engine->fill(flat, type, type == dtype);
+    note(flat);
+  }
+  const Buffer on_host = Buffer::unpooled(before.size());
+  engine->pack(on_host, dtype, tensor, 1, 0);
+  engine->unpack(tensor::Flat(before.bytes(), dtype), on_host, dtype);
+  note(before);
+  return text;
+}
+
+}  // namespace
+
+void check_passes(Rank& rank) {
+  for (int type = 0; type <= static_cast<int>(Dtype::boolean); ++type) {
+    for (const auto& strides : orders) {
+      for (const bool with_inf : {false, true}) {
+        const auto dtype = static_cast<Dtype>(type);
+        if (transcript(*rank.device(), dtype, strides, with_inf) ==
+            transcript(*tensor::open_host(), dtype, strides, with_inf))
+          continue;
+        throw RunError(fmt::format("the passes over {} with the innermost stride {} differ from the host's",
+                                   tensor::name_of(dtype), strides.back()));
+      }
+    }
+  }
+}
+
+}  // namespace fedring::channels::conformance

@@ -1,0 +1,54 @@
+// The ring algorithms, apart from any socket. Each member receives only from the member before it, and sends
+// only to the one after it.
+//
+// A buffer is cut by bytes into *segments*, with no regard for where tensors begin. Each segment goes round
+// by itself and is passed on the moment that it arrives, so all links are busy at once, and a segment is
+// added to while it is still in the cache.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "channels/collective/collective.hpp"
+#include "channels/framing/frame.hpp"
+
+namespace fedring::channels {
+
+struct RingRank {
+  std::size_t rank = 0;
+  std::size_t size = 1;
+
+  /// How many hops this member is after `origin`.
+  [[nodiscard]] std::size_t distance_from(std::size_t origin) const { return (rank + size - origin) % size; }
+  [[nodiscard]] std::size_t next() const { return (rank + 1) % size; }
+  [[nodiscard]] std::size_t previous() const { return (rank + size - 1) % size; }
+};
+
+struct Parcel {
+  Frame::Kind kind = Frame::Kind::chunk;
+  std::uint64_t offset = 0;
+  tensor::Buffer payload;
+};
+
+/// One member's part in one operation.
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+
+  /// The next parcel that starts from this member, until there are no more.
+  virtual std::optional<Parcel> originate() = 0;
+  /// How many parcels arrive at this member in all.
+  [[nodiscard]] virtual std::size_t arrivals() const = 0;
+  /// Where an arriving parcel goes. Throws ProtocolError if it is not due.
+  virtual tensor::Buffer place(const Frame& frame) = 0;
+  /// Takes in a parcel that has arrived, and returns what to pass on.
+  virtual std::optional<Parcel> absorb(Parcel parcel) = 0;
+  virtual Outcome outcome() { return {}; }
+};
+
+std::unique_ptr<Transfer> make_allreduce(RingRank own, const Reduction& reduction);
+std::unique_ptr<Transfer> make_broadcast(RingRank own, const tensor::Buffer& buffer, std::size_t source);
+std::unique_ptr<Transfer> make_all_to_all(RingRank own, const Shuffle& shuffle);
+std::unique_ptr<Transfer> make_exchange(RingRank own, std::string record);
+
+}  // namespace fedring::channels

@@ -1,0 +1,40 @@
+// One member's part in an all-to-all, in which each sends each a parcel of any size, in host memory. The
+// members first exchange their `manifest`s, so that all know every size. Any thread may use it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensor/buffer.hpp"
+
+namespace fedring::channels {
+
+class Shuffle {
+ public:
+  static constexpr std::uint64_t largest_parcel = std::uint64_t{1} << 40U;
+
+  /// `outgoing` is by rank.
+  static std::string manifest(std::span<const tensor::Buffer> outgoing);
+
+  /// Makes room for what will come. Throws ProtocolError if a manifest is malformed.
+  Shuffle(std::size_t rank, std::vector<tensor::Buffer> outgoing, std::span<const std::string> manifests);
+
+  [[nodiscard]] std::size_t members() const { return outgoing_.size(); }
+  /// That travel, so 0 from a member to itself.
+  [[nodiscard]] std::uint64_t bytes(std::size_t from, std::size_t to) const {
+    return sizes_[from * members() + to];
+  }
+  /// Of all parcels that travel.
+  [[nodiscard]] std::uint64_t largest() const;
+
+  [[nodiscard]] const std::vector<tensor::Buffer>& outgoing() const { return outgoing_; }
+  /// By rank, once the operation is over. A member's parcel to itself is not copied.
+  [[nodiscard]] const std::vector<tensor::Buffer>& incoming() const { return incoming_; }
+
+ private:
+  std::vector<std::uint64_t> sizes_;
+  std::vector<tensor::Buffer> outgoing_;
+  std::vector<tensor::Buffer> incoming_;
+};
+
+}  // namespace fedring::channels

@@ -1,0 +1,41 @@
+// The collective for host memory: a ring of TCP connections, made anew for each view.
+#pragma once
+
+#include <list>
+#include <vector>
+
+#include "channels/collective/collective.hpp"
+#include "channels/framing/port.hpp"
+
+namespace fedring::channels {
+
+/// A trainer's end of all its rings to come. It must outlive them.
+class RingPort {
+ public:
+  RingPort(Loop& loop, const Port::Options& options);
+
+  [[nodiscard]] job::Address address() const { return port_.address(); }
+
+  /// Returns at once; operations wait for the connections. All rings that exist at a time are of one view,
+  /// each with a name of its own.
+  std::unique_ptr<Collective> form(std::uint64_t view, const std::vector<job::Address>& members,
+                                   std::size_t rank, const std::string& name = {});
+
+ private:
+  class Ring;
+  struct Caller {
+    std::uint64_t view = 0;
+    std::string greeting;  // The name of its ring, and its rank there.
+    Link link;
+  };
+
+  void pair_up();
+
+  Loop& loop_;
+  Port::Options options_;
+  std::list<Caller> callers_;  // A neighbour may hear of a view first, and call early.
+  std::vector<Ring*> rings_;
+  Port port_;
+};
+
+}  // namespace fedring::channels

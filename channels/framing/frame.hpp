@@ -1,0 +1,64 @@
+// The header in front of everything on a tensor connection. docs/protocol.md gives its bytes.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "diagnostics/error.hpp"
+#include "tensor/codec.hpp"
+
+namespace fedring::channels {
+
+/// Tensors travel in pieces of at most this size, which stay in the cache between socket and kernel.
+inline constexpr std::size_t chunk_bytes = std::size_t{1} << 20U;
+inline constexpr std::size_t max_message_bytes = std::size_t{4} << 20U;
+
+/// What all frames of one connection share. A frame of another job, view or shard is never acted on.
+struct Fence {
+  std::uint64_t job = 0;
+  std::uint64_t view = 0;
+  std::uint16_t shard = 0;  ///< The one that was dialled. On a ring it is 0.
+
+  bool operator==(const Fence&) const = default;
+};
+
+/// The number that stands for a job in frames.
+std::uint64_t job_tag(std::string_view name);
+
+struct Frame {
+  enum class Kind : std::uint8_t {
+    message,    ///< Text.
+    chunk,      ///< A piece of a tensor, at `offset`.
+    partial,    ///< The same, with only some members' terms summed into it.
+    heartbeat,  ///< It has no payload, and its `offset` is the sender's period of heartbeats in microseconds.
+  };
+  enum class Section : std::uint8_t {
+    dense,
+    rows,  ///< Of embedding tables. These chunks belong to the message that follows them.
+  };
+  using Encoding = tensor::Codec;
+
+  Kind kind = Kind::message;
+  std::uint64_t transfer = 0;  ///< Names the transfer.
+  std::uint64_t offset = 0;
+  bool checked = true;  ///< Whether `checksum` is set.
+  Section section = Section::dense;
+  Encoding encoding = Encoding::raw;
+
+  // The link fills in the rest.
+  Fence fence;
+  std::uint32_t length = 0;
+  std::uint64_t checksum = 0;
+
+  bool operator==(const Frame&) const = default;
+};
+
+using FrameBytes = std::array<std::byte, 64>;
+
+FrameBytes encode(const Frame& frame);
+/// Throws ProtocolError.
+Frame decode(const FrameBytes& bytes);
+
+}  // namespace fedring::channels

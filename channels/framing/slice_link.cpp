@@ -1,0 +1,91 @@
+#include "channels/framing/slice_link.hpp"
+
+#include <utility>
+
+namespace fedring::channels {
+
+using tensor::Buffer;
+
+SliceLink::SliceLink(Link link, const tensor::Slicing& slicing, Handlers handlers)
+    : link_(std::move(link)), slicing_(slicing), handlers_(std::move(handlers)) {
+  link_.on_failure(handlers_.failed);
+  listen();
+}
+
+void SliceLink::say(std::string_view message, const Buffer& rows, Callback sent) {
+  if (!rows.empty()) link_.send({.kind = Frame::Kind::chunk, .section = Frame::Section::rows}, rows);
+  link_.send_message(message, std::move(sent));
+}
+
+void SliceLink::send(Tag tag, const tensor::Slice& slice, Buffer data, std::uint64_t priority,
+                     bool is_encoded, Callback leaving) {
+  waiting_.insert({priority,
+                   {tag, slicing_.address_of(slice), std::move(data),
+                    is_encoded ? slice.codec : tensor::Codec::raw, std::move(leaving)}});
+  if (!sending_) send_next();
+}
+
+void SliceLink::withdraw(Tag tag) {
+  std::erase_if(waiting_, [tag](const auto& entry) { return entry.second.tag == tag; });
+}
+
+void SliceLink::send_next() {
+  sending_ = !waiting_.empty();
+  if (!sending_) return;
+  auto [tag, address, data, codec, leaving] = std::move(waiting_.extract(waiting_.begin()).mapped());
+  if (leaving) leaving();
+  link_.send({.kind = Frame::Kind::chunk, .transfer = tag, .offset = address, .encoding = codec},
+             std::move(data), [this] { send_next(); });
+}
+
+void SliceLink::listen() {
+  link_.receive([this](const Frame& frame) { return place(frame); },
+                [this](const Frame& frame, const Buffer& payload) { take(frame, payload); });
+}
+
+Buffer SliceLink::place(const Frame& frame) {
+  if (!frame.checked || frame.kind == Frame::Kind::partial)
+    throw ProtocolError("a message or a slice was due");
+  if (!incoming_) {
+    if (frame.kind == Frame::Kind::message) return Buffer::unpooled(frame.length);
+    if (frame.section == Frame::Section::rows) return place_rows(frame);
+    const tensor::Slice* slice = slicing_.at(frame.offset);
+    if (slice == nullptr) throw ProtocolError("a slice is not one of this model and shard");
+    const bool is_encoded = frame.encoding != tensor::Codec::raw;
+    if (is_encoded && frame.encoding != slice->codec)
+      throw ProtocolError("a slice is not coded as the job says");
+    incoming_ = {frame.transfer, frame.offset, is_encoded ? encoded_bytes_of(*slice) : slice->bytes, 0,
+                 handlers_.slice(frame.transfer, *slice, is_encoded)};
+  }
+  const auto& [tag, address, bytes, done, landing] = incoming_.value();
+  if (frame.kind != Frame::Kind::chunk || frame.section != Frame::Section::dense || frame.transfer != tag ||
+      frame.offset != address + done)
+    throw ProtocolError("the rest of a slice was due");
+  if (landing) return landing->place.slice(done, chunk_bytes);
+  if (sink_.empty()) sink_ = Buffer::unpooled(chunk_bytes);
+  return sink_.slice(0, bytes - done);
+}
+
+Buffer SliceLink::place_rows(const Frame& frame) const {
+  if (!attachment_.empty() && attachment_.back().size() < chunk_bytes)
+    throw ProtocolError("a message was due");
+  return handlers_.room_for_rows(frame.length);
+}
+
+void SliceLink::take(const Frame& frame, const Buffer& payload) {
+  const Callback next = alive_.wrap([this] { listen(); });
+  if (frame.kind == Frame::Kind::chunk && frame.section == Frame::Section::rows) {
+    attachment_.push_back(payload);
+    return next();
+  }
+  if (!incoming_) {
+    const auto handle = handlers_.message;  // A copy, which lasts if it destroys this link.
+    handle(payload.text(), std::exchange(attachment_, {}));
+    return next();
+  }
+  if (incoming_->done += frame.length; incoming_->done < incoming_->bytes) return next();
+  const std::optional<Landing> landing = std::exchange(incoming_, std::nullopt).value().landing;
+  landing ? landing->landed(next) : next();
+}
+
+}  // namespace fedring::channels

@@ -1,0 +1,36 @@
+// A small HTTP server for documents that are made on request. It answers GET and HEAD, one to a connection.
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "channels/stream/tcp.hpp"
+
+namespace fedring::channels {
+
+class HttpServer {
+ public:
+  struct Document {
+    std::string type;
+    std::string body;
+  };
+  /// Gives nothing for a path that it does not know.
+  using Source = std::function<std::optional<Document>(std::string_view path)>;
+
+  /// Throws InputError if the address cannot be had.
+  HttpServer(Loop& loop, const job::Binding& binding, Source source);
+  ~HttpServer();
+  HttpServer(HttpServer&&) = delete;
+
+  [[nodiscard]] job::Address address() const { return listener_.address(); }
+
+ private:
+  class Exchange;
+
+  Loop& loop_;
+  Source source_;
+  std::list<std::shared_ptr<Exchange>> exchanges_;
+  Listener listener_;
+};
+
+}  // namespace fedring::channels

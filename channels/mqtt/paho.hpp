@@ -1,0 +1,96 @@
+// Paho's asynchronous C client for MQTT 5, with callbacks that own their state.
+//
+// Every callback runs on a thread that all clients of a process share, and that also sends their keepalives.
+// A request that cannot be queued throws RunError, and is not answered.
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "channels/mqtt/mqtt.hpp"
+
+namespace fedring::channels {
+
+class Paho {
+ public:
+  enum class Qos : std::uint8_t { at_most_once, at_least_once };
+
+  /// The reason codes of MQTT 5 that callers tell apart. Those below `unspecified_error` are no refusals.
+  enum class Reason : std::uint8_t {
+    none = 0,
+    unspecified_error = 0x80,
+    bad_user_name_or_password = 0x86,
+    not_authorized = 0x87,
+    qos_not_supported = 0x9B,
+  };
+  static std::string text_of(Reason reason);
+
+  /// What a broker states in its CONNACK. Paho keeps to none of these by itself.
+  struct Limits {
+    std::size_t packet_bytes = Mqtt::max_message_bytes;
+    Qos qos = Qos::at_least_once;
+    bool retains = true;
+    bool has_wildcards = true;
+    Duration keepalive = Duration::max();
+  };
+
+  struct Answer {
+    bool succeeded = false;
+    Reason reason = Reason::none;
+    Limits limits;  ///< In the answer to `connect`.
+
+    /// If not, a failure is the connection's.
+    [[nodiscard]] bool is_refusal() const { return reason >= Reason::unspecified_error; }
+  };
+  using Answered = std::function<void(const Answer&)>;
+
+  struct Handlers {
+    Callback closed;
+    std::function<void(Reason)> disconnected;  ///< For a DISCONNECT packet, in place of `closed`.
+    std::function<void(Mqtt::Message)> message;
+  };
+
+  struct Session {
+    std::chrono::seconds keepalive;
+    std::chrono::seconds connect_timeout;
+    job::Login login;
+    std::optional<Mqtt::Message> will;
+  };
+
+  /// `address` must speak plain TCP, and also accept an HTTP CONNECT.
+  Paho(const job::Address& address, const std::string& client_id, Handlers handlers);
+  Paho(Paho&&) = delete;
+  ~Paho();
+
+  [[nodiscard]] bool is_connected() const;
+
+  void connect(const Session& session, Answered answered);
+  void subscribe(const std::string& filter, Qos qos, Answered answered);
+  void unsubscribe(const std::string& filter, Answered answered);
+  /// At least once.
+  void publish(const Mqtt::Message& message, bool retained, Answered answered);
+  void disconnect(Answered answered);
+
+ private:
+  struct Request {
+    Paho* client;
+    Answered answered;
+    std::list<Request>::iterator place;
+
+    void finish(const Answer& answer) const;
+  };
+
+  template <class Options, class Send>
+  void request(Options options, Answered answered, Send send);
+  Answered take(const Request& request);
+  void finish_connecting(const Answer& answer);
+
+  std::string address_;
+  Handlers handlers_;
+  std::mutex mutex_;
+  std::list<Request> requests_;  // That have had no answer.
+  Answered connecting_;  // Paho may answer a connect twice if it overlaps another, so that is no Request.
+  void* handle_ = nullptr;
+};
+
+}  // namespace fedring::channels

@@ -1,0 +1,32 @@
+// Keeps a callback from reaching an object that has been destroyed, or that no longer wants the result.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace fedring::channels {
+
+class CancellationGuard {
+ public:
+  CancellationGuard() = default;
+  CancellationGuard(CancellationGuard&&) = delete;
+
+  /// The returned callback does nothing once this guard has been cancelled or destroyed.
+  template <class Function>
+  [[nodiscard]] auto wrap(Function function) const {
+    return [current = std::weak_ptr(generation_), own = generation_->load(),
+            function = std::move(function)](const auto&... arguments) {
+      if (const auto generation = current.lock(); generation && *generation == own) function(arguments...);
+    };
+  }
+
+  /// Cancels the callbacks that have been wrapped so far. Later ones work.
+  void cancel() { ++*generation_; }
+
+ private:
+  std::shared_ptr<std::atomic<std::uint64_t>> generation_ = std::make_shared<std::atomic<std::uint64_t>>();
+};
+
+}  // namespace fedring::channels

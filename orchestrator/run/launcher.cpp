@@ -1,0 +1,290 @@
+#include "orchestrator/run/launcher.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <list>
+#include <set>
+#include <thread>
+
+#include "diagnostics/error.hpp"
+#include "diagnostics/wording.hpp"
+#include "job/tier.hpp"
+#include "orchestrator/run/local_environment.hpp"
+#include "orchestrator/run/supervised.hpp"
+#include "orchestrator/viewing/progress.hpp"
+#include "orchestrator/viewing/viewer.hpp"
+#include "orchestrator/viewing/website.hpp"
+#include "tensor/files/file.hpp"
+
+namespace fedring::orchestrator {
+namespace {
+
+namespace fs = std::filesystem;
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+using JobState = roles::Dashboard::State;
+
+constexpr channels::Duration poll_period = milliseconds(10);
+constexpr channels::Duration time_to_leave = seconds(3);
+constexpr channels::Duration time_for_last_snapshot = seconds(5);
+constexpr int status_interrupted = 128 + SIGINT;
+constexpr int status_terminated = 128 + SIGTERM;
+
+/// PyTorch starts a spinning thread for each core in each process, and Python keeps what it prints from a
+/// log.
+void share_the_machine(std::vector<job::Worker>& plan, std::size_t trainers) {
+  const std::size_t cores = channels::usable_cores().count();
+  const std::size_t threads = std::max<std::size_t>(cores / trainers, 1);
+  for (job::Worker& worker : plan) {
+    if (std::getenv("OMP_NUM_THREADS") == nullptr)
+      worker.environment["OMP_NUM_THREADS"] = std::to_string(threads);
+    worker.environment["PYTHONUNBUFFERED"] = "1";
+  }
+}
+
+std::size_t aggregators_in(const job::Job& job) {
+  return job.aggregator.shards + job::Tier::middles(job).size();
+}
+
+class Launcher {
+ public:
+  Launcher(const job::Job& job, job::Deployment deployment, const RunOptions& options)
+      : job_(job),
+        options_(options),
+        shards_(job.aggregator.shards),
+        aggregators_(aggregators_in(job)),
+        out_(deployment.out.value()),
+        logs_(out_ / "logs") {
+    loop_.on_termination([this](std::string_view signal) {
+      say(fmt::format("stopped by {}; run it again with the same --out to resume", signal));
+      status_ = signal == "SIGINT" ? status_interrupted : status_terminated;
+      loop_.stop();
+    });
+    tensor::make_folder(logs_);
+    deployment.access = local_environment_.emplace(job, deployment.access, options.secure, logs_).access();
+    plan_ = job::plan(job, deployment);
+    share_the_machine(plan_, plan_.size() - aggregators_);
+  }
+
+  Launcher(Launcher&&) = delete;
+
+  /// Workers get a moment to say goodbye, and the broker stays until they have.
+  ~Launcher() {
+    for (Supervised& worker : workers_) worker.process().signal(SIGTERM);
+    const auto deadline = channels::steady_time() + time_to_leave;
+    while (!std::ranges::all_of(workers_, &Supervised::ended) && channels::steady_time() < deadline) {
+      std::this_thread::sleep_for(poll_period);
+    }
+  }
+
+  int run() {
+    const auto changed = [this] {
+      progress_.value().update();
+      if (!viewer_.value().picture().dashboard) return;
+      if (!first_round_seen_) first_round_seen_ = dashboard().round;
+      start_workers(plan_.size());
+    };
+    const Viewer& viewer = viewer_.emplace(loop_, job_, local_environment_.value().network(),
+                                           Viewer::Handlers{[this] { start(); }, changed},
+                                           job::in_seconds(channels::calendar_time()));
+    progress_.emplace(loop_, viewer.picture());
+    if (options_.dashboard)
+      say("the dashboard is at " + website_.emplace(loop_, *options_.dashboard, viewer.picture()).url());
+    timer_.after(std::max<channels::Duration>(job_.failure_timeout, seconds(5)),
+                 [this] { throw RunError("cannot reach the broker at " + broker_url()); });
+    loop_.run();
+    return status_;
+  }
+
+ private:
+  [[nodiscard]] std::string broker_url() const { return local_environment_.value().network().broker().url(); }
+  void say(const std::string& line) { progress_.value().say(line); }
+  [[nodiscard]] roles::Dashboard dashboard() const {
+    return viewer_.value().picture().dashboard.value_or(roles::Dashboard{});
+  }
+  /// An operator's request may have made any round the last.
+  [[nodiscard]] bool may_be_over() const {
+    return dashboard().round.value == job_.rounds || dashboard().stopping;
+  }
+
+  std::list<Supervised>::iterator worker_at(std::size_t place) {
+    return std::next(workers_.begin(), static_cast<std::ptrdiff_t>(std::min(place, workers_.size())));
+  }
+
+  // On a shared broker the job may be running already, and these trainers would replace that run's. So they
+  // wait for the first snapshot, which shows that the aggregator has found no rival.
+  void start() {
+    if (!workers_.empty()) return;
+    say(fmt::format("job {}: {} in {}, {}; broker {}; logs in {}", job_.name,
+                    counted(plan_.size() - aggregators_, "trainer"), counted(job_.realms().size(), "realm"),
+                    counted(job_.rounds, "round"), broker_url(), logs_.string()));
+    start_workers(local_environment_.value().broker() != nullptr ? plan_.size() : 1);
+    timer_.every(poll_period, [this] { poll(); });
+  }
+
+  void start_workers(std::size_t count) {
+    while (workers_.size() < count) {
+      const job::Worker& worker = plan_[workers_.size()];
+      try {
+        workers_.emplace_back(worker, logs_, extra_flags_for(worker.id));
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("{}: roles.{}: {}", job_.file.string(), worker.role, error.what()));
+      }
+    }
+  }
+
+  /// Once the aggregator has been heard it has gone back, and must not do so again after a crash.
+  [[nodiscard]] std::vector<std::string> extra_flags_for(const std::string& id) const {
+    if (!options_.from_round || first_round_seen_ || id != plan_.front().id) return {};
+    return {"--from-round", std::to_string(*options_.from_round)};
+  }
+
+  void poll() {
+    if (Child* broker = local_environment_.value().broker(); broker != nullptr && broker->ending())
+      revive_broker(*broker);
+    for (Supervised& worker : workers_) {
+      if (worker.ended() && !given_up_.contains(worker.id()) && !worker.process().ending().value().clean())
+        handle_crash(worker);
+    }
+    const auto ended = std::mem_fn(&Supervised::ended);
+    const auto aggregator = std::find_if(workers_.begin(), worker_at(aggregators_), ended);
+    const bool unfinished = !may_be_over();
+    if (workers_.front().ended()) {
+      wind_up();
+    } else if (std::any_of(workers_.begin(), worker_at(shards_), ended) ||
+               (aggregator != worker_at(aggregators_) && unfinished && !has_quorum())) {
+      if (out_of_patience() && !logged_done())
+        throw RunError("the job is not done. " + aggregator->obituary());
+    } else if (workers_.size() > aggregators_ &&
+               std::all_of(worker_at(aggregators_), workers_.end(), ended)) {
+      if (unfinished && out_of_patience())
+        throw RunError("every trainer has ended before the job. " + workers_.back().obituary());
+    }
+  }
+
+  void revive_broker(Child& dead) {
+    const std::string what = "the broker " + dead.ending().value().text();
+    if (++broker_restarts_ > Supervised::most_restarts) throw RunError(what + ":" + last_words(dead));
+    say(what + "; starting it again");
+    local_environment_.value().restart_broker();
+  }
+
+  // Starting again cures neither bad input nor a root aggregator that has decided to fail.
+  void handle_crash(Supervised& worker) {
+    const ExitStatus ending = worker.process().ending().value();
+    if (ending.status == status_bad_input) throw InputError(worker.obituary());
+    const bool is_root = std::any_of(workers_.begin(), worker_at(shards_),
+                                     [&](const Supervised& each) { return &each == &worker; });
+    // No round is left for it to join, and only the job's end shows whether it had finished.
+    if (!is_root && dashboard().stopping && dashboard().state != JobState::done) return;
+    const bool training_is_over = !is_root && may_be_over();
+    if (training_is_over && ending.signal != 0) return;
+    const bool hopeless = (is_root && ending.signal == 0) || dashboard().state == JobState::failed;
+    if (hopeless || training_is_over) throw RunError(worker.obituary());
+    if (worker.restarts() == Supervised::most_restarts) {
+      if (is_root || dashboard().state != JobState::running || !has_quorum())
+        throw RunError(worker.obituary());
+      given_up_.insert(worker.id());
+      return say("going on without it: " + worker.obituary());
+    }
+    worker.restart(extra_flags_for(worker.id()));
+    say(fmt::format("{} {}; starting it again ({} of {})", worker.id(), ending.text(), worker.restarts(),
+                    Supervised::most_restarts));
+  }
+
+  bool has_quorum() {
+    std::set<roles::RingId> committers;
+    const job::Tier root(job_);
+    std::set<std::string> gone;
+    for (Supervised& worker : workers_) {
+      if (worker.ended()) gone.insert(worker.id());
+    }
+    for (const job::Worker& worker : std::span(plan_).subspan(aggregators_)) {
+      job::TrainerId id = job::TrainerId::parse(worker.id).value();
+      while (!gone.contains(id.text()) && !root.serves(id)) id = job::Tier::above(job_, id).id();
+      if (!gone.contains(id.text())) committers.insert(roles::RingId::of(id, job_));
+    }
+    return committers.size() >= root.quorum();
+  }
+
+  /// The job's end, if the event log ends with it. The broker may have been down then.
+  [[nodiscard]] std::optional<roles::events::Done> logged_done() const {
+    constexpr std::uint64_t longest_done_event = std::uint64_t{2} << 20U;
+    const tensor::File log(out_ / roles::events::log_file, tensor::File::Mode::update);
+    const std::uint64_t size = std::min(log.size(), longest_done_event);
+    const std::string tail = log.read_text(log.size() - size, size);
+    const auto last = roles::events::LineReader().read(tail.substr(tail.rfind('\n', size - 2) + 1));
+    const auto* done = last.empty() ? nullptr : std::get_if<roles::events::Done>(&last.back().event);
+    return done == nullptr ? std::nullopt : std::optional(*done);
+  }
+
+  /// Allows for a snapshot that is on its way.
+  bool out_of_patience() {
+    if (!snapshot_due_) snapshot_due_ = channels::steady_time() + time_for_last_snapshot;
+    return channels::steady_time() > *snapshot_due_;
+  }
+
+  // A trainer's own program may have work left after its last round, so those that saw the end are waited
+  // for. The others get a moment, since one that has left over bad input may still be on its way out.
+  void wind_up() {
+    if (!done_) done_ = logged_done();
+    if (!done_) throw RunError("the job is not done. " + workers_.front().obituary());
+    if (dashboard().state != JobState::done && !out_of_patience()) return;
+    std::set<std::string> told;
+    const roles::Dashboard last = dashboard();
+    for (const auto& [name, realm] : last.realms) {
+      for (const job::TrainerId& id : realm.trainers) told.insert(id.text());
+    }
+    if (std::ranges::any_of(workers_,
+                            [&](Supervised& each) { return told.contains(each.id()) && !each.ended(); }))
+      return;
+    if (!std::ranges::all_of(workers_, std::mem_fn(&Supervised::ended)) && !out_of_patience()) return;
+    if (website_ && website_->owes_the_end()) return;
+    if (last.stopping)
+      say(fmt::format("an operator stopped it after round {}; run it again with the same --out to go on",
+                      last.round.value));
+    if (first_round_seen_ == roles::Round{job_.rounds}) say(roles::events::nothing_trained({job_.rounds}));
+    if (const auto absences = roles::events::absences_in(done_.value())) say(*absences);
+    if (const fs::path model = out_ / "model.safetensors"; exists(model))
+      say("the model is " + model.string());
+    loop_.stop();
+  }
+
+  const job::Job& job_;
+  const RunOptions& options_;
+  std::size_t shards_;
+  std::size_t aggregators_;
+  fs::path out_;
+  fs::path logs_;
+  std::vector<job::Worker> plan_;
+  int status_ = status_done;
+  int broker_restarts_ = 0;
+  std::set<std::string> given_up_;
+  std::optional<channels::Duration> snapshot_due_;
+  std::optional<roles::Round> first_round_seen_;  // The last finished, in the first snapshot.
+  std::optional<roles::events::Done> done_;
+
+  channels::Loop loop_;
+  channels::Timer timer_{loop_};
+  std::optional<LocalEnvironment> local_environment_;
+  std::optional<Viewer> viewer_;
+  std::optional<Progress> progress_;
+  std::optional<Website> website_;
+  std::list<Supervised> workers_;  // In the plan's order, so the aggregators are first.
+};
+
+}  // namespace
+
+int launch(const job::Job& job, job::Deployment deployment, const RunOptions& options) {
+  if (const std::size_t workers = job.expected_trainers().size() + aggregators_in(job);
+      workers > most_local_workers) {
+    throw InputError(fmt::format(
+        "{}: the job has {} workers, and run starts at most {}; spread them over machines with fedring plan",
+        job.file.string(), workers, most_local_workers));
+  }
+  return Launcher(job, std::move(deployment), options).run();
+}
+
+}  // namespace fedring::orchestrator

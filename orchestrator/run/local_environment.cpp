@@ -1,0 +1,38 @@
+#include "orchestrator/run/local_environment.hpp"
+
+#include <cstdlib>
+
+#include "channels/runtime/random_word.hpp"
+#include "orchestrator/provision/provision.hpp"
+
+namespace fedring::orchestrator {
+
+LocalEnvironment::Throwaway::~Throwaway() {
+  std::error_code ignored;
+  remove_all(folder, ignored);
+}
+
+LocalEnvironment::LocalEnvironment(const job::Job& job, job::Access access, bool secure,
+                                   std::filesystem::path folder)
+    : access_(std::move(access)), folder_(std::move(folder)) {
+  ::unsetenv("FEDRING_KIT");  // No one kit is right for all.
+  if (secure) {
+    for (const char* name : {"FEDRING_BROKER_CA", "FEDRING_INSECURE", "FEDRING_PROXY"}) ::unsetenv(name);
+    const std::filesystem::path& kits = kits_.emplace(folder_ / ("kits-" + channels::random_word())).folder;
+    provision(job, {.out = kits, .days = 3650});
+    access_ = {.kit = kits};
+    broker_kit_ = kits / job::Principal{job.name, job::Principal::Kind::broker}.folder();
+  }
+  if (secure || (access_.broker.empty() && access_.kit.empty() && !job.broker))
+    access_.broker = job::Broker{broker_.emplace(folder_, std::nullopt, broker_kit_).address(), secure}.url();
+
+  job::Access own = access_;
+  if (!own.kit.empty()) own.kit = own.kit / job::Principal{job.name, job::Principal::Kind::viewer}.folder();
+  network_ = {job, own};
+  ::setenv("FEDRING_BROKER_PASSWORD", network_.broker().login.password.c_str(), 1);
+  ::setenv("FEDRING_PROXY", access_.proxy.c_str(), 1);
+}
+
+void LocalEnvironment::restart_broker() { broker_.emplace(folder_, network_.broker().address, broker_kit_); }
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,56 @@
+#include "orchestrator/run/supervised.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <list>
+#include <sstream>
+
+namespace fedring::orchestrator {
+namespace {
+
+constexpr std::size_t most_lines_shown = 40;
+
+std::string log_name(std::string id) {
+  std::ranges::replace(id, '/', '_');
+  return id + ".log";
+}
+
+}  // namespace
+
+Supervised::Supervised(const job::Worker& worker, const std::filesystem::path& logs,
+                       const std::vector<std::string>& extra_flags)
+    : id_(worker.id),
+      launch_{worker.command, logs / log_name(worker.id), worker.environment, worker.directory} {
+  start(extra_flags);
+}
+
+void Supervised::start(const std::vector<std::string>& extra_flags) {
+  Launch launch = launch_;
+  launch.command.insert(launch.command.end(), extra_flags.begin(), extra_flags.end());
+  process_.emplace(launch);
+}
+
+void Supervised::restart(const std::vector<std::string>& extra_flags) {
+  ++restarts_;
+  start(extra_flags);
+}
+
+std::string Supervised::obituary() {
+  return fmt::format("{} {} (its log is {}):{}", id_, process().ending().value().text(), launch_.log.string(),
+                     last_words(process()));
+}
+
+std::string last_words(const Child& child) {
+  std::list<std::string> lines;
+  std::istringstream output(child.output());
+  for (std::string line; std::getline(output, line);) {
+    if (line.find(" info: ") == std::string::npos) lines.push_back(line);
+    if (lines.size() > most_lines_shown) lines.pop_front();
+  }
+  std::string text;
+  for (const std::string& line : lines) text += "\n  " + line;
+  return text;
+}
+
+}  // namespace fedring::orchestrator

@@ -1,0 +1,53 @@
+// Checkers watch what the machines do, and throw a Violation when a promise is broken. Each holds one
+// promise, from its own record of events, and none can influence the run.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "orchestrator/simulation/world/symbols.hpp"
+#include "orchestrator/simulation/world/world.hpp"
+#include "roles/aggregator/io.hpp"
+#include "roles/trainer/io.hpp"
+
+namespace fedring::simulation {
+
+class Checker {
+ public:
+  virtual ~Checker() = default;
+
+  virtual void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) {}
+  virtual void aggregator_does(const roles::aggregator::Action& /*action*/) {}
+  virtual void middle_records(const roles::events::Event& /*event*/) {}
+  /// On the model of `base_version`. A middle aggregator makes no edition.
+  virtual void shard_aggregates(roles::CandidateVersion /*candidate*/,
+                                const roles::BaseVersion& /*base_version*/,
+                                std::span<const WeightedSymbol> /*terms*/) {}
+  /// Shard 0 begins to send its part.
+  virtual void model_goes_out(const roles::TrainerId& /*committer*/, roles::Round /*round*/) {}
+  /// `bits` are those of the model in its files.
+  virtual void checkpoint_is_safe(const roles::aggregator::Progress& /*progress*/, std::uint64_t /*bits*/) {}
+  /// An event has reached the log.
+  virtual void logged(const roles::events::Event& /*event*/) {}
+  virtual void trainer_does(const roles::Member& /*who*/, const roles::trainer::Action& /*action*/) {}
+  /// All members' terms of an allreduce, by rank.
+  virtual void ring_reduces(std::span<const roles::trainer::Allreduce> /*terms*/) {}
+  virtual void fault_strikes() {}
+};
+
+using Checkers = std::vector<std::unique_ptr<Checker>>;
+
+template <class... Args>
+void require(bool kept, fmt::format_string<Args...> format, Args&&... args) {
+  if (!kept) throw Violation(fmt::format(format, std::forward<Args>(args)...));
+}
+
+std::unique_ptr<Checker> check_joiners_never_block();
+std::unique_ptr<Checker> check_one_transfer_a_round();
+std::unique_ptr<Checker> check_exactly_once(const job::Job& job);
+std::unique_ptr<Checker> check_survivors_commit(const job::Job& job);
+std::unique_ptr<Checker> check_checkpoints_hold(const job::Job& job);
+std::unique_ptr<Checker> check_fences(const job::Job& job);
+
+}  // namespace fedring::simulation

@@ -1,0 +1,56 @@
+// One life of shard 0: the real machine, with a simulated broker, shard and disk.
+#pragma once
+
+#include "orchestrator/simulation/processes/simulated_shard.hpp"
+#include "roles/aggregator/machine.hpp"
+
+namespace fedring::simulation {
+
+/// It must stay in memory after its death, for as long as the world runs.
+class AggregatorProcess {
+ public:
+  using RestartState = roles::aggregator::Machine::RestartState;
+  using Again = std::function<void(const RestartState&)>;
+
+  /// It calls `again` to have its next life started.
+  AggregatorProcess(Environment& env, const RestartState& restart_state, Again again);
+  AggregatorProcess(AggregatorProcess&&) = delete;
+
+  [[nodiscard]] const ProcessRef& process() const { return process_; }
+  [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
+  [[nodiscard]] roles::Roster roster() const { return machine_.roster(); }
+  /// Whether it has dropped anyone, or finished a round without an expected trainer.
+  [[nodiscard]] bool lost_members() const { return lost_members_; }
+
+  void feed(const roles::aggregator::Input& input);
+  void die();
+
+ private:
+  void tick();
+  void hear(const Publication& publication);
+  void log(const roles::events::Event& event);
+
+  void perform(const roles::aggregator::Notify& notify) { client_.value().publish(notify); }
+  void perform(const roles::aggregator::Save& save);
+  void perform(const roles::aggregator::Record& record) { log(record.event); }
+  void perform(const roles::Log& line) { env_.world.note(process_->name, "{}", line.text); }
+  void perform(const roles::Exit& exit);
+  template <class ForTheShard>
+  void perform(const ForTheShard& action) {
+    shard_.perform(action);
+  }
+
+  Environment& env_;
+  ProcessRef process_ = std::make_shared<Process>(Process{env_.job.aggregator.name});
+  roles::Incarnation incarnation_;
+  Again again_;
+  SimulatedShard shard_;
+  roles::aggregator::Machine machine_;
+  std::optional<Broker::Client> client_;
+  std::optional<roles::Exit> exit_;
+  bool lost_members_ = false;
+};
+
+/// Every simulated model has these.
+
+}  // namespace fedring::simulation

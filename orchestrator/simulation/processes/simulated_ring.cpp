@@ -1,0 +1,162 @@
+#include "orchestrator/simulation/processes/simulated_ring.hpp"
+
+#include <bit>
+#include <utility>
+
+#include "orchestrator/simulation/processes/trainer_process.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+using namespace roles::trainer;
+
+template <class Kind>
+std::vector<Kind> all_in(const SimulatedRing::Token& token) {
+  std::vector<Kind> all;
+  for (const auto& operation : *token) all.push_back(std::get<Kind>(operation.value()));
+  return all;
+}
+
+Symbol sum(const std::vector<Allreduce>& terms, const Allreduce& own) {
+  Symbol result;
+  for (const Allreduce& term : terms) {
+    require(term.buckets == own.buckets, "the members of a ring reduced different buckets");
+    if (term.weight == 0) continue;
+    const Symbol& symbol = symbol_in(term.payload);
+    result.bits = terms.size() == 1
+                      ? symbol.bits
+                      : mix(mix(result.bits, symbol.bits), std::bit_cast<std::uint64_t>(term.weight));
+    result.origin = symbol.origin;
+    for (const auto& [trainer, samples] : symbol.samples) result.samples[trainer] += samples;
+  }
+  result.buckets = own.buckets.size();
+  if (own.sum.has_value()) {
+    require(symbol_in(own.sum).bits == result.bits, "the buckets of a step came from different contributors");
+    result.buckets += symbol_in(own.sum).buckets;
+  }
+  return result;
+}
+
+}  // namespace
+
+SimulatedRing::SimulatedRing(Environment& env, ProcessRef process, FormRing form, Feed feed)
+    : env_(env),
+      process_(std::move(process)),
+      form_(std::move(form)),
+      feed_(std::move(feed)),
+      introduced_(form_.view.backend != job::Backend::nccl) {
+  if (!introduced_ && form_.rank.value == 0) report(NcclIdMade{view(), std::to_string(view().value)});
+  if (size() == 1) return;
+  const auto listener = env.trainers.find(form_.view.members[neighbour(1).value].address);
+  TrainerProcess* mate = listener == env.trainers.end() ? nullptr : listener->second;
+  auto [near, far] = env.network.connect(process_, mate != nullptr ? mate->process() : env.nobody);
+  next_.emplace(std::move(near)).on_close([this] { fail(neighbour(1), "connection reset"); });
+  deliver_ = [](const Token&) {};
+  if (mate != nullptr) {
+    const std::weak_ptr<Caller> caller = mate->take_call(view(), std::move(far));
+    next_->send([mate, view = view()] { mate->greet_caller(view); });
+    deliver_ = [mate, caller](const Token& token) {
+      caller.lock()->tokens.push_back(token);
+      mate->wake_ring();
+    };
+  }
+  env.world.after(env.job.failure_timeout + roles::reconnect_time, process_,
+                  [this, alive = std::weak_ptr(alive_)] {
+                    if (alive.lock() && !previous_) fail(neighbour(size() - 1), "it did not connect");
+                  });
+}
+
+void SimulatedRing::connect(std::shared_ptr<Caller> previous) {
+  previous_ = std::move(previous);
+  proceed();
+}
+
+void SimulatedRing::set_nccl_id(const std::string& id) {
+  require(id == std::to_string(view().value), "a ring was given the NCCL id of another view");
+  introduced_ = true;
+  proceed();
+}
+
+// A broadcast makes one lap from its source. The others make one to gather and one to hand out, from a member
+// that changes each time, so that any member may be the first to finish.
+void SimulatedRing::begin(Operation operation) {
+  require(!operation_, "a trainer began a ring operation while another was under way");
+  if (broke_) return report(*broke_);
+  const auto* broadcast = std::get_if<Broadcast>(&operation);
+  const std::size_t start =
+      broadcast != nullptr ? broadcast->source.value : mix(view().value, ++count_) % size();
+  place_ = (form_.rank.value + size() - start) % size();
+  operation_ = std::move(operation);
+  added_ = false;
+  proceed();
+}
+
+void SimulatedRing::proceed() {
+  while (operation_ && (previous_ || size() == 1) &&
+         (introduced_ || std::holds_alternative<ExchangeState>(*operation_))) {
+    Token token;
+    if (place_ == 0 && !added_) {
+      token = std::make_shared<Token::element_type>(size());
+    } else if (!previous_->tokens.empty()) {
+      token = previous_->tokens.front();
+      previous_->tokens.pop_front();
+    } else {
+      if (previous_->closed) fail(neighbour(size() - 1), "connection reset");
+      return;
+    }
+
+    const bool handing_out = added_ || std::holds_alternative<Broadcast>(*operation_);
+    const bool last = place_ + (added_ ? 2 : 1) == size();
+    if (!added_) add_own(token);
+    if (size() > 1 && !(handing_out && last)) pass_on(token);
+    if (handing_out || last) finish(token);
+  }
+}
+
+void SimulatedRing::add_own(const Token& token) {
+  const Operation& own = (*token)[form_.rank.value].emplace(operation_.value());
+  const std::optional<Operation>& first = (*token)[neighbour(size() - place_).value];
+  require(first && first->index() == own.index(), "the members of a ring disagree on what to do");
+  added_ = true;
+  if (place_ + 1 == size() && std::holds_alternative<Allreduce>(own))
+    env_.check(&Checker::ring_reduces, all_in<Allreduce>(token));
+  if (place_ + 1 == size() && std::holds_alternative<RowMove>(own)) check_owners(all_in<RowMove>(token));
+}
+
+void SimulatedRing::pass_on(const Token& token) {
+  const bool bulk = !std::holds_alternative<ExchangeState>(operation_.value());
+  const Duration time =
+      bulk ? env_.world.between(Duration(1), env_.pace() / 50 / size() + Duration(1)) : Duration{};
+  next_.value().send([deliver = deliver_, token] { deliver(token); }, time);
+}
+
+void SimulatedRing::finish(const Token& token) {
+  const Operation operation = std::exchange(operation_, std::nullopt).value();
+  if (const auto* broadcast = std::get_if<Broadcast>(&operation)) {
+    const roles::Payload& payload = std::get<Broadcast>((*token)[broadcast->source.value].value()).payload;
+    report(Transferred{
+        view(), payload,
+        broadcast->cargo == Cargo::delta ? residual_of(symbol_in(payload), env_.job) : roles::Payload()});
+  } else if (const auto* own = std::get_if<Allreduce>(&operation)) {
+    const Symbol mean = with_residual(sum(all_in<Allreduce>(token), *own), own->residual);
+    report(Transferred{view(), mean, residual_of(mean, env_.job)});
+  } else if (const auto* move = std::get_if<RowMove>(&operation)) {
+    report(Transferred{view(), move->outcome});
+  } else {
+    StatesExchanged called{view()};
+    for (ExchangeState& call : all_in<ExchangeState>(token)) called.members.push_back(std::move(call.state));
+    report(std::move(called));
+  }
+}
+
+void SimulatedRing::fail(roles::Rank peer, const char* cause) {
+  if (broke_) return;
+  broke_ = {view(), peer, cause};
+  if (std::exchange(operation_, std::nullopt)) report(*broke_);
+}
+
+void SimulatedRing::report(Input input) {
+  env_.world.after(Duration(10), process_, [feed = feed_, input = std::move(input)] { feed(input); });
+}
+
+}  // namespace fedring::simulation

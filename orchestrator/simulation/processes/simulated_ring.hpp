@@ -1,0 +1,63 @@
+// One member's end of a ring. An operation makes real laps over simulated connections, so a death cuts it
+// short for some members and not for others, as it does on a real ring.
+#pragma once
+
+#include <deque>
+#include <variant>
+
+#include "orchestrator/simulation/processes/simulated_rows.hpp"
+
+namespace fedring::simulation {
+
+class SimulatedRing {
+ public:
+  using Operation = std::variant<roles::trainer::ExchangeState, roles::trainer::Broadcast,
+                                 roles::trainer::Allreduce, RowMove>;
+  /// The members' operations by rank, filled in as it goes round.
+  using Token = std::shared_ptr<std::vector<std::optional<Operation>>>;
+
+  /// A connection from the member before, and what has come over it.
+  struct Caller {
+    Socket socket;
+    std::deque<Token> tokens;
+    bool closed = false;
+  };
+  using Feed = std::function<void(const roles::trainer::Input&)>;
+
+  SimulatedRing(Environment& env, ProcessRef process, roles::trainer::FormRing form, Feed feed);
+  SimulatedRing(SimulatedRing&&) = delete;
+
+  [[nodiscard]] roles::ViewNumber view() const { return form_.view.number; }
+  void begin(Operation operation);
+  /// Carries on with whatever has arrived.
+  void proceed();
+  void connect(std::shared_ptr<Caller> previous);
+  void set_nccl_id(const std::string& id);
+
+ private:
+  [[nodiscard]] std::size_t size() const { return form_.view.members.size(); }
+  [[nodiscard]] roles::Rank neighbour(std::size_t hops) const { return {(form_.rank.value + hops) % size()}; }
+  void add_own(const Token& token);
+  void pass_on(const Token& token);
+  void finish(const Token& token);
+  void fail(roles::Rank peer, const char* cause);
+  void report(roles::trainer::Input input);
+
+  Environment& env_;
+  ProcessRef process_;
+  roles::trainer::FormRing form_;
+  Feed feed_;
+  std::optional<Socket> next_;
+  std::function<void(const Token&)> deliver_;  // Runs in the next member.
+  std::shared_ptr<Caller> previous_;
+  std::optional<roles::trainer::RingBroke> broke_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+
+  bool introduced_;  // On NCCL, tensors wait for the id.
+  std::optional<Operation> operation_;
+  std::uint64_t count_ = 0;
+  std::size_t place_ = 0;  // Hops from where the operation starts.
+  bool added_ = false;
+};
+
+}  // namespace fedring::simulation

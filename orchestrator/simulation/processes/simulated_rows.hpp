@@ -1,0 +1,57 @@
+// A trainer's rows of a table on its ring: not numbers, but for each partition which round's it has, and
+// which steps they have taken since.
+#pragma once
+
+#include "orchestrator/simulation/world/environment.hpp"
+
+namespace fedring::simulation {
+
+/// One member's part in an all-to-all.
+struct RowMove {
+  enum class Kind : std::uint8_t { look_up, pull, share, gather };
+
+  Kind kind = Kind::look_up;
+  roles::BaseVersion base_version;
+  job::Partitions held;  ///< Those that it has for that round.
+  /// Depends on every gradient that they have taken. None if it has missed a part of the round.
+  std::optional<std::uint64_t> steps;
+  roles::Payload outcome;
+};
+
+/// Throws Violation unless each partition has one owner, and all have taken the same steps.
+void check_owners(std::span<const RowMove> moves);
+
+class SimulatedRows {
+ public:
+  using Feed = std::function<void(const roles::trainer::Input&)>;
+
+  SimulatedRows(Environment& env, ProcessRef process, Feed feed)
+      : env_(env), process_(std::move(process)), feed_(std::move(feed)) {}
+
+  void on(const roles::trainer::DivideRows& division);
+  void on(const roles::trainer::StepRows& step);
+  void on(const roles::trainer::FetchRows& fetch);
+
+  [[nodiscard]] RowMove move(const roles::trainer::LookUp& lookup) const;
+  [[nodiscard]] RowMove move(const roles::trainer::GatherRows& gather) const;
+  /// They are stored at once, so that a transfer that is cut short has left its mark.
+  RowMove move(const roles::trainer::ShareRows& share);
+  void keep_gradient(const Symbol& gradient) { gradient_ = gradient.bits; }
+  /// It may miss steps from here on.
+  void lose_track() { steps_.reset(); }
+
+ private:
+  [[nodiscard]] RowMove standing(RowMove::Kind kind, const roles::BaseVersion& base_version,
+                                 roles::Payload outcome) const;
+
+  Environment& env_;
+  ProcessRef process_;
+  Feed feed_;
+  job::Partitions own_;
+  job::Partitions held_;
+  roles::BaseVersion base_version_;  // Of those.
+  std::optional<std::uint64_t> gradient_;
+  std::optional<std::uint64_t> steps_;
+};
+
+}  // namespace fedring::simulation

@@ -1,0 +1,105 @@
+// One shard: the real dispatcher, with symbols for tensors. A part of a model or of a commit travels and is
+// folded in one piece.
+#pragma once
+
+#include "orchestrator/simulation/world/environment.hpp"
+#include "roles/shard/dispatcher.hpp"
+
+namespace fedring::simulation {
+
+/// It must stay in memory after it has been closed, for as long as the world runs.
+class SimulatedShard {
+ public:
+  using LinkId = roles::aggregator::LinkId;
+
+  /// The bits of a model are the sum of those of its parts.
+  struct Slices {
+    roles::CandidateVersion candidate;
+    std::uint64_t bits = 0;
+  };
+  using Downward = std::variant<roles::Downstream, roles::Order, Slices>;
+
+  struct Handlers {
+    std::function<void(const roles::ShardReport&)> report;
+    std::function<void(const roles::aggregator::Input&)> coordinator;  ///< Only for shard 0.
+  };
+
+  SimulatedShard(Environment& env, ProcessRef process, std::size_t index, roles::Incarnation coordinator,
+                 Handlers handlers, bool is_middle = false);
+  SimulatedShard(SimulatedShard&&) = delete;
+
+  [[nodiscard]] const ProcessRef& process() const { return process_; }
+  [[nodiscard]] const std::string& address() const { return address_; }
+  void close();
+
+  void obey(const roles::Order& order);
+  // The lead's actions, for shard 0.
+  void perform(const roles::aggregator::Tell& tell) { say(tell.link, tell.message); }
+  void perform(const roles::aggregator::Command& command);
+  void perform(const roles::aggregator::HangUp& action) { hang_up(action.link); }
+  void say(LinkId link, const Downward& message, Duration bulk = {});
+  void hang_up(LinkId link);
+
+  // For whoever dials it.
+  LinkId accept(Socket socket, std::function<void(const Downward&)> hear);
+  void hear(LinkId link, const roles::Upstream& message);
+  void hear(LinkId link, const roles::ShardReport& report) const;
+  void land(LinkId link, roles::CommitSerial serial, const Symbol& tensors);
+
+ private:
+  struct Connection {
+    Socket socket;
+    std::function<void(const Downward&)> hear;
+    roles::Hello hello;
+    roles::CandidateVersion candidate;
+  };
+  struct Model {
+    roles::CandidateVersion candidate;
+    std::optional<std::uint64_t> bits;
+  };
+
+  struct Upload {
+    roles::BaseVersion base_version;
+    std::optional<Symbol> tensors;
+    bool spent = false;
+  };
+
+  void on(const roles::Prepare& prepare) const {
+    handlers_.report(roles::ModelReady{.candidate = prepare.candidate});
+  }
+  void on(const roles::Load& load);
+  void on(const roles::Aggregate& aggregate);
+  void on(const roles::BeginRound& turn);
+  void on(const roles::Write& write);
+  void on(const roles::Invite& /*the dispatcher's affair*/) {}
+  void on(const roles::Shutdown& /*the process's affair*/) {}
+
+  void expect(LinkId link, roles::CommitSerial serial, const roles::BaseVersion& base_version,
+              bool has_tensors);
+  void aggregate_if_due();
+  void make(std::uint64_t bits, Duration longest, const roles::Payload& tensors = {});
+  void perform(const roles::aggregator::Dispatcher::Actions& actions);
+  void send(LinkId link, const Model& model);
+
+  Environment& env_;
+  ProcessRef process_;
+  std::size_t index_;
+  roles::Incarnation coordinator_;
+  Handlers handlers_;
+  bool is_middle_;
+  std::string address_;
+  bool closed_ = false;
+
+  roles::aggregator::Dispatcher dispatcher_{env_.job};
+  std::map<LinkId, Connection> links_;
+  LinkId last_link_;
+
+  roles::BaseVersion base_version_;
+  Model open_;
+  Model next_;
+  std::vector<roles::Round> under_way_;
+  std::map<roles::UploadId, Upload> uploads_;
+  std::optional<roles::Aggregate> waiting_;
+};
+
+}  // namespace fedring::simulation

@@ -1,0 +1,174 @@
+#include "orchestrator/simulation/processes/simulated_user.hpp"
+
+#include <numeric>
+#include <utility>
+
+namespace fedring::simulation {
+
+using namespace roles::trainer;
+
+constexpr std::uint64_t most_batches = 3;
+constexpr std::uint64_t buckets = 3;
+
+SimulatedUser::SimulatedUser(Environment& env, ProcessRef process, roles::TrainerId id, Feed feed)
+    : env_(env),
+      process_(std::move(process)),
+      id_(std::move(id)),
+      feed_(std::move(feed)),
+      syncs_gradients_(env.job.role_in(id_.realm)->ring == job::Sync::gradients ||
+                       (env.has_table && !env.job.steps)),
+      data_(std::accumulate(id_.realm.begin(), id_.realm.end(), mix(env.job.seed, id_.index), mix)) {}
+
+OptimizerState SimulatedUser::state() const {
+  return {{.hash = optimizer_, .bytes = 1, .fresh = true}, Symbol{optimizer_}};
+}
+
+void SimulatedUser::on(const Train& train) {
+  next_ = train;
+  if (train.saved.has_value()) saved_ = train.saved;
+  wanted_ = train.ticket;
+  if (!work_) env_.world.after({}, process_, [this] { begin_next(); });
+}
+
+void SimulatedUser::on(const ApplyGradient& apply) {
+  require(std::exchange(awaits_gradient_, false), "{} was given a gradient that it had not asked for",
+          id_.text());
+  if (apply.gradient.has_value()) {
+    require(symbol_in(apply.gradient).buckets == buckets, "{} stepped on a part of a gradient", id_.text());
+    step(symbol_in(apply.gradient));
+    ++steps_;
+  }
+  next_batch();
+}
+
+void SimulatedUser::on(const GiveRows& /*give*/) {
+  require(static_cast<bool>(after_lookup_), "{} was given rows that it had not asked for", id_.text());
+  env_.world.after({}, process_, std::exchange(after_lookup_, nullptr));
+}
+
+void SimulatedUser::look_up(Callback next) {
+  if (!env_.has_table || wanted_ != work_.value().ticket) return next();
+  after_lookup_ = std::move(next);
+  env_.world.after({}, process_, [this, ticket = wanted_] { feed_(RowsWanted{ticket, Symbol{}}); });
+}
+
+void SimulatedUser::on(const Abandon& /*abandon*/) {
+  next_.reset();
+  wanted_ = {};
+  if (after_lookup_) on(GiveRows{});
+  if (std::exchange(awaits_gradient_, false)) next_batch();
+}
+
+void SimulatedUser::offer_early(roles::Round round, const Symbol& model) {
+  if (round == ahead_ && !early_weights_) early_weights_ = model;
+}
+
+void SimulatedUser::begin_next() {
+  if (work_ || !next_) return;
+  const Train& work = work_.emplace(std::exchange(next_, std::nullopt).value());
+  weights_ = {symbol_in(work.model).bits, symbol_in(work.model).bits};
+  steps_ = 0;
+  if (saved_.has_value()) optimizer_ = symbol_in(std::exchange(saved_, {})).bits;
+  if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
+  report_ = {};
+  const std::optional<Symbol> early = std::exchange(early_weights_, std::nullopt);
+  report_.withdrawn =
+      std::exchange(ahead_, {}) == work.base_version.round && early && early->bits != weights_.bits;
+  if (env_.job.steps && !work.base_version.closing && !report_.withdrawn)
+    return look_up([this] { push_gradient(); });
+  batches_left_ = report_.withdrawn || work.base_version.closing ? 0 : 1 + data_ % most_batches;
+  next_batch();
+}
+
+// The lookup after its last batch stands for an evaluation.
+void SimulatedUser::next_batch() {
+  look_up([this] { begin_batch(); });
+}
+
+void SimulatedUser::begin_batch() {
+  if (batches_left_ == 0 || wanted_ != work_.value().ticket)
+    return env_.world.after(Duration(10), process_, [this] { commit(); });
+  --batches_left_;
+  const Duration time = env_.world.between({}, env_.pace() / 2 / most_batches) + std::exchange(delay_, {});
+  if (syncs_gradients_)
+    return env_.world.after(time / 2, process_, [this, time] { begin_backward(time / 2); });
+  env_.world.after(time, process_, [this] { finish_batch(); });
+}
+
+// Members fill their buckets in different orders, and now and then one takes back what it has begun.
+void SimulatedUser::begin_backward(Duration time_left) {
+  const auto pick = [this](std::int64_t choices) {
+    return env_.world.between({}, Duration(choices - 1)).count();
+  };
+  feed_(gradient({static_cast<std::uint64_t>(pick(2))}));
+  env_.world.after(time_left / 2, process_, [this, pick, time_left] {
+    pick(4) == 0 ? feed_(GradientWithdrawn{work_.value().ticket}) : feed_(gradient({0, 1}));
+    env_.world.after(time_left / 2, process_, [this] { finish_batch(); });
+  });
+}
+
+GradientReady SimulatedUser::gradient(roles::Buckets filled) const {
+  const std::uint64_t samples = 1 + data_ / most_batches % 9;
+  const std::uint64_t origin = mix(weights_.bits, optimizer_);
+  const bool complete = filled.size() == buckets;
+  return {.ticket = work_.value().ticket,
+          .weight = samples,
+          .samples = samples,
+          .gradient = Symbol{mix(mix(origin, data_), batches_left_), origin, {{id_, samples}}},
+          .filled = std::move(filled),
+          .complete = complete};
+}
+
+void SimulatedUser::finish_batch() {
+  feed_(Advanced{});
+  if (wanted_ != work_.value().ticket) return next_batch();
+  GradientReady whole = gradient({0, 1, 2});
+  whole.finite = !std::exchange(poisoned_, false);
+  report_.training.samples += whole.samples;
+  if (syncs_gradients_) {
+    awaits_gradient_ = true;
+    return feed_(whole);
+  }
+  report_.finite = report_.finite && whole.finite;
+  step(symbol_in(whole.gradient));
+  next_batch();
+}
+
+// It pledges as backward begins, and has sent the whole gradient a while before its round ends.
+void SimulatedUser::push_gradient() {
+  World& world = env_.world;
+  const Duration forward = world.between({}, env_.pace() / 12) + std::exchange(delay_, {});
+  const Duration backward = forward + world.between({}, env_.pace() / 6);
+  const std::uint64_t samples = 1 + data_ % 9;
+  weights_ = {mix(mix(weights_.bits, data_), work_.value().base_version.round.value),
+              weights_.bits,
+              {{id_, samples}}};
+  weights_.finite = !std::exchange(poisoned_, false);
+  report_ = {.training = {samples}, .finite = weights_.finite};
+  const auto filling = std::make_shared<Filling>();
+  if (work_.value().alone)
+    world.after(forward, process_, [=, this] { feed_(CommitBegun{work_.value().ticket, samples, filling}); });
+  world.after(backward, process_, [=, this] { filling->fill(weights_); });
+  world.after(backward + world.between(Duration(1), env_.pace() / 6), process_, [this] { commit(); });
+}
+
+void SimulatedUser::step(const Symbol& gradient) {
+  optimizer_ = mix(optimizer_, gradient.bits);
+  weights_.bits = mix(weights_.bits, optimizer_);
+  for (const auto& [trainer, samples] : gradient.samples) weights_.samples[trainer] += samples;
+}
+
+void SimulatedUser::commit() {
+  const Train work = std::exchange(work_, std::nullopt).value();
+  const std::optional<job::Steps>& steps = env_.job.steps;
+  if (steps && steps->schedule == job::Steps::Schedule::priority && work.alone && !env_.has_table &&
+      wanted_ == work.ticket && work.base_version.round.value < env_.job.rounds)
+    ahead_ = work.base_version.round.next();
+  const OptimizerState reached{{work.base_version.round, steps_, optimizer_, 1}, Symbol{optimizer_}};
+  env_.disks[id_].save(work.base_version, reached);
+  feed_(
+      Trained{work.ticket, report_, report_.counts() ? roles::Payload(weights_) : roles::Payload(), reached});
+  begin_next();
+}
+
+}  // namespace fedring::simulation

@@ -1,0 +1,66 @@
+// The user's training loop. Trainers have different numbers of batches and of samples, and an optimiser whose
+// state goes into every step, so that training twice or out of step shows in the bits.
+#pragma once
+
+#include "orchestrator/simulation/world/environment.hpp"
+
+namespace fedring::simulation {
+
+class SimulatedUser {
+ public:
+  using Feed = std::function<void(const roles::trainer::Input&)>;
+
+  SimulatedUser(Environment& env, ProcessRef process, roles::TrainerId id, Feed feed);
+  SimulatedUser(SimulatedUser&&) = delete;
+
+  [[nodiscard]] roles::trainer::OptimizerState state() const;
+
+  void on(const roles::trainer::Train& train);
+  void on(const roles::trainer::ApplyGradient& apply);
+  void on(const roles::trainer::GiveRows& give);
+  void on(const roles::trainer::Abandon& abandon);
+  /// A model for that round has come whole, and may yet be withdrawn.
+  void offer_early(roles::Round round, const Symbol& model);
+
+  /// Its next batch takes this much longer.
+  void dawdle(Duration time) { delay_ = time; }
+  /// Its next batch gives NaN.
+  void poison() { poisoned_ = true; }
+
+ private:
+  void begin_next();
+  void look_up(Callback next);
+  void next_batch();
+  void begin_batch();
+  void begin_backward(Duration time_left);
+  void finish_batch();
+  [[nodiscard]] roles::trainer::GradientReady gradient(roles::Buckets filled) const;
+  void push_gradient();
+  void step(const Symbol& gradient);
+  void commit();
+
+  Environment& env_;
+  ProcessRef process_;
+  roles::TrainerId id_;
+  Feed feed_;
+  bool syncs_gradients_;
+  std::uint64_t data_;  // Stands for its data, and sets how much there is.
+
+  std::optional<roles::trainer::Train> next_;
+  std::optional<roles::trainer::Train> work_;
+  roles::Payload saved_;
+  roles::trainer::Ticket wanted_;
+  std::uint64_t batches_left_ = 0;
+  bool awaits_gradient_ = false;
+  Callback after_lookup_;
+  roles::Report report_;
+  Symbol weights_;
+  roles::Round ahead_;                   // The round that it has begun early.
+  std::optional<Symbol> early_weights_;  // What it has run its forward pass on.
+  std::uint64_t optimizer_ = 0;
+  std::uint64_t steps_ = 0;  // Of the ring, in this round.
+  Duration delay_{};
+  bool poisoned_ = false;
+};
+
+}  // namespace fedring::simulation

@@ -1,0 +1,121 @@
+#include "orchestrator/simulation/processes/trainer_process.hpp"
+
+#include "orchestrator/simulation/transcript.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+using namespace roles::trainer;
+
+roles::Member new_member(Environment& env, const roles::TrainerId& id) {
+  const roles::Incarnation incarnation = env.new_incarnation();
+  return {id, incarnation, std::to_string(incarnation.value)};
+}
+
+}  // namespace
+
+TrainerProcess::TrainerProcess(Environment& env, const roles::TrainerId& id)
+    : env_(env),
+      process_(std::make_shared<Process>(Process{id.text()})),
+      self_(new_member(env, id)),
+      user_(env, process_, id, [this](const Input& input) { feed(input); }),
+      machine_(env.job, {id, self_.incarnation, self_.address, env.tensors, {"host", id.text(), true}},
+               Symbol{1}, user_.state(), env.world.now()) {
+  env.world.note(process_->name, "starts");
+  env.trainers[self_.address] = this;
+  const auto hear = [this](const Publication& publication) {
+    feed(Noticed{std::get<roles::aggregator::Notify>(publication).notice});
+  };
+  client_.emplace(
+      env.broker, process_, id, machine_.will(),
+      Broker::Client::Handlers{
+          [this](bool up) { feed(up ? Input(roles::BrokerUp{}) : Input(roles::BrokerDown{})); }, hear});
+  tick();
+}
+
+void TrainerProcess::tick() {
+  env_.world.after(env_.tick(), process_, [this] {
+    tick();
+    feed(roles::Tick{});
+  });
+}
+
+void TrainerProcess::feed(const Input& input) {
+  if (const auto* done = std::get_if<Transferred>(&input);
+      done != nullptr && ring_ && done->view == ring_->view()) {
+    if (const auto* mean = std::any_cast<Symbol>(&done->payload); mean != nullptr && mean->buckets > 0)
+      rows_.keep_gradient(*mean);
+  }
+  for (const Action& action : machine_.handle(input, env_.world.now())) {
+    if (!std::holds_alternative<Announce>(action)) ++env_.actions;
+    transcribe(env_.world, process_->name, action);
+    env_.check(&Checker::trainer_does, self_, action);
+    std::visit([this](const auto& alternative) { perform(alternative); }, action);
+  }
+}
+
+void TrainerProcess::die() {
+  process_->alive = false;
+  process_->backlog.clear();
+  env_.trainers.erase(self_.address);
+  client_.reset();
+  ring_.reset();
+  calls_.clear();
+  uplink_.hang_up();
+}
+
+std::weak_ptr<SimulatedRing::Caller> TrainerProcess::take_call(roles::ViewNumber view, Socket socket) {
+  const auto caller = std::make_shared<SimulatedRing::Caller>(SimulatedRing::Caller{std::move(socket)});
+  caller->socket.on_close([this, &closed = caller->closed] {
+    closed = true;
+    wake_ring();
+  });
+  calls_[view] = {caller};
+  return caller;
+}
+
+void TrainerProcess::greet_caller(roles::ViewNumber view) {
+  calls_.at(view).greeted = true;
+  pair_up();
+}
+
+void TrainerProcess::wake_ring() {
+  if (ring_) ring_->proceed();
+}
+
+void TrainerProcess::pair_up() {
+  const auto call = ring_ ? calls_.find(ring_->view()) : calls_.end();
+  if (call != calls_.end() && call->second.greeted)
+    ring_.value().connect(calls_.extract(call).mapped().caller);
+}
+
+void TrainerProcess::perform(const FormRing& form) {
+  calls_.erase(calls_.begin(), calls_.lower_bound(form.view.number));
+  ring_.emplace(env_, process_, form, [this](const Input& input) { feed(input); });
+  pair_up();
+}
+
+void TrainerProcess::perform(const LeaveRing& /*leave*/) {
+  ring_.reset();
+  rows_.lose_track();
+}
+
+void TrainerProcess::perform(const Restore& restore) {
+  env_.world.after(env_.transfer_time(), process_,
+                   [this, restored = env_.disks[id()].read(restore)] { feed(restored); });
+}
+
+void TrainerProcess::perform(const SaveResidual& save) {
+  env_.disks[id()].save(save);
+  env_.world.after(env_.transfer_time(), process_,
+                   [this, serial = save.serial] { feed(ResidualSaved{serial}); });
+}
+
+void TrainerProcess::perform(const roles::Exit& exit) {
+  env_.world.note(process_->name, "exits: {}", exit.cause);
+  exit_ = exit;
+  client_.value().withdraw_will();
+  die();
+}
+
+}  // namespace fedring::simulation

@@ -1,0 +1,79 @@
+// One life of a trainer: the real machine, with a simulated broker, ring, uplink and user.
+#pragma once
+
+#include "orchestrator/simulation/processes/aggregator_process.hpp"
+#include "orchestrator/simulation/processes/simulated_ring.hpp"
+#include "orchestrator/simulation/processes/simulated_uplink.hpp"
+#include "roles/trainer/machine.hpp"
+
+namespace fedring::simulation {
+
+/// It must stay in memory after its death, for as long as the world runs.
+class TrainerProcess {
+ public:
+  TrainerProcess(Environment& env, const roles::TrainerId& id);
+  TrainerProcess(TrainerProcess&&) = delete;
+
+  [[nodiscard]] const ProcessRef& process() const { return process_; }
+  [[nodiscard]] const roles::TrainerId& id() const { return self_.id; }
+  [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
+  SimulatedUser& user() { return user_; }
+
+  void feed(const roles::trainer::Input& input);
+  void die();
+
+  // For the member before it in a ring.
+  std::weak_ptr<SimulatedRing::Caller> take_call(roles::ViewNumber view, Socket socket);
+  void greet_caller(roles::ViewNumber view);
+  void wake_ring();
+
+ private:
+  struct Call {
+    std::shared_ptr<SimulatedRing::Caller> caller;
+    bool greeted = false;
+  };
+
+  void tick();
+  void pair_up();
+
+  void perform(const roles::trainer::Announce& announce) { client_.value().publish(announce.heartbeat); }
+  void perform(const roles::trainer::FormRing& form);
+  void perform(const roles::trainer::SetNcclId& set_nccl_id) { ring_.value().set_nccl_id(set_nccl_id.id); }
+  void perform(const roles::trainer::LeaveRing& leave);
+  void perform(const roles::trainer::ExchangeState& call) { ring_.value().begin(call); }
+  void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().begin(broadcast); }
+  void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().begin(allreduce); }
+  void perform(const roles::trainer::LookUp& lookup) { ring_.value().begin(rows_.move(lookup)); }
+  void perform(const roles::trainer::ShareRows& share) { ring_.value().begin(rows_.move(share)); }
+  void perform(const roles::trainer::GatherRows& gather) { ring_.value().begin(rows_.move(gather)); }
+  void perform(const roles::trainer::DivideRows& division) { rows_.on(division); }
+  void perform(const roles::trainer::StepRows& step) { rows_.on(step); }
+  void perform(const roles::trainer::FetchRows& fetch) { rows_.on(fetch); }
+  void perform(const roles::trainer::Restore& restore);
+  void perform(const roles::trainer::Retain& retain) { env_.disks[id()].retain(retain); }
+  void perform(const roles::trainer::SaveResidual& save);
+  void perform(const roles::trainer::Dial& dial) { uplink_.dial(dial); }
+  void perform(const roles::trainer::Tell& tell) { uplink_.tell(tell); }
+  void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.hang_up(); }
+  void perform(const roles::Log& line) { env_.world.note(process_->name, "{}", line.text); }
+  void perform(const roles::Exit& exit);
+  template <class ForTheUser>
+  void perform(const ForTheUser& action) {
+    user_.on(action);
+  }
+
+  Environment& env_;
+  ProcessRef process_;
+  roles::Member self_;
+  SimulatedUser user_;
+  SimulatedRows rows_{env_, process_, [this](const roles::trainer::Input& input) { feed(input); }};
+  roles::trainer::Machine machine_;
+  std::optional<Broker::Client> client_;
+  std::optional<SimulatedRing> ring_;
+  std::map<roles::ViewNumber, Call> calls_;
+  SimulatedUplink uplink_{env_, process_, &user_,
+                          [this](const roles::trainer::Input& input) { feed(input); }};
+  std::optional<roles::Exit> exit_;
+};
+
+}  // namespace fedring::simulation

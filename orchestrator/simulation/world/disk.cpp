@@ -1,0 +1,58 @@
+#include "orchestrator/simulation/world/disk.hpp"
+
+#include "orchestrator/simulation/checkers/checker.hpp"
+
+namespace fedring::simulation {
+namespace {
+
+using namespace roles::trainer;
+
+SavedRounds rounds_of(const auto& files) {
+  SavedRounds rounds;
+  for (const auto& [round, file] : files) rounds.insert(round);
+  return rounds;
+}
+
+void keep(auto& files, const SavedRounds& needed) {
+  std::erase_if(files, [&](const auto& entry) { return !needed.contains(entry.first); });
+}
+
+}  // namespace
+
+Restored SimulatedDisk::read(const Restore& restore) const {
+  const std::optional<roles::Round> round =
+      newest_up_to(rounds_of(states_), restore.base_version.round.previous());
+  require(round >= newest_up_to(trained_, restore.base_version.round.previous()),
+          "a site has removed the state that it needs for round {}", restore.base_version.round.value);
+  OptimizerState state = round ? states_.at(*round) : OptimizerState{{.bytes = 1}, Symbol{}};
+  state.stamp.fresh = true;
+  Restored restored{restore.base_version, state, state.bytes};
+  if (const auto counted = newest_up_to(rounds_of(residuals_), restore.counted)) {
+    restored.residual = residuals_.at(*counted).residual;
+    restored.residual_version = residuals_.at(*counted).version;
+  }
+  return restored;
+}
+
+void SimulatedDisk::retain(const Retain& retain) {
+  base_version_ = retain.base_version;
+  trained_.erase(
+      trained_.upper_bound(base_version_.closing ? base_version_.round.previous() : base_version_.round),
+      trained_.end());
+  keep(states_, needed_states(rounds_of(states_), retain));
+  keep(residuals_, needed_of(rounds_of(residuals_), retain.counted, retain.checkpoints));
+}
+
+void SimulatedDisk::save(const SaveResidual& residual) { residuals_[residual.version.round] = residual; }
+
+void SimulatedDisk::save(const roles::BaseVersion& base_version, const OptimizerState& state) {
+  if (!is_worth_saving(base_version, base_version_)) return;
+  states_[base_version.round] = state;
+  trained_.insert(base_version.round);
+}
+
+void SimulatedDisk::note_resume(roles::Round checkpoint) {
+  trained_.erase(trained_.upper_bound(checkpoint), trained_.end());
+}
+
+}  // namespace fedring::simulation

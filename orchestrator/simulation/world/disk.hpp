@@ -1,0 +1,30 @@
+// The disk of a trainer or a middle aggregator, which outlasts its processes. Files are kept by the real
+// rule.
+#pragma once
+
+#include <map>
+
+#include "orchestrator/simulation/world/world.hpp"
+#include "roles/trainer/retention.hpp"
+
+namespace fedring::simulation {
+
+class SimulatedDisk {
+ public:
+  /// Throws Violation if the state that the round needs was saved and has been removed.
+  [[nodiscard]] roles::trainer::Restored read(const roles::trainer::Restore& restore) const;
+  void retain(const roles::trainer::Retain& retain);
+  void save(const roles::trainer::SaveResidual& residual);
+  /// After the round of `base_version`, unless the job has gone back behind that.
+  void save(const roles::BaseVersion& base_version, const roles::trainer::OptimizerState& state);
+  /// The rounds after this checkpoint no longer count, so nothing needs their states.
+  void note_resume(roles::Round checkpoint);
+
+ private:
+  roles::BaseVersion base_version_;
+  std::map<roles::Round, roles::trainer::OptimizerState> states_;
+  std::map<roles::Round, roles::trainer::SaveResidual> residuals_;
+  roles::trainer::SavedRounds trained_;  // The rounds that count and whose states were saved.
+};
+
+}  // namespace fedring::simulation

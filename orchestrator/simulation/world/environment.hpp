@@ -1,0 +1,77 @@
+// What the simulated processes of one job share.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "orchestrator/simulation/checkers/checker.hpp"
+#include "orchestrator/simulation/world/broker.hpp"
+#include "orchestrator/simulation/world/disk.hpp"
+
+namespace fedring::simulation {
+
+class SimulatedShard;
+class TrainerProcess;
+
+/// With an even seed the model has an embedding table, if the job allows one.
+inline job::Tensors simulated_tensors(const job::Job& job) {
+  const job::TableSpec table{.on_aggregator = job.steps.has_value(), .optimizer = "sgd"};
+  job::Tensors tensors{{.name = "w", .shape = {1}}};
+  const auto allows = [&](const std::string& realm) { return !job::fault_in(table, job, {realm, 1}); };
+  if (job.seed % 2 == 0 && std::ranges::all_of(job.realms(), allows))
+    tensors.push_back({.name = "rows", .shape = {1}, .kind = "table", .table = table});
+  return tensors;
+}
+
+struct Environment {
+  Environment(const job::Job& simulated, std::uint64_t seed, World::Transcript transcript)
+      : job(simulated), world(seed, std::move(transcript)), network(world, job.failure_timeout) {}
+
+  /// Calls every checker's `hook`.
+  template <class Hook, class... Args>
+  void check(Hook hook, const Args&... args) {
+    for (const auto& checker : checkers) ((*checker).*hook)(args...);
+  }
+
+  roles::Incarnation new_incarnation() {
+    return last_incarnation =
+               std::max(last_incarnation.next(), {static_cast<std::uint64_t>(world.now().count())});
+  }
+
+  /// Ticks are most of a simulation's work, so they are as rare as the timeouts allow.
+  [[nodiscard]] Duration tick() const { return roles::slow_tick_period(job.failure_timeout); }
+  /// The scale of training and of transfers.
+  [[nodiscard]] Duration pace() const {
+    return std::min(
+        {job.failure_timeout, job.stall_timeout, job.aggregator.deadline.value_or(Duration::max())});
+  }
+  Duration transfer_time() { return world.between(Duration(1), pace() / 30); }
+
+  const job::Job& job;
+  const job::Tensors tensors = simulated_tensors(job);
+  const bool has_table = tensors.size() > 1;
+  World world;
+  Network network;
+  Broker broker{job, world, network};
+  Checkers checkers;
+
+  // Who listens where.
+  std::map<std::string, SimulatedShard*> shards;
+  std::map<std::string, TrainerProcess*> trainers;
+  ProcessRef nobody = std::make_shared<Process>(Process{"nobody", false});
+
+  // The aggregator's disk.
+  using Parts = std::map<std::size_t, std::uint64_t>;
+  std::optional<roles::aggregator::Progress> checkpoint;
+  Parts saved_parts;
+  std::map<std::pair<roles::Incarnation, roles::Round>, Parts> drafts;
+
+  std::map<roles::TrainerId, SimulatedDisk> disks;
+
+  roles::Incarnation last_incarnation;
+  /// Counts the machines' actions apart from heartbeats. Faults are timed by it, so that they fall inside the
+  /// short phases of a round as often as inside the long ones.
+  std::uint64_t actions = 0;
+};
+
+}  // namespace fedring::simulation

@@ -1,0 +1,45 @@
+// Finds the commits that would swamp the model: those whose numbers or whose count of samples are far larger
+// than both the round's other commits and all that have counted before. It guards against accidents, and not
+// against an adversary.
+//
+// It looks at a closed round's commits as a set, and its precedent is in the checkpoint. So neither the order
+// of arrival nor a restart changes what it finds.
+#pragma once
+
+#include "roles/aggregator/commits.hpp"
+
+namespace fedring::roles::aggregator {
+
+class OutlierGuard {
+ public:
+  /// With a margin of 0 it finds none.
+  OutlierGuard(double margin, OutlierBaseline baseline) : margin_(margin), baseline_(std::move(baseline)) {}
+
+  /// The model that the round's commits will be added to.
+  void note_model(const Magnitudes& model) { model_ = {model.parameters, model.buffers, ordinary_row}; }
+  /// Takes the samples out of each outlier, so that it is not aggregated, and gives an event for each of its
+  /// trainers.
+  std::vector<events::Rejected> leave_out_outliers(Commits& commits, Round round) const;
+  /// How many commits with samples that would leave.
+  [[nodiscard]] std::size_t count_passing(const Commits& commits) const;
+  /// These have counted.
+  void remember(const Commits& commits);
+
+  [[nodiscard]] const OutlierBaseline& baseline() const { return baseline_; }
+
+ private:
+  class Peers;
+
+  /// A table is not measured as a whole. Its rows may start at 0 and grow fast, so numbers up to this always
+  /// pass.
+  static constexpr double ordinary_row = 10;
+
+  [[nodiscard]] std::optional<std::string> objection(const CountedCommit& commit, const Peers& peers) const;
+  [[nodiscard]] bool has_newcomer(const CountedCommit& commit) const;
+
+  double margin_;
+  OutlierBaseline baseline_;
+  Magnitudes model_;
+};
+
+}  // namespace fedring::roles::aggregator

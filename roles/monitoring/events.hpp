@@ -1,0 +1,177 @@
+// What happens in a job, as users read it in events.jsonl and on the events topic.
+// The members' names are the JSON keys, so they are part of the interface.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "roles/protocol/summary.hpp"
+
+namespace fedring::roles::events {
+
+inline constexpr int format_version = 1;
+inline constexpr const char* log_file = "events.jsonl";
+
+/// Bytes that crossed the aggregator's tensor connections since the last event that has them.
+struct Traffic {
+  std::uint64_t bytes_up = 0;
+  std::uint64_t bytes_down = 0;
+};
+
+/// A trainer is ready, and waits for the next round boundary.
+struct Join {
+  TrainerId trainer;
+  std::string realm;
+  Round round;  ///< The open round, or 0 if none is.
+};
+
+struct Leave {
+  TrainerId trainer;
+  std::string realm;
+  Round round;
+  std::string cause;
+};
+
+struct ViewChange {
+  std::string realm;
+  std::uint64_t view = 0;  ///< From 1 in each life of the aggregator.
+  Round round;
+  std::vector<TrainerId> members;
+  std::optional<TrainerId> committer;
+  std::string backend;
+  std::string why;
+};
+
+struct Rejected {
+  TrainerId trainer;
+  std::string realm;
+  Round round;
+  std::string cause;
+};
+
+/// A trainer has noticed something that may make the result other than its user means. Its work still counts.
+struct Warning {
+  TrainerId trainer;
+  std::string realm;
+  Round round;
+  std::string cause;
+};
+
+/// The first round of this life of the aggregator opens.
+struct Start : Traffic {
+  Round round;
+  bool resumed = false;
+  std::optional<std::uint64_t> rounds;
+};
+
+/// A shard is lost, so the aggregator begins a new life from the last checkpoint.
+struct Restart {
+  Round round;
+  std::string shard;
+  std::string cause;
+};
+
+struct CountedCommit {
+  std::string realm;
+  TrainerId committer;
+  std::vector<TrainerId> trainers;
+  std::uint64_t samples = 0;
+  std::string via;
+  std::optional<std::uint64_t> staleness;  ///< In the asynchronous mode.
+  std::optional<Metrics> metrics;
+  std::optional<Phases> phases;
+  MetricSamples metric_samples;
+};
+
+struct RoundEnd : Traffic {
+  Round round;
+  double seconds = 0;
+  std::uint64_t samples = 0;
+  std::vector<CountedCommit> commits;
+  Metrics metrics;
+  std::string model_hash;
+  std::optional<std::string> note;
+  std::optional<std::uint64_t> bytes_flat;
+  MetricSamples metric_samples;
+};
+
+/// The model after `round`, on the trainers' test data.
+struct Eval : Measurement {
+  Round round;
+  std::map<std::string, Measurement> realms;
+};
+
+/// An operator has made this round the last.
+struct Stopping {
+  Round round;
+};
+
+/// For each realm, in how many rounds its samples counted.
+using Participation = std::map<std::string, std::uint64_t>;
+
+struct Done : Traffic {
+  Round round;
+  std::string model_hash;
+  std::optional<Participation> participation;
+};
+
+struct Failed {
+  Round round;
+  std::string cause;
+};
+
+using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, Restart, RoundEnd, Eval, Stopping, Done,
+                           Failed, Warning>;
+
+/// Those that a middle aggregator has the root log for it.
+using Relayed = std::variant<Join, Leave, ViewChange, Rejected, Warning>;
+
+/// One line of JSON, without its line end. `time` is in seconds since 1970.
+std::string to_json(const Event& event, const std::string& job, double time);
+
+/// What a person should be told of the event, if it is bad news.
+std::optional<std::string> warning_in(const Event& event);
+
+/// In how many rounds the realms took part, unless each was in all.
+std::optional<std::string> absences_in(const Done& done);
+
+/// For a run that found its job finished after `last`.
+std::string nothing_trained(Round last);
+
+/// "join", "round" and so on.
+std::string name_of(const Event& event);
+
+struct Logged {
+  Event event;
+  std::string job;
+  double time = 0;
+};
+
+/// Reads a log that comes in pieces.
+class LineReader {
+ public:
+  /// The events of the lines that this piece completes.
+  std::vector<Logged> read(std::string_view piece);
+
+  /// The lines that were damaged, or of a later format.
+  [[nodiscard]] std::uint64_t unreadable() const { return unreadable_; }
+  [[nodiscard]] bool in_mid_line() const { return !rest_.empty(); }
+
+ private:
+  std::string rest_;
+  std::uint64_t unreadable_ = 0;
+};
+
+struct Heading {
+  std::string event;
+  Round round;
+};
+
+/// What kind of event a line holds, and of which round. Nothing if the line is damaged.
+std::optional<Heading> heading_of(std::string_view line);
+
+std::string hash_text(std::uint64_t hash);
+
+}  // namespace fedring::roles::events

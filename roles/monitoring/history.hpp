@@ -1,0 +1,76 @@
+// A whole job in bounded room, for the history topic and for reports. The names of the members that travel
+// are the JSON keys.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "roles/monitoring/events.hpp"
+
+namespace fedring::roles {
+
+/// Each point is the mean over the rounds since the point before. When there are too many, pairs are merged.
+struct Curve {
+  std::vector<Round> rounds;
+  std::vector<double> values;
+
+  std::uint64_t stride = 1;   ///< The values that a full point stands for.
+  std::uint64_t in_last = 0;  ///< Those in the last point so far.
+  double last = 0;            ///< Its mean, before rounding.
+
+  /// `most` is even.
+  void add(Round round, double value, std::size_t most);
+};
+
+struct History {
+  /// The defaults are the topic's.
+  struct Limits {
+    std::size_t points = 80;
+    std::size_t metrics = 6;
+    std::size_t realms = 12;
+    std::size_t laps = 24;
+    std::size_t incidents = 50;
+  };
+
+  struct Metric {
+    Curve overall;
+    std::map<std::string, Curve> realms;
+  };
+
+  /// A round, with the slowest commit of each of the slowest realms.
+  struct Lap {
+    Round round;
+    double seconds = 0;
+    std::map<std::string, Phases> realms;
+    std::vector<std::string> absent;  ///< Realms whose commit was late or rejected.
+  };
+
+  struct Incident {
+    double time = 0;
+    Round round;
+    std::string event;
+    std::string who;
+    std::string text;
+  };
+
+  std::uint64_t version = 1;
+  std::string job;
+  std::map<std::string, Metric> training;
+  std::map<std::string, Metric> evaluation;
+  std::vector<Lap> timeline;
+  std::vector<Incident> incidents;
+  std::map<std::string, std::uint64_t> counts;  ///< Of each kind of event.
+  std::uint64_t bytes = 0;                      ///< Up and down, in the rounds that have the next figure.
+  std::uint64_t bytes_flat = 0;
+
+  Limits limits;
+  std::set<std::string> pooled;  ///< The realms whose curves of training include the realms nested in them.
+  std::map<Round, std::set<std::string>>
+      rejected;  ///< The realms with a rejection, in rounds that have not ended.
+
+  void note(const events::Logged& logged);
+};
+
+}  // namespace fedring::roles

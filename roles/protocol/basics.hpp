@@ -1,0 +1,148 @@
+// The vocabulary that all state machines share.
+//
+// A machine takes an input and the time, and returns actions. It has no socket, clock, thread or tensor:
+// whoever drives it supplies those, from one thread, and performs the actions in order.
+#pragma once
+
+#include <algorithm>
+#include <any>
+#include <chrono>
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "job/job.hpp"
+
+namespace fedring::roles {
+
+using job::Duration;
+using job::TrainerId;
+
+/// Time since a start of the driver's choosing.
+using Time = std::chrono::microseconds;
+
+/// A number that cannot be mixed up with numbers of another kind. Apart from ranks, zero means none.
+template <class Kind>
+struct Number {
+  std::uint64_t value = 0;
+
+  [[nodiscard]] Number next() const { return {value + 1}; }
+  [[nodiscard]] Number previous() const { return {value - 1}; }
+  explicit operator bool() const { return value != 0; }
+  auto operator<=>(const Number&) const = default;
+};
+
+using Round = Number<struct RoundKind>;
+/// A member's place in a view, from 0.
+using Rank = Number<struct RankKind>;
+/// One life of a process: the microsecond of the calendar at which it started.
+using Incarnation = Number<struct IncarnationKind>;
+/// Counts up from the aggregator's incarnation, so no view from before a restart looks new.
+using ViewNumber = Number<struct ViewKind>;
+/// One training of a job, from its first model on. It lasts across restarts.
+using RunId = Number<struct RunKind>;
+/// One version of the model that the shards set out to make. It counts up from the aggregator's incarnation.
+using CandidateVersion = Number<struct CandidateKind>;
+/// Tells apart the results that one life of a trainer has to commit.
+using CommitSerial = Number<struct CommitKind>;
+/// Pairs a committer's query for rows with the shards' answers.
+using QuerySerial = Number<struct QueryKind>;
+
+/// An operator has taken the job back to the checkpoint of a round, with --from-round.
+struct Rewind {
+  Incarnation id;
+  Round round;
+
+  bool operator==(const Rewind&) const = default;
+};
+
+/// The checkpoints that a job may yet go on from, for which each site keeps its own state.
+struct KeptCheckpoints {
+  std::vector<Round> rounds;    ///< In order. The last ones may still be being written.
+  std::vector<Rewind> rewinds;  ///< Those that have led to the newest, in order.
+
+  [[nodiscard]] Round oldest() const { return rounds.empty() ? Round{} : rounds.front(); }
+  bool operator==(const KeptCheckpoints&) const = default;
+};
+
+/// Tensors, which machines pass along and never look into.
+using Payload = std::any;
+
+/// A round together with the model that it starts from. Work is only ever combined on equal bases.
+struct BaseVersion {
+  Round round;
+  std::uint64_t model_hash = 0;
+  bool closing = false;  ///< After the last round, trainers only evaluate the model.
+  RunId run;
+
+  bool operator==(const BaseVersion&) const = default;
+};
+
+/// A realm's ring, a single trainer where the job has no ring, or a middle aggregator.
+struct RingId {
+  std::string realm;
+  std::optional<std::uint32_t> alone;
+
+  static RingId of(const TrainerId& id, const job::Job& job) {
+    const job::TrainerRole* role = job.role_in(id.realm);
+    return {id.realm,
+            role != nullptr && role->ring && !id.is_aggregator() ? std::nullopt : std::optional(id.index)};
+  }
+  auto operator<=>(const RingId&) const = default;
+};
+
+/// Drivers send this every `tick_period`, or while idle every `slow_tick_period`; all timeouts hang on it.
+struct Tick {};
+inline constexpr Duration tick_period = std::chrono::milliseconds(20);
+/// The rarest ticks that the timeouts allow.
+inline Duration slow_tick_period(Duration failure_timeout) {
+  return std::clamp<Duration>(failure_timeout / 10, tick_period, std::chrono::milliseconds(100));
+}
+
+/// The part of a gap between two inputs in which the process did not run, as on a suspended laptop. It is no
+/// waiting.
+inline Duration time_frozen(Duration gap) {
+  constexpr Duration longest_gap = std::chrono::milliseconds(500);
+  return std::max(gap - longest_gap, Duration{});
+}
+
+struct BrokerUp {};
+struct BrokerDown {};
+
+/// The process was asked to end.
+struct Stop {
+  std::string cause;
+};
+
+struct Log {
+  std::string text;
+};
+
+/// The last action of a machine.
+struct Exit {
+  enum class Outcome : std::uint8_t {
+    done,
+    stopped,
+    failed,
+    bad_input,
+    again,  ///< The process is to begin a new life.
+  };
+
+  Outcome outcome = Outcome::done;
+  std::string cause;
+};
+
+inline Duration heartbeat_period(Duration failure_timeout) {
+  return std::min<Duration>(failure_timeout / 4, std::chrono::seconds(1));
+}
+
+/// Of a member that has nothing new to say. A view that was lost is sent again only in answer to one.
+inline Duration slow_heartbeat_period(Duration failure_timeout) {
+  return std::min<Duration>(failure_timeout / 3, std::chrono::seconds(5));
+}
+
+/// The time that a process may need to dial again after a connection is lost.
+inline constexpr Duration reconnect_time = std::chrono::seconds(1);
+
+}  // namespace fedring::roles

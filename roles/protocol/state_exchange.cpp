@@ -1,0 +1,176 @@
+#include "roles/protocol/state_exchange.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <tuple>
+#include <utility>
+
+namespace fedring::roles {
+namespace {
+
+using enum NextOperation::Kind;
+using Ring = std::span<const MemberState>;
+
+bool any_at(Ring ring, TrainingStatus status) {
+  return std::ranges::count(ring, status, &MemberState::status) > 0;
+}
+
+/// The first of the members with the highest `merit`.
+template <class Merit>
+Rank best(Ring ring, Merit merit) {
+  return {static_cast<std::uint64_t>(std::ranges::max_element(ring, {}, merit) - ring.begin())};
+}
+
+bool missed_one_step(const MemberState& member, const MemberState& leader) {
+  return member.status == TrainingStatus::stepping && member.applied != leader.applied &&
+         member.attempted == leader.applied;
+}
+
+/// Whether all have seen an older round through, and need nothing of each other for the next.
+bool is_level(Ring ring, const BaseVersion& next, job::Sync sync) {
+  return std::ranges::all_of(ring, [&](const MemberState& p) {
+    return p.base_version.round < next.round && p.status == TrainingStatus::trained && p.result &&
+           !p.row_status && (sync == job::Sync::weights || p.optimizer.hash == ring.front().optimizer.hash);
+  });
+}
+
+/// Brings everyone to one basis. Only the aggregator's word moves a ring, since moving discards work.
+std::optional<NextOperation> agree_on_base_version(Ring ring, Rank committer, job::Sync sync) {
+  const std::optional<Offer>& offer = ring[committer.value].offer;
+  const BaseVersion base_version = offer ? offer->base_version : ring[committer.value].base_version;
+  if (base_version.round &&
+      std::ranges::all_of(ring, [&](const MemberState& p) { return p.base_version == base_version; })) {
+    return std::nullopt;
+  }
+  if (!offer) return NextOperation{await_aggregator};
+  if (std::ranges::any_of(ring, [&](const MemberState& p) {
+        return p.base_version != base_version && p.fetched != base_version;
+      })) {
+    return NextOperation{share_model, committer};
+  }
+  // Until the release, a restarted aggregator may ask for the old round's result again.
+  if (!offer->released) return NextOperation{await_aggregator};
+  return NextOperation{is_level(ring, base_version, sync) ? begin_round_and_start : begin_round};
+}
+
+/// Rows come before steps. Once nobody trains any more, a dead owner's are not worth fetching.
+std::optional<NextOperation> serve_rows(Ring ring, Rank committer) {
+  const bool at_work = any_at(ring, TrainingStatus::ready) || any_at(ring, TrainingStatus::training) ||
+                       any_at(ring, TrainingStatus::stepping);
+  if (at_work && std::ranges::any_of(ring, [](const MemberState& p) {
+        return p.row_status && !p.row_status->needs.empty();
+      })) {
+    const std::optional<RowStatus>& row_status = ring[committer.value].row_status;
+    return NextOperation{row_status && row_status->delivery ? share_rows : await_rows, committer};
+  }
+  if (std::ranges::any_of(ring, &MemberState::asks)) return NextOperation{look_up, committer};
+  return std::nullopt;
+}
+
+NextOperation prepare_to_start(Ring ring, job::Sync sync) {
+  // Whoever has started to step can no longer change its state, so the others take that one.
+  const Rank source = best(ring, [sync](const MemberState& p) {
+    const bool has_started = p.status != TrainingStatus::ready && p.status != TrainingStatus::excused;
+    return std::tuple(sync == job::Sync::gradients && has_started, p.optimizer.round, p.optimizer.steps);
+  });
+  const auto in_need = [&](const MemberState& p) { return needs_state(p, ring[source.value], sync); };
+  return std::ranges::any_of(ring, in_need) ? NextOperation{share_state, source} : NextOperation{start};
+}
+
+// Nobody steps in the closing round, so it goes like this in any ring. Replicas are to end alike, state and
+// all.
+NextOperation decide_weights(Ring ring, job::Sync sync) {
+  if (any_at(ring, TrainingStatus::ready))
+    return ring.front().base_version.closing && sync == job::Sync::weights ? NextOperation{start}
+                                                                           : prepare_to_start(ring, sync);
+  // Past the deadline the slow are left out, provided that somebody has samples to commit.
+  const bool anything =
+      std::ranges::any_of(ring, [](const MemberState& p) { return p.report && p.report->counts(); });
+  const auto awaited = [&](const MemberState& p) {
+    return p.status == TrainingStatus::training && !(p.overdue && anything);
+  };
+  return {std::ranges::any_of(ring, awaited) ? await_training : reduce};
+}
+
+// An attempt goes on only if it still has just the members that it began with.
+NextOperation decide_step(Ring ring) {
+  const std::uint64_t weight = weight_of(ring);
+  if (weight == 0) return {skip};
+  const MemberState& first = *std::ranges::find(ring, TrainingStatus::stepping, &MemberState::status);
+  const Buckets& reduced = first.gradient.value().reduced;
+  Buckets filled = first.gradient.value().filled;
+  bool goes_on = !reduced.empty();
+  bool complete = true;
+  for (const MemberState& member : ring) {
+    if (!member.gradient) continue;
+    goes_on = goes_on && member.attempted == first.attempted && member.gradient->reduced == reduced &&
+              member.gradient->attempted_weight == weight;
+    complete = complete && member.gradient->complete;
+    std::ranges::set_intersection(std::exchange(filled, {}), member.gradient->filled,
+                                  std::back_inserter(filled));
+  }
+  NextOperation operation{.kind = reduce_buckets, .afresh = !goes_on};
+  std::ranges::set_difference(filled, goes_on ? reduced : Buckets{}, std::back_inserter(operation.buckets));
+  if (operation.buckets.empty()) return {complete ? step : await_training};
+  return operation;
+}
+
+NextOperation decide_gradients(Ring ring) {
+  const Rank ahead = best(ring, [](const MemberState& p) { return p.applied.count; });
+  const MemberState& leader = ring[ahead.value];
+  if (std::ranges::any_of(ring, [&](const MemberState& p) { return has_strayed(p, leader); }))
+    return {excuse, ahead};
+
+  if (any_at(ring, TrainingStatus::ready)) return prepare_to_start(ring, job::Sync::gradients);
+  if (std::ranges::any_of(ring, [&](const MemberState& p) { return missed_one_step(p, leader); })) {
+    return {catch_up, ahead};
+  }
+  if (any_at(ring, TrainingStatus::training)) return {await_training};
+  if (any_at(ring, TrainingStatus::stepping)) return decide_step(ring);
+  return {adopt, best(ring, [](const MemberState& p) { return p.stepped.empty() ? 0 : p.applied.count; })};
+}
+
+}  // namespace
+
+std::uint64_t weight_of(Ring ring) {
+  std::uint64_t weight = 0;
+  for (const MemberState& member : ring) weight += member.gradient ? member.gradient->weight : 0;
+  return weight;
+}
+
+// Members that train alone keep optimisers of their own, so only a new process that has missed a round takes
+// a mate's.
+bool needs_state(const MemberState& member, const MemberState& source, job::Sync sync) {
+  const bool takes = sync == job::Sync::gradients ||
+                     (member.optimizer.fresh && member.optimizer.round < source.optimizer.round);
+  return takes && member.status == TrainingStatus::ready && member.optimizer.hash != source.optimizer.hash;
+}
+
+bool has_strayed(const MemberState& member, const MemberState& leader) {
+  const bool steps_on = member.status != TrainingStatus::trained && member.status != TrainingStatus::excused;
+  return steps_on && member.applied != leader.applied && !missed_one_step(member, leader);
+}
+
+NextOperation decide(Ring ring, Rank committer, job::Sync sync) {
+  if (const auto operation = agree_on_base_version(ring, committer, sync)) return *operation;
+
+  if (std::ranges::any_of(ring, [](const MemberState& p) { return p.row_status && !p.row_status->divided; }))
+    return {divide};
+  if (const MemberState& own = ring[committer.value]; own.result)
+    return own.row_status && !own.row_status->gathered ? NextOperation{gather_rows, committer}
+                                                       : NextOperation{await_aggregator};
+  const Rank newest =
+      best(ring, [](const MemberState& p) { return std::pair(p.residual.view, p.residual.round); });
+  if (std::ranges::any_of(ring,
+                          [&](const MemberState& p) { return p.residual != ring[newest.value].residual; }))
+    return {share_residual, newest};
+  const Rank holder = best(ring, [](const MemberState& p) { return p.result.has_value(); });
+  if (ring[holder.value].result) return {share_result, holder};
+
+  if (const auto operation = serve_rows(ring, committer)) return *operation;
+
+  const bool stepwise = sync == job::Sync::gradients && !ring.front().base_version.closing;
+  return stepwise ? decide_gradients(ring) : decide_weights(ring, sync);
+}
+
+}  // namespace fedring::roles

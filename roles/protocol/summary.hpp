@@ -1,0 +1,112 @@
+// What a round's work amounts to, apart from the tensors.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "roles/protocol/basics.hpp"
+
+namespace fedring::roles {
+
+/// The most that one trainer may count in a round. Sums over all trainers then stay within 64 bits.
+inline constexpr std::uint64_t most_samples = 1'000'000'000'000;
+
+inline constexpr std::size_t most_metrics = 256;
+inline constexpr std::size_t longest_metric_name = 128;
+/// From one trainer in one round.
+inline constexpr std::size_t most_warnings = 8;
+inline constexpr std::size_t longest_warning = 1000;
+
+/// Finite values by name.
+using Metrics = std::map<std::string, double>;
+
+/// For each metric that is listed, the number of samples that it is a mean over.
+using MetricSamples = std::optional<std::map<std::string, std::uint64_t>>;
+
+/// Means over a number of samples.
+struct Measurement {
+  std::uint64_t samples = 0;
+  Metrics metrics;
+  MetricSamples metric_samples;  ///< A metric that is not listed covers all of `samples`.
+
+  [[nodiscard]] std::uint64_t samples_of(const std::string& metric) const;
+  /// Sets a metric that is a mean over `covered` of the samples.
+  void set(const std::string& metric, double value, std::uint64_t covered);
+  /// Like `metric_samples`, with every metric listed.
+  [[nodiscard]] MetricSamples samples_of_each() const;
+};
+
+/// The mean of each metric over the parts that have it, weighted by the samples that it covers in each. Past
+/// `most_metrics`, the metrics with the fewest samples are left out.
+Measurement combine(std::span<const Measurement> parts);
+
+/// At most so many of the names: "loss", "accuracy", and then the others in order.
+std::vector<std::string> leading_names(const Metrics& metrics, std::size_t most);
+/// Those metrics.
+Metrics leading(const Metrics& metrics, std::size_t most);
+
+/// A hash of a member's parameters after a number of the ring's steps in this round.
+struct Fingerprint {
+  std::uint64_t steps = 0;
+  std::uint64_t hash = 0;
+  bool is_current = true;  ///< Otherwise it was taken before the last of those steps was applied.
+};
+
+/// One trainer's account of its round.
+struct Report {
+  Measurement training;
+  Measurement evaluation;  ///< Of the model that the round started from.
+  bool finite = true;      ///< False if its change, or any of its gradients, held NaN or Inf.
+  /// Where gradients are reduced: at the member's last step, and at each step after which a mate ran out of
+  /// data.
+  std::vector<Fingerprint> fingerprints;
+  bool withdrawn =
+      false;  ///< It has no samples, as the weights that it ran on were provisional and did not last.
+  std::vector<std::string> warnings;
+
+  [[nodiscard]] bool counts() const { return finite && training.samples > 0; }
+};
+
+/// Where a ring's round went, in seconds, as its committer saw it. The aggregator adds the last two.
+struct Phases {
+  double download = 0;   ///< Of the model, and its broadcast on the ring.
+  double train = 0;      ///< Until the last member is done, without the reductions that hold it up.
+  double allreduce = 0;  ///< And whatever else members send each other.
+  double upload = 0;
+  double wait = 0;  ///< For other rings, the fold and the checkpoint.
+
+  [[nodiscard]] double busy() const { return download + train + allreduce + upload; }
+};
+
+struct Share {
+  TrainerId trainer;
+  std::uint64_t samples = 0;
+};
+
+struct TrainerWarning {
+  TrainerId trainer;
+  std::string text;
+};
+
+/// A ring's account of its round.
+struct Summary {
+  std::vector<Share> shares;        ///< Whose samples are in the change. With none, there is no change.
+  std::vector<TrainerId> rejected;  ///< Who had NaN or Inf left out.
+  Metrics metrics;
+  Measurement evaluation;
+  std::vector<TrainerId> late;  ///< Who was still training when the ring closed for the deadline.
+  std::vector<TrainerId>
+      drifted;  ///< Who made the same steps as the adopted member, and got other parameters.
+  std::vector<TrainerId> withdrawn;           ///< Whose batch ran on weights that did not last.
+  std::map<std::string, Measurement> realms;  ///< From a middle aggregator: the evaluation in each.
+  MetricSamples metric_samples;               ///< As in a Measurement, for `metrics`.
+  std::vector<TrainerWarning> warnings;
+
+  [[nodiscard]] std::uint64_t samples() const;
+  [[nodiscard]] Measurement training() const { return {samples(), metrics, metric_samples}; }
+  void set_metrics(Measurement training);
+};
+
+}  // namespace fedring::roles

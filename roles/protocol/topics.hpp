@@ -1,0 +1,79 @@
+// The MQTT topics of a job. A realm is always exactly one level, so a broker's ACL can bind it to a site.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "job/names.hpp"
+
+namespace fedring::roles {
+
+class Topics {
+ public:
+  /// The two levels that name a trainer or a middle aggregator, or that match several.
+  struct Party {
+    Party(const job::TrainerId& id) : Party(id.realm, id.text().substr(id.realm.size() + 1)) {}
+    explicit Party(const std::string& realm = "+", const std::string& index = "+")
+        : levels(job::flat_realm(realm) + "/" + index) {}
+
+    std::string levels;
+  };
+
+  explicit Topics(const std::string& job) : root_("fedring/" + job) {}
+
+  [[nodiscard]] std::string all() const { return root_ + "/#"; }
+  // These three are the hub's, or else have only what that site may read.
+  [[nodiscard]] std::string events(const std::string& site = {}) const { return report("events", site); }
+  [[nodiscard]] std::string dashboard(const std::string& site = {}) const {
+    return report("dashboard", site);
+  }
+  [[nodiscard]] std::string history(const std::string& site = {}) const { return report("history", site); }
+  [[nodiscard]] std::string ending() const { return root_ + "/ending"; }
+  /// From an operator to the root.
+  [[nodiscard]] std::string stop() const { return root_ + "/stop"; }
+  /// The root's, or that of the realm's middle aggregator.
+  [[nodiscard]] std::string aggregator_heartbeat(const std::string& realm = {}) const {
+    return root_ + "/aggregator" + (realm.empty() ? "" : "/" + job::flat_realm(realm));
+  }
+  /// From a middle aggregator to the root. The realm may be "+".
+  [[nodiscard]] std::string reports(const std::string& realm) const {
+    return root_ + "/reports/" + job::flat_realm(realm);
+  }
+  /// From a trainer to the aggregator.
+  [[nodiscard]] std::string trainer_heartbeat(const Party& party) const {
+    return root_ + "/presence/" + party.levels;
+  }
+  /// From the aggregator to a trainer.
+  [[nodiscard]] std::string inbox(const Party& party) const { return root_ + "/inbox/" + party.levels; }
+  /// All that a trainer hears, if that is the realm of its aggregator. The root says when the job is over.
+  [[nodiscard]] std::vector<std::string> notices(const Party& party, const std::string& above) const {
+    std::vector topics{inbox(party), aggregator_heartbeat(), ending()};
+    if (!above.empty()) topics.push_back(aggregator_heartbeat(above));
+    return topics;
+  }
+
+  /// Tensors, to the middle aggregator of that realm or else to that shard of the root. The realm may be "+".
+  [[nodiscard]] std::string up(const Party& party, const std::string& realm, std::size_t shard = 0) const {
+    return root_ + "/up/" + party.levels + "/" +
+           (realm.empty() ? std::to_string(shard) : job::flat_realm(realm));
+  }
+  [[nodiscard]] std::string down(const Party& party) const { return root_ + "/down/" + party.levels; }
+  /// Whose topic for tensors up that is.
+  [[nodiscard]] std::optional<job::TrainerId> sender_on(const std::string& topic) const {
+    std::string id = topic.substr(0, topic.rfind('/')).substr((root_ + "/up/").size());
+    std::ranges::replace(id, ':', '/');
+    const std::optional<job::TrainerId> found = job::TrainerId::parse(id);
+    // A site may write any index, and one with a colon would name a realm below its own.
+    return found && topic.starts_with(root_ + "/up/" + Party(*found).levels + "/") ? found : std::nullopt;
+  }
+
+ private:
+  [[nodiscard]] std::string report(const std::string& name, const std::string& site) const {
+    return site.empty() ? root_ + "/" + name : inbox(Party(site, name));
+  }
+
+  std::string root_;
+};
+
+}  // namespace fedring::roles

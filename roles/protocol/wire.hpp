@@ -1,0 +1,36 @@
+// Messages as they travel: in JSON, apart from the positions of a roll call. Any thread may call these.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "diagnostics/error.hpp"
+#include "roles/monitoring/dashboard.hpp"
+#include "roles/monitoring/history.hpp"
+#include "roles/protocol/shard_messages.hpp"
+#include "roles/protocol/state_exchange.hpp"
+
+namespace fedring::roles {
+
+/// A message through the broker is of another version of the protocol.
+class OtherProtocol : public ProtocolError {
+ public:
+  using ProtocolError::ProtocolError;
+};
+
+/// `Message` is Presence, Notice, Upstream, Downstream, Order, ShardReport, StopRequest, Dashboard or
+/// History.
+template <class Message>
+std::string encode(const Message& message);
+
+/// Throws ProtocolError. What it returns is safe to hand to a machine.
+template <class Message>
+Message decode(std::string_view text);
+
+// Every member reads every position, several times in a round or a step. So these are packed.
+template <>
+std::string encode(const MemberState& message);
+template <>
+MemberState decode(std::string_view text);
+
+}  // namespace fedring::roles

@@ -1,0 +1,58 @@
+// The one member of a ring that talks to the aggregator: it keeps an uplink, downloads each round's model,
+// and sends the ring's result until the aggregator has it.
+#pragma once
+
+#include <optional>
+
+#include "roles/trainer/io.hpp"
+
+namespace fedring::roles::trainer {
+
+class Committer {
+ public:
+  /// Dials at once. `held` is the newest model that this trainer has, which it need not download again.
+  Committer(TrainerId id, Incarnation incarnation, const View& view, HeldModel held, Actions& actions);
+
+  void change_view(const View& view);
+  void tick(Time now);
+  void on(const Open& open, const Told& told, Time now);
+  void on(const Release& release);
+  void on(const Receipt& receipt, Time now);
+  void on(const UplinkLost& lost, Time now);
+
+  /// The open round, if it is one for the present view.
+  [[nodiscard]] std::optional<Offer> offer() const;
+  [[nodiscard]] const Payload& model() const { return held_.model; }
+
+  /// When the ring must reduce, for its commit to meet the round's deadline.
+  [[nodiscard]] std::optional<Time> cutoff() const { return cutoff_; }
+
+  /// Begins to send it, if the aggregator is waiting for a commit.
+  void begin_commit(const BaseVersion& base_version, const PendingResult& pending_result);
+  /// Sends the result if the aggregator is waiting for it. The ring `began` to reduce it then.
+  void commit(const BaseVersion& base_version, const Result& result, Phases phases, Time began);
+
+ private:
+  void dial();
+  [[nodiscard]] bool awaited(const BaseVersion& base_version) const;
+
+  TrainerId id_;
+  Incarnation incarnation_;
+  std::vector<std::string> shards_;
+  ViewNumber view_;
+  Round joined_;
+  HeldModel held_;
+  Duration download_time_{};  // Of that.
+  Actions& actions_;
+
+  std::optional<Open> open_;
+  std::optional<Time> cutoff_;
+  std::optional<Time> committing_since_;  // Until the receipt.
+  std::optional<Duration> commit_time_;   // For reducing and uploading.
+  bool commit_wanted_ = false;
+  CommitSerial begun_;  // Since the last Open.
+  std::optional<Time> redial_at_;
+  int failures_ = 0;  // Since the aggregator last spoke.
+};
+
+}  // namespace fedring::roles::trainer

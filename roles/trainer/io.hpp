@@ -1,0 +1,293 @@
+// The inputs and actions of a trainer's machines.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "roles/protocol/messages.hpp"
+#include "roles/protocol/state_exchange.hpp"
+
+namespace fedring::roles::trainer {
+
+/// Names one handing of a round to the user's thread, so that late answers to an earlier one are known.
+using Ticket = Number<struct TicketKind>;
+/// Pairs a `FetchRows` with its `RowsFetched`.
+using FetchSerial = Number<struct FetchKind>;
+
+struct OptimizerState {
+  StateStamp stamp;
+  Payload bytes;
+  bool borrowed = false;  ///< It is a ring-mate's.
+};
+
+/// What a transfer on the ring carries, which tells the driver its size and its types.
+enum class Cargo : std::uint8_t { model, delta, gradient, state, residual };
+
+// Inputs from the broker.
+struct Noticed {
+  Notice notice;
+};
+
+// Inputs from the ring. Each answers the one operation that is under way.
+struct StatesExchanged {
+  ViewNumber view;
+  std::vector<MemberState> members;
+};
+struct Transferred {
+  ViewNumber view;
+  Payload payload;
+  Payload residual;  ///< For a change that is compressed: what its code leaves out.
+};
+struct RingBroke {
+  ViewNumber view;
+  Rank peer;
+  std::string cause;
+};
+
+struct NcclIdMade {
+  ViewNumber view;
+  std::string id;
+};
+/// This process cannot use NCCL any more, so its ring is to fall back.
+struct NcclLost {
+  std::string cause;
+};
+
+// Inputs from the uplink. None arrives from a connection that was hung up or replaced.
+struct Told {
+  Downstream message;
+  Payload model;  ///< With an Open, unless it is the one that the committer holds.
+  Duration download_time{};
+};
+struct UplinkLost {
+  std::string cause;  ///< It begins with the address.
+};
+
+/// Answers a `FetchRows`.
+struct RowsFetched {
+  FetchSerial serial;
+  job::Partitions partitions;  ///< None if it has failed.
+  Payload rows;
+};
+
+// Inputs from the site's disk.
+/// Answers a `Restore`. Whatever was not found is empty.
+struct Restored {
+  BaseVersion base_version;
+  std::optional<OptimizerState> state;
+  Payload saved;  ///< All that the user's thread saved, for it to load.
+  Payload residual;
+  ResidualVersion residual_version;
+};
+/// Answers a `SaveResidual`.
+struct ResidualSaved {
+  CommitSerial serial;
+};
+
+// Inputs from the user's thread.
+/// It has finished a batch since the last tick.
+struct Advanced {};
+/// It may come several times for one gradient, with more buckets each time.
+struct GradientReady {
+  Ticket ticket;
+  std::uint64_t weight = 0;
+  std::uint64_t samples = 0;  ///< Those that no earlier gradient has counted.
+  bool finite = true;
+  Payload gradient;
+  Buckets filled;
+  bool complete = true;
+};
+/// The gradient that was begun will not be completed.
+struct GradientWithdrawn {
+  Ticket ticket;
+};
+/// Where a round is one step: it has begun the gradient that will be its change, in place of any earlier one.
+struct CommitBegun {
+  Ticket ticket;
+  std::uint64_t samples = 0;
+  Payload gradient;  ///< It is still being filled.
+};
+/// It waits for a lookup.
+struct RowsWanted {
+  Ticket ticket;
+  Payload keys;
+};
+/// The driver passes it on only once the trainer's state is saved, so no checkpoint can be ahead of that.
+struct Trained {
+  Ticket ticket;
+  Report report;
+  Payload delta;  ///< None if its parameters are not finite.
+  OptimizerState state;
+  std::optional<Summary> below;  ///< From a middle aggregator, whose change is that of others.
+};
+
+using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, StatesExchanged, Transferred, RingBroke,
+                           NcclIdMade, NcclLost, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
+                           GradientWithdrawn, CommitBegun, RowsWanted, Trained, Restored, ResidualSaved>;
+
+struct Announce {
+  TrainerHeartbeat heartbeat;
+};
+
+/// Cancels whatever the old ring was doing.
+struct FormRing {
+  View view;
+  Rank rank;
+};
+/// Gives the ring the id for its NCCL communicator.
+struct SetNcclId {
+  std::string id;
+};
+struct LeaveRing {};
+struct ExchangeState {
+  MemberState state;
+};
+struct Broadcast {
+  Cargo cargo = Cargo::model;
+  Rank source;
+  Payload payload;  ///< Only at the source.
+  std::uint64_t state_bytes = 0;
+  Payload residual;  ///< As in an allreduce.
+};
+/// Sums the weighted floats of the payloads over the ring. Single integers take the maximum, and integer
+/// arrays the values of one member.
+struct Allreduce {
+  Cargo cargo = Cargo::delta;
+  Payload payload;    ///< None to add nothing.
+  double weight = 0;  ///< For parameters.
+  double buffer_weight = 0;
+  // For a gradient:
+  Buckets buckets;
+  Payload sum;  ///< Where earlier buckets of the attempt went, if there were any.
+  /// For a change, where uplinks are compressed: what earlier commits have left out. It is added before
+  /// coding.
+  Payload residual;
+  bool gives_arrays = false;  ///< For a change: this is that member.
+};
+
+/// The next three are also the ring's. Each is answered with `Transferred`. This one's has the rows for
+/// `keys`, or nothing if the aggregator did not give them.
+struct LookUp {
+  BaseVersion base_version;
+  Payload keys;  ///< None if this member only answers.
+};
+/// The owners store what the committer has fetched.
+struct ShareRows {
+  BaseVersion base_version;
+  job::Partitions partitions;
+  Payload rows;  ///< Only at the committer.
+};
+/// The committer saves the rows of local tables, and is answered with its change and the other rows as one.
+struct GatherRows {
+  BaseVersion base_version;
+  ViewNumber stamp;  ///< That of the round's last step, which tells one training of a round from another.
+  Round saved;
+  Payload delta;
+};
+
+/// A member forgets the rows that are no longer its own.
+struct DivideRows {
+  std::vector<std::size_t> owners;  ///< For each partition, a rank.
+  std::size_t rank = 0;
+  bool new_round = false;  ///< It also takes back what the last round has changed.
+};
+/// Applies the row gradients that came with the last reduction.
+struct StepRows {
+  Round round;
+  std::uint64_t step = 0;
+};
+/// From the aggregator, and for local tables from the site's folder. It may get only some of the partitions.
+struct FetchRows {
+  FetchSerial serial;
+  BaseVersion base_version;
+  Need need;
+};
+
+// The next three are for the site's disk, and are carried out in order.
+
+/// Reads the state that the trainer had before the round, and the residual of the commit that last counted.
+struct Restore {
+  BaseVersion base_version;
+  Round counted;
+  KeptCheckpoints checkpoints;
+};
+/// The round has begun. Removes the saved states that neither it nor one of the checkpoints could need.
+struct Retain {
+  BaseVersion base_version;
+  Round counted;
+  KeptCheckpoints checkpoints;
+};
+struct SaveResidual {
+  CommitSerial serial;
+  ResidualVersion version;
+  Payload residual;
+};
+
+/// Replaces the uplink. What is told before it connects waits.
+struct Dial {
+  std::vector<std::string> shards;
+  ViewNumber view;
+};
+struct Tell {
+  Upstream message;
+  Payload tensors;
+};
+struct HangUp {};
+
+/// Hands a round to the user's thread, in place of any that it has.
+struct Train {
+  Ticket ticket;
+  BaseVersion base_version;
+  Payload model;
+  OptimizerState state;
+  bool alone = false;  ///< The ring has no other member, so its gradient need not wait for a reduction.
+  Payload saved;       ///< From `Restored`, if the user's thread is to go back to that. It comes once.
+};
+/// Over all members that took part in a step.
+struct StepSums {
+  std::uint64_t weight = 0;
+  std::uint64_t samples = 0;
+  std::uint64_t members = 0;
+};
+struct ApplyGradient {
+  Ticket ticket;
+  Payload gradient;  ///< None if no member had a finite one; the step is then skipped.
+  StepSums totals;
+};
+struct GiveRows {
+  Ticket ticket;
+  Payload rows;
+};
+/// The round will go on without this trainer's further work.
+struct Abandon {
+  Ticket ticket;
+};
+
+using Action =
+    std::variant<Announce, FormRing, SetNcclId, LeaveRing, ExchangeState, Broadcast, Allreduce, LookUp,
+                 ShareRows, GatherRows, DivideRows, StepRows, FetchRows, Dial, Tell, HangUp, Train,
+                 ApplyGradient, GiveRows, Abandon, Restore, Retain, SaveResidual, Log, Exit>;
+using Actions = std::vector<Action>;
+
+/// A model and the round that it is for.
+struct HeldModel {
+  BaseVersion base_version;
+  Payload model;
+};
+
+/// A ring's finished round.
+struct Result {
+  Summary summary;
+  Payload delta;  ///< None if the summary has no samples.
+  CommitSerial serial;
+  Payload residual;  ///< The ring's next, if this counts.
+};
+
+/// A result that a ring of one is still making.
+struct PendingResult {
+  std::uint64_t samples = 0;
+  Payload gradient;
+  CommitSerial serial;
+};
+
+}  // namespace fedring::roles::trainer

@@ -1,0 +1,32 @@
+#include "roles/trainer/retention.hpp"
+
+namespace fedring::roles::trainer {
+
+std::optional<Round> newest_up_to(const SavedRounds& saved, Round round) {
+  const auto later = saved.upper_bound(round);
+  return later == saved.begin() ? std::nullopt : std::optional(*std::prev(later));
+}
+
+SavedRounds needed_of(const SavedRounds& saved, Round last, const KeptCheckpoints& checkpoints) {
+  SavedRounds needed;
+  const auto keep = [&](Round round) {
+    if (const std::optional<Round> newest = newest_up_to(saved, std::min(round, last)))
+      needed.insert(*newest);
+  };
+  keep(last);
+  std::ranges::for_each(checkpoints.rounds, keep);
+  return needed;
+}
+
+SavedRounds needed_states(const SavedRounds& saved, const Retain& retain) {
+  SavedRounds needed = needed_of(saved, retain.base_version.round.previous(), retain.checkpoints);
+  if (saved.contains(retain.base_version.round) && !retain.base_version.closing)
+    needed.insert(retain.base_version.round);
+  return needed;
+}
+
+bool is_worth_saving(const BaseVersion& trained, const BaseVersion& open) {
+  return !trained.closing && (trained == open || trained.round < open.round);
+}
+
+}  // namespace fedring::roles::trainer

@@ -1,0 +1,28 @@
+// Which of a site's saved states it may yet need. A state is known by the round after which it was saved.
+#pragma once
+
+#include <set>
+
+#include "roles/trainer/io.hpp"
+
+namespace fedring::roles::trainer {
+
+using SavedRounds = std::set<Round>;
+
+/// The state that a trainer had after `round`, which it may have taken no part in.
+std::optional<Round> newest_up_to(const SavedRounds& saved, Round round);
+
+/// The state after `last`, for a restart of this process alone, and the state at each of the checkpoints.
+/// States from later than `last` belong to work that did not count.
+SavedRounds needed_of(const SavedRounds& saved, Round last, const KeptCheckpoints& checkpoints);
+
+/// The same for a program's states, with that of the open round itself. A trainer that has restarted keeps
+/// that one, since its ring-mates may still commit the result that it had helped to make.
+SavedRounds needed_states(const SavedRounds& saved, const Retain& retain);
+
+/// Whether the state after the round of `trained` is to be saved, now that the ring is at `open`. A round
+/// that closed without this trainer has still moved its optimiser and its local tensors. One that the job has
+/// gone back behind is to be forgotten.
+bool is_worth_saving(const BaseVersion& trained, const BaseVersion& open);
+
+}  // namespace fedring::roles::trainer

@@ -1,0 +1,387 @@
+#include "roles/trainer/ring_member.hpp"
+
+#include <algorithm>
+#include <cassert>
+#include <utility>
+
+namespace fedring::roles::trainer {
+
+using Kind = NextOperation::Kind;
+
+RingMember::RingMember(job::Sync sync, const job::Tensors& tensors, OptimizerState state, Actions& actions)
+    : sync_(sync),
+      has_tables_(std::ranges::any_of(tensors, [](const auto& each) { return each.table.has_value(); })),
+      actions_(actions),
+      site_(std::move(state), actions) {
+  if (job::has_ring_tables(tensors)) rows_.emplace(actions);
+}
+
+void RingMember::join(const View& view, Rank rank) {
+  assert(rank.value < view.members.size());
+  ring_ = Ring{view, rank};
+  work_.steps.interrupt(rows_.has_value());
+  if (rows_) rows_->interrupt();
+  if (!is_alone()) work_.pending_result.reset();
+  actions_.emplace_back(FormRing{view, rank});
+}
+
+void RingMember::leave() {
+  if (ring_) actions_.emplace_back(LeaveRing{});
+  ring_.reset();
+  if (rows_) rows_->leave();
+}
+
+void RingMember::offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff) {
+  if (!ring_ || ring_->activity != Ring::Activity::idle)
+    return;  // What is under way rests on the last offer.
+  ring_->offer = offer;
+  ring_->offered_cutoff = cutoff;
+  fetched_ = offer.base_version == work_.base_version ? HeldModel{} : HeldModel{offer.base_version, model};
+}
+
+// Waiting for a ring-mate that trains counts as training too.
+void RingMember::spend(Duration time) {
+  if (!ring_ || !ring_->operation) return;
+  const double seconds = job::in_seconds(time);
+  const Kind kind = ring_->operation->kind;
+  const bool is_transferring = ring_->activity == Ring::Activity::transferring;
+  if (kind == Kind::share_model && is_transferring) {
+    fetching_ += seconds;
+  } else if (kind == Kind::await_rows || kind == Kind::share_rows) {
+    work_.phases.download += seconds;
+  } else if (is_transferring && !training()) {
+    work_.phases.allreduce += seconds;
+  } else if (work_.status != TrainingStatus::ready && !work_.result) {
+    work_.phases.train += seconds;
+  }
+}
+
+// Step 1: sending this member's state.
+
+void RingMember::advance(Time now) {
+  if (rows_) rows_->advance(now);
+  if (!ring_ || ring_->activity != Ring::Activity::idle) return;
+  if (site_.is_restoring() || holds_state_back(*ring_, now)) return;
+  ring_->timer.note_sent(now);
+  ring_->activity = Ring::Activity::exchanging;
+  ring_->offer_sent = ring_->offer;
+  ring_->optimizer_sent = site_.optimizer().bytes;
+  MemberState state = own_state(*ring_, now);
+  work_.steps.answer(state);
+  actions_.emplace_back(ExchangeState{std::move(state)});
+}
+
+// An exchange ends when the last member sends its state, so whoever the ring waits for holds its state back.
+// Catching up is urgent, though. For that, every member sends at once, even while it trains.
+bool RingMember::holds_state_back(const Ring& ring, Time now) const {
+  if (!ring.operation || ring.offer != ring.offer_sent) return false;
+  switch (ring.operation->kind) {
+    case Kind::await_aggregator:
+      return ring.is_committer();
+    case Kind::share_model:
+      return ring.offer && !ring.offer->released;
+    case Kind::reduce:
+    case Kind::adopt:
+    case Kind::share_result:
+    case Kind::gather_rows:
+      return ring.is_committer() && has_whole_result();
+    case Kind::await_rows:
+      return ring.is_committer() && !(rows_ && rows_->row_status().delivery);
+    case Kind::look_up:
+    case Kind::await_training:
+    case Kind::start:
+    case Kind::begin_round_and_start:
+    case Kind::reduce_buckets:
+    case Kind::step:
+    case Kind::skip:
+      if (wants_rows(now)) return false;
+      if (!work_.steps.filling())
+        return work_.status == TrainingStatus::training && !ring.timer.is_poll_due(now);
+      if (work_.steps.has_news()) return false;
+      return ring.operation->kind == Kind::await_training || !work_.steps.has_unreduced();
+    default:
+      return false;
+  }
+}
+
+MemberState RingMember::own_state(const Ring& ring, Time now) const {
+  MemberState state{
+      .offer = ring.offer,
+      .fetched = fetched_.base_version,
+      .base_version = work_.base_version,
+      .status = work_.status,
+      .overdue = ring.timer.is_overdue(now),
+      .report = work_.report,
+      .optimizer = site_.optimizer().stamp,
+      .residual = site_.residual().version,
+      .asks = wants_rows(now),
+  };
+  if (ring.offered_cutoff) state.time_left = std::max(*ring.offered_cutoff - now, Duration{});
+  if (work_.result) state.result = work_.result->summary;
+  if (rows_) state.row_status = rows_->row_status();
+  if (work_.delta.has_value()) {
+    for (const auto& [trainer, count] : work_.steps.samples()) state.stepped.push_back({trainer, count});
+  }
+  return state;
+}
+
+// Step 2: beginning the next operation.
+
+void RingMember::on(const StatesExchanged& input, Time now) {
+  if (!ring_ || ring_->view.number != input.view) return;
+  Ring& ring = *ring_;
+  assert(input.members.size() == ring.view.members.size());
+  ring.activity = Ring::Activity::idle;
+  ring.members = input.members;
+  const NextOperation& operation = ring.operation.emplace(decide(ring.members, ring.view.committer, sync_));
+  begin_operation(ring, operation);
+  if (operation.kind == Kind::reduce) work_.reduced_from = now;
+
+  ring.timer.note_exchange(is_quiet(ring), now);
+  const MemberState& committer = ring.committer();
+  const bool is_about_this_round = committer.offer && committer.offer->base_version == work_.base_version;
+  if (sync_ == job::Sync::weights && is_about_this_round && committer.time_left)
+    ring.timer.note_time_left(*committer.time_left, now);
+}
+
+bool RingMember::is_quiet(const Ring& ring) const {
+  if (ring.operation.value().kind != Kind::await_training || has_tables_) return false;
+  if (!ring.committer().offer || ring.committer().time_left) return false;
+  return std::ranges::all_of(ring.members,
+                             [](const MemberState& each) { return each.status == TrainingStatus::training; });
+}
+
+void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
+  switch (operation.kind) {
+    case Kind::await_aggregator:
+    case Kind::await_training:
+      return;
+    case Kind::share_model:
+      return broadcast(ring, Cargo::model, newest_model().model);
+    case Kind::begin_round:
+      return begin_round(ring);
+    case Kind::begin_round_and_start:
+      begin_round(ring);
+      return start_training();
+    case Kind::share_residual:
+      return broadcast(ring, Cargo::residual, site_.residual().values);
+    case Kind::share_state:
+      return broadcast(ring, Cargo::state, ring.optimizer_sent);
+    case Kind::start:
+      return start_training();
+    case Kind::catch_up:
+      if (ring.own().gradient && ring.own().applied != ring.source().applied)
+        resume_training(work_.steps.step());
+      return;
+    case Kind::excuse:
+      if (!has_strayed(ring.own(), ring.source())) return;
+      abandon_training();
+      work_ = {work_.base_version, work_.model, work_.phases, TrainingStatus::excused};
+      return;
+    case Kind::reduce_buckets:
+      ring.activity = Ring::Activity::transferring;
+      actions_.emplace_back(work_.steps.reduce(ring.view, ring.rank, ring.members, operation));
+      return;
+    case Kind::step:
+      if (ring.own().gradient) resume_training(work_.steps.step());
+      if (rows_) rows_->step();
+      return;
+    case Kind::skip:  // This is no step at all, so a member that a death keeps from hearing of it is not
+                      // behind.
+      if (!ring.own().gradient) return;
+      work_.steps.drop();
+      return resume_training({});
+    case Kind::adopt:
+      return reduce_deltas(ring,
+                           contribution_to_adoption(ring.view, ring.members, operation.source, ring.rank));
+    case Kind::reduce:
+      return reduce_deltas(ring, contribution_to_reduction(ring.view, ring.members, ring.rank));
+    case Kind::share_result:
+      if (ring.source().result.value().samples() == 0) return keep_result({summary_of(ring)});
+      return broadcast(ring, Cargo::delta, work_.result ? work_.result->delta : Payload{});
+    default:
+      return begin_row_operation(ring, operation);
+  }
+}
+
+void RingMember::begin_row_operation(Ring& ring, const NextOperation& operation) {
+  if (operation.kind != Kind::divide && operation.kind != Kind::await_rows)
+    ring.activity = Ring::Activity::transferring;
+  switch (operation.kind) {
+    case Kind::divide:
+      return rows_.value().divide(ring.view, ring.rank, ring.members);
+    case Kind::await_rows:
+      if (ring.is_committer()) rows_.value().fetch(ring.members);
+      return;
+    case Kind::share_rows:
+      return rows_.value().share(ring.committer().row_status.value().delivery.value());
+    case Kind::gather_rows:
+      return rows_.value().gather(ring.members, site_.checkpoints().oldest(),
+                                  ring.is_committer() ? work_.result.value().delta : Payload{});
+    default:
+      assert(operation.kind == Kind::look_up);
+      actions_.emplace_back(
+          LookUp{work_.base_version, ring.own().asks ? work_.lookup.value().keys : Payload{}});
+  }
+}
+
+void RingMember::broadcast(Ring& ring, Cargo cargo, const Payload& payload) {
+  ring.activity = Ring::Activity::transferring;
+  const Rank source = ring.operation.value().source;
+  actions_.emplace_back(Broadcast{.cargo = cargo,
+                                  .source = source,
+                                  .payload = source == ring.rank ? payload : Payload{},
+                                  .state_bytes = ring.source().optimizer.bytes,
+                                  .residual = site_.residual().values});
+}
+
+void RingMember::reduce_deltas(Ring& ring, const std::optional<Contribution>& contribution) {
+  if (!contribution) return keep_result({summary_of(ring)});
+  const auto [weight, buffer_weight, gives_arrays] = *contribution;
+  ring.activity = Ring::Activity::transferring;
+  actions_.emplace_back(Allreduce{.cargo = Cargo::delta,
+                                  .payload = weight + buffer_weight > 0 ? work_.delta : Payload{},
+                                  .weight = weight,
+                                  .buffer_weight = buffer_weight,
+                                  .residual = site_.residual().values,
+                                  .gives_arrays = gives_arrays});
+}
+
+void RingMember::begin_round(Ring& ring) {
+  const Offer& offer = ring.committer().offer.value();
+  ring.timer.clear_cutoff();
+  const HeldModel fetched = std::exchange(fetched_, {});
+  if (work_.base_version == offer.base_version) return;
+  abandon_training();
+  const Round last = work_.base_version.round;
+  site_.begin_round(offer, last,
+                    {work_.result ? work_.result->residual : Payload{}, {last, work_.result_view}});
+  work_ = {offer.base_version, fetched.model, {.download = std::exchange(fetching_, 0)}};
+  if (rows_) rows_->begin_round(offer.base_version);
+}
+
+// Step 3: storing the outcome of a transfer.
+
+void RingMember::on(const Transferred& input, Time now) {
+  if (!ring_ || ring_->view.number != input.view || !ring_->operation) return;
+  Ring& ring = *ring_;
+  ring.activity = Ring::Activity::idle;
+  const MemberState& source = ring.source();
+  switch (ring.operation->kind) {
+    case Kind::share_model:
+      if (const BaseVersion& offered = source.offer.value().base_version; offered != work_.base_version)
+        fetched_ = {offered, input.payload};
+      return;
+    case Kind::share_residual:
+      return site_.set_residual({input.payload, source.residual});
+    case Kind::share_state:
+      if (needs_state(ring.own(), source, sync_))
+        site_.set_optimizer({source.optimizer, input.payload, true});
+      return;
+    case Kind::reduce_buckets:
+      if (rows_) rows_->on_reduced(input.view, ring.members);
+      return work_.steps.on_reduced(*ring.operation, input.payload);
+    case Kind::adopt:
+    case Kind::reduce:
+    case Kind::share_result:
+      return keep_result({.summary = summary_of(ring), .delta = input.payload, .residual = input.residual});
+    default:
+      return finish_row_operation(ring, input.payload, now);
+  }
+}
+
+void RingMember::finish_row_operation(const Ring& ring, const Payload& payload, Time now) {
+  const Kind kind = ring.operation.value().kind;
+  if (kind == Kind::share_rows) {
+    rows_.value().on_shared(ring.committer().row_status.value().delivery.value());
+  } else if (kind == Kind::gather_rows && ring.is_committer()) {
+    work_.result.value().delta = payload;
+    rows_.value().set_gathered(true);
+  } else if (kind == Kind::look_up && ring.own().asks) {
+    work_.lookup.value().due = now + tick_period;
+    if (!payload.has_value()) return;
+    work_.lookup.reset();
+    actions_.emplace_back(GiveRows{ticket_, payload});
+  }
+}
+
+Summary RingMember::summary_of(const Ring& ring) const {
+  const NextOperation& operation = ring.operation.value();
+  if (operation.kind == Kind::share_result) return ring.source().result.value();
+  if (operation.kind == Kind::adopt) return summary_of_adoption(ring.view, ring.members, operation.source);
+  assert(operation.kind == Kind::reduce);
+  return work_.below ? *work_.below : summary_of_reduction(ring.view, ring.members);
+}
+
+// A ring in which any member has the result reduces nothing more, so this trainer's own delta can be freed.
+void RingMember::keep_result(Result result) {
+  const std::optional<PendingResult> pending = std::exchange(work_.pending_result, std::nullopt);
+  const bool is_as_begun = pending && pending->samples == result.summary.samples();
+  result.serial = is_as_begun ? pending->serial : serial_ = serial_.next();
+  if (rows_) rows_->set_gathered(result.summary.shares.empty());
+  work_.result_view = ring_.value().view.number;
+  work_.delta.reset();
+  work_.is_saving_residual = result.residual.has_value();
+  if (work_.is_saving_residual)
+    actions_.emplace_back(
+        SaveResidual{result.serial, {work_.base_version.round, work_.result_view}, result.residual});
+  work_.result = std::move(result);
+}
+
+void RingMember::on(const ResidualSaved& input) {
+  if (work_.result && work_.result->serial == input.serial) work_.is_saving_residual = false;
+}
+
+// The user's thread. An input with an old ticket is about a round that has been abandoned.
+
+void RingMember::start_training() {
+  if (work_.status != TrainingStatus::ready) return;
+  work_.status = TrainingStatus::training;
+  ticket_ = ticket_.next();
+  actions_.emplace_back(
+      Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(), site_.take_restored()});
+}
+
+void RingMember::abandon_training() {
+  if (work_.status == TrainingStatus::training || work_.status == TrainingStatus::stepping)
+    actions_.emplace_back(Abandon{ticket_});
+}
+
+void RingMember::resume_training(const Payload& gradient) {
+  work_.status = TrainingStatus::training;
+  actions_.emplace_back(ApplyGradient{ticket_, gradient, work_.steps.totals()});
+}
+
+void RingMember::on(const RowsWanted& input) {
+  if (input.ticket == ticket_ && training()) work_.lookup = {input.keys};
+}
+
+void RingMember::on(const GradientReady& input) {
+  if (input.ticket != ticket_ || !training()) return;
+  work_.status = TrainingStatus::stepping;
+  work_.steps.take(input);
+}
+
+void RingMember::on(const GradientWithdrawn& input) {
+  if (input.ticket != ticket_ || !training()) return;
+  work_.status = TrainingStatus::training;
+  work_.steps.drop();
+}
+
+void RingMember::on(const CommitBegun& input) {
+  if (input.ticket != ticket_ || work_.status != TrainingStatus::training) return;
+  work_.pending_result.reset();
+  if (is_alone()) work_.pending_result = {input.samples, input.gradient, serial_ = serial_.next()};
+}
+
+void RingMember::on(const Trained& input) {
+  if (input.ticket != ticket_ || work_.status != TrainingStatus::training) return;
+  work_.status = TrainingStatus::trained;
+  work_.report = input.report;
+  work_.report->finite = input.report.finite && work_.steps.all_finite();
+  work_.delta = input.delta;
+  work_.below = input.below;
+  site_.set_optimizer(input.state);
+}
+
+}  // namespace fedring::roles::trainer

@@ -1,0 +1,150 @@
+// One trainer's part in its ring. It repeats one cycle:
+//
+//   1. `advance` sends this member's state into a state exchange.
+//   2. When all members' states have come, `decide` names the next operation, and this member begins its
+//   part.
+//   3. If that operation is a transfer, its outcome is stored when it has `Transferred`.
+//
+// The round's work outlives views, and every input of a transfer stays intact until its result is safe. So a
+// transfer that a death cuts short is simply made again in the next view.
+#pragma once
+
+#include <optional>
+
+#include "job/tensors.hpp"
+#include "roles/trainer/exchange_timer.hpp"
+#include "roles/trainer/ring_result.hpp"
+#include "roles/trainer/row_owner.hpp"
+#include "roles/trainer/site_state.hpp"
+
+namespace fedring::roles::trainer {
+
+class RingMember {
+ public:
+  /// `actions` must outlive this object.
+  RingMember(job::Sync sync, const job::Tensors& tensors, OptimizerState state, Actions& actions);
+
+  void join(const View& view, Rank rank);
+  void leave();
+  /// The committer passes on the aggregator's open round, with its model. An offer lasts as long as the view.
+  void offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff);
+  /// Sends this member's state, unless the ring has to wait for something that only this member will see.
+  void advance(Time now);
+  /// Adds the time that has passed since the last input to one of the round's `phases`.
+  void spend(Duration time);
+
+  void on(const StatesExchanged& input, Time now);
+  void on(const Transferred& input, Time now);
+  void on(const RowsFetched& input, Time now) { rows_.value().on(input, now); }
+  void on(const Restored& input) { site_.on(input); }
+  void on(const ResidualSaved& input);
+
+  // From the user's thread.
+  void on(const RowsWanted& input);
+  void on(const GradientReady& input);
+  void on(const GradientWithdrawn& input);
+  void on(const CommitBegun& input);
+  void on(const Trained& input);
+
+  [[nodiscard]] const BaseVersion& base_version() const { return work_.base_version; }
+  /// Whether the ring waits for the user's thread.
+  [[nodiscard]] bool training() const {
+    return (work_.status == TrainingStatus::training || work_.steps.filling()) && !work_.lookup;
+  }
+  [[nodiscard]] bool awaits_disk() const { return site_.is_restoring() || work_.is_saving_residual; }
+  /// Null until the ring's result is ready to be committed.
+  [[nodiscard]] const Result* result() const {
+    return has_whole_result() && !work_.is_saving_residual ? &*work_.result : nullptr;
+  }
+  [[nodiscard]] const std::optional<PendingResult>& pending_result() const { return work_.pending_result; }
+  /// When the ring began to reduce its deltas.
+  [[nodiscard]] std::optional<Time> reduced_from() const { return work_.reduced_from; }
+  [[nodiscard]] const Phases& phases() const { return work_.phases; }
+  [[nodiscard]] Round counted() const { return site_.counted(); }
+  [[nodiscard]] HeldModel newest_model() const {
+    return fetched_.base_version.round ? fetched_ : HeldModel{work_.base_version, work_.model};
+  }
+
+ private:
+  struct Lookup {
+    Payload keys;
+    Time due = Time::min();  // It is put off after a failure.
+  };
+
+  /// What lasts as long as a round.
+  struct Work {
+    BaseVersion base_version;
+    Payload model;
+    Phases phases;
+    TrainingStatus status = TrainingStatus::ready;
+    Stepper steps;
+    std::optional<Lookup> lookup;
+    std::optional<Report> report;
+    Payload delta;                 // This trainer's own.
+    std::optional<Summary> below;  // In a middle aggregator, whose delta is that of other trainers.
+    std::optional<Time> reduced_from;
+    std::optional<PendingResult> pending_result;
+    std::optional<Result> result;  // The ring's.
+    ViewNumber result_view;
+    bool is_saving_residual = false;
+  };
+
+  /// What lasts as long as a view.
+  struct Ring {
+    enum class Activity : std::uint8_t { idle, exchanging, transferring };
+
+    View view;
+    Rank rank;
+    ExchangeTimer timer{view.members.size()};
+    Activity activity = Activity::idle;
+    std::optional<Offer> offer;
+    std::optional<Time> offered_cutoff;
+    // The next operation rests on what this member had when it last sent its state.
+    std::optional<Offer> offer_sent;
+    Payload optimizer_sent;
+    std::vector<MemberState> members;  // From the last exchange, by rank.
+    std::optional<NextOperation> operation;
+
+    [[nodiscard]] bool is_committer() const { return rank == view.committer; }
+    [[nodiscard]] const MemberState& own() const { return members[rank.value]; }
+    [[nodiscard]] const MemberState& committer() const { return members[view.committer.value]; }
+    [[nodiscard]] const MemberState& source() const { return members[operation.value().source.value]; }
+  };
+
+  [[nodiscard]] bool holds_state_back(const Ring& ring, Time now) const;
+  [[nodiscard]] bool is_quiet(const Ring& ring) const;
+  [[nodiscard]] MemberState own_state(const Ring& ring, Time now) const;
+
+  void begin_operation(Ring& ring, const NextOperation& operation);
+  void begin_row_operation(Ring& ring, const NextOperation& operation);
+  void finish_row_operation(const Ring& ring, const Payload& payload, Time now);
+  void broadcast(Ring& ring, Cargo cargo, const Payload& payload);
+  void reduce_deltas(Ring& ring, const std::optional<Contribution>& contribution);
+  [[nodiscard]] Summary summary_of(const Ring& ring) const;
+  void keep_result(Result result);
+
+  void begin_round(Ring& ring);
+  void start_training();
+  void abandon_training();
+  void resume_training(const Payload& gradient);
+
+  [[nodiscard]] bool has_whole_result() const {
+    return work_.result && (!rows_ || rows_->row_status().gathered);
+  }
+  [[nodiscard]] bool wants_rows(Time now) const { return work_.lookup && now >= work_.lookup->due; }
+  [[nodiscard]] bool is_alone() const { return ring_ && ring_->view.members.size() == 1; }
+
+  job::Sync sync_;
+  bool has_tables_;
+  Actions& actions_;
+  SiteState site_;
+  std::optional<RowOwner> rows_;  // Where tables are on the ring.
+  std::optional<Ring> ring_;
+  Work work_;
+  HeldModel fetched_;    // The model of a round to come.
+  double fetching_ = 0;  // The seconds for which that model has been on the ring.
+  Ticket ticket_;
+  CommitSerial serial_;
+};
+
+}  // namespace fedring::roles::trainer

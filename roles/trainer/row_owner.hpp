@@ -1,0 +1,59 @@
+// One member's part in keeping the tables that are on its ring.
+//
+// The rows of record are the aggregator's, and for a local table those in the site's folder. Owners have
+// copies of their partitions, and know for each at the start of which round it was right. A new round, a
+// joiner and a death are then all the same: somebody has partitions that are not this round's, and the
+// committer fetches what has changed in them. What a round itself changes is a draft, which goes up with the
+// commit and is then dropped.
+#pragma once
+
+#include "roles/trainer/io.hpp"
+
+namespace fedring::roles::trainer {
+
+class RowOwner {
+ public:
+  explicit RowOwner(Actions& actions) : actions_(actions) {}
+
+  /// For a new view, or none.
+  void interrupt();
+  /// Others take over its partitions, and may change them before it is back.
+  void leave();
+  void begin_round(const BaseVersion& base_version);
+  [[nodiscard]] const RowStatus& row_status() const { return row_status_; }
+
+  void divide(const View& view, Rank rank, std::span<const MemberState> ring);
+
+  /// For the committer.
+  void fetch(std::span<const MemberState> ring);
+  void on(const RowsFetched& fetched, Time now);
+  /// Sends the fetch, or sends it again.
+  void advance(Time now);
+  void share(const job::Partitions& partitions);
+  void on_shared(const job::Partitions& partitions);
+
+  void on_reduced(ViewNumber view, std::span<const MemberState> ring);
+  void step();
+
+  void gather(std::span<const MemberState> ring, Round saved, const Payload& delta);
+  void set_gathered(bool gathered) { row_status_.gathered = gathered; }
+
+ private:
+  void set_version(const job::Partitions& partitions, const BaseVersion& base_version);
+
+  Actions& actions_;
+  BaseVersion base_version_;
+  RowStatus row_status_;
+  bool new_round_ = false;
+  job::Partitions own_;
+  std::vector<BaseVersion> versions_{job::partition_count};
+  Incarnation aggregator_;  // In whose life those rounds were.
+  Step reduced_;            // The step whose row gradients it holds.
+
+  FetchSerial serial_;  // Of the fetch that is wanted.
+  std::optional<Need> wanted_;
+  std::optional<Time> fetch_at_;  // None while one is under way.
+  Payload fetched_;
+};
+
+}  // namespace fedring::roles::trainer

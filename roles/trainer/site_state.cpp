@@ -1,0 +1,31 @@
+#include "roles/trainer/site_state.hpp"
+
+namespace fedring::roles::trainer {
+
+// The state in memory serves only a later round than its own. So the state comes from the disk for the first
+// round of a process, and when the job has gone back to a checkpoint. It also does if the trainer has not
+// trained since it was last restored, because that round's result may have come from its earlier process.
+void SiteState::begin_round(const Offer& offer, Round last, const Residual& next_residual) {
+  counted_ = offer.counted;
+  if (counted_ >= last && next_residual.values.has_value()) residual_ = next_residual;
+
+  const bool is_rewound = std::exchange(checkpoints_, offer.checkpoints).rewinds != offer.checkpoints.rewinds;
+  const bool goes_forward = last && last < offer.base_version.round && !is_rewound;
+  Retain retain{offer.base_version, counted_, checkpoints_};
+  if (goes_forward && !restored_.has_value()) {
+    actions_.emplace_back(std::move(retain));
+  } else {
+    retain_ = std::move(retain);
+    actions_.emplace_back(Restore{offer.base_version, counted_, checkpoints_});
+  }
+}
+
+void SiteState::on(const Restored& restored) {
+  if (!retain_ || restored.base_version != retain_->base_version) return;
+  actions_.emplace_back(std::exchange(retain_, std::nullopt).value());
+  optimizer_ = restored.state.value_or(optimizer_);
+  restored_ = restored.saved;
+  residual_ = {restored.residual, restored.residual_version};
+}
+
+}  // namespace fedring::roles::trainer

@@ -1,0 +1,111 @@
+// The user's model as a member of a job. It runs on the user's thread, and works on copies of the user's
+// tensors, so that neither thread ever touches memory that the other may be using.
+#pragma once
+
+#include <optional>
+
+#include "trainer/api/round_report.hpp"
+#include "trainer/api/run.hpp"
+#include "trainer/embedding/embeddings.hpp"
+#include "trainer/model/constants.hpp"
+#include "trainer/model/program_state.hpp"
+#include "trainer/sync/drift.hpp"
+#include "trainer/sync/gradients.hpp"
+#include "trainer/sync/pull.hpp"
+#include "trainer/sync/push.hpp"
+
+namespace fedring::trainer {
+
+class Replica {
+ public:
+  /// Throws InputError if the model is unfit.
+  Replica(Model model, Setup setup, std::function<void()> while_waiting);
+
+  /// Commits the round under way, if there is one, and waits for the next. False when the job is over.
+  bool next_round();
+
+  void await_tensor(std::size_t tensor);
+  bool begin_backward(std::uint64_t samples, const BatchOptions& options);
+  void gradient_ready(std::size_t tensor);
+  bool count_batch(std::uint64_t samples, const BatchOptions& options);
+  [[nodiscard]] StepTotals last_step() const { return last_step_; }
+  void take_gradient_back();
+  void discard_batches(const std::string& cause);
+  void look_up(std::size_t embedding, std::span<const table::Key> keys, std::span<float> rows);
+  void add_row_gradients(std::size_t embedding, std::span<const table::Key> keys,
+                         std::span<const float> gradients) {
+    embeddings_.add_gradients(embedding, keys, gradients);
+  }
+  void note_progress() { session_.mailbox().note_batch(); }
+  RoundReport& report() { return report_; }
+  bool wanted();
+  void leave(const std::string& cause) { session_.leave(cause); }
+
+  double proximal_mu();
+  std::span<Tensor> tensors() { return local_model_.tensors.all(); }
+  void use_stream(void* stream) { local_model_.engine->use_stream(stream); }
+  [[nodiscard]] roles::Round round() const { return round_; }
+  [[nodiscard]] bool runs_ahead() const { return ahead_; }
+  [[nodiscard]] bool awaits_tensors() const {
+    return pull_ && model_.awaits_tensors && local_model_.schema.size() == 0;
+  }
+  [[nodiscard]] const Setup& setup() const { return setup_; }
+  [[nodiscard]] bool syncs_gradients() const { return gradients_ || push_; }
+  [[nodiscard]] bool inherited() const { return session_.inherited(); }
+
+ private:
+  struct Backward {
+    std::uint64_t weight = 0;
+    std::uint64_t samples = 0;  // Those that were not counted before.
+
+    static Backward of(std::uint64_t samples, const BatchOptions& options) {
+      return {options.weight.value_or(samples), options.again ? 0 : samples};
+    }
+    bool operator==(const Backward&) const = default;
+  };
+
+  void start();
+  void begin(const roles::trainer::Train& work);
+  void commit(const roles::trainer::Train& work);
+  roles::trainer::Trained take_delta(const tensor::Weights& start, bool is_wanted);
+  [[nodiscard]] bool evaluates(roles::Round round) const;
+  [[nodiscard]] bool may_run_ahead_of(const roles::trainer::Train& work);
+  void catch_up();
+  void keep_waiting();
+  void withdraw_gradient();
+  void send_gradient(bool complete, bool finite, const Embeddings::Shared& rows = {});
+  Embeddings::Shared ask(Embeddings::Shared request);
+  bool reduce(std::uint64_t samples, const BatchOptions& options);
+  [[nodiscard]] bool is_under_way(std::uint64_t samples, const BatchOptions& options) const;
+
+  Setup setup_;
+  LocalModel local_model_;
+  std::shared_ptr<tensor::Device> gpu_;  // The tensors', or one for NCCL alone, or null.
+  Packer packer_{local_model_};
+  std::optional<Gradients> gradients_;  // Where the ring syncs them.
+  std::optional<Push> push_;            // Where the uplink does.
+  std::optional<Pull> pull_;            // Where it does so by priority.
+  std::optional<Backward> backward_;    // The one that is under way.
+  bool rows_stepped_ = false;           // For the last batch.
+  Model model_;                         // Without its tensors, which the kit has.
+  ProgramState state_{local_model_, model_, setup_.has_ring() && !setup_.job.steps};
+  Constants constants_{packer_, local_model_.formats.weights};
+  DriftCheck drift_{packer_};
+  StepTotals last_step_;
+  Embeddings embeddings_{local_model_.schema, model_.embeddings};
+  std::optional<LocalTables> local_tables_;
+  std::function<void()> while_waiting_;
+  bool started_ = false;
+  bool knows_mu_ = false;
+  std::uint64_t rounds_trained_ = 0;
+  std::optional<roles::trainer::Train> work_;
+  roles::Round round_;
+  bool ahead_ = false;  // The round has begun, and the protocol has yet to hand it over.
+  bool on_wrong_weights_ = false;
+  bool withdrawn_ = false;  // A batch has run on those.
+  bool discarded_ = false;  // The program has taken the round's batches back.
+  RoundReport report_{setup_.id};
+  Session session_;
+};
+
+}  // namespace fedring::trainer

@@ -1,0 +1,94 @@
+#include "trainer/api/run.hpp"
+
+#include "trainer/api/replica.hpp"
+
+namespace fedring {
+
+std::uint64_t Round::number() const { return replica_->round().value; }
+
+bool Round::count_batch(std::uint64_t samples, const BatchOptions& options) {
+  return replica_->count_batch(samples, options);
+}
+
+bool Round::begin_backward(std::uint64_t samples, const BatchOptions& options) {
+  return replica_->begin_backward(samples, options);
+}
+
+void Round::gradient_ready(std::size_t tensor) { replica_->gradient_ready(tensor); }
+
+StepTotals Round::last_step() const { return replica_->last_step(); }
+
+void Round::take_gradient_back() { replica_->take_gradient_back(); }
+
+void Round::discard_batches(const std::string& cause) { replica_->discard_batches(cause); }
+
+void Round::add_row_gradients(std::size_t embedding, std::span<const std::int64_t> keys,
+                              std::span<const float> gradients) {
+  replica_->add_row_gradients(embedding, keys, gradients);
+}
+
+bool Round::runs_ahead() const { return replica_->runs_ahead(); }
+
+void Round::await_tensor(std::size_t tensor) { replica_->await_tensor(tensor); }
+
+void Round::note_progress() { replica_->note_progress(); }
+
+void Round::report(const std::string& name, double value) { replica_->report().add_metric(name, value); }
+
+void Round::report(const std::string& name, double value, std::uint64_t seen) {
+  replica_->report().add_metric(name, value, seen);
+}
+
+void Round::warn(const std::string& text) { replica_->report().warn(text); }
+
+bool Round::wanted() const { return replica_->wanted(); }
+
+Run::Rounds& Run::Rounds::operator++() {
+  over_ = !round_.replica_->next_round();
+  return *this;
+}
+
+Run::Run(std::unique_ptr<trainer::Replica> replica) : replica_(std::move(replica)) {}
+Run::Run(Run&&) noexcept = default;
+Run& Run::operator=(Run&&) noexcept = default;
+
+Run::~Run() {
+  if (replica_ && replica_->inherited()) std::ignore = replica_.release();
+}
+
+Run::Rounds Run::rounds() { return Rounds(Round(*replica_)); }
+
+bool Run::has_global_model() const { return static_cast<bool>(replica_->round()); }
+
+const std::string& Run::realm() const { return replica_->setup().id.realm; }
+
+std::uint32_t Run::index() const { return replica_->setup().id.index; }
+
+bool Run::syncs_gradients() const { return replica_->syncs_gradients(); }
+
+bool Run::pushes_gradients() const { return replica_->setup().job.steps.has_value(); }
+
+bool Run::awaits_tensors() const { return replica_->awaits_tensors(); }
+
+double Run::proximal_mu() { return replica_->proximal_mu(); }
+
+std::span<Tensor> Run::tensors() { return replica_->tensors(); }
+
+void Run::look_up(std::size_t embedding, std::span<const std::int64_t> keys, std::span<float> rows) {
+  replica_->look_up(embedding, keys, rows);
+}
+
+void Run::use_stream(void* stream) { replica_->use_stream(stream); }
+
+void Run::warn(const std::string& text) { replica_->report().warn(text); }
+
+void Run::leave(const std::string& cause) {
+  if (!replica_->inherited()) replica_->leave(cause);
+}
+
+Run join(Model model, const JoinOptions& options) {
+  return Run(
+      std::make_unique<trainer::Replica>(std::move(model), trainer::resolve(options), options.while_waiting));
+}
+
+}  // namespace fedring

@@ -1,0 +1,50 @@
+#include "trainer/model/formats.hpp"
+
+#include <algorithm>
+
+#include "tensor/buckets.hpp"
+
+namespace fedring::trainer {
+namespace {
+
+tensor::Layout gradient_layout(const tensor::Layout& delta, bool compressed) {
+  const Dtype usual = compressed ? Dtype::bf16 : Dtype::f32;
+  std::vector<tensor::Spec> specs;
+  for (const auto& [spec, offset, bytes] : delta.entries()) {
+    if (spec.kind == Kind::parameter)
+      specs.push_back({spec.name, spec.dtype == Dtype::f32 ? usual : spec.dtype, spec.shape});
+  }
+  specs.push_back(
+      {std::string(Formats::reach), usual, {specs.size() + 1}, Kind::buffer});  // So it comes last.
+  return tensor::Layout(std::move(specs));
+}
+
+tensor::Packing packing_of(const job::RingSettings& ring, std::uint64_t usual_bytes) {
+  if (!ring.small_bytes) return {.most_bytes = ring.bucket_bytes.value_or(usual_bytes)};
+  return {.packs = ring.num_packs, .largest_tensor = *ring.small_bytes, .most_tensors = ring.small_group};
+}
+
+}  // namespace
+
+// A change is whole before any of it is reduced, so cutting it gains nothing unless the job says so.
+Formats::Formats(const std::vector<tensor::Spec>& specs, const job::RingSettings& ring)
+    : weights(specs),
+      delta(weights.live.widened()),
+      gradient(gradient_layout(delta, ring.compressed)),
+      delta_buckets(tensor::buckets_of(delta, packing_of(ring, tensor::Layout::max_bytes))),
+      integer_arrays(delta.integer_arrays()),
+      gradient_buckets(
+          tensor::buckets_of(gradient, packing_of(ring, job::RingSettings::usual_bucket_bytes))) {
+  std::erase_if(delta_buckets, [](const tensor::Section& bucket) { return !tensor::is_float(bucket.dtype); });
+  std::ranges::copy(delta.counters(), std::back_inserter(delta_buckets));
+  // The reach is known only at the end of backward, so it holds up no other bucket unless there is just one.
+  std::erase_if(gradient_buckets, [](const tensor::Section& bucket) { return bucket.kind == Kind::buffer; });
+  const tensor::Section reach_section = gradient.sections().back();
+  if (gradient_buckets.size() == 1 && gradient_buckets.front().dtype == reach_section.dtype) {
+    gradient_buckets.front().bytes += reach_section.bytes;
+  } else {
+    gradient_buckets.push_back(reach_section);
+  }
+}
+
+}  // namespace fedring::trainer

@@ -1,0 +1,38 @@
+// The user's tensors: what they are, and where their numbers lie just now. It is for the user's thread.
+// A call throws InputError if a tensor's memory does not fit the tensor.
+#pragma once
+
+#include "job/tensors.hpp"
+#include "tensor/layout.hpp"
+#include "tensor/strided.hpp"
+#include "trainer/api/model.hpp"
+
+namespace fedring::trainer {
+
+class UserTensors {
+ public:
+  /// `tables` go into the description alone.
+  UserTensors(std::vector<Tensor> tensors, job::Tensors tables);
+
+  std::span<Tensor> all() { return tensors_; }
+  [[nodiscard]] const std::vector<tensor::Spec>& specs() const { return specs_; }
+  [[nodiscard]] const job::Tensors& description() const { return description_; }
+  /// The GPU that they are on, if they are.
+  [[nodiscard]] std::optional<int> device() const { return device_; }
+
+  [[nodiscard]] std::size_t index_of(const std::string& name) const { return index_.at(name); }
+  [[nodiscard]] tensor::Strided values_of(const std::string& name) const;
+  [[nodiscard]] tensor::Strided gradient_of(std::size_t index) const;
+
+ private:
+  [[nodiscard]] tensor::Strided view_of(const Memory& memory, const tensor::Spec& spec, bool right_type,
+                                        const char* what) const;
+
+  std::vector<Tensor> tensors_;
+  std::vector<tensor::Spec> specs_;
+  job::Tensors description_;
+  std::map<std::string, std::size_t> index_;
+  std::optional<int> device_;
+};
+
+}  // namespace fedring::trainer

@@ -1,0 +1,93 @@
+// Gives the trainer's machine a broker, a ring, an uplink and a clock. It lives on the protocol's thread.
+#pragma once
+
+#include <optional>
+
+#include "channels/collective/backends.hpp"
+#include "channels/mqtt/mqtt.hpp"
+#include "roles/protocol/topics.hpp"
+#include "roles/trainer/machine.hpp"
+#include "trainer/runtime/mailbox.hpp"
+#include "trainer/runtime/setup.hpp"
+#include "trainer/sync/ring.hpp"
+#include "uplink/notices.hpp"
+#include "uplink/state_keeper.hpp"
+#include "uplink/uplink.hpp"
+
+namespace fedring::trainer {
+
+/// What the user's side brings to a job.
+struct Belongings {
+  job::Tensors tensors;
+  const Formats& formats;
+  std::shared_ptr<tensor::Device> device;
+  std::shared_ptr<tensor::Device> gpu;  ///< For NCCL. It may be null, or the same.
+  tensor::Weights first_model;
+  roles::trainer::OptimizerState state;
+  const table::Schema& schema;
+  const LocalTables* local_tables;  ///< Null if there are none.
+  uplink::StateKeeper::Parts first_state;
+  std::optional<job::Columns> columns;
+};
+
+class Driver {
+ public:
+  /// Stops the loop when the machine exits.
+  Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox);
+  Driver(Driver&&) = delete;
+
+  void feed(const roles::trainer::Input& input);
+  uplink::Uplink& uplink() { return uplink_; }
+  uplink::StateKeeper& keeper() { return keeper_; }
+  [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
+  /// Whether it has exited because NCCL hangs.
+  [[nodiscard]] bool hung() const { return hung_; }
+
+ private:
+  void lose_nccl(const channels::Nccl::Loss& loss);
+
+  void perform(const roles::trainer::Announce& announce);
+  void perform(const roles::trainer::FormRing& form);
+  void perform(const roles::trainer::SetNcclId& set_nccl_id) { ring_.value().set_nccl_id(set_nccl_id.id); }
+  void perform(const roles::trainer::LeaveRing&);
+  void perform(const roles::trainer::ExchangeState& call) { ring_.value().perform(call); }
+  void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().perform(broadcast); }
+  void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().perform(allreduce); }
+  void perform(const roles::trainer::LookUp& lookup) { ring_.value().perform(lookup); }
+  void perform(const roles::trainer::ShareRows& share) { ring_.value().perform(share); }
+  void perform(const roles::trainer::GatherRows& gather) { ring_.value().perform(gather); }
+  void perform(const roles::trainer::DivideRows& division) { embedding_shard_.perform(division); }
+  void perform(const roles::trainer::StepRows& step) { embedding_shard_.perform(step); }
+  void perform(const roles::trainer::FetchRows& fetch) { embedding_shard_.fetch_rows(fetch, checkpoints_); }
+  void perform(const roles::trainer::Restore& restore);
+  void perform(const roles::trainer::Retain& retain);
+  void perform(const roles::trainer::SaveResidual& save) { keeper_.perform(save); }
+  void perform(const roles::trainer::Dial& dial);
+  void perform(const roles::trainer::Tell& tell);
+  void perform(const roles::trainer::HangUp&);
+  void perform(const roles::Log& line);
+  void perform(const roles::Exit& exit);
+  template <class ForTheUser>
+  void perform(const ForTheUser& action) {
+    shop_.mailbox.put(action);
+  }
+
+  uplink::Audit audit_;
+  Workshop shop_;
+  uplink::Notices notices_{shop_.port.network};
+  roles::Topics topics_;
+  std::optional<roles::Exit> exit_;
+  roles::KeptCheckpoints checkpoints_;
+  bool hung_ = false;
+
+  uplink::StateKeeper keeper_;
+  channels::Backends backends_;
+  roles::trainer::Machine machine_;
+  channels::Mqtt mqtt_;
+  channels::Timer ticker_;
+  uplink::Uplink uplink_;
+  EmbeddingShard embedding_shard_;
+  std::optional<Ring> ring_;
+};
+
+}  // namespace fedring::trainer

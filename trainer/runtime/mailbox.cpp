@@ -1,0 +1,115 @@
+#include "trainer/runtime/mailbox.hpp"
+
+#include <utility>
+
+#include "diagnostics/error.hpp"
+
+namespace fedring::trainer {
+
+using namespace roles::trainer;
+
+void Mailbox::put(const Train& train) {
+  const std::scoped_lock lock(mutex_);
+  round_ = train;
+  if (train.saved.has_value()) saved_ = train.saved;
+  current_ = train.ticket;
+  answer_.reset();
+  changed_.notify_all();
+}
+
+void Mailbox::answer(const roles::Payload& payload) {
+  const std::scoped_lock lock(mutex_);
+  answer_.emplace(payload);
+  changed_.notify_all();
+}
+
+void Mailbox::put(const Abandon& /*abandon*/) {
+  const std::scoped_lock lock(mutex_);
+  round_.reset();
+  current_ = {};
+  changed_.notify_all();
+}
+
+void Mailbox::put(const roles::Exit& exit) {
+  const std::scoped_lock lock(mutex_);
+  exit_ = exit;
+  changed_.notify_all();
+}
+
+void Mailbox::begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) {
+  const std::scoped_lock lock(mutex_);
+  arriving_ = {round, live};
+  arrived_.assign(tensors, false);
+}
+
+void Mailbox::note_arrival(std::size_t entry) {
+  const std::scoped_lock lock(mutex_);
+  arrived_[entry] = true;
+  changed_.notify_all();
+}
+
+void Mailbox::confirm(const roles::BaseVersion& base_version, const tensor::Buffer& live) {
+  const std::scoped_lock lock(mutex_);
+  confirmed_ = {base_version, live};
+}
+
+tensor::Buffer Mailbox::model_of(const roles::BaseVersion& base_version) {
+  const std::scoped_lock lock(mutex_);
+  return confirmed_.first == base_version ? confirmed_.second : tensor::Buffer{};
+}
+
+bool Mailbox::over() const {
+  if (!exit_) return false;
+  if (exit_->outcome == roles::Exit::Outcome::bad_input) throw InputError(exit_->cause);
+  if (exit_->outcome == roles::Exit::Outcome::failed) throw RunError(exit_->cause);
+  return true;
+}
+
+std::unique_lock<std::mutex> Mailbox::await(const std::function<bool()>& condition, const Pause& pause) {
+  constexpr std::chrono::milliseconds between_pauses(50);
+  for (;; pause()) {
+    std::unique_lock lock(mutex_);
+    if (changed_.wait_for(lock, between_pauses, condition)) return lock;
+  }
+}
+
+bool Mailbox::has_other_than(roles::Round round) const {
+  return round_ && (round_->base_version.round != round || round_->base_version.closing);
+}
+
+std::optional<Train> Mailbox::await_round(const Pause& pause, roles::Round expected) {
+  const auto lock = await([&] { return round_ || exit_; }, pause);
+  if (over() || (expected && has_other_than(expected))) return std::nullopt;
+  round_.value().saved = std::exchange(saved_, {});
+  return std::exchange(round_, std::nullopt);
+}
+
+std::optional<Arriving> Mailbox::await_tensor(roles::Round round, std::size_t entry, const Pause& pause) {
+  const auto lock =
+      await([&] { return round_ || exit_ || (arriving_.round == round && arrived_[entry]); }, pause);
+  if (over() || round_) return std::nullopt;
+  return arriving_;
+}
+
+roles::Payload Mailbox::await_answer(Ticket ticket, const Pause& pause) {
+  const auto lock = await([&] { return answer_ || current_ != ticket || exit_; }, pause);
+  if (over() || current_ != ticket) return {};
+  return std::exchange(answer_, std::nullopt).value();
+}
+
+bool Mailbox::wanted(Ticket ticket) {
+  const std::scoped_lock lock(mutex_);
+  return !over() && current_ == ticket;
+}
+
+bool Mailbox::expects(roles::Round round) {
+  const std::scoped_lock lock(mutex_);
+  return !over() && !has_other_than(round);
+}
+
+void Mailbox::await_exit() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return exit_.has_value(); });
+}
+
+}  // namespace fedring::trainer

@@ -1,0 +1,78 @@
+// What the protocol's thread has to say to the user's thread. It keeps only the newest word of each kind, so
+// the protocol never waits for the user.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "uplink/site.hpp"
+
+namespace fedring::trainer {
+
+/// A model that is being downloaded, and that may yet be withdrawn.
+struct Arriving {
+  roles::Round round;
+  tensor::Buffer data;
+};
+
+class Mailbox final : public uplink::DownloadObserver {
+ public:
+  using Ticket = roles::trainer::Ticket;
+  /// Called now and then during a wait, with no lock held.
+  using Pause = std::function<void()>;
+
+  void put(const roles::trainer::Train& train);
+  void put(const roles::trainer::ApplyGradient& apply) { answer(apply); }
+  void put(const roles::trainer::GiveRows& give) { answer(give.rows); }
+  void put(const roles::trainer::Abandon& abandon);
+  void put(const roles::Exit& exit);
+
+  void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) override;
+  void note_arrival(std::size_t entry) override;
+  void confirm(const roles::BaseVersion& base_version, const tensor::Buffer& live) override;
+  /// The live part that was last confirmed, if it was as that basis.
+  tensor::Buffer model_of(const roles::BaseVersion& base_version);
+
+  // Once the job has failed, these throw InputError or RunError.
+
+  /// Blocks for the next round. Gives nothing if the job is over. Any other than `expected`, if that is
+  /// given, is left for the next call.
+  std::optional<roles::trainer::Train> await_round(const Pause& pause, roles::Round expected = {});
+  /// Blocks until that tensor of a model for the round has arrived. Gives nothing once `await_round` would
+  /// not block.
+  std::optional<Arriving> await_tensor(roles::Round round, std::size_t entry, const Pause& pause);
+  /// Blocks for an `ApplyGradient`, or for the rows of a lookup. Gives none if the round is no longer wanted.
+  roles::Payload await_answer(Ticket ticket, const Pause& pause);
+  bool wanted(Ticket ticket);
+  /// Whether the next round may yet be this one.
+  bool expects(roles::Round round);
+
+  void await_exit();
+
+  /// The one word that goes the other way, too often to be worth a message each time.
+  void note_batch() { advanced_.store(true, std::memory_order_relaxed); }
+  bool has_advanced() { return advanced_.exchange(false, std::memory_order_relaxed); }
+
+ private:
+  void answer(const roles::Payload& payload);
+  [[nodiscard]] bool over() const;
+  [[nodiscard]] bool has_other_than(roles::Round round) const;
+  std::unique_lock<std::mutex> await(const std::function<bool()>& condition, const Pause& pause);
+
+  std::atomic<bool> advanced_ = false;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<roles::trainer::Train> round_;
+  roles::Payload saved_;  // It outlasts a round that is abandoned before the user's thread has taken it.
+  std::optional<roles::Payload> answer_;
+  Ticket current_;
+  Arriving arriving_;
+  std::vector<bool> arrived_;
+  std::pair<roles::BaseVersion, tensor::Buffer> confirmed_;
+  std::optional<roles::Exit> exit_;
+};
+
+}  // namespace fedring::trainer

@@ -1,0 +1,48 @@
+// The protocol's thread, from joining a job to leaving it. Any thread may call these.
+#pragma once
+
+#include <unistd.h>
+
+#include <memory>
+#include <thread>
+
+#include "trainer/runtime/driver.hpp"
+
+namespace fedring::trainer {
+
+class Session {
+ public:
+  Session() = default;
+  Session(Session&&) = delete;
+  ~Session();
+
+  /// At most once. After `leave` it does nothing.
+  void start(const Setup& setup, Belongings belongings);
+
+  void send(roles::trainer::Input input);
+  /// Sends `trained` once the program's `state` after the round of `base_version` is saved.
+  void commit(const roles::BaseVersion& base_version, uplink::StateKeeper::Parts state,
+              roles::trainer::Trained trained);
+  /// Calls back on the protocol's thread, once a GPU has come that far.
+  void after(const tensor::Marker& marker, channels::Callback callback);
+  void set_priorities(std::vector<std::uint64_t> priorities);
+  Mailbox& mailbox() { return mailbox_; }
+  /// Returns once the goodbye has been sent.
+  void leave(const std::string& cause);
+
+  /// Whether this is a forked child's copy, which has no thread and must not even be destroyed.
+  [[nodiscard]] bool inherited() const { return ::getpid() != owner_; }
+
+ private:
+  void run();
+
+  const pid_t owner_ = ::getpid();
+  std::mutex starting_;
+  bool left_ = false;
+  Mailbox mailbox_;
+  channels::Loop loop_;
+  std::unique_ptr<Driver> driver_;
+  std::jthread thread_;
+};
+
+}  // namespace fedring::trainer

@@ -1,0 +1,36 @@
+#include "trainer/sync/drift.hpp"
+
+#include <utility>
+
+namespace fedring::trainer {
+
+void DriftCheck::begin_round(tensor::Buffer start) {
+  start_ = std::move(start);
+  steps_ = members_ = 0;
+  fingerprints_.clear();
+  continues_ = false;
+  before_last_step_.reset();
+}
+
+void DriftCheck::note_step(std::uint64_t members) {
+  const bool mate_left = members < std::exchange(members_, members);
+  if (steps_ == 0) {
+    before_last_step_ = 0;  // The fingerprint of no change.
+  } else if (mate_left || (accumulates_ && !continues_)) {
+    before_last_step_ = packer_.delta_since(start_, true).parameters_hash;
+  } else if (!continues_) {
+    before_last_step_.reset();
+  }
+  if (mate_left) fingerprints_.push_back({steps_, before_last_step_.value()});
+  continues_ = false;
+  ++steps_;
+}
+
+std::vector<roles::Fingerprint> DriftCheck::finish(std::uint64_t hash) {
+  start_ = {};
+  fingerprints_.push_back({steps_, hash});
+  if (before_last_step_) fingerprints_.push_back({steps_, *before_last_step_, false});
+  return std::exchange(fingerprints_, {});
+}
+
+}  // namespace fedring::trainer

@@ -1,0 +1,52 @@
+// Carries out a trainer's ring operations on the collective of its view, and turns their outcomes into inputs
+// for the machine. It lives on the protocol's thread.
+#pragma once
+
+#include <functional>
+
+#include "trainer/embedding/row_traffic.hpp"
+#include "trainer/runtime/workshop.hpp"
+#include "trainer/sync/gradients.hpp"
+
+namespace fedring::trainer {
+
+class Ring {
+ public:
+  Ring(Workshop& shop, EmbeddingShard& embedding_shard, roles::trainer::FormRing form,
+       std::unique_ptr<channels::Collective> collective);
+  Ring(Ring&&) = delete;
+
+  void set_nccl_id(const std::string& id) { collective_->set_nccl_id(id); }
+  void perform(const roles::trainer::ExchangeState& call);
+  void perform(const roles::trainer::Broadcast& broadcast);
+  void perform(const roles::trainer::Allreduce& allreduce);
+  void perform(const roles::trainer::LookUp& lookup);
+  void perform(const roles::trainer::ShareRows& share);
+  void perform(const roles::trainer::GatherRows& gather);
+
+ private:
+  using Next = std::function<void(const channels::Outcome&)>;
+
+  /// Reports a failure, or else goes on. It does neither once the ring is gone.
+  void after(const channels::Handle& handle, Next next);
+  void fail(const channels::Outcome::Failure& failure);
+  void share_delta(const roles::trainer::Broadcast& broadcast);
+  void reduce(const roles::trainer::Allreduce& allreduce, const Filled& input);
+  void share_model(roles::Rank source, const tensor::Weights& own);
+  void share_parts(roles::Rank source, const tensor::Weights& own, const tensor::Frozen& frozen,
+                   bool with_frozen);
+  void hand_over(roles::trainer::Cargo cargo, const tensor::Buffer& sum, const roles::Payload& residual);
+  void prepare(const tensor::Buffer& mean, const roles::Payload& residual);
+  [[nodiscard]] bool is(roles::Rank rank) const { return rank == form_.rank; }
+
+  Workshop& shop_;
+  roles::trainer::FormRing form_;
+  std::unique_ptr<channels::Collective> collective_;
+  const table::Schema& schema_;
+  RowTraffic rows_;
+  RowTraffic::Shared
+      row_gradient_;  // Where a round is one step: the sum that goes with the change being made.
+  channels::CancellationGuard alive_;
+};
+
+}  // namespace fedring::trainer
