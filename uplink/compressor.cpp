@@ -29,21 +29,22 @@ void compress(const tensor::Slicing& slicing, const Delta& delta, const Buffer& 
 
 }  // namespace
 
-Compressor::Compressor(Site& site) : site_(site) {
-  auto slicing = std::make_shared<tensor::Slicing>(site.layout, cutting_of(site.job, 0, 1));
+Compressor::Compressor(channels::Loop& loop, const job::Job& job, ModelMemory& memory)
+    : loop_(loop), memory_(memory) {
+  auto slicing = std::make_shared<tensor::Slicing>(memory.layout(), cutting_of(job, 0, 1));
   const auto is_encoded = [](const tensor::Slice& slice) { return slice.codec != tensor::Codec::raw; };
   if (std::ranges::any_of(slicing->live(), is_encoded)) slicing_ = std::move(slicing);
 }
 
 void Compressor::prepare(const Buffer& mean, const roles::Payload& residual, const Done& done) {
-  if (!slicing_) return site_.loop.post([done, mean] { done(Delta{mean}, {}); });
-  const Buffer on_host = mean.on_device() ? site_.device->staging().take(mean.size()) : mean;
-  if (mean.on_device()) site_.copy(on_host, mean, [] {});
-  const Buffer encoded = site_.host_memory.take(slicing_->encoded_bytes());
+  if (!slicing_) return loop_.post([done, mean] { done(Delta{mean}, {}); });
+  const Buffer on_host = mean.on_device() ? memory_.device().staging().take(mean.size()) : mean;
+  if (mean.on_device()) memory_.copy(on_host, mean, [] {});
+  const Buffer encoded = memory_.take_on_host(slicing_->encoded_bytes());
   const Buffer before = residual.has_value() ? std::any_cast<Buffer>(residual) : Buffer{};
   const Buffer next = make_room();
-  site_.loop.offload([=, slicing = slicing_] { compress(*slicing, {on_host, encoded}, before, next); },
-                     [=] { done(Delta{mean, encoded}, next); });
+  loop_.offload([=, slicing = slicing_] { compress(*slicing, {on_host, encoded}, before, next); },
+                [=] { done(Delta{mean, encoded}, next); });
 }
 
 }  // namespace fedring::uplink

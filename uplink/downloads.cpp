@@ -9,9 +9,10 @@ using tensor::Buffer;
 using tensor::Slice;
 using tensor::Slicing;
 
-Downloads::Downloads(Site& site, std::size_t shards) : site_(site), parts_(shards) {
+Downloads::Downloads(const job::Job& job, ModelMemory& memory, DownloadObserver* observer, std::size_t shards)
+    : job_(job), memory_(memory), observer_(observer) {
   for (std::size_t shard = 0; shard < shards; ++shard)
-    slicings_.emplace_back(site.layout, cutting_of(site.job, shard, shards));
+    slicings_.emplace_back(memory.layout(), cutting_of(job, shard, shards));
 }
 
 std::shared_ptr<Downloads::Download> Downloads::begin(std::uint64_t tag, Buffer data, Slices slices) const {
@@ -20,22 +21,23 @@ std::shared_ptr<Downloads::Download> Downloads::begin(std::uint64_t tag, Buffer 
   return download;
 }
 
-void Downloads::announce(std::size_t shard, const ModelPart& part) {
-  if (part.state != ModelPart::State::provisional) parts_.at(shard) = part;
+void Downloads::expect(const ModelPart& part) {
   if (part.state == ModelPart::State::held) return;
   if (part.delta_base != 0 && part.delta_base != kept_.hash)
-    throw ProtocolError("it sends a code for a model that is not here");
-  const auto& [live, frozen] = site_.layout;
-  if (part.frozen != site_.frozen.hash && (!frozen_ || frozen_->tag != part.frozen))
-    frozen_ = begin(part.frozen, site_.host_memory.take(frozen.bytes()), &Slicing::frozen);
-  if (live_ && live_->tag >= part.candidate.value) return;
-  live_.reset();  // Its buffer can then be the one that is taken.
-  live_ = begin(part.candidate.value, site_.device->staging().take(live.bytes()), &Slicing::live);
+    throw ProtocolError("it sends an encoded delta for a model that is not here");
+  if (part.frozen != memory_.frozen().hash && (!frozen_ || frozen_->tag != part.frozen))
+    frozen_ = begin(part.frozen, memory_.take_on_host(memory_.layout().frozen.bytes()), &Slicing::frozen);
+}
 
-  if (site_.observer == nullptr) return;
+void Downloads::begin_model(const ModelPart& part) {
+  const tensor::Layout& live = memory_.layout().live;
+  live_.reset();  // Its buffer can then be the one that is taken.
+  live_ = begin(part.candidate.value, memory_.device().staging().take(live.bytes()), &Slicing::live);
+
+  if (observer_ == nullptr) return;
   missing_.clear();
   for (const tensor::Layout::Entry& entry : live.entries()) missing_.push_back(entry.bytes);
-  site_.observer->begin_model(part.base_version.round, live_->data, missing_.size());
+  observer_->begin_model(part.base_version.round, live_->data, missing_.size());
 }
 
 std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, std::uint64_t tag,
@@ -47,8 +49,8 @@ std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, s
   const std::shared_ptr<Download> download = is_frozen ? frozen_ : live_;
   if (!download || (!is_frozen && download->tag != tag) || download->by_shard[shard].has(index))
     return std::nullopt;
-  if (is_encoded && kept_.hash == 0) throw ProtocolError("it sends a code, and no model is here");
-  if (is_encoded && download->encoded.empty()) download->encoded = site_.host_memory.take(encoded_bytes());
+  if (is_encoded && kept_.hash == 0) throw ProtocolError("it sends an encoded delta, and no model is here");
+  if (is_encoded && download->encoded.empty()) download->encoded = memory_.take_on_host(encoded_bytes());
   const Buffer numbers = download->data.slice(slice.offset, slice.bytes);
   const Buffer place =
       is_encoded ? download->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice)) : numbers;
@@ -59,7 +61,7 @@ std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, s
     download->by_shard[shard].add(index);
     if (download == live_) note_arrival(slice);
     if (download == frozen_ && download->whole())
-      site_.frozen = {std::exchange(frozen_, nullptr)->data, download->tag};
+      memory_.set_frozen({std::exchange(frozen_, nullptr)->data, download->tag});
     next();
     if (download->whole()) completed();
   };
@@ -77,30 +79,16 @@ std::uint64_t Downloads::encoded_bytes() const {
 
 void Downloads::note_arrival(const Slice& slice) {
   if (missing_.empty()) return;
-  if (missing_[slice.entry] -= slice.bytes; missing_[slice.entry] == 0)
-    site_.observer->note_arrival(slice.entry);
-}
-
-Downloads::State Downloads::state_of(const roles::BaseVersion& base_version) const {
-  std::size_t held = 0;
-  for (const std::optional<ModelPart>& part : parts_) {
-    if (!part || part->base_version != base_version) return State::awaited;
-    held += part->state == ModelPart::State::held ? 1 : 0;
-  }
-  if (held > 0) return held == shards() ? State::held : State::disputed;
-  const ModelPart& part = parts_.front().value();
-  const bool whole =
-      live_ && live_->tag == part.candidate.value && live_->whole() && site_.frozen.hash == part.frozen;
-  return whole ? State::whole : State::awaited;
+  if (missing_[slice.entry] -= slice.bytes; missing_[slice.entry] == 0) observer_->note_arrival(slice.entry);
 }
 
 tensor::Weights Downloads::take(const roles::BaseVersion& base_version) {
   const std::shared_ptr<Download> download = std::exchange(live_, nullptr);
-  if (site_.observer != nullptr) site_.observer->confirm(base_version, download->data);
-  tensor::Weights model{download->data, site_.frozen};
+  if (observer_ != nullptr) observer_->confirm(base_version, download->data);
+  tensor::Weights model{download->data, memory_.frozen()};
   if (download->all_encoded && !download->encoded.empty())
     model.encoded_delta = {download->encoded, kept_.hash};
-  if (site_.job.compression != job::Compression::none) kept_ = {download->data, base_version.model_hash};
+  if (job_.compression != job::Compression::none) kept_ = {download->data, base_version.model_hash};
   return model;
 }
 

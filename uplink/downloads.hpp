@@ -5,34 +5,37 @@
 #include <optional>
 
 #include "channels/framing/slice_link.hpp"
-#include "uplink/site.hpp"
+#include "roles/protocol/messages.hpp"
+#include "uplink/cutting.hpp"
+#include "uplink/download_observer.hpp"
+#include "uplink/model_memory.hpp"
 
 namespace fedring::uplink {
 
 class Downloads {
  public:
-  enum class State : std::uint8_t {
-    awaited,
-    held,  ///< The committer has that model already.
-    whole,
-    disputed,  ///< Only some shards think so. It takes new connections to settle that.
-  };
-
-  Downloads(Site& site, std::size_t shards);
+  /// `observer` may be null. It, `job` and `memory` must outlive this object.
+  Downloads(const job::Job& job, ModelMemory& memory, DownloadObserver* observer, std::size_t shards);
   Downloads(Downloads&&) = delete;
 
   [[nodiscard]] std::size_t shards() const { return slicings_.size(); }
   [[nodiscard]] const tensor::Slicing& slicing(std::size_t shard) const { return slicings_.at(shard); }
 
-  /// For new connections.
-  void forget_parts() { parts_.assign(shards(), {}); }
-  void announce(std::size_t shard, const roles::ModelPart& part);
+  /// Prepares for the frozen tensors that the part names. Throws ProtocolError if the part is an encoded
+  /// delta to a model that is not here.
+  void expect(const roles::ModelPart& part);
+  /// Begins to download that version's live tensors, in place of any others.
+  void begin_model(const roles::ModelPart& part);
   /// Nothing if the slice is not wanted. `completed` is called if it is the last of its download.
   std::optional<channels::SliceLink::Landing> land(std::size_t shard, std::uint64_t tag,
                                                    const tensor::Slice& slice, bool is_encoded,
                                                    const channels::Callback& completed);
 
-  [[nodiscard]] State state_of(const roles::BaseVersion& base_version) const;
+  /// Whether the live tensors that were begun last are here, and so are the frozen tensors that the part
+  /// names.
+  [[nodiscard]] bool is_whole(const roles::ModelPart& part) const {
+    return live_ && live_->whole() && memory_.frozen().hash == part.frozen;
+  }
   /// On the host, once it is whole.
   tensor::Weights take(const roles::BaseVersion& base_version);
   /// The hash of the last that was taken, if the next can come as a code.
@@ -61,13 +64,14 @@ class Downloads {
   void note_arrival(const tensor::Slice& slice);
   [[nodiscard]] std::uint64_t encoded_bytes() const;
 
-  Site& site_;
+  const job::Job& job_;
+  ModelMemory& memory_;
+  DownloadObserver* observer_;
   std::vector<tensor::Slicing> slicings_;
-  std::vector<std::optional<roles::ModelPart>> parts_;  // The last from each shard that was not provisional.
   std::shared_ptr<Download> live_;
   std::shared_ptr<Download> frozen_;
   Kept kept_;
-  std::vector<std::uint64_t> missing_;  // For each live tensor, its bytes. Only with a spectator.
+  std::vector<std::uint64_t> missing_;  // For each live tensor, its bytes. Only with an observer.
 };
 
 }  // namespace fedring::uplink

@@ -9,14 +9,15 @@
 
 namespace fedring::uplink {
 
-Route::Route(channels::Loop& loop, Origin origin) : loop_(loop), origin_(std::move(origin)) {
-  const auto& [job, id, network, patience] = origin_;
-  const job::Tier tier = job::Tier::above(job, id);
+Route::Route(channels::Loop& loop, const job::Job& job, job::TrainerId id, channels::Network network,
+             channels::Duration patience)
+    : loop_(loop), job_(job), id_(std::move(id)), network_(std::move(network)), patience_(patience) {
+  const job::Tier tier = job::Tier::above(job_, id_);
   above_ = tier.realm();
-  if (!tier.is_brokered(id)) return;
-  tunnels_.emplace(
-      loop, channels::Tunnels::Options{network, job.name + "-" + id.text(), roles::Topics(job.name).down(id),
-                                       std::min(patience, job.failure_timeout)});
+  if (!tier.is_brokered(id_)) return;
+  tunnels_.emplace(loop, channels::Tunnels::Options{network_, job_.name + "-" + id_.text(),
+                                                    roles::Topics(job_.name).down(id_),
+                                                    std::min(patience_, job_.failure_timeout)});
 }
 
 void Route::begin_attempt() {
@@ -26,20 +27,19 @@ void Route::begin_attempt() {
 }
 
 std::shared_ptr<channels::Stream> Route::dial(std::size_t shard, const std::string& address) {
-  const auto& [job, id, network, patience] = origin_;
   if (tunnels_) {
-    const std::string topic = roles::Topics(job.name).up(id, above_, shard);
-    return network.call_aggregator(loop_, tunnels_->dial(topic), above_, patience);
+    const std::string topic = roles::Topics(job_.name).up(id_, above_, shard);
+    return network_.call_aggregator(loop_, tunnels_->dial(topic), above_, patience_);
   }
   const job::Address target = job::parse_address(address);
   // Steps leave a connection no rest, and each further backlog would hold up their urgent slices.
-  if (job.steps || !uses_parallel_) return network.dial_aggregator(loop_, target, above_, patience);
+  if (job_.steps || !uses_parallel_) return network_.dial_aggregator(loop_, target, above_, patience_);
   const auto substream = [this, target](channels::Reached reached) {
-    return origin_.network.dial_aggregator(loop_, target, above_, origin_.patience, std::move(reached));
+    return network_.dial_aggregator(loop_, target, above_, patience_, std::move(reached));
   };
   return channels::dial_parallel(loop_, substream,
-                                 {channels::job_tag(job.name), 0, static_cast<std::uint16_t>(shard)},
-                                 patience, [this] { parallel_in_doubt_ = true; });
+                                 {channels::job_tag(job_.name), 0, static_cast<std::uint16_t>(shard)},
+                                 patience_, [this] { parallel_in_doubt_ = true; });
 }
 
 }  // namespace fedring::uplink

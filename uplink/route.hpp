@@ -7,15 +7,9 @@ namespace fedring::uplink {
 
 class Route {
  public:
-  struct Origin {
-    const job::Job& job;
-    job::TrainerId id;
-    channels::Network network;
-    channels::Duration patience{};
-  };
-
   /// Its connection to the broker is made at once, so that a new committer loses no time.
-  Route(channels::Loop& loop, Origin origin);
+  Route(channels::Loop& loop, const job::Job& job, job::TrainerId id, channels::Network network,
+        channels::Duration patience);
 
   /// The stream must be closed before this is destroyed.
   std::shared_ptr<channels::Stream> dial(std::size_t shard, const std::string& address);
@@ -27,7 +21,10 @@ class Route {
 
  private:
   channels::Loop& loop_;
-  Origin origin_;
+  const job::Job& job_;
+  job::TrainerId id_;
+  channels::Network network_;
+  channels::Duration patience_;
   std::string above_;  // The aggregator's realm.
   std::optional<channels::Tunnels> tunnels_;
   bool uses_parallel_ = true;

@@ -68,8 +68,8 @@ void StateKeeper::restore_state(const Restore& restore, const Parts& first, Rest
     }
     return states_.files.write({base_version.run, {}, 0, first});
   }
-  const roles::Round round = newest_up_to(states_.files.rounds(), base_version.round.previous())
-                                 .value_or(*states_.files.rounds().begin());
+  const roles::Round round =
+      state_to_restore(states_.files.rounds(), restore).value_or(*states_.files.rounds().begin());
   SavedState state = states_.files.read(round, base_version.run);
   if (round >= base_version.round) {
     throw InputError(
@@ -86,7 +86,7 @@ void StateKeeper::restore_state(const Restore& restore, const Parts& first, Rest
 void StateKeeper::restore_residual(const Restore& restore, Restored& restored) {
   residuals_.files.follow(restore.checkpoints);
   if (residuals_.files.rounds().empty()) return;
-  const std::optional<roles::Round> round = newest_up_to(residuals_.files.rounds(), restore.counted);
+  const std::optional<roles::Round> round = residual_to_restore(residuals_.files.rounds(), restore);
   // A file that is not needed is about to be removed, which must not happen to that of another run.
   if (!round && has_state_) return;
   const SavedState state =
@@ -102,7 +102,7 @@ void StateKeeper::perform(const Retain& retain) {
     keep(files, needed_states(files.rounds(), retain), retain);
   };
   const auto keep_residuals = [&files = residuals_.files, retain] {
-    keep(files, needed_of(files.rounds(), retain.counted, retain.checkpoints), retain);
+    keep(files, needed_residuals(files.rounds(), retain), retain);
   };
   if (has_state_) states_.worker.offload(keep_states, nothing);
   if (has_residual_) residuals_.worker.offload(keep_residuals, nothing);

@@ -15,13 +15,12 @@ std::filesystem::path state_folder(const std::filesystem::path& out, const job::
 
 class StateKeeper {
  public:
-  using Feed = std::function<void(const roles::trainer::Input&)>;
   /// A program's state. The first part is the one that its ring shares. A program without state has no parts.
   using Parts = std::vector<tensor::Buffer>;
 
   /// `first` is the program's state before it has trained.
   StateKeeper(channels::Loop& loop, const std::filesystem::path& out, const job::Job& job,
-              const job::TrainerId& id, Parts first, Feed feed);
+              const job::TrainerId& id, Parts first, roles::trainer::Feed feed);
 
   void perform(const roles::trainer::Restore& restore);
   void perform(const roles::trainer::Retain& retain);
@@ -46,7 +45,7 @@ class StateKeeper {
   bool has_residual_;
   bool flushes_each_;  // Steps are too short for that, so their states are flushed only for checkpoints.
   Parts first_;
-  Feed feed_;
+  roles::trainer::Feed feed_;
   roles::BaseVersion base_version_;
   Store states_;
   Store residuals_;

@@ -5,6 +5,7 @@
 #include <deque>
 #include <optional>
 
+#include "roles/trainer/uplink_state.hpp"
 #include "uplink/audit.hpp"
 #include "uplink/compressor.hpp"
 #include "uplink/downloads.hpp"
@@ -34,7 +35,14 @@ class Outgoing {
 
 class Uplink {
  public:
-  Uplink(Site& site, Audit& audit) : site_(site), audit_(audit) {}
+  struct Handlers {
+    roles::trainer::Feed feed;
+    DownloadObserver* observer = nullptr;
+  };
+
+  /// What is passed by reference, apart from `id` and `network`, must outlive this object.
+  Uplink(channels::Loop& loop, const job::Job& job, const job::TrainerId& id,
+         const channels::Network& network, ModelMemory& memory, Audit& audit, Handlers handlers);
   Uplink(Uplink&&) = delete;
 
   /// Replaces the connections. They are made when the hello is told.
@@ -50,43 +58,39 @@ class Uplink {
   void ask(std::vector<Question> questions, Queries::Done done);
 
  private:
-  struct Connection {
-    std::optional<channels::SliceLink> link;
-    std::optional<roles::HelloReply> hello_reply;
-  };
-
   void connect(std::size_t shard);
   void disconnect();
   void fail(std::size_t shard, const std::string& cause);
   void say(const roles::Upstream& message);
-  void upload(roles::CommitSerial serial, const roles::Payload& tensors);
+  void upload(const roles::Payload& tensors);
   std::shared_ptr<Outgoing> bring_to_host(const tensor::Buffer& live);
   void send(std::size_t shard, const tensor::Slice& slice, const tensor::Buffer& data,
             bool is_encoded = false);
   void send_rows(roles::CommitSerial serial, const std::shared_ptr<const table::Bundle>& rows);
-  void end_upload(bool received = false);
+  void stop_sending(std::optional<roles::CommitSerial> serial, bool is_received);
 
   void hear(std::size_t shard, const roles::Downstream& message, const channels::SliceLink::Attachment& rows);
-  void pass_on();
-  void hand_over(const roles::Open& open);
+  void deliver();
+  void deliver_with_model(const roles::Open& open, roles::Time opened_at);
 
-  Site& site_;
+  channels::Loop& loop_;
+  const job::Job& job_;
+  ModelMemory& memory_;
   Audit& audit_;
-  Route route_{site_.loop, {site_.job, site_.id, site_.port.network, site_.port.patience}};
+  Handlers handlers_;
+  Route route_;
+  roles::trainer::UplinkState state_;
   std::vector<std::uint64_t> priorities_;
   std::optional<Downloads> downloads_;
   roles::trainer::Dial dial_;
   roles::Hello hello_;
-  std::deque<Connection> connections_;
+  std::deque<std::optional<channels::SliceLink>> links_;  // By shard.
   channels::CancellationGuard connected_;
-  Queries queries_{site_.loop};
+  Queries queries_{loop_};
 
-  std::optional<roles::CommitSerial> serial_;  // Of the upload on these connections.
   channels::CancellationGuard uploading_;
 
-  std::deque<roles::Downstream> held_back_;  // An Open that waits for its model, and what came after it.
-  channels::Duration opened_at_{};
-  bool handing_over_ = false;
+  bool is_copying_to_device_ = false;  // Later messages wait for that model.
 };
 
 }  // namespace fedring::uplink

@@ -10,6 +10,7 @@
 #include "aggregator/shard/shard.hpp"
 #include "diagnostics/log.hpp"
 #include "roles/aggregator/machine.hpp"
+#include "roles/protocol/subscriptions.hpp"
 #include "roles/protocol/wire.hpp"
 
 namespace fedring::aggregator {
@@ -46,8 +47,7 @@ class Coordinator {
         mqtt_(loop_,
               {.network = options.network,
                .name = job.name + "-aggregator",
-               .subscriptions = {topics_.trainer_heartbeat(roles::Topics::Party()),
-                                 topics_.aggregator_heartbeat(), topics_.reports("+"), topics_.stop()},
+               .subscriptions = roles::subscriptions_of_coordinator(job),
                .will = {{topics_.aggregator_heartbeat(), roles::encode(roles::Notice(machine_.will()))}},
                .patience = job.failure_timeout,
                .chatter = topics_.trainer_heartbeat(roles::Topics::Party())},

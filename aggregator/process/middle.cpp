@@ -7,6 +7,7 @@
 #include "aggregator/shard/shard.hpp"
 #include "diagnostics/log.hpp"
 #include "roles/middle/machine.hpp"
+#include "roles/protocol/subscriptions.hpp"
 #include "roles/protocol/wire.hpp"
 #include "uplink/heartbeat.hpp"
 #include "uplink/notices.hpp"
@@ -21,40 +22,26 @@ namespace below = roles::aggregator;
 namespace events = roles::events;
 using roles::Exit;
 
-std::vector<std::string> subscriptions_of(const job::Tier& tier, const roles::Topics& topics) {
-  std::vector<std::string> all = topics.notices(tier.id(), job::Tier::above(tier.job(), tier.id()).realm());
-  all.push_back(topics.aggregator_heartbeat(tier.realm()));
-  for (const auto& [realm, expected] : tier.realms()) {
-    if (tier.serves({realm})) all.push_back(topics.trainer_heartbeat(roles::Topics::Party(realm)));
-  }
-  for (const job::Tier& other : job::Tier::middles(tier.job())) {
-    if (tier.serves(other.id())) all.push_back(topics.trainer_heartbeat(other.id()));
-  }
-  return all;
-}
-
-/// The way up, which can be made once the tensors are known.
-struct Ascent {
-  Ascent(channels::Loop& loop, const job::Tier& tier, const channels::Network& network, uplink::Audit& audit,
-         const job::Tensors& tensors, std::function<void(const above::Input&)> feed)
-      : layout(layout_of(tensors)),
-        site{loop,
-             {.job = channels::job_tag(tier.job().name),
-              .patience = tier.job().failure_timeout + roles::reconnect_time,
-              .network = network},
-             tier.job(),
-             tier.id(),
-             layout,
-             tensor::open_host(),
-             std::move(feed)},
-        link(site, audit) {
+/// The connection to the parent, which can be made once the tensors are known.
+class ParentLink {
+ public:
+  ParentLink(channels::Loop& loop, const job::Tier& tier, const channels::Network& network,
+             uplink::Audit& audit, const job::Tensors& tensors, above::Feed feed)
+      : layout_(layout_of(tensors)),
+        memory_(loop, layout_, tensor::open_host()),
+        compressor_(loop, tier.job(), memory_),
+        uplink_(loop, tier.job(), tier.id(), network, memory_, audit, {std::move(feed)}) {
     audit.set_tensors(tensors);
   }
 
-  tensor::WeightsLayout layout;
-  uplink::Site site;
-  uplink::Compressor compressor{site};
-  uplink::Uplink link;
+  uplink::Compressor& compressor() { return compressor_; }
+  uplink::Uplink& uplink() { return uplink_; }
+
+ private:
+  tensor::WeightsLayout layout_;
+  uplink::ModelMemory memory_;
+  uplink::Compressor compressor_;
+  uplink::Uplink uplink_;
 };
 
 /// One life of it.
@@ -74,7 +61,7 @@ class Middle {
         mqtt_(loop_,
               {.network = network_,
                .name = tier.job().name + "-" + tier.name(),
-               .subscriptions = subscriptions_of(tier, topics_),
+               .subscriptions = roles::subscriptions_of_middle(tier),
                .will = {{topics_.trainer_heartbeat(tier.id()), roles::encode(machine_.will())}},
                .patience = tier.job().failure_timeout},
               {.up = [this] { from_below(roles::BrokerUp{}); },
@@ -103,11 +90,8 @@ class Middle {
 
  private:
   void hear(const channels::Mqtt::Message& message) {
-    const bool is_from_above = message.topic == topics_.inbox(tier_.id()) ||
-                               message.topic == topics_.ending() ||
-                               (message.topic.starts_with(topics_.aggregator_heartbeat()) &&
-                                message.topic != topics_.aggregator_heartbeat(tier_.realm()));
-    if (!is_from_above) return from_below(input_from(message, topics_, tier_.realm()));
+    if (!roles::is_from_above(topics_, tier_, message.topic))
+      return from_below(input_from(message, topics_, tier_.realm()));
     from_above(above::Noticed{notices_.read(message)});
   }
 
@@ -123,27 +107,27 @@ class Middle {
       std::visit([this](const auto& each) { perform(each); }, action);
   }
 
-  Ascent& ascent() {
-    if (!ascent_)
-      ascent_.emplace(loop_, tier_, network_, audit_, machine_.tensors(),
+  ParentLink& parent() {
+    if (!parent_)
+      parent_.emplace(loop_, tier_, network_, audit_, machine_.tensors(),
                       [this](const above::Input& input) { from_above(input); });
-    return ascent_.value();
+    return parent_.value();
   }
 
   void perform(const above::Announce& announce) {
     uplink::publish_heartbeat(mqtt_, topics_, announce.heartbeat);
   }
-  void perform(const above::Dial& dial) { ascent().link.dial(dial); }
-  void perform(const above::Tell& tell) { ascent().link.tell(tell); }
-  void perform(const above::HangUp& /*hang_up*/) { ascent().link.hang_up(); }
+  void perform(const above::Dial& dial) { parent().uplink().dial(dial); }
+  void perform(const above::Tell& tell) { parent().uplink().tell(tell); }
+  void perform(const above::HangUp& /*hang_up*/) { parent().uplink().hang_up(); }
   void perform(const above::Restore& restore) { keeper_.perform(restore); }
   void perform(const above::Retain& retain) { keeper_.perform(retain); }
   void perform(const above::SaveResidual& save) { keeper_.perform(save); }
   void perform(const above::Allreduce& own) {
-    ascent().compressor.prepare(std::any_cast<tensor::Buffer>(own.payload), own.residual,
-                                [this, view = machine_.view()](const auto& delta, const auto& residual) {
-                                  from_above(above::Transferred{view, delta, residual});
-                                });
+    parent().compressor().prepare(std::any_cast<tensor::Buffer>(own.payload), own.residual,
+                                  [this, view = machine_.view()](const auto& delta, const auto& residual) {
+                                    from_above(above::Transferred{view, delta, residual});
+                                  });
   }
 
   void perform(const below::Action& action) {
@@ -186,7 +170,7 @@ class Middle {
   Shard shard_;
   std::string address_;
   roles::middle::Machine machine_;
-  std::optional<Ascent> ascent_;
+  std::optional<ParentLink> parent_;
   uplink::StateKeeper keeper_;
   channels::Mqtt mqtt_;
 };

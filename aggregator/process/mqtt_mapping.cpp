@@ -1,5 +1,6 @@
 #include "aggregator/process/mqtt_mapping.hpp"
 
+#include "roles/protocol/subscriptions.hpp"
 #include "roles/protocol/wire.hpp"
 
 namespace fedring::aggregator {
@@ -33,8 +34,7 @@ channels::Mqtt::Message message_for(Notify notify, const roles::Topics& topics, 
                                     const channels::Network& network) {
   if (auto* heartbeat = std::get_if<roles::AggregatorHeartbeat>(&notify.notice))
     heartbeat->tls = network.holder().has_value();
-  return {notify.trainer ? topics.inbox(*notify.trainer) : topics.aggregator_heartbeat(realm),
-          roles::encode(notify.notice)};
+  return {roles::topic_of_notice(topics, realm, notify.trainer), roles::encode(notify.notice)};
 }
 
 Input input_from(const channels::Mqtt::Message& message, const roles::Topics& topics,

@@ -6,7 +6,7 @@
 #include "aggregator/shard/shard.hpp"
 #include "channels/mqtt/mqtt.hpp"
 #include "diagnostics/log.hpp"
-#include "roles/protocol/topics.hpp"
+#include "roles/protocol/subscriptions.hpp"
 #include "roles/protocol/wire.hpp"
 #include "roles/shard/worker_machine.hpp"
 #include "uplink/notices.hpp"
@@ -27,7 +27,7 @@ class ShardWorker {
         mqtt_(loop_,
               {.network = options.network,
                .name = fmt::format("{}-shard-{}", job.name, options.shard),
-               .subscriptions = {roles::Topics(job.name).aggregator_heartbeat()},
+               .subscriptions = roles::subscriptions_of_shard_worker(job),
                .patience = job.failure_timeout},
               {.up = [] {}, .down = [] {}, .message = [this](const auto& message) { hear(message); }}) {}
 

@@ -28,9 +28,8 @@ Shard::Shard(channels::Loop& loop, const ShardId& shard_id, const Options& optio
       store_(loop, shard_id,
              {[this](roles::ShardReport news) { report(std::move(news)); },
               [this](const Store::Model& model, std::span<const Slice* const> slices) {
-                for (auto& [id, connection] : links_) {
-                  if (connection.candidate == model.candidate) send(connection, model, slices, 0);
-                }
+                for (const LinkId id : dispatcher_.receivers_of(model.candidate))
+                  send(links_.at(id), model, slices, 0);
               }}),
       acceptor_(loop, shard_id, options, [this](channels::Link link, const roles::Upstream& first) {
         greet(std::move(link), first);
@@ -117,34 +116,25 @@ void Shard::hear(LinkId id, std::string_view text, const Tables::Attachment& row
   Connection& connection = links_.at(id);
   if (!connection.committer)
     return handlers_.coordinator(Reported{id, roles::decode<roles::ShardReport>(text)});
-  const auto expect = [&, &sender = *connection.committer](roles::CommitSerial serial,
-                                                           const roles::BaseVersion& base_version,
-                                                           bool has_tensors) {
-    store_.expect({sender.id, sender.incarnation, serial}, base_version, has_tensors);
-  };
   auto message = roles::decode<roles::Upstream>(text);
   if (auto* priorities = std::get_if<roles::Priorities>(&message)) {
-    if (priorities->of_tensors.size() != store_.live_tensors()) throw ProtocolError("it ranks other tensors");
+    if (priorities->of_tensors.size() != store_.live_tensors())
+      throw ProtocolError("its priorities are for other tensors");
     connection.priorities = std::move(priorities->of_tensors);
     return;
   }
-  if (const auto* keeps = std::get_if<roles::DeltaBase>(&message)) {
-    connection.committer->kept = keeps->model;
+  if (const auto* delta_base = std::get_if<roles::DeltaBase>(&message)) {
+    connection.committer->kept = delta_base->model;
     return;
   }
   if (const auto* query = std::get_if<roles::Query>(&message)) return answer(id, *query, rows);
-  if (const auto* touched = std::get_if<roles::RowUpdate>(&message))
-    return store_.attach({connection.committer->id, connection.committer->incarnation, touched->serial},
-                         rows);
-  if (std::holds_alternative<roles::InitialWeights>(message)) return expect({}, {}, true);
-  if (const auto* begin_commit = std::get_if<roles::BeginCommit>(&message)) {
-    expect(begin_commit->serial, begin_commit->base_version, true);
-  } else if (const auto* commit = std::get_if<roles::Commit>(&message)) {
-    expect(commit->serial, commit->base_version, !commit->summary.shares.empty());
-  } else {
-    throw ProtocolError("it said hello twice");
-  }
-  if (handlers_.coordinator) handlers_.coordinator(Received{id, std::move(message)});
+  if (const auto* update = std::get_if<roles::RowUpdate>(&message))
+    return store_.attach({connection.committer->id, connection.committer->incarnation, update->serial}, rows);
+  const std::optional<roles::AnnouncedUpload> announced = roles::upload_announced_by(message);
+  if (!announced) throw ProtocolError("it said hello twice");
+  store_.expect(*connection.committer, *announced);
+  if (handlers_.coordinator && roles::shard::concerns_coordinator(message))
+    handlers_.coordinator(Received{id, std::move(message)});
 }
 
 void Shard::answer(LinkId id, const roles::Query& query, const Tables::Attachment& keys) {
@@ -161,27 +151,27 @@ void Shard::answer(LinkId id, const roles::Query& query, const Tables::Attachmen
   });
 }
 
-void Shard::perform(const Dispatcher::Actions& actions) {
+void Shard::perform(const roles::shard::Dispatcher::Actions& actions) {
   for (const auto& action : actions) {
-    if (const auto* tell = std::get_if<Tell>(&action)) {
-      serve(links_.at(tell->link), std::get<roles::ModelPart>(tell->message));
+    if (const auto* order = std::get_if<roles::shard::SendModel>(&action)) {
+      serve(*order);
     } else {
       hang_up(std::get<HangUp>(action).link);
     }
   }
 }
 
-void Shard::serve(Connection& connection, roles::ModelPart part) {
+void Shard::serve(const roles::shard::SendModel& order) {
+  Connection& connection = links_.at(order.link);
+  roles::ModelPart part = order.part;
   channels::SliceLink& link = connection.link;
   roles::Hello& committer = connection.committer.value();
   const Store::Model& model = store_.model(part.candidate);
-  const bool sends = part.state != roles::ModelPart::State::held && connection.candidate != part.candidate;
-  if (sends && std::exchange(committer.kept, 0) == model.shard_state.encoded_delta.base)
+  if (order.with_slices && std::exchange(committer.kept, 0) == model.shard_state.encoded_delta.base)
     part.delta_base = model.shard_state.encoded_delta.base;
   link.say(roles::encode(roles::Downstream(part)));
-  if (!sends) return;
-  if (connection.candidate) link.withdraw(connection.candidate.value);
-  connection.candidate = part.candidate;
+  if (!order.with_slices) return;
+  if (order.superseded) link.withdraw(order.superseded.value);
   connection.is_encoded = part.delta_base != 0;
 
   if (std::exchange(committer.frozen, part.frozen) != part.frozen) {

@@ -43,9 +43,8 @@ class Shard {
     channels::SliceLink link;
     std::optional<roles::Hello> committer;  // Or else it is a shard.
     std::vector<std::uint64_t> priorities;
-    roles::CandidateVersion candidate;  // The last that it was sent.
-    bool is_encoded = false;            // Whether that goes as a code.
-    std::size_t queries = 0;            // Whose answers have not gone yet.
+    bool is_encoded = false;  // Whether the model that is on its way goes as an encoded delta.
+    std::size_t queries = 0;  // Whose answers have not gone yet.
   };
 
   void say(LinkId id, std::string_view message);
@@ -56,8 +55,8 @@ class Shard {
   void hear(LinkId id, std::string_view text, const Tables::Attachment& rows);
   void answer(LinkId id, const roles::Query& query, const Tables::Attachment& keys);
   void lose(LinkId id);
-  void perform(const roles::aggregator::Dispatcher::Actions& actions);
-  void serve(Connection& connection, roles::ModelPart part);
+  void perform(const roles::shard::Dispatcher::Actions& actions);
+  void serve(const roles::shard::SendModel& order);
   void send(Connection& connection, const Store::Model& model, std::span<const tensor::Slice* const> slices,
             std::uint64_t skipped) const;
   void report(roles::ShardReport report);
@@ -66,7 +65,7 @@ class Shard {
   const job::Job& job_;
   Handlers handlers_;
   Store store_;
-  roles::aggregator::Dispatcher dispatcher_{job_};
+  roles::shard::Dispatcher dispatcher_{job_};
   channels::ByteCounts counts_;
   std::map<std::string, tensor::Allowance> row_allowances_;  // By realm, for all that it sends or is sent.
   LinkId last_id_;

@@ -8,7 +8,7 @@
 #include "aggregator/shard/layouts.hpp"
 #include "diagnostics/error.hpp"
 #include "tensor/hash.hpp"
-#include "uplink/site.hpp"
+#include "uplink/cutting.hpp"
 
 namespace fedring::aggregator {
 namespace {

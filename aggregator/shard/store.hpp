@@ -7,6 +7,8 @@
 #include "aggregator/rules/slice_aggregator.hpp"
 #include "aggregator/shard/tables.hpp"
 #include "channels/framing/slice_link.hpp"
+#include "roles/shard/model_versions.hpp"
+#include "roles/shard/uploads.hpp"
 
 namespace fedring::aggregator {
 
@@ -36,13 +38,12 @@ class Store {
   }
   [[nodiscard]] bool has_tables() const { return tables_.has_value(); }
   /// The open round's, or the one that is being made.
-  [[nodiscard]] const Model& model(roles::CandidateVersion candidate) const {
-    return next_.candidate == candidate ? next_ : open_;
-  }
+  [[nodiscard]] const Model& model(roles::CandidateVersion candidate) const { return models_.of(candidate); }
 
-  /// Makes room for an upload, unless it has some or is for no round that is open or under way. A seed has no
-  /// basis. Throws ProtocolError if the sender's ring has used up its room.
-  void expect(const roles::UploadId& id, const roles::BaseVersion& base_version, bool has_tensors);
+  /// Throws ProtocolError if the sender's ring has used up its room.
+  void expect(const roles::Hello& sender, const roles::AnnouncedUpload& announced) {
+    if (shard_layout_) uploads_.expect(sender, announced);
+  }
   /// Nothing if the slice is not wanted.
   std::optional<channels::SliceLink::Landing> land(const roles::UploadId& id, const tensor::Slice& slice,
                                                    bool is_encoded);
@@ -56,7 +57,19 @@ class Store {
   [[nodiscard]] std::optional<roles::Unfinished> progress_of(const roles::Hello& sender) const;
 
  private:
-  struct Upload;
+  /// This shard's part of an upload.
+  struct Tensors {
+    StagedCommit live;
+    tensor::Buffer frozen;  // Only initial weights have any.
+    std::size_t slices = 0;
+    tensor::Arrivals arrivals{slices};
+    bool awaits_rows = false;
+    Tables::Attachment rows;
+
+    [[nodiscard]] bool is_whole() const { return arrivals.whole() && !awaits_rows; }
+  };
+  using Uploads = roles::shard::Uploads<Tensors>;
+  using Upload = Uploads::Upload;
   struct Aggregation;
 
   void on(const roles::Prepare& prepare);
@@ -67,10 +80,8 @@ class Store {
   void on(const roles::Invite& /*the dispatcher's affair*/) {}
   void on(const roles::Shutdown& /*the process's affair*/) {}
 
-  const std::shared_ptr<Upload>& room_for(const roles::UploadId& id, bool has_tensors);
-  void limit_uploads(const roles::UploadId& next);
+  Tensors allocate(const roles::UploadId& id);
   void arrive(Upload& upload, const tensor::Slice& slice);
-  void report_if_whole(Upload& upload) const;
   void aggregate_what_is_due();
   void aggregate_rows_if_due();
   [[nodiscard]] roles::Digests read(const roles::Load& load, const ShardState& shard_state);
@@ -84,15 +95,13 @@ class Store {
   tensor::Slicing slicing_;
   std::optional<Tables> tables_;  // Once loaded, they are for the arithmetic thread.
 
-  roles::BaseVersion base_version_;
-  std::map<roles::Round, tensor::Buffer> under_way_;  // Each with the buffers of its model.
-  Model open_;
-  Model next_;
-  std::map<roles::UploadId, std::shared_ptr<Upload>> uploads_;
+  std::map<roles::Round, tensor::Buffer> past_buffers_;  // Of the models of the rounds that are under way.
+  roles::shard::ModelVersions<Model> models_;
+  Uploads uploads_;
   std::shared_ptr<Aggregation> aggregation_;
 
   channels::CancellationGuard alive_;
-  channels::CancellationGuard making_;  // Cut when `next_` is superseded.
+  channels::CancellationGuard making_;  // Cut when the candidate is superseded.
   channels::WorkerThread arithmetic_;
   channels::WorkerThread disk_;    // A step's fold does not wait for a checkpoint.
   channels::WorkerThread merger_;  // Nor does a checkpoint wait for the files of rows to be merged.

@@ -200,7 +200,7 @@ class Connections {
   }
 
   void check_aggregator(const std::string& address) {
-    uplink::Route route(loop_, {job_, {id_.realm, job::max_trainer_index}, network_, patience});
+    uplink::Route route(loop_, job_, {id_.realm, job::max_trainer_index}, network_, patience);
     const channels::FrameBytes knock =
         channels::encode({.fence = {channels::job_tag(job_.name)}, .checksum = tensor::hash({})});
     channels::FrameBytes answer{};

@@ -212,9 +212,9 @@ void reset_connections(Cluster& cluster) {
 
 void swallow_data(Cluster& cluster) { cluster.env().network.swallow_one(); }
 
-template <Broker::Habit Habit>
+template <Broker::Mistreatment How>
 void mistreat_messages(Cluster& cluster) {
-  cluster.env().broker.take_habit(Habit, a_while(cluster) / 2, a_while(cluster) / 2);
+  cluster.env().broker.mistreat(How, a_while(cluster) / 2, a_while(cluster) / 2);
 }
 
 constexpr std::array faults{
@@ -244,9 +244,9 @@ constexpr std::array faults{
     Fault{"sever a ring's link for good", sever_ring_link},
     Fault{"reset a trainer's connections", reset_connections, true},
     Fault{"have a connection swallow its data", swallow_data, true},
-    Fault{"lose messages", mistreat_messages<Broker::Habit::loses>, true},
-    Fault{"repeat messages", mistreat_messages<Broker::Habit::repeats>, true},
-    Fault{"delay and reorder messages", mistreat_messages<Broker::Habit::delays>, true},
+    Fault{"lose messages", mistreat_messages<Broker::Mistreatment::loses>, true},
+    Fault{"repeat messages", mistreat_messages<Broker::Mistreatment::repeats>, true},
+    Fault{"delay and reorder messages", mistreat_messages<Broker::Mistreatment::delays>, true},
 };
 
 }  // namespace

@@ -40,7 +40,10 @@ std::string words(const trainer::ExchangeState& call) {
   return text;
 }
 std::string words(const trainer::Broadcast& broadcast) {
-  return broadcast.payload.has_value() ? "broadcasts" : "receives a broadcast";
+  constexpr std::array cargoes{"the model", "the ring's delta", "a gradient", "an optimiser's state",
+                               "the residual"};
+  return fmt::format("{} {}", broadcast.payload.has_value() ? "broadcasts" : "receives",
+                     cargoes.at(static_cast<std::size_t>(broadcast.cargo)));
 }
 std::string words(const trainer::Allreduce& allreduce) {
   return fmt::format("reduces, with weight {:.2f}", allreduce.weight);
@@ -66,8 +69,10 @@ std::string words(const roles::BeginCommit& begin_commit) {
                      begin_commit.base_version.round.value);
 }
 std::string words(const roles::Open& open) {
-  return fmt::format("opens round {} to a committer", open.base_version.round.value);
+  return fmt::format("opens round {} to a committer{}", open.base_version.round.value,
+                     open.committed ? ", whose ring has committed" : "");
 }
+std::string words(const roles::Receipt& /*receipt*/) { return "counts a commit"; }
 std::string words(const roles::Release& release) {
   return fmt::format("releases round {} to a committer", release.round.value);
 }

@@ -214,6 +214,22 @@ struct Query {
 using Upstream = std::variant<Hello, RegisterShard, Priorities, DeltaBase, InitialWeights, BeginCommit,
                               Commit, RowUpdate, Query>;
 
+struct AnnouncedUpload {
+  CommitSerial serial;       ///< None for initial weights.
+  BaseVersion base_version;  ///< None for initial weights.
+  bool has_tensors = true;
+};
+
+/// Empty unless the message is an InitialWeights, a BeginCommit or a Commit.
+inline std::optional<AnnouncedUpload> upload_announced_by(const Upstream& message) {
+  if (std::holds_alternative<InitialWeights>(message)) return AnnouncedUpload{};
+  if (const auto* begun = std::get_if<BeginCommit>(&message))
+    return AnnouncedUpload{begun->serial, begun->base_version};
+  const auto* commit = std::get_if<Commit>(&message);
+  if (commit == nullptr) return std::nullopt;
+  return AnnouncedUpload{commit->serial, commit->base_version, !commit->summary.shares.empty()};
+}
+
 // From each shard. Only the committer's driver sees these three.
 
 /// The answer to a hello.

@@ -1,20 +1,27 @@
 #include "roles/shard/dispatcher.hpp"
 
+#include <algorithm>
 #include <utility>
 
-namespace fedring::roles::aggregator {
+namespace fedring::roles::shard {
+
+bool concerns_coordinator(const Upstream& message) {
+  return std::holds_alternative<Hello>(message) || std::holds_alternative<RegisterShard>(message) ||
+         std::holds_alternative<BeginCommit>(message) || std::holds_alternative<Commit>(message);
+}
 
 Dispatcher::Actions Dispatcher::greet(LinkId link, const Hello& hello) {
   Actions actions;
-  std::erase_if(links_, [&](const auto& entry) {
-    const bool replaced = entry.second.id == hello.id && entry.second.incarnation == hello.incarnation;
-    if (replaced) actions.emplace_back(HangUp{entry.first});
-    return replaced;
+  std::erase_if(committers_, [&](const auto& entry) {
+    const bool is_replaced =
+        entry.second.hello.id == hello.id && entry.second.hello.incarnation == hello.incarnation;
+    if (is_replaced) actions.emplace_back(HangUp{entry.first});
+    return is_replaced;
   });
   make_room(hello.id, actions);
-  Hello& known = links_[link] = hello;
-  if (open_.base_version.round && (!open_.by_invitation || invited_.contains(RingId::of(hello.id, job_))))
-    actions.emplace_back(offer(link, known));
+  Committer& committer = committers_[link] = {hello};
+  const bool takes_part = !open_.by_invitation || invited_.contains(RingId::of(hello.id, job_));
+  if (open_.base_version.round && takes_part) actions.emplace_back(send_open_model(link, committer));
   return actions;
 }
 
@@ -23,50 +30,46 @@ void Dispatcher::make_room(const TrainerId& newcomer, Actions& actions) {
   constexpr std::size_t spare = 8;
   const bool each_commits = RingId::of(newcomer, job_).alone && !newcomer.is_aggregator();
   const auto is_mate = [&](const auto& entry) {
-    return entry.second.id.realm == newcomer.realm &&
-           entry.second.id.is_aggregator() == newcomer.is_aggregator();
+    const TrainerId& id = entry.second.hello.id;
+    return id.realm == newcomer.realm && id.is_aggregator() == newcomer.is_aggregator();
   };
-  const auto mates = static_cast<std::size_t>(std::ranges::count_if(links_, is_mate));
+  const auto mates = static_cast<std::size_t>(std::ranges::count_if(committers_, is_mate));
   if (mates >= spare + (each_commits ? job::most_in_a_realm : 0))
-    actions.emplace_back(HangUp{links_.extract(std::ranges::find_if(links_, is_mate)).key()});
+    actions.emplace_back(HangUp{committers_.extract(std::ranges::find_if(committers_, is_mate)).key()});
 }
 
 Dispatcher::Actions Dispatcher::obey(const Order& order) {
   if (const auto* aggregate = std::get_if<Aggregate>(&order)) return on(*aggregate);
-  if (const auto* turn = std::get_if<BeginRound>(&order)) return on(*turn);
+  if (const auto* begin = std::get_if<BeginRound>(&order)) return on(*begin);
   if (const auto* invite = std::get_if<Invite>(&order)) return on(*invite);
   return {};
 }
 
-Tell Dispatcher::offer(LinkId link, Hello& hello) const {
-  const bool held = std::exchange(hello.held, open_.base_version) == open_.base_version;
-  return {link, ModelPart{open_.candidate, open_.base_version, open_.frozen,
-                          held ? ModelPart::State::held : ModelPart::State::settled}};
-}
-
-// A committer downloads one edition at a time, and only those who are in the fold are sure to have the last.
-Dispatcher::Actions Dispatcher::on(const Aggregate& aggregate) const {
+// A committer downloads one version at a time, and only those whose commits are being aggregated are sure to
+// have finished with the last.
+Dispatcher::Actions Dispatcher::on(const Aggregate& order) {
   Actions actions;
-  if (!aggregate.early) return actions;
+  if (!order.early) return actions;
   std::set<std::pair<TrainerId, Incarnation>> senders;
-  for (const Aggregate::Term& term : aggregate.terms)
+  for (const Aggregate::Term& term : order.terms)
     senders.emplace(term.upload.sender, term.upload.incarnation);
-  const ModelPart part{aggregate.candidate,
+  const ModelPart part{order.candidate,
                        {.round = open_.base_version.round.next()},
                        open_.frozen,
                        ModelPart::State::provisional};
-  for (const auto& [link, hello] : links_) {
-    if (senders.contains({hello.id, hello.incarnation})) actions.emplace_back(Tell{link, part});
+  for (auto& [link, committer] : committers_) {
+    if (senders.contains({committer.hello.id, committer.hello.incarnation}))
+      actions.emplace_back(send(link, committer, part));
   }
   return actions;
 }
 
-Dispatcher::Actions Dispatcher::on(const BeginRound& turn) {
-  open_ = turn;
+Dispatcher::Actions Dispatcher::on(const BeginRound& order) {
+  open_ = order;
   invited_.clear();
   Actions actions;
-  if (turn.by_invitation) return actions;
-  for (auto& [link, hello] : links_) actions.emplace_back(offer(link, hello));
+  if (order.by_invitation) return actions;
+  for (auto& [link, committer] : committers_) actions.emplace_back(send_open_model(link, committer));
   return actions;
 }
 
@@ -74,10 +77,31 @@ Dispatcher::Actions Dispatcher::on(const Invite& invite) {
   const std::set added(invite.rings.begin(), invite.rings.end());
   invited_.insert(added.begin(), added.end());
   Actions actions;
-  for (auto& [link, hello] : links_) {
-    if (added.contains(RingId::of(hello.id, job_))) actions.emplace_back(offer(link, hello));
+  for (auto& [link, committer] : committers_) {
+    if (added.contains(RingId::of(committer.hello.id, job_)))
+      actions.emplace_back(send_open_model(link, committer));
   }
   return actions;
 }
 
-}  // namespace fedring::roles::aggregator
+SendModel Dispatcher::send_open_model(LinkId link, Committer& committer) const {
+  const bool is_held = std::exchange(committer.hello.held, open_.base_version) == open_.base_version;
+  return send(link, committer,
+              {open_.candidate, open_.base_version, open_.frozen,
+               is_held ? ModelPart::State::held : ModelPart::State::settled});
+}
+
+SendModel Dispatcher::send(LinkId link, Committer& committer, const ModelPart& part) {
+  if (part.state == ModelPart::State::held || committer.sent == part.candidate) return {link, part};
+  return {link, part, true, std::exchange(committer.sent, part.candidate)};
+}
+
+std::vector<LinkId> Dispatcher::receivers_of(CandidateVersion candidate) const {
+  std::vector<LinkId> links;
+  for (const auto& [link, committer] : committers_) {
+    if (committer.sent == candidate) links.push_back(link);
+  }
+  return links;
+}
+
+}  // namespace fedring::roles::shard

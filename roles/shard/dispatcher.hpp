@@ -1,6 +1,8 @@
-// Whom a shard sends which model. It knows nothing of membership: whoever has dialled is served. A committer
-// keeps either all of its connections or none, so it is enough that the lead hangs up on those it does not
-// want. A realm that has more connections than it can have use for loses its oldest.
+// Decides which model a shard sends on which connection.
+//
+// The dispatcher knows nothing of membership, and serves whoever has dialled. A committer keeps either all of
+// its connections or none, so it is enough that the coordinator hangs up on those that it does not want. A
+// realm that has more connections than it can have use for loses its oldest.
 #pragma once
 
 #include <map>
@@ -8,30 +10,53 @@
 
 #include "roles/aggregator/io.hpp"
 
-namespace fedring::roles::aggregator {
+namespace fedring::roles::shard {
+
+using aggregator::HangUp;
+using aggregator::LinkId;
+
+struct SendModel {
+  LinkId link;
+  ModelPart part;
+  /// False if the committer holds that model, or if its slices are already on their way.
+  bool with_slices = false;
+  /// With `with_slices`, the version whose unsent slices are to be dropped, if any.
+  CandidateVersion superseded;
+};
+
+/// Whether shard 0 passes this message of a committer on to the coordinator.
+bool concerns_coordinator(const Upstream& message);
 
 class Dispatcher {
  public:
-  using Actions = std::vector<std::variant<Tell, HangUp>>;
+  using Actions = std::vector<std::variant<SendModel, HangUp>>;
 
-  /// `job` must outlive it.
+  /// `job` must outlive this object.
   explicit Dispatcher(const job::Job& job) : job_(job) {}
 
   Actions greet(LinkId link, const Hello& hello);
-  void lose(LinkId link) { links_.erase(link); }
+  void lose(LinkId link) { committers_.erase(link); }
   Actions obey(const Order& order);
+  /// The connections that get each slice of this version as soon as it is made.
+  [[nodiscard]] std::vector<LinkId> receivers_of(CandidateVersion candidate) const;
 
  private:
-  [[nodiscard]] Actions on(const Aggregate& aggregate) const;
+  struct Committer {
+    Hello hello;
+    CandidateVersion sent;
+  };
+
   void make_room(const TrainerId& newcomer, Actions& actions);
-  Actions on(const BeginRound& turn);
+  Actions on(const Aggregate& order);
+  Actions on(const BeginRound& order);
   Actions on(const Invite& invite);
-  [[nodiscard]] Tell offer(LinkId link, Hello& hello) const;
+  SendModel send_open_model(LinkId link, Committer& committer) const;
+  static SendModel send(LinkId link, Committer& committer, const ModelPart& part);
 
   const job::Job& job_;
-  std::map<LinkId, Hello> links_;
+  std::map<LinkId, Committer> committers_;
   BeginRound open_;
   std::set<RingId> invited_;
 };
 
-}  // namespace fedring::roles::aggregator
+}  // namespace fedring::roles::shard

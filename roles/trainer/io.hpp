@@ -1,6 +1,7 @@
 // The inputs and actions of a trainer's machines.
 #pragma once
 
+#include <functional>
 #include <variant>
 #include <vector>
 
@@ -124,6 +125,8 @@ struct Trained {
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, StatesExchanged, Transferred, RingBroke,
                            NcclIdMade, NcclLost, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
                            GradientWithdrawn, CommitBegun, RowsWanted, Trained, Restored, ResidualSaved>;
+/// How a driver's parts give the machine an input.
+using Feed = std::function<void(const Input&)>;
 
 struct Announce {
   TrainerHeartbeat heartbeat;

@@ -25,6 +25,18 @@ SavedRounds needed_states(const SavedRounds& saved, const Retain& retain) {
   return needed;
 }
 
+SavedRounds needed_residuals(const SavedRounds& saved, const Retain& retain) {
+  return needed_of(saved, retain.counted, retain.checkpoints);
+}
+
+std::optional<Round> state_to_restore(const SavedRounds& saved, const Restore& restore) {
+  return newest_up_to(saved, restore.base_version.round.previous());
+}
+
+std::optional<Round> residual_to_restore(const SavedRounds& saved, const Restore& restore) {
+  return newest_up_to(saved, restore.counted);
+}
+
 bool is_worth_saving(const BaseVersion& trained, const BaseVersion& open) {
   return !trained.closing && (trained == open || trained.round < open.round);
 }

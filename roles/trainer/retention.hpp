@@ -20,6 +20,14 @@ SavedRounds needed_of(const SavedRounds& saved, Round last, const KeptCheckpoint
 /// that one, since its ring-mates may still commit the result that it had helped to make.
 SavedRounds needed_states(const SavedRounds& saved, const Retain& retain);
 
+/// The same for residuals, which are known by the round of the commit that left them.
+SavedRounds needed_residuals(const SavedRounds& saved, const Retain& retain);
+
+/// The state that the trainer had before the round to be restored.
+std::optional<Round> state_to_restore(const SavedRounds& saved, const Restore& restore);
+/// The residual of the ring's last commit that counted.
+std::optional<Round> residual_to_restore(const SavedRounds& saved, const Restore& restore);
+
 /// Whether the state after the round of `trained` is to be saved, now that the ring is at `open`. A round
 /// that closed without this trainer has still moved its optimiser and its local tensors. One that the job has
 /// gone back behind is to be forgotten.

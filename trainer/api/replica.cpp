@@ -77,19 +77,18 @@ Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
     local_tables_.emplace(
         table::site_folder(setup_.out, setup_.has_ring() ? setup_.id.realm : setup_.id.text()),
         local_model_.schema.forms);
-  if (const std::optional<job::Steps>& steps = setup_.job.steps) {
+  if (setup_.job.steps) {
     push_.emplace(local_model_, packer_, session_);
-    if (steps->schedule == job::Steps::Schedule::priority) pull_.emplace(local_model_, session_);
+    if (roles::trainer::overlaps_downloads(setup_.job)) pull_.emplace(local_model_, session_);
   }
   if (local_model_.tensors.device()) preallocate(local_model_, gradients_.has_value());
 }
 
 void Replica::start() {
   ProgramState::Copy first = state_.copy({.fresh = true});
-  session_.start(setup_, {local_model_.tensors.description(), local_model_.formats, local_model_.device, gpu_,
-                          packer_.pack(), std::move(first.shared), local_model_.schema,
-                          local_tables_ ? &*local_tables_ : nullptr, std::move(first.parts),
-                          columns_of(model_, setup_.job)});
+  session_.start(setup_, local_model_, local_tables_ ? &*local_tables_ : nullptr,
+                 {local_model_.tensors.description(), packer_.pack(), std::move(first.shared),
+                  std::move(first.parts), columns_of(model_, setup_.job), gpu_});
   started_ = true;
 }
 
@@ -135,7 +134,8 @@ bool Replica::evaluates(roles::Round round) const {
 }
 
 bool Replica::may_run_ahead_of(const roles::trainer::Train& work) {
-  return awaits_tensors() && work.alone && !work.base_version.closing && round_.value < setup_.job.rounds &&
+  return awaits_tensors() &&
+         roles::trainer::may_run_ahead(setup_.job, work, local_model_.schema.size() > 0) &&
          !evaluates(round_.next()) && session_.mailbox().wanted(work.ticket);
 }
 

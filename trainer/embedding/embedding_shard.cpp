@@ -29,9 +29,10 @@ std::vector<Bundle> decode_all(const std::vector<uplink::Reply>& replies, const 
 
 }  // namespace
 
-EmbeddingShard::EmbeddingShard(uplink::Site& site, uplink::Uplink& uplink, const table::Schema& schema,
-                               const LocalTables* local)
-    : site_(site),
+EmbeddingShard::EmbeddingShard(channels::Loop& loop, uplink::Uplink& uplink, const table::Schema& schema,
+                               const LocalTables* local, Feed feed)
+    : loop_(loop),
+      feed_(std::move(feed)),
       uplink_(uplink),
       schema_(schema),
       local_(local),
@@ -149,7 +150,7 @@ void EmbeddingShard::deliver(const FetchRows& fetch, const job::Partitions& part
     if (local_ != nullptr && fetched->partitions.any()) local_->read(fetch, fetched->partitions, *rows);
     fetched->rows = rows;
   };
-  run(many_rows, assemble, [this, fetched] { site_.feed(*fetched); });
+  run(many_rows, assemble, [this, fetched] { feed_(*fetched); });
 }
 
 void EmbeddingShard::ask(const Bundle& request, const roles::BaseVersion& base_version,

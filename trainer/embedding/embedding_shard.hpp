@@ -16,8 +16,8 @@ class EmbeddingShard {
   static std::size_t work_for(const table::Bundle& request);
 
   /// `local` is null if no table is.
-  EmbeddingShard(uplink::Site& site, uplink::Uplink& uplink, const table::Schema& schema,
-                 const LocalTables* local);
+  EmbeddingShard(channels::Loop& loop, uplink::Uplink& uplink, const table::Schema& schema,
+                 const LocalTables* local, roles::trainer::Feed feed);
   EmbeddingShard(EmbeddingShard&&) = delete;
 
   [[nodiscard]] const table::Schema& schema() const { return schema_; }
@@ -58,7 +58,8 @@ class EmbeddingShard {
   void deliver(const roles::trainer::FetchRows& fetch, const job::Partitions& partitions,
                const std::vector<uplink::Reply>& replies);
 
-  uplink::Site& site_;
+  channels::Loop& loop_;
+  roles::trainer::Feed feed_;
   uplink::Uplink& uplink_;
   const table::Schema& schema_;
   const LocalTables* local_;
@@ -71,8 +72,8 @@ class EmbeddingShard {
   std::shared_ptr<const table::Bundle> gradient_;
 
   channels::CancellationGuard alive_;
-  channels::WorkerThread worker_{site_.loop};
-  channels::WorkerThread compactor_{site_.loop};
+  channels::WorkerThread worker_{loop_};
+  channels::WorkerThread compactor_{loop_};
 };
 
 }  // namespace fedring::trainer

@@ -2,7 +2,7 @@
 
 #include "channels/collective/doorbell.hpp"
 #include "diagnostics/log.hpp"
-#include "job/tier.hpp"
+#include "roles/protocol/subscriptions.hpp"
 #include "roles/protocol/wire.hpp"
 #include "uplink/heartbeat.hpp"
 
@@ -10,43 +10,43 @@ namespace fedring::trainer {
 
 using namespace roles::trainer;
 
-Driver::Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox)
-    : audit_(setup.out, setup.job, setup.id),
-      shop_{{loop, setup.port, setup.job, setup.id, belongings.formats.weights, belongings.device,
-             [this](const Input& input) { feed(input); }, belongings.first_model.frozen,
-             setup.job.steps && setup.job.steps->schedule == job::Steps::Schedule::priority ? &mailbox
-                                                                                            : nullptr},
-            mailbox,
-            belongings.formats},
+Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model,
+               const LocalTables* local_tables, InitialState initial, Mailbox& mailbox)
+    : loop_(loop),
+      setup_(setup),
+      formats_(model.formats),
+      mailbox_(mailbox),
+      audit_(setup.out, setup.job, setup.id),
+      memory_(loop, model.formats.weights, model.device, initial.weights.frozen),
       topics_(setup.job.name),
-      keeper_(loop, setup.out, setup.job, setup.id, std::move(belongings.first_state), shop_.feed),
-      backends_(loop, shop_.port, belongings.gpu,
+      keeper_(loop, setup.out, setup.job, setup.id, std::move(initial.program), feed_),
+      backends_(loop, setup_.port, initial.gpu,
                 [this](const channels::Nccl::Loss& loss) { lose_nccl(loss); }),
       machine_(setup.job,
-               {shop_.id,
+               {setup_.id,
                 {static_cast<std::uint64_t>(channels::calendar_time().count())},
                 backends_.address().text(),
-                belongings.tensors,
-                {channels::host_identity(), belongings.gpu ? channels::gpu_identity(*belongings.gpu) : "",
-                 belongings.gpu == belongings.device, backends_.nccl_fault(),
-                 belongings.local_tables != nullptr ? belongings.local_tables->identity() : "",
-                 belongings.columns}},
-               std::move(belongings.first_model), std::move(belongings.state), channels::steady_time()),
+                initial.tensors,
+                {channels::host_identity(), initial.gpu ? channels::gpu_identity(*initial.gpu) : "",
+                 initial.gpu == model.device, backends_.nccl_fault(),
+                 local_tables != nullptr ? local_tables->identity() : "", initial.columns}},
+               std::move(initial.weights), std::move(initial.optimizer), channels::steady_time()),
       mqtt_(loop,
             {.network = setup.port.network,
-             .name = setup.job.name + "-" + shop_.id.text(),
-             .subscriptions = topics_.notices(shop_.id, job::Tier::above(setup.job, shop_.id).realm()),
-             .will = {{topics_.trainer_heartbeat(shop_.id), roles::encode(machine_.will())}},
+             .name = setup.job.name + "-" + setup_.id.text(),
+             .subscriptions = roles::subscriptions_of_trainer(setup.job, setup.id),
+             .will = {{topics_.trainer_heartbeat(setup_.id), roles::encode(machine_.will())}},
              .patience = setup.job.failure_timeout},
             {.up = [this] { feed(roles::BrokerUp{}); },
              .down = [this] { feed(roles::BrokerDown{}); },
              .message = [this](const auto& message) { feed(Noticed{notices_.read(message)}); }}),
       ticker_(loop),
-      uplink_(shop_, audit_),
-      embedding_shard_(shop_, uplink_, belongings.schema, belongings.local_tables) {
-  audit_.set_tensors(std::move(belongings.tensors));
+      uplink_(loop, setup.job, setup.id, setup.port.network, memory_, audit_,
+              {feed_, overlaps_downloads(setup.job) ? &mailbox : nullptr}),
+      embedding_shard_(loop, uplink_, model.schema, local_tables, feed_) {
+  audit_.set_tensors(std::move(initial.tensors));
   ticker_.every(roles::tick_period, [this] {
-    if (shop_.mailbox.has_advanced()) feed(Advanced{});
+    if (mailbox_.has_advanced()) feed(Advanced{});
     feed(roles::Tick{});
   });
 }
@@ -60,10 +60,10 @@ void Driver::feed(const Input& input) {
 // A ring whose job names its back end has none to fall back to, and tries NCCL again for as long as it can.
 void Driver::lose_nccl(const channels::Nccl::Loss& loss) {
   using enum channels::Nccl::Loss::Kind;
-  const bool may_fall_back = !shop_.job.role_in(shop_.id.realm)->ring_settings.backend;
+  const bool may_fall_back = !setup_.job.role_in(setup_.id.realm)->ring_settings.backend;
   if (may_fall_back && loss.kind != gpu_hangs) return feed(NcclLost{loss.cause});
   if (loss.kind == never_connects || loss.kind == abort_hangs)
-    return log::warning("{}: {}; the ring tries a new communicator", shop_.id.text(), loss.cause);
+    return log::warning("{}: {}; the ring tries a new communicator", setup_.id.text(), loss.cause);
   hung_ = true;
   feed(roles::Stop{loss.cause});
 }
@@ -81,7 +81,8 @@ void Driver::perform(const FormRing& form) {
   }
   formation.id_made = [this, view = form.view.number](const std::string& id) { feed(NcclIdMade{view, id}); };
   ring_.reset();
-  ring_.emplace(shop_, embedding_shard_, form, backends_.form(formation));
+  ring_.emplace(loop_, formats_, memory_, compressor_, embedding_shard_, form, backends_.form(formation),
+                feed_);
 }
 
 void Driver::perform(const LeaveRing& /*leave*/) { ring_.reset(); }
@@ -102,14 +103,14 @@ void Driver::perform(const Tell& tell) { uplink_.tell(tell); }
 
 void Driver::perform(const HangUp& /*hang_up*/) { uplink_.hang_up(); }
 
-void Driver::perform(const roles::Log& line) { log::info("{}: {}", shop_.id.text(), line.text); }
+void Driver::perform(const roles::Log& line) { log::info("{}: {}", setup_.id.text(), line.text); }
 
 void Driver::perform(const roles::Exit& exit) {
   const bool is_error =
       exit.outcome == roles::Exit::Outcome::failed || exit.outcome == roles::Exit::Outcome::bad_input;
   if (!is_error) perform(roles::Log{exit.cause});
-  exit_ = {exit.outcome, shop_.id.text() + ": " + exit.cause};
-  shop_.loop.stop();
+  exit_ = {exit.outcome, setup_.id.text() + ": " + exit.cause};
+  loop_.stop();
 }
 
 }  // namespace fedring::trainer

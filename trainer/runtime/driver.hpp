@@ -7,6 +7,7 @@
 #include "channels/mqtt/mqtt.hpp"
 #include "roles/protocol/topics.hpp"
 #include "roles/trainer/machine.hpp"
+#include "trainer/model/packer.hpp"
 #include "trainer/runtime/mailbox.hpp"
 #include "trainer/runtime/setup.hpp"
 #include "trainer/sync/ring.hpp"
@@ -16,24 +17,22 @@
 
 namespace fedring::trainer {
 
-/// What the user's side brings to a job.
-struct Belongings {
+/// What a trainer brings to a job, as its program has it before the first round.
+struct InitialState {
   job::Tensors tensors;
-  const Formats& formats;
-  std::shared_ptr<tensor::Device> device;
-  std::shared_ptr<tensor::Device> gpu;  ///< For NCCL. It may be null, or the same.
-  tensor::Weights first_model;
-  roles::trainer::OptimizerState state;
-  const table::Schema& schema;
-  const LocalTables* local_tables;  ///< Null if there are none.
-  uplink::StateKeeper::Parts first_state;
+  tensor::Weights weights;
+  roles::trainer::OptimizerState optimizer;
+  uplink::StateKeeper::Parts program;
   std::optional<job::Columns> columns;
+  std::shared_ptr<tensor::Device> gpu;  ///< For NCCL. It may be null, or the model's device.
 };
 
 class Driver {
  public:
-  /// Stops the loop when the machine exits.
-  Driver(channels::Loop& loop, const Setup& setup, Belongings belongings, Mailbox& mailbox);
+  /// Stops the loop when the machine exits. `local_tables` is null if the model has none. Of `model`, the
+  /// driver uses only the formats, the schema and the device, which never change.
+  Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
+         InitialState initial, Mailbox& mailbox);
   Driver(Driver&&) = delete;
 
   void feed(const roles::trainer::Input& input);
@@ -69,12 +68,18 @@ class Driver {
   void perform(const roles::Exit& exit);
   template <class ForTheUser>
   void perform(const ForTheUser& action) {
-    shop_.mailbox.put(action);
+    mailbox_.put(action);
   }
 
+  channels::Loop& loop_;
+  const Setup& setup_;
+  const Formats& formats_;
+  Mailbox& mailbox_;
+  const roles::trainer::Feed feed_ = [this](const roles::trainer::Input& input) { feed(input); };
   uplink::Audit audit_;
-  Workshop shop_;
-  uplink::Notices notices_{shop_.port.network};
+  uplink::ModelMemory memory_;
+  uplink::Compressor compressor_{loop_, setup_.job, memory_};
+  uplink::Notices notices_{setup_.port.network};
   roles::Topics topics_;
   std::optional<roles::Exit> exit_;
   roles::KeptCheckpoints checkpoints_;

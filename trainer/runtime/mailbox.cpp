@@ -10,9 +10,7 @@ using namespace roles::trainer;
 
 void Mailbox::put(const Train& train) {
   const std::scoped_lock lock(mutex_);
-  round_ = train;
-  if (train.saved.has_value()) saved_ = train.saved;
-  current_ = train.ticket;
+  rounds_.put(train);
   answer_.reset();
   changed_.notify_all();
 }
@@ -25,8 +23,7 @@ void Mailbox::answer(const roles::Payload& payload) {
 
 void Mailbox::put(const Abandon& /*abandon*/) {
   const std::scoped_lock lock(mutex_);
-  round_.reset();
-  current_ = {};
+  rounds_.abandon();
   changed_.notify_all();
 }
 
@@ -74,32 +71,32 @@ std::unique_lock<std::mutex> Mailbox::await(const std::function<bool()>& conditi
 }
 
 bool Mailbox::has_other_than(roles::Round round) const {
-  return round_ && (round_->base_version.round != round || round_->base_version.closing);
+  const std::optional<Train>& waiting = rounds_.waiting();
+  return waiting && (waiting->base_version.round != round || waiting->base_version.closing);
 }
 
 std::optional<Train> Mailbox::await_round(const Pause& pause, roles::Round expected) {
-  const auto lock = await([&] { return round_ || exit_; }, pause);
+  const auto lock = await([&] { return rounds_.waiting() || exit_; }, pause);
   if (over() || (expected && has_other_than(expected))) return std::nullopt;
-  round_.value().saved = std::exchange(saved_, {});
-  return std::exchange(round_, std::nullopt);
+  return rounds_.take();
 }
 
 std::optional<Arriving> Mailbox::await_tensor(roles::Round round, std::size_t entry, const Pause& pause) {
-  const auto lock =
-      await([&] { return round_ || exit_ || (arriving_.round == round && arrived_[entry]); }, pause);
-  if (over() || round_) return std::nullopt;
+  const auto lock = await(
+      [&] { return rounds_.waiting() || exit_ || (arriving_.round == round && arrived_[entry]); }, pause);
+  if (over() || rounds_.waiting()) return std::nullopt;
   return arriving_;
 }
 
 roles::Payload Mailbox::await_answer(Ticket ticket, const Pause& pause) {
-  const auto lock = await([&] { return answer_ || current_ != ticket || exit_; }, pause);
-  if (over() || current_ != ticket) return {};
+  const auto lock = await([&] { return answer_ || !rounds_.is_wanted(ticket) || exit_; }, pause);
+  if (over() || !rounds_.is_wanted(ticket)) return {};
   return std::exchange(answer_, std::nullopt).value();
 }
 
 bool Mailbox::wanted(Ticket ticket) {
   const std::scoped_lock lock(mutex_);
-  return !over() && current_ == ticket;
+  return !over() && rounds_.is_wanted(ticket);
 }
 
 bool Mailbox::expects(roles::Round round) {

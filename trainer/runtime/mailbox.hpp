@@ -8,7 +8,8 @@
 #include <mutex>
 #include <optional>
 
-#include "uplink/site.hpp"
+#include "roles/trainer/round_handoff.hpp"
+#include "uplink/download_observer.hpp"
 
 namespace fedring::trainer {
 
@@ -65,10 +66,8 @@ class Mailbox final : public uplink::DownloadObserver {
   std::atomic<bool> advanced_ = false;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::optional<roles::trainer::Train> round_;
-  roles::Payload saved_;  // It outlasts a round that is abandoned before the user's thread has taken it.
+  roles::trainer::RoundHandoff rounds_;
   std::optional<roles::Payload> answer_;
-  Ticket current_;
   Arriving arriving_;
   std::vector<bool> arrived_;
   std::pair<roles::BaseVersion, tensor::Buffer> confirmed_;

@@ -6,10 +6,11 @@
 
 namespace fedring::trainer {
 
-void Session::start(const Setup& setup, Belongings belongings) {
+void Session::start(const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
+                    InitialState initial) {
   const std::scoped_lock lock(starting_);
   if (left_) return;
-  driver_ = std::make_unique<Driver>(loop_, setup, std::move(belongings), mailbox_);
+  driver_ = std::make_unique<Driver>(loop_, setup, model, local_tables, std::move(initial), mailbox_);
   thread_ = std::jthread([this] { run(); });
 }
 

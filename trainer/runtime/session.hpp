@@ -17,7 +17,8 @@ class Session {
   ~Session();
 
   /// At most once. After `leave` it does nothing.
-  void start(const Setup& setup, Belongings belongings);
+  void start(const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
+             InitialState initial);
 
   void send(roles::trainer::Input input);
   /// Sends `trained` once the program's `state` after the round of `base_version` is saved.

@@ -13,17 +13,21 @@ using channels::Outcome;
 using channels::Reduction;
 using tensor::Buffer;
 
-Ring::Ring(Workshop& shop, EmbeddingShard& embedding_shard, FormRing form,
-           std::unique_ptr<channels::Collective> collective)
-    : shop_(shop),
+Ring::Ring(channels::Loop& loop, const Formats& formats, uplink::ModelMemory& memory,
+           uplink::Compressor& compressor, EmbeddingShard& embedding_shard, FormRing form,
+           std::unique_ptr<channels::Collective> collective, Feed feed)
+    : loop_(loop),
+      formats_(formats),
+      memory_(memory),
+      compressor_(compressor),
+      feed_(std::move(feed)),
       form_(std::move(form)),
       collective_(std::move(collective)),
       schema_(embedding_shard.schema()),
-      rows_(shop.loop, embedding_shard, *collective_, form_, [this](const auto& failure) { fail(failure); }) {
-}
+      rows_(loop, embedding_shard, *collective_, form_, [this](const auto& failure) { fail(failure); }) {}
 
 void Ring::fail(const Outcome::Failure& failure) {
-  shop_.feed(RingBroke{form_.view.number, {failure.peer}, failure.cause});
+  feed_(RingBroke{form_.view.number, {failure.peer}, failure.cause});
 }
 
 void Ring::after(const channels::Handle& handle, Next next) {
@@ -34,9 +38,8 @@ void Ring::after(const channels::Handle& handle, Next next) {
 
 void Ring::perform(const ExchangeState& call) {
   if (form_.view.members.size() == 1) {  // There is nobody to spell it out for.
-    return after(collective_->exchange({}), [this, call](const Outcome&) {
-      shop_.feed(StatesExchanged{form_.view.number, {call.state}});
-    });
+    return after(collective_->exchange({}),
+                 [this, call](const Outcome&) { feed_(StatesExchanged{form_.view.number, {call.state}}); });
   }
   after(collective_->exchange(roles::encode(call.state)), [this](const Outcome& outcome) {
     StatesExchanged called{form_.view.number};
@@ -44,9 +47,9 @@ void Ring::perform(const ExchangeState& call) {
       for (const std::string& record : outcome.records)
         called.members.push_back(roles::decode<roles::MemberState>(record));
     } catch (const ProtocolError& error) {
-      return shop_.feed(RingBroke{called.view, {called.members.size()}, error.what()});
+      return feed_(RingBroke{called.view, {called.members.size()}, error.what()});
     }
-    shop_.feed(called);
+    feed_(called);
   });
 }
 
@@ -56,19 +59,19 @@ void Ring::perform(const Broadcast& broadcast) {
     return share_model(source, is(source) ? std::any_cast<tensor::Weights>(payload) : tensor::Weights{});
   if (cargo == Cargo::delta) return share_delta(broadcast);
   if (cargo == Cargo::state && state_bytes > tensor::machine_memory()) {
-    return shop_.feed(
-        RingBroke{form_.view.number, source, "its optimiser's state would not fit in memory here"});
+    return feed_(RingBroke{form_.view.number, source, "its optimiser's state would not fit in memory here"});
   }
   const Buffer buffer = is(source)              ? std::any_cast<Buffer>(payload)
-                        : cargo == Cargo::state ? shop_.host_memory.take(state_bytes)
-                                                : shop_.compressor.make_room();
+                        : cargo == Cargo::state ? memory_.take_on_host(state_bytes)
+                                                : compressor_.make_room();
   after(collective_->broadcast(buffer, source.value),
-        [this, buffer](const Outcome&) { shop_.feed(Transferred{form_.view.number, buffer}); });
+        [this, buffer](const Outcome&) { feed_(Transferred{form_.view.number, buffer}); });
 }
 
 void Ring::share_delta(const Broadcast& broadcast) {
   const auto* own = std::any_cast<uplink::Delta>(&broadcast.payload);
-  const Buffer mean = own != nullptr ? own->mean : shop_.device->memory().take(shop_.layout.live.bytes());
+  const Buffer mean =
+      own != nullptr ? own->mean : memory_.device().memory().take(memory_.layout().live.bytes());
   const auto share_mean = [this, mean, broadcast](const RowTraffic::Shared& rows) {
     row_gradient_ = rows;
     after(collective_->broadcast(mean, broadcast.source.value),
@@ -80,14 +83,14 @@ void Ring::share_delta(const Broadcast& broadcast) {
 
 // The members first compare their frozen tensors, which go round only if somebody has others.
 void Ring::share_model(roles::Rank source, const tensor::Weights& own) {
-  const tensor::Frozen held = is(source) ? own.frozen : shop_.frozen;
+  const tensor::Frozen held = is(source) ? own.frozen : memory_.frozen();
   if (held.data.empty()) return share_parts(source, own, held, false);
   after(collective_->exchange(std::to_string(held.hash)), [this, source, own, held](const Outcome& outcome) {
     const std::string& wanted = outcome.records[source.value];
     const bool all_have_it =
         std::ranges::all_of(outcome.records, [&](const auto& each) { return each == wanted; });
     if (all_have_it || is(source)) return share_parts(source, own, held, !all_have_it);
-    tensor::Frozen arriving{shop_.host_memory.take(held.data.size())};
+    tensor::Frozen arriving{memory_.take_on_host(held.data.size())};
     std::from_chars(wanted.data(), wanted.data() + wanted.size(), arriving.hash);
     share_parts(source, own, arriving, true);
   });
@@ -96,11 +99,11 @@ void Ring::share_model(roles::Rank source, const tensor::Weights& own) {
 void Ring::share_parts(roles::Rank source, const tensor::Weights& own, const tensor::Frozen& frozen,
                        bool with_frozen) {
   const tensor::Weights model{
-      is(source) ? own.live : shop_.device->memory().take(shop_.formats.weights.live.bytes()), frozen};
+      is(source) ? own.live : memory_.device().memory().take(formats_.weights.live.bytes()), frozen};
   if (with_frozen) collective_->broadcast(frozen.data, source.value);
   after(collective_->broadcast(model.live, source.value), [this, model](const Outcome&) {
-    shop_.frozen = model.frozen;
-    shop_.feed(Transferred{form_.view.number, model});
+    memory_.set_frozen(model.frozen);
+    feed_(Transferred{form_.view.number, model});
   });
 }
 
@@ -116,7 +119,7 @@ void Ring::perform(const Allreduce& allreduce) {
                               });
   }
   const roles::Buckets& buckets = allreduce.buckets;
-  if (schema_.on_ring() && !buckets.empty() && buckets.back() + 1 == shop_.formats.gradient_buckets.size())
+  if (schema_.on_ring() && !buckets.empty() && buckets.back() + 1 == formats_.gradient_buckets.size())
     return rows_.send_gradient(input.rows, allreduce.weight,
                                [this, allreduce, input] { reduce(allreduce, input); });
   reduce(allreduce, input);
@@ -126,19 +129,19 @@ void Ring::perform(const LookUp& lookup) {
   const auto* request = std::any_cast<RowTraffic::Shared>(&lookup.keys);
   rows_.look_up(request != nullptr ? *request : nullptr, lookup.base_version,
                 [this](const RowTraffic::Shared& rows) {
-                  shop_.feed(Transferred{form_.view.number, rows ? roles::Payload(rows) : roles::Payload()});
+                  feed_(Transferred{form_.view.number, rows ? roles::Payload(rows) : roles::Payload()});
                 });
 }
 
 void Ring::perform(const ShareRows& share) {
-  rows_.share(share, [this] { shop_.feed(Transferred{form_.view.number}); });
+  rows_.share(share, [this] { feed_(Transferred{form_.view.number}); });
 }
 
 void Ring::perform(const GatherRows& gather) {
   rows_.gather(gather, [this, delta = gather.delta](const RowTraffic::Shared& rows) {
     Transferred gathered{form_.view.number, delta};
     if (auto* own = std::any_cast<uplink::Delta>(&gathered.payload)) own->rows = rows;
-    shop_.feed(gathered);
+    feed_(gathered);
   });
 }
 
@@ -147,14 +150,14 @@ void Ring::reduce(const Allreduce& allreduce, const Filled& input) {
   if (form_.view.members.size() == 1 && weight == 1 && buffer_weight == 1)
     return hand_over(cargo, input.data, residual);  // Saves a copy.
 
-  const Formats& formats = shop_.formats;
+  const Formats& formats = formats_;
   std::vector<tensor::Section> buckets =
       cargo == Cargo::delta ? formats.delta_buckets : std::vector<tensor::Section>{};
   for (const std::uint64_t number : numbers) buckets.push_back(formats.gradient_buckets.at(number));
-  const Buffer output =
-      sum.has_value()
-          ? std::any_cast<Buffer>(sum)
-          : shop_.device->memory().take((cargo == Cargo::delta ? formats.delta : formats.gradient).bytes());
+  const Buffer output = sum.has_value()
+                            ? std::any_cast<Buffer>(sum)
+                            : memory_.device().memory().take(
+                                  (cargo == Cargo::delta ? formats.delta : formats.gradient).bytes());
   std::optional<channels::Handle> last;  // It fails if any of them does.
   for (const auto& [dtype, kind, offset, bytes] : buckets) {
     const double own_weight = kind == Kind::parameter ? weight : buffer_weight;
@@ -178,11 +181,11 @@ void Ring::reduce(const Allreduce& allreduce, const Filled& input) {
 // Sums are made in fp32, and a change then goes on in the model's own types.
 void Ring::hand_over(Cargo cargo, const Buffer& sum, const roles::Payload& residual) {
   if (cargo == Cargo::gradient)
-    return shop_.loop.post(alive_.wrap([this, sum] { shop_.feed(Transferred{form_.view.number, sum}); }));
-  const Formats& formats = shop_.formats;
+    return loop_.post(alive_.wrap([this, sum] { feed_(Transferred{form_.view.number, sum}); }));
+  const Formats& formats = formats_;
   if (sum.size() == formats.weights.live.bytes()) return prepare(sum, residual);
-  const Buffer result = shop_.device->memory().take(formats.weights.live.bytes());
-  const auto narrow = [&formats, engine = shop_.engine, sum, result] {
+  const Buffer result = memory_.device().memory().take(formats.weights.live.bytes());
+  const auto narrow = [&formats, engine = memory_.engine(), sum, result] {
     auto from = formats.delta.sections().begin();
     for (const auto& [dtype, kind, offset, bytes] : formats.weights.live.sections()) {
       engine->pack(result.slice(offset, bytes), dtype,
@@ -191,15 +194,14 @@ void Ring::hand_over(Cargo cargo, const Buffer& sum, const roles::Payload& resid
     }
     engine->settle();
   };
-  shop_.loop.offload(narrow, alive_.wrap([this, result, residual] { prepare(result, residual); }));
+  loop_.offload(narrow, alive_.wrap([this, result, residual] { prepare(result, residual); }));
 }
 
 void Ring::prepare(const Buffer& mean, const roles::Payload& residual) {
-  shop_.compressor.prepare(
-      mean, residual, alive_.wrap([this](roles::Payload delta, const roles::Payload& next) {
-        std::any_cast<uplink::Delta&>(delta).rows = std::exchange(row_gradient_, nullptr);
-        shop_.feed(Transferred{form_.view.number, delta, next});
-      }));
+  compressor_.prepare(mean, residual, alive_.wrap([this](roles::Payload delta, const roles::Payload& next) {
+    std::any_cast<uplink::Delta&>(delta).rows = std::exchange(row_gradient_, nullptr);
+    feed_(Transferred{form_.view.number, delta, next});
+  }));
 }
 
 }  // namespace fedring::trainer

@@ -5,15 +5,17 @@
 #include <functional>
 
 #include "trainer/embedding/row_traffic.hpp"
-#include "trainer/runtime/workshop.hpp"
+#include "trainer/model/formats.hpp"
 #include "trainer/sync/gradients.hpp"
 
 namespace fedring::trainer {
 
 class Ring {
  public:
-  Ring(Workshop& shop, EmbeddingShard& embedding_shard, roles::trainer::FormRing form,
-       std::unique_ptr<channels::Collective> collective);
+  /// What is passed by reference must outlive this object.
+  Ring(channels::Loop& loop, const Formats& formats, uplink::ModelMemory& memory,
+       uplink::Compressor& compressor, EmbeddingShard& embedding_shard, roles::trainer::FormRing form,
+       std::unique_ptr<channels::Collective> collective, roles::trainer::Feed feed);
   Ring(Ring&&) = delete;
 
   void set_nccl_id(const std::string& id) { collective_->set_nccl_id(id); }
@@ -39,7 +41,11 @@ class Ring {
   void prepare(const tensor::Buffer& mean, const roles::Payload& residual);
   [[nodiscard]] bool is(roles::Rank rank) const { return rank == form_.rank; }
 
-  Workshop& shop_;
+  channels::Loop& loop_;
+  const Formats& formats_;
+  uplink::ModelMemory& memory_;
+  uplink::Compressor& compressor_;
+  roles::trainer::Feed feed_;
   roles::trainer::FormRing form_;
   std::unique_ptr<channels::Collective> collective_;
   const table::Schema& schema_;

@@ -38,7 +38,8 @@ AggregatorProcess::AggregatorProcess(Environment& env, const RestartState& resta
   env.check(&Checker::aggregator_starts, env.checkpoint);
   for (auto& [id, disk] : env.disks)
     disk.note_resume(env.checkpoint ? env.checkpoint->finished : roles::Round{});
-  client_.emplace(env.broker, process_, std::nullopt, Notify{{}, machine_.will()},
+  client_.emplace(env.broker, process_, roles::subscriptions_of_coordinator(env.job),
+                  Publication{env.topics.aggregator_heartbeat(), machine_.will()},
                   Broker::Client::Handlers{
                       [this](bool up) { feed(up ? Input(roles::BrokerUp{}) : Input(roles::BrokerDown{})); },
                       [this](const Publication& publication) { hear(publication); }});
@@ -53,9 +54,9 @@ void AggregatorProcess::tick() {
 }
 
 void AggregatorProcess::hear(const Publication& publication) {
-  if (const auto* heartbeat = std::get_if<roles::TrainerHeartbeat>(&publication))
+  if (const auto* heartbeat = std::get_if<roles::TrainerHeartbeat>(&publication.message))
     return feed(TrainerHeard{*heartbeat});
-  feed(AggregatorHeard{std::get<roles::AggregatorHeartbeat>(std::get<Notify>(publication).notice)});
+  feed(AggregatorHeard{std::get<roles::AggregatorHeartbeat>(std::get<roles::Notice>(publication.message))});
 }
 
 void AggregatorProcess::feed(const Input& input) {

@@ -30,7 +30,9 @@ class AggregatorProcess {
   void hear(const Publication& publication);
   void log(const roles::events::Event& event);
 
-  void perform(const roles::aggregator::Notify& notify) { client_.value().publish(notify); }
+  void perform(const roles::aggregator::Notify& notify) {
+    client_.value().publish({roles::topic_of_notice(env_.topics, {}, notify.trainer), notify.notice});
+  }
   void perform(const roles::aggregator::Save& save);
   void perform(const roles::aggregator::Record& record) { log(record.event); }
   void perform(const roles::Log& line) { env_.world.note(process_->name, "{}", line.text); }
@@ -50,7 +52,5 @@ class AggregatorProcess {
   std::optional<roles::Exit> exit_;
   bool lost_members_ = false;
 };
-
-/// Every simulated model has these.
 
 }  // namespace fedring::simulation

@@ -19,7 +19,7 @@ MiddleProcess::MiddleProcess(Environment& env, const job::Tier& tier, Callback a
              true) {
   env.world.note(process_->name, "starts");
   client_.emplace(
-      env.broker, process_, tier.id(), machine_.will(),
+      env.broker, process_, roles::subscriptions_of_middle(tier), Publication{topic_, machine_.will()},
       Broker::Client::Handlers{
           [this](bool up) { from_below(up ? below::Input(roles::BrokerUp{}) : roles::BrokerDown{}); },
           [this](const Publication& publication) { hear(publication); }});
@@ -34,12 +34,11 @@ void MiddleProcess::tick() {
 }
 
 void MiddleProcess::hear(const Publication& publication) {
-  if (const auto* heartbeat = std::get_if<roles::TrainerHeartbeat>(&publication))
+  if (const auto* heartbeat = std::get_if<roles::TrainerHeartbeat>(&publication.message))
     return from_below(below::TrainerHeard{*heartbeat});
-  const roles::Notice& notice = std::get<below::Notify>(publication).notice;
-  const auto* heartbeat = std::get_if<roles::AggregatorHeartbeat>(&notice);
-  heartbeat != nullptr && heartbeat->realm == tier_.realm() ? from_below(below::AggregatorHeard{*heartbeat})
-                                                            : from_above(above::Noticed{notice});
+  const auto& notice = std::get<roles::Notice>(publication.message);
+  if (roles::is_from_above(env_.topics, tier_, publication.topic)) return from_above(above::Noticed{notice});
+  from_below(below::AggregatorHeard{std::get<roles::AggregatorHeartbeat>(notice)});
 }
 
 void MiddleProcess::die() {

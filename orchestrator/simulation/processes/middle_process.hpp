@@ -31,7 +31,9 @@ class MiddleProcess {
   }
   void perform_all(const roles::middle::Actions& actions);
 
-  void perform(const roles::trainer::Announce& announce) { client_.value().publish(announce.heartbeat); }
+  void perform(const roles::trainer::Announce& announce) {
+    client_.value().publish({topic_, announce.heartbeat});
+  }
   void perform(const roles::trainer::Dial& dial) { uplink_.dial(dial); }
   void perform(const roles::trainer::Tell& tell);
   void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.hang_up(); }
@@ -41,7 +43,10 @@ class MiddleProcess {
   void perform(const roles::trainer::SaveResidual& save);
   void perform(const roles::aggregator::Action& action);
 
-  void perform_below(const roles::aggregator::Notify& notify) { client_.value().publish(notify); }
+  void perform_below(const roles::aggregator::Notify& notify) {
+    client_.value().publish(
+        {roles::topic_of_notice(env_.topics, tier_.realm(), notify.trainer), notify.notice});
+  }
   static void perform_below(const roles::aggregator::Save& /*save*/) {
     throw Violation("a middle aggregator saves");
   }
@@ -55,6 +60,7 @@ class MiddleProcess {
 
   Environment& env_;
   job::Tier tier_;
+  std::string topic_ = env_.topics.trainer_heartbeat(tier_.id());
   Callback again_;
   ProcessRef process_ = std::make_shared<Process>(Process{tier_.name()});
   roles::Incarnation incarnation_ = env_.new_incarnation();

@@ -11,10 +11,10 @@ ShardWorkerProcess::ShardWorkerProcess(Environment& env, std::size_t index)
       machine_(env.job, index, env.new_incarnation(), env.world.now()) {
   env.world.note(process_->name, "starts");
   const auto hear = [this](const Publication& publication) {
-    if (const auto* notify = std::get_if<roles::aggregator::Notify>(&publication))
-      feed(shard_worker::AggregatorHeard{std::get<roles::AggregatorHeartbeat>(notify->notice)});
+    feed(shard_worker::AggregatorHeard{
+        std::get<roles::AggregatorHeartbeat>(std::get<roles::Notice>(publication.message))});
   };
-  client_.emplace(env.broker, process_, std::nullopt, std::nullopt,
+  client_.emplace(env.broker, process_, roles::subscriptions_of_shard_worker(env.job), std::nullopt,
                   Broker::Client::Handlers{[](bool) {}, hear});
   tick();
 }

@@ -60,10 +60,9 @@ SimulatedRing::SimulatedRing(Environment& env, ProcessRef process, FormRing form
       mate->wake_ring();
     };
   }
-  env.world.after(env.job.failure_timeout + roles::reconnect_time, process_,
-                  [this, alive = std::weak_ptr(alive_)] {
-                    if (alive.lock() && !previous_) fail(neighbour(size() - 1), "it did not connect");
-                  });
+  env.world.after(env.job.failure_timeout + roles::reconnect_time, process_, alive_.wrap([this] {
+    if (!previous_) fail(neighbour(size() - 1), "it did not connect");
+  }));
 }
 
 void SimulatedRing::connect(std::shared_ptr<Caller> previous) {

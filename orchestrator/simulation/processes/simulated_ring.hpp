@@ -5,6 +5,7 @@
 #include <deque>
 #include <variant>
 
+#include "channels/runtime/cancellation_guard.hpp"
 #include "orchestrator/simulation/processes/simulated_rows.hpp"
 
 namespace fedring::simulation {
@@ -22,9 +23,8 @@ class SimulatedRing {
     std::deque<Token> tokens;
     bool closed = false;
   };
-  using Feed = std::function<void(const roles::trainer::Input&)>;
-
-  SimulatedRing(Environment& env, ProcessRef process, roles::trainer::FormRing form, Feed feed);
+  SimulatedRing(Environment& env, ProcessRef process, roles::trainer::FormRing form,
+                roles::trainer::Feed feed);
   SimulatedRing(SimulatedRing&&) = delete;
 
   [[nodiscard]] roles::ViewNumber view() const { return form_.view.number; }
@@ -46,12 +46,12 @@ class SimulatedRing {
   Environment& env_;
   ProcessRef process_;
   roles::trainer::FormRing form_;
-  Feed feed_;
+  roles::trainer::Feed feed_;
   std::optional<Socket> next_;
   std::function<void(const Token&)> deliver_;  // Runs in the next member.
   std::shared_ptr<Caller> previous_;
   std::optional<roles::trainer::RingBroke> broke_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  channels::CancellationGuard alive_;
 
   bool introduced_;  // On NCCL, tensors wait for the id.
   std::optional<Operation> operation_;

@@ -23,9 +23,7 @@ void check_owners(std::span<const RowMove> moves);
 
 class SimulatedRows {
  public:
-  using Feed = std::function<void(const roles::trainer::Input&)>;
-
-  SimulatedRows(Environment& env, ProcessRef process, Feed feed)
+  SimulatedRows(Environment& env, ProcessRef process, roles::trainer::Feed feed)
       : env_(env), process_(std::move(process)), feed_(std::move(feed)) {}
 
   void on(const roles::trainer::DivideRows& division);
@@ -46,7 +44,7 @@ class SimulatedRows {
 
   Environment& env_;
   ProcessRef process_;
-  Feed feed_;
+  roles::trainer::Feed feed_;
   job::Partitions own_;
   job::Partitions held_;
   roles::BaseVersion base_version_;  // Of those.

@@ -55,14 +55,11 @@ void SimulatedShard::hear(LinkId link, const roles::Upstream& message) {
   if (hello != nullptr) {
     links_.at(link).hello = *hello;
     say(link, roles::HelloReply{});
-  } else if (const auto* begin_commit = std::get_if<roles::BeginCommit>(&message)) {
-    expect(link, begin_commit->serial, begin_commit->base_version, true);
-  } else if (const auto* commit = std::get_if<roles::Commit>(&message)) {
-    expect(link, commit->serial, commit->base_version, !commit->summary.shares.empty());
-  } else if (std::holds_alternative<roles::InitialWeights>(message)) {
-    return expect(link, {}, {}, true);
+  } else if (const auto announced = roles::upload_announced_by(message)) {
+    expect(links_.at(link).hello, *announced);
   }
-  if (handlers_.coordinator) handlers_.coordinator(Received{link, message});
+  if (handlers_.coordinator && roles::shard::concerns_coordinator(message))
+    handlers_.coordinator(Received{link, message});
   if (hello != nullptr && links_.contains(link)) perform(dispatcher_.greet(link, *hello));
 }
 
@@ -70,27 +67,23 @@ void SimulatedShard::hear(LinkId link, const roles::ShardReport& report) const {
   handlers_.coordinator(Reported{link, report});
 }
 
-void SimulatedShard::expect(LinkId link, roles::CommitSerial serial, const roles::BaseVersion& base_version,
-                            bool has_tensors) {
-  const roles::Hello& sender = links_.at(link).hello;
-  if (base_version != base_version_ && !std::ranges::binary_search(under_way_, base_version.round)) return;
-  uploads_.try_emplace({sender.id, sender.incarnation, serial}, Upload{base_version});
-  if (!has_tensors) land(link, serial, {});
+void SimulatedShard::expect(const roles::Hello& sender, const roles::AnnouncedUpload& announced) {
+  uploads_.expect(sender, announced);
+  if (const auto upload = uploads_.find({sender.id, sender.incarnation, announced.serial}))
+    upload->tensors.base_version = announced.base_version;
 }
 
 void SimulatedShard::land(LinkId link, roles::CommitSerial serial, const Symbol& tensors) {
   const roles::Hello& sender = links_.at(link).hello;
-  const auto upload = uploads_.find({sender.id, sender.incarnation, serial});
-  if (upload == uploads_.end()) return;
-  if (upload->second.tensors) {
-    return require(upload->second.tensors->bits == tensors.bits, "{} sent two results under one serial",
+  const Uploads::Shared upload = uploads_.find({sender.id, sender.incarnation, serial});
+  if (!upload) return;
+  if (!std::exchange(upload->tensors.is_awaited, false))
+    return require(upload->tensors.symbol.bits == tensors.bits, "{} sent two results under one serial",
                    sender.id.text());
-  }
-  upload->second.tensors = tensors;
-  handlers_.report(roles::UploadReceived{.upload = upload->first,
-                                         .round = upload->second.base_version.round,
-                                         .finite = tensors.finite,
-                                         .has_tensors = tensors.bits != 0});
+  env_.world.note(process_->name, "has the whole upload of {}", sender.id.text());
+  upload->tensors.symbol = tensors;
+  upload->finite = tensors.finite;
+  uploads_.report_if_whole(*upload);
   aggregate_if_due();
 }
 
@@ -101,17 +94,18 @@ void SimulatedShard::obey(const roles::Order& order) {
 }
 
 void SimulatedShard::on(const roles::Load& load) {
-  next_ = {load.candidate};
+  models_.next = {load.candidate};
   waiting_.reset();
   if (load.parent_model.has_value()) return make(symbol_in(load.parent_model).bits, {});
   const std::uint64_t first =
-      load.initial_weights ? uploads_.at(*load.initial_weights).tensors.value().bits : 1;
+      load.initial_weights ? uploads_.find_or_add(*load.initial_weights, true)->tensors.symbol.bits : 1;
   make(load.checkpoint ? env_.saved_parts.at(index_) : mix(first, index_), env_.pace() / 15, Symbol{first});
 }
 
 void SimulatedShard::on(const roles::Aggregate& aggregate) {
-  next_ = {aggregate.candidate};
-  waiting_ = aggregate;
+  models_.next = {aggregate.candidate};
+  waiting_.reset();
+  if (!uploads_.take_terms(aggregate).empty()) waiting_ = aggregate;
   aggregate_if_due();
 }
 
@@ -119,15 +113,15 @@ void SimulatedShard::aggregate_if_due() {
   if (!waiting_) return;
   std::vector<WeightedSymbol> terms;
   for (const roles::Aggregate::Term& term : waiting_->terms) {
-    const auto upload = uploads_.find(term.upload);
-    if (upload == uploads_.end() || !upload->second.tensors || !upload->second.tensors.value().finite) return;
-    terms.push_back({upload->second.tensors.value(), term.weight, upload->second.base_version});
-    upload->second.spent = true;
+    const Uploads::Shared upload = uploads_.find(term.upload);
+    if (!upload || !upload->tensors.is_whole() || !upload->finite) return;
+    terms.push_back({upload->tensors.symbol, term.weight, upload->tensors.base_version});
   }
   const roles::Aggregate aggregate = std::exchange(waiting_, std::nullopt).value();
   env_.check(&Checker::shard_aggregates, is_middle_ ? roles::CandidateVersion{} : aggregate.candidate,
-             base_version_, terms);
-  Symbol sum{is_middle_ ? 0 : mix(open_.bits.value(), aggregate.count), base_version_.model_hash};
+             uploads_.base_version(), terms);
+  Symbol sum{is_middle_ ? 0 : mix(models_.open.bits.value(), aggregate.count),
+             uploads_.base_version().model_hash};
   for (const WeightedSymbol& term : terms) {
     sum.bits = mix(mix(sum.bits, term.delta.bits), std::bit_cast<std::uint64_t>(term.weight));
     sum.samples.insert(term.delta.samples.begin(), term.delta.samples.end());
@@ -137,52 +131,41 @@ void SimulatedShard::aggregate_if_due() {
 
 void SimulatedShard::make(std::uint64_t bits, Duration longest, const roles::Payload& tensors) {
   env_.world.after(
-      env_.world.between({}, longest), process_, [this, bits, tensors, candidate = next_.candidate] {
-        if (closed_ || next_.candidate != candidate) return;
-        next_.bits = bits;
-        for (const auto& [link, connection] : links_) {
-          if (connection.candidate == candidate) send(link, next_);
-        }
+      env_.world.between({}, longest), process_, [this, bits, tensors, candidate = models_.next.candidate] {
+        if (closed_ || models_.next.candidate != candidate) return;
+        models_.next.bits = bits;
+        for (const LinkId link : dispatcher_.receivers_of(candidate)) send(link, models_.next);
         handlers_.report(roles::ModelReady{.candidate = candidate, .digests = {bits}, .tensors = tensors});
       });
 }
 
-void SimulatedShard::on(const roles::BeginRound& turn) {
-  under_way_ = turn.under_way;
-  std::erase_if(uploads_, [&](const auto& entry) {
-    return entry.second.spent || !std::ranges::binary_search(under_way_, entry.second.base_version.round);
-  });
+void SimulatedShard::on(const roles::BeginRound& order) {
   waiting_.reset();
-  if (const Model made = std::exchange(next_, {}); made.candidate == turn.candidate) open_ = made;
-  open_.candidate = turn.candidate;
-  base_version_ = turn.base_version;
+  uploads_.begin_round(order);
+  models_.begin_round(order);
 }
 
 void SimulatedShard::on(const roles::Write& write) {
   World& world = env_.world;
   world.after(world.between({}, env_.pace() / (env_.job.steps ? 1 : 15)), process_,
-              [this, write, bits = open_.bits.value()] {
+              [this, write, bits = models_.open.bits.value()] {
                 env_.drafts[{coordinator_, write.finished}][index_] = bits;
                 if (!closed_) handlers_.report(roles::Written{});
               });
 }
 
-void SimulatedShard::perform(const Dispatcher::Actions& actions) {
+void SimulatedShard::perform(const roles::shard::Dispatcher::Actions& actions) {
   for (const auto& action : actions) {
-    const auto* tell = std::get_if<Tell>(&action);
-    if (tell == nullptr) {
+    const auto* order = std::get_if<roles::shard::SendModel>(&action);
+    if (order == nullptr) {
       hang_up(std::get<HangUp>(action).link);
       continue;
     }
-    const auto& part = std::get<roles::ModelPart>(tell->message);
-    say(tell->link, tell->message);
-    Connection& connection = links_.at(tell->link);
-    if (part.state == roles::ModelPart::State::held ||
-        std::exchange(connection.candidate, part.candidate) == part.candidate)
-      continue;
-    if (index_ == 0) env_.check(&Checker::model_goes_out, connection.hello.id, part.base_version.round);
-    if (const Model& model = part.candidate == next_.candidate ? next_ : open_; model.bits)
-      send(tell->link, model);
+    say(order->link, order->part);
+    if (!order->with_slices) continue;
+    if (index_ == 0)
+      env_.check(&Checker::model_goes_out, links_.at(order->link).hello.id, order->part.base_version.round);
+    if (const Model& model = models_.of(order->part.candidate); model.bits) send(order->link, model);
   }
 }
 

@@ -1,9 +1,11 @@
-// One shard: the real dispatcher, with symbols for tensors. A part of a model or of a commit travels and is
-// folded in one piece.
+// One shard, with symbols for tensors. The classes of roles/shard make every decision. A part of a model or
+// of a commit travels and is aggregated in one piece.
 #pragma once
 
 #include "orchestrator/simulation/world/environment.hpp"
 #include "roles/shard/dispatcher.hpp"
+#include "roles/shard/model_versions.hpp"
+#include "roles/shard/uploads.hpp"
 
 namespace fedring::simulation {
 
@@ -51,18 +53,20 @@ class SimulatedShard {
     Socket socket;
     std::function<void(const Downward&)> hear;
     roles::Hello hello;
-    roles::CandidateVersion candidate;
   };
   struct Model {
     roles::CandidateVersion candidate;
     std::optional<std::uint64_t> bits;
   };
 
-  struct Upload {
-    roles::BaseVersion base_version;
-    std::optional<Symbol> tensors;
-    bool spent = false;
+  struct Tensors {
+    bool is_awaited = false;
+    Symbol symbol;
+    roles::BaseVersion base_version;  // That it was announced for.
+
+    [[nodiscard]] bool is_whole() const { return !is_awaited; }
   };
+  using Uploads = roles::shard::Uploads<Tensors>;
 
   void on(const roles::Prepare& prepare) const {
     handlers_.report(roles::ModelReady{.candidate = prepare.candidate});
@@ -74,11 +78,10 @@ class SimulatedShard {
   void on(const roles::Invite& /*the dispatcher's affair*/) {}
   void on(const roles::Shutdown& /*the process's affair*/) {}
 
-  void expect(LinkId link, roles::CommitSerial serial, const roles::BaseVersion& base_version,
-              bool has_tensors);
+  void expect(const roles::Hello& sender, const roles::AnnouncedUpload& announced);
   void aggregate_if_due();
   void make(std::uint64_t bits, Duration longest, const roles::Payload& tensors = {});
-  void perform(const roles::aggregator::Dispatcher::Actions& actions);
+  void perform(const roles::shard::Dispatcher::Actions& actions);
   void send(LinkId link, const Model& model);
 
   Environment& env_;
@@ -90,15 +93,12 @@ class SimulatedShard {
   std::string address_;
   bool closed_ = false;
 
-  roles::aggregator::Dispatcher dispatcher_{env_.job};
+  roles::shard::Dispatcher dispatcher_{env_.job};
   std::map<LinkId, Connection> links_;
   LinkId last_link_;
 
-  roles::BaseVersion base_version_;
-  Model open_;
-  Model next_;
-  std::vector<roles::Round> under_way_;
-  std::map<roles::UploadId, Upload> uploads_;
+  roles::shard::ModelVersions<Model> models_;
+  Uploads uploads_{env_.job, {[](const roles::UploadId&) { return Tensors{true}; }, handlers_.report}};
   std::optional<roles::Aggregate> waiting_;
 };
 

@@ -3,6 +3,8 @@
 #include <numeric>
 #include <utility>
 
+#include "roles/trainer/machine.hpp"
+
 namespace fedring::simulation {
 
 using namespace roles::trainer;
@@ -15,8 +17,7 @@ SimulatedUser::SimulatedUser(Environment& env, ProcessRef process, roles::Traine
       process_(std::move(process)),
       id_(std::move(id)),
       feed_(std::move(feed)),
-      syncs_gradients_(env.job.role_in(id_.realm)->ring == job::Sync::gradients ||
-                       (env.has_table && !env.job.steps)),
+      syncs_gradients_(sync_of(env.job, id_, env.tensors) == job::Sync::gradients),
       data_(std::accumulate(id_.realm.begin(), id_.realm.end(), mix(env.job.seed, id_.index), mix)) {}
 
 OptimizerState SimulatedUser::state() const {
@@ -24,9 +25,7 @@ OptimizerState SimulatedUser::state() const {
 }
 
 void SimulatedUser::on(const Train& train) {
-  next_ = train;
-  if (train.saved.has_value()) saved_ = train.saved;
-  wanted_ = train.ticket;
+  rounds_.put(train);
   if (!work_) env_.world.after({}, process_, [this] { begin_next(); });
 }
 
@@ -47,14 +46,14 @@ void SimulatedUser::on(const GiveRows& /*give*/) {
 }
 
 void SimulatedUser::look_up(Callback next) {
-  if (!env_.has_table || wanted_ != work_.value().ticket) return next();
+  if (!env_.has_table || !is_wanted()) return next();
   after_lookup_ = std::move(next);
-  env_.world.after({}, process_, [this, ticket = wanted_] { feed_(RowsWanted{ticket, Symbol{}}); });
+  env_.world.after({}, process_,
+                   [this, ticket = work_.value().ticket] { feed_(RowsWanted{ticket, Symbol{}}); });
 }
 
 void SimulatedUser::on(const Abandon& /*abandon*/) {
-  next_.reset();
-  wanted_ = {};
+  rounds_.abandon();
   if (after_lookup_) on(GiveRows{});
   if (std::exchange(awaits_gradient_, false)) next_batch();
 }
@@ -64,11 +63,11 @@ void SimulatedUser::offer_early(roles::Round round, const Symbol& model) {
 }
 
 void SimulatedUser::begin_next() {
-  if (work_ || !next_) return;
-  const Train& work = work_.emplace(std::exchange(next_, std::nullopt).value());
+  if (work_ || !rounds_.waiting()) return;
+  const Train& work = work_.emplace(rounds_.take());
   weights_ = {symbol_in(work.model).bits, symbol_in(work.model).bits};
   steps_ = 0;
-  if (saved_.has_value()) optimizer_ = symbol_in(std::exchange(saved_, {})).bits;
+  if (work.saved.has_value()) optimizer_ = symbol_in(work.saved).bits;
   if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
   report_ = {};
   const std::optional<Symbol> early = std::exchange(early_weights_, std::nullopt);
@@ -86,7 +85,7 @@ void SimulatedUser::next_batch() {
 }
 
 void SimulatedUser::begin_batch() {
-  if (batches_left_ == 0 || wanted_ != work_.value().ticket)
+  if (batches_left_ == 0 || !is_wanted())
     return env_.world.after(Duration(10), process_, [this] { commit(); });
   --batches_left_;
   const Duration time = env_.world.between({}, env_.pace() / 2 / most_batches) + std::exchange(delay_, {});
@@ -121,7 +120,7 @@ GradientReady SimulatedUser::gradient(roles::Buckets filled) const {
 
 void SimulatedUser::finish_batch() {
   feed_(Advanced{});
-  if (wanted_ != work_.value().ticket) return next_batch();
+  if (!is_wanted()) return next_batch();
   GradientReady whole = gradient({0, 1, 2});
   whole.finite = !std::exchange(poisoned_, false);
   report_.training.samples += whole.samples;
@@ -160,9 +159,7 @@ void SimulatedUser::step(const Symbol& gradient) {
 
 void SimulatedUser::commit() {
   const Train work = std::exchange(work_, std::nullopt).value();
-  const std::optional<job::Steps>& steps = env_.job.steps;
-  if (steps && steps->schedule == job::Steps::Schedule::priority && work.alone && !env_.has_table &&
-      wanted_ == work.ticket && work.base_version.round.value < env_.job.rounds)
+  if (may_run_ahead(env_.job, work, env_.has_table) && rounds_.is_wanted(work.ticket))
     ahead_ = work.base_version.round.next();
   const OptimizerState reached{{work.base_version.round, steps_, optimizer_, 1}, Symbol{optimizer_}};
   env_.disks[id_].save(work.base_version, reached);

@@ -3,14 +3,13 @@
 #pragma once
 
 #include "orchestrator/simulation/world/environment.hpp"
+#include "roles/trainer/round_handoff.hpp"
 
 namespace fedring::simulation {
 
 class SimulatedUser {
  public:
-  using Feed = std::function<void(const roles::trainer::Input&)>;
-
-  SimulatedUser(Environment& env, ProcessRef process, roles::TrainerId id, Feed feed);
+  SimulatedUser(Environment& env, ProcessRef process, roles::TrainerId id, roles::trainer::Feed feed);
   SimulatedUser(SimulatedUser&&) = delete;
 
   [[nodiscard]] roles::trainer::OptimizerState state() const;
@@ -28,6 +27,7 @@ class SimulatedUser {
   void poison() { poisoned_ = true; }
 
  private:
+  [[nodiscard]] bool is_wanted() const { return rounds_.is_wanted(work_.value().ticket); }
   void begin_next();
   void look_up(Callback next);
   void next_batch();
@@ -42,14 +42,12 @@ class SimulatedUser {
   Environment& env_;
   ProcessRef process_;
   roles::TrainerId id_;
-  Feed feed_;
+  roles::trainer::Feed feed_;
   bool syncs_gradients_;
   std::uint64_t data_;  // Stands for its data, and sets how much there is.
 
-  std::optional<roles::trainer::Train> next_;
+  roles::trainer::RoundHandoff rounds_;
   std::optional<roles::trainer::Train> work_;
-  roles::Payload saved_;
-  roles::trainer::Ticket wanted_;
   std::uint64_t batches_left_ = 0;
   bool awaits_gradient_ = false;
   Callback after_lookup_;

@@ -24,10 +24,11 @@ TrainerProcess::TrainerProcess(Environment& env, const roles::TrainerId& id)
   env.world.note(process_->name, "starts");
   env.trainers[self_.address] = this;
   const auto hear = [this](const Publication& publication) {
-    feed(Noticed{std::get<roles::aggregator::Notify>(publication).notice});
+    feed(Noticed{std::get<roles::Notice>(publication.message)});
   };
   client_.emplace(
-      env.broker, process_, id, machine_.will(),
+      env.broker, process_, roles::subscriptions_of_trainer(env.job, id),
+      Publication{topic_, machine_.will()},
       Broker::Client::Handlers{
           [this](bool up) { feed(up ? Input(roles::BrokerUp{}) : Input(roles::BrokerDown{})); }, hear});
   tick();

@@ -36,7 +36,9 @@ class TrainerProcess {
   void tick();
   void pair_up();
 
-  void perform(const roles::trainer::Announce& announce) { client_.value().publish(announce.heartbeat); }
+  void perform(const roles::trainer::Announce& announce) {
+    client_.value().publish({topic_, announce.heartbeat});
+  }
   void perform(const roles::trainer::FormRing& form);
   void perform(const roles::trainer::SetNcclId& set_nccl_id) { ring_.value().set_nccl_id(set_nccl_id.id); }
   void perform(const roles::trainer::LeaveRing& leave);
@@ -65,6 +67,7 @@ class TrainerProcess {
   Environment& env_;
   ProcessRef process_;
   roles::Member self_;
+  std::string topic_ = env_.topics.trainer_heartbeat(self_.id);
   SimulatedUser user_;
   SimulatedRows rows_{env_, process_, [this](const roles::trainer::Input& input) { feed(input); }};
   roles::trainer::Machine machine_;

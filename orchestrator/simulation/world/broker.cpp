@@ -1,14 +1,27 @@
 #include "orchestrator/simulation/world/broker.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace fedring::simulation {
+namespace {
 
-Broker::Client::Client(Broker& broker, ProcessRef process, std::optional<roles::TrainerId> id,
+/// In the filter, a "+" stands for one level of the topic.
+bool matches(std::string_view filter, std::string_view topic) {
+  for (const char letter : filter) {
+    if (letter != '+' && !topic.starts_with(letter)) return false;
+    topic.remove_prefix(letter == '+' ? std::min(topic.find('/'), topic.size()) : 1);
+  }
+  return topic.empty();
+}
+
+}  // namespace
+
+Broker::Client::Client(Broker& broker, ProcessRef process, roles::Subscriptions subscriptions,
                        std::optional<Publication> will, Handlers handlers)
     : broker_(broker),
       process_(std::move(process)),
-      id_(std::move(id)),
+      subscriptions_(std::move(subscriptions)),
       will_(std::move(will)),
       handlers_(std::move(handlers)) {
   dial();
@@ -27,19 +40,20 @@ void Broker::Client::dial() {
   Broker& broker = broker_;
   const std::uint64_t number = session_ = ++broker.last_session_;
   far.on_close([&broker, number] { broker.end_session(number); });
-  broker.sessions_.emplace(number, Session{std::move(far), this, id_});
-  socket.send([&broker, number, will = will_] {
+  broker.sessions_.emplace(number, Session{std::move(far), this});
+  socket.send([&broker, number, subscriptions = subscriptions_, will = will_] {
     Session& session = broker.sessions_.at(number);
+    session.subscriptions = subscriptions;
     session.will = will;
-    broker.subscribers_.emplace(session.id, number);
+    broker.subscribers_.clear();
     session.socket.send([client = session.client] { client->handlers_.connection(client->up_ = true); });
   });
 }
 
 void Broker::Client::publish(Publication publication) const {
-  if (up_)
-    socket_.value().send(
-        [&broker = broker_, publication = std::move(publication)] { broker.route(publication); });
+  if (!up_) return;
+  socket_.value().send([&broker = broker_, shared = std::make_shared<const Publication>(
+                                               std::move(publication))] { broker.route(shared); });
 }
 
 void Broker::Client::withdraw_will() const {
@@ -50,44 +64,46 @@ void Broker::Client::withdraw_will() const {
 
 void Broker::stop(bool orderly) {
   for (const auto& [number, session] : sessions_) {
-    if (orderly && session.will) route(*session.will);
+    if (orderly && session.will) route(std::make_shared<const Publication>(*session.will));
   }
   process_->alive = false;
   sessions_.clear();
   subscribers_.clear();
 }
 
-void Broker::take_habit(Habit habit, Duration time, Duration longest_delay) {
-  habits_[habit] = world_.now() + time;
+void Broker::mistreat(Mistreatment how, Duration time, Duration longest_delay) {
+  mistreats_until_[how] = world_.now() + time;
   longest_delay_ = longest_delay;
 }
 
 void Broker::end_session(std::uint64_t number) {
   const auto session = sessions_.extract(number);
-  std::erase_if(subscribers_, [number](const auto& entry) { return entry.second == number; });
-  if (session.mapped().will) route(*session.mapped().will);
+  subscribers_.clear();
+  if (const auto& will = session.mapped().will) route(std::make_shared<const Publication>(*will));
 }
 
-void Broker::route(const Publication& publication) {
-  const auto* notify = std::get_if<roles::aggregator::Notify>(&publication);
-  std::optional<roles::TrainerId> addressee = notify != nullptr ? notify->trainer : std::nullopt;
-  if (const auto* heartbeat = std::get_if<roles::TrainerHeartbeat>(&publication)) {
-    if (const job::Tier tier = job::Tier::above(job_, heartbeat->id); !tier.is_root()) addressee = tier.id();
+const std::vector<std::uint64_t>& Broker::subscribers_of(const std::string& topic) {
+  const auto [entry, is_new] = subscribers_.try_emplace(topic);
+  if (!is_new) return entry->second;
+  for (const auto& [number, session] : sessions_) {
+    if (std::ranges::any_of(session.subscriptions,
+                            [&](const std::string& filter) { return matches(filter, topic); }))
+      entry->second.push_back(number);
   }
-  const auto [first, last] = notify != nullptr && !addressee
-                                 ? std::pair(subscribers_.begin(), subscribers_.end())
-                                 : subscribers_.equal_range(addressee);
-  const auto shared = std::make_shared<const Publication>(publication);
-  const auto does = [this](Habit habit) { return world_.now() < habits_[habit] && world_.one_in(2); };
-  for (auto each = first; each != last; ++each) {
-    const std::uint64_t number = each->second;
-    if (does(Habit::loses)) continue;
-    const bool delayed = does(Habit::delays);
-    if (!delayed) forward(number, shared);
-    if (delayed || does(Habit::repeats)) {
+  return entry->second;
+}
+
+void Broker::route(const std::shared_ptr<const Publication>& publication) {
+  const auto does = [this](Mistreatment how) {
+    return world_.now() < mistreats_until_[how] && world_.one_in(2);
+  };
+  for (const std::uint64_t number : subscribers_of(publication->topic)) {
+    if (does(Mistreatment::loses)) continue;
+    const bool is_delayed = does(Mistreatment::delays);
+    if (!is_delayed) forward(number, publication);
+    if (is_delayed || does(Mistreatment::repeats))
       world_.after(world_.between({}, longest_delay_), process_,
-                   [this, number, shared] { forward(number, shared); });
-    }
+                   [this, number, publication] { forward(number, publication); });
   }
 }
 

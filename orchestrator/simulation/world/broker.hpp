@@ -1,22 +1,27 @@
-// A broker that keeps nothing across a restart, sends wills, and can be told to mistreat messages.
+// An MQTT broker that routes by topic, sends wills, keeps nothing across a restart, and can be told to
+// mistreat messages.
 #pragma once
 
 #include <map>
 #include <optional>
+#include <unordered_map>
 #include <variant>
 
-#include "job/tier.hpp"
 #include "orchestrator/simulation/world/network.hpp"
-#include "roles/aggregator/io.hpp"
+#include "roles/protocol/messages.hpp"
+#include "roles/protocol/subscriptions.hpp"
 
 namespace fedring::simulation {
 
-using Publication = std::variant<roles::TrainerHeartbeat, roles::aggregator::Notify>;
+struct Publication {
+  std::string topic;
+  std::variant<roles::TrainerHeartbeat, roles::Notice> message;
+};
 
 class Broker {
  public:
-  /// How messages are treated for a time.
-  enum class Habit : std::uint8_t { loses, repeats, delays };
+  /// What the broker does to half of the messages, for a time.
+  enum class Mistreatment : std::uint8_t { loses, repeats, delays };
 
   /// A process's connection, which dials again until it is destroyed.
   class Client {
@@ -26,8 +31,7 @@ class Broker {
       std::function<void(const Publication&)> message;
     };
 
-    /// A trainer hears its inbox and beacons. An aggregator hears presence too, and the root has no id.
-    Client(Broker& broker, ProcessRef process, std::optional<roles::TrainerId> id,
+    Client(Broker& broker, ProcessRef process, roles::Subscriptions subscriptions,
            std::optional<Publication> will, Handlers handlers);
     Client(Client&&) = delete;
 
@@ -39,7 +43,7 @@ class Broker {
 
     Broker& broker_;
     ProcessRef process_;
-    std::optional<roles::TrainerId> id_;
+    roles::Subscriptions subscriptions_;
     std::optional<Publication> will_;
     Handlers handlers_;
     std::optional<Socket> socket_;
@@ -49,34 +53,34 @@ class Broker {
     friend class Broker;
   };
 
-  Broker(const job::Job& job, World& world, Network& network) : job_(job), world_(world), network_(network) {}
+  Broker(World& world, Network& network) : world_(world), network_(network) {}
 
   [[nodiscard]] const ProcessRef& process() const { return process_; }
   void start() { process_ = std::make_shared<Process>(Process{"broker"}); }
   /// On an orderly shutdown Mosquitto sends every will, though the clients are alive.
   void stop(bool orderly);
-  void take_habit(Habit habit, Duration time, Duration longest_delay);
+  void mistreat(Mistreatment how, Duration time, Duration longest_delay);
 
  private:
   struct Session {
     Socket socket;
     Client* client;  // Used only in callbacks that run in the client's own process.
-    std::optional<roles::TrainerId> id;
+    roles::Subscriptions subscriptions;
     std::optional<Publication> will;
   };
 
   void end_session(std::uint64_t number);
-  void route(const Publication& publication);
+  const std::vector<std::uint64_t>& subscribers_of(const std::string& topic);
+  void route(const std::shared_ptr<const Publication>& publication);
   void forward(std::uint64_t number, const std::shared_ptr<const Publication>& publication);
 
-  const job::Job& job_;
   World& world_;
   Network& network_;
   ProcessRef process_ = std::make_shared<Process>(Process{"broker", false});
   std::map<std::uint64_t, Session> sessions_;
-  std::multimap<std::optional<roles::TrainerId>, std::uint64_t> subscribers_;
+  std::unordered_map<std::string, std::vector<std::uint64_t>> subscribers_;  // A cache, by topic.
   std::uint64_t last_session_ = 0;
-  std::map<Habit, Time> habits_;  // Until when.
+  std::map<Mistreatment, Time> mistreats_until_;
   Duration longest_delay_{};
 };
 

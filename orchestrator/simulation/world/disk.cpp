@@ -20,14 +20,13 @@ void keep(auto& files, const SavedRounds& needed) {
 }  // namespace
 
 Restored SimulatedDisk::read(const Restore& restore) const {
-  const std::optional<roles::Round> round =
-      newest_up_to(rounds_of(states_), restore.base_version.round.previous());
+  const std::optional<roles::Round> round = state_to_restore(rounds_of(states_), restore);
   require(round >= newest_up_to(trained_, restore.base_version.round.previous()),
           "a site has removed the state that it needs for round {}", restore.base_version.round.value);
   OptimizerState state = round ? states_.at(*round) : OptimizerState{{.bytes = 1}, Symbol{}};
   state.stamp.fresh = true;
   Restored restored{restore.base_version, state, state.bytes};
-  if (const auto counted = newest_up_to(rounds_of(residuals_), restore.counted)) {
+  if (const auto counted = residual_to_restore(rounds_of(residuals_), restore)) {
     restored.residual = residuals_.at(*counted).residual;
     restored.residual_version = residuals_.at(*counted).version;
   }
@@ -40,7 +39,7 @@ void SimulatedDisk::retain(const Retain& retain) {
       trained_.upper_bound(base_version_.closing ? base_version_.round.previous() : base_version_.round),
       trained_.end());
   keep(states_, needed_states(rounds_of(states_), retain));
-  keep(residuals_, needed_of(rounds_of(residuals_), retain.counted, retain.checkpoints));
+  keep(residuals_, needed_residuals(rounds_of(residuals_), retain));
 }
 
 void SimulatedDisk::save(const SaveResidual& residual) { residuals_[residual.version.round] = residual; }

@@ -50,9 +50,10 @@ struct Environment {
   const job::Job& job;
   const job::Tensors tensors = simulated_tensors(job);
   const bool has_table = tensors.size() > 1;
+  const roles::Topics topics{job.name};
   World world;
   Network network;
-  Broker broker{job, world, network};
+  Broker broker{world, network};
   Checkers checkers;
 
   // Who listens where.

@@ -180,6 +180,13 @@ void Network::swallow_one() {
   if (world_.one_in(2)) wire.swallow_towards(1 - side);
 }
 
+void Network::swallow_between(const std::string& one, const std::string& other) {
+  for (const auto& wire : wires()) {
+    if (!wire->is_open() || !wire->touches(one) || !wire->touches(other)) continue;
+    for (const std::size_t side : {0, 1}) wire->swallow_towards(side);
+  }
+}
+
 void Network::note_freeze(const ProcessRef& process) {
   world_.after(timeout_, [this, process] {
     if (!process->frozen || !process->alive) return;

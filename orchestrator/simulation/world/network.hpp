@@ -44,6 +44,8 @@ class Network {
   void reset(const std::string& name);
   /// One connection swallows all that is sent in one direction or in both, for good, and its ends stay open.
   void swallow_one();
+  /// The same in both directions, for the open connections between two names.
+  void swallow_between(const std::string& one, const std::string& other);
   /// Its peers hear no heartbeats for as long as it stays frozen.
   void note_freeze(const ProcessRef& process);
 

@@ -1,0 +1,85 @@
+// The rules by which a committer's connections, one to each shard, become the one uplink that its machine
+// sees.
+//
+//   Dialling.     Shard 0 is dialled once all others have replied. So a committer that the coordinator hears
+//   from
+//                 has reached every shard.
+//   Uploading.    There is one upload at a time. A commit that follows its BeginCommit does not send it
+//   again. Downloading.  Only the newest candidate version is downloaded. What has come of it outlasts the
+//   connections. Delivering.   The coordinator's messages reach the machine in order. An Open waits until its
+//   model is here, and
+//                 so does all that comes after it.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <utility>
+
+#include "roles/protocol/messages.hpp"
+
+namespace fedring::roles::trainer {
+
+class UplinkState {
+ public:
+  /// What the driver has to do about a message, before it asks for the next delivery.
+  enum class Effect : std::uint8_t {
+    none,
+    dial_coordinator,
+    begin_download,  ///< Of the version that this ModelPart names, in place of any other.
+    abandon_upload,
+    finish_upload,
+  };
+
+  struct Delivery {
+    enum class Kind : std::uint8_t {
+      message,
+      open_with_model,  ///< The driver hands the download over with it.
+      reconnect,  ///< Only some shards think that the committer holds the model. New connections settle that.
+    };
+    Kind kind = Kind::message;
+    Downstream message;
+    Time opened_at{};  ///< When the last Open came.
+  };
+
+  /// For new connections to so many shards.
+  void dial(std::size_t shards);
+  /// The connections have ended.
+  void disconnect();
+  /// The shards to dial at once.
+  [[nodiscard]] std::vector<std::size_t> first_shards() const;
+  [[nodiscard]] const std::optional<HelloReply>& reply_of(std::size_t shard) const {
+    return shards_.at(shard).reply;
+  }
+
+  /// The serial of the upload on these connections, if there is one.
+  [[nodiscard]] std::optional<CommitSerial> upload() const { return upload_; }
+  /// For a message that is being sent. Returns whether its tensors are to be sent, in place of any other
+  /// upload.
+  bool begin_upload(const AnnouncedUpload& announced) {
+    return std::exchange(upload_, announced.serial) != announced.serial;
+  }
+
+  /// Throws ProtocolError if the message is out of turn.
+  Effect hear(std::size_t shard, const Downstream& message, Time now);
+  /// `is_downloaded` says whether all shards' slices of the version that is being downloaded have come.
+  std::optional<Delivery> next_delivery(const std::function<bool(const ModelPart&)>& is_downloaded);
+
+ private:
+  struct Shard {
+    std::optional<HelloReply> reply;
+    std::optional<ModelPart> part;  // The last that was not provisional.
+  };
+
+  Effect hear_part(Shard& shard, const ModelPart& part);
+  /// Empty if the round's model is not here yet.
+  [[nodiscard]] std::optional<Delivery::Kind> delivery_of(
+      const Open& open, const std::function<bool(const ModelPart&)>& is_downloaded) const;
+
+  std::vector<Shard> shards_;
+  std::optional<CommitSerial> upload_;
+  CandidateVersion download_;
+  std::deque<Downstream> waiting_;
+  Time opened_at_{};
+};
+
+}  // namespace fedring::roles::trainer
