@@ -31,9 +31,9 @@ void Cluster::start_broker() {
   env_.broker.start();
 }
 
-void Cluster::begin_life(const AggregatorProcess::RestartState& restart_state) {
+void Cluster::start_incarnation(const AggregatorProcess::RestartState& restart_state) {
   if (!done() && (aggregators_.empty() || !aggregators_.back().process()->alive))
-    aggregators_.emplace_back(env_, restart_state, [this](const auto& left) { begin_life(left); });
+    aggregators_.emplace_back(env_, restart_state, [this](const auto& left) { start_incarnation(left); });
 }
 
 ShardWorkerProcess* Cluster::shard_worker(std::size_t index) {

@@ -17,21 +17,21 @@ class Cluster {
   Environment& env() { return env_; }
   World& world() { return env_.world; }
 
-  /// The newest life, or null before the first.
+  /// The newest incarnation, or null before the first.
   AggregatorProcess* aggregator() { return aggregators_.empty() ? nullptr : &aggregators_.back(); }
   [[nodiscard]] const std::list<AggregatorProcess>& aggregators() const { return aggregators_; }
-  /// The newest life of a shard other than 0, or null before the first.
+  /// The newest incarnation of a shard worker, or null before the first.
   ShardWorkerProcess* shard_worker(std::size_t index);
   [[nodiscard]] const std::list<ShardWorkerProcess>& shard_workers() const { return shard_workers_; }
   std::list<MiddleProcess>& middles() { return middles_; }
   std::list<TrainerProcess>& trainers() { return trainers_; }
 
-  /// These do nothing if one is running.
+  /// Each of these four does nothing if that process is running.
   void start_broker();
-  void start_aggregator() { begin_life({{env_.new_incarnation().value}}); }
+  void start_aggregator() { start_incarnation({{env_.new_incarnation().value}}); }
   void start_shard_worker(std::size_t index);
   void start_middle(const job::Tier& tier);
-  /// Whether or not another process has that id.
+  /// Starts a trainer even if a running one has the same id.
   void start_trainer(const roles::TrainerId& id) { trainers_.emplace_back(env_, id); }
   /// The ids of all trainers so far that have no living process.
   std::vector<roles::TrainerId> missing_trainers();
@@ -42,7 +42,7 @@ class Cluster {
   }
 
  private:
-  void begin_life(const AggregatorProcess::RestartState& restart_state);
+  void start_incarnation(const AggregatorProcess::RestartState& restart_state);
 
   Environment env_;
   std::list<AggregatorProcess> aggregators_;

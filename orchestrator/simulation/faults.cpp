@@ -83,14 +83,15 @@ void join_late(Cluster& cluster) {
 }
 
 void slow_batch(Cluster& cluster) {
-  pick_trainer(cluster, [&](TrainerProcess& victim) { victim.user().dawdle(a_while(cluster)); });
+  pick_trainer(cluster, [&](TrainerProcess& victim) { victim.user().delay_next_batch(a_while(cluster)); });
 }
 
 // Waiting out the usual half hour would take as long as a thousand other seeds.
 void stuck_loop(Cluster& cluster) {
   const job::Job& job = cluster.env().job;
   if (job.stall_timeout > 10 * longest_fault(job)) return;
-  pick_trainer(cluster, [&](TrainerProcess& victim) { victim.user().dawdle(std::chrono::years(1)); });
+  pick_trainer(cluster,
+               [&](TrainerProcess& victim) { victim.user().delay_next_batch(std::chrono::years(1)); });
 }
 
 void nan_update(Cluster& cluster) {
@@ -107,7 +108,7 @@ void freeze_aggregator(Cluster& cluster) {
   if (cluster.aggregator() != nullptr) freeze(cluster, cluster.aggregator()->process());
 }
 
-/// Calls `harm` on a shard other than 0, if there is one.
+/// Calls `harm` on a shard worker, if there is one.
 template <class Harm>
 void pick_shard_worker(Cluster& cluster, Harm harm) {
   const std::size_t shards = cluster.env().job.aggregator.shards;
@@ -199,7 +200,7 @@ void block_link(Cluster& cluster) {
   });
 }
 
-void sever_ring_link(Cluster& cluster) {
+void cut_ring_link(Cluster& cluster) {
   pick_trainer(cluster, [&](TrainerProcess& victim) {
     cluster.world().note("FAULT", "  {} will never reach {}", victim.id().text(), neighbour_of(victim));
     cluster.env().network.block(victim.id().text(), neighbour_of(victim), std::chrono::years(1));
@@ -241,7 +242,7 @@ constexpr std::array faults{
     Fault{"cut off a trainer", partition_trainer},
     Fault{"cut off the aggregator", partition_aggregator, true},
     Fault{"block a link", block_link},
-    Fault{"sever a ring's link for good", sever_ring_link},
+    Fault{"cut a ring's link for good", cut_ring_link},
     Fault{"reset a trainer's connections", reset_connections, true},
     Fault{"have a connection swallow its data", swallow_data, true},
     Fault{"lose messages", mistreat_messages<Broker::Mistreatment::loses>, true},

@@ -1,4 +1,4 @@
-// What can go wrong, by name.
+// The faults that the simulator injects.
 #pragma once
 
 #include <span>
@@ -10,15 +10,16 @@ namespace fedring::simulation {
 
 struct Fault {
   std::string_view name;
-  /// Chooses a victim, and undoes the harm within `longest_fault`, unless it is a death or a severed link.
+  /// Chooses a victim. The fault ends within `longest_fault`, unless it is a crash or a link that is cut for
+  /// good.
   void (*strike)(Cluster&);
-  /// If it alone strikes and nobody is dropped, the final model has the bits of an undisturbed run.
+  /// If only such faults strike and nobody is dropped, the final model has the bits of an undisturbed run.
   bool keeps_bits = false;
 };
 
 std::span<const Fault> all_faults();
 
-/// Long enough for every timeout to run out, which half of the faults are not.
+/// The longest fault outlasts every timeout. Half of the faults are shorter than `failure_timeout_s`.
 inline Duration longest_fault(const job::Job& job) {
   return 3 * (job.failure_timeout + roles::reconnect_time);
 }

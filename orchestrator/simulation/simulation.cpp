@@ -14,8 +14,8 @@ constexpr std::uint64_t actions_in_a_round = 12;  // For each trainer, roughly.
 class FaultSchedule {
  public:
   // Each seed has only a few kinds of fault. Drawing from all of them each time would rarely repeat one.
-  FaultSchedule(Cluster& cluster, bool calm)
-      : cluster_(cluster), left_(calm ? 0 : cluster.world().below(most_faults + 1)) {
+  FaultSchedule(Cluster& cluster, bool no_faults)
+      : cluster_(cluster), left_(no_faults ? 0 : cluster.world().below(most_faults + 1)) {
     World& world = cluster.world();
     for (std::uint64_t kinds = 1 + world.below(4); kinds > 0; --kinds)
       kinds_.push_back(&all_faults()[world.below(all_faults().size())]);
@@ -26,8 +26,8 @@ class FaultSchedule {
 
   [[nodiscard]] std::uint64_t struck() const { return struck_; }
   [[nodiscard]] bool keeps_bits() const { return keeps_bits_; }
-  /// From when on nothing more will go wrong.
-  [[nodiscard]] Time calm_from() const {
+  /// The time after which no fault is in effect.
+  [[nodiscard]] Time faults_end() const {
     return left_ > 0 ? Time::max() : last_strike_ + longest_fault(cluster_.env().job);
   }
 
@@ -65,7 +65,7 @@ class FaultSchedule {
   bool keeps_bits_ = true;
 };
 
-/// Whether the living can give that aggregator its quorum.
+/// Whether the living trainers can give that aggregator its quorum.
 bool has_quorum(Cluster& cluster, const job::Tier& tier) {
   std::set<roles::RingId> rings;
   for (const auto& [address, trainer] : cluster.env().trainers) {
@@ -77,13 +77,14 @@ bool has_quorum(Cluster& cluster, const job::Tier& tier) {
   return rings.size() + below.size() >= tier.quorum();
 }
 
-/// The dead stay dead, unless the job has no quorum without them.
+/// Crashed trainers are restarted only if the job has no quorum without them.
 void revive_if_needed(Cluster& cluster) {
   if (has_quorum(cluster, job::Tier(cluster.env().job))) return;
   for (const roles::TrainerId& id : cluster.missing_trainers()) cluster.start_trainer(id);
 }
 
-/// Generous, since only a hang has to be told from slowness: time for every wait that the job can make.
+/// The time for every wait that the job can make. It is generous, because it only has to tell a hang from
+/// slowness.
 Duration time_to_finish(const job::Job& job) {
   const Duration stalls = std::min(job.stall_timeout, 10 * longest_fault(job));
   Duration gathering = job.aggregator.join_wait;
@@ -112,7 +113,7 @@ void run_to_the_end(Cluster& cluster, FaultSchedule& schedule) {
         throw Violation("a middle aggregator failed: " + exit->cause);
     }
     revive_if_needed(cluster);
-    if (world.now() - patience > schedule.calm_from()) {
+    if (world.now() - patience > schedule.faults_end()) {
       throw Violation("the job hangs, waiting for " + listing(aggregator->roster().waiting_for));
     }
   }
@@ -128,11 +129,11 @@ void run_to_the_end(Cluster& cluster, FaultSchedule& schedule) {
 }
 
 std::uint64_t undisturbed_bits(job::Job job, std::uint64_t seed) {
-  job.aggregator.join_wait = std::chrono::minutes(1);  // So that all are there from round 1.
+  job.aggregator.join_wait = std::chrono::minutes(1);  // Every trainer is in round 1.
   for (job::AggregatorRole& role : job.middles) role.join_wait = job.aggregator.join_wait;
   Cluster cluster(job, seed, {});
-  FaultSchedule calm(cluster, true);
-  run_to_the_end(cluster, calm);
+  FaultSchedule no_faults(cluster, true);
+  run_to_the_end(cluster, no_faults);
   return cluster.env().checkpoint.value().digests.model;
 }
 
@@ -155,9 +156,9 @@ bool had_the_same_views(Cluster& cluster, const FaultSchedule& schedule) {
 
 Outcome simulate(job::Job job, std::uint64_t seed, const World::Transcript& transcript) {
   job.rounds = std::min(job.rounds, most_simulated_rounds);
-  job.abandon_timeout =
-      std::chrono::years(1);  // Giving up would hide a hang, and is no fault in a long outage.
-  job.seed = seed;            // It sets how much data each trainer has.
+  // A trainer that gives up would hide a hang, and in a long outage it is right to give up.
+  job.abandon_timeout = std::chrono::years(1);
+  job.seed = seed;  // The seed sets how much data each trainer has.
   Cluster cluster(job, seed, transcript);
   const Time start = cluster.world().now();
   FaultSchedule schedule(cluster, false);

@@ -26,9 +26,9 @@ std::string words(const trainer::Announce& announce) {
 std::string words(const trainer::FormRing& form) {
   return fmt::format("forms view {}", form.view.number.value - form.view.aggregator.value);
 }
-std::string words(const trainer::ExchangeState& call) {
+std::string words(const trainer::ExchangeState& exchange) {
   constexpr std::array statuses{"ready", "training", "waiting with a gradient", "trained", "excused"};
-  const roles::MemberState& member = call.state;
+  const roles::MemberState& member = exchange.state;
   std::string text = fmt::format("sends its state: round {}, {}", member.base_version.round.value,
                                  statuses.at(static_cast<std::size_t>(member.status)));
   if (member.applied.count > 0) text += fmt::format(", after step {}", member.applied.count);
@@ -59,7 +59,7 @@ std::string words(const trainer::Train& train) {
                                     : fmt::format("trains for round {}", train.base_version.round.value);
 }
 std::string words(const trainer::Abandon& /*abandon*/) { return "abandons its round"; }
-std::string words(const roles::InitialWeights& /*seed*/) { return "sends the first model"; }
+std::string words(const roles::InitialWeights& /*message*/) { return "sends the first model"; }
 std::string words(const roles::Commit& commit) {
   return fmt::format("commits {} for round {}", counted(commit.summary.samples(), "sample"),
                      commit.base_version.round.value);

@@ -1,5 +1,5 @@
-// Checkers watch what the machines do, and throw a Violation when a promise is broken. Each holds one
-// promise, from its own record of events, and none can influence the run.
+// Checkers watch what the machines do, and throw a Violation when a promise is broken. Each checker tests one
+// promise against its own record of events, and none can influence the run.
 #pragma once
 
 #include <memory>
@@ -20,13 +20,13 @@ class Checker {
   virtual void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) {}
   virtual void aggregator_does(const roles::aggregator::Action& /*action*/) {}
   virtual void middle_records(const roles::events::Event& /*event*/) {}
-  /// On the model of `base_version`. A middle aggregator makes no edition.
+  /// A shard adds `terms` to the model of `base_version`. In a middle aggregator, `candidate` is none.
   virtual void shard_aggregates(roles::CandidateVersion /*candidate*/,
                                 const roles::BaseVersion& /*base_version*/,
                                 std::span<const WeightedSymbol> /*terms*/) {}
-  /// Shard 0 begins to send its part.
+  /// Shard 0 begins to send its part of a model.
   virtual void model_goes_out(const roles::TrainerId& /*committer*/, roles::Round /*round*/) {}
-  /// `bits` are those of the model in its files.
+  /// `bits` are those of the model in the checkpoint's files.
   virtual void checkpoint_is_safe(const roles::aggregator::Progress& /*progress*/, std::uint64_t /*bits*/) {}
   /// An event has reached the log.
   virtual void logged(const roles::events::Event& /*event*/) {}

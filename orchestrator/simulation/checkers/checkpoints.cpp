@@ -1,5 +1,6 @@
-// Nothing is announced, and nobody trains on, a round whose checkpoint could still be lost. Rounds are logged
-// in order, with none missing. Steps may go on while one checkpoint is being written.
+// While the checkpoint of a round could still be lost, that round is not announced, and nobody trains on its
+// model. Rounds are logged in order, with none missing. Steps may go on while one checkpoint is being
+// written.
 #include "orchestrator/simulation/checkers/checker.hpp"
 
 namespace fedring::simulation {

@@ -1,5 +1,5 @@
-// Every sample that is folded in is there once, with its due weight, and the round's event lists exactly
-// those. All shards fold the same.
+// Every sample that is aggregated counts once, with its due weight, and the round's event lists exactly those
+// samples. All shards aggregate the same commits.
 #include <cmath>
 #include <set>
 #include <utility>
@@ -47,18 +47,18 @@ class ExactlyOnce final : public Checker {
     if (!candidate) return;
     std::vector<Symbol>& by_shards = candidates_[candidate];
     require(by_shards.emplace_back(sum).bits == by_shards.front().bits,
-            "the shards folded different commits");
+            "the shards aggregated different commits");
   }
 
   void aggregator_does(const roles::aggregator::Action& action) override {
     const auto* command = std::get_if<roles::aggregator::Command>(&action);
-    const auto* turn =
+    const auto* begin =
         command != nullptr && !command->link ? std::get_if<roles::BeginRound>(&command->order) : nullptr;
-    if (turn == nullptr) return;
-    const std::vector<Symbol> by_shards = std::exchange(candidates_, {})[turn->candidate];
+    if (begin == nullptr) return;
+    const std::vector<Symbol> by_shards = std::exchange(candidates_, {})[begin->candidate];
     require(by_shards.empty() || by_shards.size() == shards_,
             "a round was opened on a model that a shard had not made");
-    rounds_[turn->base_version.round.previous()] = by_shards.empty() ? Symbol{} : by_shards.front();
+    rounds_[begin->base_version.round.previous()] = by_shards.empty() ? Symbol{} : by_shards.front();
   }
 
   void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) override {

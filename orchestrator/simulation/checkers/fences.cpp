@@ -42,9 +42,9 @@ class Fences final : public Checker {
                         std::span<const WeightedSymbol> terms) override {
     for (const WeightedSymbol& term : terms) {
       const std::uint64_t staleness = base_version.round.value - term.base_version.round.value;
-      require(staleness <= max_staleness_, "a commit was folded {} rounds late", staleness);
+      require(staleness <= max_staleness_, "a commit was aggregated {} rounds late", staleness);
       require(term.delta.origin == (staleness == 0 ? base_version : term.base_version).model_hash,
-              "a commit made from another model was folded");
+              "a commit made from another model was aggregated");
     }
   }
 

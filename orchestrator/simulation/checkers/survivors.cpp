@@ -53,7 +53,7 @@ class SurvivorsCommit final : public Checker {
       std::ranges::for_each(save->events, note);
   }
 
-  // One whose trainers have all been left out has nothing to commit.
+  // A middle aggregator whose trainers have all been left out has nothing to commit.
   void middle_records(const events::Event& event) override {
     const auto* rejected = std::get_if<events::Rejected>(&event);
     if (rejected == nullptr) return;
@@ -63,8 +63,8 @@ class SurvivorsCommit final : public Checker {
   }
 
   void see_order(const roles::Order& order) {
-    if (const auto* turn = std::get_if<roles::BeginRound>(&order))
-      invited_[open_ = turn->base_version.round].clear();
+    if (const auto* begin = std::get_if<roles::BeginRound>(&order))
+      invited_[open_ = begin->base_version.round].clear();
     if (const auto* invite = std::get_if<roles::Invite>(&order))
       invited_[open_].insert(invite->rings.begin(), invite->rings.end());
   }
@@ -86,7 +86,7 @@ class SurvivorsCommit final : public Checker {
     if (!waits_for_all_ || end.round == resumed_round_ || end.round <= last_repeated_) return;
     if (end.note &&
         std::ranges::any_of(rejected_, [&](const auto& each) { return each.second == end.round; }))
-      return;  // NaN cost it its quorum.
+      return;  // Rejected commits cost the round its quorum.
     std::set<roles::TrainerId> counted;
     for (const auto& commit : end.commits) {
       counted.insert(commit.committer.is_aggregator() ? commit.committer : commit.trainers.front());

@@ -9,7 +9,7 @@ namespace fedring::simulation {
 namespace {
 
 class OneTransferARound final : public Checker {
-  void fault_strikes() override { calm_ = false; }
+  void fault_strikes() override { no_fault_yet_ = false; }
 
   void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
     if (const auto* form = std::get_if<roles::trainer::FormRing>(&action)) {
@@ -19,18 +19,18 @@ class OneTransferARound final : public Checker {
     if (tell == nullptr) return;
     require(commits_[who.incarnation], "{} spoke to the aggregator, and is not its ring's committer",
             who.id.text());
-    if (const auto* commit = std::get_if<roles::Commit>(&tell->message); commit != nullptr && calm_) {
+    if (const auto* commit = std::get_if<roles::Commit>(&tell->message); commit != nullptr && no_fault_yet_) {
       require(uploads_.emplace(who.id, commit->base_version.round).second, "{} committed twice in round {}",
               who.id.text(), commit->base_version.round.value);
     }
   }
 
   void model_goes_out(const roles::TrainerId& committer, roles::Round round) override {
-    require(!calm_ || downloads_.emplace(committer, round).second, "{} was sent round {}'s model twice",
-            committer.text(), round.value);
+    require(!no_fault_yet_ || downloads_.emplace(committer, round).second,
+            "{} was sent round {}'s model twice", committer.text(), round.value);
   }
 
-  bool calm_ = true;
+  bool no_fault_yet_ = true;
   std::map<roles::Incarnation, bool> commits_;
   std::set<std::pair<roles::TrainerId, roles::Round>> uploads_;
   std::set<std::pair<roles::TrainerId, roles::Round>> downloads_;

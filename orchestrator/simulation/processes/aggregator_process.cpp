@@ -23,10 +23,10 @@ Machine::Start start_of(const Environment& env, roles::Incarnation incarnation,
 
 }  // namespace
 
-AggregatorProcess::AggregatorProcess(Environment& env, const RestartState& restart_state, Again again)
+AggregatorProcess::AggregatorProcess(Environment& env, const RestartState& restart_state, Restart restart)
     : env_(env),
       incarnation_(env.new_incarnation()),
-      again_(std::move(again)),
+      restart_(std::move(restart)),
       shard_(env, process_, 0, incarnation_,
              {[this](const roles::ShardReport& report) {
                 env_.world.after({}, process_, [this, report] { feed(Reported{{}, report}); });
@@ -75,7 +75,7 @@ void AggregatorProcess::die() {
   shard_.close();
 }
 
-// The checkpoint becomes safe a moment before the aggregator knows it, and it may die in between.
+// The checkpoint becomes safe a moment before the machine is told so, and the process may die in between.
 void AggregatorProcess::perform(const Save& save) {
   World& world = env_.world;
   world.after(world.between({}, env_.pace() / 15), process_, [this, save, &world] {
@@ -107,7 +107,7 @@ void AggregatorProcess::perform(const roles::Exit& exit) {
   client_.value().withdraw_will();
   die();
   if (exit.outcome == roles::Exit::Outcome::again)
-    return env_.world.after(Duration(100), [this] { again_(machine_.restart_state()); });
+    return env_.world.after(Duration(100), [this] { restart_(machine_.restart_state()); });
   exit_ = exit;
 }
 

@@ -1,4 +1,4 @@
-// One life of shard 0: the real machine, with a simulated broker, shard and disk.
+// One incarnation of the coordinator: the real machine, with a simulated broker, shard and disk.
 #pragma once
 
 #include "orchestrator/simulation/processes/simulated_shard.hpp"
@@ -6,20 +6,20 @@
 
 namespace fedring::simulation {
 
-/// It must stay in memory after its death, for as long as the world runs.
+/// Callbacks refer to this object, so it must outlive the world's run, even after `die`.
 class AggregatorProcess {
  public:
   using RestartState = roles::aggregator::Machine::RestartState;
-  using Again = std::function<void(const RestartState&)>;
+  using Restart = std::function<void(const RestartState&)>;
 
-  /// It calls `again` to have its next life started.
-  AggregatorProcess(Environment& env, const RestartState& restart_state, Again again);
+  /// `restart` is called when the machine asks for a new incarnation.
+  AggregatorProcess(Environment& env, const RestartState& restart_state, Restart restart);
   AggregatorProcess(AggregatorProcess&&) = delete;
 
   [[nodiscard]] const ProcessRef& process() const { return process_; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
   [[nodiscard]] roles::Roster roster() const { return machine_.roster(); }
-  /// Whether it has dropped anyone, or finished a round without an expected trainer.
+  /// Whether the coordinator has dropped anyone, or finished a round without an expected trainer.
   [[nodiscard]] bool lost_members() const { return lost_members_; }
 
   void feed(const roles::aggregator::Input& input);
@@ -45,7 +45,7 @@ class AggregatorProcess {
   Environment& env_;
   ProcessRef process_ = std::make_shared<Process>(Process{env_.job.aggregator.name});
   roles::Incarnation incarnation_;
-  Again again_;
+  Restart restart_;
   SimulatedShard shard_;
   roles::aggregator::Machine machine_;
   std::optional<Broker::Client> client_;

@@ -7,10 +7,10 @@ namespace fedring::simulation {
 namespace above = roles::trainer;
 namespace below = roles::aggregator;
 
-MiddleProcess::MiddleProcess(Environment& env, const job::Tier& tier, Callback again)
+MiddleProcess::MiddleProcess(Environment& env, const job::Tier& tier, Callback restart)
     : env_(env),
       tier_(tier),
-      again_(std::move(again)),
+      restart_(std::move(restart)),
       shard_(env, process_, 0, incarnation_,
              {[this](const roles::ShardReport& report) {
                 env_.world.after({}, process_, [this, report] { from_below(below::Reported{{}, report}); });
@@ -95,7 +95,7 @@ void MiddleProcess::perform_below(const roles::Exit& exit) {
   env_.world.note(process_->name, "exits: {}", exit.cause);
   client_.value().withdraw_will();
   die();
-  if (exit.outcome == roles::Exit::Outcome::again) return env_.world.after(Duration(100), again_);
+  if (exit.outcome == roles::Exit::Outcome::again) return env_.world.after(Duration(100), restart_);
   exit_ = exit;
 }
 

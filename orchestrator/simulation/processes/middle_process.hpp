@@ -1,4 +1,4 @@
-// One life of a middle aggregator: the real machine, with a simulated broker, shard and uplink.
+// One incarnation of a middle aggregator: the real machine, with a simulated broker, shard and uplink.
 #pragma once
 
 #include "orchestrator/simulation/processes/simulated_uplink.hpp"
@@ -6,11 +6,11 @@
 
 namespace fedring::simulation {
 
-/// It must stay in memory after its death, for as long as the world runs.
+/// Callbacks refer to this object, so it must outlive the world's run, even after `die`.
 class MiddleProcess {
  public:
-  /// It calls `again` to have its next life started.
-  MiddleProcess(Environment& env, const job::Tier& tier, Callback again);
+  /// `restart` is called when the machine asks for a new incarnation.
+  MiddleProcess(Environment& env, const job::Tier& tier, Callback restart);
   MiddleProcess(MiddleProcess&&) = delete;
 
   [[nodiscard]] const ProcessRef& process() const { return process_; }
@@ -61,7 +61,7 @@ class MiddleProcess {
   Environment& env_;
   job::Tier tier_;
   std::string topic_ = env_.topics.trainer_heartbeat(tier_.id());
-  Callback again_;
+  Callback restart_;
   ProcessRef process_ = std::make_shared<Process>(Process{tier_.name()});
   roles::Incarnation incarnation_ = env_.new_incarnation();
   SimulatedShard shard_;

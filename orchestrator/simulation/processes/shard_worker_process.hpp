@@ -1,4 +1,4 @@
-// One life of a shard other than 0: the real machine, with a simulated broker, connection and shard.
+// One incarnation of a shard worker: the real machine, with a simulated broker, connection and shard.
 #pragma once
 
 #include <list>
@@ -8,7 +8,7 @@
 
 namespace fedring::simulation {
 
-/// It must stay in memory after its death, for as long as the world runs.
+/// Callbacks refer to this object, so it must outlive the world's run, even after `die`.
 class ShardWorkerProcess {
  public:
   ShardWorkerProcess(Environment& env, std::size_t index);

@@ -44,20 +44,21 @@ SimulatedRing::SimulatedRing(Environment& env, ProcessRef process, FormRing form
       process_(std::move(process)),
       form_(std::move(form)),
       feed_(std::move(feed)),
-      introduced_(form_.view.backend != job::Backend::nccl) {
-  if (!introduced_ && form_.rank.value == 0) report(NcclIdMade{view(), std::to_string(view().value)});
+      has_nccl_id_(form_.view.backend != job::Backend::nccl) {
+  if (!has_nccl_id_ && form_.rank.value == 0) report(NcclIdMade{view(), std::to_string(view().value)});
   if (size() == 1) return;
   const auto listener = env.trainers.find(form_.view.members[neighbour(1).value].address);
-  TrainerProcess* mate = listener == env.trainers.end() ? nullptr : listener->second;
-  auto [near, far] = env.network.connect(process_, mate != nullptr ? mate->process() : env.nobody);
+  TrainerProcess* next_member = listener == env.trainers.end() ? nullptr : listener->second;
+  auto [near, far] =
+      env.network.connect(process_, next_member != nullptr ? next_member->process() : env.nobody);
   next_.emplace(std::move(near)).on_close([this] { fail(neighbour(1), "connection reset"); });
   deliver_ = [](const Token&) {};
-  if (mate != nullptr) {
-    const std::weak_ptr<Caller> caller = mate->take_call(view(), std::move(far));
-    next_->send([mate, view = view()] { mate->greet_caller(view); });
-    deliver_ = [mate, caller](const Token& token) {
-      caller.lock()->tokens.push_back(token);
-      mate->wake_ring();
+  if (next_member != nullptr) {
+    const std::weak_ptr<Inbound> inbound = next_member->accept(view(), std::move(far));
+    next_->send([next_member, view = view()] { next_member->receive_hello(view); });
+    deliver_ = [next_member, inbound](const Token& token) {
+      inbound.lock()->tokens.push_back(token);
+      next_member->wake_ring();
     };
   }
   env.world.after(env.job.failure_timeout + roles::reconnect_time, process_, alive_.wrap([this] {
@@ -65,22 +66,22 @@ SimulatedRing::SimulatedRing(Environment& env, ProcessRef process, FormRing form
   }));
 }
 
-void SimulatedRing::connect(std::shared_ptr<Caller> previous) {
+void SimulatedRing::connect(std::shared_ptr<Inbound> previous) {
   previous_ = std::move(previous);
   proceed();
 }
 
 void SimulatedRing::set_nccl_id(const std::string& id) {
   require(id == std::to_string(view().value), "a ring was given the NCCL id of another view");
-  introduced_ = true;
+  has_nccl_id_ = true;
   proceed();
 }
 
-// A broadcast makes one lap from its source. The others make one to gather and one to hand out, from a member
-// that changes each time, so that any member may be the first to finish.
+// A broadcast makes one lap from its source. Any other operation makes one lap to gather and one to hand out.
+// Its first member changes each time, so that any member may be the first to finish.
 void SimulatedRing::begin(Operation operation) {
   require(!operation_, "a trainer began a ring operation while another was under way");
-  if (broke_) return report(*broke_);
+  if (failure_) return report(*failure_);
   const auto* broadcast = std::get_if<Broadcast>(&operation);
   const std::size_t start =
       broadcast != nullptr ? broadcast->source.value : mix(view().value, ++count_) % size();
@@ -92,7 +93,7 @@ void SimulatedRing::begin(Operation operation) {
 
 void SimulatedRing::proceed() {
   while (operation_ && (previous_ || size() == 1) &&
-         (introduced_ || std::holds_alternative<ExchangeState>(*operation_))) {
+         (has_nccl_id_ || std::holds_alternative<ExchangeState>(*operation_))) {
     Token token;
     if (place_ == 0 && !added_) {
       token = std::make_shared<Token::element_type>(size());
@@ -142,16 +143,17 @@ void SimulatedRing::finish(const Token& token) {
   } else if (const auto* move = std::get_if<RowMove>(&operation)) {
     report(Transferred{view(), move->outcome});
   } else {
-    StatesExchanged called{view()};
-    for (ExchangeState& call : all_in<ExchangeState>(token)) called.members.push_back(std::move(call.state));
-    report(std::move(called));
+    StatesExchanged exchanged{view()};
+    for (ExchangeState& exchange : all_in<ExchangeState>(token))
+      exchanged.members.push_back(std::move(exchange.state));
+    report(std::move(exchanged));
   }
 }
 
 void SimulatedRing::fail(roles::Rank peer, const char* cause) {
-  if (broke_) return;
-  broke_ = {view(), peer, cause};
-  if (std::exchange(operation_, std::nullopt)) report(*broke_);
+  if (failure_) return;
+  failure_ = {view(), peer, cause};
+  if (std::exchange(operation_, std::nullopt)) report(*failure_);
 }
 
 void SimulatedRing::report(Input input) {

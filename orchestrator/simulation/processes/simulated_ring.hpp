@@ -14,11 +14,11 @@ class SimulatedRing {
  public:
   using Operation = std::variant<roles::trainer::ExchangeState, roles::trainer::Broadcast,
                                  roles::trainer::Allreduce, RowMove>;
-  /// The members' operations by rank, filled in as it goes round.
+  /// The members' operations by rank, filled in as the token goes round the ring.
   using Token = std::shared_ptr<std::vector<std::optional<Operation>>>;
 
   /// A connection from the member before, and what has come over it.
-  struct Caller {
+  struct Inbound {
     Socket socket;
     std::deque<Token> tokens;
     bool closed = false;
@@ -31,7 +31,7 @@ class SimulatedRing {
   void begin(Operation operation);
   /// Carries on with whatever has arrived.
   void proceed();
-  void connect(std::shared_ptr<Caller> previous);
+  void connect(std::shared_ptr<Inbound> previous);
   void set_nccl_id(const std::string& id);
 
  private:
@@ -49,11 +49,11 @@ class SimulatedRing {
   roles::trainer::Feed feed_;
   std::optional<Socket> next_;
   std::function<void(const Token&)> deliver_;  // Runs in the next member.
-  std::shared_ptr<Caller> previous_;
-  std::optional<roles::trainer::RingBroke> broke_;
+  std::shared_ptr<Inbound> previous_;
+  std::optional<roles::trainer::RingBroke> failure_;
   channels::CancellationGuard alive_;
 
-  bool introduced_;  // On NCCL, tensors wait for the id.
+  bool has_nccl_id_;  // On NCCL, tensors wait for the id.
   std::optional<Operation> operation_;
   std::uint64_t count_ = 0;
   std::size_t place_ = 0;  // Hops from where the operation starts.

@@ -38,17 +38,17 @@ void SimulatedRows::on(const StepRows& /*step*/) {
   gradient_.reset();
 }
 
-// Now and then it fails, or gets only some of the partitions.
+// Now and then a fetch fails, or gets only some of the partitions.
 void SimulatedRows::on(const FetchRows& fetch) {
-  const auto luck = env_.world.between({}, Duration(15)).count();
+  const auto draw = env_.world.between({}, Duration(15)).count();
   const job::Partitions lower_half = ~job::Partitions() >> (job::partition_count / 2);
-  job::Partitions given = luck == 0 ? job::Partitions() : fetch.need.partitions;
-  if (luck < 5 && (given & lower_half).any()) given &= lower_half;
+  job::Partitions given = draw == 0 ? job::Partitions() : fetch.need.partitions;
+  if (draw < 5 && (given & lower_half).any()) given &= lower_half;
   env_.world.after(env_.transfer_time() / 8, process_,
                    [this, fetched = RowsFetched{fetch.serial, given, Symbol{}}] { feed_(fetched); });
 }
 
-RowMove SimulatedRows::standing(RowMove::Kind kind, const roles::BaseVersion& base_version,
+RowMove SimulatedRows::row_move(RowMove::Kind kind, const roles::BaseVersion& base_version,
                                 roles::Payload outcome) const {
   return {kind, base_version, base_version == base_version_ ? held_ : job::Partitions(), steps_,
           std::move(outcome)};
@@ -56,19 +56,19 @@ RowMove SimulatedRows::standing(RowMove::Kind kind, const roles::BaseVersion& ba
 
 // An aggregator does not always answer.
 RowMove SimulatedRows::move(const LookUp& lookup) const {
-  if (!env_.job.steps) return standing(RowMove::Kind::look_up, lookup.base_version, lookup.keys);
-  return standing(RowMove::Kind::pull, lookup.base_version,
+  if (!env_.job.steps) return row_move(RowMove::Kind::look_up, lookup.base_version, lookup.keys);
+  return row_move(RowMove::Kind::pull, lookup.base_version,
                   env_.world.one_in(20) ? roles::Payload() : lookup.keys);
 }
 
 RowMove SimulatedRows::move(const GatherRows& gather) const {
-  return standing(RowMove::Kind::gather, gather.base_version, gather.delta);
+  return row_move(RowMove::Kind::gather, gather.base_version, gather.delta);
 }
 
 RowMove SimulatedRows::move(const ShareRows& share) {
   if (std::exchange(base_version_, share.base_version) != share.base_version) held_.reset();
   held_ |= share.partitions & own_;
-  return standing(RowMove::Kind::share, share.base_version, {});
+  return row_move(RowMove::Kind::share, share.base_version, {});
 }
 
 }  // namespace fedring::simulation

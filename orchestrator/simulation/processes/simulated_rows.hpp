@@ -1,5 +1,5 @@
-// A trainer's rows of a table on its ring: not numbers, but for each partition which round's it has, and
-// which steps they have taken since.
+// A trainer's share of an embedding table on its ring. In place of numbers, it records which partitions the
+// trainer holds for which round, and which steps their rows have taken since.
 #pragma once
 
 #include "orchestrator/simulation/world/environment.hpp"
@@ -12,8 +12,8 @@ struct RowMove {
 
   Kind kind = Kind::look_up;
   roles::BaseVersion base_version;
-  job::Partitions held;  ///< Those that it has for that round.
-  /// Depends on every gradient that they have taken. None if it has missed a part of the round.
+  job::Partitions held;  ///< The partitions that the member holds for that round.
+  /// A hash of every gradient that the rows have taken. Empty if the member has missed a part of the round.
   std::optional<std::uint64_t> steps;
   roles::Payload outcome;
 };
@@ -32,14 +32,14 @@ class SimulatedRows {
 
   [[nodiscard]] RowMove move(const roles::trainer::LookUp& lookup) const;
   [[nodiscard]] RowMove move(const roles::trainer::GatherRows& gather) const;
-  /// They are stored at once, so that a transfer that is cut short has left its mark.
+  /// The rows are stored at once, so that a transfer that is cut short has left its mark.
   RowMove move(const roles::trainer::ShareRows& share);
   void keep_gradient(const Symbol& gradient) { gradient_ = gradient.bits; }
-  /// It may miss steps from here on.
+  /// From now on the member may miss steps.
   void lose_track() { steps_.reset(); }
 
  private:
-  [[nodiscard]] RowMove standing(RowMove::Kind kind, const roles::BaseVersion& base_version,
+  [[nodiscard]] RowMove row_move(RowMove::Kind kind, const roles::BaseVersion& base_version,
                                  roles::Payload outcome) const;
 
   Environment& env_;
@@ -47,7 +47,7 @@ class SimulatedRows {
   roles::trainer::Feed feed_;
   job::Partitions own_;
   job::Partitions held_;
-  roles::BaseVersion base_version_;  // Of those.
+  roles::BaseVersion base_version_;  // Of the partitions in `held_`.
   std::optional<std::uint64_t> gradient_;
   std::optional<std::uint64_t> steps_;
 };

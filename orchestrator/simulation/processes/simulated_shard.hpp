@@ -9,7 +9,7 @@
 
 namespace fedring::simulation {
 
-/// It must stay in memory after it has been closed, for as long as the world runs.
+/// Callbacks refer to this object, so it must outlive the world's run, even after `close`.
 class SimulatedShard {
  public:
   using LinkId = roles::aggregator::LinkId;
@@ -35,14 +35,14 @@ class SimulatedShard {
   void close();
 
   void obey(const roles::Order& order);
-  // The lead's actions, for shard 0.
+  // The coordinator's actions, for shard 0.
   void perform(const roles::aggregator::Tell& tell) { say(tell.link, tell.message); }
   void perform(const roles::aggregator::Command& command);
   void perform(const roles::aggregator::HangUp& action) { hang_up(action.link); }
   void say(LinkId link, const Downward& message, Duration bulk = {});
   void hang_up(LinkId link);
 
-  // For whoever dials it.
+  // For the committers and shard workers that dial this shard.
   LinkId accept(Socket socket, std::function<void(const Downward&)> hear);
   void hear(LinkId link, const roles::Upstream& message);
   void hear(LinkId link, const roles::ShardReport& report) const;
@@ -62,7 +62,7 @@ class SimulatedShard {
   struct Tensors {
     bool is_awaited = false;
     Symbol symbol;
-    roles::BaseVersion base_version;  // That it was announced for.
+    roles::BaseVersion base_version;  // The version that the upload was announced for.
 
     [[nodiscard]] bool is_whole() const { return !is_awaited; }
   };
@@ -73,10 +73,10 @@ class SimulatedShard {
   }
   void on(const roles::Load& load);
   void on(const roles::Aggregate& aggregate);
-  void on(const roles::BeginRound& turn);
+  void on(const roles::BeginRound& begin);
   void on(const roles::Write& write);
-  void on(const roles::Invite& /*the dispatcher's affair*/) {}
-  void on(const roles::Shutdown& /*the process's affair*/) {}
+  void on(const roles::Invite& /*for the dispatcher*/) {}
+  void on(const roles::Shutdown& /*for the process*/) {}
 
   void expect(const roles::Hello& sender, const roles::AnnouncedUpload& announced);
   void aggregate_if_due();

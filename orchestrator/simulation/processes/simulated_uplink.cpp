@@ -58,8 +58,8 @@ void SimulatedUplink::tell(const roles::trainer::Tell& tell) {
   const roles::AnnouncedUpload announced = roles::upload_announced_by(tell.message).value();
   if (!state_.begin_upload(announced)) return;
   uploading_.cancel();
-  if (const auto* filling = std::any_cast<std::shared_ptr<Filling>>(&tell.tensors)) {
-    (*filling)->watch(uploading_.wrap(
+  if (const auto* pending = std::any_cast<std::shared_ptr<PendingGradient>>(&tell.tensors)) {
+    (*pending)->watch(uploading_.wrap(
         [this, serial = announced.serial](const Symbol& gradient) { upload(serial, gradient); }));
   } else if (tell.tensors.has_value()) {
     upload(announced.serial, symbol_in(tell.tensors));

@@ -79,7 +79,7 @@ void SimulatedUser::begin_next() {
   next_batch();
 }
 
-// The lookup after its last batch stands for an evaluation.
+// The lookup after the last batch stands for an evaluation.
 void SimulatedUser::next_batch() {
   look_up([this] { begin_batch(); });
 }
@@ -94,7 +94,8 @@ void SimulatedUser::begin_batch() {
   env_.world.after(time, process_, [this] { finish_batch(); });
 }
 
-// Members fill their buckets in different orders, and now and then one takes back what it has begun.
+// Members fill their buckets in different orders, and now and then one withdraws a gradient that it has
+// begun.
 void SimulatedUser::begin_backward(Duration time_left) {
   const auto pick = [this](std::int64_t choices) {
     return env_.world.between({}, Duration(choices - 1)).count();
@@ -133,7 +134,8 @@ void SimulatedUser::finish_batch() {
   next_batch();
 }
 
-// It pledges as backward begins, and has sent the whole gradient a while before its round ends.
+// A committer begins its commit as backward begins, and has sent the whole gradient a while before its round
+// ends.
 void SimulatedUser::push_gradient() {
   World& world = env_.world;
   const Duration forward = world.between({}, env_.pace() / 12) + std::exchange(delay_, {});
@@ -144,10 +146,10 @@ void SimulatedUser::push_gradient() {
               {{id_, samples}}};
   weights_.finite = !std::exchange(poisoned_, false);
   report_ = {.training = {samples}, .finite = weights_.finite};
-  const auto filling = std::make_shared<Filling>();
+  const auto pending = std::make_shared<PendingGradient>();
   if (work_.value().alone)
-    world.after(forward, process_, [=, this] { feed_(CommitBegun{work_.value().ticket, samples, filling}); });
-  world.after(backward, process_, [=, this] { filling->fill(weights_); });
+    world.after(forward, process_, [=, this] { feed_(CommitBegun{work_.value().ticket, samples, pending}); });
+  world.after(backward, process_, [=, this] { pending->fill(weights_); });
   world.after(backward + world.between(Duration(1), env_.pace() / 6), process_, [this] { commit(); });
 }
 

@@ -21,9 +21,9 @@ class SimulatedUser {
   /// A model for that round has come whole, and may yet be withdrawn.
   void offer_early(roles::Round round, const Symbol& model);
 
-  /// Its next batch takes this much longer.
-  void dawdle(Duration time) { delay_ = time; }
-  /// Its next batch gives NaN.
+  /// The next batch takes this much longer.
+  void delay_next_batch(Duration time) { delay_ = time; }
+  /// The next batch gives NaN.
   void poison() { poisoned_ = true; }
 
  private:
@@ -44,7 +44,7 @@ class SimulatedUser {
   roles::TrainerId id_;
   roles::trainer::Feed feed_;
   bool syncs_gradients_;
-  std::uint64_t data_;  // Stands for its data, and sets how much there is.
+  std::uint64_t data_;  // Stands for the trainer's data, and sets how much there is.
 
   roles::trainer::RoundHandoff rounds_;
   std::optional<roles::trainer::Train> work_;
@@ -53,10 +53,10 @@ class SimulatedUser {
   Callback after_lookup_;
   roles::Report report_;
   Symbol weights_;
-  roles::Round ahead_;                   // The round that it has begun early.
-  std::optional<Symbol> early_weights_;  // What it has run its forward pass on.
+  roles::Round ahead_;                   // The round that the loop has begun early.
+  std::optional<Symbol> early_weights_;  // The provisional weights of that early forward pass.
   std::uint64_t optimizer_ = 0;
-  std::uint64_t steps_ = 0;  // Of the ring, in this round.
+  std::uint64_t steps_ = 0;  // The ring's steps in this round.
   Duration delay_{};
   bool poisoned_ = false;
 };

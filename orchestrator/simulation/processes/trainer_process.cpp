@@ -61,39 +61,39 @@ void TrainerProcess::die() {
   env_.trainers.erase(self_.address);
   client_.reset();
   ring_.reset();
-  calls_.clear();
+  accepted_.clear();
   uplink_.hang_up();
 }
 
-std::weak_ptr<SimulatedRing::Caller> TrainerProcess::take_call(roles::ViewNumber view, Socket socket) {
-  const auto caller = std::make_shared<SimulatedRing::Caller>(SimulatedRing::Caller{std::move(socket)});
-  caller->socket.on_close([this, &closed = caller->closed] {
+std::weak_ptr<SimulatedRing::Inbound> TrainerProcess::accept(roles::ViewNumber view, Socket socket) {
+  const auto inbound = std::make_shared<SimulatedRing::Inbound>(SimulatedRing::Inbound{std::move(socket)});
+  inbound->socket.on_close([this, &closed = inbound->closed] {
     closed = true;
     wake_ring();
   });
-  calls_[view] = {caller};
-  return caller;
+  accepted_[view] = {inbound};
+  return inbound;
 }
 
-void TrainerProcess::greet_caller(roles::ViewNumber view) {
-  calls_.at(view).greeted = true;
-  pair_up();
+void TrainerProcess::receive_hello(roles::ViewNumber view) {
+  accepted_.at(view).has_hello = true;
+  connect_ring();
 }
 
 void TrainerProcess::wake_ring() {
   if (ring_) ring_->proceed();
 }
 
-void TrainerProcess::pair_up() {
-  const auto call = ring_ ? calls_.find(ring_->view()) : calls_.end();
-  if (call != calls_.end() && call->second.greeted)
-    ring_.value().connect(calls_.extract(call).mapped().caller);
+void TrainerProcess::connect_ring() {
+  const auto found = ring_ ? accepted_.find(ring_->view()) : accepted_.end();
+  if (found != accepted_.end() && found->second.has_hello)
+    ring_.value().connect(accepted_.extract(found).mapped().inbound);
 }
 
 void TrainerProcess::perform(const FormRing& form) {
-  calls_.erase(calls_.begin(), calls_.lower_bound(form.view.number));
+  accepted_.erase(accepted_.begin(), accepted_.lower_bound(form.view.number));
   ring_.emplace(env_, process_, form, [this](const Input& input) { feed(input); });
-  pair_up();
+  connect_ring();
 }
 
 void TrainerProcess::perform(const LeaveRing& /*leave*/) {

@@ -1,4 +1,4 @@
-// One life of a trainer: the real machine, with a simulated broker, ring, uplink and user.
+// One incarnation of a trainer: the real machine, with a simulated broker, ring, uplink and user.
 #pragma once
 
 #include "orchestrator/simulation/processes/aggregator_process.hpp"
@@ -8,7 +8,7 @@
 
 namespace fedring::simulation {
 
-/// It must stay in memory after its death, for as long as the world runs.
+/// Callbacks refer to this object, so it must outlive the world's run, even after `die`.
 class TrainerProcess {
  public:
   TrainerProcess(Environment& env, const roles::TrainerId& id);
@@ -22,19 +22,19 @@ class TrainerProcess {
   void feed(const roles::trainer::Input& input);
   void die();
 
-  // For the member before it in a ring.
-  std::weak_ptr<SimulatedRing::Caller> take_call(roles::ViewNumber view, Socket socket);
-  void greet_caller(roles::ViewNumber view);
+  // For the previous member of the ring, which dials this trainer.
+  std::weak_ptr<SimulatedRing::Inbound> accept(roles::ViewNumber view, Socket socket);
+  void receive_hello(roles::ViewNumber view);
   void wake_ring();
 
  private:
-  struct Call {
-    std::shared_ptr<SimulatedRing::Caller> caller;
-    bool greeted = false;
+  struct Accepted {
+    std::shared_ptr<SimulatedRing::Inbound> inbound;
+    bool has_hello = false;
   };
 
   void tick();
-  void pair_up();
+  void connect_ring();
 
   void perform(const roles::trainer::Announce& announce) {
     client_.value().publish({topic_, announce.heartbeat});
@@ -42,7 +42,7 @@ class TrainerProcess {
   void perform(const roles::trainer::FormRing& form);
   void perform(const roles::trainer::SetNcclId& set_nccl_id) { ring_.value().set_nccl_id(set_nccl_id.id); }
   void perform(const roles::trainer::LeaveRing& leave);
-  void perform(const roles::trainer::ExchangeState& call) { ring_.value().begin(call); }
+  void perform(const roles::trainer::ExchangeState& exchange) { ring_.value().begin(exchange); }
   void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().begin(broadcast); }
   void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().begin(allreduce); }
   void perform(const roles::trainer::LookUp& lookup) { ring_.value().begin(rows_.move(lookup)); }
@@ -73,7 +73,7 @@ class TrainerProcess {
   roles::trainer::Machine machine_;
   std::optional<Broker::Client> client_;
   std::optional<SimulatedRing> ring_;
-  std::map<roles::ViewNumber, Call> calls_;
+  std::map<roles::ViewNumber, Accepted> accepted_;
   SimulatedUplink uplink_{env_, process_, &user_,
                           [this](const roles::trainer::Input& input) { feed(input); }};
   std::optional<roles::Exit> exit_;

@@ -23,7 +23,7 @@ class Broker {
   /// What the broker does to half of the messages, for a time.
   enum class Mistreatment : std::uint8_t { loses, repeats, delays };
 
-  /// A process's connection, which dials again until it is destroyed.
+  /// A process's connection to the broker. The client dials again until it is destroyed.
   class Client {
    public:
     struct Handlers {

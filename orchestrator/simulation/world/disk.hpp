@@ -1,5 +1,5 @@
-// The disk of a trainer or a middle aggregator, which outlasts its processes. Files are kept by the real
-// rule.
+// The disk of a trainer or a middle aggregator, which outlasts its processes. roles/trainer/retention.hpp
+// decides which files are kept.
 #pragma once
 
 #include <map>
@@ -15,7 +15,7 @@ class SimulatedDisk {
   [[nodiscard]] roles::trainer::Restored read(const roles::trainer::Restore& restore) const;
   void retain(const roles::trainer::Retain& retain);
   void save(const roles::trainer::SaveResidual& residual);
-  /// After the round of `base_version`, unless the job has gone back behind that.
+  /// Saves the state after the round of `base_version`, unless the job has gone back to an earlier round.
   void save(const roles::BaseVersion& base_version, const roles::trainer::OptimizerState& state);
   /// The rounds after this checkpoint no longer count, so nothing needs their states.
   void note_resume(roles::Round checkpoint);

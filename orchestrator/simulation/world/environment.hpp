@@ -61,7 +61,8 @@ struct Environment {
   std::map<std::string, TrainerProcess*> trainers;
   ProcessRef nobody = std::make_shared<Process>(Process{"nobody", false});
 
-  // The aggregator's disk.
+  // The aggregator's disk: the checkpoint that counts, its bits by shard, and the files that are being
+  // written.
   using Parts = std::map<std::size_t, std::uint64_t>;
   std::optional<roles::aggregator::Progress> checkpoint;
   Parts saved_parts;
@@ -70,8 +71,8 @@ struct Environment {
   std::map<roles::TrainerId, SimulatedDisk> disks;
 
   roles::Incarnation last_incarnation;
-  /// Counts the machines' actions apart from heartbeats. Faults are timed by it, so that they fall inside the
-  /// short phases of a round as often as inside the long ones.
+  /// Counts the machines' actions apart from heartbeats. Faults are timed by this count, so that they fall
+  /// inside the short phases of a round as often as inside the long ones.
   std::uint64_t actions = 0;
 };
 

@@ -41,7 +41,7 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
     End& end = ends_.at(side);
     end.open = false;
     end.closed = nullptr;
-    // What it had not finished writing is lost.
+    // Whatever the closing end had not finished writing is lost.
     auto& outgoing = ends_.at(1 - side).on_the_way;
     bool cut = false;
     for (auto& [arrival, earliest, bulk] : outgoing) {
@@ -67,7 +67,7 @@ class Socket::Wire : public std::enable_shared_from_this<Wire> {
     world.after(2 * delay, [self = shared_from_this(), side] { self->give_up(1 - side); });
   }
 
-  /// A broker waits much longer for a client.
+  /// The peers of a frozen process give up on it. The broker does not, because its keep-alive is much longer.
   void give_up_on(const ProcessRef& frozen) {
     for (const std::size_t side : {0, 1}) {
       if (ends_.at(1 - side).process == frozen && ends_.at(side).process->name != "broker") give_up(side);

@@ -1,6 +1,6 @@
 // Connections that behave as those of channels/ do. They are ordered while they last, and closed when a
-// process dies. An end that hears no heartbeat for the timeout gives up, be the way blocked, the data
-// swallowed or the peer frozen.
+// process dies. An end that hears no heartbeat for the timeout gives up, whether the route is blocked, the
+// data is swallowed or the peer is frozen.
 #pragma once
 
 #include <set>
@@ -20,7 +20,7 @@ class Socket {
 
   /// `arrival` runs in the other process, unless its end has closed by then. `bulk` is the time on the wire.
   void send(Callback arrival, Duration bulk = {}) const;
-  /// Runs when the other end has gone.
+  /// `closed` runs when the other end has gone.
   void on_close(Callback closed) const;
 
  private:
@@ -38,15 +38,16 @@ class Network {
 
   std::pair<Socket, Socket> connect(const ProcessRef& from, const ProcessRef& to);
 
-  /// Drops the packets between two names, or between one and all if `other` is empty, for a time.
+  /// Drops the packets between two processes, or between one and all others if `other` is empty, for a time.
   void block(const std::string& one, const std::string& other, Duration time);
-  /// Resets all connections of a name.
+  /// Resets all connections of a process.
   void reset(const std::string& name);
-  /// One connection swallows all that is sent in one direction or in both, for good, and its ends stay open.
+  /// A random connection swallows all that is sent in one direction or in both, for good, and its ends stay
+  /// open.
   void swallow_one();
-  /// The same in both directions, for the open connections between two names.
+  /// The same in both directions, for the open connections between two processes.
   void swallow_between(const std::string& one, const std::string& other);
-  /// Its peers hear no heartbeats for as long as it stays frozen.
+  /// The peers of `process` hear no heartbeats for as long as it stays frozen.
   void note_freeze(const ProcessRef& process);
 
  private:

@@ -1,4 +1,4 @@
-// What stands for tensors in a simulation: not numbers, but a record of where they came from.
+// A simulation has no numbers. A *symbol* stands for a set of tensors, and records where they came from.
 #pragma once
 
 #include <cstdint>
@@ -11,9 +11,9 @@
 namespace fedring::simulation {
 
 struct Symbol {
-  /// Equal exactly where the real numbers would be.
+  /// Two symbols have equal bits exactly if the real tensors would.
   std::uint64_t bits = 0;
-  /// For a change, the bits of the model that it started from. For a gradient, of the weights and the
+  /// For a delta, the bits of the model that it started from. For a gradient, the bits of the weights and the
   /// optimiser.
   std::uint64_t origin = 0;
   /// Whose samples went in, and how many.
@@ -33,11 +33,11 @@ struct Symbol {
 struct WeightedSymbol {
   Symbol delta;
   double weight = 0;
-  roles::BaseVersion base_version;  ///< That it was committed for.
+  roles::BaseVersion base_version;  ///< The version that the delta was committed for.
 };
 
-/// A gradient that has been pledged.
-class Filling {
+/// The gradient of a pending commit, which the backward pass has yet to produce.
+class PendingGradient {
  public:
   void fill(const Symbol& gradient) {
     gradient_ = gradient;
@@ -57,13 +57,13 @@ inline const Symbol& symbol_in(const roles::Payload& payload) {
   return std::any_cast<const Symbol&>(payload);
 }
 
-/// Depends on the order, as floating-point sums do.
+/// Combines two sets of bits. The result depends on their order, as floating-point sums do.
 inline std::uint64_t mix(std::uint64_t a, std::uint64_t b) {
   const std::uint64_t product = (a * 31 + b + 1) * 0x9E3779B97F4A7C15;
   return product ^ (product >> 29U);
 }
 
-/// A change that is compressed takes in the residual, and leaves the next.
+/// Error feedback: a compressed delta includes the last residual, and leaves a new one.
 inline Symbol with_residual(Symbol delta, const roles::Payload& residual) {
   if (residual.has_value()) delta.bits = mix(delta.bits, symbol_in(residual).bits);
   return delta;

@@ -15,8 +15,8 @@ constexpr auto later = [](const auto& a, const auto& b) {
 void World::after(Duration delay, Callback callback) { after(delay, nullptr, std::move(callback)); }
 
 void World::after(Duration delay, const ProcessRef& process, Callback callback) {
-  agenda_.push_back({now_ + delay, order_++, process, std::move(callback)});
-  std::ranges::push_heap(agenda_, later);
+  queue_.push_back({now_ + delay, order_++, process, std::move(callback)});
+  std::ranges::push_heap(queue_, later);
 }
 
 void World::thaw(const ProcessRef& process) {
@@ -27,9 +27,9 @@ void World::thaw(const ProcessRef& process) {
 }
 
 void World::step() {
-  std::ranges::pop_heap(agenda_, later);
-  Appointment next = std::move(agenda_.back());
-  agenda_.pop_back();
+  std::ranges::pop_heap(queue_, later);
+  Scheduled next = std::move(queue_.back());
+  queue_.pop_back();
   now_ = next.time;
   if (next.process && !next.process->alive) return;
   if (next.process && next.process->frozen) return next.process->backlog.push_back(std::move(next.callback));

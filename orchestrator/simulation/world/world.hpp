@@ -1,5 +1,5 @@
-// Virtual time, seeded chance, and the processes that live in them. One thread runs a world, and nothing in
-// it depends on anything but its seed.
+// The simulator's clock: a queue of callbacks in virtual time, and a seeded random generator. One thread runs
+// a world, and the run depends only on the seed.
 #pragma once
 
 #include <fmt/core.h>
@@ -19,18 +19,18 @@ using roles::Duration;
 using roles::Time;
 using Callback = std::function<void()>;
 
-/// A broken promise. It ends the simulation.
+/// A checker throws this when a guarantee is broken, which ends the simulation.
 class Violation : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// One life of a process.
+/// One incarnation of a process.
 struct Process {
-  std::string name;  ///< The same in all its lives.
+  std::string name;  ///< The same in all its incarnations.
   bool alive = true;
   bool frozen = false;
-  std::vector<Callback> backlog;  ///< What came while it was frozen.
+  std::vector<Callback> backlog;  ///< The callbacks that fell due while the process was frozen.
 };
 using ProcessRef = std::shared_ptr<Process>;
 
@@ -42,7 +42,7 @@ class World {
 
   [[nodiscard]] Time now() const { return now_; }
   void after(Duration delay, Callback callback);
-  /// The callback waits while the process is frozen, and is dropped if it dies.
+  /// The callback waits while the process is frozen, and is dropped if the process dies.
   void after(Duration delay, const ProcessRef& process, Callback callback);
   void thaw(const ProcessRef& process);
   /// Runs the next callback. There must be one.
@@ -62,7 +62,7 @@ class World {
   }
 
  private:
-  struct Appointment {
+  struct Scheduled {
     Time time;
     std::uint64_t order;
     ProcessRef process;
@@ -73,7 +73,7 @@ class World {
   Transcript transcript_;
   Time now_ = std::chrono::seconds(1);
   std::uint64_t order_ = 0;
-  std::vector<Appointment> agenda_;  // A heap, with the earliest on top.
+  std::vector<Scheduled> queue_;  // A heap, with the earliest on top.
 };
 
 }  // namespace fedring::simulation
