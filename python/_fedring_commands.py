@@ -1,6 +1,6 @@
-"""The commands of a pip installation. Each becomes the compiled program of its name.
+"""The entry points of a pip installation. Each replaces its process with the compiled program of the same name.
 
-This module stands beside the package and imports next to nothing, so that a command starts at once.
+This module is outside the package and imports almost nothing, so that a command starts quickly.
 """
 
 import os
@@ -12,13 +12,15 @@ def _become(name: str) -> None:
     program = os.path.join(os.path.dirname(__file__), "fedring", "bin", name)
     if not os.path.exists(program):
         sys.exit(f"this build of fedring has no {name}")
-    # A job's "python3" is then the one that has fedring, even if its environment was not activated.
+    # Put this interpreter on the PATH, so that a job's "python3" has fedring even if the environment is not activated.
+    # A virtual environment goes first. Any other folder that is on the PATH already, such as /usr/bin, stays where it
+    # is.
     scripts = os.path.dirname(sys.executable)
     folders = os.get_exec_path()
-    is_virtual = sys.prefix != sys.base_prefix  # Any other Python that is on the PATH, as /usr/bin is, keeps its place.
+    is_virtual = sys.prefix != sys.base_prefix
     if scripts not in (folders[:1] if is_virtual else folders):
         os.environ["PATH"] = os.pathsep.join([scripts, *folders])
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores SIGPIPE, and the program would inherit that.
     os.execv(program, [name, *sys.argv[1:]])
 
 

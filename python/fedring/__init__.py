@@ -18,11 +18,12 @@ from fedring._run import Run, join
 if TYPE_CHECKING:
     from fedring._torch.embedding import Embedding as Embedding
 
-# Without Embedding, so that importing everything does not need PyTorch.
+# Embedding is left out, so that `from fedring import *` does not need PyTorch.
 __all__ = ["Error", "InputError", "Round", "Run", "RunError", "device", "join", "local_rank"]
 
 
 def __getattr__(name: str) -> object:
+    """Import `Embedding`, and with it PyTorch, only when a script asks for it."""
     if name != "Embedding":
         raise AttributeError(f"module 'fedring' has no attribute {name!r}")
     from fedring._torch.embedding import Embedding

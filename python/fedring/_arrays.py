@@ -1,4 +1,8 @@
-"""A model that is a mapping of names to arrays, or a tree of such mappings, lists and tuples."""
+"""The adapter for a model that is plain arrays: NumPy's, JAX's or PyTorch's.
+
+Such a model is a *tree*: a mapping of names to arrays, in which mappings, lists and tuples may be nested. The arrays
+are the *leaves*. A leaf's name is the path of its keys, joined with dots.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,10 @@ if TYPE_CHECKING:
 
 
 def _children(node: object) -> list[tuple[Any, Any]] | None:
-    """None for a leaf. A list of plain numbers is a leaf too, which is then refused as no array."""
+    """Return the node's keys and children, or None if the node is a leaf.
+
+    A list of plain numbers counts as a leaf, so that it is later refused for not being an array.
+    """
     if isinstance(node, Mapping):
         for key in node:
             if not isinstance(key, str):
@@ -28,7 +35,7 @@ def _children(node: object) -> list[tuple[Any, Any]] | None:
 
 
 def _leaves(tree: object, prefix: str = "") -> Iterator[tuple[str, Any, Any, Any]]:
-    """Each array's name, which joins its keys with dots, the array, and the container and key that it is under."""
+    """Yield (name, array, container, key) for each leaf, where `container[key]` is the array."""
     for key, child in _children(tree) or []:
         if _children(child) is None:
             yield f"{prefix}{key}", child, tree, key
@@ -37,6 +44,7 @@ def _leaves(tree: object, prefix: str = "") -> Iterator[tuple[str, Any, Any, Any
 
 
 def _mapped(node: Any, replace: Callable[[str, Any], Any], name: str = "") -> Any:
+    """Return a tree of the same structure, with `replace(name, leaf)` in place of each leaf."""
     if (children := _children(node)) is None:
         return replace(name[:-1], node)
     mapped = {key: _mapped(child, replace, f"{name}{key}.") for key, child in children}
@@ -46,14 +54,17 @@ def _mapped(node: Any, replace: Callable[[str, Any], Any], name: str = "") -> An
 
 
 def _is_immutable(array: Any) -> bool:
-    """A broadcast view is left to be refused, since its elements are not separate numbers."""
+    """Whether the array needs a writable copy.
+
+    A broadcast view gets no copy, so `_core` refuses it: its elements are not separate numbers.
+    """
     if is_a(array, "numpy", "ndarray"):
         return not array.flags.writeable and (array.size <= 1 or 0 not in array.strides)
     return is_a(array, "jax", "Array") or is_a(array, "numpy", "generic")
 
 
 def _copy_like(template: Any, values: Any, name: str) -> Any:
-    """A writable copy of the values, with the type of `template`."""
+    """Return a writable copy of `values`, with the dtype of `template`."""
     if tuple(getattr(values, "shape", ())) != tuple(template.shape):
         found = list(getattr(values, "shape", ()))
         raise InputError(f'tensor "{name}" is given the shape {found}, and has {list(template.shape)}')
@@ -67,7 +78,7 @@ def _copy_like(template: Any, values: Any, name: str) -> Any:
 
 
 def _numbers(name: str, array: Any) -> object:
-    """What the compiled part can take: complex numbers are pairs of floats."""
+    """Return the array in a form that `_core` accepts. Complex numbers become pairs of floats."""
     if is_a(array, "torch", "Tensor"):
         from fedring._torch.export import export
 
@@ -86,9 +97,10 @@ def _stored_as(array: Any) -> str | None:
 
 
 class Arrays:
-    """The tree is read afresh at each use, so a script may put new arrays into it.
+    """Implements `Model` for a tree of arrays. The tree is read afresh at each use, so a script may replace its leaves.
 
-    An array that cannot be written to, or that cannot be replaced where it is, has a writable copy here.
+    `_core` writes the global model into the arrays in place. So this class keeps a writable copy of each leaf that is
+    immutable. It also keeps the values that `set_weights` cannot put into an immutable container.
     """
 
     awaits_tensors = False
@@ -97,7 +109,7 @@ class Arrays:
     def __init__(self, tree: Mapping[str, object], gradients: Mapping[str, object] | None, choices: Choices) -> None:
         self._tree = tree
         self._gradients = gradients
-        self._copies: dict[str, tuple[object, Any]] = {}  # Each with the array in the tree that it stands for.
+        self._copies: dict[str, tuple[object, Any]] = {}  # By name: the leaf, and its writable copy.
         self._trainer: Trainer | None = None
         arrays = self._arrays()
         for name, *_ in _leaves(gradients or {}):
@@ -194,7 +206,7 @@ class Arrays:
         self._publish()
         yield self.weights() if self._copies else self._tree
 
-    # The model is also its own ModelState, which is just its local arrays.
+    # The methods below implement ModelState. The only state of plain arrays is the local arrays.
 
     def shared(self) -> dict[str, Any]:
         return {}
@@ -220,6 +232,7 @@ class Arrays:
         pass
 
     def _arrays(self) -> dict[str, Any]:
+        """Return the writable array for each name: the leaf itself, or its copy."""
         arrays = {}
         for name, leaf, *_ in _leaves(self._tree):
             if name in self._copies and self._copies[name][0] is not leaf:
@@ -230,7 +243,7 @@ class Arrays:
         return arrays
 
     def _publish(self) -> None:
-        """Where the tree can take new arrays, it gets the global model in place of those that have a copy here."""
+        """Replace each leaf that has a copy by the copy's current values, if the leaf's container is mutable."""
         if not self._copies:
             return
         weights = {name: leaf for name, leaf, *_ in _leaves(self.weights())}

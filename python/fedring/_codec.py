@@ -1,6 +1,10 @@
-"""Nested state as bytes, without pickle: a little-endian u64 length, that much JSON, and the arrays' numbers.
+"""Encodes nested state, such as a `state_dict`, as bytes and without pickle.
 
-In the JSON, every object has one key, which names a container, an array or something that cannot be stored.
+The bytes are a little-endian u64 length, a JSON header of that length, and the contents of the arrays. The header and
+each array are padded to end at a multiple of 16 bytes.
+
+Every JSON object in the header has one key, which gives the kind of a value: a container, an array, or "own". "own"
+stands for a function, a dtype or a device. Those are not stored, and the reader keeps its own.
 """
 
 import collections
@@ -22,7 +26,7 @@ _SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple, "set": set}
 
 
 def is_a(value: object, library: str, *kinds: str) -> bool:
-    """Whether the value is of one of the library's classes. It imports no library that the script has not."""
+    """Like `isinstance(value, library.kind)` for any of `kinds`, but without importing the library."""
     module = sys.modules.get(library)
     return module is not None and issubclass(type(value), tuple(getattr(module, kind) for kind in kinds))
 
@@ -47,10 +51,11 @@ def _array_in(data: memoryview, offset: int, dtype: str, shape: list[int]) -> An
 
 class _Encoder:
     def __init__(self) -> None:
-        self.arrays: list[tuple[int, str, Any]] = []  # Each with its offset and its type.
+        self.arrays: list[tuple[int, str, Any]] = []  # (offset, dtype, array)
         self.size = 0
 
     def describe(self, value: Any, path: tuple[object, ...]) -> object:
+        """Return the JSON form of `value`, and reserve room for its arrays. `path` is for error messages."""
         if value is None or isinstance(value, (int, float, str)):
             return value
         if isinstance(value, dict):
@@ -95,7 +100,7 @@ def is_storable(value: object) -> bool:
 
 
 def encode(state: object, allocate: Allocate) -> None:
-    """Equal states give equal bytes."""
+    """Write `state` into the buffer that `allocate(size)` returns. Equal states give equal bytes."""
     encoder = _Encoder()
     header = json.dumps(encoder.describe(state, ())).encode()
     header = header.ljust(_aligned(_LENGTH_BYTES + len(header)) - _LENGTH_BYTES)
@@ -114,7 +119,11 @@ def encode(state: object, allocate: Allocate) -> None:
 
 
 def decode(data: memoryview, own: object) -> Any:
-    """Functions cannot be stored, so each is taken from its place in `own`. The result does not refer to `data`."""
+    """Return the state that `data` encodes. The result shares no memory with `data`.
+
+    `own` is the reader's current state. A value that was not stored, such as a function, is taken from the same
+    position in `own`.
+    """
     start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
 
     def build(node: Any, mine: Any) -> Any:

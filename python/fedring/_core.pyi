@@ -1,7 +1,15 @@
+"""The types of the compiled module, which python/core.cpp defines. trainer/run.hpp documents the calls."""
+
 import enum
 from collections.abc import Callable
+from typing import Protocol
 
-from fedring._state import ScriptState
+class _StateCallbacks(Protocol):
+    def save_shared(self, allocate: Callable[[int], memoryview], /) -> None: ...
+    def load_shared(self, data: memoryview, /) -> None: ...
+    def save_own(self, allocate: Callable[[int], memoryview], /) -> None: ...
+    def load_own(self, data: memoryview, /) -> None: ...
+    def reset(self) -> None: ...
 
 class Kind(enum.Enum):
     parameter = 0
@@ -48,7 +56,7 @@ class Trainer:
         values: list[object],
         tables: list[Table],
         evaluate: Callable[[], tuple[int, dict[str, float]]] | None,
-        state: ScriptState,
+        state: _StateCallbacks,
         awaits_tensors: bool,
         place: dict[str, str],
     ) -> None: ...

@@ -1,14 +1,18 @@
-"""How many samples a batch has, where its shapes leave no doubt."""
+"""Counts the samples in a batch from the shapes of its tensors, and refuses to guess where the shapes are ambiguous."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from fedring._codec import is_a
+
+CountedBatch = tuple[Any, int | None]
+"""A batch, and its number of samples if the loader knows that number."""
 
 _IMAGE_CHANNELS = (1, 3)
 
 
 class AmbiguousError(Exception):
-    """Its text says what a batch has that keeps its samples from being counted."""
+    """A batch's samples cannot be counted. The message completes the sentence "a batch has ..."."""
 
 
 def _is_list_of_images(items: Sequence[object]) -> bool:
@@ -22,7 +26,7 @@ def _shapes(part: object, is_whole_batch: bool = False) -> Iterator[Sequence[int
     elif hasattr(part, "shape"):
         yield part.shape
     elif isinstance(part, (Mapping, list, tuple)):
-        # A pair at the top is an input and its target. Any other list of such tensors may hold one sample in each.
+        # A batch that is a pair is an input and its target. In any other list, each tensor may be one sample.
         if isinstance(part, (list, tuple)) and _is_list_of_images(part) and not (is_whole_batch and len(part) == 2):
             raise AmbiguousError("a list of tensors that may each be one image")
         for each in part.values() if isinstance(part, Mapping) else part:
@@ -30,7 +34,10 @@ def _shapes(part: object, is_whole_batch: bool = False) -> Iterator[Sequence[int
 
 
 def samples_in(batch: object, sequence_first: bool) -> int:
-    """The length that the batch's tensors share. With `sequence_first`, the model has layers that take time first."""
+    """Return the length of the first axis, which all of the batch's tensors must share, or raise AmbiguousError.
+
+    `sequence_first` is true if the model has layers whose first axis is time.
+    """
     shapes = [shape for shape in _shapes(batch, is_whole_batch=True) if len(shape) > 0]
     if not shapes:
         raise AmbiguousError("no tensor with an axis")

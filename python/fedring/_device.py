@@ -1,4 +1,4 @@
-"""Which of a machine's GPUs a trainer takes."""
+"""Chooses which of a machine's GPUs a trainer uses."""
 
 from __future__ import annotations
 
@@ -11,12 +11,18 @@ if TYPE_CHECKING:
 
 
 def local_rank() -> int:
-    """This process's place among the trainers on its machine, from its launcher or else from FEDRING_INDEX."""
+    """Return this process's number among the trainers on its machine, counted from 0.
+
+    The number is the local rank that a launcher such as torchrun gives, or else FEDRING_INDEX, or else 0.
+    """
     return int(_core.local_rank())
 
 
 def device() -> torch.device:
-    """The GPU of this process's local rank, which becomes PyTorch's current one, or the CPU if there is none."""
+    """Return the device that this trainer should use: the GPU of its `local_rank()`, or the CPU if there is no GPU.
+
+    The GPU also becomes PyTorch's current device.
+    """
     import torch
 
     if not torch.cuda.is_available():

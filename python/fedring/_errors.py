@@ -1,19 +1,19 @@
-"""The errors that a script may see."""
+"""The exceptions that fedring raises. `_core` raises these classes too."""
 
 
 class Error(Exception):
-    """The base of fedring's errors."""
+    """The base class of fedring's exceptions."""
 
     __module__ = "fedring"
 
 
 class InputError(Error, ValueError):
-    """The job, the model or a call is wrong. Uncaught, it gives exit status 2."""
+    """The job file, the model or a call's arguments are wrong. If it is not caught, the script exits with status 2."""
 
     __module__ = "fedring"
 
 
 class RunError(Error, RuntimeError):
-    """The job failed, or went on without this trainer for good."""
+    """The job has failed, or has gone on without this trainer and will not take it back."""
 
     __module__ = "fedring"

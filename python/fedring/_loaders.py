@@ -1,7 +1,8 @@
-"""A script's loaders: their batches with the sizes that a sampler knows, and the place that each has reached.
+"""Reads a script's data loaders, and remembers how far each loader has been read.
 
-A place is saved as the random state from which the loader's pass began, and the number of batches taken since. After a
-restart the pass is begun again from that state, and so many batches are skipped.
+A *pass* is one iteration over a loader. A loader's *position* is the random state at the start of its current pass, and
+the number of batches taken since then. After a restart, the pass is begun again from that random state, and that many
+batches are skipped.
 """
 
 from __future__ import annotations
@@ -13,13 +14,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from fedring._counting import CountedBatch
 from fedring._snapshots import Generators
 
 if TYPE_CHECKING:
     from fedring._torch.sampling import Sampling
-
-Sized = tuple[Any, int | None]
-"""A batch, and its samples if the loader knows them."""
 
 
 def _sampling_of(loader: object) -> Sampling | None:
@@ -31,24 +30,29 @@ def _sampling_of(loader: object) -> Sampling | None:
 
 
 class _Reader:
-    """Reads one loader. It keeps the loader, so that no other object can get its id."""
+    """Reads one loader and tracks its position. The reference to the loader keeps its `id` from being reused."""
 
     def __init__(self, loader: Iterable[Any], generators: Generators) -> None:
         self.loader = loader
         self.sampling = _sampling_of(loader)
         self.has_place = False
         self.is_reused: bool | None = None
-        """Whether the script keeps its loader from round to round. That is unknown in the first."""
+        """Whether the script uses the same loader object in each round. None in the first round, when that is unknown.
+        """
         self._generators = generators
-        self._pass: Iterator[Sized] = iter(())
+        self._pass: Iterator[CountedBatch] = iter(())
         self._pass_began: dict[str, Any] | None = None
         self._taken = 0
 
-    def whole_pass(self) -> Iterator[Sized]:
+    def whole_pass(self) -> Iterator[CountedBatch]:
         return self.sampling.batches() if self.sampling else ((batch, None) for batch in self.loader)
 
-    def carry_on(self, wraps: bool) -> Iterator[Sized]:
-        """A pass that is over starts again for the first batch, and with `wraps` for the others too."""
+    def carry_on(self, wraps: bool) -> Iterator[CountedBatch]:
+        """Yield batches from the current position on.
+
+        If the last pass has already ended, a new pass begins. With `wraps`, a new pass also begins each time that the
+        loader runs out later.
+        """
         self.has_place = may_start = True
         while True:
             for sized in self._pass:
@@ -70,6 +74,7 @@ class _Reader:
         }
 
     def restore(self, saved: dict[str, Any], note_progress: Callable[[], None]) -> None:
+        """Go to the saved position by replaying the pass. The script's random generators end up unchanged."""
         self.is_reused = saved["is_reused"]
         generators = self._generators.snapshot()
         if self.sampling and saved["sampling"]:
@@ -96,24 +101,27 @@ class _Reader:
 
 
 class Loaders:
-    """A loader is forgotten, and its workers with it, after a round that uses only others.
+    """The readers of all the loaders that a script uses.
 
-    A restarted script has other objects, so saved places go to its loaders in the order in which a round uses them.
+    After a round that uses only other loaders, a loader is dropped, so that its worker processes can end.
+
+    A restarted script has new loader objects. The saved positions are matched to them in the order of their use in a
+    round.
     """
 
     def __init__(self, generators: Generators) -> None:
         self._generators = generators
         self._earlier: dict[int, _Reader] = {}
         self._this_round: dict[int, _Reader] = {}
-        self._saved: list[dict[str, Any]] = []  # Until a round has used a loader.
+        self._saved: list[dict[str, Any]] = []  # Saved readers, kept until the end of a round that uses a loader.
         self._older_objects: list[object] = []
 
-    def whole_pass(self, loader: Iterable[Any], note_progress: Callable[[], None]) -> Iterator[Sized]:
+    def whole_pass(self, loader: Iterable[Any], note_progress: Callable[[], None]) -> Iterator[CountedBatch]:
         if id(loader) not in self._this_round and _sampling_of(loader) is None:
-            return ((batch, None) for batch in loader)  # There is nothing to keep of it.
+            return ((batch, None) for batch in loader)  # Only a DataLoader has state to save between passes.
         return self._reader_of(loader, note_progress).whole_pass()
 
-    def carry_on(self, loader: Iterable[Any], wraps: bool, note_progress: Callable[[], None]) -> Iterator[Sized]:
+    def carry_on(self, loader: Iterable[Any], wraps: bool, note_progress: Callable[[], None]) -> Iterator[CountedBatch]:
         is_new = id(loader) not in self._earlier and id(loader) not in self._this_round
         if is_new and any(each.has_place for each in self._earlier.values()):
             warnings.warn(
@@ -136,8 +144,9 @@ class Loaders:
             if reader.sampling:
                 reader.sampling.rewind()
         streams = {key: each for key, each in self._earlier.items() if isinstance(each.loader, Iterator)}
-        self._earlier, self._saved = streams, saved  # A stream that this process has read cannot go back.
-        # After a single round, a loader that the script keeps shows by being there before the next round begins.
+        self._earlier, self._saved = streams, saved  # An iterator that was read cannot be rewound.
+        # A state from the first round does not say whether the script reuses its loader. A loader then counts as reused
+        # if it exists already now, before the next round begins.
         self._older_objects = gc.get_objects() if any(each["is_reused"] is None for each in saved) else []
 
     def _reader_of(self, loader: Iterable[Any], note_progress: Callable[[], None]) -> _Reader:

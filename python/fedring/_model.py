@@ -1,4 +1,13 @@
-"""What a run needs of a model, whichever library holds its tensors."""
+"""The interface between a run and a model, whichever library holds the model's tensors.
+
+`Model` has two implementations, called adapters: `_arrays.Arrays` and `_torch.module.TorchModel`.
+
+Each tensor is of one `Kind`:
+- A "parameter" is trained, and is aggregated across trainers.
+- A "buffer" is not trained, and is combined across trainers without the aggregator's optimizer.
+- A "frozen" tensor never changes, so it is sent only to a process that lacks it.
+- A "local" tensor never leaves its trainer.
+"""
 
 from __future__ import annotations
 
@@ -20,20 +29,20 @@ Kind = Literal["parameter", "buffer", "frozen", "local"]
 
 @dataclass(frozen=True)
 class Entry:
-    """One tensor, with the other names that it has if it is tied."""
+    """Describes one of the model's tensors to `_core`. `aliases` are the other names of a tied tensor."""
 
     name: str
     aliases: list[str]
     kind: Kind
     stored_as: str | None = None
-    """Its type in a safetensors file, if the compiled part sees it as pairs of floats or as bytes."""
+    """The tensor's dtype in a safetensors file, if `_core` sees the tensor as pairs of floats or as bytes."""
     is_merged_into: bool = False
-    """Whether it is frozen, and its layer may add to it in eval mode and subtract again for training."""
+    """Whether this is a frozen weight to which its layer may add an adapter in eval mode, as LoRA layers do."""
 
 
 @dataclass(frozen=True)
 class Choices:
-    """The tensors that a script has picked out, as it gave them to `join`."""
+    """The arguments `local` and `buffers` of `join`, which override the kinds of the tensors that they match."""
 
     local: str | Iterable[str]
     buffers: str | Iterable[str]
@@ -45,31 +54,33 @@ class Choices:
 
 
 class ModelState(Protocol):
-    """What a script has with its model that does not go to the aggregator."""
+    """The state that goes with a model and is never sent to the aggregator, such as an optimizer's moments."""
 
     def shared(self) -> dict[str, Any]:
-        """What a member that is behind takes over from a ring-mate."""
+        """Return the state that a member of the ring may copy from this one, if that member is behind."""
 
-    def own(self) -> dict[str, Any]: ...
+    def own(self) -> dict[str, Any]:
+        """Return the state that belongs to this trainer alone."""
 
     def load_own(self, saved: dict[str, Any]) -> None:
-        """After a restart. `load_shared` follows, with the part that was saved at the same time."""
+        """Load a saved result of `own`. A call of `load_shared` follows, with the state saved at the same time."""
 
-    def load_shared(self, theirs: dict[str, Any]) -> None: ...
+    def load_shared(self, theirs: dict[str, Any]) -> None:
+        """Load a result of `shared`, which is either a ring-mate's or this trainer's saved one."""
 
     def reset(self) -> None:
-        """Forget the moments, which may hold NaN."""
+        """Clear the optimizers' gradients, and those of their moments that are not finite."""
 
 
 class Model(Protocol):
-    """Lists of arrays are in the order of `entries`, with None where an entry has no part in the call."""
+    """A model as `Run` and `Round` use it."""
 
     entries: list[Entry]
     awaits_tensors: bool
-    """Whether a round may start before its weights are here, as `training` waits for each when it is needed."""
+    """Whether a round may start before its weights have arrived. `training` then waits for each tensor at its use."""
 
     sequence_first: bool
-    """Whether it has layers whose inputs have time as their first axis."""
+    """Whether the model has layers whose inputs have time as their first axis."""
 
     @property
     def state(self) -> ModelState: ...
@@ -78,47 +89,48 @@ class Model(Protocol):
         """Prepare for what the job asks of this trainer, or raise InputError."""
 
     def start(self) -> None:
-        """The loop over the rounds begins."""
+        """Called once, when the loop over the rounds begins."""
 
     def finish(self) -> None:
-        """The tensors hold the final model."""
+        """Called after the last round, when the tensors hold the final model."""
 
     def leave_early(self) -> None:
-        """The loop has ended in the middle of a round."""
+        """Called if the loop ends before the job does, as by a `break` or an exception."""
 
-    def values(self) -> list[object]: ...
+    def values(self) -> list[object]:
+        """Return the arrays that `_core` reads and overwrites, in the order of `entries`. A local tensor has None."""
 
     def weights(self) -> Any:
-        """The tensors, in the form in which the script gave them."""
+        """Return the tensors in the structure in which the script gave them."""
 
     def set_weights(self, weights: Mapping[str, Any]) -> None: ...
 
     def proximal_mu(self) -> float:
-        """For a script that may add FedProx's term itself."""
+        """Return FedProx's mu to a script that may add the proximal term itself."""
 
     def tables(self) -> list[Table]: ...
 
     def stream(self) -> int:
-        """The CUDA stream that works on the tensors just now, or 0."""
+        """Return the CUDA stream that currently works on the tensors, or 0."""
 
     def reduce(self, trainer: Trainer, weighting: Weighting) -> bool:
-        """Hand the gradients over, and say whether there is a step to take."""
+        """Hand the gradients to `trainer`. Return whether the script's optimizer should step."""
 
     def reduce_on_request(self, steps: Steps) -> None:
-        """The script has called `rnd.reduce`."""
+        """Called when the script calls `rnd.reduce`."""
 
     def note_count(self, steps: Steps) -> None:
-        """The script has counted samples."""
+        """Called after the script has counted samples."""
 
     def training(self, steps: Steps | None) -> AbstractContextManager[None]:
-        """Surround a round's body. There are steps if the job syncs gradients."""
+        """Return a context manager for a round's body. `steps` is None unless the job syncs gradients."""
 
     def evaluating(self) -> AbstractContextManager[Any]:
-        """Surround a call of `evaluate`, and give its argument."""
+        """Return a context manager for a call of the script's `evaluate`. It yields the argument for that call."""
 
 
 def _matching(argument: str, patterns: str | Iterable[str], names: Collection[str]) -> set[str]:
-    """The names that are given by themselves, by a module that holds them, or by a shell pattern."""
+    """Return the names that match any pattern. A pattern is a tensor's name, a module's name or a shell pattern."""
     chosen: set[str] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         if not isinstance(pattern, str):

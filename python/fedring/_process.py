@@ -1,4 +1,7 @@
-"""Makes a script end as the other trainers do. What the script has set up itself is left alone."""
+"""Gives a Python trainer the signal handling and the exit statuses of the built-in trainer.
+
+A SIGTERM handler that the script has installed is left in place.
+"""
 
 import atexit
 import functools
@@ -15,7 +18,7 @@ from fedring._errors import InputError
 
 @contextmanager
 def leaving_on_termination(leave: Callable[[str], None]) -> Iterator[None]:
-    """SIGTERM says goodbye and exits with status 0. So does the end of a script that still holds its loop."""
+    """Within the block, call `leave` on SIGTERM and then exit with status 0. Also call `leave` if Python exits."""
     owner = os.getpid()
     looping = threading.current_thread()
     ended = threading.Event()
@@ -50,7 +53,7 @@ def _in_main_thread() -> bool:
 
 @functools.cache
 def exit_with_2_on_bad_input() -> None:
-    """That status tells `fedring run`, or any other supervisor, that starting again will not help."""
+    """Make an uncaught InputError exit with status 2, which tells a supervisor that a restart will not help."""
     report = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

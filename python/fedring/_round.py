@@ -1,4 +1,4 @@
-"""One round, as the body of a script's loop sees it."""
+"""`Round`, the object that the body of a script's training loop works with."""
 
 from __future__ import annotations
 
@@ -40,17 +40,21 @@ def metric_values(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 
 class Round:
-    """The model holds the global weights when a round starts, and the round commits when the loop's body ends."""
+    """One round of training. `Run.rounds` yields it, and it is valid only in the body of that loop.
+
+    The model holds the global weights when the body starts. When the body ends, the trainer commits the round: it
+    contributes its training to the next global model, weighted by `samples`.
+    """
 
     def __init__(self, number: int, trainer: Trainer, model: Model, loaders: Loaders) -> None:
         self.number = number
-        """From 1."""
+        """The round's number. A job's first round is 1."""
         self._live_trainer: Trainer | None = trainer
         self._model = model
         self._loaders = loaders
         self._samples: int | None = None
-        self._samples_were_read = False  # As `+=` does, unlike `=`.
-        self._steps = Steps(trainer, model) if trainer.syncs_gradients else None
+        self._samples_were_read = False  # Tells `rnd.samples += n`, which reads first, from `rnd.samples = n`.
+        self._steps = Steps(trainer, model.reduce) if trainer.syncs_gradients else None
 
     def batches(
         self,
@@ -59,12 +63,18 @@ class Round:
         *,
         steps: int | None = None,
     ) -> Iterator[Batch]:
-        """Yield the loader's batches and count their samples. Stop early if the job has gone on without this round.
+        """Yield the loader's batches, and add the size of each batch to `samples`.
 
-        `count` gives a batch's samples. Without it they come from a DataLoader's sampler, or else from the length that
-        the batch's tensors share. With `steps`, yield that many batches instead of one pass: the next round carries on
-        from there, and the loader starts again whenever it runs out. Where the uplink syncs gradients, a round is one
-        step, so it carries on in the same way and yields the batches of one step, up to the loader's end.
+        By default this makes one pass over the loader. It stops early if `wanted` becomes false.
+
+        loader: a DataLoader, or any other iterable of batches.
+        count: a function that returns the number of samples in a batch. By default the number comes from the
+            DataLoader's sampler, or else from the first axis of the batch's tensors.
+        steps: yield this many batches instead of one pass. The next round continues where this round stopped, and the
+            loader starts again whenever it runs out.
+
+        If the job's uplink syncs gradients, a round is a single optimizer step. This method then yields only the
+        batches of that step, up to the loader's end, and the next round continues from there.
         """
         self._samples = self._samples or 0
         if steps is not None or (self._steps and self._steps.one_only):
@@ -87,7 +97,11 @@ class Round:
 
     @property
     def samples(self) -> int:
-        """This trainer's weight in the round. A loop that does not use `batches` sets it, or adds each batch."""
+        """The number of samples trained on in this round, which is this trainer's weight in the average.
+
+        `batches` keeps the count. A loop that does not use `batches` must assign the total, or add each batch's size
+        with `rnd.samples += n`.
+        """
         self._samples_were_read = True
         return self._samples or 0
 
@@ -97,7 +111,10 @@ class Round:
 
     @property
     def weights(self) -> Any:
-        """The model's arrays, in the form that `join` was given. Code that makes new arrays assigns them to this."""
+        """The model's arrays: the tree that `join` was given, or a module's tensors by name.
+
+        Code that makes new arrays instead of updating them in place, as JAX does, assigns the new arrays here.
+        """
         self._require_open()
         return self._model.weights()
 
@@ -108,17 +125,25 @@ class Round:
 
     @property
     def wanted(self) -> bool:
-        """False once the job has gone on without this trainer's round."""
+        """Whether the job still wants this round's result. False once the job has gone on without this trainer."""
         return self._trainer.wanted()
 
     def report(self, **metrics: SupportsFloat) -> None:
-        """Report metrics, each a mean over the samples since it was last reported. The round has their mean."""
+        """Report training metrics, as in `rnd.report(loss=loss)`.
+
+        Each value is taken as a mean over the samples counted since that metric was last reported. The round's metric
+        is the mean of the reported values, weighted by those samples.
+        """
         for name, value in metric_values(metrics).items():
             self._trainer.report(name, value, self._samples or 0)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Let gradients accumulate. The first backward after the block reduces them all."""
+        """Accumulate gradients in the block without syncing them, like DistributedDataParallel's `no_sync`.
+
+        The first backward pass after the block syncs the accumulated gradients. If the job does not sync gradients, the
+        block has no effect.
+        """
         if not self._steps:
             yield
             return
@@ -129,10 +154,13 @@ class Round:
             self._steps.deferring = before
 
     def reduce(self) -> bool:
-        """Where the ring syncs gradients, replace them with its mean. Return whether to take the step.
+        """Sync the gradients, if the job syncs gradients. Return whether the script should now take its step.
 
-        Where the uplink does, send them. The aggregator takes the step.
-        With a PyTorch module, `backward` has done this already.
+        If the ring syncs gradients, they are replaced by the ring's mean. If the uplink syncs gradients, they are sent
+        to the aggregator, which takes the step.
+
+        A script with plain arrays calls this before each step. For a PyTorch module, `backward` has already synced the
+        gradients.
         """
         if (steps := self._steps) is None:
             return self.wanted
@@ -168,6 +196,7 @@ class Round:
 
     @contextmanager
     def _open(self) -> Iterator[Round]:
+        """Surround the loop's body. At the end, check the count of samples and make this object unusable."""
         try:
             with self._model.training(self._steps):
                 yield self

@@ -1,4 +1,4 @@
-"""Joining a job, and the loop over its rounds."""
+"""`join`, which makes a script a trainer of a job, and `Run`, which loops over the job's rounds."""
 
 from __future__ import annotations
 
@@ -28,13 +28,18 @@ UserModel = TypeVar("UserModel", bound="Module | Mapping[str, Any]")
 
 
 class Run:
-    """This process's part in a job. `join` makes it. As a context manager, it leaves the job at the block's end."""
+    """This trainer's participation in a job. `fedring.join` returns it, and `rounds` is its training loop.
+
+    Used as a context manager, a run leaves the job at the end of the `with` block.
+    """
 
     def __init__(self, trainer: Trainer, model: Model, state: ScriptState, evaluation: object) -> None:
         self.realm: str = trainer.realm
+        """The name of this trainer's realm, which is its group of trainers in the job file."""
         self.index: int = trainer.index
         """This trainer's number in its realm, from 0."""
         self.syncs_gradients: bool = trainer.syncs_gradients
+        """True if the job averages gradients at every step, and false if it averages weights once a round."""
         self._trainer: Trainer | None = trainer
         self._model = model
         self._state = state
@@ -43,12 +48,16 @@ class Run:
 
     @property
     def proximal_mu(self) -> float:
-        """FedProx's mu, or 0. A script that reads this, and gave `join` no optimizer, is to add the term itself."""
+        """The coefficient mu of FedProx's proximal term, or 0 if the job does not use FedProx.
+
+        fedring normally adds the term to the gradients. A script that reads this property, and that gave `join` no
+        optimizer, must add the term itself.
+        """
         return self._model.proximal_mu() if self._trainer else 0
 
     @property
     def weights(self) -> Any:
-        """Like `Round.weights`. After the loop these are the final model's."""
+        """The model's arrays, as in `Round.weights`. After the loop they hold the final global model."""
         return self._model.weights()
 
     def __enter__(self) -> Run:
@@ -58,11 +67,14 @@ class Run:
         self.leave(f"its script raised {kind.__name__}" if kind else "its loop was ended by a break")
 
     def rounds(self) -> Iterator[Round]:
-        """Ask to be admitted, and yield each round. Afterwards the model holds the final global weights.
+        """Ask the job to admit this trainer, and yield a `Round` for each round that it takes part in.
 
-        A `break` or an exception leaves the job without committing that round, and the others go on. If a
-        variable holds this iterator, as with a progress bar, Python does not end it then; use `with run:`.
-        If the job has ended before this trainer got any model, this raises SystemExit with status 0.
+        After the loop, the model holds the final global weights. If the job ended before this trainer received any
+        global model, the loop raises SystemExit with status 0.
+
+        A `break` or an exception leaves the job without committing the current round, and the other trainers go on.
+        That relies on Python closing this iterator, which it does not do while a variable or a progress bar holds the
+        iterator. In that case, put the loop inside `with run:`.
         """
         if self._looped:
             raise InputError("a run has one loop over its rounds; to take part again, call join again")
@@ -93,7 +105,7 @@ class Run:
         return trainer.next_round(self._model.values())
 
     def leave(self, cause: str = "its script asked to") -> None:
-        """Tell the others that this trainer is going, and end `rounds`. Any thread may call it."""
+        """Leave the job, and end the loop over `rounds`. `cause` is reported to the job. Any thread may call this."""
         trainer, self._trainer = self._trainer, None
         if trainer is not None:
             trainer.leave(cause)
@@ -122,19 +134,41 @@ def join(
     broker_ca: str | os.PathLike[str] | None = None,
     insecure: bool = False,
 ) -> Run:
-    """Check the job and the model. Nobody waits for this trainer before it loops over `Run.rounds`.
+    """Check the job file and the model, and return a `Run`. Loop over `run.rounds()` to train.
 
-    model: a torch.nn.Module, or a mapping of names to arrays. It is updated in place.
-    optimizer: one or several. A member that is behind takes over a ring-mate's state.
-    state: whatever else has a `state_dict` that it should take over, such as a scheduler or a GradScaler.
-    local_state: what this trainer alone is to have back after a restart: dicts, lists, arrays, objects with state.
-    masters: by parameter name, the copies that the optimizer steps in place of the model's, if they are not found.
-    local: tensors that never leave this process, and tables that never leave the realm, by name, module or pattern.
-    buffers: likewise, tensors to average plainly although they are not buffers, such as a moving-average teacher.
-    evaluate: is given each new global model, and returns mean metrics together with their "samples".
-    gradients: for a mapping, the arrays that hold the gradients, in case the job syncs them.
-    job, realm, index, broker, listen, out: by default from FEDRING_JOB and so on, which `fedring run` sets.
-    kit, proxy, advertise, broker_ca, insecure: likewise, for a real site. They are fedring-trainer's flags.
+    The job does not wait for this trainer until that loop starts, so a script may load its data in between. A wrong job
+    file, model or argument raises InputError.
+
+    model: a torch.nn.Module, or a mapping of names to arrays. The global weights are written into it in place.
+    optimizer: the module's optimizer, or several. Their state is restored after a restart. A trainer that is behind its
+        ring copies the state from another member.
+    state: other objects with a `state_dict` to treat like the optimizer, such as a scheduler or a GradScaler.
+    local_state: objects to restore after a restart and never to share: dicts, lists, arrays, random generators, and
+        objects with a `state_dict`.
+    masters: the master weights that the optimizer steps in place of the module's parameters, by parameter name. Needed
+        only if fedring does not find them itself.
+    local: the tensors that never leave this process, and the embedding tables that never leave the realm. Each is given
+        by its name, by the name of a module that holds it, or by a shell pattern.
+    buffers: the tensors to average as buffers although they are not registered as such, for example a moving-average
+        teacher. They are given like `local`.
+    evaluate: a function that is called with the model whenever the model holds new global weights. It returns a mapping
+        of mean metrics, with the number of samples under "samples".
+    gradients: for a mapping of arrays, the arrays that hold the gradients, under the same names. Needed only if the job
+        syncs gradients.
+
+    The other arguments are the flags of fedring-trainer. Each defaults to an environment variable, such as FEDRING_JOB
+    for `job`. A script that is started by `fedring run` needs none of them.
+
+    job: the path of the job file.
+    realm, index: this trainer's realm, and its number in that realm.
+    broker: the URL of the MQTT broker.
+    listen: the HOST:PORTS on which this trainer accepts the other members of its ring.
+    out: the folder for this site's saved state and audit log.
+    kit: the folder of this site's credentials.
+    proxy: the http://HOST:PORT of a proxy for connections that leave the site.
+    advertise: the address that the other members dial, if it differs from `listen`.
+    broker_ca: the CA certificate that verifies the broker, if the kit's CA does not.
+    insecure: allow unencrypted connections beyond loopback.
     """
     _process.exit_with_2_on_bad_input()
     adapter = _adapt(model, optimizer, state, masters or {}, Choices(local, buffers), gradients)
@@ -151,7 +185,8 @@ def join(
 
     place = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen, "out": out}
     access = {"kit": kit, "proxy": proxy, "advertise": advertise, "broker_ca": broker_ca, "insecure": insecure or None}
-    # Tables hold the trainer, and the collector cannot see a cycle through it. The run keeps these two alive.
+    # Embedding tables refer to the trainer, and the garbage collector cannot see a cycle through a C++ object. So the
+    # trainer gets weak references to `evaluation` and `script_state`, and the Run keeps both alive.
     trainer = _core.Trainer(
         [(e.name, e.aliases, _core.Kind[e.kind], e.stored_as, e.is_merged_into) for e in adapter.entries],
         adapter.values(),
@@ -178,7 +213,7 @@ def _adapt(
             raise InputError("optimizer, state and masters go with a torch.nn.Module, and the model is a mapping")
         return Arrays(model, gradients, choices)
 
-    # Whoever has a module has imported torch, and nobody else needs to.
+    # A script that passes a module has imported torch already. No other script should pay for that import.
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
         raise InputError(
             f"the model is a {type(model).__name__}; expected a torch.nn.Module, or a mapping of names to arrays"

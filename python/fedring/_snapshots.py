@@ -1,4 +1,7 @@
-"""Reading and setting the state of random generators, and of the other objects that a script asks to have kept."""
+"""Saves and restores the state of random generators, and of the objects in a script's `local_state`.
+
+A *snapshot* is the state of one generator, or of one object with a `state_dict`, in a form that `_codec` can encode.
+"""
 
 import array
 import copy
@@ -11,8 +14,8 @@ from typing import Any, Protocol, runtime_checkable
 from fedring._codec import is_a
 from fedring._errors import InputError
 
-_DEPTH = 5  # As in trainer.loader.dataset.transform.rng.
-_REFERENCES_TO_UNUSED_LOCALS = 3  # The frame's, a variable's and getrefcount's.
+_DEPTH = 5  # How deep the search for generators goes. This reaches trainer.loader.dataset.transform.rng.
+_REFERENCES_TO_UNUSED_LOCALS = 3  # One each from the frame, from `variables` and from getrefcount's argument.
 _STATE_OF = "fedring: state of"
 
 
@@ -34,7 +37,7 @@ def has_snapshot(value: object) -> bool:
 
 
 def is_mutable(value: object) -> bool:
-    """Whether `into` can load a state into it."""
+    """Whether `load_into` can load a state into `value` in place."""
     is_array = is_a(value, "torch", "Tensor") or is_a(value, "numpy", "ndarray")
     return is_array or has_snapshot(value) or isinstance(value, (dict, list))
 
@@ -65,7 +68,7 @@ def restore(holder: Any, state: Any) -> None:
 
 
 def with_snapshots(value: Any) -> Any:
-    """The value, with a snapshot in place of each object in it that has one."""
+    """Return a copy of the containers in `value`, with each generator and stateful object replaced by its snapshot."""
     if isinstance(value, dict):
         result = copy.copy(value)  # A Counter stays one.
         for key, each in value.items():
@@ -77,7 +80,10 @@ def with_snapshots(value: Any) -> Any:
 
 
 def into(own: Any, loaded: Any) -> Any:
-    """The loaded value, in the objects, containers and arrays that are there already, as others may refer to those."""
+    """Load `loaded` into `own` and return the result, which is `own` itself wherever that is possible.
+
+    Objects, containers and arrays are updated in place, because the script may hold other references to them.
+    """
     if isinstance(loaded, dict) and _STATE_OF in loaded:
         if not has_snapshot(own):
             raise InputError(
@@ -107,7 +113,7 @@ def into(own: Any, loaded: Any) -> Any:
 
 
 def _attributes_of(value: object) -> dict[str, Any]:
-    """Read past `__getattr__`, which in a proxy or a lazy object could run any code."""
+    """Return an instance's attributes without calling `__getattr__`, which in a proxy or lazy object runs any code."""
     if issubclass(type(value), (type, ModuleType)):
         return {}
     try:
@@ -117,14 +123,15 @@ def _attributes_of(value: object) -> dict[str, Any]:
 
 
 def _variables_in(frame: FrameType | None) -> dict[str, object]:
-    """Those of the main module, of the frame and of its callers."""
+    """Return the variables of the main module, of `frame` and of its callers, each under "scope:name"."""
     scopes = {"__main__": vars(sys.modules["__main__"])}
     while frame is not None:
         scopes.setdefault(str(frame.f_globals.get("__name__")), frame.f_globals)
         if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
             variables = frame.f_locals
             scopes.setdefault(frame.f_code.co_name, dict(variables))
-            # Before Python 3.13 the frame keeps this copy, and all in it alive. It may be the script's `locals()`.
+            # Before Python 3.13, `f_locals` is a copy that the frame keeps, and the copy keeps its values alive. Clear
+            # the copy, unless the script holds it as its `locals()`.
             if isinstance(variables, dict) and sys.getrefcount(variables) <= _REFERENCES_TO_UNUSED_LOCALS:
                 variables.clear()
         frame = frame.f_back
@@ -132,13 +139,13 @@ def _variables_in(frame: FrameType | None) -> dict[str, object]:
 
 
 class Generators:
-    """The global generators of Python, NumPy and PyTorch, and those that the script holds when its loop starts."""
+    """The global random generators of Python, NumPy and PyTorch, and those that the script holds as its loop starts."""
 
     def __init__(self) -> None:
         self._held: dict[str, object] = {}
 
     def find_in(self, frame: FrameType | None) -> None:
-        """Looks at the variables of the frame and of its callers, and follows their attributes."""
+        """Search the variables of `frame` and of its callers for generators, following attributes breadth first."""
         level, seen = _variables_in(frame), set()
         for _ in range(_DEPTH):
             deeper = {}
@@ -157,7 +164,7 @@ class Generators:
 
     def restore(self, states: dict[str, Any]) -> None:
         for library in states.keys() & {"numpy.random", "torch"}:
-            __import__(library)  # NumPy imports its generators on first use, which may be later.
+            __import__(library)  # NumPy imports numpy.random on first use, which may not have happened yet.
         for name, generator in self._all().items():
             if name in states:
                 restore(generator, states[name])

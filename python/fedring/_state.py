@@ -1,6 +1,7 @@
-"""All that a script has beside the global model, in the two parts that the compiled trainer saves and loads.
+"""Everything that a script needs, apart from the global model, to continue after a restart.
 
-Ring-mates may take the shared part from each other. The own part never leaves the site.
+The state has two parts. The *shared* part may be copied from one member of a ring to another. The *own* part never
+leaves the site. `_core` decides when each part is saved and loaded.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class ScriptState:
-    """The views of bytes that its methods are given last only for the call."""
+    """The callbacks by which `_core` saves and loads the state. Each memoryview is valid only during its call."""
 
     def __init__(self, model_state: ModelState, local_state: Iterable[object]) -> None:
         self._model_state = model_state

@@ -1,18 +1,22 @@
-"""Which samples stand behind each gradient, in a round of a job that syncs gradients."""
+"""Works out how many samples each gradient stands for, in a round of a job that syncs gradients.
+
+A *count* is a number of samples that the script announces, through `rnd.batches` or `rnd.samples`.
+A *reduction* hands the gradients to `_core`. A ring replaces them with the members' weighted mean, and an uplink sends
+them to the aggregator.
+A *forward size* is the number of samples that the model was seen to receive in a forward pass.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from fedring._core import StepTotals, Trainer
 from fedring._errors import InputError
 
-if TYPE_CHECKING:
-    from fedring._core import StepTotals, Trainer
-    from fedring._model import Model
-
 Source = Literal["batches", "added", "assigned"]
-"""How a count came: from `rnd.batches`, by `rnd.samples +=`, or by the round's first `rnd.samples =`."""
+"""Where a count came from: `rnd.batches`, `rnd.samples += n`, or the round's first `rnd.samples = n`."""
 
 _ASK_FOR_COUNTS = "loop over rnd.batches(loader), with a `count` if need be, or add to rnd.samples before each backward"
 
@@ -20,46 +24,53 @@ _ASK_FOR_COUNTS = "loop over rnd.batches(loader), with a `count` if need be, or 
 @dataclass(frozen=True)
 class Weighting:
     samples: int
-    """Those in a gradient that no earlier reduction has counted."""
+    """The samples in the gradient that no earlier reduction has counted."""
     weight: int
     """The gradient's weight in the ring's mean."""
     accumulated: bool = False
-    """Where a round is one step: the gradient also holds the batches of an earlier reduction."""
+    """In a single-step round: whether the gradient also holds the batches of an earlier reduction."""
+
+
+Reduce = Callable[[Trainer, Weighting], bool]
+"""Hands a model's gradients to the trainer, and returns whether the script's optimizer should step."""
 
 
 class Steps:
-    """A batch's samples join a step only once a gradient has come of them, so a skipped batch has no weight.
+    """The counts and reductions of one round.
 
-    A count that is assigned may be that of the whole round. Each gradient then weighs as the batch that the model was
-    given for it, if the model can tell.
+    A batch's samples are added to a step only once the batch has produced a gradient, so a skipped batch has no weight.
+
+    An assigned count may be the total of the whole round. Each gradient is then weighted by its forward size, if the
+    model can observe that size.
     """
 
-    def __init__(self, trainer: Trainer, model: Model) -> None:
+    def __init__(self, trainer: Trainer, reduce: Reduce) -> None:
         self.trainer = trainer
-        self._model = model
-        self._count: int | None = None  # The newest.
+        self._reduce = reduce
+        self._count: int | None = None  # The newest count.
         self._source: Source = "batches"
-        self._uncounted = 0  # Of that count, the samples that are in no gradient yet.
-        self._forward: int | None = None  # The samples of a forward pass that no backward has followed yet.
-        self._forward_sizes: list[int | None] = []  # For each backward since the newest count.
-        self._samples = 0  # In gradients that are not reduced yet.
-        self._weight = 0  # Of those gradients.
-        self._last_weight = 0  # Of the last reduction since the newest count.
-        self._first_step: StepTotals | None = None  # The first reduction since then.
-        self._stepped: set[int] = set()  # The optimisers that have stepped since then.
+        self._uncounted = 0  # The samples of the newest count that are in no gradient yet.
+        self._forward: int | None = None  # The size of a forward pass that no backward pass has followed yet.
+        self._forward_sizes: list[int | None] = []  # One for each backward pass since the newest count.
+        self._samples = 0  # The samples in the gradients that are not reduced yet.
+        self._weight = 0  # The weight of the gradients that are not reduced yet.
+        self._last_weight = 0  # The weight of the last reduction since the newest count.
+        self._first_step: StepTotals | None = None  # The ring's totals in the first reduction since the newest count.
+        self._stepped: set[int] = set()  # The ids of the optimizers that have stepped since the newest count.
         self._unreduced = False
         self._reduced_samples = 0
         self.leftover: Weighting | None = None
-        """The batches that the last round has left in the gradients, until a backward pass adds to those."""
+        """The batches that the previous round left in the gradients. None once a backward pass has started."""
         self.reductions = 0
         self.deferring = False
+        """Whether the script is inside `rnd.no_sync`."""
         self.may_step = True
         self.one_only: bool = trainer.pushes_gradients
-        """The round is one step, which the aggregator makes."""
+        """Whether the round is a single step, which the aggregator takes. That is so if the uplink syncs gradients."""
         self.waits_for_step = False
-        """That step has as many batches as the script takes before it calls its optimiser."""
+        """In a single-step round: whether `rnd.batches` goes on yielding until the script steps its optimizer."""
         self.over = False
-        """The script has called that step."""
+        """In a single-step round: whether the script has stepped its optimizer."""
 
     @property
     def accumulating(self) -> bool:
@@ -80,7 +91,7 @@ class Steps:
 
     @property
     def coming(self) -> Weighting | None:
-        """For the reduction that a backward pass would end in."""
+        """The weighting of the reduction that a backward pass would end in now, or None if it would end in none."""
         return None if self.deferring or self._count is None else self._weighting()
 
     def begin_batch(self, samples: int, source: Source) -> None:
@@ -93,33 +104,34 @@ class Steps:
         self._last_weight = 0
 
     def may_count(self, tokens: int) -> bool:
-        """Whether the newest count could be that of a batch with so many tokens."""
+        """Whether the newest count could be a count of tokens, for a batch with `tokens` positions."""
         return (self._count or 0) <= tokens
 
     def note_forward(self, samples: int) -> None:
         self._forward = samples
 
     def carry(self, earlier: Weighting) -> None:
-        """The gradients hold this member's own earlier batches, which the next reduction is to cover too."""
+        """Include in the next reduction the earlier batches that this member's gradients still hold."""
         self._samples += earlier.samples
         self._weight += earlier.weight
         self._unreduced = True
 
     def put_off(self) -> None:
-        """Where a round is one step, and ends before the script's own: its batches go into the next round's step."""
+        """Move this round's batches to the next round, as a single-step round has ended before the optimizer's step."""
         self.trainer.discard_batches("its batches ran out before its optimizer stepped, so they wait for the next step")
         self.carry(Weighting(self._reduced_samples, self._reduced_samples))
 
     def unreduced(self) -> Weighting | None:
-        """The batches that are only in this member's gradients."""
+        """Return the batches that are in this member's gradients and have not been reduced, or None."""
         return Weighting(self._samples, self._weight) if self._unreduced else self.leftover
 
     def defer(self) -> None:
+        """Note a backward pass whose gradient waits for a later reduction."""
         self._take_batch()
         self._unreduced = True
 
     def reduce(self, weight: int | None = None) -> None:
-        """`weight` is the number of samples that the gradient is a mean over, if that is not their count."""
+        """Reduce the gradients. `weight` is the number that their sum was divided by, if that is not the count."""
         if self.over:
             raise InputError(
                 "a gradient came after the optimizer's step; the uplink syncs gradients, so a round is one step"
@@ -133,12 +145,12 @@ class Steps:
         self._unreduced, self.leftover = False, None
         self._reduced_samples += weighting.samples
         self.reductions += 1
-        self.may_step = self._model.reduce(self.trainer, weighting)
+        self.may_step = self._reduce(self.trainer, weighting)
         if self.may_step and self._first_step is None:
             self._first_step = self.trainer.last_step()
 
     def note_step(self, optimizer: object) -> None:
-        """Refuses a further step on one count, if the members' weights in it may not be those of their batches."""
+        """Note an optimizer's step. Raise InputError if it is a further step on one count, and may be misweighted."""
         repeats = id(optimizer) in self._stepped
         self._stepped.add(id(optimizer))
         if not repeats or self._source == "batches" or self._first_step is None or not self.may_step:
@@ -152,7 +164,10 @@ class Steps:
             )
 
     def require_right_weight(self) -> None:
-        """Refuses a count that was taken for that of many batches, and has turned out to be that of one."""
+        """Raise InputError if an assigned count was taken for a total of many batches, but only one batch followed.
+
+        The error is raised only if weighting by the count would have given this member another share of the mean.
+        """
         step = self._first_step
         if step is None or len(self._forward_sizes) != 1 or not self._weighs_by(size := self._forward_sizes[0]):
             return
@@ -163,9 +178,10 @@ class Steps:
             )
 
     def _weighs_by(self, forward_size: int | None) -> bool:
+        """Whether a gradient is weighted by `forward_size` instead of by the count."""
         return self._source == "assigned" and forward_size is not None and 0 < forward_size <= (self._count or 0)
 
-    # Gradients that were reduced before are the same on all members, so a further mean leaves that part as it is.
+    # Any part of the gradients that was reduced before is equal on all members, so a further mean does not change it.
     def _weighting(self) -> Weighting:
         newest = self._forward if self._forward and self._weighs_by(self._forward) else self._uncounted
         accumulated = self.one_only and self.reductions > 0 and self._source == "batches"

@@ -1,1 +1,1 @@
-"""The PyTorch adapter. Only a script that passes a module imports it."""
+"""The PyTorch adapter. It is imported only once a script uses PyTorch. Start reading at `module.TorchModel`."""

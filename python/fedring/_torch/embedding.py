@@ -1,4 +1,4 @@
-"""An embedding table as a module. The rows are the job's, and the module only looks them up."""
+"""`fedring.Embedding`, a module for a sharded embedding table. The job owns the rows, and the module looks them up."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ _DEFAULT_STD = 0.05
 
 @dataclass
 class Binding:
-    """Ties a module to one of a trainer's tables."""
+    """Connects an Embedding module to one of the trainer's tables."""
 
     trainer: Trainer
     index: int
     name: str
     backward_runs: Callable[[], None] | None = None
-    """It is set during a round."""
+    """Tells the gradient hooks that a backward pass has reached the table. None outside a round."""
     left: bool = False
 
 
@@ -71,15 +71,21 @@ class _LookUp(torch.autograd.Function):
 
 
 class Embedding(torch.nn.Module):
-    """Maps any int64 key to a row of `dim` floats. There is no vocabulary, and no trainer holds the whole table.
+    """An embedding table that maps any int64 key to a row of `dim` floats.
 
-    fedring updates the rows, once a step, with the sample-weighted mean gradient. The script's optimizer does not.
+    The table needs no vocabulary, and its rows are sharded over the job's processes. Lookups work only after a model
+    that contains the table has been given to `fedring.join`. At each step, fedring updates the rows with the
+    sample-weighted mean gradient. The script's optimizer does not update them.
 
-    placement: "ring" shards the rows over the realm's members, and "aggregator" over the aggregator's shards.
-    init: "zeros", or "normal" with a standard deviation of `std`, by default 0.05.
-    optimizer: the "name", which is "sgd", "adagrad" or "adam", and its settings. By default Adagrad with lr 0.05.
-    local: the keys and rows never leave the realm, and are saved there.
-    max_rows: past this many, rows are evicted at the end of a round. `keep` says which stay.
+    dim: the length of a row.
+    placement: "ring" shards the rows over the realm's trainers, and "aggregator" over the aggregator's shards.
+    init: a new row is "zeros", or is drawn from a "normal" distribution.
+    optimizer: a mapping with the "name" of the rows' optimizer ("sgd", "adagrad" or "adam") and its settings. The
+        default is `{"name": "adagrad", "lr": 0.05}`.
+    std: the standard deviation for `init="normal"`. The default is 0.05.
+    local: if true, the keys and rows never leave the realm, and are saved there.
+    max_rows: at the end of a round, rows beyond this number are evicted. By default there is no limit.
+    keep: whether eviction keeps the most "recent" or the most "frequent" rows.
     """
 
     def __init__(
@@ -112,8 +118,8 @@ class Embedding(torch.nn.Module):
         self._max_rows = 0 if max_rows is None else _count("max_rows", max_rows)
         self._keep = keep
         self._binding: Binding | None = None
-        # It has no numbers and gets no gradient. Through it, autograd reaches the lookups, and they follow the
-        # module's device, type and requires_grad.
+        # The anchor is an empty parameter that never gets a gradient. As an input of each lookup, it makes autograd
+        # record the lookup. It also gives the rows the module's device, dtype and requires_grad.
         self.anchor = torch.nn.Parameter(torch.empty(0))
 
     def forward(self, keys: torch.Tensor) -> torch.Tensor:
@@ -151,10 +157,10 @@ class Embedding(torch.nn.Module):
         return table
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has no rows, since it would otherwise train the original's."""
+        """Leave the binding out of a copy, which would otherwise train the original's rows."""
         return {**super().__getstate__(), "_binding": None}  # type: ignore[no-untyped-call]
 
-    # The anchor is no part of a state_dict.
+    # These two overrides keep the anchor out of a state_dict.
     def _save_to_state_dict(self, *_: object) -> None:
         pass
 

@@ -1,4 +1,4 @@
-"""Tensors as DLPack capsules, for the compiled part."""
+"""Exports PyTorch tensors to `_core` as DLPack capsules, without copying them."""
 
 import torch
 
@@ -15,7 +15,7 @@ _STORED_AS = {
 
 
 def stored_as(tensor: torch.Tensor) -> str | None:
-    """The name that safetensors has for a type that `export` shows as another."""
+    """Return the safetensors name of the tensor's dtype, if `export` presents that dtype as another one."""
     return _STORED_AS.get(str(tensor.dtype))
 
 
@@ -24,6 +24,7 @@ def is_float8(tensor: torch.Tensor) -> bool:
 
 
 def unfitness(tensor: torch.Tensor) -> str | None:
+    """Return the reason why `export` refuses the tensor, as the end of a sentence, or None."""
     if isinstance(tensor, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)):
         return "has no shape yet; run one batch through the model before join"
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
@@ -34,7 +35,7 @@ def unfitness(tensor: torch.Tensor) -> str | None:
 
 
 def export(name: str, tensor: torch.Tensor) -> object:
-    """Complex numbers become pairs of floats along a last axis, and 8-bit floats become bytes."""
+    """Return a DLPack capsule. Complex numbers become pairs of floats on a last axis, and 8-bit floats become bytes."""
     if fault := unfitness(tensor):
         raise InputError(f'tensor "{name}" {fault}')
     numbers = tensor.detach()

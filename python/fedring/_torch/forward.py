@@ -1,8 +1,8 @@
-"""Lets a forward pass start before the round's weights are here, and makes it wait for each tensor as it comes to it.
+"""Lets a forward pass start before all of the round's weights have arrived, and waits for each tensor at its use.
 
-A layer waits for its own tensors when it is called. Scripts also use tensors from outside their layers, so until one
-has come it has a class that makes every operation on it wait too. Wherever that might miss a use, or change what
-PyTorch does, the script waits for everything instead.
+A layer waits for its own tensors when it is called. Scripts also use tensors outside their layers. So until a tensor
+has arrived, its class is swapped for a subclass in which every operation waits too. Wherever these two mechanisms might
+miss a use, or change what PyTorch computes, the script waits for the whole model instead.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from fedring._core import Trainer
 
-# What tells nothing of a tensor's numbers.
+# The properties and methods that do not read a tensor's values, and so need not wait.
 _PROPERTIES = ("grad", "grad_fn", "requires_grad", "is_leaf", "shape", "ndim", "dtype", "device", "layout", "is_cuda")
 _BLIND = {
     *(getattr(getattr(torch.Tensor, name), access) for name in _PROPERTIES for access in ("__get__", "__set__")),
@@ -35,6 +35,8 @@ _watches: list[_Watch] = []
 
 
 class _Awaited:
+    """A mixin for a tensor whose weights may not have arrived. An operation on the tensor first waits for them."""
+
     @classmethod
     def __torch_function__(
         cls, function: Callable[..., Any], _types: object, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -58,7 +60,7 @@ def _use(arguments: list[object]) -> None:
     for watch in tuple(_watches):
         watch.use([id(each) for each in arguments])
     for each in arguments:
-        _restore(each)  # A deep copy has its original's class.
+        _restore(each)  # A deep copy of an awaited tensor has the awaited class too, and no watch knows the copy.
 
 
 def _end_all() -> None:
@@ -66,7 +68,7 @@ def _end_all() -> None:
         watch.end()
 
 
-os.register_at_fork(before=_end_all)  # Nothing would arrive in the child.
+os.register_at_fork(before=_end_all)  # No weights would arrive in a forked child.
 
 
 def is_compiled(module: torch.nn.Module) -> bool:
@@ -75,21 +77,23 @@ def is_compiled(module: torch.nn.Module) -> bool:
 
 
 def _has_views(tensor: torch.Tensor) -> bool:
-    """Its storage is held by itself, by the compiled part, and by the object that is asked."""
+    """Whether the storage has other holders than these three: the tensor, `_core` and the temporary storage object."""
     return bool(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) > 3)
 
 
 class _Watch:
-    """One round's. Any thread may use a tensor."""
+    """Tracks the tensors that one round is still waiting for. Any thread may use a tensor, hence the lock."""
 
     def __init__(self, trainer: Trainer, device: torch.device) -> None:
         self._trainer = trainer
         self._device = device
         self._lock = threading.RLock()
-        self._pending: dict[int, tuple[int, torch.Tensor]] = {}  # By id, each with its place in the model.
-        self._layers: dict[int, list[int]] = {}  # A functional call puts other tensors into them.
+        # By the tensor's id: its index in the model, and the tensor.
+        self._pending: dict[int, tuple[int, torch.Tensor]] = {}
+        # By the layer's id: the ids of its tensors. They are noted ahead, as a functional call swaps other tensors in.
+        self._layers: dict[int, list[int]] = {}
         self._hook: RemovableHandle | None = None
-        self.seen: set[int] = set()
+        self.seen: set[int] = set()  # The indices of the tensors that were used outside a backward pass.
 
     def begin(self, module: torch.nn.Module, tensors: dict[int, torch.Tensor]) -> None:
         self._pending = {id(tensor): (index, tensor) for index, tensor in tensors.items()}
@@ -108,6 +112,7 @@ class _Watch:
                 self._fetch(identity)
 
     def end(self) -> None:
+        """Wait for all remaining tensors, and remove the hook."""
         with self._lock:
             if self._hook is None:
                 return
@@ -121,7 +126,7 @@ class _Watch:
                 self._hook = None
                 _watches.remove(self)
 
-    # Without gradients PyTorch has fused paths, which it takes only for tensors of the usual class.
+    # With gradients disabled, PyTorch has fused paths that it takes only for tensors of the ordinary classes.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _enter(self, layer: torch.nn.Module, _inputs: object) -> None:
         if is_compiled(layer) or (id(layer) in self._layers and not torch.is_grad_enabled()):
@@ -137,7 +142,11 @@ class _Watch:
 
 
 class Forward:
-    """A tensor that the first pass was not seen to use may be used unseen, so later rounds begin by waiting for it."""
+    """Decides for each round which tensors may arrive during the forward pass.
+
+    The first forward pass waits for everything, and records which tensors it is seen to use. Any other tensor might be
+    used in a way that cannot be seen, so later rounds wait for that tensor before they begin.
+    """
 
     def __init__(self, module: torch.nn.Module, device: torch.device) -> None:
         self._module = module
@@ -147,7 +156,10 @@ class Forward:
 
     @contextmanager
     def watching(self, tensors: dict[int, torch.Tensor], trainer: Trainer) -> Iterator[None]:
-        """The tensors go by their place in the model. However the block ends, all then hold the round's weights."""
+        """Surround a round's body. However the block ends, all tensors then hold the round's weights.
+
+        `tensors` is keyed by each tensor's index in the model.
+        """
         ahead = trainer.runs_ahead()
         watched = {}
         if ahead or self._seen is None:
@@ -167,7 +179,7 @@ class Forward:
             watch.end()
 
     def end(self) -> None:
-        """Backward has begun."""
+        """Wait for all remaining tensors, because the backward pass has begun."""
         if self._watch:
             self._watch.end()
             if self._seen is None:

@@ -1,4 +1,9 @@
-"""Hands a module's gradients over as backward makes them, and puts a ring's means in their place."""
+"""Hands a module's gradients to `_core` as backward produces them, so that sending overlaps the backward pass.
+
+The end of a backward pass completes the reduction. In a ring, the members' mean then replaces each gradient. If the
+uplink syncs gradients, the aggregator takes the step, and the gradients are dropped before the script's optimizer can
+apply them.
+"""
 
 from __future__ import annotations
 
@@ -21,21 +26,25 @@ if TYPE_CHECKING:
 
 
 class Script(Protocol):
-    """What decides how a script's gradients are treated."""
+    """What `Gradients` needs to know about the script, and to tell it."""
 
     def scales_loss(self) -> bool: ...
 
     def is_private(self) -> bool:
-        """Whether what backward leaves must not be handed over."""
+        """Whether the script uses Opacus, so that the raw gradients of a backward pass must not be handed over."""
 
     def has_tables(self) -> bool:
-        """Their rows step at each reduction, so a mean cannot be taken back."""
+        """Whether the model has embedding tables. Their rows step at each reduction, so no mean can be taken back."""
 
     def note_backward(self, is_over: bool) -> None: ...
 
 
 class Gradients:
-    """A large mean is not copied: `.grad` becomes a view of the ring's buffer, and if kept is reduced from there."""
+    """The gradients of a module's shared parameters.
+
+    A large mean is not copied. Instead `.grad` becomes a view of the ring's buffer. If the script keeps that view, the
+    next gradient is reduced in place.
+    """
 
     def __init__(self, entries: list[Entry], device: torch.device, script: Script) -> None:
         self._names = [f"{entry.name}.grad" for entry in entries]
@@ -43,20 +52,20 @@ class Gradients:
         self._device = device
         self._script = script
         self._parameters: list[torch.Tensor | None] = []
-        self._views: list[tuple[torch.Tensor, int]] = []  # Parameters, each with the address of its last mean.
-        self._withholds: bool | None = None  # In the backward pass that is under way.
-        self._only: set[int] | None = None  # The ids of the parameters whose gradients may be handed over, if not all.
+        self._views: list[tuple[torch.Tensor, int]] = []  # (parameter, address of its last mean)
+        self._withholds: bool | None = None  # Whether the current backward pass is private. None between passes.
+        self._only: set[int] | None = None  # If set, only the parameters with these ids hand their gradients over.
         self._begun: Weighting | None = None
         self._overlaps = False
-        self._last_mean: LastMean | None = None  # Until a step or a further backward.
-        self._taken_back: LastMean | None = None  # From then until the next reduction.
-        self._sent: list[tuple[torch.Tensor, torch.Tensor, int]] = []  # Parameters, their gradients and versions.
-        self._sizes: list[float] = []  # Of those gradients, until it is known whether the script unscales them.
+        self._last_mean: LastMean | None = None  # Kept until the next step or backward pass.
+        self._taken_back: LastMean | None = None  # A mean that was taken back, kept until the next reduction.
+        self._sent: list[tuple[torch.Tensor, torch.Tensor, int]] = []  # (parameter, gradient, gradient's version)
+        self._sizes: list[float] = []  # The L1 norms of the sent gradients, until `_unscales` is known.
         self._unscales: bool | None = None
 
     @contextmanager
     def watching(self, parameters: dict[str, torch.Tensor], steps: Steps) -> Iterator[Callable[[], None]]:
-        """What is yielded is to be told by a table that a backward pass is under way."""
+        """Surround a round's body. Yield the function that a table calls when a backward pass reaches it."""
         self._parameters = [parameters.get(entry.name) for entry in self._entries]
         self._begun = self._withholds = self._last_mean = self._taken_back = None
         self._sent.clear()
@@ -71,19 +80,24 @@ class Gradients:
                 self._end_step(steps)
 
     def _end_step(self, steps: Steps) -> None:
-        """Before the script's step, a gradient may still be scaled or unclipped. A table's rows cannot wait for it."""
+        """End a single-step round.
+
+        Until the script steps, a gradient may still be scaled or unclipped, so its batches are postponed to the next
+        round. A model with tables cannot postpone, because the rows cannot wait.
+        """
         has_batches = steps.accumulating or steps.reductions > 0
         if has_batches and steps.waits_for_step and not steps.over and not self._script.has_tables():
             steps.put_off()
             return
         if steps.accumulating and not self._script.is_private():
             steps.reduce()
-        self._drop()  # They have been applied, whether or not the script clears them.
+        self._drop()  # The aggregator applies these gradients, so they must not add to the next round's.
 
     def guard(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
-        """Let the optimiser step only on the ring's gradients, so that the replicas stay equal.
+        """Before an optimizer's step, make sure that it applies only the ring's mean, so that the replicas stay equal.
 
-        Where the aggregator makes the step, send it the gradients as they are now, and leave only local ones.
+        If the aggregator takes the step, send it the gradients as they are now. The optimizer is then left with only
+        the gradients of local tensors.
         """
         if steps.one_only and getattr(optimizer, "grad_scale", None) is not None:
             raise InputError("the aggregator would get scaled gradients; call scaler.unscale_ before a fused step")
@@ -95,7 +109,7 @@ class Gradients:
     def guard_private(
         self, optimizer: torch.optim.Optimizer, steps: Steps, clipped: set[int], weight: int | None
     ) -> None:
-        """The same for the step in which Opacus has just replaced the gradients of the `clipped` parameters."""
+        """Like `guard`, for a step in which Opacus has just replaced the gradients of the `clipped` parameters."""
         self._only = clipped
         try:
             steps.reduce(weight)
@@ -106,7 +120,7 @@ class Gradients:
     def _let_step(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
         self._last_mean = None
         steps.note_step(optimizer)
-        # An optimiser passes over what has no gradient.
+        # An optimizer skips a parameter that has no gradient.
         if steps.one_only:
             steps.over = True
             self._drop()
@@ -119,7 +133,7 @@ class Gradients:
             return False
         weight, members = weighting.weight, trainer.last_step().members
         if taken_back and members != taken_back.members:
-            # The gradients of a mate that has run out of data are only in the last mean.
+            # A ring-mate has run out of data. Its gradients are only in the mean that was taken back.
             if members > 1:
                 self._set_gradients(self._own_gradients(trainer))
             taken_back.put_mean_back()
@@ -134,14 +148,15 @@ class Gradients:
     def _reduce(self, trainer: Trainer, weighting: Weighting) -> bool:
         samples = weighting.samples or weighting.weight
         if self._changed():
-            trainer.begin_backward(samples, self._options(weighting))  # A hook or a failed pass came in between.
+            # Start over: a hook or a failed pass has changed a gradient that was sent.
+            trainer.begin_backward(samples, self._options(weighting))
         self._begun = None
         self._sent.clear()
         own = [
             None if p is None or (self._only is not None and id(p) not in self._only) else p.grad
             for p in self._parameters
         ]
-        # A ring-mate's batch may have reached what this one has not.
+        # A parameter without a gradient still needs room for the mean, as a ring-mate's batch may have reached it.
         gradients = [
             p if p is None else torch.empty_like(p) if g is None else g.resolve_conj()
             for p, g in zip(self._parameters, own, strict=True)
@@ -168,7 +183,7 @@ class Gradients:
         return True
 
     def _own_gradients(self, trainer: Trainer) -> list[torch.Tensor | None]:
-        """Those that went into the last reduction, for each parameter that is trained."""
+        """Return this member's own gradients from the last reduction, one for each trained parameter."""
         gradients = [p if p is None else torch.empty_like(p) for p in self._parameters]
         trainer.use_stream(stream_of(self._device))
         reached = trainer.take_gradient_back(self._exported(gradients))
@@ -182,10 +197,14 @@ class Gradients:
         return [None if g is None else export(name, g) for name, g in zip(self._names, gradients, strict=True)]
 
     def _changed(self) -> bool:
+        """Whether any gradient was replaced or modified after it was sent."""
         return any(p.grad is not gradient or gradient._version != version for p, gradient, version in self._sent)
 
     def _were_scaled(self) -> bool:
-        """A GradScaler leaves versions as they are, so one that is not known shows only in the numbers."""
+        """Whether the gradients were sent with a loss scale, which the script has removed since.
+
+        Unscaling does not change a gradient's version, so an unknown GradScaler shows only in the gradients' norms.
+        """
         if self._unscales is None:
             self._unscales = self._measure() != self._sizes
         return self._unscales or self._script.scales_loss()

@@ -1,4 +1,7 @@
-"""Parameter groups that a script adds inside its loop, as when it unfreezes layers. A restart may skip that round."""
+"""Restores the parameter groups that a script adds to an optimizer inside its loop, as when it unfreezes layers.
+
+A restarted script may never run the round in which it added a group, so the saved state has to add the group.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from fedring._torch.optimizers import stepped_by
 
 
 def add_groups(optimizer: Optimizer, groups: list[list[Any]], named: Callable[[], Mapping[str, torch.Tensor]]) -> None:
-    """Each group is a list of names, with None for a tensor that has no name."""
+    """Add `groups` to the optimizer. Each group is a list of tensors' names, with None for a tensor without a name."""
     for names in groups:
         tensors = named()
         if any(name not in tensors for name in names):
@@ -33,7 +36,7 @@ def _steps_any(optimizer: Optimizer, tensors: list[torch.Tensor]) -> bool:
 
 
 def _allow_adding_again(optimizer: Optimizer) -> None:
-    """A script that has restarted does not know that it has added the group, and PyTorch would refuse it."""
+    """Make the optimizer ignore a group that it has already. A restarted script may add a restored group again."""
 
     def add_param_group(group: dict[str, Any]) -> None:
         given = [group["params"]] if isinstance(group["params"], torch.Tensor) else list(group["params"])

@@ -1,4 +1,4 @@
-"""The places where a job enters a script: backward, the optimiser's step, and at times the forward pass."""
+"""The PyTorch hooks by which fedring sees a script's backward passes, optimizer steps and forward passes."""
 
 from __future__ import annotations
 
@@ -30,12 +30,14 @@ def during_backward(
     at_start: Callable[[], None],
     at_end: Callable[[], None],
 ) -> Iterator[Callable[[], None]]:
-    """Call each parameter's callback when it has its gradient, and `at_end` before a pass that reached any returns.
+    """Watch the backward passes that run inside the block.
 
-    Call `at_start` before a pass adds to any gradient. Yield a function by which other nodes of a pass say
-    that it has reached them.
+    parameters: pairs of a parameter and a callback, which is called once that parameter's gradient is accumulated.
+    at_start: called before a pass adds to a parameter's gradient, and so possibly several times in one pass.
+    at_end: called just before a pass returns, if the pass has reached any of the parameters.
 
-    PyTorch has no public hook for the end, so this uses the one that its own DistributedDataParallel does.
+    The block gets a function by which another autograd node, such as a table's lookup, says that a pass has reached it.
+    PyTorch has no public hook for the end of a pass, so this uses the same private one as DistributedDataParallel.
     """
     watched: set[int] = set()
 
@@ -47,7 +49,7 @@ def during_backward(
 
     def finish(backward_pass: int) -> None:
         watched.remove(backward_pass)
-        # Reentrant checkpointing runs a pass of its own inside one node of the script's.
+        # Reentrant checkpointing runs a nested pass inside one node of the script's pass. Wait for the outer pass.
         if (outer_node := torch._C._current_autograd_node()) is not None:
             outer_node.register_hook(watch)
         else:
@@ -59,7 +61,7 @@ def during_backward(
 
     handles = []
     for parameter, ready in parameters:
-        trainable = parameter.requires_grad  # The script may change that within the round.
+        trainable = parameter.requires_grad  # Hook frozen parameters too: the script may unfreeze them in the round.
         hook = functools.partial(accumulated, ready)
         handles.append(parameter.requires_grad_().register_hook(lambda _: at_start()))
         handles.append(parameter.register_post_accumulate_grad_hook(hook))
@@ -73,7 +75,10 @@ def during_backward(
 
 @contextmanager
 def around_updates(before: Callable[[Optimizer], None], after: Callable[[Optimizer], None]) -> Iterator[None]:
-    """Call `before` in each step of any base optimiser, when the gradients are there and before they are used."""
+    """Call `before` in each step of any base optimizer, once the gradients exist and before they are applied.
+
+    Call `after` when any optimizer's step has ended.
+    """
 
     def then_before(optimizer: Optimizer, closure: Callable[[], Any]) -> Callable[[], Any]:
         def call() -> Any:
@@ -86,7 +91,7 @@ def around_updates(before: Callable[[Optimizer], None], after: Callable[[Optimiz
     def before_step(
         optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        # A subclass's step and its base's both have the hooks.
+        # If a subclass's `step` calls its base class's `step`, the hooks run twice. Only the outer call counts.
         step = sys._getframe(1)
         callers = (frame for frame, _ in traceback.walk_stack(step) if frame is not step)
         if is_wrapper(optimizer) or any(
@@ -105,7 +110,10 @@ def around_updates(before: Callable[[Optimizer], None], after: Callable[[Optimiz
 
 
 class NextForward:
-    """Tells once of the inputs of the next call of the module, or of a part of it, that autograd records."""
+    """After `watch`, calls `tell` once with the inputs of the next call of the module or of a submodule.
+
+    Only a call with gradients enabled counts.
+    """
 
     def __init__(self, module: torch.nn.Module, tell: Callable[[object], None]) -> None:
         self._module = module

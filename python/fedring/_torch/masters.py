@@ -1,6 +1,7 @@
-"""Master weights: an optimiser's own copies of parameters, usually in fp32 behind 16-bit ones.
+"""Finds an optimizer's master weights, and keeps them equal to the global model.
 
-The optimiser writes them over the parameters at every step. So unless they follow the global model, it is lost.
+A *master* is an optimizer's own copy of a parameter, usually in fp32 for a 16-bit parameter. The optimizer writes the
+master over the parameter at every step. So a new global model would be lost unless the masters receive it too.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from torch.optim import Optimizer
 from fedring._errors import InputError
 from fedring._torch.optimizers import stepped_by
 
-_ROUNDING = 2**-7  # The spacing of bf16, which also covers rounding at random.
+_ROUNDING = 2**-7  # The relative spacing of bf16 numbers. A whole spacing also covers stochastic rounding.
 
 
 def _is_wider(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
@@ -22,7 +23,7 @@ def _is_wider(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
 
 
 def _has_a_purpose(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
-    """A copy of the same type on the same device is more likely a second model than a master."""
+    """A copy with the same dtype on the same device is more likely part of a second model than a master."""
     return _is_wider(copy, parameter) or copy.device != parameter.device
 
 
@@ -53,7 +54,10 @@ def _refusal(optimizer: Optimizer, names: list[str]) -> InputError:
 
 
 class Masters:
-    """A copy is known by having a parameter's shape and values, unless the script names it."""
+    """The masters of a module's parameters.
+
+    The script may name the masters. Otherwise a master is recognised by having the shape and the values of a parameter.
+    """
 
     def __init__(
         self,
@@ -65,7 +69,7 @@ class Masters:
         self._parameters = parameters
         self.copies: dict[str, torch.Tensor] = dict(named)
         self.state_keys: set[str] = set()
-        """Under which an optimiser keeps a master in its state for a parameter."""
+        """The keys under which an optimizer keeps a master in its per-parameter state."""
         for name, copy in self.copies.items():
             parameter = parameters().get(name)
             if parameter is None:
@@ -74,14 +78,14 @@ class Masters:
                 raise InputError(f'the master of "{name}" is not a tensor of the shape {list(parameter.shape)}')
 
     def names_in(self, stepped: torch.Tensor) -> list[str]:
-        """The parameters whose masters are this tensor, or are views of it."""
+        """Return the names of the parameters whose masters are `stepped` or are views of `stepped`."""
         return [name for name, copy in self.copies.items() if copy.numel() and _storage(copy) == _storage(stepped)]
 
     def match_stepped(self, optimizer: Optimizer, others: list[Optimizer], is_stepping: bool = True) -> None:
-        """Finds the masters among the tensors that the optimiser steps. Raises InputError if it may have missed any.
+        """Find the masters among the tensors that `optimizer` steps. Raise InputError if a master may have been missed.
 
-        A script may well train a head or a second model beside this one. So an optimiser is refused only if its
-        tensors are wider than the parameters, and only once it `is_stepping`.
+        A script may also train a separate head or a second model. So an optimizer is refused only if its unmatched
+        tensors have a wider dtype than the parameters, and only if `is_stepping` is true.
         """
         in_module = {id(each) for each in self._module.parameters()}
         foreign = [each for each in stepped_by(optimizer) if id(each) not in in_module and not self.names_in(each)]
@@ -106,14 +110,17 @@ class Masters:
             raise _refusal(optimizer, list(free))
 
     def require_model_stepped(self, given: list[Optimizer], known: list[Optimizer]) -> None:
-        """If no optimiser steps any of the model, the given ones may have masters as narrow as the parameters."""
+        """Raise InputError if `join` was given optimizers, and no known optimizer steps any part of the model.
+
+        The given optimizers may then hold masters of the parameters' own dtype, which `match_stepped` does not find.
+        """
         in_module = {id(each) for each in self._module.parameters()}
         stepped = (each for optimizer in known for each in stepped_by(optimizer))
         if given and self._parameters() and not any(id(each) in in_module or self.names_in(each) for each in stepped):
             raise _refusal(given[0], list(self._parameters()))
 
     def match_hidden(self, holders: list[Any]) -> None:
-        """Finds the masters that optimisers or their wrappers keep in their state or in their attributes."""
+        """Find the masters that optimizers or their wrappers keep in their state or in their attributes."""
         narrow = {name: p for name, p in self._parameters().items() if p.is_floating_point() and p.element_size() == 2}
         for holder in holders if narrow else []:
             attributes = {key: value for key, value in vars(holder).items() if key not in ("state", "param_groups")}
@@ -121,7 +128,8 @@ class Masters:
             for name, parameter in narrow.items():
                 for key, value in getattr(holder, "state", {}).get(parameter, {}).items():
                     is_new_copy = key not in self.state_keys and _is_copy_of(parameter, value)
-                    if is_new_copy and _is_wider(value, parameter) and parameter.any():  # A moment may be zeros too.
+                    # For a parameter of all zeros, a moment would look like a copy.
+                    if is_new_copy and _is_wider(value, parameter) and parameter.any():
                         self.state_keys.add(key)
                 fitting = (
                     i for i, each in enumerate(spare) if _is_wider(each, parameter) and _is_copy_of(parameter, each)
@@ -131,7 +139,10 @@ class Masters:
 
     @torch.no_grad()
     def follow(self, optimizers: list[Optimizer]) -> None:
-        """A master keeps its extra digits wherever it rounds to the global model, as it would in one process."""
+        """Copy the parameters, which hold the global model, into their masters.
+
+        An element that already rounds to the global value keeps its extra precision, as it would in a single process.
+        """
         for name, parameter in self._parameters().items() if self.copies or self.state_keys else []:
             in_state = [each.state.get(parameter, {}).get(key) for each in optimizers for key in self.state_keys]
             for master in (self.copies.get(name), *in_state):

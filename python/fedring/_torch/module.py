@@ -1,4 +1,4 @@
-"""A torch.nn.Module as a model. This class joins up its tensors, its gradients, its optimisers and their state."""
+"""The adapter for a torch.nn.Module. It connects the other modules of this package to the stages of a run."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 
 class TorchModel:
+    """Implements `Model` for a module, and `gradients.Script` for its `Gradients`."""
+
     def __init__(
         self, module: nn.Module, optimizer: object, state: object, masters: Mapping[str, torch.Tensor], choices: Choices
     ) -> None:
@@ -123,7 +125,8 @@ class TorchModel:
 
     def reduce(self, trainer: Trainer, weighting: Weighting) -> bool:
         self._forward.end()
-        if not self._pushes_gradients and (moved := self._tensors.moved()):  # The check for drift reads them.
+        # The ring's check for drift reads the parameters, so `_core` needs their current addresses.
+        if not self._pushes_gradients and (moved := self._tensors.moved()):
             trainer.relocate(moved)
         return self._gradients.reduce(trainer, weighting)
 
@@ -186,7 +189,7 @@ class TorchModel:
             self._module.eval()
             yield self._module
 
-    # What Gradients needs to know of the script.
+    # The next four methods implement gradients.Script.
 
     def scales_loss(self) -> bool:
         return self._optimizers.scales_loss()
@@ -203,7 +206,7 @@ class TorchModel:
             self.note_count(self._steps)
 
     def _note_forward(self, inputs: Any) -> None:
-        """The positions in a batch of tokens may be what the script counts, so its rows say nothing."""
+        """Note the forward size, unless the input is a batch of tokens and the script may be counting those tokens."""
         if self._steps is None or (len(inputs) == 1 and self._steps.may_count(_tokens_in(inputs[0]))):
             return
         try:
@@ -212,9 +215,10 @@ class TorchModel:
             return
 
     def _receive(self) -> None:
+        """Pass a new global model on to whatever `_core` does not write directly, such as the masters."""
         self._tensors.receive()
         self._tensors.restore_modes()
-        if not self._pushes_gradients:  # There the script's steps move no master.
+        if not self._pushes_gradients:  # If the aggregator takes the steps, no master is ever written over a parameter.
             self._masters.follow(self._optimizers.bases())
 
     def _end_round(self, steps: Steps | None) -> None:

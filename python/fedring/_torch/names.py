@@ -1,6 +1,10 @@
-"""Finds a module's tensors in the module itself, under the names that load into it once its wrappers are taken off.
+"""Finds a module's tensors and gives each a name.
 
-A state_dict will not do: hooks and overrides may give copies, other types or other names, and a wrapper adds a prefix.
+A tensor's *name* is its key in the state_dict of the bare module, without wrappers such as DistributedDataParallel or
+torch.compile. Its *path* is the same with the wrappers' prefixes.
+
+The tensors are read from the module itself, because hooks and overrides may fill a state_dict with copies, other dtypes
+or other names.
 """
 
 from __future__ import annotations
@@ -26,7 +30,7 @@ class Slot:
     attribute: str
     role: Literal["parameter", "buffer", "not persistent", "extra state"]
     path: str
-    """Its name in the module that `join` was given, with the wrappers' prefixes."""
+    """The tensor's name with the wrappers' prefixes, as in the module that `join` was given."""
 
     def get(self) -> Any:
         if self.role == "extra state":
@@ -46,7 +50,7 @@ def overrides(module: nn.Module, method: str) -> bool:
 
 
 def _wrapped_attribute(module: nn.Module) -> str | None:
-    """The attribute under which a wrapper holds the module that it wraps."""
+    """Return the attribute that holds the wrapped module, or None if `module` is not a wrapper."""
     in_opacus = any(kind.__module__.startswith("opacus.") for kind in type(module).__mro__)
     is_parallel = isinstance(module, (nn.parallel.DistributedDataParallel, nn.DataParallel))
     names = ["_orig_mod", "_checkpoint_wrapped_module"] + ["module", "_module"] * (in_opacus or is_parallel)
@@ -59,7 +63,7 @@ def bare(module: nn.Module) -> nn.Module:
 
 
 def named_modules(module: nn.Module, name: str = "", path: str = "") -> Iterator[tuple[str, str, nn.Module]]:
-    """Each module with the prefix of its tensors' names, without and with the wrappers."""
+    """Yield (prefix of names, prefix of paths, module) for `module` and each of its submodules."""
     yield name, path, module
     wrapped = _wrapped_attribute(module)
     for attribute, child in module._modules.items():
@@ -70,7 +74,7 @@ def named_modules(module: nn.Module, name: str = "", path: str = "") -> Iterator
 
 
 def slots_of(root: nn.Module) -> dict[str, Slot]:
-    """In the order of a state_dict."""
+    """Return the slots of all tensors by name, in the order of a state_dict."""
     slots = {}
     for name, path, module in named_modules(root):
         if isinstance(module, Embedding):
@@ -92,14 +96,14 @@ def slots_of(root: nn.Module) -> dict[str, Slot]:
 
 
 def place_of(tensor: torch.Tensor) -> object:
-    """Equal for tensors that are tied."""
+    """Return a key that is equal for tied tensors, which are the same view of the same memory."""
     if unfitness(tensor) or tensor.numel() == 0:
         return id(tensor)
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 class CustomNames:
-    """What a module's own way of saving adds: other names for its tensors, and tensors that it has not registered."""
+    """What a module's custom state_dict adds: other names for its tensors, and tensors that it has not registered."""
 
     def __init__(self, root: nn.Module, slots: dict[str, Slot]) -> None:
         self._root = root
@@ -113,7 +117,7 @@ class CustomNames:
             return
         saved, saved_again = self._saved(), self._saved()
         registered = {place_of(s.get()): name for name, s in slots.items() if s.role in ("parameter", "buffer")}
-        # Another name loads only into a module that has its own way of loading too.
+        # A custom name is usable only if the module also has custom code to load it.
         loads_them = any(
             m._load_state_dict_pre_hooks or overrides(m, "load_state_dict") or overrides(m, "_load_from_state_dict")
             for m in modules
@@ -125,7 +129,7 @@ class CustomNames:
             if own_name is not None and own_name not in saved and loads_them:
                 self.renamed[own_name] = name
             elif own_name is None and place_of(tensor) == place_of(saved_again[name]) and not _is_view(tensor, slots):
-                self._unregistered.append(name)  # It is no copy, so writing to it reaches the module.
+                self._unregistered.append(name)  # The tensor is not a copy, so writing to it changes the module.
 
     def unregistered(self) -> dict[str, torch.Tensor]:
         saved = self._saved() if self._unregistered else {}

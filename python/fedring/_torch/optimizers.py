@@ -1,7 +1,8 @@
-"""A script's optimisers, the wrappers around them and their schedulers, whether or not `join` was told of them.
+"""Finds a script's optimizers, their wrappers and their schedulers, whether or not `join` was given them.
 
-A wrapper, such as those of Opacus, Accelerate and Lookahead, may change the gradients before it calls the optimiser
-inside it. So fedring acts only on a *base* optimiser, which has no other inside it.
+A *wrapper* holds another optimizer, as those of Opacus, Accelerate and Lookahead do. A wrapper may change the gradients
+before it calls the inner optimizer. So fedring acts only on the step of a *base* optimizer, which holds no other
+optimizer.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ SCHEDULERS = (LRScheduler, ReduceLROnPlateau)
 
 
 def _held(holder: object, kind: type | tuple[type, ...]) -> list[Any]:
+    """Return the instances of `kind` among the attributes of `holder`, including those in lists and tuples."""
     values = getattr(holder, "__dict__", {}).values()
     flat = (each for value in values for each in (value if isinstance(value, (list, tuple)) else [value]))
     return [each for each in flat if issubclass(type(each), kind) and each is not holder]
@@ -38,7 +40,7 @@ def is_base(value: object) -> bool:
 
 
 def layers_of(optimizer: object) -> Iterator[Any]:
-    """The optimiser or wrapper, and all that are inside it."""
+    """Yield the optimizer or wrapper, and then every optimizer nested in it."""
     yield optimizer
     for inner in _held(optimizer, Optimizer):
         yield from layers_of(inner)
@@ -61,14 +63,17 @@ def _listed(given: Any, what: str, is_right: Callable[[object], bool], expected:
 
 
 def _is_optimizer(value: object) -> bool:
-    """A scheduler has a `step` and holds an optimiser too, and has no parameter groups."""
+    """Whether `value` is an optimizer or a wrapper. A scheduler also holds an optimizer, but has no `zero_grad`."""
     return isinstance(value, Optimizer) or (
         is_wrapper(value) and hasattr(value, "step") and hasattr(value, "zero_grad")
     )
 
 
 def _is_plain(value: object) -> bool:
-    """A schedule holds such values alone. A script's trainer class may have a `step` too, and holds more."""
+    """Whether `value` consists only of what a schedule would hold: numbers, strings, functions and optimizers.
+
+    This tells a hand-written schedule from a script's trainer class, which may also have a `step` and an optimizer.
+    """
     if isinstance(value, (list, tuple)):
         return all(map(_is_plain, value))
     is_function = callable(value) and not isinstance(value, torch.nn.Module)
@@ -76,7 +81,10 @@ def _is_plain(value: object) -> bool:
 
 
 def _takes_steps(kind: type) -> bool:
-    """As optimisers, schedulers, scalers and accountants do. A script's own, such as Noam's, may derive from none."""
+    """Whether the class has a `step` or a `zero_grad`, as optimizers, schedulers, scalers and accountants do.
+
+    The test is by method, because a hand-written schedule such as Noam's may derive from no PyTorch class.
+    """
     return any("step" in vars(base) or "zero_grad" in vars(base) for base in kind.__mro__)
 
 
@@ -86,6 +94,8 @@ def _is_accountant(kind: type) -> bool:
 
 
 class Optimizers:
+    """A script's optimizers and the objects that go with them: those given to `join`, and those found by search."""
+
     def __init__(self, optimizer: object, state: object) -> None:
         given = _listed(() if optimizer is None else optimizer, "optimizer", _is_optimizer, "a torch.optim.Optimizer")
         given += _listed(
@@ -94,12 +104,13 @@ class Optimizers:
         layers = [layer for each in given if _is_optimizer(each) for layer in layers_of(each)]
         others = [(_held(each, SCHEDULERS) or [each])[0] if _only_wraps_scheduler(each) else each for each in given]
         self.given: list[Any] = _unique(layers + [each for each in others if not _is_optimizer(each)])
-        """Optimisers and their wrappers, and then the rest of `state`."""
+        """The optimizers and wrappers that `join` was given, followed by the other objects in `state`."""
         self.found: list[Any] = []
-        """The like that the script has for this model, and has not given."""
+        """The optimizers, wrappers, schedulers and scalers that the script has for this model and did not give."""
         self.accountants: list[Any] = []
-        """Opacus's, which a script may have before it has a private optimiser."""
-        self._unknown: weakref.WeakSet[Optimizer] = weakref.WeakSet()  # That stepped in the last round.
+        """Opacus's privacy accountants. A script may make one before it makes a private optimizer."""
+        # Optimizers outside `known` that stepped in the last round.
+        self._unknown: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
     @property
     def known(self) -> list[Any]:
@@ -110,7 +121,10 @@ class Optimizers:
         return list(filter(is_base, known))
 
     def find(self, trains_model: Callable[[Optimizer], bool]) -> None:
-        """Looks through all of the interpreter's objects. Garbage is collected first only if it could matter."""
+        """Search all of the interpreter's objects, and set `found` and `accountants`.
+
+        A match may be garbage, so the search is repeated after a collection. Without a match, that cost is saved.
+        """
         if self._search(trains_model):
             gc.collect()
             found = self._search(trains_model)
@@ -118,7 +132,7 @@ class Optimizers:
             self.accountants = [each for each in found if _is_accountant(type(each))]
 
     def kept_from_last_round(self, stepped: list[Optimizer]) -> Optimizer | None:
-        """An optimiser with moments that was made after the search, and that has stepped in two rounds in a row."""
+        """Return an optimizer with moments that was made after the search and has stepped in two rounds in a row."""
         earlier, self._unknown = self._unknown, weakref.WeakSet(e for e in stepped if e not in self.bases())
         return next((each for each in stepped if each in earlier and each.state), None)
 
@@ -142,7 +156,7 @@ class Optimizers:
         return [each for each in related if id(each) not in known]
 
     def scales_loss(self) -> bool:
-        """Whether an overflow may be a GradScaler's doing. If so, all members' scalers must see it and back off."""
+        """Whether a GradScaler may cause overflows. Every member's scaler must then see each overflow and back off."""
         return any(isinstance(each, torch.amp.GradScaler) and each.get_scale() > 1 for each in self.known)
 
     def has_given_scheduler(self) -> bool:
@@ -150,5 +164,5 @@ class Optimizers:
 
 
 def _only_wraps_scheduler(value: object) -> bool:
-    """As Accelerate's does, which has no state of its own."""
+    """Whether `value` comes from Accelerate and is no optimizer. Its scheduler wrapper has no state of its own."""
     return type(value).__module__.startswith("accelerate.") and not _is_optimizer(value)

@@ -1,4 +1,7 @@
-"""The state of one optimiser, wrapper, scheduler or other object of a script, as it is saved and loaded."""
+"""Saves and loads the state of one object of a script: an optimizer, a wrapper, a scheduler or any other.
+
+A *part* adapts one such object to the `Part` interface. `state.TorchState` puts the parts together.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +22,12 @@ from fedring._torch.settings import Settings, factors_of, settings_in
 _PARAMETER_KEYS = ("params", "param_names")
 
 NameOf = Callable[[torch.Tensor], tuple[str | None, bool]]
-"""A stepped tensor's name in the model if it has one, and whether the ring shares its moments."""
+"""Returns a stepped tensor's name in the model, or None, and whether the ring shares the tensor's moments."""
 
 
 class Part(Protocol):
+    """One object's state, split into a shared and an own portion as in `ModelState`."""
+
     def shared(self) -> Any: ...
 
     def own(self) -> Any: ...
@@ -35,14 +40,14 @@ class Part(Protocol):
 
 
 def _laid_out_like(parameter: torch.Tensor, value: object) -> object:
-    """Fused optimisers take for granted that a moment has its parameter's strides."""
+    """Give a moment the strides of its parameter, which fused optimizers assume."""
     if isinstance(value, torch.Tensor) and value.shape == parameter.shape and not parameter.is_contiguous():
         return torch.empty_like(parameter, dtype=value.dtype).copy_(value)
     return value
 
 
 class OptimizerPart:
-    """Moments go by their parameter's name, so those of local tensors stay where they are."""
+    """A base optimizer. Moments are keyed by their parameter's name, so those of local tensors need not be shared."""
 
     def __init__(
         self, optimizer: Optimizer, name_of: NameOf, tensors: Callable[[], Mapping[str, torch.Tensor]]
@@ -85,13 +90,14 @@ class OptimizerPart:
         return [[self._name_of(each)[0] for each in group["params"]] for group in added]
 
     def _set_added_groups(self, added: list[list[str | None]]) -> None:
-        """A job that goes back to a checkpoint runs again the round in which the script has added a group."""
+        """Make the added groups match `added`. A job that goes back to a checkpoint may have to lose a group again."""
         while len(self._added_groups()) > len(added):
             for each in self._optimizer.param_groups.pop()["params"]:
                 self._optimizer.state.pop(each, None)
         add_groups(self._optimizer, added[len(self._added_groups()) :], self._tensors)
 
     def _stepped(self) -> Iterator[tuple[int, str, torch.Tensor, bool]]:
+        """Yield (number, key, tensor, is shared) for each stepped tensor. A tensor without a name has the key "#N"."""
         for number, tensor in enumerate(stepped_by(self._optimizer)):
             name, shared = self._name_of(tensor)
             yield number, name or f"#{number}", tensor, shared
@@ -117,13 +123,14 @@ class OptimizerPart:
                     moments[number] = {name: _laid_out_like(tensor, value) for name, value in saved[key].items()}
         groups, state = optimizer.param_groups, optimizer.state
         optimizer.load_state_dict({**whole, "state": moments})
-        # PyTorch rounds the state to each parameter's type, which would lose the fp32 moments of a 16-bit one.
+        # `load_state_dict` casts the state to each parameter's dtype, which would round the fp32 moments of a 16-bit
+        # parameter.
         for number, _, tensor, _ in self._stepped():
             loaded = optimizer.state.get(tensor, {})
             for name, value in moments.get(number, {}).items():
                 if isinstance(value, torch.Tensor) and getattr(loaded.get(name), "dtype", value.dtype) != value.dtype:
                     loaded[name] = value.to(loaded[name].device)
-        # It also makes new containers, while a wrapper may hold the old ones.
+        # `load_state_dict` also makes new containers. Refill the old ones, which a wrapper may hold.
         containers: list[tuple[Any, Any]] = [
             (state, optimizer.state),
             *zip(groups, optimizer.param_groups, strict=True),
@@ -136,7 +143,7 @@ class OptimizerPart:
 
 
 class WrapperPart:
-    """A wrapper's `state_dict` is often just that of the optimiser inside it, so its attributes are saved instead."""
+    """An optimizer's wrapper. Its attributes are saved, as its `state_dict` is often just the inner optimizer's."""
 
     def __init__(self, wrapper: object, is_shared: bool) -> None:
         self._wrapper = wrapper
@@ -184,7 +191,7 @@ class WrapperPart:
 
 
 def _exported(value: Any, numbers: dict[int, int]) -> Any:
-    """With each parameter replaced by its number."""
+    """Return a copy of `value` in which each parameter is replaced by ("parameter", its number)."""
     if id(value) in numbers:
         return "parameter", numbers[id(value)]
     if isinstance(value, dict):
@@ -193,7 +200,7 @@ def _exported(value: Any, numbers: dict[int, int]) -> Any:
 
 
 class ObjectPart:
-    """A GradScaler, a generator, an accountant, or anything else with a `state_dict`."""
+    """A GradScaler, a random generator, a privacy accountant, or any other object with a `state_dict`."""
 
     def __init__(self, holder: object, is_shared: bool) -> None:
         self.holder = holder
@@ -218,7 +225,7 @@ class ObjectPart:
 
 
 class SchedulerPart:
-    """A scheduler's state is all its attributes. One that needs pickle, such as parsed arguments, stays as it is."""
+    """A scheduler. An attribute that would need pickle, such as parsed arguments, is neither saved nor loaded."""
 
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
@@ -243,7 +250,7 @@ class SchedulerPart:
         self._scheduler.load_state_dict(self._scheduler.state_dict() | state)
 
     def advance_to(self, state: dict[str, Any]) -> None:
-        """From its start, takes as many steps as the saved scheduler has, which had other settings."""
+        """Reset the scheduler, and step it as often as the saved scheduler had stepped under its other settings."""
         self.load_shared(_copy_of(self._first))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PyTorch warns of a scheduler that steps before its optimiser has.
@@ -252,14 +259,14 @@ class SchedulerPart:
 
 
 def _copy_of(state: Any) -> Any:
-    """Of its containers alone. A bound method in a deep copy would take the whole optimiser with it."""
+    """Copy only the lists and dicts. A deep copy of a bound method would copy the whole optimizer."""
     if isinstance(state, list):
         return [_copy_of(each) for each in state]
     return {name: _copy_of(each) for name, each in state.items()} if type(state) is dict else state
 
 
 def _steps_in(state: dict[str, Any]) -> int:
-    """A ChainedScheduler leaves the counting to those inside it."""
+    """Return how often a scheduler has stepped. A ChainedScheduler has no count, so its first scheduler's is used."""
     return (
         _steps_in(state["_schedulers"][0])
         if "_schedulers" in state and "last_epoch" not in state

@@ -1,4 +1,7 @@
-"""Gradients that no step has applied when a round ends, as when batches are accumulated across its end."""
+"""Finds the gradients that no step has applied by the end of a round, so that they can be saved.
+
+Such gradients exist if a script accumulates batches across the end of a round.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,8 @@ import torch
 
 class PendingGradients:
     def __init__(self) -> None:
-        self._applied: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}  # By the id of each one's parameter.
+        # By the parameter's id: the gradient that its last step applied, and that gradient's version.
+        self._applied: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
 
     def note_step(self, parameters: Iterable[torch.Tensor]) -> None:
         for parameter in parameters:

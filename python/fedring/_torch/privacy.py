@@ -1,6 +1,7 @@
-"""DP-SGD with Opacus. Backward leaves raw gradients, which Opacus replaces only inside its optimiser's step.
+"""Supports DP-SGD with Opacus, and makes sure that no unclipped gradient leaves the site.
 
-So nothing is handed over during backward, and a step that is not Opacus's may not move what leaves the site.
+A backward pass leaves raw gradients, which Opacus replaces with clipped and noised ones only inside its optimizer's
+step. So no gradient is handed over during backward, and only Opacus's optimizer may change a shared parameter.
 """
 
 from __future__ import annotations
@@ -25,25 +26,28 @@ def is_private_optimizer(optimizer: object) -> bool:
 
 
 def is_private(module: torch.nn.Module) -> bool:
-    """Opacus marks each parameter that it computes per-sample gradients for."""
+    """Whether Opacus is attached. It sets `grad_sample` on each parameter that it computes per-sample gradients for."""
     return "opacus" in sys.modules and any(hasattr(each, "grad_sample") for each in module.parameters())
 
 
 def _calling_optimizer(base: Optimizer) -> Any:
-    """Opacus's optimiser, if the step of `base` that is under way was called by it."""
+    """Return the Opacus optimizer that has called the current step of `base`, or None."""
     callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "step")
     return next((each for each in callers if is_private_optimizer(each) and base in list(layers_of(each))), None)
 
 
 def divisor_of(private: Any) -> int | None:
-    """What the sum of the clipped gradients has been divided by. Weighting by that gives the pooled batch's mean."""
+    """Return the number by which Opacus divided the sum of the clipped gradients, or None if it did not divide.
+
+    Weighting each member by this number gives the mean of the pooled batch.
+    """
     if private.loss_reduction != "mean":
         return None
     return max(round(float(private.expected_batch_size) * private.accumulated_iterations), 1)
 
 
 def companions_of(private: Any) -> list[object]:
-    """The generator of its noise, and the accountant that it tells of each step."""
+    """Return a private optimizer's noise generator, and the accountant that it notifies of each step."""
     closure = [cell.cell_contents for cell in getattr(private.step_hook, "__closure__", None) or ()]
     return [each for each in (private.generator, *closure) if is_generator(each) or isinstance(each, Stateful)]
 
@@ -56,7 +60,7 @@ def _refusal(name: str) -> InputError:
 
 
 class PrivacyCheck:
-    """Refuses what would let an unclipped gradient leave. A round's body may wrap the model and unwrap it again."""
+    """Raises InputError if an unclipped gradient could leave. A script may attach and detach Opacus within a round."""
 
     def __init__(self, module: torch.nn.Module, optimizers: Optimizers) -> None:
         self._module = module
@@ -66,12 +70,12 @@ class PrivacyCheck:
         self._clipped: set[str] = set()  # The parameters that Opacus has stepped in this round.
 
     def applies(self) -> bool:
-        """Whether Opacus is on the model, or has been in this round."""
+        """Whether Opacus is attached to the model, or has been at any time in this round."""
         self._is_private_round = self._is_private_round or is_private(self._module)
         return self._is_private_round
 
     def start(self, shared: Mapping[str, torch.Tensor]) -> None:
-        """Refuses ahead of time what would be refused at the first step."""
+        """Before the first round, refuse the optimizers that `check_step` would refuse at their first step."""
         known = [each for each in self._optimizers.known if isinstance(each, Optimizer)]
         private = {id(p) for each in known if is_private_optimizer(each) for p in stepped_by(each)}
         stepped = {id(p) for each in known for p in stepped_by(each)}
@@ -81,7 +85,10 @@ class PrivacyCheck:
                 raise _refusal(name)
 
     def check_step(self, base: Optimizer, trained: Mapping[str, torch.Tensor]) -> Any:
-        """Returns Opacus's optimiser, if it has called this step on shared parameters."""
+        """Refuse a step that applies a raw gradient to any of the shared parameters in `trained`.
+
+        Return the Opacus optimizer that has called the step. Return None if there is none, or if `trained` is empty.
+        """
         private = _calling_optimizer(base)
         for name, parameter in trained.items():
             if private is not None and getattr(parameter, "summed_grad", None) is not None:
@@ -93,7 +100,7 @@ class PrivacyCheck:
 
     @contextmanager
     def watching(self, shared: Mapping[str, torch.Tensor], sends_weights: bool) -> Iterator[None]:
-        """Surrounds a round, to catch a script that applies raw gradients by hand or leaves them to the aggregator."""
+        """Surround a round, and refuse a script that applies raw gradients by hand or leaves them to the aggregator."""
         self._is_private_round, self._clipped = is_private(self._module), set()
         watched = shared if "opacus" in sys.modules else {}
         first = {name: each.detach().clone() for name, each in watched.items() if sends_weights}
@@ -108,7 +115,7 @@ class PrivacyCheck:
             has_unclaimed_gradient = parameter.grad is not None and not self._has_private_optimizer
             if name not in self._clipped and (has_moved or has_unclaimed_gradient):
                 raise _refusal(name)
-        if not is_private(self._module):  # The next round would take what backward has left for a plain gradient.
+        if not is_private(self._module):  # Without Opacus, the next round would send the leftover raw gradients.
             for parameter in shared.values():
                 parameter.grad = None
 

@@ -1,4 +1,4 @@
-"""FedProx: each step's gradient gains mu times the parameters' distance from the round's global weights."""
+"""FedProx: before each step, adds mu * (parameter - the round's global weights) to each gradient."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fedring._torch.optimizers import stepped_by
 
 
 class ProximalTerm:
-    """For one round, which starts from the parameters as they are now."""
+    """The term for one round. The *anchors* are the values that the parameters have when this object is made."""
 
     def __init__(self, parameters: Mapping[str, torch.Tensor], masters: Masters, mu: float) -> None:
         self._parameters = parameters
@@ -24,7 +24,8 @@ class ProximalTerm:
 
     @torch.no_grad()
     def add(self, optimizer: Optimizer) -> None:
-        scale = getattr(optimizer, "grad_scale", None)  # A fused optimiser undoes a GradScaler's scaling itself.
+        # A fused optimizer removes a GradScaler's scale itself, so the term must be scaled too.
+        scale = getattr(optimizer, "grad_scale", None)
         for parameter in stepped_by(optimizer):
             if (gradient := parameter.grad) is None or (anchor := self._anchor_of(parameter)) is None:
                 continue
@@ -49,7 +50,8 @@ class ProximalTerm:
             return self._anchors[id(stepped)]
         if not (names := self._masters.names_in(stepped)):
             return None
-        # A flat master, or one that was made in this round. Its parts have the places that their views have.
+        # `stepped` is a flat master, or a master made in this round. Build its anchor from those of its parameters,
+        # each at the offset of that parameter's view.
         anchor = self._anchors[id(stepped)] = stepped.detach().clone()
         for name in names:
             view = self._masters.copies[name]

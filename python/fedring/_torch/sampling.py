@@ -1,19 +1,18 @@
-"""What a DataLoader knows of its batches, and what decides their order."""
+"""Gets the size of each batch from a DataLoader's sampler, and saves the state that decides the order of batches."""
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-if TYPE_CHECKING:
-    from fedring._loaders import Sized
+from fedring._counting import CountedBatch
 
-_WRAPPED = ("iterable", "base_dataloader")  # As tqdm and Accelerate hold a loader.
+_WRAPPED = ("iterable", "base_dataloader")  # The attributes in which tqdm and Accelerate hold a loader.
 _PARTS = (*_WRAPPED, "sampler", "batch_sampler")
 _STATE = ("generator", "epoch", "iteration")
 
@@ -50,6 +49,8 @@ class _SizeRecorder:
 
 
 class Sampling:
+    """The sampling of one DataLoader. `outer` is what the script iterates over: the loader, or a wrapper around it."""
+
     def __init__(self, outer: Iterable[Any], loader: DataLoader[Any]) -> None:
         self._outer = outer
         self._loader = loader
@@ -68,13 +69,14 @@ class Sampling:
             loader = inner[0]
         return Sampling(outer, loader) if isinstance(loader, DataLoader) else None
 
-    def batches(self) -> Iterator[Sized]:
+    def batches(self) -> Iterator[CountedBatch]:
         return self.skipping(0)[0]
 
-    def skipping(self, count: int) -> tuple[Iterator[Sized], int]:
-        """Begins a pass, and skips what it can of `count` batches without loading them. Says how many are left.
+    def skipping(self, count: int) -> tuple[Iterator[CountedBatch], int]:
+        """Begin a pass, and skip `count` batches without loading them if that is possible.
 
-        Workers draw random numbers as they load, so with workers every batch has to be loaded again.
+        Return the pass, and the number of batches that the caller still has to load and discard. Workers draw random
+        numbers as they load, so a loader with workers has to load every batch again.
         """
         if not self._knows_sizes:
             return ((batch, None) for batch in self._outer), count
@@ -89,7 +91,7 @@ class Sampling:
             count = 0
         return self._sized(batches, recorder), count
 
-    def _sized(self, batches: Iterator[Any], recorder: _SizeRecorder) -> Iterator[Sized]:
+    def _sized(self, batches: Iterator[Any], recorder: _SizeRecorder) -> Iterator[CountedBatch]:
         with self._recording(recorder):  # A wrapper begins the loader's pass only when it is asked for a batch.
             first = [batch for _, batch in zip(range(1), batches, strict=False)]
         while first:
@@ -109,7 +111,7 @@ class Sampling:
             attributes["batch_sampler"] = sampler
 
     def state(self) -> dict[str, Any]:
-        """The generators and the counts of epochs that the loader and its samplers have of their own."""
+        """Return the states of the generators and the epoch counters that the loader and its samplers hold."""
         state: dict[str, Any] = {}
         for key, part, name in self._fields():
             value = vars(part)[name]
@@ -134,7 +136,10 @@ class Sampling:
         return {"first": self._first_state, "last": self.state()}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        """What the script has set by itself, as with `sampler.set_epoch(rnd.number)`, stays as it is."""
+        """Restore the saved state, except for values that the script sets, as with `sampler.set_epoch(rnd.number)`.
+
+        A value counts as set by the script if it differs from the first value that the saved run saw.
+        """
         own, self._first_state = self._first_state, saved["first"]
         untouched = {key for key, value in own.items() if _are_equal(value, saved["first"].get(key))}
         self.set_state({key: value for key, value in saved["last"].items() if key in untouched or key == "has_workers"})

@@ -1,6 +1,7 @@
-"""The settings in a state: its numbers and words, by their paths.
+"""Compares the settings of optimizers and schedulers.
 
-Those from before the first round tell whether two states come from the same script, however far each has come.
+The *settings* of a state are its scalars and strings, keyed by their dotted paths, such as "param_groups.0.lr". The
+settings from before the first round tell whether two states come from the same script, however far each has trained.
 """
 
 from __future__ import annotations
@@ -34,21 +35,22 @@ def settings_in(state: object, path: str = "") -> Settings:
 
 
 def factors_of(functions: Iterable[Callable[[int], float]]) -> Settings:
-    """A function's settings, such as the length of a warm-up, show only in its values."""
+    """Sample each function of a LambdaLR. A setting such as the length of a warm-up shows only in those values."""
     factors: Settings = {}
     for number, function in enumerate(functions):
-        with contextlib.suppress(Exception):  # It need not be defined past the script's last step.
+        with contextlib.suppress(Exception):  # A function may be undefined past the script's last step.
             for step in _PROBED_STEPS:
                 factors[f"lr_lambdas[{number}]({step})"] = float(f"{function(step):.12g}")
     return factors
 
 
 def changes(own: Mapping[str, object], theirs: Mapping[str, object]) -> Settings:
+    """Return the settings in `own` that differ from those in `theirs`."""
     return {name: value for name, value in own.items() if repr(value) != repr(theirs.get(name))}
 
 
 def difference(key: str, own: Settings | None, theirs: Settings | None, there: str) -> str | None:
-    """The first, in words. `key` names what the settings are of."""
+    """Describe the first difference, or return None. `key` names the object, and `there` says where `theirs` is."""
     if own is None or theirs is None:
         return f"{key} is only {there if own is None else 'here'}"
     for name in [*changes(own, theirs), *changes(theirs, own)]:
@@ -57,6 +59,7 @@ def difference(key: str, own: Settings | None, theirs: Settings | None, there: s
 
 
 def with_settings(state: Any, settings: Settings, path: str = "") -> Any:
+    """Return a copy of `state` in which `settings` replace the values at their paths."""
     if path in settings:
         return state.new_tensor(settings[path]) if isinstance(state, torch.Tensor) else settings[path]
     if not settings or not isinstance(state, (dict, list, tuple)):

@@ -1,6 +1,6 @@
-"""Buffers that take their shape only when the model runs, while all sites must agree on shapes before that.
+"""Handles buffers that get their shape only when the model runs, although all sites must agree on shapes at join.
 
-Such a buffer has a stand-in of the agreed shape, which travels in its place.
+Such a buffer has a *placeholder* of the agreed shape, which is sent and received instead of the buffer.
 """
 
 from __future__ import annotations
@@ -17,15 +17,18 @@ _UNOBSERVED = {_OBSERVED: math.inf, "activation_post_process.max_val": -math.inf
 
 
 class StandIns:
-    """A quantiser of weights has a number for each channel, so its shape is known ahead, and its buffers travel.
+    """The placeholders of one module.
 
-    Any other buffer that changes its shape stays at its site from then on.
+    A weight quantiser has one value for each channel. The final shape of its buffers is therefore known ahead, and they
+    are averaged like other buffers. Any other buffer that changes its shape stays at its site from then on.
     """
 
     def __init__(self, root: torch.nn.Module, slots: dict[str, Slot]) -> None:
         self._slots = slots
-        self._last: dict[str, tuple[torch.Size, torch.Tensor]] = {}  # Each buffer when it was last sent, and its shape.
-        self._awaited: dict[str, dict[str, torch.Tensor]] = {}  # The stand-ins of each quantiser.
+        # By name: a buffer's agreed shape, and the buffer when it was last sent.
+        self._last: dict[str, tuple[torch.Size, torch.Tensor]] = {}
+        # The placeholders of each quantiser that has observed nothing.
+        self._awaited: dict[str, dict[str, torch.Tensor]] = {}
         self.reshaped: dict[str, torch.Tensor] = {}
         layers = {
             id(layer.weight_fake_quant): layer for layer in root.modules() if "weight_fake_quant" in layer._modules
@@ -55,7 +58,7 @@ class StandIns:
         tensors.update(self.reshaped)
 
     def receive(self) -> None:
-        """Gives a quantiser that has observed nothing here what the other sites' have observed."""
+        """Give each quantiser that has observed nothing at this site the values that the other sites have observed."""
         for key, stand_ins in self._awaited.items():
             if stand_ins[key].isfinite().any() and self._slots[key].get().numel() == 0:
                 for name, tensor in stand_ins.items():

@@ -1,4 +1,12 @@
-"""What a PyTorch script has beside the global model, and whose is taken after a restart or in a ring."""
+"""Saves and loads what a PyTorch script has besides the global model: optimizers, schedulers and pending gradients.
+
+The members of a ring that syncs gradients are in *lockstep*: they take the same steps, so they share their moments,
+masters and reduced gradients. Members that train alone keep those as their own, and share the rest, such as schedules.
+
+Each object's settings from before the first round are saved too. After a restart, a setting that the script has changed
+overrides the saved one. State from a ring-mate with other settings is an error in lockstep, and is ignored with a
+warning otherwise.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +31,7 @@ from fedring._torch.settings import Settings, changes, difference, with_settings
 from fedring._torch.tensors import Tensors
 
 AllSettings = dict[str, Settings]
-"""For each part, by its key."""
+"""The settings of each part, by the part's key."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,8 @@ class _Item:
 
 
 class TorchState:
+    """Implements `ModelState` for a module."""
+
     def __init__(self, module: torch.nn.Module, tensors: Tensors, optimizers: Optimizers, masters: Masters) -> None:
         self._module = module
         self._tensors = tensors
@@ -42,16 +52,19 @@ class TorchState:
         self._masters = masters
         self._items: dict[str, _Item] = {}
         self._settings: AllSettings = {}
-        self._saved_settings: AllSettings | None = None  # In the state that this process has gone on from.
+        self._saved_settings: AllSettings | None = None  # The settings in the saved state that this process loaded.
         self._names: dict[int, tuple[str, bool]] = {}
         self._first_trainable: set[str] = set()
         self.pending = PendingGradients()
         self.in_step = False
-        """Whether the ring's members step together. Those that train alone keep their own moments and gradients."""
+        """Whether the ring's members take each step together."""
         self.reductions = 0
-        """In the last round."""
+        """The number of reductions in the last round, or 0 if the members are not in lockstep."""
         self.unreduced: Weighting | None = Weighting(0, 0)
-        """The batches in the gradients, unless those are the ring's. At first they may hold a dry run's."""
+        """The batches in this member's own gradients, or None if the gradients are the ring's mean.
+
+        The initial value is not None, because a dry run before the loop may have left gradients.
+        """
         self.warn: Callable[[str], None] = warnings.warn
 
     def start(self) -> None:
@@ -136,7 +149,7 @@ class TorchState:
     def reset(self) -> None:
         for optimizer in self._optimizers.bases():
             optimizer.zero_grad(set_to_none=True)
-            # Some optimisers make their state when they are constructed, so it is mended rather than removed.
+            # Some optimizers create their state in their constructor, so the state is zeroed and not removed.
             for moments in optimizer.state_dict()["state"].values():
                 tensors = [each for each in moments.values() if isinstance(each, torch.Tensor)]
                 if not all(each.to_dense().isfinite().all() for each in tensors):
@@ -144,6 +157,7 @@ class TorchState:
                         each.zero_()
 
     def _take_from_mate(self, theirs: dict[str, Any], keys: list[str]) -> bool:
+        """Load a ring-mate's parts. Return False, and load nothing, if the ring-mate's settings differ."""
         given = [key for key in keys if self._items[key].is_given]
         schedules = [key for key in keys if self.in_step and key in theirs["settings"] and self._is_rings_schedule(key)]
         if mismatch := self._first_difference(
@@ -172,7 +186,10 @@ class TorchState:
         return True
 
     def _load_parts(self, theirs: dict[str, Any], keys: list[str]) -> None:
-        """A setting that the script has changed stays. A changed schedule is worked out anew, up to the saved step."""
+        """Load the parts in `keys`, but keep each setting that the script has changed.
+
+        A scheduler whose settings have changed is replayed from its start up to the saved step.
+        """
         changed = {key: changes(self._settings[key], theirs["settings"][key]) for key in keys}
         schedulers = {
             key: part for key in keys if isinstance(part := self._items[key].part, SchedulerPart) and part.goes_by_steps
@@ -198,13 +215,14 @@ class TorchState:
         return not is_base(item.holder) and any(self._name_of(each)[1] for each in stepped)
 
     def _has_rings_gradients(self) -> bool:
-        """Whether the gradients are a mean that the ring's members all have, and so may go to one that is behind."""
+        """Whether the gradients are the ring's mean, which all members have and a member that is behind may copy."""
         return self.in_step and self.unreduced is None and not privacy.is_private(self._module)
 
     def _trainable(self) -> set[str]:
         return {name for name, each in self._module.named_parameters() if each.requires_grad}
 
     def _stepping(self) -> dict[str, Any]:
+        """Return the state that is shared in lockstep, and is each member's own otherwise."""
         return {
             "reductions": self.reductions,
             "masters": self._masters.copies,
@@ -225,13 +243,13 @@ class TorchState:
             return _Item(holder, ObjectPart(holder, True), is_given, True)
         if isinstance(holder, Stateful) and not hasattr(holder, "zero_grad"):
             return _Item(holder, SchedulerPart(holder), is_given, True)
-        # Opacus's settings go by each member's own data, and what a wrapper has of local tensors stays here.
+        # Opacus's settings depend on each member's data, and a wrapper's state for local tensors must stay here.
         stepped = [each for layer in layers_of(holder) if not is_wrapper(layer) for each in stepped_by(layer)]
         is_shared = not privacy.is_private_optimizer(holder) and all(self._name_of(each)[1] for each in stepped)
         return _Item(holder, WrapperPart(holder, is_shared), is_given, is_shared)
 
     def _label_of(self, holder: Any) -> str:
-        """For what the script has not given, and so has put in no order."""
+        """Return a stable label for an object that was found by search, since the order of the search is arbitrary."""
         bases = [each for each in layers_of(holder) if is_base(each)]
         names = (self._name_of(tensor)[0] for base in bases for tensor in stepped_by(base))
         first = next(filter(None, names), None)
@@ -250,7 +268,7 @@ class TorchState:
         return self._names.get(id(tensor)) or (None, self.in_step and bool(self._masters.names_in(tensor)))
 
     def _with_gradients(self, shared: bool) -> dict[str, torch.Tensor]:
-        """The parameters that the script's optimisers would apply a gradient to."""
+        """Return the shared, or else the unshared, tensors to which the script's optimizers would apply a gradient."""
         stepped = {id(each) for optimizer in self._optimizers.bases() for each in stepped_by(optimizer)}
         parameters = list(self._module.parameters())
         named = ((self._names[id(p)], p) for p in parameters if id(p) in self._names)

@@ -1,4 +1,4 @@
-"""The embedding tables in a module, as a job's."""
+"""Finds the Embedding modules in a model, declares them to the job as tables, and binds them to the trainer."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Tables:
     def __init__(self, module: torch.nn.Module) -> None:
         self._names: dict[Embedding, list[str]] = {}
         self.paths: dict[str, str] = {}
-        """The name of each table, by its name and by its path through wrappers."""
+        """Maps each table's name, and its path through wrappers, to its name."""
         for prefix, path, each in named_modules(module):
             if isinstance(each, Embedding):
                 name = prefix[:-1] or "embedding"
@@ -35,7 +35,7 @@ class Tables:
 
     @property
     def names(self) -> list[str]:
-        """A table that several modules hold has several. The first is its own."""
+        """The names of all tables. A table that several modules hold has several names, and the job uses the first."""
         return [name for names in self._names.values() for name in names]
 
     def declare(self, kinds: Mapping[str, Kind]) -> list[Table]:
@@ -54,7 +54,7 @@ class Tables:
             binding.left = True
 
     def refuse_scaler(self) -> None:
-        """Before an optimiser's step. A GradScaler that `join` was not given shows only as that step's caller."""
+        """Raise InputError if a GradScaler calls the first optimizer step. This finds a scaler that `join` lacks."""
         if self._has_stepped or not self._bindings:
             return
         self._has_stepped = True

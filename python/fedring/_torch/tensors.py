@@ -1,4 +1,4 @@
-"""A module's tensors: which travel and as what, how the global model reaches them, and which stay at the site."""
+"""A module's tensors: the kind of each, which are sent to the job, and how the global model is written to them."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from fedring._torch.shapes import StandIns
 
 
 def _is_opaque(extra_state: object) -> bool:
-    """Some libraries keep pickled objects as a tensor of bytes, which no site should load from another."""
+    """Whether extra state must stay at its site: it is not a tensor, or it is bytes that may hold a pickle."""
     return not isinstance(extra_state, torch.Tensor) or (extra_state.dtype == torch.uint8 and extra_state.dim() == 1)
 
 
 def _merged_into(layer: nn.Module) -> list[torch.Tensor]:
-    """The frozen weights to which a layer that does something of its own in `train` may add its adapter."""
+    """Return the frozen weights into which the layer may merge an adapter, as LoRA layers do by overriding `train`."""
     if not overrides(layer, "train") or not any(each.requires_grad for each in layer.parameters()):
         return []
     return [each for part in (layer, *layer.children()) for each in part.parameters(False) if not each.requires_grad]
@@ -31,17 +31,18 @@ def _merged_into(layer: nn.Module) -> list[torch.Tensor]:
 
 @contextmanager
 def keeping_modes(root: nn.Module) -> Iterator[None]:
+    """Restore each submodule's train or eval mode at the end of the block."""
     modes = [(module, module.training) for module in root.modules()]
     try:
         yield
     finally:
-        for module, training in modes:  # Parents come first, and set their children too.
+        for module, training in modes:  # Parents come first, since `train` also sets the children's modes.
             if module.training != training or overrides(module, "train"):
                 module.train(training)
 
 
 class Tensors:
-    """The tensors are looked up afresh for each round, since a forward pass may replace a buffer."""
+    """The tensors of one module. They are looked up afresh in each round, since a forward pass may replace a buffer."""
 
     def __init__(self, root: nn.Module) -> None:
         self._root = root
@@ -49,30 +50,31 @@ class Tensors:
         self._slots = self._find_slots()
         self._stand_ins = StandIns(root, self._slots)
         self._merging = [layer for layer in root.modules() if _merged_into(layer)]
-        self._modes: list[tuple[nn.Module, bool]] = []  # Of layers that were taken out of eval mode between rounds.
-        self._extra_states: dict[str, torch.Tensor] = {}  # That the global model has been written to.
+        self._modes: list[tuple[nn.Module, bool]] = []  # The modes that `prepare_to_send` has changed.
+        self._extra_states: dict[str, torch.Tensor] = {}  # The extra states into which `_core` writes the global model.
         self._first_caches = {
             name: _version_of(s.get()) for name, s in self._slots.items() if s.role == "not persistent"
         }
         self.latest = self.live()
-        """As the last round has left them. A state is saved and loaded between rounds, and needs no further search."""
+        """The tensors as the last round left them. Saving and loading happen between rounds, and use this cache."""
         self._names = set(self.latest)
-        self._exported: list[tuple[int, torch.Tensor, int]] = []  # Each parameter's place, itself and its address.
+        self._exported: list[tuple[int, torch.Tensor, int]] = []  # (index in the model, parameter, its address)
         self.entries: list[Entry] = []
 
     @property
     def paths(self) -> dict[str, str]:
-        """The name of each tensor, by its name and by its path through the wrappers."""
+        """Maps each tensor's name, and its path through wrappers, to its name."""
         names = {name: name for name in self.live()}
         return names | {slot.path: name for name, slot in self._slots.items() if name in names}
 
     @property
     def needs_whole_model(self) -> bool:
-        """Whether a round cannot begin before all of the global model is here."""
+        """Whether a round must wait for the whole global model before it begins."""
         has_extra_state = any(slot.role == "extra state" for slot in self._slots.values())
         return has_extra_state or bool(self._stand_ins) or bool(self._merging)
 
     def declare(self, kinds: Mapping[str, Kind]) -> None:
+        """Fill `entries`, with one entry for each set of tied tensors. `kinds` has the script's overrides."""
         tensors = self.live()
         merged_into = {id(each) for layer in self._merging for each in _merged_into(layer)}
         tied: dict[object, list[str]] = {}
@@ -90,23 +92,23 @@ class Tensors:
             self.entries.append(Entry(name, aliases, kind, stored_as(tensor), id(tensor) in merged_into))
 
     def live(self) -> dict[str, torch.Tensor]:
-        """All that are part of the model, local ones included."""
+        """Look up all of the model's tensors by name, including the local ones."""
         self._slots = self._find_slots()
         values = {name: (slot, slot.get()) for name, slot in self._slots.items() if slot.role != "not persistent"}
         tensors = {name: v for name, (slot, v) in values.items() if slot.role != "extra state" or not _is_opaque(v)}
         return tensors | self._custom.unregistered()
 
     def parameters(self) -> dict[str, torch.Tensor]:
-        """Those that travel and are trained."""
+        """Return the shared parameters: those that are trained and are not local."""
         return {entry.name: self._slots[entry.name].get() for entry in self.entries if entry.kind == "parameter"}
 
     def staying(self) -> list[str]:
-        """The buffers that should travel and cannot, since they have taken their shape after join."""
+        """Return the names of the buffers that cannot be sent, because they got their shape after `join`."""
         late = [name for name, slot in self._slots.items() if slot.role == "buffer" and name not in self._names]
         return late + list(self._stand_ins.reshaped)
 
     def prepare_to_send(self) -> None:
-        """A layer that has merged its adapter takes it out again, before a new adapter is written over the old."""
+        """Put merging layers into train mode, so that each unmerges its adapter before a new adapter overwrites it."""
         for layer in self._merging:
             if not layer.training:
                 self._modes += [(module, module.training) for module in layer.modules()]
@@ -123,14 +125,14 @@ class Tensors:
         return values
 
     def moved(self) -> dict[int, object]:
-        """The values of the parameters whose `.data` the script has replaced since they were last exported."""
+        """Export again, by index, the parameters whose `.data` the script has replaced since the last export."""
         moved = {i: export(self.entries[i].name, p) for i, p, address in self._exported if p.data_ptr() != address}
         if moved:
             self._exported = [(i, each, each.data_ptr()) for i, each, _ in self._exported]
         return moved
 
     def receive(self) -> None:
-        """Passes the global model on from the tensors that it was written to, where those do not compute."""
+        """Pass the global model on from the placeholders and the copies of extra state to the module itself."""
         self._stand_ins.receive()
         extra_states, self._extra_states = self._extra_states, {}
         for name, tensor in extra_states.items():
@@ -142,7 +144,7 @@ class Tensors:
             module.train(training)
 
     def own(self) -> dict[str, Any]:
-        """What no global model overwrites. A buffer that is not persistent counts once it has changed."""
+        """Return the values that no global model overwrites. A non-persistent buffer is included once it changes."""
         tensors = self.latest
         own = {e.name: tensors[e.name] for e in self.entries if e.kind == "local"}
         own |= {name: tensors[name] for name in self.staying()}
@@ -176,7 +178,11 @@ class Tensors:
 
     @contextmanager
     def guarding_local_tensors(self) -> Iterator[list[str]]:
-        """No global model overwrites them, so NaN in one would spoil all later rounds. Yields those put back."""
+        """Surround a round, and undo its changes to the local tensors if any of them is no longer finite.
+
+        No global model overwrites a local tensor, so a NaN in one would last through all later rounds. The block gets a
+        list, which afterwards holds the names of the restored tensors.
+        """
         names = [entry.name for entry in self.entries if entry.kind == "local"]
         tensors = self.live() if names else {}
         floats = [n for n in names if not unfitness(tensors[n]) and _can_hold_nan(tensors[n])]
@@ -197,7 +203,7 @@ class Tensors:
         return name in self._slots and self._slots[name].role == role
 
     def _empty_slot(self, name: str) -> Slot | None:
-        """For a buffer that is None until the model has run."""
+        """Return the slot of a buffer that is registered as None until the model has run."""
         for prefix, path, module in named_modules(self._root):
             if name.startswith(prefix) and (key := name.removeprefix(prefix)) in module._buffers:
                 return Slot(module, key, "buffer", path + key)

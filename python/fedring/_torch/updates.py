@@ -1,4 +1,8 @@
-"""What a job adds to each step of a script's optimisers, in one round."""
+"""What fedring does around each step of a script's optimizers.
+
+Before a step, it checks privacy, makes sure that the gradients are synced, and adds FedProx's term. After the step, it
+notes which gradients were applied.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Updates:
-    """Any optimiser that steps the model counts: one that `join` was given, one inside a wrapper, or a new one."""
+    """The step hooks of one round. They apply to any optimizer that steps the model, even one that `join` lacks."""
 
     privacy: PrivacyCheck
     shared: dict[str, torch.Tensor]
@@ -37,7 +41,7 @@ class Updates:
     gradients: Gradients
     steps: Steps | None
     add_proximal_term: Callable[[Optimizer], None]
-    # A script may make an optimiser for each step, which must not be kept alive.
+    # The keys are weak, because a script may make a new optimizer for each step.
     _trained: WeakKeyDictionary[Optimizer, dict[str, torch.Tensor]] = field(default_factory=WeakKeyDictionary)
     _sizes: WeakKeyDictionary[Optimizer, int] = field(default_factory=WeakKeyDictionary)
 
@@ -45,7 +49,7 @@ class Updates:
         return hooks.around_updates(self._before, self._after)
 
     def optimizers_of_model(self) -> list[Optimizer]:
-        """Those that have stepped shared parameters in this round, and that still exist."""
+        """Return the optimizers that have stepped shared parameters in this round and still exist."""
         return [optimizer for optimizer, trained in self._trained.items() if trained]
 
     def _before(self, optimizer: Optimizer) -> None:
@@ -81,7 +85,7 @@ class Updates:
             )
 
     def _trained_by(self, optimizer: Optimizer) -> dict[str, torch.Tensor]:
-        """The shared parameters that the optimiser steps, be it through their masters."""
+        """Return the shared parameters that the optimizer steps, directly or through their masters."""
         stepped = stepped_by(optimizer)
         if self._sizes.get(optimizer) != len(stepped):
             self._sizes[optimizer] = len(stepped)
@@ -95,7 +99,7 @@ class Updates:
 
     @torch.no_grad()
     def _take_gradients_from_masters(self, trained: dict[str, torch.Tensor]) -> None:
-        """The script may have unscaled or clipped those, and the aggregator is to get what would be applied."""
+        """Move the masters' gradients to the parameters, since the script may have unscaled or clipped only those."""
         for name, parameter in trained.items():
             master = self.masters.copies.get(name)
             if master is not None and master.is_leaf and master.grad is not None:
