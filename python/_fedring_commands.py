@@ -8,7 +8,7 @@ import signal
 import sys
 
 
-def _become(name: str) -> None:
+def _exec_program(name: str) -> None:
     program = os.path.join(os.path.dirname(__file__), "fedring", "bin", name)
     if not os.path.exists(program):
         sys.exit(f"this build of fedring has no {name}")
@@ -25,16 +25,16 @@ def _become(name: str) -> None:
 
 
 def fedring() -> None:
-    _become("fedring")
+    _exec_program("fedring")
 
 
 def aggregator() -> None:
-    _become("fedring-aggregator")
+    _exec_program("fedring-aggregator")
 
 
 def trainer() -> None:
-    _become("fedring-trainer")
+    _exec_program("fedring-trainer")
 
 
 def gpu_check() -> None:
-    _become("fedring-gpu-check")
+    _exec_program("fedring-gpu-check")

@@ -1,83 +1,21 @@
-"""The adapter for a model that is plain arrays: NumPy's, JAX's or PyTorch's.
-
-Such a model is a *tree*: a mapping of names to arrays, in which mappings, lists and tuples may be nested. The arrays
-are the *leaves*. A leaf's name is the path of its keys, joined with dots.
-"""
+"""The adapter for a model that is plain arrays: NumPy's, JAX's or PyTorch's. `_tree` describes such a model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fedring import _core
 from fedring._codec import is_a
+from fedring._core import Table, Trainer
 from fedring._errors import InputError
-from fedring._model import Choices, Entry
-
-if TYPE_CHECKING:
-    from fedring._core import Table, Trainer
-    from fedring._steps import Steps, Weighting
+from fedring._model import Entry, KindOverrides
+from fedring._steps import Steps, Weighting
+from fedring._tree import Tree, leaves
 
 
-def _children(node: object) -> list[tuple[Any, Any]] | None:
-    """Return the node's keys and children, or None if the node is a leaf.
-
-    A list of plain numbers counts as a leaf, so that it is later refused for not being an array.
-    """
-    if isinstance(node, Mapping):
-        for key in node:
-            if not isinstance(key, str):
-                raise InputError(f"a tensor's name is a string, and {key!r} is not")
-        return list(node.items())
-    is_branch = isinstance(node, (list, tuple)) and not any(isinstance(each, (int, float)) for each in node)
-    return list(enumerate(node)) if is_branch else None  # type: ignore[arg-type]
-
-
-def _leaves(tree: object, prefix: str = "") -> Iterator[tuple[str, Any, Any, Any]]:
-    """Yield (name, array, container, key) for each leaf, where `container[key]` is the array."""
-    for key, child in _children(tree) or []:
-        if _children(child) is None:
-            yield f"{prefix}{key}", child, tree, key
-        else:
-            yield from _leaves(child, f"{prefix}{key}.")
-
-
-def _mapped(node: Any, replace: Callable[[str, Any], Any], name: str = "") -> Any:
-    """Return a tree of the same structure, with `replace(name, leaf)` in place of each leaf."""
-    if (children := _children(node)) is None:
-        return replace(name[:-1], node)
-    mapped = {key: _mapped(child, replace, f"{name}{key}.") for key, child in children}
-    if isinstance(node, Mapping):
-        return mapped
-    return type(node)(*mapped.values()) if hasattr(node, "_fields") else type(node)(mapped.values())
-
-
-def _is_immutable(array: Any) -> bool:
-    """Whether the array needs a writable copy.
-
-    A broadcast view gets no copy, so `_core` refuses it: its elements are not separate numbers.
-    """
-    if is_a(array, "numpy", "ndarray"):
-        return not array.flags.writeable and (array.size <= 1 or 0 not in array.strides)
-    return is_a(array, "jax", "Array") or is_a(array, "numpy", "generic")
-
-
-def _copy_like(template: Any, values: Any, name: str) -> Any:
-    """Return a writable copy of `values`, with the dtype of `template`."""
-    if tuple(getattr(values, "shape", ())) != tuple(template.shape):
-        found = list(getattr(values, "shape", ()))
-        raise InputError(f'tensor "{name}" is given the shape {found}, and has {list(template.shape)}')
-    if is_a(template, "torch", "Tensor"):
-        import torch
-
-        return torch.empty_like(template).copy_(torch.as_tensor(values).detach()).requires_grad_(template.requires_grad)
-    import numpy
-
-    return numpy.array(values, template.dtype)
-
-
-def _numbers(name: str, array: Any) -> object:
+def _exported(name: str, array: Any) -> object:
     """Return the array in a form that `_core` accepts. Complex numbers become pairs of floats."""
     if is_a(array, "torch", "Tensor"):
         from fedring._torch.export import export
@@ -97,32 +35,26 @@ def _stored_as(array: Any) -> str | None:
 
 
 class Arrays:
-    """Implements `Model` for a tree of arrays. The tree is read afresh at each use, so a script may replace its leaves.
-
-    `_core` writes the global model into the arrays in place. So this class keeps a writable copy of each leaf that is
-    immutable. It also keeps the values that `set_weights` cannot put into an immutable container.
-    """
+    """Implements `Model` for a tree of arrays. It sees no backward pass, so the script calls `rnd.reduce` itself."""
 
     awaits_tensors = False
     sequence_first = False
 
-    def __init__(self, tree: Mapping[str, object], gradients: Mapping[str, object] | None, choices: Choices) -> None:
-        self._tree = tree
+    def __init__(
+        self, tree: Mapping[str, object], gradients: Mapping[str, object] | None, overrides: KindOverrides
+    ) -> None:
+        self._tree = Tree(tree)
         self._gradients = gradients
-        self._copies: dict[str, tuple[object, Any]] = {}  # By name: the leaf, and its writable copy.
         self._trainer: Trainer | None = None
-        arrays = self._arrays()
-        for name, *_ in _leaves(gradients or {}):
+        arrays = self._tree.arrays()
+        for name, *_ in leaves(gradients or {}):
             if name not in arrays:
                 raise InputError(f'gradients has "{name}", which is not in the model')
-        kinds = choices.kinds(arrays)
+        kinds = overrides.kinds(arrays)
         self.entries = [
             Entry(name, [], kinds.get(name, "parameter"), _stored_as(each)) for name, each in arrays.items()
         ]
-
-    @property
-    def state(self) -> Arrays:
-        return self
+        self.state = LocalArrays(self._tree, [entry.name for entry in self.entries if entry.kind == "local"])
 
     def join(self, trainer: Trainer) -> None:
         self._trainer = trainer
@@ -136,39 +68,21 @@ class Arrays:
         pass
 
     def finish(self) -> None:
-        self._publish()
+        self._tree.write_back_copies()
 
     def leave_early(self) -> None:
         pass
 
     def values(self) -> list[object]:
-        arrays = self._arrays()
-        self._require_same_names(arrays)
-        return [None if each.kind == "local" else _numbers(each.name, arrays[each.name]) for each in self.entries]
+        arrays = self._tree.arrays()
+        self._tree.require_same_names(arrays)
+        return [None if each.kind == "local" else _exported(each.name, arrays[each.name]) for each in self.entries]
 
     def weights(self) -> Any:
-        arrays = self._arrays()
-
-        def as_given(name: str, leaf: Any) -> Any:
-            if not _is_immutable(leaf):
-                return arrays[name]
-            if is_a(leaf, "jax", "Array"):
-                return leaf.__array_namespace__().array(arrays[name])
-            copy = arrays[name].copy()
-            copy.flags.writeable = False
-            return copy
-
-        return _mapped(self._tree, as_given)
+        return self._tree.weights()
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        given = {name: leaf for name, leaf, *_ in _leaves(weights)}
-        self._require_same_names(given)
-        copies = {name: _copy_like(array, given[name], name) for name, array in self._arrays().items()}
-        for name, leaf, container, key in list(_leaves(self._tree)):
-            if isinstance(container, (MutableMapping, list)) and not _is_immutable(leaf):
-                container[key] = copies[name]
-            else:
-                self._copies[name] = (leaf, copies[name])
+        self._tree.set_weights(weights)
 
     def proximal_mu(self) -> float:
         return self._trainer.proximal_mu if self._trainer else 0
@@ -180,14 +94,14 @@ class Arrays:
         return 0
 
     def reduce(self, trainer: Trainer, weighting: Weighting) -> bool:
-        given = {name: _numbers(name, leaf) for name, leaf, *_ in _leaves(self._gradients or {})}
+        given = {name: _exported(name, leaf) for name, leaf, *_ in leaves(self._gradients or {})}
         reached = [entry.name in given for entry in self.entries]
         arrays = [given.get(entry.name) for entry in self.entries]
         options = _core.BatchOptions(weighting.samples == 0, weight=weighting.weight)
         return trainer.reduce(weighting.samples or weighting.weight, arrays, reached, options) is not None
 
     def reduce_on_request(self, steps: Steps) -> None:
-        if steps.outstanding or (steps.reductions > 0 and not steps.one_only):
+        if steps.outstanding or (steps.reductions > 0 and not steps.is_single_step):
             steps.reduce()
             steps.note_step(self)
 
@@ -196,17 +110,23 @@ class Arrays:
 
     @contextmanager
     def training(self, steps: Steps | None) -> Iterator[None]:
-        self._publish()
+        self._tree.write_back_copies()
         yield
         if steps and steps.outstanding and steps.reductions == 0:
             raise InputError("the job syncs gradients; call rnd.reduce() before each step")
 
     @contextmanager
     def evaluating(self) -> Iterator[Any]:
-        self._publish()
-        yield self.weights() if self._copies else self._tree
+        self._tree.write_back_copies()
+        yield self._tree.weights() if self._tree.has_copies else self._tree.root
 
-    # The methods below implement ModelState. The only state of plain arrays is the local arrays.
+
+class LocalArrays:
+    """Implements `ModelState` for plain arrays, whose only state is the arrays that are local."""
+
+    def __init__(self, tree: Tree, names: list[str]) -> None:
+        self._tree = tree
+        self._names = names
 
     def shared(self) -> dict[str, Any]:
         return {}
@@ -215,12 +135,12 @@ class Arrays:
         pass
 
     def own(self) -> dict[str, Any]:
-        arrays = self._arrays()
-        return {entry.name: arrays[entry.name] for entry in self.entries if entry.kind == "local"}
+        arrays = self._tree.arrays()
+        return {name: arrays[name] for name in self._names}
 
     def load_own(self, saved: dict[str, Any]) -> None:
         local = self.own()
-        for name, _, container, key in list(_leaves(self._tree)):
+        for name, _, container, key in list(leaves(self._tree.root)):
             if name not in saved or name not in local:
                 continue
             if hasattr(array := local[name], "shape") and array.shape == getattr(saved[name], "shape", None):
@@ -230,28 +150,3 @@ class Arrays:
 
     def reset(self) -> None:
         pass
-
-    def _arrays(self) -> dict[str, Any]:
-        """Return the writable array for each name: the leaf itself, or its copy."""
-        arrays = {}
-        for name, leaf, *_ in _leaves(self._tree):
-            if name in self._copies and self._copies[name][0] is not leaf:
-                del self._copies[name]
-            if name not in self._copies and _is_immutable(leaf):
-                self._copies[name] = (leaf, _copy_like(leaf, leaf, name))
-            arrays[name] = self._copies[name][1] if name in self._copies else leaf
-        return arrays
-
-    def _publish(self) -> None:
-        """Replace each leaf that has a copy by the copy's current values, if the leaf's container is mutable."""
-        if not self._copies:
-            return
-        weights = {name: leaf for name, leaf, *_ in _leaves(self.weights())}
-        for name, _, container, key in list(_leaves(self._tree)):
-            if name in self._copies and isinstance(container, (MutableMapping, list)):
-                container[key] = weights[name]
-                self._copies[name] = (weights[name], self._copies[name][1])
-
-    def _require_same_names(self, arrays: Mapping[str, object]) -> None:
-        if changed := arrays.keys() ^ {entry.name for entry in self.entries}:
-            raise InputError(f'tensor "{min(changed)}" was added to or taken from the model after join')

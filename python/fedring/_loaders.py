@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from fedring._counting import CountedBatch
-from fedring._snapshots import Generators
+from fedring._generators import Generators
 
 if TYPE_CHECKING:
     from fedring._torch.sampling import Sampling
@@ -35,7 +35,7 @@ class _Reader:
     def __init__(self, loader: Iterable[Any], generators: Generators) -> None:
         self.loader = loader
         self.sampling = _sampling_of(loader)
-        self.has_place = False
+        self.has_position = False
         self.is_reused: bool | None = None
         """Whether the script uses the same loader object in each round. None in the first round, when that is unknown.
         """
@@ -47,18 +47,18 @@ class _Reader:
     def whole_pass(self) -> Iterator[CountedBatch]:
         return self.sampling.batches() if self.sampling else ((batch, None) for batch in self.loader)
 
-    def carry_on(self, wraps: bool) -> Iterator[CountedBatch]:
+    def resume(self, wraps: bool) -> Iterator[CountedBatch]:
         """Yield batches from the current position on.
 
         If the last pass has already ended, a new pass begins. With `wraps`, a new pass also begins each time that the
         loader runs out later.
         """
-        self.has_place = may_start = True
+        self.has_position = may_start = True
         while True:
-            for sized in self._pass:
+            for counted in self._pass:
                 may_start = wraps
                 self._taken += 1
-                yield sized
+                yield counted
             if not may_start or (self._pass_began and isinstance(self.loader, Iterator)):
                 return
             may_start = False
@@ -121,15 +121,15 @@ class Loaders:
             return ((batch, None) for batch in loader)  # Only a DataLoader has state to save between passes.
         return self._reader_of(loader, note_progress).whole_pass()
 
-    def carry_on(self, loader: Iterable[Any], wraps: bool, note_progress: Callable[[], None]) -> Iterator[CountedBatch]:
+    def resume(self, loader: Iterable[Any], wraps: bool, note_progress: Callable[[], None]) -> Iterator[CountedBatch]:
         is_new = id(loader) not in self._earlier and id(loader) not in self._this_round
-        if is_new and any(each.has_place for each in self._earlier.values()):
+        if is_new and any(each.has_position for each in self._earlier.values()):
             warnings.warn(
                 "this loader starts again at its first batch, as it is not the last round's object; "
                 "put enumerate, zip or tqdm around rnd.batches(loader) and not inside it",
                 stacklevel=3,
             )
-        return self._reader_of(loader, note_progress).carry_on(wraps)
+        return self._reader_of(loader, note_progress).resume(wraps)
 
     def end_round(self) -> None:
         if self._this_round:

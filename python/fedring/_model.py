@@ -15,14 +15,11 @@ import fnmatch
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
+from fedring._core import Table, Trainer
 from fedring._errors import InputError
-
-if TYPE_CHECKING:
-    from fedring._core import Table, Trainer
-    from fedring._steps import Steps, Weighting
-
+from fedring._steps import Steps, Weighting
 
 Kind = Literal["parameter", "buffer", "frozen", "local"]
 
@@ -41,7 +38,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Choices:
+class KindOverrides:
     """The arguments `local` and `buffers` of `join`, which override the kinds of the tensors that they match."""
 
     local: str | Iterable[str]

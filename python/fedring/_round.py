@@ -6,26 +6,24 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeVar
+from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
+from fedring._core import Trainer
 from fedring._counting import AmbiguousError, samples_in
 from fedring._errors import InputError
-from fedring._steps import Source, Steps
-
-if TYPE_CHECKING:
-    from fedring._core import Trainer
-    from fedring._loaders import Loaders
-    from fedring._model import Model
+from fedring._loaders import Loaders
+from fedring._model import Model
+from fedring._steps import CountSource, Steps
 
 Batch = TypeVar("Batch")
 
-_MOST_SAMPLES = 10**12
+_MAX_SAMPLES = 10**12
 
 
 def sample_count(value: Any, what: str) -> int:
     count = operator.index(value) if isinstance(value, SupportsIndex) else -1
-    if not 0 <= count <= _MOST_SAMPLES:
-        raise InputError(f"{what} is {value!r}; expected a whole number from 0 to {_MOST_SAMPLES}")
+    if not 0 <= count <= _MAX_SAMPLES:
+        raise InputError(f"{what} is {value!r}; expected a whole number from 0 to {_MAX_SAMPLES}")
     return count
 
 
@@ -77,16 +75,16 @@ class Round:
         batches of that step, up to the loader's end, and the next round continues from there.
         """
         self._samples = self._samples or 0
-        if steps is not None or (self._steps and self._steps.one_only):
-            most = None if steps is None else sample_count(steps, "steps")
-            sized = itertools.islice(
-                self._loaders.carry_on(loader, most is not None, self._trainer.note_progress), most
+        if steps is not None or (self._steps and self._steps.is_single_step):
+            limit = None if steps is None else sample_count(steps, "steps")
+            counted = itertools.islice(
+                self._loaders.resume(loader, limit is not None, self._trainer.note_progress), limit
             )
         else:
-            sized = itertools.islice(self._loaders.whole_pass(loader, self._trainer.note_progress), None)
+            counted = itertools.islice(self._loaders.whole_pass(loader, self._trainer.note_progress), None)
         if not self._wants_batch:
             return
-        for batch, size in sized:
+        for batch, size in counted:
             if not self.wanted:
                 return
             added = count(batch) if count else self._size_of(batch) if size is None else size
@@ -173,7 +171,7 @@ class Round:
         except AmbiguousError as found:
             raise InputError(f"a batch has {found}, so its samples cannot be counted; pass batches a `count`") from None
 
-    def _count(self, value: object, source: Source) -> None:
+    def _count(self, value: object, source: CountSource) -> None:
         total = sample_count(value, "rnd.samples")
         self._trainer.note_progress()
         if self._steps:

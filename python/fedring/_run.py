@@ -10,19 +10,17 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
 from fedring import _core, _process
 from fedring._arrays import Arrays
+from fedring._core import Trainer
 from fedring._errors import InputError
-from fedring._model import Choices
+from fedring._model import KindOverrides, Model
 from fedring._round import Round, metric_values, sample_count
+from fedring._snapshots import Stateful
 from fedring._state import ScriptState
 
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.nn import Module
     from torch.optim import Optimizer
-
-    from fedring._core import Trainer
-    from fedring._model import Model
-    from fedring._snapshots import Stateful
 
 UserModel = TypeVar("UserModel", bound="Module | Mapping[str, Any]")
 
@@ -171,7 +169,7 @@ def join(
     insecure: allow unencrypted connections beyond loopback.
     """
     _process.exit_with_2_on_bad_input()
-    adapter = _adapt(model, optimizer, state, masters or {}, Choices(local, buffers), gradients)
+    adapter = _adapt(model, optimizer, state, masters or {}, KindOverrides(local, buffers), gradients)
     script_state = ScriptState(adapter.state, local_state)
 
     def evaluation() -> tuple[int, dict[str, float]]:
@@ -183,7 +181,7 @@ def join(
         metrics = dict(result)
         return sample_count(metrics.pop("samples"), 'the "samples" of evaluate'), metric_values(metrics)
 
-    place = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen, "out": out}
+    settings = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen, "out": out}
     access = {"kit": kit, "proxy": proxy, "advertise": advertise, "broker_ca": broker_ca, "insecure": insecure or None}
     # Embedding tables refer to the trainer, and the garbage collector cannot see a cycle through a C++ object. So the
     # trainer gets weak references to `evaluation` and `script_state`, and the Run keeps both alive.
@@ -194,7 +192,7 @@ def join(
         None if evaluate is None else weakref.proxy(evaluation),
         weakref.proxy(script_state),
         adapter.awaits_tensors,
-        {key: "" if value is None else str(value) for key, value in {**place, **access}.items()},
+        {key: "" if value is None else str(value) for key, value in {**settings, **access}.items()},
     )
     adapter.join(trainer)
     return Run(trainer, adapter, script_state, evaluation)
@@ -205,13 +203,13 @@ def _adapt(
     optimizer: Optimizer | Iterable[Optimizer] | None,
     state: Iterable[Stateful],
     masters: Mapping[str, Tensor],
-    choices: Choices,
+    overrides: KindOverrides,
     gradients: Mapping[str, Any] | None,
 ) -> Model:
     if isinstance(model, Mapping):
         if optimizer is not None or state or masters:
             raise InputError("optimizer, state and masters go with a torch.nn.Module, and the model is a mapping")
-        return Arrays(model, gradients, choices)
+        return Arrays(model, gradients, overrides)
 
     # A script that passes a module has imported torch already. No other script should pay for that import.
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
@@ -222,4 +220,4 @@ def _adapt(
         raise InputError("gradients goes with a mapping; a module's are its parameters' own")
     from fedring._torch.module import TorchModel
 
-    return TorchModel(model, optimizer, state, masters, choices)
+    return TorchModel(model, optimizer, state, masters, overrides)

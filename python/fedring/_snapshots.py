@@ -5,17 +5,13 @@ A *snapshot* is the state of one generator, or of one object with a `state_dict`
 
 import array
 import copy
-import inspect
 import random
 import sys
-from types import FrameType, ModuleType
 from typing import Any, Protocol, runtime_checkable
 
 from fedring._codec import is_a
 from fedring._errors import InputError
 
-_DEPTH = 5  # How deep the search for generators goes. This reaches trainer.loader.dataset.transform.rng.
-_REFERENCES_TO_UNUSED_LOCALS = 3  # One each from the frame, from `variables` and from getrefcount's argument.
 _STATE_OF = "fedring: state of"
 
 
@@ -79,7 +75,7 @@ def with_snapshots(value: Any) -> Any:
     return {_STATE_OF: type(value).__name__, "state": snapshot(value)} if has_snapshot(value) else value
 
 
-def into(own: Any, loaded: Any) -> Any:
+def load_into(own: Any, loaded: Any) -> Any:
     """Load `loaded` into `own` and return the result, which is `own` itself wherever that is possible.
 
     Objects, containers and arrays are updated in place, because the script may hold other references to them.
@@ -92,12 +88,12 @@ def into(own: Any, loaded: Any) -> Any:
         restore(own, loaded["state"])
     elif isinstance(loaded, dict):
         own = own if isinstance(own, dict) else type(loaded)()
-        contents = {key: into(own.get(key), each) for key, each in loaded.items()}
+        contents = {key: load_into(own.get(key), each) for key, each in loaded.items()}
         own.clear()
         own.update(contents)
     elif type(loaded) in (list, tuple):
         known = dict(enumerate(own)) if isinstance(own, (list, tuple)) else {}
-        items = [into(known.get(i), each) for i, each in enumerate(loaded)]
+        items = [load_into(known.get(i), each) for i, each in enumerate(loaded)]
         if not isinstance(own, list):
             return type(loaded)(items)
         own[:] = items
@@ -110,71 +106,3 @@ def into(own: Any, loaded: Any) -> Any:
     else:
         return loaded
     return own
-
-
-def _attributes_of(value: object) -> dict[str, Any]:
-    """Return an instance's attributes without calling `__getattr__`, which in a proxy or lazy object runs any code."""
-    if issubclass(type(value), (type, ModuleType)):
-        return {}
-    try:
-        return dict(object.__getattribute__(value, "__dict__"))
-    except AttributeError:
-        return {}
-
-
-def _variables_in(frame: FrameType | None) -> dict[str, object]:
-    """Return the variables of the main module, of `frame` and of its callers, each under "scope:name"."""
-    scopes = {"__main__": vars(sys.modules["__main__"])}
-    while frame is not None:
-        scopes.setdefault(str(frame.f_globals.get("__name__")), frame.f_globals)
-        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-            variables = frame.f_locals
-            scopes.setdefault(frame.f_code.co_name, dict(variables))
-            # Before Python 3.13, `f_locals` is a copy that the frame keeps, and the copy keeps its values alive. Clear
-            # the copy, unless the script holds it as its `locals()`.
-            if isinstance(variables, dict) and sys.getrefcount(variables) <= _REFERENCES_TO_UNUSED_LOCALS:
-                variables.clear()
-        frame = frame.f_back
-    return {f"{scope}:{name}": value for scope, names in scopes.items() for name, value in list(names.items())}
-
-
-class Generators:
-    """The global random generators of Python, NumPy and PyTorch, and those that the script holds as its loop starts."""
-
-    def __init__(self) -> None:
-        self._held: dict[str, object] = {}
-
-    def find_in(self, frame: FrameType | None) -> None:
-        """Search the variables of `frame` and of its callers for generators, following attributes breadth first."""
-        level, seen = _variables_in(frame), set()
-        for _ in range(_DEPTH):
-            deeper = {}
-            for path, value in level.items():
-                if id(value) in seen:
-                    continue
-                seen.add(id(value))
-                if is_generator(value):
-                    self._held[path] = value
-                else:
-                    deeper.update({f"{path}.{name}": each for name, each in _attributes_of(value).items()})
-            level = deeper
-
-    def snapshot(self) -> dict[str, Any]:
-        return {name: snapshot(generator) for name, generator in self._all().items()}
-
-    def restore(self, states: dict[str, Any]) -> None:
-        for library in states.keys() & {"numpy.random", "torch"}:
-            __import__(library)  # NumPy imports numpy.random on first use, which may not have happened yet.
-        for name, generator in self._all().items():
-            if name in states:
-                restore(generator, states[name])
-
-    def _all(self) -> dict[str, object]:
-        found: dict[str, object] = {"random": random, **self._held}
-        if "numpy.random" in sys.modules:
-            found["numpy.random"] = sys.modules["numpy.random"]
-        if torch := sys.modules.get("torch"):
-            found["torch"] = torch.default_generator
-            if torch.cuda.is_initialized():
-                found["torch.cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
-        return found

@@ -7,14 +7,13 @@ leaves the site. `_core` decides when each part is saved and loaded.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fedring import _codec, _snapshots
 from fedring._errors import InputError
+from fedring._generators import Generators
 from fedring._loaders import Loaders
-
-if TYPE_CHECKING:
-    from fedring._model import ModelState
+from fedring._model import ModelState
 
 
 class ScriptState:
@@ -30,7 +29,7 @@ class ScriptState:
                     f"local_state has a {type(each).__name__}; expected a dict, a list, an array, a random generator, "
                     "or something with state_dict and load_state_dict"
                 )
-        self.generators = _snapshots.Generators()
+        self.generators = Generators()
         self.loaders = Loaders(self.generators)
 
     def save_shared(self, allocate: _codec.Allocate) -> None:
@@ -52,7 +51,7 @@ class ScriptState:
             )
         self._model_state.load_own(saved["model"])
         for each, (_, state) in zip(self._objects, saved["local_state"], strict=True):
-            if _snapshots.into(each, state) is not each:
+            if _snapshots.load_into(each, state) is not each:
                 raise InputError(
                     "an array in local_state has another shape or type than the saved one; put it in a dict"
                 )

@@ -15,7 +15,7 @@ from typing import Literal
 from fedring._core import StepTotals, Trainer
 from fedring._errors import InputError
 
-Source = Literal["batches", "added", "assigned"]
+CountSource = Literal["batches", "added", "assigned"]
 """Where a count came from: `rnd.batches`, `rnd.samples += n`, or the round's first `rnd.samples = n`."""
 
 _ASK_FOR_COUNTS = "loop over rnd.batches(loader), with a `count` if need be, or add to rnd.samples before each backward"
@@ -48,7 +48,7 @@ class Steps:
         self.trainer = trainer
         self._reduce = reduce
         self._count: int | None = None  # The newest count.
-        self._source: Source = "batches"
+        self._source: CountSource = "batches"
         self._uncounted = 0  # The samples of the newest count that are in no gradient yet.
         self._forward: int | None = None  # The size of a forward pass that no backward pass has followed yet.
         self._forward_sizes: list[int | None] = []  # One for each backward pass since the newest count.
@@ -56,7 +56,7 @@ class Steps:
         self._weight = 0  # The weight of the gradients that are not reduced yet.
         self._last_weight = 0  # The weight of the last reduction since the newest count.
         self._first_step: StepTotals | None = None  # The ring's totals in the first reduction since the newest count.
-        self._stepped: set[int] = set()  # The ids of the optimizers that have stepped since the newest count.
+        self._optimizers_stepped: set[int] = set()  # The ids of those that stepped since the newest count.
         self._unreduced = False
         self._reduced_samples = 0
         self.leftover: Weighting | None = None
@@ -65,11 +65,11 @@ class Steps:
         self.deferring = False
         """Whether the script is inside `rnd.no_sync`."""
         self.may_step = True
-        self.one_only: bool = trainer.pushes_gradients
+        self.is_single_step: bool = trainer.pushes_gradients
         """Whether the round is a single step, which the aggregator takes. That is so if the uplink syncs gradients."""
         self.waits_for_step = False
         """In a single-step round: whether `rnd.batches` goes on yielding until the script steps its optimizer."""
-        self.over = False
+        self.has_stepped = False
         """In a single-step round: whether the script has stepped its optimizer."""
 
     @property
@@ -78,11 +78,16 @@ class Steps:
 
     @property
     def wants_batch(self) -> bool:
-        return not self.one_only or self._count is None or self.accumulating or (self.waits_for_step and not self.over)
+        return (
+            not self.is_single_step
+            or self._count is None
+            or self.accumulating
+            or (self.waits_for_step and not self.has_stepped)
+        )
 
     @property
     def wants_forward_size(self) -> bool:
-        return self._source != "batches" and self._forward is None and not self.one_only
+        return self._source != "batches" and self._forward is None and not self.is_single_step
 
     @property
     def outstanding(self) -> bool:
@@ -90,17 +95,17 @@ class Steps:
         return self._unreduced or self._uncounted > 0
 
     @property
-    def coming(self) -> Weighting | None:
+    def next_weighting(self) -> Weighting | None:
         """The weighting of the reduction that a backward pass would end in now, or None if it would end in none."""
         return None if self.deferring or self._count is None else self._weighting()
 
-    def begin_batch(self, samples: int, source: Source) -> None:
+    def begin_batch(self, samples: int, source: CountSource) -> None:
         self.require_right_weight()
         self._count = self._uncounted = samples
         self._source = source
         self._forward = self._first_step = None
         self._forward_sizes.clear()
-        self._stepped.clear()
+        self._optimizers_stepped.clear()
         self._last_weight = 0
 
     def may_count(self, tokens: int) -> bool:
@@ -116,7 +121,7 @@ class Steps:
         self._weight += earlier.weight
         self._unreduced = True
 
-    def put_off(self) -> None:
+    def postpone(self) -> None:
         """Move this round's batches to the next round, as a single-step round has ended before the optimizer's step."""
         self.trainer.discard_batches("its batches ran out before its optimizer stepped, so they wait for the next step")
         self.carry(Weighting(self._reduced_samples, self._reduced_samples))
@@ -132,14 +137,14 @@ class Steps:
 
     def reduce(self, weight: int | None = None) -> None:
         """Reduce the gradients. `weight` is the number that their sum was divided by, if that is not the count."""
-        if self.over:
+        if self.has_stepped:
             raise InputError(
                 "a gradient came after the optimizer's step; the uplink syncs gradients, so a round is one step"
             )
         self._take_batch()
         weighting = self._weighting()
         if weight is not None:
-            weighting = Weighting(weight if self.one_only else weighting.samples, weight)
+            weighting = Weighting(weight if self.is_single_step else weighting.samples, weight)
         self._last_weight = weighting.weight
         self._samples = self._weight = 0
         self._unreduced, self.leftover = False, None
@@ -151,8 +156,8 @@ class Steps:
 
     def note_step(self, optimizer: object) -> None:
         """Note an optimizer's step. Raise InputError if it is a further step on one count, and may be misweighted."""
-        repeats = id(optimizer) in self._stepped
-        self._stepped.add(id(optimizer))
+        repeats = id(optimizer) in self._optimizers_stepped
+        self._optimizers_stepped.add(id(optimizer))
         if not repeats or self._source == "batches" or self._first_step is None or not self.may_step:
             return
         size = self._forward_sizes[-1] if self._forward_sizes else None
@@ -184,13 +189,13 @@ class Steps:
     # Any part of the gradients that was reduced before is equal on all members, so a further mean does not change it.
     def _weighting(self) -> Weighting:
         newest = self._forward if self._forward and self._weighs_by(self._forward) else self._uncounted
-        accumulated = self.one_only and self.reductions > 0 and self._source == "batches"
+        accumulated = self.is_single_step and self.reductions > 0 and self._source == "batches"
         return Weighting(self._samples + self._uncounted, self._weight + newest or self._last_weight, accumulated)
 
     def _take_batch(self) -> None:
         if self._count is None:
             raise InputError(f"a gradient came before any samples; {_ASK_FOR_COUNTS}")
-        if self._uncounted or self._forward is not None or self._stepped:
+        if self._uncounted or self._forward is not None or self._optimizers_stepped:
             self._forward_sizes.append(self._forward)
         self._weight += self._forward if self._forward and self._weighs_by(self._forward) else self._uncounted
         self._samples += self._uncounted

@@ -5,16 +5,14 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 from torch.autograd.function import once_differentiable
 
 from fedring import _core
+from fedring._core import Table, Trainer
 from fedring._errors import InputError
-
-if TYPE_CHECKING:
-    from fedring._core import Table, Trainer
 
 _DEFAULT_STD = 0.05
 

@@ -23,7 +23,7 @@ def is_float8(tensor: torch.Tensor) -> bool:
     return tensor.dtype.is_floating_point and tensor.dtype.itemsize == 1
 
 
-def unfitness(tensor: torch.Tensor) -> str | None:
+def export_problem(tensor: torch.Tensor) -> str | None:
     """Return the reason why `export` refuses the tensor, as the end of a sentence, or None."""
     if isinstance(tensor, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer)):
         return "has no shape yet; run one batch through the model before join"
@@ -36,8 +36,8 @@ def unfitness(tensor: torch.Tensor) -> str | None:
 
 def export(name: str, tensor: torch.Tensor) -> object:
     """Return a DLPack capsule. Complex numbers become pairs of floats on a last axis, and 8-bit floats become bytes."""
-    if fault := unfitness(tensor):
-        raise InputError(f'tensor "{name}" {fault}')
+    if problem := export_problem(tensor):
+        raise InputError(f'tensor "{name}" {problem}')
     numbers = tensor.detach()
     if numbers.is_complex():
         numbers = torch.view_as_real(numbers)

@@ -11,27 +11,24 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._pytree import tree_leaves
+from torch.utils.hooks import RemovableHandle
 
+from fedring._core import Trainer
 from fedring._torch.export import stream_of
-
-if TYPE_CHECKING:
-    from torch.utils.hooks import RemovableHandle
-
-    from fedring._core import Trainer
 
 # The properties and methods that do not read a tensor's values, and so need not wait.
 _PROPERTIES = ("grad", "grad_fn", "requires_grad", "is_leaf", "shape", "ndim", "dtype", "device", "layout", "is_cuda")
-_BLIND = {
+_METADATA_ONLY = {
     *(getattr(getattr(torch.Tensor, name), access) for name in _PROPERTIES for access in ("__get__", "__set__")),
     *(torch.Tensor.size, torch.Tensor.dim, torch.Tensor.numel, torch.Tensor.is_floating_point),
 }
 
-_watches: list[_Watch] = []
+_all_pending: list[_PendingWeights] = []
 
 
 class _Awaited:
@@ -41,7 +38,7 @@ class _Awaited:
     def __torch_function__(
         cls, function: Callable[..., Any], _types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if function not in _BLIND:
+        if function not in _METADATA_ONLY:
             _use(tree_leaves((args, kwargs)))
         with torch._C.DisableTorchFunctionSubclass():
             return function(*args, **(kwargs or {}))
@@ -57,15 +54,15 @@ def _restore(tensor: object) -> None:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _use(arguments: list[object]) -> None:
-    for watch in tuple(_watches):
-        watch.use([id(each) for each in arguments])
+    for pending in tuple(_all_pending):
+        pending.use([id(each) for each in arguments])
     for each in arguments:
-        _restore(each)  # A deep copy of an awaited tensor has the awaited class too, and no watch knows the copy.
+        _restore(each)  # A deep copy of an awaited tensor has the awaited class too, and no round waits for the copy.
 
 
 def _end_all() -> None:
-    for watch in tuple(_watches):
-        watch.end()
+    for pending in tuple(_all_pending):
+        pending.end()
 
 
 os.register_at_fork(before=_end_all)  # No weights would arrive in a forked child.
@@ -81,7 +78,7 @@ def _has_views(tensor: torch.Tensor) -> bool:
     return bool(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) > 3)
 
 
-class _Watch:
+class _PendingWeights:
     """Tracks the tensors that one round is still waiting for. Any thread may use a tensor, hence the lock."""
 
     def __init__(self, trainer: Trainer, device: torch.device) -> None:
@@ -102,7 +99,7 @@ class _Watch:
         for tensor in tensors.values():
             tensor.__class__ = _AWAITED[type(tensor)]
         self._hook = register_module_forward_pre_hook(self._enter)
-        _watches.append(self)
+        _all_pending.append(self)
 
     def use(self, identities: list[int]) -> None:
         with self._lock:
@@ -124,7 +121,7 @@ class _Watch:
                     _restore(tensor)
                 self._hook.remove()
                 self._hook = None
-                _watches.remove(self)
+                _all_pending.remove(self)
 
     # With gradients disabled, PyTorch has fused paths that it takes only for tensors of the ordinary classes.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -141,7 +138,7 @@ class _Watch:
             _restore(self._pending.pop(identity)[1])
 
 
-class Forward:
+class ForwardOverlap:
     """Decides for each round which tensors may arrive during the forward pass.
 
     The first forward pass waits for everything, and records which tensors it is seen to use. Any other tensor might be
@@ -152,7 +149,7 @@ class Forward:
         self._module = module
         self._device = device
         self._seen: set[int] | None = None
-        self._watch: _Watch | None = None
+        self._pending_weights: _PendingWeights | None = None
 
     @contextmanager
     def watching(self, tensors: dict[int, torch.Tensor], trainer: Trainer) -> Iterator[None]:
@@ -169,18 +166,18 @@ class Forward:
                     trainer.await_tensor(index)
                 if type(tensor) in _AWAITED and (safe or self._seen is None):
                     watched[index] = tensor
-        self._watch = watch = _Watch(trainer, self._device)
+        self._pending_weights = pending = _PendingWeights(trainer, self._device)
         if watched:
-            watch.begin(self._module, watched)
+            pending.begin(self._module, watched)
         try:
             yield
         finally:
-            self._watch = None
-            watch.end()
+            self._pending_weights = None
+            pending.end()
 
     def end(self) -> None:
         """Wait for all remaining tensors, because the backward pass has begun."""
-        if self._watch:
-            self._watch.end()
+        if self._pending_weights:
+            self._pending_weights.end()
             if self._seen is None:
-                self._seen = self._watch.seen
+                self._seen = self._pending_weights.seen

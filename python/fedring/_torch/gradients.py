@@ -10,33 +10,54 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Protocol
 
 import torch
 
 from fedring._core import BatchOptions, Trainer
 from fedring._errors import InputError
+from fedring._model import Entry
 from fedring._steps import Steps, Weighting
 from fedring._torch import hooks
 from fedring._torch.accumulation import LastMean
 from fedring._torch.export import export, stream_of
 
-if TYPE_CHECKING:
-    from fedring._model import Entry
 
+class _SentGradients:
+    """The gradients that `_core` has been given. If the script changes one afterwards, all must be sent again."""
 
-class Script(Protocol):
-    """What `Gradients` needs to know about the script, and to tell it."""
+    def __init__(self) -> None:
+        self._sent: list[tuple[torch.Tensor, torch.Tensor, int]] = []  # (parameter, gradient, gradient's version)
+        self._norms: list[float] = []  # The gradients' L1 norms as they were sent, until `_script_unscales` is known.
+        self._script_unscales: bool | None = None
 
-    def scales_loss(self) -> bool: ...
+    def __bool__(self) -> bool:
+        return bool(self._sent)
 
-    def is_private(self) -> bool:
-        """Whether the script uses Opacus, so that the raw gradients of a backward pass must not be handed over."""
+    def add(self, parameter: torch.Tensor, gradient: torch.Tensor) -> None:
+        self._sent.append((parameter, gradient, gradient._version))
 
-    def has_tables(self) -> bool:
-        """Whether the model has embedding tables. Their rows step at each reduction, so no mean can be taken back."""
+    def set_all(self, parameters: list[torch.Tensor | None]) -> None:
+        self._sent = [(p, p.grad, p.grad._version) for p in parameters if p is not None and p.grad is not None]
+        self._norms = self._measure() if self._script_unscales is None else []
 
-    def note_backward(self, is_over: bool) -> None: ...
+    def clear(self) -> None:
+        self._sent.clear()
+
+    def have_changed(self) -> bool:
+        """Whether any gradient was replaced or modified after it was sent."""
+        return any(p.grad is not gradient or gradient._version != version for p, gradient, version in self._sent)
+
+    def were_unscaled(self) -> bool:
+        """Whether the script removes a loss scale after `set_all`. The first answer holds for the whole run.
+
+        Unscaling does not change a gradient's version, so an unknown GradScaler shows only in the gradients' norms.
+        """
+        if self._script_unscales is None:
+            self._script_unscales = self._measure() != self._norms
+        return self._script_unscales
+
+    def _measure(self) -> list[float]:
+        return [gradient.detach().abs().sum().item() for _, gradient, _ in self._sent]
 
 
 class Gradients:
@@ -44,39 +65,63 @@ class Gradients:
 
     A large mean is not copied. Instead `.grad` becomes a view of the ring's buffer. If the script keeps that view, the
     next gradient is reduced in place.
+
+    has_tables: the rows of an embedding table step at each reduction, so with tables no mean can be taken back.
+    scales_loss: returns whether the script uses a GradScaler.
+    is_private: returns whether the script uses Opacus. The raw gradients of a backward pass are then not handed over.
     """
 
-    def __init__(self, entries: list[Entry], device: torch.device, script: Script) -> None:
+    def __init__(
+        self,
+        entries: list[Entry],
+        device: torch.device,
+        *,
+        has_tables: bool,
+        scales_loss: Callable[[], bool],
+        is_private: Callable[[], bool],
+    ) -> None:
         self._names = [f"{entry.name}.grad" for entry in entries]
         self._entries = entries
         self._device = device
-        self._script = script
+        self._has_tables = has_tables
+        self._scales_loss = scales_loss
+        self._is_private = is_private
         self._parameters: list[torch.Tensor | None] = []
         self._views: list[tuple[torch.Tensor, int]] = []  # (parameter, address of its last mean)
-        self._withholds: bool | None = None  # Whether the current backward pass is private. None between passes.
+        self._is_private_pass: bool | None = None  # None between backward passes.
         self._only: set[int] | None = None  # If set, only the parameters with these ids hand their gradients over.
-        self._begun: Weighting | None = None
-        self._overlaps = False
+        self._begun: Weighting | None = None  # The weighting of the reduction that `_core` has begun.
+        self._overlaps = False  # Whether that reduction takes gradients before the backward pass has ended.
         self._last_mean: LastMean | None = None  # Kept until the next step or backward pass.
         self._taken_back: LastMean | None = None  # A mean that was taken back, kept until the next reduction.
-        self._sent: list[tuple[torch.Tensor, torch.Tensor, int]] = []  # (parameter, gradient, gradient's version)
-        self._sizes: list[float] = []  # The L1 norms of the sent gradients, until `_unscales` is known.
-        self._unscales: bool | None = None
+        self._sent = _SentGradients()
 
     @contextmanager
-    def watching(self, parameters: dict[str, torch.Tensor], steps: Steps) -> Iterator[Callable[[], None]]:
-        """Surround a round's body. Yield the function that a table calls when a backward pass reaches it."""
+    def watching(
+        self,
+        parameters: dict[str, torch.Tensor],
+        steps: Steps,
+        at_first_gradient: Callable[[], None],
+        after_backward: Callable[[], None],
+    ) -> Iterator[Callable[[], None]]:
+        """Surround a round's body. Yield the function that a table calls when a backward pass reaches it.
+
+        The two callbacks are called once in each backward pass.
+        """
         self._parameters = [parameters.get(entry.name) for entry in self._entries]
-        self._begun = self._withholds = self._last_mean = self._taken_back = None
+        self._begun = self._is_private_pass = self._last_mean = self._taken_back = None
         self._sent.clear()
         callbacks = [
-            (p, functools.partial(self._ready, steps, i)) for i, p in enumerate(self._parameters) if p is not None
+            (p, functools.partial(self._ready, steps, at_first_gradient, i))
+            for i, p in enumerate(self._parameters)
+            if p is not None
         ]
-        start, end = (functools.partial(each, steps) for each in (self._start_backward, self._end_backward))
+        start = functools.partial(self._start_backward, steps)
+        end = functools.partial(self._end_backward, steps, after_backward)
         with hooks.during_backward(callbacks, start, end) as reached:
             yield reached
             self._last_mean = self._taken_back = None
-            if steps.one_only:
+            if steps.is_single_step:
                 self._end_step(steps)
 
     def _end_step(self, steps: Steps) -> None:
@@ -86,43 +131,43 @@ class Gradients:
         round. A model with tables cannot postpone, because the rows cannot wait.
         """
         has_batches = steps.accumulating or steps.reductions > 0
-        if has_batches and steps.waits_for_step and not steps.over and not self._script.has_tables():
-            steps.put_off()
+        if has_batches and steps.waits_for_step and not steps.has_stepped and not self._has_tables:
+            steps.postpone()
             return
-        if steps.accumulating and not self._script.is_private():
+        if steps.accumulating and not self._is_private():
             steps.reduce()
         self._drop()  # The aggregator applies these gradients, so they must not add to the next round's.
 
-    def guard(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
+    def sync_before_step(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
         """Before an optimizer's step, make sure that it applies only the ring's mean, so that the replicas stay equal.
 
         If the aggregator takes the step, send it the gradients as they are now. The optimizer is then left with only
         the gradients of local tensors.
         """
-        if steps.one_only and getattr(optimizer, "grad_scale", None) is not None:
+        if steps.is_single_step and getattr(optimizer, "grad_scale", None) is not None:
             raise InputError("the aggregator would get scaled gradients; call scaler.unscale_ before a fused step")
-        revised = steps.one_only and not steps.over and (self._changed() or (self._sent and self._were_scaled()))
+        revised = steps.is_single_step and not steps.has_stepped and (self._sent.have_changed() or self._were_scaled())
         if steps.outstanding or revised:
             steps.reduce()
-        self._let_step(optimizer, steps)
+        self._allow_step(optimizer, steps)
 
-    def guard_private(
+    def sync_before_private_step(
         self, optimizer: torch.optim.Optimizer, steps: Steps, clipped: set[int], weight: int | None
     ) -> None:
-        """Like `guard`, for a step in which Opacus has just replaced the gradients of the `clipped` parameters."""
+        """Like `sync_before_step`, after Opacus has replaced the gradients of the `clipped` parameters."""
         self._only = clipped
         try:
             steps.reduce(weight)
         finally:
             self._only = None
-        self._let_step(optimizer, steps)
+        self._allow_step(optimizer, steps)
 
-    def _let_step(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
+    def _allow_step(self, optimizer: torch.optim.Optimizer, steps: Steps) -> None:
         self._last_mean = None
         steps.note_step(optimizer)
         # An optimizer skips a parameter that has no gradient.
-        if steps.one_only:
-            steps.over = True
+        if steps.is_single_step:
+            steps.has_stepped = True
             self._drop()
         elif not steps.may_step:
             optimizer.zero_grad(set_to_none=True)
@@ -141,13 +186,13 @@ class Gradients:
             if members > 1 and not self._reduce(trainer, Weighting(0, weight)):
                 return False
             members = trainer.last_step().members
-        if members > 1 and not self._script.has_tables():
+        if members > 1 and not self._has_tables:
             self._last_mean = LastMean([p for p in self._parameters if p is not None], weight, members)
         return True
 
     def _reduce(self, trainer: Trainer, weighting: Weighting) -> bool:
         samples = weighting.samples or weighting.weight
-        if self._changed():
+        if self._sent.have_changed():
             # Start over: a hook or a failed pass has changed a gradient that was sent.
             trainer.begin_backward(samples, self._options(weighting))
         self._begun = None
@@ -164,13 +209,10 @@ class Gradients:
         trainer.use_stream(stream_of(self._device))
         reached = [each is not None for each in own]
         means = trainer.reduce(
-            samples, self._exported(gradients), reached, self._options(weighting, self._script.scales_loss())
+            samples, self._exported(gradients), reached, self._options(weighting, self._scales_loss())
         )
         if trainer.pushes_gradients:
-            self._sent = [
-                (p, p.grad, p.grad._version) for p in self._parameters if p is not None and p.grad is not None
-            ]
-            self._sizes = self._measure() if self._unscales is None else []
+            self._sent.set_all(self._parameters)
         if means is None:
             return False
         self._views.clear()
@@ -196,21 +238,8 @@ class Gradients:
     def _exported(self, gradients: list[torch.Tensor | None]) -> list[object]:
         return [None if g is None else export(name, g) for name, g in zip(self._names, gradients, strict=True)]
 
-    def _changed(self) -> bool:
-        """Whether any gradient was replaced or modified after it was sent."""
-        return any(p.grad is not gradient or gradient._version != version for p, gradient, version in self._sent)
-
     def _were_scaled(self) -> bool:
-        """Whether the gradients were sent with a loss scale, which the script has removed since.
-
-        Unscaling does not change a gradient's version, so an unknown GradScaler shows only in the gradients' norms.
-        """
-        if self._unscales is None:
-            self._unscales = self._measure() != self._sizes
-        return self._unscales or self._script.scales_loss()
-
-    def _measure(self) -> list[float]:
-        return [gradient.detach().abs().sum().item() for _, gradient, _ in self._sent]
+        return bool(self._sent) and (self._sent.were_unscaled() or self._scales_loss())
 
     def _drop(self) -> None:
         self._sent.clear()
@@ -234,26 +263,28 @@ class Gradients:
             steps.carry(Weighting(0, mean.weight))
             self._taken_back = mean
 
-    def _ready(self, steps: Steps, index: int, parameter: torch.Tensor) -> None:
-        if self._withholds is None:
-            self._withholds = self._script.is_private()
-            self._script.note_backward(is_over=False)
-        if self._withholds or (coming := steps.coming) is None or parameter.grad is None:
+    def _ready(self, steps: Steps, at_first_gradient: Callable[[], None], index: int, parameter: torch.Tensor) -> None:
+        if self._is_private_pass is None:
+            self._is_private_pass = self._is_private()
+            at_first_gradient()
+        if self._is_private_pass or (weighting := steps.next_weighting) is None or parameter.grad is None:
             return
-        if self._begun != coming:
-            self._begun = coming
-            self._overlaps = steps.trainer.begin_backward(coming.samples or coming.weight, self._options(coming))
+        if self._begun != weighting:
+            self._begun = weighting
+            self._overlaps = steps.trainer.begin_backward(
+                weighting.samples or weighting.weight, self._options(weighting)
+            )
         if self._overlaps:
             if parameter.grad.is_conj():
                 parameter.grad = parameter.grad.resolve_conj()
-            self._sent.append((parameter, parameter.grad, parameter.grad._version))
+            self._sent.add(parameter, parameter.grad)
             steps.trainer.use_stream(stream_of(self._device))
             steps.trainer.gradient_ready(index, export(self._names[index], parameter.grad))
 
-    def _end_backward(self, steps: Steps) -> None:
-        self._withholds = None
-        if steps.deferring or self._script.is_private():
+    def _end_backward(self, steps: Steps, after_backward: Callable[[], None]) -> None:
+        self._is_private_pass = None
+        if steps.deferring or self._is_private():
             steps.defer()
         else:
             steps.reduce()
-        self._script.note_backward(is_over=True)
+        after_backward()

@@ -1,4 +1,4 @@
-"""The PyTorch hooks by which fedring sees a script's backward passes, optimizer steps and forward passes."""
+"""The PyTorch hooks by which fedring sees a script's backward passes and optimizer steps."""
 
 from __future__ import annotations
 
@@ -7,17 +7,13 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
-from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from fedring._torch.optimizers import is_wrapper
-
-if TYPE_CHECKING:
-    from torch.utils.hooks import RemovableHandle
 
 
 def is_in_backward() -> bool:
@@ -107,30 +103,3 @@ def around_updates(before: Callable[[Optimizer], None], after: Callable[[Optimiz
 
     with register_optimizer_step_pre_hook(before_step), register_optimizer_step_post_hook(lambda each, *_: after(each)):
         yield
-
-
-class NextForward:
-    """After `watch`, calls `tell` once with the inputs of the next call of the module or of a submodule.
-
-    Only a call with gradients enabled counts.
-    """
-
-    def __init__(self, module: torch.nn.Module, tell: Callable[[object], None]) -> None:
-        self._module = module
-        self._tell = tell
-        self._parts: set[int] = set()
-        self._hook: RemovableHandle | None = None
-
-    def watch(self) -> None:
-        self._parts = self._parts or {id(each) for each in self._module.modules()}
-        self._hook = self._hook or register_module_forward_pre_hook(self._enter)
-
-    def stop(self) -> None:
-        if self._hook:
-            self._hook.remove()
-        self._hook = None
-
-    def _enter(self, layer: torch.nn.Module, inputs: object) -> None:
-        if not torch.compiler.is_compiling() and id(layer) in self._parts and torch.is_grad_enabled():
-            self.stop()
-            self._tell(inputs)

@@ -7,13 +7,12 @@ master over the parameter at every step. So a new global model would be lost unl
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
 from fedring._errors import InputError
-from fedring._torch.optimizers import stepped_by
+from fedring._torch.optimizers import Optimizers, is_wrapper, stepped_by
 
 _ROUNDING = 2**-7  # The relative spacing of bf16 numbers. A whole spacing also covers stochastic rounding.
 
@@ -22,7 +21,7 @@ def _is_wider(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
     return copy.is_floating_point() and copy.element_size() > parameter.element_size()
 
 
-def _has_a_purpose(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
+def _could_be_master(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
     """A copy with the same dtype on the same device is more likely part of a second model than a master."""
     return _is_wider(copy, parameter) or copy.device != parameter.device
 
@@ -81,6 +80,19 @@ class Masters:
         """Return the names of the parameters whose masters are `stepped` or are views of `stepped`."""
         return [name for name, copy in self.copies.items() if copy.numel() and _storage(copy) == _storage(stepped)]
 
+    def find(self, optimizers: Optimizers) -> None:
+        """Find the masters that the optimizers given to `join` step, and those that any known optimizer hides."""
+        for optimizer in optimizers.bases(given_only=True):
+            self.match_stepped(optimizer, optimizers.bases())
+        self.match_hidden(optimizers)
+
+    def trains_model(self, optimizer: Optimizer, others: list[Optimizer]) -> bool:
+        """Whether `optimizer` steps any of the module's parameters, directly or through a master."""
+        in_module = {id(each) for each in self._module.parameters()}
+        if not any(id(each) in in_module for each in stepped_by(optimizer)):
+            self.match_stepped(optimizer, others, is_stepping=False)
+        return any(id(each) in in_module or self.names_in(each) for each in stepped_by(optimizer))
+
     def match_stepped(self, optimizer: Optimizer, others: list[Optimizer], is_stepping: bool = True) -> None:
         """Find the masters among the tensors that `optimizer` steps. Raise InputError if a master may have been missed.
 
@@ -97,7 +109,7 @@ class Masters:
         free = {name: p for name, p in self._parameters().items() if id(p) not in taken and name not in served}
         unmatched = []
         for copy in foreign:
-            fitting = (name for name, p in free.items() if _has_a_purpose(copy, p) and _is_copy_of(p, copy))
+            fitting = (name for name, p in free.items() if _could_be_master(copy, p) and _is_copy_of(p, copy))
             if (name := next(fitting, None)) is None:
                 unmatched.append(copy)
             else:
@@ -119,8 +131,9 @@ class Masters:
         if given and self._parameters() and not any(id(each) in in_module or self.names_in(each) for each in stepped):
             raise _refusal(given[0], list(self._parameters()))
 
-    def match_hidden(self, holders: list[Any]) -> None:
+    def match_hidden(self, optimizers: Optimizers) -> None:
         """Find the masters that optimizers or their wrappers keep in their state or in their attributes."""
+        holders = [each for each in optimizers.known if isinstance(each, Optimizer) or is_wrapper(each)]
         narrow = {name: p for name, p in self._parameters().items() if p.is_floating_point() and p.element_size() == 2}
         for holder in holders if narrow else []:
             attributes = {key: value for key, value in vars(holder).items() if key not in ("state", "param_groups")}
@@ -138,7 +151,7 @@ class Masters:
                     self.copies[name] = spare.pop(found)
 
     @torch.no_grad()
-    def follow(self, optimizers: list[Optimizer]) -> None:
+    def update_from_parameters(self, optimizers: list[Optimizer]) -> None:
         """Copy the parameters, which hold the global model, into their masters.
 
         An element that already rounds to the global value keeps its extra precision, as it would in a single process.
@@ -149,3 +162,13 @@ class Masters:
                 if master is not None:
                     weights = parameter.to(master.device)
                     master.copy_(torch.where(master.to(weights.dtype) == weights, master, weights.to(master.dtype)))
+
+    @torch.no_grad()
+    def move_gradients_to(self, trained: dict[str, torch.Tensor]) -> None:
+        """Move the masters' gradients to the parameters, since the script may have unscaled or clipped only those."""
+        for name, parameter in trained.items():
+            master = self.copies.get(name)
+            if master is not None and master.is_leaf and master.grad is not None:
+                gradient, master.grad = master.grad.to(parameter), None
+                if parameter.grad is None or not torch.equal(parameter.grad, gradient):
+                    parameter.grad = gradient

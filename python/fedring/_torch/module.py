@@ -1,63 +1,84 @@
-"""The adapter for a torch.nn.Module. It connects the other modules of this package to the stages of a run."""
+"""The adapter for a torch.nn.Module. It decides when each of the other modules of this package acts.
+
+A round, which `TorchModel.training` surrounds, goes as follows:
+1. `_core` has written the global model into the module's `tensors`. The `masters` receive it too.
+2. If the job syncs gradients, `forward` waits for each tensor at its first use, and `gradients` hands each gradient
+   over during the backward pass.
+3. Before each optimizer step, `privacy` checks the gradients, `gradients` makes sure that they are synced, and
+   `proximal` adds FedProx's term.
+4. After the round, `_core` reads the `tensors`, and may ask `state` for what a restart would need.
+"""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 
-from fedring._counting import AmbiguousError, samples_in
+from fedring._core import Table, Trainer
 from fedring._errors import InputError
+from fedring._model import KindOverrides
+from fedring._steps import Steps, Weighting
+from fedring._torch import hooks
 from fedring._torch.export import stream_of
-from fedring._torch.forward import Forward, is_compiled
+from fedring._torch.forward import ForwardOverlap, is_compiled
+from fedring._torch.forward_size import ForwardSize
 from fedring._torch.gradients import Gradients
-from fedring._torch.hooks import NextForward
 from fedring._torch.masters import Masters
-from fedring._torch.optimizers import Optimizers, is_wrapper, stepped_by
-from fedring._torch.privacy import PrivacyCheck
+from fedring._torch.modes import keeping_modes
+from fedring._torch.optimizers import Optimizers, stepped_by
+from fedring._torch.privacy import PrivacyCheck, divisor_of
 from fedring._torch.proximal import ProximalTerm
 from fedring._torch.state import TorchState
+from fedring._torch.stepping import SteppedParameters
 from fedring._torch.tables import NO_SCALER, Tables
-from fedring._torch.tensors import Tensors, keeping_modes
-from fedring._torch.updates import Updates
-
-if TYPE_CHECKING:
-    from fedring._core import Table, Trainer
-    from fedring._model import Choices
-    from fedring._steps import Steps, Weighting
+from fedring._torch.tensors import Tensors
+from fedring._torch.unshared import UnsharedTensors
 
 
 class TorchModel:
-    """Implements `Model` for a module, and `gradients.Script` for its `Gradients`."""
+    """Implements `Model` for a module."""
 
     def __init__(
-        self, module: nn.Module, optimizer: object, state: object, masters: Mapping[str, torch.Tensor], choices: Choices
+        self,
+        module: nn.Module,
+        optimizer: object,
+        state: object,
+        masters: Mapping[str, torch.Tensor],
+        overrides: KindOverrides,
     ) -> None:
         self._module = module
         self._tensors = Tensors(module)
+        self._unshared = UnsharedTensors(module, self._tensors)
         self._tables = Tables(module)
         paths = self._tensors.paths | self._tables.paths
-        kinds = {paths[path]: kind for path, kind in sorted(choices.kinds(paths).items(), key=lambda each: each[1])}
+        kinds = {paths[path]: kind for path, kind in sorted(overrides.kinds(paths).items(), key=lambda each: each[1])}
         self._declared = self._tables.declare(kinds)
         self._tensors.declare(kinds)
         self.entries = self._tensors.entries
         self._optimizers = Optimizers(optimizer, state)
         self._privacy = PrivacyCheck(module, self._optimizers)
         self._masters = Masters(module, self._tensors.parameters, {paths.get(k, k): v for k, v in masters.items()})
-        self.state = TorchState(module, self._tensors, self._optimizers, self._masters)
+        self.state = TorchState(module, self._tensors, self._unshared, self._optimizers, self._masters)
         tensors = self._tensors.live()
         shared = (tensors[entry.name].device for entry in self.entries if entry.kind != "local")
         self._device = next(shared, torch.device("cpu"))
-        self._gradients = Gradients(self.entries, self._device, self)
+        self._gradients = Gradients(
+            self.entries,
+            self._device,
+            has_tables=bool(self._declared),
+            scales_loss=self._optimizers.scales_loss,
+            is_private=self._privacy.applies,
+        )
         self.awaits_tensors = not any(map(is_compiled, module.modules())) and not self._tensors.needs_whole_model
         self.sequence_first = any(not getattr(each, "batch_first", True) for each in module.modules())
-        self._forward = Forward(module, self._device)
-        self._next_forward = NextForward(module, self._note_forward)
-        self._steps: Steps | None = None
+        self._forward = ForwardOverlap(module, self._device)
+        self._forward_size = ForwardSize(module, self.sequence_first)
         self._pushes_gradients = False
         self._proximal_mu = 0.0
         self._script_adds_term = False
@@ -66,30 +87,23 @@ class TorchModel:
         return self._declared
 
     def join(self, trainer: Trainer) -> None:
-        if self._declared and self.scales_loss():
+        if self._declared and self._optimizers.scales_loss():
             raise InputError(NO_SCALER)
         self._tables.join(trainer)
         self._proximal_mu = trainer.proximal_mu
         self._pushes_gradients = trainer.pushes_gradients
         self.state.warn = trainer.warn
-        self.state.in_step = trainer.syncs_gradients and not trainer.pushes_gradients
-        self._match_masters()
+        self.state.in_lockstep = trainer.syncs_gradients and not trainer.pushes_gradients
+        self._masters.find(self._optimizers)
         if not trainer.syncs_gradients:
             return
-        tensors = self._tensors.live()
-        for entry in self.entries:
-            for alias in entry.aliases:
-                if entry.kind == "parameter" and tensors[alias] is not tensors[entry.name]:
-                    raise InputError(
-                        f'tensors "{entry.name}" and "{alias}" share their memory and not their gradient; '
-                        "tie them by assigning the one parameter to both"
-                    )
+        self._tensors.require_tied_gradients()
         if trainer.pushes_gradients:
-            self._warn_of_what_the_aggregator_overrules()
+            self._warn_of_ignored_settings()
 
     def start(self) -> None:
-        self._optimizers.find(self._trains_model)
-        self._match_masters()
+        self._optimizers.find(lambda each: self._masters.trains_model(each, self._optimizers.bases()))
+        self._masters.find(self._optimizers)
         self._masters.require_model_stepped(self._optimizers.bases(given_only=True), self._optimizers.bases())
         self._privacy.start(self._tensors.parameters())
         self._tensors.prepare_to_send()
@@ -131,51 +145,41 @@ class TorchModel:
         return self._gradients.reduce(trainer, weighting)
 
     def reduce_on_request(self, steps: Steps) -> None:
-        if self.is_private():
+        if self._privacy.applies():
             return
         steps.waits_for_step = False  # The script steps only if `rnd.reduce` tells it to.
         if steps.outstanding:
             steps.reduce()
 
     def note_count(self, steps: Steps) -> None:
-        if steps.wants_forward_size:
-            self._next_forward.watch()
+        self._forward_size.observe_next(steps)
 
     @contextmanager
     def training(self, steps: Steps | None) -> Iterator[None]:
         self._receive()
-        self._steps = steps
         parameters = self._tensors.parameters()
         term = ProximalTerm(parameters, self._masters, self._proximal_mu) if self._proximal_mu > 0 else None
-
-        def add_term(optimizer: torch.optim.Optimizer) -> None:
-            if term and not self._script_adds_term:
-                term.add(optimizer)
-
+        stepped = SteppedParameters(parameters, self._optimizers, self._masters)
         with ExitStack() as stack:
-            put_back = stack.enter_context(self._tensors.guarding_local_tensors())
-            stack.callback(self._next_forward.stop)
+            restored = stack.enter_context(self._unshared.undoing_nans())
+            stack.callback(self._forward_size.stop)
             if steps:
                 steps.leftover = self.state.unreduced
                 steps.waits_for_step = bool(self._optimizers.bases(given_only=True))
-                reached = stack.enter_context(self._gradients.watching(parameters, steps))
+                reached = stack.enter_context(self._watching_gradients(parameters, steps))
                 stack.enter_context(self._tables.training(reached))
             if steps and steps.trainer.awaits_tensors:
                 tensors = self._tensors.live()
                 live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
                 stack.enter_context(self._forward.watching(live, steps.trainer))
             stack.enter_context(self._privacy.watching(parameters, sends_weights=not self._pushes_gradients))
-            updates = Updates(
-                self._privacy, parameters, self._optimizers, self._masters, self.state.pending, self._tables,
-                self._gradients, steps, add_term,
-            )  # fmt: skip
-            stack.enter_context(updates.watching())
+            stack.enter_context(self._watching_steps(stepped, steps, term))
             yield
-        if put_back:
+        if restored:
             self.state.reset()
         if term and not self._script_adds_term:
             term.require_added()
-        if kept := self._optimizers.kept_from_last_round(updates.optimizers_of_model()):
+        if kept := self._optimizers.kept_from_last_round(stepped.optimizers_of_model()):
             self.state.warn(
                 f"its {type(kept).__name__} was made inside the loop and is kept from round to round, so a restart "
                 "would reset its moments; make it before the loop"
@@ -189,67 +193,68 @@ class TorchModel:
             self._module.eval()
             yield self._module
 
-    # The next four methods implement gradients.Script.
+    def _watching_gradients(
+        self, parameters: dict[str, torch.Tensor], steps: Steps
+    ) -> AbstractContextManager[Callable[[], None]]:
+        def after_backward() -> None:
+            self._forward.end()
+            self._forward_size.observe_next(steps)
 
-    def scales_loss(self) -> bool:
-        return self._optimizers.scales_loss()
+        return self._gradients.watching(parameters, steps, self._forward.end, after_backward)
 
-    def is_private(self) -> bool:
-        return self._privacy.applies()
+    def _watching_steps(
+        self, stepped: SteppedParameters, steps: Steps | None, term: ProximalTerm | None
+    ) -> AbstractContextManager[None]:
+        def before(optimizer: Optimizer) -> None:
+            trained = stepped.trained_by(optimizer)
+            if not trained and optimizer not in self._optimizers.bases(given_only=True):
+                return  # The optimizer belongs to another model.
+            self._before_step(optimizer, trained, steps)
+            if term and not self._script_adds_term:
+                term.add(optimizer)
 
-    def has_tables(self) -> bool:
-        return bool(self._declared)
+        def after(optimizer: Optimizer) -> None:
+            self.state.pending.note_step(stepped.updated_by(optimizer))
 
-    def note_backward(self, is_over: bool) -> None:
-        self._forward.end()
-        if is_over and self._steps:
-            self.note_count(self._steps)
+        return hooks.around_updates(before, after)
 
-    def _note_forward(self, inputs: Any) -> None:
-        """Note the forward size, unless the input is a batch of tokens and the script may be counting those tokens."""
-        if self._steps is None or (len(inputs) == 1 and self._steps.may_count(_tokens_in(inputs[0]))):
-            return
-        try:
-            self._steps.note_forward(samples_in(inputs, self.sequence_first))
-        except AmbiguousError:
-            return
+    def _before_step(self, optimizer: Optimizer, trained: dict[str, torch.Tensor], steps: Steps | None) -> None:
+        """Check and sync the gradients of `trained`, which are the shared parameters that `optimizer` steps."""
+        if steps and hooks.is_in_backward():
+            raise InputError(
+                "an optimizer steps during backward, before the job has synced the gradients; step after backward"
+            )
+        if self._privacy.applies():
+            self._tables.refuse_opacus()
+            private = self._privacy.check_step(optimizer, trained)
+            if private is not None and steps:
+                clipped = set(map(id, trained.values()))
+                self._gradients.sync_before_private_step(optimizer, steps, clipped, divisor_of(private))
+        elif steps:
+            self._tables.refuse_scaler()
+            if steps.is_single_step:
+                self._masters.move_gradients_to(trained)
+            self._gradients.sync_before_step(optimizer, steps)
 
     def _receive(self) -> None:
         """Pass a new global model on to whatever `_core` does not write directly, such as the masters."""
         self._tensors.receive()
         self._tensors.restore_modes()
         if not self._pushes_gradients:  # If the aggregator takes the steps, no master is ever written over a parameter.
-            self._masters.follow(self._optimizers.bases())
+            self._masters.update_from_parameters(self._optimizers.bases())
 
     def _end_round(self, steps: Steps | None) -> None:
-        self._steps = None
-        self.state.reductions = steps.reductions if steps and self.state.in_step else 0
+        self.state.reductions = steps.reductions if steps and self.state.in_lockstep else 0
         self.state.unreduced = steps.unreduced() if steps else None
-        self._match_hidden_masters()
+        self._masters.match_hidden(self._optimizers)
         self._tensors.prepare_to_send()
-        if staying := self._tensors.staying():
+        if unsendable := self._tensors.unsendable_buffers():
             self.state.warn(
-                f'buffer "{staying[0]}" has taken its shape after join, so it stays at this site; '
+                f'buffer "{unsendable[0]}" has taken its shape after join, so it stays at this site; '
                 "to have it averaged, run one batch through the model before join"
             )
 
-    def _trains_model(self, optimizer: torch.optim.Optimizer) -> bool:
-        own = {id(each) for each in self._module.parameters()}
-        if not any(id(each) in own for each in stepped_by(optimizer)):
-            self._masters.match_stepped(optimizer, self._optimizers.bases(), is_stepping=False)
-        return any(id(each) in own or self._masters.names_in(each) for each in stepped_by(optimizer))
-
-    def _match_masters(self) -> None:
-        for optimizer in self._optimizers.bases(given_only=True):
-            self._masters.match_stepped(optimizer, self._optimizers.bases())
-        self._match_hidden_masters()
-
-    def _match_hidden_masters(self) -> None:
-        self._masters.match_hidden(
-            [e for e in self._optimizers.known if isinstance(e, torch.optim.Optimizer) or is_wrapper(e)]
-        )
-
-    def _warn_of_what_the_aggregator_overrules(self) -> None:
+    def _warn_of_ignored_settings(self) -> None:
         rule = "the aggregator applies the job's training.optimizer"
         if self._optimizers.has_given_scheduler():
             warnings.warn(f"{rule}, so a scheduler affects only local tensors", stacklevel=4)
@@ -260,8 +265,3 @@ class TorchModel:
             warnings.warn(
                 f'{rule} also to "{left_out[0]}", which no optimizer has; freeze it before join', stacklevel=4
             )
-
-
-def _tokens_in(value: object) -> int:
-    is_tokens = isinstance(value, torch.Tensor) and value.dim() == 2 and not value.is_floating_point()
-    return value.numel() if is_tokens else 0  # type: ignore[attr-defined]

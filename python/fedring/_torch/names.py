@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 from fedring._torch.embedding import Embedding
-from fedring._torch.export import unfitness
+from fedring._torch.export import export_problem
 
 EXTRA_STATE = "_extra_state"
 
@@ -45,7 +45,7 @@ class Slot:
             setattr(self.module, self.attribute, value)
 
 
-def overrides(module: nn.Module, method: str) -> bool:
+def overrides_method(module: nn.Module, method: str) -> bool:
     return getattr(type(module), method) is not getattr(nn.Module, method)
 
 
@@ -87,17 +87,17 @@ def slots_of(root: nn.Module) -> dict[str, Slot]:
                 is_persistent = key not in module._non_persistent_buffers_set
                 slots[name + key] = Slot(module, key, "buffer" if is_persistent else "not persistent", path + key)
         if (
-            overrides(module, "get_extra_state")
-            and overrides(module, "set_extra_state")
+            overrides_method(module, "get_extra_state")
+            and overrides_method(module, "set_extra_state")
             and not _wrapped_attribute(module)
         ):
             slots[name + EXTRA_STATE] = Slot(module, EXTRA_STATE, "extra state", path + EXTRA_STATE)
     return slots
 
 
-def place_of(tensor: torch.Tensor) -> object:
+def memory_key(tensor: torch.Tensor) -> object:
     """Return a key that is equal for tied tensors, which are the same view of the same memory."""
-    if unfitness(tensor) or tensor.numel() == 0:
+    if export_problem(tensor) or tensor.numel() == 0:
         return id(tensor)
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
@@ -112,23 +112,28 @@ class CustomNames:
         self._unregistered: list[str] = []
         modules = [module for module in root.modules() if not _wrapped_attribute(module)]
         if not any(
-            m._state_dict_hooks or overrides(m, "state_dict") or overrides(m, "_save_to_state_dict") for m in modules
+            m._state_dict_hooks or overrides_method(m, "state_dict") or overrides_method(m, "_save_to_state_dict")
+            for m in modules
         ):
             return
         saved, saved_again = self._saved(), self._saved()
-        registered = {place_of(s.get()): name for name, s in slots.items() if s.role in ("parameter", "buffer")}
+        registered = {memory_key(s.get()): name for name, s in slots.items() if s.role in ("parameter", "buffer")}
         # A custom name is usable only if the module also has custom code to load it.
         loads_them = any(
-            m._load_state_dict_pre_hooks or overrides(m, "load_state_dict") or overrides(m, "_load_from_state_dict")
+            m._load_state_dict_pre_hooks
+            or overrides_method(m, "load_state_dict")
+            or overrides_method(m, "_load_from_state_dict")
             for m in modules
         )
         for name, tensor in saved.items():
-            own_name = registered.get(place_of(tensor))
-            if name in slots or unfitness(tensor):
+            own_name = registered.get(memory_key(tensor))
+            if name in slots or export_problem(tensor):
                 continue
             if own_name is not None and own_name not in saved and loads_them:
                 self.renamed[own_name] = name
-            elif own_name is None and place_of(tensor) == place_of(saved_again[name]) and not _is_view(tensor, slots):
+            elif (
+                own_name is None and memory_key(tensor) == memory_key(saved_again[name]) and not _is_view(tensor, slots)
+            ):
                 self._unregistered.append(name)  # The tensor is not a copy, so writing to it changes the module.
 
     def unregistered(self) -> dict[str, torch.Tensor]:
@@ -146,4 +151,4 @@ class CustomNames:
 def _is_view(tensor: torch.Tensor, slots: dict[str, Slot]) -> bool:
     registered = (slot.get() for slot in slots.values() if slot.role != "extra state")
     address = tensor.untyped_storage().data_ptr()
-    return any(not unfitness(each) and each.untyped_storage().data_ptr() == address for each in registered)
+    return any(not export_problem(each) and each.untyped_storage().data_ptr() == address for each in registered)

@@ -1,6 +1,6 @@
 """Saves and loads the state of one object of a script: an optimizer, a wrapper, a scheduler or any other.
 
-A *part* adapts one such object to the `Part` interface. `state.TorchState` puts the parts together.
+A *part* adapts one such object to the `Part` interface. `part_set.PartSet` puts the parts together.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from fedring._codec import is_storable
-from fedring._snapshots import into, restore, snapshot
+from fedring._snapshots import load_into, restore, snapshot
 from fedring._torch.groups import add_groups
 from fedring._torch.optimizers import layers_of, stepped_by
 from fedring._torch.settings import Settings, factors_of, settings_in
@@ -26,7 +26,7 @@ NameOf = Callable[[torch.Tensor], tuple[str | None, bool]]
 
 
 class Part(Protocol):
-    """One object's state, split into a shared and an own portion as in `ModelState`."""
+    """One object's state, of which some is shared and the rest is this trainer's own, as in `ModelState`."""
 
     def shared(self) -> Any: ...
 
@@ -162,7 +162,7 @@ class WrapperPart:
     def load_own(self, state: dict[str, Any]) -> None:
         parameters = self._parameters()
         for name, value in state.items():
-            vars(self._wrapper)[name] = into(vars(self._wrapper).get(name), self._imported(value, parameters))
+            vars(self._wrapper)[name] = load_into(vars(self._wrapper).get(name), self._imported(value, parameters))
 
     def load_shared(self, state: dict[str, Any]) -> None:
         self.load_own(state)

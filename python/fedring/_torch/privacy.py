@@ -46,7 +46,7 @@ def divisor_of(private: Any) -> int | None:
     return max(round(float(private.expected_batch_size) * private.accumulated_iterations), 1)
 
 
-def companions_of(private: Any) -> list[object]:
+def noise_and_accountant_of(private: Any) -> list[object]:
     """Return a private optimizer's noise generator, and the accountant that it notifies of each step."""
     closure = [cell.cell_contents for cell in getattr(private.step_hook, "__closure__", None) or ()]
     return [each for each in (private.generator, *closure) if is_generator(each) or isinstance(each, Stateful)]

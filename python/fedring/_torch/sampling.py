@@ -89,9 +89,9 @@ class Sampling:
                 next(recorder.indices, None)
             recorder.sizes.clear()
             count = 0
-        return self._sized(batches, recorder), count
+        return self._counted(batches, recorder), count
 
-    def _sized(self, batches: Iterator[Any], recorder: _SizeRecorder) -> Iterator[CountedBatch]:
+    def _counted(self, batches: Iterator[Any], recorder: _SizeRecorder) -> Iterator[CountedBatch]:
         with self._recording(recorder):  # A wrapper begins the loader's pass only when it is asked for a batch.
             first = [batch for _, batch in zip(range(1), batches, strict=False)]
         while first:

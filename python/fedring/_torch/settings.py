@@ -44,7 +44,7 @@ def factors_of(functions: Iterable[Callable[[int], float]]) -> Settings:
     return factors
 
 
-def changes(own: Mapping[str, object], theirs: Mapping[str, object]) -> Settings:
+def changed_settings(own: Mapping[str, object], theirs: Mapping[str, object]) -> Settings:
     """Return the settings in `own` that differ from those in `theirs`."""
     return {name: value for name, value in own.items() if repr(value) != repr(theirs.get(name))}
 
@@ -53,7 +53,7 @@ def difference(key: str, own: Settings | None, theirs: Settings | None, there: s
     """Describe the first difference, or return None. `key` names the object, and `there` says where `theirs` is."""
     if own is None or theirs is None:
         return f"{key} is only {there if own is None else 'here'}"
-    for name in [*changes(own, theirs), *changes(theirs, own)]:
+    for name in [*changed_settings(own, theirs), *changed_settings(theirs, own)]:
         return f"{name} of {key} is {own.get(name)} here and {theirs.get(name)} {there}"
     return None
 

@@ -5,17 +5,14 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import torch
 
+from fedring._core import Table, Trainer
 from fedring._errors import InputError
+from fedring._model import Kind
 from fedring._torch.embedding import Binding, Embedding
 from fedring._torch.names import named_modules
-
-if TYPE_CHECKING:
-    from fedring._core import Table, Trainer
-    from fedring._model import Kind
 
 NO_SCALER = "an Embedding's gradients cannot be unscaled; train in bf16, without a GradScaler"
 
@@ -61,6 +58,10 @@ class Tables:
         callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
         if any(isinstance(each, torch.amp.GradScaler) and each.is_enabled() for each in callers):
             raise InputError(NO_SCALER)
+
+    def refuse_opacus(self) -> None:
+        if self.names:
+            raise InputError(f'Opacus cannot clip the gradients of table "{self.names[0]}"; use torch.nn.Embedding')
 
     @contextmanager
     def training(self, backward_runs: Callable[[], None]) -> Iterator[None]:

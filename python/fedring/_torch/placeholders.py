@@ -16,7 +16,7 @@ _OBSERVED = "activation_post_process.min_val"
 _UNOBSERVED = {_OBSERVED: math.inf, "activation_post_process.max_val": -math.inf, "scale": 1, "zero_point": 0}
 
 
-class StandIns:
+class Placeholders:
     """The placeholders of one module.
 
     A weight quantiser has one value for each channel. The final shape of its buffers is therefore known ahead, and they
@@ -28,7 +28,7 @@ class StandIns:
         # By name: a buffer's agreed shape, and the buffer when it was last sent.
         self._last: dict[str, tuple[torch.Size, torch.Tensor]] = {}
         # The placeholders of each quantiser that has observed nothing.
-        self._awaited: dict[str, dict[str, torch.Tensor]] = {}
+        self._unobserved: dict[str, dict[str, torch.Tensor]] = {}
         self.reshaped: dict[str, torch.Tensor] = {}
         layers = {
             id(layer.weight_fake_quant): layer for layer in root.modules() if "weight_fake_quant" in layer._modules
@@ -38,18 +38,18 @@ class StandIns:
             observed = slots.get(prefix + _OBSERVED) if id(slot.module) in layers and name != prefix else None
             if observed and observed.get().numel() == 0:
                 channels = layers[id(slot.module)].get_parameter("weight").shape[getattr(slot.module, "ch_axis", 0)]
-                self._awaited[prefix + _OBSERVED] = {
+                self._unobserved[prefix + _OBSERVED] = {
                     prefix + key: slots[prefix + key].get().new_full((channels,), value)
                     for key, value in _UNOBSERVED.items()
                 }
 
     def __bool__(self) -> bool:
-        return bool(self._awaited or self.reshaped)
+        return bool(self._unobserved or self.reshaped)
 
     def put_into(self, tensors: dict[str, torch.Tensor], buffers: list[str]) -> None:
-        self._awaited = {key: each for key, each in self._awaited.items() if tensors[key].numel() == 0}
-        for stand_ins in self._awaited.values():
-            tensors.update(stand_ins)
+        self._unobserved = {key: each for key, each in self._unobserved.items() if tensors[key].numel() == 0}
+        for placeholders in self._unobserved.values():
+            tensors.update(placeholders)
         for name in buffers:
             shape, last = self._last.get(name, (tensors[name].shape, tensors[name]))
             if name not in self.reshaped and shape != tensors[name].shape:
@@ -59,7 +59,7 @@ class StandIns:
 
     def receive(self) -> None:
         """Give each quantiser that has observed nothing at this site the values that the other sites have observed."""
-        for key, stand_ins in self._awaited.items():
-            if stand_ins[key].isfinite().any() and self._slots[key].get().numel() == 0:
-                for name, tensor in stand_ins.items():
+        for key, placeholders in self._unobserved.items():
+            if placeholders[key].isfinite().any() and self._slots[key].get().numel() == 0:
+                for name, tensor in placeholders.items():
                     self._slots[name].get().resize_(tensor.shape).copy_(tensor)
