@@ -59,7 +59,7 @@ class Tests:
         workers = min(6, len(os.sched_getaffinity(0)) // 2 + 1) if self.side_by_side else 0
         flags = ["--verbose", "-p", "xdist.plugin", "-p", "no:cacheprovider", f"--numprocesses={workers}"]
         place = [] if machine.is_double else [f"--gpu={self.mode}"]
-        tests = [f"tests/python/test_{each}" for each in self.selection]
+        tests = [f"tests/python/{each}" for each in self.selection]
         return [sys.executable, "-m", "pytest", *flags, *place, *tests]
 
     def read(self, status, output):
@@ -76,36 +76,36 @@ PARTS = {
     "failures": Tests(
         "members that die or freeze inside NCCL, its interface, a full GPU, slow streams and fedring.device()",
         "nccl",
-        "gpu.py",
+        "sync/test_gpu.py",
         side_by_side=False,
     ),
     "gradients": Tests(
         "overlapped buckets, GradScaler, accumulating without no_sync, and drift",
         "nccl",
-        "buckets.py",
-        "gradients.py",
-        "counting.py::test_accumulated_batches_of_any_sizes_equal_the_pooled_batch",
-        "counting.py::test_drift_is_named_whatever_the_loaders_lengths",
+        "sync/test_buckets.py",
+        "sync/test_gradients.py",
+        "api/test_counting.py::test_accumulated_batches_of_any_sizes_equal_the_pooled_batch",
+        "api/test_counting.py::test_drift_is_named_whatever_the_loaders_lengths",
     ),
     "state": Tests(
         "a site's saved state, with the GPU's generator",
         "host",
-        "restarts.py::test_living_trainers_go_back_with_an_aggregator_that_has_lost_rounds",
-        "restarts.py::test_a_member_that_comes_back_has_its_own_head_and_its_mates_schedule",
-        "restarts.py::test_a_job_that_is_stopped_or_killed_again_and_again_ends_as_an_undisturbed_one[steps]",
+        "recovery/test_restarts.py::test_living_trainers_go_back_with_an_aggregator_that_has_lost_rounds",
+        "recovery/test_restarts.py::test_a_member_that_comes_back_has_its_own_head_and_its_mates_schedule",
+        "recovery/test_restarts.py::test_a_job_that_is_stopped_or_killed_again_and_again_ends_as_an_undisturbed_one[steps]",
     ),
-    "steps": Tests("steps on the aggregator", "nccl", "steps.py"),
-    "embeddings": Tests("embedding tables", "nccl", "embeddings.py"),
+    "steps": Tests("steps on the aggregator", "nccl", "sync/test_steps.py"),
+    "embeddings": Tests("embedding tables", "nccl", "embeddings/test_embeddings.py"),
     "models": Tests(
         "constant buffers, integer arrays, complex tensors, a loader's workers, and the hybrid ResNet against FedAvg",
         "host",
-        "models.py",
-        "references.py",
-        "membership.py",
-        "modules.py::test_complex_parameters_train",
-        "modules.py::test_an_integer_array_is_that_of_the_trainer_with_the_most_samples_and_a_counter_is_the_maximum",
+        "api/test_models.py",
+        "sync/test_references.py",
+        "recovery/test_membership.py",
+        "api/test_modules.py::test_complex_parameters_train",
+        "api/test_modules.py::test_an_integer_array_is_that_of_the_trainer_with_the_most_samples_and_a_counter_is_the_maximum",
     ),
-    "masters": Tests("master weights", "host", "masters.py"),
-    "wrappers": Tests("Opacus and Accelerate", "host", "wrapped_optimizers.py"),
+    "masters": Tests("master weights", "host", "optimizers/test_masters.py"),
+    "wrappers": Tests("Opacus and Accelerate", "host", "optimizers/test_wrapped_optimizers.py"),
     "doctor": Doctor(),
 }

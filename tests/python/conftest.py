@@ -1,3 +1,11 @@
+"""The options and fixtures of all Python tests. The helper modules are in support/, which is on pytest's pythonpath.
+
+The fixtures `deploy`, `make_hub` and `relayed` each give a function that starts a job as real processes:
+- `deploy` runs a test's own functions as the trainers, without TLS.
+- `make_hub` runs the built-in trainer with kits and TLS.
+- `relayed` runs the built-in trainer behind relays that the test can silence or slow down.
+"""
+
 import os
 
 import pytest
@@ -6,6 +14,7 @@ import torch._dynamo  # Optimisers import it on first use, which takes seconds i
 
 import gpu
 from deployment import Deployment
+from factories import factory
 from hub import Hub
 from relays import RelayedJob
 
@@ -23,23 +32,6 @@ def pytest_addoption(parser):
 pytest_configure = gpu.configure
 pytest_runtest_protocol = gpu.run_in_a_fork
 pytest_runtest_setup = gpu.skip_what_does_not_apply
-
-
-def factory(kind, tmp_path):
-    deployments = []
-
-    def make(realms, **settings):
-        deployments.append(kind(tmp_path / str(len(deployments)), realms, **settings))
-        return deployments[-1]
-
-    yield make
-    for each in deployments:
-        each.close()
-    if not gpu.mode:  # A machine with a GPU need not have jsonschema.
-        import schema
-
-        for each in deployments:
-            schema.check_output(each.folder / "out")
 
 
 @pytest.fixture

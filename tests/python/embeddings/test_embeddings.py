@@ -14,13 +14,11 @@ from torch.utils.checkpoint import checkpoint
 
 import fedring
 from deployment import BUILD
+from embedding_scripts import STEPS, count_up, counter, recommender, train
 from recommending import (
     DENSE,
-    DIM,
     KEYS,
-    OPTIMIZERS,
     TABLES,
-    Recommender,
     Reference,
     average_realms,
     export,
@@ -29,28 +27,7 @@ from recommending import (
 )
 from training import assert_identical
 
-STEPS = {"uplink": {"sync": "gradients"}, "training": {"optimizer": DENSE}}
 UNEVEN = {"eu/0": [5, 0, 7, 0, 2], "eu/1": [9, 3, 0, 0], "eu/2": [1], "us/0": [4, 4], "us/1": [0, 6, 1]}
-
-
-def recommender(optimizer="adagrad", local=(), **options):
-    settings = {"name": optimizer, **OPTIMIZERS[optimizer][1]}
-    return Recommender(
-        *(fedring.Embedding(DIM, optimizer=settings, std=0.5, local=name in local, **options) for name in TABLES)
-    )
-
-
-def train(model, batches_in, **options):
-    """Returns the rows at the start of each round and after the last, and the dense weights."""
-    optimizer = torch.optim.SGD(model.parameters(), lr=DENSE["lr"])
-    seen = {}
-    for rnd in fedring.join(model, optimizer, **options).rounds():
-        seen[rnd.number] = model.rows()
-        for batch in rnd.batches(batches_in(rnd)):
-            optimizer.zero_grad()
-            loss_of(model, batch).backward()
-            optimizer.step()
-    return {**seen, "end": model.rows()}, model.head.state_dict()
 
 
 def assert_like(result, reference):
@@ -138,18 +115,6 @@ def test_a_row_is_averaged_over_the_realms_that_touched_it_unless_it_is_local(de
         assert saved.keys() == {*local}
         places = [KEYS.tolist().index(key) for key in saved["users"]["keys"].tolist()]
         assert_identical(saved["users"]["values"], results[f"{realm}/0"][0]["end"]["users"][places])
-
-
-def count_up(table, keys_in, **options):
-    """With SGD at a rate of 1, a row that starts at 0 holds how often its key has come."""
-    for rnd in fedring.join(table, **options).rounds():
-        for keys in keys_in(rnd):
-            rnd.samples += 1
-            (-table(torch.as_tensor(keys)).sum()).backward()
-
-
-def counter(**options):
-    return fedring.Embedding(options.pop("dim", 1), init="zeros", optimizer={"name": "sgd", "lr": 1}, **options)
 
 
 @pytest.mark.parametrize("placement", ["ring", "aggregator", "local"])

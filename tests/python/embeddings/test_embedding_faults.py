@@ -11,8 +11,8 @@ import torch
 from torch.testing import assert_close
 
 import fedring
+from embedding_scripts import STEPS, count_up, counter, recommender, train
 from recommending import KEYS, export, zipf_batches
-from test_embeddings import STEPS, count_up, counter, recommender, train
 from training import assert_identical
 
 

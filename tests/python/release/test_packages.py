@@ -171,7 +171,7 @@ def test_the_gpu_suite_runs_from_its_archive_on_the_double(repository, tmp_path)
 
 def test_every_test_that_the_gpu_suite_names_exists():
     parts = runpy.run_path(SOURCE / "tests/gpu_suite/parts.py")["PARTS"].values()
-    names = [f"tests/python/test_{name}" for part in parts for name in getattr(part, "selection", [])]
+    names = [f"tests/python/{name}" for part in parts for name in getattr(part, "selection", [])]
     assert " tests collected" in run(sys.executable, "-m", "pytest", "--collect-only", "--quiet", *names, cwd=SOURCE)
 
 

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 
 import gpu
 
-SOURCE = Path(__file__).parents[2]
+SOURCE = Path(__file__).parents[3]
 BUILD = SOURCE / "build"
 ENVIRONMENT = {"PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}:/usr/sbin", "HOME": os.environ.get("HOME", "/")}
 WITH_PACKAGE = {"PYTHONPATH": str(BUILD / "python")}

@@ -16,8 +16,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import schema
-from conftest import factory
 from deployment import SOURCE, Deployment, Process, read_events, trainers_in
+from factories import factory
 from recommending import export
 from training import assert_identical, fedavg, step
 
