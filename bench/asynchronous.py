@@ -42,7 +42,7 @@ def train(seed: int) -> None:
 
 
 def time_to_goal(mode: str, seed: int) -> float:
-    """From the opening of round 1 until a model that is good enough has been announced."""
+    """Return the time from the opening of round 1 until a model that is good enough has been announced."""
     rounds, aggregator = MODES[mode]
     job = job_of(__file__, dict.fromkeys(ROUND_S, 1), rounds, str(seed))
     job["roles"]["aggregator"] = aggregator

@@ -1,4 +1,4 @@
-"""Draws what the comparison finds."""
+"""Draws the results of compare.py as a chart."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from figures import Row
 
 
 def draw(rows: list[Row], file: Path) -> bool:
-    """The times that have a target, each beside what it is held against. False if there are none."""
+    """Draw each time that has a target beside its baseline. Return False if no time has a target."""
     rows = [row for row in rows if row.unit == "ms" and row.target is not None]
     if not rows:
         return False

@@ -1,6 +1,6 @@
-"""Holds fedring against its peers and this machine's limits. scripts/bench runs it, in a network namespace of its own.
+"""Compares fedring with other frameworks and with this machine's limits. scripts/bench runs it in a network namespace.
 
-The arguments choose among its parts. What a row compares takes turns, which spreads the machine's moods over both.
+The arguments choose the parts to run. The contenders in a row run alternately, so changes of load affect them alike.
 """
 
 import json
@@ -27,7 +27,7 @@ MB = 10**6
 Contender = Callable[[], list[float]]
 
 
-def in_turns(contenders: dict[str, Contender], passes: int = PASSES) -> list[Series]:
+def alternately(contenders: dict[str, Contender], passes: int = PASSES) -> list[Series]:
     found = [Series(name, []) for name in contenders]
     for _ in range(passes):
         for series in found:
@@ -42,9 +42,9 @@ def rounds_of(job: dict[str, Any], *flags: str) -> Contender:
 def against_flower(
     megabytes: float, clients: int, rounds: int, ours: dict[str, tuple[Contender, float]]
 ) -> Iterator[Row]:
-    """Each of ours comes with its target."""
+    """Compare with Flower. `ours` maps each row's name to fedring's contender and its target ratio."""
     flowers = {peer.name: lambda peer=peer: peer.trial(megabytes, clients, rounds).seconds for peer in FLOWERS}
-    found = in_turns({work: contender for work, (contender, _) in ours.items()} | flowers)
+    found = alternately({work: contender for work, (contender, _) in ours.items()} | flowers)
     faster, slower = sorted(found[len(ours) :], key=lambda series: series.median)
     for series in found[: len(ours)]:
         yield Row(series.name, series, faster, "as fast", ours[series.name][1])
@@ -70,7 +70,7 @@ def flower() -> Iterator[Row]:
 
 
 def peers() -> Iterator[Row]:
-    """Each runs once, for its memory and as the slower ones take long."""
+    """Compare with the other frameworks. Each runs once, which is enough for its memory, since some are slow."""
     work, ours = "25 MB, 4 trainers without rings", trial(job_of(25, [4], 30, rings=False))
     for peer in [*OTHERS, *FLOWERS]:
         theirs = peer.trial(25, 4, 4)
@@ -90,7 +90,7 @@ def limits() -> Iterator[Row]:
         }
         if megabytes > 1:
             contenders["loopback TCP, 100 MB"] = partial(bare_tcp, 4 * size, 15)
-        ours, *bare = in_turns(contenders)
+        ours, *bare = alternately(contenders)
         yield from (Row(work, ours, each) for each in bare)
 
 
@@ -107,12 +107,12 @@ def transports() -> Iterator[Row]:
         "through the broker": over("shm", "mqtt"),
         "through the broker, with TLS to it and inside": over("shm", "mqtt", "--secure"),
     }
-    plain, *others = in_turns(ways)
+    plain, *others = alternately(ways)
     yield from (Row(f"25 MB, 2 realms of 2, {each.name}", each, plain) for each in others)
 
 
 def links() -> Iterator[Row]:
-    """One connection need not fill a long link, so the target there is held against the short one's bare time."""
+    """One connection need not fill a long link, so that link's baseline is bare TCP on the short link."""
 
     def over(round_trip_ms: int, control: str) -> tuple[Series, list[float]]:
         command = [BUILD / "bin/bench-link", "100", str(round_trip_ms), control]
@@ -140,7 +140,7 @@ def memory() -> Iterator[Row]:
 def growth() -> Iterator[Row]:
     sizes = {"25 MB, 2 realms": (25, 2, 20), "250 MB, 2 realms": (250, 2, 4), "25 MB, 20 realms": (25, 20, 4)}
     places = {"in memory": 2**40, "spilled": 0}
-    found = in_turns(
+    found = alternately(
         {
             f"{size}, {place}": rounds_of(job_of(megabytes, realms // 2 * [1, 2], rounds, staging_bytes=budget))
             for place, budget in places.items()

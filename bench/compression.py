@@ -14,7 +14,7 @@ SEEDS = (1, 2, 3)
 
 
 def outcome_of(compression: str, seed: int) -> tuple[float, float]:
-    """The most bytes in a round after the first, and the final accuracy in percent."""
+    """Return the most bytes in any round after the first, and the final accuracy in percent."""
     job = json.loads((SOURCE / "configs/fashion-hybrid.json").read_text())
     job["seed"] = seed
     job["channels"]["uplink"]["compression"] = compression

@@ -19,7 +19,7 @@ WATCH_S = 10
 
 
 def segments_sent() -> int:
-    """With data, by all of this network namespace. A small message is one, whether to a mate, a shard or the broker."""
+    """Return how many TCP segments with data this network namespace has sent. A small message is one segment."""
     names, counts = (line.split() for line in Path("/proc/net/netstat").read_text().splitlines()[:2])
     return int(counts[names.index("TCPOrigDataSent")])
 
@@ -36,7 +36,7 @@ class Idling(NamedTuple):
 
 
 def idling(realms: int, trainers: int) -> Idling:
-    """While every trainer sleeps in its one round."""
+    """Measure the messages and the CPU time while every trainer sleeps in the job's only round."""
     job = job_of(MEGABYTES, realms * [trainers], 0)
     job["rounds"], job["model"]["step_ms"] = 1, 1000 * (WATCH_S + 7)
     with running(job) as run:
@@ -51,7 +51,7 @@ def idling(realms: int, trainers: int) -> Idling:
 
 
 def segments_between(workers: list[psutil.Process]) -> int:
-    """Those with data that one of these processes has sent to another, on connections that are still open."""
+    """Return how many segments with data these processes have sent each other, on connections that are still open."""
     table = subprocess.run(["ss", "-tinpHO"], stdout=subprocess.PIPE, text=True, check=True).stdout
     sockets = re.findall(r"(\S+) +(\S+) +users:.*?pid=(\d+)(?:.*data_segs_out:(\d+))?", table)
     owners = {(near, far): pid for near, far, pid, _ in sockets}
@@ -62,7 +62,7 @@ def segments_between(workers: list[psutil.Process]) -> int:
 
 
 def messages_in_a_round(realms: int, trainers: int) -> float:
-    """On rings and uplinks. What goes through the broker goes by the clock, apart from a round's few events."""
+    """Count a round's messages on rings and uplinks. The broker's are left out, since nearly all are periodic."""
     marks = []
     with running(job_of(MEGABYTES, realms * [trainers], ROUNDS + 8000 // (realms * trainers))) as run:
         for finished in (WARM_UP_ROUNDS, WARM_UP_ROUNDS + ROUNDS):

@@ -44,19 +44,19 @@ CASES = {
 }
 
 
-def meet() -> None:
-    """Over Gloo, so that NCCL takes no memory before DistributedDataParallel needs it."""
+def barrier() -> None:
+    """Wait for all ranks. This uses Gloo, so that NCCL takes no memory before DistributedDataParallel needs it."""
     torch.distributed.all_reduce(torch.zeros(1))
 
 
 def bytes_held(device: torch.device, ranks: int) -> float:
-    """By one rank, between steps. The driver's count includes what NCCL and fedring allocate outside PyTorch."""
+    """Return one rank's memory between steps, including what NCCL and fedring allocate outside PyTorch."""
     if device.type == "cpu":
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     torch.cuda.empty_cache()
-    meet()
+    barrier()
     free, total = torch.cuda.mem_get_info()
-    meet()
+    barrier()
     return (total - free) / len(range(device.index, ranks, torch.cuda.device_count()))
 
 
@@ -64,7 +64,7 @@ def time_steps(
     case: Case, model: nn.Module, optimizer: torch.optim.Optimizer, batches: Iterable[torch.Tensor]
 ) -> float:
     settle = torch.cuda.synchronize if case.on_gpu else torch.cpu.synchronize
-    meet()
+    barrier()
     settle()
     began = time.perf_counter()
     for batch in batches:
@@ -96,7 +96,7 @@ def train(case: Case, ranks: int) -> None:
 
     alone, (wrapped, optimizer), ours = make(), make(), make()
     same_on_all_ranks = torch.randn(case.batch, device=device).to(memory_format=torch.channels_last)
-    for each in (alone, (wrapped, optimizer), ours):  # Each then has its gradients and its momentum.
+    for each in (alone, (wrapped, optimizer), ours):  # One step allocates the gradients and the momentum.
         time_steps(case, *each, [same_on_all_ranks])
     held = [bytes_held(device, ranks)]
 

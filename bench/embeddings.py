@@ -39,7 +39,7 @@ def time_steps(step: Callable[[torch.Tensor], None], batches: list[torch.Tensor]
 
 
 def race() -> None:
-    """Both have every row from round 1, and take turns on the same ids. Each pass is a round."""
+    """Time fedring's table and PyTorch's alternately on the same ids. Both have every row from round 1 on."""
     import fedring
 
     ours = fedring.Embedding(DIM, init="zeros", optimizer={"name": "adagrad", "lr": 0.05})
@@ -69,7 +69,7 @@ def race() -> None:
             their_time = time_steps(their_step, batches)
             began = time.perf_counter()
             time_steps(our_step, batches)
-            ours(batches[0][:1])  # It waits for the last update.
+            ours(batches[0][:1])  # A lookup waits for the last update.
             times[f"{kind} {size}"].append([(time.perf_counter() - began) / len(batches), their_time])
         with torch.no_grad():
             torch.testing.assert_close(ours(torch.arange(SPEED_ROWS)), theirs.weight, atol=1e-4, rtol=1e-3)
@@ -135,7 +135,7 @@ def measure_traffic(folder: Path) -> bool:
             rounds = of_kind("round", run(job, folder / f"{placement}-{rows}"))
             for keys, event in list(zip(TOUCHED, rounds[1:], strict=True))[1::2]:  # A ring fetches a round later.
                 up, down = event["bytes_up"], event["bytes_down"]
-                per_key.append((up + down) / keys / (2 if placement == "ring" else 1))  # A ring moves the slot too.
+                per_key.append((up + down) / keys / (2 if placement == "ring" else 1))  # A ring moves the moments too.
                 print(f"{placement:>10}, {rows:9,} rows, {keys:6,} distinct keys: {up:9,} bytes up, {down:9,} down")
     for rows in TABLE_ROWS:
         job = job_of(__file__, {"site": 2}, 1 + len(TOUCHED), "exchange", str(rows))

@@ -9,7 +9,7 @@ DATA = Path("/usr/share/datasets/fashion-mnist")
 
 
 def load(part: str, chosen: torch.Tensor | slice) -> tuple[torch.Tensor, torch.Tensor]:
-    """Some images of "train" or "t10k", with pixels from 0 to 1, and their labels."""
+    """Return some images of "train" or "t10k", with pixels from 0 to 1, and their labels."""
     return _read(f"{part}-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)[chosen] / 255, labels_of(part)[chosen]
 
 

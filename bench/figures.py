@@ -1,4 +1,4 @@
-"""What the comparison finds, and how that is printed."""
+"""The rows of figures that compare.py measures, and how they are printed."""
 
 import statistics
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ def times_of(work: Callable[[], None], count: int) -> list[float]:
 
 
 def bare_tcp(size: int, count: int) -> list[float]:
-    """From one buffer of 1 MiB into another. Both stay in the cache, so this is the best case."""
+    """Measure TCP from one buffer of 1 MiB into another. Both stay in the cache, so this is the best case."""
 
     def move(call: Callable[[memoryview], int]) -> None:
         buffer, left = memoryview(bytearray(PIECE)), size
@@ -44,7 +44,7 @@ def bare_tcp(size: int, count: int) -> list[float]:
 
 
 def bare_disk(size: int, count: int) -> list[float]:
-    """A new file, written and synced."""
+    """Measure the writing and syncing of a new file."""
     data = os.urandom(size)
 
     def write() -> None:

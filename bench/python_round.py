@@ -35,7 +35,7 @@ def measure() -> int:
     rounds = BUILT_IN["rounds"]
     jobs = {"built-in": BUILT_IN, "PyTorch": job_of(__file__, BUILT_IN["roles"]["trainer"]["realms"], rounds)}
     times: dict[str, list[float]] = {name: [] for name in jobs}
-    for name in PASSES * list(jobs):  # Taking turns spreads the machine's moods over both.
+    for name in PASSES * list(jobs):  # The jobs alternate, so changes of load affect them alike.
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:
             times[name] += [
                 each["seconds"] for each in of_kind("round", run(jobs[name], Path(folder)))[WARM_UP_ROUNDS:]

@@ -1,4 +1,4 @@
-"""Installs the peers, each in an environment of its own, and runs them on the synthetic model's work."""
+"""Installs the peers (other frameworks), each in its own environment, and runs them on the synthetic model's work."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from synthetic import TENSORS, Trial
 
 WARM_UP_ROUNDS = 1
 LONGEST_TRIAL_S = 600
-# With no way out to any network, and so that every process that a peer starts ends with it.
+# The namespaces keep a peer off every network, and end every process that the peer has started.
 APART = [
     "unshare",
     "--net",

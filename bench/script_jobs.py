@@ -24,7 +24,7 @@ def job_of(script: str, realms: dict[str, int], rounds: int, *arguments: str) ->
 
 
 def run(job: dict[str, Any], folder: Path, *flags: str) -> list[dict[str, Any]]:
-    """Returns the job's events. Its model is then in `folder`."""
+    """Run the job, and return its events. The job leaves its model in `folder`."""
     folder.mkdir(exist_ok=True)
     (folder / "job.json").write_text(json.dumps(job))
     paths = os.pathsep.join(filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")]))

@@ -1,6 +1,6 @@
 """Runs the simulator on each kind of ring with each setting below.
 
-It stops with status 1 at the first broken promise. Usage: simulations.py [SEEDS FOR EACH JOB]
+It stops with status 1 at the first violated invariant. Usage: simulations.py [SEEDS FOR EACH JOB]
 """
 
 import json

@@ -55,7 +55,7 @@ def train(architecture: str, steps: int) -> None:
 
 
 def steps_for(seconds: float) -> int:
-    """By the quickest of a few steps on one core, so that the training takes no less."""
+    """Return how many steps take at least `seconds`, going by the quickest of a few steps on one core."""
     torch.set_num_threads(1)
     model = resnet18()
     optimizer = torch.optim.AdamW(model.parameters())

@@ -18,13 +18,13 @@ from peers.workload import peak_bytes
 from script_jobs import BUILD, SOURCE, of_kind
 
 TENSORS = 10
-WARM_UP_ROUNDS = 2  # The pools fill in these.
+WARM_UP_ROUNDS = 2  # The buffer pools fill during these rounds.
 
 
 def job_of(megabytes: float, realms: list[int], rounds: int, rings: bool = True, **aggregator: Any) -> dict[str, Any]:
-    """With that many trainers in each realm, and rounds after the warm-up.
+    """Return a job with the given number of trainers in each realm, and `rounds` rounds after the warm-up.
 
-    A trainer's change depends on its index, so only realms of unequal sizes, or no rings, make commits differ.
+    A trainer's delta depends on its index, so only realms of unequal sizes, or no rings, make commits differ.
     """
     job: dict[str, Any] = json.loads((SOURCE / "configs/synthetic.json").read_text())
     job["rounds"] = WARM_UP_ROUNDS + rounds
@@ -96,7 +96,7 @@ def trial(job: dict[str, Any], *flags: str) -> Trial:
         run.await_events("join", 1)
         (aggregator,) = run.workers("aggregator")
         peak = 0
-        with suppress(OSError, IndexError):  # It has ended.
+        with suppress(OSError, IndexError):  # The aggregator has ended.
             while True:
                 peak = peak_bytes(aggregator.pid)
                 time.sleep(0.05)

@@ -23,7 +23,7 @@ class Batch:
     def __init__(self, build: Path, compile_command: dict[str, str]) -> None:
         self.build = build
         _, *self.flags, _, self.object_file, _, compiled = shlex.split(compile_command["command"])
-        self.flags = [each for each in self.flags if not each.startswith("--param")]  # Those are for GCC alone.
+        self.flags = [each for each in self.flags if not each.startswith("--param")]  # Only GCC knows --param.
         self.sources = [Path(compiled)]
         if Path(compiled).parent.name == "Unity":
             self.sources = list(map(Path, re.findall(r'#include "(.*)"', Path(compiled).read_text())))
@@ -41,12 +41,12 @@ class Batch:
         included = [self.build / name for name in re.findall(r"^    (.*)", listing, re.MULTILINE)]
         digest = hashlib.sha256(" ".join([tool_version, *self.flags]).replace(str(SOURCE), "").encode())
         for file in [SOURCE / ".clang-tidy", self.checks, *self.sources, *included]:
-            if file.parent.name != "Unity":  # That one has the checkout's path in it.
+            if file.parent.name != "Unity":  # A unity file contains the checkout's path.
                 digest.update(file.read_bytes())
         return digest.hexdigest()[:40]
 
     def findings(self) -> str:
-        """Empty if the batch passes."""
+        """Return clang-tidy's findings, which are empty if the batch passes."""
         lines = [(file, *each) for file in self.sources for each in enumerate(file.read_text().splitlines(), 1)]
         joined = (self.build / self.object_file).with_suffix(".tidy.cpp")
         joined.write_text("".join(f"{text}\n" for _, _, text in lines))

@@ -16,7 +16,7 @@ from workload import Workload, leave_result, peak_bytes, train
 
 
 def server_bytes() -> int:
-    """Of the server's parent process and of its process for the job."""
+    """Return the memory of the server's parent process and of its process for the job."""
     commands = {each.pid: " ".join(each.info["cmdline"] or []) for each in psutil.process_iter(["cmdline"])}
     return sum(peak_bytes(pid) for pid, command in commands.items() if "-m nvflare.private.fed.app.server" in command)
 

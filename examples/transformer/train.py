@@ -51,7 +51,7 @@ def main() -> None:
     run = fedring.join(model, optimizer, state=[warm_up], evaluate=evaluate)
 
     torch.manual_seed(zlib.crc32(f"{run.realm}/{run.index}".encode()))
-    batches = make_sequences(16 * (30 + 10 * run.index)).split(16)  # Ring-mates need not have equally many.
+    batches = make_sequences(16 * (30 + 10 * run.index)).split(16)  # A ring's members may have unequal data.
     test = make_sequences(100)
 
     for rnd in run.rounds():

@@ -13,7 +13,7 @@ PROGRAMS = ROOT / "build/bin"
 
 class Machine(NamedTuple):
     gpus: int
-    is_double: bool  # PyTorch cannot use the double, so its tensors then stay on the host.
+    is_double: bool  # Whether test doubles replace CUDA and NCCL. PyTorch's tensors then stay on the host.
 
 
 class Check:
@@ -42,8 +42,8 @@ class Doctor:
     """the doctor's checks of the GPU and NCCL"""
 
     def command(self, machine):
-        seat = ["--realm", "eu", "--index", "0", "--broker", "mqtt://127.0.0.1:1"]  # Those checks need no broker.
-        return [PROGRAMS / "fedring", "doctor", ROOT / "configs/synthetic.json", *seat]
+        trainer = ["--realm", "eu", "--index", "0", "--broker", "mqtt://127.0.0.1:1"]  # Those checks need no broker.
+        return [PROGRAMS / "fedring", "doctor", ROOT / "configs/synthetic.json", *trainer]
 
     def read(self, status, output):
         passed = dict(re.findall(r"^ok +(GPU|NCCL) +(.*)", output, re.MULTILINE))
@@ -63,7 +63,7 @@ class Tests:
         return [sys.executable, "-m", "pytest", *flags, *place, *tests]
 
     def read(self, status, output):
-        """From the line that pytest prints for each test, so that a part which is cut short still has a count."""
+        """Count the lines that pytest prints for each test, so that a part which is cut short still has a count."""
         lines = [line for line in output.splitlines() if re.search(r"\[ *\d+%\]", line)]
         failed = [re.search(r"tests/python/\S+", line)[0] for line in lines if re.search(" (FAILED|ERROR) ", line)]
         counts = {word.lower(): sum(f" {word} " in line for line in lines) for word in ("PASSED", "SKIPPED")}

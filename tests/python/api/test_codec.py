@@ -1,3 +1,5 @@
+"""The encoding of a script's state as bytes, without pickle."""
+
 import collections
 
 import numpy as np

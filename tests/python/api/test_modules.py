@@ -282,7 +282,7 @@ def test_a_real_change_to_such_a_weight_is_still_refused(deploy):
     ids=["alone", "weights", "gradients", "tiers", "shards"],
 )
 def test_an_integer_array_is_that_of_the_trainer_with_the_most_samples_and_a_counter_is_the_maximum(deploy, topology):
-    samples = {"eu/0": 4, "eu/1": 5, "us/0": 2, "us/1": 3, "us/2": 5}  # Realm us has more, and eu/1 comes first.
+    samples = {"eu/0": 4, "eu/1": 5, "us/0": 2, "us/1": 3, "us/2": 5}  # eu/1 ties with us/2, and comes first.
 
     def state_of(trainer):
         generator = torch.Generator().manual_seed(list(samples).index(trainer))

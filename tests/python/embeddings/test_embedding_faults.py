@@ -205,7 +205,7 @@ def test_another_runs_local_tables_are_left_as_they_are(deploy):
     first = deploy({"eu": 1}, sync="gradients")
     first.run(lambda _: count_up(counter(local=True), lambda _: [[1]]))
     before = export(first.out, "--site", "eu")
-    shutil.rmtree(first.out / "state")  # It would be refused first.
+    shutil.rmtree(first.out / "state")  # Otherwise the saved state would be refused before the table.
     second = deploy({"eu": 1}, sync="gradients")
     trainer = second.start("eu/0", lambda _: count_up(counter(local=True), lambda _: [[2]], out=first.out))
     assert "InputError" in trainer.error()

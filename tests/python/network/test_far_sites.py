@@ -17,26 +17,26 @@ def carry(source, sink):
         sink.shutdown(socket.SHUT_RDWR)
 
 
-class Passage(socketserver.StreamRequestHandler):
+class ProxyHandler(socketserver.StreamRequestHandler):
     def handle(self):
         port = int(self.rfile.readline().split()[1].rsplit(b":", 1)[1])
         while self.rfile.readline().strip():
             pass
         time.sleep(0.05)
-        if not self.server.places.acquire(blocking=False):
+        if not self.server.free_slots.acquire(blocking=False):
             return self.wfile.write(b"HTTP/1.1 503 Too many connections\r\n\r\n")
-        self.server.passages.setdefault(port, []).append(self.request)
+        self.server.tunnels.setdefault(port, []).append(self.request)
         with socket.create_connection(("127.0.0.1", port)) as hub:
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
             threading.Thread(target=carry, args=(hub, self.request), daemon=True).start()
             carry(self.request, hub)
-        return self.server.places.release()
+        return self.server.free_slots.release()
 
 
 @pytest.fixture
 def proxy():
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Passage) as server:
-        server.daemon_threads, server.passages, server.places = True, {}, threading.Semaphore(100)
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), ProxyHandler) as server:
+        server.daemon_threads, server.tunnels, server.free_slots = True, {}, threading.Semaphore(100)
         server.flags = ["--proxy", f"http://127.0.0.1:{server.server_address[1]}"]
         threading.Thread(target=server.serve_forever).start()
         yield server
@@ -47,13 +47,13 @@ def test_a_far_committer_has_eight_connections_and_outlasts_the_loss_of_one(make
     hub = make_hub({"eu": 1}, failure_timeout_s=30).open()
     trainer = hub.trainer("eu", *proxy.flags)
     hub.await_round_of("eu/0")
-    passages = proxy.passages[hub.address[1]]
-    for strand in (0, 7):
-        assert len(passages) == 8
-        cut = passages[strand]
-        passages.clear()
+    tunnels = proxy.tunnels[hub.address[1]]
+    for substream in (0, 7):
+        assert len(tunnels) == 8
+        cut = tunnels[substream]
+        tunnels.clear()
         cut.shutdown(socket.SHUT_RDWR)
-        for _ in range(3):  # The model of two more may have been on its way.
+        for _ in range(3):  # The next two models may have been sent before the cut.
             assert hub.await_round_of("eu/0")["commits"][0]["via"] == "tls"
     assert not hub.events("leave")
     hub.run("fedring", "doctor", "job.json", "--kit", "kits/sites/eu", *proxy.flags)
@@ -63,7 +63,7 @@ def test_a_far_committer_has_eight_connections_and_outlasts_the_loss_of_one(make
 
 
 def test_a_proxy_that_allows_few_connections_leaves_it_with_one(make_hub, proxy):
-    proxy.places = threading.Semaphore(3)  # The broker takes one.
+    proxy.free_slots = threading.Semaphore(3)  # The connection to the broker takes one slot.
     hub = make_hub({"eu": 1}, failure_timeout_s=30).open()
     trainer = hub.trainer("eu", *proxy.flags)
     hub.await_round_of("eu/0")
@@ -72,7 +72,7 @@ def test_a_proxy_that_allows_few_connections_leaves_it_with_one(make_hub, proxy)
 
 
 def test_the_connections_to_one_shard_do_not_lock_a_site_out_of_another(make_hub, proxy):
-    proxy.places = threading.Semaphore(9)
+    proxy.free_slots = threading.Semaphore(9)
     hub = make_hub({"eu": 1}, aggregator={"shards": 2}, failure_timeout_s=30).open()
     hub.start_aggregator("--shard", 1)
     trainer = hub.trainer("eu", *proxy.flags)

@@ -13,7 +13,9 @@ pytestmark = pytest.mark.cpu
 
 TWO_REALMS = {"eu": 2, "us": 1}
 TUNNELS = {"uplink": {"backend": "mqtt"}}
-KINDS = {  # Each with its job's settings, its relays, the process whose relay falls silent, and its connection there.
+# For each kind of connection: the job's settings, the set of relays, the process whose relay falls silent, and the
+# connection's index in that relay.
+KINDS = {
     "uplink": ({}, "ports", "shard 0", 0),
     "ring": ({}, "ports", "eu/1", 0),
     "between shards": ({"aggregator": {"shards": 2}}, "ports", "shard 0", 0),
@@ -33,7 +35,7 @@ def test_a_silent_connection_is_dialled_again(relayed, kind, direction):
     job.await_round_of_all()
     relay = getattr(job, relays)[name]
     dialled = len(relay.connections)
-    relay.living()[which].swallowed = DIRECTIONS[direction]
+    relay.forwarding()[which].swallowed = DIRECTIONS[direction]
     wait_for(lambda: len(relay.connections) > dialled, "another call")
     job.await_round_of_all()
     job.stop_and_check()
@@ -42,13 +44,13 @@ def test_a_silent_connection_is_dialled_again(relayed, kind, direction):
 @pytest.mark.parametrize(
     "settings",
     [{"aggregator": {"shards": 2}}, {"middles": ["eu"], "checkpoint_every": 3}, TUNNELS, {"far": True}],
-    ids=["shards", "tiers", "tunnels", "braids"],
+    ids=["shards", "tiers", "tunnels", "parallel streams"],
 )
 def test_random_connections_fall_silent_and_the_model_is_what_the_log_says(relayed, settings, pytestconfig):
     job, chance = relayed({"eu": 2, "us": 2, "asia": 1}, **settings).start(), random.Random(0)
     relays = [*job.ports.values(), *job.brokers.values()]
     for _ in range(pytestconfig.getoption("silences")):
-        living = wait_for(lambda: [each for relay in relays for each in relay.living()], "a connection")
+        living = wait_for(lambda: [each for relay in relays for each in relay.forwarding()], "a connection")
         chance.choice(living).swallowed = chance.choice(list(DIRECTIONS.values()))
         time.sleep(chance.uniform(0, 1.5))
     job.await_round_of_all()

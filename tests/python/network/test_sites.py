@@ -21,11 +21,11 @@ def ids_in(*realms):
 
 
 @pytest.mark.parametrize("via", ["tls", "mqtt"])
-def test_three_walled_sites_train_and_outlast_one_being_cut_off(make_hub, tmp_path, via):
+def test_three_firewalled_sites_train_and_outlast_one_being_cut_off(make_hub, tmp_path, via):
     hub = make_hub(dict.fromkeys(SITES, 2), uplink={"backend": "mqtt"} if via == "mqtt" else {}, failure_timeout_s=3)
     with Hosts(tmp_path, SITES) as hosts:
         enter = {name: host.enter(hub.folder) for name, host in hosts.items()}
-        proxy = hub.start(*hosts.wall_in([8883] if via == "mqtt" else [8883, 7000]))
+        proxy = hub.start(*hosts.raise_firewalls([8883] if via == "mqtt" else [8883, 7000]))
         hub.provision("--host", HUB)
         hub.start_broker(*enter["hub"])
         hub.aggregator = hub.start_aggregator(*([] if via == "mqtt" else ["--listen", "[::]:7000"]), enter=enter["hub"])
@@ -102,7 +102,7 @@ def test_the_deployment_page_works_as_written(tmp_path):
         )
 
     with Hosts(tmp_path, [*SITES, "east"]) as hosts:
-        proxy = Process(hosts.wall_in([8883, 7000]), tmp_path / "proxy.log", start_new_session=True)
+        proxy = Process(hosts.raise_firewalls([8883, 7000]), tmp_path / "proxy.log", start_new_session=True)
         hosts["west"].run("mount --bind", tmp_path / "hosts-north", "/etc/hosts")
         shells = {name: Shell(hosts[name], tmp_path / name) for name in ["hub", *SITES, "east"]}
         try:

@@ -28,7 +28,7 @@ NASTY = '</script><img src=x onerror="document.title=1"><!--<script>\x9b\u202e\\
 def browse():
     """Opens an address in a browser that reaches nothing but loopback. No page may ask for more, or have an error.
 
-    Forked trainers hold its pipes, so a test names it before the fixture that ends those.
+    Forked trainers inherit the browser's pipes, so a test lists this fixture before the one that ends the trainers.
     """
     faults = []
     with sync_playwright() as playwright:

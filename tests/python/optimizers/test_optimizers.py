@@ -101,7 +101,7 @@ class Wrapping(torch.optim.SGD):
 def test_fedprox_pulls_once_for_a_subclass_and_for_sparse_gradients(deploy, kind, sparse):
     def script(_):
         model = torch.nn.Embedding.from_pretrained(torch.zeros(2, 1), freeze=False, sparse=sparse)
-        sgd(model)  # This gives the base class its hooks.
+        sgd(model)  # Making an SGD adds PyTorch's step hooks to the base class.
         optimizer = kind(model.parameters(), lr=1)
         for rnd in fedring.join(model, optimizer).rounds():
             for rows in rnd.batches([torch.tensor([1, 1])] * 40):

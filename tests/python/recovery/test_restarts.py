@@ -32,7 +32,7 @@ FURTHER_TOPOLOGIES = {
 
 
 def personalised(job, hold_at=None, stall_at=None):
-    """AdamW, a cosine schedule, dropout, a shuffled loader that is read by steps, and a local head."""
+    """Return a script with AdamW, a cosine schedule, dropout, a shuffled loader read by steps, and a local head."""
 
     def script(trainer):
         seed_for(trainer)
@@ -84,9 +84,10 @@ def test_a_job_that_is_stopped_or_killed_again_and_again_ends_as_an_undisturbed_
     assert_same_end(stopped, stopped.run(personalised(stopped)), undisturbed, finals)
 
     killed, moments = make(), random.Random(0)
-    for life in range(20 if name in TOPOLOGIES else 6):
-        starts, hold_at = len(killed.events("start")), ROUNDS * (life + 1) // 21
-        killed.start_all(personalised(killed, hold_at, stall_at=hold_at + 2))  # No life runs past the next hold.
+    for incarnation in range(20 if name in TOPOLOGIES else 6):
+        starts, hold_at = len(killed.events("start")), ROUNDS * (incarnation + 1) // 21
+        # The stall keeps each incarnation from running past the next one's `hold_at`.
+        killed.start_all(personalised(killed, hold_at, stall_at=hold_at + 2))
         wait_for(lambda starts=starts: len(killed.events("start")) > starts, "the first round")
         if moments.random() < 0.8:  # Otherwise the kill comes while the trainers load their state.
             killed.await_mark(f"held at {hold_at}")

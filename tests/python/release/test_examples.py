@@ -41,7 +41,7 @@ def test_the_cnn_learns_fashion_mnist_and_ends_on_the_same_model_if_it_is_killed
     command = [BUILD / "bin/fedring", "run", folder / "job.json", "--out", out]
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as launcher:
         wait_for(lambda: read_events(out, "round", round=4), "half of the job")
-        launcher.send_signal(signal.SIGSTOP)  # So that it starts nobody again.
+        launcher.send_signal(signal.SIGSTOP)  # A stopped launcher cannot restart the workers.
         for worker in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split():
             os.kill(int(worker), signal.SIGKILL)
         launcher.kill()
@@ -52,7 +52,7 @@ def test_the_cnn_learns_fashion_mnist_and_ends_on_the_same_model_if_it_is_killed
 
 def test_the_transformer_learns_to_count(tmp_path):
     folder = SOURCE / "examples/transformer"
-    assert final_metrics(folder, tmp_path)["loss"] < 0.3  # Without attention it cannot go below log 2.
+    assert final_metrics(folder, tmp_path)["loss"] < 0.3  # Without attention, the loss cannot go below log 2.
     example = runpy.run_path(folder / "train.py")
     model = example["Transformer"]()
     load_model(model, tmp_path / "model.safetensors")

@@ -13,7 +13,7 @@ import pytest
 
 from deployment import BUILD, SOURCE, read_events
 
-pytestmark = pytest.mark.xdist_group("packages")  # They share the builds.
+pytestmark = pytest.mark.xdist_group("packages")  # These tests share their builds.
 
 # With the compiler, the folder's depth and the flags of the main build, ccache has the objects.
 AS_THE_MAIN_BUILD = [

@@ -24,7 +24,7 @@ from training import assert_identical, fedavg, step
 pytestmark = pytest.mark.cpu
 
 RELEASED = SOURCE / "tests/fixtures/0.1.0"
-TRAINED = ["mlp", "tensors", "ddp", "tables"]  # Each for two rounds.
+TRAINED = ["mlp", "tensors", "ddp", "tables"]  # Each stored job was trained for two rounds.
 
 
 def job_of(name):
@@ -153,7 +153,7 @@ def test_a_built_in_job_goes_on_with_its_moments_and_its_exact_copy(tmp_path):
 
     before, after = stored_state("mlp"), load_file(out / "checkpoint/round-3.state.safetensors")
     model, mean = load_file(out / "model.safetensors"), fedavg(ends, samples)
-    # An int8 code is off by at most 1/254 of its largest number.
+    # An int8-encoded delta is off by at most 1/254 of its largest number.
     error_up = max((end[name] - start[name]).abs().max().item() for end in ends for name in start) / 254
     error_down = max((after[f"master/{name}"] - start[name]).abs().max().item() for name in start) / 254
     for name in start:
@@ -173,14 +173,14 @@ def test_a_model_goes_on_with_each_kind_of_tensor(resume):
     samples = list(script.SAMPLES.values())
     ends = [trained(script, script.Model(), start, script.batches_of(realm)) for realm in script.SAMPLES]
     master = stored_state("tensors")["master/gain"]
-    assert not torch.equal(master, stored["gain"].float())  # Or a lost master copy would not show.
+    assert not torch.equal(master, stored["gain"].float())  # Otherwise a lost master would not show.
     master = master + fedavg([{"gain": end["gain"].float() - stored["gain"].float()} for end in ends], samples)["gain"]
     assert_close(load_file(job.out / "checkpoint/round-3.state.safetensors")["master/gain"], master)
 
     model = job.model()
     assert_close(model, {**without(fedavg(ends, samples), "offset"), "gain": master.bfloat16()})
     assert_identical(model["projection"], stored["projection"])
-    # Both are those of eu, which has 3 batches a round, with 6 samples of label 0 and 4 of label 1.
+    # Both buffers come from realm eu, which has 3 batches a round, with 6 samples of label 0 and 4 of label 1.
     assert model["norm.num_batches_tracked"].item() == 9
     assert model["label_counts"].tolist() == [18, 12]
 
@@ -189,7 +189,7 @@ def test_a_model_in_distributed_data_parallel_keeps_its_stored_names(resume):
     job, script, stored = resume("ddp"), script_of("ddp"), stored_model("ddp")
     assert sorted(stored) == ["module.0.bias", "module.0.weight", "module.2.weight"]
     torch.manual_seed(1)
-    start = {**stored, "module.2.bias": script.make_model()[2].bias.detach()}  # It is local, and so fresh.
+    start = {**stored, "module.2.bias": script.make_model()[2].bias.detach()}  # The bias is local, so it is new.
     assert_identical(start, *job.run_script().values())
 
     wrappers = [nn.Sequential(), nn.Sequential()]
@@ -249,7 +249,7 @@ def der(tag, body):
 
 
 def der_extent(data):
-    """Where the body of the first element begins and ends."""
+    """Return where the body of the first DER element begins and ends."""
     if data[1] < 0x80:
         return 2, 2 + data[1]
     begin = 2 + data[1] - 0x80
@@ -270,7 +270,7 @@ def openssl(*arguments, given=b""):
 
 
 def signed_again(pem, ca_key, key=None):
-    """A certificate for `key`, or without one a revocation list."""
+    """Return a newly signed certificate for `key`, or a newly signed revocation list if there is no `key`."""
     label, text = PEM.search(pem).groups()
     content, algorithm, _ = der_fields(base64.b64decode(text))
     fields = der_fields(content)
@@ -318,7 +318,8 @@ def hub(make_hub):
 
 
 def test_kits_admit_a_site_and_keep_a_revoked_one_out(hub):
-    stored = {name: hub.copy_kit(f"sites/{name}", name) for name in ("north", "south")}  # Provisioning leaves them be.
+    # The copies stay as they were stored, whatever provisioning does to the originals.
+    stored = {name: hub.copy_kit(f"sites/{name}", name) for name in ("north", "south")}
     hub.open()
     broker = ["--broker", f"mqtts://127.0.0.1:{hub.port}"]
     refusal = hub.run("fedring", "doctor", "job.json", "--kit", stored["south"], *broker, status=1)
@@ -329,7 +330,7 @@ def test_kits_admit_a_site_and_keep_a_revoked_one_out(hub):
     assert commits == 2 * [(["north/0"], "tls")]
 
 
-def test_a_ledger_still_knows_what_it_has_issued_revoked_and_awaited(hub):
+def test_an_authority_ledger_still_knows_what_it_has_issued_revoked_and_awaited(hub):
     def field(kit, flag):
         return openssl("x509", "-in", hub.kits / kit / "cert.pem", "-noout", flag).decode().strip()
 

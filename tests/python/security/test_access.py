@@ -224,7 +224,7 @@ def test_the_doctor_names_the_step_that_fails(make_hub):
 
     def failing(*flags, **changes):
         (hub.folder / "other.json").write_text(json.dumps({**hub.job, **changes}))
-        return [step for step, verdict in doctor(*flags, job="other.json").items() if verdict == "FAIL"]
+        return [step for step, result in doctor(*flags, job="other.json").items() if result == "FAIL"]
 
     steps = doctor(status=0)
     assert {steps[each] for each in ("kit", "broker TLS", "ACL", "job file", "aggregator TLS", "ring port")} == {"ok"}

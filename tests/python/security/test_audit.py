@@ -83,7 +83,7 @@ def test_the_keys_and_rows_of_a_table_are_recorded_unless_it_is_local(deploy, pl
     left = {each["what"]: each for each in lines_of(job, "eu/0") if each["round"] == 1}
     assert left.keys() == ({"commit"} if placement == "ring" else {"keys", "commit"})
     assert all(each["tensors"] == ["shared"] for each in left.values())
-    assert 100 * (8 + 16) <= left["commit"]["bytes"] < 100 * 400  # The latter is the local rows alone.
+    assert 100 * (8 + 16) <= left["commit"]["bytes"] < 100 * 400  # The local rows alone would reach the upper bound.
 
 
 def test_nothing_leaves_that_cannot_be_recorded(deploy):

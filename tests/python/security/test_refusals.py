@@ -121,8 +121,8 @@ def test_a_host_that_a_renewed_certificate_lacks_is_refused_on_uplinks_and_rings
     (first if victim == "aggregator" else second).says("its certificate is for another host: elsewhere")
 
 
-def test_a_site_cannot_commit_or_enlist_in_anothers_name(hub):
-    enlist = {
+def test_a_site_cannot_commit_or_register_in_anothers_name(hub):
+    registration = {
         "type": "enlist",
         "shard": 1,
         "shards": 2,
@@ -135,7 +135,7 @@ def test_a_site_cannot_commit_or_enlist_in_anothers_name(hub):
     for message, claim in [
         (hello("us/0"), 'the site "us"'),
         (hello("eu/aggregator"), 'the aggregator "eu"'),
-        (enlist, "the aggregator of job"),
+        (registration, "the aggregator of job"),
     ]:
         assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(message)) is None
         hub.aggregator.says(f"it speaks for {claim}")
@@ -209,7 +209,7 @@ def test_a_site_cannot_leave_for_another_or_write_the_dashboard_through_its_own_
     hub.trainer("eu")
     hub.trainer("us")
     hub.await_round_of("eu/0", "us/0")
-    presence = {
+    heartbeat = {
         "incarnation": 1,
         "state": "left",
         "sequence": 1,
@@ -218,11 +218,11 @@ def test_a_site_cannot_leave_for_another_or_write_the_dashboard_through_its_own_
         "address": "",
         "training": False,
     }
-    presence |= {"nccl_id": "", "cause": "", "able": True}
-    publish(hub, "sites/eu", "presence/eu/0", {**presence, "id": "us/0"})
+    heartbeat |= {"nccl_id": "", "cause": "", "able": True}
+    publish(hub, "sites/eu", "presence/eu/0", {**heartbeat, "id": "us/0"})
     hub.aggregator.says("it speaks for us/0")
     publish(
-        hub, "sites/eu", "presence/eu/0", {**presence, "id": "eu/0", "below": {"realms": {}, "waiting_for": ["us"]}}
+        hub, "sites/eu", "presence/eu/0", {**heartbeat, "id": "eu/0", "below": {"realms": {}, "waiting_for": ["us"]}}
     )
     hub.aggregator.says("a roster only from a middle aggregator")
     hub.await_round_of("eu/0", "us/0")
@@ -295,7 +295,7 @@ def test_idle_and_greedy_clients_do_not_starve_a_job(make_hub):
     hub.check_model()
 
 
-def test_a_ring_cannot_stage_commits_without_end(make_hub):
+def test_a_ring_cannot_upload_pending_commits_without_end(make_hub):
     hub = make_hub({"eu": 1, "us": 0}, aggregator={"shards": 2}, model={"name": "synthetic", "step_ms": 600_000}).open()
     second = ("127.0.0.1", free_port())
     shard = hub.start_aggregator("--shard", "1", "--listen", f"127.0.0.1:{second[1]}")
@@ -314,13 +314,18 @@ def test_a_ring_cannot_stage_commits_without_end(make_hub):
 
 
 def pose_as(hub, trainer, **more):
-    """Applies in that trainer's name, and then only sends heartbeats."""
+    """Return a function that sends one heartbeat in that trainer's name, and does nothing else that a trainer does."""
     kit = f"sites/{trainer.split('/')[0]}"
-    beacon = hub.run("mosquitto_sub", *hub.client_flags(kit), "-t", "fedring/clinics/aggregator", "-C", 1)
-    presence = {"id": trainer, "incarnation": 1, "state": "alive", "aggregator": json.loads(beacon)["incarnation"]}
-    presence |= {"view": 0, "address": "127.0.0.1:1", "training": False, "nccl_id": "", "cause": "", "able": True}
+    aggregator_heartbeat = hub.run("mosquitto_sub", *hub.client_flags(kit), "-t", "fedring/clinics/aggregator", "-C", 1)
+    heartbeat = {
+        "id": trainer,
+        "incarnation": 1,
+        "state": "alive",
+        "aggregator": json.loads(aggregator_heartbeat)["incarnation"],
+    }
+    heartbeat |= {"view": 0, "address": "127.0.0.1:1", "training": False, "nccl_id": "", "cause": "", "able": True}
     sequence = itertools.count(1)
-    return lambda: publish(hub, kit, f"presence/{trainer}", {**presence, "sequence": next(sequence), **more})
+    return lambda: publish(hub, kit, f"presence/{trainer}", {**heartbeat, "sequence": next(sequence), **more})
 
 
 def spec(name, *shape):
@@ -363,11 +368,11 @@ def test_a_site_that_never_commits_holds_up_neither_the_start_nor_the_end(make_h
     assert causes == ["it did not send the first model in time"] * (idle == "eu")
 
 
-def test_no_other_process_can_use_the_way_to_the_broker(hub):
+def test_no_other_process_can_use_the_broker_proxy(hub):
     listening = hub.run("ss", "--listening", "--tcp", "--numeric", "--processes", "--no-header")
     ports = {
         int(line.split()[3].split(":")[1]) for line in listening.splitlines() if f"pid={hub.aggregator.pid}," in line
     }
-    (conduit,) = ports - {hub.address[1]}
-    with socket.create_connection(("127.0.0.1", conduit), timeout=60) as thief:
+    (broker_proxy_port,) = ports - {hub.address[1]}
+    with socket.create_connection(("127.0.0.1", broker_proxy_port), timeout=60) as thief:
         assert thief.recv(1) == b""

@@ -1,4 +1,7 @@
-"""A job as real processes around a real broker. A trainer is a forked function, which spares it importing PyTorch."""
+"""Runs a job as real processes around a real broker.
+
+A trainer is a function that runs in a fork of the test's process, so that it need not import PyTorch again.
+"""
 
 import json
 import os
@@ -140,7 +143,7 @@ class Deployment:
         self.start_hub()
 
     def start_hub(self, *flags):
-        """The broker and all aggregators."""
+        """Start the broker and all aggregators."""
         self.environment = {"FEDRING_JOB": str(self.folder / "job.json"), "FEDRING_BROKER": self._start_broker()}
         self.start_aggregator(*flags)
         for realm in self._middles:
@@ -181,20 +184,20 @@ class Deployment:
         )
 
     def start(self, trainer, function):
-        """The function is given the trainer's id."""
+        """Start a trainer as a fork that calls `function` with the trainer's id."""
         file = self.folder / f"result-{len(self.processes)}-{trainer.replace('/', '-')}"
         self.processes.append(Fork(file, lambda: function(trainer), self._environment_of(trainer)))
         return self.processes[-1]
 
     def start_script(self, trainer, text):
-        """In an interpreter of its own."""
+        """Start a trainer as a new Python interpreter that runs `text`."""
         environment = {**self._environment_of(trainer), **WITH_PACKAGE}
         return self._start(
             [sys.executable, "-c", text], environment, cwd=self.folder, stderr=subprocess.PIPE, text=True
         )
 
     def command(self, name, *flags):
-        """One of the `fedring` commands that take the job."""
+        """Start `fedring NAME` for this job."""
         log = self.folder / f"process-{len(self.processes)}.log"
         self.processes.append(Process([BUILD / "bin/fedring", name, *flags], log, self.environment))
         return self.processes[-1]
@@ -220,6 +223,7 @@ class Deployment:
         return wait_for(lambda: self.events(kind, **having), f"{kind} {having}")[0]
 
     def mark(self, name):
+        """Signal another process of the test, which waits in `await_mark`."""
         (self.folder / name).touch()
 
     def await_mark(self, name):

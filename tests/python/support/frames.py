@@ -39,7 +39,7 @@ def dial(address, kit=None, newest=ssl.TLSVersion.TLSv1_3):
 
 
 def receive(connection):
-    """The kind and payload of the next frame that is no heartbeat, or None if the connection ends first."""
+    """Return the kind and payload of the next frame that is not a heartbeat, or None if the connection ends first."""
 
     def read(size):
         data = b""

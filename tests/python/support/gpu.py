@@ -25,7 +25,7 @@ def configure(config):
 
 
 def run_in_a_fork(item):
-    """So that one test's reference does not spoil the next test's trainers."""
+    """Run each test in a fork. A test's reference may touch CUDA, and no trainer could be forked afterwards."""
     if not mode:
         return None
     hooks = item.ihook
@@ -52,7 +52,7 @@ def skip_what_does_not_apply(item):
 
 
 def enter():
-    """In a trainer's process. It draws the random numbers that it would on the CPU."""
+    """Move this trainer's process to its GPU. The trainer still draws the random numbers that it would on the CPU."""
     if not mode:
         return
     if mode == "nccl":

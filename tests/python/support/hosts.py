@@ -38,7 +38,7 @@ class Host:
         self.run("nft -f -", text=f"flush ruleset\ntable inet site {{\n{chains}}}\n")
 
     def allow_only(self, outbound):
-        """It may dial what that rule matches, and refuses every connection from outside."""
+        """Let this host dial only what the nftables rule `outbound` matches, and refuse all inbound connections."""
         self.filter(
             [NEIGHBOURS, "ct state established accept", "meta l4proto tcp reject with tcp reset"],
             [NEIGHBOURS, f"{outbound} accept", "tcp flags & rst == rst accept"],
@@ -86,8 +86,8 @@ class Hosts(dict):
             host.keeper.kill()
             host.keeper.wait()
 
-    def wall_in(self, ports):
-        """Sites may dial these ports of the hub, and `south` only through the proxy. Returns the proxy's command."""
+    def raise_firewalls(self, ports):
+        """Let the sites dial only these ports, and `south` only through the proxy. Return the proxy's command."""
         for name, host in list(self.items())[2:]:
             allowed = f"tcp dport {{ {', '.join(map(str, ports))} }}"
             host.allow_only(f"ip daddr {self['proxy'].address} tcp dport 3128" if name == "south" else allowed)

@@ -1,4 +1,4 @@
-"""A job of the built-in trainer under kits, with the broker that `fedring provision` configures."""
+"""Runs a job of the built-in trainer with kits. The *hub* is the aggregator and the broker that the sites dial."""
 
 import json
 import shutil
@@ -52,7 +52,7 @@ class Hub:
         return self.run("fedring", "provision", "job.json", *flags, status=status)
 
     def start_broker(self, *enter, kit="kits/broker", settings=None):
-        """With `settings`, it is a Mosquitto that the user starts."""
+        """Start `fedring broker`. With `settings`, start Mosquitto directly from that file, as a user might."""
         command = ["mosquitto", "-c", settings] if settings else ["fedring", "broker", "--kit", kit]
         self.broker = self.start(*enter, *command)
         self.broker.says(" running\n")
@@ -63,7 +63,7 @@ class Hub:
         self.start_broker()
 
     def client_flags(self, kit):
-        """With which one of Mosquitto's clients reaches the broker as that kit's holder."""
+        """Return the flags with which mosquitto_pub or mosquitto_sub connects to the broker with that kit."""
         files = ["--cafile", f"kits/{kit}/ca.pem", "--cert", f"kits/{kit}/cert.pem", "--key", f"kits/{kit}/key.pem"]
         return ["-h", "127.0.0.1", "-p", self.port, *files]
 
@@ -90,7 +90,7 @@ class Hub:
         return read_events(self.folder / "out", kind, **having)
 
     def await_round_of(self, *trainers):
-        """A round that has yet to end."""
+        """Wait for a round that ends after this call and has exactly these trainers, and return its event."""
         before = len(self.events("round"))
         found = wait_for(
             lambda: [each for each in self.events("round")[before:] if trainers_in(each) == sorted(trainers)],

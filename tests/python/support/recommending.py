@@ -85,7 +85,7 @@ class Reference:
         self.dense.step()
 
     def epoch(self, data):
-        """`data` has each trainer's batches. Returns their samples."""
+        """Train on `data`, which has each trainer's batches. Return the number of samples."""
         self.touched = set()
         for step in range(max(map(len, data))):
             self.step([batches[step] for batches in data if step < len(batches)])
@@ -97,7 +97,7 @@ class Reference:
 
 @torch.no_grad()
 def average_realms(realms, samples, local=()):
-    """Gives all of them each row's mean over the realms that have touched it, with its slots."""
+    """Set each row and its optimizer state, in all realms, to the mean over the realms that have touched that row."""
 
     def mean(tensors, weights):
         return sum(each * weight for each, weight in zip(tensors, weights, strict=True)) / sum(weights)
@@ -122,7 +122,7 @@ def average_realms(realms, samples, local=()):
 
 
 def export(out, *flags):
-    """Each table's columns, in order of key."""
+    """Run `fedring export`, and return each table's columns in order of key."""
     file = out / "tables.safetensors"
     subprocess.run([BUILD / "bin/fedring", "export", out, file, "--force", *flags], check=True, capture_output=True)
     tensors = load_file(file)

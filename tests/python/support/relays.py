@@ -45,7 +45,7 @@ class Relay:
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def living(self):
+    def forwarding(self):
         return [each for each in self.connections if each.is_open and not each.swallowed]
 
     def close(self):
@@ -155,7 +155,7 @@ class RelayedJob:
         return read_events(self.out, kind, **having)
 
     def await_round_of_all(self):
-        """One that begins after this call."""
+        """Wait for a round that begins after this call and has all of the trainers."""
         since = time.time()
         wait_for(
             lambda: any(

@@ -1,4 +1,4 @@
-"""Holds what fedring has written against configs/monitoring.schema.json, with no key allowed that it lacks."""
+"""Validates events and audit logs with configs/monitoring.schema.json. A key that the schema lacks is an error."""
 
 import json
 

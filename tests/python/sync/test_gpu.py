@@ -48,7 +48,7 @@ def test_a_stream_that_is_far_behind_the_script_is_waited_for(deploy, sync, own_
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.parametrize("victim", ["eu/0", "eu/2"])
-def test_a_member_lost_amid_a_large_allreduce_spoils_no_step(deploy, victim, number):
+def test_a_member_lost_amid_a_large_allreduce_corrupts_no_step(deploy, victim, number):
     def script(trainer):
         model = nn.ParameterList([torch.zeros(100_000_000)])
         optimizer = torch.optim.SGD(model.parameters(), lr=1)
@@ -128,7 +128,7 @@ def test_a_member_that_freezes_while_its_ring_connects_holds_nobody_up(deploy):
 
 
 def test_a_trainer_whose_gpu_is_full_says_so(deploy):
-    """It must not run beside another test."""
+    """This test fills the GPU, so it must not run beside another test."""
 
     def script(trainer):
         model = nn.ParameterList([torch.zeros(250_000_000)])

@@ -253,7 +253,7 @@ def test_a_replica_that_drifts_is_named(deploy):
     ]
 
 
-def test_a_spoilt_buffer_does_not_cost_the_ring_its_steps(deploy):
+def test_a_buffer_that_is_not_finite_does_not_cost_the_ring_its_steps(deploy):
     def script(trainer):
         model = mlp(batch_norm=True)
         optimizer = adamw(model)

@@ -38,7 +38,7 @@ def train(dtype, sizes):
 
 
 def relative_error(found, expected, start):
-    """Of the change that training made, over all the floats."""
+    """Return the error over all floating-point tensors, relative to the delta that training made."""
     floats = [name for name, tensor in expected.items() if tensor.is_floating_point()]
     assert all(torch.equal(found[name], expected[name]) for name in expected.keys() - floats)
     error, change = (
@@ -53,7 +53,7 @@ def relative_error(found, expected, start):
     return error / change
 
 
-# In fp32 a rounding error soon flips a ReLU, so rounds that start from a fold are compared in fp64.
+# In fp32 a rounding error soon flips a ReLU, so rounds that start from an aggregate are compared in fp64.
 @pytest.mark.parametrize(("dtype", "rounds", "tolerance"), [(torch.float32, 1, 1e-4), (torch.float64, 2, 1e-10)])
 def test_a_hybrid_resnet_job_equals_flat_fedavg(deploy, dtype, rounds, tolerance):
     sizes = {"eu/0": [8, 8], "eu/1": [6], "us/0": [8, 5], "us/1": [7]}
@@ -67,7 +67,9 @@ def test_a_hybrid_resnet_job_equals_flat_fedavg(deploy, dtype, rounds, tolerance
     def without_fedring():
         return flat_fedavg(resnet(dtype), sgd, [images_of(each, sizes[each], dtype) for each in sizes], rounds)
 
-    job.processes.append(reference := Fork(job.folder / "reference", without_fedring))  # On the trainers' device.
+    job.processes.append(
+        reference := Fork(job.folder / "reference", without_fedring)
+    )  # A fork has the trainers' device.
     assert relative_error(stored.state_dict(), reference.result(), resnet(dtype).state_dict()) < tolerance
 
 

@@ -115,7 +115,7 @@ def test_forward_starts_before_the_last_step_is_over_and_waits_at_the_layer_that
                 job.mark(f"{trainer[-1]}-first-layer-{rnd.number}")
                 nn.functional.cross_entropy(model[1:](hidden), y).backward()
                 job.mark(f"{trainer[-1]}-whole-{rnd.number}")
-            if (trainer, rnd.number) == ("eu/1", 2):  # Its buffers go only when its round ends.
+            if (trainer, rnd.number) == ("eu/1", 2):  # A trainer sends buffers only when its round ends.
                 job.await_mark("0-first-layer-3")
                 assert not (job.folder / "0-whole-3").exists()
 
