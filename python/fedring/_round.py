@@ -1,4 +1,4 @@
-"""One round, as the body of a script's loop sees it."""
+"""`Round`, the object that the body of a script's training loop works with."""
 
 from __future__ import annotations
 
@@ -6,26 +6,24 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeVar
+from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
+from fedring._core import Trainer
 from fedring._counting import AmbiguousError, samples_in
 from fedring._errors import InputError
-from fedring._steps import Source, Steps
-
-if TYPE_CHECKING:
-    from fedring._core import Trainer
-    from fedring._loaders import Loaders
-    from fedring._model import Model
+from fedring._loaders import Loaders
+from fedring._model import Model
+from fedring._steps import CountSource, Steps
 
 Batch = TypeVar("Batch")
 
-_MOST_SAMPLES = 10**12
+_MAX_SAMPLES = 10**12
 
 
 def sample_count(value: Any, what: str) -> int:
     count = operator.index(value) if isinstance(value, SupportsIndex) else -1
-    if not 0 <= count <= _MOST_SAMPLES:
-        raise InputError(f"{what} is {value!r}; expected a whole number from 0 to {_MOST_SAMPLES}")
+    if not 0 <= count <= _MAX_SAMPLES:
+        raise InputError(f"{what} is {value!r}; expected a whole number from 0 to {_MAX_SAMPLES}")
     return count
 
 
@@ -40,17 +38,21 @@ def metric_values(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 
 class Round:
-    """The model holds the global weights when a round starts, and the round commits when the loop's body ends."""
+    """One round of training. `Run.rounds` yields it, and it is valid only in the body of that loop.
+
+    The model holds the global weights when the body starts. When the body ends, the trainer commits the round: it
+    contributes its training to the next global model, weighted by `samples`.
+    """
 
     def __init__(self, number: int, trainer: Trainer, model: Model, loaders: Loaders) -> None:
         self.number = number
-        """From 1."""
+        """The round's number. A job's first round is 1."""
         self._live_trainer: Trainer | None = trainer
         self._model = model
         self._loaders = loaders
         self._samples: int | None = None
-        self._samples_were_read = False  # As `+=` does, unlike `=`.
-        self._steps = Steps(trainer, model) if trainer.syncs_gradients else None
+        self._samples_were_read = False  # Tells `rnd.samples += n`, which reads first, from `rnd.samples = n`.
+        self._steps = Steps(trainer, model.reduce) if trainer.syncs_gradients else None
 
     def batches(
         self,
@@ -59,24 +61,30 @@ class Round:
         *,
         steps: int | None = None,
     ) -> Iterator[Batch]:
-        """Yield the loader's batches and count their samples. Stop early if the job has gone on without this round.
+        """Yield the loader's batches, and add the size of each batch to `samples`.
 
-        `count` gives a batch's samples. Without it they come from a DataLoader's sampler, or else from the length that
-        the batch's tensors share. With `steps`, yield that many batches instead of one pass: the next round carries on
-        from there, and the loader starts again whenever it runs out. Where the uplink syncs gradients, a round is one
-        step, so it carries on in the same way and yields the batches of one step, up to the loader's end.
+        By default this makes one pass over the loader. It stops early if `wanted` becomes false.
+
+        loader: a DataLoader, or any other iterable of batches.
+        count: a function that returns the number of samples in a batch. By default the number comes from the
+            DataLoader's sampler, or else from the first axis of the batch's tensors.
+        steps: yield this many batches instead of one pass. The next round continues where this round stopped, and the
+            loader starts again whenever it runs out.
+
+        If the job's uplink syncs gradients, a round is a single optimizer step. This method then yields only the
+        batches of that step, up to the loader's end, and the next round continues from there.
         """
         self._samples = self._samples or 0
-        if steps is not None or (self._steps and self._steps.one_only):
-            most = None if steps is None else sample_count(steps, "steps")
-            sized = itertools.islice(
-                self._loaders.carry_on(loader, most is not None, self._trainer.note_progress), most
+        if steps is not None or (self._steps and self._steps.is_single_step):
+            limit = None if steps is None else sample_count(steps, "steps")
+            counted = itertools.islice(
+                self._loaders.resume(loader, limit is not None, self._trainer.note_progress), limit
             )
         else:
-            sized = itertools.islice(self._loaders.whole_pass(loader, self._trainer.note_progress), None)
+            counted = itertools.islice(self._loaders.whole_pass(loader, self._trainer.note_progress), None)
         if not self._wants_batch:
             return
-        for batch, size in sized:
+        for batch, size in counted:
             if not self.wanted:
                 return
             added = count(batch) if count else self._size_of(batch) if size is None else size
@@ -87,7 +95,11 @@ class Round:
 
     @property
     def samples(self) -> int:
-        """This trainer's weight in the round. A loop that does not use `batches` sets it, or adds each batch."""
+        """The number of samples trained on in this round, which is this trainer's weight in the average.
+
+        `batches` keeps the count. A loop that does not use `batches` must assign the total, or add each batch's size
+        with `rnd.samples += n`.
+        """
         self._samples_were_read = True
         return self._samples or 0
 
@@ -97,7 +109,10 @@ class Round:
 
     @property
     def weights(self) -> Any:
-        """The model's arrays, in the form that `join` was given. Code that makes new arrays assigns them to this."""
+        """The model's arrays: the tree that `join` was given, or a module's tensors by name.
+
+        Code that makes new arrays instead of updating them in place, as JAX does, assigns the new arrays here.
+        """
         self._require_open()
         return self._model.weights()
 
@@ -108,17 +123,25 @@ class Round:
 
     @property
     def wanted(self) -> bool:
-        """False once the job has gone on without this trainer's round."""
+        """Whether the job still wants this round's result. False once the job has gone on without this trainer."""
         return self._trainer.wanted()
 
     def report(self, **metrics: SupportsFloat) -> None:
-        """Report metrics, each a mean over the samples since it was last reported. The round has their mean."""
+        """Report training metrics, as in `rnd.report(loss=loss)`.
+
+        Each value is taken as a mean over the samples counted since that metric was last reported. The round's metric
+        is the mean of the reported values, weighted by those samples.
+        """
         for name, value in metric_values(metrics).items():
             self._trainer.report(name, value, self._samples or 0)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Let gradients accumulate. The first backward after the block reduces them all."""
+        """Accumulate gradients in the block without syncing them, like DistributedDataParallel's `no_sync`.
+
+        The first backward pass after the block syncs the accumulated gradients. If the job does not sync gradients, the
+        block has no effect.
+        """
         if not self._steps:
             yield
             return
@@ -129,10 +152,13 @@ class Round:
             self._steps.deferring = before
 
     def reduce(self) -> bool:
-        """Where the ring syncs gradients, replace them with its mean. Return whether to take the step.
+        """Sync the gradients, if the job syncs gradients. Return whether the script should now take its step.
 
-        Where the uplink does, send them. The aggregator takes the step.
-        With a PyTorch module, `backward` has done this already.
+        If the ring syncs gradients, they are replaced by the ring's mean. If the uplink syncs gradients, they are sent
+        to the aggregator, which takes the step.
+
+        A script with plain arrays calls this before each step. For a PyTorch module, `backward` has already synced the
+        gradients.
         """
         if (steps := self._steps) is None:
             return self.wanted
@@ -145,7 +171,7 @@ class Round:
         except AmbiguousError as found:
             raise InputError(f"a batch has {found}, so its samples cannot be counted; pass batches a `count`") from None
 
-    def _count(self, value: object, source: Source) -> None:
+    def _count(self, value: object, source: CountSource) -> None:
         total = sample_count(value, "rnd.samples")
         self._trainer.note_progress()
         if self._steps:
@@ -168,6 +194,7 @@ class Round:
 
     @contextmanager
     def _open(self) -> Iterator[Round]:
+        """Surround the loop's body. At the end, check the count of samples and make this object unusable."""
         try:
             with self._model.training(self._steps):
                 yield self

@@ -1,18 +1,17 @@
-"""Reading and setting the state of random generators, and of the other objects that a script asks to have kept."""
+"""Saves and restores the state of random generators, and of the objects in a script's `local_state`.
+
+A *snapshot* is the state of one generator, or of one object with a `state_dict`, in a form that `_codec` can encode.
+"""
 
 import array
 import copy
-import inspect
 import random
 import sys
-from types import FrameType, ModuleType
 from typing import Any, Protocol, runtime_checkable
 
 from fedring._codec import is_a
 from fedring._errors import InputError
 
-_DEPTH = 5  # As in trainer.loader.dataset.transform.rng.
-_REFERENCES_TO_UNUSED_LOCALS = 3  # The frame's, a variable's and getrefcount's.
 _STATE_OF = "fedring: state of"
 
 
@@ -34,7 +33,7 @@ def has_snapshot(value: object) -> bool:
 
 
 def is_mutable(value: object) -> bool:
-    """Whether `into` can load a state into it."""
+    """Whether `load_into` can load a state into `value` in place."""
     is_array = is_a(value, "torch", "Tensor") or is_a(value, "numpy", "ndarray")
     return is_array or has_snapshot(value) or isinstance(value, (dict, list))
 
@@ -65,7 +64,7 @@ def restore(holder: Any, state: Any) -> None:
 
 
 def with_snapshots(value: Any) -> Any:
-    """The value, with a snapshot in place of each object in it that has one."""
+    """Return a copy of the containers in `value`, with each generator and stateful object replaced by its snapshot."""
     if isinstance(value, dict):
         result = copy.copy(value)  # A Counter stays one.
         for key, each in value.items():
@@ -76,8 +75,11 @@ def with_snapshots(value: Any) -> Any:
     return {_STATE_OF: type(value).__name__, "state": snapshot(value)} if has_snapshot(value) else value
 
 
-def into(own: Any, loaded: Any) -> Any:
-    """The loaded value, in the objects, containers and arrays that are there already, as others may refer to those."""
+def load_into(own: Any, loaded: Any) -> Any:
+    """Load `loaded` into `own` and return the result, which is `own` itself wherever that is possible.
+
+    Objects, containers and arrays are updated in place, because the script may hold other references to them.
+    """
     if isinstance(loaded, dict) and _STATE_OF in loaded:
         if not has_snapshot(own):
             raise InputError(
@@ -86,12 +88,12 @@ def into(own: Any, loaded: Any) -> Any:
         restore(own, loaded["state"])
     elif isinstance(loaded, dict):
         own = own if isinstance(own, dict) else type(loaded)()
-        contents = {key: into(own.get(key), each) for key, each in loaded.items()}
+        contents = {key: load_into(own.get(key), each) for key, each in loaded.items()}
         own.clear()
         own.update(contents)
     elif type(loaded) in (list, tuple):
         known = dict(enumerate(own)) if isinstance(own, (list, tuple)) else {}
-        items = [into(known.get(i), each) for i, each in enumerate(loaded)]
+        items = [load_into(known.get(i), each) for i, each in enumerate(loaded)]
         if not isinstance(own, list):
             return type(loaded)(items)
         own[:] = items
@@ -104,70 +106,3 @@ def into(own: Any, loaded: Any) -> Any:
     else:
         return loaded
     return own
-
-
-def _attributes_of(value: object) -> dict[str, Any]:
-    """Read past `__getattr__`, which in a proxy or a lazy object could run any code."""
-    if issubclass(type(value), (type, ModuleType)):
-        return {}
-    try:
-        return dict(object.__getattribute__(value, "__dict__"))
-    except AttributeError:
-        return {}
-
-
-def _variables_in(frame: FrameType | None) -> dict[str, object]:
-    """Those of the main module, of the frame and of its callers."""
-    scopes = {"__main__": vars(sys.modules["__main__"])}
-    while frame is not None:
-        scopes.setdefault(str(frame.f_globals.get("__name__")), frame.f_globals)
-        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-            variables = frame.f_locals
-            scopes.setdefault(frame.f_code.co_name, dict(variables))
-            # Before Python 3.13 the frame keeps this copy, and all in it alive. It may be the script's `locals()`.
-            if isinstance(variables, dict) and sys.getrefcount(variables) <= _REFERENCES_TO_UNUSED_LOCALS:
-                variables.clear()
-        frame = frame.f_back
-    return {f"{scope}:{name}": value for scope, names in scopes.items() for name, value in list(names.items())}
-
-
-class Generators:
-    """The global generators of Python, NumPy and PyTorch, and those that the script holds when its loop starts."""
-
-    def __init__(self) -> None:
-        self._held: dict[str, object] = {}
-
-    def find_in(self, frame: FrameType | None) -> None:
-        """Looks at the variables of the frame and of its callers, and follows their attributes."""
-        level, seen = _variables_in(frame), set()
-        for _ in range(_DEPTH):
-            deeper = {}
-            for path, value in level.items():
-                if id(value) in seen:
-                    continue
-                seen.add(id(value))
-                if is_generator(value):
-                    self._held[path] = value
-                else:
-                    deeper.update({f"{path}.{name}": each for name, each in _attributes_of(value).items()})
-            level = deeper
-
-    def snapshot(self) -> dict[str, Any]:
-        return {name: snapshot(generator) for name, generator in self._all().items()}
-
-    def restore(self, states: dict[str, Any]) -> None:
-        for library in states.keys() & {"numpy.random", "torch"}:
-            __import__(library)  # NumPy imports its generators on first use, which may be later.
-        for name, generator in self._all().items():
-            if name in states:
-                restore(generator, states[name])
-
-    def _all(self) -> dict[str, object]:
-        found: dict[str, object] = {"random": random, **self._held}
-        if "numpy.random" in sys.modules:
-            found["numpy.random"] = sys.modules["numpy.random"]
-        if torch := sys.modules.get("torch"):
-            found["torch"] = torch.default_generator
-            if torch.cuda.is_initialized():
-                found["torch.cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
-        return found

@@ -1,21 +1,18 @@
-"""The embedding tables in a module, as a job's."""
+"""Finds the Embedding modules in a model, declares them to the job as tables, and binds them to the trainer."""
 
 from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import torch
 
+from fedring._core import Table, Trainer
 from fedring._errors import InputError
+from fedring._model import Kind
 from fedring._torch.embedding import Binding, Embedding
 from fedring._torch.names import named_modules
-
-if TYPE_CHECKING:
-    from fedring._core import Table, Trainer
-    from fedring._model import Kind
 
 NO_SCALER = "an Embedding's gradients cannot be unscaled; train in bf16, without a GradScaler"
 
@@ -24,7 +21,7 @@ class Tables:
     def __init__(self, module: torch.nn.Module) -> None:
         self._names: dict[Embedding, list[str]] = {}
         self.paths: dict[str, str] = {}
-        """The name of each table, by its name and by its path through wrappers."""
+        """Maps each table's name, and its path through wrappers, to its name."""
         for prefix, path, each in named_modules(module):
             if isinstance(each, Embedding):
                 name = prefix[:-1] or "embedding"
@@ -35,7 +32,7 @@ class Tables:
 
     @property
     def names(self) -> list[str]:
-        """A table that several modules hold has several. The first is its own."""
+        """The names of all tables. A table that several modules hold has several names, and the job uses the first."""
         return [name for names in self._names.values() for name in names]
 
     def declare(self, kinds: Mapping[str, Kind]) -> list[Table]:
@@ -54,13 +51,17 @@ class Tables:
             binding.left = True
 
     def refuse_scaler(self) -> None:
-        """Before an optimiser's step. A GradScaler that `join` was not given shows only as that step's caller."""
+        """Raise InputError if a GradScaler calls the first optimizer step. This finds a scaler that `join` lacks."""
         if self._has_stepped or not self._bindings:
             return
         self._has_stepped = True
         callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
         if any(isinstance(each, torch.amp.GradScaler) and each.is_enabled() for each in callers):
             raise InputError(NO_SCALER)
+
+    def refuse_opacus(self) -> None:
+        if self.names:
+            raise InputError(f'Opacus cannot clip the gradients of table "{self.names[0]}"; use torch.nn.Embedding')
 
     @contextmanager
     def training(self, backward_runs: Callable[[], None]) -> Iterator[None]:
