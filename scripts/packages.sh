@@ -11,7 +11,7 @@ is_debian_12() { grep -qsx VERSION_CODENAME=bookworm /etc/os-release; }
 boost_package=libboost-dev
 if is_debian_12; then boost_package=libboost1.81-dev; fi # Its default one is older.
 
-# docs/installing.md repeats these.
+# docs/reference/installing.md repeats these.
 build_packages=(
   g++ cmake ninja-build pkg-config mosquitto libjs-chart.js
   "$boost_package" libcli11-dev libfmt-dev libhwy-dev libopenblas-dev libpaho-mqtt-dev
