@@ -33,7 +33,7 @@ const std::map<std::string, std::string>& settings() {
 
 /// Each has a setting, and then a cell for each of the settings above it.
 std::vector<Cells> rows_in_the_manual() {
-  const std::string page = read_file(source_folder() / "docs/federation.md");
+  const std::string page = read_file(source_folder() / "docs/reference/federation.md");
   std::istringstream section(page.substr(page.find("## What combines")));
   std::vector<Cells> rows;
   for (std::string line; std::getline(section, line);) {

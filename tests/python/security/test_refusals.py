@@ -123,11 +123,11 @@ def test_a_host_that_a_renewed_certificate_lacks_is_refused_on_uplinks_and_rings
 
 def test_a_site_cannot_commit_or_register_in_anothers_name(hub):
     registration = {
-        "type": "enlist",
+        "type": "register_shard",
         "shard": 1,
         "shards": 2,
         "incarnation": 1,
-        "lead": 1,
+        "coordinator": 1,
         "settings": {},
         "address": "a:1",
         "folder": 1,
@@ -253,11 +253,11 @@ def test_a_job_file_with_a_middle_aggregator_that_the_job_lacks_is_refused(make_
 
 def test_another_protocol_is_refused_in_words(hub):
     assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(hello("eu/0"), version=1)) is None
-    hub.aggregator.says("it speaks version 1 of the protocol, not 2")
+    hub.aggregator.says("it speaks version 1 of the protocol, not 3")
     hub.aggregator.kill()
     trainer = hub.trainer("eu")
     wait_for(lambda: publish(hub, "aggregator", "aggregator", {"protocol": 1}) or trainer.poll(), "the refusal")
-    assert "version 1 of the protocol, not 2; run the same release" in trainer.ends(2)
+    assert "version 1 of the protocol, not 3; run the same release" in trainer.ends(2)
 
 
 def test_idle_and_greedy_clients_do_not_starve_a_job(make_hub):
@@ -272,7 +272,7 @@ def test_idle_and_greedy_clients_do_not_starve_a_job(make_hub):
     def greet(trainer):
         connection = dial(second, hub.kits / "sites/us")
         connection.sendall(frame(hello(trainer), shard=1))
-        assert json.loads(receive(connection)[1])["type"] == "greeting"
+        assert json.loads(receive(connection)[1])["type"] == "hello_reply"
         return connection
 
     def is_closed(connection):
@@ -308,7 +308,10 @@ def test_a_ring_cannot_upload_pending_commits_without_end(make_hub):
         summary = {**nobody, "metrics": {}, "evaluation": {"samples": 0, "metrics": {}}, "realms": {}}
         for serial in range(1, 10):
             connection.sendall(
-                frame({"type": "commit", "basis": part["basis"], "serial": serial, "summary": summary}, shard=1)
+                frame(
+                    {"type": "commit", "base_version": part["base_version"], "serial": serial, "summary": summary},
+                    shard=1,
+                )
             )
         shard.says("its ring has sent too many commits")
 
