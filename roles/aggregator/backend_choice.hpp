@@ -1,4 +1,4 @@
-// Which back end a view's ring runs on, from what its members have.
+// Chooses the back end of a view's ring from the members' capabilities.
 #pragma once
 
 #include <span>
@@ -17,10 +17,11 @@ struct BackendChoice {
   std::string why;
 };
 
-/// There is at least one member, and none that `obstacle_to_joining` objects to.
+/// There must be at least one member, and `obstacle_to_joining` must have found no obstacle.
 BackendChoice choose_backend(const job::TrainerRole& role, std::span<const CapableMember> members);
 
-/// Why the back end that the role asks for cannot serve all these members, if it cannot.
+/// Why the last of `members` cannot join the others, if it cannot: its local tables are in another folder, or
+/// the back end that the role asks for cannot serve them all.
 std::optional<std::string> obstacle_to_joining(const job::TrainerRole& role,
                                                std::span<const CapableMember> members);
 

@@ -43,7 +43,7 @@ void Backoff::forgive_if_old(const TrainerId& id, Time now) {
     record.expulsions = record.failures_alone = 0;
 }
 
-// It doubles after each failure, so a trainer behind a slow link gets in too.
+// The probation doubles after each failure, so a trainer behind a slow link gets in too.
 Duration Backoff::probation(const TrainerId& id) const {
   return first_probation * (1 << std::min(records_.at(id).probations_failed, most_doublings));
 }

@@ -1,8 +1,8 @@
-// What is held against each trainer, and how long that keeps it out of its ring.
+// Records each trainer's failures, and decides how long they keep the trainer out of its ring.
 //
 // A member that is alive but of no use is *expelled*, and then *backs off*: it stays pending for a time that
-// doubles with each expulsion. Otherwise it would be admitted to every round, and hold up each. The record is
-// of one incarnation, so a trainer that is started again has a clean one.
+// doubles with each expulsion. Otherwise the member would be admitted to every round, and hold up each. A
+// record belongs to one incarnation, so a trainer that is started again has a clean record.
 #pragma once
 
 #include <map>
@@ -25,7 +25,7 @@ class Backoff {
   void note_expulsion(const TrainerId& id, Time now);
   void note_failed_probation(const TrainerId& id) { ++records_[id].probations_failed; }
   void note_broken_link(const TrainerId& id) { ++records_[id].broken_links; }
-  /// The trainer has failed in a ring of one. Returns how often it has.
+  /// The trainer has failed in a ring of one. Returns how often that has happened.
   int count_failure_alone(const TrainerId& id) { return ++records_[id].failures_alone; }
   /// Forgets the expulsions and the failures alone of a trainer that has long had none.
   void forgive_if_old(const TrainerId& id, Time now);
@@ -52,8 +52,8 @@ class Backoff {
 
   Duration failure_timeout_;
   std::map<TrainerId, TrainerRecord> records_;
-  std::map<TrainerId, int>
-      departures_;  // Of each middle aggregator, in all incarnations since its last commit.
+  // How often each middle aggregator has left since its last commit, over all incarnations.
+  std::map<TrainerId, int> departures_;
 };
 
 }  // namespace fedring::roles::aggregator

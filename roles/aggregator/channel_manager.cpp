@@ -136,7 +136,7 @@ void ChannelManager::pass_on_nccl_id(View& view, const TrainerHeartbeat& heartbe
     actions_.emplace_back(Notify{member.id, view});
 }
 
-// It was dropped and does not know. An empty view tells it so, and it will apply again.
+// The trainer was dropped and does not know. An empty view tells the trainer so, and it will apply again.
 void ChannelManager::send_empty_view(const TrainerId& id) {
   last_view_ = last_view_.next();
   actions_.emplace_back(Notify{id, View{incarnation_, last_view_, round_}});
@@ -192,7 +192,7 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
                        job::most_trainers);
   }
   std::vector<CapableMember> ring =
-      trainers_of(ring_of(id), [&](const Trainer& mate) { return mate.member.id != id; });
+      trainers_of(ring_of(id), [&](const Trainer& other) { return other.member.id != id; });
   ring.push_back({id, capabilities});
   if (auto fault = id.is_aggregator() ? std::nullopt : obstacle_to_joining(*job_.role_in(id.realm), ring))
     return fault;
@@ -201,14 +201,15 @@ std::optional<std::string> ChannelManager::objection(const TrainerId& id, const 
 }
 
 void ChannelManager::fix_tensors(const job::Tensors& tensors) {
+  assert(!requirements_.tensors());
   requirements_.fix_tensors(tensors);
-  std::vector<std::pair<Member, std::string>> misfits;
+  std::vector<std::pair<Member, std::string>> mismatched;
   for (auto& [id, trainer] : trainers_) {
     if (const auto cause = job::difference_from_job(trainer.tensors, tensors))
-      misfits.emplace_back(trainer.member, *cause);
+      mismatched.emplace_back(trainer.member, *cause);
     trainer.tensors = {};
   }
-  for (const auto& [member, cause] : misfits) refuse(member, true, cause);
+  for (const auto& [member, cause] : mismatched) refuse(member, true, cause);
 }
 
 void ChannelManager::refuse(const Member& member, bool bad_input, const std::string& cause) {
@@ -221,7 +222,8 @@ void ChannelManager::refuse(const Member& member, bool bad_input, const std::str
 }
 
 void ChannelManager::record_rejection(const Member& member, const std::string& cause) {
-  if (ended_.size() > 2 * job::most_trainers) ended_.clear();  // Only strangers can make it this long.
+  // Only processes that are not in the job can make the map this large.
+  if (ended_.size() > 2 * job::most_trainers) ended_.clear();
   if (std::exchange(ended_[member.id], member.incarnation) == member.incarnation) return;
   actions_.emplace_back(Record{events::Rejected{member.id, member.id.realm, round_, cause}});
 }
@@ -252,20 +254,20 @@ std::string ChannelManager::cause_of_expiry(const Trainer& trainer) const {
   return fmt::format("it was silent for {:g} s", job::in_seconds(job_.failure_timeout));
 }
 
-// Both ends are alive, so the link between them is at fault. New connections may cure it. If they do not,
-// one end has to go: the one with more broken links to its name, or else the later arrival.
+// Both ends are alive, so the link between them is at fault. New connections may mend the link. If they do
+// not, one end is expelled: the end with more broken links on its record, or else the later arrival.
 void ChannelManager::repair(const RingFaults::Report& report, Time now) {
   const TrainerId& reporter = report.reporter;
   const TrainerId& peer = report.fault.peer;
   const auto known = trainers_.find(peer);
-  const bool is_mate = known != trainers_.end() && known->second.admitted && ring_of(peer) == report.ring;
+  const bool is_in_ring = known != trainers_.end() && known->second.admitted && ring_of(peer) == report.ring;
   const bool is_own_fault = peer == reporter;  // Only NCCL's errors name no other member.
   const std::string other = is_own_fault ? "its ring" : peer.text();
-  if (is_mate) {
+  if (is_in_ring) {
     backoff_.note_broken_link(reporter);
     backoff_.note_broken_link(peer);
   }
-  if (report.attempt <= repairs_before_expelling || !is_mate) {
+  if (report.attempt <= repairs_before_expelling || !is_in_ring) {
     actions_.emplace_back(Log{fmt::format("{} lost its link to {}: {}; forming the ring again",
                                           reporter.text(), other, report.fault.cause)});
     return publish_view(report.ring);
@@ -348,7 +350,7 @@ void ChannelManager::admit_if(Round round, Time now,
 }
 
 // Members stand in the order of their indexes, so that sums do not depend on who came first.
-// The committer keeps its task for as long as it lives, which saves a connection and a download.
+// The committer keeps its role for as long as it lives, which saves a connection and a download.
 void ChannelManager::publish_view(const RingId& ring) {
   const auto old = views_.extract(ring);
   last_view_ = last_view_.next();

@@ -1,10 +1,10 @@
-// The only writer of membership. It hears the trainers' heartbeats, and publishes a numbered *view* of a ring
-// whenever the ring's members change.
+// The channel manager is the only writer of membership. It hears the trainers' heartbeats, and publishes a
+// numbered *view* of a ring whenever the ring's members change.
 //
-// A trainer that is heard is *pending*: it is in no view, so nobody can be waiting for it. It becomes a
-// member only when it is *admitted*, at a round boundary. A trainer is *dropped* at any time: when it says
-// goodbye, when the broker sends its will, or when it is silent for a failure timeout. It may then come
-// again. One that is *refused* is told to end its process.
+// A trainer that is heard is *pending*: it is in no view, so nobody can be waiting for it. A pending trainer
+// becomes a member only when it is *admitted*, at a round boundary. A trainer is *dropped* at any time: when
+// it says goodbye, when the broker sends its will, or when it is silent for a failure timeout. A dropped
+// trainer may come again. A trainer that is *refused* is told to end its process.
 #pragma once
 
 #include <functional>
@@ -30,9 +30,9 @@ class ChannelManager {
     std::uint64_t sequence = 0;
     Time heard{};
     Time expires{};
-    bool lost = false;          ///< The broker has sent its will.
-    bool on_probation = false;  ///< It has not been heard since it was admitted to a running job.
-    Round since;                ///< The round in which it was admitted.
+    bool lost = false;          ///< The broker has sent the trainer's will.
+    bool on_probation = false;  ///< Not heard since its admission to a running job.
+    Round since;                ///< The round in which the trainer was admitted.
     job::Tensors tensors;       ///< Kept only until the model's tensors are fixed.
     Capabilities capabilities;
     std::optional<Roster> below;  ///< For a middle aggregator, its own trainers.
@@ -64,7 +64,8 @@ class ChannelManager {
 
   /// Refuses every trainer, present or future, whose tensors are not these.
   void fix_tensors(const job::Tensors& tensors);
-  /// Refuses every future trainer whose data has other columns. Without any, the first trainer's decide.
+  /// Refuses every future trainer whose data has other columns. If `columns` is empty, the first trainer's
+  /// columns decide.
   void fix_columns(std::optional<job::Columns> columns) { columns_ = columns; }
   /// Sets the shards' addresses, which views pass on to the committers.
   void fix_shards(std::vector<std::string> addresses) { shards_ = std::move(addresses); }
@@ -129,8 +130,8 @@ class ChannelManager {
   Views views_;
   RingFaults faults_{job_.failure_timeout};
   Backoff backoff_{job_.failure_timeout};
-  std::map<TrainerId, Incarnation>
-      ended_;  // The last incarnation that left or was refused, whose echoes are ignored.
+  // The last incarnation of each trainer that left or was refused. Its late heartbeats are ignored.
+  std::map<TrainerId, Incarnation> ended_;
 };
 
 }  // namespace fedring::roles::aggregator

@@ -4,8 +4,8 @@
 
 namespace fedring::roles::aggregator {
 
-void CheckpointQueue::record(std::vector<events::Event> news, Time now) {
-  for (events::Event& event : news) {
+void CheckpointQueue::record(std::vector<events::Event> new_events, Time now) {
+  for (events::Event& event : new_events) {
     if (queue_.empty()) {
       actions_.emplace_back(Record{std::move(event)});
     } else {

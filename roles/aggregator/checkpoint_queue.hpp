@@ -1,5 +1,8 @@
-// Keeps checkpoints and the rounds' events in one order: a round that has a checkpoint is announced once that
-// is safe, and no later round before it. One checkpoint is written at a time.
+// Keeps checkpoints and the rounds' events in one order.
+//
+// One checkpoint is written at a time. The shards write their parts, and the driver then finalizes the
+// checkpoint on a `Save` action. A round that has a checkpoint is announced only once the checkpoint is safe.
+// The events of later rounds wait behind it.
 #pragma once
 
 #include <deque>
@@ -10,23 +13,29 @@ namespace fedring::roles::aggregator {
 
 class CheckpointQueue {
  public:
-  /// It keeps the `most_kept` newest checkpoints, of which `kept` are there already.
+  /// The queue keeps the `most_kept` newest checkpoints. `kept` are on the disk already. `shards` and
+  /// `actions` must outlive this object.
   CheckpointQueue(ShardCoordinator& shards, KeptCheckpoints kept, std::size_t most_kept, Actions& actions)
       : shards_(shards), kept_(std::move(kept)), most_kept_(most_kept), actions_(actions) {}
 
-  void record(std::vector<events::Event> news, Time now);
-  /// Has the model of the round that was just opened saved. With `holds_up`, that round is to wait for it.
+  /// Records the events, once all checkpoints that are queued now are safe.
+  void record(std::vector<events::Event> new_events, Time now);
+  /// Queues a checkpoint of the model of the round that was just opened. With `holds_up`, that round waits
+  /// until the checkpoint is safe.
   void save(Save save, bool holds_up);
 
-  /// For each of the shards' reports that they have written.
+  /// Call this for each shard's `Written` report.
   void note_written();
+  /// The driver has finalized the first checkpoint in the queue.
   void note_saved();
 
-  /// A round also waits while its checkpoint cannot begin, since the shards keep only the open round's model.
+  /// Whether the open round waits for a checkpoint. A round also waits while its checkpoint cannot begin,
+  /// since the shards keep only the open round's model.
   [[nodiscard]] bool holds_up() const {
     return queue_.size() > 1 || (!queue_.empty() && queue_.front().holds_up);
   }
 
+  /// The checkpoints on the disk, followed by the queued ones.
   [[nodiscard]] KeptCheckpoints kept() const;
 
  private:
@@ -42,7 +51,7 @@ class CheckpointQueue {
   KeptCheckpoints kept_;
   std::size_t most_kept_;
   Actions& actions_;
-  std::deque<Entry> queue_;  // The first is being written.
+  std::deque<Entry> queue_;  // The first entry is being written.
 };
 
 }  // namespace fedring::roles::aggregator

@@ -8,7 +8,7 @@ namespace fedring::roles::aggregator {
 namespace {
 
 /// Whether the summary names only the ring's own trainers, each once and with a sane number of samples.
-bool speaks_for_itself(const Summary& summary, const RingId& ring) {
+bool names_only_own_trainers(const Summary& summary, const RingId& ring) {
   const bool is_middle = ring.alone > job::max_trainer_index;
   const auto own = [&](const TrainerId& id) {
     if (is_middle) return job::is_within(id.realm, ring.realm) && !id.is_aggregator();
@@ -32,7 +32,7 @@ std::uint64_t largest_share(const Summary& summary) {
   return summary.shares.empty() ? 0 : std::ranges::max(summary.shares, {}, &Share::samples).samples;
 }
 
-/// With the rest of the round as its wait, and all in whole microseconds.
+/// Fills in `wait` with the rest of the round, and rounds all phases to whole microseconds.
 Phases completed(Phases phases, double round_seconds) {
   phases.wait = std::max(round_seconds - phases.busy(), 0.0);
   for (double* each : {&phases.download, &phases.train, &phases.allreduce, &phases.upload, &phases.wait})
@@ -40,7 +40,7 @@ Phases completed(Phases phases, double round_seconds) {
   return phases;
 }
 
-/// Of the commits that began in `round`.
+/// Combines the evaluations of the commits that began in `round`.
 events::Eval evaluation_in(const Commits& commits, Round round) {
   std::map<std::string, std::vector<Measurement>> by_realm;
   std::vector<Measurement> all;
@@ -59,27 +59,28 @@ events::Eval evaluation_in(const Commits& commits, Round round) {
 
 }  // namespace
 
-CountedCommit validate(const RingId& ring, const PendingCommit& commit, const UploadReceived& held,
-                       Round round, std::vector<events::Event>& news) {
+CountedCommit validate(const RingId& ring, const PendingCommit& commit, const UploadReceived& upload,
+                       Round round, std::vector<events::Event>& new_events) {
   const auto reject = [&](const std::vector<TrainerId>& trainers, const char* cause) {
     for (const TrainerId& trainer : trainers)
-      news.emplace_back(events::Rejected{trainer, trainer.realm, round, cause});
+      new_events.emplace_back(events::Rejected{trainer, trainer.realm, round, cause});
   };
   const Summary& summary = commit.summary.value();
-  if (!speaks_for_itself(summary, ring)) {
+  if (!names_only_own_trainers(summary, ring)) {
     reject({commit.upload.sender}, "its commit names the wrong trainers");
     return {commit.upload, {}, commit.round};
   }
   for (const auto& [trainer, text] : summary.warnings)
-    news.emplace_back(events::Warning{trainer, trainer.realm, round, text});
+    new_events.emplace_back(events::Warning{trainer, trainer.realm, round, text});
   reject(summary.rejected, "its update holds NaN or Inf");
   reject(summary.late, "it was still training when its ring closed for the deadline");
-  reject(summary.drifted, "the same gradients gave it other parameters than a ring-mate, whose were taken");
+  reject(summary.drifted,
+         "the same gradients gave it other parameters than another member, whose were taken");
   reject(summary.withdrawn, "its batch ran on provisional weights that were withdrawn");
-  if (held.finite && ((held.has_tensors && held.round == commit.round) || summary.shares.empty()))
-    return {commit.upload, summary, commit.round, commit.via, commit.phases, held.magnitudes};
+  if (upload.finite && ((upload.has_tensors && upload.round == commit.round) || summary.shares.empty()))
+    return {commit.upload, summary, commit.round, commit.via, commit.phases, upload.magnitudes};
   reject({commit.upload.sender},
-         held.finite ? "it told the shards different things" : "its commit holds NaN or Inf");
+         upload.finite ? "it told the shards different things" : "its commit holds NaN or Inf");
   return {commit.upload, {}, commit.round};
 }
 

@@ -1,4 +1,5 @@
-// The commits of a round, from their first word until they count, and what follows from them.
+// Pending and counted commits, and what follows from a round's commits: their weights, the round's event and
+// its evaluations.
 #pragma once
 
 #include <map>
@@ -12,9 +13,9 @@ namespace fedring::roles::aggregator {
 struct PendingCommit {
   UploadId upload;
   std::uint64_t samples = 0;
-  std::optional<Summary> summary;  ///< None while it is only pledged.
+  std::optional<Summary> summary;  ///< Empty while only a BeginCommit has come.
   Phases phases;
-  Round round;  ///< That it began in.
+  Round round;  ///< The round in which the commit began.
   std::string via;
   Time arrived_at{};
 };
@@ -32,30 +33,33 @@ struct CountedCommit {
 using PendingCommits = std::map<RingId, PendingCommit>;
 using Commits = std::map<RingId, CountedCommit>;
 
-/// The commit as it counts. `news` gains an event of `round` for each trainer that is left out of the commit,
-/// and for each warning in it.
-CountedCommit validate(const RingId& ring, const PendingCommit& commit, const UploadReceived& held,
-                       Round round, std::vector<events::Event>& news);
+/// Returns the commit as it counts, which is without samples if the commit is invalid. `new_events` gains an
+/// event of `round` for each trainer that is left out of the commit, and for each warning in the commit.
+CountedCommit validate(const RingId& ring, const PendingCommit& commit, const UploadReceived& upload,
+                       Round round, std::vector<events::Event>& new_events);
 
+/// How many of the commits have samples.
 std::size_t with_samples(const Commits& commits);
 
-/// Each change weighs as its share of the samples. The tenders are taken at their word. Integer arrays come
-/// from the ring of the trainer with the most samples.
+/// Each delta weighs as its share of the samples. Pending commits weigh by the samples that they have
+/// announced. Integer arrays come from the ring of the trainer with the most samples.
 std::vector<Aggregate::Term> weighted_by_samples(const Commits& commits, const PendingCommits& pending = {});
 
-/// FedBuff's weights for `round`: changes count alike, and for less the staler they are.
+/// FedBuff's weights for `round`: deltas count alike, but for less the staler they are.
 std::vector<Aggregate::Term> weighted_by_staleness(const Commits& commits, Round round);
 
-/// All but what is known of the model and the traffic.
+/// The round's event, without the model's hash and the traffic.
 events::RoundEnd round_end(Round round, const Commits& commits, Duration took, bool with_staleness);
 
-/// What the trainers of these commits would have moved, had each its own uncompressed uplink.
+/// The bytes that the trainers of these commits would have moved, if each had its own uncompressed uplink.
 std::uint64_t flat_bytes(const Commits& commits, job::Tensors tensors);
 
-/// Commits bring the evaluation of the model that they started from. These are of the models after `known`.
+/// Each commit brings the evaluation of the model that it started from. Returns the evaluations of the models
+/// after round `known`.
 std::vector<events::Eval> evaluations(const Commits& commits, Round known);
 
-/// All as one, for the aggregator above. Those who were left out are in the log already.
+/// Combines the commits into one summary, for the parent. The summary does not list the trainers that were
+/// left out, since those are in the event log already.
 Summary summary_of(const Commits& commits);
 
 }  // namespace fedring::roles::aggregator

@@ -7,7 +7,7 @@
 namespace fedring::roles::aggregator {
 namespace {
 
-constexpr int most_redials_in_vain = 10;
+constexpr int most_redials_without_progress = 10;
 
 }  // namespace
 
@@ -26,18 +26,18 @@ std::optional<RingId> CommitterLinks::greet(LinkId link, const Hello& hello) {
 
 // A link that connects and then drops before a slice is through is no better than none.
 void CommitterLinks::note_redial(const RingId& ring, Round round, Time now) {
-  if (!members_.listening(now)) return;  // This process may have been frozen, and be reading old calls.
+  if (!members_.listening(now)) return;  // This process may have been frozen, and be reading old hellos.
   const Hello& hello = uplinks_.at(ring).hello;
   const Redials last = std::exchange(redials_[ring], {{round, hello.held, hello.slices_moved.value_or(0)}});
-  if (last.place != redials_[ring].place) return;
-  redials_[ring].in_vain = last.in_vain + 1;
-  if (redials_[ring].in_vain % most_redials_in_vain == 0)
+  if (last.transfer_state != redials_[ring].transfer_state) return;
+  redials_[ring].without_progress = last.without_progress + 1;
+  if (redials_[ring].without_progress % most_redials_without_progress == 0)
     members_.expel(hello.id, "its link to the aggregator keeps dropping before a slice is through", now);
 }
 
 bool CommitterLinks::progresses(const RingId& ring) const {
   const auto redials = redials_.find(ring);
-  return redials == redials_.end() || redials->second.in_vain < 2;
+  return redials == redials_.end() || redials->second.without_progress < 2;
 }
 
 void CommitterLinks::lose(LinkId link) {
@@ -60,8 +60,8 @@ std::optional<RingId> CommitterLinks::ring_on(LinkId link) const {
   return uplink == uplinks_.end() ? std::nullopt : std::optional(uplink->first);
 }
 
-// A committer may reach the broker and not the aggregator. Its heartbeats must not hold the round for ever.
-// It dials shard 0 last, so one that has a link here has reached all shards.
+// A committer may reach the broker and not the aggregator. Its heartbeats must not hold the round for ever. A
+// committer dials shard 0 last, so a link here shows that the committer has reached all shards.
 void CommitterLinks::expel_unreachable(Time now, const std::vector<std::string>& addresses) {
   auto before = std::exchange(unlinked_since_, {});
   if (!members_.listening(now)) return;

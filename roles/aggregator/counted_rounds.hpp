@@ -1,7 +1,7 @@
 // For each ring, the round of its last commit that went into the model.
 //
 // Where uplinks are compressed, each commit leaves a residual, which the ring adds to its next commit. A ring
-// keeps the residual only if the commit has counted, so the aggregator tells it that in every round.
+// keeps the residual only if the commit has counted. So each `Open` tells the ring its last counted round.
 #pragma once
 
 #include <map>
@@ -26,7 +26,7 @@ class CountedRounds {
     }
   }
 
-  /// Forgets all rings' rounds, and presumes this one for a ring until its next commit counts.
+  /// Forgets all rings' rounds, and presumes `round` for each ring until its next commit counts.
   void presume(Round round) {
     rounds_.clear();
     presumed_ = round;

@@ -36,9 +36,9 @@ bool ExpectedMembers::awaits_anyone(Time now) const {
   return std::ranges::any_of(awaited_, [&](const TrainerId& id) { return awaits(id, now); });
 }
 
-// A member that outlived the last aggregator needs only a moment to find this one. A trainer that the job
-// expects may still have to be started. When that wait is over, a middle aggregator that has any trainers
-// gets another moment, to hear so and to come with those.
+// A member that outlived the last aggregator needs only a moment to find this aggregator. A trainer that the
+// job expects may still have to be started. When that wait is over, a middle aggregator that has any trainers
+// gets another moment, to learn that the wait is over and to apply with the trainers that it has.
 bool ExpectedMembers::awaits(const TrainerId& id, Time now) const {
   const auto known = members_.trainers().find(id);
   if (known != members_.trainers().end() && !known->second.lost) return false;

@@ -1,8 +1,8 @@
 // Whom the aggregator expects, and for how long it waits for them before its first round.
 //
-// The job file says how many trainers each realm has. Those are *expected*, and the default quorum follows
-// from them. Before its first round the aggregator also *awaits* whoever was a member before a restart. The
-// wait begins when the aggregator first hears itself through the broker.
+// The job file says how many trainers each realm has. Those trainers are *expected*, and the default quorum
+// follows from them. Before its first round the aggregator also *awaits* whoever was a member before a
+// restart. The wait begins when the aggregator first hears itself through the broker.
 //
 // A middle aggregator asks to be admitted only when its own wait is over. Until then it is *gathering*, and
 // its parent answers each of its heartbeats with a handshake.
@@ -14,7 +14,7 @@ namespace fedring::roles::aggregator {
 
 class ExpectedMembers {
  public:
-  /// `known` are the trainers that the last incarnation in this process had, which are newer than the
+  /// `known` are the trainers that the last incarnation in this process had. That list is newer than the
   /// checkpoint's members. `tier` and `members` must outlive this object.
   ExpectedMembers(const job::Tier& tier, const ChannelManager& members,
                   const std::optional<Progress>& resumed, const std::optional<std::vector<TrainerId>>& known);
@@ -23,7 +23,7 @@ class ExpectedMembers {
   void begin_wait(Time now) { since_ = since_.value_or(now); }
   /// From now on, nobody is awaited who has yet to be started.
   void hurry() { is_hurried_ = true; }
-  /// This process did not run for so long, which is no waiting.
+  /// This process did not run for the time `frozen`, which does not count as waiting.
   void discount(Duration frozen) {
     if (since_) *since_ += frozen;
   }
@@ -43,7 +43,8 @@ class ExpectedMembers {
   /// Whether the trainers that have come make up enough rings for a round.
   [[nodiscard]] bool have_quorum() const;
 
-  /// The names of those who are awaited and have not come, or later, who are expected and are no members.
+  /// While `is_gathering`, the names of the awaited trainers that have not come. Later, the names of the
+  /// expected trainers that are no members.
   [[nodiscard]] std::vector<std::string> absent(bool is_gathering, Time now) const;
   /// What each middle aggregator that is still gathering has said of its own trainers.
   [[nodiscard]] std::map<TrainerId, Roster> gathering_middles(Time now) const;
@@ -55,7 +56,7 @@ class ExpectedMembers {
   };
 
   [[nodiscard]] bool awaits(const TrainerId& id, Time now) const;
-  /// Null unless that is a middle aggregator which is still gathering.
+  /// Null unless `id` is a middle aggregator that is still gathering.
   [[nodiscard]] const Roster* roster_below(const TrainerId& id, Time now) const;
 
   const job::Tier& tier_;

@@ -27,7 +27,7 @@ void HeartbeatSender::say_goodbye(AggregatorHeartbeat::State state, const std::s
 }
 
 // Within one run, a restart supersedes the process that it replaces. A second, separate run must not disturb
-// the first.
+// the first run.
 HeartbeatSender::Sender HeartbeatSender::sender_of(const AggregatorHeartbeat& other) const {
   if (other.state != AggregatorHeartbeat::State::serving || other.realm != heartbeat_.realm)
     return Sender::unrelated;

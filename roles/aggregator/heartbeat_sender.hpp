@@ -1,6 +1,8 @@
-// Sends the aggregator's heartbeats, and tells its own from those of a *rival*: another aggregator that
+// Sends the aggregator's heartbeats, and tells them apart from those of a *rival*: another aggregator that
 // serves the same job and realm on this broker.
 #pragma once
+
+#include <utility>
 
 #include "job/tier.hpp"
 #include "roles/aggregator/io.hpp"
@@ -12,7 +14,7 @@ class HeartbeatSender {
   enum class Sender : std::uint8_t {
     unrelated,
     self,
-    weaker_rival,    ///< It has to give way to this aggregator.
+    weaker_rival,    ///< The rival has to give way to this aggregator.
     stronger_rival,  ///< This aggregator has to give way.
   };
 
@@ -32,7 +34,8 @@ class HeartbeatSender {
   [[nodiscard]] AggregatorHeartbeat will() const;
   [[nodiscard]] bool is_due(Time now) const { return now >= due_; }
 
-  /// A shard says nothing until it has heard a heartbeat, so they come often while one is missing.
+  /// A shard worker registers only when it hears a heartbeat, so heartbeats come often while a shard is
+  /// missing.
   void broadcast(bool has_all_shards, Time now);
   void send_to(const TrainerId& trainer) { actions_.emplace_back(Notify{trainer, heartbeat_}); }
   /// Broadcasts the last heartbeat.

@@ -1,7 +1,7 @@
-// Gets the first model from a trainer, when neither a checkpoint nor model.init has one.
+// Gets the initial weights from a trainer, when there is neither a checkpoint nor a model.init.
 //
-// The source is the committer of the first ring by name, however slow it is, so the first model does not
-// depend on timing.
+// The *source* is the committer of the first ring by name, however slow that committer is. So the initial
+// weights do not depend on timing.
 #pragma once
 
 #include "roles/aggregator/committer_links.hpp"
@@ -20,7 +20,7 @@ class InitialWeightsFetcher {
   void begin(Round round, Time now);
   /// Asks the source, or asks again over a new connection. Returns the upload once all shards hold it.
   std::optional<UploadId> advance(Time now);
-  /// This process did not run for so long, which is no waiting.
+  /// This process did not run for the time `frozen`, which does not count as waiting.
   void discount(Duration frozen) { waiting_since_ += frozen; }
 
  private:

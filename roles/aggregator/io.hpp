@@ -12,8 +12,8 @@
 
 namespace fedring::roles::aggregator {
 
-/// One accepted connection. Numbers rise, so of two from one process the higher is the newer. None stands for
-/// the way to shard 0.
+/// One accepted connection. Numbers rise, so of two connections from one process the higher is the newer.
+/// None stands for shard 0, which needs no connection.
 using LinkId = Number<struct LinkKind>;
 
 /// The newest view of each ring that has members.
@@ -23,7 +23,7 @@ using Views = std::map<RingId, View>;
 struct TrainerHeard {
   TrainerHeartbeat heartbeat;
 };
-/// A beacon of this job: this aggregator's own, come back, or a rival's.
+/// An aggregator's heartbeat in this job: either this aggregator's own, come back, or a rival's.
 struct AggregatorHeard {
   AggregatorHeartbeat heartbeat;
 };
@@ -33,7 +33,7 @@ struct Relayed {
   events::Relayed event;
 };
 
-/// Those whose kits have been revoked and not replaced.
+/// The holders whose kits have been revoked and not replaced.
 struct Revoked {
   std::set<job::Principal> holders;
 };
@@ -51,17 +51,17 @@ struct LinkLost {
   LinkId link;
 };
 
-/// The checkpoint counts.
+/// Answers a `Save`: the checkpoint is safe.
 struct CheckpointSaved {};
 
 // Inputs of a middle aggregator, from its own committer.
 struct InitialWeightsWanted {};
-/// A round, in place of any that is open.
+/// The parent has opened a round, which replaces any round that is open here.
 struct ParentRound {
   BaseVersion base_version;
   Payload model;
-  std::optional<Time> cutoff;   ///< When it must close, to meet the deadline above.
-  Round counted;                ///< As in an offer.
+  std::optional<Time> cutoff;   ///< When the round must close, to meet the parent's deadline.
+  Round counted;                ///< As in `Offer::counted`.
   KeptCheckpoints checkpoints;  ///< The root's.
 };
 
@@ -70,7 +70,7 @@ using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, StopRequest, Traine
                            Handshake, InitialWeightsWanted, ParentRound, Shutdown>;
 
 struct Notify {
-  std::optional<TrainerId> trainer;  ///< Or else everyone.
+  std::optional<TrainerId> trainer;  ///< Empty for a notice to all trainers.
   Notice notice;
 };
 
@@ -86,13 +86,14 @@ struct HangUp {
   LinkId link;
 };
 
-/// The round of a ring's last commit that was folded. It is kept only where uplinks are compressed.
+/// The round of a ring's last commit that was aggregated. Kept only where uplinks are compressed.
 struct CountedRound {
   RingId ring;
   Round round;
 };
 
-/// The largest that the commits have been which counted so far, and whose they were.
+/// The largest magnitudes and count of samples among the commits that have counted so far, and the trainers
+/// that were in those commits.
 struct OutlierBaseline {
   Magnitudes magnitudes;
   std::uint64_t samples = 0;
@@ -109,24 +110,24 @@ struct Progress {
   std::vector<CountedRound> last_counted;
   std::optional<bool> stopping;  ///< An operator has made this round the last.
   std::optional<OutlierBaseline> outlier_baseline;
-  std::optional<events::Participation> participation;
-  std::optional<KeptCheckpoints> kept;  ///< With this one as the newest.
+  std::optional<events::RoundsByRealm> participation;
+  std::optional<KeptCheckpoints> kept;  ///< With this checkpoint as the newest.
   std::optional<job::Columns> columns;
 
   [[nodiscard]] KeptCheckpoints checkpoints() const { return kept.value_or(KeptCheckpoints{{finished}}); }
 };
 
-/// Makes a checkpoint of the draft that the shards have written, and records `events` once it is safe.
+/// Finalizes the draft that the shards have written, and records `events` once the checkpoint is safe.
 struct Save {
   Progress progress;
   job::Tensors tensors;
   std::vector<events::Event> events;
-  Time at{};  ///< When they happened.
+  Time at{};  ///< When the events happened.
 };
 
 struct Record {
   events::Event event;
-  std::optional<Time> at;  ///< If it was held back.
+  std::optional<Time> at;  ///< When the event happened, if it was held back.
 };
 
 using Action = std::variant<Notify, Tell, Command, HangUp, Save, Record, Log, Exit>;

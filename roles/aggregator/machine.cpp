@@ -14,7 +14,7 @@ namespace {
 using Outcome = Exit::Outcome;
 using Goodbye = AggregatorHeartbeat::State;
 
-/// A stop that is in the checkpoint still holds, unless the job went on to end for it.
+/// A stop request that is in the checkpoint still holds, unless the job has already ended because of it.
 Machine::RestartState restart_state_of(const Machine::Start& start) {
   Machine::RestartState state = start.restart_state;
   if (start.resumed && start.resumed->stopping.value_or(false) && !start.done)
@@ -70,8 +70,8 @@ void Machine::on(const Tick& /*tick*/) {
   const bool lacks_shard =
       !shards_.all_here() && expected_.waited(now_) > job_.failure_timeout + reconnect_time;
   if (run_.stop_after() && lacks_shard) {
-    finish_job();  // A stop does not wait for a shard to be started again. The checkpoint has the final
-                   // model.
+    // A stop does not wait for a shard to be started again. The checkpoint has the final model.
+    finish_job();
   } else if (watchdog_.waiting_for_shards(now_) > longest_wait(job_)) {
     fail(fmt::format("gave up after {:g} s waiting for {} to read, aggregate or write",
                      job::in_seconds(longest_wait(job_)), listing(waiting_for())));
@@ -106,7 +106,7 @@ void Machine::on(const AggregatorHeard& heard) {
     case HeartbeatSender::Sender::self:
       members_.hear_own_heartbeat(now_);
       return expected_.begin_wait(now_);
-    case HeartbeatSender::Sender::weaker_rival:  // A heartbeat makes it give way at once.
+    case HeartbeatSender::Sender::weaker_rival:  // A heartbeat makes the rival give way at once.
       if (heartbeats_.note_rival(heard.heartbeat.incarnation))
         heartbeats_.broadcast(shards_.all_here(), now_);
       return;
@@ -171,8 +171,8 @@ void Machine::on(const CheckpointSaved& /*saved*/) {
   if (was_held_up && !checkpoints_.holds_up()) rounds_.release();
 }
 
-// Before its first round an incarnation has nothing to finish. If it has a checkpoint, it still hands that
-// model to the trainers that are here.
+// Before its first round an incarnation has no round to finish. If there is a checkpoint, the aggregator
+// still hands that model to the trainers that are here.
 void Machine::on(const StopRequest& /*request*/) {
   if (run_.is_closing() || run_.stop_after()) return;
   const bool is_in_round = phase_ == Phase::running;
@@ -229,6 +229,7 @@ bool Machine::has_gathered() const {
 }
 
 void Machine::prepare() {
+  assert(phase_ == Phase::gathering);
   if (!members_.tensors()) members_.fix_tensors(job::Tensors(members_.trainers().begin()->second.tensors));
   members_.fix_shards(shards_.addresses());
   phase_ = Phase::preparing;
@@ -243,8 +244,8 @@ void Machine::fetch_initial_weights() {
   initial_weights_.begin(run_.round(), now_);
 }
 
-// When the round cannot close with the rings that it has, admitting other rings holds nobody up. If that does
-// not help a middle aggregator, it leaves, so that its parent does not wait for it.
+// When the round cannot close with the rings that it has, admitting other rings holds nobody up. A middle
+// aggregator that is still short of rings leaves, so that its parent does not wait for it.
 void Machine::admit_if_short() {
   const auto is_uncounted = [this](const RingId& ring) { return !rounds_.commits().contains(ring); };
   const auto is_short = [&] {
@@ -315,16 +316,16 @@ void Machine::on_model_in_middle(const ModelReady& model) {
   }
 }
 
-// The committers download the model while its checkpoint is written. `news` are the events of the round
+// The committers download the model while its checkpoint is written. `new_events` are those of the round
 // before.
-void Machine::open_round(std::vector<events::Event> news, bool has_checkpoint, bool has_new_model) {
+void Machine::open_round(std::vector<events::Event> new_events, bool has_checkpoint, bool has_new_model) {
   phase_ = Phase::running;
   rounds_.open(has_new_model, now_);
   if (has_checkpoint) {
-    checkpoints_.save({rounds_.progress(), members_.tensors().value(), std::move(news), now_},
+    checkpoints_.save({rounds_.progress(), members_.tensors().value(), std::move(new_events), now_},
                       rounds_.policy().waits_for_checkpoint(run_.base_version()));
   } else {
-    checkpoints_.record(std::move(news), now_);
+    checkpoints_.record(std::move(new_events), now_);
   }
   rounds_.offer(expected_.quorum(), now_);
 }
@@ -332,21 +333,21 @@ void Machine::open_round(std::vector<events::Event> news, bool has_checkpoint, b
 void Machine::finish_round(const std::optional<std::string>& why_unchanged) {
   assert(tier_.is_root());
   const Round finished = run_.round();
-  std::vector<events::Event> news = run_.take_evaluations(rounds_.commits());
+  std::vector<events::Event> new_events = run_.take_evaluations(rounds_.commits());
   events::RoundEnd event = rounds_.take_round_event(now_);
   if (why_unchanged) event.note = *why_unchanged + ", so the model is unchanged";
-  news.emplace_back(std::move(event));
+  new_events.emplace_back(std::move(event));
 
   if (why_unchanged && !run_.stop_after()) {
-    const Participation::IdleRound idle{*why_unchanged, run_.is_last(finished),
-                                        expected_.absent(false, now_).empty()};
-    if (const auto cause = run_.participation().count_idle_round(idle, rounds_.policy().most_idle_rounds())) {
-      checkpoints_.record(std::move(news), now_);
+    const IdleRoundGuard::IdleRound idle{*why_unchanged, run_.is_last(finished),
+                                         expected_.absent(false, now_).empty()};
+    if (const auto cause = run_.idle_guard().count(idle, rounds_.policy().most_idle_rounds())) {
+      checkpoints_.record(std::move(new_events), now_);
       return fail(*cause);
     }
   }
   run_.next_round();
-  open_round(std::move(news), run_.is_closing() || finished.value % job_.checkpoint_every == 0,
+  open_round(std::move(new_events), run_.is_closing() || finished.value % job_.checkpoint_every == 0,
              !why_unchanged);
 }
 
@@ -361,10 +362,10 @@ void Machine::pass_round_up(const Payload& delta) {
 // Ending.
 
 void Machine::restart(const ShardCoordinator::Loss& loss) {
-  constexpr int most_losses_in_vain = 3;
+  constexpr int most_losses_without_checkpoint = 3;
   const std::string shard = tier_.role().shard_name(loss.shard);
   if (restart_state_.shards_lost++ == 0) restart_state_.first_loss = now_;
-  if (restart_state_.shards_lost > most_losses_in_vain &&
+  if (restart_state_.shards_lost > most_losses_without_checkpoint &&
       now_ - restart_state_.first_loss > job_.abandon_timeout) {
     return fail(fmt::format(
         "gave up after losing a shard {} times in {:g} s without a checkpoint (abandon_timeout_s); "

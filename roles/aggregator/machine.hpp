@@ -4,16 +4,16 @@
 //
 //   gathering -> preparing -> fetching -> loading -> running -> ended
 //
-// It gathers the shards and the expected trainers, has the shards prepare for the model's tensors, fetches
-// initial weights from a trainer unless a file has them, has the shards load those, and runs rounds. The root
-// opens each round when the last has been aggregated. A middle aggregator is *idle* between its parent's
-// rounds, loads the model of each, and passes the mean of its commits up.
+// The machine gathers the shards and the expected trainers, and has the shards prepare for the model's
+// tensors. It fetches initial weights from a trainer unless a file has them, has the shards load the weights,
+// and runs rounds. The root opens each round when the last has been aggregated. A middle aggregator is *idle*
+// between its parent's rounds, loads the model of each round, and passes the mean of its commits up.
 //
 //   ChannelManager          who is a member of which ring
 //   ExpectedMembers         whom to wait for, and the quorum
 //   CommitterLinks          which connection is each ring's uplink
 //   ShardCoordinator        the shards, their orders and their answers
-//   InitialWeightsFetcher   the first model
+//   InitialWeightsFetcher   the initial weights
 //   RoundManager            one round: which rings take part, and their commits
 //   RunState                the newest model, and which round is the last
 //   CheckpointQueue         checkpoints, and the events that wait for them
@@ -29,9 +29,11 @@ namespace fedring::roles::aggregator {
 
 class Machine {
  public:
-  /// When a shard is lost, the process starts a new incarnation. This is what the old one leaves to it.
+  /// When a shard is lost, the process starts a new incarnation. The old incarnation leaves this state to the
+  /// new one.
   struct RestartState {
-    /// Unless a checkpoint names another. It lasts, so that no incarnation takes the last for a rival.
+    /// Used unless a checkpoint names another run. The run lasts across incarnations, so that no incarnation
+    /// takes the one before for a rival.
     RunId run;
     std::optional<std::vector<TrainerId>> trainers;
     int shards_lost = 0;  ///< Since the last checkpoint.
@@ -45,17 +47,17 @@ class Machine {
     std::string address;  ///< Where committers and shards dial this aggregator.
     /// The model's tensors, if a checkpoint or the job says which they are. Otherwise the first trainer does.
     std::optional<job::Tensors> tensors;
-    /// Without `tensors`, those in model.init. That file cannot say of which kind each is.
+    /// Without `tensors`, the tensors in model.init. That file cannot say of which kind each tensor is.
     std::optional<job::Tensors> init;
     std::optional<Progress> resumed;
     Round evaluated;                    ///< The last round whose evaluation is in the event log.
-    std::uint64_t memory = UINT64_MAX;  ///< The bytes of one shard's machine.
+    std::uint64_t memory = UINT64_MAX;  ///< The bytes of memory on one shard's host.
     bool done = false;                  ///< Whether the event log has a `done` event since the checkpoint.
   };
 
   /// What a middle aggregator has to pass to its parent.
   struct ForParent {
-    std::optional<job::Tensors> tensors;  ///< Once it is ready for rounds.
+    std::optional<job::Tensors> tensors;  ///< Once the aggregator is ready for rounds.
     std::optional<job::Columns> columns;  ///< With `tensors`.
     Payload initial_weights;
     std::optional<Summary> summary;  ///< Of a finished round.
@@ -67,7 +69,7 @@ class Machine {
   Machine(Machine&&) = delete;
 
   Actions handle(const Input& input, Time now);
-  /// Each part is returned once.
+  /// Each field is returned once.
   ForParent take_for_parent() { return std::exchange(for_parent_, {}); }
 
   [[nodiscard]] AggregatorHeartbeat will() const { return heartbeats_.will(); }
@@ -108,7 +110,7 @@ class Machine {
   void advance_round();
   void on_model_at_root(const ModelReady& model);
   void on_model_in_middle(const ModelReady& model);
-  void open_round(std::vector<events::Event> news, bool has_checkpoint, bool has_new_model);
+  void open_round(std::vector<events::Event> new_events, bool has_checkpoint, bool has_new_model);
   void finish_round(const std::optional<std::string>& why_unchanged);
   void pass_round_up(const Payload& delta);
 

@@ -1,4 +1,4 @@
-// What a trainer's model and data must be like, for it to take part in the job.
+// Checks that a trainer's model and data let the trainer take part in the job.
 #pragma once
 
 #include "job/columns.hpp"
@@ -9,12 +9,12 @@ namespace fedring::roles::aggregator {
 
 class ModelRequirements {
  public:
-  /// `init` are the tensors in model.init, if the job has that, and `memory` is the bytes of a shard's
-  /// machine. The tier's job must outlive this object.
+  /// `init` are the tensors in model.init, if the job has that file. `memory` is the bytes of memory on a
+  /// shard's host. The tier's job must outlive this object.
   ModelRequirements(const job::Tier& tier, std::optional<job::Tensors> init, std::uint64_t memory)
       : job_(tier.job()), shards_(tier.role().shards), init_(std::move(init)), memory_(memory) {}
 
-  /// Empty until a checkpoint, the job or the first trainer has decided them.
+  /// Empty until a checkpoint, the job or the first trainer has decided the tensors.
   [[nodiscard]] const std::optional<job::Tensors>& tensors() const { return tensors_; }
   void fix_tensors(const job::Tensors& tensors) { tensors_ = tensors; }
 

@@ -10,7 +10,7 @@ namespace {
 
 /// A site that has not counted yet has this many times the margin for its samples, and so for its steps.
 constexpr double newcomers_allowance = 100;
-/// With no other commit in its round, a change up to this passes. The model may have started at 0.
+/// With no other commit in its round, a delta up to this size passes. The model may have started at 0.
 constexpr double ordinary_delta = 1;
 
 /// One measure of each commit. A zero says nothing of the usual size, and is left out.
@@ -25,7 +25,8 @@ class Sizes {
     std::ranges::sort(sorted_);
   }
 
-  /// The upper median of the others, which half of them reach. It is 0 if there is no other.
+  /// The upper median of the other commits' sizes, which half of them reach. Returns 0 if there is no other
+  /// commit.
   [[nodiscard]] double median_beside(double own) const {
     if (sorted_.size() < 2) return 0;
     const std::size_t middle = (sorted_.size() - 1) / 2;
@@ -73,9 +74,9 @@ std::size_t OutlierGuard::count_passing(const Commits& commits) const {
   });
 }
 
-// With nothing to compare a commit with, it passes. So does a change that is smaller than the model's own
-// numbers, as after the tiny first steps of a warm-up. The site reads the cause, so that has no other site's
-// figure.
+// A commit passes if there is nothing to compare it with. So does a delta that is smaller than the model's
+// own numbers, as after the tiny first steps of a warm-up. The commit's site reads the cause, so the cause
+// has no figure of another site.
 std::optional<std::string> OutlierGuard::objection(const CountedCommit& commit, const Peers& peers) const {
   if (margin_ == 0) return std::nullopt;
   const auto worded = [this](const char* what, double size) {

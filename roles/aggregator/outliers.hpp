@@ -1,9 +1,9 @@
-// Finds the commits that would swamp the model: those whose numbers or whose count of samples are far larger
-// than both the round's other commits and all that have counted before. It guards against accidents, and not
-// against an adversary.
+// Finds the *outliers*: commits that would swamp the model. An outlier's numbers, or its count of samples,
+// are far larger than those of both the round's other commits and all commits that have counted before. The
+// guard is against accidents, and not against an adversary.
 //
-// It looks at a closed round's commits as a set, and its precedent is in the checkpoint. So neither the order
-// of arrival nor a restart changes what it finds.
+// The guard looks at a closed round's commits as a set, and its baseline is in the checkpoint. So neither the
+// order of arrival nor a restart changes which commits are outliers.
 #pragma once
 
 #include "roles/aggregator/commits.hpp"
@@ -12,7 +12,7 @@ namespace fedring::roles::aggregator {
 
 class OutlierGuard {
  public:
-  /// With a margin of 0 it finds none.
+  /// With a margin of 0, no commit is an outlier.
   OutlierGuard(double margin, OutlierBaseline baseline) : margin_(margin), baseline_(std::move(baseline)) {}
 
   /// The model that the round's commits will be added to.
@@ -20,9 +20,9 @@ class OutlierGuard {
   /// Takes the samples out of each outlier, so that it is not aggregated, and gives an event for each of its
   /// trainers.
   std::vector<events::Rejected> leave_out_outliers(Commits& commits, Round round) const;
-  /// How many commits with samples that would leave.
+  /// How many commits have samples and are no outliers.
   [[nodiscard]] std::size_t count_passing(const Commits& commits) const;
-  /// These have counted.
+  /// Adds commits that have counted to the baseline.
   void remember(const Commits& commits);
 
   [[nodiscard]] const OutlierBaseline& baseline() const { return baseline_; }
@@ -30,8 +30,8 @@ class OutlierGuard {
  private:
   class Peers;
 
-  /// A table is not measured as a whole. Its rows may start at 0 and grow fast, so numbers up to this always
-  /// pass.
+  /// A table is not measured as a whole. Its rows may start at 0 and grow fast, so numbers up to this size
+  /// always pass.
   static constexpr double ordinary_row = 10;
 
   [[nodiscard]] std::optional<std::string> objection(const CountedCommit& commit, const Peers& peers) const;

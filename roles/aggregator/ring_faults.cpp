@@ -7,8 +7,8 @@ constexpr Duration repair_delay = std::chrono::milliseconds(500);
 
 }  // namespace
 
-// A link that drops packets takes a failure timeout to show it, so faults that are much further apart are
-// unrelated. NCCL, which names no peer, may take far longer to fail. Its faults are related until the ring
+// A link that drops packets takes a failure timeout to fail, so faults that are much further apart are
+// unrelated. NCCL, which names no peer, may take far longer to fail. NCCL's faults are related until the ring
 // commits.
 void RingFaults::report(const RingId& ring, const TrainerId& reporter, const RingFault& fault, Time now) {
   Ring& state = rings_[ring];

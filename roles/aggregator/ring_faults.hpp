@@ -1,7 +1,7 @@
 // The broken links that members have reported, and how often each ring has been formed again because of one.
 //
-// Most broken rings are explained by a death, and are mended by the view that follows it. So a fault is acted
-// on only if no new view has come after a short delay.
+// Most broken rings are explained by a death, and are mended by the view that follows the death. So a fault
+// is acted on only if no new view has come after a short delay.
 #pragma once
 
 #include <map>
@@ -22,7 +22,7 @@ class RingFaults {
   explicit RingFaults(Duration failure_timeout) : failure_timeout_(failure_timeout) {}
 
   void report(const RingId& ring, const TrainerId& reporter, const RingFault& fault, Time now);
-  /// The ring has a new view, which may have mended it.
+  /// The ring has a new view, which may have mended the fault.
   void note_view(const RingId& ring);
   void note_commit(const RingId& ring);
   /// The ring's next fault counts as its first.

@@ -30,9 +30,9 @@ std::vector<events::Event> RoundCommits::count(const RingId& ring, const UploadR
   assert(!has_counted(ring));
   PendingCommit commit = std::move(pending_.extract(ring).mapped());
   commit.phases.upload = job::in_seconds(now - commit.arrived_at);
-  std::vector<events::Event> news;
-  counted_[ring] = validate(ring, commit, upload, round, news);
-  return news;
+  std::vector<events::Event> new_events;
+  counted_[ring] = validate(ring, commit, upload, round, new_events);
+  return new_events;
 }
 
 void RoundCommits::leave_out_all() {

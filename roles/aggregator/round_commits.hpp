@@ -1,8 +1,9 @@
 // The commits of the open round.
 //
-// A commit is *pending* from its first message until every shard holds its tensors. It is then *counted*. A
-// ring has at most one of each, and its first counted commit stands for the whole round. That is why a commit
-// that is sent again, by the same committer or by the next, never counts twice.
+// A commit is *pending* from its first message until every shard holds its tensors. The commit is then
+// *counted*. A ring has at most one pending and one counted commit, and its first counted commit stands for
+// the whole round. That is why a commit that is sent again, by the same committer or by the next, never
+// counts twice.
 #pragma once
 
 #include <functional>
@@ -15,7 +16,7 @@ class RoundCommits {
  public:
   explicit RoundCommits(OutlierGuard guard) : guard_(std::move(guard)) {}
 
-  /// Replaces the ring's pending commit. The ring must have no counted one.
+  /// Replaces the ring's pending commit. The ring must have no counted commit.
   void add_pending(const RingId& ring, PendingCommit commit);
   void drop_pending_if(const std::function<bool(const RingId&, const PendingCommit&)>& is_dropped);
   /// The rings with pending commits, beginning with the commits of the oldest round.
@@ -32,7 +33,7 @@ class RoundCommits {
   }
   /// For a round without a quorum, in which nothing is aggregated.
   void leave_out_all();
-  /// The counted commits are being aggregated, so later ones are compared with them.
+  /// The counted commits are being aggregated, so they become part of the outlier baseline.
   void note_aggregation() { guard_.remember(counted_); }
   /// The model that the next commits will be added to.
   void note_model(const Magnitudes& model) { guard_.note_model(model); }

@@ -26,8 +26,8 @@ RoundManager::RoundManager(const job::Tier& tier, const std::optional<Progress>&
                 resumed.value_or(Progress{}).outlier_baseline.value_or(OutlierBaseline{})}),
       counted_rounds_(tier.job(), resumed) {}
 
-// A ring that is still at work on an earlier round has no boundary here. It keeps its pending commit and its
-// uploads, and gets no new member.
+// A ring that is still at work on an earlier round has no boundary here. That ring keeps its pending commit
+// and its uploads, and gets no new member.
 void RoundManager::open(bool has_new_model, Time now) {
   state_ = RoundState::open;
   opened_at_ = now;
@@ -113,8 +113,8 @@ bool RoundManager::can_continue(const RingId& ring, const Hello& hello) {
 void RoundManager::on_commit(const RingId& ring, const BaseVersion& base_version, PendingCommit commit,
                              Time now) {
   if (!policy_->accepts_commit(state_ == RoundState::open && !is_held_up())) return;
-  if (base_version != selection_.base_version_of(ring)) return;  // Its round is over.
-  if (commits_.has_counted(ring)) return;                        // It is a repeat.
+  if (base_version != selection_.base_version_of(ring)) return;  // The commit's round is over.
+  if (commits_.has_counted(ring)) return;                        // The commit is a repeat.
   commit.round = base_version.round;
   commit.arrived_at = now;
   commit.via = links_.all().at(ring).hello.via;
@@ -131,7 +131,7 @@ void RoundManager::count_if_whole(const RingId& ring, Time now) {
   if (!upload) return;
 
   for (events::Event& event : commits_.count(ring, *upload, run_.round(), now)) {
-    run_.participation().note(event);
+    run_.idle_guard().note(event);
     actions_.emplace_back(Record{std::move(event)});
   }
   links_.note_commit(ring);
@@ -181,7 +181,7 @@ std::optional<std::string> RoundManager::close(std::size_t quorum) {
   assert(state_ == RoundState::open);
   deal_with_stragglers();
   for (events::Rejected& outlier : commits_.leave_out_outliers(run_.round())) {
-    run_.participation().note_outlier(outlier);
+    run_.idle_guard().note_outlier(outlier);
     actions_.emplace_back(Record{std::move(outlier)});
   }
   if (const std::size_t usable = with_samples(commits()); !has_quorum(quorum, usable)) {
@@ -215,8 +215,8 @@ void RoundManager::deal_with_stragglers() {
 }
 
 // Once the parent has counted this aggregator's commit, the commits of the rings below count too. This
-// aggregator stores no record of those. So after a restart, or when the parent goes back to a checkpoint, it
-// presumes that its last counted commit had all rings in it.
+// aggregator stores no record of which rings those were. So after a restart, or when the parent goes back to
+// a checkpoint, this aggregator presumes that its last counted commit had all rings in it.
 void RoundManager::follow(const ParentRound& parent, bool has_passed_up) {
   assert(!tier_.is_root());
   if (state_ == RoundState::open) deal_with_stragglers();

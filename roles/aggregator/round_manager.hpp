@@ -6,7 +6,7 @@
 //   3. Commits arrive, and each counts once all shards hold its tensors.
 //   4. When the round `is_complete`, `close` orders the shards to aggregate the counted commits.
 //
-// What follows a round is the Machine's affair: the root opens the next, and a middle aggregator passes the
+// The Machine decides what follows a round: the root opens the next, and a middle aggregator passes the
 // result to its parent. The RoundPolicy decides all that depends on the kind of round.
 #pragma once
 
@@ -26,8 +26,8 @@ class RoundManager {
                ChannelManager& members, CommitterLinks& links, ShardCoordinator& shards,
                const CheckpointQueue& checkpoints, Actions& actions);
 
-  /// Opens the run's current round. If `has_new_model`, it starts from the shards' candidate version, and
-  /// otherwise from the same model as the round before.
+  /// Opens the run's current round. If `has_new_model`, the round starts from the shards' candidate version,
+  /// and otherwise from the same model as the round before.
   void open(bool has_new_model, Time now);
   /// Follows `open`, once the round's checkpoint has been queued.
   void offer(std::size_t quorum, Time now);
@@ -47,7 +47,7 @@ class RoundManager {
   [[nodiscard]] bool is_complete(std::size_t quorum, Time now) const;
   /// Lets the shards aggregate while the round is still open, if the policy allows that.
   void aggregate_early();
-  /// Orders the aggregation. Without a quorum it orders nothing, and returns why the model stays unchanged.
+  /// Orders the aggregation. Without a quorum, orders nothing and returns why the model stays unchanged.
   std::optional<std::string> close(std::size_t quorum);
   /// The shards have a model to start from, or have aggregated the next.
   void note_model(const Magnitudes& model) { commits_.note_model(model); }
@@ -61,7 +61,7 @@ class RoundManager {
   void follow(const ParentRound& parent, bool has_passed_up);
   [[nodiscard]] const std::optional<ParentRound>& parent_round() const { return parent_; }
 
-  /// This process did not run for so long, which is not held against the round.
+  /// This process did not run for the time `frozen`, which does not count towards the round's deadline.
   void discount(Duration frozen) { opened_at_ += frozen; }
 
   [[nodiscard]] RoundState state() const { return state_; }
@@ -75,7 +75,7 @@ class RoundManager {
   /// How many rings have committed, or have a working link and so may commit.
   [[nodiscard]] std::size_t able_rings() const;
 
-  /// The event of the round that has just closed. It takes the shards' count of traffic.
+  /// The event of the round that has just closed. The event takes over the shards' count of traffic.
   events::RoundEnd take_round_event(Time now);
   /// All that a restart needs to know in order to open the current round again.
   [[nodiscard]] Progress progress() const;

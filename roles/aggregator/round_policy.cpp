@@ -54,10 +54,10 @@ class StepRounds final : public SynchronousRounds {
   [[nodiscard]] std::optional<Aggregate> early_aggregation(const RoundCommits& commits,
                                                            const Views& views) const override {
     if (!steps_.waits_for_all) return std::nullopt;
-    const auto has_spoken = [&](const auto& entry) {
+    const auto has_begun_commit = [&](const auto& entry) {
       return commits.has_counted(entry.first) || commits.pending().contains(entry.first);
     };
-    if (!std::ranges::all_of(views, has_spoken)) return std::nullopt;
+    if (!std::ranges::all_of(views, has_begun_commit)) return std::nullopt;
     std::vector<Aggregate::Term> terms = weighted_by_samples(commits.counted(), commits.pending());
     if (terms.size() < role_.quorum.value_or(1)) return std::nullopt;
     if (terms.size() > role_.target.value_or(terms.size())) return std::nullopt;

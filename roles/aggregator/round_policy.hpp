@@ -4,9 +4,8 @@
 // policy at each point where they differ.
 //
 //   synchronous    Every ring starts each round from the newest model. A commit that is late is lost.
-//   asynchronous   FedBuff. A ring goes on with its round while later ones open, and its *stale* commit
-//   counts
-//                  for less.
+//   asynchronous   FedBuff. A ring goes on with its round while later rounds open, and its *stale* commit
+//                  counts for less.
 //   step           A synchronous round whose commits are gradients. Rounds are short, so aggregation overlaps
 //                  the uploads, and checkpoints overlap the next rounds.
 #pragma once
@@ -42,7 +41,7 @@ class RoundPolicy {
 
   /// Whether a commit that arrives now may become pending. `is_released` is true while the open round trains.
   [[nodiscard]] virtual bool accepts_commit(bool is_released) const = 0;
-  /// Whether one more commit may count in the open round. Otherwise it stays pending.
+  /// Whether one more commit may count in the open round. Otherwise the commit stays pending.
   [[nodiscard]] virtual bool has_room(const RoundCommits& commits) const = 0;
   [[nodiscard]] virtual Stragglers stragglers() const = 0;
   /// By how many rounds a commit may be behind. Empty if every ring starts each round afresh.

@@ -10,7 +10,8 @@ RunState::RunState(const job::Tier& tier, RunId run, const std::optional<Progres
       stop_after_(stop_after),
       base_version_{.round = {1}, .run = run},
       evaluated_(evaluated),
-      participation_(tier, resumed) {
+      participation_(tier, resumed),
+      idle_guard_(resumed && resumed->aggregations > 0) {
   if (!resumed) return;
   base_version_ = {resumed->finished.next(), resumed->digests.model, is_last(resumed->finished), run};
   aggregations_ = resumed->aggregations;
@@ -28,6 +29,7 @@ void RunState::follow(const BaseVersion& base_version, std::uint64_t frozen_hash
 
 void RunState::note_aggregation(const Commits& commits, std::uint64_t model_hash) {
   participation_.count(commits);
+  idle_guard_.note_aggregation();
   base_version_.model_hash = model_hash;
   ++aggregations_;
 }
@@ -46,12 +48,12 @@ Round RunState::stop(bool is_round_open) {
 }
 
 std::vector<events::Event> RunState::take_evaluations(const Commits& commits) {
-  std::vector<events::Event> news;
+  std::vector<events::Event> new_events;
   for (events::Eval& eval : evaluations(commits, evaluated_)) {
     evaluated_ = eval.round;
-    news.emplace_back(std::move(eval));
+    new_events.emplace_back(std::move(eval));
   }
-  return news;
+  return new_events;
 }
 
 Progress RunState::progress() const {

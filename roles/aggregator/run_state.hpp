@@ -4,6 +4,7 @@
 // After the last round comes a *closing* one, in which trainers only evaluate the final model.
 #pragma once
 
+#include "roles/aggregator/idle_round_guard.hpp"
 #include "roles/aggregator/participation.hpp"
 
 namespace fedring::roles::aggregator {
@@ -15,16 +16,17 @@ class RunState {
   RunState(const job::Tier& tier, RunId run, const std::optional<Progress>& resumed, Round evaluated,
            std::optional<Round> stop_after);
 
-  /// Of the round that is open, or else of the one that opens next.
+  /// Of the open round, or if none is open, of the round that opens next.
   [[nodiscard]] const BaseVersion& base_version() const { return base_version_; }
   [[nodiscard]] Round round() const { return base_version_.round; }
   [[nodiscard]] bool is_closing() const { return base_version_.closing; }
   [[nodiscard]] std::uint64_t frozen_hash() const { return frozen_hash_; }
-  /// How many rounds have changed the model. It is the step count of the server optimiser.
+  /// How many rounds have changed the model, which is the step count of the server optimiser.
   [[nodiscard]] std::uint64_t aggregations() const { return aggregations_; }
   [[nodiscard]] std::optional<Round> stop_after() const { return stop_after_; }
   [[nodiscard]] bool is_last(Round round) const { return round.value == rounds_ || round == stop_after_; }
-  Participation& participation() { return participation_; }
+  [[nodiscard]] const Participation& participation() const { return participation_; }
+  IdleRoundGuard& idle_guard() { return idle_guard_; }
 
   /// The shards have loaded the model of the first round of this incarnation.
   void start_from(const Digests& model);
@@ -33,7 +35,7 @@ class RunState {
   /// The shards have made the next model from these commits.
   void note_aggregation(const Commits& commits, std::uint64_t model_hash);
   void next_round();
-  /// Makes the open round the last, or if there is none, the last finished one. Returns that round.
+  /// Makes the open round the last, or if none is open, the last finished round. Returns that round.
   Round stop(bool is_round_open);
 
   /// The evaluations that these commits bring and that have not been logged. Each is returned once.
@@ -49,6 +51,7 @@ class RunState {
   std::uint64_t aggregations_ = 0;
   Round evaluated_;
   Participation participation_;
+  IdleRoundGuard idle_guard_;
 };
 
 }  // namespace fedring::roles::aggregator

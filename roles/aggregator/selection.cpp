@@ -1,13 +1,14 @@
 #include "roles/aggregator/selection.hpp"
 
 #include <array>
+#include <cassert>
 #include <random>
 
 namespace fedring::roles::aggregator {
 namespace {
 
 /// The standard fixes what a seed sequence gives, so the order is the same on every platform.
-std::array<std::uint32_t, 2> lot_of(const RingId& ring, std::uint64_t seed, Round round) {
+std::array<std::uint32_t, 2> sort_key_of(const RingId& ring, std::uint64_t seed, Round round) {
   constexpr unsigned half = 32;
   std::vector<std::uint64_t> words{seed, seed >> half, round.value, ring.alone.value_or(0)};
   for (const unsigned char letter : ring.realm) words.push_back(letter);
@@ -18,7 +19,7 @@ std::array<std::uint32_t, 2> lot_of(const RingId& ring, std::uint64_t seed, Roun
 
 }  // namespace
 
-// Every trainer is to get the final model.
+// All rings take part in the closing round, since every trainer is to get the final model.
 std::vector<RingId> Selection::begin(const BaseVersion& base_version,
                                      const std::function<bool(const RingId&)>& working) {
   open_ = base_version;
@@ -34,6 +35,7 @@ std::vector<RingId> Selection::begin(const BaseVersion& base_version,
 }
 
 std::vector<RingId> Selection::fill(const std::set<RingId>& present, std::size_t quorum) {
+  assert(partial_);
   const std::size_t wanted =
       std::max<std::size_t>(selector_.value_or(job::Selector{}).of(present.size()), quorum);
   std::size_t have =
@@ -41,7 +43,7 @@ std::vector<RingId> Selection::fill(const std::set<RingId>& present, std::size_t
   if (have >= wanted) return {};
   std::set<std::pair<std::array<std::uint32_t, 2>, RingId>> waiting;
   for (const RingId& ring : present) {
-    if (!chosen_.contains(ring)) waiting.emplace(lot_of(ring, seed_, open_.round), ring);
+    if (!chosen_.contains(ring)) waiting.emplace(sort_key_of(ring, seed_, open_.round), ring);
   }
   std::vector<RingId> added;
   for (auto next = waiting.begin(); next != waiting.end() && have < wanted; ++next, ++have)

@@ -1,5 +1,6 @@
-// Which rings are at work, and on which round's model. Mostly that is all of them, on the open round's. A job
-// may select some, and in the asynchronous mode a ring goes on with its round while later ones open.
+// Tracks which rings are at work, and from which base version. Usually all rings work on the open round. A
+// job may select only some rings, and in the asynchronous mode a ring goes on with its round while later
+// rounds open.
 #pragma once
 
 #include <functional>
@@ -10,8 +11,8 @@
 
 namespace fedring::roles::aggregator {
 
-/// The rings stand in an order that follows from the job's seed and the round, and the first ones are taken.
-/// One that has gone without a commit is replaced by the next.
+/// The rings are put in an order that follows from the job's seed and the round, and the first rings are
+/// selected. A selected ring that goes away without a commit is replaced by the next in that order.
 class Selection {
  public:
   /// Without a `selector`, all rings take part. `max_staleness` is the round policy's.
@@ -19,21 +20,23 @@ class Selection {
             std::uint64_t seed)
       : selector_(selector), max_staleness_(max_staleness), seed_(seed) {}
 
-  /// Those that are `working` may go on if the job allows it. Returns the ones that are too far behind.
+  /// Begins a round. The rings that are still `working` on an earlier round go on with it, if the job allows
+  /// that. Returns the rings that have to give up because they are too far behind.
   std::vector<RingId> begin(const BaseVersion& base_version,
                             const std::function<bool(const RingId&)>& working);
-  /// Given the rings that have members or have committed. Returns those that it has added.
+  /// Selects more of the `present` rings, which have members or have committed, until there are enough.
+  /// Returns the rings that were added.
   std::vector<RingId> fill(const std::set<RingId>& present, std::size_t quorum);
   void release(const RingId& ring) { chosen_.erase(ring); }
 
   /// Whether rings take part only by invitation.
   [[nodiscard]] bool is_partial() const { return partial_; }
-  /// What the ring's commit has to start from. Nothing if it is not to make one.
+  /// The base version that the ring's commit has to start from. Empty if the ring is not selected.
   [[nodiscard]] std::optional<BaseVersion> base_version_of(const RingId& ring) const;
   [[nodiscard]] bool is_behind(const RingId& ring) const {
     return base_version_of(ring).value_or(open_) != open_;
   }
-  /// The rounds of those that are.
+  /// The earlier rounds on which rings are still at work, in order.
   [[nodiscard]] std::vector<Round> under_way() const;
 
  private:

@@ -17,7 +17,7 @@ ShardCoordinator::ShardCoordinator(const job::Tier& tier, Incarnation incarnatio
       ticked_at_(now),
       candidate_{incarnation.value} {}
 
-// A process that is refused hangs up itself, which makes sure that it has heard why.
+// A refused process closes the connection itself, which makes sure that it has heard why.
 void ShardCoordinator::register_shard(LinkId link, const RegisterShard& registration) {
   if (registration.coordinator != shards_.at(0).incarnation) {
     actions_.emplace_back(HangUp{link});

@@ -1,11 +1,11 @@
-// The coordinator's dealings with the shards: who they are, what they were ordered to do, and what all have
-// done.
+// Tracks the shards for the coordinator: which have registered, which orders they were given, and which
+// orders all have carried out.
 //
-// Every order goes to all shards, and is done when all have answered. Each order that makes a model gives it
-// a new *candidate version*, so an answer to an order that has been superseded is ignored.
+// Every order goes to all shards, and is done when all have answered. Each order that makes a model has a new
+// *candidate version*, so an answer to an order that has been superseded is ignored.
 //
-// A shard's part of the model is in its memory alone. So once orders have been given, the loss of any shard
-// ends this incarnation of the aggregator, and all shards go back to the checkpoint together.
+// A shard's part of the model is only in that shard's memory. So once orders have been given, the loss of any
+// shard ends this incarnation of the aggregator, and all shards go back to the checkpoint together.
 #pragma once
 
 #include <functional>
@@ -61,11 +61,11 @@ class ShardCoordinator {
   /// the round before. The uploads that are not `kept` are forgotten.
   void begin_round(BeginRound order, bool has_new_model, const std::function<bool(const UploadId&)>& kept);
   void invite(std::vector<RingId> rings) { command(Invite{std::move(rings)}); }
-  /// What is true of all parts of the upload, once every shard holds its part.
+  /// The shards' reports on the upload, combined. Empty until every shard holds its part.
   [[nodiscard]] std::optional<UploadReceived> received(const UploadId& upload) const;
 
   void write(Round finished, Round oldest_kept) { command(Write{finished, oldest_kept}); }
-  /// The hash of the optimiser's state, once all shards have written. It is returned once.
+  /// The hash of the optimiser's state, once all shards have written. The hash is returned once.
   std::optional<std::uint64_t> take_written();
   void shut_down(Exit::Outcome outcome, const std::string& cause);
 

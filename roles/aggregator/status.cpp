@@ -39,7 +39,8 @@ Roster roster_of(const job::Tier& tier, const ChannelManager& members, const Exp
   return roster;
 }
 
-// A job that was stopped or has failed may be resumed. Its ending lists the members, who then wait for that.
+// A job that was stopped or has failed may be resumed. Its ending lists the members, which then wait for the
+// resume.
 std::optional<Ending> ending_of(const job::Job& job, const AggregatorHeartbeat& goodbye, Round finished,
                                 const Roster& roster) {
   const bool has_failed = goodbye.state == AggregatorHeartbeat::State::failed;

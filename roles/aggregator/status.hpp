@@ -5,11 +5,11 @@
 
 namespace fedring::roles::aggregator {
 
-/// The members of a ring that are still training, or if none is, its committer. A middle aggregator stands
-/// for those that it waits for itself.
+/// The members of a ring that are still training, or if none is, the committer. A middle aggregator is
+/// replaced by the names that it waits for itself.
 std::vector<std::string> holding_up(const View& view, const ChannelManager& members);
 
-/// The trainers of each realm, with those below middle aggregators. `waiting_for` is left empty.
+/// The trainers of each realm, including the trainers below middle aggregators. `waiting_for` is left empty.
 Roster roster_of(const job::Tier& tier, const ChannelManager& members, const ExpectedMembers& expected,
                  Time now);
 

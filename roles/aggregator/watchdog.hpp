@@ -8,11 +8,11 @@
 
 namespace fedring::roles::aggregator {
 
-/// For work that sends no sign of progress, such as a shard's or a first download.
+/// The limit for work that sends no sign of progress, such as a shard's work or a first download.
 inline Duration longest_wait(const job::Job& job) { return std::max(job.stall_timeout, job.abandon_timeout); }
 
-/// The initial weights and the closing round have neither a deadline nor a target. A job that does without
-/// stragglers is still not held up for ever by one there.
+/// Fetching the initial weights and the closing round have neither a deadline nor a target. Even there, a
+/// straggler must not hold up for ever a job that is meant to do without stragglers.
 inline bool gives_up_on_straggler(const job::Tier& tier, Duration waited) {
   const bool does_without_stragglers = tier.role().deadline || tier.role().target;
   return does_without_stragglers && waited > longest_wait(tier.job());
@@ -26,7 +26,7 @@ class Watchdog {
   void note_quorum(Time now) { had_quorum_at_ = now; }
   void note_shards_done(Time now) { shards_done_at_ = now; }
 
-  /// This process did not run for so long, which is no waiting.
+  /// This process did not run for the time `frozen`, which does not count as waiting.
   void discount(Duration frozen) {
     had_quorum_at_ += frozen;
     shards_done_at_ += frozen;

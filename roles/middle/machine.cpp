@@ -9,7 +9,7 @@ Machine::Machine(job::Tier tier, Incarnation incarnation, std::string address, T
       now_(now),
       above_(tier_.job(), {tier_.id(), incarnation, address_}, {}, {}, now) {}
 
-// Its rings are watched for stalls one by one, so it is never stalled itself.
+// The trainers below each detect their own stalls, so the machine above is told of progress at every tick.
 Actions Machine::from_below(const aggregator::Input& input, Time now) {
   now_ = now;
   if (std::holds_alternative<Tick>(input)) {
@@ -20,8 +20,8 @@ Actions Machine::from_below(const aggregator::Input& input, Time now) {
     for_above_.push_back(has_broker_ ? trainer::Input(BrokerUp{}) : BrokerDown{});
   } else if (const auto* stop = std::get_if<Stop>(&input)) {
     for_above_.emplace_back(*stop);
-  } else if (const auto* broke = std::get_if<FatalError>(&input); broke != nullptr && !below_) {
-    take(aggregator::Actions{Exit{Exit::Outcome::failed, broke->cause}});
+  } else if (const auto* error = std::get_if<FatalError>(&input); error != nullptr && !below_) {
+    take(aggregator::Actions{Exit{Exit::Outcome::failed, error->cause}});
   }
   for_below_.push_back(input);
   return settle();
@@ -39,7 +39,7 @@ Actions Machine::from_above(const trainer::Input& input, Time now) {
   return settle();
 }
 
-// What is handed down goes first, so that no result is taken for that of a later round.
+// Inputs for the machine below go first, so that no result is taken for that of a later round.
 Actions Machine::settle() {
   const auto next_of = [](auto& queue) {
     auto input = std::move(queue.front());
@@ -60,7 +60,8 @@ Actions Machine::settle() {
   return std::exchange(actions_, {});
 }
 
-// Its beacons name the root's run, so its trainers tell a restart from a new run just as the root's do.
+// The heartbeats of the machine below name the root's run. So its trainers tell a restart from a new run just
+// as the root's trainers do.
 void Machine::follow_run() {
   const AggregatorHeartbeat& parent = above_.aggregator();
   if (ended_ || !parent.incarnation) return;
@@ -81,16 +82,16 @@ void Machine::take(const trainer::Actions& actions) {
 }
 
 void Machine::take(const aggregator::Actions& actions) {
-  bool has_news = false;
+  bool has_event = false;
   for (const aggregator::Action& action : actions) {
     if (const auto* exit = std::get_if<Exit>(&action)) {
       ended_ = true;
       take(above_.handle(Stop{exit->cause}, now_));
     }
-    has_news = has_news || std::holds_alternative<aggregator::Record>(action);
+    has_event = has_event || std::holds_alternative<aggregator::Record>(action);
     actions_.emplace_back(action);
   }
-  if (has_news && !ended_) describe();
+  if (has_event && !ended_) describe();
 }
 
 void Machine::describe() { take(above_.describe(below_.value().roster(), below_.value().is_able())); }

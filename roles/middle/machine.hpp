@@ -1,8 +1,10 @@
-// A middle aggregator's whole protocol: an aggregator's machine below, and above it a trainer's, in a ring of
-// one. What the second would have a user train, the first has its own rings train.
+// The state machine of a middle aggregator, which joins two machines. *Below* is an aggregator's machine,
+// which serves the rings of this realm. *Above* is a trainer's machine in a ring of one, which commits to the
+// parent. Where a trainer would hand a round to the user's thread, the machine below opens that round for its
+// rings. The mean of their commits is then the trainer's delta.
 //
-// It stores only its residual. Its rings keep their results until they are given the next round, and it keeps
-// its own.
+// A middle aggregator stores only its residual on disk. Its rings keep their results until they are given the
+// next round, and the machine above keeps the result for the parent in the same way.
 #pragma once
 
 #include <deque>
@@ -12,7 +14,7 @@
 
 namespace fedring::roles::middle {
 
-/// An allreduce is of its own change alone, which the driver may have to compress.
+/// An Allreduce has only this aggregator's own delta, which the driver may have to compress.
 using Action =
     std::variant<aggregator::Action, trainer::Announce, trainer::Dial, trainer::Tell, trainer::HangUp,
                  trainer::Allreduce, trainer::Restore, trainer::Retain, trainer::SaveResidual>;
@@ -28,10 +30,11 @@ class Machine {
   Actions from_below(const aggregator::Input& input, Time now);
   Actions from_above(const trainer::Input& input, Time now);
 
-  /// The broker takes one will. Trainers need none, as they follow the next life when they hear it.
+  /// The broker takes only one will, and the parent gets it. The trainers below need no will, as they follow
+  /// the next incarnation when they hear it.
   [[nodiscard]] TrainerHeartbeat will() const { return above_.will(); }
   [[nodiscard]] ViewNumber view() const { return view_; }
-  /// Once it has asked to be admitted.
+  /// Empty until this aggregator has asked to be admitted.
   [[nodiscard]] const job::Tensors& tensors() const { return tensors_; }
 
  private:
@@ -43,8 +46,8 @@ class Machine {
   void describe();
 
   void perform(const trainer::FormRing& form) { view_ = form.view.number; }
-  void perform(const trainer::ExchangeState& call) {
-    for_above_.emplace_back(trainer::StatesExchanged{view_, {call.state}});
+  void perform(const trainer::ExchangeState& exchange) {
+    for_above_.emplace_back(trainer::StatesExchanged{view_, {exchange.state}});
   }
   void perform(const trainer::Retain& retain);
   void perform(const trainer::Train& train);

@@ -27,7 +27,8 @@ void add_warning(Dashboard& dashboard, const events::Event& event, std::string t
                       std::visit([](const auto& each) { return realm_in(each); }, event)});
 }
 
-/// With at most `most` metrics, and a count of samples only for those that cover fewer than all.
+/// Keeps at most `most` metrics, and a count of samples only for the metrics that cover fewer than all
+/// samples.
 Measurement abridged(const Measurement& whole, std::size_t most) {
   Measurement kept{whole.samples};
   for (const auto& [name, value] : leading(whole.metrics, most))

@@ -17,26 +17,26 @@ struct Dashboard : Roster, events::Traffic {
   struct RecentRound {
     Round round;
     double seconds = 0;
-    std::uint64_t realms = 0;  ///< That have samples in it.
+    std::uint64_t realms = 0;  ///< How many realms have samples in the round.
     std::uint64_t trainers = 0;
     Metrics metrics;
     std::optional<std::string> note;
   };
 
-  /// A trainer has warned of something, or it or its update was dropped or refused.
+  /// A trainer has warned of something, or a trainer or its update was dropped or refused.
   struct Warning {
-    std::uint64_t number = 0;  ///< From 1 in each life of the aggregator.
+    std::uint64_t number = 0;  ///< From 1 in each incarnation of the aggregator.
     std::string text;
-    std::string realm;  ///< That it is about, if any. It does not travel.
+    std::string realm;  ///< The realm that the warning is about, if any. Not in the JSON.
   };
 
   std::uint64_t version = 1;
   std::string job;
   State state = State::waiting;
-  Round round;  ///< The last finished.
+  Round round;  ///< The last finished round.
   std::uint64_t rounds = 0;
   double time = 0;
-  double started = 0;  ///< When this aggregator did.
+  double started = 0;  ///< When this aggregator started.
   Metrics metrics;     ///< Of the last finished round.
   std::vector<RecentRound> recent;
   std::vector<Warning> warnings;
@@ -44,7 +44,7 @@ struct Dashboard : Roster, events::Traffic {
   std::optional<double> seconds_left;
   std::optional<std::string> cause;  ///< Of a failure.
   std::vector<std::string> middles;  ///< The realms that have a middle aggregator.
-  bool stopping = false;             ///< An operator has asked for that.
+  bool stopping = false;             ///< An operator has asked the job to stop.
   MetricSamples metric_samples;  ///< For those of `metrics` that cover only a part of the round's samples.
 
   void note(const events::Event& event);

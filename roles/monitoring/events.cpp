@@ -93,7 +93,7 @@ std::optional<std::string> warning_in(const Event& event) {
 
 std::optional<std::string> absences_in(const Done& done) {
   std::multimap<std::uint64_t, std::string> rarest_first;
-  for (const auto& [realm, rounds] : done.participation.value_or(Participation{}))
+  for (const auto& [realm, rounds] : done.participation.value_or(RoundsByRealm{}))
     rarest_first.emplace(rounds, realm);
   if (rarest_first.empty() || rarest_first.begin()->first == done.round.value) return std::nullopt;
   std::vector<std::string> counts;

@@ -14,7 +14,7 @@ namespace fedring::roles::events {
 inline constexpr int format_version = 1;
 inline constexpr const char* log_file = "events.jsonl";
 
-/// Bytes that crossed the aggregator's tensor connections since the last event that has them.
+/// The bytes that crossed the aggregator's tensor connections since the last event with a count of traffic.
 struct Traffic {
   std::uint64_t bytes_up = 0;
   std::uint64_t bytes_down = 0;
@@ -36,7 +36,7 @@ struct Leave {
 
 struct ViewChange {
   std::string realm;
-  std::uint64_t view = 0;  ///< From 1 in each life of the aggregator.
+  std::uint64_t view = 0;  ///< From 1 in each incarnation of the aggregator.
   Round round;
   std::vector<TrainerId> members;
   std::optional<TrainerId> committer;
@@ -51,7 +51,8 @@ struct Rejected {
   std::string cause;
 };
 
-/// A trainer has noticed something that may make the result other than its user means. Its work still counts.
+/// A trainer has noticed something that may make the result differ from what its user intends. The trainer's
+/// work still counts.
 struct Warning {
   TrainerId trainer;
   std::string realm;
@@ -59,14 +60,14 @@ struct Warning {
   std::string cause;
 };
 
-/// The first round of this life of the aggregator opens.
+/// The first round of this incarnation of the aggregator opens.
 struct Start : Traffic {
   Round round;
   bool resumed = false;
   std::optional<std::uint64_t> rounds;
 };
 
-/// A shard is lost, so the aggregator begins a new life from the last checkpoint.
+/// A shard is lost, so the aggregator begins a new incarnation from the last checkpoint.
 struct Restart {
   Round round;
   std::string shard;
@@ -109,12 +110,12 @@ struct Stopping {
 };
 
 /// For each realm, in how many rounds its samples counted.
-using Participation = std::map<std::string, std::uint64_t>;
+using RoundsByRealm = std::map<std::string, std::uint64_t>;
 
 struct Done : Traffic {
   Round round;
   std::string model_hash;
-  std::optional<Participation> participation;
+  std::optional<RoundsByRealm> participation;
 };
 
 struct Failed {
@@ -125,19 +126,19 @@ struct Failed {
 using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, Restart, RoundEnd, Eval, Stopping, Done,
                            Failed, Warning>;
 
-/// Those that a middle aggregator has the root log for it.
+/// The events that a middle aggregator sends to the root, which logs them.
 using Relayed = std::variant<Join, Leave, ViewChange, Rejected, Warning>;
 
 /// One line of JSON, without its line end. `time` is in seconds since 1970.
 std::string to_json(const Event& event, const std::string& job, double time);
 
-/// What a person should be told of the event, if it is bad news.
+/// What a person should be told of the event, if the event is bad news.
 std::optional<std::string> warning_in(const Event& event);
 
-/// In how many rounds the realms took part, unless each was in all.
+/// Says in how many rounds each realm took part. Empty if every realm took part in all rounds.
 std::optional<std::string> absences_in(const Done& done);
 
-/// For a run that found its job finished after `last`.
+/// The message for a run that found its job already finished after round `last`.
 std::string nothing_trained(Round last);
 
 /// "join", "round" and so on.
@@ -169,7 +170,7 @@ struct Heading {
   Round round;
 };
 
-/// What kind of event a line holds, and of which round. Nothing if the line is damaged.
+/// The kind and the round of the event in a line. Empty if the line is damaged.
 std::optional<Heading> heading_of(std::string_view line);
 
 std::string hash_text(std::uint64_t hash);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cstdlib>
 
 #include "diagnostics/wording.hpp"
@@ -12,7 +13,7 @@ namespace {
 
 constexpr std::size_t longest_incident_text = 300;
 
-/// To five digits, which is all that a chart can show and a third as long.
+/// Rounds to five digits, which is all that a chart can show and makes the text a third as long.
 double rounded(double value) {
   const double limited = std::clamp(value, -1e308, 1e308);
   return std::strtod(fmt::format("{:.4e}", limited).c_str(), nullptr);
@@ -24,7 +25,7 @@ void keep_last(std::vector<Item>& items, Item item, std::size_t most) {
   items.push_back(std::move(item));
 }
 
-/// Those that come first keep their places.
+/// The entry for `name`, or null if `most` other names have come first.
 template <class Value>
 Value* place_for(std::map<std::string, Value>& places, const std::string& name, std::size_t most) {
   return places.size() < most || places.contains(name) ? &places[name] : nullptr;
@@ -54,7 +55,7 @@ events::Eval training_in(const events::RoundEnd& end) {
   return measured;
 }
 
-History::Lap lap_of(const events::RoundEnd& end, const std::set<std::string>& rejected, std::size_t most) {
+History::Lap timing_of(const events::RoundEnd& end, const std::set<std::string>& rejected, std::size_t most) {
   std::multimap<double, const events::CountedCommit*, std::greater<>> slowest_first;
   std::set<std::string> present;
   for (const events::CountedCommit& commit : end.commits) {
@@ -62,16 +63,16 @@ History::Lap lap_of(const events::RoundEnd& end, const std::set<std::string>& re
     for (const TrainerId& trainer : commit.trainers) present.insert(trainer.realm);
     if (commit.phases) slowest_first.emplace(commit.phases->busy(), &commit);
   }
-  History::Lap lap{end.round, end.seconds};
+  History::Lap timed{end.round, end.seconds};
   for (const auto& [busy, commit] : slowest_first) {
-    if (lap.realms.size() < most) lap.realms.emplace(commit->realm, commit->phases.value_or(Phases{}));
+    if (timed.realms.size() < most) timed.realms.emplace(commit->realm, commit->phases.value_or(Phases{}));
   }
-  std::ranges::set_difference(rejected, present, std::back_inserter(lap.absent));
-  lap.absent.resize(std::min(lap.absent.size(), most));
-  return lap;
+  std::ranges::set_difference(rejected, present, std::back_inserter(timed.absent));
+  timed.absent.resize(std::min(timed.absent.size(), most));
+  return timed;
 }
 
-/// Whom it is about, and what is to be said of them.
+/// Whom an incident is about, and its text.
 using Account = std::optional<std::pair<std::string, std::string>>;
 
 Account account_of(const events::Join& join) { return {{join.trainer.text(), "is ready to be admitted"}}; }
@@ -92,7 +93,7 @@ Account account_of(const events::ViewChange& view) {
 }
 Account account_of(const auto& /*no incident*/) { return std::nullopt; }
 
-// When room runs out, routine goes first, so that a thousand joins do not push out the one failure.
+// When room runs out, routine incidents go first, so that a thousand joins do not push out the one failure.
 void add_incident(History& history, History::Incident incident) {
   auto& incidents = history.incidents;
   const auto is_routine = [](const History::Incident& each) {
@@ -110,6 +111,7 @@ void add_incident(History& history, History::Incident incident) {
 }  // namespace
 
 void Curve::add(Round round, double value, std::size_t most) {
+  assert(most > 0 && most % 2 == 0);
   if (in_last == stride && rounds.size() == most) {
     for (std::size_t i = 0; i < most / 2; ++i) {
       rounds[i] = rounds[2 * i + 1];
@@ -141,7 +143,7 @@ void History::note(const events::Logged& logged) {
       if (std::ranges::any_of(commit.trainers, [&](const TrainerId& id) { return id.realm != commit.realm; }))
         pooled.insert(commit.realm);
     }
-    keep_last(timeline, lap_of(*end, rejected[end->round], limits.realms), limits.laps);
+    keep_last(timeline, timing_of(*end, rejected[end->round], limits.realms), limits.laps);
     rejected.erase(rejected.begin(), rejected.upper_bound(end->round));
     if (end->bytes_flat) bytes += end->bytes_up + end->bytes_down;
     bytes_flat += end->bytes_flat.value_or(0);

@@ -1,5 +1,5 @@
-// A whole job in bounded room, for the history topic and for reports. The names of the members that travel
-// are the JSON keys.
+// A whole job's history in bounded memory, for the history topic and for reports. The names of the members
+// that are encoded are the JSON keys.
 #pragma once
 
 #include <map>
@@ -11,21 +11,22 @@
 
 namespace fedring::roles {
 
-/// Each point is the mean over the rounds since the point before. When there are too many, pairs are merged.
+/// Each point is the mean over the rounds since the point before. When there are too many points, pairs are
+/// merged.
 struct Curve {
   std::vector<Round> rounds;
   std::vector<double> values;
 
-  std::uint64_t stride = 1;   ///< The values that a full point stands for.
-  std::uint64_t in_last = 0;  ///< Those in the last point so far.
-  double last = 0;            ///< Its mean, before rounding.
+  std::uint64_t stride = 1;   ///< How many values a full point stands for.
+  std::uint64_t in_last = 0;  ///< How many values the last point has so far.
+  double last = 0;            ///< The last point's mean, before rounding.
 
-  /// `most` is even.
+  /// `most` is the limit on points, and must be even.
   void add(Round round, double value, std::size_t most);
 };
 
 struct History {
-  /// The defaults are the topic's.
+  /// The defaults are the limits of the history topic.
   struct Limits {
     std::size_t points = 80;
     std::size_t metrics = 6;
@@ -62,13 +63,13 @@ struct History {
   std::vector<Lap> timeline;
   std::vector<Incident> incidents;
   std::map<std::string, std::uint64_t> counts;  ///< Of each kind of event.
-  std::uint64_t bytes = 0;                      ///< Up and down, in the rounds that have the next figure.
+  std::uint64_t bytes = 0;                      ///< Up and down, in the rounds that report `bytes_flat`.
   std::uint64_t bytes_flat = 0;
 
   Limits limits;
   std::set<std::string> pooled;  ///< The realms whose curves of training include the realms nested in them.
-  std::map<Round, std::set<std::string>>
-      rejected;  ///< The realms with a rejection, in rounds that have not ended.
+  /// The realms with a rejection, in rounds that have not ended.
+  std::map<Round, std::set<std::string>> rejected;
 
   void note(const events::Logged& logged);
 };

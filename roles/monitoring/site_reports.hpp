@@ -1,7 +1,8 @@
-// What a site may read of a job: the overall figures, and its own. Those of other sites are for the hub.
+// What a site may read of a job: the overall figures, and the site's own. Only the hub reads the figures of
+// all sites.
 //
-// Each function gives `publish` the report for each of the `sites`. It takes every site's figures out once
-// and then puts one site's back at a time, so the work does not grow with the square of the sites.
+// Each function gives `publish` the report for each of the `sites`. The function takes every site's figures
+// out once and then puts one site's back at a time, so the work does not grow with the square of the sites.
 #pragma once
 
 #include <functional>

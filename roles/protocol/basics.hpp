@@ -1,7 +1,7 @@
 // The vocabulary that all state machines share.
 //
-// A machine takes an input and the time, and returns actions. It has no socket, clock, thread or tensor:
-// whoever drives it supplies those, from one thread, and performs the actions in order.
+// A machine takes an input and the time, and returns actions. A machine has no socket, clock, thread or
+// tensor. Its *driver* supplies those, calls the machine from one thread, and performs the actions in order.
 #pragma once
 
 #include <algorithm>
@@ -36,15 +36,16 @@ struct Number {
 using Round = Number<struct RoundKind>;
 /// A member's place in a view, from 0.
 using Rank = Number<struct RankKind>;
-/// One life of a process: the microsecond of the calendar at which it started.
+/// One start of a process, named by the microsecond of the calendar at which the process started.
 using Incarnation = Number<struct IncarnationKind>;
 /// Counts up from the aggregator's incarnation, so no view from before a restart looks new.
 using ViewNumber = Number<struct ViewKind>;
-/// One training of a job, from its first model on. It lasts across restarts.
+/// One training of a job, from its initial weights on. A run lasts across restarts.
 using RunId = Number<struct RunKind>;
-/// One version of the model that the shards set out to make. It counts up from the aggregator's incarnation.
+/// One version of the model that the shards set out to make. Versions count up from the aggregator's
+/// incarnation.
 using CandidateVersion = Number<struct CandidateKind>;
-/// Tells apart the results that one life of a trainer has to commit.
+/// Tells apart the results that one incarnation of a trainer has to commit.
 using CommitSerial = Number<struct CommitKind>;
 /// Pairs a committer's query for rows with the shards' answers.
 using QuerySerial = Number<struct QueryKind>;
@@ -57,10 +58,10 @@ struct Rewind {
   bool operator==(const Rewind&) const = default;
 };
 
-/// The checkpoints that a job may yet go on from, for which each site keeps its own state.
+/// The checkpoints that a job may yet resume from. Each site keeps its own state for each of them.
 struct KeptCheckpoints {
   std::vector<Round> rounds;    ///< In order. The last ones may still be being written.
-  std::vector<Rewind> rewinds;  ///< Those that have led to the newest, in order.
+  std::vector<Rewind> rewinds;  ///< The rewinds that have led to the newest checkpoint, in order.
 
   [[nodiscard]] Round oldest() const { return rounds.empty() ? Round{} : rounds.front(); }
   bool operator==(const KeptCheckpoints&) const = default;
@@ -69,7 +70,8 @@ struct KeptCheckpoints {
 /// Tensors, which machines pass along and never look into.
 using Payload = std::any;
 
-/// A round together with the model that it starts from. Work is only ever combined on equal bases.
+/// A round together with the model that the round starts from. Work is combined only if its base versions are
+/// equal.
 struct BaseVersion {
   Round round;
   std::uint64_t model_hash = 0;
@@ -82,7 +84,7 @@ struct BaseVersion {
 /// A realm's ring, a single trainer where the job has no ring, or a middle aggregator.
 struct RingId {
   std::string realm;
-  std::optional<std::uint32_t> alone;
+  std::optional<std::uint32_t> alone;  ///< The trainer's index, unless the ring is the whole realm's.
 
   static RingId of(const TrainerId& id, const job::Job& job) {
     const job::TrainerRole* role = job.role_in(id.realm);
@@ -92,7 +94,8 @@ struct RingId {
   auto operator<=>(const RingId&) const = default;
 };
 
-/// Drivers send this every `tick_period`, or while idle every `slow_tick_period`; all timeouts hang on it.
+/// Drivers send this every `tick_period`, or while idle every `slow_tick_period`. All timeouts are checked on
+/// a tick.
 struct Tick {};
 inline constexpr Duration tick_period = std::chrono::milliseconds(20);
 /// The rarest ticks that the timeouts allow.
@@ -100,8 +103,8 @@ inline Duration slow_tick_period(Duration failure_timeout) {
   return std::clamp<Duration>(failure_timeout / 10, tick_period, std::chrono::milliseconds(100));
 }
 
-/// The part of a gap between two inputs in which the process did not run, as on a suspended laptop. It is no
-/// waiting.
+/// The part of a gap between two inputs in which the process is taken not to have run, as on a suspended
+/// laptop. That time does not count towards any timeout.
 inline Duration time_frozen(Duration gap) {
   constexpr Duration longest_gap = std::chrono::milliseconds(500);
   return std::max(gap - longest_gap, Duration{});
@@ -126,7 +129,7 @@ struct Exit {
     stopped,
     failed,
     bad_input,
-    again,  ///< The process is to begin a new life.
+    again,  ///< The process is to begin a new incarnation.
   };
 
   Outcome outcome = Outcome::done;
@@ -137,7 +140,8 @@ inline Duration heartbeat_period(Duration failure_timeout) {
   return std::min<Duration>(failure_timeout / 4, std::chrono::seconds(1));
 }
 
-/// Of a member that has nothing new to say. A view that was lost is sent again only in answer to one.
+/// For a member that has nothing new to say. The period has a limit because a lost view is sent again only in
+/// answer to a heartbeat.
 inline Duration slow_heartbeat_period(Duration failure_timeout) {
   return std::min<Duration>(failure_timeout / 3, std::chrono::seconds(5));
 }

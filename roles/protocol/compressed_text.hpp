@@ -7,7 +7,7 @@
 
 namespace fedring::roles {
 
-/// Leaves a text of up to 8 KiB as it is.
+/// Returns a text of up to 8 KiB unchanged.
 std::string compress_if_long(std::string text);
 
 inline bool is_compressed(std::string_view message) { return message.starts_with('\0'); }

@@ -1,8 +1,8 @@
-// Turns structs into JSON and back, given a BOOST_DESCRIBE_STRUCT of each. It is slow to compile, so only
-// source files include it.
+// Turns structs into JSON and back, given a BOOST_DESCRIBE_STRUCT of each. This header is slow to compile, so
+// only source files include it.
 //
-// Reading checks every type, and throws ProtocolError. It passes over keys that it does not know and accepts
-// a missing optional, so a later version can add members.
+// Reading checks every type, and throws ProtocolError. The reader skips unknown keys and accepts a missing
+// optional, so a later version can add members.
 #pragma once
 
 #include <boost/describe.hpp>
@@ -140,7 +140,8 @@ void read(const Json& json, T& value) {
   }
 }
 
-/// Each level costs the parser far more memory than the byte that opens it, so this is asked first.
+/// Each level of nesting costs the parser far more memory than the byte that opens it, so the depth is
+/// checked before parsing.
 inline bool is_shallow(std::string_view text) {
   constexpr int deepest = 16;
   int depth = 0;

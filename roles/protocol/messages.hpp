@@ -1,4 +1,7 @@
-// What trainers and the aggregator say to each other.
+// The messages between trainers and their aggregator.
+//
+// Membership travels through the MQTT broker: trainers send heartbeats, and the aggregator sends *notices*.
+// Rounds travel on each committer's *uplink*, as `Upstream` and `Downstream` messages.
 #pragma once
 
 #include <optional>
@@ -16,8 +19,9 @@
 namespace fedring::roles {
 
 // Through the broker. Each message states its sender's whole state, and is repeated for as long as it
-// matters, so one that is lost, late or doubled does no harm. None is retained.
+// matters. So a message that is lost, late or doubled does no harm. Only an Ending is retained.
 
+/// A member's report that its link to `peer` has broken.
 struct RingFault {
   ViewNumber view;
   TrainerId peer;
@@ -27,54 +31,55 @@ struct RingFault {
 /// What decides whom a trainer can be in a ring with, and on which back ends.
 struct Capabilities {
   std::string host;
-  std::string gpu;  ///< Its UUID, or empty.
+  std::string gpu;  ///< The GPU's UUID, or empty.
   bool tensors_on_gpu = false;
-  std::optional<std::string> nccl_fault;  ///< Why it cannot use NCCL, worded to follow its id.
-  std::string site;                       ///< Names the folder for its local tables, if it has any.
-  std::optional<job::Columns> columns;    ///< Of its data, if the model takes them by position.
+  /// Why the trainer cannot use NCCL, worded to follow the trainer's id.
+  std::optional<std::string> nccl_fault;
+  std::string site;                     ///< Names the folder for the trainer's local tables, if it has any.
+  std::optional<job::Columns> columns;  ///< Of the trainer's data, if the model takes them by position.
 };
 
-/// A trainer's heartbeat, its goodbye and its will.
+/// A trainer's heartbeat. The same message is its goodbye, and its MQTT will.
 struct TrainerHeartbeat {
   enum class State : std::uint8_t {
     alive,
     gathering,  ///< A middle aggregator that is not ready to be admitted.
     lost,       ///< The will: the broker lost the connection.
-    left,       ///< It ended on purpose.
-    declined,   ///< Its job file does not agree with the aggregator's.
+    left,       ///< The trainer ended on purpose.
+    declined,   ///< The trainer's job file does not agree with the aggregator's.
   };
 
   TrainerId id;
   Incarnation incarnation;
   State state = State::alive;
   std::uint64_t sequence = 0;
-  Incarnation aggregator;  ///< The one that it follows.
-  ViewNumber view;         ///< Its view, if that aggregator has admitted it.
-  std::string address;     ///< Where its ring-mates dial it.
+  Incarnation aggregator;  ///< The aggregator that the trainer follows.
+  ViewNumber view;         ///< The trainer's view, if that aggregator has admitted it.
+  std::string address;     ///< Where the other members of the ring dial the trainer.
   bool training = false;
-  std::optional<job::Tensors> tensors;  ///< Only while it asks to be admitted.
-  std::optional<Capabilities>
-      capabilities;     ///< Likewise, and while its view is for an NCCL that it has lost.
-  std::string nccl_id;  ///< For its view: the one that it has made or been sent.
+  std::optional<job::Tensors> tensors;  ///< Only while the trainer asks to be admitted.
+  /// Sent with `tensors`, and also while the view's back end is NCCL and the trainer has lost NCCL.
+  std::optional<Capabilities> capabilities;
+  std::string nccl_id;  ///< The NCCL id of the view, once the trainer has made or received it.
   std::optional<RingFault> fault;
   std::string cause;
-  std::optional<Roster> below;  ///< From a middle aggregator.
-  bool able = true;             ///< Likewise: whether it has the rings for a commit.
+  std::optional<Roster> below;  ///< A middle aggregator's own trainers.
+  bool able = true;             ///< Whether a middle aggregator has enough rings to make a commit.
 };
 
-/// The aggregator's heartbeat, its goodbye and its will.
+/// The aggregator's heartbeat. The same message is its goodbye, and its MQTT will.
 struct AggregatorHeartbeat {
   enum class State : std::uint8_t { serving, gone, done, failed };
 
   Incarnation incarnation;
   RunId run;
   State state = State::serving;
-  std::string address;  ///< Where shards dial it.
+  std::string address;  ///< Where shard workers dial the coordinator.
   job::Settings settings;
   Duration failure_timeout{};
   std::string cause;
-  std::string realm;  ///< A middle aggregator's.
-  bool tls = false;   ///< Whether it has a kit. Its driver fills that in.
+  std::string realm;  ///< Empty for the root.
+  bool tls = false;   ///< Whether the aggregator has a kit. The driver fills this in.
 };
 
 struct Member {
@@ -88,19 +93,19 @@ struct Member {
 struct View {
   Incarnation aggregator;
   ViewNumber number;
-  Round round;                  ///< The round that was open when it was made.
+  Round round;                  ///< The round that was open when the view was made.
   std::vector<Member> members;  ///< In ring order.
   Rank committer;
   job::Backend backend = job::Backend::tcp;
-  /// For NCCL. The first member makes it once it has the view, which is then sent again.
+  /// The first member makes the NCCL id once it has the view. The aggregator then sends the view again.
   std::string nccl_id;
-  std::vector<std::string> shards;  ///< Where the committer dials each.
-  Round joined;                     ///< When its newest member was admitted.
+  std::vector<std::string> shards;  ///< The address at which the committer dials each shard.
+  Round joined;                     ///< The round in which the newest member was admitted.
 
   [[nodiscard]] const Member& committing() const { return members[committer.value]; }
 };
 
-/// Tells one life of a trainer to end.
+/// Tells one incarnation of a trainer to end.
 struct Refusal {
   Incarnation trainer;
   bool bad_input = false;
@@ -115,32 +120,32 @@ struct Handshake {
 
 /// From an operator: the open round is to be the last.
 struct StopRequest {
-  enum class Word : std::uint8_t { stop };
+  enum class Kind : std::uint8_t { stop };
 
-  Word request = Word::stop;
+  Kind request = Kind::stop;
 };
 
-/// How a job has ended. It is the one notice that is retained, for trainers that start too late. The job's
-/// next aggregator clears it.
+/// How a job has ended. This is the only notice that the broker retains, for trainers that start too late.
+/// The job's next aggregator clears the notice.
 struct Ending {
   RunId run;
-  Round round;               ///< The last.
-  std::uint64_t rounds = 0;  ///< Of the job file. It is more than `round` if an operator has stopped the job.
+  Round round;               ///< The last finished round.
+  std::uint64_t rounds = 0;  ///< As in the job file. More than `round` if an operator has stopped the job.
   job::Settings settings;
   std::vector<TrainerId> members;      ///< At the end of a job that was stopped or has failed.
-  std::optional<std::string> failure;  ///< Its cause.
+  std::optional<std::string> failure;  ///< The cause, if the job has failed.
 };
 
 using Notice = std::variant<AggregatorHeartbeat, View, Refusal, Handshake, Ending>;
 
-// On an uplink, in order and beside the tensors, so that the broker is not in a round's critical path. An
-// uplink has a connection to each shard. A committer says the same on all, and each carries that shard's
-// slices.
+// On an uplink. These messages travel in order and beside the tensors, so that the broker is not in a round's
+// critical path. An uplink has one connection to each shard. A committer sends the same messages on every
+// connection, and each connection carries its shard's slices.
 
-/// How far a transfer got on one connection before it dropped. The drivers fill these in, and carry on from
-/// there.
+/// How far a transfer got on one connection before the connection dropped. The drivers fill this in, and
+/// resume the transfer from there.
 struct Unfinished {
-  std::uint64_t tag = 0;  ///< An upload's serial, a model's edition, or the hash of frozen tensors.
+  std::uint64_t tag = 0;  ///< An upload's serial, a model's candidate version, or the hash of frozen tensors.
   std::uint64_t slices = 0;
 };
 
@@ -148,28 +153,29 @@ struct Unfinished {
 struct Hello {
   TrainerId id;
   Incarnation incarnation;
-  BaseVersion held;          ///< The newest model that it has.
-  std::uint64_t frozen = 0;  ///< The hash of the frozen tensors that it has.
+  BaseVersion held;          ///< The newest model that the committer has.
+  std::uint64_t frozen = 0;  ///< The hash of the committer's frozen tensors.
   std::vector<Unfinished> downloads;
-  std::optional<std::uint64_t> slices_moved;  ///< Of its unfinished transfers, on all connections.
-  std::uint64_t kept = 0;                     ///< As in `DeltaBase`.
-  std::string via = "tcp";                    ///< How it has come. It does not travel.
+  std::optional<std::uint64_t> slices_moved;  ///< Of the unfinished transfers, on all connections.
+  std::uint64_t kept = 0;                     ///< The same hash as `DeltaBase::model`.
+  std::string via = "tcp";                    ///< The connection's transport. The receiver fills this in.
 };
 
-/// Where uplinks are compressed: the hash of a model that the committer's driver can add a code to.
+/// Where uplinks are compressed: the hash of a model to which the committer's driver can add an encoded
+/// delta.
 struct DeltaBase {
   std::uint64_t model = 0;
 };
 
-/// A shard's first message to the lead.
+/// A shard worker's first message to the coordinator.
 struct RegisterShard {
   std::uint64_t shard = 0;
   std::uint64_t shards = 0;
   Incarnation incarnation;
-  Incarnation coordinator;  ///< The one that it means.
+  Incarnation coordinator;  ///< The coordinator that the worker means to register with.
   job::Settings settings;
-  std::string address;  ///< Where committers dial it.
-  Incarnation folder;   ///< The lead that has claimed its output folder.
+  std::string address;  ///< Where committers dial the worker.
+  Incarnation folder;   ///< The coordinator that has claimed the worker's output folder.
 };
 
 /// For each live tensor, when a forward pass needs it. Tensors with lower numbers are sent first.
@@ -177,17 +183,19 @@ struct Priorities {
   std::vector<std::uint64_t> of_tensors;
 };
 
-/// Followed by the first model.
+/// Followed by the trainer's initial weights.
 struct InitialWeights {};
 
-/// Followed by a gradient, as it is made. It counts only if a commit with the same serial follows.
+/// Begins a pending commit, and is followed by a gradient while backward still makes it. The gradient counts
+/// only if a Commit with the same serial follows.
 struct BeginCommit {
   BaseVersion base_version;
   CommitSerial serial;
   std::uint64_t samples = 0;
 };
 
-/// Followed by the ring's mean change or gradient, if the summary has samples and they were not pledged.
+/// Followed by the ring's mean delta or gradient, unless the summary has no samples or the tensors have
+/// already followed a BeginCommit.
 struct Commit {
   BaseVersion base_version;
   CommitSerial serial;
@@ -195,15 +203,17 @@ struct Commit {
   std::optional<Phases> phases;
 };
 
-// Only the drivers see the next two. Each shard gets its own, with the rows of its partitions.
+// Only the drivers see the next two messages. Each shard gets a message of its own, with the rows of that
+// shard's partitions.
 
-/// Where the model has tables, a commit with samples is whole once this has followed it, with the rows that
-/// it has touched or their gradients.
+/// Where the model has tables, a commit with samples is whole only once this message has followed it. The
+/// message brings the rows that the round has touched, or their gradients.
 struct RowUpdate {
   CommitSerial serial;
 };
 
-/// Asks for the stored rows in these partitions that have changed, or else for the values of its keys.
+/// Asks for the stored rows in `partitions` that have changed after `since`, or else for the values of the
+/// keys that come with the query.
 struct Query {
   QuerySerial serial;
   BaseVersion base_version;
@@ -230,50 +240,53 @@ inline std::optional<AnnouncedUpload> upload_announced_by(const Upstream& messag
   return AnnouncedUpload{commit->serial, commit->base_version, !commit->summary.shares.empty()};
 }
 
-// From each shard. Only the committer's driver sees these three.
+// From each shard. Only the committer's driver sees the next three messages.
 
 /// The answer to a hello.
 struct HelloReply {
   std::optional<Unfinished> upload;
 };
 
-/// Followed by the shard's slices of that edition, unless they follow an earlier message or the committer
-/// holds them. Those of the frozen tensors go first, to a committer that has others.
+/// Followed by the shard's slices of `candidate`, unless the slices follow an earlier message or the
+/// committer holds them. If the committer has other frozen tensors, the slices of the job's frozen tensors go
+/// first.
 struct ModelPart {
   enum class State : std::uint8_t {
-    provisional,  ///< It may yet be withdrawn, by another edition. Of its basis only the round is known.
-    settled,
-    held,
+    /// Another candidate version may yet replace this one. Of `base_version`, only the round is known.
+    provisional,
+    settled,  ///< The model of the open round.
+    held,     ///< The committer has this model already.
   };
 
   CandidateVersion candidate;
   BaseVersion base_version;
   std::uint64_t frozen = 0;
   State state = State::settled;
-  std::uint64_t delta_base =
-      0;  ///< If the parameters come as a code, the hash of the model that it is added to.
+  /// If the parameters come as an encoded delta, the hash of the model that the delta is added to.
+  std::uint64_t delta_base = 0;
 };
 
-/// To a query, with the rows.
+/// The answer to a Query, with the rows.
 struct Answer {
   QuerySerial serial;
   bool current = true;         ///< Otherwise another round is open, and there are no rows.
-  job::Partitions partitions;  ///< Those that it had room for.
+  job::Partitions partitions;  ///< The partitions that the answer had room for.
 };
 
-// From the lead.
+// From the coordinator.
 
 struct InitialWeightsRequest {};
 
-/// The committer's driver passes it on once the round's model has come from every shard.
+/// Opens a round. The committer's driver passes this message on once the round's model has come from every
+/// shard.
 struct Open {
   BaseVersion base_version;
-  ViewNumber view;  ///< The round is for this view or a later one.
-  bool released = false;
-  bool committed = false;             ///< The ring's commit is in already.
+  ViewNumber view;                    ///< The round is for this view or a later one.
+  bool released = false;              ///< Training may start. Otherwise a Release follows.
+  bool committed = false;             ///< The ring's commit has counted already.
   std::optional<Duration> time_left;  ///< Until the round's deadline.
-  Round counted;                      ///< The one that the ring had begun its last folded commit in.
-  bool continued = false;  ///< It is an earlier round, which the ring may go on with. No model comes.
+  Round counted;           ///< The round in which the ring began its last commit that was aggregated.
+  bool continued = false;  ///< This is an earlier round, which the ring may go on with. No model comes.
   KeptCheckpoints checkpoints;
 };
 
@@ -283,7 +296,7 @@ struct Release {
   KeptCheckpoints checkpoints;
 };
 
-/// The commit has arrived. It tells the committer how long committing takes.
+/// The commit has arrived. The committer learns from this message how long committing takes.
 struct Receipt {};
 
 using Downstream = std::variant<HelloReply, ModelPart, Answer, InitialWeightsRequest, Open, Release, Receipt>;

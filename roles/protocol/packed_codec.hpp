@@ -45,7 +45,8 @@ void pack(std::string& out, const T& value) {
   }
 }
 
-/// Takes values off the front of some bytes. It checks as much as `read` does, and throws ProtocolError.
+/// Takes values off the front of some bytes. An unpacker checks as much as `read` does, and throws
+/// ProtocolError.
 class Unpacker {
  public:
   explicit Unpacker(std::string_view bytes) : rest_(bytes) {}

@@ -1,6 +1,9 @@
-// What the lead, which is the process of shard 0, and the shards say to each other. The lead decides
-// everything and holds no tensor. The shards hold the tensors, and carry out its orders in the order given.
-// Shard 0 is ordered about like the others, only without a connection.
+// The messages between the coordinator and the shards.
+//
+// The *coordinator* is the process of shard 0, and a *shard worker* is the process of any other shard. The
+// coordinator's machine decides everything and holds no tensor. The shards hold the tensors, carry out the
+// coordinator's *orders* in the order given, and answer with *reports*. Shard 0 gets the same orders as the
+// others, but needs no connection.
 #pragma once
 
 #include <optional>
@@ -12,16 +15,17 @@
 
 namespace fedring::roles {
 
-/// Names the tensors of a commit or of a first model, of which each shard gets its part.
+/// Names the tensors of a commit, or a trainer's initial weights. Each shard gets its part of the upload.
 struct UploadId {
   TrainerId sender;
   Incarnation incarnation;
-  CommitSerial serial;  ///< None for a first model.
+  CommitSerial serial;  ///< None for initial weights.
 
   auto operator<=>(const UploadId&) const = default;
 };
 
-/// Hashes. Those of the shards' parts add up to those of the whole, however many shards there are.
+/// The hashes of a model. The hashes of the shards' parts add up to those of the whole, however many shards
+/// there are.
 struct Digests {
   std::uint64_t model = 0;
   std::uint64_t frozen = 0;
@@ -33,12 +37,12 @@ struct Digests {
   bool operator==(const Digests&) const = default;
 };
 
-/// The largest finite magnitudes in a model or in an upload. Those of the whole are the largest of the
-/// shards'.
+/// The largest finite magnitudes in a model or in an upload. The magnitude of the whole is the largest of the
+/// shards' magnitudes.
 struct Magnitudes {
   double parameters = 0;
   double buffers = 0;
-  double rows = 0;  ///< Of embedding tables: their values, or else their gradients. It is 0 for a model.
+  double rows = 0;  ///< Of embedding tables: their values, or else their gradients. Always 0 for a model.
 
   void add(const Magnitudes& part) {
     *this = {std::max(parameters, part.parameters), std::max(buffers, part.buffers),
@@ -46,17 +50,17 @@ struct Magnitudes {
   }
 };
 
-// The first three orders are answered with `ModelReady`. Each supersedes an earlier one that is still
-// unanswered.
+// Prepare, Load and Aggregate are answered with `ModelReady`. Each of these orders supersedes an earlier one
+// that is still unanswered.
 
-/// From now on, every model and change has these tensors.
+/// From now on, every model and delta has these tensors.
 struct Prepare {
   CandidateVersion candidate;
   job::Tensors tensors;
 };
 
-/// Takes the first model from an upload, or from the checkpoint of a round, or else from model.init. A middle
-/// aggregator is handed each round's.
+/// Loads the model to start from: an upload of initial weights, or the checkpoint of a round, or else
+/// model.init. A middle aggregator loads `parent_model` in each round.
 struct Load {
   CandidateVersion candidate;
   std::optional<UploadId> initial_weights;
@@ -64,14 +68,15 @@ struct Load {
   Payload parent_model;
 };
 
-/// Makes the next model from the weighted mean of uploads, which are added in this order. They may still be
-/// on their way, and each slice is folded once it has come from all. A middle aggregator makes only the mean.
+/// Makes the next model from the weighted mean of uploads, which are added in the order of `terms`. The
+/// uploads may still be on their way, and each slice is aggregated once it has come from all. A middle
+/// aggregator makes only the mean.
 struct Aggregate {
   struct Term {
     UploadId upload;
     double weight = 0;
-    double share = 0;           ///< Of the samples. It is the weight of buffers.
-    Round stale;                ///< The earlier round that it began in, if it did.
+    double share = 0;  ///< The term's share of the samples, which is its weight for buffers.
+    Round stale;       ///< The round in which the commit began, if that is earlier than the open round.
     bool gives_arrays = false;  ///< The next model takes its integer arrays from this term.
 
     bool operator==(const Term&) const = default;
@@ -79,17 +84,17 @@ struct Aggregate {
 
   CandidateVersion candidate;
   std::vector<Term> terms;
-  std::uint64_t count = 0;  ///< Of the folds that the result has behind it, this one included.
-  bool early = false;       ///< The senders get each slice back as soon as it is folded.
+  std::uint64_t count = 0;  ///< How many aggregations have led to the result, this one included.
+  bool early = false;       ///< The senders get each slice back as soon as it is aggregated.
 };
 
-/// Opens a round. Its model is the edition that was last made if it has this number, and else the same as
-/// before.
+/// Opens a round. If `candidate` is the version that was made last, the round starts from that version.
+/// Otherwise the round starts from the same model as the round before.
 struct BeginRound {
   CandidateVersion candidate;
   BaseVersion base_version;
   std::uint64_t frozen = 0;
-  bool by_invitation = false;
+  bool by_invitation = false;    ///< Only the rings that an Invite names get the model.
   std::vector<Round> under_way;  ///< Earlier rounds whose commits may still count, in order.
 };
 
@@ -98,7 +103,7 @@ struct Invite {
   std::vector<RingId> rings;
 };
 
-/// Writes the open round's model into the draft of a checkpoint. It is answered with `Written`.
+/// Writes the open round's model into the draft of a checkpoint. The shard answers with `Written`.
 struct Write {
   Round finished;
   Round oldest_kept;  ///< The rows of earlier rounds need not be readable any more.
@@ -114,10 +119,10 @@ using Order = std::variant<Prepare, Load, Aggregate, BeginRound, Invite, Write, 
 
 // Reports. The driver fills in the traffic.
 
-/// The shard's part of that upload is whole and checked.
+/// The shard's part of the upload is whole and checked.
 struct UploadReceived : events::Traffic {
   UploadId upload;
-  Round round;  ///< That its sender said it is of.
+  Round round;  ///< The round that the sender named.
   bool finite = true;
   bool has_tensors = true;
   Magnitudes magnitudes;
@@ -128,7 +133,7 @@ struct ModelReady : events::Traffic {
   Digests digests;
   Payload tensors;  ///< In a middle aggregator.
   Magnitudes magnitudes;
-  /// Otherwise a parameter or the optimiser's state has overflowed, and the model is not whole.
+  /// False if a parameter or the optimiser's state has overflowed. The model is then not whole.
   bool finite = true;
 };
 
@@ -136,7 +141,6 @@ struct Written {
   std::uint64_t state_hash = 0;
 };
 
-/// A heartbeat.
 struct ShardHeartbeat {};
 
 /// The shard cannot go on.

@@ -1,6 +1,7 @@
 #include "roles/protocol/state_exchange.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <iterator>
 #include <tuple>
 #include <utility>
@@ -15,7 +16,7 @@ bool any_at(Ring ring, TrainingStatus status) {
   return std::ranges::count(ring, status, &MemberState::status) > 0;
 }
 
-/// The first of the members with the highest `merit`.
+/// The rank of the first member with the highest `merit`.
 template <class Merit>
 Rank best(Ring ring, Merit merit) {
   return {static_cast<std::uint64_t>(std::ranges::max_element(ring, {}, merit) - ring.begin())};
@@ -26,39 +27,41 @@ bool missed_one_step(const MemberState& member, const MemberState& leader) {
          member.attempted == leader.applied;
 }
 
-/// Whether all have seen an older round through, and need nothing of each other for the next.
-bool is_level(Ring ring, const BaseVersion& next, job::Sync sync) {
-  return std::ranges::all_of(ring, [&](const MemberState& p) {
-    return p.base_version.round < next.round && p.status == TrainingStatus::trained && p.result &&
-           !p.row_status && (sync == job::Sync::weights || p.optimizer.hash == ring.front().optimizer.hash);
+/// Whether all members have finished an older round, and need nothing from each other for the next.
+bool is_in_sync(Ring ring, const BaseVersion& next, job::Sync sync) {
+  return std::ranges::all_of(ring, [&](const MemberState& each) {
+    return each.base_version.round < next.round && each.status == TrainingStatus::trained && each.result &&
+           !each.row_status &&
+           (sync == job::Sync::weights || each.optimizer.hash == ring.front().optimizer.hash);
   });
 }
 
-/// Brings everyone to one basis. Only the aggregator's word moves a ring, since moving discards work.
+/// Brings all members to one base version. Only the aggregator's offer moves a ring to another round, since
+/// moving discards work.
 std::optional<NextOperation> agree_on_base_version(Ring ring, Rank committer, job::Sync sync) {
   const std::optional<Offer>& offer = ring[committer.value].offer;
   const BaseVersion base_version = offer ? offer->base_version : ring[committer.value].base_version;
   if (base_version.round &&
-      std::ranges::all_of(ring, [&](const MemberState& p) { return p.base_version == base_version; })) {
+      std::ranges::all_of(ring, [&](const MemberState& each) { return each.base_version == base_version; })) {
     return std::nullopt;
   }
   if (!offer) return NextOperation{await_aggregator};
-  if (std::ranges::any_of(ring, [&](const MemberState& p) {
-        return p.base_version != base_version && p.fetched != base_version;
+  if (std::ranges::any_of(ring, [&](const MemberState& each) {
+        return each.base_version != base_version && each.fetched != base_version;
       })) {
     return NextOperation{share_model, committer};
   }
   // Until the release, a restarted aggregator may ask for the old round's result again.
   if (!offer->released) return NextOperation{await_aggregator};
-  return NextOperation{is_level(ring, base_version, sync) ? begin_round_and_start : begin_round};
+  return NextOperation{is_in_sync(ring, base_version, sync) ? begin_round_and_start : begin_round};
 }
 
-/// Rows come before steps. Once nobody trains any more, a dead owner's are not worth fetching.
+/// Rows come before steps. Once nobody trains any more, a dead owner's rows are not worth fetching.
 std::optional<NextOperation> serve_rows(Ring ring, Rank committer) {
   const bool at_work = any_at(ring, TrainingStatus::ready) || any_at(ring, TrainingStatus::training) ||
                        any_at(ring, TrainingStatus::stepping);
-  if (at_work && std::ranges::any_of(ring, [](const MemberState& p) {
-        return p.row_status && !p.row_status->needs.empty();
+  if (at_work && std::ranges::any_of(ring, [](const MemberState& each) {
+        return each.row_status && !each.row_status->needs.empty();
       })) {
     const std::optional<RowStatus>& row_status = ring[committer.value].row_status;
     return NextOperation{row_status && row_status->delivery ? share_rows : await_rows, committer};
@@ -68,26 +71,28 @@ std::optional<NextOperation> serve_rows(Ring ring, Rank committer) {
 }
 
 NextOperation prepare_to_start(Ring ring, job::Sync sync) {
-  // Whoever has started to step can no longer change its state, so the others take that one.
-  const Rank source = best(ring, [sync](const MemberState& p) {
-    const bool has_started = p.status != TrainingStatus::ready && p.status != TrainingStatus::excused;
-    return std::tuple(sync == job::Sync::gradients && has_started, p.optimizer.round, p.optimizer.steps);
+  // A member that has started to step can no longer change its optimiser's state, so the others take that
+  // state.
+  const Rank source = best(ring, [sync](const MemberState& each) {
+    const bool has_started = each.status != TrainingStatus::ready && each.status != TrainingStatus::excused;
+    return std::tuple(sync == job::Sync::gradients && has_started, each.optimizer.round,
+                      each.optimizer.steps);
   });
-  const auto in_need = [&](const MemberState& p) { return needs_state(p, ring[source.value], sync); };
+  const auto in_need = [&](const MemberState& each) { return needs_state(each, ring[source.value], sync); };
   return std::ranges::any_of(ring, in_need) ? NextOperation{share_state, source} : NextOperation{start};
 }
 
-// Nobody steps in the closing round, so it goes like this in any ring. Replicas are to end alike, state and
-// all.
+// Nobody steps in the closing round, so rings that sync gradients come here for that round too. Their
+// replicas are to end alike, with equal optimiser states.
 NextOperation decide_weights(Ring ring, job::Sync sync) {
   if (any_at(ring, TrainingStatus::ready))
     return ring.front().base_version.closing && sync == job::Sync::weights ? NextOperation{start}
                                                                            : prepare_to_start(ring, sync);
-  // Past the deadline the slow are left out, provided that somebody has samples to commit.
+  // Past the cutoff, slow members are left out, provided that somebody has samples to commit.
   const bool anything =
-      std::ranges::any_of(ring, [](const MemberState& p) { return p.report && p.report->counts(); });
-  const auto awaited = [&](const MemberState& p) {
-    return p.status == TrainingStatus::training && !(p.overdue && anything);
+      std::ranges::any_of(ring, [](const MemberState& each) { return each.report && each.report->counts(); });
+  const auto awaited = [&](const MemberState& each) {
+    return each.status == TrainingStatus::training && !(each.overdue && anything);
   };
   return {std::ranges::any_of(ring, awaited) ? await_training : reduce};
 }
@@ -116,18 +121,19 @@ NextOperation decide_step(Ring ring) {
 }
 
 NextOperation decide_gradients(Ring ring) {
-  const Rank ahead = best(ring, [](const MemberState& p) { return p.applied.count; });
+  const Rank ahead = best(ring, [](const MemberState& each) { return each.applied.count; });
   const MemberState& leader = ring[ahead.value];
-  if (std::ranges::any_of(ring, [&](const MemberState& p) { return has_strayed(p, leader); }))
+  if (std::ranges::any_of(ring, [&](const MemberState& each) { return cannot_catch_up(each, leader); }))
     return {excuse, ahead};
 
   if (any_at(ring, TrainingStatus::ready)) return prepare_to_start(ring, job::Sync::gradients);
-  if (std::ranges::any_of(ring, [&](const MemberState& p) { return missed_one_step(p, leader); })) {
+  if (std::ranges::any_of(ring, [&](const MemberState& each) { return missed_one_step(each, leader); })) {
     return {catch_up, ahead};
   }
   if (any_at(ring, TrainingStatus::training)) return {await_training};
   if (any_at(ring, TrainingStatus::stepping)) return decide_step(ring);
-  return {adopt, best(ring, [](const MemberState& p) { return p.stepped.empty() ? 0 : p.applied.count; })};
+  return {adopt,
+          best(ring, [](const MemberState& each) { return each.stepped.empty() ? 0 : each.applied.count; })};
 }
 
 }  // namespace
@@ -138,33 +144,35 @@ std::uint64_t weight_of(Ring ring) {
   return weight;
 }
 
-// Members that train alone keep optimisers of their own, so only a new process that has missed a round takes
-// a mate's.
+// Members that sync weights keep optimisers of their own. Among them, only a new process that has missed a
+// round takes another member's state.
 bool needs_state(const MemberState& member, const MemberState& source, job::Sync sync) {
   const bool takes = sync == job::Sync::gradients ||
                      (member.optimizer.fresh && member.optimizer.round < source.optimizer.round);
   return takes && member.status == TrainingStatus::ready && member.optimizer.hash != source.optimizer.hash;
 }
 
-bool has_strayed(const MemberState& member, const MemberState& leader) {
+bool cannot_catch_up(const MemberState& member, const MemberState& leader) {
   const bool steps_on = member.status != TrainingStatus::trained && member.status != TrainingStatus::excused;
   return steps_on && member.applied != leader.applied && !missed_one_step(member, leader);
 }
 
 NextOperation decide(Ring ring, Rank committer, job::Sync sync) {
+  assert(committer.value < ring.size());
   if (const auto operation = agree_on_base_version(ring, committer, sync)) return *operation;
 
-  if (std::ranges::any_of(ring, [](const MemberState& p) { return p.row_status && !p.row_status->divided; }))
+  if (std::ranges::any_of(
+          ring, [](const MemberState& each) { return each.row_status && !each.row_status->divided; }))
     return {divide};
   if (const MemberState& own = ring[committer.value]; own.result)
     return own.row_status && !own.row_status->gathered ? NextOperation{gather_rows, committer}
                                                        : NextOperation{await_aggregator};
   const Rank newest =
-      best(ring, [](const MemberState& p) { return std::pair(p.residual.view, p.residual.round); });
-  if (std::ranges::any_of(ring,
-                          [&](const MemberState& p) { return p.residual != ring[newest.value].residual; }))
+      best(ring, [](const MemberState& each) { return std::pair(each.residual.view, each.residual.round); });
+  if (std::ranges::any_of(
+          ring, [&](const MemberState& each) { return each.residual != ring[newest.value].residual; }))
     return {share_residual, newest};
-  const Rank holder = best(ring, [](const MemberState& p) { return p.result.has_value(); });
+  const Rank holder = best(ring, [](const MemberState& each) { return each.result.has_value(); });
   if (ring[holder.value].result) return {share_result, holder};
 
   if (const auto operation = serve_rows(ring, committer)) return *operation;

@@ -13,11 +13,11 @@ Subscriptions subscriptions_of_coordinator(const job::Job& job);
 Subscriptions subscriptions_of_shard_worker(const job::Job& job);
 Subscriptions subscriptions_of_middle(const job::Tier& tier);
 
-/// Whether a middle aggregator hears this topic as a trainer of its parent. It hears the others as an
-/// aggregator.
+/// Whether a middle aggregator hears this topic as a trainer of its parent. All other topics are for its own
+/// aggregator's machine.
 bool is_from_above(const Topics& topics, const job::Tier& middle, const std::string& topic);
 
-/// For a notice to one trainer, or else to all, from the aggregator of `realm`.
+/// The topic on which the aggregator of `realm` sends a notice to `trainer`, or to all if that is empty.
 std::string topic_of_notice(const Topics& topics, const std::string& realm,
                             const std::optional<job::TrainerId>& trainer);
 

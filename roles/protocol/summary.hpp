@@ -1,4 +1,5 @@
-// What a round's work amounts to, apart from the tensors.
+// The account of a round's work, apart from the tensors: samples, metrics, times and warnings. Each trainer
+// makes a `Report`, and a ring combines its members' reports into the `Summary` of its commit.
 #pragma once
 
 #include <map>
@@ -38,44 +39,44 @@ struct Measurement {
   [[nodiscard]] MetricSamples samples_of_each() const;
 };
 
-/// The mean of each metric over the parts that have it, weighted by the samples that it covers in each. Past
-/// `most_metrics`, the metrics with the fewest samples are left out.
+/// The mean of each metric over the parts that have it. A part weighs as the samples that the metric covers
+/// there. Past `most_metrics`, the metrics with the fewest samples are left out.
 Measurement combine(std::span<const Measurement> parts);
 
-/// At most so many of the names: "loss", "accuracy", and then the others in order.
+/// At most `most` names: "loss", "accuracy", and then the others in alphabetical order.
 std::vector<std::string> leading_names(const Metrics& metrics, std::size_t most);
-/// Those metrics.
+/// The metrics that `leading_names` picks.
 Metrics leading(const Metrics& metrics, std::size_t most);
 
 /// A hash of a member's parameters after a number of the ring's steps in this round.
 struct Fingerprint {
   std::uint64_t steps = 0;
   std::uint64_t hash = 0;
-  bool is_current = true;  ///< Otherwise it was taken before the last of those steps was applied.
+  bool is_current = true;  ///< False if the hash was taken before the last of those steps was applied.
 };
 
 /// One trainer's account of its round.
 struct Report {
   Measurement training;
   Measurement evaluation;  ///< Of the model that the round started from.
-  bool finite = true;      ///< False if its change, or any of its gradients, held NaN or Inf.
-  /// Where gradients are reduced: at the member's last step, and at each step after which a mate ran out of
-  /// data.
+  bool finite = true;      ///< False if the trainer's delta, or any of its gradients, held NaN or Inf.
+  /// Where gradients are reduced: taken at the member's last step, and at each step after which another
+  /// member ran out of data.
   std::vector<Fingerprint> fingerprints;
-  bool withdrawn =
-      false;  ///< It has no samples, as the weights that it ran on were provisional and did not last.
+  /// The trainer has no samples, because it ran on provisional weights that were withdrawn.
+  bool withdrawn = false;
   std::vector<std::string> warnings;
 
   [[nodiscard]] bool counts() const { return finite && training.samples > 0; }
 };
 
-/// Where a ring's round went, in seconds, as its committer saw it. The aggregator adds the last two.
+/// Where a ring's round went, in seconds, as the committer saw it. The aggregator adds `upload` and `wait`.
 struct Phases {
   double download = 0;   ///< Of the model, and its broadcast on the ring.
-  double train = 0;      ///< Until the last member is done, without the reductions that hold it up.
-  double allreduce = 0;  ///< And whatever else members send each other.
+  double train = 0;      ///< Until the last member is done, without the reductions that hold training up.
+  double allreduce = 0;  ///< Includes whatever else members send each other.
   double upload = 0;
-  double wait = 0;  ///< For other rings, the fold and the checkpoint.
+  double wait = 0;  ///< For other rings, the aggregation and the checkpoint.
 
   [[nodiscard]] double busy() const { return download + train + allreduce + upload; }
 };
@@ -92,15 +93,15 @@ struct TrainerWarning {
 
 /// A ring's account of its round.
 struct Summary {
-  std::vector<Share> shares;        ///< Whose samples are in the change. With none, there is no change.
+  std::vector<Share> shares;        ///< Whose samples are in the delta. With no shares, there is no delta.
   std::vector<TrainerId> rejected;  ///< Who had NaN or Inf left out.
   Metrics metrics;
   Measurement evaluation;
   std::vector<TrainerId> late;  ///< Who was still training when the ring closed for the deadline.
-  std::vector<TrainerId>
-      drifted;  ///< Who made the same steps as the adopted member, and got other parameters.
-  std::vector<TrainerId> withdrawn;           ///< Whose batch ran on weights that did not last.
-  std::map<std::string, Measurement> realms;  ///< From a middle aggregator: the evaluation in each.
+  /// Who made the same steps as the adopted member, and got other parameters.
+  std::vector<TrainerId> drifted;
+  std::vector<TrainerId> withdrawn;           ///< Whose batch ran on provisional weights that were withdrawn.
+  std::map<std::string, Measurement> realms;  ///< From a middle aggregator: the evaluation in each realm.
   MetricSamples metric_samples;               ///< As in a Measurement, for `metrics`.
   std::vector<TrainerWarning> warnings;
 

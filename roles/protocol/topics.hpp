@@ -23,7 +23,7 @@ class Topics {
   explicit Topics(const std::string& job) : root_("fedring/" + job) {}
 
   [[nodiscard]] std::string all() const { return root_ + "/#"; }
-  // These three are the hub's, or else have only what that site may read.
+  // Without a `site`, these three topics are the hub's. A site's topic has only what that site may read.
   [[nodiscard]] std::string events(const std::string& site = {}) const { return report("events", site); }
   [[nodiscard]] std::string dashboard(const std::string& site = {}) const {
     return report("dashboard", site);
@@ -32,7 +32,7 @@ class Topics {
   [[nodiscard]] std::string ending() const { return root_ + "/ending"; }
   /// From an operator to the root.
   [[nodiscard]] std::string stop() const { return root_ + "/stop"; }
-  /// The root's, or that of the realm's middle aggregator.
+  /// The root's topic, or with a `realm`, the topic of that realm's middle aggregator.
   [[nodiscard]] std::string aggregator_heartbeat(const std::string& realm = {}) const {
     return root_ + "/aggregator" + (realm.empty() ? "" : "/" + job::flat_realm(realm));
   }
@@ -46,25 +46,27 @@ class Topics {
   }
   /// From the aggregator to a trainer.
   [[nodiscard]] std::string inbox(const Party& party) const { return root_ + "/inbox/" + party.levels; }
-  /// All that a trainer hears, if that is the realm of its aggregator. The root says when the job is over.
+  /// All topics that a trainer hears, if `above` is the realm of its aggregator. Every trainer hears the
+  /// root, which says when the job is over.
   [[nodiscard]] std::vector<std::string> notices(const Party& party, const std::string& above) const {
     std::vector topics{inbox(party), aggregator_heartbeat(), ending()};
     if (!above.empty()) topics.push_back(aggregator_heartbeat(above));
     return topics;
   }
 
-  /// Tensors, to the middle aggregator of that realm or else to that shard of the root. The realm may be "+".
+  /// For tensors to the middle aggregator of `realm`, or if that is empty, to `shard` of the root. The realm
+  /// may be "+".
   [[nodiscard]] std::string up(const Party& party, const std::string& realm, std::size_t shard = 0) const {
     return root_ + "/up/" + party.levels + "/" +
            (realm.empty() ? std::to_string(shard) : job::flat_realm(realm));
   }
   [[nodiscard]] std::string down(const Party& party) const { return root_ + "/down/" + party.levels; }
-  /// Whose topic for tensors up that is.
+  /// The trainer whose `up` topic this is.
   [[nodiscard]] std::optional<job::TrainerId> sender_on(const std::string& topic) const {
     std::string id = topic.substr(0, topic.rfind('/')).substr((root_ + "/up/").size());
     std::ranges::replace(id, ':', '/');
     const std::optional<job::TrainerId> found = job::TrainerId::parse(id);
-    // A site may write any index, and one with a colon would name a realm below its own.
+    // A site may write any index, and an index with a colon would name a realm below the site's own.
     return found && topic.starts_with(root_ + "/up/" + Party(*found).levels + "/") ? found : std::nullopt;
   }
 

@@ -38,7 +38,7 @@ BOOST_DESCRIBE_STRUCT(View, (),
                       (aggregator, number, round, members, committer, backend, nccl_id, shards, joined))
 BOOST_DESCRIBE_STRUCT(Handshake, (), (tensors, urgent))
 BOOST_DESCRIBE_STRUCT(Ending, (), (run, round, rounds, settings, members, failure))
-BOOST_DESCRIBE_ENUM(StopRequest::Word, stop)
+BOOST_DESCRIBE_ENUM(StopRequest::Kind, stop)
 BOOST_DESCRIBE_STRUCT(StopRequest, (), (request))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
@@ -230,11 +230,11 @@ void shorten(TrainerHeartbeat& heartbeat) {
 
 void shorten(auto& /*nothing*/) {}
 
-/// The others travel in frames, which have it in their header.
+/// The other messages travel in frames, whose header has the protocol's version.
 template <class Message>
 constexpr bool states_protocol = std::is_same_v<Message, TrainerHeartbeat> || std::is_same_v<Message, Notice>;
 
-/// These may have an entry for each tensor.
+/// These messages may have an entry for each tensor.
 template <class Message>
 constexpr bool is_compressed_if_long =
     states_protocol<Message> || std::is_same_v<Message, Order> || std::is_same_v<Message, Upstream>;

@@ -1,4 +1,5 @@
-// Messages as they travel: in JSON, apart from the positions of a roll call. Any thread may call these.
+// Encodes and decodes messages. All travel as JSON, apart from the members' states in a state exchange. Any
+// thread may call these functions.
 #pragma once
 
 #include <string>
@@ -18,16 +19,16 @@ class OtherProtocol : public ProtocolError {
   using ProtocolError::ProtocolError;
 };
 
-/// `Message` is Presence, Notice, Upstream, Downstream, Order, ShardReport, StopRequest, Dashboard or
-/// History.
+/// `Message` is TrainerHeartbeat, Notice, Upstream, Downstream, Order, ShardReport, StopRequest,
+/// events::Relayed, Dashboard or History.
 template <class Message>
 std::string encode(const Message& message);
 
-/// Throws ProtocolError. What it returns is safe to hand to a machine.
+/// Throws ProtocolError. The message that is returned has been checked, and is safe to hand to a machine.
 template <class Message>
 Message decode(std::string_view text);
 
-// Every member reads every position, several times in a round or a step. So these are packed.
+// Every member reads every member's state, several times in a round or a step. So states are packed.
 template <>
 std::string encode(const MemberState& message);
 template <>

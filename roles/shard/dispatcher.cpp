@@ -25,17 +25,17 @@ Dispatcher::Actions Dispatcher::greet(LinkId link, const Hello& hello) {
   return actions;
 }
 
-// A ring has one committer, but those before it may not have hung up yet.
+// A ring has one committer, but former committers may not have hung up yet.
 void Dispatcher::make_room(const TrainerId& newcomer, Actions& actions) {
   constexpr std::size_t spare = 8;
   const bool each_commits = RingId::of(newcomer, job_).alone && !newcomer.is_aggregator();
-  const auto is_mate = [&](const auto& entry) {
+  const auto is_of_realm = [&](const auto& entry) {
     const TrainerId& id = entry.second.hello.id;
     return id.realm == newcomer.realm && id.is_aggregator() == newcomer.is_aggregator();
   };
-  const auto mates = static_cast<std::size_t>(std::ranges::count_if(committers_, is_mate));
-  if (mates >= spare + (each_commits ? job::most_in_a_realm : 0))
-    actions.emplace_back(HangUp{committers_.extract(std::ranges::find_if(committers_, is_mate)).key()});
+  const auto in_realm = static_cast<std::size_t>(std::ranges::count_if(committers_, is_of_realm));
+  if (in_realm >= spare + (each_commits ? job::most_in_a_realm : 0))
+    actions.emplace_back(HangUp{committers_.extract(std::ranges::find_if(committers_, is_of_realm)).key()});
 }
 
 Dispatcher::Actions Dispatcher::obey(const Order& order) {
@@ -45,8 +45,8 @@ Dispatcher::Actions Dispatcher::obey(const Order& order) {
   return {};
 }
 
-// A committer downloads one version at a time, and only those whose commits are being aggregated are sure to
-// have finished with the last.
+// A committer downloads one version at a time. Only the committers whose commits are being aggregated are
+// sure to have finished the last download.
 Dispatcher::Actions Dispatcher::on(const Aggregate& order) {
   Actions actions;
   if (!order.early) return actions;

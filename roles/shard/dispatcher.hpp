@@ -1,8 +1,8 @@
 // Decides which model a shard sends on which connection.
 //
 // The dispatcher knows nothing of membership, and serves whoever has dialled. A committer keeps either all of
-// its connections or none, so it is enough that the coordinator hangs up on those that it does not want. A
-// realm that has more connections than it can have use for loses its oldest.
+// its connections or none, so it is enough that the coordinator hangs up on unwanted committers. A realm that
+// has more connections than it could use loses its oldest.
 #pragma once
 
 #include <map>

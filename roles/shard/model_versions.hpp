@@ -1,7 +1,7 @@
 // The two models that a shard holds: the open round's, and the candidate for the next.
 //
-// A candidate is made out of place. So it can be dropped, and made again from other commits, until a round
-// begins from it.
+// A candidate is made out of place. So the candidate can be dropped, and made again from other commits, until
+// a round begins from it.
 #pragma once
 
 #include <utility>
@@ -16,7 +16,8 @@ struct ModelVersions {
   Model open;
   Model next;
 
-  /// Returns whether the round starts from the candidate. Otherwise it starts from the same model as before.
+  /// Returns whether the round starts from the candidate. Otherwise the round starts from the same model as
+  /// before.
   bool begin_round(const BeginRound& order) {
     Model made = std::exchange(next, {});
     const bool is_new = made.candidate == order.candidate;

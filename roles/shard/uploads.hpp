@@ -1,8 +1,8 @@
-// The uploads that one shard holds, and the rules for which it keeps.
+// The uploads that one shard holds, and the rules for which of them the shard keeps.
 //
 // An upload is *expected* from the message that announces it, and *whole* once all of this shard's part has
-// come. Only a whole upload is reported to the coordinator, so one that a death cuts short can never count.
-// An upload outlasts its connection, so a committer that dials again carries on where it was.
+// come. Only a whole upload is reported to the coordinator, so an upload that a death cuts short can never
+// count. An upload outlasts its connection, so a committer that dials again resumes the transfer.
 #pragma once
 
 #include <algorithm>
@@ -16,8 +16,8 @@
 
 namespace fedring::roles::shard {
 
-/// `Tensors` is the driver's room for an upload's numbers. It has `bool is_whole() const`, which is true for
-/// a default-constructed one.
+/// `Tensors` is the driver's storage for an upload's numbers. The type has `bool is_whole() const`, which is
+/// true for a default-constructed value.
 template <class Tensors>
 class Uploads {
  public:
@@ -27,8 +27,8 @@ class Uploads {
     bool has_tensors = true;
     bool finite = true;
     Magnitudes magnitudes;
-    Round round;               ///< The round that its sender says it is of.
-    CandidateVersion term_of;  ///< The last aggregation that was ordered to use it, if any.
+    Round round;               ///< The round that the sender named.
+    CandidateVersion term_of;  ///< The last aggregation that was ordered to use this upload, if any.
     bool is_reported = false;
   };
   using Shared = std::shared_ptr<Upload>;
@@ -41,7 +41,7 @@ class Uploads {
   /// `job` must outlive this object.
   Uploads(const job::Job& job, Handlers handlers) : job_(job), handlers_(std::move(handlers)) {}
 
-  /// Of the open round. It is none before the first, which is also what initial weights name.
+  /// Of the open round. Empty before the first round, as is the base version of initial weights.
   [[nodiscard]] const BaseVersion& base_version() const { return base_version_; }
   [[nodiscard]] bool is_under_way(Round round) const { return std::ranges::binary_search(under_way_, round); }
 
@@ -59,7 +59,7 @@ class Uploads {
   void expect(const Hello& sender, const AnnouncedUpload& announced) {
     if (announced.base_version != base_version_ && !is_under_way(announced.base_version.round)) return;
     const UploadId id{sender.id, sender.incarnation, announced.serial};
-    // The sender has given up its earlier uploads. One that is whole may have counted already, so it stays.
+    // The sender has given up its earlier uploads. A whole upload may have counted already, so it stays.
     for (auto each = uploads_.lower_bound({id.sender, id.incarnation}); each != uploads_.lower_bound(id);)
       each = each->second->tensors.is_whole() ? std::next(each) : uploads_.erase(each);
     if (!uploads_.contains(id)) make_room_in_ring_of(id.sender);
@@ -74,14 +74,14 @@ class Uploads {
     return found == uploads_.end() ? nullptr : found->second;
   }
 
-  /// Null if this incarnation of the sender has none here.
+  /// Null if this incarnation of the sender has no upload here.
   [[nodiscard]] Shared newest_of(const Hello& sender) const {
     const auto after = uploads_.upper_bound({sender.id, sender.incarnation, {UINT64_MAX}});
     return after == uploads_.lower_bound({sender.id, sender.incarnation}) ? nullptr
                                                                           : std::prev(after)->second;
   }
 
-  /// The driver calls it whenever a part of the upload has come. Each upload is reported once.
+  /// The driver calls this whenever a part of the upload has come. Each upload is reported once.
   void report_if_whole(Upload& upload) const {
     if (!upload.tensors.is_whole() || std::exchange(upload.is_reported, true)) return;
     handlers_.report({.upload = upload.id,
@@ -91,9 +91,9 @@ class Uploads {
                       .magnitudes = upload.magnitudes});
   }
 
-  /// The uploads of the order's terms, which may not have been announced here yet. Empty if one has no
-  /// tensors: the coordinator has been told that, and will order another aggregation. Throws ProtocolError if
-  /// a term is of a round that is over.
+  /// The uploads of the order's terms, which may not have been announced here yet. Empty if an upload has no
+  /// tensors: the coordinator has been told so, and will order another aggregation. Throws ProtocolError if a
+  /// term is of a round that is over.
   std::vector<Shared> take_terms(const Aggregate& order) {
     std::vector<Shared> terms;
     for (const Aggregate::Term& term : order.terms) {
@@ -113,8 +113,8 @@ class Uploads {
   }
 
  private:
-  // A ring has several uploads only if its committers die one after another. The unfinished ones are then
-  // theirs.
+  // A ring has several uploads only if its committers die one after another. The unfinished uploads are then
+  // those of dead committers.
   void make_room_in_ring_of(const TrainerId& sender) {
     constexpr std::ptrdiff_t most_of_a_ring = 8;
     const RingId ring = RingId::of(sender, job_);

@@ -48,8 +48,8 @@ void Machine::on(const AggregatorHeard& heard) {
 void Machine::on(const Ordered& ordered) {
   coordinator_heard_ = now_;
   failures_ = 0;
-  if (const auto* dismiss = std::get_if<Shutdown>(&ordered.order))
-    return exit(dismiss->outcome, printable(dismiss->cause));
+  if (const auto* shutdown = std::get_if<Shutdown>(&ordered.order))
+    return exit(shutdown->outcome, printable(shutdown->cause));
   actions_.emplace_back(Obey{ordered.order});
 }
 
@@ -61,9 +61,9 @@ void Machine::on(const CoordinatorLost& lost) {
         Log{fmt::format("lost shard 0 at {}: {}; waiting for it", coordinator_.address, lost.cause)});
 }
 
-void Machine::on(const FatalError& broke) {
-  if (joined_) actions_.emplace_back(Report{broke});
-  exit(Outcome::failed, broke.cause);
+void Machine::on(const FatalError& error) {
+  if (joined_) actions_.emplace_back(Report{error});
+  exit(Outcome::failed, error.cause);
 }
 
 void Machine::exit(Outcome outcome, const std::string& cause) {

@@ -1,5 +1,6 @@
-// The process of a shard other than 0, apart from its tensors: it finds the lead, enlists, and starts afresh
-// whenever it loses it.
+// The state machine of a shard worker, which is the process of a shard other than 0. The machine finds the
+// coordinator by its heartbeat, registers, and passes orders on to the shard, which holds the tensors.
+// Whenever the worker loses the coordinator, it drops the shard and starts afresh.
 #pragma once
 
 #include "roles/aggregator/io.hpp"
@@ -17,14 +18,15 @@ struct CoordinatorLost {
 
 using Input = std::variant<Tick, Stop, AggregatorHeard, Ordered, CoordinatorLost, FatalError>;
 
-/// Makes an empty shard, dials the lead, and enlists. The driver fills in the address and the folder.
+/// Makes an empty shard, dials the coordinator, and registers. The driver fills in the address and the
+/// folder.
 struct Join {
   std::string coordinator;
   RegisterShard registration;
 };
 /// Hangs up, and drops the shard with all that it holds.
 struct Leave {};
-/// Hands it to the shard.
+/// Hands the order to the shard.
 struct Obey {
   Order order;
 };
@@ -49,7 +51,7 @@ class Machine {
   void on(const AggregatorHeard& heard);
   void on(const Ordered& ordered);
   void on(const CoordinatorLost& lost);
-  void on(const FatalError& broke);
+  void on(const FatalError& error);
   void exit(Exit::Outcome outcome, const std::string& cause);
 
   const job::Job& job_;
@@ -59,7 +61,7 @@ class Machine {
   Time now_;
   bool ended_ = false;
 
-  AggregatorHeartbeat coordinator_;  // The last that it joined.
+  AggregatorHeartbeat coordinator_;  // The last coordinator that this worker joined.
   bool joined_ = false;
   Time coordinator_heard_;
   Time next_heartbeat_{};

@@ -30,8 +30,9 @@ AggregatorTracker::AggregatorTracker(const job::Job& job, TrainerId self, Time n
       realm_(job::Tier::above(job, self_).realm()),
       heard_at_(now) {}
 
-// Within a run the newer incarnation wins. An older one is most likely a late message, though it may be a
-// restart on a host whose clock is behind. Another run gets its turn only when this one has no aggregator.
+// Within a run the newer incarnation wins. The heartbeat of an older incarnation is most likely a late
+// message, though it may come from a restart on a host whose clock is behind. Another run is followed only
+// when the followed run has no aggregator.
 bool AggregatorTracker::is_superseded_by(const AggregatorHeartbeat& heartbeat, RunId own_run,
                                          Time now) const {
   if (heartbeat.state == AggregatorHeartbeat::State::gone) return false;
@@ -56,7 +57,7 @@ void AggregatorTracker::hear(const AggregatorHeartbeat& heartbeat, Time now) {
   if (is_serving) heard_at_ = now;
 }
 
-// The ending may be that of an earlier job of this name, or of one that is about to be extended.
+// The ending may belong to an earlier job of this name, or to a job that is about to be extended.
 std::optional<Log> AggregatorTracker::hear(const Ending& ending, Time now) {
   const bool is_own = followed_.incarnation ? ending.run == followed_.run : rounds_ <= ending.rounds;
   if (!is_own || ending.settings != settings_) return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cassert>
 #include <utility>
 
 namespace fedring::roles::trainer {
@@ -20,6 +21,7 @@ Committer::Committer(TrainerId id, Incarnation incarnation, const View& view, He
       joined_(view.joined),
       held_(std::move(held)),
       actions_(actions) {
+  assert(view.committing().id == id_);
   dial();
 }
 
@@ -30,6 +32,7 @@ void Committer::dial() {
 }
 
 void Committer::change_view(const View& view) {
+  assert(view.committing().id == id_);
   view_ = view.number;
   joined_ = view.joined;
 }
@@ -52,8 +55,8 @@ void Committer::on(const Open& open, const Told& told, Time now) {
 
   cutoff_.reset();
   if (!open.time_left) return;
-  // The last commit says how long the next will take. Before the first, the download is the only measure of
-  // the link. A commit that was cut off took longer than it had, by an unknown amount.
+  // The last commit says how long the next will take. Before the first commit, the download is the only
+  // measure of the link. A commit that was cut off needed more time than it had, by an unknown amount.
   if (missed) {
     const Duration had = now - told.download_time - std::exchange(committing_since_, std::nullopt).value();
     commit_time_ = std::max(2 * had, *open.time_left / 3);
@@ -82,8 +85,8 @@ void Committer::on(const UplinkLost& lost, Time now) {
   redial_at_ = now + std::min(redial_step * failures_, reconnect_time / 2);
 }
 
-// The view and the round come by different roads, and either may be first. Mixing a view that has a joiner
-// with the round before its admission would make the ring wait for the joiner.
+// The view comes through the broker and the round on the uplink, and either may be first. Mixing a view that
+// has a joiner with the round before the joiner's admission would make the ring wait for the joiner.
 std::optional<Offer> Committer::offer() const {
   if (!open_ || view_ < open_->view || open_->base_version.round < joined_) return std::nullopt;
   return Offer{open_->base_version, open_->released, open_->counted, open_->checkpoints};

@@ -1,5 +1,5 @@
-// The one member of a ring that talks to the aggregator: it keeps an uplink, downloads each round's model,
-// and sends the ring's result until the aggregator has it.
+// The one member of a ring that talks to the aggregator. The committer keeps an uplink, downloads each
+// round's model, and sends the ring's result until the aggregator has the result.
 #pragma once
 
 #include <optional>
@@ -20,16 +20,16 @@ class Committer {
   void on(const Receipt& receipt, Time now);
   void on(const UplinkLost& lost, Time now);
 
-  /// The open round, if it is one for the present view.
+  /// The open round. Empty if the round and the present view do not belong together.
   [[nodiscard]] std::optional<Offer> offer() const;
   [[nodiscard]] const Payload& model() const { return held_.model; }
 
   /// When the ring must reduce, for its commit to meet the round's deadline.
   [[nodiscard]] std::optional<Time> cutoff() const { return cutoff_; }
 
-  /// Begins to send it, if the aggregator is waiting for a commit.
+  /// Begins to send the pending result, if the aggregator is waiting for a commit.
   void begin_commit(const BaseVersion& base_version, const PendingResult& pending_result);
-  /// Sends the result if the aggregator is waiting for it. The ring `began` to reduce it then.
+  /// Sends the result, if the aggregator is waiting for it. `began` is when the ring began to reduce.
   void commit(const BaseVersion& base_version, const Result& result, Phases phases, Time began);
 
  private:
@@ -42,7 +42,7 @@ class Committer {
   ViewNumber view_;
   Round joined_;
   HeldModel held_;
-  Duration download_time_{};  // Of that.
+  Duration download_time_{};  // Of `held_`.
   Actions& actions_;
 
   std::optional<Open> open_;

@@ -4,8 +4,8 @@
 // and the ring waits without traffic. The member still *polls* now and then, to hear whether its round is
 // over.
 //
-// With a deadline, the ring has a *cutoff*: the time at which it reduces without the members that are still
-// training. The committer works it out, and passes on the time left, since clocks differ.
+// With a deadline, the ring has a *cutoff*: the time at which the ring reduces without the members that are
+// still training. The committer works the cutoff out, and passes on the time left, since clocks differ.
 #pragma once
 
 #include <algorithm>
@@ -41,9 +41,9 @@ class ExchangeTimer {
  private:
   // Each member hears from all, so a larger ring polls more rarely. So does a ring that has long been quiet.
   [[nodiscard]] Duration poll_period() const {
-    const Duration briskest = std::chrono::milliseconds(25) * std::max<Duration::rep>(members_, 10);
+    const Duration shortest = std::chrono::milliseconds(25) * std::max<Duration::rep>(members_, 10);
     const Duration quiet = sent_at_ - quiet_since_.value_or(sent_at_);
-    return std::max(briskest, std::min<Duration>(quiet / 4, std::chrono::seconds(1)));
+    return std::max(shortest, std::min<Duration>(quiet / 4, std::chrono::seconds(1)));
   }
 
   Duration::rep members_;

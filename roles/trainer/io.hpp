@@ -10,7 +10,8 @@
 
 namespace fedring::roles::trainer {
 
-/// Names one handing of a round to the user's thread, so that late answers to an earlier one are known.
+/// Names one handing of a round to the user's thread, so that late answers about an earlier round can be
+/// ignored.
 using Ticket = Number<struct TicketKind>;
 /// Pairs a `FetchRows` with its `RowsFetched`.
 using FetchSerial = Number<struct FetchKind>;
@@ -18,10 +19,10 @@ using FetchSerial = Number<struct FetchKind>;
 struct OptimizerState {
   StateStamp stamp;
   Payload bytes;
-  bool borrowed = false;  ///< It is a ring-mate's.
+  bool borrowed = false;  ///< The state came from another member of the ring.
 };
 
-/// What a transfer on the ring carries, which tells the driver its size and its types.
+/// What a transfer on the ring carries. The driver knows the transfer's size and types from this.
 enum class Cargo : std::uint8_t { model, delta, gradient, state, residual };
 
 // Inputs from the broker.
@@ -37,7 +38,7 @@ struct StatesExchanged {
 struct Transferred {
   ViewNumber view;
   Payload payload;
-  Payload residual;  ///< For a change that is compressed: what its code leaves out.
+  Payload residual;  ///< For a compressed delta: what the encoded delta leaves out.
 };
 struct RingBroke {
   ViewNumber view;
@@ -57,17 +58,17 @@ struct NcclLost {
 // Inputs from the uplink. None arrives from a connection that was hung up or replaced.
 struct Told {
   Downstream message;
-  Payload model;  ///< With an Open, unless it is the one that the committer holds.
+  Payload model;  ///< With an Open, unless the committer holds that model already.
   Duration download_time{};
 };
 struct UplinkLost {
-  std::string cause;  ///< It begins with the address.
+  std::string cause;  ///< Begins with the address.
 };
 
 /// Answers a `FetchRows`.
 struct RowsFetched {
   FetchSerial serial;
-  job::Partitions partitions;  ///< None if it has failed.
+  job::Partitions partitions;  ///< Empty if the fetch has failed.
   Payload rows;
 };
 
@@ -76,7 +77,7 @@ struct RowsFetched {
 struct Restored {
   BaseVersion base_version;
   std::optional<OptimizerState> state;
-  Payload saved;  ///< All that the user's thread saved, for it to load.
+  Payload saved;  ///< All that the user's thread saved, for that thread to load.
   Payload residual;
   ResidualVersion residual_version;
 };
@@ -86,13 +87,13 @@ struct ResidualSaved {
 };
 
 // Inputs from the user's thread.
-/// It has finished a batch since the last tick.
+/// The user's thread has finished a batch since the last tick.
 struct Advanced {};
-/// It may come several times for one gradient, with more buckets each time.
+/// This input may come several times for one gradient, with more buckets each time.
 struct GradientReady {
   Ticket ticket;
   std::uint64_t weight = 0;
-  std::uint64_t samples = 0;  ///< Those that no earlier gradient has counted.
+  std::uint64_t samples = 0;  ///< The samples that no earlier gradient has counted.
   bool finite = true;
   Payload gradient;
   Buckets filled;
@@ -102,24 +103,26 @@ struct GradientReady {
 struct GradientWithdrawn {
   Ticket ticket;
 };
-/// Where a round is one step: it has begun the gradient that will be its change, in place of any earlier one.
+/// Where a round is one step: the user's thread has begun the gradient that will be its commit. That gradient
+/// replaces any earlier one.
 struct CommitBegun {
   Ticket ticket;
   std::uint64_t samples = 0;
-  Payload gradient;  ///< It is still being filled.
+  Payload gradient;  ///< Still being filled.
 };
-/// It waits for a lookup.
+/// The user's thread waits for a lookup.
 struct RowsWanted {
   Ticket ticket;
   Payload keys;
 };
-/// The driver passes it on only once the trainer's state is saved, so no checkpoint can be ahead of that.
+/// The driver passes this input on only once the trainer's state is saved, so no checkpoint can be ahead of
+/// the saved state.
 struct Trained {
   Ticket ticket;
   Report report;
-  Payload delta;  ///< None if its parameters are not finite.
+  Payload delta;  ///< None if the trainer's parameters are not finite.
   OptimizerState state;
-  std::optional<Summary> below;  ///< From a middle aggregator, whose change is that of others.
+  std::optional<Summary> below;  ///< From a middle aggregator, whose delta is that of other trainers.
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, StatesExchanged, Transferred, RingBroke,
@@ -150,7 +153,7 @@ struct Broadcast {
   Rank source;
   Payload payload;  ///< Only at the source.
   std::uint64_t state_bytes = 0;
-  Payload residual;  ///< As in an allreduce.
+  Payload residual;  ///< As in `Allreduce::residual`.
 };
 /// Sums the weighted floats of the payloads over the ring. Single integers take the maximum, and integer
 /// arrays the values of one member.
@@ -162,14 +165,15 @@ struct Allreduce {
   // For a gradient:
   Buckets buckets;
   Payload sum;  ///< Where earlier buckets of the attempt went, if there were any.
-  /// For a change, where uplinks are compressed: what earlier commits have left out. It is added before
-  /// coding.
+  /// For a delta, where uplinks are compressed: what earlier commits have left out. The residual is added
+  /// before the delta is encoded.
   Payload residual;
-  bool gives_arrays = false;  ///< For a change: this is that member.
+  bool gives_arrays = false;  ///< For a delta: the ring takes its integer arrays from this member.
 };
 
-/// The next three are also the ring's. Each is answered with `Transferred`. This one's has the rows for
-/// `keys`, or nothing if the aggregator did not give them.
+// LookUp, ShareRows and GatherRows are operations of the ring too. Each is answered with `Transferred`.
+
+/// The answer has the rows for `keys`, or nothing if the aggregator did not give them.
 struct LookUp {
   BaseVersion base_version;
   Payload keys;  ///< None if this member only answers.
@@ -180,10 +184,11 @@ struct ShareRows {
   job::Partitions partitions;
   Payload rows;  ///< Only at the committer.
 };
-/// The committer saves the rows of local tables, and is answered with its change and the other rows as one.
+/// The committer saves the rows of local tables. Its answer has the delta and the other tables' rows, as one
+/// payload.
 struct GatherRows {
   BaseVersion base_version;
-  ViewNumber stamp;  ///< That of the round's last step, which tells one training of a round from another.
+  ViewNumber stamp;  ///< The view of the round's last step, which tells one training of a round from another.
   Round saved;
   Payload delta;
 };
@@ -192,21 +197,22 @@ struct GatherRows {
 struct DivideRows {
   std::vector<std::size_t> owners;  ///< For each partition, a rank.
   std::size_t rank = 0;
-  bool new_round = false;  ///< It also takes back what the last round has changed.
+  bool new_round = false;  ///< The member also drops the last round's dirty rows.
 };
 /// Applies the row gradients that came with the last reduction.
 struct StepRows {
   Round round;
   std::uint64_t step = 0;
 };
-/// From the aggregator, and for local tables from the site's folder. It may get only some of the partitions.
+/// Fetches rows from the aggregator, and for local tables from the site's folder. The answer may have only
+/// some of the partitions.
 struct FetchRows {
   FetchSerial serial;
   BaseVersion base_version;
   Need need;
 };
 
-// The next three are for the site's disk, and are carried out in order.
+// The next three actions are for the site's disk, and are carried out in order.
 
 /// Reads the state that the trainer had before the round, and the residual of the commit that last counted.
 struct Restore {
@@ -214,7 +220,8 @@ struct Restore {
   Round counted;
   KeptCheckpoints checkpoints;
 };
-/// The round has begun. Removes the saved states that neither it nor one of the checkpoints could need.
+/// The round has begun. Removes the saved states that neither this round nor one of the checkpoints could
+/// need.
 struct Retain {
   BaseVersion base_version;
   Round counted;
@@ -226,7 +233,7 @@ struct SaveResidual {
   Payload residual;
 };
 
-/// Replaces the uplink. What is told before it connects waits.
+/// Replaces the uplink. A `Tell` that comes before the uplink has connected waits.
 struct Dial {
   std::vector<std::string> shards;
   ViewNumber view;
@@ -237,14 +244,14 @@ struct Tell {
 };
 struct HangUp {};
 
-/// Hands a round to the user's thread, in place of any that it has.
+/// Hands a round to the user's thread, in place of any round that the thread has.
 struct Train {
   Ticket ticket;
   BaseVersion base_version;
   Payload model;
   OptimizerState state;
   bool alone = false;  ///< The ring has no other member, so its gradient need not wait for a reduction.
-  Payload saved;       ///< From `Restored`, if the user's thread is to go back to that. It comes once.
+  Payload saved;       ///< From `Restored`, if the user's thread is to load that state. Given only once.
 };
 /// Over all members that took part in a step.
 struct StepSums {
@@ -254,7 +261,7 @@ struct StepSums {
 };
 struct ApplyGradient {
   Ticket ticket;
-  Payload gradient;  ///< None if no member had a finite one; the step is then skipped.
+  Payload gradient;  ///< None if no member had a finite gradient. The step is then skipped.
   StepSums totals;
 };
 struct GiveRows {
@@ -283,7 +290,7 @@ struct Result {
   Summary summary;
   Payload delta;  ///< None if the summary has no samples.
   CommitSerial serial;
-  Payload residual;  ///< The ring's next, if this counts.
+  Payload residual;  ///< The ring's next residual, if this result counts.
 };
 
 /// A result that a ring of one is still making.

@@ -114,8 +114,9 @@ void Machine::on(const AggregatorHeartbeat& heartbeat) {
   exit_if_ended(heartbeat);
 }
 
-// For a trainer below a middle aggregator. Its job file may name a middle aggregator that the job does not
-// have, so until it has heard one it compares its settings with the root's.
+// For a trainer below a middle aggregator. The trainer's job file may name a middle aggregator that the job
+// does not have. So until the trainer has heard a middle aggregator, it compares its settings with the
+// root's.
 void Machine::hear_root(const AggregatorHeartbeat& heartbeat) {
   const bool follows_none = !aggregator_.followed().incarnation;
   if (follows_none && heartbeat.state == AggregatorHeartbeat::State::serving) {

@@ -39,7 +39,8 @@ class Machine {
   Actions apply(job::Tensors tensors, std::optional<job::Columns> columns);
   /// Sends the weights, if the aggregator has asked for them.
   Actions offer_initial_weights(const Payload& model);
-  /// Sets what its heartbeats say of its own trainers, and sends one if that is news.
+  /// Sets what the middle aggregator's heartbeats say of its own trainers. Sends a heartbeat if that has
+  /// changed.
   Actions describe(Roster below, bool able);
   [[nodiscard]] const AggregatorHeartbeat& aggregator() const { return aggregator_.followed(); }
   [[nodiscard]] Round counted() const { return ring_.counted(); }

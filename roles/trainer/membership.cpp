@@ -7,8 +7,8 @@
 namespace fedring::roles::trainer {
 namespace {
 
-/// A longer list is sent once and not with each heartbeat. If it is lost, the aggregator asks for it again
-/// with an empty view.
+/// A longer list of tensors is sent once and not with each heartbeat. If the list is lost, the aggregator
+/// asks for it again with an empty view.
 constexpr std::size_t most_tensors_repeated = 1000;
 
 }  // namespace
@@ -59,10 +59,10 @@ void Membership::set_model(job::Tensors tensors, std::optional<job::Columns> col
 }
 
 bool Membership::set_below(Roster below, bool able) {
-  const bool is_news = able != able_ || !below_ || below_->realms != below.realms;
+  const bool has_changed = able != able_ || !below_ || below_->realms != below.realms;
   below_ = std::move(below);
   able_ = able;
-  return is_news;
+  return has_changed;
 }
 
 bool Membership::has_nothing_new(bool is_training) const {

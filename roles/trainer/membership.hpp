@@ -14,7 +14,7 @@ namespace fedring::roles::trainer {
 struct Identity {
   TrainerId id;
   Incarnation incarnation;
-  std::string address;   ///< Where ring-mates dial this trainer.
+  std::string address;   ///< Where the other members of the ring dial this trainer.
   job::Tensors tensors;  ///< Empty in a middle aggregator that is not ready to apply.
   Capabilities capabilities;
 };
@@ -45,13 +45,13 @@ class Membership {
 
   /// For a middle aggregator, which learns its tensors and its columns from its own trainers.
   void set_model(job::Tensors tensors, std::optional<job::Columns> columns);
-  /// For a middle aggregator. Returns whether its parent should hear of this at once.
+  /// For a middle aggregator. Returns whether the parent should hear of the change at once.
   bool set_below(Roster below, bool able);
 
-  /// Whether a heartbeat is due. Members with nothing new to say send fewer.
+  /// Whether a heartbeat is due. Members with nothing new to say send fewer heartbeats.
   [[nodiscard]] bool is_due(bool is_training, Time now) const;
-  /// Whether a heartbeat will be due before the aggregator's next one. Heartbeats that answer the
-  /// aggregator's reach it together, and wake it once for many.
+  /// Whether a heartbeat will be due before the aggregator sends its next. Heartbeats that answer the
+  /// aggregator's heartbeat arrive together, and wake the aggregator once for many.
   [[nodiscard]] bool is_due_soon(bool is_training, Time now) const;
   void announce(TrainerHeartbeat::State state, const std::string& cause, bool is_training, Time now);
 
@@ -75,8 +75,8 @@ class Membership {
   bool has_broker_ = false;
   std::uint64_t sequence_ = 0;
   Time announced_at_;
-  std::pair<ViewNumber, bool>
-      announced_;  // The view in the last heartbeat, and whether the trainer was training.
+  // The view in the last heartbeat, and whether the trainer was training.
+  std::pair<ViewNumber, bool> announced_;
 };
 
 }  // namespace fedring::roles::trainer

@@ -1,4 +1,4 @@
-// Which of a site's saved states it may yet need. A state is known by the round after which it was saved.
+// Decides which saved states a site may yet need. A state is known by the round after which it was saved.
 #pragma once
 
 #include <set>
@@ -9,18 +9,19 @@ namespace fedring::roles::trainer {
 
 using SavedRounds = std::set<Round>;
 
-/// The state that a trainer had after `round`, which it may have taken no part in.
+/// The state that a trainer had after `round`, even if the trainer took no part in that round.
 std::optional<Round> newest_up_to(const SavedRounds& saved, Round round);
 
 /// The state after `last`, for a restart of this process alone, and the state at each of the checkpoints.
 /// States from later than `last` belong to work that did not count.
 SavedRounds needed_of(const SavedRounds& saved, Round last, const KeptCheckpoints& checkpoints);
 
-/// The same for a program's states, with that of the open round itself. A trainer that has restarted keeps
-/// that one, since its ring-mates may still commit the result that it had helped to make.
+/// `needed_of` for a program's states, together with the state of the open round itself. A trainer that has
+/// restarted keeps that state, since the other members may still commit the result that the trainer helped to
+/// make.
 SavedRounds needed_states(const SavedRounds& saved, const Retain& retain);
 
-/// The same for residuals, which are known by the round of the commit that left them.
+/// `needed_of` for residuals, which are known by the round of the commit that left them.
 SavedRounds needed_residuals(const SavedRounds& saved, const Retain& retain);
 
 /// The state that the trainer had before the round to be restored.
@@ -29,8 +30,8 @@ std::optional<Round> state_to_restore(const SavedRounds& saved, const Restore& r
 std::optional<Round> residual_to_restore(const SavedRounds& saved, const Restore& restore);
 
 /// Whether the state after the round of `trained` is to be saved, now that the ring is at `open`. A round
-/// that closed without this trainer has still moved its optimiser and its local tensors. One that the job has
-/// gone back behind is to be forgotten.
+/// that closed without this trainer has still moved the trainer's optimiser and local tensors. A round that
+/// the job has undone, by going back to a checkpoint, is to be forgotten.
 bool is_worth_saving(const BaseVersion& trained, const BaseVersion& open);
 
 }  // namespace fedring::roles::trainer

@@ -32,14 +32,14 @@ void RingMember::leave() {
 }
 
 void RingMember::offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff) {
-  if (!ring_ || ring_->activity != Ring::Activity::idle)
-    return;  // What is under way rests on the last offer.
+  // The operation that is under way rests on the last offer.
+  if (!ring_ || ring_->activity != Ring::Activity::idle) return;
   ring_->offer = offer;
   ring_->offered_cutoff = cutoff;
   fetched_ = offer.base_version == work_.base_version ? HeldModel{} : HeldModel{offer.base_version, model};
 }
 
-// Waiting for a ring-mate that trains counts as training too.
+// Waiting for another member that trains counts as training too.
 void RingMember::spend(Duration time) {
   if (!ring_ || !ring_->operation) return;
   const double seconds = job::in_seconds(time);
@@ -67,12 +67,13 @@ void RingMember::advance(Time now) {
   ring_->offer_sent = ring_->offer;
   ring_->optimizer_sent = site_.optimizer().bytes;
   MemberState state = own_state(*ring_, now);
-  work_.steps.answer(state);
+  work_.steps.fill_in(state);
   actions_.emplace_back(ExchangeState{std::move(state)});
 }
 
 // An exchange ends when the last member sends its state, so whoever the ring waits for holds its state back.
-// Catching up is urgent, though. For that, every member sends at once, even while it trains.
+// Catching up is urgent, though. When a member has to catch up, every member sends at once, even while it
+// trains.
 bool RingMember::holds_state_back(const Ring& ring, Time now) const {
   if (!ring.operation || ring.offer != ring.offer_sent) return false;
   switch (ring.operation->kind) {
@@ -97,7 +98,7 @@ bool RingMember::holds_state_back(const Ring& ring, Time now) const {
       if (wants_rows(now)) return false;
       if (!work_.steps.filling())
         return work_.status == TrainingStatus::training && !ring.timer.is_poll_due(now);
-      if (work_.steps.has_news()) return false;
+      if (work_.steps.has_new_buckets()) return false;
       return ring.operation->kind == Kind::await_training || !work_.steps.has_unreduced();
     default:
       return false;
@@ -174,7 +175,7 @@ void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
         resume_training(work_.steps.step());
       return;
     case Kind::excuse:
-      if (!has_strayed(ring.own(), ring.source())) return;
+      if (!cannot_catch_up(ring.own(), ring.source())) return;
       abandon_training();
       work_ = {work_.base_version, work_.model, work_.phases, TrainingStatus::excused};
       return;
@@ -186,8 +187,8 @@ void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
       if (ring.own().gradient) resume_training(work_.steps.step());
       if (rows_) rows_->step();
       return;
-    case Kind::skip:  // This is no step at all, so a member that a death keeps from hearing of it is not
-                      // behind.
+    case Kind::skip:
+      // A skip is no step at all, so a member that misses it because of a death is not behind.
       if (!ring.own().gradient) return;
       work_.steps.drop();
       return resume_training({});

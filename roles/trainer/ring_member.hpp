@@ -1,12 +1,12 @@
-// One trainer's part in its ring. It repeats one cycle:
+// One trainer's part in its ring. The member repeats one cycle:
 //
 //   1. `advance` sends this member's state into a state exchange.
 //   2. When all members' states have come, `decide` names the next operation, and this member begins its
-//   part.
-//   3. If that operation is a transfer, its outcome is stored when it has `Transferred`.
+//      part in that operation.
+//   3. If the operation is a transfer, the member stores the outcome when `Transferred` comes.
 //
-// The round's work outlives views, and every input of a transfer stays intact until its result is safe. So a
-// transfer that a death cuts short is simply made again in the next view.
+// The round's work outlives views, and every input of a transfer stays intact until the transfer's result is
+// safe. So a transfer that a death cuts short is simply made again in the next view.
 #pragma once
 
 #include <optional>
@@ -68,7 +68,7 @@ class RingMember {
  private:
   struct Lookup {
     Payload keys;
-    Time due = Time::min();  // It is put off after a failure.
+    Time due = Time::min();  // A lookup that has failed is put off.
   };
 
   /// What lasts as long as a round.
@@ -80,11 +80,11 @@ class RingMember {
     Stepper steps;
     std::optional<Lookup> lookup;
     std::optional<Report> report;
-    Payload delta;                 // This trainer's own.
+    Payload delta;                 // This trainer's own delta.
     std::optional<Summary> below;  // In a middle aggregator, whose delta is that of other trainers.
     std::optional<Time> reduced_from;
     std::optional<PendingResult> pending_result;
-    std::optional<Result> result;  // The ring's.
+    std::optional<Result> result;  // The ring's result.
     ViewNumber result_view;
     bool is_saving_residual = false;
   };

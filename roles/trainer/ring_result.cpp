@@ -15,7 +15,8 @@ Tally trained_samples(const View& view, std::span<const MemberState> members) {
   return samples;
 }
 
-/// Whose samples went into the steps that this member took. That may include members who have died since.
+/// Whose samples went into the steps that this member took. The tally may include members that have died
+/// since.
 Tally stepped_samples(const MemberState& member) {
   Tally samples;
   for (const Share& share : member.stepped) samples[share.trainer] = share.samples;

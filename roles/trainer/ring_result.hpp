@@ -1,8 +1,8 @@
 // What follows from the members' states when a round ends: each member's weight in the ring's delta, and the
-// ring's summary. Every member works these out from the same states, so all agree.
+// ring's summary. Every member works these out from the same states, so all members agree.
 //
 // A ring that syncs weights *reduces* its members' deltas. A ring that syncs gradients has moved its
-// parameters in step, so it *adopts* those of one member that made every step.
+// parameters in step, so it *adopts* the parameters of one member that made every step.
 #pragma once
 
 #include "roles/trainer/stepper.hpp"

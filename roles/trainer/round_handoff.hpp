@@ -1,7 +1,8 @@
-// The round that waits for the user's thread. Only the newest is kept, so the protocol never waits for the
-// user.
+// Holds the round that waits for the user's thread. Only the newest round is kept, so the protocol never
+// waits for the user.
 #pragma once
 
+#include <cassert>
 #include <utility>
 
 #include "roles/trainer/io.hpp"
@@ -22,11 +23,12 @@ class RoundHandoff {
   }
 
   [[nodiscard]] const std::optional<Train>& waiting() const { return waiting_; }
-  /// Whether work on that round still counts.
+  /// Whether work on the ticket's round still counts.
   [[nodiscard]] bool is_wanted(Ticket ticket) const { return ticket == wanted_; }
 
   /// A round must be waiting.
   Train take() {
+    assert(waiting_);
     Train train = std::exchange(waiting_, std::nullopt).value();
     train.saved = std::exchange(saved_, {});
     return train;
@@ -35,7 +37,7 @@ class RoundHandoff {
  private:
   std::optional<Train> waiting_;
   Ticket wanted_;
-  Payload saved_;  // It outlasts a round that is abandoned before the user's thread has taken it.
+  Payload saved_;  // Outlasts a round that is abandoned before the user's thread has taken the round.
 };
 
 /// Whether a forward pass may use each tensor as soon as it has been downloaded.

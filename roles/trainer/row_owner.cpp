@@ -1,5 +1,6 @@
 #include "roles/trainer/row_owner.hpp"
 
+#include <cassert>
 #include <utility>
 
 namespace fedring::roles::trainer {
@@ -9,8 +10,9 @@ using job::Partitions;
 
 constexpr Duration refetch_time = std::chrono::milliseconds(100);
 
-/// A partition goes to the highest bidder, so only a joiner's or a dead member's partitions ever move.
-std::uint64_t bid(const TrainerId& member, std::size_t partition) {
+/// Rendezvous hashing: a partition goes to the member with the highest score, so only a joiner's or a dead
+/// member's partitions ever move.
+std::uint64_t score(const TrainerId& member, std::size_t partition) {
   return job::scramble(member.index * job::partition_count + partition);
 }
 
@@ -22,15 +24,16 @@ Step last_step(std::span<const MemberState> ring) {
   return last;
 }
 
-/// Once the round has begun, a newcomer gets no partitions, as what the round has changed in them would be
-/// lost. Nor does an owner that was dropped without knowing it, and has missed a step.
-std::vector<std::size_t> bidders(std::span<const MemberState> ring) {
-  const auto is_owner = [last = last_step(ring)](const MemberState& p) {
-    return p.row_status && p.row_status->owner_in && p.row_status->owner_in >= last.view;
+/// The ranks of the members that may own partitions. Once the round has begun, a newcomer gets no partitions,
+/// as their dirty rows would be lost. Nor does an owner that was dropped without knowing it, and has missed a
+/// step.
+std::vector<std::size_t> eligible_owners(std::span<const MemberState> ring) {
+  const auto is_owner = [last = last_step(ring)](const MemberState& each) {
+    return each.row_status && each.row_status->owner_in && each.row_status->owner_in >= last.view;
   };
   const bool settled =
       std::ranges::any_of(ring, is_owner) &&
-      std::ranges::any_of(ring, [](const MemberState& p) { return p.status != TrainingStatus::ready; });
+      std::ranges::any_of(ring, [](const MemberState& each) { return each.status != TrainingStatus::ready; });
   std::vector<std::size_t> ranks;
   for (std::size_t rank = 0; rank < ring.size(); ++rank) {
     if (!settled || is_owner(ring[rank])) ranks.push_back(rank);
@@ -63,18 +66,20 @@ void RowOwner::begin_round(const BaseVersion& base_version) {
 }
 
 void RowOwner::divide(const View& view, Rank rank, std::span<const MemberState> ring) {
-  if (reduced_ != row_status_.applied && reduced_ == last_step(ring))
-    step();  // A death kept the word from it.
+  assert(ring.size() == view.members.size());
+  // A death may have kept this member from hearing the decision to step.
+  if (reduced_ != row_status_.applied && reduced_ == last_step(ring)) step();
   reduced_ = row_status_.applied;
 
-  // A new life may have gone back to a checkpoint, and a site's folder knows rounds only by their numbers.
+  // A new incarnation of the aggregator may have gone back to a checkpoint, and a site's folder knows rounds
+  // only by their numbers.
   if (new_round_ && std::exchange(aggregator_, view.aggregator) != view.aggregator) set_version(own_, {});
 
-  const std::vector<std::size_t> ranks = bidders(ring);
+  const std::vector<std::size_t> ranks = eligible_owners(ring);
   DivideRows division{.rank = rank.value, .new_round = std::exchange(new_round_, false)};
   for (std::size_t partition = 0; partition < own_.size(); ++partition) {
-    const auto bid_of = [&](std::size_t each) { return bid(view.members[each].id, partition); };
-    own_[partition] = division.owners.emplace_back(std::ranges::max(ranks, {}, bid_of)) == rank.value;
+    const auto score_of = [&](std::size_t each) { return score(view.members[each].id, partition); };
+    own_[partition] = division.owners.emplace_back(std::ranges::max(ranks, {}, score_of)) == rank.value;
   }
   actions_.emplace_back(std::move(division));
   row_status_.divided = true;
@@ -122,7 +127,8 @@ void RowOwner::on(const RowsFetched& fetched, Time now) {
   fetched_ = fetched.rows;
 }
 
-// If the transfer is cut short, nobody knows which rows they have.
+// If the transfer is cut short, the owners cannot know which rows they have. So the partitions have no
+// version until `on_shared`.
 void RowOwner::share(const Partitions& partitions) {
   set_version(partitions, {});
   row_status_.delivery.reset();

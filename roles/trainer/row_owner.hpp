@@ -1,10 +1,10 @@
 // One member's part in keeping the tables that are on its ring.
 //
-// The rows of record are the aggregator's, and for a local table those in the site's folder. Owners have
-// copies of their partitions, and know for each at the start of which round it was right. A new round, a
-// joiner and a death are then all the same: somebody has partitions that are not this round's, and the
-// committer fetches what has changed in them. What a round itself changes is a draft, which goes up with the
-// commit and is then dropped.
+// The aggregator holds the authoritative rows of a table, and the site's folder holds those of a local table.
+// Each member *owns* copies of some partitions, and knows for each partition the round whose first rows the
+// copy has. A new round, a joiner and a death are then all the same case: some owner has partitions that are
+// not this round's, and the committer fetches what has changed in them. The rows that a round itself changes
+// are *dirty*. Dirty rows go up with the commit, and are then dropped.
 #pragma once
 
 #include "roles/trainer/io.hpp"
@@ -15,9 +15,10 @@ class RowOwner {
  public:
   explicit RowOwner(Actions& actions) : actions_(actions) {}
 
-  /// For a new view, or none.
+  /// The view has changed or ended. Cancels any fetch, and has the partitions divided again.
   void interrupt();
-  /// Others take over its partitions, and may change them before it is back.
+  /// This member is out of the ring. Other members take over its partitions, and may change them before it is
+  /// back.
   void leave();
   void begin_round(const BaseVersion& base_version);
   [[nodiscard]] const RowStatus& row_status() const { return row_status_; }
@@ -47,12 +48,12 @@ class RowOwner {
   bool new_round_ = false;
   job::Partitions own_;
   std::vector<BaseVersion> versions_{job::partition_count};
-  Incarnation aggregator_;  // In whose life those rounds were.
-  Step reduced_;            // The step whose row gradients it holds.
+  Incarnation aggregator_;  // The incarnation that opened the rounds in `versions_`.
+  Step reduced_;            // The step whose row gradients this owner holds.
 
   FetchSerial serial_;  // Of the fetch that is wanted.
   std::optional<Need> wanted_;
-  std::optional<Time> fetch_at_;  // None while one is under way.
+  std::optional<Time> fetch_at_;  // Empty while a fetch is under way.
   Payload fetched_;
 };
 

@@ -3,8 +3,9 @@
 namespace fedring::roles::trainer {
 
 // The state in memory serves only a later round than its own. So the state comes from the disk for the first
-// round of a process, and when the job has gone back to a checkpoint. It also does if the trainer has not
-// trained since it was last restored, because that round's result may have come from its earlier process.
+// round of a process, and when the job has gone back to a checkpoint. The state also comes from the disk if
+// the trainer has not trained since it was last restored, because that round's result may have come from the
+// trainer's earlier process.
 void SiteState::begin_round(const Offer& offer, Round last, const Residual& next_residual) {
   counted_ = offer.counted;
   if (counted_ >= last && next_residual.values.has_value()) residual_ = next_residual;

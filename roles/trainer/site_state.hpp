@@ -2,6 +2,8 @@
 // Both are also on the site's disk, and this class decides when they have to be read from there.
 #pragma once
 
+#include <utility>
+
 #include "roles/trainer/io.hpp"
 
 namespace fedring::roles::trainer {
@@ -24,7 +26,7 @@ class SiteState {
   /// Whether the disk has been asked for the state, and has not answered.
   [[nodiscard]] bool is_restoring() const { return retain_.has_value(); }
   void on(const Restored& restored);
-  /// What the user's thread has to load before it trains. It is returned once.
+  /// What the user's thread has to load before it trains. The payload is returned once.
   Payload take_restored() { return std::exchange(restored_, {}); }
 
   [[nodiscard]] const OptimizerState& optimizer() const { return optimizer_; }
@@ -42,7 +44,8 @@ class SiteState {
   Residual residual_;
   Round counted_;
   KeptCheckpoints checkpoints_;
-  std::optional<Retain> retain_;  // It waits until the state has been read, since that may be refused.
+  // Held back until the state has been read, since the disk may refuse the Restore.
+  std::optional<Retain> retain_;
   Payload restored_;
 };
 

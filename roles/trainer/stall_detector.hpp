@@ -1,5 +1,5 @@
-// Finds a trainer whose training loop or whose disk is stuck. Its heartbeats come from another thread, so the
-// aggregator would wait for it for ever.
+// Finds a trainer whose training loop or whose disk is stuck. The trainer's heartbeats come from another
+// thread, so the aggregator would wait for a stuck trainer for ever.
 #pragma once
 
 #include <fmt/core.h>
@@ -18,7 +18,7 @@ class StallDetector {
   /// The user's thread has got further.
   void note_progress() { waited_for_user_ = {}; }
 
-  /// Returns why the trainer is to fail, once it has waited for either for too long.
+  /// Returns why the trainer is to fail, once it has waited too long for the user's thread or for the disk.
   std::optional<std::string> tick(bool awaits_user, bool awaits_disk, Time now) {
     // A long gap between ticks means that the whole process was frozen, which is not the loop's fault.
     const Duration elapsed = std::min(now - std::exchange(ticked_at_, now), longest_tick_);

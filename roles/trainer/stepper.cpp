@@ -1,5 +1,6 @@
 #include "roles/trainer/stepper.hpp"
 
+#include <cassert>
 #include <iterator>
 #include <utility>
 
@@ -27,16 +28,16 @@ void Stepper::take(const GradientReady& gradient) {
 void Stepper::drop() {
   gradient_.reset();
   reduced_.clear();
-  dropped_since_told_ = true;
+  dropped_since_sent_ = true;
 }
 
 void Stepper::interrupt(bool has_rows) {
   if (has_rows || filling() || has_unreduced()) reduced_.clear();
 }
 
-void Stepper::answer(MemberState& member) {
-  told_ = gradient_;
-  dropped_since_told_ = false;
+void Stepper::fill_in(MemberState& member) {
+  sent_ = gradient_;
+  dropped_since_sent_ = false;
   member.applied = applied_;
   member.attempted = attempted_;
   if (!gradient_) return;
@@ -48,12 +49,14 @@ void Stepper::answer(MemberState& member) {
                      totals_.weight};
 }
 
-bool Stepper::has_news() const {
-  return gradient_ && (dropped_since_told_ || !told_ || told_->filled != gradient_->filled);
+bool Stepper::has_new_buckets() const {
+  return gradient_ && (dropped_since_sent_ || !sent_ || sent_->filled != gradient_->filled);
 }
 
 Allreduce Stepper::reduce(const View& view, Rank rank, std::span<const MemberState> members,
                           const NextOperation& operation) {
+  assert(operation.kind == NextOperation::Kind::reduce_buckets);
+  assert(members.size() == view.members.size());
   Tally weights;
   Tally new_samples;
   StepSums totals{weight_of(members)};
@@ -69,14 +72,14 @@ Allreduce Stepper::reduce(const View& view, Rank rank, std::span<const MemberSta
     sum_.reset();
     reduced_.clear();
   }
-  if (operation.afresh && told_) {
+  if (operation.afresh && sent_) {
     attempted_ = {applied_.count + 1, view.number};
     attempted_samples_ = new_samples;
     totals_ = totals;
   }
   const double weight = fraction_of(view.members[rank.value].id, weights);
   return {Cargo::gradient,
-          weight > 0 ? told_.value().gradient : Payload{},
+          weight > 0 ? sent_.value().gradient : Payload{},
           weight,
           weight,
           operation.buckets,
@@ -85,14 +88,14 @@ Allreduce Stepper::reduce(const View& view, Rank rank, std::span<const MemberSta
 
 void Stepper::on_reduced(const NextOperation& operation, const Payload& sum) {
   sum_ = sum;
-  if (!told_ || dropped_since_told_) return;
+  if (!sent_ || dropped_since_sent_) return;
   const Buckets before = std::exchange(reduced_, {});
   std::ranges::merge(before, operation.buckets, std::back_inserter(reduced_));
 }
 
 Payload Stepper::step() {
   drop();
-  told_.reset();
+  sent_.reset();
   applied_ = attempted_;
   for (const auto& [trainer, count] : attempted_samples_) applied_samples_[trainer] += count;
   return std::exchange(sum_, {});

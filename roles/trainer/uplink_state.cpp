@@ -22,6 +22,7 @@ void UplinkState::disconnect() {
 }
 
 std::vector<std::size_t> UplinkState::first_shards() const {
+  assert(!shards_.empty());
   if (shards_.size() == 1) return {0};
   std::vector<std::size_t> others(shards_.size() - 1);
   std::iota(others.begin(), others.end(), 1);
@@ -31,7 +32,7 @@ std::vector<std::size_t> UplinkState::first_shards() const {
 UplinkState::Effect UplinkState::hear(std::size_t shard, const Downstream& message, Time now) {
   const auto* reply = std::get_if<HelloReply>(&message);
   if (shards_.at(shard).reply.has_value() == (reply != nullptr))
-    throw ProtocolError("it is to greet first, and once");
+    throw ProtocolError("a shard must answer the hello first, and only once");
   if (reply != nullptr) {
     shards_[shard].reply = *reply;
     const auto has_replied = [](const Shard& each) { return each.reply.has_value(); };

@@ -1,14 +1,14 @@
 // The rules by which a committer's connections, one to each shard, become the one uplink that its machine
 // sees.
 //
-//   Dialling.     Shard 0 is dialled once all others have replied. So a committer that the coordinator hears
-//   from
-//                 has reached every shard.
-//   Uploading.    There is one upload at a time. A commit that follows its BeginCommit does not send it
-//   again. Downloading.  Only the newest candidate version is downloaded. What has come of it outlasts the
-//   connections. Delivering.   The coordinator's messages reach the machine in order. An Open waits until its
-//   model is here, and
-//                 so does all that comes after it.
+//   Dialling      Shard 0 is dialled once all other shards have replied. So a committer that the coordinator
+//                 hears from has reached every shard.
+//   Uploading     There is one upload at a time. A Commit that follows its BeginCommit does not send the
+//                 tensors again.
+//   Downloading   Only the newest candidate version is downloaded. The slices that have come outlast the
+//                 connections.
+//   Delivering    The coordinator's messages reach the machine in order. An Open waits until its model is
+//                 here, and so does every message after the Open.
 #pragma once
 
 #include <deque>
@@ -33,15 +33,16 @@ class UplinkState {
   struct Delivery {
     enum class Kind : std::uint8_t {
       message,
-      open_with_model,  ///< The driver hands the download over with it.
-      reconnect,  ///< Only some shards think that the committer holds the model. New connections settle that.
+      open_with_model,  ///< The driver hands the downloaded model over with the Open.
+      /// Only some shards think that the committer holds the model. New connections settle the matter.
+      reconnect,
     };
     Kind kind = Kind::message;
     Downstream message;
     Time opened_at{};  ///< When the last Open came.
   };
 
-  /// For new connections to so many shards.
+  /// Begins new connections to `shards` shards.
   void dial(std::size_t shards);
   /// The connections have ended.
   void disconnect();
@@ -59,7 +60,7 @@ class UplinkState {
     return std::exchange(upload_, announced.serial) != announced.serial;
   }
 
-  /// Throws ProtocolError if the message is out of turn.
+  /// Throws ProtocolError if the shard may not send this message now.
   Effect hear(std::size_t shard, const Downstream& message, Time now);
   /// `is_downloaded` says whether all shards' slices of the version that is being downloaded have come.
   std::optional<Delivery> next_delivery(const std::function<bool(const ModelPart&)>& is_downloaded);
@@ -67,7 +68,7 @@ class UplinkState {
  private:
   struct Shard {
     std::optional<HelloReply> reply;
-    std::optional<ModelPart> part;  // The last that was not provisional.
+    std::optional<ModelPart> part;  // The last part that was not provisional.
   };
 
   Effect hear_part(Shard& shard, const ModelPart& part);

@@ -11,15 +11,15 @@ using Names = std::vector<std::string>;
 
 struct Site {
   std::uint64_t samples = 100;
-  double change = 1;
+  double delta = 1;
 };
 
-/// Of the realms a, b, c and so on.
+/// One commit for each site, in the realms a, b, c and so on.
 Commits commits_of(const std::vector<Site>& sites) {
   Commits commits;
   for (const Site& site : sites) {
     const std::string realm(1, static_cast<char>('a' + commits.size()));
-    commits[{realm}] = {.summary = {.shares = {{{realm}, site.samples}}}, .magnitudes = {site.change}};
+    commits[{realm}] = {.summary = {.shares = {{{realm}, site.samples}}}, .magnitudes = {site.delta}};
   }
   return commits;
 }
@@ -41,7 +41,7 @@ Names outliers_in(const std::vector<std::vector<Site>>& rounds, double model = 0
 
 }  // namespace
 
-TEST_CASE("a huge change or count of samples is left out") {
+TEST_CASE("a huge delta or count of samples is left out") {
   CHECK(outliers_in({{{}, {100, 1e30}}}) == Names{"b"});
   CHECK(outliers_in({{{100, 101}, {}, {}}}) == Names{"a"});
   CHECK(outliers_in({{{}, {1'000'000'000'000, 1}}}) == Names{"b"});

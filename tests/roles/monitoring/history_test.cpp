@@ -82,7 +82,7 @@ TEST_CASE("ever new metrics do not make the history grow") {
   CHECK(history.training.at("loss").overall.rounds.back().value == 1000);
 }
 
-TEST_CASE("a log is read in any pieces and a round of before phases were logged counts too") {
+TEST_CASE("a log is read in pieces of any size, and a round that was logged without phases counts too") {
   const std::string log =
       events::to_json(events::Stopping{{3}}, "j", 1) + "\n{}\n" +
       R"({"event":"round","job":"j","round":3,"time":2,"version":1,"bytes_up":1,"bytes_down":1,"seconds":1,)"

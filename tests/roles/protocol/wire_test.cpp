@@ -24,7 +24,7 @@ TEST_CASE("a message keeps its 64-bit numbers and passes over keys of a later ve
   CHECK(view.members.at(0).address == "[::1]:7");
 }
 
-TEST_CASE("a message that a machine could trip over is garbled") {
+TEST_CASE("a message that a machine could trip over is a protocol error") {
   const std::string changes = GENERATE(R"({"type": "poem"})", R"({"number": null})", R"({"number": -1})",
                                        R"({"round": 1.5})", R"({"committer": 1})", R"({"shards": []})",
                                        R"({"members": [{"id": "eu", "incarnation": 1, "address": "h:1"}]})",
@@ -52,14 +52,14 @@ TEST_CASE("what a site says is bounded before it can reach an event or a view") 
   CHECK_THROWS_AS(decode<Upstream>(encode(Upstream(commit))), ProtocolError);
 }
 
-TEST_CASE("a position is packed member by member") {
+TEST_CASE("a member state is packed field by field") {
   const MemberState member{.offer = Offer{.base_version = {{300}}, .released = true},
                            .status = TrainingStatus::trained};
   const std::string offer("\1\xAC\2\0\0\0\1\0\0\0", 10);
   CHECK(encode(member) == offer + std::string(9, '\0') + '\3' + std::string(18, '\0'));
 }
 
-TEST_CASE("a position comes through whole, and is garbled if it is cut short anywhere") {
+TEST_CASE("a member state comes through whole, and is a protocol error if it is cut short anywhere") {
   const job::Partitions partitions = job::Partitions().set(5);
   const MemberState sent{.time_left = Duration(7),
                          .base_version = {{2}, UINT64_MAX},
@@ -80,7 +80,7 @@ TEST_CASE("a position comes through whole, and is garbled if it is cut short any
     CHECK_THROWS_AS(decode<MemberState>(bytes.substr(0, size)), ProtocolError);
 }
 
-TEST_CASE("a position that a member could trip over is garbled") {
+TEST_CASE("a member state that a ring could trip over is a protocol error") {
   const std::string bytes = GENERATE(
       encode(MemberState{.time_left = Duration(-1)}), encode(MemberState{.status = TrainingStatus::stepping}),
       encode(MemberState{.report = Report{{1, {{"loss", NAN}}}}}),

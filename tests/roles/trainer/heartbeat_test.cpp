@@ -9,7 +9,7 @@ namespace {
 using std::chrono::seconds;
 
 TEST_CASE(
-    "a member with nothing new to say beats three times in a failure timeout, and others once a second") {
+    "a member with nothing new to say sends three heartbeats in a failure timeout, and others one a second") {
   const job::Job job = test::parsed(test::synthetic_job(R"({"failure_timeout_s": 15})"));
   const Member self{{"eu", 1}, {7}, "here"};
   const Incarnation aggregator{3};
@@ -43,7 +43,7 @@ TEST_CASE(
   CHECK(beats_in(seconds(2)) == 0);
   CHECK(beats_on(heartbeat) == 0);
   CHECK(beats_in(seconds(2)) == 0);
-  CHECK(beats_on(heartbeat) == 1);  // The next one would come too late.
+  CHECK(beats_on(heartbeat) == 1);  // The aggregator's next heartbeat would come too late.
   CHECK(beats_in(seconds(4)) == 0);
 }
 

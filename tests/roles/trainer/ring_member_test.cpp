@@ -8,7 +8,7 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
-/// Two members, whose roll calls and transfers end as soon as both have asked for them.
+/// Two members, whose state exchanges and transfers end as soon as both have asked for them.
 class Pair {
  public:
   explicit Pair(job::Sync sync, const job::Tensors& tensors = {})
@@ -39,7 +39,7 @@ class Pair {
     run();
   }
 
-  /// Gives the roll calls in that time.
+  /// Returns the number of state exchanges in that time.
   int wait(Duration span) {
     exchanges = 0;
     for (const Time end = now_ + span; now_ < end; run()) now_ += milliseconds(10);
@@ -91,7 +91,7 @@ class Pair {
 
 }  // namespace
 
-TEST_CASE("a round takes three roll calls, whenever it is released") {
+TEST_CASE("a round takes three state exchanges, whenever it is released") {
   Pair pair(job::Sync::weights);
   pair.offer(1, true);
   pair.finish_training({5, 6});
@@ -116,7 +116,7 @@ TEST_CASE("members that step together do not start a round with different states
   CHECK(pair.started[1].state.stamp.hash == 5);
 }
 
-TEST_CASE("a ring that trains calls the roll four times a second at first, and later once") {
+TEST_CASE("a ring that trains exchanges states four times a second at first, and later once") {
   Pair pair(job::Sync::weights);
   for (const std::uint64_t round : {1, 2}) {
     pair.offer(round, true);
@@ -134,7 +134,7 @@ TEST_CASE("a ring whose members may look rows up at the aggregator never falls q
   CHECK(pair.wait(seconds(5)) == 20);
 }
 
-TEST_CASE("a ring that has long been quiet calls the roll briskly again when it has something to wait for") {
+TEST_CASE("a ring that has long been quiet polls often again when it has something to wait for") {
   Pair pair(job::Sync::weights);
   pair.offer(1, true);
   pair.wait(seconds(10));
@@ -145,7 +145,7 @@ TEST_CASE("a ring that has long been quiet calls the roll briskly again when it 
   CHECK(pair.wait(seconds(5)) == 20);
 }
 
-TEST_CASE("a new view's roll calls slow down only as it grows old") {
+TEST_CASE("a new view's state exchanges slow down only as the view grows old") {
   Pair pair(job::Sync::weights);
   pair.offer(1, true);
   pair.wait(seconds(10));
