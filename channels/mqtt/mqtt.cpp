@@ -42,7 +42,7 @@ std::optional<std::string> shortfall_of(const Paho::Limits& limits) {
 /// Whether a request has succeeded, once Paho knows.
 class Delivery {
  public:
-  /// As the request's callback.
+  /// Makes a Delivery usable as the request's callback.
   void operator()(const Paho::Answer& answer) const { promise_->set_value(answer.succeeded); }
   [[nodiscard]] bool is_known() const { return future_.wait_for(Duration{}) == std::future_status::ready; }
   [[nodiscard]] bool succeeds_within(Duration time) const {
@@ -54,9 +54,82 @@ class Delivery {
   std::shared_future<bool> future_ = promise_->get_future();
 };
 
+/// Decides when the broker has been silent for too long, and when to probe it. It does no I/O.
+///
+/// Other clients' messages keep coming when only the way to the broker is silent, so what counts is the
+/// broker's answers to requests. A refusal counts too, as it also shows that both directions work. An answer
+/// may wait behind a large incoming message on a slow link, so the bytes of such a message count as well.
+class BrokerWatchdog {
+ public:
+  struct Decision {
+    std::optional<Duration> exceeded_limit;  ///< If set, the connection is to be cut.
+    bool probes = false;  ///< Whether to send a request, so that the broker has something to answer.
+  };
+
+  explicit BrokerWatchdog(Duration patience) : patience_(patience) {}
+
+  /// Any thread may call this.
+  void note_answer() { ++answers_; }
+  void note_received(const Mqtt::Message& message) {
+    has_small_message_ = has_small_message_ || message.payload.size() < small_message_bytes;
+  }
+  void note_published(const Mqtt::Message& message, const Delivery& delivery) {
+    if (!large_published_ && message.payload.size() >= small_message_bytes) large_published_ = delivery;
+  }
+  void note_established() {
+    slow_handshakes_ = 0;
+    probed_at_.reset();
+    silence_.reset();
+  }
+  void note_lost() { large_published_.reset(); }
+
+  // In each `silence_check_period`, the client calls `note_bytes` and then `skip_check` or `check`.
+
+  void note_bytes(std::uint64_t total_received) {
+    const bool has_bytes = std::exchange(bytes_received_, total_received) != total_received;
+    if (!std::exchange(has_small_message_, false) && has_bytes) silence_.reset();
+  }
+
+  void skip_check() { silence_.reset(); }
+
+  Decision check(bool is_up, Duration keepalive) {
+    const Duration silent = silence_.check(answers_.load(), silence_check_period(patience_));
+    if (large_published_ && large_published_->is_known()) {
+      if (is_up) patience_with_large_ = patience_;
+      large_published_.reset();
+    }
+    if (const Duration limit = silence_limit(is_up); silent >= limit) {
+      if (std::exchange(large_published_, std::nullopt)) patience_with_large_ *= 2;
+      slow_handshakes_ += is_up ? 0 : 1;
+      return {.exceeded_limit = limit};
+    }
+    if (!is_up || silent < std::min(patience_, keepalive) / 4) return {};
+    const std::uint64_t answers = answers_.load();
+    return {.probes = std::exchange(probed_at_, answers) != answers};
+  }
+
+ private:
+  // A broker that is far away may need longer for a handshake, and a slow link for a large message.
+  [[nodiscard]] Duration silence_limit(bool is_up) const {
+    if (!is_up) return (1 + slow_handshakes_) * patience_ + longest_redial;
+    return large_published_ ? patience_with_large_ : patience_;
+  }
+
+  Duration patience_;
+  Duration patience_with_large_ = patience_;
+  Silence silence_;
+  std::atomic<std::uint64_t> answers_ = 0;
+  std::optional<std::uint64_t> probed_at_;  // The count of answers at the last probe.
+  std::uint64_t bytes_received_ = 0;        // At the last check.
+  bool has_small_message_ = false;          // Whether one has come since the last check.
+  std::int64_t slow_handshakes_ = 0;
+  std::optional<Delivery> large_published_;  // The oldest large message that may be unanswered.
+};
+
 }  // namespace
 
-// Paho's thread also sends the keepalives, so its callbacks only post to the loop.
+// Keeps up the session: it connects, subscribes, and dials again after a failure. Paho's thread also sends
+// the keepalives, so the callbacks on that thread only post to the loop.
 class Mqtt::Client {
  public:
   Client(Loop& loop, Options options, Handlers handlers)
@@ -68,8 +141,7 @@ class Mqtt::Client {
         broker_proxy_(options_.network, keepalive_for(options_.patience)),
         paho_(broker_proxy_.address(), "fedring-" + options_.name + "-" + random_word(), paho_handlers()) {}
 
-  void start(std::weak_ptr<Client> self) {
-    self_ = std::move(self);
+  void start() {
     checks_.every(silence_check_period(options_.patience), [this] { check_silence(); });
     connect();
   }
@@ -82,7 +154,7 @@ class Mqtt::Client {
     try {
       paho_.publish(message, message.retained && limits_.retains,
                     [this, delivery, topic = message.topic](const Paho::Answer& answer) {
-                      ++answers_;
+                      watchdog_.note_answer();
                       delivery(answer);
                       if (answer.reason == Paho::Reason::not_authorized)
                         post([this, topic] { warn_of_acl(topic); });
@@ -91,7 +163,7 @@ class Mqtt::Client {
       return log::warning("cannot publish on {}: {}", message.topic, error.what());
     }
     last_published_ = delivery;
-    if (!large_published_ && message.payload.size() >= small_message_bytes) large_published_ = delivery;
+    watchdog_.note_published(message, delivery);
   }
 
   bool may_publish(const std::string& topic) {
@@ -118,11 +190,7 @@ class Mqtt::Client {
   }
 
  private:
-  void post(Callback callback) {
-    loop_.post([self = self_, callback = std::move(callback)] {
-      if (const auto alive = self.lock()) callback();
-    });
-  }
+  void post(Callback callback) { loop_.post(alive_.wrap(std::move(callback))); }
 
   Paho::Answered on_loop(Paho::Answered answered) {
     return [this, answered = std::move(answered)](const Paho::Answer& answer) {
@@ -145,7 +213,7 @@ class Mqtt::Client {
   }
 
   void take(const Message& message) {
-    has_small_message_ = has_small_message_ || message.payload.size() < small_message_bytes;
+    watchdog_.note_received(message);
     try {
       handlers_.message(message);
     } catch (const ProtocolError& error) {
@@ -153,42 +221,24 @@ class Mqtt::Client {
     }
   }
 
-  // Other clients' messages keep coming when only the way to the broker is silent, so it is the answers that
-  // count. An answer may wait behind a large message on a slow link, so the bytes of such a message count
-  // too.
   void check_silence() {
-    const bool has_bytes =
-        std::exchange(bytes_received_, broker_proxy_.bytes_received()) != broker_proxy_.bytes_received();
-    if (!std::exchange(has_small_message_, false) && has_bytes) silence_.reset();
-    if (!broker_proxy_.is_in_use() || (handlers_.failed && !was_up_)) return silence_.reset();
-    const Duration silent = silence_.check(answers_.load(), silence_check_period(options_.patience));
-    if (large_published_ && large_published_->is_known()) {
-      if (up_) patience_with_large_ = options_.patience;
-      large_published_.reset();
-    }
-    if (const Duration limit = longest_silence(); silent >= limit) {
-      if (std::exchange(large_published_, std::nullopt)) patience_with_large_ *= 2;
-      slow_handshakes_ += up_ ? 0 : 1;
-      const std::string cause =
-          fmt::format("it was silent for {:g} s", std::chrono::duration<double>(limit).count());
+    watchdog_.note_bytes(broker_proxy_.bytes_received());
+    if (!broker_proxy_.is_in_use() || (handlers_.failed && !was_up_)) return watchdog_.skip_check();
+    const BrokerWatchdog::Decision decision = watchdog_.check(up_, limits_.keepalive);
+    if (decision.exceeded_limit) {
+      const std::string cause = fmt::format("it was silent for {:g} s",
+                                            std::chrono::duration<double>(*decision.exceeded_limit).count());
       if (up_) log::warning("dialling the broker at {} again, as {}", options_.network.broker().url(), cause);
       broker_proxy_.cut({Fault::Step::reach, cause});
-    } else if (up_ && silent >= std::min(options_.patience, limits_.keepalive) / 4 &&
-               std::exchange(probed_at_, answers_.load()) != answers_.load()) {
+    } else if (decision.probes) {
       probe();
     }
-  }
-
-  // A broker that is far away may need longer for a handshake, and a slow link for a large message.
-  [[nodiscard]] Duration longest_silence() const {
-    if (!up_) return (1 + slow_handshakes_) * options_.patience + longest_redial;
-    return large_published_ ? patience_with_large_ : options_.patience;
   }
 
   // Paho pings too rarely. Every broker answers an UNSUBSCRIBE, whatever its ACL.
   void probe() {
     try {
-      paho_.unsubscribe(probe_filter, [this](const Paho::Answer&) { ++answers_; });
+      paho_.unsubscribe(probe_filter, [this](const Paho::Answer&) { watchdog_.note_answer(); });
     } catch (const RunError& error) {
       log::warning("cannot probe the broker: {}", error.what());
     }
@@ -203,7 +253,7 @@ class Mqtt::Client {
 
   void connect() {
     const seconds patience = keepalive_for(options_.patience);
-    // The conduit gives up first, and knows why.
+    // Paho's timeout is the longer, so that `broker_proxy_` gives up first. It knows the cause.
     const Paho::Session session{patience, patience + seconds(1), options_.network.broker().login,
                                 options_.will};
     try {
@@ -221,7 +271,7 @@ class Mqtt::Client {
     using enum Paho::Reason;
     if (answer.reason == bad_user_name_or_password || answer.reason == not_authorized)
       return {Fault::Step::login, "it does not accept this user name and password", true};
-    if (answer.reason == qos_not_supported)  // For the will.
+    if (answer.reason == qos_not_supported)  // The will asks for QoS 1.
       return {Fault::Step::login, shortfall_of({.qos = Paho::Qos::at_most_once}).value(), true};
     if (answer.is_refusal()) return {Fault::Step::login, Paho::text_of(answer.reason)};
     return {Fault::Step::login,
@@ -257,15 +307,15 @@ class Mqtt::Client {
   void established() {
     if (std::exchange(was_up_, true) || failures_ > quiet_failures)
       log::info("reached the broker at {}", options_.network.broker().url());
-    failures_ = slow_handshakes_ = 0;
-    probed_at_.reset();
-    silence_.reset();
+    failures_ = 0;
+    watchdog_.note_established();
     logged_.clear();
     up_ = true;
     handlers_.up();
   }
 
-  // A refusal that comes later may be cured by a new kit, which is taken up without a restart.
+  // Only a refusal of the first connection is fatal. A later one may be cured by a new kit, which is taken up
+  // without a restart.
   void lost(Fault fault) {
     if (const Fault outer = broker_proxy_.take_fault();
         outer && !fault.refusal && outer.step < Fault::Step::use)
@@ -280,7 +330,7 @@ class Mqtt::Client {
       log::warning("{}; still trying", text);
     }
     ++failures_;
-    large_published_.reset();
+    watchdog_.note_lost();
     redial_.after(std::min(redial_step * failures_, longest_redial),
                   [this] { paho_.is_connected() ? subscribe() : connect(); });
     if (std::exchange(up_, false)) handlers_.down();
@@ -291,35 +341,26 @@ class Mqtt::Client {
   Loop& loop_;
   Options options_;
   Handlers handlers_;
-  std::weak_ptr<Client> self_;
   Timer redial_;
   bool up_ = false;
   bool was_up_ = false;
   bool denied_ = false;
   std::int64_t failures_ = 0;
-  std::string logged_;
+  std::string logged_;  // The cause that was last logged.
   std::size_t subscribing_ = 0;
   Paho::Limits limits_;
 
   Timer checks_;
-  Silence silence_;
-  // A refusal shows as well as a consent that both directions work.
-  std::atomic<std::uint64_t> answers_ = 0;
-  std::optional<std::uint64_t> probed_at_;  // The count of answers then.
-  std::uint64_t bytes_received_ = 0;        // At the last check.
-  bool has_small_message_ = false;          // Since then.
-  std::int64_t slow_handshakes_ = 0;
-  Duration patience_with_large_ = options_.patience;
-
+  BrokerWatchdog watchdog_{options_.patience};
+  CancellationGuard alive_;
   BrokerProxy broker_proxy_;
   std::optional<Delivery> last_published_;
-  std::optional<Delivery> large_published_;  // The oldest large message that may be unanswered.
-  Paho paho_;  // After all that its thread uses, so it is destroyed before them.
+  Paho paho_;  // Declared last, so that it is destroyed before all that its thread uses.
 };
 
 Mqtt::Mqtt(Loop& loop, Options options, Handlers handlers)
-    : client_(std::make_shared<Client>(loop, std::move(options), std::move(handlers))) {
-  client_->start(client_);
+    : client_(std::make_unique<Client>(loop, std::move(options), std::move(handlers))) {
+  client_->start();
 }
 
 Mqtt::~Mqtt() { client_->close(); }

@@ -13,16 +13,17 @@ class CancellationGuard {
   CancellationGuard() = default;
   CancellationGuard(CancellationGuard&&) = delete;
 
-  /// The returned callback does nothing once this guard has been cancelled or destroyed.
+  /// The returned callback does nothing once this guard has been cancelled or destroyed. Any thread may wrap.
   template <class Function>
   [[nodiscard]] auto wrap(Function function) const {
     return [current = std::weak_ptr(generation_), own = generation_->load(),
-            function = std::move(function)](const auto&... arguments) {
-      if (const auto generation = current.lock(); generation && *generation == own) function(arguments...);
+            function = std::move(function)]<class... Arguments>(Arguments&&... arguments) {
+      if (const auto generation = current.lock(); generation && *generation == own)
+        function(std::forward<Arguments>(arguments)...);
     };
   }
 
-  /// Cancels the callbacks that have been wrapped so far. Later ones work.
+  /// Cancels the callbacks that have been wrapped so far. Callbacks that are wrapped later still work.
   void cancel() { ++*generation_; }
 
  private:

@@ -44,8 +44,8 @@ job::Address address_of(const tcp::endpoint& endpoint) {
   return {endpoint.address().to_string(), endpoint.port()};
 }
 
-/// Has the kernel probe an idle peer, and give up on one that does not answer. TCP_USER_TIMEOUT is not set,
-/// since it also ends a connection whose window a slow relay keeps shut for that long.
+/// Has the kernel probe an idle peer, and give up on a peer that does not answer. TCP_USER_TIMEOUT is not
+/// set, since it also ends a connection whose window a slow relay keeps shut for that long.
 void tune(tcp::socket& socket, Duration patience) {
   const auto set = [descriptor = socket.native_handle()](int level, int option, std::int64_t amount) {
     const auto value = static_cast<int>(std::min<std::int64_t>(amount, std::numeric_limits<int>::max()));
@@ -69,7 +69,7 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
         deadline_(loop),
         attempt_(loop),
         peer_{peer.text(), peer.host, "tcp"} {
-    if (socket_.is_open()) release();  // It was accepted.
+    if (socket_.is_open()) release();  // An accepted socket is connected already.
   }
 
   void connect(const job::Address& target, Duration patience, const std::optional<job::Proxy>& proxy,
@@ -78,7 +78,7 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
     const job::Address first_hop = proxy ? proxy->address : target;
     if (proxy) {
       proxy_ = proxy->address;
-      dialogue_ = connect_request(target, proxy->login);
+      proxy_text_ = connect_request(target, proxy->login);
     }
     deadline_.after(patience, [this] { give_up(asio::error::timed_out); });
     resolver_.async_resolve(
@@ -102,8 +102,10 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
     bool is_read = false;
 
     void operator()(const error_code& error, std::size_t moved) const {
-      if (is_read) ++stream->progress_;  // Asio does not ask whether to go on with a buffer that is full.
-      done(stream->unmade_ || !error ? stream->unmade_ : Fault{Fault::Step::use, cause_of(error)}, moved);
+      if (is_read) ++stream->progress_;  // Asio does not call `go_on` once the buffer is full.
+      done(stream->connect_fault_ || !error ? stream->connect_fault_
+                                            : Fault{Fault::Step::use, cause_of(error)},
+           moved);
     }
   };
 
@@ -137,14 +139,14 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
                  sizeof short_backlog);
   }
 
-  /// Begins a step of connecting, and gives the handler for its end.
+  /// Begins a step of connecting, and returns the handler for the step's end.
   template <class Next>
   Continuation<Next> step(Fault::Step which, Next next) {
     step_ = which;
     return {shared_from_this(), std::move(next)};
   }
 
-  // An address that a firewall swallows, as is common with IPv6, must leave time for the others.
+  // An address that a firewall swallows, as is common with IPv6, must leave time for the other addresses.
   void reach(const tcp::resolver::results_type& endpoints, Duration patience) {
     const auto count = static_cast<std::int64_t>(endpoints.size());
     const Duration each = std::min(patience / count, longest_attempt);
@@ -164,14 +166,14 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
                         }));
   }
 
-  // The caller always speaks first, so nothing follows the proxy's answer.
+  // The dialling side always speaks first, so no bytes follow the proxy's answer.
   void ask_proxy() {
     asked_at_ = steady_time();
-    const auto answered = [this](std::size_t) { settle(fault_in_response(dialogue_, proxy_.value())); };
-    asio::async_write(socket_, asio::buffer(dialogue_),
+    const auto answered = [this](std::size_t) { settle(fault_in_response(proxy_text_, proxy_.value())); };
+    asio::async_write(socket_, asio::buffer(proxy_text_),
                       step(Fault::Step::proxy, [this, answered](std::size_t) {
-                        dialogue_.clear();
-                        asio::async_read_until(socket_, asio::dynamic_buffer(dialogue_, longest_headers),
+                        proxy_text_.clear();
+                        asio::async_read_until(socket_, asio::dynamic_buffer(proxy_text_, longest_headers),
                                                end_of_headers, step(Fault::Step::proxy, answered));
                       }));
   }
@@ -180,10 +182,10 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
     settle({step_, (proxy_ ? fmt::format("the proxy at {}: ", proxy_->text()) : "") + cause_of(error)});
   }
 
-  /// Ends the connecting. After a fault, what was waiting fails on the closed socket.
+  /// Ends the connecting. After a fault, the reads and writes that were waiting fail on the closed socket.
   void settle(const Fault& fault) {
     if (!pending()) return;
-    unmade_ = fault;
+    connect_fault_ = fault;
     deadline_.cancel();
     resolver_.cancel();
     error_code ignored;
@@ -192,7 +194,8 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
     if (const Reached reached = std::exchange(reached_, {})) reached(fault ? Duration{} : round_trip());
   }
 
-  // The kernel knows only the way to a proxy, but that answers when its own handshake is over.
+  // The kernel knows only the round trip to a proxy. But a proxy answers once it has reached the target, so
+  // the time of its answer stands in.
   Duration round_trip() {
     if (proxy_) return steady_time() - asked_at_;
     tcp_info info{};
@@ -204,14 +207,14 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
   tcp::socket socket_;
   tcp::resolver resolver_;
   Timer deadline_;
-  Timer attempt_;  // At one of several addresses.
+  Timer attempt_;  // The deadline for one of several addresses.
   Peer peer_;
   std::optional<job::Address> proxy_;
-  std::string dialogue_;  // With the proxy.
+  std::string proxy_text_;  // The request to the proxy, and then its response.
   Duration asked_at_{};
   Reached reached_;
   Fault::Step step_ = Fault::Step::none;
-  Fault unmade_;
+  Fault connect_fault_;
   std::uint64_t progress_ = 0;
 };
 
@@ -232,7 +235,8 @@ std::vector<std::pair<std::string, asio::ip::address>> interface_addresses() {
   return found;
 }
 
-/// If it is the name of an interface, that one's address: IPv4 if it has any, and never a link-local one.
+/// If `host` names an interface, that interface's address: IPv4 if it has one, and never a link-local one.
+/// Otherwise `host` itself.
 std::string address_on(const std::string& host) {
   std::optional<std::string> six;
   for (const auto& [name, address] : interface_addresses()) {
@@ -275,7 +279,7 @@ std::optional<std::string> interface_of(const std::string& host) {
   return std::nullopt;
 }
 
-class Listener::Acceptor : public std::enable_shared_from_this<Acceptor> {
+class Listener::Acceptor {
  public:
   Acceptor(Loop& loop, const job::Binding& binding, Duration patience, Accepted accepted)
       : loop_(loop),
@@ -287,9 +291,8 @@ class Listener::Acceptor : public std::enable_shared_from_this<Acceptor> {
   }
 
   void accept() {
-    acceptor_.async_accept([weak = weak_from_this()](const error_code& error, tcp::socket socket) {
-      if (const auto self = weak.lock()) self->on_accept(error, std::move(socket));
-    });
+    acceptor_.async_accept(alive_.wrap(
+        [this](const error_code& error, tcp::socket socket) { on_accept(error, std::move(socket)); }));
   }
 
   [[nodiscard]] job::Address address() const { return address_of(acceptor_.local_endpoint()); }
@@ -312,11 +315,12 @@ class Listener::Acceptor : public std::enable_shared_from_this<Acceptor> {
   Timer retry_;
   Duration patience_;
   Accepted accepted_;
+  CancellationGuard alive_;
 };
 
 Listener::Listener(Loop& loop, const job::Binding& binding, Duration patience, Accepted accepted) {
   try {
-    acceptor_ = std::make_shared<Acceptor>(loop, binding, patience, std::move(accepted));
+    acceptor_ = std::make_unique<Acceptor>(loop, binding, patience, std::move(accepted));
   } catch (const boost::system::system_error& error) {
     throw InputError(fmt::format("cannot listen on {}: {}", binding.text(), error.code().message()));
   }

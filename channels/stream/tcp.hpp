@@ -10,19 +10,20 @@
 
 namespace fedring::channels {
 
-/// Told when connecting has ended: how far the peer is, or zero if it was not reached.
+/// Called when connecting has ended, with the round trip to the peer, or zero if the peer was not reached.
 using Reached = std::function<void(Duration round_trip)>;
 
 /// Returns at once; reads and writes wait for the connection. They fail if connecting takes longer than
-/// `patience`, or if the peer's host answers no probe for about that long while the connection is idle.
+/// `patience`, or if the peer's host answers no keepalive for about that long while the connection is idle.
 std::shared_ptr<Stream> dial(Loop& loop, const job::Address& address, Duration patience,
                              const std::optional<job::Proxy>& proxy = {}, Reached reached = {});
 
+/// Accepts TCP connections. `accepted` must not destroy the listener.
 class Listener {
  public:
   using Accepted = std::function<void(std::shared_ptr<Stream>)>;
 
-  /// Port 0 takes a free one, and "::" takes IPv4 too. Throws InputError if the address cannot be had.
+  /// Port 0 takes a free port, and "::" takes IPv4 too. Throws InputError if the address cannot be bound.
   Listener(Loop& loop, const job::Binding& binding, Duration patience, Accepted accepted);
   ~Listener();
   Listener(Listener&&) = delete;
@@ -31,7 +32,7 @@ class Listener {
 
  private:
   class Acceptor;
-  std::shared_ptr<Acceptor> acceptor_;
+  std::unique_ptr<Acceptor> acceptor_;
 };
 
 /// The name of this host's interface that has this address or name.
