@@ -1,6 +1,7 @@
 #include "channels/collective/backends.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "channels/collective/copying.hpp"
 #include "channels/collective/hierarchy.hpp"
@@ -24,8 +25,9 @@ Backends::Backends(Loop& loop, const Port::Options& options, std::shared_ptr<ten
   }
 }
 
-// Every back end has a TCP ring of all the members, for their small records.
+// Every back end has a TCP ring of all the members, `control`, which carries their small records.
 std::unique_ptr<Collective> Backends::form(const Formation& formation) {
+  assert(formation.rank < formation.addresses.size());
   std::unique_ptr<Collective> control = port_.form(formation.view, formation.addresses, formation.rank);
   const bool on_nccl = formation.backend == job::Backend::nccl;
   if (on_nccl && !nccl_) throw RunError("its view is for NCCL, and it " + nccl_fault_.value());

@@ -1,4 +1,5 @@
-// A trainer's means of forming rings, on whichever back end a view names. It must outlive them.
+// Makes a trainer's collective for each view, on the back end that the view names: TCP, shared memory, the
+// hierarchy of both, or NCCL. A `Backends` must outlive the collectives that it has made.
 #pragma once
 
 #include "channels/collective/nccl/nccl.hpp"
@@ -7,13 +8,14 @@
 
 namespace fedring::channels {
 
+/// What a view says about the ring to form. `addresses` and `hosts` are by rank.
 struct Formation {
   std::uint64_t view = 0;
   std::size_t rank = 0;
   std::vector<job::Address> addresses;
   std::vector<std::string> hosts;
   job::Backend backend = job::Backend::tcp;
-  std::function<void(const std::string& id)> id_made;  ///< As in Nccl::Seat.
+  std::function<void(const std::string& id)> id_made;  ///< As in `Nccl::Membership`.
 };
 
 class Backends {
@@ -22,7 +24,7 @@ class Backends {
   Backends(Loop& loop, const Port::Options& options, std::shared_ptr<tensor::Device> gpu, Nccl::Lost lost);
 
   [[nodiscard]] job::Address address() const { return port_.address(); }
-  /// Why this member cannot use NCCL, if it cannot, worded to follow its id.
+  /// Why this member cannot use NCCL, worded to follow the member's id. Empty if it can.
   [[nodiscard]] const std::optional<std::string>& nccl_fault() const { return nccl_fault_; }
 
   /// Returns at once; operations wait for the connections. The last view's collective must be gone.

@@ -1,5 +1,6 @@
 #include "channels/collective/collective.hpp"
 
+#include <cassert>
 #include <utility>
 
 namespace fedring::channels {
@@ -20,6 +21,7 @@ void Handle::then(std::function<void(const Outcome&)> callback) const {
 }
 
 void Handle::finish(Outcome outcome) const {
+  assert(!finished());
   state_->outcome = std::move(outcome);
   for (auto& callback : std::exchange(state_->callbacks, {})) then(std::move(callback));
 }

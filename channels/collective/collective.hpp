@@ -1,10 +1,10 @@
 // Operations that all members of one view make together. Each back end implements this interface.
 //
-// No call blocks. All members make the same calls in the same order, and those run in that order. An input is
-// never written to, so after a failure the operation can be made again in the next view; outputs are then
-// undefined. One failure fails every later operation, as a view's collective is never repaired. A member need
-// not notice a broken link or a death; it then waits until it is cancelled. Buffers on a GPU are ready for
-// any stream once their operation is over.
+// No call blocks. All members make the same calls in the same order, and the operations run in that order. An
+// input is never written to, so after a failure the operation can be made again in the next view; outputs are
+// then undefined. One failure fails every later operation, as a view's collective is never repaired. A member
+// need not notice a broken link or a death; it then waits until it is cancelled. Buffers on a GPU are ready
+// for any stream once their operation is over.
 #pragma once
 
 #include <functional>
@@ -21,7 +21,7 @@ namespace fedring::channels {
 
 struct Outcome {
   struct Failure {
-    std::size_t peer = 0;  ///< The rank at the other end of the link that failed; one's own if cancelled.
+    std::size_t peer = 0;  ///< The rank at the other end of the failed link, or this member's if cancelled.
     std::string cause;
   };
 
@@ -35,9 +35,9 @@ class Handle {
   explicit Handle(Loop& loop);
 
   [[nodiscard]] bool finished() const;
-  /// Calls back on the loop once it is over, even if the collective is gone by then.
+  /// Calls back on the loop once the operation is over, even if the collective is gone by then.
   void then(std::function<void(const Outcome&)> callback) const;
-  /// For back ends.
+  /// A back end calls this once, when the operation is over.
   void finish(Outcome outcome) const;
 
  private:

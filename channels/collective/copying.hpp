@@ -1,5 +1,5 @@
-// A collective for a member whose buffers are in the wrong place for it: on a GPU for TCP or shared memory,
-// or on the host for NCCL. They are copied there and back.
+// Wraps a collective for a member whose buffers are in the wrong place for it: on a GPU for TCP or shared
+// memory, or on the host for NCCL. The buffers are copied to the right place and back.
 #pragma once
 
 #include "channels/collective/sequenced.hpp"
@@ -8,8 +8,8 @@ namespace fedring::channels {
 
 class CopyingCollective final : public Sequenced {
  public:
-  /// `inner` reduces in `place`, and can broadcast from the host. `engine` is the GPU's. Only the loop's
-  /// offloaded work uses it.
+  /// `inner` reduces in `place`, and can broadcast from the host. `engine` is the GPU's, and only the loop's
+  /// offloaded work may use it.
   CopyingCollective(Loop& loop, std::unique_ptr<Collective> inner, tensor::Place place, tensor::Device& gpu,
                     std::shared_ptr<tensor::Engine> engine, std::size_t rank)
       : Sequenced(loop, rank),

@@ -26,7 +26,7 @@ constexpr std::size_t secret_bytes = 16;
 struct SocketName {
   explicit SocketName(const std::string& address) { address.copy(&name.sun_path[1], name_bytes); }
 
-  sockaddr_un name{.sun_family = AF_UNIX};  // A leading 0 keeps it out of the file system.
+  sockaddr_un name{.sun_family = AF_UNIX};  // A leading 0 keeps the name out of the file system.
   socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + name_bytes;
 };
 
@@ -63,30 +63,30 @@ Doorbell::Doorbell(Loop& loop)
     throw RunError("cannot name a local socket: " + system_cause());
 }
 
-bool Doorbell::ring(const std::string& address, const Descriptor* gift) const {
+bool Doorbell::ring(const std::string& address, const Descriptor* attached) const {
   if (address.size() != name_bytes + secret_bytes) return false;
   SocketName other(address);
   Datagram datagram;
   address.copy(datagram.secret.data(), secret_bytes, name_bytes);
   datagram.header.msg_name = &other.name;
   datagram.header.msg_namelen = other.size;
-  if (gift != nullptr) {
+  if (attached != nullptr) {
     cmsghdr* rights = CMSG_FIRSTHDR(&datagram.header);
     *rights = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    const int number = gift->number();
+    const int number = attached->number();
     std::memcpy(CMSG_DATA(rights), &number, sizeof number);
   } else {
     datagram.header.msg_controllen = 0;
   }
   if (::sendmsg(socket_.number(), &datagram.header, 0) >= 0) return true;
-  return errno == EAGAIN && gift == nullptr;  // It is ringing already.
+  return errno == EAGAIN && attached == nullptr;  // Its queue is full of wake-ups already.
 }
 
 std::optional<Descriptor> Doorbell::answer() {
-  std::optional<Descriptor> gift;
+  std::optional<Descriptor> attached;
   while (true) {
     Datagram datagram;
-    if (::recvmsg(socket_.number(), &datagram.header, MSG_CMSG_CLOEXEC) < 0) return gift;
+    if (::recvmsg(socket_.number(), &datagram.header, MSG_CMSG_CLOEXEC) < 0) return attached;
     const cmsghdr* rights = CMSG_FIRSTHDR(&datagram.header);
     if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int)))
       continue;
@@ -94,7 +94,7 @@ std::optional<Descriptor> Doorbell::answer() {
     std::memcpy(&number, CMSG_DATA(rights), sizeof number);
     Descriptor received(number, "use of a descriptor");
     if (address_.ends_with(std::string_view(datagram.secret.data(), secret_bytes)))
-      gift.emplace(std::move(received));
+      attached.emplace(std::move(received));
   }
 }
 

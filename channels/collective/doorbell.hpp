@@ -1,5 +1,5 @@
-// How processes on one host wake each other, and hand over a descriptor. It is a datagram socket whose name
-// is in no file system, so it vanishes with its process.
+// How processes on one host wake each other, and hand over a file descriptor. A doorbell is a datagram socket
+// whose name is in no file system, so it vanishes with its process.
 #pragma once
 
 #include <optional>
@@ -9,6 +9,7 @@
 
 namespace fedring::channels {
 
+/// Owns a file descriptor.
 class Descriptor {
  public:
   /// Throws RunError, with errno's cause, if `number` is negative.
@@ -27,13 +28,14 @@ class Doorbell {
  public:
   explicit Doorbell(Loop& loop);
 
-  /// What others ring. It includes a secret, so a stranger on the host cannot hand this one a descriptor.
+  /// What other processes ring. The address includes a secret, so that an unrelated process on the host
+  /// cannot hand this one a descriptor.
   [[nodiscard]] const std::string& address() const { return address_; }
 
-  /// Never blocks. Returns false if that doorbell is gone.
+  /// Never blocks. Returns false if the doorbell at `address` is gone.
   bool ring(const std::string& address,
-            const Descriptor* gift = nullptr) const;  // NOLINT(modernize-use-nodiscard)
-  /// Clears the rings so far, and gives the descriptor if one came with them.
+            const Descriptor* attached = nullptr) const;  // NOLINT(modernize-use-nodiscard)
+  /// Discards the wake-ups so far, and returns the descriptor if one came with them.
   std::optional<Descriptor> answer();
   void when_rung(Callback callback) { watch_.when_readable(std::move(callback)); }
 
@@ -43,8 +45,8 @@ class Doorbell {
   ReadWatch watch_;
 };
 
-/// Equal for processes whose doorbells reach each other. FEDRING_HOST tells apart those that should not share
-/// memory.
+/// Equal for processes whose doorbells reach each other. Different values of FEDRING_HOST separate processes
+/// that should not share memory.
 std::string host_identity();
 
 }  // namespace fedring::channels

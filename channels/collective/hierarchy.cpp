@@ -1,12 +1,13 @@
 #include "channels/collective/hierarchy.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 namespace fedring::channels {
 namespace {
 
 constexpr std::size_t chunk = std::size_t{4} << 20U;
-constexpr std::size_t stages = 3;
+constexpr std::size_t phases = 3;
 
 }  // namespace
 
@@ -17,6 +18,8 @@ Hierarchy::Hierarchy(Loop& loop, std::unique_ptr<SharedMemory> host, std::unique
       leaders_(std::move(leaders)),
       leader_of_(std::move(leader_of)),
       sums_(tensor::Buffer::unpooled(2 * chunk)) {
+  assert(rank < leader_of_.size());
+  assert((leaders_ != nullptr) == (leader_of_[rank] == rank));
   for (std::size_t each = 0; each < leader_of_.size(); ++each) {
     if (leader_of_[each] == each) leader_ranks_.push_back(each);
   }
@@ -49,7 +52,7 @@ Handle Hierarchy::broadcast(const tensor::Buffer& buffer, std::size_t source) {
   const bool starts_here = leader_of_[source] == leader_of_[rank()];
   const std::size_t among_leaders =
       std::ranges::find(leader_ranks_, leader_of_[source]) - leader_ranks_.begin();
-  const auto from = [this, buffer](std::size_t member) -> Stage {
+  const auto from = [this, buffer](std::size_t member) -> Phase {
     return [this, buffer, member](std::size_t offset) {
       return host_->broadcast(buffer.slice(offset, chunk), member);
     };
@@ -70,19 +73,20 @@ Handle Hierarchy::exchange(std::string record) {
 }
 
 Handle Hierarchy::run(Pipeline pipeline) {
-  return enqueue([this, shared = std::make_shared<const Pipeline>(std::move(pipeline))] { beat(shared, 0); });
+  return enqueue(
+      [this, shared = std::make_shared<const Pipeline>(std::move(pipeline))] { run_cycle(shared, 0); });
 }
 
-// In one beat, each stage works on the chunk that the stage before it finished in the last.
-void Hierarchy::beat(const std::shared_ptr<const Pipeline>& pipeline, std::size_t number) {
-  if (number * chunk >= pipeline->bytes + (stages - 1) * chunk) return finish();
-  const auto start = [&](const Stage& stage, std::size_t lag) -> std::optional<Handle> {
-    if (!stage || number < lag || (number - lag) * chunk >= pipeline->bytes) return std::nullopt;
-    return stage((number - lag) * chunk);
+// In each cycle, a phase works on the chunk that the phase before it finished in the previous cycle.
+void Hierarchy::run_cycle(const std::shared_ptr<const Pipeline>& pipeline, std::size_t number) {
+  if (number * chunk >= pipeline->bytes + (phases - 1) * chunk) return finish();
+  const auto start = [&](const Phase& phase, std::size_t lag) -> std::optional<Handle> {
+    if (!phase || number < lag || (number - lag) * chunk >= pipeline->bytes) return std::nullopt;
+    return phase((number - lag) * chunk);
   };
   const auto left = std::make_shared<int>(1);
   const auto done = [this, pipeline, number, left](const Outcome& /*outcome*/) {
-    if (--*left == 0) beat(pipeline, number + 1);
+    if (--*left == 0) run_cycle(pipeline, number + 1);
   };
   const auto await = [&](const std::optional<Handle>& handle, std::span<const std::size_t> ranks) {
     if (!handle) return;

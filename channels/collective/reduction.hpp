@@ -11,20 +11,20 @@ constexpr std::size_t divide_up(std::size_t amount, std::size_t by) { return (am
 struct Reduction {
   enum class Op : std::uint8_t { sum, max };
 
-  tensor::Buffer input;   ///< Empty to add nothing.
+  tensor::Buffer input;   ///< Empty if this member contributes nothing.
   tensor::Buffer output;  ///< Does not overlap the input.
-  /// For sums. It multiplies the input on its way in, so a mean of 16-bit floats cannot overflow.
+  /// Sums multiply the input by this weight before adding, so a mean of 16-bit floats cannot overflow.
   double weight = 1;
   Op op = Op::sum;  ///< Integers are not summed.
   Dtype dtype = Dtype::f32;
-  tensor::Marker ready;  ///< For an input on a GPU: the point in the caller's stream at which it is filled.
+  tensor::Marker ready;  ///< For an input on a GPU: the point in the caller's stream where it is filled.
 
-  /// At most `bytes` of it, from `offset` on.
+  /// The same reduction over at most `bytes` of the buffers, from `offset` on.
   [[nodiscard]] Reduction slice(std::size_t offset, std::size_t bytes) const;
 
-  /// out = the own term at `offset`
+  /// out = this member's term at `offset`
   void begin(tensor::Out out, std::size_t offset) const;
-  /// out = so_far combined with the own term at `offset`
+  /// out = so_far combined with this member's term at `offset`
   void add_own(tensor::Out out, tensor::In so_far, std::size_t offset) const;
   /// out = out combined with another member's term
   void add(tensor::Out out, tensor::In term) const;

@@ -18,9 +18,9 @@ void require_due(bool due) {
   if (!due) throw ProtocolError("a frame came out of turn");
 }
 
-// Segment s starts at rank s mod n. On its first lap (reduce-scatter) each member adds its term, so the last
-// one has the sum. On its second (all-gather) the sum is copied to the others. Each sum is made once, in an
-// order that the ranks fix, and each member sends and receives 2(n-1)/n of the buffer.
+// Segment s starts at rank s mod n. On the segment's first lap (reduce-scatter) each member adds its term, so
+// the last member has the sum. On the second lap (all-gather) the sum is copied to the others. Each sum is
+// made once, in an order that the ranks fix, and each member sends and receives 2(n-1)/n of the buffer.
 class Allreduce final : public Transfer {
  public:
   Allreduce(RingRank own, Reduction reduction)
@@ -38,13 +38,13 @@ class Allreduce final : public Transfer {
     }
   }
 
-  std::optional<Parcel> originate() override {
+  std::optional<RingMessage> originate() override {
     if (next_own_ >= due_.size()) return std::nullopt;
     const std::size_t offset = next_own_ * segment_;
     next_own_ += own_.size;
     const Buffer out = reduction_.output.slice(offset, segment_);
     reduction_.begin(out.bytes(), offset);
-    return Parcel{Kind::partial, offset, out};
+    return RingMessage{Kind::partial, offset, out};
   }
 
   [[nodiscard]] std::size_t arrivals() const override { return arrivals_; }
@@ -58,13 +58,13 @@ class Allreduce final : public Transfer {
     return reduction_.output.slice(frame.offset, segment_);
   }
 
-  std::optional<Parcel> absorb(Parcel parcel) override {
-    const std::size_t here = hops(parcel.offset / segment_);
-    if (parcel.kind == Kind::chunk) return here + 2 < own_.size ? std::optional(parcel) : std::nullopt;
+  std::optional<RingMessage> absorb(RingMessage message) override {
+    const std::size_t here = hops(message.offset / segment_);
+    if (message.kind == Kind::chunk) return here + 2 < own_.size ? std::optional(message) : std::nullopt;
 
-    reduction_.add_own(parcel.payload.bytes(), parcel.payload.bytes(), parcel.offset);
-    if (here + 1 == own_.size) parcel.kind = Kind::chunk;
-    return parcel;
+    reduction_.add_own(message.payload.bytes(), message.payload.bytes(), message.offset);
+    if (here + 1 == own_.size) message.kind = Kind::chunk;
+    return message;
   }
 
  private:
@@ -91,10 +91,10 @@ class Broadcast final : public Transfer {
   Broadcast(RingRank own, Buffer buffer, std::size_t source)
       : buffer_(std::move(buffer)), is_source_(own.rank == source), is_last_(own.next() == source) {}
 
-  std::optional<Parcel> originate() override {
+  std::optional<RingMessage> originate() override {
     if (!is_source_ || offset_ >= buffer_.size()) return std::nullopt;
     const std::size_t offset = offset_;
-    return Parcel{Kind::chunk, offset, take_segment()};
+    return RingMessage{Kind::chunk, offset, take_segment()};
   }
 
   [[nodiscard]] std::size_t arrivals() const override {
@@ -106,8 +106,8 @@ class Broadcast final : public Transfer {
     return take_segment();
   }
 
-  std::optional<Parcel> absorb(Parcel parcel) override {
-    return is_last_ ? std::nullopt : std::optional(parcel);
+  std::optional<RingMessage> absorb(RingMessage message) override {
+    return is_last_ ? std::nullopt : std::optional(message);
   }
 
  private:
@@ -121,8 +121,8 @@ class Broadcast final : public Transfer {
   std::size_t offset_ = 0;
 };
 
-// A parcel's segments are passed on until they reach its receiver. Their offset is that of their *route*,
-// which says from whom and for whom they are.
+// A parcel's segments are passed on until they reach its receiver. A segment's offset is its *route*, which
+// is sender * size + receiver.
 class AllToAll final : public Transfer {
  public:
   AllToAll(RingRank own, Shuffle shuffle) : own_(own), shuffle_(std::move(shuffle)) {
@@ -136,13 +136,13 @@ class AllToAll final : public Transfer {
     }
   }
 
-  // The furthest first.
-  std::optional<Parcel> originate() override {
+  // The parcel for the furthest member goes first.
+  std::optional<RingMessage> originate() override {
     for (; hops_ > 0; --hops_, sent_ = 0) {
       const std::size_t to = (own_.rank + hops_) % own_.size;
       const Buffer segment = shuffle_.outgoing()[to].slice(sent_, largest_segment);
       sent_ += segment.size();
-      if (!segment.empty()) return Parcel{Kind::chunk, own_.rank * own_.size + to, segment};
+      if (!segment.empty()) return RingMessage{Kind::chunk, own_.rank * own_.size + to, segment};
     }
     return std::nullopt;
   }
@@ -158,8 +158,8 @@ class AllToAll final : public Transfer {
     return whole.slice(whole.size() - left, bytes);
   }
 
-  std::optional<Parcel> absorb(Parcel parcel) override {
-    return ends_here(parcel.offset) ? std::nullopt : std::optional(parcel);
+  std::optional<RingMessage> absorb(RingMessage message) override {
+    return ends_here(message.offset) ? std::nullopt : std::optional(message);
   }
 
  private:
@@ -167,15 +167,16 @@ class AllToAll final : public Transfer {
 
   RingRank own_;
   Shuffle shuffle_;
-  std::vector<std::uint64_t> due_;  // By route, the bytes that have yet to come here.
+  std::vector<std::uint64_t> due_;  // By route, the bytes that have yet to arrive at this member.
   std::size_t arrivals_ = 0;
-  std::size_t hops_ = own_.size - 1;  // To the receiver of the parcel that is being sent.
+  std::size_t hops_ = own_.size - 1;  // The distance to the receiver of the parcel being sent.
   std::size_t sent_ = 0;
 };
 
-// Neighbours form *teams*. A message gathers a team's records on its way through it, and then makes one lap,
-// so a ring of one team needs two messages for each member. Several teams keep the messages small and all
-// links busy. A message's offset is the rank of its last author, and each record in it follows its length.
+// Neighbours form *teams*. A message gathers a team's records on its way through the team, and then makes one
+// lap, so a ring of one team needs two messages for each member. Several teams keep the messages small and
+// all links busy. A message's offset is the rank of its last author, and each record in the message follows
+// its length.
 class Exchange final : public Transfer {
  public:
   Exchange(RingRank own, std::string record)
@@ -186,7 +187,7 @@ class Exchange final : public Transfer {
     arrivals_ = std::ranges::count(due_, true);
   }
 
-  std::optional<Parcel> originate() override {
+  std::optional<RingMessage> originate() override {
     if (first_with(own_.rank) != own_.rank || std::exchange(sent_, true)) return std::nullopt;
     return gathered();
   }
@@ -199,19 +200,19 @@ class Exchange final : public Transfer {
     return Buffer::unpooled(frame.length);
   }
 
-  std::optional<Parcel> absorb(Parcel parcel) override {
-    std::string_view rest = parcel.payload.text();
+  std::optional<RingMessage> absorb(RingMessage message) override {
+    std::string_view rest = message.payload.text();
     const auto take = [&rest](std::size_t bytes) {
       if (rest.size() < bytes) throw ProtocolError("a record is cut short");
       return std::exchange(rest, rest.substr(bytes)).substr(0, bytes);
     };
-    for (std::size_t author = first_with(parcel.offset); author <= parcel.offset; ++author) {
+    for (std::size_t author = first_with(message.offset); author <= message.offset; ++author) {
       Length length = 0;
       std::memcpy(&length, take(sizeof length).data(), sizeof length);
       records_[author] = take(length);
     }
-    if (!ends_team(parcel.offset)) return gathered();
-    return parcel.offset == own_.next() ? std::nullopt : std::optional(parcel);
+    if (!ends_team(message.offset)) return gathered();
+    return message.offset == own_.next() ? std::nullopt : std::optional(message);
   }
 
   Outcome outcome() override { return {.records = std::move(records_)}; }
@@ -219,8 +220,8 @@ class Exchange final : public Transfer {
  private:
   using Length = std::uint32_t;
 
-  // A pair would save no message as a team, and would wait twice as long. In a large ring the records are
-  // large too, as they name members, and a team's must fit in one message.
+  // In a ring of two, a team of both would save no message, and would wait twice as long. In a large ring the
+  // records are large too, as they name members, and a team's records must fit in one message.
   static std::size_t team_size_in(std::size_t ring) {
     return ring == 2 ? 1 : std::clamp<std::size_t>(1024 / ring, 1, 16);
   }
@@ -230,7 +231,7 @@ class Exchange final : public Transfer {
     return rank + 1 == std::min(first_with(rank) + team_size_, own_.size);
   }
 
-  [[nodiscard]] Parcel gathered() const {
+  [[nodiscard]] RingMessage gathered() const {
     std::string text;
     for (std::size_t author = first_with(own_.rank); author <= own_.rank; ++author) {
       const auto length = static_cast<Length>(records_[author].size());
@@ -242,7 +243,7 @@ class Exchange final : public Transfer {
   RingRank own_;
   std::size_t team_size_;
   std::vector<std::string> records_;
-  std::vector<bool> due_;  // By offset.
+  std::vector<bool> due_;  // By offset, whether that message has yet to arrive.
   std::size_t arrivals_ = 0;
   bool sent_ = false;
 };

@@ -1,9 +1,9 @@
-// The ring algorithms, apart from any socket. Each member receives only from the member before it, and sends
-// only to the one after it.
+// The ring algorithms, without any socket. Each member receives only from the member before it, and sends
+// only to the member after it.
 //
 // A buffer is cut by bytes into *segments*, with no regard for where tensors begin. Each segment goes round
-// by itself and is passed on the moment that it arrives, so all links are busy at once, and a segment is
-// added to while it is still in the cache.
+// the ring by itself and is passed on as soon as it arrives. So all links are busy at once, and a member adds
+// to a segment while the segment is still in the cache.
 #pragma once
 
 #include <functional>
@@ -24,7 +24,8 @@ struct RingRank {
   [[nodiscard]] std::size_t previous() const { return (rank + size - 1) % size; }
 };
 
-struct Parcel {
+/// What one frame carries from a member to the next.
+struct RingMessage {
   Frame::Kind kind = Frame::Kind::chunk;
   std::uint64_t offset = 0;
   tensor::Buffer payload;
@@ -35,14 +36,14 @@ class Transfer {
  public:
   virtual ~Transfer() = default;
 
-  /// The next parcel that starts from this member, until there are no more.
-  virtual std::optional<Parcel> originate() = 0;
-  /// How many parcels arrive at this member in all.
+  /// The next message that starts from this member. Empty when there are no more.
+  virtual std::optional<RingMessage> originate() = 0;
+  /// How many messages arrive at this member in all.
   [[nodiscard]] virtual std::size_t arrivals() const = 0;
-  /// Where an arriving parcel goes. Throws ProtocolError if it is not due.
+  /// The memory for an arriving frame's payload. Throws ProtocolError if that frame is not due.
   virtual tensor::Buffer place(const Frame& frame) = 0;
-  /// Takes in a parcel that has arrived, and returns what to pass on.
-  virtual std::optional<Parcel> absorb(Parcel parcel) = 0;
+  /// Takes in a message that has arrived, and returns the message to pass on, if any.
+  virtual std::optional<RingMessage> absorb(RingMessage message) = 0;
   virtual Outcome outcome() { return {}; }
 };
 

@@ -1,5 +1,6 @@
 #include "channels/collective/sequenced.hpp"
 
+#include <cassert>
 #include <utility>
 
 namespace fedring::channels {
@@ -21,7 +22,7 @@ Handle Sequenced::delegate(std::function<Handle()> start) {
   });
 }
 
-// A loop, since a long run of operations that finish at once would otherwise recurse.
+// This loops, since a long run of operations that finish at once would otherwise recurse.
 void Sequenced::start_next() {
   if (std::exchange(starting_, true)) return;
   while (!queue_.empty() && queue_.front().start) std::exchange(queue_.front().start, nullptr)();
@@ -29,6 +30,7 @@ void Sequenced::start_next() {
 }
 
 void Sequenced::finish(Outcome outcome) {
+  assert(!queue_.empty() && !queue_.front().start);
   queue_.front().handle.finish(std::move(outcome));
   queue_.pop_front();
   start_next();

@@ -1,4 +1,4 @@
-// What every back end needs: operations run one after the other, and one failure ends them all.
+// The base of every back end: operations run one after the other, and one failure ends them all.
 #pragma once
 
 #include <deque>
@@ -7,7 +7,7 @@
 
 namespace fedring::channels {
 
-/// A subclass calls `cancel` in its destructor.
+/// A subclass must call `cancel` in its destructor.
 class Sequenced : public Collective {
  public:
   Sequenced(Sequenced&&) = delete;
@@ -19,17 +19,18 @@ class Sequenced : public Collective {
 
   Sequenced(Loop& loop, std::size_t rank) : loop_(loop), rank_(rank) {}
 
-  /// Calls `start` when it is this operation's turn. It leads to `finish` or `fail`, at once or later.
+  /// Queues an operation, and calls `start` when the earlier ones are over. `start` must lead to `finish` or
+  /// `fail`, at once or later.
   Handle enqueue(Callback start);
-  /// An operation that is one of another collective with the same ranks.
+  /// Queues an operation that another collective with the same ranks carries out.
   Handle delegate(std::function<Handle()> start);
   void finish(Outcome outcome = {});
   void fail(std::size_t peer, const std::string& cause);
   /// Called once, on failure, to drop what is under way.
   virtual void stop() = 0;
 
-  /// Goes on when another collective's operation is over, or fails with it. If that one has only some of the
-  /// members, `ranks` are theirs here.
+  /// Calls `next` when another collective's operation is over, or fails if that operation fails. If the other
+  /// collective has only some of the members, `ranks` maps its ranks to this collective's.
   void after(const Handle& handle, Next next, std::span<const std::size_t> ranks = {});
   /// The callback, made to do nothing once this collective has failed or is gone.
   [[nodiscard]] Callback unless_failed(Callback callback) const { return healthy_.wrap(std::move(callback)); }
@@ -40,7 +41,7 @@ class Sequenced : public Collective {
 
  private:
   struct Operation {
-    Callback start;  // Null once it has started.
+    Callback start;  // Null once the operation has started.
     Handle handle;
   };
 

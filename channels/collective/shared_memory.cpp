@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 #include "diagnostics/error.hpp"
@@ -14,13 +15,13 @@ namespace {
 using Counters = SharedSegment::Counters;
 constexpr std::size_t slice_bytes = SharedSegment::slice_bytes;
 constexpr std::size_t cache_line = 64;
-/// A larger output would be out of the cache before it is used.
+/// A larger output would have left the cache before it is used, so it is written past the cache.
 constexpr std::size_t most_to_cache = std::size_t{4} << 20U;
 
 /// About what it costs to sleep and be woken.
 constexpr Duration longest_spin(100);
-/// After this long, the rest of the loop gets its turn.
-constexpr Duration longest_turn(2000);
+/// After working this long, an operation yields to the loop's other callbacks.
+constexpr Duration longest_work(2000);
 constexpr Duration watch_period = std::chrono::milliseconds(100);
 
 }  // namespace
@@ -32,28 +33,29 @@ SharedMemory::SharedMemory(Loop& loop, std::unique_ptr<Collective> control, std:
       group_(std::move(group)),
       own_(std::ranges::find(group_, rank) - group_.begin()),
       doorbell_(loop),
-      watchman_(loop) {
+      watchdog_(loop) {
+  assert(own_ < group_.size());
   enqueue([this] {
     after(control_->exchange(usable_cores().to_string() + doorbell_.address()),
-          [this](const Outcome& outcome) { meet(outcome.records); });
+          [this](const Outcome& outcome) { on_peer_records(outcome.records); });
   });
 }
 
-void SharedMemory::meet(const std::vector<std::string>& records) {
+void SharedMemory::on_peer_records(const std::vector<std::string>& records) {
   Cores cores;
   for (const std::size_t member : group_) {
     const std::string& record = records[member];
     if (record.size() < cores.size() || record.find_first_not_of("01") < cores.size())
-      return fail(member, "it made another call");
+      return fail(member, "it called a different collective operation");
     cores |= Cores(record, 0, cores.size());
     doorbells_.push_back(record.substr(cores.size()));
   }
   spins_ = group_.size() <= cores.count();
-  watchman_.every(watch_period, [this] { check_on_others(); });
+  watchdog_.every(watch_period, [this] { check_on_others(); });
   own_ == 0 ? attach(std::nullopt) : sleep();
 }
 
-// The first member makes the memory, and each hands it to the next.
+// The group's first member makes the shared memory, and each member hands it to the next.
 void SharedMemory::attach(const std::optional<Descriptor>& received) {
   try {
     const auto made = received ? std::nullopt : std::optional(SharedSegment::create(group_.size()));
@@ -102,10 +104,11 @@ void SharedMemory::work() {
     const Duration now = steady_time();
     if (moved) {
       advanced = now;
-      if (now - began > longest_turn) return loop().post(unless_failed([this] { work(); }));
+      if (now - began > longest_work) return loop().post(unless_failed([this] { work(); }));
     } else if (spins_ && now - advanced < longest_spin) {
-      ::sched_yield();                       // Another process may need this core all the same.
-    } else if (own.asleep.exchange(true)) {  // One more look after saying so, or a ring could be missed.
+      ::sched_yield();  // Another process may need this core all the same.
+      // Looks once more after setting the flag, or a wake-up could be missed.
+    } else if (own.asleep.exchange(true)) {
       return sleep();
     }
   }
@@ -114,20 +117,20 @@ void SharedMemory::work() {
   finish();
 }
 
-// What others wait for comes first.
+// Does one action if any is possible, and prefers those that other members wait for.
 bool SharedMemory::advance(const Call& call) {
   const Counters& own = segment_.value().counters(own_);
-  if (own.combined < own.staged && all_reached(&Counters::staged, own.combined + 1)) {
+  if (own.combined < own.published && all_reached(&Counters::published, own.combined + 1)) {
     combine(call, own.combined);
     if (!failed()) count(&Counters::combined);
   } else if (own.collected < own.combined && all_reached(&Counters::combined, own.collected + 1)) {
     collect(call, own.collected);
     count(&Counters::collected);
-  } else if (own.staged < call.end &&
-             (own.staged < SharedSegment::depth ||
-              all_reached(&Counters::collected, own.staged + 1 - SharedSegment::depth))) {
-    stage(call, own.staged);
-    count(&Counters::staged);
+  } else if (own.published < call.end &&
+             (own.published < SharedSegment::depth ||
+              all_reached(&Counters::collected, own.published + 1 - SharedSegment::depth))) {
+    publish(call, own.published);
+    count(&Counters::published);
   } else {
     return false;
   }
@@ -141,7 +144,7 @@ bool SharedMemory::all_reached(Counter counter, std::uint64_t count) const {
   return true;
 }
 
-// Every stage waits for all members, so only the last one to get there has anything to tell the sleepers.
+// Each action waits for all members, so only the last member to reach a count wakes the sleepers.
 void SharedMemory::count(Counter counter) {
   Counters& own = segment_.value().counters(own_);
   if (own.asleep) own.asleep = false;
@@ -163,7 +166,7 @@ void SharedMemory::wake() {
   received ? attach(received) : sleep();
 }
 
-// A dead member's counters just stand still. Its doorbell is gone, though.
+// A dead member's counters just stand still, but its doorbell is gone, which shows the death.
 void SharedMemory::check_on_others() {
   if (!listening_ || (segment_ && !call_)) return;
   for (std::size_t member = 0; member < group_.size(); ++member) {
@@ -174,7 +177,7 @@ void SharedMemory::check_on_others() {
 }
 
 void SharedMemory::stop() {
-  watchman_.cancel();
+  watchdog_.cancel();
   control_->cancel();
   call_.reset();
 }
@@ -214,7 +217,7 @@ void SharedMemory::deliver(const Call& call, const Piece& piece, tensor::In resu
   tensor::copy(result, output.subspan(piece.in_buffer).begin());
 }
 
-void SharedMemory::stage(const Call& call, std::uint64_t slice) {
+void SharedMemory::publish(const Call& call, std::uint64_t slice) {
   const tensor::Out slot = segment_.value().slot(own_, slice);
   segment_.value().counters(own_).calls.at(slice % SharedSegment::depth) = signature_of(call);
   for (std::size_t member = 0; member < group_.size(); ++member) {
@@ -235,7 +238,7 @@ void SharedMemory::combine(const Call& call, std::uint64_t slice) {
   const SharedSegment& segment = segment_.value();
   for (std::size_t member = 0; member < group_.size(); ++member) {
     if (segment.counters(member).calls.at(slice % SharedSegment::depth) != signature_of(call))
-      return fail(group_[member], "it made another call");
+      return fail(group_[member], "it called a different collective operation");
   }
   if (call.shuffle) {
     for (std::size_t member = 0; member < group_.size(); ++member) {

@@ -1,5 +1,5 @@
-// The memory that members on one host share. It has no name, so it is freed when the last of them ends,
-// however that happens. Each member has a part, with counters that say what the others may use there.
+// The memory that members on one host share. The memory has no name, so it is freed when the last member
+// ends, however that happens. Each member has a part, with counters that say what the others may use there.
 #pragma once
 
 #include <array>
@@ -12,18 +12,18 @@ namespace fedring::channels {
 
 class SharedSegment {
  public:
-  /// A member can be this many slices ahead of the slowest. Together they stay in the cache.
+  /// A member can be this many slices ahead of the slowest. That many slices still fit in the cache.
   static constexpr std::size_t depth = 4;
   static constexpr std::size_t slice_bytes = std::size_t{256} << 10U;
 
   struct Counters {
-    // How many slices of the view have been through each stage here.
-    alignas(64) std::atomic<std::uint64_t> staged;
+    // How many of the view's slices this member has published, combined and collected.
+    alignas(64) std::atomic<std::uint64_t> published;
     alignas(64) std::atomic<std::uint64_t> combined;
     alignas(64) std::atomic<std::uint64_t> collected;
     alignas(64) std::atomic<bool> asleep;
-    std::array<std::uint64_t, depth>
-        calls;  ///< Which call each slot belongs to, to notice members that differ.
+    /// The signature of the call that each slot belongs to. It reveals members that make different calls.
+    std::array<std::uint64_t, depth> calls;
   };
 
   // Both throw RunError.

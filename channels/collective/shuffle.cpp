@@ -1,6 +1,7 @@
 #include "channels/collective/shuffle.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 
 #include "diagnostics/error.hpp"
@@ -17,10 +18,12 @@ std::string Shuffle::manifest(std::span<const Buffer> outgoing) {
 
 Shuffle::Shuffle(std::size_t rank, std::vector<Buffer> outgoing, std::span<const std::string> manifests)
     : sizes_(outgoing.size() * outgoing.size()), outgoing_(std::move(outgoing)) {
+  assert(rank < members() && manifests.size() == members());
   std::uint64_t due = 0;
   for (std::size_t from = 0; from < members(); ++from) {
     const std::span sizes = std::span(sizes_).subspan(from * members(), members());
-    if (manifests[from].size() != sizes.size_bytes()) throw ProtocolError("it made another call");
+    if (manifests[from].size() != sizes.size_bytes())
+      throw ProtocolError("it called a different collective operation");
     std::memcpy(sizes.data(), manifests[from].data(), sizes.size_bytes());
     sizes[from] = 0;
     if (std::ranges::max(sizes) > largest_parcel) throw ProtocolError("a parcel is too large");

@@ -1,5 +1,6 @@
-// One member's part in an all-to-all, in which each sends each a parcel of any size, in host memory. The
-// members first exchange their `manifest`s, so that all know every size. Any thread may use it.
+// One member's part in an all-to-all, in which every member sends every other a *parcel*: a host buffer of
+// any size. The members first exchange *manifests*, which list the sizes of their parcels, so that all know
+// every size. Any thread may use a Shuffle.
 #pragma once
 
 #include <string>
@@ -16,15 +17,15 @@ class Shuffle {
   /// `outgoing` is by rank.
   static std::string manifest(std::span<const tensor::Buffer> outgoing);
 
-  /// Makes room for what will come. Throws ProtocolError if a manifest is malformed.
+  /// Allocates the incoming parcels. `manifests` is by rank. Throws ProtocolError if one is malformed.
   Shuffle(std::size_t rank, std::vector<tensor::Buffer> outgoing, std::span<const std::string> manifests);
 
   [[nodiscard]] std::size_t members() const { return outgoing_.size(); }
-  /// That travel, so 0 from a member to itself.
+  /// The size of a parcel. It is 0 from a member to itself, as that parcel does not travel.
   [[nodiscard]] std::uint64_t bytes(std::size_t from, std::size_t to) const {
     return sizes_[from * members() + to];
   }
-  /// Of all parcels that travel.
+  /// The size of the largest parcel that travels, between any two members.
   [[nodiscard]] std::uint64_t largest() const;
 
   [[nodiscard]] const std::vector<tensor::Buffer>& outgoing() const { return outgoing_; }

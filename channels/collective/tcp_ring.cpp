@@ -10,7 +10,8 @@ namespace fedring::channels {
 namespace {
 
 constexpr std::size_t most_early_callers = 16;
-/// Own segments that wait in the send queue. With two, one is prepared while the other goes.
+/// How many of this member's own segments wait in the send queue. With two, one is prepared while the other
+/// is sent.
 constexpr int send_window = 2;
 
 }  // namespace
@@ -30,8 +31,9 @@ class RingPort::Ring final : public Sequenced {
     port.rings_.push_back(this);
     if (alone()) return;
     const Port::Options& options = port.options_;
-    Link& next = next_.emplace(options.network.dial_mate(port.loop_, members[own_.next()], options.patience),
-                               Fence{options.job, view});
+    Link& next =
+        next_.emplace(options.network.dial_ring_peer(port.loop_, members[own_.next()], options.patience),
+                      Fence{options.job, view});
     watch(next, own_.next());
     next.send_message(name_ + std::to_string(rank));
     next.send_heartbeats(port.loop_, options.failure_timeout);
@@ -72,8 +74,8 @@ class RingPort::Ring final : public Sequenced {
   [[nodiscard]] Transfer& transfer() const { return *transfer_; }
 
   void watch(Link& link, std::size_t neighbour) {
-    link.on_failure([this, &link, neighbour](const std::string& cause, bool garbage) {
-      if (garbage) log_dropped(link.peer().name, cause);
+    link.on_failure([this, &link, neighbour](const std::string& cause, bool is_protocol_error) {
+      if (is_protocol_error) log_dropped(link.peer().name, cause);
       fail(neighbour, cause);
     });
   }
@@ -93,20 +95,20 @@ class RingPort::Ring final : public Sequenced {
   }
 
   void originate() {
-    if (auto parcel = transfer().originate()) send(*parcel, true);
+    if (auto message = transfer().originate()) send(*message, true);
   }
 
-  void send(const Parcel& parcel, bool own) {
+  void send(const RingMessage& message, bool own) {
     ++sends_left_;
     auto sent = [this, own] {
       if (own) originate();
       if (--sends_left_ == 0 && arrivals_left_ == 0) conclude();
     };
-    // Alone there is nobody to send to, but the loop still gets its turn between segments.
+    // A lone member has nobody to send to, but still yields to the loop between segments.
     if (!next_) return port_.loop_.post(unless_failed(sent));
     // Within a site, TCP's own checksum is trusted with tensors.
-    next_->send({parcel.kind, sequence_, parcel.offset, parcel.kind == Frame::Kind::message}, parcel.payload,
-                sent);
+    next_->send({message.kind, sequence_, message.offset, message.kind == Frame::Kind::message},
+                message.payload, sent);
   }
 
   void proceed() {
@@ -119,7 +121,7 @@ class RingPort::Ring final : public Sequenced {
       return transfer().place(frame);
     };
     previous_.value().receive(place, [this](const Frame& frame, const tensor::Buffer& payload) {
-      if (auto parcel = transfer().absorb({frame.kind, frame.offset, payload})) send(*parcel, false);
+      if (auto message = transfer().absorb({frame.kind, frame.offset, payload})) send(*message, false);
       --arrivals_left_;
       proceed();
     });
@@ -144,7 +146,7 @@ class RingPort::Ring final : public Sequenced {
   std::optional<Link> next_;
   std::optional<Link> previous_;
 
-  std::shared_ptr<Transfer> transfer_;  // The one under way.
+  std::shared_ptr<Transfer> transfer_;  // The transfer under way.
   std::uint64_t sequence_ = 0;
   std::size_t arrivals_left_ = 0;
   std::size_t sends_left_ = 0;

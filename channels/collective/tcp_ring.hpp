@@ -9,15 +9,15 @@
 
 namespace fedring::channels {
 
-/// A trainer's end of all its rings to come. It must outlive them.
+/// A trainer's port for all the TCP rings that it forms. The port must outlive those rings.
 class RingPort {
  public:
   RingPort(Loop& loop, const Port::Options& options);
 
   [[nodiscard]] job::Address address() const { return port_.address(); }
 
-  /// Returns at once; operations wait for the connections. All rings that exist at a time are of one view,
-  /// each with a name of its own.
+  /// Returns at once; operations wait for the connections. All rings that exist at a time must be of one
+  /// view, and each must have a name of its own.
   std::unique_ptr<Collective> form(std::uint64_t view, const std::vector<job::Address>& members,
                                    std::size_t rank, const std::string& name = {});
 
@@ -25,7 +25,7 @@ class RingPort {
   class Ring;
   struct Caller {
     std::uint64_t view = 0;
-    std::string greeting;  // The name of its ring, and its rank there.
+    std::string greeting;  // The name of the caller's ring, and then its rank in that ring.
     Link link;
   };
 

@@ -19,7 +19,7 @@ inline constexpr std::size_t max_message_bytes = std::size_t{4} << 20U;
 struct Fence {
   std::uint64_t job = 0;
   std::uint64_t view = 0;
-  std::uint16_t shard = 0;  ///< The one that was dialled. On a ring it is 0.
+  std::uint16_t shard = 0;  ///< The shard that was dialled. On a ring it is 0.
 
   bool operator==(const Fence&) const = default;
 };
@@ -31,8 +31,8 @@ struct Frame {
   enum class Kind : std::uint8_t {
     message,    ///< Text.
     chunk,      ///< A piece of a tensor, at `offset`.
-    partial,    ///< The same, with only some members' terms summed into it.
-    heartbeat,  ///< It has no payload, and its `offset` is the sender's period of heartbeats in microseconds.
+    partial,    ///< Like a chunk, with only some members' terms summed into it.
+    heartbeat,  ///< Has no payload. Its `offset` is the sender's heartbeat period in microseconds.
   };
   enum class Section : std::uint8_t {
     dense,
@@ -41,7 +41,7 @@ struct Frame {
   using Encoding = tensor::Codec;
 
   Kind kind = Kind::message;
-  std::uint64_t transfer = 0;  ///< Names the transfer.
+  std::uint64_t transfer = 0;  ///< Identifies the transfer that the frame belongs to.
   std::uint64_t offset = 0;
   bool checked = true;  ///< Whether `checksum` is set.
   Section section = Section::dense;

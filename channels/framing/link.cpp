@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cassert>
 #include <deque>
 #include <optional>
 #include <utility>
@@ -13,12 +14,12 @@ namespace fedring::channels {
 
 using tensor::Buffer;
 
-// The part that outlives the Link for as long as the stream still has its memory.
+// The link's state. It outlives the Link for as long as a read or write of the stream still uses its memory.
 class Link::Core : public std::enable_shared_from_this<Core> {
  public:
   struct Outgoing {
     Frame frame;
-    Buffer payload;  // What is left of it.
+    Buffer payload;  // The part that has yet to be written.
     Callback sent;
   };
 
@@ -47,6 +48,7 @@ class Link::Core : public std::enable_shared_from_this<Core> {
   }
 
   [[nodiscard]] const std::shared_ptr<Stream>& stream() const { return stream_; }
+  [[nodiscard]] bool has_heartbeats() const { return heartbeats_ || checks_; }
 
   void send(Outgoing outgoing) {
     if (closed_) return;
@@ -61,6 +63,8 @@ class Link::Core : public std::enable_shared_from_this<Core> {
     if (!reading_) read_header();
   }
 
+  // The first heartbeat is queued like any frame, so that it cannot overtake the greeting. Later ones bypass
+  // the queue: see `write_heartbeat`.
   void send_heartbeats(Loop& loop, Duration timeout) {
     const Duration period = heartbeat_period(timeout);
     heartbeats_.emplace(loop).every(period, [this, period] {
@@ -109,7 +113,8 @@ class Link::Core : public std::enable_shared_from_this<Core> {
                   });
   }
 
-  // The end of the connection, like a frame, waits until it is asked for: the peer may rightly be done first.
+  // Like a frame, the end of the connection is not reported until `receive` asks: the peer may rightly be
+  // done first.
   void take_header() {
     if (!header_read_ || (*header_read_ && !request_)) return;
     guarded([this] { dispatch(decode(incoming_header_)); })(Fault(*header_read_), 0);
@@ -122,7 +127,7 @@ class Link::Core : public std::enable_shared_from_this<Core> {
     if (frame.kind == Frame::Kind::heartbeat) {
       peers_period_ = Duration(std::min<std::uint64_t>(frame.offset, longest_heartbeat_period.count()));
       header_read_.reset();
-      return read_header();  // There is a request, or else it reads ahead.
+      return read_header();  // Either there is a request, or the link is reading ahead.
     }
     const std::optional<Request> request = std::exchange(request_, std::nullopt);
     if (!request) return;
@@ -130,7 +135,7 @@ class Link::Core : public std::enable_shared_from_this<Core> {
     read_payload(frame, request->place(frame), request->received);
   }
 
-  /// Wraps what follows a read or a write in the handling that all of them need.
+  /// Wraps the continuation of a read or write. A fault or a ProtocolError then fails the link.
   template <class Next>
   Stream::Done guarded(Next next) {
     return [self = shared_from_this(), next = std::move(next)](const Fault& fault, std::size_t) {
@@ -144,10 +149,10 @@ class Link::Core : public std::enable_shared_from_this<Core> {
     };
   }
 
-  void fail(const std::string& cause, bool garbage) {
+  void fail(const std::string& cause, bool is_protocol_error) {
     const Failed failed = std::move(failed_);
     close();
-    if (failed) failed(cause, garbage);
+    if (failed) failed(cause, is_protocol_error);
   }
 
   void read_payload(const Frame& frame, const Buffer& payload, const Received& received) {
@@ -184,7 +189,8 @@ class Link::Core : public std::enable_shared_from_this<Core> {
                    });
   }
 
-  // If it fails, so does the next write or read. Until then the peer may rightly be done with the link.
+  // A periodic heartbeat bypasses the queue, so that a muted link still sends it. Its failure is ignored, as
+  // the peer may rightly be done with the link. If not, the next write or read fails too.
   void write_heartbeat(Duration period) {
     Frame frame = heartbeat(period);
     frame.fence = fence_;
@@ -220,8 +226,8 @@ class Link::Core : public std::enable_shared_from_this<Core> {
 
   std::optional<Request> request_;
   bool reading_ = false;
-  std::optional<Fault>
-      header_read_;  // How the read of `incoming_header_` has ended, until that is dealt with.
+  // How the read of `incoming_header_` has ended. Empty once the header has been dealt with.
+  std::optional<Fault> header_read_;
 
   Loop* loop_ = nullptr;
   std::optional<Timer> heartbeats_;
@@ -246,6 +252,7 @@ void Link::expect_heartbeats(Loop& loop, Duration timeout) { core_->expect_heart
 void Link::mute() { core_->mute(); }
 
 std::shared_ptr<Stream> Link::release() {
+  assert(!core_->has_heartbeats());
   mute();
   return std::exchange(core_, nullptr)->stream();
 }

@@ -1,8 +1,8 @@
 // Frames over a stream. Uplinks and rings are both made of these.
 //
 // Sends are queued and go out in order, straight from the caller's buffers. Receiving is on request, one
-// frame at a time, straight into the caller's buffers. After a failure, or once the link is destroyed,
-// nothing calls back, and any callback may destroy it.
+// frame at a time, straight into the caller's buffers. Nothing calls back after a failure, or once the link
+// is destroyed. Any callback may destroy the link.
 #pragma once
 
 #include <functional>
@@ -23,35 +23,35 @@ struct ByteCounts {
 
 class Link {
  public:
-  /// Why the link ended, and whether that was for what the peer sent or showed.
-  using Failed = std::function<void(const std::string& cause, bool garbage)>;
-  /// Chooses where a frame's payload goes. It must have the frame's length.
+  /// `is_protocol_error` is true if the link ended over what the peer sent, or over a refused certificate.
+  using Failed = std::function<void(const std::string& cause, bool is_protocol_error)>;
+  /// Chooses the buffer for a frame's payload. The buffer must have the frame's length.
   using Place = std::function<tensor::Buffer(const Frame&)>;
   using Received = std::function<void(const Frame&, const tensor::Buffer&)>;
 
-  /// With view 0, the link takes the view of the first frame that it receives.
+  /// If `fence.view` is 0, the link takes the view of the first frame that it receives.
   Link(std::shared_ptr<Stream> stream, Fence fence);
   Link(Link&&) noexcept = default;
   Link& operator=(Link&&) = delete;
   ~Link();
 
   void on_failure(Failed failed);
-  /// From now on it sends a heartbeat whenever it is idle. The first follows what has been sent so far.
+  /// From now on the link sends heartbeats while it is idle. The first follows the frames queued so far.
   void send_heartbeats(Loop& loop, Duration timeout);
-  /// From now on it fails if no byte comes for `timeout`, unless a frame is waiting to be received.
+  /// From now on the link fails if no byte comes for `timeout`, unless a frame is waiting to be received.
   void expect_heartbeats(Loop& loop, Duration timeout);
   /// Stops all sending, receiving and calling back, but leaves the connection open, with its heartbeats,
   /// until the link is destroyed.
   void mute();
-  /// Ends the link, which must have no heartbeats and be neither sending nor receiving, and leaves the stream
-  /// open.
+  /// Ends the link and returns its stream, still open. The link must have no heartbeats, and must be neither
+  /// sending nor receiving.
   [[nodiscard]] std::shared_ptr<Stream> release();
-  /// Adds this link's bytes, those so far too, to `counts`, which must outlive it.
+  /// Adds this link's bytes to `counts`, including the bytes so far. `counts` must outlive the link.
   void count_into(ByteCounts& counts);
   void keep_backlog_short();
   [[nodiscard]] const Peer& peer() const;
 
-  /// A long chunk goes as several frames, each checksummed just before it goes.
+  /// A long chunk goes as several frames, each checksummed just before it is written.
   void send(const Frame& frame, tensor::Buffer payload, Callback sent = {});
   void send_message(std::string_view text, Callback sent = {});
 

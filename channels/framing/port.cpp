@@ -10,7 +10,7 @@
 namespace fedring::channels {
 namespace {
 
-constexpr std::size_t most_strangers = 256;
+constexpr std::size_t most_pending_connections = 256;
 constexpr std::size_t longest_greeting = std::size_t{1} << 20U;
 constexpr Duration longest_wait_for_greeting = std::chrono::seconds(30);
 
@@ -52,45 +52,48 @@ job::Address Port::address() const {
 Duration Port::patience() const { return std::min(options_.patience, longest_wait_for_greeting); }
 
 void Port::accept(std::shared_ptr<Stream> stream) {
-  if (strangers_.size() == most_strangers) make_room();
+  if (pending_.size() == most_pending_connections) make_room();
   await_greeting(options_.network.answer(loop_, std::move(stream), patience()));
 }
 
-Port::Strangers::iterator Port::await_greeting(std::shared_ptr<Stream> stream) {
-  const auto stranger =
-      strangers_.emplace(strangers_.end(), loop_, Link(std::move(stream), {options_.job, 0, options_.shard}));
-  stranger->deadline.after(patience(), [this, stranger] {
-    turn_away(stranger,
-              stranger->as_substream ? "its parallel streams were never completed" : "it said nothing");
+Port::PendingConnections::iterator Port::await_greeting(std::shared_ptr<Stream> stream) {
+  const auto connection =
+      pending_.emplace(pending_.end(), loop_, Link(std::move(stream), {options_.job, 0, options_.shard}));
+  connection->deadline.after(patience(), [this, connection] {
+    reject(connection,
+           connection->as_substream ? "its parallel streams were never completed" : "it said nothing");
   });
-  stranger->link.on_failure([this, stranger](const std::string& cause, bool) { turn_away(stranger, cause); });
-  stranger->link.receive_message(
-      [this, stranger](const Frame& frame, const tensor::Buffer& message) {
-        hear(stranger, frame, message.text());
+  connection->link.on_failure(
+      [this, connection](const std::string& cause, bool) { reject(connection, cause); });
+  connection->link.receive_message(
+      [this, connection](const Frame& frame, const tensor::Buffer& message) {
+        on_greeting(connection, frame, message.text());
       },
       longest_greeting);
-  return stranger;
+  return connection;
 }
 
-// Idle strangers must not use up the descriptors, nor crowd out a peer that is far away. So the host with the
-// most loses its oldest. Waiting strands go first, as their callers can do with fewer connections.
+// Idle connections must not use up the descriptors, nor crowd out a peer that is far away. So the host with
+// the most pending connections loses its oldest. Waiting substreams are closed first, as their callers can do
+// with fewer connections.
 void Port::make_room() {
-  const auto substream =
-      std::ranges::find_if(strangers_, [](const Stranger& each) { return each.as_substream.has_value(); });
-  if (substream != strangers_.end()) return turn_away(substream, "too many connections are waiting");
+  const auto substream = std::ranges::find_if(
+      pending_, [](const PendingConnection& each) { return each.as_substream.has_value(); });
+  if (substream != pending_.end()) return reject(substream, "too many connections are waiting");
   std::map<std::string_view, std::size_t> from;
-  for (const Stranger& each : strangers_) ++from[each.link.peer().host];
-  turn_away(std::ranges::max_element(strangers_, {},
-                                     [&](const Stranger& each) { return from[each.link.peer().host]; }),
-            "too many connections are silent");
+  for (const PendingConnection& each : pending_) ++from[each.link.peer().host];
+  reject(std::ranges::max_element(pending_, {},
+                                  [&](const PendingConnection& each) { return from[each.link.peer().host]; }),
+         "too many connections are silent");
 }
 
-void Port::hear(Strangers::iterator stranger, const Frame& frame, std::string_view message) {
-  if (message.empty() && frame.transfer != 0) return hear_substream(stranger, frame);
+void Port::on_greeting(PendingConnections::iterator connection, const Frame& frame,
+                       std::string_view message) {
+  if (message.empty() && frame.transfer != 0) return on_substream_greeting(connection, frame);
   if (message.empty())
-    return stranger->link.send_message({}, [this, stranger] { strangers_.erase(stranger); });
-  Link link = std::move(stranger->link);
-  strangers_.erase(stranger);
+    return connection->link.send_message({}, [this, connection] { pending_.erase(connection); });
+  Link link = std::move(connection->link);
+  pending_.erase(connection);
   link.on_failure({});
   const std::string peer = link.peer().name;
   try {
@@ -100,30 +103,30 @@ void Port::hear(Strangers::iterator stranger, const Frame& frame, std::string_vi
   }
 }
 
-void Port::hear_substream(Strangers::iterator stranger, const Frame& frame) {
-  if (stranger->is_parallel) throw ProtocolError("parallel streams cannot be nested");
+void Port::on_substream_greeting(PendingConnections::iterator connection, const Frame& frame) {
+  if (connection->is_parallel) throw ProtocolError("parallel streams cannot be nested");
   if (frame.offset != 0)
-    return stranger->link.send_message({}, [stranger, frame] { stranger->as_substream = frame; });
-  std::vector parts{stranger};
+    return connection->link.send_message({}, [connection, frame] { connection->as_substream = frame; });
+  std::vector parts{connection};
   while (parts.size() < parallel_stream_count) {
-    parts.push_back(std::ranges::find_if(strangers_, [&](const Stranger& each) {
+    parts.push_back(std::ranges::find_if(pending_, [&](const PendingConnection& each) {
       return each.as_substream && each.as_substream->transfer == frame.transfer &&
              each.as_substream->offset == parts.size() &&
-             each.link.peer().proven == stranger->link.peer().proven;
+             each.link.peer().proven == connection->link.peer().proven;
     }));
-    if (parts.back() == strangers_.end()) throw ProtocolError("one of its parallel streams is missing");
+    if (parts.back() == pending_.end()) throw ProtocolError("one of its parallel streams is missing");
   }
   Substreams substreams;
   for (const auto part : parts) {
     substreams.push_back(part->link.release());
-    strangers_.erase(part);
+    pending_.erase(part);
   }
   await_greeting(combine_streams(loop_, std::move(substreams), options_.patience))->is_parallel = true;
 }
 
-void Port::turn_away(Strangers::iterator stranger, const std::string& cause) {
-  log_dropped(stranger->link.peer().name, cause);
-  strangers_.erase(stranger);
+void Port::reject(PendingConnections::iterator connection, const std::string& cause) {
+  log_dropped(connection->link.peer().name, cause);
+  pending_.erase(connection);
 }
 
 }  // namespace fedring::channels

@@ -53,15 +53,15 @@ Buffer SliceLink::place(const Frame& frame) {
     if (slice == nullptr) throw ProtocolError("a slice is not one of this model and shard");
     const bool is_encoded = frame.encoding != tensor::Codec::raw;
     if (is_encoded && frame.encoding != slice->codec)
-      throw ProtocolError("a slice is not coded as the job says");
+      throw ProtocolError("a slice is not encoded as the job says");
     incoming_ = {frame.transfer, frame.offset, is_encoded ? encoded_bytes_of(*slice) : slice->bytes, 0,
                  handlers_.slice(frame.transfer, *slice, is_encoded)};
   }
-  const auto& [tag, address, bytes, done, landing] = incoming_.value();
+  const auto& [tag, address, bytes, done, destination] = incoming_.value();
   if (frame.kind != Frame::Kind::chunk || frame.section != Frame::Section::dense || frame.transfer != tag ||
       frame.offset != address + done)
     throw ProtocolError("the rest of a slice was due");
-  if (landing) return landing->place.slice(done, chunk_bytes);
+  if (destination) return destination->place.slice(done, chunk_bytes);
   if (sink_.empty()) sink_ = Buffer::unpooled(chunk_bytes);
   return sink_.slice(0, bytes - done);
 }
@@ -79,13 +79,13 @@ void SliceLink::take(const Frame& frame, const Buffer& payload) {
     return next();
   }
   if (!incoming_) {
-    const auto handle = handlers_.message;  // A copy, which lasts if it destroys this link.
+    const auto handle = handlers_.message;  // A copy, in case the handler destroys this link.
     handle(payload.text(), std::exchange(attachment_, {}));
     return next();
   }
   if (incoming_->done += frame.length; incoming_->done < incoming_->bytes) return next();
-  const std::optional<Landing> landing = std::exchange(incoming_, std::nullopt).value().landing;
-  landing ? landing->landed(next) : next();
+  const std::optional<Landing> destination = std::exchange(incoming_, std::nullopt).value().destination;
+  destination ? destination->arrived(next) : next();
 }
 
 }  // namespace fedring::channels

@@ -1,9 +1,9 @@
-// One connection between a committer and a shard. It carries messages in order, with any rows that go with
-// them, and the slices of transfers in order of urgency.
+// One connection between a committer and a shard. It carries messages in order, with any embedding rows that
+// go with them, and the slices of transfers in order of priority.
 //
-// Only one slice at a time is given to the stream, so an urgent one overtakes all that wait, and a message
-// waits for one slice at most. After a failure, or once it is destroyed, nothing calls back, and any callback
-// may destroy it.
+// Only one slice at a time is given to the stream. So an urgent slice overtakes all that wait, and a message
+// waits for one slice at most. Nothing calls back after a failure, or once the SliceLink is destroyed. Any
+// callback may destroy the SliceLink.
 #pragma once
 
 #include <map>
@@ -16,36 +16,37 @@ namespace fedring::channels {
 
 class SliceLink {
  public:
-  /// Names a transfer.
+  /// Identifies a transfer.
   using Tag = std::uint64_t;
 
-  /// Where a slice goes, and who is told once it is there and checked. Reading goes on when they call `next`.
+  /// Where a slice goes. `arrived` is called once the slice is there and checked. The link reads no further
+  /// until `arrived` calls `next`.
   struct Landing {
     tensor::Buffer place;
-    std::function<void(const Callback& next)> landed;
+    std::function<void(const Callback& next)> arrived;
   };
 
   /// The rows of a message, in the pieces that they came in.
   using Attachment = std::vector<tensor::Buffer>;
 
-  /// If one of them throws ProtocolError, the link fails.
+  /// If a handler throws ProtocolError, the link fails.
   struct Handlers {
     std::function<void(std::string_view, const Attachment&)> message;
-    /// Gives nothing to have the slice dropped.
+    /// Chooses a slice's destination, or returns nothing to have the slice dropped.
     std::function<std::optional<Landing>(Tag, const tensor::Slice&, bool is_encoded)> slice;
     Link::Failed failed;
-    /// Gives room for so many more bytes of rows.
+    /// Allocates the buffer for that many more bytes of rows.
     std::function<tensor::Buffer(std::size_t)> room_for_rows = tensor::Buffer::unpooled;
   };
 
-  /// `slicing` must outlive it.
+  /// `slicing` must outlive the SliceLink.
   SliceLink(Link link, const tensor::Slicing& slicing, Handlers handlers);
   SliceLink(SliceLink&&) = delete;
 
   Link& link() { return link_; }
 
   void say(std::string_view message, const tensor::Buffer& rows = {}, Callback sent = {});
-  /// Slices of lower rank go first, and those of one rank in the order of these calls. `leaving` is called
+  /// Slices with a lower `priority` go first, and equal ones in the order of these calls. `leaving` is called
   /// just before the stream gets the slice, which may be within this call.
   void send(Tag tag, const tensor::Slice& slice, tensor::Buffer data, std::uint64_t priority,
             bool is_encoded = false, Callback leaving = {});
@@ -60,13 +61,13 @@ class SliceLink {
     tensor::Codec codec = tensor::Codec::raw;
     Callback leaving;
   };
-  /// A slice that has begun to arrive. A long one takes several frames.
+  /// A slice that has begun to arrive. A long slice takes several frames.
   struct Incoming {
     Tag tag = 0;
     std::uint64_t address = 0;
     std::uint64_t bytes = 0;
     std::uint64_t done = 0;
-    std::optional<Landing> landing;
+    std::optional<Landing> destination;
   };
 
   void send_next();
@@ -82,7 +83,7 @@ class SliceLink {
   bool sending_ = false;
   std::optional<Incoming> incoming_;
   Attachment attachment_;
-  tensor::Buffer sink_;  // For what is dropped.
+  tensor::Buffer sink_;  // Receives the slices that are dropped.
   CancellationGuard alive_;
 };
 

@@ -35,7 +35,8 @@ Response refusal(http::status status, const std::string& cause) {
   return response_of(status, {"text/plain; charset=utf-8", cause + '\n'});
 }
 
-/// Any web page can have its own name resolve to 127.0.0.1, and then read what is served there.
+/// Guards against DNS rebinding: any web page can have its own name resolve to 127.0.0.1, and could then read
+/// what is served there.
 bool names_loopback(const Request& request) {
   try {
     return job::is_loopback(job::parse_host(std::string(request[http::field::host])).host);
@@ -68,7 +69,7 @@ class HttpServer::Exchange : public std::enable_shared_from_this<Exchange> {
   [[nodiscard]] bool closed() const { return closed_; }
 
  private:
-  // The parser takes nothing of a header until it is whole.
+  // The parser takes no part of a header until the header is whole.
   void parse(std::size_t bytes) {
     filled_ += bytes;
     const std::string_view text(input_.data(), filled_);
@@ -103,7 +104,7 @@ class HttpServer::Exchange : public std::enable_shared_from_this<Exchange> {
   std::string output_;
 };
 
-// When there are too many connections the oldest goes, so idle ones cannot shut a viewer out.
+// When there are too many connections the oldest is closed, so idle ones cannot shut a viewer out.
 HttpServer::HttpServer(Loop& loop, const job::Binding& binding, Source source)
     : loop_(loop),
       source_(std::move(source)),

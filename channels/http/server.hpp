@@ -1,4 +1,4 @@
-// A small HTTP server for documents that are made on request. It answers GET and HEAD, one to a connection.
+// A small HTTP server for documents that are made on request. It answers one GET or HEAD on each connection.
 #pragma once
 
 #include <list>
@@ -14,7 +14,7 @@ class HttpServer {
     std::string type;
     std::string body;
   };
-  /// Gives nothing for a path that it does not know.
+  /// Returns nothing for an unknown path.
   using Source = std::function<std::optional<Document>(std::string_view path)>;
 
   /// Throws InputError if the address cannot be had.

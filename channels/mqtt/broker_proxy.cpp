@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::size_t buffer_bytes = 128 << 10;
 constexpr const char* loopback = "127.0.0.1";
-constexpr std::string_view consent = "HTTP/1.1 200 OK\r\n\r\n";
+constexpr std::string_view connect_accepted = "HTTP/1.1 200 OK\r\n\r\n";
 
 /// The port at one end of an IPv4 socket, or 0.
 std::uint16_t port_of(int descriptor, int (*end)(int, sockaddr*, socklen_t*)) {
@@ -26,7 +26,8 @@ std::uint16_t port_of(int descriptor, int (*end)(int, sockaddr*, socklen_t*)) {
   return known ? ntohs(address.sin_port) : 0;
 }
 
-/// This process's socket that has dialled `port` from `caller`. Paho does not show it, so it is looked for.
+/// This process's socket that has dialled `port` from `caller`. Paho does not expose its socket, so the
+/// descriptors are searched.
 std::optional<int> own_socket(const std::string& caller, std::uint16_t port) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
@@ -38,13 +39,15 @@ std::optional<int> own_socket(const std::string& caller, std::uint16_t port) {
   return std::nullopt;
 }
 
-/// Paho does if `http_proxy` is set. It writes the request in one piece, and then waits for the answer.
+/// Paho asks for one if `http_proxy` is set. It writes the request in one piece, and then waits for the
+/// answer.
 bool asks_for_a_proxy(std::span<const std::byte> first) {
   return std::string_view(reinterpret_cast<const char*>(first.data()), first.size()).starts_with("CONNECT ");
 }
 
 }  // namespace
 
+/// Paho's connection (`inside`), joined to the connection with the broker (`outside`).
 struct BrokerProxy::Splice {
   std::shared_ptr<Stream> inside;
   std::shared_ptr<Stream> outside;
@@ -81,11 +84,11 @@ void BrokerProxy::drain(Duration at_most) {
   ended_.wait_for(lock, at_most, [this] { return splices_.empty(); });
 }
 
-// Any other user of this machine could speak with the kit's rights here, so only our own socket is served.
+// Another user of this machine could act with the kit's rights here, so only this process's socket is served.
 void BrokerProxy::accept(const std::shared_ptr<Stream>& inside) {
   const std::optional<int> socket = own_socket(inside->peer().name, address_.port);
   if (!socket) return;
-  const int on = 1;  // Paho never sets it, and without it a round trip takes 88 ms.
+  const int on = 1;  // Paho never sets TCP_NODELAY, and without it a round trip takes 88 ms.
   ::setsockopt(*socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   keep_from_children(*socket);
 
@@ -99,11 +102,12 @@ void BrokerProxy::accept(const std::shared_ptr<Stream>& inside) {
   pump(splice, true);
 }
 
-// When a write to the broker fails, so does the read from it, which may first bring the broker's last word.
+// When a write to the broker fails, so does the read from it, which may first bring the broker's last packet.
 void BrokerProxy::pump(const std::shared_ptr<Splice>& splice, bool outwards) {
   const std::span<std::byte> buffer = splice->buffers.at(outwards ? 0 : 1);
   const auto wrote = [this, splice, outwards](const Fault& fault, std::size_t) {
-    // Not before now, as Paho does not notice a close while it waits for a proxy's answer.
+    // Reading from the broker starts only now, as Paho does not notice a close while it waits for a proxy's
+    // answer.
     if (std::exchange(splice->is_new, false)) pump(splice, false);
     if (!fault) return pump(splice, outwards);
     if (!outwards) end(splice, {});
@@ -114,7 +118,7 @@ void BrokerProxy::pump(const std::shared_ptr<Splice>& splice, bool outwards) {
         if (splice->is_new) is_in_use_ = true;
         if (!outwards) bytes_received_ += count;
         if (splice->is_new && asks_for_a_proxy(buffer.first(count)))
-          return splice->inside->write({}, std::as_bytes(std::span(consent)), wrote);
+          return splice->inside->write({}, std::as_bytes(std::span(connect_accepted)), wrote);
         (outwards ? splice->outside : splice->inside)->write({}, buffer.first(count), wrote);
       });
 }

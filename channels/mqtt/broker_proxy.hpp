@@ -1,8 +1,9 @@
-// Carries Paho's connection to the broker over one of our streams.
+// A local proxy that carries Paho's connection to the broker over one of fedring's streams.
 //
 // Paho takes only an address. Its own TLS checks no revocation list, and it does not say why a handshake or a
-// proxy failed. So it dials a loopback port that serves this process alone, and the broker is reached like
-// any other peer. That happens on a thread of its own, as a goodbye must get out after the loop has stopped.
+// proxy failed. So Paho dials a loopback port that serves this process alone, and the proxy reaches the
+// broker like any other peer. The proxy has a thread of its own, as a goodbye must get out after the
+// process's loop has stopped.
 #pragma once
 
 #include <atomic>
@@ -18,7 +19,7 @@ namespace fedring::channels {
 
 class BrokerProxy {
  public:
-  /// It agrees to a CONNECT request, whatever that asks for.
+  /// The proxy agrees to an HTTP CONNECT request, whatever target that names.
   BrokerProxy(Network network, Duration patience);
   ~BrokerProxy();
   BrokerProxy(BrokerProxy&&) = delete;
@@ -26,10 +27,10 @@ class BrokerProxy {
   [[nodiscard]] const job::Address& address() const { return address_; }
   /// What has gone wrong on the broker's side since the last call, if anything.
   Fault take_fault();
-  /// Whether Paho has a connection, and has begun to speak on it.
+  /// Whether Paho has a connection, and has begun to write to it.
   [[nodiscard]] bool is_in_use() const { return is_in_use_; }
   [[nodiscard]] std::uint64_t bytes_received() const { return bytes_received_; }
-  /// Ends that connection, with this as its fault.
+  /// Ends Paho's connection, and leaves `fault` for `take_fault`.
   void cut(const Fault& fault);
   /// Waits until what Paho wrote before it closed has been passed on.
   void drain(Duration at_most);
@@ -50,7 +51,7 @@ class BrokerProxy {
   std::atomic<bool> is_in_use_ = false;
   std::atomic<std::uint64_t> bytes_received_ = 0;
 
-  std::mutex mutex_;  // For the next two.
+  std::mutex mutex_;  // Guards `splices_` and `fault_`.
   std::list<std::shared_ptr<Splice>> splices_;
   Fault fault_;
   std::condition_variable ended_;

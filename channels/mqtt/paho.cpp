@@ -32,7 +32,7 @@ Paho::Limits limits_in(MQTTProperties& stated) {
       keepalive_s == 0 ? Duration::max() : std::chrono::seconds(keepalive_s)};
 }
 
-// Paho has a refused connection's reason in `code`, where its own errors are negative.
+// Paho puts a refused connection's reason in `code`, which is negative for Paho's own errors.
 Paho::Answer failure_in(const MQTTAsync_failureData5& data) {
   return {.reason = static_cast<Paho::Reason>(std::max<int>(data.code, data.reasonCode))};
 }
@@ -109,7 +109,7 @@ void Paho::connect(const Session& session, Answered answered) {
   options.keepAliveInterval = static_cast<int>(session.keepalive.count());
   options.connectTimeout = static_cast<int>(session.connect_timeout.count());
   options.maxInflight = most_queued;
-  // Paho sends every connection to the proxy that this variable names, and can be told only of another.
+  // Paho sends every connection to the proxy that this variable names. It cannot be told to use none.
   if (std::getenv("http_proxy") != nullptr) options.httpProxy = address_.c_str();
   if (!session.login.user.empty()) {
     options.username = session.login.user.c_str();

@@ -15,7 +15,7 @@ class Paho {
  public:
   enum class Qos : std::uint8_t { at_most_once, at_least_once };
 
-  /// The reason codes of MQTT 5 that callers tell apart. Those below `unspecified_error` are no refusals.
+  /// The reason codes of MQTT 5 that callers tell apart. Codes below `unspecified_error` are not refusals.
   enum class Reason : std::uint8_t {
     none = 0,
     unspecified_error = 0x80,
@@ -25,7 +25,7 @@ class Paho {
   };
   static std::string text_of(Reason reason);
 
-  /// What a broker states in its CONNACK. Paho keeps to none of these by itself.
+  /// What a broker states in its CONNACK. Paho keeps to none of these limits by itself.
   struct Limits {
     std::size_t packet_bytes = Mqtt::max_message_bytes;
     Qos qos = Qos::at_least_once;
@@ -39,7 +39,7 @@ class Paho {
     Reason reason = Reason::none;
     Limits limits;  ///< In the answer to `connect`.
 
-    /// If not, a failure is the connection's.
+    /// A failure that is not a refusal is a failure of the connection.
     [[nodiscard]] bool is_refusal() const { return reason >= Reason::unspecified_error; }
   };
   using Answered = std::function<void(const Answer&)>;
@@ -67,7 +67,7 @@ class Paho {
   void connect(const Session& session, Answered answered);
   void subscribe(const std::string& filter, Qos qos, Answered answered);
   void unsubscribe(const std::string& filter, Answered answered);
-  /// At least once.
+  /// Publishes at QoS 1.
   void publish(const Mqtt::Message& message, bool retained, Answered answered);
   void disconnect(Answered answered);
 
@@ -88,8 +88,8 @@ class Paho {
   std::string address_;
   Handlers handlers_;
   std::mutex mutex_;
-  std::list<Request> requests_;  // That have had no answer.
-  Answered connecting_;  // Paho may answer a connect twice if it overlaps another, so that is no Request.
+  std::list<Request> requests_;  // The requests that have had no answer.
+  Answered connecting_;  // Not a Request, since Paho may answer a connect twice if it overlaps another.
   void* handle_ = nullptr;
 };
 

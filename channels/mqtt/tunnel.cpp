@@ -21,8 +21,9 @@ constexpr std::uint64_t window = packets_in_a_window * packet_bytes;
 constexpr std::uint64_t short_window = 2 * packet_bytes;
 constexpr Duration tick_period = std::chrono::milliseconds(100);
 
-/// In front of each message, little-endian. Every one states all that its sender has sent and read.
-struct Header {
+/// Precedes the data in each MQTT message, little-endian. Every header states how many bytes its sender has
+/// sent (`offset`) and read (`consumed`) so far.
+struct PacketHeader {
   // NOLINTNEXTLINE(performance-enum-size): the format has four bytes for it.
   enum class Kind : std::uint32_t { open, data, close };
 
@@ -32,18 +33,18 @@ struct Header {
   std::uint64_t offset = 0;
   std::uint64_t consumed = 0;
 };
-static_assert(std::has_unique_object_representations_v<Header>);
+static_assert(std::has_unique_object_representations_v<PacketHeader>);
 
-std::string packet_of(const Header& header) {
+std::string packet_of(const PacketHeader& header) {
   return {reinterpret_cast<const char*>(&header), sizeof header};
 }
 
-Header header_in(const std::string& packet) {
-  Header header;
+PacketHeader header_in(const std::string& packet) {
+  PacketHeader header;
   if (packet.size() < sizeof header || packet.size() > sizeof header + packet_bytes)
     throw ProtocolError("it is not the size of a tunnel's packet");
   std::memcpy(&header, packet.data(), sizeof header);
-  if (header.version != Header{}.version || header.kind > Header::Kind::close)
+  if (header.version != PacketHeader{}.version || header.kind > PacketHeader::Kind::close)
     throw ProtocolError("it is of another version of the protocol");
   return header;
 }
@@ -52,7 +53,7 @@ Header header_in(const std::string& packet) {
 
 class Tunnels::Tunnel final : public Layer {
  public:
-  /// `mqtt` must last until it has failed.
+  /// `mqtt` must last until the tunnel has failed.
   Tunnel(Loop& loop, Mqtt& mqtt, std::uint64_t id, Caller other, bool answered)
       : Layer(loop),
         mqtt_(mqtt),
@@ -70,12 +71,12 @@ class Tunnels::Tunnel final : public Layer {
   [[nodiscard]] bool failed() const { return static_cast<bool>(fault_); }
   [[nodiscard]] bool answered() const { return answered_; }
 
-  void hear(const Header& header, std::string_view data) {
+  void hear(const PacketHeader& header, std::string_view data) {
     if (fault_) return;
     ++packets_heard_;
     answered_ = true;
-    if (header.kind == Header::Kind::open) return signal();
-    if (header.kind == Header::Kind::close) return end("the other end closed the connection");
+    if (header.kind == PacketHeader::Kind::open) return signal();
+    if (header.kind == PacketHeader::Kind::close) return end("the other end closed the connection");
     if (header.offset != received_) return give_up("the broker has dropped a message");
     if (header.consumed > sent_ || received_ + data.size() - consumed_ > window)
       return give_up("it does not keep to its window");
@@ -86,19 +87,19 @@ class Tunnels::Tunnel final : public Layer {
     advance();
   }
 
-  // The other side may not have subscribed yet, so a call is repeated until it answers.
+  // The other side may not have subscribed yet, so `open` is repeated until that side answers.
   void tick(Duration patience) {
     if (silence_.check(packets_heard_, tick_period) > patience)
       return give_up("nothing answers through the broker");
     const std::uint64_t moved = acknowledged_ - std::exchange(acknowledged_at_tick_, acknowledged_);
     packet_size_ = std::clamp(moved / 2, packet_size_, packet_bytes);
-    if (!has_unsent()) blockage_.reset();
-    if (blockage_.check(acknowledged_, tick_period) > patience) return give_up("it takes no data");
-    if (!answered_ || steady_time() - spoke_at_ > patience / 4) signal();
+    if (!has_unsent()) send_stall_.reset();
+    if (send_stall_.check(acknowledged_, tick_period) > patience) return give_up("it takes no data");
+    if (!answered_ || steady_time() - published_at_ > patience / 4) signal();
   }
 
   void give_up(const std::string& cause) {
-    if (!fault_) publish(packet(Header::Kind::close));
+    if (!fault_) publish(packet(PacketHeader::Kind::close));
     end(cause);
   }
 
@@ -108,17 +109,17 @@ class Tunnels::Tunnel final : public Layer {
   [[nodiscard]] bool has_unsent() const { return writing_ && !writing_->next().empty(); }
 
   [[nodiscard]] std::size_t packet_size() const {
-    return std::min(packet_size_, mqtt_.largest_payload(topic_) - sizeof(Header));
+    return std::min(packet_size_, mqtt_.largest_payload(topic_) - sizeof(PacketHeader));
   }
 
-  [[nodiscard]] std::string packet(Header::Kind kind) const {
+  [[nodiscard]] std::string packet(PacketHeader::Kind kind) const {
     return packet_of({.kind = kind, .tunnel = id_, .offset = sent_, .consumed = consumed_});
   }
 
-  void signal() { publish(packet(answered_ ? Header::Kind::data : Header::Kind::open)); }
+  void signal() { publish(packet(answered_ ? PacketHeader::Kind::data : PacketHeader::Kind::open)); }
 
   void publish(std::string payload) {
-    spoke_at_ = steady_time();
+    published_at_ = steady_time();
     reported_ = consumed_;
     mqtt_.publish({topic_, std::move(payload)});
   }
@@ -153,7 +154,7 @@ class Tunnels::Tunnel final : public Layer {
   }
 
   void send_packet(Writing& writing) {
-    std::string payload = packet(Header::Kind::data);
+    std::string payload = packet(PacketHeader::Kind::data);
     for (std::size_t room = packet_size(); room > 0 && !writing.next().empty();) {
       const std::span piece = writing.next().first(std::min(room, writing.next().size()));
       payload.append(reinterpret_cast<const char*>(piece.data()), piece.size());
@@ -171,9 +172,9 @@ class Tunnels::Tunnel final : public Layer {
   bool answered_;
   std::uint64_t packets_heard_ = 0;
   Silence silence_;
-  Duration spoke_at_{};
+  Duration published_at_{};
 
-  Silence blockage_;  // Of acknowledgements, while there is more to send.
+  Silence send_stall_;  // How long no acknowledgement has come, while there was more to send.
   std::uint64_t window_ = window;
   std::uint64_t sent_ = 0;
   std::uint64_t acknowledged_ = 0;
@@ -181,15 +182,16 @@ class Tunnels::Tunnel final : public Layer {
   std::size_t packet_size_ = first_packet_bytes;
 
   std::deque<std::string> inbox_;
-  std::size_t taken_ = 0;  // Of the first in the inbox.
+  std::size_t taken_ = 0;  // The bytes of `inbox_.front()` that have been read.
   std::uint64_t received_ = 0;
   std::uint64_t consumed_ = 0;
   std::uint64_t reported_ = 0;
 };
 
-class Tunnels::Exchange {
+// Shares one connection to the broker among the tunnels.
+class Tunnels::Multiplexer {
  public:
-  Exchange(Loop& loop, Options options)
+  Multiplexer(Loop& loop, Options options)
       : loop_(loop),
         options_(std::move(options)),
         timer_(loop),
@@ -208,8 +210,8 @@ class Tunnels::Exchange {
     });
   }
 
-  Exchange(Exchange&&) = delete;
-  ~Exchange() { fail_all("it was closed", false); }
+  Multiplexer(Multiplexer&&) = delete;
+  ~Multiplexer() { fail_all("it was closed", false); }
 
   std::shared_ptr<Stream> dial(const std::string& topic) {
     const std::uint64_t id = std::uniform_int_distribution<std::uint64_t>()(random_);
@@ -220,16 +222,16 @@ class Tunnels::Exchange {
  private:
   void hear(const Mqtt::Message& message) {
     message.require_live();
-    const Header header = header_in(message.payload);
+    const PacketHeader header = header_in(message.payload);
     if (const auto known = tunnels_.find({message.topic, header.tunnel}); known != tunnels_.end()) {
       const std::shared_ptr tunnel = known->second;
       return tunnel->hear(header, std::string_view(message.payload).substr(sizeof header));
     }
-    if (!options_.accepted || header.kind == Header::Kind::close) return;
+    if (!options_.accepted || header.kind == PacketHeader::Kind::close) return;
     const Caller caller = options_.caller_on(message.topic);
-    if (header.kind == Header::Kind::data)
+    if (header.kind == PacketHeader::Kind::data)
       return mqtt_.publish(
-          {caller.reply_topic, packet_of({.kind = Header::Kind::close, .tunnel = header.tunnel})});
+          {caller.reply_topic, packet_of({.kind = PacketHeader::Kind::close, .tunnel = header.tunnel})});
     options_.accepted(tunnels_[{message.topic, header.tunnel}] =
                           std::make_shared<Tunnel>(loop_, mqtt_, header.tunnel, caller, true));
   }
@@ -245,15 +247,15 @@ class Tunnels::Exchange {
   std::random_device random_;
   Timer timer_;
   Mqtt mqtt_;
-  std::map<std::pair<std::string, std::uint64_t>, std::shared_ptr<Tunnel>>
-      tunnels_;  // By the topic that is heard.
+  // By the topic on which the tunnel receives, and its id.
+  std::map<std::pair<std::string, std::uint64_t>, std::shared_ptr<Tunnel>> tunnels_;
 };
 
 Tunnels::Tunnels(Loop& loop, Options options)
-    : exchange_(std::make_unique<Exchange>(loop, std::move(options))) {}
+    : multiplexer_(std::make_unique<Multiplexer>(loop, std::move(options))) {}
 
 Tunnels::~Tunnels() = default;
 
-std::shared_ptr<Stream> Tunnels::dial(const std::string& topic) { return exchange_->dial(topic); }
+std::shared_ptr<Stream> Tunnels::dial(const std::string& topic) { return multiplexer_->dial(topic); }
 
 }  // namespace fedring::channels

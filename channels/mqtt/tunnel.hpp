@@ -1,7 +1,8 @@
-// Streams through the broker, for sites that may reach one port only.
+// Tunnels: streams through the MQTT broker, for sites that may reach one port only.
 //
-// They share a connection of their own, so that tensors never hold up a heartbeat. A broker drops what it
-// cannot queue, so each stream has only a window of bytes on their way, and one that finds a gap fails.
+// A process's tunnels share a second connection to the broker, so that tensors never hold up a heartbeat. A
+// broker drops what it cannot queue. So each tunnel has at most a window of bytes unread, and a tunnel that
+// finds a gap fails.
 #pragma once
 
 #include <memory>
@@ -22,14 +23,14 @@ class Tunnels {
     Network network;
     std::string name;
     std::string subscription;
-    Duration patience{};  ///< With a peer that is silent.
-    /// For the side that is called: who sends on that topic. It throws ProtocolError if nobody may.
+    Duration patience{};  ///< How long a peer may be silent.
+    /// For the side that is called: says who sends on `topic`. Throws ProtocolError if nobody may.
     std::function<Caller(const std::string& topic)> caller_on;
     std::function<void(std::shared_ptr<Stream>)> accepted;
   };
 
   Tunnels(Loop& loop, Options options);
-  /// Its streams fail.
+  /// Fails all its tunnels.
   ~Tunnels();
   Tunnels(Tunnels&&) = delete;
 
@@ -38,8 +39,8 @@ class Tunnels {
 
  private:
   class Tunnel;
-  class Exchange;
-  std::unique_ptr<Exchange> exchange_;
+  class Multiplexer;
+  std::unique_ptr<Multiplexer> multiplexer_;
 };
 
 }  // namespace fedring::channels

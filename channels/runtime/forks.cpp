@@ -11,7 +11,8 @@
 namespace fedring::channels {
 namespace {
 
-/// 0 unless the descriptor is a socket. A descriptor's number is used again, and a socket's inode is not.
+/// The socket's inode, or 0 if the descriptor is not a socket. A descriptor's number is used again, but a
+/// socket's inode is not.
 ino_t inode_of(int descriptor) {
   struct stat facts{};
   return ::fstat(descriptor, &facts) == 0 && S_ISSOCK(facts.st_mode) ? facts.st_ino : 0;
@@ -19,7 +20,7 @@ ino_t inode_of(int descriptor) {
 
 class Registry {
  public:
-  /// It is never destroyed, since a process may fork while it exits.
+  /// The registry is never destroyed, since a process may fork while it exits.
   static Registry& instance() {
     static auto* const registry = new Registry;
     return *registry;
@@ -36,7 +37,8 @@ class Registry {
                      [] { instance().let_go(); });
   }
 
-  // The numbers stay taken, or else a late close of one would hit a file of the child's own.
+  // Runs in the child. It replaces the sockets with /dev/null, so that their numbers stay taken. Otherwise a
+  // late close of such a number would hit a file of the child's own.
   void let_go() {
     const int nothing = ::open("/dev/null", O_RDWR | O_CLOEXEC);
     for (const auto& [socket, inode] : inodes_) {

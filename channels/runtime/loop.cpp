@@ -26,7 +26,7 @@ Duration calendar_time() {
 Cores usable_cores() {
   cpu_set_t allowed{};
   if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-    return Cores().set();  // There are more than fit.
+    return Cores().set();  // The machine has more cores than a cpu_set_t holds.
   Cores cores;
   for (std::size_t core = 0; core < cores.size(); ++core) cores[core] = CPU_ISSET(core, &allowed);
   return cores;
@@ -89,7 +89,7 @@ void WorkerThread::offload(Callback work, Callback done) {
                } catch (...) {
                  done = [error = std::current_exception()] { std::rethrow_exception(error); };
                }
-               work = nullptr;  // Its buffers go back to their pool before `done` asks for more.
+               work = nullptr;  // The work's buffers go back to their pool before `done` asks for more.
                asio::post(context, std::move(done));
              });
 }

@@ -1,7 +1,7 @@
 // The event loop that a process's sockets, timers and state machines share.
 //
-// Everything in this folder is called, and calls back, on the thread that runs the loop, unless it says
-// otherwise. A callback never runs inside the call that set it up. Heartbeats depend on the loop, so no
+// Everything in channels/ is called, and calls back, on the thread that runs the loop, unless its comment
+// says otherwise. A callback never runs inside the call that set it up. Heartbeats depend on the loop, so no
 // callback works on more than one chunk of a tensor; longer work goes to `offload`.
 #pragma once
 
@@ -28,22 +28,22 @@ Duration steady_time();
 Duration calendar_time();
 
 using Cores = std::bitset<1024>;
-/// Those that this process may run on.
+/// The cores that this process may run on.
 Cores usable_cores();
 
-/// Outlives everything that is made on it.
+/// A loop must outlive everything that is made on it.
 class Loop {
  public:
   Loop();
   ~Loop();
 
-  /// Runs callbacks until `stop`, and may be called again. What a callback throws comes out of here.
+  /// Runs callbacks until `stop`, and may be called again. What a callback throws comes out of `run`.
   void run();
-  /// Any thread may call these two.
+  /// Any thread may call `stop` and `post`.
   void stop();
   void post(Callback callback);
 
-  /// These two use a WorkerThread that the loop has for whoever needs none of its own.
+  /// `offload` and `finish` of the loop's own WorkerThread, for callers that need no thread of their own.
   void offload(Callback work, Callback done);
   void finish_offloaded();
 
@@ -57,17 +57,17 @@ class Loop {
   std::unique_ptr<Parts> parts_;
 };
 
-/// A thread for work that would hold up the loop. It starts with the first.
+/// A thread for work that would hold up the loop. The thread starts at the first `offload`.
 class WorkerThread {
  public:
   explicit WorkerThread(Loop& loop);
   ~WorkerThread();
   WorkerThread(WorkerThread&&) = delete;
 
-  /// Runs `work` after the work before it, and then `done` on the loop. What `work` throws comes out of
+  /// Runs `work` after all earlier work, and then `done` on the loop. What `work` throws comes out of
   /// `Loop::run`.
   void offload(Callback work, Callback done);
-  /// Waits for the work that has begun, and drops the rest. So does destruction.
+  /// Waits for the work that has begun, and drops the rest. The destructor does the same.
   void finish();
 
  private:
@@ -76,14 +76,14 @@ class WorkerThread {
   std::unique_ptr<Thread> thread_;
 };
 
-/// Waits for a descriptor that somebody else owns, and that must outlive it.
+/// Waits until a descriptor is readable. Somebody else owns the descriptor, which must outlive the watch.
 class ReadWatch {
  public:
   ReadWatch(Loop& loop, int descriptor);
   ~ReadWatch();
   ReadWatch(ReadWatch&&) = delete;
 
-  /// Calls back once, when there is something to read, unless this is destroyed first.
+  /// Calls back once, when there is something to read, unless the watch is destroyed first.
   void when_readable(Callback callback);
 
  private:
@@ -92,7 +92,7 @@ class ReadWatch {
   CancellationGuard waiting_;
 };
 
-/// Calls back unless it is set again or destroyed first.
+/// A timer calls back unless it is set again, cancelled or destroyed first.
 class Timer {
  public:
   explicit Timer(Loop& loop);

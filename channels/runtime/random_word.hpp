@@ -1,4 +1,4 @@
-// For names that no other process may come upon. Any thread may call it.
+// For names that no other process may guess or repeat. Any thread may call this.
 #pragma once
 
 #include <fmt/core.h>

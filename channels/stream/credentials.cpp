@@ -67,7 +67,7 @@ std::set<job::Principal> Credentials::revoked_holders() {
   return revoked_holders_;
 }
 
-// Files that are being copied in may not fit each other yet. They are read until they do.
+// Files that are being copied in may not fit each other yet, so they are read again until they do.
 void Credentials::reload() {
   const std::filesystem::path& folder = first_kit_.value().folder;
   next_look_ = steady_time() + look_period;

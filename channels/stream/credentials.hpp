@@ -1,4 +1,4 @@
-// What a process shows in a TLS handshake, and whom it believes. Any thread may use it.
+// What a process shows in a TLS handshake, and which CAs it trusts. Any thread may use a Credentials.
 #pragma once
 
 #include <mutex>
@@ -12,14 +12,14 @@ class Credentials {
  public:
   struct Current {
     std::shared_ptr<SSL_CTX> context;
-    trust::Revocations revocations;  ///< Null unless the kit's CA is the one that is believed.
+    trust::Revocations revocations;  ///< Null unless the kit's CA is the trusted one.
   };
 
-  /// It believes `authorities` if there are any, or else the kit's CA, or else the system's.
+  /// Trusts `authorities` if there are any, or else the kit's CA, or else the system's CAs.
   explicit Credentials(const std::optional<trust::Kit>& kit,
                        std::vector<trust::Certificate> authorities = {});
 
-  /// It follows the kit's files, so a renewal or a revocation needs no restart.
+  /// Reloads the kit when its files change, so a renewal or a revocation needs no restart.
   Current current();
   std::set<job::Principal> revoked_holders();
 
@@ -32,8 +32,8 @@ class Credentials {
   std::mutex mutex_;
   Current current_;
   std::set<job::Principal> revoked_holders_;
-  std::string in_use_;  // These two are stamps of the kit.
-  std::string warned_of_;
+  std::string in_use_;     // The `Kit::stamp_of` of the files in use.
+  std::string warned_of_;  // The stamp of the last files that could not be loaded.
   Duration next_look_{};
 };
 

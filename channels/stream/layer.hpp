@@ -1,4 +1,5 @@
-// What the streams have in common that move bytes themselves, on top of something else.
+// The base of the streams that are layered on something else and move the bytes themselves: TLS, parallel
+// streams and tunnels. It holds the read and the write that are under way.
 #pragma once
 
 #include <array>
@@ -22,7 +23,8 @@ class Layer : public Stream, public std::enable_shared_from_this<Layer> {
     schedule();
   }
 
-  // The callbacks own whoever owns this. So the loop takes them over, as it may never run again.
+  // The callbacks own this stream's owner. So the loop takes them over, which breaks that cycle even if the
+  // loop never runs again.
   void close() final {
     fail({Fault::Step::use, "it was closed"});
     loop_.post([fault = fault_, reading = std::exchange(reading_, {}),
@@ -48,7 +50,7 @@ class Layer : public Stream, public std::enable_shared_from_this<Layer> {
     Done done;
     std::size_t moved = 0;
 
-    /// Empty only when all has gone.
+    /// The next bytes to write. Empty only when all have been written.
     [[nodiscard]] std::span<const std::byte> next() const {
       return moved < parts[0].size() ? parts[0].subspan(moved) : parts[1].subspan(moved - parts[0].size());
     }
@@ -56,9 +58,10 @@ class Layer : public Stream, public std::enable_shared_from_this<Layer> {
 
   explicit Layer(Loop& loop) : loop_(loop) {}
 
-  /// Moves what can be moved, and then calls `conclude_finished`. It never runs inside a caller's call.
+  /// Moves the bytes that can be moved, and then calls `conclude_finished`. It never runs inside a call of
+  /// `read` or `write`.
   virtual void advance() = 0;
-  /// Sets `fault_`, unless there is one, and lets go of what is below.
+  /// Sets `fault_`, unless that is set already, and closes what carries the stream.
   virtual void fail(const Fault& fault) = 0;
 
   void schedule() {
@@ -69,7 +72,8 @@ class Layer : public Stream, public std::enable_shared_from_this<Layer> {
     });
   }
 
-  /// A write is not finished until what it has moved is `flushed`. The callbacks may start the next ones.
+  /// Calls back for the read and the write, if they are over. A write is not over until its bytes are
+  /// `flushed`. The callbacks may start the next read and write.
   void conclude_finished(bool flushed = true) {
     const bool written = writing_ && writing_->next().empty() && flushed;
     if (reading_ && (reading_->satisfied() || fault_))

@@ -102,7 +102,7 @@ std::shared_ptr<Stream> Network::dial_broker(Loop& loop, Duration patience) cons
     return found.kind == job::Principal::Kind::broker;
   };
   return secure(loop, stream, for_broker_,
-                {.host = broker_.address.host, .welcomes = is_broker, .welcomes_outsiders = true}, patience);
+                {.host = broker_.address.host, .accepts = is_broker, .accepts_outsiders = true}, patience);
 }
 
 std::shared_ptr<Stream> Network::dial_aggregator(Loop& loop, const job::Address& address,
@@ -120,14 +120,15 @@ std::shared_ptr<Stream> Network::call_aggregator(Loop& loop, std::shared_ptr<Str
                                                  const std::string& host) const {
   if (!holder_) return stream;
   return secure(loop, std::move(stream), own_,
-                {.host = host, .welcomes = only({holder_->job, job::Principal::Kind::aggregator, realm})},
+                {.host = host, .accepts = only({holder_->job, job::Principal::Kind::aggregator, realm})},
                 patience);
 }
 
-std::shared_ptr<Stream> Network::dial_mate(Loop& loop, const job::Address& address, Duration patience) const {
+std::shared_ptr<Stream> Network::dial_ring_peer(Loop& loop, const job::Address& address,
+                                                Duration patience) const {
   if (!holder_) require_loopback("dialling", address, get_a_kit);
   auto stream = dial(loop, address, patience);
-  return holder_ ? secure(loop, stream, own_, {.host = address.host, .welcomes = only(*holder_)}, patience)
+  return holder_ ? secure(loop, stream, own_, {.host = address.host, .accepts = only(*holder_)}, patience)
                  : stream;
 }
 
@@ -153,8 +154,8 @@ job::Address Network::as_certified(const job::Address& address, bool may_change)
 
 std::shared_ptr<Stream> Network::answer(Loop& loop, std::shared_ptr<Stream> stream, Duration patience) const {
   if (!holder_) return stream;
-  const auto welcomes = [self = *holder_](const job::Principal& caller) { return self.receives(caller); };
-  return secure(loop, std::move(stream), own_, {.is_caller = false, .welcomes = welcomes}, patience);
+  const auto accepts = [self = *holder_](const job::Principal& caller) { return self.receives(caller); };
+  return secure(loop, std::move(stream), own_, {.is_caller = false, .accepts = accepts}, patience);
 }
 
 }  // namespace fedring::channels

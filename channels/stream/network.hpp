@@ -1,5 +1,7 @@
-// How one process makes and takes connections: with which kit, through which proxy, and where plaintext is
-// allowed. Every connection begins here. Any thread may use it, and copies share the kit.
+// How one process makes and accepts connections: with which kit, through which proxy, and where plaintext is
+// allowed. Every connection begins here. Any thread may use a Network, and copies share the kit.
+//
+// Throughout channels/, `patience` is how long to wait for a peer before giving up on it.
 #pragma once
 
 #include <memory>
@@ -15,7 +17,7 @@ namespace fedring::channels {
 
 class Credentials;
 
-/// Whatever would be plaintext beyond loopback, unless the user allows that, is an InputError.
+/// A plaintext connection beyond loopback is an InputError, unless the user allows it.
 class Network {
  public:
   /// With no broker and no kit.
@@ -24,34 +26,34 @@ class Network {
   Network(const job::Job& job, const job::Access& access);
 
   [[nodiscard]] const job::Broker& broker() const { return broker_; }
-  /// The kit's, if there is one. Then all tensor connections have TLS.
+  /// The kit's holder, if there is a kit. With a kit, all tensor connections have TLS.
   [[nodiscard]] const std::optional<job::Principal>& holder() const { return holder_; }
-  /// Those that the kit's files now say have no valid certificate.
+  /// The holders that have no valid certificate, by the kit's files as they are now.
   [[nodiscard]] std::set<job::Principal> revoked() const;
-  /// The realm of the kit, which there must be. Throws InputError if it is not a site's.
+  /// The realm of the kit. There must be a kit. Throws InputError if the kit is not a site's.
   [[nodiscard]] std::string site() const;
   /// Throws InputError if the kit is somebody else's.
   void require_holder(const job::Principal& principal) const;
-  /// Where connections to `target` go first.
+  /// Where connections to `target` go first: the proxy, or else the target itself.
   [[nodiscard]] job::Address first_hop(const job::Address& target) const;
 
   [[nodiscard]] std::shared_ptr<Stream> dial_broker(Loop& loop, Duration patience) const;
-  /// The root has no realm.
+  /// `realm` is empty for the root aggregator.
   [[nodiscard]] std::shared_ptr<Stream> dial_aggregator(Loop& loop, const job::Address& address,
                                                         const std::string& realm, Duration patience,
                                                         Reached reached = {}) const;
-  /// Over a stream that leads there already. Its `host` is checked unless it is empty.
+  /// Secures a stream that leads to the aggregator already. The certificate must cover `host`, unless that is
+  /// empty.
   [[nodiscard]] std::shared_ptr<Stream> call_aggregator(Loop& loop, std::shared_ptr<Stream> stream,
                                                         const std::string& realm, Duration patience,
                                                         const std::string& host = {}) const;
-  /// One of the same site, so never through the proxy.
-  [[nodiscard]] std::shared_ptr<Stream> dial_mate(Loop& loop, const job::Address& address,
-                                                  Duration patience) const;
+  /// A ring's members are at one site, so this never goes through the proxy.
+  [[nodiscard]] std::shared_ptr<Stream> dial_ring_peer(Loop& loop, const job::Address& address,
+                                                       Duration patience) const;
 
   void require_safe_to_listen(const job::Address& address) const;
-  /// What others should dial for a port that they would otherwise find at `address`: that, or with
-  /// `may_change` the kit's first host beyond loopback. Throws InputError if no caller would accept the kit
-  /// there.
+  /// What others should dial for a port at `address`. That is `address` itself or, with `may_change`, the
+  /// kit's first host beyond loopback. Throws InputError if no caller would accept the kit there.
   [[nodiscard]] job::Address as_certified(const job::Address& address, bool may_change) const;
   [[nodiscard]] std::shared_ptr<Stream> answer(Loop& loop, std::shared_ptr<Stream> stream,
                                                Duration patience) const;
@@ -63,7 +65,7 @@ class Network {
   job::Broker broker_;
   std::optional<job::Proxy> proxy_;
   bool insecure_ = false;
-  std::shared_ptr<const trust::Kit> kit_;  // As it was at the start.
+  std::shared_ptr<const trust::Kit> kit_;  // The kit as it was at the start.
   std::optional<job::Principal> holder_;
   std::shared_ptr<Credentials> own_;
   std::shared_ptr<Credentials> for_broker_;

@@ -1,6 +1,7 @@
 #include "channels/stream/parallel_streams.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <list>
 #include <random>
 #include <utility>
@@ -14,16 +15,16 @@
 namespace fedring::channels {
 namespace {
 
-/// Small enough for a new connection's send buffer, so that no strand waits while another one starts.
+/// Small enough for a new connection's send buffer, so that no substream waits while another one starts.
 constexpr std::uint64_t turn_bytes = 32 << 10;
 constexpr Duration far_round_trip = std::chrono::milliseconds(20);
-/// A committer has one `patience` in which to reach all shards, and dials them in two stages. Each may spend
-/// a quarter of it on strands, if that is several round trips.
+/// A committer has one `patience` in which to reach all shards, and dials them in two phases. Each phase may
+/// spend a quarter of `patience` on substreams, if that is several round trips.
 constexpr int fewest_round_trips_in_patience = 32;
 constexpr Duration longest_wait_for_substreams = std::chrono::seconds(5);
 
-/// The byte in front of each turn. Any other is a heartbeat between turns, and gives the sender's period of
-/// those.
+/// The byte in front of each turn. Any other byte between turns is a heartbeat. Its value is the sender's
+/// heartbeat period in `heartbeat_unit`s, plus one.
 constexpr std::byte turn_mark{0};
 constexpr Duration heartbeat_unit = std::chrono::milliseconds(10);
 
@@ -46,7 +47,7 @@ class ParallelStreams final : public Layer {
     return in_.position + substreams_[place_of(in_)].stream->progress();
   }
 
-  // The strand that is in the middle of a turn is judged by whoever reads the braid.
+  // A substream that is in the middle of a turn is not watched here. The stream's reader times its silence.
   void watch_connections(Duration timeout) override {
     if (fault_) return;
     heartbeat_ = static_cast<std::byte>(heartbeat_period(timeout) / heartbeat_unit + 1);
@@ -59,15 +60,15 @@ class ParallelStreams final : public Layer {
   struct Substream {
     std::shared_ptr<Stream> stream;
     std::array<std::byte, 1> mark{};
-    std::optional<Fault> watched;  // How the wait for the mark of its next turn has ended.
-    bool is_beating = false;       // A heartbeat is being written.
+    std::optional<Fault> watched;  // How the read of the next turn's mark has ended.
+    bool is_sending_heartbeat = false;
     Silence silence;
   };
 
   struct Direction {
     std::uint64_t position = 0;
     bool busy = false;
-    bool in_turn = false;  // The mark of the turn at that position has been moved.
+    bool in_turn = false;  // The mark of the turn at `position` has been read or written.
 
     [[nodiscard]] std::size_t within_turn(std::size_t bytes) const {
       return std::min(bytes, turn_bytes - position % turn_bytes);
@@ -79,8 +80,9 @@ class ParallelStreams final : public Layer {
   }
   Substream& substream_of(const Direction& direction) { return substreams_[place_of(direction)]; }
 
-  // Only a read tells of a strand's end. The turns before its own may still be on their way then, as when the
-  // peer has closed all strands after its last words.
+  // Reads the mark of a substream's next turn, as only a read reveals that a substream has ended. Earlier
+  // turns may still be on their way then, as when the peer has closed all substreams after its last message.
+  // So the stream gets a grace period before it fails.
   void watch(Substream& substream) {
     substream.watched.reset();
     substream.stream->read(
@@ -90,7 +92,7 @@ class ParallelStreams final : public Layer {
             return watch(substream);
           }
           substream.watched = fault;
-          if (fault && !fault_ && !std::exchange(fraying_, true))
+          if (fault && !fault_ && !std::exchange(has_lost_substream_, true))
             grace_.after(patience_, [this, fault] { fail(fault); });
           advance();
         });
@@ -98,11 +100,11 @@ class ParallelStreams final : public Layer {
 
   void send_heartbeats() {
     for (Substream& substream : substreams_) {
-      if (substream.is_beating || (&substream == &substream_of(out_) && out_.in_turn)) continue;
-      substream.is_beating = true;
+      if (substream.is_sending_heartbeat || (&substream == &substream_of(out_) && out_.in_turn)) continue;
+      substream.is_sending_heartbeat = true;
       substream.stream->write({}, std::span(&heartbeat_, 1),
                               [this, self = shared_from_this(), &substream](const Fault&, std::size_t) {
-                                substream.is_beating = false;
+                                substream.is_sending_heartbeat = false;
                                 advance();
                               });
     }
@@ -123,7 +125,7 @@ class ParallelStreams final : public Layer {
     if (wants_bytes() && !in_.in_turn) open_turn(substream_of(in_));
     if (wants_bytes() && in_.in_turn) read_on(substream_of(in_));
     const bool has_bytes = !fault_ && !out_.busy && writing_ && !writing_->next().empty();
-    if (has_bytes && !substream_of(out_).is_beating) write_on(substream_of(out_));
+    if (has_bytes && !substream_of(out_).is_sending_heartbeat) write_on(substream_of(out_));
     conclude_finished();
   }
 
@@ -180,7 +182,7 @@ class ParallelStreams final : public Layer {
 
   std::vector<Substream> substreams_;
   Duration patience_;
-  bool fraying_ = false;  // A strand has ended.
+  bool has_lost_substream_ = false;
   Timer grace_;
   Timer heartbeats_;
   Timer checks_;
@@ -190,7 +192,7 @@ class ParallelStreams final : public Layer {
   Direction out_;
 };
 
-/// A stream of which it is not known at first what will carry it.
+/// A stream that is being dialled. It is not yet known whether one connection or parallel ones will carry it.
 class ParallelDial final : public PendingStream {
  public:
   ParallelDial(Loop& loop, Fence fence, Duration patience)
@@ -231,16 +233,16 @@ class ParallelDial final : public PendingStream {
     std::random_device random;
     number_ = std::uniform_int_distribution<std::uint64_t>(1)(random);
     deadline_.after(std::min(patience_ / 4, longest_wait_for_substreams),
-                    [this] { do_without("they take too long"); });
+                    [this] { fall_back("they take too long"); });
     for (std::size_t place = 1; place < parallel_stream_count; ++place) {
       Link& link = links_.emplace_back(dial({}), fence_);
-      link.on_failure([this](const std::string& cause, bool) { do_without(cause); });
+      link.on_failure([this](const std::string& cause, bool) { fall_back(cause); });
       link.send({Frame::Kind::message, number_, place}, {});
       link.receive_message([this](const auto&...) { count_answer(); }, 0);
     }
   }
 
-  // The first strand speaks last, so until then the port can still take it for a connection like any other.
+  // Substream 0 sends its greeting last, so until then the port can still take it for an ordinary connection.
   void count_answer() {
     if (++answers_ < links_.size()) return;
     deadline_.cancel();
@@ -254,7 +256,7 @@ class ParallelDial final : public PendingStream {
     });
   }
 
-  void do_without(const std::string& cause) {
+  void fall_back(const std::string& cause) {
     log::info("going on with one connection to {}, as further ones fail: {}", peer().name, cause);
     settle();
   }
@@ -270,7 +272,7 @@ class ParallelDial final : public PendingStream {
   Fence fence_;
   Duration patience_;
   std::shared_ptr<Stream> carrier_;
-  std::uint64_t number_ = 0;  // By which the port knows the strands.
+  std::uint64_t number_ = 0;  // The random number by which the port matches the substreams.
   std::list<Link> links_;
   std::size_t answers_ = 0;
   Timer deadline_;
@@ -280,6 +282,7 @@ class ParallelDial final : public PendingStream {
 }  // namespace
 
 std::shared_ptr<Stream> combine_streams(Loop& loop, Substreams substreams, Duration patience) {
+  assert(!substreams.empty());
   auto stream = std::make_shared<ParallelStreams>(loop, std::move(substreams), patience);
   stream->start();
   return stream;

@@ -1,4 +1,4 @@
-// What the streams have in common that may be used while they are still being made.
+// The base of the streams that may be used while they are still connecting.
 #pragma once
 
 #include <utility>
@@ -9,7 +9,7 @@
 
 namespace fedring::channels {
 
-/// Holds calls back until `release`, and from then on passes them to their `_now` twins.
+/// Holds calls back until `release`, and from then on passes them to the methods that end in `_now`.
 class PendingStream : public Stream {
  public:
   void read(std::span<std::byte> bytes, std::size_t least, Done done) final {

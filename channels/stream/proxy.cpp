@@ -9,10 +9,10 @@ namespace fedring::channels {
 namespace {
 
 std::string base64(const std::string& text) {
-  std::string is_encoded((text.size() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(is_encoded.data()),
+  std::string encoded((text.size() + 2) / 3 * 4, '\0');
+  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(encoded.data()),
                   reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
-  return is_encoded;
+  return encoded;
 }
 
 }  // namespace
@@ -24,7 +24,7 @@ std::string connect_request(const job::Address& target, const job::Login& login)
   return request.append(end_of_headers);
 }
 
-// A status of 5xx says that the target did not answer the proxy, which may pass.
+// A status of 5xx says that the target did not answer the proxy. That may be temporary, so it is no refusal.
 Fault fault_in_response(std::string_view response, const job::Address& proxy) {
   const std::string_view line = response.substr(0, response.find('\r'));
   const std::string_view status = line.starts_with("HTTP/1.") ? line.substr(line.find(' ') + 1) : "";

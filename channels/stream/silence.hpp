@@ -24,7 +24,8 @@ inline Duration longest_silence(Duration timeout, Duration peers_period) {
   return std::max(timeout, 4 * std::min(peers_period, longest_heartbeat_period));
 }
 
-/// It adds up the periods between checks, so time in which this process did not run is no silence.
+/// Measures a silence by adding up the periods between checks, so time in which this process did not run does
+/// not count.
 class Silence {
  public:
   /// Returns for how long `progress` has been the same.

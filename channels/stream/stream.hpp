@@ -1,4 +1,4 @@
-// A reliable, ordered stream of bytes. Everything above it is indifferent to what carries them.
+// A reliable, ordered stream of bytes. The layers above do not care what carries the bytes.
 #pragma once
 
 #include <cstddef>
@@ -20,19 +20,20 @@ struct Fault {
 
   Step step = Step::none;
   std::string cause;
-  bool refusal = false;  ///< Somebody said no, so trying again will not help.
+  bool refusal = false;  ///< The peer or a proxy refused, so trying again will not help.
 
   explicit operator bool() const { return step != Step::none; }
 };
 
 struct Peer {
-  std::string name;                      ///< For messages.
-  std::string host;                      ///< The same for all connections from one place.
-  std::string via;                       ///< "tcp", "tls" or "mqtt"
-  std::optional<job::Principal> proven;  ///< By its certificate. It is known once anything has been read.
+  std::string name;  ///< For messages.
+  std::string host;  ///< The same for all connections from one place.
+  std::string via;   ///< "tcp", "tls" or "mqtt"
+  /// Who the certificate says the peer is. Known once anything has been read.
+  std::optional<job::Principal> proven;
 };
 
-/// One read and one write may be under way at a time. Each ends with its callback, also after `close`, and
+/// One read and one write may be under way at a time. Each ends with its callback, even after `close`, and
 /// its memory must last until then.
 class Stream {
  public:
@@ -40,9 +41,9 @@ class Stream {
 
   virtual ~Stream() = default;
 
-  /// Ends once `least` bytes or more are there.
+  /// Ends once at least `least` bytes have been read.
   virtual void read(std::span<std::byte> bytes, std::size_t least, Done done) = 0;
-  /// Writes all of both.
+  /// Writes all of `head` and then all of `body`.
   virtual void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) = 0;
   virtual void close() = 0;
   /// From now on a write ends only when little is left unsent, so that what is written next goes out soon.
@@ -50,8 +51,8 @@ class Stream {
   [[nodiscard]] virtual const Peer& peer() const = 0;
   /// A number that changes with each byte that arrives for a read, long before a large read ends.
   [[nodiscard]] virtual std::uint64_t progress() const = 0;
-  /// A stream of several connections fails from now on if any of them is silent for `timeout`. Its peer does
-  /// the same.
+  /// From now on, a stream of several connections fails if any of them is silent for `timeout`. The peer must
+  /// make the same call.
   virtual void watch_connections(Duration /*timeout*/) {}
 };
 

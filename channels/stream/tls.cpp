@@ -15,11 +15,12 @@ namespace {
 using trust::require;
 using Step = Fault::Step;
 
-/// Of records, in each direction. Asio's own TLS stream moves one record in a system call, which is slow.
+/// For the encrypted records of one direction. Asio's own TLS stream moves one record in a system call, which
+/// is slow.
 constexpr std::size_t tls_buffer_bytes = 128 << 10;
 constexpr Duration recheck_period = std::chrono::milliseconds(500);
 
-/// What the peer's alert, or its first bytes, mean.
+/// The refusal that OpenSSL's `reason` stands for. It comes from the peer's alert or from its first bytes.
 std::optional<std::string> refusal_for(int reason) {
   switch (reason) {
     case SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE:
@@ -51,11 +52,11 @@ std::optional<std::string> refusal_for(int reason) {
 class TlsStream final : public Layer {
  public:
   TlsStream(Loop& loop, std::shared_ptr<Stream> carrier, std::shared_ptr<Credentials> credentials,
-            Scrutiny scrutiny)
+            PeerRequirements requirements)
       : Layer(loop),
         carrier_(std::move(carrier)),
         credentials_(std::move(credentials)),
-        scrutiny_(std::move(scrutiny)),
+        requirements_(std::move(requirements)),
         peer_(carrier_->peer()),
         timer_(loop),
         ssl_(trust::own(SSL_new(credentials_->current().context.get()), SSL_free)) {
@@ -67,11 +68,11 @@ class TlsStream final : public Layer {
     SSL_set_bio(ssl_.get(), inside, inside);
     SSL_set_app_data(ssl_.get(), this);
     SSL_set_verify(ssl_.get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, verify);
-    scrutiny_.is_caller ? SSL_set_connect_state(ssl_.get()) : SSL_set_accept_state(ssl_.get());
-    if (!scrutiny_.host.empty()) expect_host(scrutiny_.host.substr(0, scrutiny_.host.find('%')));
+    requirements_.is_caller ? SSL_set_connect_state(ssl_.get()) : SSL_set_accept_state(ssl_.get());
+    if (!requirements_.host.empty()) expect_host(requirements_.host.substr(0, requirements_.host.find('%')));
   }
 
-  // The carrier has the same patience, and can say more of why it did not connect.
+  // The carrier has the same patience and knows better why it did not connect, so this deadline is later.
   void start(Duration patience) {
     timer_.after(patience + recheck_period, [this] { fail({Step::tls, "the TLS handshake took too long"}); });
     schedule();
@@ -100,22 +101,24 @@ class TlsStream final : public Layer {
     const X509& certificate = *X509_STORE_CTX_get0_cert(&check);
     const std::optional<job::Principal> holder = trust::holder_of(certificate);
     const int error = X509_STORE_CTX_get_error(&check);
-    const bool elsewhere = error == X509_V_ERR_HOSTNAME_MISMATCH || error == X509_V_ERR_IP_ADDRESS_MISMATCH;
-    const bool roams =
+    const bool is_wrong_host =
+        error == X509_V_ERR_HOSTNAME_MISMATCH || error == X509_V_ERR_IP_ADDRESS_MISMATCH;
+    const bool is_for_any_host =
         holder && holder->kind == job::Principal::Kind::site && trust::hosts_of(certificate).empty();
-    if (!good && !(elsewhere && roams)) {
+    if (!good && !(is_wrong_host && is_for_any_host)) {
       objection_ = "its certificate " + trust::objection(error, certificate);
       return false;
     }
     if (!good || X509_STORE_CTX_get_error_depth(&check) > 0) return true;
-    if (holder ? scrutiny_.welcomes(*holder) : scrutiny_.welcomes_outsiders) return true;
+    if (holder ? requirements_.accepts(*holder) : requirements_.accepts_outsiders) return true;
     objection_ = fmt::format("its certificate is for {}, which has no place here",
                              holder ? holder->text() : quote(trust::common_name(certificate)));
     X509_STORE_CTX_set_error(&check, X509_V_ERR_CERT_REJECTED);
     return false;
   }
 
-  // Mosquitto keeps a client whose certificate has expired, and it would be admitted in vain again and again.
+  // Mosquitto keeps a client whose certificate has expired. Unless this side ends the connection, the client
+  // would be admitted to the job again and again, and fail each time.
   void recheck() {
     const auto has_expired = [](const X509* certificate) {
       return certificate != nullptr && trust::expiry_of(*certificate) <= std::time(nullptr);
@@ -135,7 +138,7 @@ class TlsStream final : public Layer {
     if (!fault_ && established_) decrypt();
     if (!fault_ && established_) encrypt();
     if (!fault_ && !sending_) send();
-    if (!fault_ && unsendable_ && !receiving_) await_alert();
+    if (!fault_ && send_fault_ && !receiving_) await_alert();
     conclude_finished(!sending_);
   }
 
@@ -172,7 +175,7 @@ class TlsStream final : public Layer {
     const unsigned long code = ERR_peek_error();
     const char* const reason = ERR_reason_error_string(code);
     const auto refusal = objection_ ? objection_ : refusal_for(ERR_GET_REASON(code));
-    if (!sending_) send();  // The alert, which tells the peer why.
+    if (!sending_) send();  // Sends the alert, which tells the peer why.
     fail(refusal ? Fault{Step::tls, *refusal, true}
                  : Fault{established_ ? Step::use : Step::tls, reason != nullptr
                                                                    ? fmt::format("TLS: {}", reason)
@@ -180,7 +183,7 @@ class TlsStream final : public Layer {
     return false;
   }
 
-  // The buffer is empty when OpenSSL asks for more, so its free part stays where it is meanwhile.
+  // The buffer is empty when OpenSSL asks for more, so its free part does not move during the read.
   void receive() {
     char* room = nullptr;
     const int size = BIO_nwrite0(wire_.get(), &room);
@@ -194,15 +197,16 @@ class TlsStream final : public Layer {
                    });
   }
 
-  // A peer that refuses this side closes at once. Its alert says more than the failed write, so that waits.
+  // A peer that refuses this side closes at once. Its alert says more than the failed write, so the write's
+  // fault is held back until the alert has been read.
   void await_alert() {
     char first = 0;
     const auto peek = [&] { return SSL_peek(ssl_.get(), &first, 1); };
-    if (!established_ || succeeds(peek) || !receiving_) fail(unsendable_);
+    if (!established_ || succeeds(peek) || !receiving_) fail(send_fault_);
   }
 
   void send() {
-    if (unsendable_ || BIO_ctrl_pending(wire_.get()) == 0) return;
+    if (send_fault_ || BIO_ctrl_pending(wire_.get()) == 0) return;
     char* records = nullptr;
     const int size = BIO_nread0(wire_.get(), &records);
     sending_ = true;
@@ -211,7 +215,7 @@ class TlsStream final : public Layer {
                       char* ignored = nullptr;
                       BIO_nread(wire_.get(), &ignored, size);
                       sending_ = static_cast<bool>(fault);
-                      unsendable_ = explained(fault);
+                      send_fault_ = explained(fault);
                       advance();
                     });
   }
@@ -231,7 +235,7 @@ class TlsStream final : public Layer {
 
   std::shared_ptr<Stream> carrier_;
   std::shared_ptr<Credentials> credentials_;
-  Scrutiny scrutiny_;
+  PeerRequirements requirements_;
   Peer peer_;
   Timer timer_;
   std::shared_ptr<SSL> ssl_;
@@ -241,16 +245,16 @@ class TlsStream final : public Layer {
   bool receiving_ = false;
   bool sending_ = false;
   std::optional<std::string> objection_;
-  Fault unsendable_;
+  Fault send_fault_;
 };
 
 }  // namespace
 
 std::shared_ptr<Stream> secure(Loop& loop, std::shared_ptr<Stream> carrier,
-                               std::shared_ptr<Credentials> credentials, Scrutiny scrutiny,
+                               std::shared_ptr<Credentials> credentials, PeerRequirements requirements,
                                Duration patience) {
   auto stream =
-      std::make_shared<TlsStream>(loop, std::move(carrier), std::move(credentials), std::move(scrutiny));
+      std::make_shared<TlsStream>(loop, std::move(carrier), std::move(credentials), std::move(requirements));
   stream->start(patience);
   return stream;
 }

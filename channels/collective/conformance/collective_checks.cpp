@@ -16,10 +16,10 @@ using tensor::Buffer;
 using Op = Reduction::Op;
 using Numbers = std::function<double(std::size_t index)>;
 
-/// More than every back end's pipeline holds, and divisible by no size of ring.
+/// More elements than any back end's pipeline holds, and divisible by no size of ring.
 constexpr std::size_t large = 3'000'017;
-/// How soon a channel manager would tell of a death.
-constexpr Duration notice = std::chrono::milliseconds(300);
+/// How soon a channel manager would report a death.
+constexpr Duration death_notice_time = std::chrono::milliseconds(300);
 
 void require(bool condition, const std::string& expected) {
   if (!condition) throw RunError("expected " + expected);
@@ -41,7 +41,7 @@ Buffer on_host(Dtype dtype, std::size_t count, const Numbers& numbers) {
   return buffer;
 }
 
-/// It does not wait for the copy, so a collective has to.
+/// Copies to the rank's device. It does not wait for the copy, so that the collective is tested on waiting.
 Buffer place(Rank& rank, const Buffer& host) {
   Buffer placed = rank.device()->memory().take(host.size());
   rank.engine().copy(placed, host);
@@ -55,7 +55,8 @@ Buffer fetch(Rank& rank, const Buffer& placed) {
   return host;
 }
 
-/// The terms are small whole numbers and halves, so every type holds every sum exactly, in any order.
+/// One allreduce and its check. The terms are small whole numbers and halves, so every type holds every sum
+/// exactly, in any order.
 class Case {
  public:
   Case(Rank& rank, Dtype dtype, Op op, std::size_t count)
@@ -164,7 +165,7 @@ void check_broadcasts(Rank& rank) {
   }
 }
 
-/// One parcel is larger than any back end takes at a time, and some are empty.
+/// One all-to-all and its check. One parcel is larger than any back end takes at a time, and some are empty.
 class Parcels {
  public:
   Parcels(Rank& rank, std::size_t scale) : rank_(rank), scale_(scale) {}
@@ -218,10 +219,10 @@ void check_all_to_all(Rank& rank) {
 
 void check_cancellation(Rank& rank) {
   Case reduction(rank, Dtype::f32, Op::sum, 500'009);
-  if (rank.rank() + 1 < rank.size()) {  // The last one never takes part.
+  if (rank.rank() + 1 < rank.size()) {  // The last rank never takes part.
     const Handle handle = reduction.start();
     Timer timer(rank.loop());
-    timer.after(notice / 10, [&] { rank.ring().cancel(); });
+    timer.after(death_notice_time / 10, [&] { rank.ring().cancel(); });
     require(rank.await(handle).failure.has_value(), "a cancelled operation to fail");
     require(rank.await(reduction.start()).failure.has_value(), "a failure to fail later operations");
   }
@@ -230,12 +231,12 @@ void check_cancellation(Rank& rank) {
   reduction.verify();
 }
 
-// The others may fail or succeed, but not succeed with a wrong result.
+// Rank 0 cancels first. The other ranks may fail or succeed, but must not succeed with a wrong result.
 void check_lone_cancellation(Rank& rank) {
   Case reduction(rank, Dtype::f32, Op::sum, large);
   rank.meet();
   Timer timer(rank.loop());
-  timer.after(rank.rank() == 0 ? notice / 30 : notice, [&] { rank.ring().cancel(); });
+  timer.after(rank.rank() == 0 ? death_notice_time / 30 : death_notice_time, [&] { rank.ring().cancel(); });
   if (!rank.await(reduction.start()).failure) reduction.verify();
   timer.cancel();
   rank.form(rank.size());
@@ -248,7 +249,8 @@ void check_death(Rank& rank) {
   rank.meet();
   Timer timer(rank.loop());
   const bool dies = rank.rank() + 1 == rank.size();
-  timer.after(dies ? notice / 100 : notice, [&] { dies ? rank.die() : rank.ring().cancel(); });
+  timer.after(dies ? death_notice_time / 100 : death_notice_time,
+              [&] { dies ? rank.die() : rank.ring().cancel(); });
   while ((!rank.await(reduction.start()).failure && !rank.await(parcels.start()).failure) || dies) {
   }
   timer.cancel();

@@ -22,7 +22,7 @@ double seconds_for(int repeats, const std::function<void()>& operation) {
   return job::in_seconds(steady_time() - began) / repeats;
 }
 
-/// Both wait for each allreduce to end, as a step must.
+/// Times the back end and then NCCL alone. Both wait for each allreduce to end, as a training step must.
 void time_allreduces(Rank& rank, std::size_t bytes, int repeats) {
   const Buffer input = rank.device()->memory().take(bytes);
   const Buffer output = rank.device()->memory().take(bytes);
@@ -47,7 +47,7 @@ void time_allreduces(Rank& rank, std::size_t bytes, int repeats) {
   bare.abort();
 }
 
-/// A weighted pack with its finite check, as of a gradient, beside a plain copy of as many bytes.
+/// Times a gradient's weighted pack with its finite check, and then a plain copy of as many bytes.
 void time_kernel(Rank& rank, std::size_t bytes) {
   constexpr int passes = 8;
   tensor::Engine& engine = rank.engine();
@@ -68,8 +68,9 @@ void time_kernel(Rank& rank, std::size_t bytes) {
   record([&] { engine.copy(output, input); });
 }
 
-/// In a process of its own, since one that has opened a GPU cannot fork ranks.
-std::size_t survey() {
+/// Lists the GPUs and returns their number. A child does that, as a process that has opened a GPU cannot
+/// fork.
+std::size_t list_gpus() {
   const auto look = [](Rank& rank) {
     rank.record(tensor::count_gpus());
     for (int gpu = 0; gpu < tensor::count_gpus(); ++gpu)
@@ -96,7 +97,7 @@ int run(int argc, char** argv) {
   if (!parse_command_line(app, argc, argv)) return status_done;
 
   std::setvbuf(stdout, nullptr, _IONBF, 0);  // Ranks are forks, and a check that hangs is killed.
-  const std::size_t gpus = survey();
+  const std::size_t gpus = list_gpus();
   const auto check = [](const std::string& what, const Trial& trial, void (*checks)(Rank&)) {
     fmt::print("{}: ", what);
     run_ranks(trial, checks);

@@ -32,7 +32,7 @@ Buffer random_numbers(Dtype dtype, unsigned seed, bool with_inf) {
   return buffer;
 }
 
-/// Makes every pass, and gives all that they wrote and found.
+/// Makes every pass on `device`, and returns all that the passes wrote and found.
 std::string transcript(tensor::Device& device, Dtype dtype, std::span<const std::int64_t> strides,
                        bool with_inf) {
   const std::unique_ptr<tensor::Engine> engine = device.engine();

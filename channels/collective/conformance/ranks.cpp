@@ -15,7 +15,7 @@
 
 namespace fedring::channels::conformance {
 
-struct Rank::Board {
+struct Rank::SharedState {
   struct Slot {
     std::atomic<std::uint16_t> port;
     std::atomic<std::uint64_t> meetings;
@@ -47,17 +47,17 @@ std::shared_ptr<tensor::Device> device_for(const Trial& trial, std::size_t rank)
   return tensor::open_gpu(static_cast<int>(rank % gpus));
 }
 
-[[noreturn]] void live(const Trial& trial, std::size_t index, Rank::Board& board,
-                       const std::function<void(Rank&)>& body) {
+[[noreturn]] void run_rank(const Trial& trial, std::size_t index, Rank::SharedState& shared,
+                           const std::function<void(Rank&)>& body) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::alarm(longest_trial_s);
   try {
-    Rank rank(trial, index, board);
+    Rank rank(trial, index, shared);
     rank.form(trial.size);
     body(rank);
     rank.meet();
   } catch (const std::exception& error) {
-    std::array<char, 512>& text = board.slots.at(index).error;
+    std::array<char, 512>& text = shared.slots.at(index).error;
     fmt::format("rank {}: {}", index, error.what()).copy(text.data(), text.size() - 1);
     std::_Exit(status_failed);
   }
@@ -66,23 +66,23 @@ std::shared_ptr<tensor::Device> device_for(const Trial& trial, std::size_t rank)
 
 }  // namespace
 
-Rank::Rank(const Trial& trial, std::size_t rank, Board& board)
+Rank::Rank(const Trial& trial, std::size_t rank, SharedState& shared)
     : trial_(trial),
       rank_(rank),
       size_(trial.size),
-      board_(board),
+      shared_(shared),
       device_(device_for(trial, rank)),
       engine_(device_->engine()),
       backends_(loop_, {job_tag("conformance"), {"127.0.0.1", 0}, trial.patience},
                 trial.on_gpu ? device_ : nullptr,
                 [](const Nccl::Loss& loss) { throw RunError(loss.cause); }) {
-  board_.slots.at(rank).port = backends_.address().port;
+  shared_.slots.at(rank).port = backends_.address().port;
 }
 
 void Rank::meet() {
-  board_.slots.at(rank_).meetings = ++meetings_;
+  shared_.slots.at(rank_).meetings = ++meetings_;
   for (std::size_t other = 0; other < size_; ++other) {
-    while (board_.slots.at(other).meetings < meetings_) std::this_thread::sleep_for(Duration(200));
+    while (shared_.slots.at(other).meetings < meetings_) std::this_thread::sleep_for(Duration(200));
   }
 }
 
@@ -92,7 +92,7 @@ void Rank::form(std::size_t size) {
   std::string id;
   Formation formation{.view = ++view_, .rank = rank_, .backend = trial_.backend};
   for (std::size_t each = 0; each < size; ++each) {
-    formation.addresses.push_back({"127.0.0.1", board_.slots.at(each).port});
+    formation.addresses.push_back({"127.0.0.1", shared_.slots.at(each).port});
     formation.hosts.push_back(
         std::to_string(trial_.backend == job::Backend::hierarchical ? each % hosts : 0));
   }
@@ -124,46 +124,46 @@ Outcome Rank::complete(const Handle& handle) {
 }
 
 void Rank::record(double figure) {
-  if (rank_ == 0) board_.figures.at(board_.recorded++) = figure;
+  if (rank_ == 0) shared_.figures.at(shared_.recorded++) = figure;
 }
 
 void Rank::die() {
-  board_.meant_to_die = ::getpid();
+  shared_.meant_to_die = ::getpid();
   std::ignore = std::raise(SIGKILL);
   std::abort();
 }
 
 std::vector<double> run_ranks(const Trial& trial, const std::function<void(Rank&)>& body) {
   void* memory =
-      ::mmap(nullptr, sizeof(Rank::Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+      ::mmap(nullptr, sizeof(Rank::SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
-  const std::shared_ptr<Rank::Board> board(static_cast<Rank::Board*>(memory),
-                                           [](void* all) { ::munmap(all, sizeof(Rank::Board)); });
+  const std::shared_ptr<Rank::SharedState> shared(
+      static_cast<Rank::SharedState*>(memory), [](void* all) { ::munmap(all, sizeof(Rank::SharedState)); });
   std::ignore = std::fflush(nullptr);
 
-  std::set<pid_t> living;
+  std::set<pid_t> running;
   std::string failure;
   for (std::size_t index = 0; index < trial.size && failure.empty(); ++index) {
     const pid_t pid = ::fork();
-    if (pid == 0) live(trial, index, *board, body);
-    pid > 0 ? void(living.insert(pid)) : void(failure = "cannot start a process: " + system_cause());
+    if (pid == 0) run_rank(trial, index, *shared, body);
+    pid > 0 ? void(running.insert(pid)) : void(failure = "cannot start a process: " + system_cause());
   }
-  for (; !living.empty(); std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
-    std::erase_if(living, [&](pid_t pid) {
+  for (; !running.empty(); std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
+    std::erase_if(running, [&](pid_t pid) {
       if (!failure.empty()) ::kill(pid, SIGKILL);
       int status = 0;
       if (::waitpid(pid, &status, WNOHANG) == 0) return false;
-      if (status != 0 && pid != board->meant_to_die && failure.empty())
+      if (status != 0 && pid != shared->meant_to_die && failure.empty())
         failure = WIFSIGNALED(status) ? fmt::format("a rank was ended by {}", ::strsignal(WTERMSIG(status)))
                                       : "a rank failed";
       return true;
     });
   }
-  for (const Rank::Board::Slot& slot : board->slots) {
+  for (const Rank::SharedState::Slot& slot : shared->slots) {
     if (slot.error.front() != 0) failure += fmt::format("\n  {}", slot.error.data());
   }
   if (!failure.empty()) throw RunError(failure);
-  return {board->figures.begin(), board->figures.begin() + board->recorded};
+  return {shared->figures.begin(), shared->figures.begin() + shared->recorded};
 }
 
 }  // namespace fedring::channels::conformance

@@ -1,4 +1,4 @@
-// The members of a ring as processes of their own, with no broker, for checks and benchmarks.
+// Runs the members of a ring as forked processes, with no broker, for checks and benchmarks.
 #pragma once
 
 #include "channels/collective/backends.hpp"
@@ -12,39 +12,40 @@ struct Trial {
   Duration patience = std::chrono::seconds(30);
 };
 
-/// One process's end. Its calls block.
+/// One member's process. Its calls block.
 class Rank {
  public:
-  struct Board;
+  struct SharedState;
 
-  Rank(const Trial& trial, std::size_t rank, Board& board);
+  Rank(const Trial& trial, std::size_t rank, SharedState& shared);
 
   [[nodiscard]] const Trial& trial() const { return trial_; }
   [[nodiscard]] std::size_t rank() const { return rank_; }
-  /// Of the present view.
+  /// The number of members in the present view.
   [[nodiscard]] std::size_t size() const { return size_; }
   Loop& loop() { return loop_; }
   const std::shared_ptr<tensor::Device>& device() { return device_; }
   tensor::Engine& engine() { return *engine_; }
   Collective& ring() { return *ring_; }
 
-  /// A new view of the first `size` ranks, once they have all come here. A hierarchical one has three hosts.
+  /// Forms a new view of the first `size` ranks, once they have all made this call. A hierarchical view has
+  /// three hosts.
   void form(std::size_t size);
-  /// Waits for the view's other members, without the ring.
+  /// A barrier among the view's members, which does not use the ring.
   void meet();
   Outcome await(const Handle& handle);
   /// Throws RunError if the operation fails.
   Outcome complete(const Handle& handle);
-  /// Adds to what `run_ranks` returns, at rank 0.
+  /// At rank 0, adds a figure to what `run_ranks` returns.
   void record(double figure);
-  /// As kill -9 does, but the trial does not count it as a failure.
+  /// Ends the process as kill -9 does. `run_ranks` does not count that as a failure.
   [[noreturn]] void die();
 
  private:
   Trial trial_;
   std::size_t rank_;
   std::size_t size_;
-  Board& board_;
+  SharedState& shared_;
   std::uint64_t view_ = 0;
   std::uint64_t meetings_ = 0;
   Loop loop_;
@@ -54,8 +55,9 @@ class Rank {
   std::unique_ptr<Collective> ring_;
 };
 
-/// Forks the ranks, which run `body` in a first view of them all. Throws RunError with the cause if one
-/// throws, crashes or takes more than five minutes. The caller has one thread, and has not opened a GPU.
+/// Forks the ranks, which run `body` in a first view of them all. Throws RunError with the cause if a rank
+/// throws, crashes or takes more than five minutes. The caller must have one thread, and must not have opened
+/// a GPU.
 std::vector<double> run_ranks(const Trial& trial, const std::function<void(Rank&)>& body);
 
 }  // namespace fedring::channels::conformance

@@ -1,4 +1,4 @@
-// In place of this folder's other files, in a build without the CUDA toolkit.
+// Replaces this folder's other files in a build without the CUDA toolkit.
 #include "channels/collective/nccl/nccl.hpp"
 #include "diagnostics/error.hpp"
 

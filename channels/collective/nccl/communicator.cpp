@@ -20,7 +20,7 @@ constexpr Duration longest_gap = std::chrono::milliseconds(500);
 /// An operation's deadline allows for a link of 80 Mbit/s.
 constexpr std::size_t least_bytes_in_a_microsecond = 10;
 
-/// On the GPU, for what an all-to-all sends and receives.
+/// The GPU memory for what an all-to-all sends and receives.
 constexpr std::size_t shuffle_room = std::size_t{32} << 20U;
 constexpr std::size_t piece_alignment = 256;
 
@@ -97,7 +97,8 @@ void Communicator::allreduce(const Reduction& reduction) {
            sum.size());
   if (dtype != reduction.dtype)
     engine_->unpack(tensor::Flat(reduction.output.bytes(), reduction.dtype), sum, dtype);
-  if (term.bytes().data() == sum.bytes().data()) engine_->settle();  // It holds the buffers of its passes.
+  // The engine holds the buffers of its passes until it settles.
+  if (term.bytes().data() == sum.bytes().data()) engine_->settle();
 }
 
 void Communicator::broadcast(const Buffer& buffer, std::size_t source) {
@@ -114,7 +115,7 @@ void Communicator::all_to_all(const Shuffle& shuffle, std::size_t rank) {
   const Buffer room = gpu_->memory().take(shuffle_room);
   auto* stream = static_cast<cudaStream_t>(engine_->stream());
   for (std::uint64_t offset = 0; offset < shuffle.largest(); offset += piece) {
-    // For each peer in turn, what goes there and what comes from there: on the host, and on the GPU.
+    // For each peer, the piece to send and then the piece to receive. A pair is on the host and on the GPU.
     std::vector<std::pair<Buffer, Buffer>> pieces;
     for (std::size_t peer = 0; peer < shuffle.members(); ++peer) {
       for (const Buffer& parcel : {shuffle.outgoing()[peer], shuffle.incoming()[peer]}) {
@@ -124,7 +125,7 @@ void Communicator::all_to_all(const Shuffle& shuffle, std::size_t rank) {
     }
     for (std::size_t i = 0; i < pieces.size(); i += 2) engine_->copy(pieces[i].second, pieces[i].first);
 
-    // The group's end reports any error in it.
+    // `end_group` reports the errors of all calls in the group.
     nccl_.begin_group();
     for (std::size_t i = 0; i < pieces.size(); ++i) {
       const std::span<std::byte> bytes = pieces[i].second.bytes();
@@ -159,10 +160,10 @@ void Communicator::await_acceptance(ncclResult_t result) {
     give_up(fmt::format("it waited {} s for its connections", time / std::chrono::seconds(1)), true);
 }
 
-// A long gap between two polls means that the process did not run, which is no waiting.
+// A long gap between two polls means that the process did not run, so it counts as `longest_gap` at most.
 bool Communicator::poll(Duration time, const std::function<bool(ncclResult_t)>& done) {
   Duration waited{};
-  for (Duration polled_at = steady_time(); waited <= time; ++liveness_->beats) {
+  for (Duration polled_at = steady_time(); waited <= time; ++liveness_->progress) {
     ncclResult_t state = ncclSuccess;
     if (const ncclResult_t result = nccl_.state(communicator_, &state); result != ncclSuccess) state = result;
     if (state != ncclSuccess && state != ncclInProgress) give_up(nccl_.error_string(state));
@@ -187,7 +188,7 @@ void Communicator::give_up(const std::string& cause, bool is_unconnected) {
   throw RunError(failure.cause);
 }
 
-// If NCCL does not return, another thread goes on with this object.
+// The members are moved out first: if NCCL's abort hangs, another thread goes on using this object.
 void Communicator::abort() {
   ncclComm_t communicator = std::exchange(communicator_, nullptr);
   std::unique_ptr<tensor::Engine> engine = std::move(engine_);

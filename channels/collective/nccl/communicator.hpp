@@ -1,6 +1,7 @@
-// One view's non-blocking NCCL communicator, with a stream of its own. Its calls return when their work is
-// done on the GPU. They poll, so that a deadline or `cancel` ends them; they then abort the communicator and
-// throw RunError. One thread at a time makes all calls but `cancel`.
+// One view's non-blocking NCCL communicator, with a CUDA stream of its own. Its calls return when their work
+// is done on the GPU. They poll, so that a deadline or `cancel` can end them; a call that ends so aborts the
+// communicator and throws RunError. Any thread may call `cancel`. Only one thread at a time may make the
+// other calls.
 #pragma once
 
 #include <atomic>
@@ -13,11 +14,12 @@
 
 namespace fedring::channels::nccl {
 
-/// What a watchdog on another thread can see of this one.
+/// What a watchdog on another thread can see of the thread that calls NCCL.
 class Liveness {
  public:
-  std::atomic<std::uint64_t> beats = 0;
-  std::atomic<int> aborts = 0;  ///< That have begun and not returned.
+  /// Grows whenever the thread polls or finishes a task.
+  std::atomic<std::uint64_t> progress = 0;
+  std::atomic<int> aborts = 0;  ///< The aborts that have begun and not returned.
 
   void note_work(tensor::Marker end) {
     const std::scoped_lock lock(mutex_);
@@ -35,31 +37,31 @@ class Liveness {
 
 class Communicator {
  public:
-  /// Starting and connecting take NCCL long on a large machine, however short the job's patience is.
+  /// NCCL takes long to start and connect on a large machine, however short the job's patience is.
   static constexpr Duration setup_time = std::chrono::seconds(60);
 
   struct Failure {
     std::string cause;
-    bool is_unconnected = false;  ///< It has waited `setup_time` for its connections.
+    bool is_unconnected = false;  ///< NCCL did not connect within `setup_time`.
   };
 
   Communicator(std::shared_ptr<tensor::Device> gpu, Duration patience, std::shared_ptr<Liveness> liveness)
       : gpu_(std::move(gpu)), patience_(patience), liveness_(std::move(liveness)) {}
 
-  /// As text.
+  /// A new communicator's unique id, in hexadecimal.
   static std::string make_id();
 
-  /// An abort may wait until the other members abort too, so they must hear of a failure before it. `failed`
-  /// is called at most once, and must be set before the first call.
+  /// An abort may wait until the other members abort too, so they must hear of a failure before this member
+  /// aborts. `failed` is called at most once, just before the abort. It must be set before any other call.
   void on_failure(std::function<void(const Failure&)> failed) { failed_ = std::move(failed); }
 
   void connect(const std::string& id, std::size_t size, std::size_t rank);
   void allreduce(const Reduction& reduction);
   void broadcast(const tensor::Buffer& buffer, std::size_t source);
-  /// The parcels pass through the GPU a piece at a time, so they may be larger than its memory.
+  /// The parcels pass through the GPU a piece at a time, so they may be larger than the GPU's memory.
   void all_to_all(const Shuffle& shuffle, std::size_t rank);
-  /// Returns once the GPU has let go of all buffers. It is the only way that a communicator ends, since a
-  /// graceful one waits for the other members.
+  /// Returns once the GPU has let go of all buffers. A communicator always ends by an abort, since a graceful
+  /// end waits for the other members.
   void abort();
 
   void cancel() { cancelled_ = true; }
@@ -70,10 +72,11 @@ class Communicator {
 
  private:
   tensor::Buffer own_term(const Reduction& reduction, const tensor::Buffer& room, Dtype dtype);
-  /// Sees a call through: NCCL may still be queueing it when it returns, and the GPU runs it later still.
+  /// Waits for the end of a call that gave `result`. NCCL may still be queueing the work when the call
+  /// returns, and the GPU runs the work later still.
   void complete(ncclResult_t result, std::size_t bytes);
   void await_acceptance(ncclResult_t result);
-  /// Returns false once `time` is over.
+  /// Polls until `done` says so. Returns false if `time` runs out first.
   bool poll(Duration time, const std::function<bool(ncclResult_t state)>& done);
   void require_open();
   [[noreturn]] void give_up(const std::string& cause, bool is_unconnected = false);

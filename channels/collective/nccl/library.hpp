@@ -1,5 +1,5 @@
-// The calls that fedring makes of NCCL. In a process that has loaded one already, as PyTorch does, it is that
-// one.
+// The NCCL functions that fedring calls. If the process has loaded an NCCL already, as PyTorch does, fedring
+// uses that copy.
 #pragma once
 
 #include <nccl.h>

@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* interface_setting = "NCCL_SOCKET_IFNAME";
 
-/// NCCL takes its settings from the environment, or else from these files.
+/// Whether the user has chosen NCCL's interface. NCCL takes its settings from the environment or two files.
 bool has_chosen_interface() {
   const char* named = std::getenv("NCCL_CONF_FILE");
   const char* home = std::getenv("HOME");
@@ -52,7 +52,7 @@ class Ring final : public Sequenced {
   ~Ring() override { cancel(); }
 
   void set_nccl_id(const std::string& id) override {
-    if (failed() || std::exchange(introduced_, true)) return;
+    if (failed() || std::exchange(has_id_, true)) return;
     on_worker(
         [id, size = size_, own = rank()](Communicator& communicator) { communicator.connect(id, size, own); },
         [] {});
@@ -84,18 +84,19 @@ class Ring final : public Sequenced {
  private:
   using Task = std::function<void(Communicator&)>;
 
-  // A member that aborts lets its kernel run to the end on stale data, so the others' may succeed with
-  // garbage. A result counts only once every member has said that its own kernel ended well.
+  // A member that aborts lets its kernel run to the end on stale data, so the other members' kernels may
+  // succeed with garbage. A result therefore counts only once every member has said that its own kernel ended
+  // well.
   Handle run(Task task) {
     return enqueue([this, task = std::move(task)] {
       Callback start = [this, task] {
         on_worker(task, [this] { after(control_->exchange({}), [this](const Outcome&) { finish(); }); });
       };
-      introduced_ ? start() : waiting_.swap(start);
+      has_id_ ? start() : waiting_.swap(start);
     });
   }
 
-  // NCCL does not say which member is at fault.
+  // A failure is blamed on this member, since NCCL does not say which member is at fault.
   void on_worker(Task task, Callback next) {
     const auto error = std::make_shared<std::optional<std::string>>();
     const Callback done =
@@ -118,8 +119,8 @@ class Ring final : public Sequenced {
   std::shared_ptr<Communicator> communicator_;
   std::unique_ptr<Collective> control_;
   std::size_t size_;
-  bool introduced_ = false;
-  Callback waiting_;  // The operation whose turn came before the id.
+  bool has_id_ = false;
+  Callback waiting_;  // Starts the operation that is waiting for the NCCL id.
 };
 
 class Backend final : public Nccl {

@@ -1,4 +1,4 @@
-// NCCL as a back end. It lives on the loop, and makes all its NCCL calls on one thread of its own.
+// NCCL as a back end. Its objects live on the loop, and one worker thread makes all the NCCL calls.
 #pragma once
 
 #include <cstdlib>
@@ -7,17 +7,21 @@
 
 namespace fedring::channels {
 
-/// A process's use of NCCL, over all views. It must outlive its collectives.
+/// A process's use of NCCL, over all views. An `Nccl` must outlive the collectives that it has formed.
 class Nccl {
  public:
-  /// Why this process had better do without NCCL.
+  /// Why this process should stop using NCCL.
   struct Loss {
     enum class Kind : std::uint8_t {
+      /// The communicator could not be connected in time.
       never_connects,
-      abort_hangs,  ///< An abort is left to itself. NCCL's work on the GPU is over, and new calls can be
-                    ///< made.
-      call_hangs,   ///< Another call has not returned, so no more can be made.
-      gpu_hangs,    ///< A call hangs while NCCL still holds the GPU, so the process had better end.
+      /// An abort has not returned, and is abandoned. NCCL's work on the GPU is over, so new calls can be
+      /// made.
+      abort_hangs,
+      /// A call other than an abort has not returned, so no more calls can be made.
+      call_hangs,
+      /// A call hangs while NCCL still holds the GPU, so the process should end.
+      gpu_hangs,
     };
 
     Kind kind = Kind::never_connects;
@@ -29,12 +33,12 @@ class Nccl {
     std::shared_ptr<tensor::Device> gpu;
     Duration patience{};
     Lost lost;
-    std::string interface;  ///< For NCCL's sockets, unless the user has chosen one. It may be empty.
+    std::string interface;  ///< For NCCL's sockets, unless the user has chosen an interface. May be empty.
   };
   struct Membership {
     std::size_t rank = 0;
     std::size_t size = 1;
-    /// At rank 0, is given the communicator's id, which must then be introduced to every member.
+    /// Called at rank 0 with the communicator's id, which must then reach every member's `set_nccl_id`.
     std::function<void(const std::string& id)> id_made;
   };
 
@@ -46,7 +50,7 @@ class Nccl {
   virtual std::unique_ptr<Collective> form(std::unique_ptr<Collective> control, Membership membership) = 0;
 };
 
-/// Equal for processes that NCCL takes to share a GPU. It does not if their NCCL_HOSTID differs.
+/// Equal for processes that NCCL takes to share a GPU. To NCCL, another NCCL_HOSTID means another GPU.
 inline std::string gpu_identity(const tensor::Device& gpu) {
   const char* host = std::getenv("NCCL_HOSTID");
   return gpu.identity() + (host != nullptr ? host : "");

@@ -67,7 +67,7 @@ void Worker::serve(Shared& shared) {
       error = thrown.what();
     }
     task = nullptr;
-    ++shared.liveness.beats;
+    ++shared.liveness.progress;
     lock.lock();
     if (shared.serving != std::this_thread::get_id()) {
       --shared.left_behind;
@@ -80,14 +80,15 @@ void Worker::serve(Shared& shared) {
   }
 }
 
-// The watchdog counts its own turns, so a process that was frozen as a whole is not taken for hung.
+// The watchdog counts its own ticks, so a process that was frozen as a whole is not taken for hung.
 void Worker::watch() {
   std::unique_lock lock(shared_->mutex);
   const bool busy = !shared_->tasks.empty();
-  const std::uint64_t beats = shared_->liveness.beats;
-  still_for_ = busy && std::exchange(last_beats_, beats) == beats ? still_for_ + watch_period : Duration{};
+  const std::uint64_t progress = shared_->liveness.progress;
+  stalled_for_ =
+      busy && std::exchange(last_progress_, progress) == progress ? stalled_for_ + watch_period : Duration{};
   const bool aborting = shared_->liveness.aborts > shared_->left_behind;
-  if (still_for_ < (aborting ? abort_time_ : std::max(abort_time_, Communicator::setup_time))) return;
+  if (stalled_for_ < (aborting ? abort_time_ : std::max(abort_time_, Communicator::setup_time))) return;
 
   using enum Nccl::Loss::Kind;
   const Nccl::Loss loss{
@@ -95,10 +96,10 @@ void Worker::watch() {
       : aborting                      ? abort_hangs
                                       : call_hangs,
       fmt::format("{} has not returned in {} s", aborting ? "NCCL's abort" : "a call to NCCL",
-                  std::exchange(still_for_, {}) / std::chrono::seconds(1))};
+                  std::exchange(stalled_for_, {}) / std::chrono::seconds(1))};
   if (loss.kind == abort_hangs) {
     ++shared_->left_behind;
-    shared_->tasks.pop_front();  // Its ring has heard of the failure before the abort.
+    shared_->tasks.pop_front();  // The task's ring heard of the failure before the abort began.
     thread_.detach();
     start_thread();
   } else {

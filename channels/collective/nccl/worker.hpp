@@ -1,8 +1,9 @@
-// The thread of a process that calls NCCL, with a watchdog on the loop. As there is one such thread, no
-// communicator is aborted while another call uses it.
+// The one thread of a process that calls NCCL, with a watchdog on the loop. As there is only one such thread,
+// no communicator is aborted while another call uses it.
 //
-// An abort waits for the other members on its host, so one that is frozen or stuck holds up everybody's. The
-// watchdog then leaves the thread behind in that abort, and a new thread takes the remaining tasks.
+// An abort waits for the other members on its host, so a member that is frozen or stuck holds up everybody's
+// abort. The watchdog then leaves the thread behind in that abort, and a new thread takes the remaining
+// tasks.
 #pragma once
 
 #include <condition_variable>
@@ -17,7 +18,7 @@ namespace fedring::channels::nccl {
 
 class Worker {
  public:
-  /// Runs on the loop, with what the task threw if it did.
+  /// Runs on the loop after a task. `error` is the text of what the task threw, if it threw.
   using Done = std::function<void(const std::optional<std::string>& error)>;
 
   Worker(Loop& loop, const Nccl::Options& options);
@@ -26,16 +27,16 @@ class Worker {
   ~Worker();
 
   void run(Callback task, Done done);
-  /// Lets a task post to the loop, for as long as the worker is there.
+  /// Returns a function by which a task posts to the loop. That does nothing once the worker is gone.
   [[nodiscard]] std::function<void(Callback)> poster() const;
   [[nodiscard]] std::shared_ptr<Liveness> liveness() const { return {shared_, &shared_->liveness}; }
 
  private:
-  /// A thread that is left behind keeps this.
+  /// The state that the threads share. A thread that is left behind keeps it alive.
   struct Shared {
     std::mutex mutex;
     std::condition_variable changed;
-    Loop* loop = nullptr;                         // Null once the worker is going.
+    Loop* loop = nullptr;                         // Null once the destructor has begun.
     std::deque<std::pair<Callback, Done>> tasks;  // The first is under way.
     std::thread::id serving;                      // The thread that is not left behind.
     int left_behind = 0;                          // Threads that are still in their aborts.
@@ -43,7 +44,7 @@ class Worker {
   };
 
   static void serve(Shared& shared);
-  /// With the mutex held.
+  /// The caller holds the mutex.
   void start_thread();
   void watch();
 
@@ -53,8 +54,8 @@ class Worker {
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   std::thread thread_;
   Timer watchdog_;
-  std::uint64_t last_beats_ = 0;
-  Duration still_for_{};
+  std::uint64_t last_progress_ = 0;
+  Duration stalled_for_{};
   bool given_up_ = false;
 };
 

@@ -17,7 +17,7 @@ TEST_CASE("the host's back ends pass the conformance suite with 1 to 8 ranks") {
   CHECK_NOTHROW(run_ranks({backend, size}, check_collective));
 }
 
-TEST_CASE("in shared memory a death is blamed on the dead without anybody's word") {
+TEST_CASE("in shared memory a death is blamed on the dead member without a new view") {
   const auto blamed = run_ranks({Backend::shm, 3}, [](Rank& rank) {
     const tensor::Buffer buffer = tensor::Buffer::unpooled(64);
     rank.complete(rank.ring().broadcast(buffer, 0));

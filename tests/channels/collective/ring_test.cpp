@@ -68,7 +68,8 @@ Buffer random_floats(std::size_t count, std::size_t seed) {
   return buffer;
 }
 
-/// Whether an allreduce gives everyone the same bits, close to a double-precision sum, and spares the inputs.
+/// Whether an allreduce gives everyone the same bits, close to a double-precision sum, and leaves the inputs
+/// intact. Rank `idle` has no input.
 bool reduces_correctly(Rings& rings, std::size_t size, std::size_t count, Reduction::Op op,
                        std::size_t idle) {
   std::vector<Reduction> calls;
@@ -149,7 +150,7 @@ TEST_CASE("an exchange gives everyone all records however the ring falls into te
   }
 }
 
-TEST_CASE("a death is blamed on the dead alone and the next view works") {
+TEST_CASE("a death is blamed on the dead member alone and the next view works") {
   Rings rings(4);
   rings.form(1, 4);
   REQUIRE(reduces_correctly(rings, 4, 10, Reduction::Op::sum, 4));

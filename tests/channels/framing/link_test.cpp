@@ -10,7 +10,7 @@ namespace {
 
 using tensor::Buffer;
 
-/// Writes to a string and reads from it, failing at its end.
+/// A stream that writes to a string and reads from it. A read past the string's end fails.
 class Tape final : public Stream {
  public:
   Tape(Loop& loop, std::string& bytes, bool reads = true) : loop_(loop), bytes_(bytes), reads_(reads) {}
@@ -55,7 +55,7 @@ tensor::Slicing slicing_of(std::uint64_t bytes, std::uint64_t slice_bytes) {
   return {tensor::WeightsLayout({{"w", Dtype::u8, {bytes}}}), {.most_bytes = slice_bytes}};
 }
 
-/// The tensors, which are one slice, or the cause of the failure.
+/// Receives `bytes` as one slice. Returns the slice's contents, or the cause of the failure.
 std::string played(std::string bytes, std::size_t size, Fence expected = fence) {
   Loop loop;
   const tensor::Slicing slicing = slicing_of(size, tensor::Layout::max_bytes);

@@ -14,7 +14,7 @@ using tensor::Buffer;
 constexpr Fence echo_fence{7, 9};
 constexpr Duration far = std::chrono::milliseconds(20);
 
-/// A port on loopback that sends each message back, and callers who take it to be as far as they like.
+/// A port on loopback that sends each message back, and callers for which the test chooses the round trip.
 struct Echo {
   explicit Echo(Duration wait = std::chrono::seconds(30)) : patience(wait) {}
 
@@ -35,7 +35,7 @@ struct Echo {
             echo_fence};
   }
 
-  /// Nothing if the link fails.
+  /// Returns nothing if the link fails.
   std::optional<std::string> answer_on(Link& link) {
     std::optional<std::string> answer;
     link.on_failure([this](const std::string&, bool) { loop.stop(); });
@@ -83,7 +83,7 @@ TEST_CASE(
   CHECK(echo.accepted.size() == 1);
 }
 
-TEST_CASE("an idle braid fails with any of its strands") {
+TEST_CASE("idle parallel streams fail with any of their substreams") {
   Echo echo(std::chrono::seconds(2));
   Link link = echo.call(far);
   REQUIRE(echo.ask(link, "hello") == "hello");
@@ -91,7 +91,7 @@ TEST_CASE("an idle braid fails with any of its strands") {
   CHECK_FALSE(echo.answer_on(link));
 }
 
-TEST_CASE("an idle braid lives on its heartbeats, and fails when one strand falls silent") {
+TEST_CASE("idle parallel streams live on their heartbeats, and fail when one substream falls silent") {
   constexpr Duration timeout = std::chrono::milliseconds(400);
   Echo echo;
   test::Relay relay(echo.port.address());
@@ -108,7 +108,7 @@ TEST_CASE("an idle braid lives on its heartbeats, and fails when one strand fall
   CHECK_FALSE(echo.answer_on(link));
 }
 
-TEST_CASE("what was sent before a braid was closed is still read") {
+TEST_CASE("what was sent before parallel streams were closed is still read") {
   Echo echo;
   Link link = echo.call(far);
   REQUIRE(echo.ask(link, "hello") == "hello");
@@ -118,7 +118,7 @@ TEST_CASE("what was sent before a braid was closed is still read") {
   CHECK_FALSE(echo.answer_on(link));
 }
 
-TEST_CASE("the first strand serves alone if another is closed or never answered") {
+TEST_CASE("the first substream serves alone if another is closed or never answered") {
   const bool closes = GENERATE(true, false);
   Echo echo(std::chrono::seconds(closes ? 30 : 4));
   Substreams held;
@@ -131,7 +131,7 @@ TEST_CASE("the first strand serves alone if another is closed or never answered"
   CHECK(echo.substreams.size() == 8);
 }
 
-TEST_CASE("a port closes a first strand whose others are missing, and a braid that poses as a strand") {
+TEST_CASE("a port closes a first substream whose others are missing, and nested parallel streams") {
   Echo echo;
   const bool is_parallel = GENERATE(false, true);
   Link link = echo.call(is_parallel ? far : Duration{});
