@@ -1,4 +1,5 @@
-// The command-line habits that all programs share. It brings in CLI11, so only a main.cpp includes it.
+// The command-line handling that all programs share. This header brings in CLI11, so only a main.cpp includes
+// it.
 #pragma once
 
 #include <CLI/CLI.hpp>

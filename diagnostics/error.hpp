@@ -23,7 +23,7 @@ class RunError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A peer sent something malformed, or out of turn. It is dropped and logged, and the job goes on.
+/// A peer sent something malformed or out of order. The message is dropped and logged, and the job goes on.
 class ProtocolError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

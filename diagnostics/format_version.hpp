@@ -1,4 +1,4 @@
-// Every stored format has a version, and a release reads all up to its own.
+// Every stored format has a version, and a release reads all versions up to its own.
 #pragma once
 
 #include <fmt/core.h>
@@ -10,7 +10,7 @@
 
 namespace fedring {
 
-/// Throws InputError if a later release has written the file, or if none has. Versions begin at 1.
+/// Throws InputError if `found` is later than `newest`, or is 0. Versions begin at 1.
 inline void require_readable_version(const std::filesystem::path& file, std::uint64_t found,
                                      std::uint64_t newest) {
   if (found == 0)

@@ -8,7 +8,7 @@
 
 namespace fedring::log {
 
-// One write keeps the lines of several threads apart, and a closed stderr is no reason to fail.
+// A single write keeps the lines of several threads apart. Its result is ignored, as stderr may be closed.
 void write(Level level, std::string_view text) {
   using std::chrono::system_clock;
   const system_clock::time_point now = system_clock::now();

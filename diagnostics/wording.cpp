@@ -13,7 +13,7 @@ constexpr std::size_t longest_quote = 80;
 
 bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U; }
 
-/// Edits that turn `a` into `b`, where swapping two neighbours is one edit.
+/// The number of edits that turn `a` into `b`, where swapping two neighbours is one edit.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> older(b.size() + 1);
   std::vector<std::size_t> old(b.size() + 1);
@@ -50,7 +50,7 @@ const std::string* closest(std::string_view word, std::span<const std::string> c
   return best;
 }
 
-/// The bytes of the control character or change of direction that it begins with, or 0.
+/// The length of the control character or change of direction that `text` begins with, or 0.
 std::size_t control_at(std::string_view text) {
   const auto begins_in = [text](std::string_view first, std::string_view last) {
     const std::string_view start = text.substr(0, first.size());

@@ -11,7 +11,7 @@ namespace fedring {
 /// `text` with its control characters and changes of direction escaped, safe for a terminal.
 std::string printable(std::string_view text);
 
-/// At most so many bytes of its start, ending between two characters.
+/// The start of `text`, in at most `most` bytes, ending between two UTF-8 characters.
 std::string_view clipped(std::string_view text, std::size_t most);
 
 /// `text` in double quotes, printable, and cut short if it is long.

@@ -23,7 +23,7 @@ std::vector<Section> equal_packs(const Layout& layout, std::uint64_t packs) {
 std::vector<Section> buckets_of(const Layout& layout, const Packing& packing) {
   if (packing.packs > 0) return equal_packs(layout, packing.packs);
   std::vector<Section> buckets;
-  std::uint64_t places_left = 0;  // In the last bucket.
+  std::uint64_t places_left = 0;  // How many more tensors the last bucket may take.
   for (const auto& [spec, offset, bytes] : layout.entries()) {
     if (bytes == 0) continue;
     const bool small = bytes <= packing.largest_tensor;

@@ -17,7 +17,8 @@ namespace {
 
 constexpr std::size_t cache_line = 64;
 constexpr std::size_t huge_page = std::size_t{2} << 20U;
-constexpr std::size_t most_idle_misfits = 4;
+/// A request that no idle block fits frees all idle blocks but this many.
+constexpr std::size_t most_idle_blocks = 4;
 
 struct Block {
   std::shared_ptr<std::byte> memory;
@@ -35,7 +36,8 @@ std::shared_ptr<std::byte> allocate(std::size_t size) {
   memory = ::mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
   const auto unmap = [memory, room](std::byte*) { ::munmap(memory, room); };
-  // Data loaders fork in every round, and each page would be copied at its next write. Advice may fail.
+  // Data loaders fork in every round, and each page would then be copied at its next write. The advice may
+  // fail.
   ::madvise(memory, room, MADV_DONTFORK);
   auto* aligned = static_cast<std::byte*>(std::align(huge_page, size, memory, room));
   ::madvise(aligned, size, MADV_HUGEPAGE);
@@ -44,14 +46,14 @@ std::shared_ptr<std::byte> allocate(std::size_t size) {
 
 }  // namespace
 
-class Pool::Shelf {
+class Pool::FreeList {
  public:
-  Shelf(Allocate allocate, Place place, bool frees)
+  FreeList(Allocate allocate, Place place, bool frees)
       : allocate_(std::move(allocate)), place_(place), frees_(frees) {}
 
   [[nodiscard]] Place place() const { return place_; }
 
-  /// A list of one block. The block goes back by splicing, which cannot fail inside a destructor.
+  /// Returns a list of one block. The block goes back by splicing, which cannot fail inside a destructor.
   std::list<Block> take(std::size_t size) {
     std::list<Block> taken;
     std::unique_lock lock(mutex_);
@@ -59,8 +61,8 @@ class Pool::Shelf {
       taken.splice(taken.end(), idle_, fit);
       return taken;
     }
-    while (frees_ && idle_.size() > most_idle_misfits) idle_.pop_back();
-    lock.unlock();  // A GPU can take long.
+    while (frees_ && idle_.size() > most_idle_blocks) idle_.pop_back();
+    lock.unlock();  // Allocating on a GPU can take long.
     taken.push_back({allocate_(size), size});
     return taken;
   }
@@ -103,17 +105,19 @@ Buffer Allowance::charge(Buffer buffer) const {
   return buffer;
 }
 
-Pool::Pool() : shelf_(std::make_shared<Shelf>(allocate, Place::host, true)) {}
+Pool::Pool() : free_list_(std::make_shared<FreeList>(allocate, Place::host, true)) {}
 
 Pool::Pool(Allocate allocate, Place place)
-    : shelf_(std::make_shared<Shelf>(std::move(allocate), place, false)) {}
+    : free_list_(std::make_shared<FreeList>(std::move(allocate), place, false)) {}
 
 Buffer Pool::take(std::size_t size) {
   if (size == 0) return {};
-  std::list<Block> taken = shelf_->take(size);
+  std::list<Block> taken = free_list_->take(size);
   std::byte* data = taken.front().memory.get();
-  auto put_back = [shelf = shelf_, block = std::move(taken)](std::byte*) mutable { shelf->put_back(block); };
-  return {std::shared_ptr<std::byte>(data, std::move(put_back)), size, shelf_->place()};
+  auto put_back = [free_list = free_list_, block = std::move(taken)](std::byte*) mutable {
+    free_list->put_back(block);
+  };
+  return {std::shared_ptr<std::byte>(data, std::move(put_back)), size, free_list_->place()};
 }
 
 }  // namespace fedring::tensor

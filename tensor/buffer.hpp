@@ -1,5 +1,5 @@
 // Shared, pooled memory for tensors. Touching fresh pages is several times slower than copying into used
-// ones, so buffers are recycled. Any thread may take, copy and drop them. A forked child may do none of it.
+// ones, so buffers are recycled. Any thread may take, copy and drop buffers. A forked child must not.
 #pragma once
 
 #include <atomic>
@@ -15,12 +15,13 @@ namespace fedring::tensor {
 /// Only an Engine may touch what is on a device.
 enum class Place : std::uint8_t { host, device };
 
-/// A handle on bytes that live as long as any copy or slice of it. One party fills a buffer and then shares
-/// it; nobody writes to it afterwards. That is what lets a transfer be cancelled and tried again safely.
+/// A handle on bytes that live as long as any copy or slice of the handle. One party fills a buffer and then
+/// shares it; nobody writes to it afterwards. That is what lets a transfer be cancelled and tried again
+/// safely.
 class Buffer {
  public:
   Buffer() = default;
-  /// Outside any pool, for small things of many sizes.
+  /// Allocates outside any pool, for small buffers of many sizes.
   static Buffer unpooled(std::size_t size);
   static Buffer copy_of(std::string_view text);
 
@@ -57,7 +58,8 @@ class Allowance {
   explicit Allowance(std::uint64_t limit) : limit_(limit) {}
 
   [[nodiscard]] bool has_room_for(std::uint64_t bytes) const { return *used_ + bytes <= limit_; }
-  /// The same bytes, which count until the last copy or slice of the result is gone.
+  /// Returns the same bytes, which count against the limit until the last copy or slice of the result is
+  /// gone.
   [[nodiscard]] Buffer charge(Buffer buffer) const;
 
  private:
@@ -72,16 +74,16 @@ class Pool {
   using Allocate = std::function<std::shared_ptr<std::byte>(std::size_t)>;
 
   Pool();
-  /// For a GPU's memory, or memory pinned for it. It frees nothing while it lives, since that waits for the
-  /// GPU.
+  /// A pool of GPU memory or pinned memory. It frees nothing while it lives, since freeing waits for the GPU.
   Pool(Allocate allocate, Place place);
 
-  /// A buffer aligned to 64 bytes, or to pages if it has 2 MiB, with whatever its last user left in it.
+  /// A buffer that holds whatever its last user left in it. It is aligned to 64 bytes, or to pages if it has
+  /// 2 MiB or more.
   [[nodiscard]] Buffer take(std::size_t size);
 
  private:
-  class Shelf;
-  std::shared_ptr<Shelf> shelf_;
+  class FreeList;
+  std::shared_ptr<FreeList> free_list_;
 };
 
 }  // namespace fedring::tensor

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 #include <cstring>
 
 #include "tensor/elements.hpp"
@@ -42,7 +43,7 @@ struct Bf16 {
 struct Int8 {
   static std::size_t bytes_for(std::size_t count) { return sizeof(float) + count; }
 
-  // Magnitudes are compared as integers, among which NaN is the largest, so the scale shows it.
+  // Magnitudes are compared as integers, among which NaN is the largest, so a NaN shows in the scale.
   template <class T>
   static void encode(std::byte* encoded, const T* values, std::size_t count) {
     std::int32_t largest = 0;
@@ -53,7 +54,7 @@ struct Int8 {
     store(encoded, too_small ? 0 : scale);
     encoded += sizeof scale;
     if (too_small || !is_finite(scale)) return static_cast<void>(std::memset(encoded, 0, count));
-    constexpr float rounder = 0x1.8p23F;  // Next to it the floats are whole numbers.
+    constexpr float rounder = 0x1.8p23F;  // Floats of this size are whole numbers.
     const float inverse = 1 / scale;
     for (std::size_t i = 0; i < count; ++i)
       store(encoded + i,
@@ -69,7 +70,7 @@ struct Int8 {
 };
 
 struct Block {
-  std::size_t first = 0;  // Among the numbers.
+  std::size_t first = 0;  // An index among the section's numbers.
   std::size_t count = 0;
   std::size_t encoded_offset = 0;
 };
@@ -77,6 +78,7 @@ struct Block {
 /// Calls `pass(format, scratch, block)`, with room in `scratch` for a block in the wide type.
 template <class Pass>
 void each_block(const EncodedSection& numbers, Pass pass) {
+  assert(numbers.codec != Codec::raw && is_float(numbers.dtype));
   const auto sweep = [&]<class Format, class T>(Format format, T /*of the wide type*/) {
     const std::size_t start = numbers.offset / size_of(numbers.dtype);
     const std::size_t total = numbers.bytes / size_of(numbers.dtype);
@@ -128,11 +130,11 @@ void decode(const EncodedSection& numbers, Out values, In encoded) {
 void add_decoded(const EncodedSection& numbers, Out next, In before, In encoded) {
   const std::size_t size = size_of(numbers.dtype);
   std::array<double, block_numbers> room{};
-  each_block(numbers, [&](auto format, auto change, const Block& block) {
-    format.decode(change.data(), &encoded[block.encoded_offset], block.count);
-    const Out sum = std::as_writable_bytes(std::span(room)).first(change.size_bytes());
+  each_block(numbers, [&](auto format, auto delta, const Block& block) {
+    format.decode(delta.data(), &encoded[block.encoded_offset], block.count);
+    const Out sum = std::as_writable_bytes(std::span(room)).first(delta.size_bytes());
     widen(numbers.dtype, sum, before.subspan(block.first * size, block.count * size));
-    add_scaled(wide(numbers.dtype), sum, sum, std::as_bytes(change), 1);
+    add_scaled(wide(numbers.dtype), sum, sum, std::as_bytes(delta), 1);
     narrow(numbers.dtype, next.subspan(block.first * size, block.count * size), sum);
   });
 }

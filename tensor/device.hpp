@@ -1,4 +1,6 @@
-// Where a trainer's numbers live, the host or a GPU, and the few passes that it makes over them there.
+// Where a trainer's numbers live, on the host or a GPU, and the few *passes* that the trainer makes over them
+// there. A pass is one element-wise operation on one tensor. A `Device` owns the memory, and an `Engine`
+// queues passes on it.
 #pragma once
 
 #include <memory>
@@ -10,7 +12,7 @@
 
 namespace fedring::tensor {
 
-/// A point in a GPU's queue of work. Any thread may use it.
+/// A point in a GPU's queue of work. Any thread may use an Event.
 class Event {
  public:
   virtual ~Event() = default;
@@ -21,50 +23,53 @@ class Event {
 /// Null on the host, where work is done when its call returns.
 using Marker = std::shared_ptr<const Event>;
 
-/// What the passes since the last `settle` came upon. A tag is 0 for none, and else the highest.
+/// What the passes since the last `settle` have found. A caller gives each pass a *tag* that identifies its
+/// tensor. The first two fields are the highest tag of a pass that met NaN or Inf, or 0 if none did.
 struct Findings {
   std::uint32_t non_finite_parameter = 0;
   std::uint32_t non_finite_buffer = 0;
   std::uint64_t fingerprint = 0;
 };
 
-/// A queue of passes, which run in order. It keeps their buffers until `settle`; strided memory is the
-/// caller's to keep. One thread at a time may use it. A GPU's errors are RunErrors.
+/// A queue of passes, which run in order. The engine keeps their buffers alive until `settle`, but the caller
+/// must keep strided memory alive. One thread at a time may use an engine. A GPU's errors are RunErrors.
 class Engine {
  public:
   virtual ~Engine() = default;
 
-  // For these two, a GPU's engine also takes a flat buffer on the host. Both types are floats, or neither is.
+  // In `pack` and `unpack`, a GPU's engine also takes a flat buffer on the host. Both types are floats, or
+  // neither is.
 
-  /// out = scale * in, in row-major order and as `type`. NaN or Inf in it makes `tag` a spoilt parameter.
-  /// `in` may lie in `out` already.
+  /// out = scale * in, in row-major order and as `type`. NaN or Inf in the result reports `tag` in
+  /// `non_finite_parameter`. `in` may lie in `out` already.
   virtual void pack(const Buffer& out, Dtype type, const Strided& in, double scale, std::uint32_t tag) = 0;
   virtual void unpack(const Strided& out, const Buffer& in, Dtype type) = 0;
 
-  /// A float tensor's term in the round's mean, in its wide type.
+  /// Writes a float tensor's term in the round's mean, in the tensor's wide type.
   virtual void delta(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
                      std::uint32_t tag) = 0;
-  /// With zeros, or with what changes no maximum.
+  /// Fills with zeros, or if `lowest` with the type's lowest value, which changes no maximum.
   virtual void fill(const Buffer& out, Dtype type, bool lowest) = 0;
-  /// Adds a sum over these 32-bit words to the findings. It is the same on every device.
+  /// Adds a sum over the 32-bit words of `in` to `Findings::fingerprint`. The sum is the same on every
+  /// device.
   virtual void fingerprint(const Buffer& in) = 0;
-  /// Between the device and the host, or within either.
+  /// Copies between the device and the host, or within either.
   virtual void copy(const Buffer& out, const Buffer& in) = 0;
 
   /// The point after all that is queued so far.
   virtual Marker mark() = 0;
-  /// Holds back later passes until that point of another queue.
+  /// Holds back later passes until another queue has reached `marker`.
   virtual void follow(const Marker& marker) = 0;
   /// Waits for all that is queued.
   virtual Findings settle() = 0;
 
   /// The CUDA stream, for queueing other work in between.
   virtual void* stream() = 0;
-  /// Goes on in the caller's CUDA stream.
+  /// Queues later passes in the caller's CUDA stream, after those that are queued so far.
   virtual void use_stream(void* stream) = 0;
 };
 
-/// Any thread may use it.
+/// Any thread may use a Device.
 class Device {
  public:
   virtual ~Device() = default;
@@ -72,20 +77,21 @@ class Device {
   /// The GPU's UUID. Empty for the host.
   [[nodiscard]] virtual std::string identity() const = 0;
   [[nodiscard]] bool is_gpu() const { return !identity().empty(); }
-  /// For people.
+  /// The name to show in messages.
   [[nodiscard]] virtual std::string name() const = 0;
   virtual Pool& memory() = 0;
   /// Host memory that the device copies to and from at full speed.
   virtual Pool& staging() = 0;
-  /// With a stream of its own. The device must outlive it.
+  /// A new engine, with a stream of its own. The device must outlive the engine.
   virtual std::unique_ptr<Engine> engine() = 0;
-  /// Makes it the calling thread's current GPU, for good.
+  /// Makes this GPU the calling thread's current one, for good.
   virtual void adopt_thread() = 0;
 };
 
 std::shared_ptr<Device> open_host();
 
-// These two throw InputError, with the cause, if there is no such GPU, no driver, or no CUDA in this build.
+// `open_gpu` and `count_gpus` throw InputError, with the cause, if there is no such GPU, no driver, or no
+// CUDA in this build.
 
 std::shared_ptr<Device> open_gpu(int ordinal);
 /// At least 1.

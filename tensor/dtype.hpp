@@ -24,9 +24,9 @@ constexpr Dtype dtype_of() {
 /// What a round does with a tensor. A single integer or boolean that travels takes the maximum over the
 /// trainers, and an array of them takes the values of the trainer with the most samples.
 enum class Kind : std::uint8_t {
-  parameter,  ///< Its change goes through the aggregator's optimiser.
+  parameter,  ///< Its delta goes through the aggregator's optimiser.
   buffer,     ///< It takes the sample-weighted mean, and has no gradient.
-  frozen,     ///< It keeps its value in the first model, and travels only to a trainer that has another.
+  frozen,     ///< It keeps its initial value, and travels only to a trainer that has another.
   local,      ///< It never leaves its trainer.
 };
 

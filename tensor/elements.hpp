@@ -68,9 +68,10 @@ FEDRING_ELEMENT bool is_finite(Float value) {
   return value >= std::numeric_limits<Float>::lowest() && value <= std::numeric_limits<Float>::max();
 }
 
-// A buffer's element is averaged as a change, so that a constant one stays exactly as it is. That will not do
-// if it starts at Inf, as a running minimum does, nor for a 16-bit one, where a rounded change could make a
-// variance negative. Those are averaged as values. Inf stands for "keep it", which serves masks.
+// A buffer's element is averaged as a delta, so that a constant element stays exactly as it is. That will not
+// do for an element that starts at Inf, as a running minimum does. Nor will it do for a 16-bit element, where
+// a rounded delta could make a variance negative. Those two are averaged as values. A term of Inf means "keep
+// the old value", which serves masks.
 
 template <class Float>
 FEDRING_ELEMENT Float buffer_term(Float after, Float before, bool is_half) {
@@ -89,7 +90,7 @@ FEDRING_ELEMENT Float next_buffer(Float mean_term, Float before, bool is_half) {
   return is_half || !is_finite(before) ? mean_term : before + mean_term;
 }
 
-/// These add up, in any order, to a number that a change in any one word alters.
+/// These terms add up, in any order, to a number that changes if any one word does.
 FEDRING_ELEMENT std::uint64_t fingerprint_term(std::uint32_t word, std::uint64_t index) {
   return std::uint64_t{word} * (static_cast<std::uint32_t>(index) * 0x9E37'79B2U + 1U);
 }

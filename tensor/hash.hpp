@@ -11,15 +11,15 @@ namespace fedring::tensor {
 
 std::uint64_t hash(std::span<const std::byte> bytes);
 
-/// The hash of a model's buffer, whose pieces may come in any order. It is a sum over blocks, so the values
-/// of digests that share no block add up to that of the whole.
+/// The hash of a model's buffer, whose pieces may come in any order. The hash is a sum over blocks, so the
+/// values of digests that share no block add up to the hash of the whole.
 class Digest {
  public:
   static constexpr std::uint64_t block_bytes = 4096;
 
   static std::uint64_t of(std::span<const std::byte> whole);
 
-  /// Each byte is to be added once.
+  /// Each byte must be added only once.
   void add(std::uint64_t offset, std::span<const std::byte> bytes);
   [[nodiscard]] std::uint64_t value() const;
 

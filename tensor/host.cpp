@@ -83,7 +83,7 @@ class HostEngine final : public Engine {
     return ordered;
   }
 
-  /// Between two different types among fp32, fp16 and bf16.
+  /// Converts between two different types among fp32, fp16 and bf16.
   void convert(Out out, Dtype to, In in, Dtype from) {
     if (from == Dtype::f32) return narrow(to, out, in);
     if (to == Dtype::f32) return widen(from, out, in);

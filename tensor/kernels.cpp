@@ -9,8 +9,9 @@
 #include "tensor/elements.hpp"
 #include "tensor/layout.hpp"
 
-// Highway compiles this file once for each instruction set, and picks one at run time. It has no arithmetic
-// that rounds 16-bit floats correctly, so their loops are plain, and the compiler vectorises them.
+// Highway compiles this file once for each instruction set, and picks one at run time. Highway has no
+// arithmetic that rounds 16-bit floats correctly, so the loops over those are plain, and the compiler
+// vectorises them.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tensor/kernels.cpp"
 #include <hwy/cache_control.h>
@@ -246,7 +247,7 @@ struct Unchanged {
   static Float narrow(Float value) { return value; }
 };
 
-/// Calls `pass` with a float type's conversions, a stored number of it and a wide one.
+/// Calls `pass` with a float type's conversions, a number of its stored type and one of its wide type.
 template <class Pass>
 auto with_float(Dtype dtype, const Pass& pass) {
   if (dtype == Dtype::f64) return pass(Unchanged<double>{}, double{}, double{});
@@ -316,19 +317,21 @@ bool subtract(Dtype dtype, Out terms, In after, In before) {
 }
 
 bool buffer_terms(Dtype dtype, Out terms, In after, In before) {
+  assert(is_float(dtype));
   return with_float(dtype, [=]<class Type, class Stored, class Wide>(Type, Stored, Wide) {
-    bool sound = true;
+    bool stays_finite = true;
     for (std::size_t i = 0; i < terms.size() / sizeof(Wide); ++i) {
       const Wide now = Type::widen(reinterpret_cast<const Stored*>(after.data())[i]);
       const Wide old = Type::widen(reinterpret_cast<const Stored*>(before.data())[i]);
       reinterpret_cast<Wide*>(terms.data())[i] = buffer_term(now, old, sizeof(Stored) == 2);
-      sound &= !buffer_gains_non_finite(now, old);
+      stays_finite &= !buffer_gains_non_finite(now, old);
     }
-    return sound;
+    return stays_finite;
   });
 }
 
 void next_buffers(Dtype dtype, Out next, In mean, In before) {
+  assert(is_float(dtype));
   with_float(dtype, [=]<class Type, class Stored, class Wide>(Type, Stored, Wide) {
     for (std::size_t i = 0; i < mean.size() / sizeof(Wide); ++i) {
       const Wide term = reinterpret_cast<const Wide*>(mean.data())[i];

@@ -35,7 +35,7 @@ constexpr std::array<DtypeFacts, 13> dtypes{{{"F64", 8},
                                              {"BOOL", 1}}};
 constexpr std::array<std::string_view, 4> kinds{"parameter", "buffer", "frozen", "local"};
 
-/// The bytes of a tensor, or nothing if they pass `limit`.
+/// The bytes of a tensor, or nothing if they exceed `limit`.
 std::optional<std::uint64_t> bytes_within(const Spec& spec, std::uint64_t limit) {
   if (std::ranges::count(spec.shape, 0) > 0) return 0;
   std::uint64_t bytes = size_of(spec.dtype);

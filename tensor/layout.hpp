@@ -13,7 +13,7 @@ namespace fedring::tensor {
 
 std::size_t size_of(Dtype dtype);
 bool is_float(Dtype dtype);
-/// The type that sums of this one are made in: fp32 for the 16-bit floats, and otherwise itself.
+/// The *wide type*, in which sums of `dtype` are made: fp32 for the 16-bit floats, and otherwise `dtype`.
 Dtype wide(Dtype dtype);
 
 /// The name that safetensors uses, such as "F32".
@@ -29,8 +29,8 @@ struct Spec {
   std::vector<std::uint64_t> shape;  ///< Empty for a scalar.
   Kind kind = Kind::parameter;
   std::vector<std::string> aliases;  ///< The other names of a tied tensor.
-  /// Its type in a file, if fedring has no arithmetic for that: complex numbers are pairs of fp32 along a
-  /// last axis, and 8-bit floats are bytes.
+  /// The tensor's type in a file, if fedring has no arithmetic for that type. In memory, complex numbers are
+  /// pairs of fp32 along a last axis, and 8-bit floats are bytes.
   std::optional<std::string> stored_as;
 };
 
@@ -55,17 +55,17 @@ class Layout {
   static constexpr std::uint64_t max_bytes = std::uint64_t{1} << 40U;
 
   Layout() = default;
-  /// Throws InputError if a name is repeated or the total passes `max_bytes`.
+  /// Throws InputError if a name is repeated or the total exceeds `max_bytes`.
   explicit Layout(std::vector<Spec> specs);
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
-  /// None is empty.
+  /// No section is empty.
   [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
   /// The runs of integer and boolean tensors that have one element each, in order.
   [[nodiscard]] std::vector<Section> counters() const { return integer_runs(false); }
-  /// The runs of those that have more.
+  /// The runs of integer and boolean tensors that have several elements each.
   [[nodiscard]] std::vector<Section> integer_arrays() const { return integer_runs(true); }
 
   /// The same entries and sections, each in its wide type.

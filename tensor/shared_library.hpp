@@ -9,7 +9,7 @@
 
 namespace fedring::tensor {
 
-/// It stays loaded. Both calls throw InputError.
+/// The library is never unloaded. The constructor and `find` throw InputError.
 class SharedLibrary {
  public:
   explicit SharedLibrary(const char* file) : handle_(::dlopen(file, RTLD_NOW | RTLD_LOCAL)) {

@@ -13,7 +13,7 @@ constexpr std::uint64_t widest_stripe = std::uint64_t{256} << 10U;
 constexpr std::uint64_t fewest_stripes = 32;
 constexpr std::uint64_t widest_number = 8;
 
-/// Whole blocks of the digest, so that the shards' hashes add up to the model's.
+/// The size of a stripe. It is whole blocks of the digest, so that the shards' hashes add up to the model's.
 std::uint64_t stripe_of(std::uint64_t bytes, std::size_t shards) {
   if (shards == 1) return Layout::max_bytes;
   return std::clamp(std::bit_floor(bytes / shards / fewest_stripes), Digest::block_bytes, widest_stripe);
@@ -28,9 +28,9 @@ std::uint64_t wide_bytes_of(const Section& section) {
 }
 
 void Slice::advance() {
-  const std::uint64_t is_encoded = encoded_bytes_of(*this);
-  encoded_offset += is_encoded;
-  local_encoded_offset += is_encoded;
+  const std::uint64_t encoded_size = encoded_bytes_of(*this);
+  encoded_offset += encoded_size;
+  local_encoded_offset += encoded_size;
   wide += wide_bytes_of(*this);
   local += bytes;
   offset += bytes;
@@ -53,7 +53,7 @@ void Slicing::cut(const Layout& layout, const Cutting& cutting) {
     static_cast<EncodedSection&>(slice) = {section, codec_for(section, cutting.codec)};
     std::uint64_t& wide = section.kind == Kind::parameter ? wide_bytes_ : buffers_bytes_;
     slice.wide = wide;
-    // A code may have any length, and raw numbers that follow it must be aligned.
+    // An encoded slice may have any length, and raw numbers that follow it must be aligned.
     for (std::uint64_t* place : {&slice.encoded_offset, &slice.local_encoded_offset})
       *place += -*place % size_of(section.dtype);
     while (slice.offset < end_of(section)) {

@@ -1,8 +1,8 @@
-// How a model is shared out among the aggregator's shards, and cut into the slices that travel and are
-// folded. Any thread may read a Slicing.
+// How a model is shared out among the aggregator's shards, and cut into *slices*, the units that travel and
+// are aggregated. Any thread may read a Slicing.
 //
-// The model's buffers are dealt out in stripes, with no regard for where tensors begin. So every shard has a
-// part of each large tensor, and all are busy with whichever layer is most urgent.
+// The model's buffers are dealt out to the shards in *stripes*, with no regard for where tensors begin. So
+// every shard has a part of each large tensor, and all shards are busy with whichever layer is most urgent.
 #pragma once
 
 #include <optional>
@@ -13,20 +13,22 @@
 
 namespace fedring::tensor {
 
-/// `offset` is in the model's live buffer or, for that kind, in its frozen one.
+/// `offset` is in the model's live buffer or, if `kind` is frozen, in its frozen buffer.
 struct Slice : EncodedSection {
-  std::uint64_t local = 0;  ///< The same, in a buffer that has only this shard's stripes.
-  /// The same, in one that has only its parameters, or only its buffers, in their wide types.
+  std::uint64_t local = 0;  ///< The offset in a buffer that has only this shard's stripes.
+  /// The offset in a buffer that has only this shard's parameters, or only its buffer tensors, in their wide
+  /// types.
   std::uint64_t wide = 0;
-  // Where its code is, in that of the whole live buffer and in that of this shard's stripes.
+  // The offsets in the encoded delta of the whole live buffer, and in that of this shard's stripes.
   std::uint64_t encoded_offset = 0;
   std::uint64_t local_encoded_offset = 0;
-  std::size_t entry = 0;  ///< The tensor that it begins in.
+  std::size_t entry = 0;  ///< The index of the layout's entry that the slice begins in.
 
-  /// Makes it the numbers that follow it.
+  /// Moves all the offsets past this slice, to the numbers that follow it.
   void advance();
 };
 
+/// Which shard's slices to make, and how large.
 struct Cutting {
   std::size_t shard = 0;
   std::size_t shards = 1;
@@ -35,7 +37,7 @@ struct Cutting {
   Codec codec = Codec::raw;
 };
 
-/// One shard's slices: the live ones in order, and then the frozen ones. None is empty.
+/// One shard's slices: the live ones in order, and then the frozen ones. No slice is empty.
 class Slicing {
  public:
   Slicing() = default;
@@ -51,7 +53,7 @@ class Slicing {
   [[nodiscard]] std::uint64_t address_of(const Slice& slice) const {
     return slice.offset + (slice.kind == Kind::frozen ? whole_live_bytes_ : 0);
   }
-  /// The slice that begins there, or null.
+  /// The slice that begins at `address`, or null.
   [[nodiscard]] const Slice* at(std::uint64_t address) const;
   /// The live slices whose last byte is in this range.
   [[nodiscard]] std::span<const Slice> ending_in(std::uint64_t offset, std::uint64_t bytes) const;
@@ -88,7 +90,7 @@ class Arrivals {
 
   [[nodiscard]] bool has(std::size_t index) const { return present_[index]; }
   [[nodiscard]] bool whole() const { return missing_ == 0; }
-  /// How many have come with no gap before them. A transfer that is cut short carries on from there.
+  /// How many slices have come with no gap before them. A transfer that is cut short carries on from there.
   [[nodiscard]] std::uint64_t leading() const;
   void add(std::size_t index);
 

@@ -62,17 +62,18 @@ void transpose_square(Matrix<std::byte> out, Matrix<const std::byte> in, std::in
   put(3, __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7));
 }
 
-/// `in` has that many rows and columns, at least a square's. The last squares overlap their neighbours.
+/// `in` has `rows` and `columns`, each at least `square`. The last squares overlap their neighbours.
 ///
-/// It goes by tiles, so that both sides stay in the cache. The processor foresees none of these accesses. So
-/// a small matrix, as each filter of a convolution in channels-last is, asks for the one after it on the way.
+/// The copy goes by tiles, so that both sides stay in the cache. The hardware prefetcher predicts none of
+/// these accesses. So the copy of a small matrix, such as a filter of a convolution in channels-last,
+/// prefetches the next matrix on the way.
 template <class Word>
 void transpose(Matrix<std::byte> out, Matrix<const std::byte> in, std::int64_t rows, std::int64_t columns) {
   constexpr std::int64_t tile = 64;
-  constexpr std::int64_t largest_to_foresee = 128 << 10;
+  constexpr std::int64_t largest_to_prefetch = 128 << 10;
   const std::int64_t bytes = rows * columns * std::int64_t{sizeof(Word)};
   const std::int64_t squares = ((rows + square - 1) / square) * ((columns + square - 1) / square);
-  const std::int64_t pace = bytes <= largest_to_foresee ? bytes / squares : 0;
+  const std::int64_t pace = bytes <= largest_to_prefetch ? bytes / squares : 0;
   std::int64_t ahead = pace > 0 ? bytes : 0;
   for (std::int64_t top = 0; top < rows; top += tile) {
     for (std::int64_t left = 0; left < columns; left += tile) {

@@ -20,10 +20,11 @@ struct Strided {
   std::byte* first = nullptr;
   Dtype dtype = Dtype::f32;
   std::span<const std::uint64_t> shape;
-  std::span<const std::int64_t> strides;  ///< In elements. Empty if it is packed.
+  std::span<const std::int64_t> strides;  ///< In elements. Empty if the tensor is packed.
 
   [[nodiscard]] std::size_t bytes() const;
-  /// Those that continue each other are joined, which makes the innermost loop as long as it can be.
+  /// The axes, with those that continue each other joined. That makes the innermost loop as long as it can
+  /// be.
   [[nodiscard]] std::vector<Axis> axes() const;
   [[nodiscard]] bool packed() const;
 };
@@ -32,7 +33,7 @@ struct Strided {
 class Flat {
  public:
   Flat(std::span<std::byte> bytes, Dtype dtype);
-  /// For as long as this object lives.
+  /// The result is valid for as long as this object lives.
   operator Strided() const { return {first_, dtype_, {&count_, 1}}; }
 
  private:

@@ -1,5 +1,5 @@
-// One pass that applies an optimiser's formula to parameters and their moments. It is inlined, and so
-// vectorised for its caller's instruction set. The results are the same on every one.
+// One pass that applies an optimiser's formula to parameters and their moments. The pass is inlined, and so
+// vectorised for its caller's instruction set. The results are the same on every instruction set.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 
 namespace fedring::tensor {
 
-/// Numbers before and after a step, in the same place or wholly apart.
+/// Numbers before and after a step. The two spans are the same, or do not overlap at all.
 struct Moving {
   In before;
   Out after;
@@ -16,7 +16,7 @@ struct Moving {
 
 struct Update {
   Dtype dtype = Dtype::f32;  ///< Or f64.
-  std::uint64_t step = 0;    ///< From 1.
+  std::uint64_t step = 0;    ///< Counted from 1.
   In input;
   Moving values;
   std::array<Moving, 2> moments;  ///< Empty if the optimiser does not keep them.

@@ -6,7 +6,7 @@
 
 namespace fedring::tensor {
 
-/// The hash lets two processes see that one need not send it to the other.
+/// The frozen part. Its hash lets two processes see that neither need send it to the other.
 struct Frozen {
   Buffer data;
   std::uint64_t hash = 0;  ///< 0 if there is no data.
@@ -14,16 +14,16 @@ struct Frozen {
   static Frozen of(const Buffer& data);
 };
 
-/// The code of what was added to the model with that hash.
+/// The encoded delta that was added to the model whose hash is `base`.
 struct EncodedDelta {
   Buffer encoded;
-  std::uint64_t base = 0;  ///< 0 if there is no code.
+  std::uint64_t base = 0;  ///< 0 if there is no encoded delta.
 };
 
 struct Weights {
   Buffer live;
   Frozen frozen;
-  EncodedDelta encoded_delta;  ///< That made the live part, if it came that way.
+  EncodedDelta encoded_delta;  ///< The delta that made the live part, if that came as a delta.
 };
 
 struct WeightsLayout {
@@ -31,7 +31,7 @@ struct WeightsLayout {
   /// Leaves out the local tensors.
   explicit WeightsLayout(const std::vector<Spec>& specs);
 
-  Layout live;  ///< Also that of a commit, which has changes for parameters and new values for integers.
+  Layout live;  ///< Also a commit's layout, with deltas for parameters and new values for integers.
   Layout frozen;
 };
 

@@ -18,7 +18,7 @@ using Kind = job::Principal::Kind;
 constexpr int ledger_version = 1;
 constexpr const char* own_key_file = "key.pem";
 constexpr std::time_t hour = 3600;
-constexpr std::time_t clock_slack = hour;  // What is new here must not be from the future at a site.
+constexpr std::time_t clock_slack = hour;  // A new certificate must not be from the future by a site's clock.
 constexpr std::time_t authority_lifetime = hour * 24 * 365 * 20;
 
 std::time_t now() { return std::time(nullptr); }
@@ -41,15 +41,15 @@ const EVP_MD* digest_for(const Key& key) {
                                                                                       : EVP_sha256();
 }
 
-struct Draft {
+struct CertificateSpec {
   std::string name;
   Key key;
   std::time_t expiry = 0;
   Extensions extensions;
 };
 
-/// Without an issuer, it is its own.
-Certificate sign(const Draft& draft, X509* issuer, const Key& signer) {
+/// If `issuer` is null, the certificate is self-signed.
+Certificate sign(const CertificateSpec& spec, X509* issuer, const Key& signer) {
   constexpr int serial_bits = 127;
   Certificate certificate = own(X509_new(), X509_free);
   X509* const made = certificate.get();
@@ -58,14 +58,14 @@ Certificate sign(const Draft& draft, X509* issuer, const Key& signer) {
   require(X509_set_version(made, X509_VERSION_3) == 1 &&
           BN_rand(serial.get(), serial_bits, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) == 1 &&
           BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(made)) != nullptr &&
-          X509_set_subject_name(made, subject_named(draft.name).get()) == 1 &&
+          X509_set_subject_name(made, subject_named(spec.name).get()) == 1 &&
           X509_set_issuer_name(made, X509_get_subject_name(issuer)) == 1 &&
           X509_set1_notBefore(made, asn1(now() - clock_slack).get()) == 1 &&
-          X509_set1_notAfter(made, asn1(draft.expiry).get()) == 1 &&
-          X509_set_pubkey(made, draft.key.get()) == 1);
+          X509_set1_notAfter(made, asn1(spec.expiry).get()) == 1 &&
+          X509_set_pubkey(made, spec.key.get()) == 1);
   X509V3_CTX context{};
   X509V3_set_ctx(&context, issuer, made, nullptr, nullptr, 0);
-  for (const auto& [kind, value] : draft.extensions) {
+  for (const auto& [kind, value] : spec.extensions) {
     const auto extension =
         own(X509V3_EXT_conf_nid(nullptr, &context, kind, value.c_str()), X509_EXTENSION_free);
     require(X509_add_ext(made, extension.get(), -1) == 1);
@@ -98,7 +98,7 @@ Authority::Authority(fs::path folder, std::string job, const std::optional<Exist
   if (existing) {
     adopt(*existing);
   } else if (chain_.empty()) {
-    found();
+    create_ca();
   } else if (key_ = read_key(folder_ / key_file_, true); !is_same_key(key_, public_key_of(chain_.front()))) {
     throw InputError(fmt::format("{}: it is not the key of the job's CA", (folder_ / key_file_).string()));
   }
@@ -146,7 +146,7 @@ void Authority::adopt(const Existing& existing) {
   key_file_ = absolute(existing.key);
 }
 
-void Authority::found() {
+void Authority::create_ca() {
   key_file_ = own_key_file;
   key_ = make_key();
   const Extensions extensions{{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
@@ -182,8 +182,8 @@ Certificate Authority::issue(const job::Principal& holder, const Key& key,
   awaited.erase(holder.name());
   const std::time_t expiry =
       std::min(now() + std::chrono::ceil<std::chrono::seconds>(lifetime).count(), expiry_of(*chain_.front()));
-  const Draft draft{holder.name(), key, expiry, extensions_for(holder.kind, hosts)};
-  return issued_.emplace_back(Entry{sign(draft, chain_.front().get(), key_)}).certificate;
+  const CertificateSpec spec{holder.name(), key, expiry, extensions_for(holder.kind, hosts)};
+  return issued_.emplace_back(Entry{sign(spec, chain_.front().get(), key_)}).certificate;
 }
 
 void Authority::revoke(const job::Principal& holder) {
@@ -194,7 +194,7 @@ void Authority::revoke(const job::Principal& holder) {
   revocations_.reset();
 }
 
-// It lasts as long as the CA. One that ran out would stop every site.
+// The list is valid for as long as the CA, since a list that expired would stop every site.
 const Revocations& Authority::revocations() {
   if (revocations_) return revocations_;
   revocations_ = own(X509_CRL_new(), X509_CRL_free);

@@ -1,5 +1,5 @@
-// A job's certificate authority, and its ledger of all that it has issued and revoked. Nothing needs its
-// folder while the job runs. Every failure is an InputError.
+// A job's certificate authority (CA). Its *authority ledger* lists all certificates that it has issued and
+// revoked. Nothing needs the authority's folder while the job runs. Every failure is an InputError.
 #pragma once
 
 #include <filesystem>
@@ -11,9 +11,9 @@ namespace fedring::trust {
 
 class Authority {
  public:
-  /// A CA that is there already. Its key stays where it is.
+  /// A CA that exists already. Its key stays where it is.
   struct Existing {
-    std::filesystem::path certificates;  ///< Its own first, and then those above it.
+    std::filesystem::path certificates;  ///< The CA's own first, and then those of the CAs above it.
     std::filesystem::path key;
   };
 
@@ -24,40 +24,40 @@ class Authority {
 
   static constexpr const char* ledger_file = "ledger.json";
 
-  /// Opens the one in `folder`, or else founds one. Nobody else can open it meanwhile.
+  /// Opens the authority in `folder`, or else creates one. The folder is locked while this object lives.
   Authority(std::filesystem::path folder, std::string job, const std::optional<Existing>& existing);
 
   [[nodiscard]] const std::vector<Certificate>& chain() const { return chain_; }
   /// All who have ever had a certificate.
   [[nodiscard]] std::set<job::Principal> holders() const;
   [[nodiscard]] const std::vector<Entry>& issued() const { return issued_; }
-  /// Null if there is none.
+  /// The certificate that was last issued to `holder`, or null.
   [[nodiscard]] const Entry* newest(const job::Principal& holder) const;
 
-  /// It ends no later than the CA's own.
+  /// The certificate expires no later than the CA's own.
   Certificate issue(const job::Principal& holder, const Key& key, const std::vector<std::string>& hosts,
                     job::Duration lifetime);
-  /// All of its certificates.
+  /// Revokes all of the holder's certificates.
   void revoke(const job::Principal& holder);
   [[nodiscard]] const Revocations& revocations();
 
   /// Where the job's broker is.
   std::optional<job::Broker> broker;
-  /// The names of those who are to send a request, so that no key is made for them.
+  /// The names of the holders that are to send a signing request, so that no key is made for them.
   std::set<std::string> awaited;
 
-  /// Until then, nothing is written down.
+  /// Nothing is written to the folder until this call.
   void save() const;
 
  private:
   void load();
   void adopt(const Existing& existing);
-  void found();
+  void create_ca();
 
   std::filesystem::path folder_;
   std::string job_;
   tensor::File lock_;
-  std::filesystem::path key_file_;  // Within the folder, unless it is absolute.
+  std::filesystem::path key_file_;  // Relative to the folder, unless it is absolute.
   Key key_;
   std::vector<Certificate> chain_;
   std::vector<Entry> issued_;

@@ -15,14 +15,14 @@ struct Kit {
   static constexpr const char* certificate_file = "cert.pem";
   static constexpr const char* key_file = "key.pem";
 
-  /// Its files fit each other. Throws InputError.
+  /// Reads a kit, and checks that its files fit each other. Throws InputError.
   static Kit load(const std::filesystem::path& folder);
-  /// Changes when a file of it does.
+  /// A text that changes whenever one of the kit's PEM files does.
   static std::string stamp_of(const std::filesystem::path& folder);
-  /// Writes the description.
+  /// Writes the kit's `description_file`.
   static void describe(const std::filesystem::path& folder, const job::Broker& broker);
 
-  /// Throws InputError if its certificate has expired, is revoked or is not its CA's.
+  /// Throws InputError if the kit's certificate has expired, is revoked or is not from the kit's CA.
   void require_valid() const;
 
   std::filesystem::path folder;

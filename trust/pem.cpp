@@ -19,7 +19,7 @@ using tensor::File;
 
 constexpr std::uint64_t largest_file = std::uint64_t{64} << 20U;
 
-/// `text` must outlive it.
+/// `text` must outlive the reader.
 std::shared_ptr<BIO> reader_of(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   return own(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free_all);

@@ -1,4 +1,5 @@
-// The JSON files of kits and of the authority. It brings in json.hpp, so no other header includes it.
+// The JSON files of kits and of the authority. This header brings in json.hpp, so no other header includes
+// it.
 #pragma once
 
 #include <fmt/core.h>
@@ -10,7 +11,8 @@
 
 namespace fedring::trust {
 
-/// `take` is given the document. Whatever is wrong with it becomes an InputError that names the file.
+/// Passes the document to `take`. Whatever is wrong with the document becomes an InputError that names the
+/// file.
 template <class Take>
 void read_versioned(const std::filesystem::path& file, int version, Take take) {
   const std::string text = read_text(file);

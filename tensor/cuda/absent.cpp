@@ -1,4 +1,4 @@
-// In place of this folder's other files, in a build without the CUDA toolkit.
+// Replaces this folder's other files in a build without the CUDA toolkit.
 #include "diagnostics/error.hpp"
 #include "tensor/device.hpp"
 

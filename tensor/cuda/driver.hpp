@@ -1,4 +1,4 @@
-// The calls that fedring makes of the CUDA driver.
+// The functions of the CUDA driver that fedring calls.
 #pragma once
 
 #include <cuda.h>
@@ -8,7 +8,7 @@
 namespace fedring::tensor::cuda {
 
 struct Driver {
-  /// Loads and starts it on first use. Throws InputError if it cannot.
+  /// Loads and initialises the driver on first use. Throws InputError if that fails.
   static const Driver& get();
 
   /// Throws RunError unless the call succeeded.
@@ -44,18 +44,18 @@ struct Driver {
   FEDRING_IMPORT(launch, cuLaunchKernel);
 };
 
-/// Makes a context current for a scope, which leaves the user's thread with the GPU that it had.
-class Within {
+/// Makes a context current for a scope. Afterwards the user's thread has the context that it had before.
+class ContextScope {
  public:
-  explicit Within(CUcontext context) : pushed_(Driver::get().context_push(context) == CUDA_SUCCESS) {}
-  Within(Within&&) = delete;
-  ~Within() {  // NOLINT(bugprone-exception-escape): the driver has loaded.
+  explicit ContextScope(CUcontext context) : pushed_(Driver::get().context_push(context) == CUDA_SUCCESS) {}
+  ContextScope(ContextScope&&) = delete;
+  ~ContextScope() {  // NOLINT(bugprone-exception-escape): the driver has loaded.
     CUcontext context = nullptr;
     if (pushed_) Driver::get().context_pop(&context);
   }
 
  private:
-  bool pushed_;  // If not, the calls in the scope say why.
+  bool pushed_;  // If the push failed, the calls in the scope report the cause.
 };
 
 inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }

@@ -16,26 +16,26 @@ constexpr std::uint64_t most_blocks = 2048;
 class GpuEvent final : public Event {
  public:
   GpuEvent(CUcontext context, CUstream stream) : context_(context) {
-    const Within within(context_);
+    const ContextScope scope(context_);
     driver_.check(driver_.event_create(&event_, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC),
                   "make an event");
     driver_.check(driver_.event_record(event_, stream), "record an event");
   }
   GpuEvent(GpuEvent&&) = delete;
   ~GpuEvent() override {  // NOLINT(bugprone-exception-escape): the driver has loaded.
-    const Within within(context_);
+    const ContextScope scope(context_);
     driver_.event_destroy(event_);
   }
 
   [[nodiscard]] bool passed() const override {
-    const Within within(context_);
+    const ContextScope scope(context_);
     const CUresult result = driver_.event_query(event_);
     if (result != CUDA_ERROR_NOT_READY) driver_.check(result, "finish its work");
     return result == CUDA_SUCCESS;
   }
 
   void wait() const override {
-    const Within within(context_);
+    const ContextScope scope(context_);
     driver_.check(driver_.event_wait(event_), "finish its work");
   }
 
@@ -70,7 +70,7 @@ class GpuEngine final : public Engine {
  public:
   explicit GpuEngine(Gpu& gpu)
       : gpu_(gpu), report_(gpu.memory().take(sizeof(Report))), findings_(gpu.staging().take(sizeof(Report))) {
-    const Within within(gpu_.context());
+    const ContextScope scope(gpu_.context());
     driver_.check(driver_.stream_create(&own_stream_, CU_STREAM_NON_BLOCKING), "make a stream");
     stream_ = own_stream_;
     launch_.report = reinterpret_cast<Report*>(report_.bytes().data());
@@ -78,13 +78,13 @@ class GpuEngine final : public Engine {
   }
   GpuEngine(GpuEngine&&) = delete;
 
-  /// Waits, or else the pools would hand out buffers that are still in use.
+  /// Waits for the queued work, or else the pools would hand out buffers that are still in use.
   ~GpuEngine() override {  // NOLINT(bugprone-exception-escape): the driver has loaded.
     try {
       GpuEvent(gpu_.context(), stream_).wait();
     } catch (const RunError&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed runs nothing more.
     }
-    const Within within(gpu_.context());
+    const ContextScope scope(gpu_.context());
     driver_.stream_destroy(own_stream_);
   }
 
@@ -125,7 +125,7 @@ class GpuEngine final : public Engine {
     if (in.empty()) return;
     flush();
     held_.insert(held_.end(), {out, in});
-    const Within within(gpu_.context());
+    const ContextScope scope(gpu_.context());
     driver_.check(
         driver_.copy(address_of(out.bytes().data()), address_of(in.bytes().data()), in.size(), stream_),
         "copy");
@@ -139,7 +139,7 @@ class GpuEngine final : public Engine {
   void follow(const Marker& marker) override {
     if (!marker) return;
     flush();
-    const Within within(gpu_.context());
+    const ContextScope scope(gpu_.context());
     driver_.check(driver_.stream_wait(stream_, dynamic_cast<const GpuEvent&>(*marker).handle(), 0),
                   "order its streams");
   }
@@ -186,7 +186,7 @@ class GpuEngine final : public Engine {
     const std::uint64_t blocks =
         std::min((longest + threads_in_a_block - 1) / threads_in_a_block, most_blocks);
     void* argument = &launch_;
-    const Within within(gpu_.context());
+    const ContextScope scope(gpu_.context());
     driver_.check(
         driver_.launch(gpu_.kernel(), static_cast<unsigned>(blocks), static_cast<unsigned>(passes.size()), 1,
                        threads_in_a_block, 1, 1, 0, stream_, &argument, nullptr),
@@ -194,7 +194,7 @@ class GpuEngine final : public Engine {
   }
 
   void clear_report() {
-    const Within within(gpu_.context());
+    const ContextScope scope(gpu_.context());
     driver_.check(driver_.set(address_of(launch_.report), 0, sizeof(Report), stream_), "clear memory");
   }
 

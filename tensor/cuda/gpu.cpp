@@ -27,7 +27,7 @@ std::string cuda_version_text(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
-// A driver that loads lazily refuses an image only when it is asked for a function.
+// A driver that loads lazily refuses an image only when a function of the image is asked for.
 CUfunction load_kernel(const Driver& driver, const char* gpu_name) {
   CUmodule module = nullptr;
   CUfunction kernel = nullptr;
@@ -44,22 +44,22 @@ CUfunction load_kernel(const Driver& driver, const char* gpu_name) {
 }
 
 std::shared_ptr<std::byte> allocate_on(CUcontext context, std::size_t size) {
-  const Within within(context);
+  const ContextScope scope(context);
   CUdeviceptr address = 0;
   Driver::get().check(Driver::get().allocate(&address, size), "allocate memory");
   return {reinterpret_cast<std::byte*>(address),  // NOLINT(performance-no-int-to-ptr)
           [context](const std::byte* memory) {
-            const Within freeing(context);
+            const ContextScope freeing(context);
             Driver::get().free(address_of(memory));
           }};
 }
 
 std::shared_ptr<std::byte> allocate_pinned_for(CUcontext context, std::size_t size) {
-  const Within within(context);
+  const ContextScope scope(context);
   void* address = nullptr;
   Driver::get().check(Driver::get().allocate_pinned(&address, size, 0), "pin host memory");
   return {static_cast<std::byte*>(address), [context](std::byte* memory) {
-            const Within freeing(context);
+            const ContextScope freeing(context);
             Driver::get().free_pinned(memory);
           }};
 }
@@ -90,7 +90,7 @@ Gpu::Gpu(int ordinal) {
   driver.check(driver.context_retain(&context_, device), "be opened");
   for (const char byte : uuid.bytes) identity_ += fmt::format("{:02x}", static_cast<unsigned char>(byte));
 
-  const Within within(context_);
+  const ContextScope scope(context_);
   kernel_ = load_kernel(driver, name_.data());
   memory_ =
       Pool([context = context_](std::size_t size) { return allocate_on(context, size); }, Place::device);

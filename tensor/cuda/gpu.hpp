@@ -1,4 +1,4 @@
-// A GPU, in the context that the CUDA runtime, and so PyTorch, uses for it too.
+// A GPU, in its primary context, which the CUDA runtime and so PyTorch use too.
 #pragma once
 
 #include <array>
@@ -25,7 +25,7 @@ class Gpu final : public Device {
  private:
   std::string identity_;
   std::array<char, 256> name_{};
-  CUcontext context_ = nullptr;  // It is never released, since buffers may outlive this object.
+  CUcontext context_ = nullptr;  // Never released, since buffers may outlive this object.
   CUfunction kernel_ = nullptr;
   Pool memory_;
   Pool staging_;

@@ -1,4 +1,4 @@
-// What the one CUDA kernel does to one element. It also compiles for the host, where it is tested.
+// What the one CUDA kernel does to one element. This code also compiles for the host, where it is tested.
 #pragma once
 
 #include <array>
@@ -78,7 +78,7 @@ FEDRING_ELEMENT void store(Dtype dtype, void* first, std::int64_t index, Float v
   }
 }
 
-/// Calls `use` with a reference to the integer.
+/// Calls `use` with a reference to the integer at `index`.
 template <class Use>
 FEDRING_ELEMENT void with_integer(Dtype dtype, const void* first, std::int64_t index, Use use) {
   switch (dtype) {  // clang-format off

@@ -8,7 +8,7 @@
 namespace fedring::tensor {
 namespace {
 
-/// No page is larger, so none is written both through the cache and past it.
+/// No system's page is larger, so no page is written both through the cache and past it.
 constexpr std::uint64_t page_bytes = std::uint64_t{64} << 10U;
 constexpr std::uint64_t window_bytes = std::uint64_t{8} << 20U;
 /// A direct write waits for the disk, so shorter ones are better left to the cache, which gathers them.
@@ -57,7 +57,7 @@ void BulkFile::flush() {
   begin_ = end_;
 }
 
-// Not every file system can. If the fault is a real one, the plain write meets it too.
+// Not every file system allows direct writes. If the fault is a real one, the plain write meets it too.
 bool BulkFile::write_directly(std::uint64_t from, std::uint64_t to) const {
   try {
     File(path_, File::Mode::direct).write(from, held(from, to));

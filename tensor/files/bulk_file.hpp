@@ -1,8 +1,8 @@
 // Writes a large file that is to be on the disk soon, and that nobody is about to read.
 //
 // Long runs of bytes go past the page cache. Filling the cache with fresh pages, and writing those back,
-// takes several times the processor time, which the download of the same model needs just then. Calls block.
-// One thread at a time may make them.
+// takes several times the processor time, which the download of the same model needs just then. Calls block,
+// and one thread at a time may make them.
 #pragma once
 
 #include "tensor/buffer.hpp"
@@ -12,10 +12,10 @@ namespace fedring::tensor {
 
 class BulkFile {
  public:
-  /// Keeps what is there.
+  /// Keeps the file's contents, if it exists.
   BulkFile(const std::filesystem::path& path, Pool& pool);
 
-  /// It may hold the bytes back until `sync`.
+  /// May hold the bytes back until `sync`.
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
   /// Returns once what was written is on the disk.
   void sync();
@@ -27,8 +27,8 @@ class BulkFile {
 
   std::filesystem::path path_;
   File file_;
-  Buffer window_;            // On the file, from the start of the page that `begin_` is in.
-  std::uint64_t begin_ = 0;  // Of the run that is held back.
+  Buffer window_;            // Mirrors the file from the start of the page that `begin_` is in.
+  std::uint64_t begin_ = 0;  // The run of bytes that is held back.
   std::uint64_t end_ = 0;
 };
 

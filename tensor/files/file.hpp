@@ -10,7 +10,7 @@
 
 namespace fedring::tensor {
 
-/// With its parents, unless it is there. Throws InputError.
+/// Makes the folder and its parents, unless they exist. Throws InputError.
 void make_folder(const std::filesystem::path& folder);
 
 /// Returns once the text is on the disk. A crash leaves the old file or the new one, and perhaps STEM.draft.
@@ -22,7 +22,7 @@ class File {
     read,
     replace,  ///< Starts empty.
     update,   ///< Keeps what is there, and is created if missing.
-    append,   ///< The same, and every write goes to the end, whatever its offset.
+    append,   ///< Like `update`, and every write goes to the end, whatever its offset.
     direct,   ///< For writes past the page cache, which must be of whole pages, from aligned memory.
     scratch,  ///< The path is a folder. The file has no name, so it vanishes with the process.
   };
@@ -36,15 +36,16 @@ class File {
   /// Fills all of `bytes`.
   void read(std::uint64_t offset, std::span<std::byte> bytes) const;
   [[nodiscard]] std::string read_text(std::uint64_t offset, std::size_t size) const;
-  /// It may give less, as when the file has just been truncated.
+  /// May return fewer bytes than `most`, as when the file has just been truncated.
   [[nodiscard]] std::string read_some(std::uint64_t offset, std::size_t most) const;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void truncate(std::uint64_t size) const;
-  /// Returns once the contents are on the disk. On a folder, that makes its renames durable.
+  /// Returns once the contents are on the disk. On a folder, that makes the renames in it durable.
   void sync() const;
   /// False once the file has been moved or removed.
   [[nodiscard]] bool is_at_its_path() const;
-  /// Takes an exclusive lock that lasts as long as this object, unless another process has it.
+  /// Takes an exclusive lock that lasts as long as this object. Returns false if another process has the
+  /// lock.
   [[nodiscard]] bool try_lock() const;
 
  private:

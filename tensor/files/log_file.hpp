@@ -14,15 +14,15 @@ class LogFile {
   /// Creates the file and its folders, if they are missing.
   explicit LogFile(std::filesystem::path path);
 
-  /// The text ends with a line end.
+  /// `lines` must end with a newline.
   void append(std::string_view lines);
   [[nodiscard]] std::uint64_t size();
-  /// Returns once all lines are on the disk, which is at once if none was added since.
+  /// Returns once all lines are on the disk. That is at once if no line was added since the last call.
   void sync();
 
  private:
   void open();
-  /// The one that has the path now.
+  /// The file that is at the path now.
   const File& current();
 
   std::filesystem::path path_;

@@ -72,7 +72,7 @@ Spec spec_of(const std::string& name, const json& entry) {
   return {name, *dtype, whole_numbers(name, entry, "shape")};
 }
 
-/// Where the layout's tensors lie in the data, which they must cover exactly.
+/// Where the layout's tensors lie in the file's data. They must cover the data exactly.
 std::vector<ByteRange> ranges_of(const Layout& layout, const json& header, std::uint64_t data_bytes) {
   std::vector<ByteRange> ranges;
   for (const Layout::Entry& entry : layout.entries()) {

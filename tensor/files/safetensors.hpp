@@ -18,7 +18,7 @@ class SafetensorsFile {
   /// A file does not know the kinds of its tensors, so all are parameters.
   [[nodiscard]] const Layout& layout() const { return layout_; }
 
-  /// Fills `out` from `offset` in that tensor, which must be in the file by its name or an alias.
+  /// Fills `out` from `offset` in the tensor `spec`, which must be in the file by its name or an alias.
   void read(const Spec& spec, std::uint64_t offset, std::span<std::byte> out) const;
 
  private:
@@ -36,7 +36,7 @@ class SafetensorsWriter {
   SafetensorsWriter(const std::filesystem::path& path, std::initializer_list<const Layout*> layouts,
                     Pool& pool);
 
-  /// Where in the file that tensor begins.
+  /// Where the tensor `spec` begins in the file.
   [[nodiscard]] std::uint64_t position_of(const Spec& spec) const;
 
   void write_header();
@@ -47,7 +47,7 @@ class SafetensorsWriter {
  private:
   BulkFile file_;
   std::string header_;
-  std::map<std::string, std::uint64_t> offsets_;  // After the header.
+  std::map<std::string, std::uint64_t> offsets_;  // Counted from the end of the header.
 };
 
 }  // namespace fedring::tensor

@@ -69,7 +69,7 @@ struct Allocation {
 struct State {
   std::mutex mutex;
   std::map<const std::byte*, Allocation, std::greater<>> allocations;
-  std::deque<CUstream_st> streams{1};  // The first is the default one.
+  std::deque<CUstream_st> streams{1};  // The first is the default stream.
   std::deque<CUctx_st> contexts;
   std::atomic<std::uint64_t> bytes_to_host = 0;
 };
@@ -113,7 +113,7 @@ CUresult release(const void* address) {
   std::vector<CUstream> streams;
   for (CUstream_st& stream : state().streams) streams.push_back(&stream);
   lock.unlock();
-  for (CUstream stream : streams) stream->drain();  // As the real one waits for the whole GPU.
+  for (CUstream stream : streams) stream->drain();  // The real driver also waits for the whole GPU.
   lock.lock();
   require(state().allocations.erase(static_cast<const std::byte*>(address)) == 1,
           "only what was allocated is freed");
@@ -220,7 +220,7 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
-// The address is of pages that nothing may touch, and is never used again.
+// The address is of pages that nothing may touch. No address is ever used again.
 CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
   current_gpu();
   require(bytes > 0, "an allocation is not empty");

@@ -1,5 +1,5 @@
-// Ranks meet in memory that the maker of the id holds open. A rank shows that it lives by a lock on one byte
-// of it.
+// The double of NCCL. Ranks meet in shared memory, which the maker of the id holds open. A rank shows that it
+// is alive by holding a lock on one byte of that memory.
 #include <fcntl.h>
 #include <nccl.h>
 #include <sys/mman.h>
@@ -32,7 +32,7 @@ namespace {
 constexpr std::size_t slot_bytes = std::size_t{1} << 20U;
 constexpr std::uint64_t released = std::uint64_t{1} << 62U;  // Past every barrier.
 
-/// What one rank is sending to another. They take turns with it.
+/// What one rank is sending to another. The two ranks take turns with the pipe.
 struct Pipe {
   std::atomic<std::size_t> filled;
   std::size_t announced;  // The size of the whole send.
@@ -40,7 +40,7 @@ struct Pipe {
 };
 
 struct Slot {
-  std::atomic<std::size_t> place;  // Its host and its GPU, once it has joined.
+  std::atomic<std::size_t> place;  // A hash of the rank's host and GPU, once it has joined.
   std::atomic<std::uint64_t> barriers;
   std::atomic<bool> has_aborted;
   std::size_t call;
@@ -99,7 +99,7 @@ void combine(Dtype dtype, ncclRedOp_t op, void* into, const void* term, std::int
   }
 }
 
-/// For the length of a call.
+/// Checks, for the length of a call, that no other thread uses the communicator.
 struct Inside {
   explicit Inside(std::atomic<int>& count) : threads(count) {
     require(++threads == 1, "one thread at a time uses a communicator");
@@ -297,7 +297,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
           "a rank is one of the size");
   const int file = ::open(&id.internal[0], O_RDWR | O_CLOEXEC);
   if (file < 0 || std::getenv("FEDRING_DOUBLE_CANNOT_CONNECT") != nullptr) return ncclSystemError;
-  static auto* const all = new std::vector<ncclComm_t>;  // They stay, so that a use after the abort is seen.
+  // Communicators are never freed, so that a use after an abort is seen.
+  static auto* const all = new std::vector<ncclComm_t>;
   ncclComm& communicator = *all->emplace_back(new ncclComm{size, rank, file});
   communicator.room =
       static_cast<Room*>(::mmap(nullptr, sizeof(Room), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));

@@ -1,6 +1,9 @@
-// A user's program whose tensors are on a GPU. Its rounds add up as the synthetic model's do. It takes the
-// GPU of its index, or with a file one-gpu the first, and waits in a round for as long as the file
-// hold/ID/ROUND.1 exists. With a file own-communicator, eu/0 and eu/1 keep one of their own busy.
+// A user's program whose tensors are on a GPU. Its rounds add up as the synthetic model's do. Files in the
+// working folder control it:
+//
+//   one-gpu            every trainer takes the first GPU, and not the GPU of its index
+//   hold/ID/ROUND.1    the trainer waits in that round for as long as the file exists
+//   own-communicator   eu/0 and eu/1 keep a NCCL communicator of their own busy
 #include <fmt/core.h>
 
 #include <filesystem>
@@ -19,7 +22,7 @@ constexpr std::size_t rows = 600;
 constexpr std::size_t columns = 1000;
 constexpr std::size_t bytes = rows * columns * sizeof(float);
 
-/// As DistributedDataParallel would, it launches in an order that has nothing to do with fedring's.
+/// Like DistributedDataParallel, launches NCCL kernels in an order that has nothing to do with fedring's.
 void use_own_communicator(const std::shared_ptr<tensor::Device>& gpu, std::size_t rank) {
   using channels::nccl::Communicator;
   if (rank == 0) tensor::replace_file(std::filesystem::absolute("own-id"), Communicator::make_id());
@@ -80,14 +83,14 @@ int train(const JoinOptions& options) {
     round.await_tensor(1);
     if (run.pushes_gradients()) fmt::print("round {} runs on {:.3f}\n", round.number(), get(weights));
     set(gradient, -static_cast<float>(id.index + 1));
-    engine->mark();  // It sends out what the engine has gathered.
+    engine->mark();  // Launches the passes that the engine has gathered.
     if (round.begin_backward(samples)) round.gradient_ready(1);
     const std::string hold = fmt::format("hold/{}/{}.1", id.text(), round.number());
     if (std::filesystem::exists(hold)) fmt::print(stderr, "held at {}.1\n", round.number());
     while (std::filesystem::exists(hold) && round.wanted())
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     if (round.count_batch(samples)) set(weights, get(weights) - get(gradient));
-    engine->mark();  // It sends out what the engine has gathered.
+    engine->mark();  // Launches the passes that the engine has gathered.
   }
   return 0;
 }
@@ -96,7 +99,7 @@ int train(const JoinOptions& options) {
 }  // namespace fedring
 
 int main(int argc, char** argv) {
-  // It takes fedring-trainer's arguments, in their usual order.
+  // The program takes fedring-trainer's arguments, in their usual order.
   return fedring::exit_status_of(
       [&] { return argc == 6 ? fedring::train({argv[1], argv[3], argv[5]}) : fedring::status_bad_input; });
 }

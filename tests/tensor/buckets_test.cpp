@@ -7,7 +7,7 @@
 namespace fedring::tensor {
 namespace {
 
-/// In elements, for tensors that are numbered in this order.
+/// The buckets' sizes in elements, for tensors that are numbered in this order.
 std::vector<std::uint64_t> sizes_of(const std::vector<std::uint64_t>& tensors, const Packing& packing,
                                     std::size_t doubles = 0) {
   std::vector<Spec> specs;

@@ -14,7 +14,7 @@ using Floats = std::vector<float>;
 
 Out bytes_of(Floats& values) { return std::as_writable_bytes(std::span(values)); }
 
-/// What comes back, and what is left over.
+/// Encodes and decodes `values`. Returns the decoded values and the residual.
 std::pair<Floats, Floats> through(Codec codec, Floats values, std::uint64_t start = 0) {
   const EncodedSection numbers{{Dtype::f32, Kind::parameter, 4 * start, 4 * values.size()}, codec};
   std::vector<std::byte> encoded(encoded_bytes_of(numbers));
@@ -27,7 +27,7 @@ std::pair<Floats, Floats> through(Codec codec, Floats values, std::uint64_t star
 
 }  // namespace
 
-TEST_CASE("a code is within half a step of each number and leaves exactly the rest") {
+TEST_CASE("a decoded number is within half a step of the original and the residual is exactly the rest") {
   const Codec codec = GENERATE(Codec::bf16, Codec::int8);
   const std::size_t start = GENERATE(0, 255, 1000);
   std::mt19937 random(start);
@@ -52,7 +52,7 @@ TEST_CASE("int8 keeps what is too small for a scale and does not hide NaN or Inf
     CHECK(std::isnan(through(Codec::int8, {1, non_finite}).first[0]));
 }
 
-TEST_CASE("each shard's slices have their places in one code and raw numbers stay aligned") {
+TEST_CASE("each shard's slices have their places in one encoded delta and raw numbers stay aligned") {
   const WeightsLayout layout({{"d", Dtype::f64, {3001}},
                               {"n", Dtype::i64, {3}, Kind::buffer},
                               {"w", Dtype::f32, {70'001}},
