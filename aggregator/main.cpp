@@ -1,3 +1,5 @@
+// The fedring-aggregator program. Its flags choose the process: the coordinator, a shard worker or a middle
+// aggregator.
 #include <fmt/core.h>
 #include <sys/resource.h>
 
@@ -25,7 +27,8 @@ struct Flags {
   std::optional<std::uint64_t> from_round;
 };
 
-/// The realm is enough to name a middle aggregator, and so is a role that has just one.
+/// The aggregator that the flags name. --realm is enough to name a middle aggregator, and so is a --role that
+/// has just one realm.
 job::Tier find_tier(const job::Job& job, const Flags& flags) {
   const auto refuse = [&](const char* flag, const std::string& value, const std::string& cause) {
     throw InputError(fmt::format("{} {}: in {}, {}", flag, quote(value), flags.job, cause));

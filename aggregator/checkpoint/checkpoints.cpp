@@ -20,9 +20,10 @@ using tensor::File;
 
 constexpr std::string_view round_prefix = "round-";
 constexpr const char* manifest_ending = ".manifest.json";
-/// Of the event log as it was before a rewind. The copy is named after the newest checkpoint.
+/// Ends the name of a copy of the event log as it was before a rewind. The copy is named after the newest
+/// checkpoint.
 constexpr const char* log_ending = ".events.jsonl";
-/// Of a later checkpoint's file, while that of the same round run again does not count yet.
+/// Marks a file of a checkpoint whose round has been run again, until the new checkpoint counts.
 constexpr const char* replaced_ending = ".replaced";
 constexpr std::array checkpoint_endings{".safetensors", ".state.safetensors", manifest_ending, log_ending};
 
@@ -35,7 +36,7 @@ std::string draft_ending(roles::Incarnation coordinator) {
   return fmt::format(".{}.draft", coordinator.value);
 }
 
-/// The round that a file is of, and the rest of its name.
+/// The round in a file's name, and the rest of that name.
 std::optional<std::pair<Round, std::string>> split_name(const std::string& name) {
   if (!name.starts_with(round_prefix)) return std::nullopt;
   Round round;
@@ -168,15 +169,15 @@ std::optional<Manifest> Checkpoints::resume() const {
   table::Archive(table::checkpoint_folder(out_)).cut_back(finished.value);
   roles::KeptCheckpoints kept = manifest.progress.checkpoints();
   const bool is_just_rewound = !kept.rewinds.empty() && kept.rewinds.back().round == finished;
-  if (!is_just_rewound) give_second_name(manifest_path_, file_of(finished, manifest_ending));
-  give_second_name(checkpoint_files(out_, finished).model, model_path());
+  if (!is_just_rewound) link_or_copy(manifest_path_, file_of(finished, manifest_ending));
+  link_or_copy(checkpoint_files(out_, finished).model, model_path());
 
-  std::vector<Round> there = rounds();
-  std::erase_if(kept.rounds, [&](Round round) { return !std::ranges::binary_search(there, round); });
-  std::erase_if(there, [&](Round round) {
+  std::vector<Round> on_disk = rounds();
+  std::erase_if(kept.rounds, [&](Round round) { return !std::ranges::binary_search(on_disk, round); });
+  std::erase_if(on_disk, [&](Round round) {
     return round < finished && !std::ranges::binary_search(kept.rounds, round);
   });
-  prune(there);
+  prune(on_disk);
   manifest.progress.kept = std::move(kept);
   return manifest;
 }
@@ -205,8 +206,8 @@ void Checkpoints::finalize(const Manifest& manifest, roles::Incarnation coordina
   fs::rename(drafts.model, files.model);
   if (exists(drafts.state)) fs::rename(drafts.state, files.state);
   write_manifest(manifest_path_, manifest);
-  give_second_name(manifest_path_, file_of(round, manifest_ending));
-  give_second_name(files.model, model_path());
+  link_or_copy(manifest_path_, file_of(round, manifest_ending));
+  link_or_copy(files.model, model_path());
   settle_replacements(round);
 }
 
@@ -218,7 +219,7 @@ void Checkpoints::settle_replacements(Round present) const {
   }
 }
 
-void Checkpoints::give_second_name(const fs::path& file, const fs::path& name) const {
+void Checkpoints::link_or_copy(const fs::path& file, const fs::path& name) const {
   const fs::path draft = folder_ / "link.draft";
   fs::remove(draft);
   std::error_code no_hard_links;

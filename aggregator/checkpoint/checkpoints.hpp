@@ -6,8 +6,9 @@
 // place is the one step that makes a checkpoint count, so a crash at any instant leaves the old one or the
 // new one, whole. model.safetensors is a second name for that checkpoint's model.
 //
-// No two processes write one file, since NFS widens a write to whole pages. Each shard writes drafts of its
-// own, and the lead copies the other shards' parts into those of shard 0.
+// A *draft* is a file that is still being written. No two processes write one file, since NFS widens a write
+// to whole pages. So each shard writes drafts of its own, and the coordinator copies the other shards' parts
+// into the drafts of shard 0.
 //
 // Calls block. One thread at a time may make them.
 #pragma once
@@ -21,46 +22,53 @@
 namespace fedring::aggregator {
 
 ModelFiles checkpoint_files(const std::filesystem::path& out, roles::Round round);
-/// Each life of the aggregator has its own, so a shard that wakes from an earlier one spoils nothing.
+/// Each incarnation of the coordinator has its own drafts, so a shard that wakes from an earlier incarnation
+/// overwrites nothing.
 ModelFiles draft_files(const std::filesystem::path& out, roles::Round round, roles::Incarnation coordinator,
                        std::size_t shard);
-/// The life that has claimed the folder, or none.
+/// The incarnation of the coordinator that has claimed the folder, or none.
 roles::Incarnation claimant_of(const std::filesystem::path& out);
 
-/// For the lead.
+/// Only the coordinator uses this class.
 class Checkpoints {
  public:
-  /// Creates the folder and locks it. Throws InputError if it cannot be written or another aggregator has it.
+  /// Creates the folder and locks it. Throws InputError if the folder cannot be written, or if another
+  /// aggregator holds the lock.
   Checkpoints(const job::Job& job, std::filesystem::path out);
 
   [[nodiscard]] std::filesystem::path model_path() const { return out_ / "model.safetensors"; }
 
-  /// Lets the other shards see that they have the same folder.
+  /// Writes the coordinator's incarnation into checkpoint/lead, so that the other shards can check that they
+  /// have the same folder.
   void claim(roles::Incarnation coordinator) const;
 
-  // These two throw InputError if the checkpoint is damaged or belongs to another job.
+  // `rewind` and `resume` throw InputError if the checkpoint is damaged or belongs to another job.
 
-  /// Makes the job go on from another checkpoint that is there. The later ones stay until the next is sealed.
+  /// Makes the job go on from another of the folder's checkpoints. Later checkpoints stay until the next one
+  /// is finalized.
   void rewind(const roles::Rewind& rewind) const;
   /// The checkpoint that the job goes on from, if there is one.
   [[nodiscard]] std::optional<Manifest> resume() const;
 
-  /// Makes the drafts a checkpoint. Returns once it would survive a power cut.
+  /// Turns the drafts into a checkpoint. Returns once the checkpoint would survive a power cut.
   void finalize(const Manifest& manifest, roles::Incarnation coordinator) const;
-  /// Removes the files of all rounds but these, and the drafts of other lives.
+  /// Removes the files of all rounds but `kept`, and the drafts of other incarnations than `coordinator`.
   void prune(std::span<const roles::Round> kept, roles::Incarnation coordinator = {}) const;
 
  private:
   [[nodiscard]] std::filesystem::path file_of(roles::Round round, const char* ending) const;
-  /// Those that have a manifest, in order.
+  /// The rounds that have a manifest, in order.
   [[nodiscard]] std::vector<roles::Round> rounds() const;
   void require_same_job(const Manifest& manifest) const;
-  /// Puts the manifest's rows in place, to check them too.
+  /// Checks the files against the manifest's digests. To check the rows too, it first moves their files into
+  /// place for the manifest's rewinds.
   void require_intact(const Manifest& manifest) const;
   void gather_drafts(const Manifest& manifest, roles::Incarnation coordinator) const;
-  /// Puts the files back that a seal had begun to replace, or removes them if that checkpoint counts.
+  /// Deals with the files that `finalize` has set aside. Those of rounds after `present` are put back, since
+  /// their replacements do not count. The others are removed.
   void settle_replacements(roles::Round present) const;
-  void give_second_name(const std::filesystem::path& file, const std::filesystem::path& name) const;
+  /// Atomically makes `name` a hard link to `file`, or a copy where the file system has no hard links.
+  void link_or_copy(const std::filesystem::path& file, const std::filesystem::path& name) const;
 
   const job::Job& job_;
   std::filesystem::path out_;

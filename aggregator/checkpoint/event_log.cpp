@@ -30,7 +30,7 @@ std::vector<std::string> still_true(const std::string& tail, Round finished) {
   }
   std::vector<std::string> lines;
   for (const auto& [line, heading] : events) {
-    // A round's evaluation is logged with the round after it, and is undone with that one.
+    // The evaluation of round N is logged with round N + 1, and so is undone when round N + 1 is.
     const bool is_evaluation_undone =
         heading.event == "eval" && heading.round >= finished && finished < reached;
     const bool is_end_undone =

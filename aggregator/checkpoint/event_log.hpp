@@ -1,4 +1,8 @@
-// events.jsonl: every event of a job, and each round exactly once, however often the aggregator restarts.
+// The event log, events.jsonl. It has every event of a job, and each round exactly once, however often the
+// aggregator restarts.
+//
+// A round's events go into its checkpoint's manifest first, and are appended to the log only once that
+// checkpoint counts. So the manifest is enough to repair the log after a crash.
 #pragma once
 
 #include <filesystem>
@@ -19,8 +23,8 @@ struct EventLogMark {
 
 class EventLog {
  public:
-  /// Opens the log and makes it agree with the checkpoint of round `finished`: it gains the lines that a
-  /// crash kept from being appended, and loses a torn last line and the rounds that will be run again.
+  /// Opens the log and makes it agree with the checkpoint of round `finished`. The log gains the lines that a
+  /// crash kept from being appended. It loses a torn last line, and the rounds that will be run again.
   EventLog(const std::filesystem::path& path, roles::Round finished, const EventLogMark& mark);
 
   /// The lines have no line ends.
@@ -28,9 +32,9 @@ class EventLog {
   [[nodiscard]] std::uint64_t bytes() { return file_.size(); }
   /// The last round that was evaluated, as far as the lines since the checkpoint tell.
   [[nodiscard]] roles::Round evaluated() const { return evaluated_; }
-  /// Whether those lines say that the job has ended.
+  /// Whether the lines since the checkpoint say that the job has ended.
   [[nodiscard]] bool done() const { return done_; }
-  /// Returns once all lines are on the disk, which is at once if none was added since.
+  /// Returns once all lines are on the disk. That is at once if no line was added since the last call.
   void sync() { file_.sync(); }
 
  private:

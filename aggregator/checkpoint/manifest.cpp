@@ -31,7 +31,7 @@ std::string checksum(std::string_view text) {
   return roles::events::hash_text(tensor::hash(std::as_bytes(std::span(text))));
 }
 
-/// The members whose keys in the file are not their names in the code.
+/// A member whose key in the file is not its name in the code. The keys are released, and must not change.
 struct StoredKey {
   const char* object;  ///< A JSON pointer.
   const char* member;

@@ -1,4 +1,4 @@
-// All of a checkpoint but its numbers, as a JSON file with a checksum. Calls block.
+// A checkpoint's manifest: everything but the tensors' values, as a JSON file with a checksum. Calls block.
 #pragma once
 
 #include <filesystem>

@@ -9,7 +9,7 @@ namespace fedring::aggregator {
 
 struct Origin {
   std::optional<job::Tensors> tensors;
-  /// Those in model.init, when only the trainers can say which are buffers, frozen or local.
+  /// The tensors in model.init, when only the trainers can say which are buffers, frozen or local.
   std::optional<job::Tensors> init;
   std::optional<roles::aggregator::Progress> progress;
   EventLogMark event_log;
@@ -17,10 +17,11 @@ struct Origin {
   [[nodiscard]] roles::Round finished() const { return progress ? progress->finished : roles::Round{}; }
 };
 
-// Both throw InputError if the model is unfit for the job.
+// Both functions throw InputError if the model does not fit the job.
 
-/// Checks what it finds, and keeps none of its numbers.
+/// Checks the checkpoint or model.init that it finds, but keeps none of the tensors' values.
 Origin find_origin(const job::Job& job, const Checkpoints& checkpoints);
+/// Reads the shard's part of model.init into `shard_state`. With an empty `shard_state`, it only checks.
 roles::Digests read_init(const job::Job& job, const ShardLayout& shard_layout, const ShardState& shard_state);
 
 }  // namespace fedring::aggregator

@@ -8,7 +8,7 @@
 namespace fedring::aggregator {
 namespace {
 
-constexpr std::uint64_t batch_bytes = std::uint64_t{4} << 20U;
+constexpr std::uint64_t log_batch_bytes = std::uint64_t{4} << 20U;
 constexpr channels::Duration period = std::chrono::milliseconds(500);
 constexpr channels::Duration longest_finish = std::chrono::seconds(2);
 
@@ -26,11 +26,11 @@ HistoryPublisher::HistoryPublisher(channels::Loop& loop, const std::string& job,
 
 void HistoryPublisher::refresh() {
   if (channels::steady_time() < due_ || std::exchange(reading_, true)) return;
-  const auto whole = std::make_shared<bool>();
-  reader_.offload([this, whole, sites = sites_()] { *whole = read_on(sites); },
-                  [this, whole] {
+  const auto at_end = std::make_shared<bool>();
+  reader_.offload([this, at_end, sites = sites_()] { *at_end = read_batch(sites); },
+                  [this, at_end] {
                     reading_ = false;
-                    if (!*whole) return refresh();
+                    if (!*at_end) return refresh();
                     due_ = channels::steady_time() + period;
                     publish();
                   });
@@ -40,11 +40,11 @@ void HistoryPublisher::finish() {
   reader_.finish();
   for (const channels::Duration end = channels::steady_time() + longest_finish;
        channels::steady_time() < end;) {
-    if (read_on(sites_())) return publish();
+    if (read_batch(sites_())) return publish();
   }
 }
 
-bool HistoryPublisher::read_on(std::span<const std::string> sites) {
+bool HistoryPublisher::read_batch(std::span<const std::string> sites) {
   const bool is_replaced = !log_.value().is_at_its_path() && log_->size() == offset_ && exists(path_);
   if (is_replaced) log_.emplace(path_, tensor::File::Mode::update);
   const std::uint64_t size = log_->size();
@@ -52,7 +52,7 @@ bool HistoryPublisher::read_on(std::span<const std::string> sites) {
     offset_ = 0;
     lines_ = {};
   }
-  const std::string text = log_->read_some(offset_, std::min(size - offset_, batch_bytes));
+  const std::string text = log_->read_some(offset_, std::min(size - offset_, log_batch_bytes));
   offset_ += text.size();
   for (const roles::events::Logged& logged : lines_.read(text)) history_.note(logged);
   changed_ = changed_ || !text.empty() || messages_.empty();
@@ -65,9 +65,9 @@ bool HistoryPublisher::read_on(std::span<const std::string> sites) {
 }
 
 void HistoryPublisher::publish() {
-  if (!changed_ && !owed_) return;
+  if (!changed_ && !must_republish_) return;
   for (const channels::Mqtt::Message& message : messages_) mqtt_.publish(message);
-  changed_ = owed_ = false;
+  changed_ = must_republish_ = false;
 }
 
 }  // namespace fedring::aggregator

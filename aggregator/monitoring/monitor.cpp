@@ -12,7 +12,7 @@ namespace {
 namespace events = roles::events;
 
 constexpr channels::Duration republish_period = std::chrono::seconds(5);
-constexpr channels::Duration time_for_a_rival = std::chrono::milliseconds(100);
+constexpr channels::Duration time_to_hear_another_aggregator = std::chrono::milliseconds(100);
 constexpr channels::Duration reminder_period = std::chrono::seconds(30);
 constexpr channels::Duration step_log_period = std::chrono::seconds(1);
 
@@ -33,12 +33,13 @@ void write_log(const auto& /*said elsewhere*/) {}
 
 }  // namespace
 
-Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Sites sites, Survey survey)
+Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Sites sites,
+                 StatusSource status)
     : job_(job),
       topics_(job.name),
       mqtt_(mqtt),
       sites_(std::move(sites)),
-      survey_(std::move(survey)),
+      status_(std::move(status)),
       dashboard_{.job = job.name,
                  .round = finished,
                  .rounds = job.rounds,
@@ -46,7 +47,7 @@ Monitor::Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqt
   for (const job::Tier& tier : job::Tier::middles(job)) dashboard_.middles.push_back(tier.realm());
 }
 
-events::Logged Monitor::date(const events::Event& event, roles::Time at) const {
+events::Logged Monitor::timestamp(const events::Event& event, roles::Time at) const {
   const channels::Duration age = channels::steady_time() - at;
   return {event, job_.name, job::in_seconds(channels::calendar_time() - age)};
 }
@@ -77,7 +78,7 @@ void Monitor::announce(const events::Logged& logged, const std::string& line) {
 void Monitor::refresh() {
   const channels::Duration now = channels::steady_time();
   if (!quiet_until_ || now < *quiet_until_) return;
-  const auto [roster, stopping] = survey_();
+  const auto [roster, stopping] = status_();
   if (now - published_at_ > republish_period || roster != static_cast<roles::Roster&>(dashboard_) ||
       stopping != dashboard_.stopping)
     publish();
@@ -87,14 +88,15 @@ void Monitor::refresh() {
   }
 }
 
-// If another aggregator serves the job, this one hears so in a moment, and must not overwrite its dashboard.
+// If another aggregator serves the job, this process hears so in a moment. Until then it must not overwrite
+// that aggregator's dashboard.
 void Monitor::connected() {
-  quiet_until_ = channels::steady_time() + time_for_a_rival;
+  quiet_until_ = channels::steady_time() + time_to_hear_another_aggregator;
   published_at_ = {};
 }
 
 void Monitor::publish() {
-  std::tie(static_cast<roles::Roster&>(dashboard_), dashboard_.stopping) = survey_();
+  std::tie(static_cast<roles::Roster&>(dashboard_), dashboard_.stopping) = status_();
   send();
 }
 

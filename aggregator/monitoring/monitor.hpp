@@ -13,21 +13,23 @@ namespace fedring::aggregator {
 class Monitor {
  public:
   /// Gives the roster, and whether the job is stopping.
-  using Survey = std::function<std::pair<roles::Roster, bool>()>;
+  using StatusSource = std::function<std::pair<roles::Roster, bool>()>;
 
-  Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Sites sites, Survey survey);
+  Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Sites sites, StatusSource status);
 
-  /// The event with the calendar's time of the steady clock's `at`.
-  [[nodiscard]] roles::events::Logged date(const roles::events::Event& event, roles::Time at) const;
-  /// `line` is the event in JSON. Steps come too fast for the log and the dashboard to have each.
+  /// Gives the event its calendar time. `at` is when the event happened, on the steady clock.
+  [[nodiscard]] roles::events::Logged timestamp(const roles::events::Event& event, roles::Time at) const;
+  /// Publishes and logs the event. `line` is the event in JSON. Steps come too fast for the log and the
+  /// dashboard to show each one.
   void announce(const roles::events::Logged& logged, const std::string& line);
 
-  /// Publishes the dashboard if the roster has changed or the last one is getting old.
+  /// Publishes the dashboard if the roster has changed or the last dashboard is getting old.
   void refresh();
   void connected();
-  /// Whether it has published a dashboard, as it does not while a rival may serve the job.
-  [[nodiscard]] bool has_spoken() const { return dashboard_.time > 0; }
-  /// The aggregator is leaving a job that is not over.
+  /// Whether a dashboard has been published. `refresh` publishes none while another aggregator may be serving
+  /// the job.
+  [[nodiscard]] bool has_published() const { return dashboard_.time > 0; }
+  /// Shows on the dashboard that the aggregator is leaving a job that is not over.
   void suspend();
 
  private:
@@ -38,7 +40,7 @@ class Monitor {
   roles::Topics topics_;
   channels::Mqtt& mqtt_;
   Sites sites_;
-  Survey survey_;
+  StatusSource status_;
   roles::Dashboard dashboard_;
   std::optional<channels::Duration> quiet_until_;
   channels::Duration published_at_{};

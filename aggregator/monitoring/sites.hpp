@@ -7,7 +7,7 @@
 
 namespace fedring::aggregator {
 
-/// It is asked each time, since sites are added and revoked while a job runs.
+/// Lists the sites. It is called for each report, since sites are added and revoked while a job runs.
 using Sites = std::function<std::vector<std::string>()>;
 
 inline std::vector<std::string> sites_with_kits(const job::Job& job, const channels::Network& network) {

@@ -1,5 +1,8 @@
-// The process of shard 0: it gives the aggregator's machine a broker, a shard, a clock and a disk.
+// The coordinator, which is the process of shard 0. It drives the aggregator's machine: it feeds the machine
+// what comes from the broker, the shard and the clock, and performs the machine's actions.
 #include <fmt/core.h>
+
+#include <cassert>
 
 #include "aggregator/checkpoint/origin.hpp"
 #include "aggregator/monitoring/history_publisher.hpp"
@@ -22,7 +25,8 @@ using roles::Exit;
 
 constexpr std::uint64_t ticks_between_rosters = 5;
 
-/// What comes all the time, even while every trainer is training.
+/// Whether this input comes all the time, even while every trainer is training. Such inputs let the ticker
+/// slow down.
 bool is_routine(const Input& input) {
   const auto* heard = std::get_if<TrainerHeard>(&input);
   return heard != nullptr
@@ -31,7 +35,8 @@ bool is_routine(const Input& input) {
                    std::holds_alternative<Revoked>(input);
 }
 
-/// One life of it.
+/// One incarnation of the coordinator. If the machine exits with `again`, another one resumes from the
+/// checkpoint.
 class Coordinator {
  public:
   Coordinator(const job::Job& job, const Options& options, const Checkpoints& checkpoints,
@@ -84,7 +89,7 @@ class Coordinator {
         feed(roles::FatalError{error.what()});
       }
     }
-    if (monitor_.has_spoken()) history_.finish();
+    if (monitor_.has_published()) history_.finish();
     if (const auto ending = machine_.ending())
       mqtt_.publish({topics_.ending(), roles::encode(roles::Notice(*ending)), true});
     if (first_error) std::rethrow_exception(first_error);
@@ -108,7 +113,7 @@ class Coordinator {
     if (++ticks_ % ticks_between_rosters != 0) return;
     feed(Revoked{options_.network.revoked()});
     monitor_.refresh();
-    if (monitor_.has_spoken()) history_.refresh();
+    if (monitor_.has_published()) history_.refresh();
   }
 
   void hear(const Input& input) {
@@ -118,7 +123,7 @@ class Coordinator {
   }
 
   void feed(const Input& input) {
-    if (!is_routine(input)) ticker_.stir();
+    if (!is_routine(input)) ticker_.note_activity();
     for (const Action& action : machine_.handle(input, channels::steady_time())) {
       std::visit([&](const auto& alternative) { perform(alternative); }, action);
     }
@@ -141,9 +146,9 @@ class Coordinator {
 
   void perform(const Save& save) {
     Manifest manifest{save.progress, job::checkpoint_settings_of(job_), {}, save.tensors};
-    std::vector<events::Logged> news;
+    std::vector<events::Logged> entries;
     for (const events::Event& event : save.events) {
-      const events::Logged& logged = news.emplace_back(monitor_.date(event, save.at));
+      const events::Logged& logged = entries.emplace_back(monitor_.timestamp(event, save.at));
       manifest.event_log.lines.push_back(events::to_json(event, logged.job, logged.time));
     }
     const auto finalize = [this, manifest]() mutable {
@@ -152,23 +157,24 @@ class Coordinator {
       checkpoints_.finalize(manifest, incarnation_);
       event_log_.append(manifest.event_log.lines);
     };
-    log_thread_.offload(finalize,
-                        [this, news, lines = manifest.event_log.lines, kept = save.progress.checkpoints()] {
-                          for (std::size_t i = 0; i < news.size(); ++i) monitor_.announce(news[i], lines[i]);
-                          log_thread_.offload([this, kept] { tidy_up(kept); }, [] {});
-                          feed(CheckpointSaved{});
-                        });
+    log_thread_.offload(
+        finalize, [this, entries, lines = manifest.event_log.lines, kept = save.progress.checkpoints()] {
+          for (std::size_t i = 0; i < entries.size(); ++i) monitor_.announce(entries[i], lines[i]);
+          log_thread_.offload([this, kept] { sync_and_prune(kept); }, [] {});
+          feed(CheckpointSaved{});
+        });
   }
 
-  // The next checkpoint needs the log on the disk, and now nobody waits for that.
-  void tidy_up(const roles::KeptCheckpoints& kept) {
+  // The next checkpoint needs the log on the disk, and at this point no round waits for the sync.
+  void sync_and_prune(const roles::KeptCheckpoints& kept) {
     event_log_.sync();
     checkpoints_.prune(kept.rounds, incarnation_);
   }
 
   void perform(const Record& record) {
-    ticker_.stir();
-    const events::Logged logged = monitor_.date(record.event, record.at.value_or(channels::steady_time()));
+    ticker_.note_activity();
+    const events::Logged logged =
+        monitor_.timestamp(record.event, record.at.value_or(channels::steady_time()));
     const std::string line = events::to_json(logged.event, logged.job, logged.time);
     const auto append = [this, line, failing = std::holds_alternative<events::Failed>(record.event)] {
       try {
@@ -191,8 +197,8 @@ class Coordinator {
   Ticker ticker_{loop_, job_.failure_timeout};
   std::uint64_t ticks_ = 0;
   EventLog event_log_;
-  channels::WorkerThread log_thread_{
-      loop_};  // Only it touches the log and the manifest, so no round waits for either.
+  // Only this thread touches the event log and the manifest, so no round waits for either.
+  channels::WorkerThread log_thread_{loop_};
   Shard shard_;
   Machine machine_;
   channels::Mqtt mqtt_;
@@ -204,15 +210,16 @@ class Coordinator {
 }  // namespace
 
 void run_coordinator(const job::Job& job, const Options& options) {
+  assert(options.shard == 0);
   const Checkpoints checkpoints(job, options.out);
   const auto now = static_cast<std::uint64_t>(channels::calendar_time().count());
   if (options.from_round) checkpoints.rewind({{now}, {*options.from_round}});
   Machine::RestartState restart_state{{now}};
   Exit exit{Exit::Outcome::again};
   while (exit.outcome == Exit::Outcome::again) {
-    Coordinator life(job, options, checkpoints, find_origin(job, checkpoints), restart_state);
-    exit = life.run();
-    restart_state = life.restart_state();
+    Coordinator coordinator(job, options, checkpoints, find_origin(job, checkpoints), restart_state);
+    exit = coordinator.run();
+    restart_state = coordinator.restart_state();
   }
   if (exit.outcome == Exit::Outcome::done) {
     const std::filesystem::path model = checkpoints.model_path();

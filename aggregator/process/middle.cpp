@@ -1,5 +1,8 @@
-// The process of a middle aggregator: it gives its machine a broker, a shard, an uplink and a clock.
+// The process of a middle aggregator. It drives the middle's machine, with a shard for the rings below and an
+// uplink to the parent above.
 #include <fmt/core.h>
+
+#include <cassert>
 
 #include "aggregator/process/mqtt_mapping.hpp"
 #include "aggregator/process/server.hpp"
@@ -44,7 +47,7 @@ class ParentLink {
   uplink::Uplink uplink_;
 };
 
-/// One life of it.
+/// One incarnation of the middle aggregator.
 class Middle {
  public:
   Middle(const job::Tier& tier, const Options& options)
@@ -178,6 +181,7 @@ class Middle {
 }  // namespace
 
 void run_middle(const job::Tier& tier, const Options& options) {
+  assert(!tier.is_root());
   tensor::make_folder(options.out);  // For commits that wait on disk.
   for (;;) {
     const Exit exit = Middle(tier, options).run();

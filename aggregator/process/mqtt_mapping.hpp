@@ -1,4 +1,4 @@
-// Between an aggregator's machine and the broker's messages.
+// Maps the notices of an aggregator's machine to MQTT messages, and MQTT messages to that machine's inputs.
 #pragma once
 
 #include "channels/mqtt/mqtt.hpp"
@@ -7,12 +7,14 @@
 
 namespace fedring::aggregator {
 
-/// `realm` is the aggregator's.
+// In both functions, `realm` is the aggregator's own, which is empty for the root.
+
 channels::Mqtt::Message message_for(roles::aggregator::Notify notify, const roles::Topics& topics,
                                     const std::string& realm, const channels::Network& network);
 
-/// A presence, a report, a request to stop or an aggregator's own kind of beacon. Throws ProtocolError, also
-/// if it speaks for somebody whose topic that is not.
+/// The message is a trainer's heartbeat, a middle aggregator's report, a request to stop, or a heartbeat on
+/// this aggregator's own topic. Throws ProtocolError if the message is malformed, or speaks for somebody
+/// other than the owner of its topic.
 roles::aggregator::Input input_from(const channels::Mqtt::Message& message, const roles::Topics& topics,
                                     const std::string& realm);
 

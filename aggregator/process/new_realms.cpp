@@ -22,7 +22,7 @@ void NewRealms::operator()(const std::string& realm) {
   }
 }
 
-// Nobody is expected there, so nobody is waited for. Its trainers come as joiners.
+// A new realm expects no trainers, so the job waits for none. Its trainers come as joiners.
 void NewRealms::take_from(const job::Job& edited) {
   if (const auto difference = job::difference(job::settings_of(*job_), job::settings_of(edited)))
     throw InputError("other settings have changed too: " + *difference);

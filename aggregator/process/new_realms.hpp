@@ -1,5 +1,5 @@
-// Lets a site be added to a running job: when somebody comes from a realm that the job lacks, its file is
-// read again. Only the loop's thread looks at the job's realms, and so only it may call this.
+// Lets a site be added to a running job: when a trainer comes from a realm that the job lacks, the job's file
+// is read again. Only the loop's thread looks at the job's realms, so only that thread may call this class.
 #pragma once
 
 #include "job/job.hpp"

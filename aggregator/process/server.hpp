@@ -17,17 +17,18 @@ struct Options {
   std::filesystem::path out;
   std::size_t shard = 0;
   std::optional<std::uint64_t> from_round;  ///< The checkpoint to go on from, if not the newest.
-  /// Is told the realm of whoever comes, and may add it to the job.
+  /// Is called with the realm of each trainer that comes, and may add that realm to the job.
   std::function<void(const std::string& realm)> expect_realm;
 };
 
-// These return when the job is done or a signal stops the process. They throw InputError and RunError.
+// These functions return when the job is done or a signal stops the process. They throw InputError and
+// RunError.
 
-/// As shard 0.
+/// Runs shard 0 of the root aggregator, which also makes all decisions.
 void run_coordinator(const job::Job& job, const Options& options);
-/// As any other.
+/// Runs any other shard of the root aggregator.
 void run_shard_worker(const job::Job& job, const Options& options);
-/// As a middle aggregator.
+/// Runs a middle aggregator, which is one process.
 void run_middle(const job::Tier& tier, const Options& options);
 
 }  // namespace fedring::aggregator

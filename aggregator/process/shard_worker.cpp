@@ -1,5 +1,8 @@
-// The process of a shard other than 0: it gives the follower's machine a broker, a connection and a shard.
+// A shard worker, which is the process of a shard other than 0. It drives the worker's machine, which finds
+// the coordinator through the broker, and then passes the coordinator's orders to the shard.
 #include <fmt/core.h>
+
+#include <cassert>
 
 #include "aggregator/checkpoint/checkpoints.hpp"
 #include "aggregator/process/server.hpp"
@@ -117,6 +120,7 @@ class ShardWorker {
 }  // namespace
 
 void run_shard_worker(const job::Job& job, const Options& options) {
+  assert(options.shard > 0);
   const Exit exit = ShardWorker(job, options).run();
   const std::string text = fmt::format("shard {}: {}", options.shard, exit.cause);
   if (exit.outcome == Exit::Outcome::bad_input) throw InputError(text);

@@ -1,5 +1,5 @@
-// Ticks briskly while things happen, and rarely once nothing has for a second. Only the loop's thread may
-// call it.
+// Ticks often while there is activity, and rarely once there has been none for a second. Only the loop's
+// thread may use it.
 #pragma once
 
 #include <utility>
@@ -16,20 +16,20 @@ class Ticker {
 
   void start(channels::Callback tick) {
     tick_ = std::move(tick);
-    wind();
+    schedule();
   }
 
-  /// Something has happened.
-  void stir() {
-    stirred_at_ = channels::steady_time();
-    if (resting_) wind();
+  /// Goes back to frequent ticks.
+  void note_activity() {
+    active_at_ = channels::steady_time();
+    if (is_idle_) schedule();
   }
 
  private:
-  void wind() {
-    resting_ = channels::steady_time() - stirred_at_ > std::chrono::seconds(1);
-    timer_.after(resting_ ? slow_period_ : roles::tick_period, [this] {
-      wind();
+  void schedule() {
+    is_idle_ = channels::steady_time() - active_at_ > std::chrono::seconds(1);
+    timer_.after(is_idle_ ? slow_period_ : roles::tick_period, [this] {
+      schedule();
       tick_();
     });
   }
@@ -37,8 +37,8 @@ class Ticker {
   channels::Timer timer_;
   job::Duration slow_period_;
   channels::Callback tick_;
-  job::Duration stirred_at_ = channels::steady_time();
-  bool resting_ = false;
+  job::Duration active_at_ = channels::steady_time();
+  bool is_idle_ = false;
 };
 
 }  // namespace fedring::aggregator

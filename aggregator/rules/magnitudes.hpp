@@ -1,12 +1,13 @@
-// How large the numbers of a model or an upload are. Any thread may call these.
+// Measures the largest values in a model or an upload, by which outliers are found. Any thread may call these
+// functions.
 #pragma once
 
 #include "aggregator/shard/shard_layout.hpp"
 
 namespace fedring::aggregator {
 
-/// Adds the numbers of a slice, which are a code if `is_encoded`. Returns false if they are parameters with
-/// NaN or Inf. A buffer may hold those, as a mask does.
+/// Adds a slice's `numbers` to `magnitudes`. They are an encoded delta if `is_encoded`. Returns false if they
+/// are parameters with NaN or Inf. A buffer may hold such values, as a mask does.
 bool measure(roles::Magnitudes& magnitudes, const tensor::Slice& slice, tensor::In numbers,
              bool is_encoded = false);
 

@@ -1,4 +1,4 @@
-// What the aggregator does with the mean of the commits. Any thread may call it.
+// The optimiser that the aggregator applies to the mean of the commits. Any thread may call these functions.
 #pragma once
 
 #include "job/job.hpp"
@@ -8,11 +8,11 @@ namespace fedring::aggregator {
 
 using Optimizer = std::variant<job::ServerOptimizer, job::GradientOptimizer>;
 
-/// The aggregator's own, or else training.optimizer where the commits are gradients.
+/// The aggregator's own optimiser, or else training.optimizer where the commits are gradients.
 Optimizer optimizer_of(const job::Job& job);
 job::Moments moments_of(const Optimizer& optimizer);
 
-/// On the widest vectors that the processor has.
+/// Applies one update, on the widest vectors that the processor has.
 void optimize(const Optimizer& optimizer, const tensor::Update& pass);
 
 }  // namespace fedring::aggregator

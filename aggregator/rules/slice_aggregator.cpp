@@ -1,6 +1,7 @@
 #include "aggregator/rules/slice_aggregator.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "aggregator/rules/magnitudes.hpp"
 
@@ -10,7 +11,7 @@ namespace {
 using tensor::Buffer;
 using tensor::Slice;
 
-/// Small enough that all the passes over a block but the first find it in the cache.
+/// A block is small enough that every pass over it but the first finds it in the cache.
 constexpr std::uint64_t block_bytes = std::uint64_t{32} << 10U;
 constexpr std::uint64_t most_widening = 2;
 
@@ -41,7 +42,9 @@ SliceAggregator::SliceAggregator(ShardState before, ShardState next, std::vector
       integer_arrays_(std::move(integer_arrays)),
       from_disk_(Buffer::unpooled(block_bytes)),
       widened_(Buffer::unpooled(most_widening * block_bytes)),
-      sum_(Buffer::unpooled(most_widening * block_bytes)) {}
+      sum_(Buffer::unpooled(most_widening * block_bytes)) {
+  assert(!deltas_.empty());
+}
 
 void SliceAggregator::aggregate(const Slice& slice) {
   const std::uint64_t end = slice.offset + slice.bytes;
@@ -66,7 +69,7 @@ void SliceAggregator::aggregate_block(const Slice& block) {
     const tensor::Moving master = state_in(block, before_.master, next_.master);
     move_parameters(block, master);
     block.codec == tensor::Codec::raw ? tensor::narrow(block.dtype, next, master.after)
-                                      : publish(block, master.after);
+                                      : encode_delta(block, master.after);
   } else {
     move_parameters(block, {before, next});
   }
@@ -92,7 +95,7 @@ void SliceAggregator::aggregate_integers(const Slice& block, tensor::In before, 
   }
 }
 
-// The changes are small beside the weights, so they are summed first and lose less to rounding.
+// The deltas are small beside the weights, so they are summed first and lose less to rounding.
 void SliceAggregator::move_parameters(const Slice& block, const tensor::Moving& values) {
   const Dtype dtype = tensor::wide(block.dtype);
   const tensor::Out total = sum_.bytes().first(values.after.size());
@@ -105,9 +108,10 @@ void SliceAggregator::move_parameters(const Slice& block, const tensor::Moving& 
     is_finite_ = is_finite_ && tensor::all_finite(dtype, pass.moments.at(i).after);
 }
 
-// The model moves by just what its code says, so all replicas have its bits. What that leaves out is still
-// between it and the master, and goes into the next code.
-void SliceAggregator::publish(const Slice& block, tensor::In master) {
+// The model moves by exactly what its encoded delta says, so all replicas get the same bits. What the
+// encoding leaves out remains as the gap between the model and the master copy, and goes into the next
+// encoded delta.
+void SliceAggregator::encode_delta(const Slice& block, tensor::In master) {
   const tensor::In before = before_.live.bytes().subspan(block.local, block.bytes);
   const tensor::Out encoded =
       next_.encoded_delta.encoded.bytes().subspan(block.local_encoded_offset, encoded_bytes_of(block));
@@ -142,7 +146,8 @@ tensor::In SliceAggregator::read(const WeightedDelta& term, const Slice& block) 
   return widened;
 }
 
-// A stale change could make a variance negative, so it is the values that it led to that are averaged.
+// A stale delta could make a variance negative. So the delta is added to the model that it began from, and
+// the resulting values are averaged.
 tensor::In SliceAggregator::rebase(tensor::In terms, const Buffer& past, const Slice& block) const {
   const tensor::Out values = widened_.bytes().first(block.bytes);
   tensor::next_buffers(block.dtype, values, terms, past.bytes().subspan(block.wide, block.bytes));

@@ -1,5 +1,13 @@
-// Makes a shard's part of the next model from the commits, a slice at a time and in any order. It blocks, and
-// one thread at a time may use it.
+// Makes a shard's part of the next model from the commits, a slice at a time and in any order.
+//
+// The commits' deltas are combined in the order given, so the result does not depend on the order in which
+// they arrived. How they are combined depends on the tensor:
+//   parameters      give their weighted sum to the optimiser;
+//   float buffers   take the mean;
+//   single integers take the maximum;
+//   integer arrays  come whole from the one delta that `gives_arrays`.
+//
+// Calls block. One thread at a time may make them.
 #pragma once
 
 #include "aggregator/rules/optimizer.hpp"
@@ -13,17 +21,17 @@ struct WeightedDelta {
   StagedCommit delta;
   double weight = 0;
   double buffer_weight = weight;
-  std::optional<tensor::Buffer> past;  ///< From `copy_buffers`, if it began from an earlier model.
+  /// If the commit began from an earlier model, that model's buffers, from `copy_buffers`.
+  std::optional<tensor::Buffer> past;
   bool gives_arrays = false;
 };
 
 /// The shard's part of the model's buffers.
 tensor::Buffer copy_buffers(const tensor::Slicing& slicing, const ShardState& shard_state);
 
-/// The changes are summed in their order, and there is at least one. Parameters go through the optimiser. A
-/// float buffer takes their mean, and a single integer their maximum. The ranges of `integer_arrays` come
-/// whole from the change that `gives_arrays`. The state of `next` may be that of `before`, which is then
-/// updated in place. Without an optimiser, `next` gets the mean itself, as one commit.
+/// There is at least one delta. `before` is the open round's model, and `next` receives the result. The two
+/// may share the optimiser's state, which is then updated in place. Without an optimiser, as in a middle
+/// aggregator, `next` gets the mean itself, as one commit.
 class SliceAggregator {
  public:
   SliceAggregator(ShardState before, ShardState next, std::vector<WeightedDelta> deltas,
@@ -31,17 +39,17 @@ class SliceAggregator {
                   std::vector<tensor::Section> integer_arrays = {});
 
   void aggregate(const tensor::Slice& slice);
-  /// Of the slices so far.
+  /// The hash of the slices that have been made so far.
   [[nodiscard]] std::uint64_t hash() const { return digest_.value(); }
   [[nodiscard]] const roles::Magnitudes& magnitudes() const { return magnitudes_; }
-  /// Whether their parameters and the optimiser's state are free of NaN and Inf.
+  /// Whether the parameters and the optimiser's state of those slices are free of NaN and Inf.
   [[nodiscard]] bool is_finite() const { return is_finite_; }
 
  private:
   void aggregate_block(const tensor::Slice& block);
   void aggregate_integers(const tensor::Slice& block, tensor::In before, tensor::Out next) const;
   void move_parameters(const tensor::Slice& block, const tensor::Moving& values);
-  void publish(const tensor::Slice& block, tensor::In master);
+  void encode_delta(const tensor::Slice& block, tensor::In master);
   void sum(const tensor::Slice& block, tensor::Out out) const;
   [[nodiscard]] tensor::In read(const WeightedDelta& term, const tensor::Slice& block) const;
   [[nodiscard]] tensor::In rebase(tensor::In terms, const tensor::Buffer& past,

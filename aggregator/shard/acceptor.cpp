@@ -8,6 +8,7 @@
 namespace fedring::aggregator {
 namespace {
 
+/// Whether anybody reaches this aggregator's port directly, and not through the broker.
 bool is_dialled(const job::Tier& tier) {
   std::vector<job::TrainerId> callers;
   for (const auto& [realm, expected] : tier.realms()) callers.push_back({realm});
@@ -29,7 +30,7 @@ Acceptor::Acceptor(channels::Loop& loop, const ShardId& shard_id, const Options&
              is_dialled(shard_id.tier)},
             [this, admitted = std::move(admitted)](channels::Link link, const channels::Frame&,
                                                    std::string_view message) {
-              const roles::Upstream first = vet(link.peer(), message);
+              const roles::Upstream first = authorize(link.peer(), message);
               admitted(std::move(link), first);
             }) {
   if (!shard_id.tier.has_brokered()) return;
@@ -47,11 +48,11 @@ Acceptor::Acceptor(channels::Loop& loop, const ShardId& shard_id, const Options&
                 caller_on, [this](auto stream) { port_.accept(std::move(stream)); }});
 }
 
-roles::Upstream Acceptor::vet(const channels::Peer& peer, std::string_view message) const {
+roles::Upstream Acceptor::authorize(const channels::Peer& peer, std::string_view message) const {
   auto first = roles::decode<roles::Upstream>(message);
   auto* hello = std::get_if<roles::Hello>(&first);
-  const bool may_enlist = shard_id_.tier.is_root() && shard_id_.shard == 0;
-  if (hello == nullptr && !(may_enlist && std::holds_alternative<roles::RegisterShard>(first)))
+  const bool is_coordinator = shard_id_.tier.is_root() && shard_id_.shard == 0;
+  if (hello == nullptr && !(is_coordinator && std::holds_alternative<roles::RegisterShard>(first)))
     throw ProtocolError("it did not begin with a hello");
   const auto claimed =
       job::Principal::of(shard_id_.tier.job().name, hello != nullptr ? hello->id : shard_id_.tier.id());

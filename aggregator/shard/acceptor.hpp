@@ -1,5 +1,5 @@
-// The ways into a shard: its port, and tunnels through the broker. A connection gets past it only if its
-// certificate is that of whom it claims to be, and that one has business here.
+// Accepts a shard's connections, on its port and over tunnels through the broker. A connection is admitted
+// only if its certificate is that of whom it claims to be, and that party may talk to this shard.
 #pragma once
 
 #include "aggregator/process/server.hpp"
@@ -12,22 +12,24 @@ namespace fedring::aggregator {
 
 class Acceptor {
  public:
-  /// `first` is a hello, or on the root's shard 0 another shard's enlisting.
+  /// `first` is a committer's Hello, or on the coordinator also another shard's RegisterShard.
   using Admitted = std::function<void(channels::Link link, const roles::Upstream& first)>;
 
-  /// `options` must outlive it.
+  /// `options` must outlive this object.
   Acceptor(channels::Loop& loop, const ShardId& shard_id, const Options& options, Admitted admitted);
   Acceptor(Acceptor&&) = delete;
 
-  /// What others dial.
+  /// The address that committers and shards dial.
   [[nodiscard]] job::Address address() const { return port_.address(); }
 
  private:
-  [[nodiscard]] roles::Upstream vet(const channels::Peer& peer, std::string_view message) const;
+  /// Decodes a connection's first message. Throws ProtocolError if `peer` may not send it.
+  [[nodiscard]] roles::Upstream authorize(const channels::Peer& peer, std::string_view message) const;
 
   ShardId shard_id_;
   const Options& options_;
-  std::optional<channels::Tunnels> tunnels_;  // Before the port, whose strangers hang up through it.
+  // Declared before `port_`, which closes the tunnels that are not admitted yet when it is destroyed.
+  std::optional<channels::Tunnels> tunnels_;
   channels::Port port_;
 };
 

@@ -1,4 +1,4 @@
-// Between tensors as the protocol names them and as they lie in memory.
+// Converts between tensors as the protocol describes them and as they lie in memory.
 #pragma once
 
 #include "job/tensors.hpp"

@@ -1,5 +1,6 @@
 #include "aggregator/shard/shard.hpp"
 
+#include <cassert>
 #include <utility>
 
 #include "roles/protocol/wire.hpp"
@@ -13,8 +14,8 @@ using tensor::Slice;
 constexpr std::uint64_t most_row_bytes = std::uint64_t{8} << 30U;
 constexpr std::size_t most_queries = 16;
 
-/// How many slices of that download the committer had when it dialled.
-std::uint64_t had(const roles::Hello& hello, std::uint64_t tag) {
+/// How many slices of the download with this tag the committer held when it dialled.
+std::uint64_t slices_held(const roles::Hello& hello, std::uint64_t tag) {
   const auto found = std::ranges::find(hello.downloads, tag, &roles::Unfinished::tag);
   return found == hello.downloads.end() ? 0 : found->slices;
 }
@@ -26,14 +27,16 @@ Shard::Shard(channels::Loop& loop, const ShardId& shard_id, const Options& optio
       job_(shard_id.tier.job()),
       handlers_(std::move(handlers)),
       store_(loop, shard_id,
-             {[this](roles::ShardReport news) { report(std::move(news)); },
+             {[this](roles::ShardReport message) { report(std::move(message)); },
               [this](const Store::Model& model, std::span<const Slice* const> slices) {
                 for (const LinkId id : dispatcher_.receivers_of(model.candidate))
                   send(links_.at(id), model, slices, 0);
               }}),
       acceptor_(loop, shard_id, options, [this](channels::Link link, const roles::Upstream& first) {
         greet(std::move(link), first);
-      }) {}
+      }) {
+  assert(static_cast<bool>(handlers_.coordinator) != static_cast<bool>(handlers_.report));
+}
 
 void Shard::obey(const roles::Order& order) {
   store_.obey(order);
@@ -42,7 +45,8 @@ void Shard::obey(const roles::Order& order) {
 
 void Shard::perform(const Tell& tell) { say(tell.link, roles::encode(tell.message)); }
 
-// Shard 0 obeys afterwards, so that the lead's own messages are not queued behind its slices.
+// Shard 0 obeys in a later pass of the loop, so that the coordinator's own messages are not queued behind the
+// shard's slices.
 void Shard::perform(const Command& command) {
   if (command.link) return say(command.link, roles::encode(command.order));
   loop_.post([this, order = command.order] { obey(order); });
@@ -90,8 +94,8 @@ Shard::Connection& Shard::adopt(LinkId id, channels::Link link) {
             return store_.land({sender->id, sender->incarnation, {serial}}, slice, is_encoded);
           },
       .failed =
-          [this, id, peer = link.peer().name](const std::string& cause, bool garbage) {
-            if (garbage) channels::log_dropped(peer, cause);
+          [this, id, peer = link.peer().name](const std::string& cause, bool is_malformed) {
+            if (is_malformed) channels::log_dropped(peer, cause);
             lose(id);
           },
       .room_for_rows =
@@ -176,10 +180,10 @@ void Shard::serve(const roles::shard::SendModel& order) {
 
   if (std::exchange(committer.frozen, part.frozen) != part.frozen) {
     const std::span frozen = store_.slicing().frozen();
-    for (const Slice& slice : frozen.subspan(std::min(had(committer, part.frozen), frozen.size())))
+    for (const Slice& slice : frozen.subspan(std::min(slices_held(committer, part.frozen), frozen.size())))
       link.send(0, slice, model.shard_state.frozen.slice(slice.local, slice.bytes), 0);
   }
-  send(connection, model, model.ready, had(committer, part.candidate.value));
+  send(connection, model, model.ready, slices_held(committer, part.candidate.value));
 }
 
 void Shard::send(Connection& connection, const Store::Model& model, std::span<const Slice* const> slices,

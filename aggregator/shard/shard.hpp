@@ -1,5 +1,9 @@
-// One shard: a store, and the connections that committers fill it and read it over. On shard 0 the lead
-// shares those connections, and takes the other shards' on the same port.
+// One shard of an aggregator: a Store with its part of the model, and the connections over which committers
+// upload to that store and download from it.
+//
+// This class only moves messages and slices. The Dispatcher decides which model goes out on which connection.
+// On shard 0, the coordinator talks to committers over the same connections, and the other shards dial the
+// same port.
 #pragma once
 
 #include <functional>
@@ -15,10 +19,11 @@ class Shard {
  public:
   using LinkId = roles::aggregator::LinkId;
 
+  /// Exactly one of the two is set.
   struct Handlers {
-    /// For shard 0: its reports, and what the lead is to know of the connections.
+    /// For shard 0. It is given the shard's reports, and what the coordinator must know of the connections.
     std::function<void(const roles::aggregator::Input&)> coordinator;
-    /// For any other. It must not call back into the shard.
+    /// For any other shard. It must not call back into the shard.
     std::function<void(const roles::ShardReport&)> report;
   };
 
@@ -27,9 +32,9 @@ class Shard {
 
   [[nodiscard]] job::Address address() const { return acceptor_.address(); }
 
-  /// Throws ProtocolError if the order is out of turn.
+  /// Throws ProtocolError if the order comes out of sequence.
   void obey(const roles::Order& order);
-  // The lead's actions, for shard 0.
+  // On shard 0, these perform the coordinator's actions.
   void perform(const roles::aggregator::Tell& tell);
   void perform(const roles::aggregator::Command& command);
   void perform(const roles::aggregator::HangUp& action) { hang_up(action.link); }
@@ -41,10 +46,10 @@ class Shard {
         : link(std::move(accepted), slicing, std::move(handlers)) {}
 
     channels::SliceLink link;
-    std::optional<roles::Hello> committer;  // Or else it is a shard.
+    std::optional<roles::Hello> committer;  // Empty if the peer is another shard.
     std::vector<std::uint64_t> priorities;
     bool is_encoded = false;  // Whether the model that is on its way goes as an encoded delta.
-    std::size_t queries = 0;  // Whose answers have not gone yet.
+    std::size_t queries = 0;  // Queries whose answers have not been sent yet.
   };
 
   void say(LinkId id, std::string_view message);
@@ -67,7 +72,7 @@ class Shard {
   Store store_;
   roles::shard::Dispatcher dispatcher_{job_};
   channels::ByteCounts counts_;
-  std::map<std::string, tensor::Allowance> row_allowances_;  // By realm, for all that it sends or is sent.
+  std::map<std::string, tensor::Allowance> row_allowances_;  // By realm, for rows in both directions.
   LinkId last_id_;
   Acceptor acceptor_;
   std::map<LinkId, Connection> links_;

@@ -1,4 +1,4 @@
-// Which shard a process is, in which life of the aggregator.
+// Which shard a process is, under which incarnation of the coordinator, and where its output goes.
 #pragma once
 
 #include "job/tier.hpp"

@@ -93,8 +93,8 @@ roles::Digests ShardLayout::visit_model(const ShardState& shard_state, const Vis
           sweep(layout_.frozen, pieces_.frozen(), shard_state.frozen)};
 }
 
-// A number of the state is hashed at its parameter's offset, doubled if it is twice as wide, so that no block
-// is split between shards.
+// A value of the optimiser's state is hashed at its parameter's offset, which is doubled if the value is
+// twice as wide. That way no hashed block is split between shards.
 std::uint64_t ShardLayout::visit_state(const ShardState& shard_state, const Visit& visit) const {
   const Buffer scratch = Buffer::unpooled(longest_wide_piece);
   std::uint64_t sum = 0;

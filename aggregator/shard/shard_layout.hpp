@@ -1,5 +1,7 @@
-// What one shard has of the model and of the optimiser's state, and how that goes to and from files. The
-// files are the same whatever the number of shards. Any thread may use a Portion; the calls on files block.
+// Which parts of the model and of the optimiser's state one shard holds, and how those go to and from files.
+//
+// A ShardLayout says where the values lie, and a ShardState has the values. The files are the same whatever
+// the number of shards. Any thread may use a ShardLayout; the calls on files block.
 #pragma once
 
 #include <filesystem>
@@ -14,13 +16,13 @@
 
 namespace fedring::aggregator {
 
-/// The numbers. Copies share them.
+/// A shard's values. Copies of a ShardState share their buffers.
 struct ShardState {
   tensor::Buffer live;
   tensor::Buffer frozen;
-  // The state, which a slice's `wide` points into.
-  /// Parameters that are 16 bits wide or compressed, as the optimiser made them, so that changes too small to
-  /// show in the model still add up.
+  // `master` and `moments` are the optimiser's state. A slice's `wide` is its offset in each of them.
+  /// The master copy of parameters that are 16 bits wide or compressed, exactly as the optimiser made them.
+  /// With it, deltas that are too small to show in the model still add up.
   tensor::Buffer master;
   std::vector<tensor::Buffer> moments;
   tensor::EncodedDelta encoded_delta;  ///< Where uplinks are compressed.
@@ -28,7 +30,7 @@ struct ShardState {
 
 struct ModelFiles {
   std::filesystem::path model;
-  std::filesystem::path state;  ///< There is none if the state is empty.
+  std::filesystem::path state;  ///< This file exists only if the optimiser has state.
 };
 
 bool has_master(const tensor::EncodedSection& numbers);
@@ -39,31 +41,33 @@ class ShardLayout {
 
   [[nodiscard]] const job::Tensors& tensors() const { return tensors_; }
   [[nodiscard]] const tensor::WeightsLayout& layout() const { return layout_; }
-  /// As it travels.
+  /// How this shard's part is cut into slices on the uplinks.
   [[nodiscard]] const tensor::Slicing& slicing() const { return slicing_; }
   [[nodiscard]] bool has_state() const { return !state_layout_.entries().empty(); }
 
-  /// Gives it buffers for the state, with anything in them.
+  /// Gives `shard_state` uninitialised buffers for the optimiser's state.
   void make_room_for_state(ShardState& shard_state, tensor::Pool& pool) const;
-  /// The state of a model that has made no step.
+  /// Sets the optimiser's state to that of a model that has made no step.
   void start_state(const ShardState& shard_state) const;
   [[nodiscard]] roles::Digests digest_model(const ShardState& shard_state) const;
 
-  // With an empty holding these two only check. They throw InputError if the file has other tensors.
+  // With an empty `shard_state`, the two `read_` functions only check and hash the files. They throw
+  // InputError if a file has other tensors.
 
   /// `on_non_finite` is told of each parameter that has NaN or Inf.
   [[nodiscard]] roles::Digests read_model(
       const tensor::SafetensorsFile& file, const ShardState& shard_state,
       const std::function<void(const std::string&)>& on_non_finite = {}) const;
   [[nodiscard]] roles::Digests read_checkpoint(const ModelFiles& files, const ShardState& shard_state) const;
-  /// Returns the hash of the state, once this shard's part of both files is on the disk.
+  /// Writes this shard's part of both files. Returns the hash of the optimiser's state, once that part is on
+  /// the disk.
   [[nodiscard]] std::uint64_t write(const ModelFiles& files, const ShardState& shard_state,
                                     tensor::Pool& pool) const;
-  /// Copies this shard's part from the files that it has written into others, and syncs those.
+  /// Copies this shard's part from the files that the shard has written into `to`, and syncs `to`.
   void copy(const ModelFiles& from, const ModelFiles& to, tensor::Pool& pool) const;
 
  private:
-  /// It is given the numbers from that offset in a tensor, and may fill them before they are hashed.
+  /// Is given a tensor's values from `offset` on, and may fill them in before they are hashed.
   using Visit = std::function<void(const tensor::Spec&, std::uint64_t offset, tensor::Out)>;
 
   [[nodiscard]] roles::Digests visit_model(const ShardState& shard_state, const Visit& visit) const;
@@ -73,7 +77,7 @@ class ShardLayout {
   job::Tensors tensors_;
   tensor::WeightsLayout layout_;
   tensor::Slicing slicing_;
-  tensor::Slicing pieces_;  // None spans two tensors.
+  tensor::Slicing pieces_;  // Like `slicing_`, but no piece spans two tensors.
   std::vector<std::string> moments_;
   tensor::Layout state_layout_;
 };

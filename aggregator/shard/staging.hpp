@@ -1,5 +1,5 @@
-// Where commits wait until the round closes. They are folded in a fixed order rather than as they arrive, so
-// all of them have to be kept: in memory up to a budget, and on disk past it.
+// Where commits wait until the round closes. They are aggregated in a fixed order rather than as they arrive,
+// so all of them have to be kept: in memory up to a budget, and on disk past it.
 #pragma once
 
 #include <filesystem>
@@ -13,12 +13,12 @@
 
 namespace fedring::aggregator {
 
-/// One commit's tensors. Copies share them, and the last one to go frees their room.
+/// One commit's tensors. Copies share the tensors, and the last copy to be destroyed frees their room.
 struct StagedCommit {
-  tensor::Buffer memory;  ///< Empty if they are in `file`.
+  tensor::Buffer memory;  ///< Empty if the tensors are in `file`.
   std::shared_ptr<const tensor::File> file;
 
-  /// The bytes from `offset` on, as many as `scratch` has. They may be read into it.
+  /// Returns as many bytes from `offset` on as `scratch` has. Bytes that are on disk are read into `scratch`.
   [[nodiscard]] std::span<const std::byte> read(std::uint64_t offset, std::span<std::byte> scratch) const;
 };
 
@@ -31,7 +31,7 @@ class Staging {
 
  private:
   /// Files that no commit uses. Writing over a file's pages is much faster than getting and freeing new ones.
-  struct Shelf {
+  struct FreeList {
     std::mutex mutex;
     std::vector<std::unique_ptr<const tensor::File>> files;
   };
@@ -41,7 +41,7 @@ class Staging {
   tensor::Pool& pool_;
   std::filesystem::path folder_;
   tensor::Allowance budget_;
-  std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+  std::shared_ptr<FreeList> free_list_ = std::make_shared<FreeList>();
 };
 
 }  // namespace fedring::aggregator

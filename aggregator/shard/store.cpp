@@ -15,21 +15,22 @@ using roles::UploadId;
 using tensor::Buffer;
 using tensor::Slice;
 
-/// So much is folded before any of it is passed on.
+/// This many bytes are aggregated before any of them are passed on.
 constexpr std::uint64_t batch_bytes = std::uint64_t{2} << 20U;
 
 }  // namespace
 
+/// An Aggregate order that is being carried out.
 struct Store::Aggregation {
   SliceAggregator aggregator;
-  std::vector<std::uint32_t> missing;  // For each slice, from how many of the terms.
+  std::vector<std::uint32_t> missing;  // For each slice, how many of the terms have yet to send it.
   std::deque<const Slice*> due;
   bool busy = false;
-  std::vector<std::pair<std::shared_ptr<Upload>, double>> row_terms;  // Until their fold has begun.
+  std::vector<std::pair<std::shared_ptr<Upload>, double>> row_terms;  // Until their aggregation has begun.
   std::optional<std::uint64_t> rows_hash = 0;
 };
 
-// Steps stage nothing on disk, which is to stay out of their way.
+// Where rounds are steps, no commit waits on disk, which would hold them up.
 Store::Store(channels::Loop& loop, ShardId shard_id, Handlers handlers)
     : shard_id_(std::move(shard_id)),
       handlers_(std::move(handlers)),
@@ -41,7 +42,7 @@ Store::Store(channels::Loop& loop, ShardId shard_id, Handlers handlers)
 
 void Store::obey(const roles::Order& order) {
   if (shard_layout_.has_value() == std::holds_alternative<roles::Prepare>(order))
-    throw ProtocolError("the tensors are to be fixed first, and once");
+    throw ProtocolError("expected exactly one order to prepare the tensors, before all other orders");
   std::visit([this](const auto& alternative) { on(alternative); }, order);
 }
 
@@ -54,7 +55,7 @@ void Store::on(const roles::Prepare& prepare) {
 }
 
 void Store::on(const roles::Load& load) {
-  making_.cancel();
+  candidate_guard_.cancel();
   aggregation_.reset();
   models_.next = {load.candidate};
   for (const Slice& slice : slicing_.live()) models_.next.ready.push_back(&slice);
@@ -68,7 +69,7 @@ void Store::on(const roles::Load& load) {
         [this, made, shard_state = models_.next.shard_state] {
           made->magnitudes = magnitudes_of(slicing_, shard_state);
         },
-        making_.wrap([this, made] { handlers_.report(*made); }));
+        candidate_guard_.wrap([this, made] { handlers_.report(*made); }));
   }
   if (load.initial_weights) {
     const Tensors& initial_weights = uploads_.find_or_add(*load.initial_weights, true)->tensors;
@@ -87,7 +88,7 @@ void Store::on(const roles::Load& load) {
     made->digests = read(load, shard_state);
     made->magnitudes = magnitudes_of(slicing_, shard_state);
   };
-  disk_.offload(read_and_measure, making_.wrap([this, made] { handlers_.report(*made); }));
+  disk_.offload(read_and_measure, candidate_guard_.wrap([this, made] { handlers_.report(*made); }));
 }
 
 roles::Digests Store::read(const roles::Load& load, const ShardState& shard_state) {
@@ -103,10 +104,10 @@ roles::Digests Store::read(const roles::Load& load, const ShardState& shard_stat
   return digests;
 }
 
-// A step may be folded again, and its model may still be on its way to a checkpoint. Any other round has
-// neither fate, so its state is updated in place.
+// A step may be aggregated again, and its model may still be on its way to a checkpoint, so a step gets new
+// buffers for the optimiser's state. Neither happens to any other round, whose state is updated in place.
 void Store::on(const roles::Aggregate& aggregate) {
-  making_.cancel();
+  candidate_guard_.cancel();
   aggregation_.reset();
   models_.next = {aggregate.candidate, models_.open.shard_state};
   models_.next.shard_state.live = pool_.take(slicing_.live_bytes());
@@ -154,7 +155,7 @@ void Store::aggregate_rows_if_due() {
   if (std::exchange(aggregation_->row_terms, {}).empty()) return;
   const auto hash = std::make_shared<std::optional<std::uint64_t>>();
   arithmetic_.offload(
-      [this, hash, terms] { *hash = tables_.value().aggregate(terms); }, making_.wrap([this, hash] {
+      [this, hash, terms] { *hash = tables_.value().aggregate(terms); }, candidate_guard_.wrap([this, hash] {
         if (!*hash)
           return handlers_.report(roles::ModelReady{.candidate = models_.next.candidate, .finite = false});
         aggregation_->rows_hash = *hash;
@@ -181,8 +182,8 @@ void Store::aggregate_what_is_due() {
   const auto aggregate = [aggregation = aggregation_, batch] {
     for (const Slice* slice : batch) aggregation->aggregator.aggregate(*slice);
   };
-  arithmetic_.offload(aggregate, making_.wrap([this, batch] {
-    // Nothing of a batch that has overflowed is passed on, and `busy` keeps the rest from being folded.
+  arithmetic_.offload(aggregate, candidate_guard_.wrap([this, batch] {
+    // Nothing of a batch that has overflowed is passed on. `busy` stays set, so no further batch is made.
     if (!aggregation_->aggregator.is_finite())
       return handlers_.report(roles::ModelReady{.candidate = models_.next.candidate, .finite = false});
     aggregation_->busy = false;
@@ -193,7 +194,7 @@ void Store::aggregate_what_is_due() {
 }
 
 void Store::on(const roles::BeginRound& order) {
-  making_.cancel();
+  candidate_guard_.cancel();
   aggregation_.reset();
   const roles::Round last = uploads_.base_version().round;
   uploads_.begin_round(order);
@@ -205,7 +206,7 @@ void Store::on(const roles::BeginRound& order) {
                         [] {});
 }
 
-// The changed rows are copied out first, as later steps move them.
+// The changed rows are copied out first, as later steps overwrite them.
 void Store::on(const roles::Write& write) {
   const auto written = std::make_shared<roles::Written>();
   const auto rows = std::make_shared<Tables::Increment>();
@@ -234,7 +235,8 @@ Store::Tensors Store::allocate(const UploadId& id) {
           .awaits_rows = tables_.has_value()};
 }
 
-// Only parameters must be finite. A buffer may be a mask, and the fold lets no new NaN or Inf into one.
+// Only parameters must be finite. A buffer may be a mask, and aggregation lets no new NaN or Inf into a
+// buffer.
 std::optional<channels::SliceLink::Landing> Store::land(const UploadId& id, const Slice& slice,
                                                         bool is_encoded) {
   const Uploads::Shared upload = uploads_.find(id);
@@ -262,7 +264,8 @@ std::optional<channels::SliceLink::Landing> Store::land(const UploadId& id, cons
   return {{place, landed}};
 }
 
-// Nothing more is folded of an upload that is not finite. It will be left out of the next attempt.
+// Nothing more is aggregated of an upload that is not finite. The coordinator will leave that upload out of
+// the next attempt.
 void Store::arrive(Upload& upload, const Slice& slice) {
   const std::size_t index = slicing_.index_of(slice);
   if (upload.tensors.arrivals.has(index)) return;

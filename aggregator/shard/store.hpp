@@ -1,5 +1,11 @@
-// A shard's tensors: the open round's model, the uploads, and the edition that is being made of them. It
-// carries out the lead's orders, with the long work on threads of its own.
+// A shard's tensors: the open round's model, the uploads, and the candidate version that is being made from
+// them. The store carries out the coordinator's orders.
+//
+// A slice of the candidate is *due* once it has arrived from every commit that the Aggregate order names. Due
+// slices are aggregated in batches, and each batch is passed on at once, so aggregation can overlap the
+// uploads. A later order cancels a candidate that is unfinished.
+//
+// All calls are made on the loop's thread. The long work runs on the store's own threads.
 #pragma once
 
 #include <map>
@@ -14,7 +20,7 @@ namespace fedring::aggregator {
 
 class Store {
  public:
-  /// One edition of the model.
+  /// One version of the model.
   struct Model {
     roles::CandidateVersion candidate;
     ShardState shard_state;
@@ -23,6 +29,7 @@ class Store {
 
   struct Handlers {
     std::function<void(roles::ShardReport)> report;
+    /// Is given each batch of the candidate's slices as soon as the batch is made.
     std::function<void(const Model&, std::span<const tensor::Slice* const>)> aggregated;
   };
 
@@ -37,17 +44,17 @@ class Store {
     return shard_layout_ ? shard_layout_->layout().live.entries().size() : 0;
   }
   [[nodiscard]] bool has_tables() const { return tables_.has_value(); }
-  /// The open round's, or the one that is being made.
+  /// The open round's model, or the candidate that is being made.
   [[nodiscard]] const Model& model(roles::CandidateVersion candidate) const { return models_.of(candidate); }
 
-  /// Throws ProtocolError if the sender's ring has used up its room.
+  /// Makes room for an upload. Throws ProtocolError if the sender's ring has used up its room.
   void expect(const roles::Hello& sender, const roles::AnnouncedUpload& announced) {
     if (shard_layout_) uploads_.expect(sender, announced);
   }
-  /// Nothing if the slice is not wanted.
+  /// Says where an arriving slice is to be stored. Empty if the slice is not wanted.
   std::optional<channels::SliceLink::Landing> land(const roles::UploadId& id, const tensor::Slice& slice,
                                                    bool is_encoded);
-  /// The rows of an upload that is expected.
+  /// Adds its embedding rows to an upload that is expected.
   void attach(const roles::UploadId& id, const Tables::Attachment& rows);
   /// Throws ProtocolError if there are no tables. A query gets no reply if it is malformed, or if the
   /// allowance that replies are charged to is overdrawn.
@@ -77,8 +84,8 @@ class Store {
   void on(const roles::Aggregate& aggregate);
   void on(const roles::BeginRound& order);
   void on(const roles::Write& write);
-  void on(const roles::Invite& /*the dispatcher's affair*/) {}
-  void on(const roles::Shutdown& /*the process's affair*/) {}
+  void on(const roles::Invite& /*the dispatcher handles it*/) {}
+  void on(const roles::Shutdown& /*the process handles it*/) {}
 
   Tensors allocate(const roles::UploadId& id);
   void arrive(Upload& upload, const tensor::Slice& slice);
@@ -93,17 +100,18 @@ class Store {
   Staging staging_;
   std::optional<ShardLayout> shard_layout_;
   tensor::Slicing slicing_;
-  std::optional<Tables> tables_;  // Once loaded, they are for the arithmetic thread.
+  std::optional<Tables> tables_;  // Once loaded, they belong to the thread of `arithmetic_`.
 
-  std::map<roles::Round, tensor::Buffer> past_buffers_;  // Of the models of the rounds that are under way.
+  // The buffers of the models of earlier rounds whose commits may still count.
+  std::map<roles::Round, tensor::Buffer> past_buffers_;
   roles::shard::ModelVersions<Model> models_;
   Uploads uploads_;
   std::shared_ptr<Aggregation> aggregation_;
 
   channels::CancellationGuard alive_;
-  channels::CancellationGuard making_;  // Cut when the candidate is superseded.
+  channels::CancellationGuard candidate_guard_;  // Cancelled when the candidate is superseded.
   channels::WorkerThread arithmetic_;
-  channels::WorkerThread disk_;    // A step's fold does not wait for a checkpoint.
+  channels::WorkerThread disk_;    // A step's aggregation does not wait for a checkpoint.
   channels::WorkerThread merger_;  // Nor does a checkpoint wait for the files of rows to be merged.
 };
 

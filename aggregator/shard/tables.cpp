@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cassert>
 #include <utility>
 
 #include "diagnostics/error.hpp"
@@ -17,9 +18,10 @@ using table::Table;
 
 constexpr std::size_t most_rounds_remembered = 256;
 
-/// Returns their hash. The tables have no rows in these partitions.
+/// Returns the hash of the saved rows in `partitions`. Unless `tables` is null, the rows are also stored
+/// there. Those tables must have no rows in these partitions yet.
 std::uint64_t read_saved(const table::Schema& schema, const std::filesystem::path& out, roles::Round round,
-                         const job::Partitions& partitions, std::vector<Table>* stores) {
+                         const job::Partitions& partitions, std::vector<Table>* tables) {
   if (!round || !schema.has_shared()) return 0;
   const std::filesystem::path folder = table::checkpoint_folder(out);
   const table::Snapshot snapshot(folder, round.value);
@@ -33,7 +35,7 @@ std::uint64_t read_saved(const table::Schema& schema, const std::filesystem::pat
     const Bundle rows = partitions[partition] ? snapshot.read(partition) : Bundle();
     for (std::size_t table = 0; table < rows.size(); ++table) {
       hash += empty[table].hash_change(rows[table]);
-      if (stores != nullptr) (*stores)[table].store(rows[table]);
+      if (tables != nullptr) (*tables)[table].store(rows[table]);
     }
   }
   return hash;
@@ -77,6 +79,7 @@ tensor::Extent Tables::inspect(const Attachment& rows) const {
 }
 
 std::optional<std::uint64_t> Tables::aggregate(const std::vector<Term>& terms) {
+  assert(!terms.empty());
   std::vector<Bundle> commits;
   std::vector<double> weights;
   for (const auto& [rows, weight] : terms) {
@@ -110,7 +113,7 @@ void Tables::begin_round(const roles::BaseVersion& base_version, bool changed) {
   if (change.base_version.round) remember(std::move(change));
 }
 
-// Past as many keys as there are rows, it is cheaper to send them all.
+// Once more keys are remembered than there are rows, it is cheaper to send a ring all rows.
 void Tables::remember(Change change) {
   unsaved_.push_back(change.keys);
   if (unsaved_.size() > most_rounds_remembered) {

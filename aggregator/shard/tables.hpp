@@ -1,5 +1,11 @@
-// A shard's partitions of the model's embedding tables: the rows of record, whichever placement they have.
-// Calls block. One thread makes them all, except where it says otherwise.
+// A shard's partitions of the model's embedding tables. These are the authoritative rows, whether the tables
+// are placed on the ring or on the aggregator.
+//
+// `aggregate` works out the rows that a round changes without storing them, so it can be run again on other
+// commits. `begin_round` then stores them. The changed keys are remembered, so that a ring or a checkpoint
+// gets only the rows that it lacks.
+//
+// Calls block. One thread makes them all, except where a comment says otherwise.
 #pragma once
 
 #include <deque>
@@ -12,7 +18,8 @@
 
 namespace fedring::aggregator {
 
-/// The hash of the rows in a checkpoint, which is part of its model's. Throws InputError if they are damaged.
+/// The hash of the rows in a checkpoint, which is part of the model's hash. Throws InputError if the rows are
+/// damaged.
 std::uint64_t hash_saved_rows(const table::Schema& schema, const std::filesystem::path& out,
                               roles::Round round);
 
@@ -28,7 +35,7 @@ class Tables {
     roles::Answer answer;
     tensor::Buffer rows;
   };
-  /// What a checkpoint adds to the one before.
+  /// The rows that have changed since the previous checkpoint.
   struct Increment {
     table::Volume volume;
     table::Label label;
@@ -37,24 +44,24 @@ class Tables {
 
   Tables(ShardId shard_id, table::Schema schema);
 
-  /// Returns the hash of the rows.
+  /// Reads this shard's rows from the checkpoint, and returns their hash.
   std::uint64_t load(roles::Round checkpoint);
 
-  /// How large a commit's values or gradients are. Throws ProtocolError if they are not this shard's.
+  /// How large a commit's values or gradients are. Throws ProtocolError if its rows are not this shard's.
   [[nodiscard]] tensor::Extent inspect(const Attachment& rows) const;
-  /// Works out the round's changes, in place of any earlier attempt. Returns the hash that the rows would
-  /// have, or nothing if they would overflow.
+  /// Works out the rows that the round changes, in place of any earlier attempt. Returns the hash that all
+  /// rows would then have, or nothing if a row would overflow.
   std::optional<std::uint64_t> aggregate(const std::vector<Term>& terms);
-  /// Opens a round, on the changes that were last worked out or without them.
+  /// Opens a round. If `changed`, the result of the last `aggregate` is stored, and otherwise it is dropped.
   void begin_round(const roles::BaseVersion& base_version, bool changed);
 
-  /// It is about the open round. Throws ProtocolError.
+  /// `query` is about the open round. Throws ProtocolError if it is malformed or asks for too much.
   Reply answer(const roles::Query& query, const Attachment& keys);
 
   Increment take_increment(roles::Round finished);
-  // Another thread may make these two.
+  // Another thread may call `save` and `compact`.
   void save(Increment increment) const;
-  /// The checkpoint of that round must be the oldest that is kept.
+  /// Merges the saved files up to `round`, which must be that of the oldest checkpoint that is kept.
   void compact(std::uint64_t round) const;
 
  private:
@@ -86,8 +93,8 @@ class Tables {
   std::uint64_t keys_remembered_ = 0;
   roles::Round saved_;
   std::vector<table::Bundle> unsaved_;
-  std::map<std::vector<bool>, tensor::Buffer>
-      copies_;  // Whole tables, which every committer asks for in the end.
+  // Encoded whole tables, which every committer asks for at the job's end. The key says which tables.
+  std::map<std::vector<bool>, tensor::Buffer> copies_;
 };
 
 }  // namespace fedring::aggregator

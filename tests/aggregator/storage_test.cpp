@@ -20,13 +20,13 @@ Buffer filled(std::size_t count, float value) {
   return buffer;
 }
 
-job::Job stepping_job(const std::string& deltas = "{}") {
+job::Job stepping_job(const std::string& patch = "{}") {
   return test::parsed(test::patched(test::synthetic_job(R"({"channels": {"uplink": {"sync": "gradients"}},
       "training": {"optimizer": {"name": "sgd", "momentum": 0.5}}})"),
-                                    deltas));
+                                    patch));
 }
 
-/// Its model has a frozen part, and its optimiser a state.
+/// Saves a checkpoint whose model has a frozen part and whose optimiser has state.
 void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std::uint64_t round,
           float scale = 1) {
   const job::Job job = stepping_job();
@@ -48,10 +48,10 @@ void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std:
 std::uint64_t aggregate(const std::vector<tensor::Spec>& specs, const ShardState& before,
                         const ShardState& next, const std::vector<WeightedDelta>& deltas,
                         double learning_rate) {
-  SliceAggregator folder(before, next, deltas, job::FedAvg{learning_rate}, 1);
+  SliceAggregator aggregator(before, next, deltas, job::FedAvg{learning_rate}, 1);
   const tensor::Slicing slicing(tensor::WeightsLayout(specs), {.most_bytes = 100'000});
-  for (const tensor::Slice& slice : std::views::reverse(slicing.live())) folder.aggregate(slice);
-  return folder.hash();
+  for (const tensor::Slice& slice : std::views::reverse(slicing.live())) aggregator.aggregate(slice);
+  return aggregator.hash();
 }
 
 std::string line(const std::string& event, int round) {
@@ -60,7 +60,7 @@ std::string line(const std::string& event, int round) {
 
 }  // namespace
 
-TEST_CASE("commits past the memory budget wait on disk and fold to the same bits") {
+TEST_CASE("commits past the memory budget wait on disk and aggregate to the same bits") {
   constexpr std::size_t count = 100'003;
   constexpr std::size_t bytes = count * sizeof(float);
   const std::size_t in_memory = GENERATE(0, 1, 3);
@@ -211,7 +211,7 @@ TEST_CASE("a checkpoint") {
   }
 }
 
-TEST_CASE("the journal has each round once after a restart") {
+TEST_CASE("the event log has each round once after a restart") {
   const std::string old = line("join", 0) + line("round", 1);
   const std::string second = line("eval", 1) + line("round", 2);
   const auto [before, after] = GENERATE_REF(table<std::string, std::string>({
@@ -228,7 +228,7 @@ TEST_CASE("the journal has each round once after a restart") {
   CHECK(test::read_file(path) == old + after + "next\n");
 }
 
-TEST_CASE("a first model that does not fit the job is refused with the tensor named") {
+TEST_CASE("initial weights that do not fit the job are refused with the tensor named") {
   const test::Values five{{5}, {1, 2, 3, 4, 5}};
   const auto [weights, cause] = GENERATE_REF(table<test::Weights, std::string>({
       {test::Weights{{"tensors.0", five}}, R"(tensor "tensors.1" is missing)"},
