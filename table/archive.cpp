@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Each is an open descriptor while a snapshot lasts.
+/// Each file takes a descriptor for as long as a snapshot lasts.
 constexpr std::size_t most_files = 256;
 constexpr std::size_t longest_chain = 32;
 
@@ -24,12 +24,12 @@ std::optional<Volume> volume_named(const std::string& name) {
     next = std::find_if(next, name.data() + name.size(), [](char c) { return c >= '0' && c <= '9'; });
     next = std::from_chars(next, name.data() + name.size(), *number).ptr;
   }
-  const bool sound = volume.first > 0 && volume.first <= volume.last && volume.part < volume.parts &&
-                     volume.parts <= job::partition_count;
-  return sound && volume.name() == name ? std::optional(volume) : std::nullopt;
+  const bool is_valid = volume.first > 0 && volume.first <= volume.last && volume.part < volume.parts &&
+                        volume.parts <= job::partition_count;
+  return is_valid && volume.name() == name ? std::optional(volume) : std::nullopt;
 }
 
-/// In the order in which a chain prefers them.
+/// The folder's volumes, in the order in which a chain prefers them.
 std::vector<Volume> volumes_in(const fs::path& folder) {
   std::vector<Volume> volumes;
   std::error_code missing;
@@ -44,7 +44,7 @@ std::vector<Volume> volumes_in(const fs::path& folder) {
   return volumes;
 }
 
-/// A draft that is younger may belong to a shard that has outlived its lead.
+/// A recent draft is left alone, as it may belong to a shard that has outlived its coordinator.
 void remove_old_drafts(const fs::path& folder) {
   const auto long_ago = fs::file_time_type::clock::now() - std::chrono::minutes(10);
   std::error_code gone;
@@ -158,11 +158,11 @@ std::uint64_t Snapshot::bytes(std::uint64_t after) const {
 void Archive::add(const Volume& volume, const Label& label, Bundle changes) const {
   if (fs::exists(folder_ / volume.name())) return;
   if (fs::create_directories(folder_)) tensor::File(folder_.parent_path(), tensor::File::Mode::read).sync();
-  std::vector<Bundle> dealt =
+  std::vector<Bundle> by_partition =
       deal(std::move(changes), shards_as_owners(job::partition_count), job::partition_count);
   write_rows(folder_ / volume.name(), label,
-             [&](std::size_t partition) { return std::move(dealt[partition]); });
-  // These rounds have been run again.
+             [&](std::size_t partition) { return std::move(by_partition[partition]); });
+  // The volume's rounds have been run again, so older files of those rounds or later ones are out of date.
   for (const Volume& other : volumes_in(folder_)) {
     if (other.last >= volume.first && other.stamp < volume.stamp) fs::remove(folder_ / other.name());
   }

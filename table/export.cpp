@@ -21,7 +21,7 @@ std::vector<Spec> columns_of(const Form& form, std::uint64_t rows, bool slots) {
   return columns;
 }
 
-// In order of key within each partition, so that equal tables give equal files.
+// Rows are written in order of key within each partition, so that equal tables give equal files.
 void write(tensor::SafetensorsWriter& writer, const std::vector<Spec>& columns, const Rows& rows,
            std::uint64_t rows_before) {
   std::vector<std::size_t> order(rows.size());

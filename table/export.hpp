@@ -5,8 +5,9 @@
 
 namespace fedring::table {
 
-/// Writes NAME.keys and NAME.values for each table that is `local`, or else for each that is not, and with
-/// `slots` also NAME.SLOT and NAME.steps. It holds one partition at a time. Returns each table's rows.
+/// Writes NAME.keys and NAME.values for each local table if `local`, and otherwise for each shared table.
+/// With `slots` it also writes NAME.SLOT and NAME.steps. Only one partition at a time is in memory. Returns
+/// the number of rows in each table.
 std::map<std::string, std::uint64_t> export_tables(const Snapshot& snapshot,
                                                    const std::filesystem::path& file, bool local, bool slots);
 

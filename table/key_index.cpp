@@ -25,7 +25,7 @@ void KeyIndex::add(Key key, Place place) {
   ++size_;
 }
 
-// A search ends at a vacant entry, so the gap is filled by any later one whose search would pass it.
+// A search ends at a vacant entry, so the gap is filled by any later entry whose search would pass the gap.
 KeyIndex::Place KeyIndex::erase(Key key) {
   const Place place = find(key);
   if (place == nowhere) return nowhere;

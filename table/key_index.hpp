@@ -1,8 +1,8 @@
-// A hash map from keys to places, with linear probing. One thread at a time may use it.
+// A hash map from keys to the places of their rows, with linear probing. One thread at a time may use it.
 //
-// In a large table nearly every search misses the cache. The libraries' maps cannot be told what will be
-// asked next, and take two misses in a row for each key. This one takes one, which can be begun ahead of
-// time.
+// In a large table nearly every search misses the cache. The libraries' maps cannot be told which key will be
+// asked for next, and take two misses in a row for each key. This map takes one miss, which `prefetch` can
+// begin ahead of time.
 #pragma once
 
 #include <array>
@@ -21,17 +21,18 @@ class KeyIndex {
 
   [[nodiscard]] Place find(Key key) const { return entries_.empty() ? nowhere : entries_[search(key)].place; }
 
-  /// Has what `find` will read fetched into the cache. g++ drops a call of it, as one without effect.
-  [[gnu::always_inline]] void foresee(Key key) const {
+  /// Fetches what `find` will read into the cache. Unless it is inlined, g++ drops the call as having no
+  /// effect.
+  [[gnu::always_inline]] void prefetch(Key key) const {
     if (entries_.empty()) return;
     const std::size_t first = home_of(key);
     __builtin_prefetch(&entries_[first]);
     __builtin_prefetch(&entries_[wrapped(first + 3)]);
   }
 
-  /// The key is not there yet, and the place is somewhere.
+  /// `key` must not be in the index yet, and `place` must not be `nowhere`.
   void add(Key key, Place place);
-  /// Gives the place that the key had.
+  /// Returns the place that the key had, or `nowhere`.
   Place erase(Key key);
 
   /// Calls `visit(key, place)`, in no order.
@@ -52,7 +53,8 @@ class KeyIndex {
 
   [[nodiscard]] std::size_t wrapped(std::size_t at) const { return at & (entries_.size() - 1); }
 
-  /// Each capacity has its own order. Keys that come in the order of a larger index would otherwise pile up.
+  /// Each capacity has its own order of keys. Keys that come in the order of a larger index would otherwise
+  /// pile up.
   [[nodiscard]] std::size_t home_of(Key key) const {
     return wrapped(scramble(std::bit_cast<std::uint64_t>(key) + entries_.size()));
   }
@@ -64,7 +66,7 @@ class KeyIndex {
     return at;
   }
 
-  std::vector<Entry> entries_;  // None, or a power of two of which some are vacant.
+  std::vector<Entry> entries_;  // Their number is 0 or a power of two, and some are always vacant.
   std::size_t size_ = 0;
 };
 

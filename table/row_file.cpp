@@ -32,7 +32,7 @@ struct Header {
   Extent label;
 };
 
-bool is_sound(const Form& form) {
+bool is_valid_form(const Form& form) {
   return form.dim > 0 && form.dim <= job::widest_row && form.slots.size() <= 2;
 }
 
@@ -74,7 +74,7 @@ RowFile::RowFile(const std::filesystem::path& path)
   } catch (const nlohmann::json::exception&) {
     refuse("its label is malformed");
   }
-  if (!std::ranges::all_of(label_.forms, is_sound)) refuse("its label is malformed");
+  if (!std::ranges::all_of(label_.forms, is_valid_form)) refuse("its label is malformed");
 }
 
 Buffer RowFile::read(const Extent& extent) const {

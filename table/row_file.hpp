@@ -18,11 +18,11 @@ struct Label {
   bool operator==(const Label&) const = default;
 };
 
-/// It asks for each partition's rows in turn. The file appears whole, and would then survive a power cut.
+/// Calls `rows_in` for each partition in order. The file appears whole, and would then survive a power cut.
 void write_rows(const std::filesystem::path& path, const Label& label,
                 const std::function<Bundle(std::size_t partition)>& rows_in);
 
-/// Both calls throw InputError if the file is damaged, and RunError if it cannot be read.
+/// The constructor and `read` throw InputError if the file is damaged, and RunError if it cannot be read.
 class RowFile {
  public:
   explicit RowFile(const std::filesystem::path& path);

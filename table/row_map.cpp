@@ -7,7 +7,7 @@
 namespace fedring::table {
 namespace {
 
-/// Enough for huge pages.
+/// A slab is large enough for huge pages.
 constexpr std::size_t least_slab_bytes = std::size_t{2} << 20U;
 constexpr std::size_t words_in_a_cache_line = 16;
 constexpr std::size_t keys_ahead = 16;
@@ -26,13 +26,13 @@ RowMap::Place RowMap::find(Key key) const { return indexes_[partition_of(key)].f
 std::vector<RowMap::Place> RowMap::find(std::span<const Key> keys) const {
   std::vector<Place> places(keys.size());
   for (std::size_t i = 0; i < keys.size() + keys_ahead; ++i) {
-    if (i < keys.size()) indexes_[partition_of(keys[i])].foresee(keys[i]);
+    if (i < keys.size()) indexes_[partition_of(keys[i])].prefetch(keys[i]);
     if (i >= keys_ahead) places[i - keys_ahead] = find(keys[i - keys_ahead]);
   }
   return places;
 }
 
-void RowMap::look_ahead(std::span<const Place> places, std::size_t i, std::size_t words) const {
+void RowMap::prefetch_ahead(std::span<const Place> places, std::size_t i, std::size_t words) const {
   if (i + rows_ahead >= places.size() || places[i + rows_ahead] == nowhere) return;
   const std::span<const float> row = (*this)[places[i + rows_ahead]].first(std::min(words, most_words_ahead));
   for (std::size_t word = 0; word < row.size(); word += words_in_a_cache_line) __builtin_prefetch(&row[word]);

@@ -28,11 +28,11 @@ class RowMap {
   }
 
   [[nodiscard]] Place find(Key key) const;
-  /// Faster than one by one, since the processor waits for several at a time.
+  /// Faster than finding the keys one by one, since the processor waits for several cache misses at a time.
   [[nodiscard]] std::vector<Place> find(std::span<const Key> keys) const;
-  /// Has the first words of a row fetched into the cache, for a loop over `places` that has come to `i`.
-  void look_ahead(std::span<const Place> places, std::size_t i, std::size_t words) const;
-  /// A new row has anything in it. Throws RunError if there are 2³² already.
+  /// For a loop over `places` that has come to `i`: fetches the first `words` of a later row into the cache.
+  void prefetch_ahead(std::span<const Place> places, std::size_t i, std::size_t words) const;
+  /// A new row is uninitialised. Throws RunError if there are 2³² rows already.
   Place find_or_add(Key key);
   void erase(Key key);
   /// The memory is kept for later rows.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <cassert>
 #include <numeric>
 #include <utility>
 
@@ -13,7 +14,7 @@ namespace {
 
 using tensor::Buffer;
 
-/// Each table's is followed by its keys, and then by their words.
+/// Each table's header is followed by its keys, and then by the words of its rows.
 struct RowsHeader {
   std::uint64_t count;
   std::uint32_t width;
@@ -73,6 +74,7 @@ Rows collate_table(const Rows& request, std::vector<Bundle>& answers, std::size_
 }  // namespace
 
 Partitions partitions_of(std::size_t part, std::size_t parts) {
+  assert(part < parts);
   Partitions partitions;
   for (std::size_t each = part; each < partitions.size(); each += parts) partitions.set(each);
   return partitions;
@@ -131,6 +133,7 @@ Unique unique(std::span<const Bundle> bundles, std::size_t table) {
 }
 
 Owners shards_as_owners(std::size_t shards) {
+  assert(shards > 0);
   Owners owners(job::partition_count);
   for (std::size_t partition = 0; partition < owners.size(); ++partition)
     owners[partition] = partition % shards;
@@ -138,20 +141,21 @@ Owners shards_as_owners(std::size_t shards) {
 }
 
 std::vector<Bundle> deal(Bundle bundle, const Owners& owners, std::size_t count) {
-  std::vector<Bundle> hands(count, emptied(bundle));
+  std::vector<Bundle> by_owner(count, emptied(bundle));
   if (count == 1) {
-    hands.front() = std::move(bundle);
-    return hands;
+    by_owner.front() = std::move(bundle);
+    return by_owner;
   }
   for (std::size_t table = 0; table < bundle.size(); ++table) {
     const Rows& rows = bundle[table];
     std::vector<std::size_t> sizes(count);
     for (const Key key : rows.keys) ++sizes[owners[partition_of(key)]];
-    for (std::size_t owner = 0; owner < count; ++owner) hands[owner][table].reserve(sizes[owner]);
+    for (std::size_t owner = 0; owner < count; ++owner) by_owner[owner][table].reserve(sizes[owner]);
     for (std::size_t i = 0; i < rows.size(); ++i)
-      hands[owners[partition_of(rows.keys[i])]][table].add(rows.keys[i], rows.words.data() + i * rows.width);
+      by_owner[owners[partition_of(rows.keys[i])]][table].add(rows.keys[i],
+                                                              rows.words.data() + i * rows.width);
   }
-  return hands;
+  return by_owner;
 }
 
 Bundle collate(const Bundle& request, std::vector<Bundle> answers, const Owners& owners) {
@@ -162,6 +166,7 @@ Bundle collate(const Bundle& request, std::vector<Bundle> answers, const Owners&
 }
 
 Bundle concatenate(std::vector<Bundle> bundles) {
+  assert(!bundles.empty());
   Bundle all = emptied(bundles.front());
   for (std::size_t table = 0; table < all.size(); ++table) {
     std::size_t total = 0;

@@ -39,7 +39,7 @@ Bundle blank(const Forms& forms, Content content) {
   return bundle;
 }
 
-// A row is too short to pay for choosing an instruction set.
+// A row is too short to pay for choosing an instruction set at run time.
 bool is_finite(std::span<const float> numbers) {
   constexpr std::uint32_t exponent = 0x7F800000;
   std::uint32_t non_finite = 0;
@@ -63,8 +63,8 @@ bool all_finite(const Forms& forms, const Bundle& bundle) {
   return true;
 }
 
-// The sum of eight uniform numbers is all but normal, and needs no function that rounds differently
-// elsewhere.
+// The sum of eight uniform numbers is nearly normal, and needs no function that rounds differently on another
+// machine.
 void Rules::initialise(Key key, std::span<float> values) const {
   if (spec.deviation == 0) return static_cast<void>(std::ranges::fill(values, 0.F));
   constexpr double terms = 8;

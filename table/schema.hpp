@@ -1,4 +1,7 @@
-// A model's tables, and what the words of their rows mean. Any thread may read these.
+// A model's embedding tables, and what the 32-bit words of their rows mean. Any thread may read these types.
+//
+// A stored row has its values, then a *slot* of the same length for each of the optimiser's moments, and then
+// its Usage.
 #pragma once
 
 #include <algorithm>
@@ -8,11 +11,12 @@
 
 namespace fedring::table {
 
-/// What a stored row knows of its own past.
+/// How a stored row has been used.
 struct Usage {
-  /// Its updates. With none it is a *tombstone*, which says that there is no such row.
+  /// The number of the row's updates. A row with none is a *tombstone*, which says that there is no such row.
   std::uint32_t steps = 0;
-  /// Eviction keeps the highest: the clock at its last update, or else how often its key was in a batch.
+  /// Eviction keeps the rows with the highest scores. The score is the clock at the row's last update, or
+  /// else how often its key was in a batch.
   std::uint64_t score = 0;
 
   static constexpr std::size_t words = 3;
@@ -20,10 +24,10 @@ struct Usage {
   void put_into(std::span<float> row) const;
 };
 
-/// Steps are in order on it, whichever realm makes them.
+/// A logical clock that puts steps in order, whichever realm makes them.
 std::uint64_t clock_at(std::uint64_t round, std::uint64_t step);
 
-/// All that a file needs to say about a table.
+/// The format of a table's rows, which is all that a file needs to say about the table.
 struct Form {
   std::string name;
   std::size_t dim = 0;
@@ -36,6 +40,7 @@ struct Form {
 
 using Forms = std::vector<Form>;
 
+/// What the words that go with each key are.
 enum class Content : std::uint8_t {
   keys,
   values,
@@ -49,6 +54,7 @@ bool is_finite(std::span<const float> numbers);
 /// Whether no value, slot or gradient is NaN or Inf.
 bool all_finite(const Forms& forms, const Bundle& bundle);
 
+/// How a table's rows are initialised, updated and evicted.
 struct Rules {
   job::TableSpec spec;
   std::uint64_t seed = 0;

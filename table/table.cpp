@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <cassert>
 #include <utility>
 
 #include "table/optimizer.hpp"
@@ -11,8 +12,8 @@
 namespace fedring::table {
 namespace {
 
-/// Eviction reads the whole table, so it makes this much room at a time.
-constexpr std::uint64_t room_made_one_in = 16;
+/// Eviction reads the whole table, so it frees a sixteenth of the rows allowed at a time.
+constexpr std::uint64_t eviction_divisor = 16;
 
 std::uint64_t hash_of(Key key, std::span<const float> row, std::uint64_t seed) {
   if (Usage::of(row).steps == 0) return 0;
@@ -36,12 +37,13 @@ Rows Table::look_up(const Rows& request, std::size_t owners) const {
     return found;
   }
   const std::vector<Place> places = rows_.find(request.keys);
-  std::vector<float> first_values(form_.dim);
+  std::vector<float> initial_values(form_.dim);
   found.reserve(places.size());
   for (std::size_t i = 0; i < places.size(); ++i) {
-    rows_.look_ahead(places, i, form_.dim);
-    if (places[i] == RowMap::nowhere) rules_.initialise(request.keys[i], first_values);
-    found.add(request.keys[i], places[i] == RowMap::nowhere ? first_values.data() : rows_[places[i]].data());
+    rows_.prefetch_ahead(places, i, form_.dim);
+    if (places[i] == RowMap::nowhere) rules_.initialise(request.keys[i], initial_values);
+    found.add(request.keys[i],
+              places[i] == RowMap::nowhere ? initial_values.data() : rows_[places[i]].data());
   }
   return found;
 }
@@ -96,7 +98,7 @@ void Table::drop(const Partitions& partitions) {
 void Table::step(const Rows& gradient, std::uint64_t clock) {
   const std::vector<Place> places = rows_.find(gradient.keys);
   for (std::size_t i = 0; i < places.size(); ++i) {
-    rows_.look_ahead(places, i, width_);
+    rows_.prefetch_ahead(places, i, width_);
     const std::span<float> row = make_dirty(gradient.keys[i], places[i]);
     Usage usage = Usage::of(row);
     usage.steps += usage.steps < UINT32_MAX ? 1 : 0;
@@ -108,6 +110,7 @@ void Table::step(const Rows& gradient, std::uint64_t clock) {
 }
 
 void Table::average(std::span<const Bundle> commits, std::span<const double> weights, std::size_t table) {
+  assert(commits.size() == weights.size());
   const auto [keys, places] = unique(commits, table);
   const auto for_each_term = [&, &at = places](const auto& visit) {
     auto place = at.begin();
@@ -120,16 +123,16 @@ void Table::average(std::span<const Bundle> commits, std::span<const double> wei
   for_each_term([&](std::size_t place, std::span<const float>, double weight) { totals[place] += weight; });
 
   const std::vector<Place> found = rows_.find(keys);
-  std::vector<std::span<float>> drafts;
+  std::vector<std::span<float>> means;
   std::vector<std::uint64_t> scores_before;
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    rows_.look_ahead(found, i, width_);
-    const std::span<float> row = drafts.emplace_back(make_dirty(keys[i], found[i]));
+    rows_.prefetch_ahead(found, i, width_);
+    const std::span<float> row = means.emplace_back(make_dirty(keys[i], found[i]));
     scores_before.push_back(Usage::of(row).score);
     std::ranges::fill(row.first(form_.numbers()), 0.F);
   }
   for_each_term([&](std::size_t place, std::span<const float> term, double weight) {
-    const std::span<float> row = drafts[place];
+    const std::span<float> row = means[place];
     add_scaled(row.first(form_.numbers()), term.data(), static_cast<float>(weight / totals[place]));
     const Usage so_far = Usage::of(row);
     const Usage own = Usage::of(term);
@@ -145,7 +148,7 @@ Rows Table::changes() const {
   std::vector<Place> places(dirty_.size());
   std::ranges::transform(dirty_, places.begin(), &DirtyRow::place);
   for (std::size_t i = 0; i < places.size(); ++i) {
-    rows_.look_ahead(places, i, width_);
+    rows_.prefetch_ahead(places, i, width_);
     if (is_finite(rows_[places[i]].first(form_.numbers()))) rows.add(dirty_[i].key, rows_[places[i]].data());
   }
   return rows;
@@ -164,7 +167,7 @@ void Table::evict(Rows& changes, std::size_t owner, std::size_t owners) const {
   rows_.for_each(~Partitions(), [&](Key key, const float* row) {
     scores.emplace_back(Usage::of({row, width_}).score, key);
   });
-  const std::size_t evicted = scores.size() - (most - most / room_made_one_in);
+  const std::size_t evicted = scores.size() - (most - most / eviction_divisor);
   std::ranges::nth_element(scores, scores.begin() + static_cast<std::ptrdiff_t>(evicted));
 
   const std::vector<float> tombstone(width_);
@@ -177,7 +180,7 @@ void Table::evict(Rows& changes, std::size_t owner, std::size_t owners) const {
 void Table::store(const Rows& rows) {
   const std::vector<Place> places = rows_.find(rows.keys);
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    rows_.look_ahead(places, i, width_);
+    rows_.prefetch_ahead(places, i, width_);
     if (Usage::of(rows[i]).steps == 0) {
       rows_.erase(rows.keys[i]);
     } else {
@@ -198,7 +201,7 @@ Rows Table::rows_of(std::span<const Key> keys) const {
   Rows rows{width_};
   rows.reserve(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    rows_.look_ahead(places, i, width_);
+    rows_.prefetch_ahead(places, i, width_);
     rows.add(keys[i], places[i] == RowMap::nowhere ? tombstone.data() : rows_[places[i]].data());
   }
   return rows;
@@ -208,7 +211,7 @@ std::uint64_t Table::hash_change(const Rows& rows) const {
   const std::vector<Place> places = rows_.find(rows.keys);
   std::uint64_t change = 0;
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    rows_.look_ahead(places, i, width_);
+    rows_.prefetch_ahead(places, i, width_);
     change += hash_of(rows.keys[i], rows[i], rules_.seed);
     if (places[i] != RowMap::nowhere) change -= hash_of(rows.keys[i], rows_[places[i]], rules_.seed);
   }
@@ -248,6 +251,7 @@ void scale(Bundle& gradient, double weight) {
 }
 
 Bundle sum(std::vector<Bundle> gradients) {
+  assert(!gradients.empty());
   if (gradients.size() == 1) return std::move(gradients.front());
   Bundle total = emptied(gradients.front());
   for (std::size_t table = 0; table < total.size(); ++table) {

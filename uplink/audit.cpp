@@ -103,7 +103,8 @@ void Audit::write(const char* stage, const Upload& upload, std::optional<bool> r
                  {"acknowledged", *received},
                  {"samples", upload.summary.samples()},
                  {"metrics", metrics_in(upload.summary)}});
-    // Steps come so fast that the names would fill a disk.
+    // Steps come so fast that the names would fill a disk, so their lines list the names only when those
+    // change.
     if (std::exchange(named_[upload.what], names) != names || !job_.steps) line["tensors"] = names;
   }
   try {

@@ -1,5 +1,7 @@
-// A site's own record of what has left it through this process. An upload has one line before its first byte
-// goes, and one that says what went, so a process that is killed in between still leaves a trace.
+// The audit log: a site's own record of what has left the site through this process.
+//
+// An upload gets one line before its first byte is sent, and a second line that says what was sent. So a
+// process that is killed in between still leaves a trace.
 #pragma once
 
 #include "job/tensors.hpp"
@@ -17,18 +19,19 @@ class Audit {
   Audit(Audit&&) = delete;
   ~Audit();
 
-  /// The model's, before the first upload.
+  /// Gives the model's tensors. It is called before the first upload.
   void set_tensors(job::Tensors tensors) { tensors_ = std::move(tensors); }
 
-  /// Before the message is sent. A pledge and its commit are one upload.
+  /// Is called before the message that announces an upload is sent. A BeginCommit and the Commit with its
+  /// serial are one upload.
   void begin(const roles::Upstream& message);
-  /// These are told of bytes just before the connection gets them.
+  /// `add_slice` and `add_rows` are told of bytes just before the connection gets them.
   void add_slice(std::uint64_t offset, std::span<const std::byte> bytes);
   void add_rows(std::span<const std::byte> bytes);
-  /// `received` is whether the aggregator has said that it has all of it.
+  /// `received` is whether the aggregator has said that it has the whole upload.
   void end(bool received);
 
-  /// A lookup sends the aggregator a table's keys.
+  /// Records a lookup, which sends a table's keys to the aggregator.
   void note_keys(roles::Round round, std::span<const std::byte> keys);
 
  private:
@@ -50,7 +53,7 @@ class Audit {
   job::TrainerId id_;
   job::Tensors tensors_;
   std::optional<Upload> upload_;
-  std::map<std::string, std::vector<std::string>> named_;  // In the last line of each kind.
+  std::map<std::string, std::vector<std::string>> named_;  // The tensors in the last upload of each kind.
 };
 
 }  // namespace fedring::uplink

@@ -1,5 +1,6 @@
-// Makes a ring's mean change ready to be committed. Where uplinks are compressed, it adds what earlier
-// commits have left out, and codes the sum. Every member does that alike, so any of them can commit next.
+// Makes a ring's mean delta ready to be committed. Where uplinks are compressed, the compressor adds the
+// *residual*, which is what earlier commits have left out, and encodes the sum. Every member does that alike,
+// so any member can commit next.
 #pragma once
 
 #include "roles/protocol/basics.hpp"
@@ -19,11 +20,11 @@ class Compressor {
  public:
   Compressor(channels::Loop& loop, const job::Job& job, ModelMemory& memory);
 
-  /// It is given a `Delta` and the next residual, and is never called from within `prepare`.
+  /// Is given a `Delta` and the next residual. It is never called from within `prepare`.
   using Done = std::function<void(const roles::Payload& delta, const roles::Payload& residual)>;
   void prepare(const tensor::Buffer& mean, const roles::Payload& residual, const Done& done);
 
-  /// For a residual, with anything in it.
+  /// An uninitialised buffer for a residual.
   [[nodiscard]] tensor::Buffer make_room() { return memory_.take_on_host(slicing_->wide_bytes()); }
 
  private:

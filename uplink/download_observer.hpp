@@ -12,7 +12,7 @@ class DownloadObserver {
 
   /// A model for that round begins to arrive in `live`. It may yet be withdrawn.
   virtual void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) = 0;
-  /// The live tensor at this place in the layout is whole.
+  /// The live tensor with this index in the layout has arrived whole.
   virtual void note_arrival(std::size_t entry) = 0;
   /// The round has opened, and `live` is its model.
   virtual void confirm(const roles::BaseVersion& base_version, const tensor::Buffer& live) = 0;

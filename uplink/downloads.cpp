@@ -1,5 +1,6 @@
 #include "uplink/downloads.hpp"
 
+#include <cassert>
 #include <utility>
 
 namespace fedring::uplink {
@@ -31,7 +32,7 @@ void Downloads::expect(const ModelPart& part) {
 
 void Downloads::begin_model(const ModelPart& part) {
   const tensor::Layout& live = memory_.layout().live;
-  live_.reset();  // Its buffer can then be the one that is taken.
+  live_.reset();  // Frees the old buffer first, so that the pool can reuse it.
   live_ = begin(part.candidate.value, memory_.device().staging().take(live.bytes()), &Slicing::live);
 
   if (observer_ == nullptr) return;
@@ -83,6 +84,7 @@ void Downloads::note_arrival(const Slice& slice) {
 }
 
 tensor::Weights Downloads::take(const roles::BaseVersion& base_version) {
+  assert(live_ != nullptr);
   const std::shared_ptr<Download> download = std::exchange(live_, nullptr);
   if (observer_ != nullptr) observer_->confirm(base_version, download->data);
   tensor::Weights model{download->data, memory_.frozen()};

@@ -1,5 +1,6 @@
-// Puts a model together from the shards' parts, on the protocol's thread. It keeps only the newest edition.
-// What has come outlasts the connections, so a download that is cut short carries on over the next ones.
+// Puts a model together from the shards' parts, on the protocol's thread. Only the newest version of the
+// model is kept. The slices that have come outlast the connections, so a download that is cut short carries
+// on over the next connections.
 #pragma once
 
 #include <optional>
@@ -14,7 +15,7 @@ namespace fedring::uplink {
 
 class Downloads {
  public:
-  /// `observer` may be null. It, `job` and `memory` must outlive this object.
+  /// `observer` may be null. `observer`, `job` and `memory` must outlive this object.
   Downloads(const job::Job& job, ModelMemory& memory, DownloadObserver* observer, std::size_t shards);
   Downloads(Downloads&&) = delete;
 
@@ -24,9 +25,10 @@ class Downloads {
   /// Prepares for the frozen tensors that the part names. Throws ProtocolError if the part is an encoded
   /// delta to a model that is not here.
   void expect(const roles::ModelPart& part);
-  /// Begins to download that version's live tensors, in place of any others.
+  /// Begins to download the live tensors of the part's version, in place of any others.
   void begin_model(const roles::ModelPart& part);
-  /// Nothing if the slice is not wanted. `completed` is called if it is the last of its download.
+  /// Says where an arriving slice is to be stored. Empty if the slice is not wanted. `completed` is called if
+  /// the slice is the last of its download.
   std::optional<channels::SliceLink::Landing> land(std::size_t shard, std::uint64_t tag,
                                                    const tensor::Slice& slice, bool is_encoded,
                                                    const channels::Callback& completed);
@@ -36,9 +38,10 @@ class Downloads {
   [[nodiscard]] bool is_whole(const roles::ModelPart& part) const {
     return live_ && live_->whole() && memory_.frozen().hash == part.frozen;
   }
-  /// On the host, once it is whole.
+  /// Hands over the model, on the host. The download must be whole.
   tensor::Weights take(const roles::BaseVersion& base_version);
-  /// The hash of the last that was taken, if the next can come as a code.
+  /// Where uplinks are compressed, the hash of the last model that was taken, to which the next can come as
+  /// an encoded delta. Otherwise 0.
   [[nodiscard]] std::uint64_t kept() const { return kept_.hash; }
 
   [[nodiscard]] std::vector<roles::Unfinished> unfinished(std::size_t shard) const;
@@ -71,7 +74,7 @@ class Downloads {
   std::shared_ptr<Download> live_;
   std::shared_ptr<Download> frozen_;
   Kept kept_;
-  std::vector<std::uint64_t> missing_;  // For each live tensor, its bytes. Only with an observer.
+  std::vector<std::uint64_t> missing_;  // With an observer: each live tensor's bytes still to come.
 };
 
 }  // namespace fedring::uplink

@@ -1,4 +1,4 @@
-// A presence as a message for the broker.
+// Publishes a trainer's heartbeat through the broker.
 #pragma once
 
 #include "channels/mqtt/mqtt.hpp"
@@ -7,8 +7,8 @@
 
 namespace fedring::uplink {
 
-/// A presence that asks for admission lists the model's tensors. Throws InputError if the broker cannot carry
-/// that.
+/// A heartbeat that asks for admission lists the model's tensors. Throws InputError if the broker cannot
+/// carry that list.
 void publish_heartbeat(channels::Mqtt& mqtt, const roles::Topics& topics,
                        const roles::TrainerHeartbeat& heartbeat);
 

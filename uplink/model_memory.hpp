@@ -18,12 +18,12 @@ class ModelMemory {
   [[nodiscard]] const tensor::WeightsLayout& layout() const { return layout_; }
   /// Where live tensors, deltas and gradients are.
   [[nodiscard]] tensor::Device& device() const { return *device_; }
-  /// Only work that is offloaded from the loop may use it.
+  /// Only work that is offloaded from the loop may use the engine.
   [[nodiscard]] const std::shared_ptr<tensor::Engine>& engine() const { return engine_; }
   /// For frozen tensors, optimiser state, encoded deltas and residuals.
   tensor::Buffer take_on_host(std::size_t bytes) { return host_.take(bytes); }
 
-  /// The trainer's own frozen tensors at first, and the job's from its first model on.
+  /// The trainer's own frozen tensors at first, and the job's once a model has come.
   [[nodiscard]] const tensor::Frozen& frozen() const { return frozen_; }
   void set_frozen(tensor::Frozen frozen) { frozen_ = std::move(frozen); }
 

@@ -13,7 +13,7 @@ roles::Notice Notices::read(const channels::Mqtt::Message& message) {
     if (heartbeat->tls && !has_kit_) refuse("it takes only TLS; give this process its kit with --kit");
     if (!heartbeat->tls && has_kit_)
       refuse("it has no kit, and this process has one; give it its own with --kit");
-    has_heard_one_ = true;
+    has_heard_compatible_ = true;
     return notice;
   } catch (const roles::OtherProtocol& other) {
     message.require_live();
@@ -22,7 +22,7 @@ roles::Notice Notices::read(const channels::Mqtt::Message& message) {
 }
 
 void Notices::refuse(const std::string& cause) const {
-  if (has_heard_one_) throw ProtocolError(cause);
+  if (has_heard_compatible_) throw ProtocolError(cause);
   throw InputError("cannot work with the aggregator: " + cause);
 }
 

@@ -1,4 +1,5 @@
-// Reads what an aggregator says through the broker, and refuses one that this process cannot work with.
+// Reads what an aggregator says through the broker, and refuses an aggregator that this process cannot work
+// with.
 #pragma once
 
 #include "channels/mqtt/mqtt.hpp"
@@ -10,15 +11,16 @@ class Notices {
  public:
   explicit Notices(const channels::Network& network) : has_kit_(network.holder().has_value()) {}
 
-  /// Throws ProtocolError. An aggregator of another protocol, or that differs in having a kit, is an
-  /// InputError, unless one that fits has been heard.
+  /// Throws ProtocolError for a malformed message. An aggregator is incompatible if it speaks another version
+  /// of the protocol, or if only one of it and this process has a kit. That is an InputError, or only a
+  /// ProtocolError once a compatible aggregator has been heard.
   roles::Notice read(const channels::Mqtt::Message& message);
 
  private:
   [[noreturn]] void refuse(const std::string& cause) const;
 
   bool has_kit_;
-  bool has_heard_one_ = false;
+  bool has_heard_compatible_ = false;
 };
 
 }  // namespace fedring::uplink

@@ -1,10 +1,12 @@
 #include "uplink/queries.hpp"
 
+#include <cassert>
 #include <utility>
 
 namespace fedring::uplink {
 
 roles::QuerySerial Queries::open(std::size_t shards, Done done) {
+  assert(shards > 0);
   pending_[last_ = last_.next()] = {std::vector<std::optional<Reply>>(shards), std::move(done)};
   return last_;
 }

@@ -1,5 +1,5 @@
-// A committer's queries for rows, which are open until every shard has answered. It lives on the protocol's
-// thread.
+// A committer's queries for embedding rows. A query is open until every shard has answered. Only the
+// protocol's thread uses this class.
 #pragma once
 
 #include <map>
@@ -9,6 +9,7 @@
 
 namespace fedring::uplink {
 
+/// What one shard is asked.
 struct Question {
   roles::Query query;
   tensor::Buffer keys;
@@ -21,14 +22,14 @@ struct Reply {
 
 class Queries {
  public:
-  /// It is given a reply from each shard, or none if there is no connection or the round is no longer open.
-  /// It is never called from within these calls.
+  /// Is given a reply from each shard, or none if there is no connection or the round is no longer open. It
+  /// is never called from within a call of this class.
   using Done = std::function<void(const std::vector<Reply>&)>;
 
   explicit Queries(channels::Loop& loop) : loop_(loop) {}
 
   roles::QuerySerial open(std::size_t shards, Done done);
-  /// Throws ProtocolError if it is not awaited.
+  /// Throws ProtocolError if no such answer is awaited from this shard.
   void hear(std::size_t shard, const roles::Answer& answer, const channels::SliceLink::Attachment& rows);
   void fail_all();
 

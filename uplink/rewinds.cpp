@@ -14,8 +14,8 @@ namespace fs = std::filesystem;
 using Rewinds = std::vector<roles::Rewind>;
 
 constexpr int rewinds_version = 1;
-/// It says which rewinds the folder's files are of: the format's version, and then each rewind's id and
-/// round.
+/// This file says which rewinds the folder's files belong to. It has the format's version, and then each
+/// rewind's id and round.
 constexpr const char* record_name = "rewinds";
 
 Rewinds read_record(const fs::path& path) {

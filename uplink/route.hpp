@@ -7,16 +7,17 @@ namespace fedring::uplink {
 
 class Route {
  public:
-  /// Its connection to the broker is made at once, so that a new committer loses no time.
+  /// If the uplink goes through the broker, the connection to the broker is made at once, so that a new
+  /// committer loses no time.
   Route(channels::Loop& loop, const job::Job& job, job::TrainerId id, channels::Network network,
-        channels::Duration patience);
+        channels::Duration timeout);
 
-  /// The stream must be closed before this is destroyed.
+  /// The stream must be closed before this object is destroyed.
   std::shared_ptr<channels::Stream> dial(std::size_t shard, const std::string& address);
-  /// Before the shards are dialled anew. If the last attempt had braids and did not get through, this one has
-  /// none: something on the way may allow only so many connections.
+  /// Is called before the shards are dialled anew. If the last attempt had parallel streams and did not get
+  /// through, this attempt has none: something on the way may allow only so many connections.
   void begin_attempt();
-  /// All shards have answered.
+  /// Is called once all shards have answered.
   void confirm_attempt() { parallel_in_doubt_ = false; }
 
  private:
@@ -24,7 +25,7 @@ class Route {
   const job::Job& job_;
   job::TrainerId id_;
   channels::Network network_;
-  channels::Duration patience_;
+  channels::Duration timeout_;
   std::string above_;  // The aggregator's realm.
   std::optional<channels::Tunnels> tunnels_;
   bool uses_parallel_ = true;

@@ -26,7 +26,7 @@ constexpr std::string_view round_prefix = "round-";
 constexpr std::string_view draft_prefix = "draft-";
 
 struct Header {
-  struct ModelPart {
+  struct Part {
     std::uint64_t bytes = 0;
     std::uint64_t hash = 0;
   };
@@ -37,8 +37,8 @@ struct Header {
   std::uint64_t round = 0;
   std::uint64_t mark = 0;
   std::uint64_t part_count = 0;
-  std::array<ModelPart, 8> parts{};
-  std::uint64_t hash = 0;  // Of all that is before it.
+  std::array<Part, 8> parts{};
+  std::uint64_t hash = 0;  // Of the header's bytes before this member.
 
   [[nodiscard]] std::uint64_t own_hash() const {
     return tensor::hash(std::as_bytes(std::span(this, 1)).first(offsetof(Header, hash)));
@@ -56,7 +56,7 @@ SavedState read_file(const fs::path& path, roles::Round round) {
   Header header;
   require(file.size() >= sizeof header, "it is truncated");
   file.read(0, std::as_writable_bytes(std::span(&header, 1)));
-  require(header.magic == file_magic, "it does not begin as one does");
+  require(header.magic == file_magic, "it does not begin as a state file does");
   require_readable_version(path, header.version, state_version);
   require(header.hash == header.own_hash() && header.part_count <= header.parts.size(),
           "its header does not match its checksum");
@@ -75,7 +75,7 @@ SavedState read_file(const fs::path& path, roles::Round round) {
   return state;
 }
 
-std::optional<SavedState> read_if_sound(const fs::path& path, roles::Round round) {
+std::optional<SavedState> read_if_intact(const fs::path& path, roles::Round round) {
   try {
     return read_file(path, round);
   } catch (const InputError&) {
@@ -95,7 +95,7 @@ StateFiles::StateFiles(fs::path folder, std::string kind)
       old_drafts_.push_back(path);
   }
   find_rounds();
-  if (!rounds_.empty()) read_ahead_ = read_if_sound(path_of(*rounds_.rbegin()), *rounds_.rbegin());
+  if (!rounds_.empty()) read_ahead_ = read_if_intact(path_of(*rounds_.rbegin()), *rounds_.rbegin());
 }
 
 std::optional<std::uint64_t> StateFiles::round_of(const std::string& name) const {

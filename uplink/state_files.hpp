@@ -1,8 +1,8 @@
 // What a site has saved of one kind, in a file for each round: FOLDER/round-N.KIND.
 //
-// A file is written under another name and then renamed, so `kill -9` leaves it whole or absent. The draft is
-// a file that is no longer needed, if there is one, since writing over cached pages is several times as fast
-// as filling new ones. docs/protocol.md has the format.
+// A file is written as a *draft* under another name and then renamed, so `kill -9` leaves the file whole or
+// absent. A file that is no longer needed is reused as the draft, since writing over cached pages is several
+// times as fast as filling new ones. docs/protocol.md has the format.
 //
 // Calls block. One thread at a time may make them.
 #pragma once
@@ -55,7 +55,7 @@ class StateFiles {
   roles::trainer::SavedRounds flushed_;
   std::vector<std::filesystem::path> old_drafts_;
   std::optional<SavedState> read_ahead_;
-  std::vector<roles::Rewind> rewinds_;  // That it has followed.
+  std::vector<roles::Rewind> rewinds_;  // Those of the last call of `follow`.
 };
 
 }  // namespace fedring::uplink

@@ -14,7 +14,7 @@ namespace {
 using namespace roles::trainer;
 using tensor::Buffer;
 
-/// The file that a checkpoint needs is flushed before the one that it replaces is removed.
+/// The file that a checkpoint needs is flushed before the file that it replaces is removed.
 void keep(StateFiles& files, const SavedRounds& needed, const Retain& retain) {
   for (const roles::Round checkpoint : retain.checkpoints.rounds) {
     if (const auto round = newest_up_to(needed, checkpoint)) files.flush(*round);
@@ -55,7 +55,8 @@ void StateKeeper::perform(const Restore& restore) {
   });
 }
 
-// The first state is saved as that of round 0, for a job that goes back behind this trainer's first round.
+// The program's initial state is saved as that of round 0, for a job that goes back to before this trainer's
+// first round.
 void StateKeeper::restore_state(const Restore& restore, const Parts& first, Restored& restored) {
   const roles::BaseVersion& base_version = restore.base_version;
   states_.files.follow(restore.checkpoints);
@@ -87,7 +88,8 @@ void StateKeeper::restore_residual(const Restore& restore, Restored& restored) {
   residuals_.files.follow(restore.checkpoints);
   if (residuals_.files.rounds().empty()) return;
   const std::optional<roles::Round> round = residual_to_restore(residuals_.files.rounds(), restore);
-  // A file that is not needed is about to be removed, which must not happen to that of another run.
+  // A file that is not needed is about to be removed, which must not happen to a file of another run. So one
+  // file is read to check its run, unless the program's state has shown that already.
   if (!round && has_state_) return;
   const SavedState state =
       residuals_.files.read(round.value_or(*residuals_.files.rounds().begin()), restore.base_version.run);

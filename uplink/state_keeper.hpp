@@ -1,6 +1,6 @@
 // Keeps what a restart must not lose in OUT/state/REALM/INDEX: the state of a trainer's program, and the
-// residual of a compressed uplink. It lives on the protocol's thread, and the files are worked on by a thread
-// of their own.
+// residual of a compressed uplink. The keeper is called on the protocol's thread, and each kind of file has a
+// worker thread.
 //
 // A commit waits until the operating system has the round's file, so a checkpoint is never ahead of a site
 // whose process is killed. Flushing the file to the disk overlaps the rest of the round.
@@ -15,7 +15,8 @@ std::filesystem::path state_folder(const std::filesystem::path& out, const job::
 
 class StateKeeper {
  public:
-  /// A program's state. The first part is the one that its ring shares. A program without state has no parts.
+  /// A program's state. The first part is what the ring's members share. A program without state has no
+  /// parts.
   using Parts = std::vector<tensor::Buffer>;
 
   /// `first` is the program's state before it has trained.
@@ -43,7 +44,7 @@ class StateKeeper {
   std::string id_;
   bool has_state_;
   bool has_residual_;
-  bool flushes_each_;  // Steps are too short for that, so their states are flushed only for checkpoints.
+  bool flushes_each_;  // False for steps, which are so short that only checkpoints' states are flushed.
   Parts first_;
   roles::trainer::Feed feed_;
   roles::BaseVersion base_version_;

@@ -90,8 +90,8 @@ void Uplink::connect(std::size_t shard) {
             return downloads.land(shard, tag, slice, is_encoded, [this] { deliver(); });
           },
       .failed =
-          [this, shard](const std::string& cause, bool garbage) {
-            if (garbage) channels::log_dropped(dial_.shards[shard], cause);
+          [this, shard](const std::string& cause, bool is_malformed) {
+            if (is_malformed) channels::log_dropped(dial_.shards[shard], cause);
             fail(shard, cause);
           }};
   links_[shard].emplace(std::move(link), downloads.slicing(shard), std::move(handlers));

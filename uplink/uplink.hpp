@@ -1,5 +1,8 @@
 // A committer's connections to the aggregator's shards, which the machine sees as one: if any fails, all end.
-// It turns what arrives into inputs for the machine, a round only once its model is whole and checked.
+//
+// Each message goes to every shard, and each slice goes to the shard that owns it. What arrives becomes
+// inputs for the machine, but a round is passed on only once its model is whole and checked. UplinkState
+// makes those decisions, and this class moves the bytes. Only the protocol's thread uses it.
 #pragma once
 
 #include <deque>
@@ -14,17 +17,18 @@
 
 namespace fedring::uplink {
 
-/// Numbers in the live layout, on the host, that are sent as they are filled in. Apart from those numbers, it
-/// is for the protocol's thread.
+/// A buffer in the live layout, on the host, that is sent as it is filled in. Another thread may write the
+/// values, but only the protocol's thread may call this class.
 class Outgoing {
  public:
   using Watcher = std::function<void(const tensor::Buffer& data, std::uint64_t offset, std::uint64_t bytes)>;
 
   explicit Outgoing(tensor::Buffer data) : data_(std::move(data)) {}
 
-  /// The range must not end inside a slice, unless all before it is filled.
+  /// Reports a range as filled. The range must not end inside a slice, unless everything before the range is
+  /// filled.
   void fill(std::uint64_t offset, std::uint64_t bytes);
-  /// Tells it of all that has been filled and that will be, in place of the last watcher.
+  /// Tells `watcher` of every range that has been filled and that will be. It replaces the last watcher.
   void watch(Watcher watcher);
 
  private:
@@ -45,16 +49,16 @@ class Uplink {
          const channels::Network& network, ModelMemory& memory, Audit& audit, Handlers handlers);
   Uplink(Uplink&&) = delete;
 
-  /// Replaces the connections. They are made when the hello is told.
+  /// Drops the present connections. The new ones are made when `tell` is given the Hello.
   void dial(const roles::trainer::Dial& dial);
   void tell(const roles::trainer::Tell& tell);
   void hang_up();
   /// For each live tensor, how urgent its slices are, in both directions.
   void set_priorities(std::vector<std::uint64_t> priorities);
 
-  /// As it last dialled them, and at least 1.
+  /// The number of shards that were last dialled, and at least 1.
   [[nodiscard]] std::size_t shards() const { return std::max<std::size_t>(dial_.shards.size(), 1); }
-  /// One question for each shard. It fills in their serial.
+  /// Sends one question to each shard, and fills in the questions' serial.
   void ask(std::vector<Question> questions, Queries::Done done);
 
  private:

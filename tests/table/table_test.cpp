@@ -18,7 +18,7 @@ Schema schema_with(job::TableSpec spec) {
   return {{{.name = "t", .shape = {1}, .kind = "table", .table = std::move(spec)}}, 1};
 }
 
-/// Its rows hold how often their key has come.
+/// A table whose rows count how often their key has come.
 Schema counting(std::uint64_t max_rows = 0) {
   return schema_with({.optimizer = "sgd", .settings = {{"lr", 1}}, .max_rows = max_rows});
 }
@@ -27,7 +27,7 @@ void count(Table& table, const std::vector<Key>& keys, std::uint64_t clock = 1) 
   table.step(gradient_of(unique(keys), std::vector(keys.size(), -1.F), 1), clock);
 }
 
-Rows settle(Table& table) {
+Rows store_changes(Table& table) {
   Rows changes = table.changes();
   table.evict(changes, 0, 1);
   table.discard();
@@ -60,7 +60,7 @@ std::vector<Key> some_keys(std::mt19937& random, std::size_t count) {
 
 }  // namespace
 
-TEST_CASE("partitions and first values are what stored files rely on") {
+TEST_CASE("partitions and initial values are what stored files rely on") {
   CHECK(scramble(0) == 0xE220A8397B1DCDAF);  // SplitMix64's published first output.
   CHECK(partition_of(0) == 0x1AF);
   std::vector<float> values(2);
@@ -75,7 +75,7 @@ TEST_CASE("an index agrees with a map while keys come and go") {
   while (std::ssize(keys) < kinds) keys.push_back(std::bit_cast<Key>(random()));
   KeyIndex index;
   std::map<Key, KeyIndex::Place> expected;
-  for (KeyIndex::Place turn = 0; turn < 20'000; ++turn) {
+  for (KeyIndex::Place attempt = 0; attempt < 20'000; ++attempt) {
     const Key key = keys[random() % keys.size()];
     const KeyIndex::Place place = expected.contains(key) ? expected[key] : KeyIndex::nowhere;
     REQUIRE(index.find(key) == place);
@@ -83,7 +83,7 @@ TEST_CASE("an index agrees with a map while keys come and go") {
       REQUIRE(index.erase(key) == place);
       expected.erase(key);
     } else if (place == KeyIndex::nowhere) {
-      index.add(key, expected[key] = turn);
+      index.add(key, expected[key] = attempt);
     }
   }
   std::map<Key, KeyIndex::Place> visited;
@@ -91,10 +91,10 @@ TEST_CASE("an index agrees with a map while keys come and go") {
   CHECK(visited == expected);
 }
 
-TEST_CASE("a draft shows in lookups and can be taken back") {
+TEST_CASE("dirty rows show in lookups and can be taken back") {
   Table table = std::move(tables_of(counting()).front());
   count(table, {5, 5, -1});
-  settle(table);
+  store_changes(table);
   count(table, {5, 9});
   CHECK(table.look_up({.keys = {9, 5, -1, 77}}).words == std::vector<float>{1, 3, 1, 0});
   CHECK(table.changes().size() == 2);
@@ -103,18 +103,18 @@ TEST_CASE("a draft shows in lookups and can be taken back") {
   CHECK(table.size() == 2);
 }
 
-TEST_CASE("dropping partitions leaves the rest of the draft to be taken back") {
+TEST_CASE("dropping partitions leaves the other dirty rows to be taken back") {
   std::mt19937 random(3);
   Table table = std::move(tables_of(counting()).front());
   count(table, some_keys(random, 300));
-  settle(table);
+  store_changes(table);
   Counts before = counts_in(table);
   count(table, some_keys(random, 300));
-  Counts drafted = counts_in(table);
+  Counts with_dirty = counts_in(table);
   const auto is_dropped = [](const auto& entry) { return partition_of(entry.first) % 3 == 1; };
-  CHECK(std::erase_if(before, is_dropped) < std::erase_if(drafted, is_dropped));
+  CHECK(std::erase_if(before, is_dropped) < std::erase_if(with_dirty, is_dropped));
   table.drop(partitions_of(1, 3));
-  CHECK(counts_in(table) == drafted);
+  CHECK(counts_in(table) == with_dirty);
   table.discard();
   CHECK(counts_in(table) == before);
 }
@@ -151,7 +151,7 @@ TEST_CASE("rows keep their numbers while others come and go, and the hash follow
   }
 }
 
-TEST_CASE("a bundle survives being encoded, and cut anywhere it is garbled") {
+TEST_CASE("a bundle survives being encoded, and is malformed if it is cut short anywhere") {
   const Bundle bundle{{2, true, {INT64_MIN, 4}, {1, 2, 3, 4}}, {0, false, {7}}};
   const Bundle blank{{2}, {0}};
   const tensor::Buffer text = encode(bundle);
@@ -174,9 +174,9 @@ TEST_CASE("an archive gives the last rounds back, whoever wrote and merged them"
   for (std::uint64_t round = 1; round <= 16; ++round) {
     count(table, some_keys(random, 90), round);
     const std::size_t parts = 1 + round / 3 % 3;
-    std::vector<Bundle> dealt = deal({settle(table)}, shards_as_owners(parts), parts);
+    std::vector<Bundle> by_part = deal({store_changes(table)}, shards_as_owners(parts), parts);
     for (std::size_t part = 0; part < parts; ++part) {
-      archive.add({round, round, 100 + round / 3, part, parts}, {1, schema.forms}, std::move(dealt[part]));
+      archive.add({round, round, 100 + round / 3, part, parts}, {1, schema.forms}, std::move(by_part[part]));
       archive.compact(round - 1, part, parts);
     }
     if (round > 1) REQUIRE(counts_in(archive.after(round - 1)) == before);
@@ -185,7 +185,7 @@ TEST_CASE("an archive gives the last rounds back, whoever wrote and merged them"
   CHECK(std::distance(test::fs::directory_iterator(folder.path()), {}) < 16);
 }
 
-TEST_CASE("an archive prefers the later life, and notices a file that is missing") {
+TEST_CASE("an archive prefers the later incarnation, and notices a file that is missing") {
   const test::TempFolder folder;
   const Archive archive(folder.path());
   const auto add = [&](const Volume& volume, const std::vector<Key>& keys) {
