@@ -1,5 +1,5 @@
-// How a process reaches the others of its job and proves who it is, as its user says. It differs from site to
-// site, so it is no part of the job file.
+// How a process reaches the others of its job and proves who it is, as its user says. These settings differ
+// from site to site, so they are no part of the job file.
 #pragma once
 
 #include <string>
@@ -16,14 +16,14 @@ struct Access {
   std::string broker_ca;
   bool insecure = false;
 
-  /// With the environment's values for what is not given. Throws InputError.
+  /// A copy with the environment's values for what is not given. Throws InputError.
   [[nodiscard]] Access or_environment() const;
 };
 
 /// `flag`, or the environment variable if the flag is empty.
 std::string flag_or_environment(const std::string& flag, const char* variable);
 
-/// With FEDRING_BROKER_USER and FEDRING_BROKER_PASSWORD for what its URL leaves out.
+/// `broker`, with FEDRING_BROKER_USER and FEDRING_BROKER_PASSWORD for what its URL leaves out.
 Broker with_login(Broker broker);
 
 /// Whether no_proxy or NO_PROXY lists the host, or a domain that it is in.

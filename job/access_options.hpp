@@ -1,4 +1,5 @@
-// The flags for an Access, which all programs share. It brings in CLI11, so only a main.cpp includes it.
+// The flags for an Access, which all programs share. This header brings in CLI11, so only a main.cpp includes
+// it.
 #pragma once
 
 #include "diagnostics/command_line.hpp"

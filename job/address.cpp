@@ -63,7 +63,8 @@ std::string escaped(std::string_view text) {
   return safe;
 }
 
-/// What follows the scheme.
+/// Parses the login and the address that follow `scheme`. Empty if the URL has another scheme or is
+/// malformed.
 std::optional<Proxy> authority_in(std::string_view url, std::string_view scheme, std::uint16_t usual_port) {
   if (!lowercase(url).starts_with(scheme)) return std::nullopt;
   url.remove_prefix(scheme.size());

@@ -36,7 +36,7 @@ struct Broker {
   bool tls = false;
   Login login;
 
-  /// Without the password, so it may be shown.
+  /// The URL without the password, so that it may be shown.
   [[nodiscard]] std::string url() const;
 };
 
@@ -46,14 +46,14 @@ struct Proxy {
 };
 
 bool is_ip_address(const std::string& host);
-/// No name is looked up, so "localhost" is the only one that counts.
+/// No name is looked up, so "localhost" is the only name that counts as loopback.
 bool is_loopback(const std::string& host);
 
-// These throw InputError, which never shows a password.
+// The parsers throw InputError, whose text never shows a password.
 
 /// Reads "HOST:PORT".
 Address parse_address(std::string_view text);
-/// Reads "HOST[:PORT]". Without a port it has 0.
+/// Reads "HOST[:PORT]". The port is 0 if the text has none.
 Address parse_host(std::string_view text);
 /// Reads "HOST[:PORT[-LAST]]".
 Binding parse_binding(std::string_view text);

@@ -1,5 +1,5 @@
-// What sites compare of their data's columns, for a model that takes them by position. The names themselves
-// stay at the site.
+// What sites compare of their data's columns, for a model that takes its inputs by position. Only hashes
+// travel, and the columns' names stay at the site.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +10,9 @@ namespace fedring::job {
 
 struct Columns {
   std::uint64_t in_order = 0;  ///< A hash of all names, in the order of the model's inputs.
-  std::uint64_t sorted = 0;    ///< The same, which the order does not change.
-  bool are_listed = false;  ///< In the site's job file, which may give the site's own words for the inputs.
+  std::uint64_t sorted = 0;    ///< A hash of all names that does not depend on their order.
+  /// Whether the site's job file lists the columns. A site that lists them may have its own names for them.
+  bool are_listed = false;
 };
 
 /// Why a site with the columns `found` would feed the model something else than the sites with `expected`.

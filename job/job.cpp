@@ -48,9 +48,10 @@ std::filesystem::path Job::locate(const std::string& path) const { return file.p
 
 std::filesystem::path Job::locate(const std::string& path, const TrainerId& trainer) const {
   std::string filled = path;
-  const auto fill = [&filled](std::string_view blank, const std::string& value) {
-    for (std::size_t at = filled.find(blank); at != std::string::npos; at = filled.find(blank, at)) {
-      filled.replace(at, blank.size(), value);
+  const auto fill = [&filled](std::string_view placeholder, const std::string& value) {
+    for (std::size_t at = filled.find(placeholder); at != std::string::npos;
+         at = filled.find(placeholder, at)) {
+      filled.replace(at, placeholder.size(), value);
     }
   };
   fill("{realm}", trainer.realm);

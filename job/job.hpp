@@ -1,5 +1,5 @@
-// What the user declared, after validation. Plain values: any thread may read them.
-// The defaults here are the defaults of the job file.
+// A job as the user declared it, after validation. These are plain values, which any thread may read. The
+// defaults here are the defaults of the job file. job/parse/parse.hpp reads that file.
 #pragma once
 
 #include <chrono>
@@ -26,7 +26,7 @@ inline constexpr std::size_t most_in_a_realm = 1024;
 inline constexpr std::size_t most_trainers = 10'000;
 inline constexpr std::size_t most_shards = 64;
 
-/// What a ring reduces: each member's change once a round, or its gradient at every step.
+/// What a ring reduces: each member's delta once a round, or its gradient at every step.
 enum class Sync : std::uint8_t { weights, gradients };
 
 enum class Backend : std::uint8_t { nccl, shm, tcp, hierarchical };
@@ -36,10 +36,10 @@ const char* name_of(Backend backend);
 struct RingSettings {
   static constexpr std::uint64_t usual_bucket_bytes = std::uint64_t{25} << 20U;
 
-  std::optional<Backend> backend;  ///< Or else each view gets the best that its members allow.
+  std::optional<Backend> backend;  ///< If empty, each view gets the best that its members allow.
   bool compressed = false;         ///< Gradients travel as bf16.
   std::optional<std::uint64_t> bucket_bytes;
-  // TensorFlow's rules, which apply if `small_bytes` is set.
+  // TensorFlow's rules for packing gradients, which apply if `small_bytes` is set.
   std::uint64_t num_packs = 0;
   std::optional<std::uint64_t> small_bytes;
   std::uint64_t small_group = 10;
@@ -53,18 +53,18 @@ struct TrainerRole {
   RingSettings ring_settings;
 };
 
-/// How many committers take part in a round: a number, or else a fraction of those there are.
+/// How many committers take part in a round: a number, or else a fraction of all committers.
 struct Selector {
   std::optional<std::uint32_t> count;
   double fraction = 1;
 
-  /// A fraction is rounded to the nearest, and gives at least one.
+  /// How many are selected. A fraction is rounded to the nearest whole number, and gives at least one.
   [[nodiscard]] std::size_t of(std::size_t committers) const;
 };
 
 struct AggregatorRole {
   std::string name;
-  std::set<std::string> realms;  ///< With any, it is a middle aggregator in each.
+  std::set<std::string> realms;  ///< Each has a middle aggregator of this role. Empty for the root.
   ServerOptimizer optimizer;
   std::optional<Selector> select;
   Duration join_wait = std::chrono::seconds(60);
@@ -76,7 +76,7 @@ struct AggregatorRole {
   std::uint32_t keep_checkpoints = 3;
   bool asynchronous = false;
   std::uint64_t max_staleness = 0;                          ///< How many rounds a commit may be behind.
-  std::uint64_t staging_bytes = std::uint64_t{192} << 20U;  ///< Of commits in memory; more wait on disk.
+  std::uint64_t staging_bytes = std::uint64_t{192} << 20U;  ///< Further commits wait on disk.
 
   /// Shard 0 has the role's own name.
   [[nodiscard]] std::string shard_name(std::uint64_t shard) const;
@@ -88,12 +88,12 @@ struct Steps {
 
   Schedule schedule = Schedule::priority;
   std::uint64_t slice_bytes = std::uint64_t{256} << 10U;
-  bool waits_for_all = true;  ///< Otherwise it has backup workers or a deadline.
+  bool waits_for_all = true;  ///< False if the job has backup workers or a deadline.
 
   bool operator==(const Steps&) const = default;
 };
 
-/// Of the parameters, on all uplinks and in both directions.
+/// How parameters are compressed, on all uplinks and in both directions.
 enum class Compression : std::uint8_t { none, bf16, int8 };
 
 const char* name_of(Compression compression);
@@ -168,7 +168,7 @@ struct Job {
   [[nodiscard]] std::vector<std::string> realms() const;
   /// Where a path in the job file points.
   [[nodiscard]] std::filesystem::path locate(const std::string& path) const;
-  /// The same, with `trainer` put in for "{realm}" and "{index}".
+  /// Where a path points once the realm and index of `trainer` are put in for "{realm}" and "{index}".
   [[nodiscard]] std::filesystem::path locate(const std::string& path, const TrainerId& trainer) const;
 };
 

@@ -12,10 +12,10 @@ namespace fedring::job {
 
 inline constexpr std::uint32_t max_trainer_index = 999'999;
 
-/// Why `name` cannot name a job, role or channel, if it cannot.
+/// Why `name` cannot name a job, role or channel. Empty if the name is valid.
 std::optional<std::string> fault_in_name(std::string_view name);
 
-/// The same for a realm, which may be nested: "eu/de".
+/// Like `fault_in_name`, for a realm, which may be nested: "eu/de".
 std::optional<std::string> fault_in_realm(std::string_view realm);
 
 /// The realm as one topic level or file name: "eu:de".
@@ -24,7 +24,7 @@ std::string flat_realm(std::string_view realm);
 /// Whether `realm` is `outer` or nested in it. Every realm is within "".
 bool is_within(std::string_view realm, std::string_view outer);
 
-/// A middle aggregator has one too, as it commits like a trainer.
+/// Names a trainer. A middle aggregator has such an id too, as it commits like a trainer.
 struct TrainerId {
   std::string realm;
   std::uint32_t index = 0;

@@ -1,4 +1,4 @@
-// The optimisers that a job can name. optimizers/formula.hpp says what makes one.
+// The optimisers that a job can name. optimizers/formula.hpp says how to write one.
 #pragma once
 
 #include <variant>
@@ -14,7 +14,7 @@
 
 namespace fedring::job {
 
-// The first of each is the default.
+// The first alternative of each variant is its default.
 using GradientOptimizer = std::variant<Sgd, AdamW>;
 using RowOptimizer = std::variant<Sgd, Adagrad, Adam>;
 using ServerOptimizer = std::variant<FedAvg, FedAvgM, FedAdam, FedYogi, FedAdagrad, Diloco>;

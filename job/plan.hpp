@@ -20,8 +20,8 @@ struct Worker {
   Kind kind = Kind::trainer;
   std::string realm;  ///< Empty for the root aggregator.
   std::vector<std::string> command;
-  std::map<std::string, std::string> environment;  ///< To add. Only a role's own command needs any.
-  std::filesystem::path directory;                 ///< To start in. Empty if any will do.
+  std::map<std::string, std::string> environment;  ///< Added variables, for a role's own command.
+  std::filesystem::path directory;                 ///< Where to start. Empty if anywhere will do.
 };
 
 struct Deployment {
@@ -30,8 +30,8 @@ struct Deployment {
   std::optional<std::filesystem::path> out;
 };
 
-/// The root's shards, the middle aggregators, and then the expected trainers in order. No password is in it.
-/// Throws InputError for a bad URL.
+/// The root's shards, the middle aggregators, and then the expected trainers in order. The plan holds no
+/// password. Throws InputError for a bad URL.
 std::vector<Worker> plan(const Job& job, const Deployment& deployment);
 
 /// Where a job's output goes unless the user says otherwise.

@@ -14,19 +14,19 @@ struct Principal {
   Kind kind = Kind::site;
   std::string realm;  ///< A site's, or a middle aggregator's.
 
-  /// The one that speaks for a trainer or a middle aggregator.
+  /// The principal that speaks for a trainer or a middle aggregator.
   static Principal of(const std::string& job, const TrainerId& id);
-  /// All that have a part in the job.
+  /// All principals that have a part in the job.
   static std::vector<Principal> all_in(const Job& job);
   static std::optional<Principal> parse(std::string_view name);
 
-  /// "clinics:site:eu:de", which is its certificate's common name and its user name at the broker.
+  /// Such as "clinics:site:eu:de". This is the certificate's common name, and the user name at the broker.
   [[nodiscard]] std::string name() const;
-  /// "sites/eu:de", which is where its kit is among the job's.
+  /// Where this principal's kit is among the job's kits, such as "sites/eu:de".
   [[nodiscard]] std::filesystem::path folder() const;
-  /// For messages.
+  /// The principal in words, for errors and log lines.
   [[nodiscard]] std::string text() const;
-  /// Whether it takes tensor connections from `caller`.
+  /// Whether this principal accepts tensor connections from `caller`.
   [[nodiscard]] bool receives(const Principal& caller) const;
 
   auto operator<=>(const Principal&) const = default;

@@ -39,7 +39,7 @@ void add_mlp(Settings& settings, const Job& job, const Mlp& mlp) {
   }
 }
 
-/// How a ring's members cut and carry their buffers. It may change when a job is resumed.
+/// How a ring's members cut and carry their buffers. These settings may change when a job is resumed.
 void add_packing(Settings& settings, const TrainerRole& role) {
   const RingSettings& ring = role.ring_settings;
   const auto key = [&](const char* name) { return fmt::format("the ring {} of role {}", name, role.name); };
@@ -51,6 +51,7 @@ void add_packing(Settings& settings, const TrainerRole& role) {
   set(settings, key("agg_small_grads_max_group"), ring.small_group);
 }
 
+/// The settings that must be the same at every site, and also when a job is resumed.
 Settings lasting_settings_of(const Job& job) {
   Settings settings;
   set(settings, "name", job.name);

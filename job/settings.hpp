@@ -10,7 +10,7 @@
 
 namespace fedring::job {
 
-/// Of frames and of messages through the broker. All of a job's processes must speak the same.
+/// The version of frames and of messages through the broker. All of a job's processes must have the same.
 inline constexpr std::uint8_t protocol_version = 3;
 
 /// Values by their path in the job file, with the defaults filled in.
@@ -18,8 +18,9 @@ using Settings = std::map<std::string, std::string>;
 
 Settings settings_of(const Job& job);
 
-/// Those, and what else a checkpoint's job must share with this one. Sites may differ in it, but a change in
-/// the aggregator's copy means that the user has another job in mind.
+/// The settings that a checkpoint's job must share with `job`. They leave out how tensors travel, and add the
+/// roles' commands and the data. Sites may differ in the latter, but a change in the aggregator's copy means
+/// that the user has another job in mind.
 Settings checkpoint_settings_of(const Job& job);
 
 /// "seed is 1 here and 2 there; ...", if they differ.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/mp11/algorithm.hpp>
+#include <cassert>
 
 #include "diagnostics/wording.hpp"
 
@@ -74,9 +75,10 @@ std::optional<std::string> fault_in(const TableSpec& table, const Job& job, cons
   // The site keeps a file for each round since the last checkpoint, and opens them all.
   if (constexpr std::uint64_t most_unsaved = 100; table.local && job.checkpoint_every > most_unsaved)
     return fmt::format("is local, which takes a checkpoint_every of at most {}", most_unsaved);
+  assert(job.role_in(trainer.realm) != nullptr);
   const TrainerRole& role = *job.role_in(trainer.realm);
-  const bool has_mates = trainer.index > 0 || role.realms.at(trainer.realm) > 1;
-  if (!table.on_aggregator && role.ring == Sync::weights && has_mates)
+  const bool has_peers = trainer.index > 0 || role.realms.at(trainer.realm) > 1;
+  if (!table.on_aggregator && role.ring == Sync::weights && has_peers)
     return R"(is shared by the ring's members, which takes "sync": "gradients" on the ring)";
   return std::nullopt;
 }

@@ -7,11 +7,12 @@
 
 namespace fedring::job {
 
-/// Keys are dealt out to this many *partitions* by their hash, and whoever owns rows owns whole partitions.
+/// Keys are divided among this many *partitions* by their hash, and whoever owns rows owns whole partitions.
 inline constexpr std::size_t partition_count = 1024;
 using Partitions = std::bitset<partition_count>;
 
-/// SplitMix64's. Stored files and first values depend on it, so it can never change.
+/// SplitMix64's mixing function. Stored files and the rows' initial values depend on it, so it can never
+/// change.
 constexpr std::uint64_t scramble(std::uint64_t bits) {
   bits += 0x9E3779B97F4A7C15;
   bits = (bits ^ (bits >> 30U)) * 0xBF58476D1CE4E5B9;
@@ -19,7 +20,7 @@ constexpr std::uint64_t scramble(std::uint64_t bits) {
   return bits ^ (bits >> 31U);
 }
 
-/// A hexadecimal digit for each four, without the zeros at the end.
+/// A hexadecimal digit for every four partitions, without the zeros at the end.
 std::string text_of(const Partitions& partitions);
 std::optional<Partitions> parse_partitions(std::string_view text);
 
@@ -27,13 +28,13 @@ inline constexpr std::size_t most_tables = 256;
 inline constexpr std::uint64_t widest_row = 65'536;
 
 struct TableSpec {
-  bool on_aggregator = false;  ///< Or else its rows are on the ring.
+  bool on_aggregator = false;  ///< If false, the rows are on the ring.
   bool local = false;
-  double deviation = 0;  ///< Of a new row's numbers.
+  double deviation = 0;  ///< The standard deviation of a new row's values.
   std::string optimizer;
   std::map<std::string, double> settings;  ///< The optimiser's.
   std::uint64_t max_rows = 0;              ///< 0 for no limit.
-  bool by_frequency = false;               ///< Or else the most recent rows are kept.
+  bool by_frequency = false;               ///< If false, eviction keeps the most recent rows.
 
   bool operator==(const TableSpec&) const = default;
 };
@@ -41,10 +42,10 @@ struct TableSpec {
 // A fault is worded to follow the table's name.
 
 std::optional<std::string> fault_in(const TableSpec& table);
-/// Why that trainer cannot have the table, if it cannot. The job has its realm.
+/// Why `trainer` cannot have the table. Empty if it can. The trainer's realm must be in `job`.
 std::optional<std::string> fault_in(const TableSpec& table, const Job& job, const TrainerId& trainer);
 
-// For these two, the table has no fault.
+// `optimizer_of` and `add_defaults` take a table in which `fault_in` has found nothing.
 
 RowOptimizer optimizer_of(const TableSpec& table);
 /// Fills in the optimiser's other settings, so that equal tables compare equal.

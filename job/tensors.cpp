@@ -181,7 +181,8 @@ std::optional<std::string> difference(const Tensors& found, const Tensors& expec
   return std::nullopt;
 }
 
-// Tensors travel in the order of their names and without them, so equal orders are all that both ends need.
+// Tensors travel in the order of their names, but without the names. So both ends need only have the same
+// order.
 std::optional<std::string> difference_from_job(const Tensors& found, const Tensors& model) {
   auto first = difference(found, model);
   if (first && in_order_without_wrappers(found) == in_order_without_wrappers(model)) return std::nullopt;

@@ -12,7 +12,7 @@ namespace fedring::job {
 
 inline constexpr std::uint64_t most_parameters = std::uint64_t{1} << 36U;
 
-/// With these two, the header of model.safetensors stays within that format's 100 MB.
+/// With these two limits, the header of model.safetensors stays within that format's 100 MB.
 inline constexpr std::size_t most_tensors = 500'000;
 inline constexpr std::size_t most_bytes_of_names = 40'000'000;
 
@@ -20,11 +20,11 @@ struct TensorSpec {
   std::string name;
   std::string dtype = "F32";  ///< As safetensors names it.
   std::vector<std::uint64_t> shape;
-  /// Or "buffer", "frozen", "table" or "local". Of a local one only the names are told.
+  /// "parameter", "buffer", "frozen", "table" or "local". Of a local tensor, only the names leave the site.
   std::string kind = "parameter";
   std::vector<std::string> aliases;  ///< The other names of a tied tensor.
-  std::optional<TableSpec> table;    ///< For that kind. Its shape is then that of one row.
-  /// The type that a file gives it, if that is not `dtype`: "C64" for pairs of F32, or a float8 type for U8.
+  std::optional<TableSpec> table;    ///< Set for a table. `shape` is then that of one row.
+  /// The tensor's type in a file, if that is not `dtype`: "C64" for pairs of F32, or a float8 type for U8.
   std::optional<std::string> stored_as;
 
   [[nodiscard]] bool local() const { return kind == "local"; }
@@ -34,16 +34,16 @@ struct TensorSpec {
 
 using Tensors = std::vector<TensorSpec>;
 
-/// The tensors of the job's built-in model, from the input to the output. None if it names no model.
+/// The tensors of the job's built-in model, from the input to the output. None if the job names no model.
 Tensors built_in_tensors(const Job& job);
 
-/// Why these tensors cannot be a model, if they cannot.
+/// Why these tensors cannot be a model. Empty if they can.
 std::optional<std::string> fault_in(const Tensors& tensors);
 
-/// The same for that trainer, whose realm the job has.
+/// Why these tensors cannot be the model of `trainer`, whose realm must be in `job`.
 std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerId& trainer);
 
-/// Of those that are shared. They must have no fault.
+/// The size of the tensors that are neither local nor tables. `fault_in` has found nothing in `tensors`.
 std::uint64_t dense_bytes(const Tensors& tensors);
 bool has_ring_tables(const Tensors& tensors);
 
@@ -51,12 +51,12 @@ bool has_ring_tables(const Tensors& tensors);
 /// matter.
 std::optional<std::string> difference(const Tensors& found, const Tensors& expected);
 
-/// The same for a trainer's tensors and the job's. The job may have been begun by release 0.1, whose names
-/// kept what DistributedDataParallel, Opacus and torch.compile add to them.
+/// Like `difference`, for a trainer's tensors and the job's. The job may have been begun by release 0.1,
+/// whose names kept the prefixes that DistributedDataParallel, Opacus and torch.compile add.
 std::optional<std::string> difference_from_job(const Tensors& found, const Tensors& model);
 
-/// The same for a file that is to hold `model`. A file has no kinds, has a tied tensor under any of its
-/// names, may have the local ones, and has no tables.
+/// Like `difference`, for a file that is to hold `model`. A file has no kinds and no tables. It may have a
+/// tied tensor under any of that tensor's names, and may have the local tensors.
 std::optional<std::string> difference_in_file(const Tensors& file, const Tensors& model);
 
 }  // namespace fedring::job

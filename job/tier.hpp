@@ -6,14 +6,14 @@
 
 namespace fedring::job {
 
-/// It refers to its job.
+/// The job must outlive its tiers.
 class Tier {
  public:
   /// The root has no realm.
   explicit Tier(const Job& job) : job_(&job), role_(&job.aggregator) {}
-  /// Nothing if no aggregator has just that realm.
+  /// The aggregator of exactly this realm, if there is one.
   static std::optional<Tier> of(const Job& job, const std::string& realm);
-  /// The one that `id` commits to.
+  /// The aggregator that `id` commits to.
   static Tier above(const Job& job, const TrainerId& id);
   static std::vector<Tier> middles(const Job& job);
 
@@ -21,23 +21,23 @@ class Tier {
   [[nodiscard]] const AggregatorRole& role() const { return *role_; }
   [[nodiscard]] const std::string& realm() const { return realm_; }
   [[nodiscard]] bool is_root() const { return realm_.empty(); }
-  /// A middle aggregator's.
+  /// The id under which a middle aggregator commits to its parent.
   [[nodiscard]] TrainerId id() const { return TrainerId::aggregator_of(realm_); }
   [[nodiscard]] std::string name() const { return is_root() ? role_->name : id().text(); }
 
   [[nodiscard]] bool serves(const TrainerId& id) const { return above(*job_, id).realm_ == realm_; }
-  /// Whether the job has a place for `id` here.
+  /// Whether `id` commits to this aggregator, and the job has its realm.
   [[nodiscard]] bool knows(const TrainerId& id) const;
-  /// Whether the tensors of `id`, which it knows and serves, come through the broker.
+  /// Whether the tensors of `id` come through the broker. `knows(id)` must be true.
   [[nodiscard]] bool is_brokered(const TrainerId& id) const;
   [[nodiscard]] bool has_brokered() const;
-  /// The trainers' realms that are within its own, each with the number that is expected.
+  /// The trainers' realms that are within this aggregator's realm, each with the number of trainers expected.
   [[nodiscard]] std::map<std::string, std::uint32_t> realms() const;
-  /// The trainers that it expects, and the middle aggregators that expect any.
+  /// The trainers that this aggregator expects, and the middle aggregators below it that expect any.
   [[nodiscard]] std::set<TrainerId> expected() const;
-  /// How many of those commit.
+  /// How many of the expected members commit.
   [[nodiscard]] std::size_t committers() const { return committers_among(expected()); }
-  /// The fewest commits that make a round, if these are the ones that it expects.
+  /// The fewest commits that make a round, if `ids` are the expected members.
   [[nodiscard]] std::size_t quorum(const std::set<TrainerId>& ids) const;
   [[nodiscard]] std::size_t quorum() const { return quorum(expected()); }
 

@@ -13,12 +13,12 @@ namespace fedring::job {
 namespace {
 
 struct Launcher {
-  const char* sign;  // Without this variable, the others are somebody else's.
+  const char* marker;  // Unless this variable is set, the other two are not from this launcher.
   const char* index;
   const char* on_host;
 };
 
-// The innermost comes first: torchrun and mpirun are often started by Slurm or in a pod.
+// The innermost launcher comes first: torchrun and mpirun are often started by Slurm or in a pod.
 constexpr std::array launchers{
     Launcher{"WORLD_SIZE", "RANK", "LOCAL_RANK"},
     Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"},
@@ -45,7 +45,7 @@ std::optional<TrainerIndex> find_trainer_index(const std::string& flag) {
   if (const auto index = index_in(flag_or_environment(flag, "FEDRING_INDEX"), "the trainer's index"))
     return TrainerIndex{*index, *index};
   for (const Launcher& launcher : launchers) {
-    if (flag_or_environment("", launcher.sign).empty()) continue;
+    if (flag_or_environment("", launcher.marker).empty()) continue;
     if (const auto index = index_in(launcher.index))
       return TrainerIndex{*index, index_in(launcher.on_host).value_or(*index)};
   }

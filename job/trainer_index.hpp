@@ -9,11 +9,11 @@ namespace fedring::job {
 
 struct TrainerIndex {
   std::uint32_t index = 0;
-  std::uint32_t on_host = 0;  ///< Its place among those on its machine, by which it takes a GPU.
+  std::uint32_t on_host = 0;  ///< Its index among the trainers on its machine, which picks its GPU.
 };
 
-/// By `flag`, FEDRING_INDEX, or the variables of torchrun, mpirun, Slurm or a Kubernetes indexed job, in that
-/// order. Throws InputError for one that is no index.
+/// Takes the index from `flag`, FEDRING_INDEX, or the variables of torchrun, mpirun, Slurm or a Kubernetes
+/// indexed job, in that order. Throws InputError for a value that is no index.
 std::optional<TrainerIndex> find_trainer_index(const std::string& flag);
 
 }  // namespace fedring::job

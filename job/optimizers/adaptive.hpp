@@ -20,7 +20,7 @@ struct Adaptive {
   static Moments moments() { return {"m", "v"}; }
 
  protected:
-  /// `next_v` is given v and the square of the change.
+  /// `next_v` is given v and the square of the delta.
   template <class T, class NextV>
   [[nodiscard]] auto with(NextV next_v) const {
     return [next_v, rate = T(lr), keep = T(beta1), take = T(1 - beta1), floor = T(tau)](T x, T delta, T& m,

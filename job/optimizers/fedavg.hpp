@@ -1,4 +1,4 @@
-// FedAvg: the model moves by the mean change.
+// FedAvg: the model moves by the mean delta.
 #pragma once
 
 #include "job/optimizers/formula.hpp"

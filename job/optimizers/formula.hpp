@@ -1,12 +1,15 @@
-// An optimiser is a struct with
-//   name       as the job file has it;
-//   keys()     its settings, whose members hold the defaults;
-//   moments()  the names of the numbers, at most two, that it keeps for each parameter. They start at 0;
-//   formula<T>(step), from step 1, which gives the update of one parameter x: (x, input, m, v) -> the new x.
-// The input is the gradient or, for the aggregator's own optimisers, the mean change.
+// How to write an optimiser. An optimiser is a struct with these members:
+//   name              its name in the job file;
+//   keys()            its settings, each bound to a data member that holds the default;
+//   moments()         the names of the numbers, at most two, that it keeps for each parameter;
+//   formula<T>(step)  a function (x, input, m, v) -> the new x, which updates one parameter x.
 //
-// The parser, the checkpoints and the SIMD pass follow from that. A formula has no branch but a choice
-// between values, so that the compiler can vectorise it. To add one, list it in job/optimizers.hpp.
+// `step` counts from 1. `m` and `v` are the moments, which start at 0. `input` is the gradient or, for the
+// aggregator's own optimisers, the mean delta.
+//
+// The parser, the checkpoints and the SIMD pass all follow from these members. A formula has no branch but a
+// choice between values, so that the compiler can vectorise it. To add an optimiser, list its struct in
+// job/optimizers.hpp.
 #pragma once
 
 #include <array>

@@ -109,7 +109,7 @@ void check_aggregator(const Node& node, const Tier& tier) {
         fmt::format("{0} has no effect, as no trainer's realm is {0} or nested in it", quote(tier.realm())));
   }
   if (!tier.is_root() && tier.realm() != *tier.role().realms.begin())
-    return;  // The rest is said once for a role.
+    return;  // The remaining problems are reported once for each role.
   if (tier.role().asynchronous && !job.middles.empty())
     node["mode"].complain(
         "the asynchronous mode is for jobs with one tier; remove it, or the middle aggregators");

@@ -20,7 +20,8 @@ constexpr std::size_t most_problems_shown = 100;
 constexpr std::size_t longest_key_shown = 200;
 constexpr double largest_exact_whole = 0x1p53;
 
-/// The usual slips get their own words; the rest get the parser's, without its preamble.
+/// Explains a syntax error. The usual mistakes get their own words. The rest get the JSON library's message,
+/// without its preamble.
 std::string syntax_cause(std::string_view text, std::size_t at, std::string_view parser_message) {
   if (at >= text.size()) return "the file ends before the JSON does; a bracket or a quote is not closed";
   const std::size_t before = at == 0 ? std::string_view::npos : text.find_last_not_of(" \t\n", at - 1);
@@ -79,7 +80,7 @@ class Builder final : public json::json_sax_t {
  private:
   struct Open {
     Value value;
-    std::string key;  // Of the child that comes next.
+    std::string key;  // The key of the child that comes next.
     std::set<std::string> keys;
   };
 

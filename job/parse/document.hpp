@@ -1,4 +1,4 @@
-// A JSON text as a tree that remembers lines, and the list of problems found in it.
+// A JSON text as a tree whose values know their lines, and the list of problems that were found in the text.
 #pragma once
 
 #include <cstdint>

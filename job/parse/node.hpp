@@ -1,5 +1,5 @@
-// A place in a job file, which may be empty. Reading it as the wrong type or out of range notes a problem
-// and gives nothing, so the parser carries on and the user sees every problem at once.
+// A place in a job file, which may be empty. Reading a place as the wrong type or out of range notes a
+// problem and gives nothing, so the parser carries on and the user sees every problem at once.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ class Node {
 
   explicit operator bool() const { return value_ != nullptr; }
   [[nodiscard]] bool is(Value::Kind kind) const { return value_ != nullptr && value_->kind == kind; }
-  /// Of an object or a list.
+  /// The number of entries in an object or a list.
   [[nodiscard]] std::size_t size() const { return value_ == nullptr ? 0 : value_->children.size(); }
   [[nodiscard]] const std::string& key() const { return value_->key; }
 
@@ -31,7 +31,8 @@ class Node {
 
   /// Looks up a key, which makes it a known key of this object.
   Node operator[](const std::string& key) const;
-  /// Leaves this object's keys unjudged, for when an earlier problem hides which ones it may have.
+  /// Reports none of this object's keys as unknown. It is for when an earlier problem hides which keys the
+  /// object may have.
   void ignore_keys() const;
   /// An object's members, whatever their keys.
   [[nodiscard]] std::vector<Node> members(std::size_t most) const;
@@ -42,7 +43,7 @@ class Node {
   [[nodiscard]] std::optional<std::uint64_t> whole(std::uint64_t low, std::uint64_t high) const;
   [[nodiscard]] std::optional<double> number(const Range& range) const;
 
-  /// These leave `target` at its default if the place is empty or wrong.
+  /// The `read` functions leave `target` at its default if the place is empty or wrong.
   void read(bool& target) const;
   void read(double& target, const Range& range) const { target = number(range).value_or(target); }
   void read_seconds(Duration& target, const Range& range) const;

@@ -1,4 +1,5 @@
-// The parts of the job parser.
+// The parts of the job parser, one for each section of the file. Each notes its problems in the Document and
+// carries on.
 #pragma once
 
 #include "job/parse/node.hpp"
@@ -9,25 +10,25 @@ namespace fedring::job {
 inline constexpr double longest_wait_s = 30 * 24 * 3600;
 inline constexpr std::size_t most_realms = 4096;
 
-/// "roles" and "channels".
+/// Parses "roles" and "channels".
 void parse_topology(const Node& root, Job& job);
 
-/// "model", "data" and "training". The roles decide which of them are needed.
+/// Parses "model", "data" and "training". The roles decide which of these sections are needed.
 void parse_workload(const Node& root, Job& job);
 
-/// One of the variants in optimizers.hpp.
+/// `Optimizer` is one of the variants in job/optimizers.hpp.
 template <class Optimizer>
 Optimizer parse_optimizer(const Node& node);
 
 AggregatorRole parse_aggregator(const Node& node);
-/// What an aggregator's keys mean for the rest of the job, once that is known.
+/// Checks an aggregator's keys against the rest of the job, once all roles and channels are parsed.
 void check_aggregator(const Node& node, const Tier& tier);
-/// For the root, unless the job says otherwise.
+/// The default of the root aggregator's max_staleness.
 std::uint64_t usual_staleness(const Tier& root);
 
 void parse_ring(const Node& channel, TrainerRole& role);
 
-/// All of the job's uplinks, once it is known whether a round waits for all committers.
+/// Parses all of the job's uplinks. `waits_for_all` is whether a round waits for all committers.
 void parse_uplinks(const std::vector<Node>& channels, bool waits_for_all, Job& job);
 
 }  // namespace fedring::job

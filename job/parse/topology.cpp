@@ -28,7 +28,7 @@ class TopologyParser {
     const std::size_t committers = Tier(job_).committers();
     parse_uplinks(uplink_nodes_, !root.deadline && root.target.value_or(committers) >= committers, job_);
     if (job_.steps) reduce_once();
-    // Judging the whole makes sense only if the parts were understood.
+    // The topology as a whole is checked only if its parts were understood.
     if (role_names_.empty() || !roles_understood_) return;
     check_roles();
     if (!channels.empty() && channels_understood_ && !root.name.empty()) check_uplinks();
@@ -147,7 +147,8 @@ class TopologyParser {
     return true;
   }
 
-  // With one step in a round, the two kinds of ring are the same: it reduces once, and its committer pushes.
+  // With one step in a round, the two kinds of ring are the same: the ring reduces once, and its committer
+  // pushes the result.
   void reduce_once() const {
     for (TrainerRole& role : job_.trainers) {
       if (role.ring == Sync::gradients && role.ring_settings.compressed) {

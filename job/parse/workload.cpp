@@ -19,7 +19,8 @@ constexpr std::uint64_t most_epochs = 1'000'000;
 constexpr std::uint64_t largest_batch = 1'000'000'000;
 constexpr double usual_mu = 0.01;
 
-/// Names that files will be searched for, where case and surrounding spaces do not count.
+/// Names of columns or classes, which data files will be searched for. Case and surrounding spaces do not
+/// tell names apart.
 std::vector<std::string> distinct_names(const Node& list, std::size_t fewest) {
   std::vector<std::string> names;
   std::set<std::string> seen;
@@ -60,28 +61,30 @@ Synthetic parse_synthetic(const Node& model) {
   return synthetic;
 }
 
-/// A path, in which braces may hold only the given blanks.
-std::optional<std::string> parse_path(const Node& node, const std::vector<std::string>& blanks) {
+/// A path, in which braces may hold only the given placeholders.
+std::optional<std::string> parse_path(const Node& node, const std::vector<std::string>& placeholders) {
   auto path = node.text();
   if (!path) return std::nullopt;
   if (path->empty()) node.complain("the path is empty");
   for (std::size_t at = path->find('{'); at != std::string::npos; at = path->find('{', at + 1)) {
     const std::size_t end = path->find('}', at);
-    const std::string blank = path->substr(at, end == std::string::npos ? end : end + 1 - at);
-    if (std::ranges::count(blanks, blank) > 0) continue;
-    node.complain(fmt::format("{} cannot be filled in; {}", quote(blank),
-                              blanks.empty() ? "all trainers share this file" : suggestion(blank, blanks)));
+    const std::string placeholder = path->substr(at, end == std::string::npos ? end : end + 1 - at);
+    if (std::ranges::count(placeholders, placeholder) > 0) continue;
+    node.complain(fmt::format(
+        "{} cannot be filled in; {}", quote(placeholder),
+        placeholders.empty() ? "all trainers share this file" : suggestion(placeholder, placeholders)));
     break;
   }
   return path;
 }
 
-/// A data set that is split is one file, so its path has no blanks.
+/// A data set that is split is one file, so its path has no placeholders.
 Source parse_source(const Node& node, bool split) {
-  const auto blanks = split ? std::vector<std::string>{} : std::vector<std::string>{"{realm}", "{index}"};
-  if (!node.is(Value::Kind::object)) return {parse_path(node, blanks).value_or("")};
-  return {parse_path(node["images"].required("name the IDX file of images"), blanks).value_or(""),
-          parse_path(node["labels"].required("name the IDX file of labels"), blanks).value_or("")};
+  const auto placeholders =
+      split ? std::vector<std::string>{} : std::vector<std::string>{"{realm}", "{index}"};
+  if (!node.is(Value::Kind::object)) return {parse_path(node, placeholders).value_or("")};
+  return {parse_path(node["images"].required("name the IDX file of images"), placeholders).value_or(""),
+          parse_path(node["labels"].required("name the IDX file of labels"), placeholders).value_or("")};
 }
 
 Split parse_split(const Node& node) {
@@ -159,7 +162,7 @@ void parse_workload(const Node& root, Job& job) {
   const Node data =
       mlp != nullptr && built_in ? root["data"].required("the mlp model needs training data") : root["data"];
   const Node training = root["training"];
-  // A role's own program is given the job file, and may read these.
+  // A role's own program is given the job file, and may read "data" and "training".
   const bool own_program =
       std::ranges::any_of(job.trainers, [](const auto& role) { return !role.command.empty(); });
   if (std::holds_alternative<Synthetic>(job.model) && !own_program) {
@@ -170,7 +173,8 @@ void parse_workload(const Node& root, Job& job) {
     if (!job.steps) return refuse(training);
     const Node section = training.object();
     for (const char* key : {"epochs", "batch", "shuffle", "fedprox"}) refuse(section[key]);
-    // Its gradient is minus what it would add.
+    // The synthetic model's gradient is minus what a round would add to it, so the default is SGD at a rate
+    // of 1.
     job.training.optimizer = section["optimizer"]
                                  ? parse_optimizer<GradientOptimizer>(section["optimizer"].object())
                                  : Sgd{.lr = 1};

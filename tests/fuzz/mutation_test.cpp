@@ -1,4 +1,4 @@
-// A quick, seeded taste of what scripts/fuzz does at length.
+// A short, seeded run of what scripts/fuzz does at length.
 #include <random>
 
 #include "tests/fuzz/targets.hpp"

@@ -23,7 +23,7 @@ namespace {
 using namespace std::string_literals;
 using Seeds = std::vector<std::string>;
 
-void insist(bool invariant) {
+void require_invariant(bool invariant) {
   if (!invariant) throw std::logic_error("a parser accepted something that breaks its invariant");
 }
 
@@ -48,13 +48,14 @@ bool accepts(Parse parse) {
 bool parse_frame(const std::string& bytes) {
   channels::FrameBytes header{};
   bytes.copy(reinterpret_cast<char*>(header.data()), header.size());
-  // No fuzzer finds a checksum, so it is put right to let the other checks be reached.
+  // No fuzzer finds a checksum by chance, so the checksum is corrected to let the other checks be reached.
   const std::uint64_t checksum = tensor::hash(std::span(header).first(header.size() - sizeof checksum));
   if (bytes.size() <= header.size())
     std::memcpy(&header.at(header.size() - sizeof checksum), &checksum, sizeof checksum);
   return accepts<ProtocolError>([&] {
     const channels::Frame frame = channels::decode(header);
-    insist(frame.length <= channels::max_message_bytes && channels::decode(encode(frame)) == frame);
+    require_invariant(frame.length <= channels::max_message_bytes &&
+                      channels::decode(encode(frame)) == frame);
   });
 }
 
@@ -68,7 +69,7 @@ template <class Message>
 bool survives_a_round_trip(const std::string& bytes) {
   std::string again;
   if (!accepts<ProtocolError>([&] { again = roles::encode(roles::decode<Message>(bytes)); })) return false;
-  insist(roles::encode(roles::decode<Message>(again)) == again);
+  require_invariant(roles::encode(roles::decode<Message>(again)) == again);
   return true;
 }
 
@@ -111,7 +112,7 @@ Seeds message_seeds() {
 bool parse_job(const std::string& bytes) {
   return accepts<InputError>([&] {
     const job::Job job = job::parse("job.json", bytes);
-    insist(job::plan(job, {}).size() > 1 && !job::checkpoint_settings_of(job).empty());
+    require_invariant(job::plan(job, {}).size() > 1 && !job::checkpoint_settings_of(job).empty());
   });
 }
 
@@ -127,15 +128,15 @@ Seeds job_seeds() {
           R"("test":{"images":"i","labels":"l"}},"training":{"optimizer":{"name":"adamw","lr":0.1}}})"};
 }
 
-void insist_on_shape(const builtin::Dataset& dataset) {
-  insist(dataset.features.size() == 2 * dataset.size() &&
-         std::ranges::all_of(dataset.labels, [](auto label) { return label < 2; }));
+void require_shape(const builtin::Dataset& dataset) {
+  require_invariant(dataset.features.size() == 2 * dataset.size() &&
+                    std::ranges::all_of(dataset.labels, [](auto label) { return label < 2; }));
 }
 
 bool parse_csv(const std::string& bytes) {
   const auto with = [&](const std::vector<std::string>& classes) {
     return accepts<InputError>(
-        [&] { insist_on_shape(builtin::parse_csv("d.csv", bytes, {{2, {}, 2, classes}, "label"})); });
+        [&] { require_shape(builtin::parse_csv("d.csv", bytes, {{2, {}, 2, classes}, "label"})); });
   };
   return with({}) || with({"é", "no"});
 }
@@ -152,8 +153,8 @@ bool parse_idx(const std::string& bytes) {
   const std::string_view rest = std::string_view(bytes).substr(1);
   const std::size_t cut = std::min<std::size_t>(static_cast<unsigned char>(bytes[0]), rest.size());
   return accepts<InputError>([&] {
-    insist_on_shape(builtin::read_idx(file_of<0>(rest.substr(cut)), file_of<1>(rest.substr(0, cut)),
-                                      {2, {}, 2}, builtin::every_row));
+    require_shape(builtin::read_idx(file_of<0>(rest.substr(cut)), file_of<1>(rest.substr(0, cut)), {2, {}, 2},
+                                    builtin::every_row));
   });
 }
 
@@ -166,7 +167,7 @@ bool parse_safetensors(const std::string& bytes) {
                                                          bytes.substr(bytes.empty() ? 0 : 1);
   return accepts<InputError>([&] {
     const auto file = tensor::SafetensorsFile::open(file_of<0>(whole));
-    insist(file.layout().bytes() < whole.size());
+    require_invariant(file.layout().bytes() < whole.size());
     for (const tensor::Layout::Entry& entry : file.layout().entries()) {
       std::vector<std::byte> numbers(entry.bytes);
       file.read(entry.spec, 0, numbers);
@@ -184,7 +185,7 @@ Seeds safetensors_seeds() {
 bool parse_rows(const std::string& bytes) {
   const tensor::Buffer text = tensor::Buffer::copy_of(bytes);
   return accepts<ProtocolError>(
-      [&] { insist(encode(table::decode({&text, 1}, {{2}, {0}})).size() <= bytes.size()); });
+      [&] { require_invariant(encode(table::decode({&text, 1}, {{2}, {0}})).size() <= bytes.size()); });
 }
 
 Seeds rows_seeds() {

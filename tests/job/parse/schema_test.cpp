@@ -1,5 +1,6 @@
-// Holds configs/job.schema.json in step with the parser. It changes sample jobs at every place, and requires
-// the two to agree on the keys that exist there and on the values that they take.
+// Keeps configs/job.schema.json in step with the parser. The tests change sample jobs at every place, and
+// require the schema and the parser to agree on the keys that exist there and on the values that those keys
+// take.
 #include <regex>
 #include <set>
 #include <valijson/adapters/nlohmann_json_adapter.hpp>
@@ -54,7 +55,7 @@ bool relates_places(const std::string& problems) {
   return std::regex_search(problems, rules);
 }
 
-/// Between them, these use every key.
+/// Between them, these jobs use every key.
 std::vector<json> samples() {
   const json full = test::mlp_job(R"({
     "$schema": "job.schema.json", "seed": 1, "broker": "mqtt://host:1", "checkpoint_every": 2,
