@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
@@ -75,6 +76,7 @@ Memory memory_of(const Array& array, const Tensor& tensor) {
 }
 
 nb::object torch_view_of(const Memory& memory, const Tensor& tensor) {
+  assert(memory.owner != nullptr);
   using Owner = std::shared_ptr<const void>;
   const nb::capsule owner(new Owner(memory.owner),
                           [](void* held) noexcept { delete static_cast<Owner*>(held); });

@@ -27,7 +27,7 @@ using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Evaluate = std::function<std::pair<std::uint64_t, std::map<std::string, double>>()>;
 
-/// It is valid only until the callback that got it returns.
+/// The memoryview is valid only until the callback that got `bytes` returns.
 nb::object view_of(std::span<const std::byte> bytes) {
   // PyTorch warns of buffers that are read-only, even to copy from them.
   auto* first = const_cast<char*>(reinterpret_cast<const char*>(bytes.data()));
@@ -90,7 +90,8 @@ Run join_with(const std::vector<Entry>& entries, const nb::list& values,
                place.at("advertise"), place.at("broker_ca"), !place.at("insecure").empty()});
 }
 
-// Python may move a tensor's numbers at any time, so each call is given the arrays afresh, and holds them.
+// Python may move a tensor's memory at any time. So each call is given the arrays afresh, and keeps them
+// alive for as long as the library uses them.
 class Trainer {
  public:
   explicit Trainer(Run run) : run_(std::move(run)), rounds_(run_.rounds()) {}
@@ -99,14 +100,14 @@ class Trainer {
   Round& round() { return *rounds_; }
 
   std::optional<std::uint64_t> next_round(const nb::list& values) {
-    values_ = point(&Tensor::values, values);
+    values_ = point_at(&Tensor::values, values);
     relocated_.clear();
     const nb::gil_scoped_release unlocked;
     if (++rounds_ == Run::Rounds::end()) return std::nullopt;
     return round().number();
   }
 
-  /// For tensors whose numbers have moved since the round began.
+  /// Updates the tensors whose memory has moved since the round began.
   void relocate(const std::map<std::size_t, nb::object>& values) {
     for (const auto& [index, array] : values) {
       if (index >= run_.tensors().size()) throw nb::index_error();
@@ -115,27 +116,27 @@ class Trainer {
     }
   }
 
-  // Any thread may wait for a tensor, while the loop's asks whether its round is wanted.
+  // The lock lets any thread wait for a tensor while the training loop's thread calls `wanted`.
   void await_tensor(std::size_t index) {
-    const std::scoped_lock lock(ahead_);
+    const std::scoped_lock lock(mutex_);
     round().await_tensor(index);
   }
 
   bool wanted() {
-    const std::scoped_lock lock(ahead_);
+    const std::scoped_lock lock(mutex_);
     return round().wanted();
   }
 
   // The lock is for a model whose layers run on several threads.
   void look_up(std::size_t embedding, const Keys& keys, const Floats& rows) {
     const nb::gil_scoped_release unlocked;
-    const std::scoped_lock lock(ahead_);
+    const std::scoped_lock lock(mutex_);
     run_.look_up(embedding, {keys.data(), keys.size()}, {rows.data(), rows.size()});
   }
 
   void add_row_gradients(std::size_t embedding, const Keys& keys, const Floats& gradients) {
     const nb::gil_scoped_release unlocked;
-    const std::scoped_lock lock(ahead_);
+    const std::scoped_lock lock(mutex_);
     round().add_row_gradients(embedding, {keys.data(), keys.size()}, {gradients.data(), gradients.size()});
   }
 
@@ -147,11 +148,12 @@ class Trainer {
     round().gradient_ready(index);
   }
 
-  /// For each tensor: whether it has a gradient, or else the view that is to take its gradient's place.
+  /// Counts a batch, and returns nothing if the program should not step. Otherwise the list has, for each
+  /// tensor, either the view that replaces its gradient, or whether it has a gradient.
   std::optional<nb::list> reduce(std::uint64_t samples, const nb::list& gradients,
                                  const std::vector<bool>& reached, const BatchOptions& options) {
     const std::vector<Array> early = std::exchange(early_gradients_, {});
-    const std::vector<Array> held = point(&Tensor::gradient, gradients);
+    const std::vector<Array> held = point_at(&Tensor::gradient, gradients);
     const std::span<Tensor> tensors = run_.tensors();
     for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i].has_gradient = reached.at(i);
     if (const nb::gil_scoped_release unlocked; !round().count_batch(samples, options)) return std::nullopt;
@@ -165,7 +167,7 @@ class Trainer {
 
   /// Fills `gradients`, and says for each tensor whether it had one.
   std::vector<bool> take_gradient_back(const nb::list& gradients) {
-    const std::vector<Array> held = point(&Tensor::gradient, gradients);
+    const std::vector<Array> held = point_at(&Tensor::gradient, gradients);
     round().take_gradient_back();
     std::vector<bool> reached;
     for (const Tensor& tensor : run_.tensors()) reached.push_back(tensor.has_gradient);
@@ -173,7 +175,8 @@ class Trainer {
   }
 
  private:
-  std::vector<Array> point(Memory Tensor::* part, const nb::list& arrays) {
+  /// Points each tensor's `part` at its array. Keep the result for as long as the library uses that memory.
+  std::vector<Array> point_at(Memory Tensor::* part, const nb::list& arrays) {
     std::vector<Array> held;
     std::size_t i = 0;
     for (Tensor& tensor : run_.tensors()) {
@@ -184,12 +187,12 @@ class Trainer {
     return held;
   }
 
-  std::recursive_mutex ahead_;  // A signal handler may run inside a wait.
+  std::recursive_mutex mutex_;  // Recursive, since a signal handler may run inside a wait.
   Run run_;
   Run::Rounds rounds_;
-  std::vector<Array> values_;  // A round that runs ahead fills them after the call.
+  std::vector<Array> values_;  // A round that runs ahead fills these after `next_round` returns.
   std::map<std::size_t, Array> relocated_;
-  std::vector<Array> early_gradients_;  // A GPU reads them after the call.
+  std::vector<Array> early_gradients_;  // A GPU reads these after `gradient_ready` returns.
 };
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

@@ -15,18 +15,18 @@
 namespace fedring::trainer {
 namespace {
 
-/// Ends the process on a termination signal, even in the middle of a long batch, after saying goodbye.
-class Farewell {
+/// On a termination signal, leaves the job and ends the process, even in the middle of a long batch.
+class TerminationHandler {
  public:
-  explicit Farewell(Run& run) {
+  explicit TerminationHandler(Run& run) {
     loop_.on_termination([&run](const char* signal) {
       run.leave(std::string("stopped by ") + signal);
       std::_Exit(status_done);
     });
     thread_ = std::jthread([this] { loop_.run(); });
   }
-  Farewell(Farewell&&) = delete;
-  ~Farewell() { loop_.stop(); }
+  TerminationHandler(TerminationHandler&&) = delete;
+  ~TerminationHandler() { loop_.stop(); }
 
  private:
   channels::Loop loop_;
@@ -54,7 +54,7 @@ int run(int argc, char** argv) {
   job::add_access_options(app, access);
   job::add_kit_option(app, access);
   app.add_option("--listen", options.listen,
-                 "For ring-mates (default: FEDRING_LISTEN, or a free port facing the broker)")
+                 "For the ring's other members (default: FEDRING_LISTEN, or a free port facing the broker)")
       ->type_name("HOST:PORTS");
   app.add_option("--advertise", options.advertise,
                  "What they dial, if that differs (default: FEDRING_ADVERTISE)")
@@ -75,7 +75,7 @@ int run(int argc, char** argv) {
   run.proximal_mu();  // The built-in models take it from the job.
   builtin::DataRecord data(setup.out, setup.id, program.data_hash);
   if (data.has_changed()) run.warn("its data has changed since it last trained");
-  const Farewell farewell(run);
+  const TerminationHandler termination_handler(run);
   flush_denormals();
   for (Round& round : run.rounds()) {
     data.note_training();

@@ -37,8 +37,9 @@ struct Memory {
   Dtype dtype = Dtype::f32;
   std::size_t count = 0;
   std::vector<std::int64_t> strides;
-  std::optional<int> device;  ///< The CUDA device, or none for host memory. All tensors are on the same one.
-  std::shared_ptr<const void> owner;  ///< Keeps the memory alive, if it is a view that the library made.
+  /// The CUDA device, or none for host memory. All of a model's tensors are on the same device.
+  std::optional<int> device;
+  std::shared_ptr<const void> owner;  ///< Keeps the memory alive, if the library has allocated it.
 };
 
 struct Tensor {
@@ -48,17 +49,19 @@ struct Tensor {
   Memory gradient;  ///< Needed only for float parameters, and only where gradients are synced.
   Kind kind = Kind::parameter;
   std::vector<std::string> aliases;  ///< The other names of a tied tensor, for matching model.init.
-  /// Clear it if a batch did not reach this tensor. A reduction sets it if any member's batch did.
+  /// Clear this flag if a batch did not reach this tensor. A reduction sets the flag if any member's batch
+  /// did.
   bool has_gradient = true;
-  /// Its type in model.safetensors, if fedring has no arithmetic for that. With "C64", `values` are fp32 and
-  /// `shape` ends in 2. With a float8 type such as "F8_E4M3", `values` are bytes.
+  /// The tensor's type in model.safetensors, if fedring has no arithmetic for that type. With "C64", `values`
+  /// are fp32 and `shape` ends in 2. With a float8 type such as "F8_E4M3", `values` are bytes.
   std::optional<std::string> stored_as;
-  /// For a frozen tensor that the program adds to and later subtracts from, as a LoRA layer does to evaluate.
-  /// The library undoes the rounding that this leaves.
+  /// Marks a frozen tensor that the program adds to and later subtracts from, as a LoRA layer does to
+  /// evaluate. The library undoes the rounding error that this leaves.
   bool is_merged_into = false;
 };
 
-/// A table from any key to a row of floats, of which no trainer holds all. docs/embeddings.md explains it.
+/// A table from any key to a row of floats. No trainer needs to hold all rows. docs/embeddings.md explains
+/// it.
 struct Embedding {
   enum class Placement : std::uint8_t { ring, aggregator };
   enum class Keep : std::uint8_t { recent, frequent };
@@ -66,12 +69,14 @@ struct Embedding {
   std::string name;
   std::size_t dim = 0;
   Placement placement = Placement::ring;
-  double deviation = 0.05;  ///< Of the normal distribution that a new row is drawn from. It may be 0.
-  std::string optimizer;    ///< "sgd", "adagrad" or "adam". By default, Adagrad with an lr of 0.05.
-  std::map<std::string, double> settings;  ///< The optimiser's.
-  bool local = false;                      ///< Its rows never leave the realm, and are saved there.
-  std::uint64_t max_rows = 0;              ///< 0 for no limit.
-  Keep keep = Keep::recent;                ///< Which rows stay, past that limit.
+  /// The standard deviation of the normal distribution that a new row is drawn from. It may be 0.
+  double deviation = 0.05;
+  std::string optimizer;  ///< "sgd", "adagrad" or "adam". By default, Adagrad with an lr of 0.05.
+  std::map<std::string, double> settings;  ///< The optimiser's settings.
+  /// The rows never leave the realm, and are saved there.
+  bool local = false;
+  std::uint64_t max_rows = 0;  ///< 0 for no limit.
+  Keep keep = Keep::recent;    ///< Which rows stay when there are more than `max_rows`.
 };
 
 struct Evaluation {
@@ -81,29 +86,31 @@ struct Evaluation {
 
 /// All callbacks are optional. A state of no bytes is never loaded.
 struct Model {
-  /// Gives memory of that many bytes, aligned to 64, to be filled before the callback returns.
+  /// Returns that many bytes, aligned to 64. Fill them before the callback returns.
   using Allocate = std::function<std::span<std::byte>(std::size_t)>;
 
   std::vector<Tensor> tensors;
-  /// Set it if the program calls `Round::await_tensor` before it first uses each tensor in a round.
+  /// Set this flag if the program calls `Round::await_tensor` before it first uses each tensor in a round.
   bool awaits_tensors = false;
-  /// Called whenever the tensors hold a new global model. Where a round is one step, only for checkpoints.
+  /// Called whenever the tensors hold a new global model. If a round is one step, it is called only for the
+  /// models that are checkpointed.
   std::function<Evaluation()> evaluate;
-  /// Called after each round. Where the ring syncs gradients, a member that joins late or runs out of data
-  /// early loads the state of one that made every step. Where it syncs weights, only a newcomer loads it. The
-  /// state is also saved at the site, and loaded after a restart.
+  /// `save_optimizer` is called after each round. If the ring syncs gradients, a member that joins late or
+  /// runs out of data early loads the state of a member that made every step. If the ring syncs weights, only
+  /// a joiner loads another member's state. The state is also saved at the site, and loaded after a restart.
   std::function<void(const Allocate&)> save_optimizer;
   std::function<void(std::span<const std::byte>)> load_optimizer;
-  /// Called after a round that left NaN or Inf in a parameter. In a moment they would spoil every later
-  /// round.
+  /// Called after a round that left NaN or Inf in a parameter. If they stayed in the optimiser's moments,
+  /// they would spoil every later round.
   std::function<void()> reset_optimizer;
   std::vector<Embedding> embeddings;
-  /// Likewise for what is this trainer's own and never leaves it, such as its random generators and its place
-  /// in the data. After a restart it is loaded first. The library saves local tensors itself, if they have
-  /// `values`.
+  /// Save and load the state that never leaves this trainer, such as its random generators and its place in
+  /// the data. After a restart, this state is loaded before the optimiser's. The library saves local tensors
+  /// itself, if they have `values`.
   std::function<void(const Allocate&)> save_state;
   std::function<void(std::span<const std::byte>)> load_state;
-  /// The names of the data's columns, in the order of the model's inputs. A site with others is refused.
+  /// The names of the data's columns, in the order of the model's inputs. A site whose columns differ from
+  /// the job's is refused.
   std::vector<std::string> columns;
 };
 

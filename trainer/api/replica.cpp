@@ -28,7 +28,7 @@ LocalModel local_model_for(Model& model, const Setup& setup) {
   return {std::move(tensors), std::move(formats), std::move(device), std::move(engine), std::move(schema)};
 }
 
-/// A trainer on the host that is told to use NCCL takes a GPU by its place on the machine.
+/// If the job asks for NCCL and the tensors are on the host, the trainer takes a GPU by its local rank.
 std::shared_ptr<tensor::Device> gpu_for(const LocalModel& local_model, const Setup& setup) {
   if (local_model.tensors.device()) return local_model.device;
   if (setup.ring_settings().backend != job::Backend::nccl) return nullptr;
@@ -53,15 +53,16 @@ std::optional<job::Columns> columns_of(const Model& model, const job::Job& job) 
       {in_order, tensor::hash(std::as_bytes(std::span(hashes))), job.data && !job.data->features.empty()}};
 }
 
-/// Allocating on a GPU, and pinning, can take seconds. Done now, they do not hold up the heartbeats later.
+/// Fills the buffer pools. Allocating on a GPU and pinning host memory can take seconds, which would delay
+/// the heartbeats if it happened later.
 void preallocate(const LocalModel& local_model, bool syncs_gradients) {
   const Formats& formats = local_model.formats;
   const std::uint64_t live = formats.weights.live.bytes();
   std::vector<std::uint64_t> sizes(3, live);
   if (formats.delta.bytes() != live) sizes.insert(sizes.end(), 2, formats.delta.bytes());
   if (syncs_gradients) sizes.insert(sizes.end(), 2, formats.gradient.bytes());
-  std::vector<Buffer> row_status{local_model.device->staging().take(live)};
-  for (const std::uint64_t size : sizes) row_status.push_back(local_model.device->memory().take(size));
+  std::vector<Buffer> held{local_model.device->staging().take(live)};
+  for (const std::uint64_t size : sizes) held.push_back(local_model.device->memory().take(size));
 }
 
 }  // namespace
@@ -106,8 +107,8 @@ bool Replica::next_round() {
   do {
     catch_up();
     if (pull_) pull_->share_order();
-    if (push_ && backward_)
-      report_.set_samples(0);  // What it had counted has been replaced by half a gradient.
+    // An unfinished backward pass has overwritten the gradient whose samples were counted.
+    if (push_ && backward_) report_.set_samples(0);
     withdraw_gradient();
     if (const auto finished = std::exchange(work_, std::nullopt)) {
       ahead_ = may_run_ahead_of(*finished);
@@ -139,7 +140,7 @@ bool Replica::may_run_ahead_of(const roles::trainer::Train& work) {
          !evaluates(round_.next()) && session_.mailbox().wanted(work.ticket);
 }
 
-// If the job has gone on to another round, this one is not wanted.
+// If the job has gone on to another round, `work_` stays empty, so `round_` is no longer wanted.
 void Replica::catch_up() {
   if (!std::exchange(ahead_, false)) return;
   work_ = session_.mailbox().await_round([this] { keep_waiting(); }, round_);
@@ -182,7 +183,8 @@ void Replica::commit(const roles::trainer::Train& work) {
   }
   const auto start = std::any_cast<tensor::Weights>(work.model);
   packer_.undo_rounding(start.frozen);
-  // A mistake shows early, and this pass over a large frozen model would cost more than the rest of a round.
+  // Only in rounds 1, 2, 4, 8 and so on. A mistake shows early, and a pass over a large frozen model would
+  // cost more than the rest of a round.
   if (std::has_single_bit(++rounds_trained_)) packer_.require_unchanged(start.frozen);
 
   const bool is_wanted = session_.mailbox().wanted(work.ticket);
@@ -302,8 +304,7 @@ bool Replica::reduce(std::uint64_t samples, const BatchOptions& options) {
   if (has_rows && std::exchange(rows_stepped_, true)) {
     throw InputError(
         "a batch's rows have made their step, and a second backward pass has reached them; sum the losses, "
-        "or make all "
-        "passes but the last under no_sync");
+        "or make all passes but the last under no_sync");
   }
   send_gradient(true,
                 (finite && (!rows || table::all_finite(local_model_.schema.forms, *rows))) ||
@@ -320,7 +321,7 @@ bool Replica::reduce(std::uint64_t samples, const BatchOptions& options) {
   return true;
 }
 
-// A ring of one has no mean apart from the gradient itself, which the program may have written to since.
+// In a ring of one, the mean is the gradient's own buffer, which the program may have written to since.
 void Replica::take_gradient_back() {
   if (!gradients_ || last_step_.members < 2)
     throw InputError("a gradient can be taken back only after a step with other members of a ring");

@@ -1,5 +1,15 @@
-// The user's model as a member of a job. It runs on the user's thread, and works on copies of the user's
-// tensors, so that neither thread ever touches memory that the other may be using.
+// Implements `Run` and `Round`: it takes the user's model through the rounds of a job.
+//
+// For each round, `next_round` waits for a `Train` from the protocol's thread and unpacks the global model
+// into the user's tensors. The program trains, and calls `count_batch` for each batch. The next call of
+// `next_round` packs the delta, which is what training did to the weights, and hands it to the `Session`.
+//
+// If the ring syncs gradients, `Gradients` also packs each batch's gradient for an allreduce. If the uplink
+// does, a round is one step: `Push` sends the gradient in place of a delta, and `Pull` may let the next round
+// run ahead, that is, begin before all of its model has arrived.
+//
+// This class runs on the user's thread. It gives the protocol's thread only copies of the user's tensors, so
+// neither thread touches memory that the other may be using.
 #pragma once
 
 #include <optional>
@@ -18,10 +28,11 @@ namespace fedring::trainer {
 
 class Replica {
  public:
-  /// Throws InputError if the model is unfit.
+  /// Throws InputError if the model is invalid, or does not suit the job.
   Replica(Model model, Setup setup, std::function<void()> while_waiting);
 
-  /// Commits the round under way, if there is one, and waits for the next. False when the job is over.
+  /// Commits the round under way, if there is one, and waits for the next. Returns false when the job is
+  /// over.
   bool next_round();
 
   void await_tensor(std::size_t tensor);
@@ -56,7 +67,7 @@ class Replica {
  private:
   struct Backward {
     std::uint64_t weight = 0;
-    std::uint64_t samples = 0;  // Those that were not counted before.
+    std::uint64_t samples = 0;  // The samples that were not counted before.
 
     static Backward of(std::uint64_t samples, const BatchOptions& options) {
       return {options.weight.value_or(samples), options.again ? 0 : samples};
@@ -70,6 +81,7 @@ class Replica {
   roles::trainer::Trained take_delta(const tensor::Weights& start, bool is_wanted);
   [[nodiscard]] bool evaluates(roles::Round round) const;
   [[nodiscard]] bool may_run_ahead_of(const roles::trainer::Train& work);
+  /// If the round runs ahead, waits until the protocol hands it over, and unpacks the rest of its model.
   void catch_up();
   void keep_waiting();
   void withdraw_gradient();
@@ -80,14 +92,14 @@ class Replica {
 
   Setup setup_;
   LocalModel local_model_;
-  std::shared_ptr<tensor::Device> gpu_;  // The tensors', or one for NCCL alone, or null.
+  std::shared_ptr<tensor::Device> gpu_;  // The tensors' GPU, or a GPU for NCCL alone, or null.
   Packer packer_{local_model_};
-  std::optional<Gradients> gradients_;  // Where the ring syncs them.
-  std::optional<Push> push_;            // Where the uplink does.
-  std::optional<Pull> pull_;            // Where it does so by priority.
-  std::optional<Backward> backward_;    // The one that is under way.
-  bool rows_stepped_ = false;           // For the last batch.
-  Model model_;                         // Without its tensors, which the kit has.
+  std::optional<Gradients> gradients_;  // Set if the ring syncs gradients, or has tables.
+  std::optional<Push> push_;            // Set if the uplink syncs gradients.
+  std::optional<Pull> pull_;            // Set if the uplink does so by priority.
+  std::optional<Backward> backward_;    // The backward pass that is under way.
+  bool rows_stepped_ = false;           // The last batch's rows have made their step.
+  Model model_;                         // Without its tensors, which `local_model_` has.
   ProgramState state_{local_model_, model_, setup_.has_ring() && !setup_.job.steps};
   Constants constants_{packer_, local_model_.formats.weights};
   DriftCheck drift_{packer_};
@@ -98,12 +110,12 @@ class Replica {
   bool started_ = false;
   bool knows_mu_ = false;
   std::uint64_t rounds_trained_ = 0;
-  std::optional<roles::trainer::Train> work_;
+  std::optional<roles::trainer::Train> work_;  // The round that the protocol has handed over.
   roles::Round round_;
-  bool ahead_ = false;  // The round has begun, and the protocol has yet to hand it over.
-  bool on_wrong_weights_ = false;
-  bool withdrawn_ = false;  // A batch has run on those.
-  bool discarded_ = false;  // The program has taken the round's batches back.
+  bool ahead_ = false;             // The round has begun, and the protocol has yet to hand it over.
+  bool on_wrong_weights_ = false;  // The round ran ahead on weights that turned out not to be its model.
+  bool withdrawn_ = false;         // A batch has run on the wrong weights.
+  bool discarded_ = false;         // The program has taken the round's batches back.
   RoundReport report_{setup_.id};
   Session session_;
 };

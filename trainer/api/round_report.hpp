@@ -1,5 +1,5 @@
-// Collects a trainer's account of its round: its samples, metrics, evaluation and warnings. It runs on the
-// user's thread. A call throws InputError if it passes a limit of roles/protocol/summary.hpp.
+// Collects what a trainer reports about its round: its samples, metrics, evaluation and warnings. It runs on
+// the user's thread. A call throws InputError if it exceeds a limit in roles/protocol/summary.hpp.
 #pragma once
 
 #include <set>
@@ -9,20 +9,19 @@
 
 namespace fedring::trainer {
 
-/// The mean of the values that a program reports for one metric, each weighted by the samples that it is
-/// about.
+/// The mean of the values that a program reports for one metric, each weighted by the samples that it covers.
 ///
-/// A value is about the samples that were seen since the one before. If the first comes before any sample,
-/// the program reports ahead of counting, and each value is about the samples that follow it. Values with no
-/// sample between them share their samples equally.
+/// A value covers the samples that were seen since the previous value. If the first value comes before any
+/// sample, the program reports before it counts, and each value covers the samples that follow it. Values
+/// with no sample between them share their samples equally.
 class MetricMean {
  public:
   void add(double value, std::uint64_t seen);
-  /// At the end of a round of `samples`.
+  /// Ends a round that had `samples` in all.
   void finish(std::uint64_t samples);
 
   [[nodiscard]] double mean() const { return mean_; }
-  /// The samples of the finite values.
+  /// How many samples the finite values cover.
   [[nodiscard]] std::uint64_t covered() const;
   [[nodiscard]] bool all_finite() const { return all_finite_; }
 
@@ -50,7 +49,7 @@ class RoundReport {
   explicit RoundReport(job::TrainerId id) : id_(std::move(id)) {}
 
   [[nodiscard]] std::uint64_t samples() const { return report_.training.samples; }
-  /// The round's samples, were these to be added.
+  /// Returns the round's samples plus `more`, and changes nothing.
   [[nodiscard]] std::uint64_t samples_with(std::uint64_t more) const;
   void set_samples(std::uint64_t samples) { report_.training.samples = samples; }
 
@@ -59,10 +58,11 @@ class RoundReport {
   void set_evaluation(const Evaluation& evaluation);
   void warn(const std::string& text);
 
-  /// A warning is left out if the last report that `is_wanted` had it too, and is kept for the next if this
-  /// one is not.
+  /// Returns the round's report. `is_wanted` says whether the job still wants this round. A warning is left
+  /// out if the last wanted report had it too. The warnings of an unwanted report are kept for the next
+  /// report.
   roles::Report take(bool is_wanted);
-  /// For the next round.
+  /// Begins the next round.
   void clear();
 
  private:

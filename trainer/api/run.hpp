@@ -8,8 +8,8 @@
 //     }
 //   }  // A round is committed when its body ends. After the last, the tensors hold the final weights.
 //
-// One thread makes all calls but `Run::leave`, and the model's callbacks run on it. The protocol has a thread
-// and buffers of its own, so however long a batch takes, heartbeats and the ring's transfers go on.
+// One thread makes all calls but `Run::leave`, and the model's callbacks run on that thread. The protocol has
+// a thread and buffers of its own, so heartbeats and the ring's transfers go on however long a batch takes.
 // The process may fork: a child holds none of the sockets, and may destroy its copy of the Run.
 // Bad settings throw InputError, and a job that fails throws RunError.
 #pragma once
@@ -26,49 +26,53 @@
 
 namespace fedring {
 
-/// What is left empty comes from the environment, as `fedring run` sets it.
+/// An option that is left empty is read from the environment, as `fedring run` sets it.
 struct JoinOptions {
   std::string job;     ///< The job file, or FEDRING_JOB.
   std::string realm;   ///< Or FEDRING_REALM, or the kit's.
   std::string index;   ///< Or FEDRING_INDEX, or the rank that torchrun, mpirun, Slurm or Kubernetes gives.
   std::string broker;  ///< Or FEDRING_BROKER, or the kit's, or the job's.
-  std::string listen;  ///< HOST:PORTS for ring-mates, or FEDRING_LISTEN, or a free port facing the broker.
-  /// Called every 50 ms while a call blocks. If it throws, the trainer leaves the job and the call throws
-  /// that.
+  /// HOST:PORTS for the ring's other members, or FEDRING_LISTEN, or a free port on the interface that faces
+  /// the broker.
+  std::string listen;
+  /// Called every 50 ms while a call blocks. If it throws, the trainer leaves the job, and the blocked call
+  /// throws the same exception.
   std::function<void()> while_waiting;
   std::string out;        ///< For this site's state and audit log, or FEDRING_OUT, or out/NAME.
   std::string kit;        ///< The site's certificates, or FEDRING_KIT.
   std::string proxy;      ///< http://HOST:PORT for what leaves the site, or FEDRING_PROXY.
-  std::string advertise;  ///< What ring-mates dial if that is not `listen`, or FEDRING_ADVERTISE.
-  std::string broker_ca;  ///< Who vouches for the broker if not the kit's CA, or FEDRING_BROKER_CA.
+  std::string advertise;  ///< What other members dial if not `listen`, or FEDRING_ADVERTISE.
+  std::string broker_ca;  ///< The broker's CA if not the kit's, or FEDRING_BROKER_CA.
   bool insecure = false;  ///< Allows plaintext beyond loopback, as FEDRING_INSECURE=1 does.
 };
 
-/// This process's place among the trainers on its machine, by which it should take a GPU: its launcher's
+/// This process's number among the trainers on its machine, by which it should choose a GPU: its launcher's
 /// local rank, or else FEDRING_INDEX, or else 0.
 std::uint32_t local_rank();
 
-/// These matter only where gradients are synced, and all but the first and the last only on a ring.
+/// These options matter only if gradients are synced. All but `again` and `accumulated` matter only on a
+/// ring.
 struct BatchOptions {
   /// The samples were counted already, and this is a further gradient of theirs.
   bool again = false;
   /// NaN and Inf go into the mean, so that every member's loss scaler sees them. Otherwise they are left out.
   bool share_overflow = false;
-  /// Rather than copy the mean into a large tensor's `gradient`, point that at the library's buffer.
+  /// Point a large tensor's `gradient` at the library's buffer, rather than copy the mean into it.
   bool as_views = false;
-  /// The gradients were computed in the last step's views. They are then reduced from there, with no copy.
+  /// The gradients were computed in the last step's views, so the library reduces them from there, with no
+  /// copy.
   bool in_place = false;
-  /// The gradient's weight in the ring's mean, if that is not its samples.
+  /// The gradient's weight in the ring's mean. By default it is the number of samples.
   std::optional<std::uint64_t> weight;
-  /// Where the uplink syncs gradients: this gradient also holds the round's earlier batches, and replaces
-  /// theirs.
+  /// If the uplink syncs gradients: this gradient includes the round's earlier batches, and replaces their
+  /// gradient.
   bool accumulated = false;
 };
 
 /// Sums over the members that took part in a step of the ring.
 struct StepTotals {
   std::uint64_t weight = 0;
-  std::uint64_t samples = 0;  ///< Without those that were counted before.
+  std::uint64_t samples = 0;  ///< Without the samples that were counted before.
   std::uint64_t members = 0;
 };
 
@@ -78,38 +82,39 @@ class Replica;
 
 class Round {
  public:
-  /// From 1.
+  /// The first round is 1.
   [[nodiscard]] std::uint64_t number() const;
 
-  /// Counts a batch whose mean gradient has been computed. Where the ring syncs gradients, this blocks and
-  /// replaces them with the ring's sample-weighted mean. Where the uplink does, a round has one batch, and
-  /// the aggregator makes the step. Returns whether the program's own optimiser should.
+  /// Counts a batch whose mean gradient has been computed, and returns whether the program's own optimiser
+  /// should make a step. If the ring syncs gradients, this call blocks and replaces the gradients with the
+  /// ring's sample-weighted mean. If the uplink syncs gradients, a round has one batch, and the aggregator
+  /// makes the step.
   [[nodiscard]] bool count_batch(std::uint64_t samples, const BatchOptions& options = {});
 
-  /// Optional, before a backward pass that `count_batch` will follow with the same arguments. If it returns
-  /// true, call `gradient_ready` as each gradient is finished, and sending overlaps the pass.
+  /// Optional. Call it before a backward pass, with the arguments that `count_batch` will get afterwards. If
+  /// it returns true, call `gradient_ready` as each gradient is finished, so that sending overlaps the pass.
   [[nodiscard]] bool begin_backward(std::uint64_t samples, const BatchOptions& options = {});
-  /// `tensor` is its place in the model. Any order will do.
+  /// `tensor` is an index into `Model::tensors`. Any order will do.
   void gradient_ready(std::size_t tensor);
 
-  /// Of the last step for which `count_batch` returned true, where the ring syncs gradients.
+  /// If the ring syncs gradients: the totals of the last step for which `count_batch` returned true.
   [[nodiscard]] StepTotals last_step() const;
-  /// Puts the gradient that this trainer gave to that step back into the tensors' `gradient`, so that a
-  /// further batch can be added to it. The ring must have had other members in that step.
+  /// Puts the gradient that this trainer contributed to the last step back into each tensor's `gradient`, so
+  /// that a further batch can be added to it. The ring must have had other members in that step.
   void take_gradient_back();
-  /// Where the uplink syncs gradients: the round adds nothing after all, and `cause` becomes its warning.
+  /// If the uplink syncs gradients: takes the round's batches back, and makes `cause` the round's warning.
   void discard_batches(const std::string& cause);
 
-  /// Adds the gradient of a lookup's rows, as part of the batch's mean gradient, to the next `count_batch`. A
-  /// key may come any number of times. The library makes the step.
+  /// Adds the gradients of looked-up rows to the next `count_batch`, as part of the batch's mean gradient. A
+  /// key may come any number of times. The library makes the step for these rows.
   void add_row_gradients(std::size_t embedding, std::span<const std::int64_t> keys,
                          std::span<const float> gradients);
 
-  /// Whether the round has begun before its model is here. That takes `Model::awaits_tensors`, no embeddings,
-  /// and an uplink that syncs gradients by priority.
+  /// Whether the round has begun before its model has arrived. That requires `Model::awaits_tensors`, no
+  /// embeddings, and an uplink that syncs gradients by priority.
   [[nodiscard]] bool runs_ahead() const;
   /// Blocks until that tensor holds the round's weights. Tensors travel in the order of these calls. Once
-  /// `begin_backward` or `count_batch` has been called, all hold them.
+  /// `begin_backward` or `count_batch` has been called, all tensors hold the round's weights.
   void await_tensor(std::size_t tensor);
 
   /// Shows that the loop has not stalled, as counting a batch does.
@@ -118,8 +123,8 @@ class Round {
   /// Reports a metric's mean over the samples that were counted since it was last reported. The round's
   /// metric is the mean over all calls. A value that is not finite is left out, with a warning.
   void report(const std::string& name, double value);
-  /// The same for a program that does not count each batch as it goes, and has `seen` so many samples in this
-  /// round.
+  /// The same, for a program that does not count each batch as it goes. `seen` is the number of samples so
+  /// far in this round.
   void report(const std::string& name, double value, std::uint64_t seen);
 
   /// Logs the text and has it published in a `warning` event, unless the last round had the same warning.
@@ -137,7 +142,7 @@ class Round {
 
 class Run {
  public:
-  /// Stepping it commits the round, and blocks until the next one starts or the job is done.
+  /// Incrementing this iterator commits the round, and blocks until the next round starts or the job is done.
   class Rounds {
    public:
     Rounds& operator++();
@@ -159,42 +164,46 @@ class Run {
   /// Leaves the job, if it is not over.
   ~Run();
 
-  /// The loop's start asks to be admitted at the next round boundary. From then on, ring-mates may be
-  /// waiting.
+  /// When the loop starts, the trainer asks to be admitted at the next round boundary. From then on, the
+  /// ring's other members may be waiting for it.
   Rounds rounds();
   /// False until the first round. If it is still false after the loop, the job had ended before this trainer
-  /// came, and the tensors hold only their own first values.
+  /// came, and the tensors still hold their initial values.
   [[nodiscard]] bool has_global_model() const;
   [[nodiscard]] const std::string& realm() const;
   [[nodiscard]] std::uint32_t index() const;
-  /// On the ring or on the uplink. A model with embeddings always does.
+  /// Whether the job averages gradients at every step, on the ring or on the uplink. Otherwise it averages
+  /// weights once a round. It is always true for a model with embeddings.
   [[nodiscard]] bool syncs_gradients() const;
-  /// On the uplink, which makes a round one step.
+  /// Whether the uplink syncs gradients, which makes each round one step.
   [[nodiscard]] bool pushes_gradients() const;
-  /// Whether its rounds may run ahead.
+  /// Whether rounds may run ahead, as `Round::runs_ahead` describes.
   [[nodiscard]] bool awaits_tensors() const;
 
-  /// FedProx's mu, or 0. The program is to add mu times (weights - the round's first weights) to each
-  /// gradient. If the job has one and the program has not asked, its first commit throws InputError.
+  /// FedProx's mu, or 0. The program must add mu times (weights - the round's first weights) to each
+  /// gradient. If the job has a mu and the program has not called this function, the first commit throws
+  /// InputError.
   double proximal_mu();
 
-  /// The model's tensors, in its order. If numbers move between calls, set `values` and `gradient` here.
+  /// The model's tensors, in the model's order. If a tensor's memory moves between calls, update its `values`
+  /// and `gradient` here.
   std::span<Tensor> tensors();
 
-  /// Fills `rows`, in host memory, with a row for each key. `embedding` is its place in the model. It blocks,
-  /// changes no table, and needs no call by other members. It works in a round and in `Model::evaluate`, and
-  /// after the last round for a table of up to 64 MiB. If the round is no longer wanted, the rows are 0.
+  /// Fills `rows`, in host memory, with a row for each key. `embedding` is an index into `Model::embeddings`.
+  /// The call blocks, changes no table, and needs no matching call by other members. It works in a round and
+  /// in `Model::evaluate`, and after the last round for a table of up to 64 MiB. If the round is no longer
+  /// wanted, the rows are 0.
   void look_up(std::size_t embedding, std::span<const std::int64_t> keys, std::span<float> rows);
 
-  /// For tensors on a GPU: the cudaStream_t that works on them, by default the default stream. The library's
-  /// passes over them go into it.
+  /// For tensors on a GPU: sets the cudaStream_t in which the program works on them. The library's passes
+  /// over the tensors go into the same stream. Without this call, that is the default stream.
   void use_stream(void* stream);
 
   /// As `Round::warn`, before the loop. The warning goes out with the first round, or with the last
   /// evaluation.
   void warn(const std::string& text);
 
-  /// Tells the others that this trainer is going, and ends `rounds`. Any thread may call it.
+  /// Tells the job that this trainer is leaving, and ends the loop over `rounds`. Any thread may call it.
   void leave(const std::string& cause);
 
  private:
@@ -204,8 +213,8 @@ class Run {
   std::unique_ptr<trainer::Replica> replica_;
 };
 
-/// Checks the job and the model. Nobody hears of this trainer before its loop starts, so load data in
-/// between.
+/// Checks the job and the model. The job does not hear of this trainer before its loop starts, so load the
+/// data between `join` and the loop.
 Run join(Model model, const JoinOptions& options = {});
 
 }  // namespace fedring

@@ -31,7 +31,7 @@ void choose_fast_blas_kernels(char** argv) {
   if (better == nullptr || fast.contains(openblas_get_corename()) || std::getenv(kernels_setting) != nullptr)
     return;
   ::setenv(kernels_setting, better, 0);
-  std::error_code ignored;  // After any failure here, the slow kernels serve.
+  std::error_code ignored;  // After any failure here, the slow kernels are used.
   ::execv(std::filesystem::read_symlink("/proc/self/exe", ignored).c_str(), argv);
 }
 

@@ -1,11 +1,11 @@
-// OpenBLAS picks its kernels by the processor's model, and takes slow ones for a model that is newer than
-// itself.
+// OpenBLAS picks its kernels by the processor's model, and falls back to slow kernels for a model that it
+// does not know.
 #pragma once
 
 namespace fedring::builtin {
 
-/// If that has happened, this starts the program afresh with the kernels that the processor's features allow,
-/// since OpenBLAS reads its setting only as it loads. Call it first in `main`.
+/// If OpenBLAS has picked slow kernels, this restarts the program with those that the processor's features
+/// allow. OpenBLAS reads its setting only as it loads. Call this first in `main`.
 void choose_fast_blas_kernels(char** argv);
 
 }  // namespace fedring::builtin

@@ -30,7 +30,7 @@ std::optional<double> to_number(std::string_view text) {
   return error == std::errc{} && end == text.end() ? std::optional(value) : std::nullopt;
 }
 
-/// The mark in "1,234" or "1.234" may group thousands. That in "0,234" or "1,23" cannot.
+/// The mark in "1,234" or "1.234" may group thousands. The mark in "0,234" or "1,23" cannot.
 bool could_group_thousands(std::string_view number) {
   if (number.starts_with('-') || number.starts_with('+')) number.remove_prefix(1);
   const std::size_t mark = number.find_first_of(",.");
@@ -42,8 +42,8 @@ std::size_t filled_cells(const CsvRecords& row) {
   return row.cells().size() - std::ranges::count(row.cells(), "");
 }
 
-/// The header is the widest row that names the label column, under whichever separator makes it so. A title
-/// may name the label too, so of two such rows it is the later one before the numbers begin.
+/// The header is the widest row that names the label column, under any of the separators. A title may name
+/// the label too, so a tie goes to the later row, as long as the numbers have not begun.
 std::optional<CsvRecords> find_header(std::string_view text, const CsvColumns& columns) {
   const std::string label = match_key(columns.label);
   const auto is_number = [](std::string cell) {

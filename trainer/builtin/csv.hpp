@@ -1,4 +1,4 @@
-// Samples from CSV files as spreadsheets and people save them. Whatever could mean two things is refused.
+// Reads samples from CSV files, as spreadsheets and people save them. Anything ambiguous is refused.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +11,8 @@ struct CsvColumns {
   job::Mlp model;
   std::string label;
   std::vector<std::string> features;  ///< Empty for all the other columns.
-  /// If the file has exactly these features, they are read in this order. It ties test data to training data.
+  /// If the file has exactly these features, they are read in this order. This makes the test data match the
+  /// training data.
   std::vector<std::string> order;
 };
 

@@ -1,4 +1,4 @@
-// Cuts CSV text into records and cells, and no more than that.
+// Splits CSV text into records and cells, without interpreting them.
 #pragma once
 
 #include <string>
@@ -11,15 +11,15 @@ class CsvRecords {
  public:
   static constexpr std::size_t most_cells = std::size_t{1} << 21U;
 
-  /// `text` has "\n" line ends, and must outlive this.
+  /// `text` has "\n" line ends, and must outlive this object.
   CsvRecords(std::string_view text, char separator) : rest_(text), separator_(separator) {}
 
-  /// Moves to the next record with anything in it. False at the end.
+  /// Moves to the next record that is not empty. Returns false at the end.
   bool next();
 
   /// Without quotes and surrounding spaces.
   [[nodiscard]] const std::vector<std::string>& cells() const { return cells_; }
-  /// Where the record starts, from 1.
+  /// The line on which the record starts, from 1.
   [[nodiscard]] std::size_t line() const { return line_; }
   [[nodiscard]] char separator() const { return separator_; }
   /// Why the record could not be read to its end, or null.

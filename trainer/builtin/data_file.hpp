@@ -7,7 +7,7 @@
 
 namespace fedring::builtin {
 
-/// After decompression. The built-in trainer holds its data in memory.
+/// The limit after decompression. The built-in trainer holds its data in memory.
 inline constexpr std::uint64_t max_data_file_bytes = std::uint64_t{2} << 30U;
 
 /// Throws InputError with the file and the cause.

@@ -11,17 +11,17 @@ namespace fedring::builtin {
 
 class DataRecord {
  public:
-  /// Without a hash it does nothing.
+  /// Without a `hash`, the record reports no change and writes nothing.
   DataRecord(const std::filesystem::path& out, const job::TrainerId& id, std::optional<std::uint64_t> hash);
 
   [[nodiscard]] bool has_changed() const {
-    return !stored_.empty() && !present_.empty() && stored_ != present_;
+    return !stored_.empty() && !current_.empty() && stored_ != current_;
   }
   void note_training();
 
  private:
   std::filesystem::path path_;
-  std::string present_;
+  std::string current_;
   std::string stored_;
 };
 

@@ -57,7 +57,7 @@ TrainerData load_data(const job::Job& job, const job::TrainerId& id) {
   const std::vector<job::TrainerId> trainers = job.expected_trainers();
   const auto position = static_cast<std::size_t>(std::ranges::find(trainers, id) - trainers.begin());
   if (data.split) {
-    // The expected trainers have all of the data between them. A further one can only repeat a share.
+    // The expected trainers share all of the data. A further trainer can only repeat one of their shares.
     const bool extra = position == trainers.size();
     const Share share{extra ? id.index % trainers.size() : position, trainers.size()};
     if (extra)

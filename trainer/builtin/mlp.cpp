@@ -3,6 +3,7 @@
 #include <cblas.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 
 #include "trainer/builtin/random.hpp"
@@ -10,7 +11,7 @@
 namespace fedring::builtin {
 namespace {
 
-/// A larger batch goes through in slices, so memory does not grow with it.
+/// A larger batch is processed in parts, so memory does not grow with the batch.
 constexpr std::size_t most_rows = 512;
 
 std::span<const std::uint32_t> slice(std::span<const std::uint32_t> rows, std::size_t first) {
@@ -33,6 +34,7 @@ double softmax(std::span<float> logits, std::uint32_t label) {
 }  // namespace
 
 Mlp::Mlp(const job::Tensors& tensors, std::uint64_t seed) {
+  assert(!tensors.empty() && tensors.size() % 2 == 0);
   openblas_set_num_threads(1);
   std::size_t total = 0;
   for (const job::TensorSpec& spec : tensors) total += spec.elements();
@@ -58,7 +60,7 @@ Mlp::Mlp(const job::Tensors& tensors, std::uint64_t seed) {
   }
 }
 
-Mlp::Score Mlp::forward(const Dataset& data, std::span<const std::uint32_t> rows, const Watch* watch) {
+Mlp::Score Mlp::forward(const Dataset& data, std::span<const std::uint32_t> rows, const Hooks* hooks) {
   std::vector<float>& features = layers_.front().input;
   features.clear();
   for (const std::uint32_t row : rows)
@@ -66,7 +68,8 @@ Mlp::Score Mlp::forward(const Dataset& data, std::span<const std::uint32_t> rows
 
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     const Layer& layer = layers_[i];
-    for (std::size_t tensor = 2 * i; watch != nullptr && tensor < 2 * i + 2; ++tensor) watch->needs(tensor);
+    for (std::size_t tensor = 2 * i; hooks != nullptr && tensor < 2 * i + 2; ++tensor)
+      hooks->before_use(tensor);
     const bool last = i + 1 == layers_.size();
     std::vector<float>& out = last ? output_ : layers_[i + 1].input;
     out.clear();
@@ -90,8 +93,8 @@ Mlp::Score Mlp::forward(const Dataset& data, std::span<const std::uint32_t> rows
   return score;
 }
 
-void Mlp::backward(int rows, const Watch* watch) {
-  if (watch != nullptr) watch->turns();
+void Mlp::backward(int rows, const Hooks* hooks) {
+  if (hooks != nullptr) hooks->before_backward();
   for (std::size_t i = layers_.size(); i-- > 0;) {
     const Layer& layer = layers_[i];
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, layer.out, layer.in, rows, 1, output_.data(),
@@ -100,8 +103,8 @@ void Mlp::backward(int rows, const Watch* watch) {
     for (std::size_t first = 0; first < output_.size(); first += bias.size()) {
       for (std::size_t j = 0; j < bias.size(); ++j) bias[j] += output_[first + j];
     }
-    for (std::size_t tensor = 2 * i; watch != nullptr && tensor < 2 * i + 2; ++tensor)
-      watch->finishes(tensor);
+    for (std::size_t tensor = 2 * i; hooks != nullptr && tensor < 2 * i + 2; ++tensor)
+      hooks->gradient_ready(tensor);
     if (i == 0) break;
 
     upstream_.resize(layer.input.size());
@@ -112,16 +115,16 @@ void Mlp::backward(int rows, const Watch* watch) {
   }
 }
 
-double Mlp::backpropagate(const Dataset& data, std::span<const std::uint32_t> rows, const Watch* watch) {
+double Mlp::backpropagate(const Dataset& data, std::span<const std::uint32_t> rows, const Hooks* hooks) {
   std::ranges::fill(gradient_, 0);
   const std::size_t classes = layers_.back().out;
   double loss = 0;
   for (std::size_t first = 0; first < rows.size(); first += most_rows) {
     const auto part = slice(rows, first);
-    loss += forward(data, part, watch).loss;
+    loss += forward(data, part, hooks).loss;
     for (std::size_t i = 0; i < part.size(); ++i) output_[i * classes + data.labels[part[i]]] -= 1;
     for (float& value : output_) value /= static_cast<float>(rows.size());
-    backward(static_cast<int>(part.size()), first + part.size() == rows.size() ? watch : nullptr);
+    backward(static_cast<int>(part.size()), first + part.size() == rows.size() ? hooks : nullptr);
   }
   return loss;
 }

@@ -1,5 +1,5 @@
-// Linear layers with ReLU between them, under mean cross-entropy. It runs on the calling thread alone, so its
-// bits do not depend on the number of cores.
+// The built-in model: linear layers with ReLU between them, under mean cross-entropy. It runs on the calling
+// thread alone, so its bits do not depend on the number of cores.
 #pragma once
 
 #include <span>
@@ -13,15 +13,15 @@ namespace fedring::builtin {
 
 class Mlp {
  public:
-  /// Is told how a pass gets on. Tensors go by their place.
-  struct Watch {
-    std::function<void(std::size_t)> needs;     ///< Before the forward pass uses it.
-    std::function<void()> turns;                ///< Before the backward pass that completes the gradient.
-    std::function<void(std::size_t)> finishes;  ///< Once it has its gradient.
+  /// Callbacks that follow the passes. Their argument is an index into `tensors()`.
+  struct Hooks {
+    std::function<void(std::size_t)> before_use;  ///< Before the forward pass uses the tensor.
+    std::function<void()> before_backward;        ///< Before the backward pass that completes the gradient.
+    std::function<void(std::size_t)> gradient_ready;  ///< Once the tensor has its gradient.
   };
 
-  /// `tensors` is a weight [out, in] and a bias for each layer. They start as PyTorch's nn.Linear does:
-  /// uniform within 1/sqrt(in).
+  /// `tensors` has a weight [out, in] and a bias for each layer. They are initialised as in PyTorch's
+  /// nn.Linear: uniformly within 1/sqrt(in).
   Mlp(const job::Tensors& tensors, std::uint64_t seed);
   Mlp(Mlp&&) = delete;
 
@@ -32,8 +32,8 @@ class Mlp {
 
   /// Sets the gradient of the mean loss over these rows. Returns the sum of their losses.
   double backpropagate(const Dataset& data, std::span<const std::uint32_t> rows,
-                       const Watch* watch = nullptr);
-  /// "loss" and "accuracy".
+                       const Hooks* hooks = nullptr);
+  /// Returns the metrics "loss" and "accuracy".
   Evaluation evaluate(const Dataset& data);
 
  private:
@@ -54,9 +54,9 @@ class Mlp {
   };
 
   /// Leaves each row's class probabilities in `output_`.
-  Score forward(const Dataset& data, std::span<const std::uint32_t> rows, const Watch* watch);
-  /// Takes the loss's gradient from `output_`, and adds to the tensors'.
-  void backward(int rows, const Watch* watch);
+  Score forward(const Dataset& data, std::span<const std::uint32_t> rows, const Hooks* hooks);
+  /// Takes the loss's gradient from `output_`, and adds to the tensors' gradients.
+  void backward(int rows, const Hooks* hooks);
 
   std::vector<float> values_;
   std::vector<float> gradient_;

@@ -1,6 +1,7 @@
 #include "trainer/builtin/optimizer.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "diagnostics/error.hpp"
 #include "tensor/copy.hpp"
@@ -12,6 +13,7 @@ Optimizer::Optimizer(const job::GradientOptimizer& settings, std::size_t paramet
     : settings_(settings), moments_(job::moments_of(settings).size() * parameters) {}
 
 void Optimizer::step(std::span<float> values, std::span<const float> gradient) {
+  assert(values.size() == gradient.size());
   const tensor::Out weights = std::as_writable_bytes(values);
   tensor::Update pass{Dtype::f32, ++steps_, std::as_bytes(gradient), {weights, weights}};
   for (std::size_t i = 0; i * values.size() < moments_.size(); ++i) {

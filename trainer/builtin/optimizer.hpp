@@ -26,7 +26,7 @@ class Optimizer {
  private:
   job::GradientOptimizer settings_;
   std::uint64_t steps_ = 0;
-  std::vector<float> moments_;  // One after the other.
+  std::vector<float> moments_;  // All first moments, then all second moments.
 };
 
 }  // namespace fedring::builtin

@@ -34,8 +34,9 @@ class MlpTrainer {
         .tensors = mlp_.tensors(), .awaits_tensors = true, .reset_optimizer = [this] { optimizer_.reset(); }};
     model.columns = data_.train.columns;
     if (data_.test) model.evaluate = [this] { return mlp_.evaluate(data_.test.value()); };
-    // The moments are all of its state, since its batches follow from the round's number. It has no schedule,
-    // so in a ring that syncs weights a newcomer needs nothing from its mates.
+    // The moments are the trainer's whole state, since the batches follow from the round's number. There is
+    // no learning rate schedule, so in a ring that syncs weights a joiner needs nothing from the other
+    // members.
     if (!optimizer_.has_moments()) return model;
     (syncs_gradients_ ? model.save_optimizer : model.save_state) = [this](const Model::Allocate& allocate) {
       optimizer_.save(allocate);
@@ -86,10 +87,10 @@ class MlpTrainer {
     }
     const auto rest = std::span(order_).subspan((round.number() - 1) % batches * training_.batch);
     const auto batch = rest.first(std::min<std::size_t>(training_.batch, rest.size()));
-    const Mlp::Watch watch{.needs = [&](std::size_t tensor) { round.await_tensor(tensor); },
-                           .turns = [&] { std::ignore = round.begin_backward(batch.size()); },
-                           .finishes = [&](std::size_t tensor) { round.gradient_ready(tensor); }};
-    const double loss = mlp_.backpropagate(data_.train, batch, &watch);
+    const Mlp::Hooks hooks{.before_use = [&](std::size_t tensor) { round.await_tensor(tensor); },
+                           .before_backward = [&] { std::ignore = round.begin_backward(batch.size()); },
+                           .gradient_ready = [&](std::size_t tensor) { round.gradient_ready(tensor); }};
+    const double loss = mlp_.backpropagate(data_.train, batch, &hooks);
     std::ignore = round.count_batch(batch.size());
     round.report("loss", loss / static_cast<double>(batch.size()));
   }
@@ -102,7 +103,7 @@ class MlpTrainer {
   TrainerData data_;
   Mlp mlp_;
   Optimizer optimizer_;
-  std::uint64_t epoch_ = 0;  // That the steps are in, with its order of rows.
+  std::uint64_t epoch_ = 0;  // The epoch that `order_` was made for, if a round is one step.
   std::vector<std::uint32_t> order_;
 };
 

@@ -12,7 +12,7 @@ namespace fedring::builtin {
 struct Program {
   Model model;
   std::function<void(Round&)> train;
-  std::optional<std::uint64_t> data_hash;  ///< Of its training samples, if it has a file of them.
+  std::optional<std::uint64_t> data_hash;  ///< The hash of the training samples, if they are from a file.
 };
 
 /// Loads this trainer's data. Throws InputError.

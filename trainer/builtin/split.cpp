@@ -1,6 +1,7 @@
 #include "trainer/builtin/split.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -11,6 +12,7 @@ namespace fedring::builtin {
 
 std::vector<std::uint32_t> split(std::span<const std::uint32_t> labels, const job::Split& how, Share share,
                                  std::uint64_t seed) {
+  assert(share.index < share.of);
   std::map<std::uint32_t, std::vector<std::uint32_t>> groups;
   for (std::uint32_t row = 0; row < labels.size(); ++row)
     groups[how.dirichlet_alpha ? labels[row] : 0].push_back(row);

@@ -14,8 +14,8 @@ struct Share {
   std::size_t of = 1;
 };
 
-/// The rows of one share, in order. Every row is in exactly one. IID shares are of equal size. With
-/// Dirichlet, each class is cut by proportions of its own, so shares differ in size and in their mix of
+/// Returns the rows of one share, in order. Every row is in exactly one share. IID shares are of equal size.
+/// With Dirichlet, each class is cut by proportions of its own, so shares differ in size and in their mix of
 /// classes.
 std::vector<std::uint32_t> split(std::span<const std::uint32_t> labels, const job::Split& how, Share share,
                                  std::uint64_t seed);

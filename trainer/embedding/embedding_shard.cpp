@@ -1,5 +1,6 @@
 #include "trainer/embedding/embedding_shard.hpp"
 
+#include <cassert>
 #include <set>
 #include <utility>
 
@@ -52,6 +53,7 @@ void EmbeddingShard::run(std::size_t rows, channels::Callback work, channels::Ca
 }
 
 void EmbeddingShard::perform(const DivideRows& division) {
+  assert(division.owners.size() == job::partition_count);
   owners_ = std::make_shared<table::Owners>(division.owners);
   const std::set ranks(division.owners.begin(), division.owners.end());
   Share share{
@@ -92,18 +94,18 @@ void EmbeddingShard::store(const Bundle& rows, const job::Partitions& partitions
   }
 }
 
-// The aggregator evicts from the tables that it has.
-Bundle EmbeddingShard::changes() const {
-  Bundle changes;
+// Only local tables are evicted from here. The aggregator evicts from the others.
+Bundle EmbeddingShard::changed_rows() const {
+  Bundle changed;
   for (std::size_t table = 0; table < tables_.size(); ++table) {
-    table::Rows& rows = changes.emplace_back(tables_[table].changes());
+    table::Rows& rows = changed.emplace_back(tables_[table].changes());
     if (schema_.forms[table].local) tables_[table].evict(rows, share_.owner, share_.owners);
   }
-  return changes;
+  return changed;
 }
 
-void EmbeddingShard::save_local(const GatherRows& gather, Bundle& changes) const {
-  if (local_ != nullptr) local_->save(gather, changes);
+void EmbeddingShard::save_local(const GatherRows& gather, Bundle& rows) const {
+  if (local_ != nullptr) local_->save(gather, rows);
 }
 
 void EmbeddingShard::compact_local(roles::Round saved) {
@@ -130,7 +132,8 @@ void EmbeddingShard::fetch_rows(const FetchRows& fetch, const roles::KeptCheckpo
   });
 }
 
-// Some shards may remember that round and others not. Only the partitions of those like the first are taken.
+// Some shards may answer with only the rows that have changed, and others with all rows. Only the replies of
+// the same kind as the first are taken, and the other partitions are left for another fetch.
 void EmbeddingShard::deliver(const FetchRows& fetch, const job::Partitions& partitions,
                              const std::vector<uplink::Reply>& replies) {
   const auto fetched = std::make_shared<RowsFetched>(RowsFetched{fetch.serial, partitions});

@@ -1,5 +1,11 @@
-// The rows that a trainer owns, which outlast views. It lives on the protocol's thread. The tables are
-// touched only by work that is given to `run`.
+// A trainer's part of the embedding tables that are placed on the ring.
+//
+// Each key belongs to a partition, and each partition to one member of the ring, its owner. This class holds
+// the rows of the partitions that this member owns, and keeps them from one view to the next. At the
+// committer it also fetches rows from the aggregator and from the site's folder. `RowTraffic` moves rows
+// between members.
+//
+// It lives on the protocol's thread. Only work that is given to `run` may touch the tables.
 #pragma once
 
 #include "table/table.hpp"
@@ -10,12 +16,13 @@ namespace fedring::trainer {
 
 class EmbeddingShard {
  public:
-  /// For work of unknown size.
+  /// A row count for `run`, for work of unknown size.
   static constexpr std::size_t many_rows = UINT32_MAX;
 
+  /// The row count to give `run` for a lookup.
   static std::size_t work_for(const table::Bundle& request);
 
-  /// `local` is null if no table is.
+  /// `local` is null if the model has no local table.
   EmbeddingShard(channels::Loop& loop, uplink::Uplink& uplink, const table::Schema& schema,
                  const LocalTables* local, roles::trainer::Feed feed);
   EmbeddingShard(EmbeddingShard&&) = delete;
@@ -27,28 +34,28 @@ class EmbeddingShard {
   void perform(const roles::trainer::StepRows& step);
   void fetch_rows(const roles::trainer::FetchRows& fetch, const roles::KeptCheckpoints& checkpoints);
 
-  /// From the aggregator. The answer is null if it has given none.
+  /// Looks rows up at the aggregator. `done` gets null if the aggregator has not answered.
   void ask(const table::Bundle& request, const roles::BaseVersion& base_version,
            std::function<void(const std::shared_ptr<table::Bundle>&)> done);
 
-  /// Does work on about that many rows, after all earlier work, and then calls back. If it is short, both
-  /// happen at once, and otherwise the work is on another thread.
+  /// Runs `work`, which touches about `rows` rows, after all earlier work, and then calls `done`. Short work
+  /// runs at once if nothing is queued. Any other work runs on a worker thread.
   void run(std::size_t rows, channels::Callback work, channels::Callback done = [] {});
 
-  // For such work.
+  // The next five functions may be called only by work that was given to `run`.
   [[nodiscard]] table::Bundle look_up(const table::Bundle& request) const;
   /// Keeps the gradient for the next step.
   void keep_gradient(std::shared_ptr<const table::Bundle> gradient) { gradient_ = std::move(gradient); }
   void store(const table::Bundle& rows, const job::Partitions& partitions);
-  [[nodiscard]] table::Bundle changes() const;
-  /// Takes the local tables' rows out of it.
-  void save_local(const roles::trainer::GatherRows& gather, table::Bundle& changes) const;
+  [[nodiscard]] table::Bundle changed_rows() const;
+  /// Moves the local tables' rows out of `rows`, and saves them at the site.
+  void save_local(const roles::trainer::GatherRows& gather, table::Bundle& rows) const;
 
-  /// Once they are saved.
+  /// Merges the local tables' files up to round `saved`, on another thread.
   void compact_local(roles::Round saved);
 
  private:
-  /// This member's place among those that own any rows.
+  /// The partitions that this member owns, and its index among the members that own any.
   struct Share {
     job::Partitions partitions;
     std::size_t owner = 0;
@@ -63,9 +70,9 @@ class EmbeddingShard {
   uplink::Uplink& uplink_;
   const table::Schema& schema_;
   const LocalTables* local_;
-  std::size_t rows_at_once_;
+  std::size_t rows_at_once_;  // Work on more rows than this goes to `worker_`.
   std::shared_ptr<const table::Owners> owners_;
-  std::size_t under_way_ = 0;
+  std::size_t under_way_ = 0;  // The pieces of work that `worker_` has not finished.
 
   std::vector<table::Table> tables_;
   Share share_;

@@ -77,8 +77,7 @@ void Embeddings::look_up(std::size_t embedding, std::span<const Key> keys, std::
   if (!ask) {
     throw InputError(
         fmt::format("table {} is not in this process; look rows up in a round or in evaluate. After the last "
-                    "round a table of "
-                    "up to {} MiB is here too, and `fedring export` gives any",
+                    "round a table of up to {} MiB is here too, and `fedring export` gives any",
                     quote(form.name), table::most_copied_bytes >> 20U));
   }
   if (keys.empty()) return;

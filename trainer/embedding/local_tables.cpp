@@ -16,7 +16,7 @@ namespace {
 using roles::trainer::FetchRows;
 using tensor::File;
 
-/// The first process to come makes it up.
+/// Reads the folder's random identity. The first process to open the folder writes it.
 std::string identity_of(const std::filesystem::path& folder) {
   const std::string word = channels::random_word();
   const File file(folder / "identity", File::Mode::update);
@@ -32,7 +32,7 @@ std::string identity_of(const std::filesystem::path& folder) {
   return file.read_text(0, word.size());
 }
 
-/// The round after which it need only read changes, or 0.
+/// The last round whose rows the owner already has, so that only later files need to be read. 0 to read all.
 std::uint64_t known_up_to(const FetchRows& fetch, const table::Snapshot& snapshot) {
   const roles::Round since = fetch.need.since.round;
   const bool follows =
@@ -57,7 +57,8 @@ void LocalTables::follow(const roles::KeptCheckpoints& checkpoints) const {
     uplink::follow_rewinds(folder_, folder_ / "rewound", checkpoints, table::last_round_in);
 }
 
-// The newest files are looked at too, or a new run would read none and then write over them.
+// The label of the newest files is checked too. Otherwise a new run would read no file, and then overwrite
+// the old run's.
 table::Snapshot LocalTables::before(const roles::BaseVersion& base_version) const {
   const table::Label own{base_version.run.value, forms_};
   if (archive_.after(UINT64_MAX).label().value_or(own) != own) {
@@ -95,7 +96,8 @@ void LocalTables::read(const FetchRows& fetch, const job::Partitions& partitions
   }
 }
 
-// A new committer finds the file there if the old one came that far, and that one has all owners' rows.
+// If the previous committer has saved this round already, its file is kept, since that file has all owners'
+// rows.
 void LocalTables::save(const roles::trainer::GatherRows& gather, table::Bundle& bundle) const {
   table::Bundle local = table::emptied(bundle);
   for (std::size_t table = 0; table < forms_.size(); ++table) {

@@ -1,5 +1,6 @@
-// The site's folder, where a ring's local tables are of record. Whoever commits reads and writes it. Calls
-// block, and throw InputError if it holds something else. Any thread may make them.
+// The site's folder that holds the authoritative copy of a ring's local tables. The committer reads and
+// writes it. Calls block, and throw InputError if the folder holds another run's tables. Any thread may make
+// the calls.
 #pragma once
 
 #include <mutex>
@@ -17,14 +18,14 @@ class LocalTables {
   /// The same for all processes that see this folder, wherever it is mounted.
   [[nodiscard]] const std::string& identity() const { return identity_; }
 
-  /// Comes before the first read of a round.
+  /// Moves away the files of rounds that the job has rewound. Call it before the first read of a round.
   void follow(const roles::KeptCheckpoints& checkpoints) const;
-  /// The first few of the partitions, as many as fit a delivery.
+  /// The first few of the wanted partitions, as many as fit `table::delivery_bytes`.
   [[nodiscard]] job::Partitions first_delivery(const roles::trainer::FetchRows& fetch) const;
   /// Puts the local tables' rows for these partitions into the bundle.
   void read(const roles::trainer::FetchRows& fetch, const job::Partitions& partitions,
             table::Bundle& bundle) const;
-  /// Takes the local tables' rows out of the bundle. It returns once they would survive a power cut.
+  /// Moves the local tables' rows out of the bundle, and returns once they would survive a power cut.
   void save(const roles::trainer::GatherRows& gather, table::Bundle& bundle) const;
   void compact(roles::Round saved) const { archive_.compact(saved.value, 0, 1); }
 

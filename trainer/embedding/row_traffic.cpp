@@ -1,5 +1,6 @@
 #include "trainer/embedding/row_traffic.hpp"
 
+#include <cassert>
 #include <utility>
 
 #include "diagnostics/error.hpp"
@@ -18,11 +19,11 @@ Bundle weighted(const RowTraffic::Shared& gradient, double weight, const table::
   return own;
 }
 
-/// Several members' requests as one, with each key once. Whoever wants keys of a table that another wants
-/// whole is left out, and asks again.
-class Pooled {
+/// Several members' requests as one, with each key once. If one member wants a whole table, those that want
+/// only some of its keys get no answer, and ask again.
+class MergedRequest {
  public:
-  explicit Pooled(const std::vector<Bundle>& requests) : request_(table::emptied(requests.front())) {
+  explicit MergedRequest(const std::vector<Bundle>& requests) : request_(table::emptied(requests.front())) {
     for (std::size_t table = 0; table < request_.size(); ++table) {
       auto [keys, places] = table::unique(requests, table);
       request_[table].whole =
@@ -70,66 +71,69 @@ std::size_t work_for_all(const std::vector<Bundle>& requests) {
 }  // namespace
 
 RowTraffic::RowTraffic(channels::Loop& loop, EmbeddingShard& embedding_shard,
-                       channels::Collective& collective, const roles::trainer::FormRing& form, Broke broke)
+                       channels::Collective& collective, const roles::trainer::FormRing& form,
+                       OnFailure on_failure)
     : loop_(loop),
       embedding_shard_(embedding_shard),
       collective_(collective),
       rank_(form.rank.value),
       size_(form.view.members.size()),
       committer_(form.view.committer.value),
-      broke_(std::move(broke)) {}
+      on_failure_(std::move(on_failure)) {}
 
 void RowTraffic::after(const channels::Handle& handle, std::function<void(const Outcome&)> next) {
   handle.then(alive_.wrap([this, next = std::move(next)](const Outcome& outcome) {
     try {
-      outcome.failure ? broke_(*outcome.failure) : next(outcome);
+      outcome.failure ? on_failure_(*outcome.failure) : next(outcome);
     } catch (const ProtocolError& error) {
-      broke_({rank_, error.what()});
+      on_failure_({rank_, error.what()});
     }
   }));
 }
 
 // A member's bundle for itself is neither encoded nor copied.
-void RowTraffic::trade(Trade trade, const channels::Callback& done) {
+void RowTraffic::all_to_all(AllToAll operation, const channels::Callback& done) {
   const auto bundles = std::make_shared<Bundles>();
-  const auto parcels = std::make_shared<std::vector<Buffer>>(size_);
-  const auto pack = [make = std::exchange(trade.make, nullptr), bundles, parcels, own = rank_] {
+  const auto buffers = std::make_shared<std::vector<Buffer>>(size_);
+  const auto pack = [make = std::exchange(operation.make, nullptr), bundles, buffers, own = rank_] {
     *bundles = make();
-    for (std::size_t rank = 0; rank < parcels->size(); ++rank) {
-      if (rank != own) (*parcels)[rank] = table::encode(std::exchange((*bundles)[rank], {}));
+    assert(bundles->size() == buffers->size());
+    for (std::size_t rank = 0; rank < buffers->size(); ++rank) {
+      if (rank != own) (*buffers)[rank] = table::encode(std::exchange((*bundles)[rank], {}));
     }
   };
-  embedding_shard_.run(trade.rows, pack, alive_.wrap([this, trade, bundles, parcels, done] {
-    if (size_ == 1) return loop_.post(alive_.wrap([=, this] { receive(trade, *parcels, bundles, done); }));
-    after(collective_.exchange(channels::Shuffle::manifest(*parcels)), [=, this](const Outcome& manifests) {
-      const channels::Shuffle shuffle(rank_, std::move(*parcels), manifests.records);
+  embedding_shard_.run(operation.rows, pack, alive_.wrap([this, operation, bundles, buffers, done] {
+    if (size_ == 1)
+      return loop_.post(alive_.wrap([=, this] { receive(operation, *buffers, bundles, done); }));
+    after(collective_.exchange(channels::Shuffle::manifest(*buffers)), [=, this](const Outcome& manifests) {
+      const channels::Shuffle shuffle(rank_, std::move(*buffers), manifests.records);
       after(collective_.all_to_all(shuffle), [=, this, incoming = shuffle.incoming()](const Outcome&) {
-        receive(trade, incoming, bundles, done);
+        receive(operation, incoming, bundles, done);
       });
     });
   }));
 }
 
-void RowTraffic::receive(Trade trade, std::vector<Buffer> parcels, const std::shared_ptr<Bundles>& own,
+void RowTraffic::receive(AllToAll operation, std::vector<Buffer> buffers, const std::shared_ptr<Bundles>& own,
                          const channels::Callback& done) {
-  const Bundle blank = schema_.blank(trade.content);
+  const Bundle blank = schema_.blank(operation.content);
   const std::size_t narrowest = std::ranges::min(blank, {}, &table::Rows::width).width;
-  for (const Buffer& parcel : parcels)
-    trade.rows += parcel.size() / (sizeof(table::Key) + narrowest * sizeof(float));
+  for (const Buffer& buffer : buffers)
+    operation.rows += buffer.size() / (sizeof(table::Key) + narrowest * sizeof(float));
   const auto fault = std::make_shared<std::optional<Outcome::Failure>>();
-  const auto unpack = [take = std::move(trade.take), parcels = std::move(parcels), own, blank, fault,
+  const auto unpack = [take = std::move(operation.take), buffers = std::move(buffers), own, blank, fault,
                        self = rank_] {
     try {
-      for (std::size_t rank = 0; rank < parcels.size(); ++rank) {
-        if (rank != self) (*own)[rank] = table::decode({&parcels[rank], 1}, blank);
+      for (std::size_t rank = 0; rank < buffers.size(); ++rank) {
+        if (rank != self) (*own)[rank] = table::decode({&buffers[rank], 1}, blank);
       }
       take(std::move(*own));
     } catch (const ProtocolError& error) {
       *fault = {self, error.what()};
     }
   };
-  embedding_shard_.run(trade.rows, unpack,
-                       alive_.wrap([this, fault, done] { *fault ? broke_(**fault) : done(); }));
+  embedding_shard_.run(operation.rows, unpack,
+                       alive_.wrap([this, fault, done] { *fault ? on_failure_(**fault) : done(); }));
 }
 
 void RowTraffic::look_up(const Shared& request, const roles::BaseVersion& base_version, const Done& done) {
@@ -148,7 +152,7 @@ void RowTraffic::look_up(const Shared& request, const roles::BaseVersion& base_v
   };
   const auto send_back = [=, this](const std::function<Bundles()>& answer) {
     if (!answer) return done(nullptr);
-    trade(
+    all_to_all(
         {Content::values, std::max(work_for_all(*requests), EmbeddingShard::work_for(*own)), answer, collate},
         [request, values, done] { done(request ? *values : nullptr); });
   };
@@ -156,16 +160,16 @@ void RowTraffic::look_up(const Shared& request, const roles::BaseVersion& base_v
     for (Bundle& each : *requests) each = embedding_shard.look_up(each);
     return std::move(*requests);
   };
-  trade({Content::keys, count_rows(*own),
-         [own, owners, size = size_] { return table::deal(*own, *owners, size); },
-         [requests](Bundles all) { *requests = std::move(all); }},
-        [=, this] {
-          schema_.on_ring() ? send_back(answer)
-                            : answer_from_the_aggregator(requests, base_version, send_back);
-        });
+  all_to_all({Content::keys, count_rows(*own),
+              [own, owners, size = size_] { return table::deal(*own, *owners, size); },
+              [requests](Bundles all) { *requests = std::move(all); }},
+             [=, this] {
+               schema_.on_ring() ? send_back(answer)
+                                 : answer_from_the_aggregator(requests, base_version, send_back);
+             });
 }
 
-// `next` is given the work that makes the answers, or nothing if there are none.
+// `next` gets a function that makes the answers, or an empty function if the aggregator has not answered.
 void RowTraffic::answer_from_the_aggregator(
     const std::shared_ptr<Bundles>& requests, const roles::BaseVersion& base_version,
     const std::function<void(const std::function<Bundles()>&)>& next) {
@@ -176,13 +180,13 @@ void RowTraffic::answer_from_the_aggregator(
   };
   if (rank_ != committer_)
     return agree([none = Bundles(size_, schema_.blank(Content::values))] { return none; });
-  const auto pooled = std::make_shared<std::optional<Pooled>>();
+  const auto merged = std::make_shared<std::optional<MergedRequest>>();
   embedding_shard_.run(
-      work_for_all(*requests), [pooled, requests] { pooled->emplace(*requests); }, alive_.wrap([=, this] {
-        embedding_shard_.ask(pooled->value().request(), base_version,
+      work_for_all(*requests), [merged, requests] { merged->emplace(*requests); }, alive_.wrap([=, this] {
+        embedding_shard_.ask(merged->value().request(), base_version,
                              alive_.wrap([=](const std::shared_ptr<Bundle>& values) {
                                if (!values) return agree(nullptr);
-                               agree([=] { return pooled->value().share_out(*values, *requests); });
+                               agree([=] { return merged->value().share_out(*values, *requests); });
                              }));
       }));
 }
@@ -198,15 +202,16 @@ void RowTraffic::send_gradient(const Shared& gradient, double weight, const chan
   const auto keep_gradient = [&embedding_shard = embedding_shard_](Bundles terms) {
     embedding_shard.keep_gradient(std::make_shared<Bundle>(table::sum(std::move(terms))));
   };
-  trade({Content::gradient, gradient ? count_rows(*gradient) : 0, deal, keep_gradient}, done);
+  all_to_all({Content::gradient, gradient ? count_rows(*gradient) : 0, deal, keep_gradient}, done);
 }
 
 void RowTraffic::sum_gradient(const Shared& gradient, double weight, const Done& done) {
   const auto total = std::make_shared<Bundle>();
-  trade({Content::gradient, gradient ? size_ * count_rows(*gradient) : 0,
-         [=, &schema = schema_, size = size_] { return Bundles(size, weighted(gradient, weight, schema)); },
-         [total](Bundles terms) { *total = table::sum(std::move(terms)); }},
-        [total, done] { done(total); });
+  all_to_all(
+      {Content::gradient, gradient ? size_ * count_rows(*gradient) : 0,
+       [=, &schema = schema_, size = size_] { return Bundles(size, weighted(gradient, weight, schema)); },
+       [total](Bundles terms) { *total = table::sum(std::move(terms)); }},
+      [total, done] { done(total); });
 }
 
 void RowTraffic::share(const roles::trainer::ShareRows& share, const channels::Callback& done) {
@@ -218,13 +223,13 @@ void RowTraffic::share(const roles::trainer::ShareRows& share, const channels::C
                       source = committer_](const Bundles& all) {
     embedding_shard.store(all[source], partitions);
   };
-  trade({Content::stored, EmbeddingShard::many_rows, deal, store}, done);
+  all_to_all({Content::stored, EmbeddingShard::many_rows, deal, store}, done);
 }
 
 void RowTraffic::gather(const roles::trainer::GatherRows& gather, const Done& done) {
   const auto send = [&embedding_shard = embedding_shard_, size = size_, committer = committer_] {
     Bundles bundles(size, embedding_shard.schema().blank(Content::stored));
-    bundles[committer] = embedding_shard.changes();
+    bundles[committer] = embedding_shard.changed_rows();
     return bundles;
   };
   const bool commits = rank_ == committer_;
@@ -233,11 +238,11 @@ void RowTraffic::gather(const roles::trainer::GatherRows& gather, const Done& do
     *rows = table::concatenate(std::move(all));
     if (commits) embedding_shard.save_local(gather, *rows);
   };
-  trade({Content::stored, EmbeddingShard::many_rows, send, save},
-        [this, rows, commits, saved = gather.saved, done] {
-          if (commits) embedding_shard_.compact_local(saved);
-          done(rows);
-        });
+  all_to_all({Content::stored, EmbeddingShard::many_rows, send, save},
+             [this, rows, commits, saved = gather.saved, done] {
+               if (commits) embedding_shard_.compact_local(saved);
+               done(rows);
+             });
 }
 
 }  // namespace fedring::trainer

@@ -1,5 +1,10 @@
-// Moves keys, rows and their gradients over the collective of one view. Each operation is one all-to-all, and
-// a lookup is two. It lives on the protocol's thread, and calls back only while it lasts.
+// Moves keys, rows and row gradients between the members of one view, over the view's collective.
+//
+// Each operation is an all-to-all, in which every member makes one bundle of rows for each rank. A lookup
+// takes two: keys go to their owners, and values come back. For tables on the aggregator, the committer
+// stands in for all owners: it merges the members' requests, and asks the aggregator once.
+//
+// It lives on the protocol's thread, and never calls back after it has been destroyed.
 #pragma once
 
 #include "channels/collective/collective.hpp"
@@ -11,34 +16,38 @@ class RowTraffic {
  public:
   using Shared = std::shared_ptr<const table::Bundle>;
   using Done = std::function<void(const Shared&)>;
-  using Broke = std::function<void(const channels::Outcome::Failure&)>;
+  using OnFailure = std::function<void(const channels::Outcome::Failure&)>;
 
   RowTraffic(channels::Loop& loop, EmbeddingShard& embedding_shard, channels::Collective& collective,
-             const roles::trainer::FormRing& form, Broke broke);
+             const roles::trainer::FormRing& form, OnFailure on_failure);
 
-  /// It is given null if this member has not asked, or the aggregator has not answered.
+  /// `request` is null if this member only answers. `done` gets null in that case, and if the aggregator has
+  /// not answered.
   void look_up(const Shared& request, const roles::BaseVersion& base_version, const Done& done);
-  /// Leaves each owner the weighted sum for its rows. `gradient` may be null.
+  /// Leaves each owner with the weighted sum of the gradients for its rows. `gradient` may be null.
   void send_gradient(const Shared& gradient, double weight, const channels::Callback& done);
   /// The same, except that every member is given the whole sum.
   void sum_gradient(const Shared& gradient, double weight, const Done& done);
+  /// Sends the rows that the committer has fetched to their owners, who store them.
   void share(const roles::trainer::ShareRows& share, const channels::Callback& done);
-  /// The committer is given the changed rows of the tables that are not local.
+  /// Collects the round's changed rows at the committer, which saves those of local tables. The committer's
+  /// `done` gets the rest.
   void gather(const roles::trainer::GatherRows& gather, const Done& done);
 
  private:
   using Bundles = std::vector<table::Bundle>;  // By rank.
 
-  /// `make` and `take` are work for the stockroom, on about that many rows. They may outlive this object.
-  struct Trade {
+  /// `make` returns the bundles to send, and `take` gets those that have arrived. Both run through
+  /// `EmbeddingShard::run`, as work on about `rows` rows, and may outlive this object.
+  struct AllToAll {
     table::Content content = table::Content::keys;
     std::size_t rows = 0;
     std::function<Bundles()> make;
     std::function<void(Bundles)> take;
   };
 
-  void trade(Trade trade, const channels::Callback& done);
-  void receive(Trade trade, std::vector<tensor::Buffer> parcels, const std::shared_ptr<Bundles>& own,
+  void all_to_all(AllToAll operation, const channels::Callback& done);
+  void receive(AllToAll operation, std::vector<tensor::Buffer> buffers, const std::shared_ptr<Bundles>& own,
                const channels::Callback& done);
   void after(const channels::Handle& handle, std::function<void(const channels::Outcome&)> next);
   void answer_from_the_aggregator(const std::shared_ptr<Bundles>& requests,
@@ -52,7 +61,7 @@ class RowTraffic {
   std::size_t rank_;
   std::size_t size_;
   std::size_t committer_;
-  Broke broke_;
+  OnFailure on_failure_;
   channels::CancellationGuard alive_;
 };
 

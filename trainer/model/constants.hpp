@@ -1,6 +1,6 @@
-// Finds the tensors that a site means as constants of its own, and that the job's model has replaced: a
-// loss's class weights, or the mean that it normalises by. Those are frozen tensors and buffers that the
-// first global model changes and the first round of training does not. It runs on the user's thread.
+// Warns about constants of a site's own that the job's model has replaced, such as a loss's class weights or
+// the mean that the site normalises by. A tensor counts as such a constant if it is frozen or a buffer, the
+// first global model changes it, and the first round of training does not. It runs on the user's thread.
 #pragma once
 
 #include "trainer/model/packer.hpp"
@@ -13,7 +13,7 @@ class Constants {
 
   /// Unpacks the first global model that this process gets, and notes which tensors that changes.
   void unpack_first(const tensor::Weights& model);
-  /// Once the first round has been trained: the warning, if any of those tensors has not changed since.
+  /// Call it after the first round of training. Returns a warning if a replaced tensor has not changed since.
   std::optional<std::string> warning();
 
  private:

@@ -14,8 +14,8 @@ tensor::Layout gradient_layout(const tensor::Layout& delta, bool compressed) {
     if (spec.kind == Kind::parameter)
       specs.push_back({spec.name, spec.dtype == Dtype::f32 ? usual : spec.dtype, spec.shape});
   }
-  specs.push_back(
-      {std::string(Formats::reach), usual, {specs.size() + 1}, Kind::buffer});  // So it comes last.
+  // As the only buffer, the mask comes last in the layout.
+  specs.push_back({std::string(Formats::mask_name), usual, {specs.size() + 1}, Kind::buffer});
   return tensor::Layout(std::move(specs));
 }
 
@@ -26,7 +26,7 @@ tensor::Packing packing_of(const job::RingSettings& ring, std::uint64_t usual_by
 
 }  // namespace
 
-// A change is whole before any of it is reduced, so cutting it gains nothing unless the job says so.
+// A delta is complete before any of it is reduced, so it is cut into buckets only if the job says so.
 Formats::Formats(const std::vector<tensor::Spec>& specs, const job::RingSettings& ring)
     : weights(specs),
       delta(weights.live.widened()),
@@ -37,13 +37,14 @@ Formats::Formats(const std::vector<tensor::Spec>& specs, const job::RingSettings
           tensor::buckets_of(gradient, packing_of(ring, job::RingSettings::usual_bucket_bytes))) {
   std::erase_if(delta_buckets, [](const tensor::Section& bucket) { return !tensor::is_float(bucket.dtype); });
   std::ranges::copy(delta.counters(), std::back_inserter(delta_buckets));
-  // The reach is known only at the end of backward, so it holds up no other bucket unless there is just one.
+  // The mask is known only at the end of the backward pass. So it gets a bucket of its own, unless there is
+  // just one other bucket.
   std::erase_if(gradient_buckets, [](const tensor::Section& bucket) { return bucket.kind == Kind::buffer; });
-  const tensor::Section reach_section = gradient.sections().back();
-  if (gradient_buckets.size() == 1 && gradient_buckets.front().dtype == reach_section.dtype) {
-    gradient_buckets.front().bytes += reach_section.bytes;
+  const tensor::Section mask_section = gradient.sections().back();
+  if (gradient_buckets.size() == 1 && gradient_buckets.front().dtype == mask_section.dtype) {
+    gradient_buckets.front().bytes += mask_section.bytes;
   } else {
-    gradient_buckets.push_back(reach_section);
+    gradient_buckets.push_back(mask_section);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 
 #include "diagnostics/error.hpp"
@@ -82,6 +83,7 @@ Packer::Delta Packer::delta_since(const Buffer& start, bool with_hash) {
 }
 
 void Packer::add_delta(const Buffer& delta, std::size_t entry, const Buffer& start) {
+  assert(entry < layout_.live.entries().size());
   const auto& [spec, offset, bytes] = layout_.live.entries()[entry];
   const Layout::Entry& place = local_model_.formats.delta.entries()[entry];
   const Buffer out = delta.slice(place.offset, place.bytes);
@@ -100,7 +102,7 @@ Packer::Delta Packer::settle(const Buffer& delta) {
           findings.fingerprint};
 }
 
-// Training nearly always changes the first numbers, so a small piece is looked at before the rest.
+// Training nearly always changes the first numbers, so a small piece is checked before the rest.
 bool Packer::moves_nothing(const Buffer& delta) {
   constexpr std::size_t first_piece = 4096;
   bool has_parameters = false;

@@ -11,12 +11,12 @@ namespace {
 
 using tensor::Buffer;
 
-/// The places of the parts in a saved state. The optimiser is in one of the first two.
+/// The indexes of the parts in a saved state. The optimiser is in one of the first two.
 enum Part : std::uint8_t {
   shared_optimizer,
   unshared_optimizer,
   own,
-  local_outline,
+  local_description,
   local_values,
   part_count
 };
@@ -25,7 +25,7 @@ constexpr std::size_t alignment = 8;
 constexpr std::size_t granule = std::size_t{64} << 10U;
 
 tensor::Strided memory_of(const Tensor& tensor) {
-  // Nobody else needs a local tensor's shape, so a program may leave it out.
+  // Other trainers do not need a local tensor's shape, so a program may leave it out.
   const std::span<const std::uint64_t> shape =
       tensor.shape.empty() ? std::span(&tensor.values.count, 1) : std::span(tensor.shape);
   const tensor::Strided memory{static_cast<std::byte*>(tensor.values.first), tensor.values.dtype, shape,
@@ -39,7 +39,7 @@ std::size_t room_for(const Tensor& tensor) {
   return (memory_of(tensor).bytes() + alignment - 1) / alignment * alignment;
 }
 
-std::string outline_of(const std::vector<const Tensor*>& tensors) {
+std::string description_of(const std::vector<const Tensor*>& tensors) {
   std::vector<std::string> lines;
   lines.reserve(tensors.size());
   for (const Tensor* each : tensors)
@@ -81,8 +81,8 @@ void ProgramState::over_local_tensors(const Buffer& flat, Pass pass) {
   }
 }
 
-// A state's size varies a little from round to round, and the pool keeps buffers only for requests of one
-// size.
+// Sizes are rounded up. A state's size varies a little from round to round, and the pool reuses a buffer only
+// for a request of the same size.
 Buffer ProgramState::call(const Save& save) {
   Buffer saved;
   const auto allocate = [&](std::size_t bytes) {
@@ -101,7 +101,7 @@ ProgramState::Copy ProgramState::copy(roles::StateStamp stamp) {
   if (!locals.empty()) {
     std::size_t bytes = 0;
     for (const Tensor* tensor : locals) bytes += room_for(*tensor);
-    parts[local_outline] = Buffer::copy_of(outline_of(locals));
+    parts[local_description] = Buffer::copy_of(description_of(locals));
     parts[local_values] = memory_.take(bytes);
     std::ranges::fill(parts[local_values].bytes(), std::byte{});
     over_local_tensors(parts[local_values],
@@ -117,13 +117,12 @@ ProgramState::Copy ProgramState::copy(roles::StateStamp stamp) {
 }
 
 void ProgramState::restore(const std::vector<Buffer>& parts) {
-  const std::string outline = outline_of(local_tensors());
-  if (parts.at(local_outline).text() != outline) {
+  const std::string description = description_of(local_tensors());
+  if (parts.at(local_description).text() != description) {
     throw InputError(
         fmt::format("the local tensors in this trainer's saved state are {}, and the model's are {}; move "
-                    "the state away to start "
-                    "them afresh",
-                    quote(parts[local_outline].text()), quote(outline)));
+                    "the state away to start them afresh",
+                    quote(parts[local_description].text()), quote(description)));
   }
   over_local_tensors(parts.at(local_values),
                      [](tensor::Engine& engine, const auto& memory, const Buffer& place) {

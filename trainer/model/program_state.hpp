@@ -1,6 +1,5 @@
-// What a training program has beside the model: the optimiser's state, which its ring may share, its own
-// state, and its local tensors. This class takes copies of those and puts them back. It runs on the user's
-// thread.
+// Copies and restores what a training program has beside the model: the optimiser's state, which its ring may
+// share, the program's own state, and its local tensors. It runs on the user's thread.
 #pragma once
 
 #include "roles/trainer/io.hpp"
@@ -15,11 +14,12 @@ class ProgramState {
     std::vector<tensor::Buffer> parts;  ///< For the site's disk. None if the program has no state.
   };
 
-  /// With `shares`, ring-mates may take the optimiser's state. Throws InputError if a callback lacks its
-  /// pair.
+  /// With `shares`, the ring's other members may take the optimiser's state. Throws InputError if the model
+  /// has a callback that saves and none that loads, or the reverse.
   ProgramState(LocalModel& local_model, const Model& model, bool shares);
 
-  /// `stamp` says how far the state has come, and gains its hash and its size.
+  /// `stamp` says how far the state has been trained. The copy's stamp also has the shared state's hash and
+  /// size.
   Copy copy(roles::StateStamp stamp);
   /// Loads what the round is to start from. With `in_step`, the members of the ring step together.
   void load(const roles::trainer::Train& work, bool in_step);
@@ -37,7 +37,8 @@ class ProgramState {
   LocalModel& local_model_;
   const Model& model_;
   bool shares_;
-  std::optional<std::uint64_t> optimizer_hash_;  // Unless the optimiser has moved on since it was copied.
+  // Empty if the optimiser may have changed since the hash was taken.
+  std::optional<std::uint64_t> optimizer_hash_;
   tensor::Pool memory_;
   std::unique_ptr<tensor::Engine> host_ = tensor::open_host()->engine();
 };

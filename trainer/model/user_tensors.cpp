@@ -15,8 +15,8 @@ using tensor::Spec;
 Spec spec_of(const Tensor& tensor) {
   if (tensor.kind == Kind::local)
     return {.name = tensor.name, .kind = Kind::local, .aliases = tensor.aliases};
-  const bool steps = tensor::is_float(tensor.values.dtype) || tensor.kind != Kind::parameter;
-  return {tensor.name,    tensor.values.dtype, tensor.shape, steps ? tensor.kind : Kind::buffer,
+  const bool keeps_kind = tensor::is_float(tensor.values.dtype) || tensor.kind != Kind::parameter;
+  return {tensor.name,    tensor.values.dtype, tensor.shape, keeps_kind ? tensor.kind : Kind::buffer,
           tensor.aliases, tensor.stored_as};
 }
 

@@ -1,5 +1,5 @@
-// The user's tensors: what they are, and where their numbers lie just now. It is for the user's thread.
-// A call throws InputError if a tensor's memory does not fit the tensor.
+// The user's tensors: their descriptions, and where their numbers are at present. It runs on the user's
+// thread. A call throws InputError if a tensor's memory does not fit the tensor.
 #pragma once
 
 #include "job/tensors.hpp"
@@ -11,13 +11,13 @@ namespace fedring::trainer {
 
 class UserTensors {
  public:
-  /// `tables` go into the description alone.
+  /// `tables` are only added to `description()`.
   UserTensors(std::vector<Tensor> tensors, job::Tensors tables);
 
   std::span<Tensor> all() { return tensors_; }
   [[nodiscard]] const std::vector<tensor::Spec>& specs() const { return specs_; }
   [[nodiscard]] const job::Tensors& description() const { return description_; }
-  /// The GPU that they are on, if they are.
+  /// The GPU that the tensors are on. Empty for host memory.
   [[nodiscard]] std::optional<int> device() const { return device_; }
 
   [[nodiscard]] std::size_t index_of(const std::string& name) const { return index_.at(name); }

@@ -57,7 +57,8 @@ void Driver::feed(const Input& input) {
   }
 }
 
-// A ring whose job names its back end has none to fall back to, and tries NCCL again for as long as it can.
+// If the job names the ring's back end, the ring cannot fall back to another. It then tries NCCL again for as
+// long as it can.
 void Driver::lose_nccl(const channels::Nccl::Loss& loss) {
   using enum channels::Nccl::Loss::Kind;
   const bool may_fall_back = !setup_.job.role_in(setup_.id.realm)->ring_settings.backend;

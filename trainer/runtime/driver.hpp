@@ -1,4 +1,8 @@
-// Gives the trainer's machine a broker, a ring, an uplink and a clock. It lives on the protocol's thread.
+// Connects the trainer's state machine to a broker, a ring, an uplink, the site's disk and a clock.
+//
+// `feed` gives the machine an input, and carries out the actions that it returns. Their outcomes come back as
+// further inputs. Actions for the user's thread go into the `Mailbox`. The driver lives on the protocol's
+// thread.
 #pragma once
 
 #include <optional>
@@ -39,7 +43,7 @@ class Driver {
   uplink::Uplink& uplink() { return uplink_; }
   uplink::StateKeeper& keeper() { return keeper_; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
-  /// Whether it has exited because NCCL hangs.
+  /// Whether the machine has exited because NCCL hangs.
   [[nodiscard]] bool hung() const { return hung_; }
 
  private:
@@ -49,7 +53,7 @@ class Driver {
   void perform(const roles::trainer::FormRing& form);
   void perform(const roles::trainer::SetNcclId& set_nccl_id) { ring_.value().set_nccl_id(set_nccl_id.id); }
   void perform(const roles::trainer::LeaveRing&);
-  void perform(const roles::trainer::ExchangeState& call) { ring_.value().perform(call); }
+  void perform(const roles::trainer::ExchangeState& exchange_state) { ring_.value().perform(exchange_state); }
   void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().perform(broadcast); }
   void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().perform(allreduce); }
   void perform(const roles::trainer::LookUp& lookup) { ring_.value().perform(lookup); }

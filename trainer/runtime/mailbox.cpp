@@ -1,5 +1,6 @@
 #include "trainer/runtime/mailbox.hpp"
 
+#include <cassert>
 #include <utility>
 
 #include "diagnostics/error.hpp"
@@ -41,6 +42,7 @@ void Mailbox::begin_model(roles::Round round, const tensor::Buffer& live, std::s
 
 void Mailbox::note_arrival(std::size_t entry) {
   const std::scoped_lock lock(mutex_);
+  assert(entry < arrived_.size());
   arrived_[entry] = true;
   changed_.notify_all();
 }

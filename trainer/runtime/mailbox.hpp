@@ -1,5 +1,6 @@
-// What the protocol's thread has to say to the user's thread. It keeps only the newest word of each kind, so
-// the protocol never waits for the user.
+// Carries messages from the protocol's thread to the user's thread: rounds to train, answers to gradients and
+// lookups, tensors that have arrived, and the exit. It keeps only the newest message of each kind, so the
+// protocol never waits for the user.
 #pragma once
 
 #include <atomic>
@@ -34,26 +35,28 @@ class Mailbox final : public uplink::DownloadObserver {
   void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) override;
   void note_arrival(std::size_t entry) override;
   void confirm(const roles::BaseVersion& base_version, const tensor::Buffer& live) override;
-  /// The live part that was last confirmed, if it was as that basis.
+  /// The live part of the last confirmed model, if that model is `base_version`. Otherwise an empty buffer.
   tensor::Buffer model_of(const roles::BaseVersion& base_version);
 
-  // Once the job has failed, these throw InputError or RunError.
+  // Once the job has failed, the next five functions throw InputError or RunError.
 
-  /// Blocks for the next round. Gives nothing if the job is over. Any other than `expected`, if that is
-  /// given, is left for the next call.
+  /// Blocks for the next round. Returns nothing if the job is over. If `expected` is given and another round
+  /// comes, it returns nothing and leaves that round for the next call.
   std::optional<roles::trainer::Train> await_round(const Pause& pause, roles::Round expected = {});
-  /// Blocks until that tensor of a model for the round has arrived. Gives nothing once `await_round` would
+  /// Blocks until that tensor of a model for `round` has arrived. Returns nothing once `await_round` would
   /// not block.
   std::optional<Arriving> await_tensor(roles::Round round, std::size_t entry, const Pause& pause);
-  /// Blocks for an `ApplyGradient`, or for the rows of a lookup. Gives none if the round is no longer wanted.
+  /// Blocks for an `ApplyGradient`, or for the rows of a lookup. Returns an empty payload if the round is no
+  /// longer wanted.
   roles::Payload await_answer(Ticket ticket, const Pause& pause);
   bool wanted(Ticket ticket);
-  /// Whether the next round may yet be this one.
+  /// Whether the next round may still turn out to be `round`.
   bool expects(roles::Round round);
 
   void await_exit();
 
-  /// The one word that goes the other way, too often to be worth a message each time.
+  /// The only signal from the user's thread: a batch has finished. It comes too often to post a message each
+  /// time.
   void note_batch() { advanced_.store(true, std::memory_order_relaxed); }
   bool has_advanced() { return advanced_.exchange(false, std::memory_order_relaxed); }
 

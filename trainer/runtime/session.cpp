@@ -1,5 +1,6 @@
 #include "trainer/runtime/session.hpp"
 
+#include <cassert>
 #include <cstdlib>
 
 #include "diagnostics/log.hpp"
@@ -9,6 +10,7 @@ namespace fedring::trainer {
 void Session::start(const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
                     InitialState initial) {
   const std::scoped_lock lock(starting_);
+  assert(!thread_.joinable());
   if (left_) return;
   driver_ = std::make_unique<Driver>(loop_, setup, model, local_tables, std::move(initial), mailbox_);
   thread_ = std::jthread([this] { run(); });
@@ -60,8 +62,9 @@ void Session::run() {
   }
   const bool hung = driver_->hung();
   loop_.finish_offloaded();
-  driver_.reset();  // The loop never runs again, so nothing that was posted can reach it.
-  if (hung) {       // The user's thread may be stuck behind the same GPU, and so would an orderly exit.
+  driver_.reset();  // The loop never runs again, so no posted callback can reach the driver.
+  // The user's thread may be stuck behind the same GPU, and an orderly exit would be too.
+  if (hung) {
     log::warning("{}; ending the process, which can join again when it is restarted", exit.cause);
     std::_Exit(status_failed);
   }

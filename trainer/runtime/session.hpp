@@ -1,4 +1,5 @@
-// The protocol's thread, from joining a job to leaving it. Any thread may call these.
+// Owns the protocol's thread and its `Driver`, from joining a job to leaving it. Calls post their work to
+// that thread, so any thread may make them.
 #pragma once
 
 #include <unistd.h>
@@ -16,7 +17,7 @@ class Session {
   Session(Session&&) = delete;
   ~Session();
 
-  /// At most once. After `leave` it does nothing.
+  /// Call it at most once. After `leave` it does nothing.
   void start(const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
              InitialState initial);
 
@@ -24,11 +25,11 @@ class Session {
   /// Sends `trained` once the program's `state` after the round of `base_version` is saved.
   void commit(const roles::BaseVersion& base_version, uplink::StateKeeper::Parts state,
               roles::trainer::Trained trained);
-  /// Calls back on the protocol's thread, once a GPU has come that far.
+  /// Calls back on the protocol's thread, once the GPU has passed `marker`.
   void after(const tensor::Marker& marker, channels::Callback callback);
   void set_priorities(std::vector<std::uint64_t> priorities);
   Mailbox& mailbox() { return mailbox_; }
-  /// Returns once the goodbye has been sent.
+  /// Returns once the job has been told that this trainer leaves.
   void leave(const std::string& cause);
 
   /// Whether this is a forked child's copy, which has no thread and must not even be destroyed.

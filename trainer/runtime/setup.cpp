@@ -15,7 +15,7 @@ std::uint32_t local_rank() { return job::find_trainer_index({}).value_or(job::Tr
 namespace trainer {
 namespace {
 
-[[noreturn]] void miss(const char* what, const char* variable) {
+[[noreturn]] void refuse_missing(const char* what, const char* variable) {
   throw InputError(
       fmt::format("the trainer's {} is not given; pass it or set {}, as `fedring run` does", what, variable));
 }
@@ -34,9 +34,9 @@ channels::Port::Options port_for(const job::Job& job, const std::string& realm,
   } else if (port.is_dialled) {
     port.listen = {channels::host_facing(network.first_hop(network.broker().address))};
   }
-  if (const std::string told = job::flag_or_environment(options.advertise, "FEDRING_ADVERTISE");
-      !told.empty())
-    port.advertise = job::parse_host(told);
+  if (const std::string advertised = job::flag_or_environment(options.advertise, "FEDRING_ADVERTISE");
+      !advertised.empty())
+    port.advertise = job::parse_host(advertised);
   return port;
 }
 
@@ -44,7 +44,7 @@ channels::Port::Options port_for(const job::Job& job, const std::string& realm,
 
 Setup resolve(const JoinOptions& options) {
   const std::string file = job::flag_or_environment(options.job, "FEDRING_JOB");
-  if (file.empty()) miss("job file", "FEDRING_JOB");
+  if (file.empty()) refuse_missing("job file", "FEDRING_JOB");
   job::Job job = job::load(file);
   const auto require_known = [&job](const std::string& realm) {
     if (job.role_in(realm) != nullptr) return;
@@ -53,10 +53,10 @@ Setup resolve(const JoinOptions& options) {
   };
   std::string realm = job::flag_or_environment(options.realm, "FEDRING_REALM");
   if (realm.empty() && job::flag_or_environment(options.kit, "FEDRING_KIT").empty())
-    miss("realm", "FEDRING_REALM");
+    refuse_missing("realm", "FEDRING_REALM");
   if (!realm.empty()) require_known(realm);
   const std::optional<job::TrainerIndex> index = job::find_trainer_index(options.index);
-  if (!index) miss("index", "FEDRING_INDEX");
+  if (!index) refuse_missing("index", "FEDRING_INDEX");
 
   const channels::Network network(
       job, {options.broker, options.kit, options.proxy, options.broker_ca, options.insecure});

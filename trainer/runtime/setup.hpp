@@ -9,7 +9,7 @@ namespace fedring::trainer {
 struct Setup {
   job::Job job;
   job::TrainerId id;
-  std::uint32_t on_host = 0;
+  std::uint32_t on_host = 0;  ///< The trainer's local rank.
   channels::Port::Options port;
   std::filesystem::path out;
 

@@ -13,15 +13,15 @@ void DriftCheck::begin_round(tensor::Buffer start) {
 }
 
 void DriftCheck::note_step(std::uint64_t members) {
-  const bool mate_left = members < std::exchange(members_, members);
+  const bool member_left = members < std::exchange(members_, members);
   if (steps_ == 0) {
-    before_last_step_ = 0;  // The fingerprint of no change.
-  } else if (mate_left || (accumulates_ && !continues_)) {
+    before_last_step_ = 0;  // The fingerprint of a delta of zeros.
+  } else if (member_left || (accumulates_ && !continues_)) {
     before_last_step_ = packer_.delta_since(start_, true).parameters_hash;
   } else if (!continues_) {
     before_last_step_.reset();
   }
-  if (mate_left) fingerprints_.push_back({steps_, before_last_step_.value()});
+  if (member_left) fingerprints_.push_back({steps_, before_last_step_.value()});
   continues_ = false;
   ++steps_;
 }

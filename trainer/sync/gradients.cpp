@@ -1,6 +1,7 @@
 #include "trainer/sync/gradients.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 #include "diagnostics/error.hpp"
@@ -17,10 +18,9 @@ constexpr std::size_t smallest_view = std::size_t{64} << 10U;
 
 Gradients::Gradients(LocalModel& local_model)
     : local_model_(local_model),
-      reach_type_(local_model.formats.gradient.entries().back().spec.dtype),
-      reach_(local_model.formats.gradient.entries().size()),
-      reach_on_host_(
-          local_model.device->staging().take(local_model.formats.gradient.entries().back().bytes)) {
+      mask_type_(local_model.formats.gradient.entries().back().spec.dtype),
+      mask_(local_model.formats.gradient.entries().size()),
+      mask_on_host_(local_model.device->staging().take(local_model.formats.gradient.entries().back().bytes)) {
   const std::span entries(local_model.formats.gradient.entries());
   const std::vector<tensor::Section>& buckets = local_model.formats.gradient_buckets;
   if (entries.size() == 1 && local_model.schema.size() == 0)
@@ -39,15 +39,15 @@ Gradients::Gradients(LocalModel& local_model)
 }
 
 void Gradients::begin(bool in_place) {
-  if (!data_.empty())
-    local_model_.engine->settle();  // What was found in an abandoned gradient is not about this one.
+  // Discards what the engine has found in an abandoned gradient.
+  if (!data_.empty()) local_model_.engine->settle();
   sent_ = {};
   data_ = in_place && !mean_.empty()
               ? mean_
               : local_model_.device->memory().take(local_model_.formats.gradient.bytes());
   outdated_ = false;
   missing_.assign(local_model_.formats.gradient_buckets.size(), 0);
-  ++missing_.back();  // The reach.
+  ++missing_.back();  // The mask.
   for (Slot& slot : slots_) {
     slot.packed = false;
     for (std::size_t bucket = slot.first_bucket; bucket < slot.end_bucket; ++bucket) ++missing_[bucket];
@@ -62,9 +62,10 @@ bool Gradients::add(std::size_t index) {
 }
 
 bool Gradients::pack(Slot& slot) {
+  assert(!slot.packed);
   const auto& [spec, offset, bytes] = *slot.entry;
   const bool reached = local_model_.tensors.all()[slot.index].has_gradient;
-  reach_[&slot - slots_.data()] = reached ? 1 : 0;
+  mask_[&slot - slots_.data()] = reached ? 1 : 0;
   reached ? local_model_.engine->pack(data_.slice(offset, bytes), spec.dtype,
                                       local_model_.tensors.gradient_of(slot.index), 1, 1)
           : local_model_.engine->fill(data_.slice(offset, bytes), spec.dtype, false);
@@ -75,17 +76,18 @@ bool Gradients::pack(Slot& slot) {
   return filled;
 }
 
-Buffer Gradients::reach_in(const Buffer& flat) const {
-  return flat.slice(flat.size() - reach_on_host_.size(), reach_on_host_.size());
+Buffer Gradients::mask_in(const Buffer& flat) const {
+  return flat.slice(flat.size() - mask_on_host_.size(), mask_on_host_.size());
 }
 
 bool Gradients::finish() {
+  assert(!missing_.empty());
   for (Slot& slot : slots_) {
     if (!slot.packed) pack(slot);
   }
-  host_->pack(reach_on_host_, reach_type_,
-              tensor::Flat(std::as_writable_bytes(std::span(reach_)), Dtype::f32), 1, 0);
-  local_model_.engine->copy(reach_in(data_), reach_on_host_);
+  host_->pack(mask_on_host_, mask_type_, tensor::Flat(std::as_writable_bytes(std::span(mask_)), Dtype::f32),
+              1, 0);
+  local_model_.engine->copy(mask_in(data_), mask_on_host_);
   --missing_.back();
   const bool finite = local_model_.engine->settle().non_finite_parameter == 0;
   mean_ = {};
@@ -112,14 +114,14 @@ void Gradients::take_back() {
 }
 
 void Gradients::hand_out(const Buffer& gradient, bool as_views) {
-  local_model_.engine->copy(reach_on_host_, reach_in(gradient));
+  local_model_.engine->copy(mask_on_host_, mask_in(gradient));
   local_model_.engine->settle();
-  host_->unpack(tensor::Flat(std::as_writable_bytes(std::span(reach_)), Dtype::f32), reach_on_host_,
-                reach_type_);
+  host_->unpack(tensor::Flat(std::as_writable_bytes(std::span(mask_)), Dtype::f32), mask_on_host_,
+                mask_type_);
   for (const Slot& slot : slots_) {
     const auto& [spec, offset, bytes] = *slot.entry;
     Tensor& tensor = local_model_.tensors.all()[slot.index];
-    tensor.has_gradient = reach_[&slot - slots_.data()] > 0;
+    tensor.has_gradient = mask_[&slot - slots_.data()] > 0;
     if (!tensor.has_gradient) continue;
     const tensor::Strided own = local_model_.tensors.gradient_of(slot.index);
     const Buffer part = gradient.slice(offset, bytes);
@@ -130,7 +132,7 @@ void Gradients::hand_out(const Buffer& gradient, bool as_views) {
       local_model_.engine->unpack(own, part, spec.dtype);
     }
   }
-  local_model_.engine->mark();  // It sends out the passes that were gathered, ahead of the user's own.
+  local_model_.engine->mark();  // Launches the queued passes, ahead of the user's own work.
 }
 
 }  // namespace fedring::trainer

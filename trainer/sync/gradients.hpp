@@ -1,5 +1,9 @@
-// Fills a step's buckets from the user's gradients as they come, and hands the mean back. It runs on the
-// user's thread.
+// Packs the user's gradients for the ring's allreduce, and unpacks the mean. It runs on the user's thread.
+//
+// A step's gradients go into one flat buffer, which is cut into buckets. The ring can reduce a bucket as soon
+// as all of its tensors are packed, while the backward pass goes on. The buffer ends with a mask that says
+// which tensors the batch reached. After the allreduce, the mask says which tensors any member's batch
+// reached.
 #pragma once
 
 #include "roles/protocol/state_exchange.hpp"
@@ -10,8 +14,8 @@ namespace fedring::trainer {
 /// A gradient as the ring gets it.
 struct Filled {
   tensor::Buffer data;
-  tensor::Marker ready;
-  std::shared_ptr<const table::Bundle> rows;  ///< Once it is complete, if the model has tables.
+  tensor::Marker ready;  ///< On a GPU, `data` may be read only once this marker has been passed.
+  std::shared_ptr<const table::Bundle> rows;  ///< Set if the gradient is complete and the model has tables.
 };
 
 class Gradients {
@@ -19,13 +23,14 @@ class Gradients {
   /// Throws InputError if the model has no gradient to reduce.
   explicit Gradients(LocalModel& local_model);
 
-  /// With `in_place`, the buffer is the last mean, so gradients that are views of that need no copy.
+  /// Begins a step. With `in_place`, it reuses the buffer of the last mean, so gradients that are views of
+  /// that buffer need no copy.
   void begin(bool in_place);
   /// Packs that tensor's gradient. Returns whether this has filled a bucket.
   bool add(std::size_t index);
-  /// Whether a tensor was added twice, which outdates what the ring may have taken.
+  /// Whether a tensor was added twice. The buckets that the ring has taken may then be out of date.
   [[nodiscard]] bool outdated() const { return outdated_; }
-  /// Packs all the rest. Returns whether everything is finite.
+  /// Packs the remaining tensors and the mask. Returns whether all gradients are finite.
   bool finish();
 
   Filled filled() { return {data_, local_model_.engine->mark()}; }
@@ -46,19 +51,20 @@ class Gradients {
 
   bool pack(Slot& slot);
   void hand_out(const tensor::Buffer& gradient, bool as_views);
-  [[nodiscard]] tensor::Buffer reach_in(const tensor::Buffer& flat) const;
+  [[nodiscard]] tensor::Buffer mask_in(const tensor::Buffer& flat) const;
 
   LocalModel& local_model_;
   std::vector<Slot> slots_;
   std::map<std::size_t, std::size_t> slot_of_;
-  std::vector<std::size_t> missing_;  // For each bucket, how many of its tensors.
+  std::vector<std::size_t> missing_;  // For each bucket, how many of its tensors are not packed yet.
   bool outdated_ = false;
-  Dtype reach_type_;
-  std::vector<float> reach_;
-  tensor::Buffer reach_on_host_;
+  Dtype mask_type_;
+  std::vector<float> mask_;
+  tensor::Buffer mask_on_host_;
   tensor::Buffer data_;
-  tensor::Buffer sent_;  // The last `data_`, until the next is begun.
-  tensor::Buffer mean_;  // The user's GPU may still be reading it, until the next gradient is finished.
+  tensor::Buffer sent_;  // The last step's `data_`, until the next step begins.
+  // The user's GPU may still be reading this buffer, until the next gradient is finished.
+  tensor::Buffer mean_;
   std::unique_ptr<tensor::Engine> host_ = tensor::open_host()->engine();
 };
 

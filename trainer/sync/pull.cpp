@@ -20,7 +20,8 @@ void Pull::note_order(std::size_t index) {
 
 void Pull::share_order() {
   if (asked_count_ == 0) return;
-  for (const auto& [index, entry] : entry_of_) note_order(index);  // Those that no pass asked for go last.
+  // Tensors that no pass asked for go last.
+  for (const auto& [index, entry] : entry_of_) note_order(index);
   if (asked_ != priorities_) session_.set_priorities(priorities_ = asked_);
   std::ranges::fill(asked_, 0);
   asked_count_ = 0;
@@ -37,24 +38,25 @@ bool Pull::fetch(std::size_t index, const Mailbox::Pause& pause) {
   const std::optional<Arriving> arriving = session_.mailbox().await_tensor(round_, found->second, pause);
   if (!arriving) return false;
   unpack(found->second, arriving->data);
-  local_model_.engine->mark();  // It sends the pass out, ahead of the user's own.
+  local_model_.engine->mark();  // Launches the pass, ahead of the user's own work.
   fetched_[found->second] = arriving->data;
   return true;
 }
 
-// Another edition may have the same bits, as when a restarted aggregator has made the step again.
+// Another candidate version may have the same bits, as when a restarted aggregator has made the step again.
 bool Pull::finish(const roles::trainer::Train& work) {
-  const tensor::Buffer right = session_.mailbox().model_of(work.base_version);
-  bool sound = true;
+  const tensor::Buffer confirmed = session_.mailbox().model_of(work.base_version);
+  bool matches = true;
   for (const auto& [index, entry] : entry_of_) {
     const tensor::Buffer used = std::exchange(fetched_[entry], {});
     if (used.empty()) unpack(entry, std::any_cast<const tensor::Weights&>(work.model).live);
-    if (used.empty() || used.bytes().data() == right.bytes().data()) continue;
+    if (used.empty() || used.bytes().data() == confirmed.bytes().data()) continue;
     const auto& [spec, offset, bytes] = local_model_.formats.weights.live.entries()[entry];
-    sound = sound && !right.empty() && used.slice(offset, bytes).text() == right.slice(offset, bytes).text();
+    matches = matches && !confirmed.empty() &&
+              used.slice(offset, bytes).text() == confirmed.slice(offset, bytes).text();
   }
   local_model_.engine->settle();
-  return sound;
+  return matches;
 }
 
 void Pull::unpack(std::size_t entry, const tensor::Buffer& model) {

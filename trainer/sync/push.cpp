@@ -1,5 +1,6 @@
 #include "trainer/sync/push.hpp"
 
+#include <cassert>
 #include <utility>
 
 #include "diagnostics/error.hpp"
@@ -22,8 +23,8 @@ Push::Push(LocalModel& local_model, Packer& packer, Session& session)
 }
 
 void Push::begin(const roles::trainer::Train& work, std::uint64_t samples) {
-  if (!delta_.data.empty())
-    local_model_.engine->settle();  // What was found in another gradient is not about this one.
+  // Discards what the engine has found in an abandoned gradient.
+  if (!delta_.data.empty()) local_model_.engine->settle();
   packed_.assign(local_model_.tensors.all().size(), false);
   outdated_ = false;
   delta_ = {local_model_.device->memory().take(local_model_.formats.delta.bytes())};
@@ -45,6 +46,7 @@ void Push::add(std::size_t index) {
 }
 
 void Push::pack(std::size_t index) {
+  assert(!packed_[index]);
   const std::size_t entry = entry_of_.at(index);
   const auto& [spec, offset, bytes] = local_model_.formats.delta.entries()[entry];
   const Buffer out = delta_.data.slice(offset, bytes);

@@ -36,20 +36,21 @@ void Ring::after(const channels::Handle& handle, Next next) {
   }));
 }
 
-void Ring::perform(const ExchangeState& call) {
-  if (form_.view.members.size() == 1) {  // There is nobody to spell it out for.
-    return after(collective_->exchange({}),
-                 [this, call](const Outcome&) { feed_(StatesExchanged{form_.view.number, {call.state}}); });
+void Ring::perform(const ExchangeState& exchange_state) {
+  if (form_.view.members.size() == 1) {  // A ring of one need not encode its state.
+    return after(collective_->exchange({}), [this, exchange_state](const Outcome&) {
+      feed_(StatesExchanged{form_.view.number, {exchange_state.state}});
+    });
   }
-  after(collective_->exchange(roles::encode(call.state)), [this](const Outcome& outcome) {
-    StatesExchanged called{form_.view.number};
+  after(collective_->exchange(roles::encode(exchange_state.state)), [this](const Outcome& outcome) {
+    StatesExchanged exchanged{form_.view.number};
     try {
       for (const std::string& record : outcome.records)
-        called.members.push_back(roles::decode<roles::MemberState>(record));
+        exchanged.members.push_back(roles::decode<roles::MemberState>(record));
     } catch (const ProtocolError& error) {
-      return feed_(RingBroke{called.view, {called.members.size()}, error.what()});
+      return feed_(RingBroke{exchanged.view, {exchanged.members.size()}, error.what()});
     }
-    feed_(called);
+    feed_(exchanged);
   });
 }
 
@@ -81,7 +82,7 @@ void Ring::share_delta(const Broadcast& broadcast) {
   rows_.sum_gradient(own != nullptr ? own->rows : nullptr, 1, share_mean);
 }
 
-// The members first compare their frozen tensors, which go round only if somebody has others.
+// The members first compare the hashes of their frozen tensors, which are broadcast only if a hash differs.
 void Ring::share_model(roles::Rank source, const tensor::Weights& own) {
   const tensor::Frozen held = is(source) ? own.frozen : memory_.frozen();
   if (held.data.empty()) return share_parts(source, own, held, false);
@@ -158,7 +159,7 @@ void Ring::reduce(const Allreduce& allreduce, const Filled& input) {
                             ? std::any_cast<Buffer>(sum)
                             : memory_.device().memory().take(
                                   (cargo == Cargo::delta ? formats.delta : formats.gradient).bytes());
-  std::optional<channels::Handle> last;  // It fails if any of them does.
+  std::optional<channels::Handle> last;  // The last operation fails if an earlier one does.
   for (const auto& [dtype, kind, offset, bytes] : buckets) {
     const double own_weight = kind == Kind::parameter ? weight : buffer_weight;
     const bool sums = tensor::is_float(dtype);
@@ -178,7 +179,7 @@ void Ring::reduce(const Allreduce& allreduce, const Filled& input) {
         [this, output, what = cargo, before = residual](const Outcome&) { hand_over(what, output, before); });
 }
 
-// Sums are made in fp32, and a change then goes on in the model's own types.
+// Sums are made in fp32, so a delta is narrowed to the model's own types here.
 void Ring::hand_over(Cargo cargo, const Buffer& sum, const roles::Payload& residual) {
   if (cargo == Cargo::gradient)
     return loop_.post(alive_.wrap([this, sum] { feed_(Transferred{form_.view.number, sum}); }));

@@ -1,5 +1,7 @@
-// Carries out a trainer's ring operations on the collective of its view, and turns their outcomes into inputs
-// for the machine. It lives on the protocol's thread.
+// Carries out a trainer's ring operations on the collective of one view, and turns their outcomes into inputs
+// for the state machine. Each `perform` ends by feeding one of `StatesExchanged`, `Transferred` and
+// `RingBroke`. The driver makes a new `Ring` for each view, which cancels the operation of the old one. It
+// lives on the protocol's thread.
 #pragma once
 
 #include <functional>
@@ -19,7 +21,7 @@ class Ring {
   Ring(Ring&&) = delete;
 
   void set_nccl_id(const std::string& id) { collective_->set_nccl_id(id); }
-  void perform(const roles::trainer::ExchangeState& call);
+  void perform(const roles::trainer::ExchangeState& exchange_state);
   void perform(const roles::trainer::Broadcast& broadcast);
   void perform(const roles::trainer::Allreduce& allreduce);
   void perform(const roles::trainer::LookUp& lookup);
@@ -29,7 +31,8 @@ class Ring {
  private:
   using Next = std::function<void(const channels::Outcome&)>;
 
-  /// Reports a failure, or else goes on. It does neither once the ring is gone.
+  /// When the operation ends, reports its failure or calls `next`. It does neither once this object is
+  /// destroyed.
   void after(const channels::Handle& handle, Next next);
   void fail(const channels::Outcome::Failure& failure);
   void share_delta(const roles::trainer::Broadcast& broadcast);
@@ -38,6 +41,7 @@ class Ring {
   void share_parts(roles::Rank source, const tensor::Weights& own, const tensor::Frozen& frozen,
                    bool with_frozen);
   void hand_over(roles::trainer::Cargo cargo, const tensor::Buffer& sum, const roles::Payload& residual);
+  /// Has the compressor make the ring's mean delta ready for the uplink, and gives the result to the machine.
   void prepare(const tensor::Buffer& mean, const roles::Payload& residual);
   [[nodiscard]] bool is(roles::Rank rank) const { return rank == form_.rank; }
 
@@ -50,8 +54,8 @@ class Ring {
   std::unique_ptr<channels::Collective> collective_;
   const table::Schema& schema_;
   RowTraffic rows_;
-  RowTraffic::Shared
-      row_gradient_;  // Where a round is one step: the sum that goes with the change being made.
+  // If a round is one step: the sum of the row gradients, which goes with the delta that is being reduced.
+  RowTraffic::Shared row_gradient_;
   channels::CancellationGuard alive_;
 };
 
