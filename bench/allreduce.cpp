@@ -131,8 +131,8 @@ void time_beside_mpi(Backend backend, std::size_t ranks, std::size_t bytes, cons
                             job::name_of(backend)},
                            folder / "mpi.log",
                            {{"MALLOC_MMAP_MAX_", "0"}, {"MALLOC_TRIM_THRESHOLD_", "2000000000"}}});
-  while (!run.ending()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  if (!run.ending().value().clean()) throw RunError(run.output());
+  while (!run.exit_status()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  if (!run.exit_status().value().clean()) throw RunError(run.output());
   std::istringstream words(run.output());
   for (std::string word; words >> word;) {
     if (word != "seconds") continue;

@@ -1,6 +1,6 @@
-// One rank of bench-allreduce's race with OpenMPI. It runs fedring's ring too, in turns, since the time
-// between two cores of a virtual machine changes from one process to the next by more than the contenders
-// differ.
+// One rank of bench-allreduce's comparison with OpenMPI. It runs fedring's ring too, in turns, since the
+// latency between two cores of a virtual machine changes from one process to the next by more than the
+// contenders differ.
 //
 // Usage: bench-allreduce-mpi BYTES shm|tcp. Each line of output has the seconds of fedring, OpenMPI, and
 // OpenMPI in place.

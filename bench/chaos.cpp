@@ -52,9 +52,9 @@ class Chaos {
   void run(std::uint64_t kills) {
     while (kills_ < kills) {
       pause(milliseconds(random_() % 250));
-      strike();
+      inject_fault();
       // Every so often the job has to show that it is still going.
-      if (kills_ % 5 == 0) drill_.await_rounds(1, [this] { tend(); });
+      if (kills_ % 5 == 0) drill_.await_rounds(1, [this] { revive_due(); });
     }
     while (!pending_.empty()) pause(milliseconds(10));
     drill_.await_full_round();
@@ -66,7 +66,7 @@ class Chaos {
   }
 
  private:
-  void strike() {
+  void inject_fault() {
     const std::vector<std::string> ids = drill_.ids();
     const std::string& id = ids[random_() % ids.size()];
     if (std::ranges::count(pending_, id, &Pending::id) > 0) return;
@@ -79,8 +79,8 @@ class Chaos {
     if (!freezes && id == "broker") ++broker_kills_;
   }
 
-  /// Wakes and restarts those whose time has come, and requires the others to be running.
-  void tend() {
+  /// Wakes or restarts the processes that are due, and requires the others to be running.
+  void revive_due() {
     std::erase_if(pending_, [this](const Pending& each) {
       if (channels::steady_time() < each.due) return false;
       each.frozen ? drill_.process(each.id).signal(SIGCONT) : drill_.start(each.id);
@@ -94,7 +94,7 @@ class Chaos {
   void pause(channels::Duration time) {
     const auto end = channels::steady_time() + time;
     Drill::await("a pause", [&] {
-      tend();
+      revive_due();
       return channels::steady_time() >= end;
     });
   }

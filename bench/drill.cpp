@@ -17,11 +17,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// What a round adds to every element, by the synthetic model's definition.
-double change_in(const json& round) {
+/// The delta that a round adds to every element, by the synthetic model's definition.
+double delta_in(const json& round) {
   std::set<std::string> seen;
   double samples = 0;
-  double change = 0;
+  double delta = 0;
   for (const json& commit : round["commits"]) {
     double sum = 0;
     for (const std::string id : commit["trainers"]) {
@@ -31,12 +31,12 @@ double change_in(const json& round) {
       sum += 100 * amount * amount;
     }
     const auto commits = static_cast<double>(round["commits"].size());
-    change += commit.contains("staleness") ? sum / commit["samples"].get<double>() /
-                                                 (commits * std::sqrt(1 + commit["staleness"].get<double>()))
-                                           : sum / round["samples"].get<double>();
+    delta += commit.contains("staleness") ? sum / commit["samples"].get<double>() /
+                                                (commits * std::sqrt(1 + commit["staleness"].get<double>()))
+                                          : sum / round["samples"].get<double>();
   }
   if (round["samples"] != samples) throw RunError("the samples do not add up in " + round.dump());
-  return change;
+  return delta;
 }
 
 }  // namespace
@@ -105,9 +105,9 @@ void Drill::start(const std::string& id) {
 }
 
 void Drill::require_running(const std::string& id) {
-  if (const auto& ending = process(id).ending()) {
-    throw RunError(
-        fmt::format("{} {}; see {}:\n{}", id, ending->text(), folder_.string(), process(id).output(4000)));
+  if (const auto& exit_status = process(id).exit_status()) {
+    throw RunError(fmt::format("{} {}; see {}:\n{}", id, exit_status->text(), folder_.string(),
+                               process(id).output(4000)));
   }
 }
 
@@ -150,8 +150,8 @@ json Drill::await_full_round() {
 Drill::Audit Drill::stop_and_audit() {
   for (auto& [id, worker] : workers_) {
     worker.value().signal(SIGTERM);
-    await(id + " to leave", [&child = worker.value()] { return child.ending().has_value(); });
-    if (!worker.value().ending().value().clean()) require_running(id);
+    await(id + " to leave", [&child = worker.value()] { return child.exit_status().has_value(); });
+    if (!worker.value().exit_status().value().clean()) require_running(id);
   }
   Audit audit;
   float expected = 0;
@@ -163,8 +163,8 @@ Drill::Audit Drill::stop_and_audit() {
     if (event["event"] != "round") continue;
     if (event["round"] != ++audit.rounds)
       throw RunError(fmt::format("round {} was due, and the log has {}", audit.rounds, line));
-    const auto change = static_cast<float>(change_in(event));
-    if (event["round"] <= checkpointed) expected += change;
+    const auto delta = static_cast<float>(delta_in(event));
+    if (event["round"] <= checkpointed) expected += delta;
   }
   const auto file = tensor::SafetensorsFile::open(folder_ / "model.safetensors");
   const tensor::Buffer model = tensor::Buffer::unpooled(file.layout().bytes());

@@ -1,4 +1,5 @@
-// A synthetic job with no end, as real processes that can be stopped and started one by one.
+// A synthetic job with no end, as real processes that can be stopped and started one by one. The benchmarks
+// time it, or inject faults into it.
 #pragma once
 
 #include <functional>
@@ -24,7 +25,7 @@ class Drill {
   /// For a job that is not all on loopback.
   struct Placement {
     std::optional<job::Address> broker;
-    std::function<void(job::Worker&)> place;  ///< It may change the command.
+    std::function<void(job::Worker&)> place;  ///< May change the worker's command.
   };
 
   static std::filesystem::path programs();

@@ -22,8 +22,8 @@ void run(const fs::path& log, Words command, const std::string& more) {
   std::istringstream words(more);
   for (std::string word; words >> word;) command.push_back(word);
   orchestrator::Child child({command, log});
-  Drill::await(more, [&] { return child.ending().has_value(); });
-  if (!child.ending().value().clean()) throw RunError(more + ": " + child.output());
+  Drill::await(more, [&] { return child.exit_status().has_value(); });
+  if (!child.exit_status().value().clean()) throw RunError(more + ": " + child.output());
 }
 
 channels::Descriptor network_of(const std::string& process) {

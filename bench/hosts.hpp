@@ -1,4 +1,5 @@
-// Hosts on one switch, made of network namespaces. They have no names, so they end with this process.
+// Hosts on one switch, made of network namespaces. The namespaces have no names, so they end with this
+// process.
 #pragma once
 
 #include <functional>
@@ -18,16 +19,17 @@ class Hosts {
   struct Wire {
     double bytes_per_s;  ///< Of TCP payload, in each direction.
     channels::Duration round_trip{};
-    std::string congestion_control;  ///< Of both ends, if it is not to be the machine's default.
+    std::string congestion_control;  ///< For both ends. Empty for the machine's default.
   };
 
   struct Host {
     std::string address;
     std::string keeper;  ///< The id of the process that keeps its namespace.
 
-    /// The command that runs `command` there.
+    /// The command that runs `command` on this host.
     [[nodiscard]] std::vector<std::string> inside(std::vector<std::string> command = {}) const;
-    /// Calls `work` with this thread there. Sockets that it opens stay there.
+    /// Calls `work` with this thread in the host's namespace. Sockets that `work` opens stay in that
+    /// namespace.
     void visit(const std::function<void()>& work) const;
   };
 

@@ -9,7 +9,8 @@ namespace {
 
 using Count = std::uint64_t;
 
-/// With its FLOPs in place of its time. A dense layer is a convolution of size 1 on an image of size 1.
+/// The layer has its FLOPs in `forward_s`, until `layers_of` scales them. A dense layer is a convolution of
+/// size 1 on an image of size 1.
 Layer convolution(Count in, Count out, Count kernel, Count side, bool normalised) {
   const Count weights = in * out * kernel * kernel;
   Layer layer{{weights, out}, static_cast<double>(weights * side * side)};

@@ -9,12 +9,13 @@
 namespace fedring::bench {
 
 struct Layer {
-  std::vector<std::uint64_t> tensors;  ///< Their elements, in fp32.
+  std::vector<std::uint64_t> tensors;  ///< The number of fp32 elements in each tensor.
   double forward_s = 0;                ///< Backward takes twice as long.
 };
 
-/// From the input on. `name` is "vgg19", "resnet50" or "embedding", which is one tensor of 30,000 x 1,000.
-/// Each tensor has 1 / `shrink` of its elements, and each layer takes its FLOPs' share of `compute_s`.
+/// The layers in order from the input. `name` is "vgg19", "resnet50" or "embedding", which is one tensor of
+/// 30,000 x 1,000. Each tensor has 1 / `shrink` of its elements, and each layer takes its FLOPs' share of
+/// `compute_s`.
 std::vector<Layer> layers_of(const std::string& name, std::uint64_t shrink, double compute_s);
 
 double bytes_of(const std::vector<Layer>& layers);

@@ -74,18 +74,19 @@ struct Footprint {
   std::ptrdiff_t descriptors = 0;
 };
 
-/// Taken between rounds' file operations: the least of a few looks.
+/// The descriptors are the minimum of several samples, so that files which a round opens briefly do not
+/// count.
 Footprint footprint_of(pid_t pid) {
   const std::filesystem::path folder = fmt::format("/proc/{}", pid);
   Footprint footprint{.descriptors = PTRDIFF_MAX};
   std::uint64_t pages = 0;
   std::ifstream(folder / "statm") >> pages >> pages;
   footprint.megabytes = static_cast<double>(pages * ::sysconf(_SC_PAGESIZE)) / 1e6;
-  int looks = 0;
-  Drill::await("a look", [&] {
+  int samples = 0;
+  Drill::await("a sample", [&] {
     footprint.descriptors = std::min(footprint.descriptors,
                                      std::distance(std::filesystem::directory_iterator(folder / "fd"), {}));
-    return ++looks == 20;
+    return ++samples == 20;
   });
   return footprint;
 }

@@ -25,7 +25,7 @@ struct Workload {
   double compute_s = 0;
 
   [[nodiscard]] std::vector<Layer> layers() const { return layers_of(model, shrink, compute_s); }
-  /// At which sending the model one way takes as long as computing a step.
+  /// The rate at which sending the model one way takes as long as computing a step.
   [[nodiscard]] double balanced_rate() const { return bytes_of(layers()) / compute_s; }
 };
 
@@ -33,7 +33,7 @@ struct Trial {
   Workload workload;
   int workers = 4;
   std::string changes = "{}";
-  double bytes_per_s = 0;  // Of each worker's link. With 0 all is on loopback.
+  double bytes_per_s = 0;  // The rate of each worker's link. With 0, everything is on loopback.
   bool shaped_shards = false;
   int slowness = 1;
   std::uint64_t steps = 12;
@@ -131,7 +131,7 @@ void measure_shards(const Workload& workload) {
       1e3 * one, 1e3 * two, one / two);
 }
 
-// This machine's speed drifts, so the two take turns.
+// A machine's speed drifts, so sliced and whole runs take turns.
 void measure_slicing() {
   constexpr std::size_t turns = 5;
   std::vector<double> sliced;
@@ -144,8 +144,7 @@ void measure_slicing() {
   std::ranges::sort(whole);
   fmt::print(
       "30,000 x 1,000 on loopback, 2 workers: {:.0f} ms a step sliced ({:.0f} to {:.0f}), {:.0f} ms whole "
-      "({:.0f} "
-      "to {:.0f}): {:.2f} times the time\n",
+      "({:.0f} to {:.0f}): {:.2f} times the time\n",
       1e3 * sliced[turns / 2], 1e3 * sliced.front(), 1e3 * sliced.back(), 1e3 * whole[turns / 2],
       1e3 * whole.front(), 1e3 * whole.back(), sliced[turns / 2] / whole[turns / 2]);
 }

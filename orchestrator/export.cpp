@@ -13,7 +13,7 @@
 namespace fedring::orchestrator {
 namespace {
 
-/// Later rounds may have files already, which do not count yet.
+/// The last round of the checkpoint. Later rounds may already have files of rows, which do not count yet.
 std::uint64_t checkpointed_round(const std::filesystem::path& out) {
   const std::filesystem::path path = out / "checkpoint" / "manifest.json";
   std::ifstream file(path);

@@ -9,12 +9,12 @@ namespace fedring::orchestrator {
 struct Export {
   std::filesystem::path out;
   std::filesystem::path file;
-  std::string site;  ///< For a ring's local tables in place of the checkpoint's.
+  std::string site;  ///< If set, that site's local tables are exported instead of the checkpoint's tables.
   bool slots = false;
   bool replace = false;
 };
 
-/// Prints each table's rows. Throws InputError.
+/// Writes the file, and prints how many rows each table has. Throws InputError.
 void export_tables(const Export& request);
 
 }  // namespace fedring::orchestrator

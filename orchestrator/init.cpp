@@ -26,8 +26,9 @@ bool has_modules(const std::string& python, const std::string& library) {
       fmt::format("import fedring, importlib.util as u; fedring.join; u.find_spec('{}').origin", library);
   try {
     Child child({{python, "-c", probe}, "/dev/null"});
-    for (int i = 0; i < most_polls && !child.ending(); ++i) std::this_thread::sleep_for(import_poll_period);
-    return child.ending() && child.ending().value().clean();
+    for (int i = 0; i < most_polls && !child.exit_status(); ++i)
+      std::this_thread::sleep_for(import_poll_period);
+    return child.exit_status() && child.exit_status().value().clean();
   } catch (const InputError&) {
     return false;
   }

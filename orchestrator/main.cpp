@@ -34,7 +34,7 @@ struct Flags {
   Export tables;
   Provisioning kits;
   std::string request;
-  Examination examination;
+  DoctorOptions doctor_options;
 };
 
 std::filesystem::path programs_folder() {
@@ -43,7 +43,8 @@ std::filesystem::path programs_folder() {
 
 job::Deployment deployment_of(const Flags& flags) {
   job::Deployment deployment{.programs = programs_folder(), .access = flags.access.or_environment()};
-  deployment.access.kit = flags.access.kit;  // FEDRING_KIT is one kit, and a plan takes the folder of all.
+  // FEDRING_KIT names one kit, and a plan needs the folder of all kits.
+  deployment.access.kit = flags.access.kit;
   if (!flags.out.empty()) deployment.out = flags.out;
   return deployment;
 }
@@ -70,7 +71,7 @@ int perform(const std::string& command, const job::Job& job, const Flags& flags)
                                                          : make_request(job, flags.request, flags.kits.out))
       fmt::print("{}\n", line);
   } else if (command == "doctor") {
-    return doctor(job, deployment_of(flags), flags.examination);
+    return doctor(job, deployment_of(flags), flags.doctor_options);
   } else if (command == "simulate") {
     flags.seed > 0 ? replay(job, flags.seed) : simulate_many(job, flags.seeds);
   } else if (command == "watch") {
@@ -122,7 +123,7 @@ int perform(const std::string& command, const Flags& flags) {
   return perform(command, job::load(file), flags);
 }
 
-/// Those that take no job file.
+/// Adds the commands that take no job file, and returns their names.
 std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
   CLI::App& init = *app.add_subcommand("init", "Write a job and a Python script to start from");
   init.add_option("folder", flags.folder, "Where to put them (default: here)");
@@ -177,13 +178,13 @@ void add_provision_options(CLI::App& command, Flags& flags) {
   for (CLI::Option* option : of_the_hub) request->excludes(option);
 }
 
-void add_doctor_options(CLI::App& command, Examination& examination) {
-  command.add_option("--realm", examination.realm, "The site (default: FEDRING_REALM, or the kit's)")
+void add_doctor_options(CLI::App& command, DoctorOptions& doctor_options) {
+  command.add_option("--realm", doctor_options.realm, "The site (default: FEDRING_REALM, or the kit's)")
       ->type_name("R");
-  command.add_option("--index", examination.index, "Whose data to read (default: FEDRING_INDEX, or 0)")
+  command.add_option("--index", doctor_options.index, "Whose data to read (default: FEDRING_INDEX, or 0)")
       ->type_name("I");
-  command.add_option("--listen", examination.listen, "As for the trainer")->type_name("HOST:PORTS");
-  command.add_option("--advertise", examination.advertise, "As for the trainer")->type_name("HOST[:PORT]");
+  command.add_option("--listen", doctor_options.listen, "As for the trainer")->type_name("HOST:PORTS");
+  command.add_option("--advertise", doctor_options.advertise, "As for the trainer")->type_name("HOST[:PORT]");
 }
 
 void add_simulate_options(CLI::App& command, Flags& flags) {
@@ -204,7 +205,8 @@ int run(int argc, char** argv) {
   const auto add_command = [&](const char* name, const char* purpose) -> CLI::App& {
     commands.emplace_back(name);
     CLI::App& command = *app.add_subcommand(name, purpose);
-    // With `envname`, the commands that were not given would put the variable over the argument.
+    // CLI11's `envname` is not used, since the commands that were not given would overwrite the argument with
+    // the variable.
     command.add_option("job", flags.job, "The job file (default: FEDRING_JOB)");
     return command;
   };
@@ -224,7 +226,7 @@ int run(int argc, char** argv) {
       ->excludes("--broker", "--broker-ca", "--insecure", "--kits", "--proxy");
   add_provision_options(add_command("provision", "Make, renew and revoke a job's certificates"), flags);
   CLI::App& doctor = add_command("doctor", "Check at a site all that its trainers will need");
-  add_doctor_options(doctor, flags.examination);
+  add_doctor_options(doctor, flags.doctor_options);
   CLI::App& status = add_command("status", "Print a job's state, and exit with a status that tells it");
   status.add_flag("--json", flags.json, "As JSON");
   CLI::App& dashboard =

@@ -13,7 +13,7 @@ std::string plan_as_text(std::span<const job::Worker> workers);
 
 std::string plan_as_json(std::span<const job::Worker> workers);
 
-/// `word` as a shell must be given it.
+/// Quotes `word` for a POSIX shell, if it needs quoting.
 std::string shell_word(const std::string& word);
 
 }  // namespace fedring::orchestrator

@@ -19,27 +19,29 @@ using Party = roles::Topics::Party;
 using Step = Fault::Step;
 
 constexpr channels::Duration patience = std::chrono::seconds(5);
-constexpr channels::Duration time_for_a_heartbeat = std::chrono::seconds(3);
+constexpr channels::Duration longest_heartbeat_wait = std::chrono::seconds(3);
 
+/// The advice is chosen by words in the error's text, so those words must stay as the TLS code and the kit
+/// write them.
 const char* fix_for_tls(const std::string& cause) {
-  using Remedy = std::pair<const char*, const char*>;
+  using Advice = std::pair<const char*, const char*>;
   for (const auto& [words, fix] : {
-           Remedy{"this kit's certificate", "ask for fedring provision --renew, and copy the kit again"},
-           Remedy{"there is no kit", "give this site's kit with --kit or FEDRING_KIT"},
-           Remedy{"for another host",
+           Advice{"this kit's certificate", "ask for fedring provision --renew, and copy the kit again"},
+           Advice{"there is no kit", "give this site's kit with --kit or FEDRING_KIT"},
+           Advice{"for another host",
                   "dial one of those, or have this one added with fedring provision --host"},
-           Remedy{" CA",
+           Advice{" CA",
                   "use a kit from the hub's own provisioning, and exempt the hub from TLS inspection. For a "
                   "broker with another CA, give --broker-ca"},
-           Remedy{"its certificate", "have the hub's kit renewed, or check that this is the right port"},
+           Advice{"its certificate", "have the hub's kit renewed, or check that this is the right port"},
        }) {
     if (cause.find(words) != std::string::npos) return fix;
   }
   return "check that this is the right port, that it has TLS, and that nothing inspects TLS on the way";
 }
 
-/// One way to a peer, for what is said of it.
-struct Way {
+/// The network path to the broker or the aggregator. It turns a connection's fault into findings.
+struct NetworkPath {
   std::string peer;
   job::Address target;
   job::Address first_hop;
@@ -75,28 +77,28 @@ struct Way {
     }
   }
 
-  /// Returns whether all is well.
+  /// Prints a line for each step of connecting, up to the one that failed. Returns whether none failed.
   bool report(const Fault& fault, Findings& findings) const {
-    struct Stage {
+    struct Check {
       Step step;
       const char* name;
       bool applies;
       std::string success;
     };
-    for (const Stage& stage : {
-             Stage{Step::lookup, "name lookup", !job::is_ip_address(first_hop.host),
+    for (const Check& check : {
+             Check{Step::lookup, "name lookup", !job::is_ip_address(first_hop.host),
                    first_hop.host + " is known"},
-             Stage{Step::reach, "reach", true, first_hop.text() + " answers"},
-             Stage{Step::proxy, "proxy", first_hop != target, "it connects to " + target.text()},
-             Stage{Step::tls, "TLS", tls, "each side accepts the other"},
-             Stage{Step::login, "login", peer == "broker", "it is accepted"},
+             Check{Step::reach, "reach", true, first_hop.text() + " answers"},
+             Check{Step::proxy, "proxy", first_hop != target, "it connects to " + target.text()},
+             Check{Step::tls, "TLS", tls, "each side accepts the other"},
+             Check{Step::login, "login", peer == "broker", "it is accepted"},
          }) {
-      const std::string name = fmt::format("{} {}", peer, stage.name);
-      if (fault.step == stage.step || (fault.step == Step::use && stage.step == Step::login)) {
+      const std::string name = fmt::format("{} {}", peer, check.name);
+      if (fault.step == check.step || (fault.step == Step::use && check.step == Step::login)) {
         findings.fail(name, fault.cause, fix_for(fault));
         return false;
       }
-      if (stage.applies) Findings::pass(name, stage.success);
+      if (check.applies) Findings::pass(name, check.success);
     }
     return true;
   }
@@ -111,12 +113,12 @@ class Connections {
     if (!check_broker()) return;
     check_packet_limit();
     check_acl();
-    if (!await(time_for_a_heartbeat, [this] { return heartbeat_ || misfit_; })) {
+    if (!await(longest_heartbeat_wait, [this] { return heartbeat_ || incompatibility_; })) {
       return Findings::warn(
-          "aggregator", "it has not been heard, so the way to it is not tried",
+          "aggregator", "no heartbeat has come from it, so the connection to it is not tried",
           "start it, and run this again. If it runs, it may be on another broker, or run another job");
     }
-    if (misfit_) return findings_.fail("aggregator", *misfit_);
+    if (incompatibility_) return findings_.fail("aggregator", *incompatibility_);
     if (const auto difference = job::difference(job::settings_of(job_), heartbeat_.value().settings)) {
       findings_.fail("job file", *difference, "use the aggregator's job file");
     } else {
@@ -145,8 +147,8 @@ class Connections {
                                  .message = [this](const auto& message) { hear(message); },
                                  .failed = [this](const Fault& fault) { outcome_ = fault; }});
     const job::Broker& broker = network_.broker();
-    return Way{"broker", broker.address, network_.first_hop(broker.address), broker.tls}.report(outcome(),
-                                                                                                findings_);
+    return NetworkPath{"broker", broker.address, network_.first_hop(broker.address), broker.tls}.report(
+        outcome(), findings_);
   }
 
   Fault outcome() {
@@ -161,15 +163,15 @@ class Connections {
       if (heartbeat != nullptr && heartbeat->state == roles::AggregatorHeartbeat::State::serving)
         heartbeat_ = *heartbeat;
     } catch (const InputError& error) {
-      misfit_ = error.what();
+      incompatibility_ = error.what();
     }
   }
 
   // Only a built-in model's tensors are known here.
   void check_packet_limit() {
     const channels::Mqtt& mqtt = mqtt_.value();
-    const roles::TrainerHeartbeat application{.id = id_, .tensors = job::built_in_tensors(job_)};
-    if (const auto excess = mqtt.excess_of({topics_.trainer_heartbeat(id_), roles::encode(application)})) {
+    const roles::TrainerHeartbeat heartbeat{.id = id_, .tensors = job::built_in_tensors(job_)};
+    if (const auto excess = mqtt.excess_of({topics_.trainer_heartbeat(id_), roles::encode(heartbeat)})) {
       return findings_.fail("packet limit", "the list of the model's tensors is too large: " + *excess,
                             "raise the broker's limit, which is max_packet_size in Mosquitto");
     }
@@ -201,18 +203,18 @@ class Connections {
 
   void check_aggregator(const std::string& address) {
     uplink::Route route(loop_, job_, {id_.realm, job::max_trainer_index}, network_, patience);
-    const channels::FrameBytes knock =
+    const channels::FrameBytes probe =
         channels::encode({.fence = {channels::job_tag(job_.name)}, .checksum = tensor::hash({})});
     channels::FrameBytes answer{};
     try {
       const std::shared_ptr<channels::Stream> stream = route.dial(0, address);
-      stream->write(knock, {}, [](const Fault& /*the read tells of it*/, std::size_t) {});
+      stream->write(probe, {}, [](const Fault& /*the read reports it*/, std::size_t) {});
       stream->read(answer, answer.size(), [this](const Fault& fault, std::size_t) { outcome_ = fault; });
       const Fault fault = outcome();
       stream->close();
       const job::Address target = job::parse_address(address);
       if (!tier_.is_brokered(id_)) {
-        Way{"aggregator", target, network_.first_hop(target), network_.holder().has_value()}.report(
+        NetworkPath{"aggregator", target, network_.first_hop(target), network_.holder().has_value()}.report(
             fault, findings_);
       } else if (fault) {
         findings_.fail("aggregator", "through the broker: " + fault.cause,
@@ -234,7 +236,7 @@ class Connections {
   uplink::Notices notices_{network_};
   std::optional<Fault> outcome_;
   std::optional<roles::AggregatorHeartbeat> heartbeat_;
-  std::optional<std::string> misfit_;
+  std::optional<std::string> incompatibility_;
   channels::Loop loop_;
   std::optional<channels::Mqtt> mqtt_;
 };

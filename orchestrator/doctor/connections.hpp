@@ -1,4 +1,4 @@
-// The doctor's checks of the way to the broker and to the aggregator. They use the very connections that a
+// The doctor's checks of the connections to the broker and to the aggregator. They connect exactly as a
 // trainer would, and send nothing that the job acts on.
 #pragma once
 

@@ -23,14 +23,14 @@ constexpr std::time_t days_of_notice = 30;
 
 class Doctor {
  public:
-  Doctor(const job::Job& job, const job::Deployment& deployment, const Examination& examination)
+  Doctor(const job::Job& job, const job::Deployment& deployment, const DoctorOptions& doctor_options)
       : job_(job),
         programs_(deployment.programs),
         access_(deployment.access.or_environment()),
-        listen_(job::flag_or_environment(examination.listen, "FEDRING_LISTEN")),
-        advertise_(job::flag_or_environment(examination.advertise, "FEDRING_ADVERTISE")),
-        id_{job::flag_or_environment(examination.realm, "FEDRING_REALM"),
-            job::find_trainer_index(examination.index).value_or(job::TrainerIndex{}).index} {}
+        listen_(job::flag_or_environment(doctor_options.listen, "FEDRING_LISTEN")),
+        advertise_(job::flag_or_environment(doctor_options.advertise, "FEDRING_ADVERTISE")),
+        id_{job::flag_or_environment(doctor_options.realm, "FEDRING_REALM"),
+            job::find_trainer_index(doctor_options.index).value_or(job::TrainerIndex{}).index} {}
 
   int run() {
     const bool kit_is_good =
@@ -96,12 +96,12 @@ class Doctor {
                         : job::parse_binding(listen_);
     channels::Port::Options options{.listen = binding, .network = network};
     if (!advertise_.empty()) options.advertise = job::parse_host(advertise_);
-    Findings::pass("ring port",
-                   "ring-mates would dial " + channels::Port(loop, options, {}).address().text());
+    Findings::pass("ring port", "the ring's other members would dial " +
+                                    channels::Port(loop, options, {}).address().text());
   }
 
-  // The trainer's own loader is the only judge of its data. It is kept off the network, which has had its
-  // turn.
+  // Runs the built-in trainer with --check, so that the trainer's own loader judges the data. The trainer
+  // gets dummy network settings, since the real ones have been checked already.
   void check_data() const {
     if (!role().command.empty()) return check_command(role().command.front());
     const fs::path log = fs::temp_directory_path() / ("fedring-doctor-" + channels::random_word());
@@ -111,12 +111,12 @@ class Doctor {
     for (const char* name : {"FEDRING_KIT", "FEDRING_PROXY", "FEDRING_BROKER_CA"})
       launch.environment[name] = "";
     Child trainer(launch);
-    while (!trainer.ending()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    const std::string words = trainer.output();
+    while (!trainer.exit_status()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    const std::string output = trainer.output();
     fs::remove(log);
-    if (!trainer.ending().value().clean())
-      throw InputError(words.empty() ? "the trainer " + trainer.ending().value().text()
-                                     : words.substr(0, words.size() - 1));
+    if (!trainer.exit_status().value().clean())
+      throw InputError(output.empty() ? "the trainer " + trainer.exit_status().value().text()
+                                      : output.substr(0, output.size() - 1));
     job_.data ? Findings::pass("data", fmt::format("all of {}'s can be read", id_.text()))
               : Findings::skip("data", "the model needs none");
   }
@@ -128,8 +128,8 @@ class Doctor {
       if (::access((job_.locate(folder) / program).c_str(), X_OK) == 0)
         return Findings::skip("data", fmt::format("{} is there, and reads its own", quote(program)));
     }
-    throw InputError(
-        fmt::format("the role's command {} is not a program here; install it, or mend PATH", quote(program)));
+    throw InputError(fmt::format("the role's command {} is not a program here; install it, or correct PATH",
+                                 quote(program)));
   }
 
   void check_gpu() {
@@ -142,7 +142,7 @@ class Doctor {
       step = "NCCL";
       channels::Loop loop;
       channels::Nccl::open(loop, {gpu, job_.failure_timeout, [](const channels::Nccl::Loss&) {}});
-      Findings::pass(step, "it loads; fedring-gpu-check tries it in earnest");
+      Findings::pass(step, "it loads; fedring-gpu-check tests it fully");
     } catch (const InputError& error) {
       needed ? findings_.fail(step, error.what(),
                               "install the NVIDIA driver and libnccl.so.2, or give the ring another backend")
@@ -161,8 +161,8 @@ class Doctor {
 
 }  // namespace
 
-int doctor(const job::Job& job, const job::Deployment& deployment, const Examination& examination) {
-  return Doctor(job, deployment, examination).run();
+int doctor(const job::Job& job, const job::Deployment& deployment, const DoctorOptions& doctor_options) {
+  return Doctor(job, deployment, doctor_options).run();
 }
 
 }  // namespace fedring::orchestrator

@@ -5,8 +5,8 @@
 
 namespace fedring::orchestrator {
 
-/// As the trainer will be given them.
-struct Examination {
+/// The options that the trainer will be given.
+struct DoctorOptions {
   std::string realm;
   std::string index;
   std::string listen;
@@ -14,6 +14,6 @@ struct Examination {
 };
 
 /// Prints its findings, and returns the exit status. `deployment.access` names the site's own kit.
-int doctor(const job::Job& job, const job::Deployment& deployment, const Examination& examination);
+int doctor(const job::Job& job, const job::Deployment& deployment, const DoctorOptions& doctor_options);
 
 }  // namespace fedring::orchestrator

@@ -1,4 +1,4 @@
-// What `fedring doctor` prints: a line for each step, and under one that is not well, the fix.
+// What `fedring doctor` prints: a line for each check, and a fix under each warning or failure.
 #pragma once
 
 #include <fmt/core.h>
@@ -20,7 +20,7 @@ class Findings {
     print("", "", "fix: " + fix);
   }
 
-  /// `fix` is empty where the text has it.
+  /// `fix` is empty if `text` already says what to do.
   void fail(std::string_view step, const std::string& text, const std::string& fix = {}) {
     failed_ = true;
     print("FAIL", step, text);
@@ -30,8 +30,8 @@ class Findings {
   [[nodiscard]] bool failed() const { return failed_; }
 
  private:
-  static void print(const char* operation, std::string_view step, const std::string& text) {
-    fmt::print("{:<5} {:<23} {}\n", operation, step, printable(text));
+  static void print(const char* label, std::string_view step, const std::string& text) {
+    fmt::print("{:<5} {:<23} {}\n", label, step, printable(text));
     std::fflush(stdout);
   }
 

@@ -48,7 +48,8 @@ std::optional<std::string> sort_of(const Node& section, const std::vector<std::s
   return std::nullopt;
 }
 
-/// Returns those of the `keys` that are there, under their new names. Any other is refused.
+/// Returns the section's kwargs, renamed by `keys`. A key that maps to "" is dropped, and a key that is not
+/// listed is refused.
 Json kwargs_of(const Node& section, const std::map<std::string, std::string>& keys) {
   Json renamed = Json::object();
   const Node kwargs = section["kwargs"].object();
@@ -119,7 +120,7 @@ std::optional<std::uint64_t> read_model(const Node& model, const std::string& ro
   return read_selector(model, role.contains("mode"));
 }
 
-/// Puts a problem of the new job at the place that it comes from.
+/// Rewrites an error in the converted job so that it names the Flame file and section that caused it.
 std::string traced(const std::string& problem, const fs::path& folder) {
   const std::string text = problem.substr(problem.find(' ') + 1);
   const std::string path = text.substr(0, text.find(' '));
@@ -154,7 +155,8 @@ void require_same_tree(const job::Job& job, const Topology& topology, const fs::
   }
 }
 
-// Flame takes all where there are too few. A role's aggregators share one count, so it has to suit each.
+// Flame selects all workers if there are fewer than `count`. A role's aggregators share one count, so the
+// count must suit each of them.
 void add_selection(const job::Job& parsed, std::uint64_t count, Json& job) {
   std::vector<job::Tier> tiers = job::Tier::middles(parsed);
   tiers.emplace_back(parsed);

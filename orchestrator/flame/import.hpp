@@ -1,4 +1,4 @@
-// `fedring import-flame`: a job of Flame's as one of fedring's.
+// `fedring import-flame`: converts a Flame job into a fedring job.
 #pragma once
 
 #include <filesystem>
@@ -8,7 +8,7 @@
 namespace fedring::orchestrator::flame {
 
 struct Imported {
-  std::string job;                 ///< Its file, which is valid.
+  std::string job;                 ///< The text of a valid job file.
   std::vector<std::string> notes;  ///< What is left for the user to do.
 };
 

@@ -22,7 +22,8 @@ struct FlameRole : Role {
   Node node;
   std::vector<Association> associations;
   std::optional<std::string> ring;
-  std::map<std::string, std::string> links;  // The other role of each channel that is not yet placed.
+  // For each channel that is not yet in the tree, the role at its other end.
+  std::map<std::string, std::string> links;
   std::set<std::string> serves;  // The channels on which its function tags say that it aggregates.
   std::string uplink;
   std::string parent;
@@ -32,19 +33,19 @@ struct FlameRole : Role {
 class Reader {
  public:
   Reader(const Node& schema, const Node& data) {
-    pass_over(schema, {"name", "description", "version"});
+    ignore_keys(schema, {"name", "description", "version"});
     for (const Node& role : schema["roles"].required("list the roles").items(1, most_roles))
       read_role(role.object());
     for (const Node& channel : schema["channels"].required("list the channels").items(1, 2 * most_roles))
       read_channel(channel.object());
-    if (sound_) check_associations();
-    if (sound_) grow_tree(schema["roles"]);
+    if (valid_) check_associations();
+    if (valid_) build_tree(schema["roles"]);
     for (const Node& entry : data.items(1, most_roles)) read_datasets(entry.object());
     for (auto& [name, role] : roles_) {
-      if (sound_ && role.trains && role.realms.empty())
+      if (valid_ && role.trains && role.realms.empty())
         refuse(role.node, "dataSpec.json gives it no dataset");
       for (const Association& worker : role.associations) {
-        if (sound_ && !role.trains && !role.parent.empty()) place_middle(role, worker);
+        if (valid_ && !role.trains && !role.parent.empty()) place_middle(role, worker);
       }
       topology_.roles.push_back({name, role.trains, role.realms});
     }
@@ -53,17 +54,17 @@ class Reader {
   Topology take() { return std::move(topology_); }
 
  private:
-  static void pass_over(const Node& object, std::initializer_list<const char*> keys) {
+  static void ignore_keys(const Node& object, std::initializer_list<const char*> keys) {
     for (const char* key : keys) std::ignore = object[key];
   }
 
   void refuse(const Node& node, const std::string& cause) {
     node.complain(cause);
-    sound_ = false;
+    valid_ = false;
   }
 
   void read_role(const Node& node) {
-    pass_over(node, {"description"});
+    ignore_keys(node, {"description"});
     FlameRole role{{node["name"].required("name the role").text().value_or("")}, node};
     node["isDataConsumer"].read(role.trains);
     if (node["replica"].whole(0, job::most_trainers).value_or(1) != 1 && !role.trains)
@@ -73,7 +74,7 @@ class Reader {
       for (const Node& group : each.members(2 * most_roles))
         association[group.key()] = group.text().value_or("");
     }
-    sound_ = sound_ && !role.associations.empty();
+    valid_ = valid_ && !role.associations.empty();
     if (!roles_.emplace(role.name, role).second) refuse(node["name"], "another role has this name");
   }
 
@@ -86,14 +87,14 @@ class Reader {
 
   // Flame's back ends and function tags say how its own programs move a model, which fedring decides itself.
   void read_channel(const Node& node) {
-    pass_over(node, {"description", "groupBy", "funcTags", "backend", "brokerHost", "isUnidirectional"});
+    ignore_keys(node, {"description", "groupBy", "funcTags", "backend", "brokerHost", "isUnidirectional"});
     const std::string name = node["name"].required("name the channel").text().value_or("");
     if (!channels_.insert(name).second) refuse(node["name"], "another channel has this name");
     std::vector<FlameRole*> pair;
     for (const Node& end : node["pair"].required("name its two roles").items(2, 2))
       pair.push_back(role_at(end));
-    sound_ = sound_ && pair.size() == 2;
-    if (!sound_) return;
+    valid_ = valid_ && pair.size() == 2;
+    if (!valid_) return;
     if (pair[0] == pair[1] && pair[0]->trains && !pair[0]->ring) {
       pair[0]->ring = name;
       topology_.channels.push_back({name, pair[0]->name, pair[0]->name});
@@ -126,8 +127,8 @@ class Reader {
     }
   }
 
-  /// Whether its last channel is its uplink. Of two that could be the root, the one that aggregates on their
-  /// channel is, or else the one with fewer workers.
+  /// Whether the role has one channel left, and that channel is its uplink. If either end could be the root,
+  /// the root is the role that aggregates on the channel, or else the role with fewer workers.
   [[nodiscard]] bool is_leaf(const FlameRole& role) const {
     if (role.links.size() != 1 || !(role.trains || role.has_children)) return false;
     const auto& [channel, name] = *role.links.begin();
@@ -139,7 +140,7 @@ class Reader {
            role.associations.size() > other.associations.size();
   }
 
-  void grow_tree(const Node& place) {
+  void build_tree(const Node& place) {
     for (;;) {
       FlameRole* next = nullptr;
       for (auto& [name, role] : roles_) {
@@ -183,7 +184,7 @@ class Reader {
   std::string realm_above(const FlameRole& role, const Association& worker) {
     std::string realm;
     const Association* below = &worker;
-    for (const FlameRole* each = &role; sound_ && !each->parent.empty(); each = &roles_.at(each->parent)) {
+    for (const FlameRole* each = &role; valid_ && !each->parent.empty(); each = &roles_.at(each->parent)) {
       const auto group_of = [&](const Association& one) {
         return one.contains(each->uplink) ? one.at(each->uplink) : "";
       };
@@ -223,7 +224,7 @@ class Reader {
     if (role != nullptr && !role->trains) refuse(entry["role"], "that role is no data consumer");
     for (const Node& group : entry["datasetGroups"].required("list the datasets").members(most_groups)) {
       const std::size_t datasets = group.items(0, job::most_in_a_realm).size();
-      if (sound_ && role != nullptr) place_trainers(*role, group, static_cast<std::uint32_t>(datasets));
+      if (valid_ && role != nullptr) place_trainers(*role, group, static_cast<std::uint32_t>(datasets));
     }
   }
 
@@ -248,7 +249,7 @@ class Reader {
   std::map<std::pair<std::string, std::string>, std::string> rings_;  // By role and group, the realm above.
   std::set<std::string> channels_;
   Topology topology_;
-  bool sound_ = true;
+  bool valid_ = true;
 };
 
 }  // namespace

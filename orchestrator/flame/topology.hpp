@@ -1,4 +1,7 @@
-// Turns the roles, channels and groups of a Flame job into roles, channels and nested realms.
+// Turns the roles, channels and groups of a Flame job into fedring's roles, channels and nested realms.
+//
+// Flame's channels have no direction. The tree is found by removing leaves, trainers first: a leaf's only
+// remaining channel is its uplink, and the role that is left at the end is the root.
 #pragma once
 
 #include <map>
@@ -16,7 +19,7 @@ struct Role {
 struct Channel {
   std::string name;
   std::string lower;
-  std::string upper;  ///< The same, for a ring.
+  std::string upper;  ///< Equal to `lower` for a ring.
 };
 
 struct Topology {
@@ -27,8 +30,8 @@ struct Topology {
   std::map<job::TrainerId, std::string> parents;
 };
 
-/// From the roots of schema.json and dataSpec.json. It complains of what does not fit, and the result then
-/// means nothing.
+/// Reads the roots of schema.json and dataSpec.json. Errors are recorded in their documents, and the result
+/// is meaningless if there are any.
 Topology read_topology(const job::Node& schema, const job::Node& data);
 
 }  // namespace fedring::orchestrator::flame

@@ -19,7 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Of the file in memory that holds the settings of `fedring broker`. It tells that process from others.
+/// The name of the in-memory file that holds the settings of `fedring broker`. An open file of this name
+/// identifies the kit's broker process.
 std::string memory_file_name(const fs::path& kit) {
   return fmt::format("fedring-broker-{:x}", hash_value(weakly_canonical(absolute(kit) / settings_file)));
 }
@@ -31,7 +32,8 @@ bool are_settings_of(const fs::path& kit, const fs::path& process, const fs::pat
          equivalent(process / "cwd" / argument, kit / settings_file, is_no_file);
 }
 
-// The pid file outlasts a broker that was killed, and the folder may be shared with another machine.
+// The pid file alone proves nothing: it outlasts a broker that was killed, and the folder may be shared with
+// another machine.
 std::optional<pid_t> running_broker(const fs::path& kit) {
   pid_t pid = 0;
   std::ifstream(kit / pid_file) >> pid;
@@ -59,7 +61,7 @@ std::string saved_settings(const fs::path& folder, const trust::Kit& kit) {
 
 }  // namespace
 
-// Distributions put it in sbin, which only root has on its PATH.
+// Distributions put Mosquitto in sbin, which only root has on its PATH.
 std::string mosquitto_program() {
   for (const fs::path& folder : {fs::read_symlink("/proc/self/exe").parent_path(),
                                  fs::path("/usr/local/sbin"), fs::path("/usr/sbin")}) {
@@ -68,7 +70,8 @@ std::string mosquitto_program() {
   return "mosquitto";
 }
 
-// The kit may be read-only, and Mosquitto reads its settings again at each SIGHUP. So they stay in memory.
+// The kit may be read-only, and Mosquitto reads its settings again at each SIGHUP. So the settings go into an
+// in-memory file that stays open.
 void become_broker(const fs::path& folder) {
   const trust::Kit kit = trust::Kit::load(folder);
   if (kit.holder.kind != job::Principal::Kind::broker) {

@@ -1,4 +1,4 @@
-// Mosquitto as a program: where it is, and `fedring broker`.
+// Finds, starts and reloads Mosquitto, for `fedring broker`, `fedring provision` and `fedring run`.
 #pragma once
 
 #include <filesystem>
@@ -6,9 +6,9 @@
 
 namespace fedring::orchestrator {
 
-/// The one beside this program, as in the wheel, or else the system's.
+/// The Mosquitto beside this executable, as in the wheel, or else the system's.
 std::string mosquitto_program();
-/// Follows the error of a Mosquitto that cannot be started.
+/// The advice to append to the error if Mosquitto cannot be started.
 inline constexpr const char* how_to_get_mosquitto =
     "install fedring's wheel, which has one, or Mosquitto (on Debian: sudo apt-get install mosquitto)";
 
@@ -16,8 +16,8 @@ inline constexpr const char* how_to_get_mosquitto =
 /// InputError.
 [[noreturn]] void become_broker(const std::filesystem::path& folder);
 
-/// Has the broker read its ACL, certificate and revocations again, if it runs on this machine from that kit.
-/// Says whether it does.
+/// Makes the broker read its ACL, certificate and revocations again, if it runs on this machine from that
+/// kit. Returns whether such a broker was signalled.
 bool reload_broker(const std::filesystem::path& kit);
 
 }  // namespace fedring::orchestrator

@@ -18,7 +18,7 @@ namespace {
 using Kind = job::Principal::Kind;
 using Party = roles::Topics::Party;
 
-/// A comment to Mosquitto. Its value is the folder in which the kit was made.
+/// Mosquitto reads this key as a comment. Its value is the folder in which the kit was made.
 constexpr const char* origin_key = "#kit";
 
 class Acl {
@@ -51,8 +51,8 @@ class Acl {
     rule("read", topics_.down(party));
   }
 
-  // The site's own reports are in its inbox. The realm's middle aggregator shares its level, and is somebody
-  // else.
+  // The site's own reports are in its inbox. The realm's middle aggregator has topics under the same realm,
+  // but is another principal, so the site is denied those topics.
   void add_site(const std::string& realm) {
     add_committer(Party(realm), job::Tier::above(job_, {realm}).realm());
     const Party middle = job::TrainerId::aggregator_of(realm);
@@ -114,7 +114,8 @@ std::string broker_settings(const job::Address& listen, const std::optional<std:
   std::string text =
       fmt::format("listener {}{}\n", listen.port, listen.host.empty() ? "" : " " + listen.host);
   text += "persistence false\nset_tcp_nodelay true\nmax_queued_messages 100000\n";
-  // Started by root it would change user. Then it could not read the key, nor be killed with its parent.
+  // If root starts Mosquitto, it would switch to another user. It could then neither read the key nor be
+  // killed with its parent.
   text += "user root\n";
   if (!kit) return text + "allow_anonymous true\nconnection_messages false\n";
 

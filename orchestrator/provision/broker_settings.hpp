@@ -1,4 +1,4 @@
-// What Mosquitto is told: its settings, and who may use which topics.
+// Writes Mosquitto's settings, and its ACL, which says who may use which topics.
 #pragma once
 
 #include <filesystem>
@@ -13,15 +13,15 @@ inline constexpr const char* settings_file = "mosquitto.conf";
 inline constexpr const char* acl_file = "acl";
 inline constexpr const char* pid_file = "mosquitto.pid";
 
-/// Where a broker listens so that it can be dialled at that address.
+/// The address on which a broker must listen to be reachable as `broker`.
 job::Address listening_address(const job::Broker& broker);
 
-/// An empty host is every interface. With the broker's `kit`, it takes only TLS and keeps to the ACL there.
+/// An empty host is every interface. With its `kit`, the broker accepts only TLS and enforces the kit's ACL.
 std::string broker_settings(const job::Address& listen, const std::optional<std::filesystem::path>& kit);
 
 bool has_listener(const std::string& settings);
 
-/// A kit's settings with all that a user has changed in them, and with the kit's files where the kit is now.
+/// Adapts the settings in `text` to the kit's present folder, and keeps whatever a user has changed in them.
 std::string settings_for_kit_at(const std::filesystem::path& kit, const std::string& text);
 
 /// Whoever is not among `holders` may use no topic.

@@ -35,7 +35,7 @@ Principal find_holder(const std::set<Principal>& known, const std::string& word)
   throw InputError(fmt::format("the job has no kit named {}; {}", quote(word), suggestion(word, names)));
 }
 
-std::set<Principal> parts_in(const job::Job& job) {
+std::set<Principal> principals_in(const job::Job& job) {
   const std::vector<Principal> all = Principal::all_in(job);
   return {all.begin(), all.end()};
 }
@@ -57,7 +57,8 @@ std::optional<trust::Authority::Existing> existing_ca(const Provisioning& wanted
   return {{wanted.ca_certificate, wanted.ca_key}};
 }
 
-/// With its ledger away, a new CA would be founded over the kits that are in use.
+/// Returns the authority's folder. Throws if there are kits and no authority ledger, since a new CA would
+/// then overwrite kits that are in use.
 fs::path authority_in(const Provisioning& wanted) {
   const fs::path& out = wanted.out;
   fs::path folder = out / authority_folder;
@@ -80,8 +81,9 @@ bool is_hub(const Principal& holder) {
   return holder.kind == Kind::broker || holder.kind == Kind::aggregator;
 }
 
-// All is signed in memory first. Keys are then written before the ledger, and the ledger before certificates.
-// So a run that is cut short loses no key, and leaves no certificate that could not be revoked.
+// Everything is signed in memory first. Keys are then written before the authority ledger, and the ledger
+// before certificates. So a run that is cut short loses no key, and leaves no certificate that could not be
+// revoked.
 class Provisioner {
  public:
   Provisioner(const job::Job& job, const Provisioning& wanted)
@@ -93,9 +95,9 @@ class Provisioner {
     read_hosts();
     for (const std::string& name : wanted_.revoke) revoke(find_holder(known_, name));
     for (const auto& [name, file] : wanted_.sign)
-      issue(find_holder(parts_, name), trust::read_request(file), false);
-    for (const std::string& name : wanted_.renew) renew(find_holder(parts_, name));
-    for (const std::string& name : wanted_.except) await_request(find_holder(parts_, name));
+      issue(find_holder(principals_, name), trust::read_request(file), false);
+    for (const std::string& name : wanted_.renew) renew(find_holder(principals_, name));
+    for (const std::string& name : wanted_.except) await_request(find_holder(principals_, name));
     for (const Principal& holder : known_) complete(holder);
     write();
     return lines_;
@@ -104,7 +106,7 @@ class Provisioner {
  private:
   struct Issued {
     trust::Certificate certificate;
-    trust::Key key;  // Null unless it was made here.
+    trust::Key key;  // Null unless the key was made here.
   };
 
   void await_request(const Principal& holder) {
@@ -114,11 +116,11 @@ class Provisioner {
     authority_.awaited.insert(holder.name());
   }
 
-  /// Does what is due without being asked for.
+  /// Issues a certificate that is due without being asked for: the holder's first, or one with a new host.
   void complete(const Principal& holder) {
     const trust::Authority::Entry* last = authority_.newest(holder);
     if (last != nullptr && last->revoked) return;
-    if (!parts_.contains(holder)) {  // The ACL would shut it out.
+    if (!principals_.contains(holder)) {  // The new ACL would lock this holder out.
       throw InputError(
           fmt::format("{0} has a kit, and no part in {1}; use the newest job file, or add --revoke {0}",
                       holder.folder().string(), job_.file.string()));
@@ -135,7 +137,7 @@ class Provisioner {
     for (const std::string& text : wanted_.hosts) {
       const std::size_t equals = text.find('=');
       const std::string host = checked_host(text.substr(equals + 1));
-      (equals == std::string::npos ? hub : hosts_[find_holder(parts_, text.substr(0, equals))])
+      (equals == std::string::npos ? hub : hosts_[find_holder(principals_, text.substr(0, equals))])
           .push_back(host);
     }
     const job::Broker broker = *(authority_.broker = choose_broker(hub));
@@ -159,7 +161,8 @@ class Provisioner {
       return named;
     }
     const bool goes_public = !hub.empty() && !job::is_loopback(hub.front());
-    if (broker_was_ && !(goes_public && job::is_loopback(broker_was_->address.host))) return *broker_was_;
+    if (previous_broker_ && !(goes_public && job::is_loopback(previous_broker_->address.host)))
+      return *previous_broker_;
     if (job_.broker && job_.broker->tls) return *job_.broker;
     if (hub.empty()) lines_.emplace_back("no --host is given, so these kits work on this machine only");
     if (!hub.empty() && hub.front().starts_with('*'))
@@ -174,7 +177,8 @@ class Provisioner {
     });
   }
 
-  /// It keeps those that it had. A middle aggregator is at the hub unless it is said to be elsewhere.
+  /// A holder keeps the hosts that it had. A middle aggregator has the root's hosts unless it is given its
+  /// own.
   Hosts hosts_for(const Principal& holder) {
     const trust::Authority::Entry* last = authority_.newest(holder);
     Hosts all = last != nullptr ? trust::hosts_of(*last->certificate) : Hosts();
@@ -224,7 +228,7 @@ class Provisioner {
     const job::Broker& broker = authority_.broker.value();
     const std::string settings = broker_settings(listening_address(broker), brokers);
     const bool is_first = !exists(brokers / acl_file);
-    const bool moves = broker_was_ && listening_address(*broker_was_) != listening_address(broker);
+    const bool moves = previous_broker_ && listening_address(*previous_broker_) != listening_address(broker);
 
     for (const auto& [holder, issued] : issued_)
       write_key(wanted_.out / holder.folder() / Kit::key_file, issued);
@@ -239,7 +243,7 @@ class Provisioner {
     trust::write_text(brokers / acl_file, acl);
     if (moves || !exists(brokers / settings_file)) trust::write_text(brokers / settings_file, settings);
 
-    if (broker_was_ && broker_was_->url() != broker.url())
+    if (previous_broker_ && previous_broker_->url() != broker.url())
       lines_.push_back(fmt::format("the broker is now {}; copy kit.json to each holder", broker.url()));
     if (lines_.empty())
       lines_.emplace_back("nothing is to be issued; --renew KIT gives one a new certificate");
@@ -256,12 +260,13 @@ class Provisioner {
 
   static void write_key(const fs::path& file, const Issued& issued) {
     if (issued.key) return trust::write_key(file, issued.key);
-    // Another key has been revoked, and must not be sent over the site's own.
+    // A key file that does not match the certificate has a revoked key. Remove it, so that copying the kit
+    // cannot overwrite the site's own key.
     if (exists(file) && !trust::is_same_key(trust::read_key(file), trust::public_key_of(issued.certificate)))
       fs::remove(file);
   }
 
-  // A kit that has been taken away is not made again, and one that has only its key is finished.
+  // A kit that has been moved away is not made again. A kit that has only its key is completed.
   void write_kit(const Principal& holder) {
     const fs::path folder = wanted_.out / holder.folder();
     const bool is_unfinished = exists(folder / Kit::key_file) && !exists(folder / Kit::certificate_file);
@@ -276,7 +281,7 @@ class Provisioner {
     if (!issued_.contains(holder)) lines_.push_back(folder.string() + ": it had no certificate, and now has");
   }
 
-  // Sites never meet, so only the hub needs to hear of a site's revocation.
+  // Sites never connect to each other, so only the hub needs to hear of a site's revocation.
   void update_revocations(const fs::path& folder, bool of_sites_too) {
     const fs::path file = folder / Kit::revocations_file;
     const trust::Revocations list = exists(file) ? trust::read_revocations(file) : nullptr;
@@ -294,10 +299,10 @@ class Provisioner {
   const job::Job& job_;
   const Provisioning& wanted_;
   const Principal broker_{job_.name, Kind::broker};
-  const std::set<Principal> parts_ = parts_in(job_);
-  std::set<Principal> known_ = parts_;  // And those who have left the job file.
+  const std::set<Principal> principals_ = principals_in(job_);
+  std::set<Principal> known_ = principals_;  // Also the holders that are no longer in the job file.
   trust::Authority authority_;
-  const std::optional<job::Broker> broker_was_ = authority_.broker;
+  const std::optional<job::Broker> previous_broker_ = authority_.broker;
   std::map<Principal, Hosts> hosts_;
   std::map<Principal, Issued> issued_;
   bool readmits_ = false;  // A holder that was revoked gets a new certificate.
@@ -314,7 +319,7 @@ std::vector<std::string> provision(const job::Job& job, const Provisioning& want
 
 std::vector<std::string> make_request(const job::Job& job, const std::string& holder,
                                       const fs::path& folder) {
-  const Principal principal = find_holder(parts_in(job), holder);
+  const Principal principal = find_holder(principals_in(job), holder);
   const fs::path key_file = folder / Kit::key_file;
   const trust::Key key = exists(key_file) ? trust::read_key(key_file) : trust::make_key();
   if (!exists(key_file)) trust::write_key(key_file, key);

@@ -1,4 +1,5 @@
-// `fedring provision`: a job's CA, and a kit for everyone who has a part in it.
+// `fedring provision`: makes a job's CA, and a kit for each principal of the job. A principal that has a kit
+// is the kit's holder. The hub is the broker and the aggregators.
 #pragma once
 
 #include <filesystem>
@@ -23,11 +24,12 @@ struct Provisioning {
   std::vector<std::string> revoke;
 };
 
-// These return what they have done, in lines for people. After an InputError nothing has changed.
+// Both functions return lines for the user that say what was done. After an InputError nothing has changed.
 
-/// Issues what is asked for and what has never been issued. Other kits are left as they are.
+/// Issues the certificates that `wanted` asks for, and those that have never been issued. Other kits are left
+/// as they are.
 std::vector<std::string> provision(const job::Job& job, const Provisioning& wanted);
-/// At a site: a key, and a request to have it signed.
+/// For a site that keeps its own key: writes the key, and a request to have it signed.
 std::vector<std::string> make_request(const job::Job& job, const std::string& holder,
                                       const std::filesystem::path& folder);
 

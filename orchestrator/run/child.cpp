@@ -35,8 +35,8 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   return entries;
 }
 
-/// Runs between fork and exec, where other threads' locks are held for good, so it must not allocate.
-/// It returns only if it fails.
+/// Runs between fork and exec, where other threads' locks are never released, so it must not allocate. It
+/// returns only if it fails.
 void become(const Launch& launch, char** arguments, char** environment, pid_t parent) {
   if (::setpgid(0, 0) != 0 || ::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent) return;
   const int nothing = ::open("/dev/null", O_RDONLY);
@@ -45,7 +45,7 @@ void become(const Launch& launch, char** arguments, char** environment, pid_t pa
   if (::dup2(nothing, STDIN_FILENO) < 0 || ::dup2(log, STDOUT_FILENO) < 0 || ::dup2(log, STDERR_FILENO) < 0)
     return;
   ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-  std::signal(SIGPIPE, SIG_DFL);  // Paho ignores it, and that would be inherited.
+  std::signal(SIGPIPE, SIG_DFL);  // Paho ignores SIGPIPE, and the child would inherit that.
   if (!launch.directory.empty() && ::chdir(launch.directory.c_str()) != 0) return;
   ::execvpe(arguments[0], arguments, environment);
 }
@@ -86,14 +86,15 @@ Child::Child(const Launch& launch)
 }
 
 Child::~Child() {
-  if (!ending_) reap();
+  if (!exit_status_) reap();
 }
 
-const std::optional<ExitStatus>& Child::ending() {
+const std::optional<ExitStatus>& Child::exit_status() {
   siginfo_t facts{};
-  if (!ending_ && ::waitid(P_PID, pid_, &facts, WEXITED | WNOHANG | WNOWAIT) == 0 && facts.si_pid == pid_)
+  if (!exit_status_ && ::waitid(P_PID, pid_, &facts, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+      facts.si_pid == pid_)
     reap();
-  return ending_;
+  return exit_status_;
 }
 
 // Until the child is reaped its id cannot be reused, so the signal reaches its group and no other.
@@ -102,12 +103,12 @@ void Child::reap() {
   ::kill(pid_, SIGKILL);
   int status = 0;
   TEMP_FAILURE_RETRY(::waitpid(pid_, &status, 0));
-  ending_ = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)}
-                                : ExitStatus{.status = WEXITSTATUS(status)};
+  exit_status_ = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)}
+                                     : ExitStatus{.status = WEXITSTATUS(status)};
 }
 
 void Child::signal(int number) {
-  if (!ending()) ::kill(-pid_, number);
+  if (!exit_status()) ::kill(-pid_, number);
 }
 
 std::string Child::output(std::size_t most) const {

@@ -1,4 +1,4 @@
-// A process that this one starts, and that cannot outlive it.
+// Starts a child process that cannot outlive this process.
 #pragma once
 
 #include <sys/types.h>
@@ -12,37 +12,37 @@
 namespace fedring::orchestrator {
 
 struct Launch {
-  std::vector<std::string> command;                ///< Run as it is, with no shell.
-  std::filesystem::path log;                       ///< Its stdout and stderr are appended to this.
-  std::map<std::string, std::string> environment;  ///< On top of this process's.
+  std::vector<std::string> command;  ///< Run as it is, with no shell.
+  std::filesystem::path log;         ///< The child's stdout and stderr are appended to this file.
+  std::map<std::string, std::string> environment;  ///< Added to this process's environment.
   std::filesystem::path directory;
 };
 
 struct ExitStatus {
   int status = 0;
-  int signal = 0;  ///< If one killed it.
+  int signal = 0;  ///< The signal that killed the process, or 0.
 
   [[nodiscard]] bool clean() const { return status == 0 && signal == 0; }
   /// "exited with status 2"
   [[nodiscard]] std::string text() const;
 };
 
-/// The child has a process group of its own, so Ctrl-C reaches only its parent, and whatever it starts ends
-/// with it. The kernel kills it when the thread that started it ends.
+/// The child has a process group of its own, so Ctrl-C reaches only its parent, and the processes that the
+/// child starts end with it. The kernel kills the child when the thread that started it ends.
 class Child {
  public:
   /// Throws InputError if the program cannot be started.
   explicit Child(const Launch& launch);
   Child(Child&&) = delete;
-  /// Kills it, if it still runs.
+  /// Kills the child, if it still runs.
   ~Child();
 
-  /// Does not block.
-  const std::optional<ExitStatus>& ending();
+  /// Empty while the child runs. Does not block.
+  const std::optional<ExitStatus>& exit_status();
   void signal(int number);
   [[nodiscard]] pid_t pid() const { return pid_; }
 
-  /// What it has written, or the last `most` bytes of that.
+  /// The last `most` bytes that the child has written.
   [[nodiscard]] std::string output(std::size_t most = std::size_t{1} << 20U) const;
 
  private:
@@ -51,7 +51,7 @@ class Child {
   std::filesystem::path log_;
   std::uint64_t log_start_ = 0;
   pid_t pid_ = -1;
-  std::optional<ExitStatus> ending_;
+  std::optional<ExitStatus> exit_status_;
 };
 
 }  // namespace fedring::orchestrator

@@ -13,27 +13,25 @@
 #include "job/tier.hpp"
 #include "orchestrator/run/local_environment.hpp"
 #include "orchestrator/run/supervised.hpp"
+#include "orchestrator/viewing/dashboard_server.hpp"
 #include "orchestrator/viewing/progress.hpp"
 #include "orchestrator/viewing/viewer.hpp"
-#include "orchestrator/viewing/website.hpp"
 #include "tensor/files/file.hpp"
 
 namespace fedring::orchestrator {
 namespace {
 
 namespace fs = std::filesystem;
-using std::chrono::milliseconds;
-using std::chrono::seconds;
 using JobState = roles::Dashboard::State;
 
-constexpr channels::Duration poll_period = milliseconds(10);
-constexpr channels::Duration time_to_leave = seconds(3);
-constexpr channels::Duration time_for_last_snapshot = seconds(5);
+constexpr channels::Duration poll_period = std::chrono::milliseconds(10);
+constexpr channels::Duration time_to_leave = std::chrono::seconds(3);
+constexpr channels::Duration time_for_last_snapshot = std::chrono::seconds(5);
 constexpr int status_interrupted = 128 + SIGINT;
 constexpr int status_terminated = 128 + SIGTERM;
 
-/// PyTorch starts a spinning thread for each core in each process, and Python keeps what it prints from a
-/// log.
+/// Otherwise PyTorch would start a spinning thread for each core in each process, and Python would buffer its
+/// output instead of writing it to the log.
 void share_the_machine(std::vector<job::Worker>& plan, std::size_t trainers) {
   const std::size_t cores = channels::usable_cores().count();
   const std::size_t threads = std::max<std::size_t>(cores / trainers, 1);
@@ -70,7 +68,7 @@ class Launcher {
 
   Launcher(Launcher&&) = delete;
 
-  /// Workers get a moment to say goodbye, and the broker stays until they have.
+  /// Workers get a moment to leave the job, and the broker stays until they have.
   ~Launcher() {
     for (Supervised& worker : workers_) worker.process().signal(SIGTERM);
     const auto deadline = channels::steady_time() + time_to_leave;
@@ -82,17 +80,18 @@ class Launcher {
   int run() {
     const auto changed = [this] {
       progress_.value().update();
-      if (!viewer_.value().picture().dashboard) return;
+      if (!viewer_.value().job_status().dashboard) return;
       if (!first_round_seen_) first_round_seen_ = dashboard().round;
       start_workers(plan_.size());
     };
     const Viewer& viewer = viewer_.emplace(loop_, job_, local_environment_.value().network(),
                                            Viewer::Handlers{[this] { start(); }, changed},
                                            job::in_seconds(channels::calendar_time()));
-    progress_.emplace(loop_, viewer.picture());
+    progress_.emplace(loop_, viewer.job_status());
     if (options_.dashboard)
-      say("the dashboard is at " + website_.emplace(loop_, *options_.dashboard, viewer.picture()).url());
-    timer_.after(std::max<channels::Duration>(job_.failure_timeout, seconds(5)),
+      say("the dashboard is at " +
+          dashboard_server_.emplace(loop_, *options_.dashboard, viewer.job_status()).url());
+    timer_.after(std::max<channels::Duration>(job_.failure_timeout, std::chrono::seconds(5)),
                  [this] { throw RunError("cannot reach the broker at " + broker_url()); });
     loop_.run();
     return status_;
@@ -102,7 +101,7 @@ class Launcher {
   [[nodiscard]] std::string broker_url() const { return local_environment_.value().network().broker().url(); }
   void say(const std::string& line) { progress_.value().say(line); }
   [[nodiscard]] roles::Dashboard dashboard() const {
-    return viewer_.value().picture().dashboard.value_or(roles::Dashboard{});
+    return viewer_.value().job_status().dashboard.value_or(roles::Dashboard{});
   }
   /// An operator's request may have made any round the last.
   [[nodiscard]] bool may_be_over() const {
@@ -113,8 +112,9 @@ class Launcher {
     return std::next(workers_.begin(), static_cast<std::ptrdiff_t>(std::min(place, workers_.size())));
   }
 
-  // On a shared broker the job may be running already, and these trainers would replace that run's. So they
-  // wait for the first snapshot, which shows that the aggregator has found no rival.
+  // On a shared broker the job may be running already, and these trainers would replace the trainers of that
+  // run. So they start only after the first snapshot, which shows that the aggregator has found no other
+  // aggregator.
   void start() {
     if (!workers_.empty()) return;
     say(fmt::format("job {}: {} in {}, {}; broker {}; logs in {}", job_.name,
@@ -135,62 +135,64 @@ class Launcher {
     }
   }
 
-  /// Once the aggregator has been heard it has gone back, and must not do so again after a crash.
+  /// Once a snapshot has arrived, the aggregator has gone back to `from_round`. It must not go back again
+  /// after a crash.
   [[nodiscard]] std::vector<std::string> extra_flags_for(const std::string& id) const {
     if (!options_.from_round || first_round_seen_ || id != plan_.front().id) return {};
     return {"--from-round", std::to_string(*options_.from_round)};
   }
 
   void poll() {
-    if (Child* broker = local_environment_.value().broker(); broker != nullptr && broker->ending())
-      revive_broker(*broker);
+    if (Child* broker = local_environment_.value().broker(); broker != nullptr && broker->exit_status())
+      restart_broker(*broker);
     for (Supervised& worker : workers_) {
-      if (worker.ended() && !given_up_.contains(worker.id()) && !worker.process().ending().value().clean())
+      if (worker.ended() && !given_up_.contains(worker.id()) &&
+          !worker.process().exit_status().value().clean())
         handle_crash(worker);
     }
     const auto ended = std::mem_fn(&Supervised::ended);
     const auto aggregator = std::find_if(workers_.begin(), worker_at(aggregators_), ended);
     const bool unfinished = !may_be_over();
     if (workers_.front().ended()) {
-      wind_up();
+      finish();
     } else if (std::any_of(workers_.begin(), worker_at(shards_), ended) ||
                (aggregator != worker_at(aggregators_) && unfinished && !has_quorum())) {
-      if (out_of_patience() && !logged_done())
-        throw RunError("the job is not done. " + aggregator->obituary());
+      if (snapshot_is_overdue() && !logged_done())
+        throw RunError("the job is not done. " + aggregator->exit_report());
     } else if (workers_.size() > aggregators_ &&
                std::all_of(worker_at(aggregators_), workers_.end(), ended)) {
-      if (unfinished && out_of_patience())
-        throw RunError("every trainer has ended before the job. " + workers_.back().obituary());
+      if (unfinished && snapshot_is_overdue())
+        throw RunError("every trainer has ended before the job. " + workers_.back().exit_report());
     }
   }
 
-  void revive_broker(Child& dead) {
-    const std::string what = "the broker " + dead.ending().value().text();
-    if (++broker_restarts_ > Supervised::most_restarts) throw RunError(what + ":" + last_words(dead));
+  void restart_broker(Child& dead) {
+    const std::string what = "the broker " + dead.exit_status().value().text();
+    if (++broker_restarts_ > Supervised::most_restarts) throw RunError(what + ":" + output_tail(dead));
     say(what + "; starting it again");
     local_environment_.value().restart_broker();
   }
 
-  // Starting again cures neither bad input nor a root aggregator that has decided to fail.
+  // A restart does not help after bad input, nor for a root aggregator that has decided to fail.
   void handle_crash(Supervised& worker) {
-    const ExitStatus ending = worker.process().ending().value();
-    if (ending.status == status_bad_input) throw InputError(worker.obituary());
+    const ExitStatus exit_status = worker.process().exit_status().value();
+    if (exit_status.status == status_bad_input) throw InputError(worker.exit_report());
     const bool is_root = std::any_of(workers_.begin(), worker_at(shards_),
                                      [&](const Supervised& each) { return &each == &worker; });
-    // No round is left for it to join, and only the job's end shows whether it had finished.
+    // No round is left for the worker to join, and only the job's end shows whether the worker had finished.
     if (!is_root && dashboard().stopping && dashboard().state != JobState::done) return;
     const bool training_is_over = !is_root && may_be_over();
-    if (training_is_over && ending.signal != 0) return;
-    const bool hopeless = (is_root && ending.signal == 0) || dashboard().state == JobState::failed;
-    if (hopeless || training_is_over) throw RunError(worker.obituary());
+    if (training_is_over && exit_status.signal != 0) return;
+    const bool cannot_recover = (is_root && exit_status.signal == 0) || dashboard().state == JobState::failed;
+    if (cannot_recover || training_is_over) throw RunError(worker.exit_report());
     if (worker.restarts() == Supervised::most_restarts) {
       if (is_root || dashboard().state != JobState::running || !has_quorum())
-        throw RunError(worker.obituary());
+        throw RunError(worker.exit_report());
       given_up_.insert(worker.id());
-      return say("going on without it: " + worker.obituary());
+      return say("going on without it: " + worker.exit_report());
     }
     worker.restart(extra_flags_for(worker.id()));
-    say(fmt::format("{} {}; starting it again ({} of {})", worker.id(), ending.text(), worker.restarts(),
+    say(fmt::format("{} {}; starting it again ({} of {})", worker.id(), exit_status.text(), worker.restarts(),
                     Supervised::most_restarts));
   }
 
@@ -209,7 +211,8 @@ class Launcher {
     return committers.size() >= root.quorum();
   }
 
-  /// The job's end, if the event log ends with it. The broker may have been down then.
+  /// The event `done`, if it is the last in the event log. The log is read since the broker may have been
+  /// down at the job's end.
   [[nodiscard]] std::optional<roles::events::Done> logged_done() const {
     constexpr std::uint64_t longest_done_event = std::uint64_t{2} << 20U;
     const tensor::File log(out_ / roles::events::log_file, tensor::File::Mode::update);
@@ -220,28 +223,30 @@ class Launcher {
     return done == nullptr ? std::nullopt : std::optional(*done);
   }
 
-  /// Allows for a snapshot that is on its way.
-  bool out_of_patience() {
+  /// The first call starts a wait for the last snapshot. Returns true once that wait is over.
+  bool snapshot_is_overdue() {
     if (!snapshot_due_) snapshot_due_ = channels::steady_time() + time_for_last_snapshot;
     return channels::steady_time() > *snapshot_due_;
   }
 
-  // A trainer's own program may have work left after its last round, so those that saw the end are waited
-  // for. The others get a moment, since one that has left over bad input may still be on its way out.
-  void wind_up() {
+  // Called once the root's coordinator has exited. A trainer's own program may have work left after its last
+  // round, so the trainers in the last snapshot are waited for. The others get a moment, since a trainer that
+  // has left over bad input may still be exiting.
+  void finish() {
     if (!done_) done_ = logged_done();
-    if (!done_) throw RunError("the job is not done. " + workers_.front().obituary());
-    if (dashboard().state != JobState::done && !out_of_patience()) return;
-    std::set<std::string> told;
+    if (!done_) throw RunError("the job is not done. " + workers_.front().exit_report());
+    if (dashboard().state != JobState::done && !snapshot_is_overdue()) return;
+    std::set<std::string> in_last_snapshot;
     const roles::Dashboard last = dashboard();
     for (const auto& [name, realm] : last.realms) {
-      for (const job::TrainerId& id : realm.trainers) told.insert(id.text());
+      for (const job::TrainerId& id : realm.trainers) in_last_snapshot.insert(id.text());
     }
-    if (std::ranges::any_of(workers_,
-                            [&](Supervised& each) { return told.contains(each.id()) && !each.ended(); }))
+    if (std::ranges::any_of(workers_, [&](Supervised& each) {
+          return in_last_snapshot.contains(each.id()) && !each.ended();
+        }))
       return;
-    if (!std::ranges::all_of(workers_, std::mem_fn(&Supervised::ended)) && !out_of_patience()) return;
-    if (website_ && website_->owes_the_end()) return;
+    if (!std::ranges::all_of(workers_, std::mem_fn(&Supervised::ended)) && !snapshot_is_overdue()) return;
+    if (dashboard_server_ && dashboard_server_->browser_awaits_the_end()) return;
     if (last.stopping)
       say(fmt::format("an operator stopped it after round {}; run it again with the same --out to go on",
                       last.round.value));
@@ -263,7 +268,7 @@ class Launcher {
   int broker_restarts_ = 0;
   std::set<std::string> given_up_;
   std::optional<channels::Duration> snapshot_due_;
-  std::optional<roles::Round> first_round_seen_;  // The last finished, in the first snapshot.
+  std::optional<roles::Round> first_round_seen_;  // The last finished round, as of the first snapshot.
   std::optional<roles::events::Done> done_;
 
   channels::Loop loop_;
@@ -271,7 +276,7 @@ class Launcher {
   std::optional<LocalEnvironment> local_environment_;
   std::optional<Viewer> viewer_;
   std::optional<Progress> progress_;
-  std::optional<Website> website_;
+  std::optional<DashboardServer> dashboard_server_;
   std::list<Supervised> workers_;  // In the plan's order, so the aggregators are first.
 };
 

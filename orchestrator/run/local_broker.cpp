@@ -42,7 +42,7 @@ bool LocalBroker::start(const std::filesystem::path& folder, const std::string& 
         fmt::format("{}; {}, or name a broker with --broker", error.what(), how_to_get_mosquitto));
   }
   for (const auto deadline = channels::steady_time() + longest_start; channels::steady_time() < deadline;) {
-    if (process().ending()) return false;
+    if (process().exit_status()) return false;
     if (process().output().find(" running\n") != std::string::npos) return true;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }

@@ -13,8 +13,8 @@ job::Address free_loopback_address();
 
 class LocalBroker {
  public:
-  /// Blocks until it listens, on `address` or else on a free port. Its settings and log go into `folder`.
-  /// With the broker's `kit`, it has TLS and an ACL.
+  /// Blocks until the broker listens, on `address` or else on a free port. Its settings and log go into
+  /// `folder`. With a `kit`, the broker has TLS and an ACL.
   explicit LocalBroker(const std::filesystem::path& folder, const std::optional<job::Address>& address = {},
                        const std::optional<std::filesystem::path>& kit = {});
 

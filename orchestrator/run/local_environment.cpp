@@ -7,7 +7,7 @@
 
 namespace fedring::orchestrator {
 
-LocalEnvironment::Throwaway::~Throwaway() {
+LocalEnvironment::TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   remove_all(folder, ignored);
 }
@@ -15,7 +15,7 @@ LocalEnvironment::Throwaway::~Throwaway() {
 LocalEnvironment::LocalEnvironment(const job::Job& job, job::Access access, bool secure,
                                    std::filesystem::path folder)
     : access_(std::move(access)), folder_(std::move(folder)) {
-  ::unsetenv("FEDRING_KIT");  // No one kit is right for all.
+  ::unsetenv("FEDRING_KIT");  // The workers would inherit this one kit, and each needs its own.
   if (secure) {
     for (const char* name : {"FEDRING_BROKER_CA", "FEDRING_INSECURE", "FEDRING_PROXY"}) ::unsetenv(name);
     const std::filesystem::path& kits = kits_.emplace(folder_ / ("kits-" + channels::random_word())).folder;

@@ -1,5 +1,5 @@
-// The broker and the kits that `fedring run` gives its workers: those that the user names, or private ones
-// that end with it.
+// The broker and the kits that `fedring run` gives its workers: either those that the user names, or private
+// ones that end with the run.
 #pragma once
 
 #include "channels/stream/network.hpp"
@@ -12,26 +12,27 @@ class LocalEnvironment {
   /// `access` is as in a deployment. The private broker's files, and throwaway kits, go into `folder`.
   LocalEnvironment(const job::Job& job, job::Access access, bool secure, std::filesystem::path folder);
 
-  /// For the plan. The passwords that a plan leaves out are in this process's environment.
+  /// The workers' access, for the plan. The passwords that a plan leaves out are in this process's
+  /// environment.
   [[nodiscard]] const job::Access& access() const { return access_; }
-  /// For watching.
+  /// The launcher's own access, for watching the job.
   [[nodiscard]] const channels::Network& network() const { return network_; }
-  /// Null unless it is private.
+  /// Null unless the broker is private.
   [[nodiscard]] Child* broker() { return broker_ ? &broker_->process() : nullptr; }
   void restart_broker();
 
  private:
-  struct Throwaway {
-    explicit Throwaway(std::filesystem::path path) : folder(std::move(path)) {}
-    Throwaway(Throwaway&&) = delete;
-    ~Throwaway();
+  struct TemporaryFolder {
+    explicit TemporaryFolder(std::filesystem::path path) : folder(std::move(path)) {}
+    TemporaryFolder(TemporaryFolder&&) = delete;
+    ~TemporaryFolder();
 
     std::filesystem::path folder;
   };
 
   job::Access access_;
   std::filesystem::path folder_;
-  std::optional<Throwaway> kits_;
+  std::optional<TemporaryFolder> kits_;
   std::optional<std::filesystem::path> broker_kit_;
   std::optional<LocalBroker> broker_;
   channels::Network network_;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cassert>
 #include <list>
 #include <sstream>
 
@@ -32,16 +33,17 @@ void Supervised::start(const std::vector<std::string>& extra_flags) {
 }
 
 void Supervised::restart(const std::vector<std::string>& extra_flags) {
+  assert(restarts_ < most_restarts);
   ++restarts_;
   start(extra_flags);
 }
 
-std::string Supervised::obituary() {
-  return fmt::format("{} {} (its log is {}):{}", id_, process().ending().value().text(), launch_.log.string(),
-                     last_words(process()));
+std::string Supervised::exit_report() {
+  return fmt::format("{} {} (its log is {}):{}", id_, process().exit_status().value().text(),
+                     launch_.log.string(), output_tail(process()));
 }
 
-std::string last_words(const Child& child) {
+std::string output_tail(const Child& child) {
   std::list<std::string> lines;
   std::istringstream output(child.output());
   for (std::string line; std::getline(output, line);) {

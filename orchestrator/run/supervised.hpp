@@ -12,19 +12,19 @@ class Supervised {
  public:
   static constexpr int most_restarts = 3;
 
-  /// Starts it, with its log in `logs`, and `extra_flags` for this start alone. Throws InputError if its
-  /// program cannot be started.
+  /// Starts the worker, with its log in `logs`, and with `extra_flags` for this start alone. Throws
+  /// InputError if its program cannot be started.
   Supervised(const job::Worker& worker, const std::filesystem::path& logs,
              const std::vector<std::string>& extra_flags);
 
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] int restarts() const { return restarts_; }
   Child& process() { return process_.value(); }
-  bool ended() { return process().ending().has_value(); }
+  bool ended() { return process().exit_status().has_value(); }
 
   void restart(const std::vector<std::string>& extra_flags);
-  /// How it ended, the end of its output and where the rest is.
-  std::string obituary();
+  /// How the worker ended, where its log is, and the end of its output. The worker must have ended.
+  std::string exit_report();
 
  private:
   void start(const std::vector<std::string>& extra_flags);
@@ -36,6 +36,6 @@ class Supervised {
 };
 
 /// The end of a process's output, indented and without its routine log lines.
-std::string last_words(const Child& child);
+std::string output_tail(const Child& child);
 
 }  // namespace fedring::orchestrator

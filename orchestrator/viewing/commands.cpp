@@ -4,16 +4,16 @@
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
+#include "orchestrator/viewing/dashboard_server.hpp"
 #include "orchestrator/viewing/progress.hpp"
 #include "orchestrator/viewing/text.hpp"
 #include "orchestrator/viewing/viewer.hpp"
-#include "orchestrator/viewing/website.hpp"
 #include "roles/protocol/wire.hpp"
 
 namespace fedring::orchestrator {
 namespace {
 
-using State = Picture::State;
+using State = JobStatus::State;
 
 constexpr channels::Duration condition_poll_period = std::chrono::milliseconds(20);
 constexpr channels::Duration request_period = std::chrono::milliseconds(500);
@@ -26,17 +26,17 @@ void run_until(channels::Loop& loop, const std::function<bool()>& condition) {
   loop.run();
 }
 
-int status_of(const Picture& picture) {
-  if (picture.is_live() || picture.state == State::done) return status_done;
-  if (picture.state == State::failed) return status_failed;
-  return picture.state == State::dead ? status_dead : status_unknown;
+int status_of(const JobStatus& job_status) {
+  if (job_status.is_live() || job_status.state == State::done) return status_done;
+  if (job_status.state == State::failed) return status_failed;
+  return job_status.state == State::dead ? status_dead : status_unknown;
 }
 
-std::string summary_line(const Picture& picture) {
-  std::string state = fmt::format("job {}: {}", picture.job, picture.state_name());
-  if (!picture.dashboard) return state;
-  return fmt::format("{} after round {} of {}", state, picture.dashboard->round.value,
-                     picture.dashboard->rounds);
+std::string summary_line(const JobStatus& job_status) {
+  std::string state = fmt::format("job {}: {}", job_status.job, job_status.state_name());
+  if (!job_status.dashboard) return state;
+  return fmt::format("{} after round {} of {}", state, job_status.dashboard->round.value,
+                     job_status.dashboard->rounds);
 }
 
 }  // namespace
@@ -47,23 +47,24 @@ void watch(const job::Job& job, const channels::Network& network) {
   loop.on_termination([&](const char*) { loop.stop(); });
   std::optional<Progress> progress;
   const Viewer viewer(loop, job, network, {.changed = [&] { progress.value().update(); }});
-  const Picture& picture = viewer.picture();
-  progress.emplace(loop, picture);
-  double passed_over = 0;
+  const JobStatus& job_status = viewer.job_status();
+  progress.emplace(loop, job_status);
+  double ignored_snapshot_time = 0;
   run_until(loop, [&] {
-    if (!picture.is_over() || !viewer.is_sure() || picture.dashboard.value().time == passed_over)
+    if (!job_status.is_over() || !viewer.is_sure() ||
+        job_status.dashboard.value().time == ignored_snapshot_time)
       return false;
-    const roles::Dashboard& dashboard = picture.dashboard.value();
+    const roles::Dashboard& dashboard = job_status.dashboard.value();
     const std::string when =
         dashboard.time < began ? fmt::format(" (as of {} ago)", time_text(began - dashboard.time)) : "";
     if (dashboard.time < began && dashboard.rounds != job.rounds) {
-      passed_over = dashboard.time;
+      ignored_snapshot_time = dashboard.time;
       progress.value().say(fmt::format("that was a run of {}{}; waiting for this one",
                                        counted(dashboard.rounds, "round"), when));
       return false;
     }
-    if (picture.state == State::failed)
-      throw RunError(fmt::format("job {} failed{}: {}", job.name, when, picture.headline()));
+    if (job_status.state == State::failed)
+      throw RunError(fmt::format("job {} failed{}: {}", job.name, when, job_status.headline()));
     progress.value().say(
         fmt::format("job {} {}{}", job.name, dashboard.stopping ? "was stopped" : "is done", when));
     return true;
@@ -74,8 +75,8 @@ void serve_dashboard(const job::Job& job, const channels::Network& network, cons
   channels::Loop loop;
   loop.on_termination([&](const char*) { loop.stop(); });
   const Viewer viewer(loop, job, network, {});
-  const Website website(loop, binding, viewer.picture());
-  fmt::print("the dashboard is at {}\n", website.url());
+  const DashboardServer server(loop, binding, viewer.job_status());
+  fmt::print("the dashboard is at {}\n", server.url());
   std::ignore = std::fflush(stdout);
   loop.run();
 }
@@ -84,15 +85,15 @@ int print_status(const job::Job& job, const channels::Network& network, bool as_
   channels::Loop loop;
   const Viewer viewer(loop, job, network, {});
   run_until(loop, [&] { return viewer.is_sure(); });
-  const Picture& picture = viewer.picture();
-  std::vector lines{as_json ? picture.to_json() : summary_line(picture)};
+  const JobStatus& job_status = viewer.job_status();
+  std::vector lines{as_json ? job_status.to_json() : summary_line(job_status)};
   if (!as_json) {
-    if (picture.dashboard && !picture.dashboard->recent.empty())
-      lines.push_back(round_line(*picture.dashboard));
-    std::ranges::move(overview(picture), std::back_inserter(lines));
+    if (job_status.dashboard && !job_status.dashboard->recent.empty())
+      lines.push_back(round_line(*job_status.dashboard));
+    std::ranges::move(overview(job_status), std::back_inserter(lines));
   }
   for (const std::string& line : lines) fmt::print("{}\n", line);
-  return status_of(picture);
+  return status_of(job_status);
 }
 
 // The request is repeated until the end, so it outlasts a restart of the broker or a shard.
@@ -105,26 +106,26 @@ int stop(const job::Job& job, const channels::Network& network) {
   }
   channels::Loop loop;
   Viewer viewer(loop, job, network, {});
-  const Picture& picture = viewer.picture();
+  const JobStatus& job_status = viewer.job_status();
   run_until(loop, [&] { return viewer.is_sure(); });
-  if (picture.is_live()) {
+  if (job_status.is_live()) {
     if (!viewer.broker().may_publish(topic))
       throw InputError(fmt::format("the broker does not let this user publish on {}", topic));
     const auto ask = [&] { viewer.broker().publish({topic, roles::encode(roles::StopRequest{})}); };
     ask();
     channels::Timer asking(loop);
     asking.every(request_period, ask);
-    Progress progress(loop, picture);
+    Progress progress(loop, job_status);
     progress.say(fmt::format("asking job {} to stop after this round", job.name));
     channels::Duration alive_at = channels::steady_time();
     run_until(loop, [&] {
-      if (picture.is_live()) alive_at = channels::steady_time();
-      return picture.is_over() || channels::steady_time() - alive_at > job.failure_timeout;
+      if (job_status.is_live()) alive_at = channels::steady_time();
+      return job_status.is_over() || channels::steady_time() - alive_at > job.failure_timeout;
     });
   }
-  fmt::print(status_of(picture) == status_done ? stdout : stderr, "{}: {}\n", summary_line(picture),
-             picture.headline());
-  return status_of(picture);
+  fmt::print(status_of(job_status) == status_done ? stdout : stderr, "{}: {}\n", summary_line(job_status),
+             job_status.headline());
+  return status_of(job_status);
 }
 
 }  // namespace fedring::orchestrator

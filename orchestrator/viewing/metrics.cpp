@@ -5,7 +5,7 @@
 namespace fedring::orchestrator {
 namespace {
 
-/// Users' names are only ever the values of labels.
+/// Names that users choose appear only as the values of labels, never in a metric's name.
 class Exposition {
  public:
   using Labels = std::vector<std::pair<const char*, std::string>>;
@@ -87,18 +87,18 @@ void add_history(Exposition& out, const roles::History& history) {
 
 }  // namespace
 
-std::string metrics_of(const Picture& picture) {
-  Exposition out(picture.job);
-  out.begin("up", "Whether the aggregator is alive.").add(picture.is_live() ? 1 : 0);
+std::string metrics_of(const JobStatus& job_status) {
+  Exposition out(job_status.job);
+  out.begin("up", "Whether the aggregator is alive.").add(job_status.is_live() ? 1 : 0);
   out.begin("state", "1 for the job's state, and 0 for the others.");
-  for (int i = 0; i <= static_cast<int>(Picture::State::failed); ++i) {
-    const Picture other{.state = static_cast<Picture::State>(i)};
-    if (other.state != Picture::State::unfinished)
-      out.add(other.state == picture.state ? 1 : 0, {{"state", other.state_name()}});
+  for (int i = 0; i <= static_cast<int>(JobStatus::State::failed); ++i) {
+    const JobStatus other{.state = static_cast<JobStatus::State>(i)};
+    if (other.state != JobStatus::State::unfinished)
+      out.add(other.state == job_status.state ? 1 : 0, {{"state", other.state_name()}});
   }
-  if (picture.dashboard) {
-    add_snapshot(out, *picture.dashboard);
-    add_history(out, picture.history);
+  if (job_status.dashboard) {
+    add_snapshot(out, *job_status.dashboard);
+    add_history(out, job_status.history);
   }
   return out.text();
 }

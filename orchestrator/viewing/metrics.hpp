@@ -1,10 +1,10 @@
-// A picture in Prometheus's text format.
+// Writes a job's status in Prometheus's text format.
 #pragma once
 
-#include "orchestrator/viewing/picture.hpp"
+#include "orchestrator/viewing/job_status.hpp"
 
 namespace fedring::orchestrator {
 
-std::string metrics_of(const Picture& picture);
+std::string metrics_of(const JobStatus& job_status);
 
 }  // namespace fedring::orchestrator

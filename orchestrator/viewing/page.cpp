@@ -6,7 +6,7 @@
 
 #include "roles/protocol/wire.hpp"
 
-// The build puts the page's files together, and this makes them a string in the program.
+// The build joins the page's files into page.html, and this embeds that file in the program as a string.
 asm(R"(
   .pushsection .rodata
   .globl fedring_page
@@ -20,13 +20,14 @@ extern "C" const char fedring_page[];
 
 namespace fedring::orchestrator {
 
-std::string page_data(const Picture& picture) {
-  return fmt::format(R"({{"status":{},"history":{}}})", picture.to_json(), roles::encode(picture.history));
+std::string page_data(const JobStatus& job_status) {
+  return fmt::format(R"({{"status":{},"history":{}}})", job_status.to_json(),
+                     roles::encode(job_status.history));
 }
 
 // In JSON a "<" can only be in a string, where its escape means the same and cannot end the script.
-std::string page(const Picture& picture, bool live) {
-  const std::string data = boost::replace_all_copy(page_data(picture), "<", "\\u003c");
+std::string page(const JobStatus& job_status, bool live) {
+  const std::string data = boost::replace_all_copy(page_data(job_status), "<", "\\u003c");
   return boost::replace_last_copy(std::string(&fedring_page[0]), "PICTURE",
                                   fmt::format(R"({{"live":{},"picture":{}}})", live, data));
 }

@@ -1,14 +1,14 @@
-// The web page, as one document that needs nothing else.
+// The dashboard's web page, as one self-contained document.
 #pragma once
 
-#include "orchestrator/viewing/picture.hpp"
+#include "orchestrator/viewing/job_status.hpp"
 
 namespace fedring::orchestrator {
 
-/// What the page draws, as JSON.
-std::string page_data(const Picture& picture);
+/// What the page draws, as JSON. The page's script calls this its picture.
+std::string page_data(const JobStatus& job_status);
 
-/// It has the picture in it. One that is `live` goes on to poll for new ones.
-std::string page(const Picture& picture, bool live);
+/// The page, with `page_data` embedded. A `live` page goes on to poll for newer data.
+std::string page(const JobStatus& job_status, bool live);
 
 }  // namespace fedring::orchestrator

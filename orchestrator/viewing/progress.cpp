@@ -37,18 +37,18 @@ void print(const std::string& text) {
 
 }  // namespace
 
-Progress::Progress(channels::Loop& loop, const Picture& picture)
-    : picture_(picture), live_(is_terminal()), timer_(loop) {
+Progress::Progress(channels::Loop& loop, const JobStatus& job_status)
+    : job_status_(job_status), live_(is_terminal()), timer_(loop) {
   timer_.every(refresh_period, [this] { refresh(); });
 }
 
 void Progress::update() {
-  if (!picture_.dashboard) return refresh();
-  const Dashboard& now = *picture_.dashboard;
+  if (!job_status_.dashboard) return refresh();
+  const Dashboard& now = *job_status_.dashboard;
   const Dashboard before = std::exchange(shown_, now);
-  const bool same_life = before.started == now.started && !before.warnings.empty();
+  const bool same_incarnation = before.started == now.started && !before.warnings.empty();
   for (const Dashboard::Warning& warning : now.warnings) {
-    if (!same_life || warning.number > before.warnings.back().number) say(printable(warning.text));
+    if (!same_incarnation || warning.number > before.warnings.back().number) say(printable(warning.text));
   }
   if (now.round != before.round && now.round) {
     say(now.recent.empty() ? fmt::format("resuming after round {} of {}", now.round.value, now.rounds)
@@ -62,9 +62,9 @@ void Progress::update() {
 }
 
 void Progress::refresh() {
-  if (picture_.is_over()) return draw({});
-  if (live_) return draw(overview(picture_));
-  const std::string headline = picture_.headline();
+  if (job_status_.is_over()) return draw({});
+  if (live_) return draw(overview(job_status_));
+  const std::string headline = job_status_.headline();
   if (headline.empty() || headline == reminded_ || channels::steady_time() - said_at_ < reminder_delay)
     return;
   say(headline);
@@ -78,7 +78,7 @@ void Progress::say(const std::string& line) {
   reminded_.clear();
 }
 
-// Lines are cut to the terminal's size, as what had wrapped or scrolled away could not be erased again.
+// Lines are cut to the terminal's size, since text that has wrapped or scrolled away cannot be erased again.
 void Progress::draw(std::vector<std::string> lines) {
   const winsize size = terminal_size();
   lines.resize(std::min<std::size_t>(lines.size(), size.ws_row - 1));

@@ -2,18 +2,18 @@
 #pragma once
 
 #include "channels/runtime/loop.hpp"
-#include "orchestrator/viewing/picture.hpp"
+#include "orchestrator/viewing/job_status.hpp"
 
 namespace fedring::orchestrator {
 
 class Progress {
  public:
-  /// The picture must outlive it.
-  Progress(channels::Loop& loop, const Picture& picture);
+  /// `job_status` must outlive this object.
+  Progress(channels::Loop& loop, const JobStatus& job_status);
   Progress(Progress&&) = delete;
   ~Progress() { draw({}); }
 
-  /// The picture has changed.
+  /// Call it when the job's status has changed.
   void update();
   /// Prints a line above the overview.
   void say(const std::string& line);
@@ -22,7 +22,7 @@ class Progress {
   void refresh();
   void draw(std::vector<std::string> lines);
 
-  const Picture& picture_;
+  const JobStatus& job_status_;
   const bool live_;
   roles::Dashboard shown_;
   channels::Duration said_at_ = channels::steady_time();

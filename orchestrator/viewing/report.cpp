@@ -19,7 +19,7 @@ constexpr std::uint64_t piece_bytes = std::uint64_t{1} << 20U;
 constexpr roles::History::Limits limits{
     .points = 500, .metrics = 16, .realms = 32, .laps = 1000, .incidents = 2000};
 
-// What a live aggregator knows of itself, a log has only in its events.
+// A live aggregator fills these parts of a snapshot from its own state. A report rebuilds them from events.
 
 void follow(Dashboard& dashboard, const events::Start& start) {
   dashboard.rounds = start.rounds.value_or(dashboard.rounds);
@@ -57,32 +57,32 @@ void follow(Dashboard& dashboard, const events::ViewChange& view) {
 
 void follow(Dashboard& /*dashboard*/, const auto& /*no news of that kind*/) {}
 
-Picture read_log(const fs::path& path) {
+JobStatus read_log(const fs::path& path) {
   const tensor::File file(path, tensor::File::Mode::read);
-  Picture picture{.history = {.limits = limits}};
-  Dashboard& dashboard = picture.dashboard.emplace();
+  JobStatus job_status{.history = {.limits = limits}};
+  Dashboard& dashboard = job_status.dashboard.emplace();
   events::LineReader lines;
   for (std::uint64_t offset = 0, size = file.size(); offset < size; offset += piece_bytes) {
     for (const events::Logged& logged :
          lines.read(file.read_text(offset, std::min(piece_bytes, size - offset)))) {
-      picture.job = picture.history.job = logged.job;
+      job_status.job = job_status.history.job = logged.job;
       dashboard.time = logged.time;
       if (dashboard.started == 0) dashboard.started = logged.time;
       std::visit([&](const auto& event) { follow(dashboard, event); }, logged.event);
       dashboard.note(logged.event);
-      picture.history.note(logged);
+      job_status.history.note(logged);
     }
   }
-  if (picture.history.counts.empty())
+  if (job_status.history.counts.empty())
     throw InputError(fmt::format("{}: it has no event that this fedring can read", path.string()));
   if (const std::uint64_t lost = lines.unreadable() + (lines.in_mid_line() ? 1 : 0); lost > 0)
     log::warning("{}: left out {} that this fedring cannot read", path.string(), counted(lost, "line"));
 
   dashboard.rounds = std::max(dashboard.rounds, dashboard.round.value);
-  picture.state = Picture::State::unfinished;
-  if (dashboard.state == Dashboard::State::done) picture.state = Picture::State::done;
-  if (dashboard.state == Dashboard::State::failed) picture.state = Picture::State::failed;
-  return picture;
+  job_status.state = JobStatus::State::unfinished;
+  if (dashboard.state == Dashboard::State::done) job_status.state = JobStatus::State::done;
+  if (dashboard.state == Dashboard::State::failed) job_status.state = JobStatus::State::failed;
+  return job_status;
 }
 
 }  // namespace

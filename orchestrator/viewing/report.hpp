@@ -5,7 +5,7 @@
 
 namespace fedring::orchestrator {
 
-/// `folder` is the job's output. Throws InputError if it has no events.
+/// `folder` is the job's output folder. Throws InputError if the folder has no events.
 void write_report(const std::filesystem::path& folder, const std::filesystem::path& file);
 
 }  // namespace fedring::orchestrator

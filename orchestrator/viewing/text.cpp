@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 
 #include "diagnostics/wording.hpp"
@@ -46,13 +47,13 @@ std::string phase_bar(const roles::Phases& phases) {
   return bar;
 }
 
-std::string realm_line(const Picture& picture, const std::string& name, const Dashboard::Realm& realm,
+std::string realm_line(const JobStatus& job_status, const std::string& name, const Dashboard::Realm& realm,
                        const std::string& bar) {
   std::string line = fmt::format(" {:<{}}  {}: {}", bar, bar_width, printable(name),
                                  counted(realm.trainers.size(), "trainer"));
   if (realm.committers.size() == 1) line += fmt::format(", {} commits", realm.committers.front().text());
   if (!realm.pending.empty()) line += ", pending: " + names_of(realm.pending);
-  if (const auto loss = picture.history.training.find("loss"); loss != picture.history.training.end()) {
+  if (const auto loss = job_status.history.training.find("loss"); loss != job_status.history.training.end()) {
     const auto curve = loss->second.realms.find(name);
     if (curve != loss->second.realms.end() && !curve->second.values.empty())
       line += ", " + metric_text("loss", curve->second.values.back());
@@ -69,6 +70,7 @@ std::string final_line(const roles::events::Eval& eval) {
 }
 
 std::string round_line(const Dashboard& dashboard) {
+  assert(!dashboard.recent.empty());
   const Dashboard::RecentRound& round = dashboard.recent.back();
   std::string line =
       fmt::format("round {:>{}}/{}  {}, {}", dashboard.round.value, std::to_string(dashboard.rounds).size(),
@@ -88,16 +90,16 @@ std::string round_line(const Dashboard& dashboard) {
   return line;
 }
 
-std::vector<std::string> overview(const Picture& picture) {
-  if (!picture.dashboard) return {picture.headline()};
-  const Dashboard& dashboard = *picture.dashboard;
+std::vector<std::string> overview(const JobStatus& job_status) {
+  if (!job_status.dashboard) return {job_status.headline()};
+  const Dashboard& dashboard = *job_status.dashboard;
   const double share = static_cast<double>(dashboard.round.value) /
                        static_cast<double>(std::max<std::uint64_t>(dashboard.rounds, 1));
   const std::string filled(static_cast<std::size_t>(std::min(share, 1.0) * bar_width), '=');
-  std::vector lines{fmt::format("[{:<{}}] {}", filled, bar_width, picture.headline())};
+  std::vector lines{fmt::format("[{:<{}}] {}", filled, bar_width, job_status.headline())};
 
-  // Those with a bar are the slowest, so they come first if not all fit.
-  const auto phases = picture.usual_phases();
+  // The realms that have a bar are the slowest, so they come first if not all fit.
+  const auto phases = job_status.usual_phases();
   std::vector<std::string> names;
   names.reserve(dashboard.realms.size());
   for (const auto& [name, realm] : dashboard.realms) names.push_back(name);
@@ -106,7 +108,7 @@ std::vector<std::string> overview(const Picture& picture) {
   };
   if (names.size() > most_realm_rows) std::ranges::sort(names, std::greater(), busy);
   for (const std::string& name : std::span(names).first(std::min(names.size(), most_realm_rows))) {
-    lines.push_back(realm_line(picture, name, dashboard.realms.at(name),
+    lines.push_back(realm_line(job_status, name, dashboard.realms.at(name),
                                phases.contains(name) ? phase_bar(phases.at(name)) : ""));
   }
   if (names.size() > most_realm_rows)
@@ -119,8 +121,8 @@ std::vector<std::string> overview(const Picture& picture) {
   }
 
   if (!phases.empty()) lines.emplace_back(" v download  # train  o allreduce  ^ upload  . wait");
-  if (const auto straggler = picture.straggler()) lines.push_back(" " + *straggler);
-  if (const roles::History& history = picture.history; history.bytes_flat > 0) {
+  if (const auto straggler = job_status.straggler()) lines.push_back(" " + *straggler);
+  if (const roles::History& history = job_status.history; history.bytes_flat > 0) {
     lines.push_back(fmt::format(" {} moved; flat federated learning would have moved {}",
                                 byte_size(history.bytes), byte_size(history.bytes_flat)));
   }

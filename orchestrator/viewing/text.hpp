@@ -1,15 +1,15 @@
-// A picture as lines for a terminal. Whatever came from the broker is made printable.
+// Writes a job's status as lines for a terminal. Text that came from the broker is made printable.
 #pragma once
 
-#include "orchestrator/viewing/picture.hpp"
+#include "orchestrator/viewing/job_status.hpp"
 
 namespace fedring::orchestrator {
 
-/// The last round's figures. There must be one in `recent`.
+/// The last round's figures. `dashboard.recent` must not be empty.
 std::string round_line(const roles::Dashboard& dashboard);
 std::string final_line(const roles::events::Eval& eval);
 
 /// A progress bar with the headline, the realms with where their time goes, and the traffic.
-std::vector<std::string> overview(const Picture& picture);
+std::vector<std::string> overview(const JobStatus& job_status);
 
 }  // namespace fedring::orchestrator

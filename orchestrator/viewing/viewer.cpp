@@ -7,10 +7,10 @@
 namespace fedring::orchestrator {
 namespace {
 
-using State = Picture::State;
+using State = JobStatus::State;
 
-constexpr channels::Duration review_period = std::chrono::milliseconds(100);
-/// An aggregator's beacons come at least once a second.
+constexpr channels::Duration update_period = std::chrono::milliseconds(100);
+/// An aggregator's heartbeats come at least once a second.
 constexpr channels::Duration longest_silence = std::chrono::seconds(4);
 constexpr channels::Duration time_for_a_heartbeat = std::chrono::milliseconds(1200);
 
@@ -22,7 +22,7 @@ Viewer::Viewer(channels::Loop& loop, const job::Job& job, const channels::Networ
       site_(network.holder() && network.holder()->kind == job::Principal::Kind::site ? network.site() : ""),
       handlers_(std::move(handlers)),
       since_(since),
-      picture_{.job = job.name},
+      job_status_{.job = job.name},
       timer_(loop),
       mqtt_(loop,
             {.network = network,
@@ -38,18 +38,19 @@ Viewer::Viewer(channels::Loop& loop, const job::Job& job, const channels::Networ
                  },
              .down = [this] { connected_ = false; },
              .message = [this](const channels::Mqtt::Message& message) { hear(message); }}) {
-  timer_.every(review_period, [this] { review(false); });
+  timer_.every(update_period, [this] { update_state(false); });
 }
 
 void Viewer::hear(const channels::Mqtt::Message& message) {
   if (message.topic == topics_.history(site_)) {
-    if (since_ == 0 || !message.retained) picture_.history = roles::decode<roles::History>(message.payload);
+    if (since_ == 0 || !message.retained)
+      job_status_.history = roles::decode<roles::History>(message.payload);
   } else if (message.topic == topics_.dashboard(site_)) {
     auto dashboard = roles::decode<roles::Dashboard>(message.payload);
     if (dashboard.started < since_) return;
-    picture_.dashboard = std::move(dashboard);
+    job_status_.dashboard = std::move(dashboard);
     retained_ = message.retained;
-    review(true);
+    update_state(true);
   } else {
     message.require_live();
     const auto notice = roles::decode<roles::Notice>(message.payload);
@@ -57,11 +58,12 @@ void Viewer::hear(const channels::Mqtt::Message& message) {
   }
 }
 
-// One that says it is done or has failed is about to publish that, so it still counts as alive.
+// An aggregator whose heartbeat says done or failed is about to publish its last snapshot, so it still counts
+// as alive.
 void Viewer::hear(const roles::AggregatorHeartbeat& heartbeat) {
-  if (heartbeat.state == roles::AggregatorHeartbeat::State::serving && picture_.is_over() &&
+  if (heartbeat.state == roles::AggregatorHeartbeat::State::serving && job_status_.is_over() &&
       (retained_ || (aggregator_ && heartbeat.incarnation != aggregator_)))
-    picture_.dashboard.reset();  // That was an earlier run.
+    job_status_.dashboard.reset();  // The snapshot was from an earlier run.
   if (heartbeat.state != roles::AggregatorHeartbeat::State::gone) {
     aggregator_ = heartbeat.incarnation;
     heard_at_ = channels::steady_time();
@@ -69,32 +71,32 @@ void Viewer::hear(const roles::AggregatorHeartbeat& heartbeat) {
   } else if (heartbeat.incarnation == aggregator_) {
     alive_ = false;
   }
-  review(false);
+  update_state(false);
 }
 
 State Viewer::state() const {
-  using Told = roles::Dashboard::State;
-  const std::optional<Told> told =
-      picture_.dashboard ? std::optional(picture_.dashboard->state) : std::nullopt;
-  if (told == Told::done) return State::done;
-  if (told == Told::failed) return State::failed;
+  using Reported = roles::Dashboard::State;
+  const std::optional<Reported> reported =
+      job_status_.dashboard ? std::optional(job_status_.dashboard->state) : std::nullopt;
+  if (reported == Reported::done) return State::done;
+  if (reported == Reported::failed) return State::failed;
   if (!connected_) return State::unreachable;
-  if (!told) return State::absent;
+  if (!reported) return State::absent;
   if (quiet_for() > longest_silence || alive_ == false) return State::dead;
   if (!alive_) return State::unconfirmed;
-  return told == Told::running ? State::running : State::waiting;
+  return reported == Reported::running ? State::running : State::waiting;
 }
 
 bool Viewer::is_sure() const {
-  if (picture_.state == State::unreachable || picture_.state == State::absent)
+  if (job_status_.state == State::unreachable || job_status_.state == State::absent)
     return quiet_for() > longest_silence;
-  if (picture_.is_over() && retained_) return quiet_for() > time_for_a_heartbeat;
-  return picture_.state != State::unconfirmed;
+  if (job_status_.is_over() && retained_) return quiet_for() > time_for_a_heartbeat;
+  return job_status_.state != State::unconfirmed;
 }
 
-void Viewer::review(bool has_news) {
-  const State before = std::exchange(picture_.state, state());
-  if (has_news || before != picture_.state) handlers_.changed();
+void Viewer::update_state(bool has_news) {
+  const State before = std::exchange(job_status_.state, state());
+  if (has_news || before != job_status_.state) handlers_.changed();
 }
 
 }  // namespace fedring::orchestrator

@@ -1,15 +1,16 @@
-// Follows a job through its broker alone.
+// Follows a job through its broker alone, and keeps a `JobStatus` up to date. A snapshot is the `Dashboard`
+// message that the aggregator publishes.
 #pragma once
 
 #include "channels/mqtt/mqtt.hpp"
-#include "orchestrator/viewing/picture.hpp"
+#include "orchestrator/viewing/job_status.hpp"
 #include "roles/protocol/messages.hpp"
 #include "roles/protocol/topics.hpp"
 
 namespace fedring::orchestrator {
 
-/// The broker keeps the snapshot of an aggregator that has died, and clocks differ. So only what is heard
-/// live shows that there is one.
+/// The broker retains the snapshot of an aggregator that has died, and clocks differ. So only a heartbeat
+/// shows that the aggregator is alive.
 class Viewer {
  public:
   struct Handlers {
@@ -17,31 +18,32 @@ class Viewer {
     channels::Callback changed = [] {};  ///< For each snapshot and each new state.
   };
 
-  /// An aggregator that started before `since`, in seconds of the calendar, is passed over.
+  /// Snapshots are ignored if their aggregator started before `since`, in seconds of Unix time.
   Viewer(channels::Loop& loop, const job::Job& job, const channels::Network& network, Handlers handlers,
          double since = 0);
   Viewer(Viewer&&) = delete;
 
-  [[nodiscard]] const Picture& picture() const { return picture_; }
-  /// Whether it has listened for long enough that the state is no guess.
+  [[nodiscard]] const JobStatus& job_status() const { return job_status_; }
+  /// Whether the viewer has listened for long enough to be sure of the job's state.
   [[nodiscard]] bool is_sure() const;
   channels::Mqtt& broker() { return mqtt_; }
 
  private:
   void hear(const channels::Mqtt::Message& message);
   void hear(const roles::AggregatorHeartbeat& heartbeat);
-  [[nodiscard]] Picture::State state() const;
+  [[nodiscard]] JobStatus::State state() const;
   [[nodiscard]] channels::Duration quiet_for() const { return channels::steady_time() - heard_at_; }
-  void review(bool has_news);
+  void update_state(bool has_news);
 
   roles::Topics topics_;
-  std::string site_;  // Whose kit it has, or empty for the hub.
+  std::string site_;  // The site whose kit the viewer has, or empty for the hub.
   Handlers handlers_;
   double since_;
-  Picture picture_;
+  JobStatus job_status_;
   bool connected_ = false;
-  bool retained_ = false;                                  // The snapshot was.
-  channels::Duration heard_at_ = channels::steady_time();  // Or when it last connected, or began.
+  bool retained_ = false;  // The last snapshot was a retained message.
+  // The time of the last heartbeat, or of connecting or starting if that was later.
+  channels::Duration heard_at_ = channels::steady_time();
   std::optional<bool> alive_;
   roles::Incarnation aggregator_;
   channels::Timer timer_;

@@ -78,9 +78,9 @@ void Deployment::await(const std::string& what, const std::function<bool()>& con
 }
 
 int Deployment::await_exit(Child& child) {
-  await(fmt::format("process {} to exit", child.pid()), [&] { return child.ending().has_value(); });
-  const orchestrator::ExitStatus ending = child.ending().value();
-  return ending.signal != 0 ? -ending.signal : ending.status;
+  await(fmt::format("process {} to exit", child.pid()), [&] { return child.exit_status().has_value(); });
+  const orchestrator::ExitStatus exit_status = child.exit_status().value();
+  return exit_status.signal != 0 ? -exit_status.signal : exit_status.status;
 }
 
 void Deployment::await_output(Child& child, const std::string& text) {

@@ -28,7 +28,7 @@ class Deployment {
   Child& start(const std::vector<std::string>& command);
   Child& start_aggregator(std::vector<std::string> flags = {});
   Child& start_trainer(const std::string& id, const std::string& name = "fedring-trainer");
-  /// The broker, the aggregator and the expected trainers, who are returned by id.
+  /// Starts the broker, the aggregators and the expected trainers. Returns the workers by id.
   std::map<std::string, Child*> start_all(const std::string& trainer_program = "fedring-trainer");
   /// `fedring run`, to its end. Returns its exit status.
   int run();
@@ -47,7 +47,7 @@ class Deployment {
   [[nodiscard]] std::vector<json> events(const std::string& kind) const;
   [[nodiscard]] fs::path model() const { return folder_ / "out/model.safetensors"; }
 
-  /// Makes a scripted trainer stop before that step until it is released.
+  /// Makes a scripted trainer stop before that step, until `release` is called.
   void hold(const std::string& id, int round, int step);
   void release(const std::string& id, int round, int step);
 
@@ -66,7 +66,8 @@ pid_t child_of(const Child& parent, const std::string& words);
 /// The trainers of all of a round event's commits, in order.
 std::vector<std::string> trainers_in(const json& round);
 
-/// Where every weight of a synthetic or scripted model must be after these rounds, by their events alone.
+/// The value that every weight of a synthetic or scripted model must have after these rounds, worked out from
+/// their events alone.
 double synthetic_value(const std::vector<json>& rounds);
 
 /// Requires every weight in the file to be `value`.

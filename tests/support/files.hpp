@@ -10,7 +10,7 @@ namespace fedring::test {
 
 namespace fs = std::filesystem;
 
-/// Removed with all that is in it.
+/// A temporary folder, which the destructor removes with its contents.
 class TempFolder {
  public:
   TempFolder();
@@ -19,7 +19,7 @@ class TempFolder {
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   fs::path operator/(const std::string& name) const { return path_ / name; }
-  /// Makes the folders on the way too.
+  /// Also makes the parent folders.
   fs::path write(const std::string& name, const std::string& bytes) const;  // NOLINT(modernize-use-nodiscard)
 
  private:

@@ -9,8 +9,8 @@ namespace fedring::test {
 
 using nlohmann::json;
 
-/// Hybrid, with realms eu and us of two trainers each, either of which is a quorum. `changes` is a JSON merge
-/// patch: null removes a key.
+/// A hybrid job with realms eu and us of two trainers each. Either realm is a quorum. `changes` is a JSON
+/// merge patch: null removes a key.
 json synthetic_job(const std::string& changes = "{}");
 
 /// The same with a 3-5-3 mlp, and data in data/{realm}/{index}.csv.

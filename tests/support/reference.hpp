@@ -48,7 +48,7 @@ class ReferenceServer {
   /// Takes an aggregator's optimizer, with every parameter given.
   explicit ReferenceServer(json settings) : settings_(std::move(settings)) {}
 
-  /// `mean` is that of the local results.
+  /// `mean` is the weighted mean of the trainers' models.
   void step(Weights& global, const Weights& mean);
 
  private:
@@ -56,7 +56,7 @@ class ReferenceServer {
   std::map<std::string, std::map<std::size_t, std::pair<double, double>>> moments_;
 };
 
-/// The mean of the models, each weighing as its number.
+/// The mean of the models, each weighted by the number beside it.
 Weights weighted_mean(const std::vector<std::pair<Weights, double>>& models);
 
 double largest_difference(const Weights& a, const Weights& b);

@@ -18,10 +18,9 @@ class Relay {
  public:
   struct Direction {
     std::atomic<std::uint64_t> bytes = 0;
-    std::atomic<std::uint64_t> limit = UINT64_MAX;  ///< Nothing passes beyond this many bytes in all.
-    std::atomic<std::uint64_t> cut_after =
-        UINT64_MAX;                  ///< A connection is closed once it has carried this much.
-    std::atomic<bool> held = false;  ///< Bytes are waiting at the limit.
+    std::atomic<std::uint64_t> limit = UINT64_MAX;      ///< Nothing passes beyond this many bytes in all.
+    std::atomic<std::uint64_t> cut_after = UINT64_MAX;  ///< A connection is closed after this many bytes.
+    std::atomic<bool> held = false;                     ///< Bytes are waiting at the limit.
   };
 
   explicit Relay(job::Address target);

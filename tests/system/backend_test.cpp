@@ -1,4 +1,5 @@
-// Whole jobs on each back end. What runs on a "GPU" here runs on the double in tests/gpu_double.
+// Whole jobs on each back end. What runs on a "GPU" here runs on the test double in tests/gpu_double, which
+// the test names call "the double".
 #include <csignal>
 
 #include "tests/support/catch.hpp"
@@ -93,9 +94,9 @@ TEST_CASE("asking for shared memory refuses a trainer on another host") {
   deployment.start_aggregator();
   start(deployment, "fedring-trainer", "eu/0", {});
   deployment.await_event("join");
-  Child& stranger = start(deployment, "fedring-trainer", "eu/1", {"FEDRING_HOST=second"});
-  CHECK(deployment.await_exit(stranger) == 2);
-  CHECK_THAT(stranger.output(),
+  Child& remote = start(deployment, "fedring-trainer", "eu/1", {"FEDRING_HOST=second"});
+  CHECK(deployment.await_exit(remote) == 2);
+  CHECK_THAT(remote.output(),
              ContainsSubstring("the ring's backend is shm, and eu/0 and eu/1 are on different hosts"));
 }
 

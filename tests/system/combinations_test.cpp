@@ -1,5 +1,5 @@
-// Holds the manual's table of combinations to the truth: a pair that it allows learns, and any other is
-// refused.
+// Checks the manual's table of combinations: a pair of settings that it allows must learn, and any other pair
+// must be refused.
 #include <regex>
 
 #include "diagnostics/error.hpp"
@@ -31,7 +31,7 @@ const std::map<std::string, std::string>& settings() {
   return all;
 }
 
-/// Each has a setting, and then a cell for each of the settings above it.
+/// Each row has a setting's name, and then a cell for each of the settings above it.
 std::vector<Cells> rows_in_the_manual() {
   const std::string page = read_file(source_folder() / "docs/federation.md");
   std::istringstream section(page.substr(page.find("## What combines")));
@@ -83,12 +83,12 @@ TEST_CASE("every pair of settings learns or is refused as the manual says") {
   for (std::size_t row = 0; row < rows.size(); ++row) {
     REQUIRE(rows[row].size() == row + 1);
     for (std::size_t column = 0; column < row; ++column) {
-      const std::string& operation = rows[row][column + 1];
+      const std::string& cell = rows[row][column + 1];
       CAPTURE(rows[row][0], rows[column][0]);
       const json job = job_with(rows[row][0], rows[column][0]);
-      if (operation == "yes") require_learning(job);
-      if (operation == "**no**") CHECK_THROWS_AS(parsed(job), InputError);
-      CHECK((operation == "yes" || operation == "**no**" || row == 1));
+      if (cell == "yes") require_learning(job);
+      if (cell == "**no**") CHECK_THROWS_AS(parsed(job), InputError);
+      CHECK((cell == "yes" || cell == "**no**" || row == 1));
     }
   }
 }

@@ -54,7 +54,7 @@ TEST_CASE("survivors commit in the same round without training again") {
   CHECK(occurrences(workers.at("eu/2")->output(), "training in round 2") == 1);
   const json second = deployment.events("round")[1];
   CHECK(second["commits"][0]["committer"] == (victim == "eu/0" ? "eu/1" : "eu/0"));
-  // The victim's first gradient went into its mates' weights, so its samples count.
+  // The victim's first gradient went into the other members' weights, so its samples count.
   const int lost = victim == "eu/0" ? 100 : 200;
   CHECK(second["samples"] == 700 - (gradients ? lost / 2 : lost));
   if (!gradients) require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
@@ -165,7 +165,7 @@ TEST_CASE("a full disk is a clear failure that leaves the last checkpoint whole"
   require_each_round_once(deployment, 3);
 }
 
-TEST_CASE("a ring closes early enough that a slow trainer does not cost its mates the deadline") {
+TEST_CASE("a ring closes early enough that a slow trainer does not cost the other members the deadline") {
   Deployment deployment(scripted_job(R"({"roles": {"aggregator": {"deadline_s": 4}}})"));
   start_and_hold(deployment, "eu/1");
   deployment.await_success();

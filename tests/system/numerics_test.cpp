@@ -134,12 +134,12 @@ TEST_CASE("compressed rounds stay close to exact ones and shards change no bit")
   };
   const Weights exact = model_of(job);
   job["channels"]["uplink"]["compression"] = compression;
-  const Weights coded = model_of(job);
-  CHECK(largest_difference(coded, exact) > 0);
-  CHECK(largest_difference(coded, exact) < error);
+  const Weights compressed = model_of(job);
+  CHECK(largest_difference(compressed, exact) > 0);
+  CHECK(largest_difference(compressed, exact) < error);
 
-  CHECK(largest_difference(coded, model_of(patched(job, R"({"roles": {"aggregator": {"shards": 3}}})"))) ==
-        0);
+  CHECK(largest_difference(compressed,
+                           model_of(patched(job, R"({"roles": {"aggregator": {"shards": 3}}})"))) == 0);
 }
 
 TEST_CASE("each server optimiser matches the reference and a restart on other shards changes no bit") {
@@ -229,7 +229,7 @@ TEST_CASE("every round's model is evaluated on the trainers' test data") {
   CHECK(evals.back()["metrics"]["accuracy"].get<double>() == Approx(expected.accuracy));
 }
 
-TEST_CASE("the aggregator's learning rate scales the mean change") {
+TEST_CASE("the aggregator's learning rate scales the mean delta") {
   Deployment deployment(
       synthetic_job(R"({"roles": {"aggregator": {"optimizer": {"name": "fedavg", "lr": 0.3}}}})"));
   REQUIRE(deployment.run() == 0);
@@ -255,7 +255,7 @@ TEST_CASE("empty commits do not make a quorum") {
   CHECK_THAT(deployment.events("round").at(0)["note"], ContainsSubstring("no quorum"));
 }
 
-TEST_CASE("an update with NaN is dropped and named while its ring-mates count") {
+TEST_CASE("an update with NaN is dropped and named while the ring's other members count") {
   json job = synthetic_job(R"({"model": null})");
   job["roles"]["trainer"]["command"] = {program("scripted-trainer")};
   job["channels"]["ring"]["sync"] = GENERATE("weights", "gradients");

@@ -17,7 +17,7 @@ const char* const sgd = R"({"name": "sgd", "lr": 0.02, "momentum": 0.9, "weight_
 const char* const adamw =
     R"({"name": "adamw", "lr": 0.01, "beta1": 0.8, "beta2": 0.99, "eps": 1e-3, "weight_decay": 0.1})";
 
-/// Each wraps around at another step.
+/// Each trainer's data wraps around at a different step.
 std::map<std::string, Samples> uneven_data() {
   return {{"eu/0", make_samples(11, 1)},
           {"eu/1", make_samples(45, 2)},
@@ -200,7 +200,7 @@ TEST_CASE("a worker that dies before its gradient costs nobody else a batch") {
   require_exactly_once(deployment, 5);
 }
 
-TEST_CASE("NaN at the end of a gradient whose start has been folded is left out") {
+TEST_CASE("NaN at the end of a gradient whose start has been aggregated is left out") {
   Deployment deployment(scripted_job());
   deployment.folder().write("nan/eu/1/2", "");
   deployment.start_all("scripted-trainer");

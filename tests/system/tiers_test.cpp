@@ -98,16 +98,16 @@ TEST_CASE("a middle aggregator without trainers holds nobody up and ends with th
   CHECK_THAT(late.output(), ContainsSubstring("final weight 4.400"));
 }
 
-TEST_CASE("a misfit is refused by a restarted middle aggregator and its mates are not") {
+TEST_CASE("a restarted middle aggregator refuses a trainer with other tensors and admits the rest") {
   Deployment deployment(tiered_job());
   deployment.hold("us/0", 2, 1);
   const auto workers = deployment.start_all("scripted-trainer");
   deployment.await_output(*workers.at("us/0"), "held at 2.1");
   for (const char* id : {"eu/aggregator", "eu/de/0"}) workers.at(id)->signal(SIGKILL);
   deployment.folder().write("wide/eu/de/0", "");
-  Child& misfit = deployment.start_trainer("eu/de/0", "scripted-trainer");
+  Child& mismatched = deployment.start_trainer("eu/de/0", "scripted-trainer");
   deployment.start_aggregator({"--realm", "eu"});
-  CHECK(deployment.await_exit(misfit) == 2);
+  CHECK(deployment.await_exit(mismatched) == 2);
   await_joins(deployment, "eu/aggregator", 2);
   deployment.release("us/0", 2, 1);
   deployment.await_event("done");
@@ -147,8 +147,8 @@ TEST_CASE("run goes on without a middle aggregator that it does not need") {
   deployment.hold("us/0", 2, 1);
   Child& run = deployment.start({program("fedring"), "run", "job.json", "--out", "out"});
   deployment.await_event("round");
-  for (int life = 1; life <= 4; ++life) {
-    await_joins(deployment, "eu/aggregator", life);
+  for (int incarnation = 1; incarnation <= 4; ++incarnation) {
+    await_joins(deployment, "eu/aggregator", incarnation);
     REQUIRE(::kill(child_of(run, "--role region"), SIGKILL) == 0);
   }
   deployment.await_output(run, "going on without it");

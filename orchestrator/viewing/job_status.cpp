@@ -1,4 +1,4 @@
-#include "orchestrator/viewing/picture.hpp"
+#include "orchestrator/viewing/job_status.hpp"
 
 #include <fmt/core.h>
 
@@ -26,13 +26,13 @@ std::string time_text(double seconds) {
   return seconds < 6000 ? fmt::format("{:.0f} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
 }
 
-std::string Picture::state_name() const {
+std::string JobStatus::state_name() const {
   constexpr std::array names{"unreachable", "absent",  "unconfirmed", "dead",  "unfinished",
                              "waiting",     "running", "done",        "failed"};
   return names.at(static_cast<std::size_t>(state));
 }
 
-std::string Picture::headline() const {
+std::string JobStatus::headline() const {
   if (state == State::unreachable) return "cannot reach the broker";
   if (!dashboard) return "waiting for the aggregator";
   const std::string awaited =
@@ -55,7 +55,7 @@ std::string Picture::headline() const {
   }
 }
 
-std::map<std::string, roles::Phases> Picture::usual_phases() const {
+std::map<std::string, roles::Phases> JobStatus::usual_phases() const {
   std::map<std::string, roles::Phases> means;
   std::map<std::string, double> laps;
   for (const auto& lap : history.timeline | std::views::reverse | std::views::take(rounds_that_count)) {
@@ -69,7 +69,7 @@ std::map<std::string, roles::Phases> Picture::usual_phases() const {
   return means;
 }
 
-std::optional<std::string> Picture::straggler() const {
+std::optional<std::string> JobStatus::straggler() const {
   const auto laps = std::span(history.timeline).last(std::min(history.timeline.size(), rounds_that_count));
   std::map<std::string, std::size_t> missed;
   for (const roles::History::Lap& lap : laps) {
@@ -95,7 +95,7 @@ std::optional<std::string> Picture::straggler() const {
                      precise_time_text(slowest.busy() - usual.busy()), worst.name);
 }
 
-std::string Picture::to_json() const {
+std::string JobStatus::to_json() const {
   namespace codec = roles::codec;
   codec::Json json = dashboard ? codec::parse(roles::encode(*dashboard)) : codec::Json{{"version", 1}};
   json.update({{"job", job}, {"state", state_name()}, {"headline", headline()}});

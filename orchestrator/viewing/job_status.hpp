@@ -1,4 +1,4 @@
-// What is known of a job at one moment. The terminal, the page and the metrics all show this.
+// What is known of a job at one moment. The terminal, the page and the metrics all show a `JobStatus`.
 #pragma once
 
 #include <array>
@@ -9,11 +9,11 @@
 
 namespace fedring::orchestrator {
 
-struct Picture {
+struct JobStatus {
   enum class State : std::uint8_t {
-    unreachable,  ///< The broker is.
+    unreachable,  ///< The broker cannot be reached.
     absent,       ///< The broker knows nothing of the job.
-    unconfirmed,  ///< It has kept a snapshot, and the aggregator has yet to be heard.
+    unconfirmed,  ///< The broker has retained a snapshot, and no heartbeat has come yet.
     dead,         ///< The job is not over, and its aggregator is gone or silent.
     unfinished,   ///< A log does not reach the job's end.
     waiting,
@@ -32,12 +32,12 @@ struct Picture {
   [[nodiscard]] bool is_over() const { return state == State::done || state == State::failed; }
   /// The state as a phrase: "running, and waiting for us/1".
   [[nodiscard]] std::string headline() const;
-  /// Which realm holds the others up and with what, if one does.
+  /// Names the realm that holds the others up and the cause, if there is such a realm.
   [[nodiscard]] std::optional<std::string> straggler() const;
-  /// Each realm's mean over the last rounds.
+  /// Each realm's mean time in each phase, over the last rounds.
   [[nodiscard]] std::map<std::string, roles::Phases> usual_phases() const;
 
-  /// The snapshot's keys, with this state in place of its own.
+  /// The snapshot as JSON, with `state` in place of the snapshot's own state.
   [[nodiscard]] std::string to_json() const;
 };
 
