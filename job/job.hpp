@@ -20,6 +20,9 @@ namespace fedring::job {
 
 using Duration = std::chrono::microseconds;
 
+/// If a thread that is due to run often has not run for longer than this, its process was suspended.
+inline constexpr Duration longest_gap = std::chrono::milliseconds(500);
+
 inline double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 inline constexpr std::size_t most_in_a_realm = 1024;

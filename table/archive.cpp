@@ -159,7 +159,7 @@ void Archive::add(const Volume& volume, const Label& label, Bundle changes) cons
   if (fs::exists(folder_ / volume.name())) return;
   if (fs::create_directories(folder_)) tensor::File(folder_.parent_path(), tensor::File::Mode::read).sync();
   std::vector<Bundle> by_partition =
-      deal(std::move(changes), shards_as_owners(job::partition_count), job::partition_count);
+      split_by_owner(std::move(changes), shards_as_owners(job::partition_count), job::partition_count);
   write_rows(folder_ / volume.name(), label,
              [&](std::size_t partition) { return std::move(by_partition[partition]); });
   // The volume's rounds have been run again, so older files of those rounds or later ones are out of date.

@@ -1,5 +1,5 @@
-// One file of stored rows, which can be read a partition at a time. docs/protocol.md gives its bytes.
-// Calls block.
+// One file of stored rows, which can be read a partition at a time. docs/internals/protocol.md gives its
+// bytes. Calls block.
 #pragma once
 
 #include <filesystem>

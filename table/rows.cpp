@@ -140,7 +140,7 @@ Owners shards_as_owners(std::size_t shards) {
   return owners;
 }
 
-std::vector<Bundle> deal(Bundle bundle, const Owners& owners, std::size_t count) {
+std::vector<Bundle> split_by_owner(Bundle bundle, const Owners& owners, std::size_t count) {
   std::vector<Bundle> by_owner(count, emptied(bundle));
   if (count == 1) {
     by_owner.front() = std::move(bundle);
@@ -205,7 +205,7 @@ Buffer encode(const Bundle& bundle) {
 std::vector<Buffer> encode_for_shards(const Bundle& bundle, std::size_t shards) {
   if (shards == 1) return {encode(bundle)};
   std::vector<Buffer> parts;
-  for (Bundle& part : deal(bundle, shards_as_owners(shards), shards))
+  for (Bundle& part : split_by_owner(bundle, shards_as_owners(shards), shards))
     parts.push_back(encode(std::exchange(part, {})));
   return parts;
 }

@@ -76,7 +76,7 @@ using Owners = std::vector<std::size_t>;
 Owners shards_as_owners(std::size_t shards);
 
 /// Splits the rows into a bundle for each of `count` owners. Rows keep their order.
-std::vector<Bundle> deal(Bundle bundle, const Owners& owners, std::size_t count);
+std::vector<Bundle> split_by_owner(Bundle bundle, const Owners& owners, std::size_t count);
 /// Puts the owners' answers back into the order of `request`, which `split_by_owner` has divided among them.
 /// A whole table is in the result only if all owners have given their part. Throws ProtocolError if an owner
 /// answers something else.

@@ -41,9 +41,9 @@ void Downloads::begin_model(const ModelPart& part) {
   observer_->begin_model(part.base_version.round, live_->data, missing_.size());
 }
 
-std::optional<channels::SliceLink::Landing> Downloads::land(std::size_t shard, std::uint64_t tag,
-                                                            const Slice& slice, bool is_encoded,
-                                                            const channels::Callback& completed) {
+std::optional<channels::SliceLink::Destination> Downloads::land(std::size_t shard, std::uint64_t tag,
+                                                                const Slice& slice, bool is_encoded,
+                                                                const channels::Callback& completed) {
   const bool is_frozen = slice.kind == Kind::frozen;
   const Slicing& slicing = slicings_.at(shard);
   const std::size_t index = slicing.index_of(slice) - (is_frozen ? slicing.live().size() : 0);

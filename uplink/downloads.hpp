@@ -29,9 +29,9 @@ class Downloads {
   void begin_model(const roles::ModelPart& part);
   /// Says where an arriving slice is to be stored. Empty if the slice is not wanted. `completed` is called if
   /// the slice is the last of its download.
-  std::optional<channels::SliceLink::Landing> land(std::size_t shard, std::uint64_t tag,
-                                                   const tensor::Slice& slice, bool is_encoded,
-                                                   const channels::Callback& completed);
+  std::optional<channels::SliceLink::Destination> land(std::size_t shard, std::uint64_t tag,
+                                                       const tensor::Slice& slice, bool is_encoded,
+                                                       const channels::Callback& completed);
 
   /// Whether the live tensors that were begun last are here, and so are the frozen tensors that the part
   /// names.

@@ -2,7 +2,7 @@
 //
 // A file is written as a *draft* under another name and then renamed, so `kill -9` leaves the file whole or
 // absent. A file that is no longer needed is reused as the draft, since writing over cached pages is several
-// times as fast as filling new ones. docs/protocol.md has the format.
+// times as fast as filling new ones. docs/internals/protocol.md has the format.
 //
 // Calls block. One thread at a time may make them.
 #pragma once

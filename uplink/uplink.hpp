@@ -8,6 +8,7 @@
 #include <deque>
 #include <optional>
 
+#include "roles/trainer/io.hpp"
 #include "roles/trainer/uplink_state.hpp"
 #include "uplink/audit.hpp"
 #include "uplink/compressor.hpp"

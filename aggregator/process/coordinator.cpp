@@ -55,7 +55,7 @@ class Coordinator {
                .subscriptions = roles::subscriptions_of_coordinator(job),
                .will = {{topics_.aggregator_heartbeat(), roles::encode(roles::Notice(machine_.will()))}},
                .patience = job.failure_timeout,
-               .chatter = topics_.trainer_heartbeat(roles::Topics::Party())},
+               .unacknowledged_subscription = topics_.trainer_heartbeat(roles::Topics::Party())},
               {.up =
                    [this] {
                      mqtt_.publish({topics_.ending(), "", true});

@@ -237,8 +237,8 @@ Store::Tensors Store::allocate(const UploadId& id) {
 
 // Only parameters must be finite. A buffer may be a mask, and aggregation lets no new NaN or Inf into a
 // buffer.
-std::optional<channels::SliceLink::Landing> Store::land(const UploadId& id, const Slice& slice,
-                                                        bool is_encoded) {
+std::optional<channels::SliceLink::Destination> Store::land(const UploadId& id, const Slice& slice,
+                                                            bool is_encoded) {
   const Uploads::Shared upload = uploads_.find(id);
   if (!upload) return std::nullopt;
   if (slicing_.index_of(slice) >= upload->tensors.slices)

@@ -52,8 +52,8 @@ class Store {
     if (shard_layout_) uploads_.expect(sender, announced);
   }
   /// Says where an arriving slice is to be stored. Empty if the slice is not wanted.
-  std::optional<channels::SliceLink::Landing> land(const roles::UploadId& id, const tensor::Slice& slice,
-                                                   bool is_encoded);
+  std::optional<channels::SliceLink::Destination> land(const roles::UploadId& id, const tensor::Slice& slice,
+                                                       bool is_encoded);
   /// Adds its embedding rows to an upload that is expected.
   void attach(const roles::UploadId& id, const Tables::Attachment& rows);
   /// Throws ProtocolError if there are no tables. A query gets no reply if it is malformed, or if the

@@ -1,4 +1,4 @@
-// The header in front of everything on a tensor connection. docs/protocol.md gives its bytes.
+// The header in front of everything on a tensor connection. docs/internals/protocol.md gives its bytes.
 #pragma once
 
 #include <array>

@@ -84,7 +84,7 @@ void SliceLink::take(const Frame& frame, const Buffer& payload) {
     return next();
   }
   if (incoming_->done += frame.length; incoming_->done < incoming_->bytes) return next();
-  const std::optional<Landing> destination = std::exchange(incoming_, std::nullopt).value().destination;
+  const std::optional<Destination> destination = std::exchange(incoming_, std::nullopt).value().destination;
   destination ? destination->arrived(next) : next();
 }
 

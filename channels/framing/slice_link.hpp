@@ -21,7 +21,7 @@ class SliceLink {
 
   /// Where a slice goes. `arrived` is called once the slice is there and checked. The link reads no further
   /// until `arrived` calls `next`.
-  struct Landing {
+  struct Destination {
     tensor::Buffer place;
     std::function<void(const Callback& next)> arrived;
   };
@@ -33,7 +33,7 @@ class SliceLink {
   struct Handlers {
     std::function<void(std::string_view, const Attachment&)> message;
     /// Chooses a slice's destination, or returns nothing to have the slice dropped.
-    std::function<std::optional<Landing>(Tag, const tensor::Slice&, bool is_encoded)> slice;
+    std::function<std::optional<Destination>(Tag, const tensor::Slice&, bool is_encoded)> slice;
     Link::Failed failed;
     /// Allocates the buffer for that many more bytes of rows.
     std::function<tensor::Buffer(std::size_t)> room_for_rows = tensor::Buffer::unpooled;
@@ -67,7 +67,7 @@ class SliceLink {
     std::uint64_t address = 0;
     std::uint64_t bytes = 0;
     std::uint64_t done = 0;
-    std::optional<Landing> destination;
+    std::optional<Destination> destination;
   };
 
   void send_next();

@@ -285,7 +285,9 @@ class Mqtt::Client {
     if (subscribing_ == 0) return established();
     try {
       for (const std::string& topic : options_.subscriptions) {
-        paho_.subscribe(topic, topic == options_.chatter ? Paho::Qos::at_most_once : Paho::Qos::at_least_once,
+        paho_.subscribe(topic,
+                        topic == options_.unacknowledged_subscription ? Paho::Qos::at_most_once
+                                                                      : Paho::Qos::at_least_once,
                         on_loop([this, topic](const Paho::Answer& answer) { subscribed(topic, answer); }));
       }
     } catch (const RunError& error) {

@@ -35,7 +35,7 @@ class Mqtt {
     Duration patience = std::chrono::seconds(10);  ///< How long the broker may take to answer.
     /// The one of `subscriptions` that is taken at QoS 0, as many senders repeat themselves on it. May be
     /// empty.
-    std::string chatter;
+    std::string unacknowledged_subscription;
   };
 
   struct Handlers {

@@ -21,7 +21,7 @@ bool DashboardServer::browser_awaits_the_end() const {
 std::optional<channels::HttpServer::Document> DashboardServer::serve(std::string_view path) {
   if (path == "/") return {{"text/html; charset=utf-8", page(job_status_, true)}};
   if (path == "/metrics") return {{"text/plain; version=0.0.4; charset=utf-8", metrics_of(job_status_)}};
-  if (path != "/picture.json") return std::nullopt;
+  if (path != "/data.json") return std::nullopt;
   polled_at_ = job_status_.is_over() ? std::nullopt : std::optional(channels::steady_time());
   return {{"application/json", page_data(job_status_)}};
 }

@@ -57,10 +57,10 @@ std::string JobStatus::headline() const {
 
 std::map<std::string, roles::Phases> JobStatus::usual_phases() const {
   std::map<std::string, roles::Phases> means;
-  std::map<std::string, double> laps;
-  for (const auto& lap : history.timeline | std::views::reverse | std::views::take(rounds_that_count)) {
-    for (const auto& [realm, phases] : lap.realms) {
-      const double count = ++laps[realm];
+  std::map<std::string, double> rounds;
+  for (const auto& each : history.timeline | std::views::reverse | std::views::take(rounds_that_count)) {
+    for (const auto& [realm, phases] : each.realms) {
+      const double count = ++rounds[realm];
       roles::Phases& mean = means[realm];
       for (const auto& [name, seconds] : all_phases)
         mean.*seconds += (phases.*seconds - mean.*seconds) / count;
@@ -70,15 +70,15 @@ std::map<std::string, roles::Phases> JobStatus::usual_phases() const {
 }
 
 std::optional<std::string> JobStatus::straggler() const {
-  const auto laps = std::span(history.timeline).last(std::min(history.timeline.size(), rounds_that_count));
+  const auto rounds = std::span(history.timeline).last(std::min(history.timeline.size(), rounds_that_count));
   std::map<std::string, std::size_t> missed;
-  for (const roles::History::Lap& lap : laps) {
-    for (const std::string& realm : lap.absent) ++missed[realm];
+  for (const roles::History::TimedRound& each : rounds) {
+    for (const std::string& realm : each.absent) ++missed[realm];
   }
   const auto most = std::ranges::max_element(missed, {}, [](const auto& entry) { return entry.second; });
-  if (most != missed.end() && 2 * most->second > laps.size())
+  if (most != missed.end() && 2 * most->second > rounds.size())
     return fmt::format("{} has missed {} of the last {}", printable(most->first), most->second,
-                       counted(laps.size(), "round"));
+                       counted(rounds.size(), "round"));
 
   const auto means = usual_phases();
   std::vector<std::pair<std::string, roles::Phases>> realms(means.begin(), means.end());

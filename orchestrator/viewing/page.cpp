@@ -28,8 +28,8 @@ std::string page_data(const JobStatus& job_status) {
 // In JSON a "<" can only be in a string, where its escape means the same and cannot end the script.
 std::string page(const JobStatus& job_status, bool live) {
   const std::string data = boost::replace_all_copy(page_data(job_status), "<", "\\u003c");
-  return boost::replace_last_copy(std::string(&fedring_page[0]), "PICTURE",
-                                  fmt::format(R"({{"live":{},"picture":{}}})", live, data));
+  return boost::replace_last_copy(std::string(&fedring_page[0]), "PAGE_DATA",
+                                  fmt::format(R"({{"live":{},"data":{}}})", live, data));
 }
 
 }  // namespace fedring::orchestrator

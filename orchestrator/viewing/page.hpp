@@ -5,7 +5,7 @@
 
 namespace fedring::orchestrator {
 
-/// What the page draws, as JSON. The page's script calls this its picture.
+/// What the page draws, as JSON.
 std::string page_data(const JobStatus& job_status);
 
 /// The page, with `page_data` embedded. A `live` page goes on to poll for newer data.

@@ -153,4 +153,4 @@ def decode(data: memoryview, own: object) -> Any:
     try:
         return build(json.loads(bytes(data[_LENGTH_BYTES:start])), own)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise RunError(f"a saved state or a ring-mate's cannot be read: {error}") from None
+        raise RunError(f"a saved state, or another member's, cannot be read: {error}") from None

@@ -63,7 +63,7 @@ class ModelState(Protocol):
         """Load a saved result of `own`. A call of `load_shared` follows, with the state saved at the same time."""
 
     def load_shared(self, theirs: dict[str, Any]) -> None:
-        """Load a result of `shared`, which is either a ring-mate's or this trainer's saved one."""
+        """Load a result of `shared`, which is either a peer's or this trainer's saved one."""
 
     def reset(self) -> None:
         """Clear the optimizers' gradients, and those of their moments that are not finite."""

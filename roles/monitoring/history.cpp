@@ -55,7 +55,8 @@ events::Eval training_in(const events::RoundEnd& end) {
   return measured;
 }
 
-History::Lap timing_of(const events::RoundEnd& end, const std::set<std::string>& rejected, std::size_t most) {
+History::TimedRound timing_of(const events::RoundEnd& end, const std::set<std::string>& rejected,
+                              std::size_t most) {
   std::multimap<double, const events::CountedCommit*, std::greater<>> slowest_first;
   std::set<std::string> present;
   for (const events::CountedCommit& commit : end.commits) {
@@ -63,7 +64,7 @@ History::Lap timing_of(const events::RoundEnd& end, const std::set<std::string>&
     for (const TrainerId& trainer : commit.trainers) present.insert(trainer.realm);
     if (commit.phases) slowest_first.emplace(commit.phases->busy(), &commit);
   }
-  History::Lap timed{end.round, end.seconds};
+  History::TimedRound timed{end.round, end.seconds};
   for (const auto& [busy, commit] : slowest_first) {
     if (timed.realms.size() < most) timed.realms.emplace(commit->realm, commit->phases.value_or(Phases{}));
   }
@@ -143,7 +144,7 @@ void History::note(const events::Logged& logged) {
       if (std::ranges::any_of(commit.trainers, [&](const TrainerId& id) { return id.realm != commit.realm; }))
         pooled.insert(commit.realm);
     }
-    keep_last(timeline, timing_of(*end, rejected[end->round], limits.realms), limits.laps);
+    keep_last(timeline, timing_of(*end, rejected[end->round], limits.realms), limits.timed_rounds);
     rejected.erase(rejected.begin(), rejected.upper_bound(end->round));
     if (end->bytes_flat) bytes += end->bytes_up + end->bytes_down;
     bytes_flat += end->bytes_flat.value_or(0);

@@ -31,7 +31,7 @@ struct History {
     std::size_t points = 80;
     std::size_t metrics = 6;
     std::size_t realms = 12;
-    std::size_t laps = 24;
+    std::size_t timed_rounds = 24;
     std::size_t incidents = 50;
   };
 
@@ -41,7 +41,7 @@ struct History {
   };
 
   /// A round, with the slowest commit of each of the slowest realms.
-  struct Lap {
+  struct TimedRound {
     Round round;
     double seconds = 0;
     std::map<std::string, Phases> realms;
@@ -60,7 +60,7 @@ struct History {
   std::string job;
   std::map<std::string, Metric> training;
   std::map<std::string, Metric> evaluation;
-  std::vector<Lap> timeline;
+  std::vector<TimedRound> timeline;
   std::vector<Incident> incidents;
   std::map<std::string, std::uint64_t> counts;  ///< Of each kind of event.
   std::uint64_t bytes = 0;                      ///< Up and down, in the rounds that report `bytes_flat`.

@@ -93,7 +93,7 @@ void report_to_sites(History history, std::span<const std::string> sites,
     const bool is_pooled = history.pooled.contains(site);
     for (auto& [name, metric] : own.training) metric.realms = only(is_pooled ? "" : site, metric.realms);
     for (auto& [name, metric] : own.evaluation) metric.realms = only(site, metric.realms);
-    for (History::Lap& timed : own.timeline) {
+    for (History::TimedRound& timed : own.timeline) {
       timed.realms = only(site, timed.realms);
       std::erase_if(timed.absent, [&](const std::string& realm) { return realm != site; });
     }

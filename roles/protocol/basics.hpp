@@ -105,10 +105,7 @@ inline Duration slow_tick_period(Duration failure_timeout) {
 
 /// The part of a gap between two inputs in which the process is taken not to have run, as on a suspended
 /// laptop. That time does not count towards any timeout.
-inline Duration time_frozen(Duration gap) {
-  constexpr Duration longest_gap = std::chrono::milliseconds(500);
-  return std::max(gap - longest_gap, Duration{});
-}
+inline Duration time_frozen(Duration gap) { return std::max(gap - job::longest_gap, Duration{}); }
 
 struct BrokerUp {};
 struct BrokerDown {};

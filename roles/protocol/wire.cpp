@@ -101,7 +101,7 @@ BOOST_DESCRIBE_STRUCT(Dashboard, (Roster, events::Traffic),
 
 BOOST_DESCRIBE_STRUCT(Curve, (), (rounds, values))
 BOOST_DESCRIBE_STRUCT(History::Metric, (), (overall, realms))
-BOOST_DESCRIBE_STRUCT(History::Lap, (), (round, seconds, realms, absent))
+BOOST_DESCRIBE_STRUCT(History::TimedRound, (), (round, seconds, realms, absent))
 BOOST_DESCRIBE_STRUCT(History::Incident, (), (time, round, event, who, text))
 BOOST_DESCRIBE_STRUCT(History, (),
                       (version, job, training, evaluation, timeline, incidents, counts, bytes, bytes_flat))

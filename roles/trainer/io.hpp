@@ -210,6 +210,7 @@ struct FetchRows {
   FetchSerial serial;
   BaseVersion base_version;
   Need need;
+  KeptCheckpoints checkpoints;  ///< The rows of local tables follow the job back to these.
 };
 
 // The next three actions are for the site's disk, and are carried out in order.

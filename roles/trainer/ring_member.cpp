@@ -59,7 +59,7 @@ void RingMember::spend(Duration time) {
 // Step 1: sending this member's state.
 
 void RingMember::advance(Time now) {
-  if (rows_) rows_->advance(now);
+  if (rows_) rows_->advance(site_.checkpoints(), now);
   if (!ring_ || ring_->activity != Ring::Activity::idle) return;
   if (site_.is_restoring() || holds_state_back(*ring_, now)) return;
   ring_->timer.note_sent(now);

@@ -111,10 +111,10 @@ void RowOwner::fetch(std::span<const MemberState> ring) {
   fetch_at_ = Time::min();
 }
 
-void RowOwner::advance(Time now) {
+void RowOwner::advance(const KeptCheckpoints& checkpoints, Time now) {
   if (!wanted_ || !fetch_at_ || now < *fetch_at_) return;
   fetch_at_.reset();
-  actions_.emplace_back(FetchRows{serial_, base_version_, *wanted_});
+  actions_.emplace_back(FetchRows{serial_, base_version_, *wanted_, checkpoints});
 }
 
 void RowOwner::on(const RowsFetched& fetched, Time now) {

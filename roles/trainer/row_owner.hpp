@@ -29,7 +29,7 @@ class RowOwner {
   void fetch(std::span<const MemberState> ring);
   void on(const RowsFetched& fetched, Time now);
   /// Sends the fetch, or sends it again.
-  void advance(Time now);
+  void advance(const KeptCheckpoints& checkpoints, Time now);
   void share(const job::Partitions& partitions);
   void on_shared(const job::Partitions& partitions);
 

@@ -91,7 +91,7 @@ PARTS = {
         "a site's saved state, with the GPU's generator",
         "host",
         "recovery/test_restarts.py::test_living_trainers_go_back_with_an_aggregator_that_has_lost_rounds",
-        "recovery/test_restarts.py::test_a_member_that_comes_back_has_its_own_head_and_its_mates_schedule",
+        "recovery/test_restarts.py::test_a_member_that_comes_back_has_its_own_head_and_its_peers_schedule",
         "recovery/test_restarts.py::test_a_job_that_is_stopped_or_killed_again_and_again_ends_as_an_undisturbed_one[steps]",
     ),
     "steps": Tests("steps on the aggregator", "nccl", "sync/test_steps.py"),

@@ -174,7 +174,7 @@ TEST_CASE("an archive gives the last rounds back, whoever wrote and merged them"
   for (std::uint64_t round = 1; round <= 16; ++round) {
     count(table, some_keys(random, 90), round);
     const std::size_t parts = 1 + round / 3 % 3;
-    std::vector<Bundle> by_part = deal({store_changes(table)}, shards_as_owners(parts), parts);
+    std::vector<Bundle> by_part = split_by_owner({store_changes(table)}, shards_as_owners(parts), parts);
     for (std::size_t part = 0; part < parts; ++part) {
       archive.add({round, round, 100 + round / 3, part, parts}, {1, schema.forms}, std::move(by_part[part]));
       archive.compact(round - 1, part, parts);

@@ -111,8 +111,9 @@ bool Replica::next_round() {
     if (push_ && backward_) report_.set_samples(0);
     withdraw_gradient();
     if (const auto finished = std::exchange(work_, std::nullopt)) {
-      ahead_ = may_run_ahead_of(*finished);
-      commit(*finished);
+      const bool runs_ahead = may_run_ahead_of(*finished);
+      commit(*finished);  // If this throws, no round has begun early.
+      ahead_ = runs_ahead;
     }
     report_.clear();
     embeddings_.clear();

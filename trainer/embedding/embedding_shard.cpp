@@ -112,11 +112,11 @@ void EmbeddingShard::compact_local(roles::Round saved) {
   if (local_ != nullptr) compactor_.offload([local = local_, saved] { local->compact(saved); }, [] {});
 }
 
-void EmbeddingShard::fetch_rows(const FetchRows& fetch, const roles::KeptCheckpoints& checkpoints) {
+void EmbeddingShard::perform(const FetchRows& fetch) {
   const auto wanted = std::make_shared<job::Partitions>(fetch.need.partitions);
-  const auto limit = [this, fetch, checkpoints, wanted] {
+  const auto limit = [this, fetch, wanted] {
     if (local_ == nullptr) return;
-    local_->follow(checkpoints);
+    local_->follow(fetch.checkpoints);
     *wanted = local_->first_delivery(fetch);
   };
   run(local_ != nullptr ? many_rows : 0, limit, [this, fetch, wanted] {

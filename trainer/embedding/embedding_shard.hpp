@@ -32,7 +32,7 @@ class EmbeddingShard {
 
   void perform(const roles::trainer::DivideRows& division);
   void perform(const roles::trainer::StepRows& step);
-  void fetch_rows(const roles::trainer::FetchRows& fetch, const roles::KeptCheckpoints& checkpoints);
+  void perform(const roles::trainer::FetchRows& fetch);
 
   /// Looks rows up at the aggregator. `done` gets null if the aggregator has not answered.
   void ask(const table::Bundle& request, const roles::BaseVersion& base_version,

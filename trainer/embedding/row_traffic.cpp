@@ -161,7 +161,7 @@ void RowTraffic::look_up(const Shared& request, const roles::BaseVersion& base_v
     return std::move(*requests);
   };
   all_to_all({Content::keys, count_rows(*own),
-              [own, owners, size = size_] { return table::deal(*own, *owners, size); },
+              [own, owners, size = size_] { return table::split_by_owner(*own, *owners, size); },
               [requests](Bundles all) { *requests = std::move(all); }},
              [=, this] {
                schema_.on_ring() ? send_back(answer)
@@ -196,13 +196,13 @@ void RowTraffic::send_gradient(const Shared& gradient, double weight, const chan
     return embedding_shard_.run(
         0, [&embedding_shard = embedding_shard_, gradient] { embedding_shard.keep_gradient(gradient); },
         alive_.wrap(done));
-  const auto deal = [=, &schema = schema_, owners = embedding_shard_.owners(), size = size_] {
-    return table::deal(weighted(gradient, weight, schema), *owners, size);
+  const auto split_by_owner = [=, &schema = schema_, owners = embedding_shard_.owners(), size = size_] {
+    return table::split_by_owner(weighted(gradient, weight, schema), *owners, size);
   };
   const auto keep_gradient = [&embedding_shard = embedding_shard_](Bundles terms) {
     embedding_shard.keep_gradient(std::make_shared<Bundle>(table::sum(std::move(terms))));
   };
-  all_to_all({Content::gradient, gradient ? count_rows(*gradient) : 0, deal, keep_gradient}, done);
+  all_to_all({Content::gradient, gradient ? count_rows(*gradient) : 0, split_by_owner, keep_gradient}, done);
 }
 
 void RowTraffic::sum_gradient(const Shared& gradient, double weight, const Done& done) {
@@ -215,15 +215,16 @@ void RowTraffic::sum_gradient(const Shared& gradient, double weight, const Done&
 }
 
 void RowTraffic::share(const roles::trainer::ShareRows& share, const channels::Callback& done) {
-  const auto deal = [rows = share.rows, &schema = schema_, owners = embedding_shard_.owners(), size = size_] {
+  const auto split_by_owner = [rows = share.rows, &schema = schema_, owners = embedding_shard_.owners(),
+                               size = size_] {
     if (!rows.has_value()) return Bundles(size, schema.blank(Content::stored));
-    return table::deal(std::move(*std::any_cast<std::shared_ptr<Bundle>>(rows)), *owners, size);
+    return table::split_by_owner(std::move(*std::any_cast<std::shared_ptr<Bundle>>(rows)), *owners, size);
   };
   const auto store = [&embedding_shard = embedding_shard_, partitions = share.partitions,
                       source = committer_](const Bundles& all) {
     embedding_shard.store(all[source], partitions);
   };
-  all_to_all({Content::stored, EmbeddingShard::many_rows, deal, store}, done);
+  all_to_all({Content::stored, EmbeddingShard::many_rows, split_by_owner, store}, done);
 }
 
 void RowTraffic::gather(const roles::trainer::GatherRows& gather, const Done& done) {

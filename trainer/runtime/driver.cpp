@@ -88,16 +88,6 @@ void Driver::perform(const FormRing& form) {
 
 void Driver::perform(const LeaveRing& /*leave*/) { ring_.reset(); }
 
-void Driver::perform(const Restore& restore) {
-  checkpoints_ = restore.checkpoints;
-  keeper_.perform(restore);
-}
-
-void Driver::perform(const Retain& retain) {
-  checkpoints_ = retain.checkpoints;
-  keeper_.perform(retain);
-}
-
 void Driver::perform(const Dial& dial) { uplink_.dial(dial); }
 
 void Driver::perform(const Tell& tell) { uplink_.tell(tell); }

@@ -61,9 +61,9 @@ class Driver {
   void perform(const roles::trainer::GatherRows& gather) { ring_.value().perform(gather); }
   void perform(const roles::trainer::DivideRows& division) { embedding_shard_.perform(division); }
   void perform(const roles::trainer::StepRows& step) { embedding_shard_.perform(step); }
-  void perform(const roles::trainer::FetchRows& fetch) { embedding_shard_.fetch_rows(fetch, checkpoints_); }
-  void perform(const roles::trainer::Restore& restore);
-  void perform(const roles::trainer::Retain& retain);
+  void perform(const roles::trainer::FetchRows& fetch) { embedding_shard_.perform(fetch); }
+  void perform(const roles::trainer::Restore& restore) { keeper_.perform(restore); }
+  void perform(const roles::trainer::Retain& retain) { keeper_.perform(retain); }
   void perform(const roles::trainer::SaveResidual& save) { keeper_.perform(save); }
   void perform(const roles::trainer::Dial& dial);
   void perform(const roles::trainer::Tell& tell);
@@ -86,7 +86,6 @@ class Driver {
   uplink::Notices notices_{setup_.port.network};
   roles::Topics topics_;
   std::optional<roles::Exit> exit_;
-  roles::KeptCheckpoints checkpoints_;
   bool hung_ = false;
 
   uplink::StateKeeper keeper_;

@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "job/job.hpp"
 #include "tensor/layout.hpp"
 
 namespace fedring::channels::nccl {
@@ -16,7 +17,6 @@ using tensor::Buffer;
 /// A small operation is over sooner than a thread can be woken.
 constexpr Duration eager_time(200);
 constexpr Duration poll_period(50);
-constexpr Duration longest_gap = std::chrono::milliseconds(500);
 /// An operation's deadline allows for a link of 80 Mbit/s.
 constexpr std::size_t least_bytes_in_a_microsecond = 10;
 
@@ -171,7 +171,7 @@ bool Communicator::poll(Duration time, const std::function<bool(ncclResult_t)>& 
     if (done(state)) return true;
     waited < eager_time ? std::this_thread::yield() : std::this_thread::sleep_for(poll_period);
     const Duration now = steady_time();
-    waited += std::min(now - std::exchange(polled_at, now), longest_gap);
+    waited += std::min(now - std::exchange(polled_at, now), job::longest_gap);
   }
   return false;
 }

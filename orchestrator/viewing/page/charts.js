@@ -76,14 +76,14 @@ function drawCurves({ training, evaluation }) {
 
 /**
  * Rounds are laid end to end. In the asynchronous mode a commit can be longer than the round that it is counted in.
- * @type {(laps: Lap[]) => {bars: Map<string, object[]>, starts: number[], end: number}}
+ * @type {(rounds: TimedRound[]) => {bars: Map<string, object[]>, starts: number[], end: number}}
  */
-function layOut(laps) {
+function layOut(rounds) {
   /** @type {Map<string, object[]>} */
   const bars = new Map([...PHASES, "no commit"].map((name) => [name, []]));
   const starts = [];
   let end = 0;
-  for (const { round, seconds, realms, absent } of laps) {
+  for (const { round, seconds, realms, absent } of rounds) {
     const start = end;
     /** @type {(name: string, y: string, from: number, length: number) => number} */
     const add = (name, y, from, length) => {
@@ -99,7 +99,7 @@ function layOut(laps) {
   return { bars, starts, end };
 }
 
-/** @type {(timeline: Lap[]) => void} */
+/** @type {(timeline: TimedRound[]) => void} */
 function drawTimeline(timeline) {
   const box = byId("timeline");
   const slider = /** @type {HTMLInputElement} */ (byId("scrub").querySelector("input"));
@@ -109,9 +109,9 @@ function drawTimeline(timeline) {
   if (follows) slider.value = slider.max;
   byId("scrub").hidden = timeline.length <= width;
 
-  const laps = timeline.slice(Number(slider.value)).slice(0, width);
-  const labels = [...new Set(laps.flatMap((lap) => [...Object.keys(lap.realms), ...lap.absent]))].sort();
-  const { bars, starts, end } = layOut(laps);
+  const rounds = timeline.slice(Number(slider.value)).slice(0, width);
+  const labels = [...new Set(rounds.flatMap((each) => [...Object.keys(each.realms), ...each.absent]))].sort();
+  const { bars, starts, end } = layOut(rounds);
   const colourOf = (/** @type {string} */ name) => (name === "no commit" ? `${themed("bad")}55` : themed(name));
   const shown = [...bars].filter(([, data]) => data.length);
   drawLegend("phase-legend", shown.map(([name]) => [name, colourOf(name)]));
@@ -119,7 +119,7 @@ function drawTimeline(timeline) {
   box.style.height = `${48 + 28 * labels.length}px`;
   const datasets = shown.map(([label, data]) => ({ label, data, backgroundColor: colourOf(label), grouped: false }));
   /** @type {(value: number, place: number) => string[]} */
-  const caption = (_, place) => [`round ${laps[place].round}`, timeText(laps[place].seconds)];
+  const caption = (_, place) => [`round ${rounds[place].round}`, timeText(rounds[place].seconds)];
   plot(box, "bar", { labels, datasets }, {
     indexAxis: "y",
     scales: {

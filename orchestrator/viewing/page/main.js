@@ -1,4 +1,4 @@
-// Draws a picture, and keeps a live page up to date.
+// Draws a job's status and history, and keeps a live page up to date.
 
 const POLL_MS = 500;
 const PATIENCE_MS = 5000;
@@ -42,8 +42,8 @@ function drawStatus(status) {
 /** @type {(history: JobHistory) => void} */
 function drawTraffic({ bytes, bytes_flat: flat }) {
   const ratio = flat / bytes;
-  const verdict = ratio > 1.05 ? `${Math.round(100 - 100 / ratio)}% less than` : ratio > 0.95 ? "About as much as" : "More than";
-  write("saving", flat ? `${verdict} if each trainer had its own uncompressed uplink.` : "No round has been counted so far.");
+  const comparison = ratio > 1.05 ? `${Math.round(100 - 100 / ratio)}% less than` : ratio > 0.95 ? "About as much as" : "More than";
+  write("saving", flat ? `${comparison} if each trainer had its own uncompressed uplink.` : "No round has been counted so far.");
   const amounts = flat ? Object.entries({ "this job": bytes, "flat federated learning": flat }) : [];
   fill("bars", amounts, () => amounts.flatMap(([name, amount]) => {
     const bar = element("div", "");
@@ -61,7 +61,7 @@ function incidentRow({ time, round, event, who, text }) {
     element("span", "", element("b", "", who), who && event !== "join" ? ": " : " ", text));
 }
 
-/** @type {(picture: Picture) => void} */
+/** @type {(data: PageData) => void} */
 function drawHistory({ status, history }) {
   const { counts, incidents, timeline } = history;
   drawCurves(history);
@@ -74,35 +74,35 @@ function drawHistory({ status, history }) {
   fill("incidents", incidents, () => incidents.map(incidentRow).reverse());
 }
 
-/** @type {() => Promise<Picture>} */
-async function fetchPicture() {
+/** @type {() => Promise<PageData>} */
+async function fetchData() {
   const request = new AbortController();
   setTimeout(() => request.abort(), PATIENCE_MS);
-  return (await fetch("picture.json", { signal: request.signal })).json();
+  return (await fetch("data.json", { signal: request.signal })).json();
 }
 
-/** @type {(given: {live: boolean, picture: Picture}) => Promise<void>} */
-async function start({ live, picture: first }) {
-  let picture = first;
-  const redraw = () => drawHistory(picture);
-  drawStatus(picture.status);
+/** @type {(given: {live: boolean, data: PageData}) => Promise<void>} */
+async function start({ live, data: first }) {
+  let data = first;
+  const redraw = () => drawHistory(data);
+  drawStatus(data.status);
   redraw();
   byId("scrub").addEventListener("input", redraw);
   addEventListener("resize", redraw);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
 
-  const update = (/** @type {Picture} */ next) => {
-    const changed = JSON.stringify(next.history) !== JSON.stringify(picture.history);
-    picture = next;
-    drawStatus(picture.status);
+  const update = (/** @type {PageData} */ next) => {
+    const changed = JSON.stringify(next.history) !== JSON.stringify(data.history);
+    data = next;
+    drawStatus(data.status);
     if (changed) redraw();
   };
   const goOffline = () => {
-    const { job, state } = picture.status;
+    const { job, state } = data.status;
     if (!["done", "failed"].includes(state)) drawState(job, "offline", "the dashboard's server does not answer, so what follows is old");
   };
   while (live) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-    await fetchPicture().then(update, goOffline);
+    await fetchData().then(update, goOffline);
   }
 }

@@ -20,18 +20,18 @@ interface Status extends Partial<Snapshot> { job: string; state: string; headlin
 
 interface Curve { rounds: number[]; values: number[] }
 interface Metric { overall: Curve; realms: Names<Curve> }
-interface Lap { round: number; seconds: number; realms: Names<Record<Phase, number>>; absent: string[] }
+interface TimedRound { round: number; seconds: number; realms: Names<Record<Phase, number>>; absent: string[] }
 interface Incident { time: number; round: number; event: string; who: string; text: string }
 interface JobHistory {
   training: Names<Metric>;
   evaluation: Names<Metric>;
-  timeline: Lap[];
+  timeline: TimedRound[];
   incidents: Incident[];
   counts: Names<number>;
   bytes: number;
   bytes_flat: number;
 }
-interface Picture { status: Status; history: JobHistory }
+interface PageData { status: Status; history: JobHistory }
 
 // Debian's Chart.js comes without types.
 declare class Chart {

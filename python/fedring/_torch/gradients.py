@@ -178,7 +178,7 @@ class Gradients:
             return False
         weight, members = weighting.weight, trainer.last_step().members
         if taken_back and members != taken_back.members:
-            # A ring-mate has run out of data. Its gradients are only in the mean that was taken back.
+            # A peer has run out of data. Its gradients are only in the mean that was taken back.
             if members > 1:
                 self._set_gradients(self._own_gradients(trainer))
             taken_back.put_mean_back()
@@ -201,7 +201,7 @@ class Gradients:
             None if p is None or (self._only is not None and id(p) not in self._only) else p.grad
             for p in self._parameters
         ]
-        # A parameter without a gradient still needs room for the mean, as a ring-mate's batch may have reached it.
+        # A parameter without a gradient still needs room for the mean, as a peer's batch may have reached it.
         gradients = [
             p if p is None else torch.empty_like(p) if g is None else g.resolve_conj()
             for p, g in zip(self._parameters, own, strict=True)

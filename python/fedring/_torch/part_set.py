@@ -3,7 +3,7 @@
 A part's *key* is its class's name, such as "AdamW", with more words where that name alone would be ambiguous.
 
 Each part's settings from before the first round are saved too. After a restart, a setting that the script has changed
-overrides the saved one. State from a ring-mate with other settings is an error in lockstep, and is ignored with a
+overrides the saved one. State from a peer with other settings is an error in lockstep, and is ignored with a
 warning otherwise.
 """
 
@@ -91,7 +91,7 @@ class PartSet:
             warn(f"its script has changed: {change}. Training goes on with the script's value")
 
     def load_shared(self, theirs: dict[str, Any], took_same_steps: bool, warn: Callable[[str], None]) -> bool:
-        """Load this trainer's saved parts, or a ring-mate's. Return False if a ring-mate's parts were ignored.
+        """Load this trainer's saved parts, or a peer's. Return False if a peer's parts were ignored.
 
         `took_same_steps` says that both members took the last round's steps together, so their settings should agree.
         """
@@ -100,12 +100,12 @@ class PartSet:
         if saved is not None and all(repr(saved.get(key)) == repr(each) for key, each in theirs["settings"].items()):
             self._load_parts(theirs, [key for key in keys if key in theirs["parts"]])
             return True
-        return self._load_from_ring_mate(theirs, keys, took_same_steps, warn)
+        return self._load_from_peer(theirs, keys, took_same_steps, warn)
 
-    def _load_from_ring_mate(
+    def _load_from_peer(
         self, theirs: dict[str, Any], keys: list[str], took_same_steps: bool, warn: Callable[[str], None]
     ) -> bool:
-        """Load a ring-mate's parts. Return False, and load nothing, if the ring-mate's settings differ."""
+        """Load a peer's parts. Return False, and load nothing, if the peer's settings differ."""
         given = [key for key in keys if self._items[key].is_given]
         schedules = [
             key
@@ -113,7 +113,7 @@ class PartSet:
             if self._names.in_lockstep and key in theirs["settings"] and self._schedules_shared_tensors(key)
         ]
         if mismatch := self._first_difference(
-            theirs["settings"], given + theirs["given"] + schedules, "at a ring-mate"
+            theirs["settings"], given + theirs["given"] + schedules, "at another member of its ring"
         ):
             if self._names.in_lockstep:
                 raise InputError(
@@ -132,7 +132,7 @@ class PartSet:
         }
         self._load_parts(theirs, keys)
         for key, settings in before.items():
-            if mismatch := difference(key, settings, self._items[key].part.settings(), "at a ring-mate"):
+            if mismatch := difference(key, settings, self._items[key].part.settings(), "at another member of its ring"):
                 warn(f"after the same steps, {mismatch}, whose value it now takes")
         return True
 

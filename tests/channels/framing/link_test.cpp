@@ -64,7 +64,7 @@ std::string played(std::string bytes, std::size_t size, Fence expected = fence) 
   const SliceLink link(
       Link(std::make_shared<Tape>(loop, bytes), expected), slicing,
       {.slice = [&](SliceLink::Tag, const tensor::Slice&,
-                    bool) { return SliceLink::Landing{tensors, [&](const Callback&) { loop.stop(); }}; },
+                    bool) { return SliceLink::Destination{tensors, [&](const Callback&) { loop.stop(); }}; },
        .failed =
            [&](const std::string& cause, bool) {
              failure = cause;

@@ -331,7 +331,7 @@ def test_a_rate_that_is_replaced_after_equal_steps_is_named(deploy):
     assert job.warnings("param_groups.0.lr of SGD is 0.05 here and 0.1") == [("eu/1", 2)]
 
 
-def test_a_joiner_that_trains_alone_keeps_a_schedule_that_is_not_its_mates(deploy):
+def test_a_joiner_that_trains_alone_keeps_a_schedule_that_is_not_its_peers(deploy):
     def script(trainer):
         model = mlp()
         optimizer = sgd(model)

@@ -87,7 +87,7 @@ def test_a_site_alone_keeps_its_masters_digits_across_rounds_and_a_resume(deploy
 
 
 @pytest.mark.parametrize("kind", ["stepped", "in state", "flat"])
-def test_a_member_that_runs_out_of_data_takes_its_mates_masters(deploy, kind):
+def test_a_member_that_runs_out_of_data_takes_its_peers_masters(deploy, kind):
     job = deploy({"eu": 2}, sync="gradients", rounds=4)
     job.run(script_with(kind))
     assert not job.events("rejected") + job.events("warning")

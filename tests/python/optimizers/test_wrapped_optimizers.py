@@ -230,7 +230,7 @@ def test_a_raw_gradient_that_is_left_over_when_opacus_is_taken_off_is_not_sent(d
 
 
 @pytest.mark.parametrize("wrapped", ["before join", "in the loop"])
-def test_a_dry_runs_gradient_does_not_reach_a_mate(deploy, wrapped):
+def test_a_dry_runs_gradient_does_not_reach_a_peer(deploy, wrapped):
     def script(trainer):
         model = mlp()
         optimizer = base_optimizer(model)

@@ -14,7 +14,7 @@ from training import assert_identical, batches_of, loss_of, mlp, step
 
 
 @pytest.mark.parametrize("victim", ["eu/0", "eu/1"])
-def test_a_trainer_killed_in_backward_and_started_again_ends_identical_to_its_mates(deploy, victim):
+def test_a_trainer_killed_in_backward_and_started_again_ends_identical_to_its_peers(deploy, victim):
     def script(trainer, dies=False):
         model = mlp(batch_norm=True)
         optimizer = torch.optim.AdamW(model.parameters())
@@ -110,7 +110,7 @@ for rnd in %s:
     ],
 )
 def test_a_script_that_ends_early_says_goodbye(deploy, loop, body, number, status, cause):
-    def mate(_):
+    def peer(_):
         for rnd in fedring.join({"w": torch.zeros(3).double()}).rounds():
             rnd.samples = 1
             if rnd.number == 2:
@@ -118,7 +118,7 @@ def test_a_script_that_ends_early_says_goodbye(deploy, loop, body, number, statu
 
     job = deploy({"eu": 2}, rounds=3, failure_timeout_s=1000)
     leaver = job.start_script("eu/0", ARRAY_SCRIPT % (loop, body))
-    trainers = {"eu/1": job.start("eu/1", mate)}
+    trainers = {"eu/1": job.start("eu/1", peer)}
     job.await_mark("second")
     if number:
         leaver.send_signal(number)

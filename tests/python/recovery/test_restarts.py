@@ -122,7 +122,7 @@ def test_living_trainers_go_back_with_an_aggregator_that_has_lost_rounds(deploy,
 
 
 @pytest.mark.parametrize("sync", ["weights", "gradients"])
-def test_a_member_that_comes_back_has_its_own_head_and_its_mates_schedule(deploy, sync):
+def test_a_member_that_comes_back_has_its_own_head_and_its_peers_schedule(deploy, sync):
     def script(trainer, dies=False):
         model = mlp()
         optimizer = torch.optim.Adam(model.parameters())
@@ -146,7 +146,7 @@ def test_a_member_that_comes_back_has_its_own_head_and_its_mates_schedule(deploy
     assert job.finish(trainers)["eu/1"] == ([3, 4], [6 if sync == "gradients" else 4, 4], 6)
 
 
-def test_a_member_that_dies_with_the_hub_keeps_the_round_that_its_mate_commits_for_it(deploy):
+def test_a_member_that_dies_with_the_hub_keeps_the_round_that_its_peer_commits_for_it(deploy):
     def script(trainer):
         arrays = {"w": np.zeros(1), "head": np.zeros(1)}
         for rnd in fedring.join(arrays, local="head").rounds():
