@@ -1,6 +1,7 @@
 // Keeps configs/job.schema.json in step with the parser. The tests change sample jobs at every place, and
 // require the schema and the parser to agree on the keys that exist there and on the values that those keys
 // take.
+#include <boost/mp11/algorithm.hpp>
 #include <regex>
 #include <set>
 #include <valijson/adapters/nlohmann_json_adapter.hpp>
@@ -129,6 +130,17 @@ TEST_CASE("the example jobs pass both the parser and the schema") {
     ++examples;
   }
   CHECK(examples > 0);
+}
+
+TEST_CASE("the schema takes every server optimiser with all its keys") {
+  boost::mp11::mp_for_each<ServerOptimizer>([](auto optimizer) {
+    json job = test::synthetic_job();
+    json& settings = job["roles"]["aggregator"]["optimizer"] = {{"name", optimizer.name}};
+    for (const Key& key : optimizer.keys()) settings[key.name] = key.value;
+    CAPTURE(settings.dump());
+    CHECK(problems_in(job).empty());
+    CHECK(schema_accepts(job));
+  });
 }
 
 TEST_CASE("the parser and the schema know the same keys") {

@@ -45,6 +45,20 @@ def test_all_relative_links_and_their_anchors_resolve():
     assert not broken, "\n".join(broken)
 
 
+@pytest.mark.parametrize(
+    "page", [SOURCE / "CONTRIBUTING.md", *sorted(DOCS.glob("internals/*.md"))], ids=lambda p: p.name
+)
+def test_the_files_and_functions_that_the_internals_name_exist(page):
+    folders = "|".join(each.name for each in SOURCE.iterdir() if each.is_dir() and each.name not in ("build", "dist"))
+    sources = "".join(file.read_text() for file in SOURCE.glob("[!b]*/**/*.[ch]pp"))
+    for line in without_blocks(page).splitlines():
+        paths = [SOURCE / path for path in re.findall(rf"`((?:{folders})/[\w/.-]*\.[a-z]+)`", line)]
+        assert all(path.exists() for path in paths), line
+        # A row of a table that ends in a file names functions of that file.
+        where = paths[-1].read_text() if paths and line.endswith("` |") else sources
+        assert all(f"{name}(" in where for name in re.findall(r"`(\w+::\w+)`", line)), line
+
+
 def test_the_index_lists_every_page():
     index = DOCS / "README.md"
     assert {page.resolve() for page in DOCS.rglob("*.md") if page != index} <= {file for file, _ in links_of(index)}
