@@ -1,3 +1,4 @@
+// A fast copy of a range of elements.
 #pragma once
 
 #include <algorithm>

@@ -55,24 +55,22 @@ void StateKeeper::perform(const Restore& restore) {
   });
 }
 
-// The program's initial state is saved as that of round 0, for a job that goes back to before this trainer's
-// first round.
 void StateKeeper::restore_state(const Restore& restore, const Parts& first, Restored& restored) {
   const roles::BaseVersion& base_version = restore.base_version;
   states_.files.follow(restore.checkpoints);
-  if (states_.files.rounds().empty()) {
+  const auto [kind, round] = state_to_restore(states_.files.rounds(), restore);
+  if (kind == StateChoice::Kind::initial) {
     if (base_version.round.value > 1) {
       log::warning(
           "{}: {} has no saved state, so this trainer's own state starts afresh in round {}. If it has "
           "trained in this job before, stop it and set --out or FEDRING_OUT as it was",
           id_, states_.files.path_of({}).parent_path().string(), base_version.round.value);
     }
-    return states_.files.write({base_version.run, {}, 0, first});
+    return states_.files.write({base_version.run, round, 0, first});
   }
-  const roles::Round round =
-      state_to_restore(states_.files.rounds(), restore).value_or(*states_.files.rounds().begin());
+  // The file is read even if it is too new, since a file of another run calls for other advice.
   SavedState state = states_.files.read(round, base_version.run);
-  if (round >= base_version.round) {
+  if (kind == StateChoice::Kind::too_new) {
     throw InputError(
         fmt::format("{}: this saved state is of round {}, and the job goes on after round {}. Put back the "
                     "state of that time, or remove this one to go on without it",

@@ -173,17 +173,17 @@ class AllToAll final : public Transfer {
   std::size_t sent_ = 0;
 };
 
-// Neighbours form *teams*. A message gathers a team's records on its way through the team, and then makes one
-// lap, so a ring of one team needs two messages for each member. Several teams keep the messages small and
-// all links busy. A message's offset is the rank of its last author, and each record in the message follows
-// its length.
+// Neighbours form *groups*. A message gathers a group's records on its way through the group, and then makes
+// one lap, so a ring of one group needs two messages for each member. Several groups keep the messages small
+// and all links busy. A message's offset is the rank of its last author, and each record in the message
+// follows its length.
 class Exchange final : public Transfer {
  public:
   Exchange(RingRank own, std::string record)
-      : own_(own), team_size_(team_size_in(own.size)), records_(own.size), due_(own.size) {
+      : own_(own), group_size_(group_size_in(own.size)), records_(own.size), due_(own.size) {
     records_[own.rank] = std::move(record);
     for (std::size_t author = 0; author < own.size; ++author)
-      due_[author] = ends_team(author) ? author != own.rank : author + 1 == own.rank;
+      due_[author] = ends_group(author) ? author != own.rank : author + 1 == own.rank;
     arrivals_ = std::ranges::count(due_, true);
   }
 
@@ -211,7 +211,7 @@ class Exchange final : public Transfer {
       std::memcpy(&length, take(sizeof length).data(), sizeof length);
       records_[author] = take(length);
     }
-    if (!ends_team(message.offset)) return gathered();
+    if (!ends_group(message.offset)) return gathered();
     return message.offset == own_.next() ? std::nullopt : std::optional(message);
   }
 
@@ -220,15 +220,15 @@ class Exchange final : public Transfer {
  private:
   using Length = std::uint32_t;
 
-  // In a ring of two, a team of both would save no message, and would wait twice as long. In a large ring the
-  // records are large too, as they name members, and a team's records must fit in one message.
-  static std::size_t team_size_in(std::size_t ring) {
+  // In a ring of two, a group of both would save no message, and would wait twice as long. In a large ring
+  // the records are large too, as they name members, and a group's records must fit in one message.
+  static std::size_t group_size_in(std::size_t ring) {
     return ring == 2 ? 1 : std::clamp<std::size_t>(1024 / ring, 1, 16);
   }
 
-  [[nodiscard]] std::size_t first_with(std::size_t rank) const { return rank - rank % team_size_; }
-  [[nodiscard]] bool ends_team(std::size_t rank) const {
-    return rank + 1 == std::min(first_with(rank) + team_size_, own_.size);
+  [[nodiscard]] std::size_t first_with(std::size_t rank) const { return rank - rank % group_size_; }
+  [[nodiscard]] bool ends_group(std::size_t rank) const {
+    return rank + 1 == std::min(first_with(rank) + group_size_, own_.size);
   }
 
   [[nodiscard]] RingMessage gathered() const {
@@ -241,7 +241,7 @@ class Exchange final : public Transfer {
   }
 
   RingRank own_;
-  std::size_t team_size_;
+  std::size_t group_size_;
   std::vector<std::string> records_;
   std::vector<bool> due_;  // By offset, whether that message has yet to arrive.
   std::size_t arrivals_ = 0;

@@ -1,5 +1,5 @@
 // One member's part in an all-to-all, in which every member sends every other a *parcel*: a host buffer of
-// any size. The members first exchange *manifests*, which list the sizes of their parcels, so that all know
+// any size. The members first exchange *size lists*, with the size of each of their parcels, so that all know
 // every size. Any thread may use a Shuffle.
 #pragma once
 
@@ -15,10 +15,10 @@ class Shuffle {
   static constexpr std::uint64_t largest_parcel = std::uint64_t{1} << 40U;
 
   /// `outgoing` is by rank.
-  static std::string manifest(std::span<const tensor::Buffer> outgoing);
+  static std::string size_list(std::span<const tensor::Buffer> outgoing);
 
-  /// Allocates the incoming parcels. `manifests` is by rank. Throws ProtocolError if one is malformed.
-  Shuffle(std::size_t rank, std::vector<tensor::Buffer> outgoing, std::span<const std::string> manifests);
+  /// Allocates the incoming parcels. `size_lists` is by rank. Throws ProtocolError if one is malformed.
+  Shuffle(std::size_t rank, std::vector<tensor::Buffer> outgoing, std::span<const std::string> size_lists);
 
   [[nodiscard]] std::size_t members() const { return outgoing_.size(); }
   /// The size of a parcel. It is 0 from a member to itself, as that parcel does not travel.

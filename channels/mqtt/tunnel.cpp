@@ -211,6 +211,7 @@ class Tunnels::Multiplexer {
   }
 
   Multiplexer(Multiplexer&&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only memory can run out.
   ~Multiplexer() { fail_all("it was closed", false); }
 
   std::shared_ptr<Stream> dial(const std::string& topic) {

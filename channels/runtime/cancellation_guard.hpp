@@ -12,6 +12,7 @@ class CancellationGuard {
  public:
   CancellationGuard() = default;
   CancellationGuard(CancellationGuard&&) = delete;
+  ~CancellationGuard() { cancel(); }  // Another thread's callback may be keeping the generation alive.
 
   /// The returned callback does nothing once this guard has been cancelled or destroyed. Any thread may wrap.
   template <class Function>

@@ -116,7 +116,7 @@ class ParallelStreams final : public Layer {
         substream.silence.reset();
       } else if (substream.silence.check(substream.stream->progress(), silence_check_period(timeout)) >=
                  longest_silence(timeout, peers_period_)) {
-        return fail({Fault::Step::use, "one of its parallel connections was silent"});
+        return fail({Fault::Step::use, "one of its parallel streams was silent"});
       }
     }
   }

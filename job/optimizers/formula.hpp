@@ -2,14 +2,15 @@
 //   name              its name in the job file;
 //   keys()            its settings, each bound to a data member that holds the default;
 //   moments()         the names of the numbers, at most two, that it keeps for each parameter;
-//   formula<T>(step)  a function (x, input, m, v) -> the new x, which updates one parameter x.
+//   formula<T>(step)  a function (x, input, first, second) -> the new x, which updates one parameter x.
 //
-// `step` counts from 1. `m` and `v` are the moments, which start at 0. `input` is the gradient or, for the
-// aggregator's own optimisers, the mean delta.
+// `step` counts from 1. `input` is the gradient or, for the aggregator's own optimisers, the mean delta.
+// `first` and `second` are the moments in the order of moments(), and start at 0. An optimiser with one
+// moment must keep it in `first`, whatever its name, because only the moments that it lists are stored.
 //
 // The parser, the checkpoints and the SIMD pass all follow from these members. A formula has no branch but a
-// choice between values, so that the compiler can vectorise it. To add an optimiser, list its struct in
-// job/optimizers.hpp.
+// choice between values, so that the compiler can vectorise it. CONTRIBUTING.md lists the files that a new
+// optimiser touches.
 #pragma once
 
 #include <array>

@@ -59,7 +59,7 @@ std::string words(const trainer::Train& train) {
                                     : fmt::format("trains for round {}", train.base_version.round.value);
 }
 std::string words(const trainer::Abandon& /*abandon*/) { return "abandons its round"; }
-std::string words(const roles::InitialWeights& /*message*/) { return "sends the first model"; }
+std::string words(const roles::InitialWeights& /*message*/) { return "sends the initial weights"; }
 std::string words(const roles::Commit& commit) {
   return fmt::format("commits {} for round {}", counted(commit.summary.samples(), "sample"),
                      commit.base_version.round.value);

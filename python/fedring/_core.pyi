@@ -1,4 +1,4 @@
-"""The types of the compiled module, which python/core.cpp defines. trainer/run.hpp documents the calls."""
+"""The types of the compiled module, which python/core.cpp defines. trainer/api/run.hpp documents the calls."""
 
 import enum
 from collections.abc import Callable

@@ -19,10 +19,10 @@
 //   CheckpointQueue         checkpoints, and the events that wait for them
 #pragma once
 
-#include "roles/aggregator/expected_members.hpp"
 #include "roles/aggregator/heartbeat_sender.hpp"
-#include "roles/aggregator/initial_weights.hpp"
-#include "roles/aggregator/round_manager.hpp"
+#include "roles/aggregator/membership/expected_members.hpp"
+#include "roles/aggregator/rounds/round_manager.hpp"
+#include "roles/aggregator/shards/initial_weights.hpp"
 #include "roles/aggregator/watchdog.hpp"
 
 namespace fedring::roles::aggregator {

@@ -1,7 +1,7 @@
 // What the aggregator can say of a job: who is in it, who holds it up, and how it has ended.
 #pragma once
 
-#include "roles/aggregator/expected_members.hpp"
+#include "roles/aggregator/membership/expected_members.hpp"
 
 namespace fedring::roles::aggregator {
 

@@ -131,6 +131,7 @@ struct Exit {
 
   Outcome outcome = Outcome::done;
   std::string cause;
+  bool is_stuck = false;  ///< Other threads hang, so the process must end without waiting for them.
 };
 
 inline Duration heartbeat_period(Duration failure_timeout) {

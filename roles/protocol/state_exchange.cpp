@@ -10,16 +10,16 @@ namespace fedring::roles {
 namespace {
 
 using enum NextOperation::Kind;
-using Ring = std::span<const MemberState>;
+using States = std::span<const MemberState>;
 
-bool any_at(Ring ring, TrainingStatus status) {
-  return std::ranges::count(ring, status, &MemberState::status) > 0;
+bool any_at(States states, TrainingStatus status) {
+  return std::ranges::count(states, status, &MemberState::status) > 0;
 }
 
 /// The rank of the first member with the highest `merit`.
 template <class Merit>
-Rank best(Ring ring, Merit merit) {
-  return {static_cast<std::uint64_t>(std::ranges::max_element(ring, {}, merit) - ring.begin())};
+Rank best(States states, Merit merit) {
+  return {static_cast<std::uint64_t>(std::ranges::max_element(states, {}, merit) - states.begin())};
 }
 
 bool missed_one_step(const MemberState& member, const MemberState& leader) {
@@ -28,85 +28,86 @@ bool missed_one_step(const MemberState& member, const MemberState& leader) {
 }
 
 /// Whether all members have finished an older round, and need nothing from each other for the next.
-bool is_in_sync(Ring ring, const BaseVersion& next, job::Sync sync) {
-  return std::ranges::all_of(ring, [&](const MemberState& each) {
+bool is_in_sync(States states, const BaseVersion& next, job::Sync sync) {
+  return std::ranges::all_of(states, [&](const MemberState& each) {
     return each.base_version.round < next.round && each.status == TrainingStatus::trained && each.result &&
            !each.row_status &&
-           (sync == job::Sync::weights || each.optimizer.hash == ring.front().optimizer.hash);
+           (sync == job::Sync::weights || each.optimizer.hash == states.front().optimizer.hash);
   });
 }
 
 /// Brings all members to one base version. Only the aggregator's offer moves a ring to another round, since
 /// moving discards work.
-std::optional<NextOperation> agree_on_base_version(Ring ring, Rank committer, job::Sync sync) {
-  const std::optional<Offer>& offer = ring[committer.value].offer;
-  const BaseVersion base_version = offer ? offer->base_version : ring[committer.value].base_version;
-  if (base_version.round &&
-      std::ranges::all_of(ring, [&](const MemberState& each) { return each.base_version == base_version; })) {
+std::optional<NextOperation> agree_on_base_version(States states, Rank committer, job::Sync sync) {
+  const std::optional<Offer>& offer = states[committer.value].offer;
+  const BaseVersion base_version = offer ? offer->base_version : states[committer.value].base_version;
+  if (base_version.round && std::ranges::all_of(states, [&](const MemberState& each) {
+        return each.base_version == base_version;
+      })) {
     return std::nullopt;
   }
   if (!offer) return NextOperation{await_aggregator};
-  if (std::ranges::any_of(ring, [&](const MemberState& each) {
+  if (std::ranges::any_of(states, [&](const MemberState& each) {
         return each.base_version != base_version && each.fetched != base_version;
       })) {
     return NextOperation{share_model, committer};
   }
   // Until the release, a restarted aggregator may ask for the old round's result again.
   if (!offer->released) return NextOperation{await_aggregator};
-  return NextOperation{is_in_sync(ring, base_version, sync) ? begin_round_and_start : begin_round};
+  return NextOperation{is_in_sync(states, base_version, sync) ? begin_round_and_start : begin_round};
 }
 
 /// Rows come before steps. Once nobody trains any more, a dead owner's rows are not worth fetching.
-std::optional<NextOperation> serve_rows(Ring ring, Rank committer) {
-  const bool at_work = any_at(ring, TrainingStatus::ready) || any_at(ring, TrainingStatus::training) ||
-                       any_at(ring, TrainingStatus::stepping);
-  if (at_work && std::ranges::any_of(ring, [](const MemberState& each) {
+std::optional<NextOperation> serve_rows(States states, Rank committer) {
+  const bool at_work = any_at(states, TrainingStatus::ready) || any_at(states, TrainingStatus::training) ||
+                       any_at(states, TrainingStatus::stepping);
+  if (at_work && std::ranges::any_of(states, [](const MemberState& each) {
         return each.row_status && !each.row_status->needs.empty();
       })) {
-    const std::optional<RowStatus>& row_status = ring[committer.value].row_status;
+    const std::optional<RowStatus>& row_status = states[committer.value].row_status;
     return NextOperation{row_status && row_status->delivery ? share_rows : await_rows, committer};
   }
-  if (std::ranges::any_of(ring, &MemberState::asks)) return NextOperation{look_up, committer};
+  if (std::ranges::any_of(states, &MemberState::asks)) return NextOperation{look_up, committer};
   return std::nullopt;
 }
 
-NextOperation prepare_to_start(Ring ring, job::Sync sync) {
+NextOperation prepare_to_start(States states, job::Sync sync) {
   // A member that has started to step can no longer change its optimiser's state, so the others take that
   // state.
-  const Rank source = best(ring, [sync](const MemberState& each) {
+  const Rank source = best(states, [sync](const MemberState& each) {
     const bool has_started = each.status != TrainingStatus::ready && each.status != TrainingStatus::excused;
     return std::tuple(sync == job::Sync::gradients && has_started, each.optimizer.round,
                       each.optimizer.steps);
   });
-  const auto in_need = [&](const MemberState& each) { return needs_state(each, ring[source.value], sync); };
-  return std::ranges::any_of(ring, in_need) ? NextOperation{share_state, source} : NextOperation{start};
+  const auto in_need = [&](const MemberState& each) { return needs_state(each, states[source.value], sync); };
+  return std::ranges::any_of(states, in_need) ? NextOperation{share_state, source} : NextOperation{start};
 }
 
 // Nobody steps in the closing round, so rings that sync gradients come here for that round too. Their
 // replicas are to end alike, with equal optimiser states.
-NextOperation decide_weights(Ring ring, job::Sync sync) {
-  if (any_at(ring, TrainingStatus::ready))
-    return ring.front().base_version.closing && sync == job::Sync::weights ? NextOperation{start}
-                                                                           : prepare_to_start(ring, sync);
+NextOperation decide_weights(States states, job::Sync sync) {
+  if (any_at(states, TrainingStatus::ready))
+    return states.front().base_version.closing && sync == job::Sync::weights ? NextOperation{start}
+                                                                             : prepare_to_start(states, sync);
   // Past the cutoff, slow members are left out, provided that somebody has samples to commit.
-  const bool anything =
-      std::ranges::any_of(ring, [](const MemberState& each) { return each.report && each.report->counts(); });
+  const bool anything = std::ranges::any_of(
+      states, [](const MemberState& each) { return each.report && each.report->counts(); });
   const auto awaited = [&](const MemberState& each) {
     return each.status == TrainingStatus::training && !(each.overdue && anything);
   };
-  return {std::ranges::any_of(ring, awaited) ? await_training : reduce};
+  return {std::ranges::any_of(states, awaited) ? await_training : reduce};
 }
 
 // An attempt goes on only if it still has just the members that it began with.
-NextOperation decide_step(Ring ring) {
-  const std::uint64_t weight = weight_of(ring);
+NextOperation decide_step(States states) {
+  const std::uint64_t weight = weight_of(states);
   if (weight == 0) return {skip};
-  const MemberState& first = *std::ranges::find(ring, TrainingStatus::stepping, &MemberState::status);
+  const MemberState& first = *std::ranges::find(states, TrainingStatus::stepping, &MemberState::status);
   const Buckets& reduced = first.gradient.value().reduced;
   Buckets filled = first.gradient.value().filled;
   bool goes_on = !reduced.empty();
   bool complete = true;
-  for (const MemberState& member : ring) {
+  for (const MemberState& member : states) {
     if (!member.gradient) continue;
     goes_on = goes_on && member.attempted == first.attempted && member.gradient->reduced == reduced &&
               member.gradient->attempted_weight == weight;
@@ -120,27 +121,27 @@ NextOperation decide_step(Ring ring) {
   return operation;
 }
 
-NextOperation decide_gradients(Ring ring) {
-  const Rank ahead = best(ring, [](const MemberState& each) { return each.applied.count; });
-  const MemberState& leader = ring[ahead.value];
-  if (std::ranges::any_of(ring, [&](const MemberState& each) { return cannot_catch_up(each, leader); }))
+NextOperation decide_gradients(States states) {
+  const Rank ahead = best(states, [](const MemberState& each) { return each.applied.count; });
+  const MemberState& leader = states[ahead.value];
+  if (std::ranges::any_of(states, [&](const MemberState& each) { return cannot_catch_up(each, leader); }))
     return {excuse, ahead};
 
-  if (any_at(ring, TrainingStatus::ready)) return prepare_to_start(ring, job::Sync::gradients);
-  if (std::ranges::any_of(ring, [&](const MemberState& each) { return missed_one_step(each, leader); })) {
+  if (any_at(states, TrainingStatus::ready)) return prepare_to_start(states, job::Sync::gradients);
+  if (std::ranges::any_of(states, [&](const MemberState& each) { return missed_one_step(each, leader); })) {
     return {catch_up, ahead};
   }
-  if (any_at(ring, TrainingStatus::training)) return {await_training};
-  if (any_at(ring, TrainingStatus::stepping)) return decide_step(ring);
-  return {adopt,
-          best(ring, [](const MemberState& each) { return each.stepped.empty() ? 0 : each.applied.count; })};
+  if (any_at(states, TrainingStatus::training)) return {await_training};
+  if (any_at(states, TrainingStatus::stepping)) return decide_step(states);
+  return {adopt, best(states,
+                      [](const MemberState& each) { return each.stepped.empty() ? 0 : each.applied.count; })};
 }
 
 }  // namespace
 
-std::uint64_t weight_of(Ring ring) {
+std::uint64_t weight_of(States states) {
   std::uint64_t weight = 0;
-  for (const MemberState& member : ring) weight += member.gradient ? member.gradient->weight : 0;
+  for (const MemberState& member : states) weight += member.gradient ? member.gradient->weight : 0;
   return weight;
 }
 
@@ -157,28 +158,28 @@ bool cannot_catch_up(const MemberState& member, const MemberState& leader) {
   return steps_on && member.applied != leader.applied && !missed_one_step(member, leader);
 }
 
-NextOperation decide(Ring ring, Rank committer, job::Sync sync) {
-  assert(committer.value < ring.size());
-  if (const auto operation = agree_on_base_version(ring, committer, sync)) return *operation;
+NextOperation decide(States states, Rank committer, job::Sync sync) {
+  assert(committer.value < states.size());
+  if (const auto operation = agree_on_base_version(states, committer, sync)) return *operation;
 
   if (std::ranges::any_of(
-          ring, [](const MemberState& each) { return each.row_status && !each.row_status->divided; }))
+          states, [](const MemberState& each) { return each.row_status && !each.row_status->divided; }))
     return {divide};
-  if (const MemberState& own = ring[committer.value]; own.result)
+  if (const MemberState& own = states[committer.value]; own.result)
     return own.row_status && !own.row_status->gathered ? NextOperation{gather_rows, committer}
                                                        : NextOperation{await_aggregator};
-  const Rank newest =
-      best(ring, [](const MemberState& each) { return std::pair(each.residual.view, each.residual.round); });
+  const Rank newest = best(
+      states, [](const MemberState& each) { return std::pair(each.residual.view, each.residual.round); });
   if (std::ranges::any_of(
-          ring, [&](const MemberState& each) { return each.residual != ring[newest.value].residual; }))
+          states, [&](const MemberState& each) { return each.residual != states[newest.value].residual; }))
     return {share_residual, newest};
-  const Rank holder = best(ring, [](const MemberState& each) { return each.result.has_value(); });
-  if (ring[holder.value].result) return {share_result, holder};
+  const Rank holder = best(states, [](const MemberState& each) { return each.result.has_value(); });
+  if (states[holder.value].result) return {share_result, holder};
 
-  if (const auto operation = serve_rows(ring, committer)) return *operation;
+  if (const auto operation = serve_rows(states, committer)) return *operation;
 
-  const bool stepwise = sync == job::Sync::gradients && !ring.front().base_version.closing;
-  return stepwise ? decide_gradients(ring) : decide_weights(ring, sync);
+  const bool stepwise = sync == job::Sync::gradients && !states.front().base_version.closing;
+  return stepwise ? decide_gradients(states) : decide_weights(states, sync);
 }
 
 }  // namespace fedring::roles

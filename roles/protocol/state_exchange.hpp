@@ -4,7 +4,7 @@
 // All then apply `decide` to the same states, and so choose the same `NextOperation`.
 //
 // `decide` assumes nothing about how the states came about, which is why there is no recovery code. A
-// newcomer, a member that ran out of data and a member whose transfer was cut short by a death are all just
+// joiner, a member that ran out of data and a member whose transfer was cut short by a death are all just
 // behind. They catch up from whichever member is ahead.
 #pragma once
 

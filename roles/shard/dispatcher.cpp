@@ -26,12 +26,12 @@ Dispatcher::Actions Dispatcher::greet(LinkId link, const Hello& hello) {
 }
 
 // A ring has one committer, but former committers may not have hung up yet.
-void Dispatcher::make_room(const TrainerId& newcomer, Actions& actions) {
+void Dispatcher::make_room(const TrainerId& dialer, Actions& actions) {
   constexpr std::size_t spare = 8;
-  const bool each_commits = RingId::of(newcomer, job_).alone && !newcomer.is_aggregator();
+  const bool each_commits = RingId::of(dialer, job_).alone && !dialer.is_aggregator();
   const auto is_of_realm = [&](const auto& entry) {
     const TrainerId& id = entry.second.hello.id;
-    return id.realm == newcomer.realm && id.is_aggregator() == newcomer.is_aggregator();
+    return id.realm == dialer.realm && id.is_aggregator() == dialer.is_aggregator();
   };
   const auto in_realm = static_cast<std::size_t>(std::ranges::count_if(committers_, is_of_realm));
   if (in_realm >= spare + (each_commits ? job::most_in_a_realm : 0))

@@ -46,7 +46,7 @@ class Dispatcher {
     CandidateVersion sent;
   };
 
-  void make_room(const TrainerId& newcomer, Actions& actions);
+  void make_room(const TrainerId& dialer, Actions& actions);
   Actions on(const Aggregate& order);
   Actions on(const BeginRound& order);
   Actions on(const Invite& invite);

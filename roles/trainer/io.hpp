@@ -50,8 +50,15 @@ struct NcclIdMade {
   ViewNumber view;
   std::string id;
 };
-/// This process cannot use NCCL any more, so its ring is to fall back.
+/// NCCL has failed in a way that an error of one operation does not cover.
 struct NcclLost {
+  enum class Extent : std::uint8_t {
+    communicator,  ///< A new communicator may work.
+    library,       ///< This process can make no more calls to NCCL.
+    gpu,           ///< NCCL still holds the GPU, so this process cannot train either.
+  };
+
+  Extent extent = Extent::communicator;
   std::string cause;
 };
 
@@ -195,8 +202,8 @@ struct GatherRows {
 
 /// A member forgets the rows that are no longer its own.
 struct DivideRows {
-  std::vector<std::size_t> owners;  ///< For each partition, a rank.
-  std::size_t rank = 0;
+  std::vector<Rank> owners;  ///< By partition.
+  Rank rank;
   bool new_round = false;  ///< The member also drops the last round's dirty rows.
 };
 /// Applies the row gradients that came with the last reduction.

@@ -16,7 +16,8 @@ job::Sync sync_of(const job::Job& job, const TrainerId& id, const job::Tensors& 
 }
 
 Machine::Machine(const job::Job& job, Identity self, Payload initial_weights, OptimizerState state, Time now)
-    : now_(now),
+    : may_fall_back_(!self.id.is_aggregator() && !job.role_in(self.id.realm)->ring_settings.backend),
+      now_(now),
       initial_weights_(std::move(initial_weights)),
       aggregator_(job, self.id, now),
       membership_(std::move(self), aggregator_, now, actions_),
@@ -29,7 +30,7 @@ Actions Machine::handle(const Input& input, Time now) {
   const Duration gap = now - std::exchange(now_, now);
   ring_.spend(gap);
   aggregator_.discount(time_frozen(gap));
-  std::visit([this](const auto& alternative) { on(alternative); }, input);
+  std::visit([this](const auto& alternative) { this->on(alternative); }, input);
   if (!has_ended_) advance();
   return std::exchange(actions_, {});
 }
@@ -94,7 +95,7 @@ void Machine::on(const BrokerUp& /*up*/) {
 }
 
 void Machine::on(const Noticed& input) {
-  std::visit([this](const auto& notice) { on(notice); }, input.notice);
+  std::visit([this](const auto& notice) { this->on(notice); }, input.notice);
 }
 
 void Machine::on(const AggregatorHeartbeat& heartbeat) {
@@ -167,7 +168,7 @@ void Machine::on(const View& view) {
     return announce();
   }
 
-  if (!was_member) announce();  // The channel manager gives a newcomer little time to answer.
+  if (!was_member) announce();  // The channel manager gives a joiner little time to answer.
   ring_.join(view, *rank);
   if (!view.nccl_id.empty()) actions_.emplace_back(SetNcclId{view.nccl_id});
   if (rank != view.committer) {
@@ -193,9 +194,16 @@ void Machine::on(const RingBroke& broke) {
   if (membership_.note_fault(broke)) announce();
 }
 
+// A ring that cannot fall back to another back end tries NCCL again for as long as it can.
 void Machine::on(const NcclLost& lost) {
-  membership_.lose_nccl(lost.cause);
-  announce();
+  if (may_fall_back_ && lost.extent != NcclLost::Extent::gpu) {
+    membership_.lose_nccl(lost.cause);
+    announce();
+  } else if (lost.extent == NcclLost::Extent::communicator) {
+    actions_.emplace_back(Log{lost.cause + "; the ring tries a new communicator"});
+  } else {
+    exit({.outcome = Outcome::stopped, .cause = lost.cause, .is_stuck = true});
+  }
 }
 
 void Machine::take_nccl_id(ViewNumber view, const std::string& id) {

@@ -89,6 +89,7 @@ class Machine {
   void announce() { membership_.announce(TrainerHeartbeat::State::alive, {}, ring_.training(), now_); }
   void exit(const Exit& how, TrainerHeartbeat::State goodbye = TrainerHeartbeat::State::left);
 
+  const bool may_fall_back_;  // False if the job names the ring's back end.
   Time now_;
   bool has_ended_ = false;
   bool has_logged_silence_ = false;

@@ -29,8 +29,11 @@ SavedRounds needed_residuals(const SavedRounds& saved, const Retain& retain) {
   return needed_of(saved, retain.counted, retain.checkpoints);
 }
 
-std::optional<Round> state_to_restore(const SavedRounds& saved, const Restore& restore) {
-  return newest_up_to(saved, restore.base_version.round.previous());
+StateChoice state_to_restore(const SavedRounds& saved, const Restore& restore) {
+  if (saved.empty()) return {StateChoice::Kind::initial};
+  if (const auto round = newest_up_to(saved, restore.base_version.round.previous()))
+    return {StateChoice::Kind::saved, *round};
+  return {StateChoice::Kind::too_new, *saved.begin()};
 }
 
 std::optional<Round> residual_to_restore(const SavedRounds& saved, const Restore& restore) {

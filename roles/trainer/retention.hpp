@@ -24,8 +24,22 @@ SavedRounds needed_states(const SavedRounds& saved, const Retain& retain);
 /// `needed_of` for residuals, which are known by the round of the commit that left them.
 SavedRounds needed_residuals(const SavedRounds& saved, const Retain& retain);
 
-/// The state that the trainer had before the round to be restored.
-std::optional<Round> state_to_restore(const SavedRounds& saved, const Restore& restore);
+/// Which of a program's saved states a `Restore` is answered with.
+struct StateChoice {
+  enum class Kind : std::uint8_t {
+    /// Nothing is saved. The program keeps its initial state, which is saved as that of round 0 for a job
+    /// that
+    /// goes back to before this trainer's first round.
+    initial,
+    saved,    ///< The state of `round` is the one that the trainer had before the round to be restored.
+    too_new,  ///< Even the oldest state, of `round`, is from later. The trainer must refuse to go on.
+  };
+
+  Kind kind = Kind::initial;
+  Round round;
+};
+StateChoice state_to_restore(const SavedRounds& saved, const Restore& restore);
+
 /// The residual of the ring's last commit that counted.
 std::optional<Round> residual_to_restore(const SavedRounds& saved, const Restore& restore);
 

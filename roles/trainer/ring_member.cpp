@@ -19,7 +19,7 @@ RingMember::RingMember(job::Sync sync, const job::Tensors& tensors, OptimizerSta
 void RingMember::join(const View& view, Rank rank) {
   assert(rank.value < view.members.size());
   ring_ = Ring{view, rank};
-  work_.steps.interrupt(rows_.has_value());
+  work_.stepper.interrupt(rows_.has_value());
   if (rows_) rows_->interrupt();
   if (!is_alone()) work_.pending_result.reset();
   actions_.emplace_back(FormRing{view, rank});
@@ -67,7 +67,7 @@ void RingMember::advance(Time now) {
   ring_->offer_sent = ring_->offer;
   ring_->optimizer_sent = site_.optimizer().bytes;
   MemberState state = own_state(*ring_, now);
-  work_.steps.fill_in(state);
+  work_.stepper.fill_in(state);
   actions_.emplace_back(ExchangeState{std::move(state)});
 }
 
@@ -96,10 +96,10 @@ bool RingMember::holds_state_back(const Ring& ring, Time now) const {
     case Kind::step:
     case Kind::skip:
       if (wants_rows(now)) return false;
-      if (!work_.steps.filling())
+      if (!work_.stepper.filling())
         return work_.status == TrainingStatus::training && !ring.timer.is_poll_due(now);
-      if (work_.steps.has_new_buckets()) return false;
-      return ring.operation->kind == Kind::await_training || !work_.steps.has_unreduced();
+      if (work_.stepper.has_new_buckets()) return false;
+      return ring.operation->kind == Kind::await_training || !work_.stepper.has_unreduced();
     default:
       return false;
   }
@@ -121,7 +121,7 @@ MemberState RingMember::own_state(const Ring& ring, Time now) const {
   if (work_.result) state.result = work_.result->summary;
   if (rows_) state.row_status = rows_->row_status();
   if (work_.delta.has_value()) {
-    for (const auto& [trainer, count] : work_.steps.samples()) state.stepped.push_back({trainer, count});
+    for (const auto& [trainer, count] : work_.stepper.samples()) state.stepped.push_back({trainer, count});
   }
   return state;
 }
@@ -172,7 +172,7 @@ void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
       return start_training();
     case Kind::catch_up:
       if (ring.own().gradient && ring.own().applied != ring.source().applied)
-        resume_training(work_.steps.step());
+        resume_training(work_.stepper.step());
       return;
     case Kind::excuse:
       if (!cannot_catch_up(ring.own(), ring.source())) return;
@@ -181,16 +181,16 @@ void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
       return;
     case Kind::reduce_buckets:
       ring.activity = Ring::Activity::transferring;
-      actions_.emplace_back(work_.steps.reduce(ring.view, ring.rank, ring.members, operation));
+      actions_.emplace_back(work_.stepper.reduce(ring.view, ring.rank, ring.members, operation));
       return;
     case Kind::step:
-      if (ring.own().gradient) resume_training(work_.steps.step());
+      if (ring.own().gradient) resume_training(work_.stepper.step());
       if (rows_) rows_->step();
       return;
     case Kind::skip:
       // A skip is no step at all, so a member that misses it because of a death is not behind.
       if (!ring.own().gradient) return;
-      work_.steps.drop();
+      work_.stepper.drop();
       return resume_training({});
     case Kind::adopt:
       return reduce_deltas(ring,
@@ -281,7 +281,7 @@ void RingMember::on(const Transferred& input, Time now) {
       return;
     case Kind::reduce_buckets:
       if (rows_) rows_->on_reduced(input.view, ring.members);
-      return work_.steps.on_reduced(*ring.operation, input.payload);
+      return work_.stepper.on_reduced(*ring.operation, input.payload);
     case Kind::adopt:
     case Kind::reduce:
     case Kind::share_result:
@@ -350,7 +350,7 @@ void RingMember::abandon_training() {
 
 void RingMember::resume_training(const Payload& gradient) {
   work_.status = TrainingStatus::training;
-  actions_.emplace_back(ApplyGradient{ticket_, gradient, work_.steps.totals()});
+  actions_.emplace_back(ApplyGradient{ticket_, gradient, work_.stepper.totals()});
 }
 
 void RingMember::on(const RowsWanted& input) {
@@ -360,13 +360,13 @@ void RingMember::on(const RowsWanted& input) {
 void RingMember::on(const GradientReady& input) {
   if (input.ticket != ticket_ || !training()) return;
   work_.status = TrainingStatus::stepping;
-  work_.steps.take(input);
+  work_.stepper.take(input);
 }
 
 void RingMember::on(const GradientWithdrawn& input) {
   if (input.ticket != ticket_ || !training()) return;
   work_.status = TrainingStatus::training;
-  work_.steps.drop();
+  work_.stepper.drop();
 }
 
 void RingMember::on(const CommitBegun& input) {
@@ -379,7 +379,7 @@ void RingMember::on(const Trained& input) {
   if (input.ticket != ticket_ || work_.status != TrainingStatus::training) return;
   work_.status = TrainingStatus::trained;
   work_.report = input.report;
-  work_.report->finite = input.report.finite && work_.steps.all_finite();
+  work_.report->finite = input.report.finite && work_.stepper.all_finite();
   work_.delta = input.delta;
   work_.below = input.below;
   site_.set_optimizer(input.state);

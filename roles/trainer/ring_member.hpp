@@ -49,7 +49,7 @@ class RingMember {
   [[nodiscard]] const BaseVersion& base_version() const { return work_.base_version; }
   /// Whether the ring waits for the user's thread.
   [[nodiscard]] bool training() const {
-    return (work_.status == TrainingStatus::training || work_.steps.filling()) && !work_.lookup;
+    return (work_.status == TrainingStatus::training || work_.stepper.filling()) && !work_.lookup;
   }
   [[nodiscard]] bool awaits_disk() const { return site_.is_restoring() || work_.is_saving_residual; }
   /// Null until the ring's result is ready to be committed.
@@ -77,7 +77,7 @@ class RingMember {
     Payload model;
     Phases phases;
     TrainingStatus status = TrainingStatus::ready;
-    Stepper steps;
+    Stepper stepper;
     std::optional<Lookup> lookup;
     std::optional<Report> report;
     Payload delta;                 // This trainer's own delta.

@@ -45,11 +45,24 @@ inline bool overlaps_downloads(const job::Job& job) {
   return job.steps && job.steps->schedule == job::Steps::Schedule::priority;
 }
 
-/// Whether the job lets the user's thread begin the round after `work` on provisional weights, as they
-/// arrive.
-inline bool may_run_ahead(const job::Job& job, const Train& work, bool has_tables) {
-  if (!overlaps_downloads(job) || has_tables || !work.alone) return false;
-  return !work.base_version.closing && work.base_version.round.value < job.rounds;
+/// Whether a program that can evaluate does so as `round` begins. Steps are too short for an evaluation each,
+/// so only the models of checkpoints are evaluated there.
+inline bool begins_with_evaluation(const job::Job& job, Round round) {
+  return round.value > 1 && (!job.steps || round.previous().value % job.checkpoint_every == 0);
+}
+
+/// What a trainer's program does that needs a round to have begun in earnest.
+struct ProgramNeeds {
+  bool has_tables = false;
+  bool evaluates = false;
+};
+
+/// Whether the user's thread may begin the round after `work` on provisional weights, as they arrive.
+inline bool may_run_ahead(const job::Job& job, const Train& work, const ProgramNeeds& program) {
+  if (!overlaps_downloads(job) || program.has_tables || !work.alone) return false;
+  const Round round = work.base_version.round;
+  if (work.base_version.closing || round.value >= job.rounds) return false;
+  return !program.evaluates || !begins_with_evaluation(job, round.next());
 }
 
 }  // namespace fedring::roles::trainer

@@ -24,7 +24,7 @@ Step last_step(std::span<const MemberState> ring) {
   return last;
 }
 
-/// The ranks of the members that may own partitions. Once the round has begun, a newcomer gets no partitions,
+/// The ranks of the members that may own partitions. Once the round has begun, a joiner gets no partitions,
 /// as their dirty rows would be lost. Nor does an owner that was dropped without knowing it, and has missed a
 /// step.
 std::vector<std::size_t> eligible_owners(std::span<const MemberState> ring) {
@@ -76,10 +76,10 @@ void RowOwner::divide(const View& view, Rank rank, std::span<const MemberState> 
   if (new_round_ && std::exchange(aggregator_, view.aggregator) != view.aggregator) set_version(own_, {});
 
   const std::vector<std::size_t> ranks = eligible_owners(ring);
-  DivideRows division{.rank = rank.value, .new_round = std::exchange(new_round_, false)};
+  DivideRows division{.rank = rank, .new_round = std::exchange(new_round_, false)};
   for (std::size_t partition = 0; partition < own_.size(); ++partition) {
     const auto score_of = [&](std::size_t each) { return score(view.members[each].id, partition); };
-    own_[partition] = division.owners.emplace_back(std::ranges::max(ranks, {}, score_of)) == rank.value;
+    own_[partition] = division.owners.emplace_back(Rank{std::ranges::max(ranks, {}, score_of)}) == rank;
   }
   actions_.emplace_back(std::move(division));
   row_status_.divided = true;

@@ -138,12 +138,14 @@ void ReferenceServer::step(Weights& global, const Weights& mean) {
       } else if (kind == "fedavgm" || kind == "diloco") {
         m = setting("momentum") * m + d;
         x += setting("lr") * (kind == "diloco" ? d + setting("momentum") * m : m);
-      } else {
+      } else if (kind == "fedadam" || kind == "fedyogi" || kind == "fedadagrad") {
         m = setting("beta1") * m + (1 - setting("beta1")) * d;
         if (kind == "fedadam") v = setting("beta2") * v + (1 - setting("beta2")) * d * d;
         if (kind == "fedyogi") v -= (1 - setting("beta2")) * std::copysign(d * d, v - d * d);
         if (kind == "fedadagrad") v += d * d;
         x += setting("lr") * m / (std::sqrt(v) + setting("tau"));
+      } else {
+        throw std::invalid_argument("the reference has no server optimiser " + kind);
       }
     }
   }

@@ -123,7 +123,7 @@ TEST_CASE("the aggregator's traffic is one model up and one down for each realm 
     CHECK(round["bytes_up"].get<double>() == Approx(2 * model_bytes).epsilon(0.002));
     CHECK(round["bytes_down"].get<double>() == Approx(2 * model_bytes).epsilon(0.002));
   }
-  // The relay counts for itself. Besides the rounds, the first model goes up and the final one goes down.
+  // The relay counts for itself. Besides the rounds, the initial weights go up and the final model goes down.
   CHECK(static_cast<double>(relay.up().bytes) == Approx((2 * rounds + 1) * model_bytes).epsilon(0.002));
   CHECK(static_cast<double>(relay.down().bytes) == Approx((2 * rounds + 2) * model_bytes).epsilon(0.002));
   std::uint64_t reported = 0;

@@ -214,7 +214,7 @@ TEST_CASE("a transfer whose link drops is resumed and not begun again") {
                                           "roles": {"trainer": {"realms": {"eu": 1, "us": null}}}})"));
   const job::Address listen = orchestrator::free_loopback_address();
   Relay relay(listen);
-  // The first model goes up before the commit does. Each cut comes just after the sixth chunk.
+  // The initial weights go up before the commit does. Each cut comes just after the sixth chunk.
   relay.down().limit = model_bytes * 3 / 4 + 10'000;
   relay.up().limit = model_bytes + model_bytes * 3 / 4 + 10'000;
   deployment.start_broker();
@@ -228,6 +228,32 @@ TEST_CASE("a transfer whose link drops is resumed and not begun again") {
   require_uniform(deployment.model(), 1);
   CHECK(relay.down().bytes < 2 * model_bytes + model_bytes / 2);
   CHECK(relay.up().bytes < 2 * model_bytes + model_bytes / 2);
+}
+
+TEST_CASE("a committer that dies between two slices of its upload is replaced in the same round") {
+  constexpr std::uint64_t model_bytes = 8 << 20;
+  Deployment deployment(
+      synthetic_job(R"({"rounds": 1, "failure_timeout_s": 600, "model": {"tensors": 1, "elements": 2097152},
+                        "roles": {"trainer": {"realms": {"eu": 2, "us": null}}}})"));
+  const job::Address listen = orchestrator::free_loopback_address();
+  Relay relay(listen);
+  relay.up().limit = model_bytes + model_bytes / 2;  // The initial weights, and half of the commit.
+  deployment.start_broker();
+  Child& aggregator =
+      deployment.start_aggregator({"--listen", listen.text(), "--advertise", relay.address().text()});
+  Child& committer = deployment.start_trainer("eu/0");
+  deployment.start_trainer("eu/1");
+  deployment.await("the upload to be under way", [&] { return relay.up().held.load(); });
+  committer.signal(SIGKILL);
+  deployment.await_exit(committer);
+  relay.cut([&] { relay.up().limit = UINT64_MAX; });
+  CHECK(deployment.await_exit(aggregator) == 0);
+
+  require_each_round_once(deployment, 1);
+  const json commits = deployment.events("round")[0]["commits"];
+  REQUIRE(commits.size() == 1);
+  CHECK(commits[0]["committer"] == "eu/1");
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
 }  // namespace fedring::test

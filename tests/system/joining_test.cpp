@@ -70,7 +70,7 @@ class RunningRealm {
 
 }  // namespace
 
-// The deadlock: a newcomer's peers wait for it, it waits for weights, and the aggregator waits for its peers.
+// The deadlock: the ring waits for a joiner, the joiner for weights, and the aggregator for the ring.
 // The joiners here would never get past the first step of the round that they come in, so a round that waited
 // for them would never end.
 TEST_CASE("the late-joiner deadlock does not happen at any phase of a round") {

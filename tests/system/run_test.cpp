@@ -72,7 +72,7 @@ TEST_CASE("run shows a worker's own error and leaves no process behind") {
     deployment.folder().write("data/us/1.csv", "a,b,c,label\n1,2,3,0\n1,two,3,1\n");
     expected = R"(data/us/1.csv:3: column "b": "two" is not a number)";
   }
-  SECTION("the aggregator's first model") {
+  SECTION("the aggregator's initial weights") {
     deployment.set_job(mlp_job(R"({"model": {"init": "start.safetensors"}})"));
     deployment.folder().write("start.safetensors", safetensors_of(make_weights({3, 4, 3})));
     expected = R"(tensor "layers.0.weight" is F32 [4, 3], and the model's is F32 [5, 3])";

@@ -130,15 +130,11 @@ bool Replica::next_round() {
   return true;
 }
 
-bool Replica::evaluates(roles::Round round) const {
-  return model_.evaluate && round.value > 1 &&
-         (!push_ || round.previous().value % setup_.job.checkpoint_every == 0);
-}
-
 bool Replica::may_run_ahead_of(const roles::trainer::Train& work) {
-  return awaits_tensors() &&
-         roles::trainer::may_run_ahead(setup_.job, work, local_model_.schema.size() > 0) &&
-         !evaluates(round_.next()) && session_.mailbox().wanted(work.ticket);
+  const roles::trainer::ProgramNeeds program{.has_tables = local_model_.schema.size() > 0,
+                                             .evaluates = static_cast<bool>(model_.evaluate)};
+  return awaits_tensors() && roles::trainer::may_run_ahead(setup_.job, work, program) &&
+         session_.mailbox().wanted(work.ticket);
 }
 
 // If the job has gone on to another round, `work_` stays empty, so `round_` is no longer wanted.
@@ -164,7 +160,8 @@ void Replica::begin(const roles::trainer::Train& work) {
   if (work.base_version.closing)
     embeddings_.copy_all([this](Embeddings::Shared request) { return ask(std::move(request)); });
 
-  if (!evaluates(round_) && !(work.base_version.closing && model_.evaluate)) return;
+  if (!model_.evaluate) return;
+  if (!work.base_version.closing && !roles::trainer::begins_with_evaluation(setup_.job, round_)) return;
   report_.set_evaluation(model_.evaluate());
   packer_.undo_rounding(model.frozen);
   note_progress();

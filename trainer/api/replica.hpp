@@ -79,7 +79,6 @@ class Replica {
   void begin(const roles::trainer::Train& work);
   void commit(const roles::trainer::Train& work);
   roles::trainer::Trained take_delta(const tensor::Weights& start, bool is_wanted);
-  [[nodiscard]] bool evaluates(roles::Round round) const;
   [[nodiscard]] bool may_run_ahead_of(const roles::trainer::Train& work);
   /// If the round runs ahead, waits until the protocol hands it over, and unpacks the rest of its model.
   void catch_up();

@@ -54,7 +54,9 @@ void EmbeddingShard::run(std::size_t rows, channels::Callback work, channels::Ca
 
 void EmbeddingShard::perform(const DivideRows& division) {
   assert(division.owners.size() == job::partition_count);
-  owners_ = std::make_shared<table::Owners>(division.owners);
+  table::Owners owners;
+  for (const roles::Rank owner : division.owners) owners.push_back(owner.value);
+  owners_ = std::make_shared<table::Owners>(std::move(owners));
   const std::set ranks(division.owners.begin(), division.owners.end());
   Share share{
       .owner = static_cast<std::size_t>(std::distance(ranks.begin(), ranks.lower_bound(division.rank))),

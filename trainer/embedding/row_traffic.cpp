@@ -105,8 +105,8 @@ void RowTraffic::all_to_all(AllToAll operation, const channels::Callback& done) 
   embedding_shard_.run(operation.rows, pack, alive_.wrap([this, operation, bundles, buffers, done] {
     if (size_ == 1)
       return loop_.post(alive_.wrap([=, this] { receive(operation, *buffers, bundles, done); }));
-    after(collective_.exchange(channels::Shuffle::manifest(*buffers)), [=, this](const Outcome& manifests) {
-      const channels::Shuffle shuffle(rank_, std::move(*buffers), manifests.records);
+    after(collective_.exchange(channels::Shuffle::size_list(*buffers)), [=, this](const Outcome& size_lists) {
+      const channels::Shuffle shuffle(rank_, std::move(*buffers), size_lists.records);
       after(collective_.all_to_all(shuffle), [=, this, incoming = shuffle.incoming()](const Outcome&) {
         receive(operation, incoming, bundles, done);
       });

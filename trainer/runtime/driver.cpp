@@ -7,8 +7,17 @@
 #include "uplink/heartbeat.hpp"
 
 namespace fedring::trainer {
+namespace {
 
 using namespace roles::trainer;
+
+NcclLost::Extent extent_of(const channels::Nccl::Loss& loss) {
+  using enum channels::Nccl::Loss::Kind;
+  if (loss.kind == gpu_hangs) return NcclLost::Extent::gpu;
+  return loss.kind == call_hangs ? NcclLost::Extent::library : NcclLost::Extent::communicator;
+}
+
+}  // namespace
 
 Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model,
                const LocalTables* local_tables, InitialState initial, Mailbox& mailbox)
@@ -21,7 +30,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model
       topics_(setup.job.name),
       keeper_(loop, setup.out, setup.job, setup.id, std::move(initial.program), feed_),
       backends_(loop, setup_.port, initial.gpu,
-                [this](const channels::Nccl::Loss& loss) { lose_nccl(loss); }),
+                [this](const channels::Nccl::Loss& loss) { feed(NcclLost{extent_of(loss), loss.cause}); }),
       machine_(setup.job,
                {setup_.id,
                 {static_cast<std::uint64_t>(channels::calendar_time().count())},
@@ -57,18 +66,6 @@ void Driver::feed(const Input& input) {
   }
 }
 
-// If the job names the ring's back end, the ring cannot fall back to another. It then tries NCCL again for as
-// long as it can.
-void Driver::lose_nccl(const channels::Nccl::Loss& loss) {
-  using enum channels::Nccl::Loss::Kind;
-  const bool may_fall_back = !setup_.job.role_in(setup_.id.realm)->ring_settings.backend;
-  if (may_fall_back && loss.kind != gpu_hangs) return feed(NcclLost{loss.cause});
-  if (loss.kind == never_connects || loss.kind == abort_hangs)
-    return log::warning("{}: {}; the ring tries a new communicator", setup_.id.text(), loss.cause);
-  hung_ = true;
-  feed(roles::Stop{loss.cause});
-}
-
 void Driver::perform(const Announce& announce) {
   uplink::publish_heartbeat(mqtt_, topics_, announce.heartbeat);
 }
@@ -100,7 +97,7 @@ void Driver::perform(const roles::Exit& exit) {
   const bool is_error =
       exit.outcome == roles::Exit::Outcome::failed || exit.outcome == roles::Exit::Outcome::bad_input;
   if (!is_error) perform(roles::Log{exit.cause});
-  exit_ = {exit.outcome, setup_.id.text() + ": " + exit.cause};
+  exit_ = {exit.outcome, setup_.id.text() + ": " + exit.cause, exit.is_stuck};
   loop_.stop();
 }
 

@@ -43,12 +43,8 @@ class Driver {
   uplink::Uplink& uplink() { return uplink_; }
   uplink::StateKeeper& keeper() { return keeper_; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
-  /// Whether the machine has exited because NCCL hangs.
-  [[nodiscard]] bool hung() const { return hung_; }
 
  private:
-  void lose_nccl(const channels::Nccl::Loss& loss);
-
   void perform(const roles::trainer::Announce& announce);
   void perform(const roles::trainer::FormRing& form);
   void perform(const roles::trainer::SetNcclId& set_nccl_id) { ring_.value().set_nccl_id(set_nccl_id.id); }
@@ -86,7 +82,6 @@ class Driver {
   uplink::Notices notices_{setup_.port.network};
   roles::Topics topics_;
   std::optional<roles::Exit> exit_;
-  bool hung_ = false;
 
   uplink::StateKeeper keeper_;
   channels::Backends backends_;

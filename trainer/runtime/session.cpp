@@ -60,11 +60,10 @@ void Session::run() {
     exit = {bad_input ? roles::Exit::Outcome::bad_input : roles::Exit::Outcome::failed, error.what()};
     driver_->feed(roles::Stop{error.what()});
   }
-  const bool hung = driver_->hung();
   loop_.finish_offloaded();
   driver_.reset();  // The loop never runs again, so no posted callback can reach the driver.
   // The user's thread may be stuck behind the same GPU, and an orderly exit would be too.
-  if (hung) {
+  if (exit.is_stuck) {
     log::warning("{}; ending the process, which can join again when it is restarted", exit.cause);
     std::_Exit(status_failed);
   }

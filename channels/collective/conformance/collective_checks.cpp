@@ -42,16 +42,16 @@ Buffer on_host(Dtype dtype, std::size_t count, const Numbers& numbers) {
 }
 
 /// Copies to the rank's device. It does not wait for the copy, so that the collective is tested on waiting.
-Buffer place(Rank& rank, const Buffer& host) {
-  Buffer placed = rank.device()->memory().take(host.size());
-  rank.engine().copy(placed, host);
+Buffer place(TrialMember& member, const Buffer& host) {
+  Buffer placed = member.device()->memory().take(host.size());
+  member.engine().copy(placed, host);
   return placed;
 }
 
-Buffer fetch(Rank& rank, const Buffer& placed) {
+Buffer fetch(TrialMember& member, const Buffer& placed) {
   Buffer host = Buffer::unpooled(placed.size());
-  rank.engine().copy(host, placed);
-  rank.engine().settle();
+  member.engine().copy(host, placed);
+  member.engine().settle();
   return host;
 }
 
@@ -59,17 +59,17 @@ Buffer fetch(Rank& rank, const Buffer& placed) {
 /// exactly, in any order.
 class Case {
  public:
-  Case(Rank& rank, Dtype dtype, Op op, std::size_t count)
-      : rank_(rank),
-        original_(on_host(dtype, count, [&](std::size_t i) { return term(rank.rank(), i, dtype, op); })),
-        reduction_{idle(rank.rank()) ? Buffer{} : place(rank, original_),
-                   rank.device()->memory().take(original_.size()),
-                   weight(rank.rank()),
+  Case(TrialMember& member, Dtype dtype, Op op, std::size_t count)
+      : member_(member),
+        original_(on_host(dtype, count, [&](std::size_t i) { return term(member.rank(), i, dtype, op); })),
+        reduction_{idle(member.rank()) ? Buffer{} : place(member, original_),
+                   member.device()->memory().take(original_.size()),
+                   weight(member.rank()),
                    op,
                    dtype,
-                   rank.engine().mark()} {}
+                   member.engine().mark()} {}
 
-  Handle start() { return rank_.ring().allreduce(reduction_); }
+  Handle start() { return member_.ring().allreduce(reduction_); }
 
   void verify() {
     const Dtype dtype = reduction_.dtype;
@@ -77,7 +77,7 @@ class Case {
     const std::size_t count = original_.size() / tensor::size_of(dtype);
     const Buffer expected = on_host(dtype, count, [&](std::size_t i) {
       double result = op == Op::sum ? 0 : -INFINITY;
-      for (std::size_t member = 0; member < rank_.size(); ++member) {
+      for (std::size_t member = 0; member < member_.size(); ++member) {
         const double own = term(member, i, dtype, op);
         if (!idle(member)) result = op == Op::sum ? result + weight(member) * own : std::max(result, own);
       }
@@ -85,8 +85,8 @@ class Case {
     });
     const std::string what =
         fmt::format("{} of {} {}", op == Op::sum ? "sum" : "maximum", count, tensor::name_of(dtype));
-    require(fetch(rank_, reduction_.output).text() == expected.text(), "the right " + what);
-    require(idle(rank_.rank()) || fetch(rank_, reduction_.input).text() == original_.text(),
+    require(fetch(member_, reduction_.output).text() == expected.text(), "the right " + what);
+    require(idle(member_.rank()) || fetch(member_, reduction_.input).text() == original_.text(),
             "an intact input after a " + what);
   }
 
@@ -100,66 +100,66 @@ class Case {
     return dtype == Dtype::boolean ? digit == 0 : is_unsigned ? 40 * digit : 15 * digit - 100;
   }
 
-  Rank& rank_;
+  TrialMember& member_;
   Buffer original_;
   Reduction reduction_;
 };
 
-void check_types_and_sizes(Rank& rank) {
+void check_types_and_sizes(TrialMember& member) {
   std::vector<Case> cases;
   for (const std::size_t count : {0, 1, 5, 1021, 70'001}) {
     for (int type = 0; type <= static_cast<int>(Dtype::boolean); ++type) {
       const auto dtype = static_cast<Dtype>(type);
-      cases.emplace_back(rank, dtype, Op::max, count);
-      if (tensor::is_float(dtype)) cases.emplace_back(rank, dtype, Op::sum, count);
+      cases.emplace_back(member, dtype, Op::max, count);
+      if (tensor::is_float(dtype)) cases.emplace_back(member, dtype, Op::sum, count);
     }
   }
-  cases.emplace_back(rank, Dtype::f32, Op::sum, large);
+  cases.emplace_back(member, Dtype::f32, Op::sum, large);
   std::vector<Handle> handles;
   handles.reserve(cases.size());
   for (Case& each : cases) handles.push_back(each.start());
-  rank.complete(handles.back());
+  member.complete(handles.back());
   require(std::ranges::all_of(handles, &Handle::finished), "operations to finish in order");
   for (Case& each : cases) each.verify();
 }
 
-void check_rounding(Rank& rank) {
+void check_rounding(TrialMember& member) {
   const auto mean_of = [&](Dtype dtype, const Numbers& numbers) {
-    const Buffer input = place(rank, on_host(dtype, 10'007, numbers));
-    const Buffer output = rank.device()->memory().take(input.size());
-    rank.complete(rank.ring().allreduce(
-        {input, output, 1 / static_cast<double>(rank.size()), Op::sum, dtype, rank.engine().mark()}));
-    return fetch(rank, output);
+    const Buffer input = place(member, on_host(dtype, 10'007, numbers));
+    const Buffer output = member.device()->memory().take(input.size());
+    member.complete(member.ring().allreduce(
+        {input, output, 1 / static_cast<double>(member.size()), Op::sum, dtype, member.engine().mark()}));
+    return fetch(member, output);
   };
   const Buffer inexact = mean_of(
-      Dtype::f32, [&](std::size_t i) { return std::sin(static_cast<double>(i * (rank.rank() + 1))); });
+      Dtype::f32, [&](std::size_t i) { return std::sin(static_cast<double>(i * (member.rank() + 1))); });
   const std::string hash = std::to_string(tensor::hash(inexact.bytes()));
-  require(rank.complete(rank.ring().exchange(hash)).records == std::vector(rank.size(), hash),
+  require(member.complete(member.ring().exchange(hash)).records == std::vector(member.size(), hash),
           "the same bits at all members");
   require(tensor::all_finite(Dtype::f16, mean_of(Dtype::f16, [](std::size_t) { return 60'000; }).bytes()),
           "a mean of large fp16 numbers not to overflow");
 }
 
-void check_broadcasts(Rank& rank) {
-  for (std::size_t source = 0; source < rank.size(); ++source) {
+void check_broadcasts(TrialMember& member) {
+  for (std::size_t source = 0; source < member.size(); ++source) {
     for (const std::size_t bytes :
-         {std::size_t{0}, std::size_t{1}, source + 1 == rank.size() ? 3 * large : 300'001}) {
-      const auto bytes_of = [bytes](std::size_t member) {
+         {std::size_t{0}, std::size_t{1}, source + 1 == member.size() ? 3 * large : 300'001}) {
+      const auto bytes_of = [bytes](std::size_t rank) {
         Buffer pattern = Buffer::unpooled(bytes);
         std::size_t i = 0;
         for (std::byte& each : pattern.bytes()) {
-          each = static_cast<std::byte>((i + i / 4099 + member) % 251);
+          each = static_cast<std::byte>((i + i / 4099 + rank) % 251);
           ++i;
         }
         return pattern;
       };
-      const Buffer buffer = place(rank, bytes_of(rank.rank()));
-      rank.engine().settle();
-      rank.ring().broadcast(buffer, source);
-      const Outcome outcome = rank.complete(rank.ring().exchange(std::string(rank.rank(), 'x')));
-      require(outcome.records.size() == rank.size() && outcome.records.back().size() == rank.size() - 1,
+      const Buffer buffer = place(member, bytes_of(member.rank()));
+      member.engine().settle();
+      member.ring().broadcast(buffer, source);
+      const Outcome outcome = member.complete(member.ring().exchange(std::string(member.rank(), 'x')));
+      require(outcome.records.size() == member.size() && outcome.records.back().size() == member.size() - 1,
               "each member's record");
-      require(fetch(rank, buffer).text() == bytes_of(source).text(),
+      require(fetch(member, buffer).text() == bytes_of(source).text(),
               fmt::format("the {} bytes of rank {}", bytes, source));
     }
   }
@@ -168,32 +168,32 @@ void check_broadcasts(Rank& rank) {
 /// One all-to-all and its check. One parcel is larger than any back end takes at a time, and some are empty.
 class Parcels {
  public:
-  Parcels(Rank& rank, std::size_t scale) : rank_(rank), scale_(scale) {}
+  Parcels(TrialMember& member, std::size_t scale) : member_(member), scale_(scale) {}
 
   Handle start() {
     std::vector<Buffer> outgoing;
-    std::vector<std::string> manifests;
-    for (std::size_t member = 0; member < rank_.size(); ++member) {
-      outgoing.push_back(parcel(rank_.rank(), member));
-      std::vector<Buffer> theirs(rank_.size());
-      for (std::size_t to = 0; to < rank_.size(); ++to) theirs[to] = Buffer::unpooled(bytes(member, to));
-      manifests.push_back(Shuffle::manifest(theirs));
+    std::vector<std::string> size_lists;
+    for (std::size_t member = 0; member < member_.size(); ++member) {
+      outgoing.push_back(parcel(member_.rank(), member));
+      std::vector<Buffer> theirs(member_.size());
+      for (std::size_t to = 0; to < member_.size(); ++to) theirs[to] = Buffer::unpooled(bytes(member, to));
+      size_lists.push_back(Shuffle::size_list(theirs));
     }
-    return rank_.ring().all_to_all(shuffle_.emplace(rank_.rank(), outgoing, manifests));
+    return member_.ring().all_to_all(shuffle_.emplace(member_.rank(), outgoing, size_lists));
   }
 
   void verify() const {
-    for (std::size_t member = 0; member < rank_.size(); ++member) {
-      require(shuffle_.value().incoming()[member].text() == parcel(member, rank_.rank()).text(),
-              fmt::format("the {} bytes that rank {} had for it", bytes(member, rank_.rank()), member));
-      require(shuffle_.value().outgoing()[member].text() == parcel(rank_.rank(), member).text(),
+    for (std::size_t member = 0; member < member_.size(); ++member) {
+      require(shuffle_.value().incoming()[member].text() == parcel(member, member_.rank()).text(),
+              fmt::format("the {} bytes that rank {} had for it", bytes(member, member_.rank()), member));
+      require(shuffle_.value().outgoing()[member].text() == parcel(member_.rank(), member).text(),
               "intact parcels after an all-to-all");
     }
   }
 
  private:
   [[nodiscard]] std::size_t bytes(std::size_t from, std::size_t to) const {
-    return scale_ * (from + 1 == rank_.size() && to + 1 == from ? 90 : (from + 2 * to) % 4);
+    return scale_ * (from + 1 == member_.size() && to + 1 == from ? 90 : (from + 2 * to) % 4);
   }
   [[nodiscard]] Buffer parcel(std::size_t from, std::size_t to) const {
     Buffer made = Buffer::unpooled(bytes(from, to));
@@ -202,75 +202,76 @@ class Parcels {
     return made;
   }
 
-  Rank& rank_;
+  TrialMember& member_;
   std::size_t scale_;
   std::optional<Shuffle> shuffle_;
 };
 
 constexpr std::size_t large_scale = 100'003;
 
-void check_all_to_all(Rank& rank) {
+void check_all_to_all(TrialMember& member) {
   for (const std::size_t scale : {std::size_t{0}, std::size_t{1}, large_scale}) {
-    Parcels parcels(rank, scale);
-    rank.complete(parcels.start());
+    Parcels parcels(member, scale);
+    member.complete(parcels.start());
     parcels.verify();
   }
 }
 
-void check_cancellation(Rank& rank) {
-  Case reduction(rank, Dtype::f32, Op::sum, 500'009);
-  if (rank.rank() + 1 < rank.size()) {  // The last rank never takes part.
+void check_cancellation(TrialMember& member) {
+  Case reduction(member, Dtype::f32, Op::sum, 500'009);
+  if (member.rank() + 1 < member.size()) {  // The last rank never takes part.
     const Handle handle = reduction.start();
-    Timer timer(rank.loop());
-    timer.after(death_notice_time / 10, [&] { rank.ring().cancel(); });
-    require(rank.await(handle).failure.has_value(), "a cancelled operation to fail");
-    require(rank.await(reduction.start()).failure.has_value(), "a failure to fail later operations");
+    Timer timer(member.loop());
+    timer.after(death_notice_time / 10, [&] { member.ring().cancel(); });
+    require(member.await(handle).failure.has_value(), "a cancelled operation to fail");
+    require(member.await(reduction.start()).failure.has_value(), "a failure to fail later operations");
   }
-  rank.form(rank.size());
-  rank.complete(reduction.start());
+  member.form(member.size());
+  member.complete(reduction.start());
   reduction.verify();
 }
 
 // Rank 0 cancels first. The other ranks may fail or succeed, but must not succeed with a wrong result.
-void check_lone_cancellation(Rank& rank) {
-  Case reduction(rank, Dtype::f32, Op::sum, large);
-  rank.meet();
-  Timer timer(rank.loop());
-  timer.after(rank.rank() == 0 ? death_notice_time / 30 : death_notice_time, [&] { rank.ring().cancel(); });
-  if (!rank.await(reduction.start()).failure) reduction.verify();
+void check_lone_cancellation(TrialMember& member) {
+  Case reduction(member, Dtype::f32, Op::sum, large);
+  member.meet();
+  Timer timer(member.loop());
+  timer.after(member.rank() == 0 ? death_notice_time / 30 : death_notice_time,
+              [&] { member.ring().cancel(); });
+  if (!member.await(reduction.start()).failure) reduction.verify();
   timer.cancel();
-  rank.form(rank.size());
+  member.form(member.size());
 }
 
-void check_death(Rank& rank) {
-  if (rank.size() == 1) return;
-  Case reduction(rank, Dtype::f32, Op::sum, large);
-  Parcels parcels(rank, large_scale / 10);
-  rank.meet();
-  Timer timer(rank.loop());
-  const bool dies = rank.rank() + 1 == rank.size();
+void check_death(TrialMember& member) {
+  if (member.size() == 1) return;
+  Case reduction(member, Dtype::f32, Op::sum, large);
+  Parcels parcels(member, large_scale / 10);
+  member.meet();
+  Timer timer(member.loop());
+  const bool dies = member.rank() + 1 == member.size();
   timer.after(dies ? death_notice_time / 100 : death_notice_time,
-              [&] { dies ? rank.die() : rank.ring().cancel(); });
-  while ((!rank.await(reduction.start()).failure && !rank.await(parcels.start()).failure) || dies) {
+              [&] { dies ? member.die() : member.ring().cancel(); });
+  while ((!member.await(reduction.start()).failure && !member.await(parcels.start()).failure) || dies) {
   }
   timer.cancel();
-  rank.form(rank.size() - 1);
-  rank.complete(parcels.start());
+  member.form(member.size() - 1);
+  member.complete(parcels.start());
   parcels.verify();
-  rank.complete(reduction.start());
+  member.complete(reduction.start());
   reduction.verify();
 }
 
 }  // namespace
 
-void check_collective(Rank& rank) {
-  check_types_and_sizes(rank);
-  check_rounding(rank);
-  check_broadcasts(rank);
-  check_all_to_all(rank);
-  check_cancellation(rank);
-  check_lone_cancellation(rank);
-  check_death(rank);
+void check_collective(TrialMember& member) {
+  check_types_and_sizes(member);
+  check_rounding(member);
+  check_broadcasts(member);
+  check_all_to_all(member);
+  check_cancellation(member);
+  check_lone_cancellation(member);
+  check_death(member);
 }
 
 }  // namespace fedring::channels::conformance

@@ -23,18 +23,19 @@ double seconds_for(int repeats, const std::function<void()>& operation) {
 }
 
 /// Times the back end and then NCCL alone. Both wait for each allreduce to end, as a training step must.
-void time_allreduces(Rank& rank, std::size_t bytes, int repeats) {
-  const Buffer input = rank.device()->memory().take(bytes);
-  const Buffer output = rank.device()->memory().take(bytes);
-  rank.engine().fill(input, Dtype::f32, false);
-  rank.engine().settle();
-  rank.record(seconds_for(repeats, [&] { rank.complete(rank.ring().allreduce({input, output, 0.5})); }));
+void time_allreduces(TrialMember& member, std::size_t bytes, int repeats) {
+  const Buffer input = member.device()->memory().take(bytes);
+  const Buffer output = member.device()->memory().take(bytes);
+  member.engine().fill(input, Dtype::f32, false);
+  member.engine().settle();
+  member.record(
+      seconds_for(repeats, [&] { member.complete(member.ring().allreduce({input, output, 0.5})); }));
 
-  rank.device()->adopt_thread();
-  nccl::Communicator bare(rank.device(), rank.trial().patience, std::make_shared<nccl::Liveness>());
-  const std::string id = rank.rank() == 0 ? nccl::Communicator::make_id() : "";
-  bare.connect(rank.complete(rank.ring().exchange(id)).records.front(), rank.size(), rank.rank());
-  rank.record(seconds_for(repeats, [&] {
+  member.device()->adopt_thread();
+  nccl::Communicator bare(member.device(), member.trial().patience, std::make_shared<nccl::Liveness>());
+  const std::string id = member.rank() == 0 ? nccl::Communicator::make_id() : "";
+  bare.connect(member.complete(member.ring().exchange(id)).records.front(), member.size(), member.rank());
+  member.record(seconds_for(repeats, [&] {
     const nccl::Library& nccl = nccl::Library::get();
     ncclResult_t state =
         nccl.allreduce(input.bytes().data(), output.bytes().data(), bytes / sizeof(float), ncclFloat32,
@@ -43,16 +44,16 @@ void time_allreduces(Rank& rank, std::size_t bytes, int repeats) {
     if (state != ncclSuccess) throw RunError(nccl.error_string(state));
     for (const tensor::Marker end = bare.engine().mark(); !end->passed();) std::this_thread::yield();
   }));
-  rank.meet();
+  member.meet();
   bare.abort();
 }
 
 /// Times a gradient's weighted pack with its finite check, and then a plain copy of as many bytes.
-void time_kernel(Rank& rank, std::size_t bytes) {
+void time_kernel(TrialMember& member, std::size_t bytes) {
   constexpr int passes = 8;
-  tensor::Engine& engine = rank.engine();
-  const Buffer input = rank.device()->memory().take(bytes);
-  const Buffer output = rank.device()->memory().take(bytes);
+  tensor::Engine& engine = member.engine();
+  const Buffer input = member.device()->memory().take(bytes);
+  const Buffer output = member.device()->memory().take(bytes);
   engine.fill(input, Dtype::f32, false);
   const auto record = [&](const std::function<void()>& pass) {
     const auto queue = [&] {
@@ -62,7 +63,7 @@ void time_kernel(Rank& rank, std::size_t bytes) {
       }
       engine.settle();
     };
-    rank.record(seconds_for(2, queue) / passes);
+    member.record(seconds_for(2, queue) / passes);
   };
   record([&] { engine.pack(output, Dtype::f32, tensor::Flat(input.bytes(), Dtype::f32), 0.5, 1); });
   record([&] { engine.copy(output, input); });
@@ -71,8 +72,8 @@ void time_kernel(Rank& rank, std::size_t bytes) {
 /// Lists the GPUs and returns their number. A child does that, as a process that has opened a GPU cannot
 /// fork.
 std::size_t list_gpus() {
-  const auto look = [](Rank& rank) {
-    rank.record(tensor::count_gpus());
+  const auto look = [](TrialMember& member) {
+    member.record(tensor::count_gpus());
     for (int gpu = 0; gpu < tensor::count_gpus(); ++gpu)
       fmt::print("device {}: {}\n", gpu, tensor::open_gpu(gpu)->name());
     nccl::Library::get();
@@ -98,7 +99,7 @@ int run(int argc, char** argv) {
 
   std::setvbuf(stdout, nullptr, _IONBF, 0);  // Ranks are forks, and a check that hangs is killed.
   const std::size_t gpus = list_gpus();
-  const auto check = [](const std::string& what, const Trial& trial, void (*checks)(Rank&)) {
+  const auto check = [](const std::string& what, const Trial& trial, void (*checks)(TrialMember&)) {
     fmt::print("{}: ", what);
     run_ranks(trial, checks);
     fmt::print("passed\n");
@@ -109,7 +110,8 @@ int run(int argc, char** argv) {
           {Backend::nccl, size, true}, check_collective);
   check("shared memory from GPU buffers, 3 ranks", {Backend::shm, 3, true}, check_collective);
 
-  const auto pass = run_ranks({.on_gpu = true}, [&](Rank& rank) { time_kernel(rank, megabytes << 20U); });
+  const auto pass =
+      run_ranks({.on_gpu = true}, [&](TrialMember& member) { time_kernel(member, megabytes << 20U); });
   fmt::print("pack of {} MiB: {:.3f} ms, and {:.3f} ms by a plain copy ({:.2f} times)\n", megabytes,
              1000 * pass[0], 1000 * pass[1], pass[0] / pass[1]);
 
@@ -117,8 +119,8 @@ int run(int argc, char** argv) {
       std::clamp<std::size_t>(gpus, 2, std::max<std::size_t>(std::ranges::max(sizes), 2));
   for (const std::size_t bytes : {std::size_t{1} << 20U, megabytes << 20U}) {
     const int repeats = bytes > std::size_t{1} << 20U ? 10 : 50;
-    const auto times =
-        run_ranks({Backend::nccl, size, true}, [&](Rank& rank) { time_allreduces(rank, bytes, repeats); });
+    const auto times = run_ranks({Backend::nccl, size, true},
+                                 [&](TrialMember& member) { time_allreduces(member, bytes, repeats); });
     fmt::print(
         "allreduce of {} MiB, {} ranks: {:.3f} ms ({:.1f} GB/s), and {:.3f} ms by ncclAllReduce alone "
         "({:.2f} times)\n",

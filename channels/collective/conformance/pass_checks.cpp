@@ -79,12 +79,12 @@ std::string transcript(tensor::Device& device, Dtype dtype, std::span<const std:
 
 }  // namespace
 
-void check_passes(Rank& rank) {
+void check_passes(TrialMember& member) {
   for (int type = 0; type <= static_cast<int>(Dtype::boolean); ++type) {
     for (const auto& strides : orders) {
       for (const bool with_inf : {false, true}) {
         const auto dtype = static_cast<Dtype>(type);
-        if (transcript(*rank.device(), dtype, strides, with_inf) ==
+        if (transcript(*member.device(), dtype, strides, with_inf) ==
             transcript(*tensor::open_host(), dtype, strides, with_inf))
           continue;
         throw RunError(fmt::format("the passes over {} with the innermost stride {} differ from the host's",

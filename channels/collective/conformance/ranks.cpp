@@ -15,7 +15,7 @@
 
 namespace fedring::channels::conformance {
 
-struct Rank::SharedState {
+struct TrialMember::SharedState {
   struct Slot {
     std::atomic<std::uint16_t> port;
     std::atomic<std::uint64_t> meetings;
@@ -47,15 +47,15 @@ std::shared_ptr<tensor::Device> device_for(const Trial& trial, std::size_t rank)
   return tensor::open_gpu(static_cast<int>(rank % gpus));
 }
 
-[[noreturn]] void run_rank(const Trial& trial, std::size_t index, Rank::SharedState& shared,
-                           const std::function<void(Rank&)>& body) {
+[[noreturn]] void run_rank(const Trial& trial, std::size_t index, TrialMember::SharedState& shared,
+                           const std::function<void(TrialMember&)>& body) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::alarm(longest_trial_s);
   try {
-    Rank rank(trial, index, shared);
-    rank.form(trial.size);
-    body(rank);
-    rank.meet();
+    TrialMember member(trial, index, shared);
+    member.form(trial.size);
+    body(member);
+    member.meet();
   } catch (const std::exception& error) {
     std::array<char, 512>& text = shared.slots.at(index).error;
     fmt::format("rank {}: {}", index, error.what()).copy(text.data(), text.size() - 1);
@@ -66,7 +66,7 @@ std::shared_ptr<tensor::Device> device_for(const Trial& trial, std::size_t rank)
 
 }  // namespace
 
-Rank::Rank(const Trial& trial, std::size_t rank, SharedState& shared)
+TrialMember::TrialMember(const Trial& trial, std::size_t rank, SharedState& shared)
     : trial_(trial),
       rank_(rank),
       size_(trial.size),
@@ -79,14 +79,14 @@ Rank::Rank(const Trial& trial, std::size_t rank, SharedState& shared)
   shared_.slots.at(rank).port = backends_.address().port;
 }
 
-void Rank::meet() {
+void TrialMember::meet() {
   shared_.slots.at(rank_).meetings = ++meetings_;
   for (std::size_t other = 0; other < size_; ++other) {
     while (shared_.slots.at(other).meetings < meetings_) std::this_thread::sleep_for(Duration(200));
   }
 }
 
-void Rank::form(std::size_t size) {
+void TrialMember::form(std::size_t size) {
   size_ = size;
   meet();
   std::string id;
@@ -105,7 +105,7 @@ void Rank::form(std::size_t size) {
   }
 }
 
-Outcome Rank::await(const Handle& handle) {
+Outcome TrialMember::await(const Handle& handle) {
   Outcome result;
   handle.then([&](const Outcome& outcome) {
     result = outcome;
@@ -115,7 +115,7 @@ Outcome Rank::await(const Handle& handle) {
   return result;
 }
 
-Outcome Rank::complete(const Handle& handle) {
+Outcome TrialMember::complete(const Handle& handle) {
   Outcome outcome = await(handle);
   if (outcome.failure)
     throw RunError(
@@ -123,22 +123,23 @@ Outcome Rank::complete(const Handle& handle) {
   return outcome;
 }
 
-void Rank::record(double figure) {
+void TrialMember::record(double figure) {
   if (rank_ == 0) shared_.figures.at(shared_.recorded++) = figure;
 }
 
-void Rank::die() {
+void TrialMember::die() {
   shared_.meant_to_die = ::getpid();
   std::ignore = std::raise(SIGKILL);
   std::abort();
 }
 
-std::vector<double> run_ranks(const Trial& trial, const std::function<void(Rank&)>& body) {
-  void* memory =
-      ::mmap(nullptr, sizeof(Rank::SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+std::vector<double> run_ranks(const Trial& trial, const std::function<void(TrialMember&)>& body) {
+  void* memory = ::mmap(nullptr, sizeof(TrialMember::SharedState), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
-  const std::shared_ptr<Rank::SharedState> shared(
-      static_cast<Rank::SharedState*>(memory), [](void* all) { ::munmap(all, sizeof(Rank::SharedState)); });
+  const std::shared_ptr<TrialMember::SharedState> shared(
+      static_cast<TrialMember::SharedState*>(memory),
+      [](void* all) { ::munmap(all, sizeof(TrialMember::SharedState)); });
   std::ignore = std::fflush(nullptr);
 
   std::set<pid_t> running;
@@ -159,7 +160,7 @@ std::vector<double> run_ranks(const Trial& trial, const std::function<void(Rank&
       return true;
     });
   }
-  for (const Rank::SharedState::Slot& slot : shared->slots) {
+  for (const TrialMember::SharedState::Slot& slot : shared->slots) {
     if (slot.error.front() != 0) failure += fmt::format("\n  {}", slot.error.data());
   }
   if (!failure.empty()) throw RunError(failure);

@@ -13,11 +13,11 @@ struct Trial {
 };
 
 /// One member's process. Its calls block.
-class Rank {
+class TrialMember {
  public:
   struct SharedState;
 
-  Rank(const Trial& trial, std::size_t rank, SharedState& shared);
+  TrialMember(const Trial& trial, std::size_t rank, SharedState& shared);
 
   [[nodiscard]] const Trial& trial() const { return trial_; }
   [[nodiscard]] std::size_t rank() const { return rank_; }
@@ -58,6 +58,6 @@ class Rank {
 /// Forks the ranks, which run `body` in a first view of them all. Throws RunError with the cause if a rank
 /// throws, crashes or takes more than five minutes. The caller must have one thread, and must not have opened
 /// a GPU.
-std::vector<double> run_ranks(const Trial& trial, const std::function<void(Rank&)>& body);
+std::vector<double> run_ranks(const Trial& trial, const std::function<void(TrialMember&)>& body);
 
 }  // namespace fedring::channels::conformance

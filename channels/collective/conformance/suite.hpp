@@ -7,9 +7,9 @@
 namespace fedring::channels::conformance {
 
 /// Types, sizes, broadcasts, all-to-all, order, cancellation and a member's death.
-void check_collective(Rank& rank);
+void check_collective(TrialMember& member);
 
 /// Compares the results of the device's passes with the host's.
-void check_passes(Rank& rank);
+void check_passes(TrialMember& member);
 
 }  // namespace fedring::channels::conformance

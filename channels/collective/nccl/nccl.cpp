@@ -26,10 +26,10 @@ bool has_chosen_interface() {
   return std::getenv(interface_setting) != nullptr;
 }
 
-class Ring final : public Sequenced {
+class NcclRing final : public Sequenced {
  public:
-  Ring(Loop& loop, Worker& worker, std::shared_ptr<Communicator> communicator,
-       std::unique_ptr<Collective> control, Nccl::Membership membership, const Nccl::Lost& lost)
+  NcclRing(Loop& loop, Worker& worker, std::shared_ptr<Communicator> communicator,
+           std::unique_ptr<Collective> control, Nccl::Membership membership, const Nccl::Lost& lost)
       : Sequenced(loop, membership.rank),
         worker_(worker),
         communicator_(std::move(communicator)),
@@ -49,7 +49,7 @@ class Ring final : public Sequenced {
     on_worker([id](Communicator&) { *id = Communicator::make_id(); },
               [id, made = std::move(membership.id_made)] { made(*id); });
   }
-  ~Ring() override { cancel(); }
+  ~NcclRing() override { cancel(); }
 
   void set_nccl_id(const std::string& id) override {
     if (failed() || std::exchange(has_id_, true)) return;
@@ -129,8 +129,8 @@ class Backend final : public Nccl {
 
   std::unique_ptr<Collective> form(std::unique_ptr<Collective> control, Membership membership) override {
     auto communicator = std::make_shared<Communicator>(options_.gpu, options_.patience, worker_.liveness());
-    return std::make_unique<Ring>(loop_, worker_, std::move(communicator), std::move(control),
-                                  std::move(membership), options_.lost);
+    return std::make_unique<NcclRing>(loop_, worker_, std::move(communicator), std::move(control),
+                                      std::move(membership), options_.lost);
   }
 
  private:

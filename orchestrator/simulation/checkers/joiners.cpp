@@ -24,11 +24,11 @@ class JoinersNeverBlock final : public Checker {
 
   void check(const roles::events::ViewChange& view) {
     const auto known = [&](const roles::TrainerId& id) { return views_.contains(id); };
-    const auto newcomer = std::ranges::find_if_not(view.members, known);
-    if (newcomer != view.members.end() && std::ranges::any_of(view.members, known)) {
+    const auto joiner = std::ranges::find_if_not(view.members, known);
+    if (joiner != view.members.end() && std::ranges::any_of(view.members, known)) {
       require(view.round > opened_,
-              "{} entered a ring in the middle of round {}, so the other members wait for it",
-              newcomer->text(), view.round.value);
+              "{} entered a ring in the middle of round {}, so the other members wait for it", joiner->text(),
+              view.round.value);
     }
     for (const roles::TrainerId& id : view.members) views_[id] = view.view;
   }

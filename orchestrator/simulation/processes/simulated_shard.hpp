@@ -73,7 +73,7 @@ class SimulatedShard {
   }
   void on(const roles::Load& load);
   void on(const roles::Aggregate& aggregate);
-  void on(const roles::BeginRound& begin);
+  void on(const roles::BeginRound& order);
   void on(const roles::Write& write);
   void on(const roles::Invite& /*for the dispatcher*/) {}
   void on(const roles::Shutdown& /*for the process*/) {}

@@ -161,7 +161,8 @@ void SimulatedUser::step(const Symbol& gradient) {
 
 void SimulatedUser::commit() {
   const Train work = std::exchange(work_, std::nullopt).value();
-  if (may_run_ahead(env_.job, work, env_.has_table) && rounds_.is_wanted(work.ticket))
+  const ProgramNeeds program{.has_tables = env_.has_table, .evaluates = data_ % 2 == 0};
+  if (may_run_ahead(env_.job, work, program) && rounds_.is_wanted(work.ticket))
     ahead_ = work.base_version.round.next();
   const OptimizerState reached{{work.base_version.round, steps_, optimizer_, 1}, Symbol{optimizer_}};
   env_.disks[id_].save(work.base_version, reached);

@@ -19,13 +19,20 @@ void keep(auto& files, const SavedRounds& needed) {
 
 }  // namespace
 
-Restored SimulatedDisk::read(const Restore& restore) const {
-  const std::optional<roles::Round> round = state_to_restore(rounds_of(states_), restore);
-  require(round >= newest_up_to(trained_, restore.base_version.round.previous()),
-          "a site has removed the state that it needs for round {}", restore.base_version.round.value);
-  OptimizerState state = round ? states_.at(*round) : OptimizerState{{.bytes = 1}, Symbol{}};
-  state.stamp.fresh = true;
-  Restored restored{restore.base_version, state, state.bytes};
+Restored SimulatedDisk::read(const Restore& restore) {
+  const roles::Round open = restore.base_version.round;
+  const StateChoice choice = state_to_restore(rounds_of(states_), restore);
+  require(choice.kind != StateChoice::Kind::too_new &&
+              choice.round >= newest_up_to(trained_, open.previous()).value_or(roles::Round{}),
+          "a site has removed the state that it needs for round {}", open.value);
+  Restored restored{restore.base_version};
+  if (choice.kind == StateChoice::Kind::initial) {
+    states_[choice.round] = {{.bytes = 1}, Symbol{}};
+  } else {
+    OptimizerState& state = restored.state.emplace(states_.at(choice.round));
+    state.stamp.fresh = true;
+    restored.saved = state.bytes;
+  }
   if (const auto counted = residual_to_restore(rounds_of(residuals_), restore)) {
     restored.residual = residuals_.at(*counted).residual;
     restored.residual_version = residuals_.at(*counted).version;

@@ -12,7 +12,7 @@ namespace fedring::simulation {
 class SimulatedDisk {
  public:
   /// Throws Violation if the state that the round needs was saved and has been removed.
-  [[nodiscard]] roles::trainer::Restored read(const roles::trainer::Restore& restore) const;
+  [[nodiscard]] roles::trainer::Restored read(const roles::trainer::Restore& restore);
   void retain(const roles::trainer::Retain& retain);
   void save(const roles::trainer::SaveResidual& residual);
   /// Saves the state after the round of `base_version`, unless the job has gone back to an earlier round.

@@ -133,7 +133,7 @@ TEST_CASE("operations that are queued together run in order") {
   }
 }
 
-TEST_CASE("an exchange gives everyone all records however the ring falls into teams") {
+TEST_CASE("an exchange gives everyone all records however the ring falls into groups") {
   const std::size_t size = GENERATE(1, 2, 3, 15, 16, 17, 33, 70);
   Rings rings(size);
   rings.form(1, size);

@@ -132,7 +132,7 @@ TEST_CASE("the example jobs pass both the parser and the schema") {
   CHECK(examples > 0);
 }
 
-TEST_CASE("the schema takes every server optimiser with all its keys") {
+TEST_CASE("the schema takes every server optimiser with all its keys and their defaults") {
   boost::mp11::mp_for_each<ServerOptimizer>([](auto optimizer) {
     json job = test::synthetic_job();
     json& settings = job["roles"]["aggregator"]["optimizer"] = {{"name", optimizer.name}};
@@ -140,6 +140,17 @@ TEST_CASE("the schema takes every server optimiser with all its keys") {
     CAPTURE(settings.dump());
     CHECK(problems_in(job).empty());
     CHECK(schema_accepts(job));
+
+    json in_schema{{"name", optimizer.name}};
+    visit(schema_text(), Pointer(), [&](const json& properties, const Pointer& /*place*/) {
+      const Pointer names("/name/enum");
+      if (!properties.is_object() || !properties.contains(names)) return;
+      if (std::ranges::count(properties[names], in_schema["name"]) == 0) return;
+      for (const auto& [key, property] : properties.items()) {
+        if (key != "name") in_schema[key] = property.value("default", json());
+      }
+    });
+    CHECK(in_schema == settings);
   });
 }
 

@@ -97,8 +97,9 @@ class Scenario {
 };
 
 TEST_CASE("each scenario gives its transcript") {
-  const std::string name = GENERATE("late_joiner", "committer_dies", "committer_dies_after_upload",
-                                    "aggregator_restarts", "silent_link", "silent_uplink");
+  const std::string name =
+      GENERATE("late_joiner", "committer_dies", "committer_dies_after_upload", "committer_dies_after_commit",
+               "aggregator_restarts", "silent_link", "silent_uplink");
   const auto path = test::source_folder() / "tests/orchestrator/simulation/scenarios" / (name + ".txt");
   const std::string expected = test::read_file(path);
 

@@ -90,6 +90,8 @@ def test_the_wheel_is_small_and_portable_and_lists_what_it_holds(wheel, package)
     assert wheel.name.endswith("-cp310-abi3-manylinux_2_34_x86_64.whl")
     assert '"manylinux_2_34_x86_64"' in run(sys.executable, "-m", "auditwheel", "show", wheel)
     assert wheel.stat().st_size <= 40e6
+    (metadata,) = package.parent.glob("fedring-*.dist-info/METADATA")
+    assert re.search(r"Requires-Dist: torch\b.*extra == .torch.", metadata.read_text())
     listed = dict(re.findall(r"\| \[.*\]\((.*)\.txt\) \| (\d\S*)", (package / "licenses/README.md").read_text()))
     assert all((package / f"licenses/{name}.txt").stat().st_size > 500 for name in listed)
     assert f"version {listed['Mosquitto']}" in run(package / "bin/mosquitto", "-h", status=3)

@@ -368,7 +368,7 @@ def test_a_site_that_never_commits_holds_up_neither_the_start_nor_the_end(make_h
     hub.aggregator.ends(0)
     assert [trainers_in(each) for each in hub.events("round")] == [[f"{working}/0"]] * 2
     causes = [each["cause"] for each in hub.events("leave")]
-    assert causes == ["it did not send the first model in time"] * (idle == "eu")
+    assert causes == ["it did not send the initial weights in time"] * (idle == "eu")
 
 
 def test_no_other_process_can_use_the_broker_proxy(hub):

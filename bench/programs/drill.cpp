@@ -1,0 +1,183 @@
+#include "bench/programs/drill.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <set>
+#include <thread>
+
+#include "job/parse/parse.hpp"
+#include "tensor/buffer.hpp"
+#include "tensor/files/safetensors.hpp"
+
+namespace fedring::bench {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The delta that a round adds to every element, by the synthetic model's definition.
+double delta_in(const json& round) {
+  std::set<std::string> seen;
+  double samples = 0;
+  double delta = 0;
+  for (const json& commit : round["commits"]) {
+    double sum = 0;
+    for (const std::string id : commit["trainers"]) {
+      if (!seen.insert(id).second) throw RunError(id + " is counted twice in " + round.dump());
+      const double amount = std::stod(id.substr(id.rfind('/') + 1)) + 1;
+      samples += 100 * amount;
+      sum += 100 * amount * amount;
+    }
+    const auto commits = static_cast<double>(round["commits"].size());
+    delta += commit.contains("staleness") ? sum / commit["samples"].get<double>() /
+                                                (commits * std::sqrt(1 + commit["staleness"].get<double>()))
+                                          : sum / round["samples"].get<double>();
+  }
+  if (round["samples"] != samples) throw RunError("the samples do not add up in " + round.dump());
+  return delta;
+}
+
+}  // namespace
+
+fs::path Drill::programs() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
+json Drill::job(const std::string& sync, int trainers, std::uint64_t elements) {
+  json job = json::parse(R"({
+    "version": 1, "name": "drill", "rounds": 1000000000, "roles": {"aggregator": {"join_wait_s": 5}},
+    "channels": {"ring": {"pair": ["trainer", "trainer"]}, "uplink": {"pair": ["trainer", "aggregator"]}}})");
+  job["roles"]["trainer"]["realms"] = {{"eu", trainers}, {"us", trainers}};
+  job["channels"]["ring"]["sync"] = sync;
+  job["model"] = {{"name", "synthetic"}, {"elements", elements}};
+  return job;
+}
+
+void Drill::await(const std::string& what, const std::function<bool()>& condition) {
+  const auto deadline = channels::steady_time() + std::chrono::minutes(1);
+  while (!condition()) {
+    if (channels::steady_time() > deadline) throw RunError("the job hangs: gave up waiting for " + what);
+    std::this_thread::sleep_for(std::chrono::milliseconds(3));
+  }
+}
+
+Drill::Drill(const json& job, const Placement& placement)
+    : folder_(fs::temp_directory_path() / fmt::format("fedring-drill-{}", ::getpid())) {
+  fs::remove_all(folder_);
+  fs::create_directories(folder_);
+  std::ofstream(folder_ / "job.json") << job;
+  job_ = job::load(folder_ / "job.json");
+  const job::Broker broker{broker_.emplace(folder_, placement.broker).address()};
+  const job::Deployment deployment{
+      programs(), {.broker = broker.url(), .insecure = placement.broker.has_value()}, folder_};
+  for (job::Worker& worker : job::plan(job_, deployment)) {
+    if (placement.place) placement.place(worker);
+    plan_[worker.id] = worker;
+    start(worker.id);
+  }
+  await_full_round();
+}
+
+Drill::~Drill() {
+  workers_.clear();
+  std::error_code ignored;
+  if (std::uncaught_exceptions() == 0) fs::remove_all(folder_, ignored);
+}
+
+std::vector<std::string> Drill::ids() const {
+  std::vector<std::string> all{"broker"};
+  for (const auto& [id, worker] : plan_) all.push_back(id);
+  return all;
+}
+
+orchestrator::Child& Drill::process(const std::string& id) {
+  return id == "broker" ? broker_.value().process() : workers_.at(id).value();
+}
+
+void Drill::start(const std::string& id) {
+  if (id == "broker") {
+    broker_.emplace(folder_, job::Address(broker_.value().address()));
+  } else {
+    const job::Worker& worker = plan_.at(id);
+    workers_[id].emplace(
+        orchestrator::Launch{worker.command, folder_ / (job::flat_realm(id) + ".log"), worker.environment});
+  }
+}
+
+void Drill::require_running(const std::string& id) {
+  if (const auto& exit_status = process(id).exit_status()) {
+    throw RunError(fmt::format("{} {}; see {}:\n{}", id, exit_status->text(), folder_.string(),
+                               process(id).output(4000)));
+  }
+}
+
+// A restart may cut the log back, so its end is read afresh each time.
+void Drill::read_last_round() {
+  constexpr std::streamoff tail_bytes = 16'384;
+  std::ifstream log(folder_ / "events.jsonl", std::ios::ate);
+  log.seekg(std::max<std::streamoff>(log.tellg() - tail_bytes, 0));
+  std::string last;
+  for (std::string line; std::getline(log, line) && !log.eof();) {
+    if (line.starts_with(R"({"event":"round")")) last = line;
+  }
+  if (json event = json::parse(last, nullptr, /*allow_exceptions=*/false); event.is_object())
+    last_round_ = std::move(event);
+}
+
+json Drill::await_rounds(std::uint64_t count, const std::function<void()>& meanwhile) {
+  read_last_round();
+  for (const std::uint64_t last = last_round_["round"].get<std::uint64_t>() + count;
+       last_round_["round"] < last;) {
+    await("a round; see " + folder_.string(), [&, seen = json(last_round_["round"])] {
+      meanwhile();
+      read_last_round();
+      return last_round_["round"] != seen;
+    });
+  }
+  return last_round_;
+}
+
+json Drill::await_full_round() {
+  await("a round with every trainer; see " + folder_.string(), [&] {
+    std::size_t trainers = 0;
+    const json round = await_rounds(1);
+    for (const json& commit : round["commits"]) trainers += commit["trainers"].size();
+    return trainers >= job_.aggregator.target.value_or(job_.expected_trainers().size());
+  });
+  return last_round_;
+}
+
+Drill::Audit Drill::stop_and_audit() {
+  for (auto& [id, worker] : workers_) {
+    worker.value().signal(SIGTERM);
+    await(id + " to leave", [&child = worker.value()] { return child.exit_status().has_value(); });
+    if (!worker.value().exit_status().value().clean()) require_running(id);
+  }
+  Audit audit;
+  float expected = 0;
+  const json checkpointed =
+      json::parse(std::ifstream(folder_ / "checkpoint/manifest.json"))["progress"]["finished"];
+  std::ifstream log(folder_ / "events.jsonl");
+  for (std::string line; std::getline(log, line);) {
+    const json event = json::parse(line);
+    if (event["event"] != "round") continue;
+    if (event["round"] != ++audit.rounds)
+      throw RunError(fmt::format("round {} was due, and the log has {}", audit.rounds, line));
+    const auto delta = static_cast<float>(delta_in(event));
+    if (event["round"] <= checkpointed) expected += delta;
+  }
+  const auto file = tensor::SafetensorsFile::open(folder_ / "model.safetensors");
+  const tensor::Buffer model = tensor::Buffer::unpooled(file.layout().bytes());
+  for (const auto& [spec, offset, bytes] : file.layout().entries())
+    file.read(spec, 0, model.slice(offset, bytes).bytes());
+  const auto [least, most] = std::ranges::minmax(model.floats());
+  const double error = std::max(expected - least, most - expected);
+  audit.relative_error = error / expected;
+  // Each round rounds to fp32 a few times. A whole round too many or too few would be off by 1 or more.
+  if (!(error < 0.25))
+    throw RunError(
+        fmt::format("the model is from {} to {}, and the log adds up to {}", least, most, expected));
+  return audit;
+}
+
+}  // namespace fedring::bench

@@ -1,0 +1,24 @@
+// Counts the rounds in which each realm's samples went into the model.
+#pragma once
+
+#include "job/tier.hpp"
+#include "roles/aggregator/rounds/commits.hpp"
+
+namespace fedring::roles::aggregator {
+
+class Participation {
+ public:
+  /// The tier's job must outlive this object.
+  Participation(const job::Tier& tier, const std::optional<Progress>& resumed);
+
+  /// These commits have changed the model.
+  void count(const Commits& commits);
+  /// Empty if the job was begun by a release that did not count rounds.
+  [[nodiscard]] const std::optional<events::RoundsByRealm>& rounds() const { return rounds_; }
+
+ private:
+  const job::Job& job_;
+  std::optional<events::RoundsByRealm> rounds_;
+};
+
+}  // namespace fedring::roles::aggregator

@@ -1,0 +1,264 @@
+#include "roles/aggregator/rounds/round_manager.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cassert>
+
+#include "diagnostics/wording.hpp"
+#include "roles/aggregator/watchdog.hpp"
+
+namespace fedring::roles::aggregator {
+
+RoundManager::RoundManager(const job::Tier& tier, const std::optional<Progress>& resumed, RunState& run,
+                           ChannelManager& members, CommitterLinks& links, ShardCoordinator& shards,
+                           const CheckpointQueue& checkpoints, Actions& actions)
+    : tier_(tier),
+      run_(run),
+      members_(members),
+      links_(links),
+      shards_(shards),
+      checkpoints_(checkpoints),
+      actions_(actions),
+      policy_(round_policy_of(tier)),
+      selection_(tier.role().select, policy_->max_staleness(), tier.job().seed),
+      commits_({tier.role().outlier_margin,
+                resumed.value_or(Progress{}).outlier_baseline.value_or(OutlierBaseline{})}),
+      counted_rounds_(tier.job(), resumed) {}
+
+// A ring that is still at work on an earlier round has no boundary here. That ring keeps its pending commit
+// and its uploads, and gets no new member.
+void RoundManager::open(bool has_new_model, Time now) {
+  state_ = RoundState::open;
+  opened_at_ = now;
+  const auto is_working = [this](const RingId& ring) {
+    return members_.views().contains(ring) && !commits_.has_counted(ring);
+  };
+  for (const RingId& ring : selection_.begin(run_.base_version(), is_working)) {
+    actions_.emplace_back(
+        Record{events::Rejected{members_.views().at(ring).committing().id, ring.realm, run_.round(),
+                                "its ring has fallen further behind than max_staleness, and starts afresh"}});
+  }
+  const auto is_behind = [this](const RingId& ring) { return selection_.is_behind(ring); };
+  commits_.clear_counted();
+  commits_.drop_pending_if([&](const RingId& ring, const PendingCommit&) { return !is_behind(ring); });
+  members_.admit(run_.round(), now, is_behind);
+  shards_.begin_round(
+      {{}, run_.base_version(), run_.frozen_hash(), selection_.is_partial(), selection_.under_way()},
+      has_new_model, [&](const UploadId& upload) { return is_behind(members_.ring_of(upload.sender)); });
+}
+
+void RoundManager::offer(std::size_t quorum, Time now) {
+  assert(state_ == RoundState::open);
+  for (const RingId& ring : commits_.pending_rings()) count_if_whole(ring, now);
+  if (selection_.is_partial()) return invite(quorum, now);
+  for (const auto& [ring, uplink] : links_.all()) offer_to(ring, uplink.link, now);
+}
+
+void RoundManager::invite(std::size_t quorum, Time now) {
+  assert(state_ == RoundState::open);
+  if (!selection_.is_partial()) return;
+  std::set<RingId> present;
+  for (const auto& [ring, view] : members_.views()) present.insert(ring);
+  for (const auto& [ring, commit] : commits()) present.insert(ring);
+  const std::vector<RingId> added = selection_.fill(present, quorum);
+  if (!added.empty()) shards_.invite(added);
+  for (const RingId& ring : added) {
+    if (links_.all().contains(ring)) offer_to(ring, links_.all().at(ring).link, now);
+  }
+}
+
+void RoundManager::offer_to(const RingId& ring, LinkId link, Time now) {
+  const bool is_behind = selection_.is_behind(ring);
+  actions_.emplace_back(Tell{link, Open{.base_version = selection_.base_version_of(ring).value(),
+                                        .view = members_.views().at(ring).number,
+                                        .released = is_behind || !checkpoints_.holds_up(),
+                                        .committed = commits_.has_counted(ring),
+                                        .time_left = time_left(now),
+                                        .counted = counted_rounds_.of(ring),
+                                        .continued = is_behind,
+                                        .checkpoints = kept_checkpoints()}});
+}
+
+void RoundManager::release() {
+  for (const auto& [ring, uplink] : links_.all())
+    actions_.emplace_back(Tell{uplink.link, Release{run_.round(), kept_checkpoints()}});
+}
+
+// This is also how a committer that takes over from a dead one learns whether its ring's commit has counted.
+void RoundManager::on_hello(LinkId link, const Hello& hello, Time now) {
+  const std::optional<RingId> ring = links_.greet(link, hello);
+  if (!ring) return;
+  const bool is_offered =
+      selection_.base_version_of(*ring) && policy_->offers_round(state_) && can_continue(*ring, hello);
+  if (is_offered) offer_to(*ring, link, now);
+  const BaseVersion base_version = selection_.base_version_of(*ring).value_or(run_.base_version());
+  if (const auto round = policy_->attempted_round(hello, base_version, is_offered))
+    links_.note_redial(*ring, *round, now);
+}
+
+// The shards keep no earlier model. So a ring that is behind, and lacks its round's model or has a member
+// that lacks it, gives that round up and is invited to the open one.
+bool RoundManager::can_continue(const RingId& ring, const Hello& hello) {
+  if (!selection_.is_behind(ring)) return true;
+  const BaseVersion base_version = selection_.base_version_of(ring).value();
+  if (hello.held == base_version && members_.views().at(ring).joined <= base_version.round) return true;
+  if (!commits_.has_counted(ring)) {
+    selection_.release(ring);
+    commits_.drop_pending_if([&](const RingId& each, const PendingCommit&) { return each == ring; });
+  }
+  return false;
+}
+
+void RoundManager::on_commit(const RingId& ring, const BaseVersion& base_version, PendingCommit commit,
+                             Time now) {
+  if (!policy_->accepts_commit(state_ == RoundState::open && !is_held_up())) return;
+  if (base_version != selection_.base_version_of(ring)) return;  // The commit's round is over.
+  if (commits_.has_counted(ring)) return;                        // The commit is a repeat.
+  commit.round = base_version.round;
+  commit.arrived_at = now;
+  commit.via = links_.all().at(ring).hello.via;
+  commits_.add_pending(ring, std::move(commit));
+  count_if_whole(ring, now);
+}
+
+void RoundManager::count_if_whole(const RingId& ring, Time now) {
+  if (state_ != RoundState::open) return;
+  const auto pending = commits_.pending().find(ring);
+  if (pending == commits_.pending().end() || !pending->second.summary) return;
+  if (!policy_->has_room(commits_)) return;
+  const std::optional<UploadReceived> upload = shards_.received(pending->second.upload);
+  if (!upload) return;
+
+  for (events::Event& event : commits_.count(ring, *upload, run_.round(), now)) {
+    run_.idle_guard().note(event);
+    actions_.emplace_back(Record{std::move(event)});
+  }
+  links_.note_commit(ring);
+  members_.note_commit(commits().at(ring).upload.sender);
+  if (links_.all().contains(ring)) actions_.emplace_back(Tell{links_.all().at(ring).link, Receipt{}});
+}
+
+void RoundManager::drop_orphaned_commits() {
+  commits_.drop_pending_if([this](const RingId&, const PendingCommit& commit) {
+    return !members_.is_committer(commit.upload.sender, commit.upload.incarnation);
+  });
+}
+
+bool RoundManager::is_complete(std::size_t quorum, Time now) const {
+  assert(state_ == RoundState::open);
+  if (is_held_up()) return false;
+  const bool has_all =
+      std::ranges::none_of(members_.views(), [&](const auto& entry) { return owes_commit(entry.first); });
+  if (run_.is_closing()) return has_all || gives_up_on_straggler(tier_, now - opened_at_);
+  if (has_all) return commits().size() >= quorum;
+  if (commits_.reaches(tier_.role().target)) return true;
+  return time_left(now) == Duration{} && has_quorum(quorum, commits_.usable());
+}
+
+// An empty commit shows that its site is there, so it counts towards the default quorum. A quorum that the
+// job file sets asks for so many commits with samples.
+bool RoundManager::has_quorum(std::size_t quorum, std::size_t with_samples) const {
+  return commits().size() >= quorum && with_samples >= tier_.role().quorum.value_or(1);
+}
+
+// The closing round has no deadline, since every trainer is to get the final model.
+std::optional<Duration> RoundManager::time_left(Time now) const {
+  const std::optional<Duration>& deadline = tier_.role().deadline;
+  Time end = deadline ? opened_at_ + *deadline : Time::max();
+  if (parent_) end = std::min(end, parent_->cutoff.value_or(end));
+  if (end == Time::max() || run_.is_closing()) return std::nullopt;
+  return std::max(end - now, Duration{});
+}
+
+void RoundManager::aggregate_early() {
+  assert(state_ == RoundState::open);
+  if (run_.is_closing()) return;
+  if (auto order = policy_->early_aggregation(commits_, members_.views())) aggregate(*std::move(order));
+}
+
+std::optional<std::string> RoundManager::close(std::size_t quorum) {
+  assert(state_ == RoundState::open);
+  deal_with_stragglers();
+  for (events::Rejected& outlier : commits_.leave_out_outliers(run_.round())) {
+    run_.idle_guard().note_outlier(outlier);
+    actions_.emplace_back(Record{std::move(outlier)});
+  }
+  if (const std::size_t usable = with_samples(commits()); !has_quorum(quorum, usable)) {
+    commits_.leave_out_all();
+    if (usable == 0) return "no samples";
+    return fmt::format("only {} had samples, which is no quorum", counted(usable, "commit"));
+  }
+  commits_.note_aggregation();
+  state_ = RoundState::aggregating;
+  aggregate(policy_->aggregation(commits(), run_.round()));
+  return std::nullopt;
+}
+
+void RoundManager::aggregate(Aggregate order) {
+  order.count = run_.aggregations() + 1;
+  shards_.aggregate(std::move(order));
+}
+
+// What a straggler's link still carries is stale, and would keep an old model in memory. So the link is
+// closed, and its committer dials again at once.
+void RoundManager::deal_with_stragglers() {
+  if (policy_->stragglers() == RoundPolicy::Stragglers::go_on) return;
+  commits_.drop_pending_if([](const RingId&, const PendingCommit&) { return true; });
+  if (policy_->stragglers() == RoundPolicy::Stragglers::ignored) return;
+  for (const auto& [ring, view] : members_.views()) {
+    if (!owes_commit(ring)) continue;
+    actions_.emplace_back(Record{events::Rejected{view.committing().id, ring.realm, run_.round(),
+                                                  "its commit is late, and the round has closed"}});
+    links_.hang_up(ring);
+  }
+}
+
+// Once the parent has counted this aggregator's commit, the commits of the rings below count too. This
+// aggregator stores no record of which rings those were. So after a restart, or when the parent goes back to
+// a checkpoint, this aggregator presumes that its last counted commit had all rings in it.
+void RoundManager::follow(const ParentRound& parent, bool has_passed_up) {
+  assert(!tier_.is_root());
+  if (state_ == RoundState::open) deal_with_stragglers();
+  if (has_passed_up && parent.counted == run_.round()) note_counted();
+  if (!parent_ || parent.base_version.round <= parent_->base_version.round)
+    counted_rounds_.presume(parent.counted);
+  parent_ = {parent.base_version, {}, parent.cutoff, {}, parent.checkpoints};
+  end_round();
+}
+
+KeptCheckpoints RoundManager::kept_checkpoints() const {
+  return parent_ ? parent_->checkpoints : checkpoints_.kept();
+}
+
+std::size_t RoundManager::able_rings() const {
+  const auto may_commit = [this](const auto& entry) {
+    const auto& [ring, uplink] = entry;
+    if (commits_.has_counted(ring) || !links_.progresses(ring)) return false;
+    const auto committer = members_.trainers().find(uplink.hello.id);
+    return committer != members_.trainers().end() && committer->second.able;
+  };
+  return commits().size() + std::ranges::count_if(links_.all(), may_commit);
+}
+
+events::RoundEnd RoundManager::take_round_event(Time now) {
+  events::RoundEnd end =
+      round_end(run_.round(), commits(), now - opened_at_, policy_->allows_stale_commits());
+  end.model_hash = events::hash_text(run_.base_version().model_hash);
+  end.bytes_flat = flat_bytes(commits(), members_.tensors().value());
+  static_cast<events::Traffic&>(end) = shards_.take_traffic();
+  return end;
+}
+
+Progress RoundManager::progress() const {
+  Progress progress = run_.progress();
+  progress.outlier_baseline = commits_.outlier_baseline();
+  progress.columns = members_.columns();
+  for (const auto& [id, trainer] : members_.trainers()) {
+    if (trainer.admitted) progress.members.push_back(id);
+  }
+  for (const auto& [ring, round] : counted_rounds_.all()) progress.last_counted.push_back({ring, round});
+  return progress;
+}
+
+}  // namespace fedring::roles::aggregator

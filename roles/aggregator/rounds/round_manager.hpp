@@ -1,0 +1,109 @@
+// Runs one round, from opening it to ordering its aggregation.
+//
+//   1. `open` is the round boundary. Pending trainers are admitted, and the shards start to send the model.
+//   2. `offer` tells the committers of the round. They may train once the round is *released*, which is when
+//      no checkpoint holds it up.
+//   3. Commits arrive, and each counts once all shards hold its tensors.
+//   4. When the round `is_complete`, `close` orders the shards to aggregate the counted commits.
+//
+// The Machine decides what follows a round: the root opens the next, and a middle aggregator passes the
+// result to its parent. The RoundPolicy decides all that depends on the kind of round.
+#pragma once
+
+#include "roles/aggregator/membership/committer_links.hpp"
+#include "roles/aggregator/rounds/counted_rounds.hpp"
+#include "roles/aggregator/rounds/round_policy.hpp"
+#include "roles/aggregator/rounds/run_state.hpp"
+#include "roles/aggregator/rounds/selection.hpp"
+#include "roles/aggregator/shards/checkpoint_queue.hpp"
+
+namespace fedring::roles::aggregator {
+
+class RoundManager {
+ public:
+  /// All that is passed by reference, apart from `resumed`, must outlive this object.
+  RoundManager(const job::Tier& tier, const std::optional<Progress>& resumed, RunState& run,
+               ChannelManager& members, CommitterLinks& links, ShardCoordinator& shards,
+               const CheckpointQueue& checkpoints, Actions& actions);
+
+  /// Opens the run's current round. If `has_new_model`, the round starts from the shards' candidate version,
+  /// and otherwise from the same model as the round before.
+  void open(bool has_new_model, Time now);
+  /// Follows `open`, once the round's checkpoint has been queued.
+  void offer(std::size_t quorum, Time now);
+  /// Invites more rings, if the job selects rings and too few of the selected ones are left.
+  void invite(std::size_t quorum, Time now);
+  /// The checkpoint that held the round up is safe.
+  void release();
+
+  void on_hello(LinkId link, const Hello& hello, Time now);
+  /// A BeginCommit or a Commit.
+  void on_commit(const RingId& ring, const BaseVersion& base_version, PendingCommit commit, Time now);
+  /// Counts the ring's pending commit, if its summary has come and all shards hold its tensors.
+  void count_if_whole(const RingId& ring, Time now);
+  /// Drops the pending commits of trainers that are no longer committers.
+  void drop_orphaned_commits();
+
+  [[nodiscard]] bool is_complete(std::size_t quorum, Time now) const;
+  /// Lets the shards aggregate while the round is still open, if the policy allows that.
+  void aggregate_early();
+  /// Orders the aggregation. Without a quorum, orders nothing and returns why the model stays unchanged.
+  std::optional<std::string> close(std::size_t quorum);
+  /// The shards have a model to start from, or have aggregated the next.
+  void note_model(const Magnitudes& model) { commits_.note_model(model); }
+  /// The round's commits have gone into the root's model.
+  void note_counted() { counted_rounds_.note(commits_.counted()); }
+  /// No round is open until the next call of `open`.
+  void end_round() { state_ = RoundState::none; }
+
+  /// A middle aggregator's parent has opened a round, which replaces any that is open here. `has_passed_up`
+  /// is true if the last round here was finished, and its result was passed to the parent.
+  void follow(const ParentRound& parent, bool has_passed_up);
+  [[nodiscard]] const std::optional<ParentRound>& parent_round() const { return parent_; }
+
+  /// This process did not run for the time `frozen`, which does not count towards the round's deadline.
+  void discount(Duration frozen) { opened_at_ += frozen; }
+
+  [[nodiscard]] RoundState state() const { return state_; }
+  [[nodiscard]] const RoundPolicy& policy() const { return *policy_; }
+  [[nodiscard]] const Commits& commits() const { return commits_.counted(); }
+  [[nodiscard]] bool owes_commit(const RingId& ring) const {
+    return selection_.base_version_of(ring) && !commits_.has_counted(ring);
+  }
+  /// Whether the open round waits for a checkpoint.
+  [[nodiscard]] bool is_held_up() const { return state_ == RoundState::open && checkpoints_.holds_up(); }
+  /// How many rings have committed, or have a working link and so may commit.
+  [[nodiscard]] std::size_t able_rings() const;
+
+  /// The event of the round that has just closed. The event takes over the shards' count of traffic.
+  events::RoundEnd take_round_event(Time now);
+  /// All that a restart needs to know in order to open the current round again.
+  [[nodiscard]] Progress progress() const;
+
+ private:
+  bool can_continue(const RingId& ring, const Hello& hello);
+  void offer_to(const RingId& ring, LinkId link, Time now);
+  void deal_with_stragglers();
+  void aggregate(Aggregate order);
+  [[nodiscard]] bool has_quorum(std::size_t quorum, std::size_t with_samples) const;
+  [[nodiscard]] std::optional<Duration> time_left(Time now) const;
+  [[nodiscard]] KeptCheckpoints kept_checkpoints() const;
+
+  const job::Tier& tier_;
+  RunState& run_;
+  ChannelManager& members_;
+  CommitterLinks& links_;
+  ShardCoordinator& shards_;
+  const CheckpointQueue& checkpoints_;
+  Actions& actions_;
+
+  std::unique_ptr<const RoundPolicy> policy_;
+  Selection selection_;
+  RoundCommits commits_;
+  CountedRounds counted_rounds_;
+  RoundState state_ = RoundState::none;
+  Time opened_at_{};
+  std::optional<ParentRound> parent_;  // Without its model.
+};
+
+}  // namespace fedring::roles::aggregator

@@ -1,0 +1,123 @@
+#include "roles/aggregator/rounds/round_policy.hpp"
+
+#include <algorithm>
+
+namespace fedring::roles::aggregator {
+namespace {
+
+constexpr std::uint64_t usual_most_idle_rounds = 3;
+
+class SynchronousRounds : public RoundPolicy {
+ public:
+  [[nodiscard]] bool offers_round(RoundState state) const final { return state == RoundState::open; }
+
+  [[nodiscard]] std::optional<Round> attempted_round(const Hello& hello, const BaseVersion& base_version,
+                                                     bool is_offered) const final {
+    const bool needs_model = is_offered && hello.held != base_version;
+    return needs_model || hello.slices_moved ? std::optional(base_version.round) : std::nullopt;
+  }
+
+  [[nodiscard]] bool accepts_commit(bool is_released) const final { return is_released; }
+  [[nodiscard]] bool has_room(const RoundCommits& /*commits*/) const final { return true; }
+  [[nodiscard]] Stragglers stragglers() const override { return Stragglers::rejected; }
+  [[nodiscard]] std::optional<std::uint64_t> max_staleness() const final { return std::nullopt; }
+
+  [[nodiscard]] Aggregate aggregation(const Commits& commits, Round /*round*/) const override {
+    return {.terms = weighted_by_samples(commits)};
+  }
+
+  [[nodiscard]] std::optional<Aggregate> early_aggregation(const RoundCommits& /*commits*/,
+                                                           const Views& /*views*/) const override {
+    return std::nullopt;
+  }
+
+  // A trainer's optimiser cannot be wound back if the round before is lost.
+  [[nodiscard]] bool waits_for_checkpoint(const BaseVersion& /*base_version*/) const override { return true; }
+  [[nodiscard]] std::uint64_t most_idle_rounds() const override { return usual_most_idle_rounds; }
+};
+
+class StepRounds final : public SynchronousRounds {
+ public:
+  StepRounds(const job::AggregatorRole& role, const job::Steps& steps) : role_(role), steps_(steps) {}
+
+  // With backup workers, somebody is left out of every step.
+  [[nodiscard]] Stragglers stragglers() const override {
+    return role_.target ? Stragglers::ignored : Stragglers::rejected;
+  }
+
+  [[nodiscard]] Aggregate aggregation(const Commits& commits, Round /*round*/) const override {
+    return {.terms = weighted_by_samples(commits), .early = true};
+  }
+
+  // Once every ring has said how many samples it will commit, the weights are known, and the shards can
+  // aggregate each slice as it comes. If the round then closes on other commits, the shards start again.
+  [[nodiscard]] std::optional<Aggregate> early_aggregation(const RoundCommits& commits,
+                                                           const Views& views) const override {
+    if (!steps_.waits_for_all) return std::nullopt;
+    const auto has_begun_commit = [&](const auto& entry) {
+      return commits.has_counted(entry.first) || commits.pending().contains(entry.first);
+    };
+    if (!std::ranges::all_of(views, has_begun_commit)) return std::nullopt;
+    std::vector<Aggregate::Term> terms = weighted_by_samples(commits.counted(), commits.pending());
+    if (terms.size() < role_.quorum.value_or(1)) return std::nullopt;
+    if (terms.size() > role_.target.value_or(terms.size())) return std::nullopt;
+    return Aggregate{.terms = std::move(terms), .early = true};
+  }
+
+  // The optimiser is in the checkpoint, so a lost step can be made again.
+  [[nodiscard]] bool waits_for_checkpoint(const BaseVersion& base_version) const override {
+    return base_version.closing || base_version.round == Round{1};
+  }
+
+  // A loss scaler spends its first steps on overflows, and halves its scale at each.
+  [[nodiscard]] std::uint64_t most_idle_rounds() const override { return 50; }
+
+ private:
+  const job::AggregatorRole& role_;
+  job::Steps steps_;
+};
+
+class AsynchronousRounds final : public RoundPolicy {
+ public:
+  explicit AsynchronousRounds(const job::AggregatorRole& role) : role_(role) {}
+
+  [[nodiscard]] bool offers_round(RoundState state) const override { return state != RoundState::none; }
+
+  // Rounds pass without this ring, so a new round is no sign that its transfer is getting anywhere.
+  [[nodiscard]] std::optional<Round> attempted_round(const Hello& hello, const BaseVersion& base_version,
+                                                     bool /*is_offered*/) const override {
+    return hello.held != base_version || hello.slices_moved ? std::optional(Round{}) : std::nullopt;
+  }
+
+  [[nodiscard]] bool accepts_commit(bool /*is_released*/) const override { return true; }
+  [[nodiscard]] bool has_room(const RoundCommits& commits) const override {
+    return !commits.reaches(role_.target);
+  }
+  [[nodiscard]] Stragglers stragglers() const override { return Stragglers::go_on; }
+  [[nodiscard]] std::optional<std::uint64_t> max_staleness() const override { return role_.max_staleness; }
+
+  [[nodiscard]] Aggregate aggregation(const Commits& commits, Round round) const override {
+    return {.terms = weighted_by_staleness(commits, round)};
+  }
+
+  [[nodiscard]] std::optional<Aggregate> early_aggregation(const RoundCommits& /*commits*/,
+                                                           const Views& /*views*/) const override {
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool waits_for_checkpoint(const BaseVersion& /*base_version*/) const override { return true; }
+  [[nodiscard]] std::uint64_t most_idle_rounds() const override { return usual_most_idle_rounds; }
+
+ private:
+  const job::AggregatorRole& role_;
+};
+
+}  // namespace
+
+std::unique_ptr<const RoundPolicy> round_policy_of(const job::Tier& tier) {
+  if (const auto& steps = tier.job().steps) return std::make_unique<StepRounds>(tier.role(), *steps);
+  if (tier.role().asynchronous) return std::make_unique<AsynchronousRounds>(tier.role());
+  return std::make_unique<SynchronousRounds>();
+}
+
+}  // namespace fedring::roles::aggregator

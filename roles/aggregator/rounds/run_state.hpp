@@ -1,0 +1,57 @@
+// How far a run has come: the newest model and its round, the last round, and what has been logged. The root
+// writes this state into each checkpoint, and starts from it after a restart.
+//
+// After the last round comes a *closing* one, in which trainers only evaluate the final model.
+#pragma once
+
+#include "roles/aggregator/rounds/idle_round_guard.hpp"
+#include "roles/aggregator/rounds/participation.hpp"
+
+namespace fedring::roles::aggregator {
+
+class RunState {
+ public:
+  /// `evaluated` is the last round whose evaluation is in the event log. `stop_after` is the round that an
+  /// operator has made the last, if any. The tier's job must outlive this object.
+  RunState(const job::Tier& tier, RunId run, const std::optional<Progress>& resumed, Round evaluated,
+           std::optional<Round> stop_after);
+
+  /// Of the open round, or if none is open, of the round that opens next.
+  [[nodiscard]] const BaseVersion& base_version() const { return base_version_; }
+  [[nodiscard]] Round round() const { return base_version_.round; }
+  [[nodiscard]] bool is_closing() const { return base_version_.closing; }
+  [[nodiscard]] std::uint64_t frozen_hash() const { return frozen_hash_; }
+  /// How many rounds have changed the model, which is the step count of the server optimiser.
+  [[nodiscard]] std::uint64_t aggregations() const { return aggregations_; }
+  [[nodiscard]] std::optional<Round> stop_after() const { return stop_after_; }
+  [[nodiscard]] bool is_last(Round round) const { return round.value == rounds_ || round == stop_after_; }
+  [[nodiscard]] const Participation& participation() const { return participation_; }
+  IdleRoundGuard& idle_guard() { return idle_guard_; }
+
+  /// The shards have loaded the model of the first round of this incarnation.
+  void start_from(const Digests& model);
+  /// A middle aggregator's rounds are those of its parent.
+  void follow(const BaseVersion& base_version, std::uint64_t frozen_hash);
+  /// The shards have made the next model from these commits.
+  void note_aggregation(const Commits& commits, std::uint64_t model_hash);
+  void next_round();
+  /// Makes the open round the last, or if none is open, the last finished round. Returns that round.
+  Round stop(bool is_round_open);
+
+  /// The evaluations that these commits bring and that have not been logged. Each is returned once.
+  std::vector<events::Event> take_evaluations(const Commits& commits);
+  /// The part of a checkpoint's progress that this object knows.
+  [[nodiscard]] Progress progress() const;
+
+ private:
+  std::uint64_t rounds_;
+  std::optional<Round> stop_after_;
+  BaseVersion base_version_;
+  std::uint64_t frozen_hash_ = 0;
+  std::uint64_t aggregations_ = 0;
+  Round evaluated_;
+  Participation participation_;
+  IdleRoundGuard idle_guard_;
+};
+
+}  // namespace fedring::roles::aggregator
