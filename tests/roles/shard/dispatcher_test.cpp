@@ -34,4 +34,19 @@ TEST_CASE("the model of a round by invitation goes only to the invited rings") {
   CHECK(dispatcher.receivers_of({101}) == std::vector{LinkId{2}});
 }
 
+TEST_CASE("provisional weights go only to the committers whose commits are being aggregated") {
+  const job::Job job = test::parsed(test::synthetic_job());
+  Dispatcher dispatcher(job);
+  dispatcher.greet({1}, {{"eu", 0}, {9}});
+  dispatcher.greet({2}, {{"us", 0}, {9}});
+  dispatcher.obey(BeginRound{.candidate = {101}, .base_version = {{1}}});
+  Aggregate order;
+  order.candidate = {102};
+  order.terms.push_back({.upload = {{"us", 0}, {9}}});
+  order.early = true;
+  dispatcher.obey(order);
+  CHECK(dispatcher.receivers_of({101}) == std::vector{LinkId{1}});
+  CHECK(dispatcher.receivers_of({102}) == std::vector{LinkId{2}});
+}
+
 }  // namespace fedring::roles::shard
