@@ -27,13 +27,15 @@ void HeartbeatSender::say_goodbye(AggregatorHeartbeat::State state, const std::s
 }
 
 // Within one run, a restart supersedes the process that it replaces. A second, separate run must not disturb
-// the first run.
+// the first run. A middle aggregator has no run of its own, and begins a new incarnation when the root starts
+// afresh. A late heartbeat of its last incarnation then names another run, and must not end it.
 HeartbeatSender::Sender HeartbeatSender::sender_of(const AggregatorHeartbeat& other) const {
   if (other.state != AggregatorHeartbeat::State::serving || other.realm != heartbeat_.realm)
     return Sender::unrelated;
   if (other.incarnation == heartbeat_.incarnation) return Sender::self;
   const bool is_newer = other.incarnation > heartbeat_.incarnation;
-  const bool wins = other.run == heartbeat_.run ? is_newer : !is_newer;
+  const bool is_separate_run = heartbeat_.realm.empty() && other.run != heartbeat_.run;
+  const bool wins = is_separate_run ? !is_newer : is_newer;
   return wins ? Sender::stronger_rival : Sender::weaker_rival;
 }
 

@@ -57,7 +57,7 @@ class World {
   template <class... Args>
   void note(const std::string& who, fmt::format_string<Args...> format, Args&&... args) {
     if (!transcribes()) return;
-    transcript_(fmt::format("{:10.4f}  {:<12}{}", job::in_seconds(now_), who,
+    transcript_(fmt::format("{:10.4f}  {:<11} {}", job::in_seconds(now_), who,
                             fmt::format(format, std::forward<Args>(args)...)));
   }
 
