@@ -126,7 +126,8 @@ class Doctor {
                                                                    : ".");
     for (std::string folder; std::getline(path, folder, ':');) {
       if (::access((job_.locate(folder) / program).c_str(), X_OK) == 0)
-        return Findings::skip("data", fmt::format("{} is there, and reads its own", quote(program)));
+        return Findings::skip(
+            "data", fmt::format("not checked, since your command reads it; {} is installed", quote(program)));
     }
     throw InputError(fmt::format("the role's command {} is not a program here; install it, or correct PATH",
                                  quote(program)));

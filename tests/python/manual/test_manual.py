@@ -422,6 +422,14 @@ def after_resume(reader):
 
 
 @outcome
+def after_schedule(reader):
+    for out in (None, "by-round"):
+        reader.has_learnt(out)
+        rates = [each["metrics"]["rate"] for each in reader.events("round", out)]
+        assert rates == pytest.approx([0.1] * 5 + [0.05] * 5)
+
+
+@outcome
 def after_selection(reader):
     reader.has_learnt()
     assert {len(each["commits"]) for each in reader.events("round")} == {2}
