@@ -22,9 +22,9 @@ Rank best(States states, Merit merit) {
   return {static_cast<std::uint64_t>(std::ranges::max_element(states, {}, merit) - states.begin())};
 }
 
-bool missed_one_step(const MemberState& member, const MemberState& leader) {
-  return member.status == TrainingStatus::stepping && member.applied != leader.applied &&
-         member.attempted == leader.applied;
+bool missed_one_step(const MemberState& member, const MemberState& furthest) {
+  return member.status == TrainingStatus::stepping && member.applied != furthest.applied &&
+         member.attempted == furthest.applied;
 }
 
 /// Whether all members have finished an older round, and need nothing from each other for the next.
@@ -123,12 +123,12 @@ NextOperation decide_step(States states) {
 
 NextOperation decide_gradients(States states) {
   const Rank ahead = best(states, [](const MemberState& each) { return each.applied.count; });
-  const MemberState& leader = states[ahead.value];
-  if (std::ranges::any_of(states, [&](const MemberState& each) { return cannot_catch_up(each, leader); }))
+  const MemberState& furthest = states[ahead.value];
+  if (std::ranges::any_of(states, [&](const MemberState& each) { return cannot_catch_up(each, furthest); }))
     return {excuse, ahead};
 
   if (any_at(states, TrainingStatus::ready)) return prepare_to_start(states, job::Sync::gradients);
-  if (std::ranges::any_of(states, [&](const MemberState& each) { return missed_one_step(each, leader); })) {
+  if (std::ranges::any_of(states, [&](const MemberState& each) { return missed_one_step(each, furthest); })) {
     return {catch_up, ahead};
   }
   if (any_at(states, TrainingStatus::training)) return {await_training};
@@ -153,9 +153,9 @@ bool needs_state(const MemberState& member, const MemberState& source, job::Sync
   return takes && member.status == TrainingStatus::ready && member.optimizer.hash != source.optimizer.hash;
 }
 
-bool cannot_catch_up(const MemberState& member, const MemberState& leader) {
+bool cannot_catch_up(const MemberState& member, const MemberState& furthest) {
   const bool steps_on = member.status != TrainingStatus::trained && member.status != TrainingStatus::excused;
-  return steps_on && member.applied != leader.applied && !missed_one_step(member, leader);
+  return steps_on && member.applied != furthest.applied && !missed_one_step(member, furthest);
 }
 
 NextOperation decide(States states, Rank committer, job::Sync sync) {

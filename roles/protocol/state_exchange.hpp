@@ -155,7 +155,7 @@ NextOperation decide(std::span<const MemberState> ring, Rank committer, job::Syn
 /// Whether `member` is to start its round with the optimiser state of `source`.
 bool needs_state(const MemberState& member, const MemberState& source, job::Sync sync);
 
-/// Whether `member` would go on stepping from other weights than `leader`, and cannot catch up.
-bool cannot_catch_up(const MemberState& member, const MemberState& leader);
+/// Whether `member` would go on stepping from other weights than `furthest`, and cannot catch up.
+bool cannot_catch_up(const MemberState& member, const MemberState& furthest);
 
 }  // namespace fedring::roles

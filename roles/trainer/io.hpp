@@ -281,10 +281,15 @@ struct Abandon {
   Ticket ticket;
 };
 
+/// A `Log` that an operator should not overlook.
+struct Warn {
+  std::string text;
+};
+
 using Action =
     std::variant<Announce, FormRing, SetNcclId, LeaveRing, ExchangeState, Broadcast, Allreduce, LookUp,
                  ShareRows, GatherRows, DivideRows, StepRows, FetchRows, Dial, Tell, HangUp, Train,
-                 ApplyGradient, GiveRows, Abandon, Restore, Retain, SaveResidual, Log, Exit>;
+                 ApplyGradient, GiveRows, Abandon, Restore, Retain, SaveResidual, Log, Warn, Exit>;
 using Actions = std::vector<Action>;
 
 /// A model and the round that it is for.

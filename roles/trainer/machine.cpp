@@ -200,7 +200,7 @@ void Machine::on(const NcclLost& lost) {
     membership_.lose_nccl(lost.cause);
     announce();
   } else if (lost.extent == NcclLost::Extent::communicator) {
-    actions_.emplace_back(Log{lost.cause + "; the ring tries a new communicator"});
+    actions_.emplace_back(Warn{lost.cause + "; the ring tries a new communicator"});
   } else {
     exit({.outcome = Outcome::stopped, .cause = lost.cause, .is_stuck = true});
   }

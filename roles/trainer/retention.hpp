@@ -28,8 +28,7 @@ SavedRounds needed_residuals(const SavedRounds& saved, const Retain& retain);
 struct StateChoice {
   enum class Kind : std::uint8_t {
     /// Nothing is saved. The program keeps its initial state, which is saved as that of round 0 for a job
-    /// that
-    /// goes back to before this trainer's first round.
+    /// that goes back to before this trainer's first round.
     initial,
     saved,    ///< The state of `round` is the one that the trainer had before the round to be restored.
     too_new,  ///< Even the oldest state, of `round`, is from later. The trainer must refuse to go on.

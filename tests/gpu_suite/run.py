@@ -89,8 +89,9 @@ def run_part(part, machine, environment):
     began = time.monotonic()
     status, output = run_within_the_limit(part.command(machine), environment)
     passed, figures = part.read(status, output)
+    success = "skipped" if figures.get("passed") == 0 else "passed"
     return {
-        "result": "timed out" if status is None else "passed" if passed else "failed",
+        "result": "timed out" if status is None else success if passed else "failed",
         "seconds": round(time.monotonic() - began),
         "ended": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "figures": figures,
@@ -105,13 +106,14 @@ def main():
     print(json.dumps(description), flush=True)
     results, names = arguments.earlier, arguments.parts or list(PARTS)
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
+    accepted = {"passed", "skipped"} if machine.is_double else {"passed"}  # Some tests need PyTorch on a real GPU.
     for name in names:
         result = results[name] = {"machine": description, **run_part(PARTS[name], machine, environment)}
         arguments.out.write_text(json.dumps({"version": RESULTS_VERSION, "parts": results}, indent=1))
-        if result["result"] != "passed":
+        if result["result"] not in accepted:
             print(*result["output"][-60:], sep="\n")
         print(f"{name}: {result['result']} in {result['seconds']} s: {json.dumps(result['figures'])}", flush=True)
-    return 0 if all(results[name]["result"] == "passed" for name in names) else 1
+    return 0 if all(results[name]["result"] in accepted for name in names) else 1
 
 
 if __name__ == "__main__":

@@ -93,6 +93,8 @@ void Driver::perform(const HangUp& /*hang_up*/) { uplink_.hang_up(); }
 
 void Driver::perform(const roles::Log& line) { log::info("{}: {}", setup_.id.text(), line.text); }
 
+void Driver::perform(const Warn& line) { log::warning("{}: {}", setup_.id.text(), line.text); }
+
 void Driver::perform(const roles::Exit& exit) {
   const bool is_error =
       exit.outcome == roles::Exit::Outcome::failed || exit.outcome == roles::Exit::Outcome::bad_input;

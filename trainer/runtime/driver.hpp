@@ -65,6 +65,7 @@ class Driver {
   void perform(const roles::trainer::Tell& tell);
   void perform(const roles::trainer::HangUp&);
   void perform(const roles::Log& line);
+  void perform(const roles::trainer::Warn& line);
   void perform(const roles::Exit& exit);
   template <class ForTheUser>
   void perform(const ForTheUser& action) {

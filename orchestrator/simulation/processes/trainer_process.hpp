@@ -58,6 +58,7 @@ class TrainerProcess {
   void perform(const roles::trainer::Tell& tell) { uplink_.tell(tell); }
   void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.hang_up(); }
   void perform(const roles::Log& line) { env_.world.note(process_->name, "{}", line.text); }
+  void perform(const roles::trainer::Warn& line) { env_.world.note(process_->name, "{}", line.text); }
   void perform(const roles::Exit& exit);
   template <class ForTheUser>
   void perform(const ForTheUser& action) {

@@ -30,6 +30,8 @@ TEST_CASE("a trainer that has lost NCCL falls back, tries again or ends its proc
   };
   CHECK(std::ranges::any_of(test::all_of_kind<Announce>(actions), reports_loss) == falls_back);
   CHECK(std::ranges::any_of(test::all_of_kind<Exit>(actions), &Exit::is_stuck) == ends);
+  CHECK(test::all_of_kind<Exit>(actions).empty() == !ends);
+  CHECK(test::all_of_kind<Warn>(actions).empty() == (falls_back || ends));
 }
 
 }  // namespace fedring::roles::trainer
