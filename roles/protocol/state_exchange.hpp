@@ -147,10 +147,10 @@ struct NextOperation {
 };
 
 /// The sum of all gradients' weights.
-std::uint64_t weight_of(std::span<const MemberState> ring);
+std::uint64_t weight_of(std::span<const MemberState> states);
 
-/// `ring` has the members' states by rank.
-NextOperation decide(std::span<const MemberState> ring, Rank committer, job::Sync sync);
+/// `states` is by rank.
+NextOperation decide(std::span<const MemberState> states, Rank committer, job::Sync sync);
 
 /// Whether `member` is to start its round with the optimiser state of `source`.
 bool needs_state(const MemberState& member, const MemberState& source, job::Sync sync);
