@@ -28,7 +28,7 @@ void HeartbeatSender::say_goodbye(AggregatorHeartbeat::State state, const std::s
 
 // Within one run, a restart supersedes the process that it replaces. A second, separate run must not disturb
 // the first run. A middle aggregator has no run of its own, and begins a new incarnation when the root starts
-// afresh. A late heartbeat of its last incarnation then names another run, and must not end it.
+// afresh. A late heartbeat of the old incarnation then names another run, and must not end the new one.
 HeartbeatSender::Sender HeartbeatSender::sender_of(const AggregatorHeartbeat& other) const {
   if (other.state != AggregatorHeartbeat::State::serving || other.realm != heartbeat_.realm)
     return Sender::unrelated;

@@ -51,7 +51,7 @@ inline bool begins_with_evaluation(const job::Job& job, Round round) {
   return round.value > 1 && (!job.steps || round.previous().value % job.checkpoint_every == 0);
 }
 
-/// What a trainer's program does that needs a round to have begun in earnest.
+/// The features of a trainer's program that cannot work on provisional weights.
 struct ProgramNeeds {
   bool has_tables = false;
   bool evaluates = false;

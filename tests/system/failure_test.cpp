@@ -18,6 +18,16 @@ json scripted_job(const std::string& changes = "{}") {
                  changes);
 }
 
+constexpr std::uint64_t sliced_model_bytes = 8 << 20;
+
+/// One round in one realm, with a model of `sliced_model_bytes`.
+json job_of_many_slices(int trainers) {
+  json job = synthetic_job(R"({"rounds": 1, "failure_timeout_s": 600, "model": {"tensors": 1}})");
+  job["model"]["elements"] = sliced_model_bytes / sizeof(float);
+  job["roles"]["trainer"]["realms"] = {{"eu", trainers}};
+  return job;
+}
+
 /// Starts everything, and returns once `id` is held before the second step of round 2.
 std::map<std::string, Child*> start_and_hold(Deployment& deployment, const std::string& id) {
   deployment.hold(id, 2, 2);
@@ -208,15 +218,12 @@ TEST_CASE("a link that keeps dropping is used if chunks get through and given up
 }
 
 TEST_CASE("a transfer whose link drops is resumed and not begun again") {
-  constexpr std::uint64_t model_bytes = 8 << 20;
-  Deployment deployment(
-      synthetic_job(R"({"rounds": 1, "failure_timeout_s": 600, "model": {"tensors": 1, "elements": 2097152},
-                                          "roles": {"trainer": {"realms": {"eu": 1, "us": null}}}})"));
+  Deployment deployment(job_of_many_slices(1));
   const job::Address listen = orchestrator::free_loopback_address();
   Relay relay(listen);
   // The initial weights go up before the commit does. Each cut comes just after the sixth chunk.
-  relay.down().limit = model_bytes * 3 / 4 + 10'000;
-  relay.up().limit = model_bytes + model_bytes * 3 / 4 + 10'000;
+  relay.down().limit = sliced_model_bytes * 3 / 4 + 10'000;
+  relay.up().limit = sliced_model_bytes + sliced_model_bytes * 3 / 4 + 10'000;
   deployment.start_broker();
   deployment.start_aggregator({"--listen", listen.text(), "--advertise", relay.address().text()});
   deployment.start_trainer("eu/0");
@@ -226,18 +233,16 @@ TEST_CASE("a transfer whose link drops is resumed and not begun again") {
   }
   deployment.await_success();
   require_uniform(deployment.model(), 1);
-  CHECK(relay.down().bytes < 2 * model_bytes + model_bytes / 2);
-  CHECK(relay.up().bytes < 2 * model_bytes + model_bytes / 2);
+  CHECK(relay.down().bytes < 2 * sliced_model_bytes + sliced_model_bytes / 2);
+  CHECK(relay.up().bytes < 2 * sliced_model_bytes + sliced_model_bytes / 2);
 }
 
 TEST_CASE("a committer that dies between two slices of its upload is replaced in the same round") {
-  constexpr std::uint64_t model_bytes = 8 << 20;
-  Deployment deployment(
-      synthetic_job(R"({"rounds": 1, "failure_timeout_s": 600, "model": {"tensors": 1, "elements": 2097152},
-                        "roles": {"trainer": {"realms": {"eu": 2, "us": null}}}})"));
+  Deployment deployment(job_of_many_slices(2));
   const job::Address listen = orchestrator::free_loopback_address();
   Relay relay(listen);
-  relay.up().limit = model_bytes + model_bytes / 2;  // The initial weights, and half of the commit.
+  // The initial weights get through, and half of the commit.
+  relay.up().limit = sliced_model_bytes + sliced_model_bytes / 2;
   deployment.start_broker();
   Child& aggregator =
       deployment.start_aggregator({"--listen", listen.text(), "--advertise", relay.address().text()});
