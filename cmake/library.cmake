@@ -15,7 +15,7 @@ endforeach()
 file(CONFIGURE OUTPUT ${header_folder}/fedring.hpp CONTENT "@umbrella@" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${public_headers})
 
-set(layers diagnostics tensor cuda job table trust roles channels nccl uplink trainer)
+set(layers diagnostics tensor cuda job table update trust roles channels nccl uplink trainer)
 list(TRANSFORM layers PREPEND fedring_)
 add_library(fedring_shared SHARED)
 foreach(layer IN LISTS layers)

@@ -148,10 +148,10 @@ std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, cons
   return std::nullopt;
 }
 
-std::uint64_t dense_bytes(const Tensors& tensors) {
+std::uint64_t live_bytes(const Tensors& tensors) {
   std::uint64_t bits = 0;
   for (const TensorSpec& tensor : tensors) {
-    if (tensor.local() || tensor.table) continue;
+    if (tensor.local() || tensor.table || tensor.kind == "frozen") continue;
     const std::size_t digits = tensor.dtype.find_first_of("123456789");
     bits += tensor.elements() * (digits == std::string::npos ? 8 : std::stoul(tensor.dtype.substr(digits)));
   }

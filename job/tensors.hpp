@@ -43,8 +43,9 @@ std::optional<std::string> fault_in(const Tensors& tensors);
 /// Why these tensors cannot be the model of `trainer`, whose realm must be in `job`.
 std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerId& trainer);
 
-/// The size of the tensors that are neither local nor tables. `fault_in` has found nothing in `tensors`.
-std::uint64_t dense_bytes(const Tensors& tensors);
+/// The size of the tensors that are neither frozen, local nor tables. `fault_in` has found nothing in
+/// `tensors`.
+std::uint64_t live_bytes(const Tensors& tensors);
 bool has_ring_tables(const Tensors& tensors);
 
 /// The first way in which `found` is not `expected`, naming the tensor. Order and local tensors do not

@@ -1,6 +1,6 @@
 #include "table/optimizer.hpp"
 
-#include "tensor/update.hpp"
+#include "tensor/optimizer_pass.hpp"
 
 // Highway compiles this file once for each instruction set, and picks one at run time.
 #undef HWY_TARGET_INCLUDE
@@ -21,8 +21,8 @@ void apply_one(const One& optimizer, std::span<float> numbers, std::span<const f
         std::as_writable_bytes(numbers.subspan(number * gradient.size(), gradient.size()));
     return {bytes, bytes};
   };
-  tensor::update_as<float>(optimizer,
-                           {Dtype::f32, step, std::as_bytes(gradient), plane(0), {plane(1), plane(2)}});
+  tensor::optimize_as<float>(optimizer,
+                             {Dtype::f32, step, std::as_bytes(gradient), plane(0), {plane(1), plane(2)}});
 }
 
 void apply_any(const job::RowOptimizer& optimizer, std::span<float> numbers, std::span<const float> gradient,

@@ -1,15 +1,20 @@
 #include "tensor/buffer.hpp"
 
+#include <fmt/core.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cassert>
 #include <cstdlib>
+#include <fstream>
 #include <list>
 #include <mutex>
-#include <new>
+#include <optional>
+#include <vector>
 
+#include "diagnostics/error.hpp"
+#include "diagnostics/wording.hpp"
 #include "tensor/copy.hpp"
 
 namespace fedring::tensor {
@@ -25,16 +30,26 @@ struct Block {
   std::size_t size;
 };
 
+[[noreturn]] void refuse_size(std::size_t size) {
+  throw RunError(fmt::format("the host cannot allocate {}: out of memory", byte_size(size)));
+}
+
+std::uint64_t find_machine_memory() {
+  const auto physical = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  std::uint64_t limit = 0;
+  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(physical, limit) : physical;
+}
+
 std::shared_ptr<std::byte> allocate(std::size_t size) {
   void* memory = nullptr;
   if (size < huge_page) {
-    if (::posix_memalign(&memory, cache_line, size) != 0) throw std::bad_alloc();
+    if (::posix_memalign(&memory, cache_line, size) != 0) refuse_size(size);
     return {static_cast<std::byte*>(memory), &std::free};
   }
-  if (size > SIZE_MAX - huge_page) throw std::bad_alloc();
+  if (size > SIZE_MAX - huge_page) refuse_size(size);
   std::size_t room = size + huge_page;
   memory = ::mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();
+  if (memory == MAP_FAILED) refuse_size(size);
   const auto unmap = [memory, room](std::byte*) { ::munmap(memory, room); };
   // Data loaders fork in every round, and each page would then be copied at its next write. The advice may
   // fail.
@@ -48,8 +63,8 @@ std::shared_ptr<std::byte> allocate(std::size_t size) {
 
 class Pool::FreeList {
  public:
-  FreeList(Allocate allocate, Place place, bool frees)
-      : allocate_(std::move(allocate)), place_(place), frees_(frees) {}
+  FreeList(Allocate allocate, Place place, std::optional<std::size_t> most_kept)
+      : allocate_(std::move(allocate)), place_(place), most_kept_(most_kept) {}
 
   [[nodiscard]] Place place() const { return place_; }
 
@@ -59,24 +74,28 @@ class Pool::FreeList {
     std::unique_lock lock(mutex_);
     if (const auto fit = std::ranges::find(idle_, size, &Block::size); fit != idle_.end()) {
       taken.splice(taken.end(), idle_, fit);
+      ++in_use_;
       return taken;
     }
-    while (frees_ && idle_.size() > most_idle_blocks) idle_.pop_back();
+    while (most_kept_ && idle_.size() > most_idle_blocks) idle_.pop_back();
     lock.unlock();  // Allocating on a GPU can take long.
     taken.push_back({allocate_(size), size});
+    lock.lock();
+    ++in_use_;
     return taken;
   }
 
   void put_back(std::list<Block>& taken) {
     const std::scoped_lock lock(mutex_);
-    idle_.splice(idle_.begin(), taken);
+    if (in_use_-- + idle_.size() <= most_kept_.value_or(SIZE_MAX)) idle_.splice(idle_.begin(), taken);
   }
 
  private:
   Allocate allocate_;
   Place place_;
-  bool frees_;
+  std::optional<std::size_t> most_kept_;  // Empty if no block is ever freed.
   std::mutex mutex_;
+  std::size_t in_use_ = 0;
   std::list<Block> idle_;  // The most recently used first.
 };
 
@@ -94,7 +113,7 @@ Buffer Buffer::slice(std::size_t offset, std::size_t size) const {
 }
 
 std::uint64_t machine_memory() {
-  static const auto bytes = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  static const std::uint64_t bytes = find_machine_memory();
   return bytes;
 }
 
@@ -105,10 +124,11 @@ Buffer Allowance::charge(Buffer buffer) const {
   return buffer;
 }
 
-Pool::Pool() : free_list_(std::make_shared<FreeList>(allocate, Place::host, true)) {}
+Pool::Pool(std::size_t most_kept)
+    : free_list_(std::make_shared<FreeList>(allocate, Place::host, most_kept)) {}
 
 Pool::Pool(Allocate allocate, Place place)
-    : free_list_(std::make_shared<FreeList>(std::move(allocate), place, false)) {}
+    : free_list_(std::make_shared<FreeList>(std::move(allocate), place, std::nullopt)) {}
 
 Buffer Pool::take(std::size_t size) {
   if (size == 0) return {};
@@ -118,6 +138,11 @@ Buffer Pool::take(std::size_t size) {
     free_list->put_back(block);
   };
   return {std::shared_ptr<std::byte>(data, std::move(put_back)), size, free_list_->place()};
+}
+
+void Pool::reserve(std::size_t size, std::size_t count) {
+  std::vector<Buffer> held(count);
+  for (Buffer& buffer : held) buffer = take(size);
 }
 
 }  // namespace fedring::tensor

@@ -1,5 +1,6 @@
 // Shared, pooled memory for tensors. Touching fresh pages is several times slower than copying into used
-// ones, so buffers are recycled. Any thread may take, copy and drop buffers. A forked child must not.
+// ones, so buffers are recycled. Any thread may take, copy and drop buffers. A forked child must not. An
+// allocation that fails throws a RunError with its size.
 #pragma once
 
 #include <atomic>
@@ -15,12 +16,18 @@ namespace fedring::tensor {
 /// Only an Engine may touch what is on a device.
 enum class Place : std::uint8_t { host, device };
 
+/// Tensors pass between the host and a device, or between two types, in *windows* of this size. So neither
+/// side needs room for a whole model.
+inline constexpr std::uint64_t window_bytes = std::uint64_t{4} << 20U;
+
 /// A handle on bytes that live as long as any copy or slice of the handle. One party fills a buffer and then
 /// shares it; nobody writes to it afterwards. That is what lets a transfer be cancelled and tried again
 /// safely.
 class Buffer {
  public:
   Buffer() = default;
+  Buffer(std::shared_ptr<std::byte> data, std::size_t size, Place place = Place::host)
+      : data_(std::move(data)), size_(size), place_(place) {}
   /// Allocates outside any pool, for small buffers of many sizes.
   static Buffer unpooled(std::size_t size);
   static Buffer copy_of(std::string_view text);
@@ -40,16 +47,13 @@ class Buffer {
 
  private:
   friend class Allowance;
-  friend class Pool;
-  Buffer(std::shared_ptr<std::byte> data, std::size_t size, Place place = Place::host)
-      : data_(std::move(data)), size_(size), place_(place) {}
 
   std::shared_ptr<std::byte> data_;
   std::size_t size_ = 0;
   Place place_ = Place::host;
 };
 
-/// How many bytes of memory this machine has.
+/// How many bytes of memory this machine has, or its container may use.
 std::uint64_t machine_memory();
 
 /// A limit on the bytes in some buffers. Copies share the count.
@@ -73,13 +77,17 @@ class Pool {
  public:
   using Allocate = std::function<std::shared_ptr<std::byte>(std::size_t)>;
 
-  Pool();
+  /// A pool of host memory. While it has more than `most_kept` buffers, it frees each one that is returned.
+  explicit Pool(std::size_t most_kept);
+  Pool() : Pool(SIZE_MAX) {}
   /// A pool of GPU memory or pinned memory. It frees nothing while it lives, since freeing waits for the GPU.
   Pool(Allocate allocate, Place place);
 
   /// A buffer that holds whatever its last user left in it. It is aligned to 64 bytes, or to pages if it has
   /// 2 MiB or more.
   [[nodiscard]] Buffer take(std::size_t size);
+  /// Allocates that many buffers now, for later requests.
+  void reserve(std::size_t size, std::size_t count);
 
  private:
   class FreeList;

@@ -23,11 +23,11 @@ class Event {
 /// Null on the host, where work is done when its call returns.
 using Marker = std::shared_ptr<const Event>;
 
-/// What the passes since the last `settle` have found. A caller gives each pass a *tag* that identifies its
-/// tensor. The first two fields are the highest tag of a pass that met NaN or Inf, or 0 if none did.
+/// What the passes since the last `settle` have found.
 struct Findings {
-  std::uint32_t non_finite_parameter = 0;
-  std::uint32_t non_finite_buffer = 0;
+  /// A caller gives each pass a *tag* that identifies its tensor. This is the highest tag of a pass that met
+  /// NaN or Inf, or 0 if none did.
+  std::uint32_t non_finite = 0;
   std::uint64_t fingerprint = 0;
 };
 
@@ -37,17 +37,14 @@ class Engine {
  public:
   virtual ~Engine() = default;
 
-  // In `pack` and `unpack`, a GPU's engine also takes a flat buffer on the host. Both types are floats, or
-  // neither is.
+  // In `pack` and `unpack`, a GPU's engine also takes a flat buffer on the host, which costs the GPU one
+  // window of memory at most. Both types are floats, or neither is.
 
   /// out = scale * in, in row-major order and as `type`. NaN or Inf in the result reports `tag` in
-  /// `non_finite_parameter`. `in` may lie in `out` already.
+  /// `non_finite`. `in` may lie in `out` already.
   virtual void pack(const Buffer& out, Dtype type, const Strided& in, double scale, std::uint32_t tag) = 0;
   virtual void unpack(const Strided& out, const Buffer& in, Dtype type) = 0;
 
-  /// Writes a float tensor's term in the round's mean, in the tensor's wide type.
-  virtual void delta(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
-                     std::uint32_t tag) = 0;
   /// Fills with zeros, or if `lowest` with the type's lowest value, which changes no maximum.
   virtual void fill(const Buffer& out, Dtype type, bool lowest) = 0;
   /// Adds a sum over the 32-bit words of `in` to `Findings::fingerprint`. The sum is the same on every

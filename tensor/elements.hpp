@@ -1,4 +1,4 @@
-// The arithmetic on single numbers that the host's kernels and the GPU's share.
+// The arithmetic on single numbers that the kernels use, on the host and on a GPU.
 //
 // The 16-bit conversions have no branch, so that loops over them are vectorised, and make no fp32 denormal,
 // so that a thread that flushes those gets the same results.

@@ -31,8 +31,7 @@ class HostEngine final : public Engine {
       convert(out.bytes(), type, in_order(in), in.dtype);
     }
     if (weight != 1) scale(type, out.bytes(), out.bytes(), weight);
-    if (tag > findings_.non_finite_parameter && !all_finite(type, out.bytes()))
-      findings_.non_finite_parameter = tag;
+    if (tag > findings_.non_finite && !all_finite(type, out.bytes())) findings_.non_finite = tag;
   }
 
   void unpack(const Strided& out, const Buffer& in, Dtype type) override {
@@ -41,15 +40,6 @@ class HostEngine final : public Engine {
     const Out converted = ordered_.take(out.bytes());
     convert(converted, out.dtype, in.bytes(), type);
     scatter(out, converted);
-  }
-
-  void delta(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
-             std::uint32_t tag) override {
-    const auto pass = kind == Kind::parameter ? subtract : buffer_terms;
-    std::uint32_t& non_finite =
-        kind == Kind::parameter ? findings_.non_finite_parameter : findings_.non_finite_buffer;
-    if (!pass(after.dtype, out.bytes(), in_order(after), before.bytes()))
-      non_finite = std::max(non_finite, tag);
   }
 
   void fill(const Buffer& out, Dtype type, bool lowest) override {

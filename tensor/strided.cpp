@@ -128,13 +128,42 @@ void copy_all(const Strided& tensor, Packed* packed) {
   by_elements_of(std::uint8_t{});
 }
 
+/// The range is the end of one row, whole rows, and the start of another row. A row is one index of the first
+/// axis.
+void visit_blocks(const Strided& tensor, std::uint64_t first, std::uint64_t end,
+                  const std::function<void(const Strided&)>& visit) {
+  if (first == end) return;
+  if (end - first == tensor.elements()) return visit(tensor);
+  const std::uint64_t row_length = tensor.elements() / tensor.shape.front();
+  const auto start_of = [&](std::uint64_t row) {
+    return tensor.first + static_cast<std::int64_t>(row * size_of(tensor.dtype)) * tensor.strides.front();
+  };
+  const auto visit_within_row = [&](std::uint64_t from, std::uint64_t to) {
+    const std::uint64_t row = from / row_length;
+    visit_blocks({start_of(row), tensor.dtype, tensor.shape.subspan(1), tensor.strides.subspan(1)},
+                 from - row * row_length, to - row * row_length, visit);
+  };
+  const std::uint64_t first_row = (first + row_length - 1) / row_length;
+  const std::uint64_t end_row = end / row_length;
+  if (first_row > end_row) return visit_within_row(first, end);
+  visit_within_row(first, first_row * row_length);
+  if (first_row < end_row) {
+    std::vector<std::uint64_t> shape(tensor.shape.begin(), tensor.shape.end());
+    shape.front() = end_row - first_row;
+    visit({start_of(first_row), tensor.dtype, shape, tensor.strides});
+  }
+  visit_within_row(end_row * row_length, end);
+}
+
 }  // namespace
 
-std::size_t Strided::bytes() const {
-  std::size_t total = size_of(dtype);
+std::size_t Strided::elements() const {
+  std::size_t total = 1;
   for (const std::uint64_t extent : shape) total *= extent;
   return total;
 }
+
+std::size_t Strided::bytes() const { return elements() * size_of(dtype); }
 
 std::vector<Axis> Strided::axes() const {
   std::vector<Axis> joined;
@@ -157,6 +186,18 @@ bool Strided::packed() const {
 
 Flat::Flat(std::span<std::byte> bytes, Dtype dtype)
     : first_(bytes.data()), dtype_(dtype), count_(bytes.size() / size_of(dtype)) {}
+
+void for_each_block(const Strided& tensor, std::uint64_t first, std::uint64_t count,
+                    const std::function<void(const Strided&, std::uint64_t)>& visit) {
+  assert(first + count <= tensor.elements());
+  const std::size_t width = size_of(tensor.dtype);
+  if (tensor.packed()) return visit(Flat({tensor.first + first * width, count * width}, tensor.dtype), 0);
+  std::uint64_t before = 0;
+  visit_blocks(tensor, first, first + count, [&](const Strided& block) {
+    visit(block, before);
+    before += block.elements();
+  });
+}
 
 void gather(std::span<std::byte> out, const Strided& in) {
   assert(out.size() == in.bytes());

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,7 @@ struct Strided {
   std::span<const std::uint64_t> shape;
   std::span<const std::int64_t> strides;  ///< In elements. Empty if the tensor is packed.
 
+  [[nodiscard]] std::size_t elements() const;
   [[nodiscard]] std::size_t bytes() const;
   /// The axes, with those that continue each other joined. That makes the innermost loop as long as it can
   /// be.
@@ -41,6 +43,11 @@ class Flat {
   Dtype dtype_;
   std::uint64_t count_;
 };
+
+/// Cuts `count` of the tensor's elements, from `first` on in row-major order, into a few blocks that are
+/// tensors themselves. `visit` gets each block in order, with the number of elements in the blocks before it.
+void for_each_block(const Strided& tensor, std::uint64_t first, std::uint64_t count,
+                    const std::function<void(const Strided& block, std::uint64_t before)>& visit);
 
 void gather(std::span<std::byte> out, const Strided& in);
 void scatter(const Strided& out, std::span<const std::byte> in);

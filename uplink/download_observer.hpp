@@ -14,8 +14,6 @@ class DownloadObserver {
   virtual void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) = 0;
   /// The live tensor with this index in the layout has arrived whole.
   virtual void note_arrival(std::size_t entry) = 0;
-  /// The round has opened, and `live` is its model.
-  virtual void confirm(const roles::BaseVersion& base_version, const tensor::Buffer& live) = 0;
 };
 
 }  // namespace fedring::uplink

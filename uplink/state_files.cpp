@@ -157,6 +157,14 @@ void StateFiles::write(const SavedState& state) {
   flushed_.erase(state.round);
 }
 
+roles::StateId StateFiles::map_first_part(roles::Round round, std::size_t bytes) {
+  const File file(path_of(round), File::Mode::read);
+  auto state =
+      std::make_shared<const update::StateParts>(update::StateParts{{file.map(sizeof(Header), bytes)}});
+  mapped_.emplace(round, state);
+  return state;
+}
+
 void StateFiles::flush(roles::Round round) {
   if (!rounds_.contains(round) || !flushed_.insert(round).second) return;
   File(path_of(round), File::Mode::read).sync();
@@ -165,12 +173,13 @@ void StateFiles::flush(roles::Round round) {
 
 void StateFiles::retain(const roles::trainer::SavedRounds& needed) {
   read_ahead_.reset();
+  std::erase_if(mapped_, [](const auto& entry) { return entry.second.expired(); });
   for (const fs::path& path : std::exchange(old_drafts_, {})) fs::remove(path);
   for (const roles::Round round : std::exchange(rounds_, needed)) {
     if (needed.contains(round)) continue;
     std::error_code already_gone;
-    exists(draft_) ? void(fs::remove(path_of(round), already_gone))
-                   : fs::rename(path_of(round), draft_, already_gone);
+    exists(draft_) || mapped_.contains(round) ? void(fs::remove(path_of(round), already_gone))
+                                              : fs::rename(path_of(round), draft_, already_gone);
     flushed_.erase(round);
   }
 }

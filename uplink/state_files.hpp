@@ -8,9 +8,10 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
 #include "roles/trainer/retention.hpp"
-#include "tensor/buffer.hpp"
+#include "update/update.hpp"
 
 namespace fedring::uplink {
 
@@ -35,6 +36,8 @@ class StateFiles {
   SavedState read(roles::Round round, roles::RunId run);
   /// Returns once the state would survive the end of this process.
   void write(const SavedState& state);
+  /// The first part of that round's file, which has `bytes`. It takes no memory until it is read.
+  roles::StateId map_first_part(roles::Round round, std::size_t bytes);
   /// Returns once that round's file would survive a power cut.
   void flush(roles::Round round);
   /// Removes all files but the `needed` ones.
@@ -54,6 +57,8 @@ class StateFiles {
   roles::trainer::SavedRounds rounds_;
   roles::trainer::SavedRounds flushed_;
   std::vector<std::filesystem::path> old_drafts_;
+  // A file that is mapped must not be written over, so it cannot serve as the draft.
+  std::multimap<roles::Round, std::weak_ptr<const update::StateParts>> mapped_;
   std::optional<SavedState> read_ahead_;
   std::vector<roles::Rewind> rewinds_;  // Those of the last call of `follow`.
 };

@@ -26,6 +26,10 @@ void keep(StateFiles& files, const SavedRounds& needed, const Retain& retain) {
 
 void nothing() {}
 
+roles::StateId state_of(StateKeeper::Parts parts) {
+  return std::make_shared<update::StateParts>(update::StateParts{std::move(parts)});
+}
+
 }  // namespace
 
 std::filesystem::path state_folder(const std::filesystem::path& out, const job::TrainerId& id) {
@@ -78,8 +82,9 @@ void StateKeeper::restore_state(const Restore& restore, const Parts& first, Rest
   }
   log::info("{}: going on from {}", id_, states_.files.path_of(round).string());
   const Buffer shared = state.parts.empty() ? Buffer() : state.parts.front();
-  restored.state = {{round, state.mark, tensor::hash(shared.bytes()), shared.size(), true}, shared};
-  restored.saved = std::move(state.parts);
+  restored.state = {{round, state.mark, tensor::hash(shared.bytes()), shared.size(), true},
+                    state_of({shared})};
+  restored.saved = state_of(std::move(state.parts));
 }
 
 void StateKeeper::restore_residual(const Restore& restore, Restored& restored) {
@@ -92,7 +97,7 @@ void StateKeeper::restore_residual(const Restore& restore, Restored& restored) {
   const SavedState state =
       residuals_.files.read(round.value_or(*residuals_.files.rounds().begin()), restore.base_version.run);
   if (!round) return;
-  restored.residual = state.parts.at(0);
+  restored.residual = std::make_shared<update::Residual>(update::Residual{state.parts.at(0)});
   restored.residual_version = {*round, {state.mark}};
 }
 
@@ -108,13 +113,12 @@ void StateKeeper::perform(const Retain& retain) {
   if (has_residual_) residuals_.worker.offload(keep_residuals, nothing);
 }
 
-void StateKeeper::perform(const SaveResidual& save) {
-  write(residuals_,
-        {base_version_.run,
-         save.version.round,
-         save.version.view.value,
-         {std::any_cast<Buffer>(save.residual)}},
-        ResidualSaved{save.serial});
+void StateKeeper::save(const roles::ResidualVersion& version, Encoded encoded) {
+  if (!encoded.residual) return feed_(encoded);
+  const SavedState state{base_version_.run, version.round, version.view.value, {encoded.residual->values}};
+  residuals_.worker.offload([this, state] { residuals_.files.write(state); },
+                            [this, encoded = std::move(encoded)] { feed_(encoded); });
+  flush(residuals_, version.round);
 }
 
 void StateKeeper::save(const roles::BaseVersion& base_version, Parts parts, Trained trained) {
@@ -125,13 +129,17 @@ void StateKeeper::save(const roles::BaseVersion& base_version, Parts parts, Trai
   }
   if (!has_state_ || !is_worth_saving(base_version, base_version_)) return feed_(trained);
   SavedState state{base_version.run, base_version.round, trained.state.stamp.steps, std::move(parts)};
-  write(states_, std::move(state), std::move(trained));
+  const auto answer = std::make_shared<Trained>(std::move(trained));
+  const auto write = [this, state = std::move(state), answer] {
+    states_.files.write(state);
+    if (const std::size_t shared = state.parts.front().size(); shared > 0)
+      answer->state.bytes = states_.files.map_first_part(state.round, shared);
+  };
+  states_.worker.offload(write, [this, answer] { feed_(std::exchange(*answer, {})); });
+  flush(states_, base_version.round);
 }
 
-void StateKeeper::write(Store& store, SavedState state, Input answer) {
-  const roles::Round round = state.round;
-  store.worker.offload([&store, state = std::move(state)] { store.files.write(state); },
-                       [this, answer = std::move(answer)] { feed_(answer); });
+void StateKeeper::flush(Store& store, roles::Round round) const {
   if (flushes_each_) store.worker.offload([&store, round] { store.files.flush(round); }, nothing);
 }
 

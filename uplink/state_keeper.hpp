@@ -25,8 +25,11 @@ class StateKeeper {
 
   void perform(const roles::trainer::Restore& restore);
   void perform(const roles::trainer::Retain& retain);
-  void perform(const roles::trainer::SaveResidual& save);
-  /// Saves the program's state after the round of `base_version`, and then gives `trained` to the machine.
+  /// Saves the residual, if there is one, and then gives `encoded` to the machine.
+  void save(const roles::ResidualVersion& version, roles::trainer::Encoded encoded);
+  /// Saves the program's state after the round of `base_version`, and then gives `trained` to the machine. In
+  /// `trained`, the state that the ring shares is replaced by that part of the file. So the state takes no
+  /// memory unless a member needs it.
   void save(const roles::BaseVersion& base_version, Parts parts, roles::trainer::Trained trained);
 
  private:
@@ -39,7 +42,7 @@ class StateKeeper {
   void restore_state(const roles::trainer::Restore& restore, const Parts& first,
                      roles::trainer::Restored& restored);
   void restore_residual(const roles::trainer::Restore& restore, roles::trainer::Restored& restored);
-  void write(Store& store, SavedState state, roles::trainer::Input answer);
+  void flush(Store& store, roles::Round round) const;
 
   std::string id_;
   bool has_state_;

@@ -10,31 +10,26 @@ namespace fedring::uplink {
 using roles::trainer::Told;
 using roles::trainer::UplinkState;
 using tensor::Buffer;
-using tensor::Slice;
-
-void Outgoing::fill(std::uint64_t offset, std::uint64_t bytes) {
-  filled_.emplace_back(offset, bytes);
-  if (watcher_) watcher_(data_, offset, bytes);
-}
-
-void Outgoing::watch(Watcher watcher) {
-  watcher_ = std::move(watcher);
-  for (const auto& [offset, bytes] : filled_) watcher_(data_, offset, bytes);
-}
+using update::Slice;
 
 Uplink::Uplink(channels::Loop& loop, const job::Job& job, const job::TrainerId& id,
-               const channels::Network& network, ModelMemory& memory, Audit& audit, Handlers handlers)
+               const channels::Network& network, ModelMemory memory, Audit& audit, Handlers handlers)
     : loop_(loop),
       job_(job),
-      memory_(memory),
+      memory_(std::move(memory)),
       audit_(audit),
       handlers_(std::move(handlers)),
       route_(loop, job, id, network, job.failure_timeout + roles::reconnect_time) {}
 
 void Uplink::dial(const roles::trainer::Dial& dial) {
   disconnect();
-  if (!downloads_ || downloads_->shards() != dial.shards.size())
-    downloads_.emplace(job_, memory_, handlers_.observer, dial.shards.size());
+  if (!downloads_ || downloads_->shards() != dial.shards.size()) {
+    std::vector<update::Slicing> slicings;
+    slicings.reserve(dial.shards.size());
+    for (std::size_t shard = 0; shard < dial.shards.size(); ++shard)
+      slicings.emplace_back(memory_.layout(), update::cutting_of(job_, shard, dial.shards.size()));
+    downloads_.emplace(std::move(slicings), memory_, handlers_.observer);
+  }
   state_.dial(dial.shards.size());
   dial_ = dial;
   route_.begin_attempt();
@@ -45,9 +40,7 @@ void Uplink::disconnect() {
   stop_sending(state_.upload(), false);
   state_.disconnect();
   links_.clear();
-  connected_.cancel();
   queries_.fail_all();
-  is_copying_to_device_ = false;
 }
 
 void Uplink::hang_up() {
@@ -68,14 +61,8 @@ void Uplink::connect(std::size_t shard) {
                       {channels::job_tag(job_.name), dial_.view.value, static_cast<std::uint16_t>(shard)});
   if (job_.steps) link.keep_backlog_short();
   roles::Hello hello = hello_;
-  hello.frozen = memory_.frozen().hash;
-  hello.kept = downloads.kept();
-  hello.downloads = downloads.unfinished(shard);
-  if (!hello.downloads.empty()) hello.slices_moved = downloads.slices_moved();
-  for (std::size_t other = 0; other < links_.size(); ++other) {
-    if (const auto& reply = state_.reply_of(other); reply && reply->upload)
-      hello.slices_moved = hello.slices_moved.value_or(0) + reply->upload->slices;
-  }
+  downloads.describe(shard, hello);
+  state_.count_uploaded(hello);
   link.send_message(roles::encode(roles::Upstream(hello)));
   if (!priorities_.empty()) link.send_message(roles::encode(roles::Upstream(roles::Priorities{priorities_})));
   link.send_heartbeats(loop_, job_.failure_timeout);
@@ -121,10 +108,11 @@ void Uplink::tell(const roles::trainer::Tell& tell) {
   const bool is_new = state_.begin_upload(announced);
   if (is_new) stop_sending(before, false);
   audit_.begin(tell.message);
-  say(tell.message);
-  if (is_new) upload(tell.tensors);
-  if (const auto* delta = std::any_cast<Delta>(&tell.tensors); delta != nullptr && delta->rows)
-    send_rows(serial, delta->rows);
+  say(serial ? tell.message : roles::InitialWeights{memory_.frozen().digest()});
+  if (!tell.update) return;
+  if (is_new) upload(tell.update);
+  if (is_new && !serial) upload_frozen();
+  if (tell.update->rows) send_rows(serial, tell.update->rows);
 }
 
 void Uplink::send_rows(roles::CommitSerial serial, const std::shared_ptr<const table::Bundle>& rows) {
@@ -140,7 +128,7 @@ void Uplink::send_rows(roles::CommitSerial serial, const std::shared_ptr<const t
 }
 
 void Uplink::ask(std::vector<Question> questions, Queries::Done done) {
-  if (questions.size() != links_.size() || !state_.reply_of(0))
+  if (questions.size() != links_.size() || !state_.has_replied(0))
     return loop_.post([done = std::move(done)] { done({}); });
   const roles::QuerySerial serial = queries_.open(links_.size(), std::move(done));
   for (std::size_t shard = 0; shard < links_.size(); ++shard) {
@@ -151,57 +139,56 @@ void Uplink::ask(std::vector<Question> questions, Queries::Done done) {
   }
 }
 
-void Uplink::upload(const roles::Payload& tensors) {
-  if (!tensors.has_value()) return;
-  const auto* delta = std::any_cast<Delta>(&tensors);
-  if (delta != nullptr && !delta->encoded.empty()) {
+void Uplink::upload(const roles::UpdateId& update) {
+  // The update's `filling` keeps this function, which therefore must not keep the update.
+  const auto send_range = [this, values = update->values, encoded = update->encoded](std::uint64_t offset,
+                                                                                     std::uint64_t bytes) {
     for (std::size_t shard = 0; shard < links_.size(); ++shard) {
-      for (const Slice& slice : downloads_.value().slicing(shard).live())
-        send(shard, slice, delta->encoded, true);
+      const update::Slicing& slicing = downloads_.value().slicing(shard);
+      for (const Slice& slice : slicing.ending_in(offset, bytes)) {
+        if (slicing.index_of(slice) < state_.slices_there(shard)) continue;
+        send(shard, slice,
+             encoded.empty() ? values.slice(slice.offset, slice.bytes)
+                             : encoded.slice(slice.encoded_offset, encoded_bytes_of(slice)),
+             !encoded.empty());
+      }
     }
-    return;
+  };
+  update->filling ? update->filling->watch(uploading_.wrap(send_range))
+                  : send_range(0, update->values.size());
+}
+
+// An aggregator that dies before its first checkpoint asks for initial weights again.
+void Uplink::upload_frozen() {
+  if (memory_.layout().frozen.bytes() > 0 && memory_.frozen().digest() == 0) {
+    throw RunError(
+        "it is asked for the initial weights, and an aggregator that has since ended has overwritten a part "
+        "of "
+        "its frozen tensors; start it again");
   }
-  const auto* initial_weights = std::any_cast<tensor::Weights>(&tensors);
-  const auto* begun = std::any_cast<std::shared_ptr<Outgoing>>(&tensors);
-  const std::shared_ptr<Outgoing> outgoing =
-      begun != nullptr ? *begun
-                       : bring_to_host(initial_weights != nullptr ? initial_weights->live
-                                                                  : std::any_cast<Delta>(tensors).mean);
-  outgoing->watch(uploading_.wrap([this](const Buffer& data, std::uint64_t offset, std::uint64_t bytes) {
-    for (std::size_t shard = 0; shard < links_.size(); ++shard) {
-      for (const Slice& slice : downloads_.value().slicing(shard).ending_in(offset, bytes))
-        send(shard, slice, data);
-    }
-  }));
-  for (std::size_t shard = 0; initial_weights != nullptr && shard < links_.size(); ++shard) {
-    for (const Slice& slice : downloads_.value().slicing(shard).frozen())
-      send(shard, slice, initial_weights->frozen.data);
+  downloads_.value().forget_frozen();
+  for (std::size_t shard = 0; shard < links_.size(); ++shard) {
+    const update::Slicing& slicing = downloads_.value().slicing(shard);
+    const std::size_t first =
+        std::clamp<std::size_t>(state_.slices_there(shard), slicing.live().size(), slicing.all().size());
+    send_frozen(memory_.frozen(), slicing.all().subspan(first),
+                uploading_.wrap([this, shard](const Slice& slice, const Buffer& data, const auto& leaving) {
+                  send(shard, slice, data, false, leaving);
+                }));
   }
 }
 
-// From a GPU, each piece is sent while the next is copied to the host.
-std::shared_ptr<Outgoing> Uplink::bring_to_host(const Buffer& live) {
-  constexpr std::size_t piece = 4 * channels::chunk_bytes;
-  const Buffer host = live.on_device() ? memory_.device().staging().take(live.size()) : live;
-  auto outgoing = std::make_shared<Outgoing>(host);
-  if (!live.on_device()) outgoing->fill(0, live.size());
-  for (std::uint64_t offset = 0; live.on_device() && offset < live.size(); offset += piece)
-    memory_.copy(host.slice(offset, piece), live.slice(offset, piece),
-                 [outgoing, offset] { outgoing->fill(offset, piece); });
-  return outgoing;
-}
-
-void Uplink::send(std::size_t shard, const Slice& slice, const Buffer& data, bool is_encoded) {
-  const std::uint64_t tag = state_.upload().value().value;
-  const std::optional<roles::Unfinished>& there = state_.reply_of(shard).value().upload;
-  if (there && there->tag == tag && downloads_.value().slicing(shard).index_of(slice) < there->slices) return;
+void Uplink::send(std::size_t shard, const Slice& slice, const Buffer& data, bool is_encoded,
+                  const channels::Callback& leaving) {
   const bool has_priority = !priorities_.empty() && slice.kind != Kind::frozen;
-  const Buffer bytes = is_encoded ? data.slice(slice.encoded_offset, encoded_bytes_of(slice))
-                                  : data.slice(slice.offset, slice.bytes);
   const std::uint64_t offset =
       is_encoded ? slice.encoded_offset : downloads_.value().slicing(shard).address_of(slice);
-  links_[shard].value().send(tag, slice, bytes, has_priority ? priorities_[slice.entry] : 0, is_encoded,
-                             [this, offset, bytes] { audit_.add_slice(offset, bytes.bytes()); });
+  links_[shard].value().send(state_.upload().value().value, slice, data,
+                             has_priority ? priorities_[slice.entry] : 0, is_encoded,
+                             [this, offset, data, leaving] {
+                               audit_.add_slice(offset, data.bytes());
+                               if (leaving) leaving();
+                             });
 }
 
 void Uplink::stop_sending(std::optional<roles::CommitSerial> serial, bool is_received) {
@@ -241,7 +228,7 @@ void Uplink::deliver() {
   const auto is_downloaded = [this](const roles::ModelPart& part) {
     return downloads_.value().is_whole(part);
   };
-  while (const auto delivery = is_copying_to_device_ ? std::nullopt : state_.next_delivery(is_downloaded)) {
+  while (const auto delivery = state_.next_delivery(is_downloaded)) {
     switch (delivery->kind) {
       case UplinkState::Delivery::Kind::message:
         handlers_.feed(Told{delivery->message});
@@ -256,20 +243,9 @@ void Uplink::deliver() {
 }
 
 void Uplink::deliver_with_model(const roles::Open& open, roles::Time opened_at) {
-  tensor::Weights model = downloads_.value().take(open.base_version);
+  const roles::ModelId model = downloads_.value().take(open.base_version);
   if (const std::uint64_t kept = downloads_.value().kept()) say(roles::DeltaBase{kept});
-  const Buffer host = model.live;
-  if (memory_.device().is_gpu()) model.live = memory_.device().memory().take(host.size());
-  const auto feed = [this, open, model, opened_at] {
-    handlers_.feed(Told{open, model, channels::steady_time() - opened_at});
-  };
-  if (!memory_.device().is_gpu()) return feed();
-  is_copying_to_device_ = true;
-  memory_.copy(model.live, host, connected_.wrap([this, feed] {
-    is_copying_to_device_ = false;
-    feed();
-    deliver();
-  }));
+  handlers_.feed(Told{open, model, channels::steady_time() - opened_at});
 }
 
 }  // namespace fedring::uplink

@@ -10,33 +10,13 @@
 
 #include "roles/trainer/io.hpp"
 #include "roles/trainer/uplink_state.hpp"
+#include "update/update.hpp"
 #include "uplink/audit.hpp"
-#include "uplink/compressor.hpp"
 #include "uplink/downloads.hpp"
 #include "uplink/queries.hpp"
 #include "uplink/route.hpp"
 
 namespace fedring::uplink {
-
-/// A buffer in the live layout, on the host, that is sent as it is filled in. Another thread may write the
-/// values, but only the protocol's thread may call this class.
-class Outgoing {
- public:
-  using Watcher = std::function<void(const tensor::Buffer& data, std::uint64_t offset, std::uint64_t bytes)>;
-
-  explicit Outgoing(tensor::Buffer data) : data_(std::move(data)) {}
-
-  /// Reports a range as filled. The range must not end inside a slice, unless everything before the range is
-  /// filled.
-  void fill(std::uint64_t offset, std::uint64_t bytes);
-  /// Tells `watcher` of every range that has been filled and that will be. It replaces the last watcher.
-  void watch(Watcher watcher);
-
- private:
-  tensor::Buffer data_;
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> filled_;
-  Watcher watcher_;
-};
 
 class Uplink {
  public:
@@ -47,7 +27,7 @@ class Uplink {
 
   /// What is passed by reference, apart from `id` and `network`, must outlive this object.
   Uplink(channels::Loop& loop, const job::Job& job, const job::TrainerId& id,
-         const channels::Network& network, ModelMemory& memory, Audit& audit, Handlers handlers);
+         const channels::Network& network, ModelMemory memory, Audit& audit, Handlers handlers);
   Uplink(Uplink&&) = delete;
 
   /// Drops the present connections. The new ones are made when `tell` is given the Hello.
@@ -67,10 +47,10 @@ class Uplink {
   void disconnect();
   void fail(std::size_t shard, const std::string& cause);
   void say(const roles::Upstream& message);
-  void upload(const roles::Payload& tensors);
-  std::shared_ptr<Outgoing> bring_to_host(const tensor::Buffer& live);
-  void send(std::size_t shard, const tensor::Slice& slice, const tensor::Buffer& data,
-            bool is_encoded = false);
+  void upload(const roles::UpdateId& update);
+  void upload_frozen();
+  void send(std::size_t shard, const update::Slice& slice, const tensor::Buffer& data, bool is_encoded,
+            const channels::Callback& leaving = {});
   void send_rows(roles::CommitSerial serial, const std::shared_ptr<const table::Bundle>& rows);
   void stop_sending(std::optional<roles::CommitSerial> serial, bool is_received);
 
@@ -80,7 +60,7 @@ class Uplink {
 
   channels::Loop& loop_;
   const job::Job& job_;
-  ModelMemory& memory_;
+  ModelMemory memory_;
   Audit& audit_;
   Handlers handlers_;
   Route route_;
@@ -90,12 +70,8 @@ class Uplink {
   roles::trainer::Dial dial_;
   roles::Hello hello_;
   std::deque<std::optional<channels::SliceLink>> links_;  // By shard.
-  channels::CancellationGuard connected_;
   Queries queries_{loop_};
-
   channels::CancellationGuard uploading_;
-
-  bool is_copying_to_device_ = false;  // Later messages wait for that model.
 };
 
 }  // namespace fedring::uplink

@@ -5,6 +5,8 @@
 #include <charconv>
 #include <fstream>
 
+#include "aggregator/checkpoint/whole_model.hpp"
+#include "aggregator/shard/layouts.hpp"
 #include "aggregator/shard/tables.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
@@ -30,6 +32,10 @@ constexpr std::array checkpoint_endings{".safetensors", ".state.safetensors", ma
 ModelFiles files_named(const fs::path& out, Round round, const std::string& ending) {
   const std::string stem = out / "checkpoint" / fmt::format("{}{}", round_prefix, round.value);
   return {stem + ending, stem + ".state" + ending};
+}
+
+bool has_frozen(const Manifest& manifest) {
+  return std::ranges::count(manifest.tensors, "frozen", &job::TensorSpec::kind) > 0;
 }
 
 std::string draft_ending(roles::Incarnation coordinator) {
@@ -67,11 +73,16 @@ File lock(const fs::path& out, const fs::path& folder) {
 }  // namespace
 
 ModelFiles checkpoint_files(const fs::path& out, Round round) {
-  return files_named(out, round, ".safetensors");
+  ModelFiles files = files_named(out, round, ".safetensors");
+  files.frozen = out / "checkpoint" / "frozen.safetensors";
+  return files;
 }
 
 ModelFiles draft_files(const fs::path& out, Round round, roles::Incarnation coordinator, std::size_t shard) {
-  return files_named(out, round, fmt::format(".shard-{}{}", shard, draft_ending(coordinator)));
+  const std::string ending = fmt::format(".shard-{}{}", shard, draft_ending(coordinator));
+  ModelFiles files = files_named(out, round, ending);
+  if (!round) files.frozen = files_named(out, round, ".frozen" + ending).model;
+  return files;
 }
 
 roles::Incarnation claimant_of(const fs::path& out) {
@@ -124,8 +135,10 @@ void Checkpoints::require_intact(const Manifest& manifest) const {
   found.model += hash_saved_rows({manifest.tensors, job_.seed}, out_, manifest.progress.finished);
   const roles::Digests& saved = manifest.progress.digests;
   if (found == saved) return;
-  const fs::path& path =
-      found.model == saved.model && found.frozen == saved.frozen ? files.state : files.model;
+  const bool blames_frozen_file =
+      found.frozen != saved.frozen && !has_whole_model(files, layout_of(manifest.tensors));
+  const bool blames_state = found.model == saved.model && found.frozen == saved.frozen;
+  const fs::path& path = blames_frozen_file ? files.frozen : blames_state ? files.state : files.model;
   throw InputError(fmt::format("{}: the checkpoint is damaged: this is not what was saved", path.string()));
 }
 
@@ -150,6 +163,7 @@ void Checkpoints::rewind(const roles::Rewind& rewind) const {
   constexpr auto overwrite = fs::copy_options::overwrite_existing;
   if (present == kept.back() && exists(log)) copy_file(log, whole_log, overwrite);
   if (present < rewind.round && exists(whole_log)) copy_file(whole_log, log, overwrite);
+  if (has_frozen(manifest)) fs::remove(model_path());
   write_manifest(manifest_path_, manifest);
 }
 
@@ -170,7 +184,15 @@ std::optional<Manifest> Checkpoints::resume() const {
   roles::KeptCheckpoints kept = manifest.progress.checkpoints();
   const bool is_just_rewound = !kept.rewinds.empty() && kept.rewinds.back().round == finished;
   if (!is_just_rewound) link_or_copy(manifest_path_, file_of(finished, manifest_ending));
-  link_or_copy(checkpoint_files(out_, finished).model, model_path());
+  // A checkpoint of version 1 has the frozen tensors in its own file, where later checkpoints cannot use
+  // them.
+  if (const ModelFiles files = checkpoint_files(out_, finished);
+      has_frozen(manifest) && !exists(files.frozen)) {
+    write_atomically(files.frozen, [&](const fs::path& draft) {
+      extract_frozen(draft, files.model, layout_of(manifest.tensors));
+    });
+  }
+  publish_model(manifest);
 
   std::vector<Round> on_disk = rounds();
   std::erase_if(kept.rounds, [&](Round round) { return !std::ranges::binary_search(on_disk, round); });
@@ -187,11 +209,11 @@ void Checkpoints::gather_drafts(const Manifest& manifest, roles::Incarnation coo
   const std::size_t shards = job_.aggregator.shards;
   tensor::Pool pool;
   for (std::size_t shard = 1; shard < shards; ++shard) {
-    const ModelFiles part = draft_files(out_, round, coordinator, shard);
+    ModelFiles part = draft_files(out_, round, coordinator, shard);
+    if (!has_frozen(manifest)) part.frozen.clear();
     ShardLayout(job_, manifest.tensors, shard, shards)
         .copy(part, draft_files(out_, round, coordinator, 0), pool);
-    fs::remove(part.model);
-    fs::remove(part.state);
+    for (const fs::path& path : {part.model, part.state, part.frozen}) fs::remove(path);
   }
 }
 
@@ -205,10 +227,32 @@ void Checkpoints::finalize(const Manifest& manifest, roles::Incarnation coordina
   }
   fs::rename(drafts.model, files.model);
   if (exists(drafts.state)) fs::rename(drafts.state, files.state);
+  if (exists(drafts.frozen)) fs::rename(drafts.frozen, files.frozen);
+  if (has_frozen(manifest)) fs::remove(model_path());
   write_manifest(manifest_path_, manifest);
   link_or_copy(manifest_path_, file_of(round, manifest_ending));
-  link_or_copy(files.model, model_path());
+  publish_model(manifest);
   settle_replacements(round);
+}
+
+// The last checkpoint's model is written before the job's end is announced.
+void Checkpoints::publish_model(const Manifest& manifest) const {
+  const ModelFiles files = checkpoint_files(out_, manifest.progress.finished);
+  if (!has_frozen(manifest) || has_whole_model(files, layout_of(manifest.tensors)))
+    return link_or_copy(files.model, model_path());
+  if (manifest.progress.finished.value == job_.rounds || manifest.progress.stopping.value_or(false))
+    complete_model(manifest);
+}
+
+void Checkpoints::complete_model() const {
+  if (!exists(model_path()) && exists(manifest_path_)) complete_model(read_manifest(manifest_path_));
+}
+
+void Checkpoints::complete_model(const Manifest& manifest) const {
+  if (exists(model_path())) return;
+  write_atomically(model_path(), [&](const fs::path& draft) {
+    write_whole_model(draft, checkpoint_files(out_, manifest.progress.finished), layout_of(manifest.tensors));
+  });
 }
 
 void Checkpoints::settle_replacements(Round present) const {
@@ -219,14 +263,21 @@ void Checkpoints::settle_replacements(Round present) const {
   }
 }
 
-void Checkpoints::link_or_copy(const fs::path& file, const fs::path& name) const {
-  const fs::path draft = folder_ / "link.draft";
+void Checkpoints::write_atomically(const fs::path& name,
+                                   const std::function<void(const fs::path&)>& write) const {
+  const fs::path draft = folder_ / "model.draft";
   fs::remove(draft);
-  std::error_code no_hard_links;
-  fs::create_hard_link(file, draft, no_hard_links);
-  if (no_hard_links) fs::copy_file(file, draft);
+  write(draft);
   fs::rename(draft, name);
   fs::remove(draft);  // Renaming one name of a file onto another leaves both.
+}
+
+void Checkpoints::link_or_copy(const fs::path& file, const fs::path& name) const {
+  write_atomically(name, [&file](const fs::path& draft) {
+    std::error_code no_hard_links;
+    fs::create_hard_link(file, draft, no_hard_links);
+    if (no_hard_links) fs::copy_file(file, draft);
+  });
 }
 
 void Checkpoints::prune(std::span<const Round> kept, roles::Incarnation coordinator) const {

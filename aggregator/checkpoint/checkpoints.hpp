@@ -6,6 +6,10 @@
 // place is the one step that makes a checkpoint count, so a crash at any instant leaves the old one or the
 // new one, whole. model.safetensors is a second name for that checkpoint's model.
 //
+// Frozen tensors are written once, with the checkpoint of round 0, to checkpoint/frozen.safetensors. With
+// those, model.safetensors is a file of its own. It is written when the aggregator ends, and is removed
+// before a later checkpoint counts, so it is never out of date.
+//
 // A *draft* is a file that is still being written. No two processes write one file, since NFS widens a write
 // to whole pages. So each shard writes drafts of its own, and the coordinator copies the other shards' parts
 // into the drafts of shard 0.
@@ -52,6 +56,8 @@ class Checkpoints {
 
   /// Turns the drafts into a checkpoint. Returns once the checkpoint would survive a power cut.
   void finalize(const Manifest& manifest, roles::Incarnation coordinator) const;
+  /// Writes model.safetensors, if it is missing and there is a checkpoint.
+  void complete_model() const;
   /// Removes the files of all rounds but `kept`, and the drafts of other incarnations than `coordinator`.
   void prune(std::span<const roles::Round> kept, roles::Incarnation coordinator = {}) const;
 
@@ -64,6 +70,12 @@ class Checkpoints {
   /// place for the manifest's rewinds.
   void require_intact(const Manifest& manifest) const;
   void gather_drafts(const Manifest& manifest, roles::Incarnation coordinator) const;
+  /// Brings model.safetensors up to date for the checkpoint that counts, or leaves it missing.
+  void publish_model(const Manifest& manifest) const;
+  void complete_model(const Manifest& manifest) const;
+  /// Has `write` make a draft, and renames that draft to `name`.
+  void write_atomically(const std::filesystem::path& name,
+                        const std::function<void(const std::filesystem::path&)>& write) const;
   /// Deals with the files that `finalize` has set aside. Those of rounds after `present` are put back, since
   /// their replacements do not count. The others are removed.
   void settle_replacements(roles::Round present) const;

@@ -24,7 +24,7 @@ namespace {
 
 namespace codec = roles::codec;
 
-constexpr std::uint64_t format_version = 1;
+constexpr std::uint64_t format_version = 2;
 constexpr std::uint64_t max_manifest_bytes = std::uint64_t{512} << 20U;
 
 std::string checksum(std::string_view text) {

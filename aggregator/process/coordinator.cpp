@@ -221,6 +221,12 @@ void run_coordinator(const job::Job& job, const Options& options) {
     exit = coordinator.run();
     restart_state = coordinator.restart_state();
   }
+  try {
+    checkpoints.complete_model();
+  } catch (const RunError& error) {
+    if (exit.outcome != Exit::Outcome::failed) throw;
+    log::warning("{}", error.what());  // The job's own failure is the one to report.
+  }
   if (exit.outcome == Exit::Outcome::done) {
     const std::filesystem::path model = checkpoints.model_path();
     log::info("{}; {}", exit.cause, exists(model) ? "the model is " + model.string() : "it has no model");

@@ -12,9 +12,9 @@
 #include "roles/middle/machine.hpp"
 #include "roles/protocol/subscriptions.hpp"
 #include "roles/protocol/wire.hpp"
+#include "uplink/encoder.hpp"
 #include "uplink/heartbeat.hpp"
 #include "uplink/notices.hpp"
-#include "uplink/state_keeper.hpp"
 #include "uplink/uplink.hpp"
 
 namespace fedring::aggregator {
@@ -29,21 +29,21 @@ using roles::Exit;
 class ParentLink {
  public:
   ParentLink(channels::Loop& loop, const job::Tier& tier, const channels::Network& network,
-             uplink::Audit& audit, const job::Tensors& tensors, above::Feed feed)
+             uplink::Audit& audit, uplink::StateKeeper& keeper, uplink::FrozenStore& frozen,
+             const job::Tensors& tensors, above::Feed feed)
       : layout_(layout_of(tensors)),
-        memory_(loop, layout_, tensor::open_host()),
-        compressor_(loop, tier.job(), memory_),
-        uplink_(loop, tier.job(), tier.id(), network, memory_, audit, {std::move(feed)}) {
+        encoder_(loop, tier.job(), layout_, keeper),
+        uplink_(loop, tier.job(), tier.id(), network, {layout_, tensor::Pool(2), frozen}, audit,
+                {std::move(feed)}) {
     audit.set_tensors(tensors);
   }
 
-  uplink::Compressor& compressor() { return compressor_; }
+  uplink::Encoder& encoder() { return encoder_; }
   uplink::Uplink& uplink() { return uplink_; }
 
  private:
-  tensor::WeightsLayout layout_;
-  uplink::ModelMemory memory_;
-  uplink::Compressor compressor_;
+  update::ModelLayout layout_;
+  uplink::Encoder encoder_;
   uplink::Uplink uplink_;
 };
 
@@ -112,7 +112,7 @@ class Middle {
 
   ParentLink& parent() {
     if (!parent_)
-      parent_.emplace(loop_, tier_, network_, audit_, machine_.tensors(),
+      parent_.emplace(loop_, tier_, network_, audit_, keeper_, shard_.frozen(), machine_.tensors(),
                       [this](const above::Input& input) { from_above(input); });
     return parent_.value();
   }
@@ -125,13 +125,7 @@ class Middle {
   void perform(const above::HangUp& /*hang_up*/) { parent().uplink().hang_up(); }
   void perform(const above::Restore& restore) { keeper_.perform(restore); }
   void perform(const above::Retain& retain) { keeper_.perform(retain); }
-  void perform(const above::SaveResidual& save) { keeper_.perform(save); }
-  void perform(const above::Allreduce& own) {
-    parent().compressor().prepare(std::any_cast<tensor::Buffer>(own.payload), own.residual,
-                                  [this, view = machine_.view()](const auto& delta, const auto& residual) {
-                                    from_above(above::Transferred{view, delta, residual});
-                                  });
-  }
+  void perform(const above::Encode& encode) { parent().encoder().perform(encode); }
 
   void perform(const below::Action& action) {
     std::visit([&](const auto& each) { perform_below(each); }, action);

@@ -2,7 +2,7 @@
 
 namespace fedring::aggregator {
 
-bool measure(roles::Magnitudes& magnitudes, const tensor::Slice& slice, tensor::In numbers, bool is_encoded) {
+bool measure(roles::Magnitudes& magnitudes, const update::Slice& slice, tensor::In numbers, bool is_encoded) {
   if (slice.kind == Kind::frozen || !tensor::is_float(slice.dtype)) return true;
   const tensor::Extent extent =
       is_encoded ? extent_of_decoded(slice, numbers) : tensor::extent_of(slice.dtype, numbers);
@@ -12,9 +12,9 @@ bool measure(roles::Magnitudes& magnitudes, const tensor::Slice& slice, tensor::
   return is_buffer || extent.is_finite;
 }
 
-roles::Magnitudes magnitudes_of(const tensor::Slicing& slicing, const ShardState& shard_state) {
+roles::Magnitudes magnitudes_of(const update::Slicing& slicing, const ShardState& shard_state) {
   roles::Magnitudes magnitudes;
-  for (const tensor::Slice& slice : slicing.live())
+  for (const update::Slice& slice : slicing.live())
     measure(magnitudes, slice, shard_state.live.bytes().subspan(slice.local, slice.bytes));
   return magnitudes;
 }

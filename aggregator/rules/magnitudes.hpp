@@ -8,9 +8,9 @@ namespace fedring::aggregator {
 
 /// Adds a slice's `numbers` to `magnitudes`. They are an encoded delta if `is_encoded`. Returns false if they
 /// are parameters with NaN or Inf. A buffer may hold such values, as a mask does.
-bool measure(roles::Magnitudes& magnitudes, const tensor::Slice& slice, tensor::In numbers,
+bool measure(roles::Magnitudes& magnitudes, const update::Slice& slice, tensor::In numbers,
              bool is_encoded = false);
 
-roles::Magnitudes magnitudes_of(const tensor::Slicing& slicing, const ShardState& shard_state);
+roles::Magnitudes magnitudes_of(const update::Slicing& slicing, const ShardState& shard_state);
 
 }  // namespace fedring::aggregator

@@ -11,12 +11,12 @@ namespace fedring::aggregator::HWY_NAMESPACE {
 namespace {
 
 template <class One>
-void apply_one(const One& optimizer, const tensor::Update& pass) {
-  pass.dtype == Dtype::f64 ? tensor::update_as<double>(optimizer, pass)
-                           : tensor::update_as<float>(optimizer, pass);
+void apply_one(const One& optimizer, const tensor::OptimizerPass& pass) {
+  pass.dtype == Dtype::f64 ? tensor::optimize_as<double>(optimizer, pass)
+                           : tensor::optimize_as<float>(optimizer, pass);
 }
 
-void apply_any(const Optimizer& optimizer, const tensor::Update& pass) {
+void apply_any(const Optimizer& optimizer, const tensor::OptimizerPass& pass) {
   const auto one = [&pass](const auto& each) { apply_one(each, pass); };
   std::visit([one](const auto& family) { std::visit(one, family); }, optimizer);
 }
@@ -41,7 +41,7 @@ job::Moments moments_of(const Optimizer& optimizer) {
   return std::visit([](const auto& family) { return job::moments_of(family); }, optimizer);
 }
 
-void optimize(const Optimizer& optimizer, const tensor::Update& pass) {
+void optimize(const Optimizer& optimizer, const tensor::OptimizerPass& pass) {
   HWY_DYNAMIC_DISPATCH(apply_any)(optimizer, pass);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "job/job.hpp"
-#include "tensor/update.hpp"
+#include "tensor/optimizer_pass.hpp"
 
 namespace fedring::aggregator {
 
@@ -13,6 +13,6 @@ Optimizer optimizer_of(const job::Job& job);
 job::Moments moments_of(const Optimizer& optimizer);
 
 /// Applies one update, on the widest vectors that the processor has.
-void optimize(const Optimizer& optimizer, const tensor::Update& pass);
+void optimize(const Optimizer& optimizer, const tensor::OptimizerPass& pass);
 
 }  // namespace fedring::aggregator

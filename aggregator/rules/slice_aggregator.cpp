@@ -9,20 +9,29 @@ namespace fedring::aggregator {
 namespace {
 
 using tensor::Buffer;
-using tensor::Slice;
+using update::Slice;
 
 /// A block is small enough that every pass over it but the first finds it in the cache.
 constexpr std::uint64_t block_bytes = std::uint64_t{32} << 10U;
 constexpr std::uint64_t most_widening = 2;
 
-tensor::Moving state_in(const Slice& block, const Buffer& before, const Buffer& next) {
+Buffer room_for_a_block() { return Buffer::unpooled(most_widening * block_bytes); }
+
+/// A block's place in `buffer`, or in `stand_in` if there is no `buffer`.
+tensor::Out place_in(const Buffer& buffer, const Buffer& stand_in, std::uint64_t offset,
+                     std::uint64_t bytes) {
+  return buffer.empty() ? stand_in.bytes().first(bytes) : buffer.bytes().subspan(offset, bytes);
+}
+
+tensor::Moving state_in(const Slice& block, const Buffer& before, const Buffer& next,
+                        const Buffer& stand_in) {
   const std::uint64_t bytes = wide_bytes_of(block);
-  return {before.bytes().subspan(block.wide, bytes), next.bytes().subspan(block.wide, bytes)};
+  return {before.bytes().subspan(block.wide, bytes), place_in(next, stand_in, block.wide, bytes)};
 }
 
 }  // namespace
 
-Buffer copy_buffers(const tensor::Slicing& slicing, const ShardState& shard_state) {
+Buffer copy_buffers(const update::Slicing& slicing, const ShardState& shard_state) {
   Buffer copy = Buffer::unpooled(slicing.buffers_bytes());
   for (const Slice& slice : slicing.live()) {
     if (slice.kind == Kind::buffer)
@@ -31,19 +40,19 @@ Buffer copy_buffers(const tensor::Slicing& slicing, const ShardState& shard_stat
   return copy;
 }
 
-SliceAggregator::SliceAggregator(ShardState before, ShardState next, std::vector<WeightedDelta> deltas,
-                                 const std::optional<Optimizer>& optimizer, std::uint64_t step,
-                                 std::vector<tensor::Section> integer_arrays)
+SliceAggregator::SliceAggregator(ShardState before, ShardState next, AggregationPlan plan)
     : before_(std::move(before)),
       next_(std::move(next)),
-      deltas_(std::move(deltas)),
-      optimizer_(optimizer),
-      step_(step),
-      integer_arrays_(std::move(integer_arrays)),
-      from_disk_(Buffer::unpooled(block_bytes)),
-      widened_(Buffer::unpooled(most_widening * block_bytes)),
-      sum_(Buffer::unpooled(most_widening * block_bytes)) {
-  assert(!deltas_.empty());
+      plan_(std::move(plan)),
+      from_disk_(room_for_a_block()),
+      widened_(room_for_a_block()),
+      sum_(room_for_a_block()),
+      dropped_{room_for_a_block(),
+               room_for_a_block(),
+               room_for_a_block(),
+               {room_for_a_block(), room_for_a_block()}} {
+  assert(!plan_.terms.empty());
+  next_.moments.resize(before_.moments.size());
 }
 
 void SliceAggregator::aggregate(const Slice& slice) {
@@ -57,38 +66,39 @@ void SliceAggregator::aggregate(const Slice& slice) {
 
 void SliceAggregator::aggregate_block(const Slice& block) {
   const tensor::In before = before_.live.bytes().subspan(block.local, block.bytes);
-  const tensor::Out next = next_.live.bytes().subspan(block.local, block.bytes);
+  const tensor::Out next = place_in(next_.live, dropped_.live, block.local, block.bytes);
   if (!tensor::is_float(block.dtype)) {
     aggregate_integers(block, before, next);
-  } else if (block.kind == Kind::buffer || !optimizer_) {
+  } else if (block.kind == Kind::buffer || !plan_.optimizer) {
     const tensor::Out mean = sum_.bytes().first(wide_bytes_of(block));
-    sum(block, mean);
-    optimizer_ ? tensor::next_buffers(block.dtype, next, mean, before)
-               : tensor::narrow(block.dtype, next, mean);
+    combine(block, mean);
+    plan_.optimizer ? tensor::next_buffers(block.dtype, next, mean, before)
+                    : tensor::narrow(block.dtype, next, mean);
   } else if (has_master(block)) {
-    const tensor::Moving master = state_in(block, before_.master, next_.master);
+    const tensor::Moving master = state_in(block, before_.master, next_.master, dropped_.master);
     move_parameters(block, master);
-    block.codec == tensor::Codec::raw ? tensor::narrow(block.dtype, next, master.after)
-                                      : encode_delta(block, master.after);
+    block.codec == update::Codec::raw ? tensor::narrow(block.dtype, next, master.after)
+                                      : encode_delta(block, master.after, next);
   } else {
     move_parameters(block, {before, next});
   }
+  if (next_.live.empty()) return;
   digest_.add(block.offset, next);
-  if (optimizer_ && !measure(magnitudes_, block, next)) is_finite_ = false;
+  if (plan_.optimizer && !measure(magnitudes_, block, next)) is_finite_ = false;
 }
 
 void SliceAggregator::aggregate_integers(const Slice& block, tensor::In before, tensor::Out next) const {
   tensor::fill_lowest(block.dtype, next);
-  for (const WeightedDelta& each : deltas_) {
+  for (const StagedTerm& each : plan_.terms) {
     tensor::maximum(block.dtype, next, next, read(each, block));
     if (each.past) tensor::maximum(block.dtype, next, next, before);  // It may be behind the model.
   }
-  const auto source = std::ranges::find_if(deltas_, &WeightedDelta::gives_arrays);
-  if (source == deltas_.end()) return;
+  const auto source = std::ranges::find_if(plan_.terms, &StagedTerm::gives_arrays);
+  if (source == plan_.terms.end()) return;
   const tensor::In chosen = read(*source, block);
   const auto end_of = [](const tensor::Section& section) { return section.offset + section.bytes; };
-  for (auto array = std::ranges::upper_bound(integer_arrays_, block.offset, {}, end_of);
-       array != integer_arrays_.end() && array->offset < end_of(block); ++array) {
+  for (auto array = std::ranges::upper_bound(plan_.integer_arrays, block.offset, {}, end_of);
+       array != plan_.integer_arrays.end() && array->offset < end_of(block); ++array) {
     const std::uint64_t from = std::max(array->offset, block.offset) - block.offset;
     const std::uint64_t to = std::min(end_of(*array), end_of(block)) - block.offset;
     std::ranges::copy(chosen.subspan(from, to - from), next.subspan(from).begin());
@@ -99,11 +109,11 @@ void SliceAggregator::aggregate_integers(const Slice& block, tensor::In before, 
 void SliceAggregator::move_parameters(const Slice& block, const tensor::Moving& values) {
   const Dtype dtype = tensor::wide(block.dtype);
   const tensor::Out total = sum_.bytes().first(values.after.size());
-  sum(block, total);
-  tensor::Update pass{dtype, step_, total, values};
+  combine(block, total);
+  tensor::OptimizerPass pass{dtype, plan_.step, total, values};
   for (std::size_t i = 0; i < next_.moments.size(); ++i)
-    pass.moments.at(i) = state_in(block, before_.moments[i], next_.moments[i]);
-  optimize(optimizer_.value(), pass);
+    pass.moments.at(i) = state_in(block, before_.moments[i], next_.moments[i], dropped_.moments.at(i));
+  optimize(plan_.optimizer.value(), pass);
   for (std::size_t i = 0; i < next_.moments.size(); ++i)
     is_finite_ = is_finite_ && tensor::all_finite(dtype, pass.moments.at(i).after);
 }
@@ -111,31 +121,27 @@ void SliceAggregator::move_parameters(const Slice& block, const tensor::Moving& 
 // The model moves by exactly what its encoded delta says, so all replicas get the same bits. What the
 // encoding leaves out remains as the gap between the model and the master copy, and goes into the next
 // encoded delta.
-void SliceAggregator::encode_delta(const Slice& block, tensor::In master) {
+void SliceAggregator::encode_delta(const Slice& block, tensor::In master, tensor::Out next) {
   const tensor::In before = before_.live.bytes().subspan(block.local, block.bytes);
-  const tensor::Out encoded =
-      next_.encoded_delta.encoded.bytes().subspan(block.local_encoded_offset, encoded_bytes_of(block));
+  const tensor::Out encoded = place_in(next_.encoded_delta.encoded, dropped_.encoded,
+                                       block.local_encoded_offset, encoded_bytes_of(block));
   const tensor::Out gap = sum_.bytes().first(master.size());
   tensor::widen(block.dtype, gap, before);
   tensor::add_scaled(tensor::wide(block.dtype), gap, master, gap, -1);
-  tensor::encode(block, encoded, gap);
-  tensor::add_decoded(block, next_.live.bytes().subspan(block.local, block.bytes), before, encoded);
+  update::encode(block, encoded, gap);
+  update::add_decoded(block, next, before, encoded);
 }
 
-void SliceAggregator::sum(const Slice& block, tensor::Out out) const {
-  const Dtype dtype = tensor::wide(block.dtype);
-  const auto weight = block.kind == Kind::buffer ? &WeightedDelta::buffer_weight : &WeightedDelta::weight;
-  tensor::scale(dtype, out, read(deltas_.front(), block), deltas_.front().*weight);
-  for (const WeightedDelta& each : std::span(deltas_).subspan(1))
-    tensor::add_scaled(dtype, out, out, read(each, block), each.*weight);
+void SliceAggregator::combine(const Slice& block, tensor::Out out) const {
+  plan_.rule->combine(block, [&](std::size_t term) { return read(plan_.terms[term], block); }, out);
 }
 
-tensor::In SliceAggregator::read(const WeightedDelta& term, const Slice& block) const {
+tensor::In SliceAggregator::read(const StagedTerm& term, const Slice& block) const {
   const tensor::In stored =
-      term.delta.read(block.local_encoded_offset, from_disk_.bytes().first(encoded_bytes_of(block)));
+      term.commit.read(block.local_encoded_offset, from_disk_.bytes().first(encoded_bytes_of(block)));
   const tensor::Out widened = widened_.bytes().first(wide_bytes_of(block));
-  if (block.codec != tensor::Codec::raw) {
-    tensor::decode(block, widened, stored);
+  if (block.codec != update::Codec::raw) {
+    update::decode(block, widened, stored);
   } else if (tensor::wide(block.dtype) != block.dtype) {
     tensor::widen(block.dtype, widened, stored);
   } else if (term.past && block.kind == Kind::buffer && tensor::is_float(block.dtype)) {

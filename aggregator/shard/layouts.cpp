@@ -16,14 +16,14 @@ job::Tensors tensors_of(const tensor::Layout& layout) {
   return tensors;
 }
 
-tensor::WeightsLayout layout_of(const job::Tensors& tensors) {
+update::ModelLayout layout_of(const job::Tensors& tensors) {
   std::vector<tensor::Spec> specs;
   for (const job::TensorSpec& spec : tensors) {
     if (spec.local() || spec.table) continue;
     specs.push_back({spec.name, tensor::dtype_named(spec.dtype).value(), spec.shape,
                      tensor::kind_named(spec.kind).value(), spec.aliases, spec.stored_as});
   }
-  return tensor::WeightsLayout(specs);
+  return update::ModelLayout(specs);
 }
 
 }  // namespace fedring::aggregator

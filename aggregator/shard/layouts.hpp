@@ -2,13 +2,13 @@
 #pragma once
 
 #include "job/tensors.hpp"
-#include "tensor/weights.hpp"
+#include "update/model.hpp"
 
 namespace fedring::aggregator {
 
 job::Tensors tensors_of(const tensor::Layout& layout);
 
 /// `job::fault_in` has found nothing in `tensors`.
-tensor::WeightsLayout layout_of(const job::Tensors& tensors);
+update::ModelLayout layout_of(const job::Tensors& tensors);
 
 }  // namespace fedring::aggregator

@@ -9,16 +9,10 @@ namespace fedring::aggregator {
 namespace {
 
 using namespace roles::aggregator;
-using tensor::Slice;
+using update::Slice;
 
 constexpr std::uint64_t most_row_bytes = std::uint64_t{8} << 30U;
 constexpr std::size_t most_queries = 16;
-
-/// How many slices of the download with this tag the committer held when it dialled.
-std::uint64_t slices_held(const roles::Hello& hello, std::uint64_t tag) {
-  const auto found = std::ranges::find(hello.downloads, tag, &roles::Unfinished::tag);
-  return found == hello.downloads.end() ? 0 : found->slices;
-}
 
 }  // namespace
 
@@ -39,6 +33,10 @@ Shard::Shard(channels::Loop& loop, const ShardId& shard_id, const Options& optio
 }
 
 void Shard::obey(const roles::Order& order) {
+  if (std::holds_alternative<roles::BeginRound>(order)) sent_in_round_.reset();
+  if (const auto* aggregate = std::get_if<roles::Aggregate>(&order);
+      aggregate != nullptr && aggregate->sends_ahead)
+    sent_in_round_ = sent_in_round_.value_or(counts_.sent);
   store_.obey(order);
   perform(dispatcher_.obey(order));
 }
@@ -77,9 +75,7 @@ void Shard::greet(channels::Link link, const roles::Upstream& first) {
   link.count_into(counts_);
   if (job_.steps) link.keep_backlog_short();
   roles::Hello& committer = adopt(id, std::move(link)).committer.emplace(*hello);
-  const std::optional<roles::Unfinished> upload = store_.progress_of(committer);
-  if (upload) committer.slices_moved = committer.slices_moved.value_or(0) + upload->slices;
-  say(id, roles::encode(roles::Downstream(roles::HelloReply{upload})));
+  say(id, roles::encode(roles::Downstream(store_.greet(committer))));
   if (handlers_.coordinator) handlers_.coordinator(Received{id, committer});
   if (links_.contains(id)) perform(dispatcher_.greet(id, *hello));
 }
@@ -136,6 +132,7 @@ void Shard::hear(LinkId id, std::string_view text, const Tables::Attachment& row
     return store_.attach({connection.committer->id, connection.committer->incarnation, update->serial}, rows);
   const std::optional<roles::AnnouncedUpload> announced = roles::upload_announced_by(message);
   if (!announced) throw ProtocolError("it said hello twice");
+  if (const auto* weights = std::get_if<roles::InitialWeights>(&message)) dispatcher_.hear(id, *weights);
   store_.expect(*connection.committer, *announced);
   if (handlers_.coordinator && roles::shard::concerns_coordinator(message))
     handlers_.coordinator(Received{id, std::move(message)});
@@ -171,26 +168,31 @@ void Shard::serve(const roles::shard::SendModel& order) {
   channels::SliceLink& link = connection.link;
   roles::Hello& committer = connection.committer.value();
   const Store::Model& model = store_.model(part.candidate);
-  if (order.with_slices && std::exchange(committer.kept, 0) == model.shard_state.encoded_delta.base)
-    part.delta_base = model.shard_state.encoded_delta.base;
+  if (order.with_slices && committer.kept == model.shard_state.encoded_delta.base)
+    part.delta_base = committer.kept;
+  // The committer is about to keep this model in place of its last, and will say so when it has.
+  if (part.state == roles::ModelPart::State::settled) committer.kept = 0;
   link.say(roles::encode(roles::Downstream(part)));
   if (!order.with_slices) return;
   if (order.superseded) link.withdraw(order.superseded.value);
   connection.is_encoded = part.delta_base != 0;
 
-  if (std::exchange(committer.frozen, part.frozen) != part.frozen) {
+  if (order.frozen_skipped) {
     const std::span frozen = store_.slicing().frozen();
-    for (const Slice& slice : frozen.subspan(std::min(slices_held(committer, part.frozen), frozen.size())))
-      link.send(0, slice, model.shard_state.frozen.slice(slice.local, slice.bytes), 0);
+    uplink::send_frozen(
+        store_.frozen(), frozen.subspan(std::min(*order.frozen_skipped, frozen.size())),
+        connection.alive.wrap([&link](const Slice& slice, const tensor::Buffer& data, const auto& leaving) {
+          link.send(0, slice, data, 0, false, leaving);
+        }));
   }
-  send(connection, model, model.ready, slices_held(committer, part.candidate.value));
+  send(connection, model, model.ready, order.skipped);
 }
 
 void Shard::send(Connection& connection, const Store::Model& model, std::span<const Slice* const> slices,
                  std::uint64_t skipped) const {
   for (const Slice* slice : slices) {
     if (store_.slicing().index_of(*slice) < skipped) continue;
-    const bool is_encoded = connection.is_encoded && slice->codec != tensor::Codec::raw;
+    const bool is_encoded = connection.is_encoded && slice->codec != update::Codec::raw;
     connection.link.send(model.candidate.value, *slice,
                          is_encoded ? model.shard_state.encoded_delta.encoded.slice(
                                           slice->local_encoded_offset, encoded_bytes_of(*slice))
@@ -202,8 +204,9 @@ void Shard::send(Connection& connection, const Store::Model& model, std::span<co
 void Shard::report(roles::ShardReport report) {
   const auto add_traffic = [this]<class Kind>(Kind& alternative) {
     if constexpr (std::derived_from<Kind, roles::events::Traffic>) {
-      const channels::ByteCounts counts = std::exchange(counts_, {});
-      static_cast<roles::events::Traffic&>(alternative) = {counts.received, counts.sent};
+      const std::uint64_t sent = sent_in_round_ ? std::exchange(*sent_in_round_, 0) : counts_.sent;
+      counts_.sent -= sent;
+      static_cast<roles::events::Traffic&>(alternative) = {std::exchange(counts_.received, 0), sent};
     }
   };
   std::visit(add_traffic, report);

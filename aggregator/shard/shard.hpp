@@ -31,6 +31,7 @@ class Shard {
   Shard(Shard&&) = delete;
 
   [[nodiscard]] job::Address address() const { return acceptor_.address(); }
+  uplink::FrozenStore& frozen() { return store_.frozen(); }
 
   /// Throws ProtocolError if the order comes out of sequence.
   void obey(const roles::Order& order);
@@ -41,7 +42,7 @@ class Shard {
 
  private:
   struct Connection {
-    Connection(channels::Link accepted, const tensor::Slicing& slicing,
+    Connection(channels::Link accepted, const update::Slicing& slicing,
                channels::SliceLink::Handlers handlers)
         : link(std::move(accepted), slicing, std::move(handlers)) {}
 
@@ -50,6 +51,7 @@ class Shard {
     std::vector<std::uint64_t> priorities;
     bool is_encoded = false;  // Whether the model that is on its way goes as an encoded delta.
     std::size_t queries = 0;  // Queries whose answers have not been sent yet.
+    channels::CancellationGuard alive;
   };
 
   void say(LinkId id, std::string_view message);
@@ -62,7 +64,7 @@ class Shard {
   void lose(LinkId id);
   void perform(const roles::shard::Dispatcher::Actions& actions);
   void serve(const roles::shard::SendModel& order);
-  void send(Connection& connection, const Store::Model& model, std::span<const tensor::Slice* const> slices,
+  void send(Connection& connection, const Store::Model& model, std::span<const update::Slice* const> slices,
             std::uint64_t skipped) const;
   void report(roles::ShardReport report);
 
@@ -72,6 +74,9 @@ class Shard {
   Store store_;
   roles::shard::Dispatcher dispatcher_{job_};
   channels::ByteCounts counts_;
+  // What is sent ahead is the next round's traffic. While that goes on, this is what the open round has sent
+  // and not reported.
+  std::optional<std::uint64_t> sent_in_round_;
   std::map<std::string, tensor::Allowance> row_allowances_;  // By realm, for rows in both directions.
   LinkId last_id_;
   Acceptor acceptor_;

@@ -8,23 +8,23 @@
 #include "aggregator/shard/layouts.hpp"
 #include "diagnostics/error.hpp"
 #include "tensor/hash.hpp"
-#include "uplink/cutting.hpp"
+#include "update/slices.hpp"
 
 namespace fedring::aggregator {
 namespace {
 
 using tensor::Buffer;
-using tensor::Slice;
 using tensor::Spec;
+using update::Slice;
 
 constexpr const char* master = "master";
-constexpr std::uint64_t longest_wide_piece = 2 * tensor::Cutting{}.most_bytes;
+constexpr std::uint64_t longest_wide_piece = 2 * update::Cutting{}.most_bytes;
 
 Spec state_of(const Spec& parameter, const std::string& name) {
   return {name + "/" + parameter.name, tensor::wide(parameter.dtype), parameter.shape};
 }
 
-tensor::Layout state_layout_of(const tensor::Layout& live, tensor::Codec codec,
+tensor::Layout state_layout_of(const tensor::Layout& live, update::Codec codec,
                                const std::vector<std::string>& moments) {
   std::vector<Spec> specs;
   for (const auto& [spec, offset, bytes] : live.entries()) {
@@ -36,29 +36,31 @@ tensor::Layout state_layout_of(const tensor::Layout& live, tensor::Codec codec,
   return tensor::Layout(std::move(specs));
 }
 
-tensor::Cutting by_tensor(const tensor::Cutting& cutting) {
+update::Cutting by_tensor(const update::Cutting& cutting) {
   return {.shard = cutting.shard, .shards = cutting.shards, .by_tensor = true, .codec = cutting.codec};
 }
 
-[[noreturn]] void refuse_other_tensors(const std::filesystem::path& path) {
-  throw InputError(fmt::format("{}: the checkpoint is damaged: these are not its tensors", path.string()));
+void require_tensors(const std::filesystem::path& path, const tensor::SafetensorsFile& file,
+                     const tensor::Layout& layout) {
+  if (job::difference_in_file(tensors_of(file.layout()), tensors_of(layout)))
+    throw InputError(fmt::format("{}: the checkpoint is damaged: these are not its tensors", path.string()));
 }
 
 }  // namespace
 
-bool has_master(const tensor::EncodedSection& numbers) {
+bool has_master(const update::EncodedSection& numbers) {
   return numbers.kind == Kind::parameter &&
-         (tensor::wide(numbers.dtype) != numbers.dtype || numbers.codec != tensor::Codec::raw);
+         (tensor::wide(numbers.dtype) != numbers.dtype || numbers.codec != update::Codec::raw);
 }
 
 ShardLayout::ShardLayout(const job::Job& job, job::Tensors tensors, std::size_t shard, std::size_t shards)
     : writes_headers_(shard == 0),
       tensors_(std::move(tensors)),
       layout_(layout_of(tensors_)),
-      slicing_(layout_, uplink::cutting_of(job, shard, shards)),
-      pieces_(layout_, by_tensor(uplink::cutting_of(job, shard, shards))),
+      slicing_(layout_, update::cutting_of(job, shard, shards)),
+      pieces_(layout_, by_tensor(update::cutting_of(job, shard, shards))),
       moments_(moments_of(optimizer_of(job))),
-      state_layout_(state_layout_of(layout_.live, uplink::cutting_of(job, shard, shards).codec, moments_)) {}
+      state_layout_(state_layout_of(layout_.live, update::cutting_of(job, shard, shards).codec, moments_)) {}
 
 void ShardLayout::make_room_for_state(ShardState& shard_state, tensor::Pool& pool) const {
   shard_state.master =
@@ -76,21 +78,29 @@ void ShardLayout::start_state(const ShardState& shard_state) const {
   }
 }
 
-roles::Digests ShardLayout::visit_model(const ShardState& shard_state, const Visit& visit) const {
+std::uint64_t ShardLayout::visit_live(const ShardState& shard_state, const Visit& visit) const {
   const Buffer scratch = Buffer::unpooled(longest_wide_piece);
-  const auto sweep = [&](const tensor::Layout& layout, std::span<const Slice> pieces, const Buffer& buffer) {
-    tensor::Digest digest;
-    for (const Slice& piece : pieces) {
-      const tensor::Layout::Entry& entry = layout.entries()[piece.entry];
-      const Buffer numbers =
-          buffer.empty() ? scratch.slice(0, piece.bytes) : buffer.slice(piece.local, piece.bytes);
-      visit(entry.spec, piece.offset - entry.offset, numbers.bytes());
-      digest.add(piece.offset, numbers.bytes());
-    }
-    return digest.value();
-  };
-  return {sweep(layout_.live, pieces_.live(), shard_state.live),
-          sweep(layout_.frozen, pieces_.frozen(), shard_state.frozen)};
+  tensor::Digest digest;
+  for (const Slice& piece : pieces_.live()) {
+    const tensor::Layout::Entry& entry = layout_.live.entries()[piece.entry];
+    const Buffer numbers = shard_state.live.empty() ? scratch.slice(0, piece.bytes)
+                                                    : shard_state.live.slice(piece.local, piece.bytes);
+    visit(entry.spec, piece.offset - entry.offset, numbers.bytes());
+    digest.add(piece.offset, numbers.bytes());
+  }
+  return digest.value();
+}
+
+std::uint64_t ShardLayout::visit_frozen(const VisitFrozen& visit) const {
+  const Buffer scratch = Buffer::unpooled(longest_wide_piece);
+  tensor::Digest digest;
+  for (const Slice& piece : pieces_.frozen()) {
+    const tensor::Layout::Entry& entry = layout_.frozen.entries()[piece.entry];
+    const tensor::Out numbers = scratch.bytes().first(piece.bytes);
+    visit(entry, piece.offset - entry.offset, numbers);
+    digest.add(piece.offset, numbers);
+  }
+  return digest.value();
 }
 
 // A value of the optimiser's state is hashed at its parameter's offset, which is doubled if the value is
@@ -120,25 +130,46 @@ std::uint64_t ShardLayout::visit_state(const ShardState& shard_state, const Visi
 }
 
 roles::Digests ShardLayout::digest_model(const ShardState& shard_state) const {
-  return visit_model(shard_state, [](const Spec&, std::uint64_t, tensor::Out) {});
+  return {visit_live(shard_state, [](const Spec&, std::uint64_t, tensor::Out) {}),
+          visit_frozen([&](const tensor::Layout::Entry& entry, std::uint64_t offset, tensor::Out numbers) {
+            shard_state.frozen->read(entry.offset + offset, numbers);
+          })};
+}
+
+std::uint64_t ShardLayout::read_frozen(const tensor::SafetensorsFile& file,
+                                       const ShardState& shard_state) const {
+  return visit_frozen([&](const tensor::Layout::Entry& entry, std::uint64_t offset, tensor::Out numbers) {
+    file.read(entry.spec, offset, numbers);
+    if (shard_state.frozen) shard_state.frozen->write(entry.offset + offset, numbers);
+  });
 }
 
 roles::Digests ShardLayout::read_model(const tensor::SafetensorsFile& file, const ShardState& shard_state,
                                        const std::function<void(const std::string&)>& on_non_finite) const {
-  return visit_model(shard_state, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
+  const auto read_live = [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
     file.read(spec, offset, numbers);
-    if (on_non_finite && spec.kind == Kind::parameter && !tensor::all_finite(spec.dtype, numbers))
-      on_non_finite(spec.name);
-  });
+    if (spec.kind == Kind::parameter && !tensor::all_finite(spec.dtype, numbers)) on_non_finite(spec.name);
+  };
+  return {visit_live(shard_state, read_live), read_frozen(file, shard_state)};
 }
 
+// In version 1 of a checkpoint, the model's file has the frozen tensors too.
 roles::Digests ShardLayout::read_checkpoint(const ModelFiles& files, const ShardState& shard_state) const {
   const auto model = tensor::SafetensorsFile::open(files.model);
-  if (job::difference_in_file(tensors_of(model.layout()), tensors_)) refuse_other_tensors(files.model);
-  roles::Digests digests = read_model(model, shard_state);
+  const bool is_whole = !job::difference_in_file(tensors_of(model.layout()), tensors_);
+  if (!is_whole) require_tensors(files.model, model, layout_.live);
+  roles::Digests digests{
+      visit_live(shard_state, std::bind_front(&tensor::SafetensorsFile::read, std::cref(model)))};
+  if (is_whole) {
+    digests.frozen = read_frozen(model, shard_state);
+  } else {
+    const auto frozen = tensor::SafetensorsFile::open(files.frozen);
+    require_tensors(files.frozen, frozen, layout_.frozen);
+    digests.frozen = read_frozen(frozen, shard_state);
+  }
   if (!has_state()) return digests;
   const auto state = tensor::SafetensorsFile::open(files.state);
-  if (tensors_of(state.layout()) != tensors_of(state_layout_)) refuse_other_tensors(files.state);
+  require_tensors(files.state, state, state_layout_);
   digests.state = visit_state(shard_state, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
     state.read(spec, offset, numbers);
   });
@@ -147,13 +178,12 @@ roles::Digests ShardLayout::read_checkpoint(const ModelFiles& files, const Shard
 
 std::uint64_t ShardLayout::write(const ModelFiles& files, const ShardState& shard_state,
                                  tensor::Pool& pool) const {
-  tensor::SafetensorsWriter model(files.model, {&layout_.live, &layout_.frozen}, pool);
+  tensor::SafetensorsWriter model(files.model, {&layout_.live}, pool);
   if (writes_headers_) model.write_header();
-  for (const Slice& piece : pieces_.all()) {
-    const bool frozen = piece.kind == Kind::frozen;
-    const tensor::Layout::Entry& entry = (frozen ? layout_.frozen : layout_.live).entries()[piece.entry];
+  for (const Slice& piece : pieces_.live()) {
+    const tensor::Layout::Entry& entry = layout_.live.entries()[piece.entry];
     model.write(entry.spec, piece.offset - entry.offset,
-                (frozen ? shard_state.frozen : shard_state.live).slice(piece.local, piece.bytes).bytes());
+                shard_state.live.slice(piece.local, piece.bytes).bytes());
   }
   model.sync();
   if (!has_state()) return 0;
@@ -168,18 +198,39 @@ std::uint64_t ShardLayout::write(const ModelFiles& files, const ShardState& shar
   return hash;
 }
 
+void ShardLayout::write_frozen(const std::filesystem::path& path, const tensor::File& frozen,
+                               tensor::Pool& pool) const {
+  tensor::SafetensorsWriter writer(path, {&layout_.frozen}, pool);
+  if (writes_headers_) writer.write_header();
+  std::ignore =
+      visit_frozen([&](const tensor::Layout::Entry& entry, std::uint64_t offset, tensor::Out numbers) {
+        frozen.read(entry.offset + offset, numbers);
+        writer.write(entry.spec, offset, numbers);
+      });
+  writer.sync();
+}
+
 void ShardLayout::copy(const ModelFiles& from, const ModelFiles& to, tensor::Pool& pool) const {
-  const auto copy_file = [&](const std::filesystem::path& path, tensor::SafetensorsWriter writer,
-                             auto visit) {
-    const tensor::File part(path, tensor::File::Mode::read);
-    std::ignore = (this->*visit)({}, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
+  const auto copy_file = [&](std::filesystem::path ModelFiles::* file, const tensor::Layout& layout,
+                             const auto& visit_all) {
+    const tensor::File part(from.*file, tensor::File::Mode::read);
+    tensor::SafetensorsWriter writer(to.*file, {&layout}, pool);
+    std::ignore = visit_all([&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
       part.read(writer.position_of(spec) + offset, numbers);
       writer.write(spec, offset, numbers);
     });
     writer.sync();
   };
-  copy_file(from.model, {to.model, {&layout_.live, &layout_.frozen}, pool}, &ShardLayout::visit_model);
-  if (has_state()) copy_file(from.state, {to.state, {&state_layout_}, pool}, &ShardLayout::visit_state);
+  copy_file(&ModelFiles::model, layout_.live, [this](const Visit& visit) { return visit_live({}, visit); });
+  if (has_state())
+    copy_file(&ModelFiles::state, state_layout_,
+              [this](const Visit& visit) { return visit_state({}, visit); });
+  if (!from.frozen.empty())
+    copy_file(&ModelFiles::frozen, layout_.frozen, [this](const Visit& visit) {
+      return visit_frozen([&](const tensor::Layout::Entry& entry, std::uint64_t offset, tensor::Out numbers) {
+        visit(entry.spec, offset, numbers);
+      });
+    });
 }
 
 }  // namespace fedring::aggregator

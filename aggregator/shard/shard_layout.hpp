@@ -12,38 +12,40 @@
 #include "roles/protocol/shard_messages.hpp"
 #include "tensor/files/safetensors.hpp"
 #include "tensor/kernels.hpp"
-#include "tensor/slices.hpp"
+#include "update/slices.hpp"
 
 namespace fedring::aggregator {
 
 /// A shard's values. Copies of a ShardState share their buffers.
 struct ShardState {
   tensor::Buffer live;
-  tensor::Buffer frozen;
+  std::shared_ptr<const tensor::File> frozen;  ///< As in a FrozenFile.
   // `master` and `moments` are the optimiser's state. A slice's `wide` is its offset in each of them.
   /// The master copy of parameters that are 16 bits wide or compressed, exactly as the optimiser made them.
   /// With it, deltas that are too small to show in the model still add up.
   tensor::Buffer master;
   std::vector<tensor::Buffer> moments;
-  tensor::EncodedDelta encoded_delta;  ///< Where uplinks are compressed.
+  update::EncodedDelta encoded_delta;  ///< Where uplinks are compressed.
 };
 
 struct ModelFiles {
-  std::filesystem::path model;
-  std::filesystem::path state;  ///< This file exists only if the optimiser has state.
+  std::filesystem::path model;   ///< The live tensors.
+  std::filesystem::path state;   ///< This file exists only if the optimiser has state.
+  std::filesystem::path frozen;  ///< This file exists only if the model has frozen tensors.
 };
 
-bool has_master(const tensor::EncodedSection& numbers);
+bool has_master(const update::EncodedSection& numbers);
 
 class ShardLayout {
  public:
   ShardLayout(const job::Job& job, job::Tensors tensors, std::size_t shard, std::size_t shards);
 
   [[nodiscard]] const job::Tensors& tensors() const { return tensors_; }
-  [[nodiscard]] const tensor::WeightsLayout& layout() const { return layout_; }
+  [[nodiscard]] const update::ModelLayout& layout() const { return layout_; }
   /// How this shard's part is cut into slices on the uplinks.
-  [[nodiscard]] const tensor::Slicing& slicing() const { return slicing_; }
+  [[nodiscard]] const update::Slicing& slicing() const { return slicing_; }
   [[nodiscard]] bool has_state() const { return !state_layout_.entries().empty(); }
+  [[nodiscard]] bool has_frozen() const { return !layout_.frozen.entries().empty(); }
 
   /// Gives `shard_state` uninitialised buffers for the optimiser's state.
   void make_room_for_state(ShardState& shard_state, tensor::Pool& pool) const;
@@ -55,29 +57,36 @@ class ShardLayout {
   // InputError if a file has other tensors.
 
   /// `on_non_finite` is told of each parameter that has NaN or Inf.
-  [[nodiscard]] roles::Digests read_model(
-      const tensor::SafetensorsFile& file, const ShardState& shard_state,
-      const std::function<void(const std::string&)>& on_non_finite = {}) const;
+  [[nodiscard]] roles::Digests read_model(const tensor::SafetensorsFile& file, const ShardState& shard_state,
+                                          const std::function<void(const std::string&)>& on_non_finite) const;
   [[nodiscard]] roles::Digests read_checkpoint(const ModelFiles& files, const ShardState& shard_state) const;
-  /// Writes this shard's part of both files. Returns the hash of the optimiser's state, once that part is on
-  /// the disk.
+
+  // The functions that write return once this shard's part is on the disk.
+
+  /// Writes the live tensors and the optimiser's state, and returns the hash of that state.
   [[nodiscard]] std::uint64_t write(const ModelFiles& files, const ShardState& shard_state,
                                     tensor::Pool& pool) const;
-  /// Copies this shard's part from the files that the shard has written into `to`, and syncs `to`.
+  void write_frozen(const std::filesystem::path& path, const tensor::File& frozen, tensor::Pool& pool) const;
+  /// Copies this shard's part from the files that the shard has written. `from.frozen` may be empty.
   void copy(const ModelFiles& from, const ModelFiles& to, tensor::Pool& pool) const;
 
  private:
   /// Is given a tensor's values from `offset` on, and may fill them in before they are hashed.
   using Visit = std::function<void(const tensor::Spec&, std::uint64_t offset, tensor::Out)>;
+  /// The same for frozen tensors. It must fill them in.
+  using VisitFrozen = std::function<void(const tensor::Layout::Entry&, std::uint64_t offset, tensor::Out)>;
 
-  [[nodiscard]] roles::Digests visit_model(const ShardState& shard_state, const Visit& visit) const;
+  [[nodiscard]] std::uint64_t visit_live(const ShardState& shard_state, const Visit& visit) const;
+  [[nodiscard]] std::uint64_t visit_frozen(const VisitFrozen& visit) const;
+  [[nodiscard]] std::uint64_t read_frozen(const tensor::SafetensorsFile& file,
+                                          const ShardState& shard_state) const;
   [[nodiscard]] std::uint64_t visit_state(const ShardState& shard_state, const Visit& visit) const;
 
   bool writes_headers_;
   job::Tensors tensors_;
-  tensor::WeightsLayout layout_;
-  tensor::Slicing slicing_;
-  tensor::Slicing pieces_;  // Like `slicing_`, but no piece spans two tensors.
+  update::ModelLayout layout_;
+  update::Slicing slicing_;
+  update::Slicing pieces_;  // Like `slicing_`, but no piece spans two tensors.
   std::vector<std::string> moments_;
   tensor::Layout state_layout_;
 };

@@ -1,19 +1,20 @@
 #include "aggregator/shard/store.hpp"
 
-#include <deque>
 #include <utility>
 
 #include "aggregator/checkpoint/checkpoints.hpp"
 #include "aggregator/checkpoint/origin.hpp"
 #include "aggregator/rules/magnitudes.hpp"
+#include "aggregator/rules/weighted_mean.hpp"
 #include "diagnostics/error.hpp"
+#include "update/update.hpp"
 
 namespace fedring::aggregator {
 namespace {
 
 using roles::UploadId;
 using tensor::Buffer;
-using tensor::Slice;
+using update::Slice;
 
 /// This many bytes are aggregated before any of them are passed on.
 constexpr std::uint64_t batch_bytes = std::uint64_t{2} << 20U;
@@ -23,8 +24,6 @@ constexpr std::uint64_t batch_bytes = std::uint64_t{2} << 20U;
 /// An Aggregate order that is being carried out.
 struct Store::Aggregation {
   SliceAggregator aggregator;
-  std::vector<std::uint32_t> missing;  // For each slice, how many of the terms have yet to send it.
-  std::deque<const Slice*> due;
   bool busy = false;
   std::vector<std::pair<std::shared_ptr<Upload>, double>> row_terms;  // Until their aggregation has begun.
   std::optional<std::uint64_t> rows_hash = 0;
@@ -35,6 +34,7 @@ Store::Store(channels::Loop& loop, ShardId shard_id, Handlers handlers)
     : shard_id_(std::move(shard_id)),
       handlers_(std::move(handlers)),
       staging_(pool_, shard_id_.out, job_.steps ? UINT64_MAX : shard_id_.tier.role().staging_bytes),
+      frozen_(loop, shard_id_.out),
       uploads_(job_, {[this](const UploadId& id) { return allocate(id); }, handlers_.report}),
       arithmetic_(loop),
       disk_(loop),
@@ -54,41 +54,48 @@ void Store::on(const roles::Prepare& prepare) {
   handlers_.report(roles::ModelReady{.candidate = prepare.candidate});
 }
 
-void Store::on(const roles::Load& load) {
+void Store::supersede(roles::CandidateVersion candidate) {
   candidate_guard_.cancel();
   aggregation_.reset();
-  models_.next = {load.candidate};
+  state_pass_.reset();
+  models_.next = {candidate};
+}
+
+void Store::on(const roles::Load& load) {
+  supersede(load.candidate);
   for (const Slice& slice : slicing_.live()) models_.next.ready.push_back(&slice);
-  if (const auto* parent_model = std::any_cast<tensor::Weights>(&load.parent_model)) {
-    models_.next.shard_state = {.live = parent_model->live,
-                                .frozen = parent_model->frozen.data,
-                                .encoded_delta = parent_model->encoded_delta};
-    const auto made = std::make_shared<roles::ModelReady>(
-        roles::ModelReady{.candidate = load.candidate, .digests = {.frozen = parent_model->frozen.hash}});
-    return arithmetic_.offload(
-        [this, made, shard_state = models_.next.shard_state] {
-          made->magnitudes = magnitudes_of(slicing_, shard_state);
-        },
-        candidate_guard_.wrap([this, made] { handlers_.report(*made); }));
-  }
+  if (load.parent_model) return load_parent_model(*load.parent_model);
+  ShardState& next = models_.next.shard_state;
   if (load.initial_weights) {
     const Tensors& initial_weights = uploads_.find_or_add(*load.initial_weights, true)->tensors;
-    models_.next.shard_state = {initial_weights.live.memory, initial_weights.frozen};
+    next = {initial_weights.live.memory, initial_weights.frozen.file};
   } else {
-    models_.next.shard_state = {pool_.take(slicing_.live_bytes()), pool_.take(slicing_.frozen_bytes())};
+    next = {versions_.take(slicing_.live_bytes()), frozen_.make_file()};
   }
-  if (!shard_id_.tier.is_root()) {
-    return handlers_.report(roles::ModelReady{
-        .candidate = load.candidate,
-        .tensors = tensor::Weights{models_.next.shard_state.live, {models_.next.shard_state.frozen}}});
-  }
-  shard_layout_.value().make_room_for_state(models_.next.shard_state, pool_);
   const auto made = std::make_shared<roles::ModelReady>(roles::ModelReady{.candidate = load.candidate});
-  const auto read_and_measure = [this, load, made, shard_state = models_.next.shard_state] {
-    made->digests = read(load, shard_state);
-    made->magnitudes = magnitudes_of(slicing_, shard_state);
+  if (shard_id_.tier.is_root()) {
+    shard_layout_.value().make_room_for_state(next, pool_);
+  } else {
+    made->update = std::make_shared<update::Update>(update::Update{next.live});
+  }
+  const auto read_and_measure = [this, load, made, next] {
+    made->digests = read(load, next);
+    made->magnitudes = magnitudes_of(slicing_, next);
   };
-  disk_.offload(read_and_measure, candidate_guard_.wrap([this, made] { handlers_.report(*made); }));
+  disk_.offload(read_and_measure, candidate_guard_.wrap([this, made, file = next.frozen] {
+    frozen_.replace(file, made->digests.frozen);
+    handlers_.report(*made);
+  }));
+}
+
+// The uplink has put the parent's frozen tensors into this shard's file.
+void Store::load_parent_model(const update::Model& model) {
+  models_.next.shard_state = {.live = model.live, .encoded_delta = model.encoded_delta};
+  const auto made = std::make_shared<roles::ModelReady>(
+      roles::ModelReady{.candidate = models_.next.candidate, .digests = {.frozen = model.frozen}});
+  arithmetic_.offload(
+      [this, made, next = models_.next.shard_state] { made->magnitudes = magnitudes_of(slicing_, next); },
+      candidate_guard_.wrap([this, made] { handlers_.report(*made); }));
 }
 
 roles::Digests Store::read(const roles::Load& load, const ShardState& shard_state) {
@@ -100,43 +107,33 @@ roles::Digests Store::read(const roles::Load& load, const ShardState& shard_stat
   }
   const roles::Digests digests = load.initial_weights ? shard_layout.digest_model(shard_state)
                                                       : read_init(job_, shard_layout, shard_state);
-  shard_layout.start_state(shard_state);
+  if (shard_id_.tier.is_root()) shard_layout.start_state(shard_state);
   return digests;
 }
 
-// A step may be aggregated again, and its model may still be on its way to a checkpoint, so a step gets new
-// buffers for the optimiser's state. Neither happens to any other round, whose state is updated in place.
+// The optimiser's state is updated in place, so that a shard holds only one. A provisional order may be
+// withdrawn, so it makes only the model, and leaves the state to a second pass. Steps get new buffers for the
+// state instead, since the last state may still be on its way to a checkpoint.
 void Store::on(const roles::Aggregate& aggregate) {
-  candidate_guard_.cancel();
-  aggregation_.reset();
-  models_.next = {aggregate.candidate, models_.open.shard_state};
-  models_.next.shard_state.live = pool_.take(slicing_.live_bytes());
-  if (job_.steps) shard_layout_.value().make_room_for_state(models_.next.shard_state, pool_);
+  supersede(aggregate.candidate);
+  const ShardState& before = models_.open.shard_state;
+  ShardState& next = models_.next.shard_state = before;
+  next.live = versions_.take(slicing_.live_bytes());
+  if (job_.steps) shard_layout_.value().make_room_for_state(next, pool_);
   if (job_.compression != job::Compression::none && shard_id_.tier.is_root())
-    models_.next.shard_state.encoded_delta = {pool_.take(slicing_.encoded_bytes()),
-                                              uploads_.base_version().model_hash};
+    next.encoded_delta = {pool_.take(slicing_.encoded_bytes()), uploads_.base_version().model_hash};
 
   const std::vector<Uploads::Shared> uploads = uploads_.take_terms(aggregate);
   if (uploads.empty()) return;
-  std::vector<WeightedDelta> deltas;
-  std::vector<std::uint32_t> missing(slicing_.live().size());
-  for (const roles::Aggregate::Term& term : aggregate.terms) {
-    const Upload& upload = *uploads[deltas.size()];
-    deltas.push_back({upload.tensors.live, term.weight, term.share,
-                      term.stale ? std::optional(past_buffers_.at(term.stale)) : std::nullopt,
-                      term.gives_arrays});
-    for (std::size_t i = 0; i < missing.size(); ++i)
-      missing[i] += upload.finite && upload.tensors.arrivals.has(i) ? 0 : 1;
-  }
-
-  const auto optimizer = shard_id_.tier.is_root() ? std::optional(optimizer_of(job_)) : std::nullopt;
-  aggregation_ = std::make_shared<Aggregation>(
-      Aggregation{{models_.open.shard_state, models_.next.shard_state, std::move(deltas), optimizer,
-                   aggregate.count, shard_layout_.value().layout().live.integer_arrays()},
-                  missing});
-  for (const Slice& slice : slicing_.live()) {
-    if (missing[slicing_.index_of(slice)] == 0) aggregation_->due.push_back(&slice);
-  }
+  const AggregationPlan plan = plan_of(aggregate, uploads);
+  const bool defers_state =
+      aggregate.provisional && !job_.steps && (!before.master.empty() || !before.moments.empty());
+  if (defers_state)
+    state_pass_ = std::make_shared<SliceAggregator>(
+        before, ShardState{.master = before.master, .moments = before.moments}, plan);
+  aggregation_ = std::make_shared<Aggregation>(Aggregation{
+      {before, defers_state ? ShardState{.live = next.live, .encoded_delta = next.encoded_delta} : next,
+       plan}});
   if (tables_) {
     aggregation_->rows_hash.reset();
     for (const roles::Aggregate::Term& term : aggregate.terms)
@@ -144,6 +141,20 @@ void Store::on(const roles::Aggregate& aggregate) {
     aggregate_rows_if_due();
   }
   aggregate_what_is_due();
+}
+
+AggregationPlan Store::plan_of(const roles::Aggregate& order,
+                               std::span<const Uploads::Shared> uploads) const {
+  AggregationPlan plan{.rule = std::make_shared<WeightedMean>(order.terms),
+                       .step = order.count,
+                       .integer_arrays = shard_layout_.value().layout().live.integer_arrays()};
+  if (shard_id_.tier.is_root()) plan.optimizer = optimizer_of(job_);
+  for (const roles::Aggregate::Term& term : order.terms) {
+    plan.terms.push_back({uploads[plan.terms.size()]->tensors.live,
+                          term.stale ? std::optional(past_buffers_.at(term.stale)) : std::nullopt,
+                          term.gives_arrays});
+  }
+  return plan;
 }
 
 void Store::aggregate_rows_if_due() {
@@ -167,17 +178,22 @@ void Store::aggregate_what_is_due() {
   if (const auto rows_hash = aggregation_->rows_hash;
       rows_hash && models_.next.ready.size() == slicing_.live().size()) {
     const std::shared_ptr<Aggregation> done = std::exchange(aggregation_, nullptr);
-    const roles::Payload mean = shard_id_.tier.is_root() ? roles::Payload() : models_.next.shard_state.live;
+    roles::UpdateId mean;
+    if (!shard_id_.tier.is_root())
+      mean = std::make_shared<update::Update>(update::Update{models_.next.shard_state.live});
     return handlers_.report(roles::ModelReady{.candidate = models_.next.candidate,
                                               .digests = {*rows_hash + done->aggregator.hash()},
-                                              .tensors = mean,
+                                              .update = mean,
                                               .magnitudes = done->aggregator.magnitudes()});
   }
-  if (aggregation_->busy || aggregation_->due.empty()) return;
+  if (aggregation_->busy) return;
   std::vector<const Slice*> batch;
-  for (std::uint64_t bytes = 0; bytes < batch_bytes && !aggregation_->due.empty();
-       aggregation_->due.pop_front())
-    bytes += batch.emplace_back(aggregation_->due.front())->bytes;
+  for (std::uint64_t bytes = 0; bytes < batch_bytes; bytes += batch.back()->bytes) {
+    const std::optional<std::size_t> due = uploads_.take_due();
+    if (!due) break;
+    batch.push_back(&slicing_[*due]);
+  }
+  if (batch.empty()) return;
   aggregation_->busy = true;
   const auto aggregate = [aggregation = aggregation_, batch] {
     for (const Slice* slice : batch) aggregation->aggregator.aggregate(*slice);
@@ -201,23 +217,35 @@ void Store::on(const roles::BeginRound& order) {
   if (uploads_.is_under_way(last)) past_buffers_[last] = copy_buffers(slicing_, models_.open.shard_state);
   std::erase_if(past_buffers_, [this](const auto& entry) { return !uploads_.is_under_way(entry.first); });
   const bool is_new = models_.begin_round(order);
+  if (const auto state_pass = std::exchange(state_pass_, nullptr); state_pass && is_new) {
+    for (const Slice& slice : slicing_.live()) {
+      if (slice.kind == Kind::parameter)
+        arithmetic_.offload([state_pass, &slice] { state_pass->aggregate(slice); }, [] {});
+    }
+  }
   if (tables_)
     arithmetic_.offload([this, order, is_new] { tables_.value().begin_round(order.base_version, is_new); },
                         [] {});
 }
 
-// The changed rows are copied out first, as later steps overwrite them.
+// The optimiser's state may still be in its second pass. The changed rows are copied out first, as later
+// steps overwrite them.
 void Store::on(const roles::Write& write) {
   const auto written = std::make_shared<roles::Written>();
   const auto rows = std::make_shared<Tables::Increment>();
   const auto save = [this, written, rows, shard_state = models_.open.shard_state,
                      files =
                          draft_files(shard_id_.out, write.finished, shard_id_.coordinator, shard_id_.shard)] {
-    written->state_hash = shard_layout_.value().write(files, shard_state, pool_);
+    const ShardLayout& shard_layout = shard_layout_.value();
+    if (shard_layout.has_frozen() && !files.frozen.empty())
+      shard_layout.write_frozen(files.frozen, *shard_state.frozen, pool_);
+    written->state_hash = shard_layout.write(files, shard_state, pool_);
     if (tables_) tables_->save(std::move(*rows));
   };
   const channels::Callback report = alive_.wrap([this, written] { handlers_.report(*written); });
-  if (!tables_) return disk_.offload(save, report);
+  if (!tables_ && (job_.steps || !shard_layout_.value().has_state())) return disk_.offload(save, report);
+  if (!tables_)
+    return arithmetic_.offload([] {}, alive_.wrap([this, save, report] { disk_.offload(save, report); }));
   arithmetic_.offload([this, rows, write] { *rows = tables_.value().take_increment(write.finished); },
                       alive_.wrap([this, write, save, report] {
                         disk_.offload(save, report);
@@ -228,10 +256,13 @@ void Store::on(const roles::Write& write) {
 
 Store::Tensors Store::allocate(const UploadId& id) {
   const bool is_commit = static_cast<bool>(id.serial);
-  if (!is_commit)
-    return {{pool_.take(slicing_.live_bytes())}, pool_.take(slicing_.frozen_bytes()), slicing_.all().size()};
+  if (!is_commit) {
+    return {{versions_.take(slicing_.live_bytes())},
+            {.file = frozen_.make_file()},
+            roles::Arrivals(slicing_.all().size())};
+  }
   return {.live = staging_.make_room(slicing_.encoded_bytes()),
-          .slices = slicing_.live().size(),
+          .arrivals = roles::Arrivals(slicing_.live().size()),
           .awaits_rows = tables_.has_value()};
 }
 
@@ -241,41 +272,30 @@ std::optional<channels::SliceLink::Destination> Store::land(const UploadId& id, 
                                                             bool is_encoded) {
   const Uploads::Shared upload = uploads_.find(id);
   if (!upload) return std::nullopt;
-  if (slicing_.index_of(slice) >= upload->tensors.slices)
+  if (slicing_.index_of(slice) >= upload->tensors.arrivals.size())
     throw ProtocolError("a slice is not one of its upload");
-  if (is_encoded != (id.serial && slice.codec != tensor::Codec::raw))
+  if (is_encoded != (id.serial && slice.codec != update::Codec::raw))
     throw ProtocolError("a slice is not encoded as the job says");
   if (upload->tensors.arrivals.has(slicing_.index_of(slice))) return std::nullopt;
-  const Buffer& memory = slice.kind == Kind::frozen ? upload->tensors.frozen : upload->tensors.live.memory;
-  const std::uint64_t offset = id.serial ? slice.local_encoded_offset : slice.local;
+  const bool is_frozen = slice.kind == Kind::frozen;
+  const StagedCommit& staged = is_frozen ? upload->tensors.frozen : upload->tensors.live;
+  const std::uint64_t offset = is_frozen   ? slice.offset
+                               : id.serial ? slice.local_encoded_offset
+                                           : slice.local;
   const std::uint64_t bytes = is_encoded ? encoded_bytes_of(slice) : slice.bytes;
-  const Buffer place = upload->tensors.live.file ? pool_.take(channels::chunk_bytes).slice(0, bytes)
-                                                 : memory.slice(offset, bytes);
-  const auto landed = [=, this, &slice](const channels::Callback& next) {
+  const Buffer place =
+      staged.file ? pool_.take(channels::chunk_bytes).slice(0, bytes) : staged.memory.slice(offset, bytes);
+  const auto landed = [=, this, &slice, file = staged.file](const channels::Callback& next) {
     if (!measure(upload->magnitudes, slice, place.bytes(), is_encoded)) upload->finite = false;
     const channels::Callback go_on = alive_.wrap([this, upload, &slice, next] {
-      arrive(*upload, slice);
+      uploads_.arrive(*upload, slicing_.index_of(slice));
+      if (aggregation_) aggregate_what_is_due();
       next();
     });
-    if (!upload->tensors.live.file) return go_on();
-    disk_.offload([file = upload->tensors.live.file, offset, place] { file->write(offset, place.bytes()); },
-                  go_on);
+    if (!file) return go_on();
+    disk_.offload([file, offset, place] { file->write(offset, place.bytes()); }, go_on);
   };
   return {{place, landed}};
-}
-
-// Nothing more is aggregated of an upload that is not finite. The coordinator will leave that upload out of
-// the next attempt.
-void Store::arrive(Upload& upload, const Slice& slice) {
-  const std::size_t index = slicing_.index_of(slice);
-  if (upload.tensors.arrivals.has(index)) return;
-  upload.tensors.arrivals.add(index);
-  uploads_.report_if_whole(upload);
-  if (!aggregation_ || upload.term_of != models_.next.candidate || !upload.finite ||
-      --aggregation_->missing[index] > 0)
-    return;
-  aggregation_->due.push_back(&slice);
-  aggregate_what_is_due();
 }
 
 void Store::attach(const UploadId& id, const Tables::Attachment& rows) {
@@ -319,12 +339,6 @@ void Store::answer(const roles::Query& query, const Tables::Attachment& keys,
     }
   };
   arithmetic_.offload(look, alive_.wrap([reply, done = std::move(done)] { done(*reply); }));
-}
-
-std::optional<roles::Unfinished> Store::progress_of(const roles::Hello& sender) const {
-  const Uploads::Shared newest = uploads_.newest_of(sender);
-  if (!newest) return std::nullopt;
-  return {{newest->id.serial.value, newest->tensors.arrivals.leading()}};
 }
 
 }  // namespace fedring::aggregator

@@ -1,9 +1,8 @@
 // A shard's tensors: the open round's model, the uploads, and the candidate version that is being made from
 // them. The store carries out the coordinator's orders.
 //
-// A slice of the candidate is *due* once it has arrived from every commit that the Aggregate order names. Due
-// slices are aggregated in batches, and each batch is passed on at once, so aggregation can overlap the
-// uploads. A later order cancels a candidate that is unfinished.
+// The candidate's slices are aggregated in batches as they become due, and each batch is passed on at once.
+// So aggregation and downloads overlap the uploads. A later order cancels a candidate that is unfinished.
 //
 // All calls are made on the loop's thread. The long work runs on the store's own threads.
 #pragma once
@@ -11,6 +10,7 @@
 #include <map>
 
 #include "aggregator/rules/slice_aggregator.hpp"
+#include "aggregator/shard/frozen_file.hpp"
 #include "aggregator/shard/tables.hpp"
 #include "channels/framing/slice_link.hpp"
 #include "roles/shard/model_versions.hpp"
@@ -24,13 +24,13 @@ class Store {
   struct Model {
     roles::CandidateVersion candidate;
     ShardState shard_state;
-    std::vector<const tensor::Slice*> ready;  ///< The live slices that have been made so far.
+    std::vector<const update::Slice*> ready;  ///< The live slices that have been made so far.
   };
 
   struct Handlers {
     std::function<void(roles::ShardReport)> report;
     /// Is given each batch of the candidate's slices as soon as the batch is made.
-    std::function<void(const Model&, std::span<const tensor::Slice* const>)> aggregated;
+    std::function<void(const Model&, std::span<const update::Slice* const>)> aggregated;
   };
 
   Store(channels::Loop& loop, ShardId shard_id, Handlers handlers);
@@ -39,11 +39,12 @@ class Store {
   void obey(const roles::Order& order);
 
   /// Empty until the tensors are known.
-  [[nodiscard]] const tensor::Slicing& slicing() const { return slicing_; }
+  [[nodiscard]] const update::Slicing& slicing() const { return slicing_; }
   [[nodiscard]] std::size_t live_tensors() const {
     return shard_layout_ ? shard_layout_->layout().live.entries().size() : 0;
   }
   [[nodiscard]] bool has_tables() const { return tables_.has_value(); }
+  uplink::FrozenStore& frozen() { return frozen_; }
   /// The open round's model, or the candidate that is being made.
   [[nodiscard]] const Model& model(roles::CandidateVersion candidate) const { return models_.of(candidate); }
 
@@ -52,7 +53,7 @@ class Store {
     if (shard_layout_) uploads_.expect(sender, announced);
   }
   /// Says where an arriving slice is to be stored. Empty if the slice is not wanted.
-  std::optional<channels::SliceLink::Destination> land(const roles::UploadId& id, const tensor::Slice& slice,
+  std::optional<channels::SliceLink::Destination> land(const roles::UploadId& id, const update::Slice& slice,
                                                        bool is_encoded);
   /// Adds its embedding rows to an upload that is expected.
   void attach(const roles::UploadId& id, const Tables::Attachment& rows);
@@ -60,16 +61,15 @@ class Store {
   /// allowance that replies are charged to is overdrawn.
   void answer(const roles::Query& query, const Tables::Attachment& keys, const tensor::Allowance& allowance,
               std::function<void(const std::optional<Tables::Reply>&)> done);
-  /// How far the sender's newest upload has come.
-  [[nodiscard]] std::optional<roles::Unfinished> progress_of(const roles::Hello& sender) const;
+  /// As `Uploads::greet`.
+  roles::HelloReply greet(roles::Hello& sender) const { return uploads_.greet(sender); }
 
  private:
   /// This shard's part of an upload.
   struct Tensors {
     StagedCommit live;
-    tensor::Buffer frozen;  // Only initial weights have any.
-    std::size_t slices = 0;
-    tensor::Arrivals arrivals{slices};
+    StagedCommit frozen;  // Only initial weights have any.
+    roles::Arrivals arrivals;
     bool awaits_rows = false;
     Tables::Attachment rows;
 
@@ -88,7 +88,10 @@ class Store {
   void on(const roles::Shutdown& /*the process handles it*/) {}
 
   Tensors allocate(const roles::UploadId& id);
-  void arrive(Upload& upload, const tensor::Slice& slice);
+  void load_parent_model(const update::Model& model);
+  [[nodiscard]] AggregationPlan plan_of(const roles::Aggregate& order,
+                                        std::span<const Uploads::Shared> uploads) const;
+  void supersede(roles::CandidateVersion candidate);
   void aggregate_what_is_due();
   void aggregate_rows_if_due();
   [[nodiscard]] roles::Digests read(const roles::Load& load, const ShardState& shard_state);
@@ -97,9 +100,12 @@ class Store {
   const job::Job& job_ = shard_id_.tier.job();
   Handlers handlers_;
   tensor::Pool pool_;
+  // For the open round's model and the candidate. A version that is still being sent may briefly be a third.
+  tensor::Pool versions_{job_.steps ? SIZE_MAX : 2};
   Staging staging_;
+  FrozenFile frozen_;
   std::optional<ShardLayout> shard_layout_;
-  tensor::Slicing slicing_;
+  update::Slicing slicing_;
   std::optional<Tables> tables_;  // Once loaded, they belong to the thread of `arithmetic_`.
 
   // The buffers of the models of earlier rounds whose commits may still count.
@@ -107,6 +113,8 @@ class Store {
   roles::shard::ModelVersions<Model> models_;
   Uploads uploads_;
   std::shared_ptr<Aggregation> aggregation_;
+  std::shared_ptr<SliceAggregator>
+      state_pass_;  // Makes the optimiser's state, if the candidate becomes the model.
 
   channels::CancellationGuard alive_;
   channels::CancellationGuard candidate_guard_;  // Cancelled when the candidate is superseded.

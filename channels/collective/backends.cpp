@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cassert>
 
-#include "channels/collective/copying.hpp"
 #include "channels/collective/hierarchy.hpp"
 
 namespace fedring::channels {
@@ -15,7 +14,6 @@ Backends::Backends(Loop& loop, const Port::Options& options, std::shared_ptr<ten
     nccl_fault_ = "has no tensors on a GPU";
     return;
   }
-  staging_engine_ = gpu_->engine();
   const std::string interface =
       interface_of(options.listen.host).value_or(interface_of(address().host).value_or(""));
   try {
@@ -35,10 +33,9 @@ std::unique_ptr<Collective> Backends::form(const Formation& formation) {
       on_nccl
           ? nccl_->form(std::move(control), {formation.rank, formation.addresses.size(), formation.id_made})
           : form_on_host(formation, std::move(control));
-  if (!gpu_) return collective;
-  return std::make_unique<CopyingCollective>(loop_, std::move(collective),
-                                             on_nccl ? tensor::Place::device : tensor::Place::host, *gpu_,
-                                             staging_engine_, formation.rank);
+  return std::make_unique<WindowedCollective>(loop_, std::move(collective),
+                                              on_nccl ? tensor::Place::device : tensor::Place::host, copier_,
+                                              formation.rank);
 }
 
 std::unique_ptr<Collective> Backends::form_on_host(const Formation& formation,

@@ -4,6 +4,7 @@
 
 #include "channels/collective/nccl/nccl.hpp"
 #include "channels/collective/tcp_ring.hpp"
+#include "channels/collective/windowed.hpp"
 #include "job/job.hpp"
 
 namespace fedring::channels {
@@ -36,7 +37,7 @@ class Backends {
   Loop& loop_;
   RingPort port_;
   std::shared_ptr<tensor::Device> gpu_;
-  std::shared_ptr<tensor::Engine> staging_engine_;
+  std::shared_ptr<WindowedCollective::Copier> copier_ = std::make_shared<WindowedCollective::Copier>(gpu_);
   std::unique_ptr<Nccl> nccl_;
   std::optional<std::string> nccl_fault_;
 };

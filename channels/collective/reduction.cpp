@@ -7,12 +7,10 @@
 namespace fedring::channels {
 
 Reduction Reduction::slice(std::size_t offset, std::size_t bytes) const {
-  return {input.empty() ? input : input.slice(offset, bytes),
-          output.slice(offset, bytes),
-          weight,
-          op,
-          dtype,
-          ready};
+  Reduction part = *this;
+  if (!input.empty()) part.input = input.slice(offset, bytes);
+  part.output = output.slice(offset, bytes);
+  return part;
 }
 
 void Reduction::begin(tensor::Out out, std::size_t offset) const {

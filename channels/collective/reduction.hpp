@@ -18,6 +18,7 @@ struct Reduction {
   Op op = Op::sum;  ///< Integers are not summed.
   Dtype dtype = Dtype::f32;
   tensor::Marker ready;  ///< For an input on a GPU: the point in the caller's stream where it is filled.
+  bool widens = false;   ///< 16-bit floats are summed in fp32. It takes a `WindowedCollective` to do that.
 
   /// The same reduction over at most `bytes` of the buffers, from `offset` on.
   [[nodiscard]] Reduction slice(std::size_t offset, std::size_t bytes) const;

@@ -36,6 +36,7 @@ class Sequenced : public Collective {
   [[nodiscard]] Callback unless_failed(Callback callback) const { return healthy_.wrap(std::move(callback)); }
 
   [[nodiscard]] bool failed() const { return failure_.has_value(); }
+  [[nodiscard]] bool is_idle() const { return queue_.empty() && !failed(); }
   [[nodiscard]] Loop& loop() const { return loop_; }
   [[nodiscard]] std::size_t rank() const { return rank_; }
 

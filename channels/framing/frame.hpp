@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "diagnostics/error.hpp"
-#include "tensor/codec.hpp"
+#include "update/codec.hpp"
 
 namespace fedring::channels {
 
@@ -38,7 +38,7 @@ struct Frame {
     dense,
     rows,  ///< Of embedding tables. These chunks belong to the message that follows them.
   };
-  using Encoding = tensor::Codec;
+  using Encoding = update::Codec;
 
   Kind kind = Kind::message;
   std::uint64_t transfer = 0;  ///< Identifies the transfer that the frame belongs to.

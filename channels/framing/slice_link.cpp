@@ -6,7 +6,7 @@ namespace fedring::channels {
 
 using tensor::Buffer;
 
-SliceLink::SliceLink(Link link, const tensor::Slicing& slicing, Handlers handlers)
+SliceLink::SliceLink(Link link, const update::Slicing& slicing, Handlers handlers)
     : link_(std::move(link)), slicing_(slicing), handlers_(std::move(handlers)) {
   link_.on_failure(handlers_.failed);
   listen();
@@ -17,11 +17,11 @@ void SliceLink::say(std::string_view message, const Buffer& rows, Callback sent)
   link_.send_message(message, std::move(sent));
 }
 
-void SliceLink::send(Tag tag, const tensor::Slice& slice, Buffer data, std::uint64_t priority,
+void SliceLink::send(Tag tag, const update::Slice& slice, Buffer data, std::uint64_t priority,
                      bool is_encoded, Callback leaving) {
   waiting_.insert({priority,
                    {tag, slicing_.address_of(slice), std::move(data),
-                    is_encoded ? slice.codec : tensor::Codec::raw, std::move(leaving)}});
+                    is_encoded ? slice.codec : update::Codec::raw, std::move(leaving)}});
   if (!sending_) send_next();
 }
 
@@ -49,9 +49,9 @@ Buffer SliceLink::place(const Frame& frame) {
   if (!incoming_) {
     if (frame.kind == Frame::Kind::message) return Buffer::unpooled(frame.length);
     if (frame.section == Frame::Section::rows) return place_rows(frame);
-    const tensor::Slice* slice = slicing_.at(frame.offset);
+    const update::Slice* slice = slicing_.at(frame.offset);
     if (slice == nullptr) throw ProtocolError("a slice is not one of this model and shard");
-    const bool is_encoded = frame.encoding != tensor::Codec::raw;
+    const bool is_encoded = frame.encoding != update::Codec::raw;
     if (is_encoded && frame.encoding != slice->codec)
       throw ProtocolError("a slice is not encoded as the job says");
     incoming_ = {frame.transfer, frame.offset, is_encoded ? encoded_bytes_of(*slice) : slice->bytes, 0,

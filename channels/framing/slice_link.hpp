@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "channels/framing/link.hpp"
-#include "tensor/slices.hpp"
+#include "update/slices.hpp"
 
 namespace fedring::channels {
 
@@ -33,14 +33,14 @@ class SliceLink {
   struct Handlers {
     std::function<void(std::string_view, const Attachment&)> message;
     /// Chooses a slice's destination, or returns nothing to have the slice dropped.
-    std::function<std::optional<Destination>(Tag, const tensor::Slice&, bool is_encoded)> slice;
+    std::function<std::optional<Destination>(Tag, const update::Slice&, bool is_encoded)> slice;
     Link::Failed failed;
     /// Allocates the buffer for that many more bytes of rows.
     std::function<tensor::Buffer(std::size_t)> room_for_rows = tensor::Buffer::unpooled;
   };
 
   /// `slicing` must outlive the SliceLink.
-  SliceLink(Link link, const tensor::Slicing& slicing, Handlers handlers);
+  SliceLink(Link link, const update::Slicing& slicing, Handlers handlers);
   SliceLink(SliceLink&&) = delete;
 
   Link& link() { return link_; }
@@ -48,7 +48,7 @@ class SliceLink {
   void say(std::string_view message, const tensor::Buffer& rows = {}, Callback sent = {});
   /// Slices with a lower `priority` go first, and equal ones in the order of these calls. `leaving` is called
   /// just before the stream gets the slice, which may be within this call.
-  void send(Tag tag, const tensor::Slice& slice, tensor::Buffer data, std::uint64_t priority,
+  void send(Tag tag, const update::Slice& slice, tensor::Buffer data, std::uint64_t priority,
             bool is_encoded = false, Callback leaving = {});
   /// Drops the transfer's slices that still wait.
   void withdraw(Tag tag);
@@ -58,7 +58,7 @@ class SliceLink {
     Tag tag = 0;
     std::uint64_t address = 0;
     tensor::Buffer data;
-    tensor::Codec codec = tensor::Codec::raw;
+    update::Codec codec = update::Codec::raw;
     Callback leaving;
   };
   /// A slice that has begun to arrive. A long slice takes several frames.
@@ -77,7 +77,7 @@ class SliceLink {
   void take(const Frame& frame, const tensor::Buffer& payload);
 
   Link link_;
-  const tensor::Slicing& slicing_;
+  const update::Slicing& slicing_;
   Handlers handlers_;
   std::multimap<std::uint64_t, Waiting> waiting_;
   bool sending_ = false;

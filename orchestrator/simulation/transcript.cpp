@@ -39,16 +39,18 @@ std::string words(const trainer::ExchangeState& exchange) {
                         member.offer->released ? "" : ", unreleased");
   return text;
 }
-std::string words(const trainer::Broadcast& broadcast) {
-  constexpr std::array cargoes{"the model", "the ring's delta", "a gradient", "an optimiser's state",
-                               "the residual"};
-  return fmt::format("{} {}", broadcast.payload.has_value() ? "broadcasts" : "receives",
-                     cargoes.at(static_cast<std::size_t>(broadcast.cargo)));
+template <class Id>
+std::string words(const trainer::Broadcast<Id>& broadcast) {
+  const char* what = std::is_same_v<Id, roles::ModelId>    ? "the model"
+                     : std::is_same_v<Id, roles::UpdateId> ? "the ring's delta"
+                     : std::is_same_v<Id, roles::StateId>  ? "an optimiser's state"
+                                                           : "the residual";
+  return fmt::format("{} {}", broadcast.tensors ? "broadcasts" : "receives", what);
 }
-std::string words(const trainer::Allreduce& allreduce) {
-  return fmt::format("reduces, with weight {:.2f}", allreduce.weight);
-}
-std::string words(const trainer::LookUp& lookup) { return lookup.keys.has_value() ? "looks rows up" : ""; }
+std::string words_for_weight(double weight) { return fmt::format("reduces, with weight {:.2f}", weight); }
+std::string words(const trainer::ReduceUpdates& reduce) { return words_for_weight(reduce.weight); }
+std::string words(const trainer::ReduceBuckets& reduce) { return words_for_weight(reduce.weight); }
+std::string words(const trainer::LookUp& lookup) { return lookup.keys ? "looks rows up" : ""; }
 std::string words(const trainer::ShareRows& share) {
   return "shares in the rows of " + counted(share.partitions.count(), "partition");
 }
@@ -79,7 +81,8 @@ std::string words(const roles::Release& release) {
 std::string words(const aggregator::Command& command) {
   const auto* aggregate = std::get_if<roles::Aggregate>(&command.order);
   return aggregate != nullptr && !command.link
-             ? "has the shards aggregate " + counted(aggregate->terms.size(), "commit")
+             ? "has the shards aggregate " + counted(aggregate->terms.size(), "commit") +
+                   (aggregate->provisional ? " provisionally" : "")
              : "";
 }
 

@@ -59,7 +59,7 @@ struct InitialWeightsWanted {};
 /// The parent has opened a round, which replaces any round that is open here.
 struct ParentRound {
   BaseVersion base_version;
-  Payload model;
+  ModelId model;
   std::optional<Time> cutoff;   ///< When the round must close, to meet the parent's deadline.
   Round counted;                ///< As in `Offer::counted`.
   KeptCheckpoints checkpoints;  ///< The root's.

@@ -266,7 +266,8 @@ void Machine::advance_round() {
   // A stop does not wait for trainers to be started again.
   const bool stops_short = run_.stop_after() && !run_.is_closing() && !rounds_.is_held_up() &&
                            watchdog_.without_quorum(now_) > job_.failure_timeout;
-  if (!stops_short && !rounds_.is_complete(expected_.quorum(), now_)) return rounds_.aggregate_early();
+  if (!stops_short && !rounds_.is_complete(expected_.quorum(), now_))
+    return rounds_.aggregate_provisionally(expected_.quorum());
   if (run_.is_closing() && tier_.is_root()) return finish_job();
   if (const auto why_unchanged = rounds_.close(expected_.quorum()))
     tier_.is_root() ? finish_round(why_unchanged) : pass_round_up({});
@@ -307,12 +308,12 @@ void Machine::on_model_in_middle(const ModelReady& model) {
     for_parent_.columns = members_.columns();
   } else if (phase_ == Phase::loading && !parent) {
     phase_ = Phase::idle;
-    for_parent_.initial_weights = model.tensors;
+    for_parent_.initial_weights = model.update;
   } else if (phase_ == Phase::loading) {
     run_.follow(parent.value().base_version, model.digests.frozen);
     open_round({}, false, true);
   } else if (rounds_.state() == RoundState::aggregating) {
-    pass_round_up(model.tensors);
+    pass_round_up(model.update);
   }
 }
 
@@ -351,12 +352,12 @@ void Machine::finish_round(const std::optional<std::string>& why_unchanged) {
              !why_unchanged);
 }
 
-void Machine::pass_round_up(const Payload& delta) {
+void Machine::pass_round_up(const UpdateId& mean) {
   assert(!tier_.is_root());
   phase_ = Phase::idle;
   rounds_.end_round();
   for_parent_.summary = summary_of(rounds_.commits());
-  for_parent_.delta = delta;
+  for_parent_.update = mean;
 }
 
 // Ending.

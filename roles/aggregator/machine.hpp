@@ -59,9 +59,9 @@ class Machine {
   struct ForParent {
     std::optional<job::Tensors> tensors;  ///< Once the aggregator is ready for rounds.
     std::optional<job::Columns> columns;  ///< With `tensors`.
-    Payload initial_weights;
+    UpdateId initial_weights;
     std::optional<Summary> summary;  ///< Of a finished round.
-    Payload delta;                   ///< With `summary`, if that has samples.
+    UpdateId update;                 ///< With `summary`, if that has samples.
   };
 
   /// The tier's job must outlive the machine.
@@ -112,7 +112,7 @@ class Machine {
   void on_model_in_middle(const ModelReady& model);
   void open_round(std::vector<events::Event> new_events, bool has_checkpoint, bool has_new_model);
   void finish_round(const std::optional<std::string>& why_unchanged);
-  void pass_round_up(const Payload& delta);
+  void pass_round_up(const UpdateId& mean);
 
   void restart(const ShardCoordinator::Loss& loss);
   void finish_job();

@@ -1,7 +1,7 @@
 // The state machine of a middle aggregator, which joins two machines. *Below* is an aggregator's machine,
 // which serves the rings of this realm. *Above* is a trainer's machine in a ring of one, which commits to the
 // parent. Where a trainer would hand a round to the user's thread, the machine below opens that round for its
-// rings. The mean of their commits is then the trainer's delta.
+// rings. The mean of their commits is then the trainer's update.
 //
 // A middle aggregator stores only its residual on disk. Its rings keep their results until they are given the
 // next round, and the machine above keeps the result for the parent in the same way.
@@ -14,10 +14,8 @@
 
 namespace fedring::roles::middle {
 
-/// An Allreduce has only this aggregator's own delta, which the driver may have to compress.
-using Action =
-    std::variant<aggregator::Action, trainer::Announce, trainer::Dial, trainer::Tell, trainer::HangUp,
-                 trainer::Allreduce, trainer::Restore, trainer::Retain, trainer::SaveResidual>;
+using Action = std::variant<aggregator::Action, trainer::Announce, trainer::Dial, trainer::Tell,
+                            trainer::HangUp, trainer::Restore, trainer::Retain, trainer::Encode>;
 using Actions = std::vector<Action>;
 
 class Machine {
@@ -33,7 +31,6 @@ class Machine {
   /// The broker takes only one will, and the parent gets it. The trainers below need no will, as they follow
   /// the next incarnation when they hear it.
   [[nodiscard]] TrainerHeartbeat will() const { return above_.will(); }
-  [[nodiscard]] ViewNumber view() const { return view_; }
   /// Empty until this aggregator has asked to be admitted.
   [[nodiscard]] const job::Tensors& tensors() const { return tensors_; }
 
@@ -48,6 +45,9 @@ class Machine {
   void perform(const trainer::FormRing& form) { view_ = form.view.number; }
   void perform(const trainer::ExchangeState& exchange) {
     for_above_.emplace_back(trainer::StatesExchanged{view_, {exchange.state}});
+  }
+  void perform(const trainer::ReduceUpdates& reduce) {
+    for_above_.emplace_back(trainer::Transferred{view_, reduce.update});
   }
   void perform(const trainer::Retain& retain);
   void perform(const trainer::Train& train);

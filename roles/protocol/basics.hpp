@@ -5,7 +5,6 @@
 #pragma once
 
 #include <algorithm>
-#include <any>
 #include <chrono>
 #include <compare>
 #include <cstdint>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "job/job.hpp"
+#include "roles/protocol/handles.hpp"
 
 namespace fedring::roles {
 
@@ -66,9 +66,6 @@ struct KeptCheckpoints {
   [[nodiscard]] Round oldest() const { return rounds.empty() ? Round{} : rounds.front(); }
   bool operator==(const KeptCheckpoints&) const = default;
 };
-
-/// Tensors, which machines pass along and never look into.
-using Payload = std::any;
 
 /// A round together with the model that the round starts from. Work is combined only if its base versions are
 /// equal.

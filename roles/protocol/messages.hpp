@@ -145,7 +145,8 @@ using Notice = std::variant<AggregatorHeartbeat, View, Refusal, Handshake, Endin
 /// How far a transfer got on one connection before the connection dropped. The drivers fill this in, and
 /// resume the transfer from there.
 struct Unfinished {
-  std::uint64_t tag = 0;  ///< An upload's serial, a model's candidate version, or the hash of frozen tensors.
+  std::uint64_t tag =
+      0;  ///< An upload's serial, a model's candidate version, or the digest of frozen tensors.
   std::uint64_t slices = 0;
 };
 
@@ -153,8 +154,8 @@ struct Unfinished {
 struct Hello {
   TrainerId id;
   Incarnation incarnation;
-  BaseVersion held;          ///< The newest model that the committer has.
-  std::uint64_t frozen = 0;  ///< The hash of the committer's frozen tensors.
+  BaseVersion held;          ///< The newest model that the committer has, or has no more use for.
+  std::uint64_t frozen = 0;  ///< The digest of the committer's frozen tensors.
   std::vector<Unfinished> downloads;
   std::optional<std::uint64_t> slices_moved;  ///< Of the unfinished transfers, on all connections.
   std::uint64_t kept = 0;                     ///< The same hash as `DeltaBase::model`.
@@ -184,7 +185,9 @@ struct Priorities {
 };
 
 /// Followed by the trainer's initial weights.
-struct InitialWeights {};
+struct InitialWeights {
+  std::uint64_t frozen = 0;  ///< As in `Hello::frozen`. The driver fills this in.
+};
 
 /// Begins a pending commit, and is followed by a gradient while backward still makes it. The gradient counts
 /// only if a Commit with the same serial follows.
@@ -248,8 +251,8 @@ struct HelloReply {
 };
 
 /// Followed by the shard's slices of `candidate`, unless the slices follow an earlier message or the
-/// committer holds them. If the committer has other frozen tensors, the slices of the job's frozen tensors go
-/// first.
+/// committer holds them. If the committer has other frozen tensors, the slices of the job's frozen tensors
+/// follow too.
 struct ModelPart {
   enum class State : std::uint8_t {
     /// Another candidate version may yet replace this one. Of `base_version`, only the round is known.

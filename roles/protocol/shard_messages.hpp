@@ -65,7 +65,7 @@ struct Load {
   CandidateVersion candidate;
   std::optional<UploadId> initial_weights;
   std::optional<Round> checkpoint;
-  Payload parent_model;
+  ModelId parent_model;
 };
 
 /// Makes the next model from the weighted mean of uploads, which are added in the order of `terms`. The
@@ -85,7 +85,9 @@ struct Aggregate {
   CandidateVersion candidate;
   std::vector<Term> terms;
   std::uint64_t count = 0;  ///< How many aggregations have led to the result, this one included.
-  bool early = false;       ///< The senders get each slice back as soon as it is aggregated.
+  /// The round is still open, and may close on other commits. Another order then replaces this one.
+  bool provisional = false;
+  bool sends_ahead = false;  ///< The senders get each slice back as soon as it is aggregated.
 };
 
 /// Opens a round. If `candidate` is the version that was made last, the round starts from that version.
@@ -131,7 +133,7 @@ struct UploadReceived : events::Traffic {
 struct ModelReady : events::Traffic {
   CandidateVersion candidate;
   Digests digests;
-  Payload tensors;  ///< In a middle aggregator.
+  UpdateId update;  ///< In a middle aggregator: the mean, or the initial weights.
   Magnitudes magnitudes;
   /// False if a parameter or the optimiser's state has overflowed. The model is then not whole.
   bool finite = true;

@@ -47,11 +47,13 @@ std::optional<NextOperation> agree_on_base_version(States states, Rank committer
     return std::nullopt;
   }
   if (!offer) return NextOperation{await_aggregator};
-  if (std::ranges::any_of(states, [&](const MemberState& each) {
-        return each.base_version != base_version && each.fetched != base_version;
-      })) {
-    return NextOperation{share_model, committer};
-  }
+  const auto lacks_model = [&](const MemberState& each) {
+    return each.base_version != base_version && each.fetched != base_version;
+  };
+  // A ring that has begun to reduce has dropped its model. A member that comes only now sits the round out.
+  const MemberState& source = states[committer.value];
+  const bool is_dropped = source.base_version == base_version && !source.has_model;
+  if (!is_dropped && std::ranges::any_of(states, lacks_model)) return NextOperation{share_model, committer};
   // Until the release, a restarted aggregator may ask for the old round's result again.
   if (!offer->released) return NextOperation{await_aggregator};
   return NextOperation{is_in_sync(states, base_version, sync) ? begin_round_and_start : begin_round};

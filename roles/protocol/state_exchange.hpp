@@ -56,7 +56,7 @@ enum class TrainingStatus : std::uint8_t {
   training,  ///< The user's thread is at work.
   stepping,  ///< The member has a gradient, or the first buckets of one.
   trained,
-  excused,  ///< The member came too late to follow this round's steps.
+  excused,  ///< The member came too late to train in this round.
 };
 
 /// By number, in order.
@@ -97,6 +97,7 @@ struct MemberState {
   std::optional<Duration> time_left;
   BaseVersion fetched;       ///< A model that the member holds for a round to come.
   BaseVersion base_version;  ///< The round that the remaining fields are about.
+  bool has_model = false;    ///< A member drops its round's model once it has no more use for it.
   TrainingStatus status = TrainingStatus::ready;
   bool overdue = false;           ///< The cutoff has passed, by the member's own clock.
   std::optional<Report> report;   ///< Once trained.

@@ -47,7 +47,7 @@ BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, frozen, downloads, slic
 BOOST_DESCRIBE_STRUCT(DeltaBase, (), (model))
 BOOST_DESCRIBE_STRUCT(RegisterShard, (), (shard, shards, incarnation, coordinator, settings, address, folder))
 BOOST_DESCRIBE_STRUCT(Priorities, (), (of_tensors))
-BOOST_DESCRIBE_STRUCT(InitialWeights, (), ())
+BOOST_DESCRIBE_STRUCT(InitialWeights, (), (frozen))
 BOOST_DESCRIBE_STRUCT(BeginCommit, (), (base_version, serial, samples))
 BOOST_DESCRIBE_STRUCT(Commit, (), (base_version, serial, summary, phases))
 BOOST_DESCRIBE_STRUCT(RowUpdate, (), (serial))
@@ -66,7 +66,7 @@ BOOST_DESCRIBE_STRUCT(UploadId, (), (sender, incarnation, serial))
 BOOST_DESCRIBE_STRUCT(Prepare, (), (candidate, tensors))
 BOOST_DESCRIBE_STRUCT(Load, (), (candidate, initial_weights, checkpoint))
 BOOST_DESCRIBE_STRUCT(Aggregate::Term, (), (upload, weight, share, stale, gives_arrays))
-BOOST_DESCRIBE_STRUCT(Aggregate, (), (candidate, terms, count, early))
+BOOST_DESCRIBE_STRUCT(Aggregate, (), (candidate, terms, count, provisional, sends_ahead))
 BOOST_DESCRIBE_STRUCT(BeginRound, (), (candidate, base_version, frozen, by_invitation, under_way))
 BOOST_DESCRIBE_STRUCT(Invite, (), (rings))
 BOOST_DESCRIBE_STRUCT(Write, (), (finished, oldest_kept))
@@ -87,8 +87,8 @@ BOOST_DESCRIBE_STRUCT(Gradient, (), (weight, samples, complete, filled, reduced,
 BOOST_DESCRIBE_STRUCT(Need, (), (since, partitions))
 BOOST_DESCRIBE_STRUCT(RowStatus, (), (divided, owner_in, needs, delivery, gathered, applied))
 BOOST_DESCRIBE_STRUCT(MemberState, (),
-                      (offer, time_left, fetched, base_version, status, overdue, report, result, gradient,
-                       applied, attempted, stepped, optimizer, residual, asks, row_status))
+                      (offer, time_left, fetched, base_version, has_model, status, overdue, report, result,
+                       gradient, applied, attempted, stepped, optimizer, residual, asks, row_status))
 
 BOOST_DESCRIBE_STRUCT(Roster::Realm, (), (trainers, committers, pending))
 BOOST_DESCRIBE_STRUCT(Roster, (), (realms, waiting_for))

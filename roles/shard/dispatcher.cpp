@@ -4,6 +4,15 @@
 #include <utility>
 
 namespace fedring::roles::shard {
+namespace {
+
+/// How many leading slices of the download with this tag the committer held when it dialled.
+std::uint64_t slices_held(const Hello& hello, std::uint64_t tag) {
+  const auto found = std::ranges::find(hello.downloads, tag, &Unfinished::tag);
+  return found == hello.downloads.end() ? 0 : found->slices;
+}
+
+}  // namespace
 
 bool concerns_coordinator(const Upstream& message) {
   return std::holds_alternative<Hello>(message) || std::holds_alternative<RegisterShard>(message) ||
@@ -49,7 +58,7 @@ Dispatcher::Actions Dispatcher::obey(const Order& order) {
 // sure to have finished the last download.
 Dispatcher::Actions Dispatcher::on(const Aggregate& order) {
   Actions actions;
-  if (!order.early) return actions;
+  if (!order.sends_ahead) return actions;
   std::set<std::pair<TrainerId, Incarnation>> senders;
   for (const Aggregate::Term& term : order.terms)
     senders.emplace(term.upload.sender, term.upload.incarnation);
@@ -93,7 +102,11 @@ SendModel Dispatcher::send_open_model(LinkId link, Committer& committer) const {
 
 SendModel Dispatcher::send(LinkId link, Committer& committer, const ModelPart& part) {
   if (part.state == ModelPart::State::held || committer.sent == part.candidate) return {link, part};
-  return {link, part, true, std::exchange(committer.sent, part.candidate)};
+  SendModel order{link, part, true, std::exchange(committer.sent, part.candidate),
+                  slices_held(committer.hello, part.candidate.value)};
+  if (std::exchange(committer.hello.frozen, part.frozen) != part.frozen)
+    order.frozen_skipped = slices_held(committer.hello, part.frozen);
+  return order;
 }
 
 std::vector<LinkId> Dispatcher::receivers_of(CandidateVersion candidate) const {

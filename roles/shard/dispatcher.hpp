@@ -22,6 +22,10 @@ struct SendModel {
   bool with_slices = false;
   /// With `with_slices`, the version whose unsent slices are to be dropped, if any.
   CandidateVersion superseded;
+  std::uint64_t skipped = 0;  ///< The leading live slices that came over an earlier connection.
+  /// The same for the frozen slices. Empty if the committer has the job's frozen tensors, or is being sent
+  /// them.
+  std::optional<std::uint64_t> frozen_skipped;
 };
 
 /// Whether shard 0 passes this message of a committer on to the coordinator.
@@ -36,6 +40,10 @@ class Dispatcher {
 
   Actions greet(LinkId link, const Hello& hello);
   void lose(LinkId link) { committers_.erase(link); }
+  /// A middle aggregator gets its frozen tensors from below only after it has dialled.
+  void hear(LinkId link, const InitialWeights& weights) {
+    committers_.at(link).hello.frozen = weights.frozen;
+  }
   Actions obey(const Order& order);
   /// The connections that get each slice of this version as soon as it is made.
   [[nodiscard]] std::vector<LinkId> receivers_of(CandidateVersion candidate) const;

@@ -13,11 +13,12 @@
 
 #include "diagnostics/error.hpp"
 #include "roles/protocol/shard_messages.hpp"
+#include "roles/shard/due_slices.hpp"
 
 namespace fedring::roles::shard {
 
-/// `Tensors` is the driver's storage for an upload's numbers. The type has `bool is_whole() const`, which is
-/// true for a default-constructed value.
+/// `Tensors` is the driver's storage for an upload's numbers. The type has `Arrivals arrivals`, and
+/// `bool is_whole() const`, which is true for a default-constructed value.
 template <class Tensors>
 class Uploads {
  public:
@@ -49,6 +50,7 @@ class Uploads {
   void begin_round(const BeginRound& order) {
     base_version_ = order.base_version;
     under_way_ = order.under_way;
+    due_ = {};
     std::erase_if(uploads_, [this](const auto& entry) {
       return entry.second->term_of || !is_under_way(entry.second->round);
     });
@@ -74,14 +76,26 @@ class Uploads {
     return found == uploads_.end() ? nullptr : found->second;
   }
 
-  /// Null if this incarnation of the sender has no upload here.
-  [[nodiscard]] Shared newest_of(const Hello& sender) const {
+  /// Answers a committer's hello with how far its newest upload has come, and adds that to the hello's count
+  /// of slices.
+  HelloReply greet(Hello& sender) const {
     const auto after = uploads_.upper_bound({sender.id, sender.incarnation, {UINT64_MAX}});
-    return after == uploads_.lower_bound({sender.id, sender.incarnation}) ? nullptr
-                                                                          : std::prev(after)->second;
+    if (after == uploads_.lower_bound({sender.id, sender.incarnation})) return {};
+    const Upload& newest = *std::prev(after)->second;
+    const std::uint64_t slices = newest.tensors.arrivals.leading();
+    sender.slices_moved = sender.slices_moved.value_or(0) + slices;
+    return {{{newest.id.serial.value, slices}}};
   }
 
-  /// The driver calls this whenever a part of the upload has come. Each upload is reported once.
+  /// A slice has been checked and stored. Nothing more is aggregated of an upload that is not finite: the
+  /// coordinator will leave that upload out of the next order.
+  void arrive(Upload& upload, std::size_t index) {
+    if (!upload.tensors.arrivals.add(index)) return;
+    if (is_term(upload) && upload.finite) due_.note_arrival(index);
+    report_if_whole(upload);
+  }
+
+  /// Each upload is reported once.
   void report_if_whole(Upload& upload) const {
     if (!upload.tensors.is_whole() || std::exchange(upload.is_reported, true)) return;
     handlers_.report({.upload = upload.id,
@@ -95,16 +109,23 @@ class Uploads {
   /// tensors: the coordinator has been told so, and will order another aggregation. Throws ProtocolError if a
   /// term is of a round that is over.
   std::vector<Shared> take_terms(const Aggregate& order) {
+    due_ = {};
     std::vector<Shared> terms;
+    std::vector<const Arrivals*> arrivals;
     for (const Aggregate::Term& term : order.terms) {
       Upload& upload = *terms.emplace_back(find_or_add(term.upload, true));
       if (!upload.has_tensors) return {};
       upload.term_of = order.candidate;
       if (term.stale && !is_under_way(term.stale))
         throw ProtocolError("a commit is for a round that is over");
+      arrivals.push_back(upload.finite ? &upload.tensors.arrivals : nullptr);
     }
+    due_ = {order.candidate, arrivals, terms.front()->tensors.arrivals.size()};
     return terms;
   }
+
+  /// The next slice that has come from all terms of the last order, if there is one.
+  std::optional<std::size_t> take_due() { return due_.take(); }
 
   const Shared& find_or_add(const UploadId& id, bool has_tensors) {
     if (const auto found = uploads_.find(id); found != uploads_.end()) return found->second;
@@ -113,6 +134,10 @@ class Uploads {
   }
 
  private:
+  [[nodiscard]] bool is_term(const Upload& upload) const {
+    return upload.term_of && upload.term_of == due_.candidate();
+  }
+
   // A ring has several uploads only if its committers die one after another. The unfinished uploads are then
   // those of dead committers.
   void make_room_in_ring_of(const TrainerId& sender) {
@@ -128,7 +153,7 @@ class Uploads {
     };
     if (std::ranges::count_if(uploads_, is_of_ring) < most_of_a_ring) return;
     const auto is_given_up = [&](const auto& entry) {
-      return is_of_ring(entry) && !entry.second->tensors.is_whole() && !entry.second->term_of;
+      return is_of_ring(entry) && !entry.second->tensors.is_whole() && !is_term(*entry.second);
     };
     if (std::erase_if(uploads_, is_given_up) == 0)
       throw ProtocolError("its ring has sent too many commits in this round");
@@ -139,6 +164,7 @@ class Uploads {
   BaseVersion base_version_;
   std::vector<Round> under_way_;
   std::map<UploadId, Shared> uploads_;
+  DueSlices due_;
 };
 
 }  // namespace fedring::roles::shard

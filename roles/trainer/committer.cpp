@@ -43,7 +43,7 @@ void Committer::tick(Time now) {
 
 void Committer::on(const Open& open, const Told& told, Time now) {
   failures_ = 0;
-  if (told.model.has_value()) {
+  if (told.model) {
     held_ = {open.base_version, told.model};
     download_time_ = told.download_time;
   }
@@ -98,8 +98,8 @@ bool Committer::awaited(const BaseVersion& base_version) const {
 
 void Committer::begin_commit(const BaseVersion& base_version, const PendingResult& pending_result) {
   if (!awaited(base_version) || std::exchange(begun_, pending_result.serial) == pending_result.serial) return;
-  actions_.emplace_back(Tell{BeginCommit{base_version, pending_result.serial, pending_result.samples},
-                             pending_result.gradient});
+  actions_.emplace_back(
+      Tell{BeginCommit{base_version, pending_result.serial, pending_result.samples}, pending_result.update});
 }
 
 void Committer::commit(const BaseVersion& base_version, const Result& result, Phases phases, Time began) {
@@ -107,7 +107,7 @@ void Committer::commit(const BaseVersion& base_version, const Result& result, Ph
   commit_wanted_ = false;
   committing_since_ = began;
   phases.download += job::in_seconds(download_time_);
-  actions_.emplace_back(Tell{Commit{base_version, result.serial, result.summary, phases}, result.delta});
+  actions_.emplace_back(Tell{Commit{base_version, result.serial, result.summary, phases}, result.update});
 }
 
 }  // namespace fedring::roles::trainer

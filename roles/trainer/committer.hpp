@@ -22,7 +22,11 @@ class Committer {
 
   /// The open round. Empty if the round and the present view do not belong together.
   [[nodiscard]] std::optional<Offer> offer() const;
-  [[nodiscard]] const Payload& model() const { return held_.model; }
+  [[nodiscard]] const ModelId& model() const { return held_.model; }
+  /// The ring has taken that round up, and keeps the round's model for as long as it needs the model.
+  void drop_model_of(const BaseVersion& base_version) {
+    if (held_.base_version == base_version) held_.model.reset();
+  }
 
   /// When the ring must reduce, for its commit to meet the round's deadline.
   [[nodiscard]] std::optional<Time> cutoff() const { return cutoff_; }

@@ -18,12 +18,9 @@ using FetchSerial = Number<struct FetchKind>;
 
 struct OptimizerState {
   StateStamp stamp;
-  Payload bytes;
+  StateId bytes;
   bool borrowed = false;  ///< The state came from another member of the ring.
 };
-
-/// What a transfer on the ring carries. The driver knows the transfer's size and types from this.
-enum class Cargo : std::uint8_t { model, delta, gradient, state, residual };
 
 // Inputs from the broker.
 struct Noticed {
@@ -37,8 +34,7 @@ struct StatesExchanged {
 };
 struct Transferred {
   ViewNumber view;
-  Payload payload;
-  Payload residual;  ///< For a compressed delta: what the encoded delta leaves out.
+  std::variant<std::monostate, ModelId, UpdateId, GradientId, ResidualId, StateId, RowsId> outcome;
 };
 struct RingBroke {
   ViewNumber view;
@@ -65,7 +61,7 @@ struct NcclLost {
 // Inputs from the uplink. None arrives from a connection that was hung up or replaced.
 struct Told {
   Downstream message;
-  Payload model;  ///< With an Open, unless the committer holds that model already.
+  ModelId model;  ///< With an Open, unless the committer holds that model already.
   Duration download_time{};
 };
 struct UplinkLost {
@@ -76,7 +72,7 @@ struct UplinkLost {
 struct RowsFetched {
   FetchSerial serial;
   job::Partitions partitions;  ///< Empty if the fetch has failed.
-  Payload rows;
+  FetchedRowsId rows;
 };
 
 // Inputs from the site's disk.
@@ -84,13 +80,14 @@ struct RowsFetched {
 struct Restored {
   BaseVersion base_version;
   std::optional<OptimizerState> state;
-  Payload saved;  ///< All that the user's thread saved, for that thread to load.
-  Payload residual;
+  StateId saved;  ///< All that the user's thread saved, for that thread to load.
+  ResidualId residual;
   ResidualVersion residual_version;
 };
-/// Answers a `SaveResidual`.
-struct ResidualSaved {
-  CommitSerial serial;
+/// Answers an `Encode`.
+struct Encoded {
+  UpdateId update;
+  ResidualId residual;  ///< The ring's next residual, if this update counts.
 };
 
 // Inputs from the user's thread.
@@ -102,7 +99,7 @@ struct GradientReady {
   std::uint64_t weight = 0;
   std::uint64_t samples = 0;  ///< The samples that no earlier gradient has counted.
   bool finite = true;
-  Payload gradient;
+  GradientId gradient;
   Buckets filled;
   bool complete = true;
 };
@@ -115,26 +112,26 @@ struct GradientWithdrawn {
 struct CommitBegun {
   Ticket ticket;
   std::uint64_t samples = 0;
-  Payload gradient;  ///< Still being filled.
+  UpdateId update;  ///< Still being filled.
 };
 /// The user's thread waits for a lookup.
 struct RowsWanted {
   Ticket ticket;
-  Payload keys;
+  RowsId keys;
 };
 /// The driver passes this input on only once the trainer's state is saved, so no checkpoint can be ahead of
 /// the saved state.
 struct Trained {
   Ticket ticket;
   Report report;
-  Payload delta;  ///< None if the trainer's parameters are not finite.
+  UpdateId update;  ///< None if the trainer's parameters are not finite.
   OptimizerState state;
-  std::optional<Summary> below;  ///< From a middle aggregator, whose delta is that of other trainers.
+  std::optional<Summary> below;  ///< From a middle aggregator, whose update is that of other trainers.
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, StatesExchanged, Transferred, RingBroke,
                            NcclIdMade, NcclLost, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
-                           GradientWithdrawn, CommitBegun, RowsWanted, Trained, Restored, ResidualSaved>;
+                           GradientWithdrawn, CommitBegun, RowsWanted, Trained, Restored, Encoded>;
 /// How a driver's parts give the machine an input.
 using Feed = std::function<void(const Input&)>;
 
@@ -155,27 +152,27 @@ struct LeaveRing {};
 struct ExchangeState {
   MemberState state;
 };
+/// Gives every member the tensors of `source`.
+template <class Id>
 struct Broadcast {
-  Cargo cargo = Cargo::model;
   Rank source;
-  Payload payload;  ///< Only at the source.
-  std::uint64_t state_bytes = 0;
-  Payload residual;  ///< As in `Allreduce::residual`.
+  Id tensors;               ///< Only at the source.
+  std::uint64_t bytes = 0;  ///< For an optimiser's state, whose size no layout gives.
 };
-/// Sums the weighted floats of the payloads over the ring. Single integers take the maximum, and integer
-/// arrays the values of one member.
-struct Allreduce {
-  Cargo cargo = Cargo::delta;
-  Payload payload;    ///< None to add nothing.
+/// Sums the weighted floats of the members' updates. Single integers take the maximum, and integer arrays the
+/// values of one member.
+struct ReduceUpdates {
+  UpdateId update;    ///< None to add nothing.
   double weight = 0;  ///< For parameters.
   double buffer_weight = 0;
-  // For a gradient:
+  bool gives_arrays = false;  ///< The ring takes its integer arrays from this member.
+};
+/// Sums some buckets of the members' weighted gradients.
+struct ReduceBuckets {
+  GradientId gradient;  ///< None to add nothing.
+  double weight = 0;
   Buckets buckets;
-  Payload sum;  ///< Where earlier buckets of the attempt went, if there were any.
-  /// For a delta, where uplinks are compressed: what earlier commits have left out. The residual is added
-  /// before the delta is encoded.
-  Payload residual;
-  bool gives_arrays = false;  ///< For a delta: the ring takes its integer arrays from this member.
+  GradientId sum;  ///< Where earlier buckets of the attempt went, if there were any.
 };
 
 // LookUp, ShareRows and GatherRows are operations of the ring too. Each is answered with `Transferred`.
@@ -183,21 +180,20 @@ struct Allreduce {
 /// The answer has the rows for `keys`, or nothing if the aggregator did not give them.
 struct LookUp {
   BaseVersion base_version;
-  Payload keys;  ///< None if this member only answers.
+  RowsId keys;  ///< None if this member only answers.
 };
 /// The owners store what the committer has fetched.
 struct ShareRows {
   BaseVersion base_version;
   job::Partitions partitions;
-  Payload rows;  ///< Only at the committer.
+  FetchedRowsId rows;  ///< Only at the committer.
 };
-/// The committer saves the rows of local tables. Its answer has the delta and the other tables' rows, as one
-/// payload.
+/// The committer saves the rows of local tables. Its answer is the update, with the other tables' rows.
 struct GatherRows {
   BaseVersion base_version;
   ViewNumber stamp;  ///< The view of the round's last step, which tells one training of a round from another.
   Round saved;
-  Payload delta;
+  UpdateId update;
 };
 
 /// A member forgets the rows that are no longer its own.
@@ -235,10 +231,11 @@ struct Retain {
   Round counted;
   KeptCheckpoints checkpoints;
 };
-struct SaveResidual {
-  CommitSerial serial;
+/// Runs the uplink's stage over the ring's mean, and saves the next residual as `version`.
+struct Encode {
+  UpdateId update;
+  ResidualId residual;
   ResidualVersion version;
-  Payload residual;
 };
 
 /// Replaces the uplink. A `Tell` that comes before the uplink has connected waits.
@@ -248,7 +245,7 @@ struct Dial {
 };
 struct Tell {
   Upstream message;
-  Payload tensors;
+  UpdateId update;
 };
 struct HangUp {};
 
@@ -256,10 +253,10 @@ struct HangUp {};
 struct Train {
   Ticket ticket;
   BaseVersion base_version;
-  Payload model;
+  ModelId model;
   OptimizerState state;
   bool alone = false;  ///< The ring has no other member, so its gradient need not wait for a reduction.
-  Payload saved;       ///< From `Restored`, if the user's thread is to load that state. Given only once.
+  StateId saved;       ///< From `Restored`, if the user's thread is to load that state. Given only once.
 };
 /// Over all members that took part in a step.
 struct StepSums {
@@ -269,12 +266,12 @@ struct StepSums {
 };
 struct ApplyGradient {
   Ticket ticket;
-  Payload gradient;  ///< None if no member had a finite gradient. The step is then skipped.
+  GradientId gradient;  ///< None if no member had a finite gradient. The step is then skipped.
   StepSums totals;
 };
 struct GiveRows {
   Ticket ticket;
-  Payload rows;
+  RowsId rows;
 };
 /// The round will go on without this trainer's further work.
 struct Abandon {
@@ -287,29 +284,30 @@ struct Warn {
 };
 
 using Action =
-    std::variant<Announce, FormRing, SetNcclId, LeaveRing, ExchangeState, Broadcast, Allreduce, LookUp,
-                 ShareRows, GatherRows, DivideRows, StepRows, FetchRows, Dial, Tell, HangUp, Train,
-                 ApplyGradient, GiveRows, Abandon, Restore, Retain, SaveResidual, Log, Warn, Exit>;
+    std::variant<Announce, FormRing, SetNcclId, LeaveRing, ExchangeState, Broadcast<ModelId>,
+                 Broadcast<UpdateId>, Broadcast<ResidualId>, Broadcast<StateId>, ReduceUpdates, ReduceBuckets,
+                 LookUp, ShareRows, GatherRows, DivideRows, StepRows, FetchRows, Dial, Tell, HangUp, Train,
+                 ApplyGradient, GiveRows, Abandon, Restore, Retain, Encode, Log, Warn, Exit>;
 using Actions = std::vector<Action>;
 
 /// A model and the round that it is for.
 struct HeldModel {
   BaseVersion base_version;
-  Payload model;
+  ModelId model;  ///< None once the ring has no more use for the model.
 };
 
 /// A ring's finished round.
 struct Result {
   Summary summary;
-  Payload delta;  ///< None if the summary has no samples.
+  UpdateId update;  ///< None if the summary has no samples.
   CommitSerial serial;
-  Payload residual;  ///< The ring's next residual, if this result counts.
+  ResidualId residual;  ///< The ring's next residual, if this result counts.
 };
 
 /// A result that a ring of one is still making.
 struct PendingResult {
   std::uint64_t samples = 0;
-  Payload gradient;
+  UpdateId update;
   CommitSerial serial;
 };
 

@@ -15,14 +15,14 @@ job::Sync sync_of(const job::Job& job, const TrainerId& id, const job::Tensors& 
   return RingId::of(id, job).alone ? job::Sync::weights : job.role_in(id.realm)->ring.value();
 }
 
-Machine::Machine(const job::Job& job, Identity self, Payload initial_weights, OptimizerState state, Time now)
+Machine::Machine(const job::Job& job, Identity self, UpdateId initial_weights, OptimizerState state, Time now)
     : may_fall_back_(!self.id.is_aggregator() && !job.role_in(self.id.realm)->ring_settings.backend),
       now_(now),
       initial_weights_(std::move(initial_weights)),
       aggregator_(job, self.id, now),
       membership_(std::move(self), aggregator_, now, actions_),
       ring_(sync_of(job, membership_.self().id, membership_.self().tensors), membership_.self().tensors,
-            std::move(state), actions_),
+            job.compression != job::Compression::none, std::move(state), actions_),
       stalls_(job, now) {}
 
 Actions Machine::handle(const Input& input, Time now) {
@@ -37,10 +37,11 @@ Actions Machine::handle(const Input& input, Time now) {
 
 void Machine::advance() {
   if (committer_) {
-    if (initial_weights_.has_value() && std::exchange(initial_weights_wanted_, false))
+    if (initial_weights_ && std::exchange(initial_weights_wanted_, false))
       actions_.emplace_back(Tell{InitialWeights{}, initial_weights_});
     if (const auto offer = committer_->offer())
       ring_.offer(*offer, committer_->model(), committer_->cutoff());
+    committer_->drop_model_of(ring_.base_version());
     if (const auto& pending = ring_.pending_result())
       committer_->begin_commit(ring_.base_version(), *pending);
     if (const Result* result = ring_.result())
@@ -60,8 +61,8 @@ Actions Machine::apply(job::Tensors tensors, std::optional<job::Columns> columns
   return std::exchange(actions_, {});
 }
 
-Actions Machine::offer_initial_weights(const Payload& model) {
-  initial_weights_ = model;
+Actions Machine::offer_initial_weights(const UpdateId& weights) {
+  initial_weights_ = weights;
   advance();
   return std::exchange(actions_, {});
 }

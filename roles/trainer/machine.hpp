@@ -25,7 +25,7 @@ job::Sync sync_of(const job::Job& job, const TrainerId& id, const job::Tensors& 
 class Machine {
  public:
   /// `initial_weights` are sent if the aggregator asks this trainer for them.
-  Machine(const job::Job& job, Identity self, Payload initial_weights, OptimizerState state, Time now);
+  Machine(const job::Job& job, Identity self, UpdateId initial_weights, OptimizerState state, Time now);
   Machine(Machine&&) = delete;
 
   Actions handle(const Input& input, Time now);
@@ -38,7 +38,7 @@ class Machine {
   /// Asks to be admitted, with these tensors.
   Actions apply(job::Tensors tensors, std::optional<job::Columns> columns);
   /// Sends the weights, if the aggregator has asked for them.
-  Actions offer_initial_weights(const Payload& model);
+  Actions offer_initial_weights(const UpdateId& weights);
   /// Sets what the middle aggregator's heartbeats say of its own trainers. Sends a heartbeat if that has
   /// changed.
   Actions describe(Roster below, bool able);
@@ -71,7 +71,7 @@ class Machine {
   void on(const Transferred& transferred) { ring_.on(transferred, now_); }
   void on(const RowsFetched& fetched) { ring_.on(fetched, now_); }
   void on(const Restored& restored) { ring_.on(restored); }
-  void on(const ResidualSaved& saved) { ring_.on(saved); }
+  void on(const Encoded& encoded) { ring_.on(encoded); }
 
   void on(const Advanced& /*advanced*/) { stalls_.note_progress(); }
   template <class FromTheUser>
@@ -93,7 +93,7 @@ class Machine {
   Time now_;
   bool has_ended_ = false;
   bool has_logged_silence_ = false;
-  Payload initial_weights_;  // Until the first round.
+  UpdateId initial_weights_;  // Until the first round.
   bool initial_weights_wanted_ = false;
   Actions actions_;
 

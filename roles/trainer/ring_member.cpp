@@ -8,9 +8,11 @@ namespace fedring::roles::trainer {
 
 using Kind = NextOperation::Kind;
 
-RingMember::RingMember(job::Sync sync, const job::Tensors& tensors, OptimizerState state, Actions& actions)
+RingMember::RingMember(job::Sync sync, const job::Tensors& tensors, bool encodes, OptimizerState state,
+                       Actions& actions)
     : sync_(sync),
       has_tables_(std::ranges::any_of(tensors, [](const auto& each) { return each.table.has_value(); })),
+      encodes_(encodes),
       actions_(actions),
       site_(std::move(state), actions) {
   if (job::has_ring_tables(tensors)) rows_.emplace(actions);
@@ -31,7 +33,7 @@ void RingMember::leave() {
   if (rows_) rows_->leave();
 }
 
-void RingMember::offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff) {
+void RingMember::offer(const Offer& offer, const ModelId& model, std::optional<Time> cutoff) {
   // The operation that is under way rests on the last offer.
   if (!ring_ || ring_->activity != Ring::Activity::idle) return;
   ring_->offer = offer;
@@ -61,7 +63,7 @@ void RingMember::spend(Duration time) {
 void RingMember::advance(Time now) {
   if (rows_) rows_->advance(site_.checkpoints(), now);
   if (!ring_ || ring_->activity != Ring::Activity::idle) return;
-  if (site_.is_restoring() || holds_state_back(*ring_, now)) return;
+  if (awaits_disk() || holds_state_back(*ring_, now)) return;
   ring_->timer.note_sent(now);
   ring_->activity = Ring::Activity::exchanging;
   ring_->offer_sent = ring_->offer;
@@ -110,6 +112,7 @@ MemberState RingMember::own_state(const Ring& ring, Time now) const {
       .offer = ring.offer,
       .fetched = fetched_.base_version,
       .base_version = work_.base_version,
+      .has_model = work_.model != nullptr,
       .status = work_.status,
       .overdue = ring.timer.is_overdue(now),
       .report = work_.report,
@@ -120,7 +123,7 @@ MemberState RingMember::own_state(const Ring& ring, Time now) const {
   if (ring.offered_cutoff) state.time_left = std::max(*ring.offered_cutoff - now, Duration{});
   if (work_.result) state.result = work_.result->summary;
   if (rows_) state.row_status = rows_->row_status();
-  if (work_.delta.has_value()) {
+  if (work_.update) {
     for (const auto& [trainer, count] : work_.stepper.samples()) state.stepped.push_back({trainer, count});
   }
   return state;
@@ -158,16 +161,16 @@ void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
     case Kind::await_training:
       return;
     case Kind::share_model:
-      return broadcast(ring, Cargo::model, newest_model().model);
+      return broadcast(ring, newest_model().model);
     case Kind::begin_round:
       return begin_round(ring);
     case Kind::begin_round_and_start:
       begin_round(ring);
       return start_training();
     case Kind::share_residual:
-      return broadcast(ring, Cargo::residual, site_.residual().values);
+      return broadcast(ring, site_.residual().values);
     case Kind::share_state:
-      return broadcast(ring, Cargo::state, ring.optimizer_sent);
+      return broadcast(ring, ring.optimizer_sent);
     case Kind::start:
       return start_training();
     case Kind::catch_up:
@@ -193,13 +196,14 @@ void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
       work_.stepper.drop();
       return resume_training({});
     case Kind::adopt:
-      return reduce_deltas(ring,
-                           contribution_to_adoption(ring.view, ring.members, operation.source, ring.rank));
+      return reduce_updates(ring,
+                            contribution_to_adoption(ring.view, ring.members, operation.source, ring.rank));
     case Kind::reduce:
-      return reduce_deltas(ring, contribution_to_reduction(ring.view, ring.members, ring.rank));
+      return reduce_updates(ring, contribution_to_reduction(ring.view, ring.members, ring.rank));
     case Kind::share_result:
-      if (ring.source().result.value().samples() == 0) return keep_result({summary_of(ring)});
-      return broadcast(ring, Cargo::delta, work_.result ? work_.result->delta : Payload{});
+      if (ring.source().result.value().samples() == 0) return keep_result(summary_of(ring));
+      if (work_.update) work_.model.reset();
+      return broadcast(ring, work_.result ? work_.result->update : nullptr);
     default:
       return begin_row_operation(ring, operation);
   }
@@ -218,34 +222,29 @@ void RingMember::begin_row_operation(Ring& ring, const NextOperation& operation)
       return rows_.value().share(ring.committer().row_status.value().delivery.value());
     case Kind::gather_rows:
       return rows_.value().gather(ring.members, site_.checkpoints().oldest(),
-                                  ring.is_committer() ? work_.result.value().delta : Payload{});
+                                  ring.is_committer() ? work_.result.value().update : nullptr);
     default:
       assert(operation.kind == Kind::look_up);
       actions_.emplace_back(
-          LookUp{work_.base_version, ring.own().asks ? work_.lookup.value().keys : Payload{}});
+          LookUp{work_.base_version, ring.own().asks ? work_.lookup.value().keys : nullptr});
   }
 }
 
-void RingMember::broadcast(Ring& ring, Cargo cargo, const Payload& payload) {
+template <class Id>
+void RingMember::broadcast(Ring& ring, const Id& own) {
   ring.activity = Ring::Activity::transferring;
   const Rank source = ring.operation.value().source;
-  actions_.emplace_back(Broadcast{.cargo = cargo,
-                                  .source = source,
-                                  .payload = source == ring.rank ? payload : Payload{},
-                                  .state_bytes = ring.source().optimizer.bytes,
-                                  .residual = site_.residual().values});
+  actions_.emplace_back(
+      Broadcast<Id>{source, source == ring.rank ? own : nullptr, ring.source().optimizer.bytes});
 }
 
-void RingMember::reduce_deltas(Ring& ring, const std::optional<Contribution>& contribution) {
-  if (!contribution) return keep_result({summary_of(ring)});
+void RingMember::reduce_updates(Ring& ring, const std::optional<Contribution>& contribution) {
+  if (!contribution) return keep_result(summary_of(ring));
   const auto [weight, buffer_weight, gives_arrays] = *contribution;
   ring.activity = Ring::Activity::transferring;
-  actions_.emplace_back(Allreduce{.cargo = Cargo::delta,
-                                  .payload = weight + buffer_weight > 0 ? work_.delta : Payload{},
-                                  .weight = weight,
-                                  .buffer_weight = buffer_weight,
-                                  .residual = site_.residual().values,
-                                  .gives_arrays = gives_arrays});
+  work_.model.reset();
+  actions_.emplace_back(ReduceUpdates{weight + buffer_weight > 0 ? work_.update : nullptr, weight,
+                                      buffer_weight, gives_arrays});
 }
 
 void RingMember::begin_round(Ring& ring) {
@@ -256,8 +255,12 @@ void RingMember::begin_round(Ring& ring) {
   abandon_training();
   const Round last = work_.base_version.round;
   site_.begin_round(offer, last,
-                    {work_.result ? work_.result->residual : Payload{}, {last, work_.result_view}});
-  work_ = {offer.base_version, fetched.model, {.download = std::exchange(fetching_, 0)}};
+                    {work_.result ? work_.result->residual : nullptr, {last, work_.result_view}});
+  const ModelId model = fetched.base_version == offer.base_version ? fetched.model : nullptr;
+  work_ = {offer.base_version,
+           model,
+           {.download = std::exchange(fetching_, 0)},
+           model ? TrainingStatus::ready : TrainingStatus::excused};
   if (rows_) rows_->begin_round(offer.base_version);
 }
 
@@ -271,38 +274,39 @@ void RingMember::on(const Transferred& input, Time now) {
   switch (ring.operation->kind) {
     case Kind::share_model:
       if (const BaseVersion& offered = source.offer.value().base_version; offered != work_.base_version)
-        fetched_ = {offered, input.payload};
+        fetched_ = {offered, std::get<ModelId>(input.outcome)};
       return;
     case Kind::share_residual:
-      return site_.set_residual({input.payload, source.residual});
+      return site_.set_residual({std::get<ResidualId>(input.outcome), source.residual});
     case Kind::share_state:
       if (needs_state(ring.own(), source, sync_))
-        site_.set_optimizer({source.optimizer, input.payload, true});
+        site_.set_optimizer({source.optimizer, std::get<StateId>(input.outcome), true});
       return;
     case Kind::reduce_buckets:
       if (rows_) rows_->on_reduced(input.view, ring.members);
-      return work_.stepper.on_reduced(*ring.operation, input.payload);
+      return work_.stepper.on_reduced(*ring.operation, std::get<GradientId>(input.outcome));
     case Kind::adopt:
     case Kind::reduce:
     case Kind::share_result:
-      return keep_result({.summary = summary_of(ring), .delta = input.payload, .residual = input.residual});
+      return keep_result(summary_of(ring), std::get<UpdateId>(input.outcome));
     default:
-      return finish_row_operation(ring, input.payload, now);
+      return finish_row_operation(ring, input, now);
   }
 }
 
-void RingMember::finish_row_operation(const Ring& ring, const Payload& payload, Time now) {
+void RingMember::finish_row_operation(const Ring& ring, const Transferred& input, Time now) {
   const Kind kind = ring.operation.value().kind;
   if (kind == Kind::share_rows) {
     rows_.value().on_shared(ring.committer().row_status.value().delivery.value());
   } else if (kind == Kind::gather_rows && ring.is_committer()) {
-    work_.result.value().delta = payload;
+    work_.result.value().update = std::get<UpdateId>(input.outcome);
     rows_.value().set_gathered(true);
   } else if (kind == Kind::look_up && ring.own().asks) {
     work_.lookup.value().due = now + tick_period;
-    if (!payload.has_value()) return;
+    const RowsId& rows = std::get<RowsId>(input.outcome);
+    if (!rows) return;
     work_.lookup.reset();
-    actions_.emplace_back(GiveRows{ticket_, payload});
+    actions_.emplace_back(GiveRows{ticket_, rows});
   }
 }
 
@@ -314,23 +318,28 @@ Summary RingMember::summary_of(const Ring& ring) const {
   return work_.below ? *work_.below : summary_of_reduction(ring.view, ring.members);
 }
 
-// A ring in which any member has the result reduces nothing more, so this trainer's own delta can be freed.
-void RingMember::keep_result(Result result) {
+// A ring in which any member has the result reduces nothing more, so this trainer's own update can be freed.
+void RingMember::keep_result(Summary summary, UpdateId update) {
   const std::optional<PendingResult> pending = std::exchange(work_.pending_result, std::nullopt);
-  const bool is_as_begun = pending && pending->samples == result.summary.samples();
-  result.serial = is_as_begun ? pending->serial : serial_ = serial_.next();
-  if (rows_) rows_->set_gathered(result.summary.shares.empty());
+  const bool is_as_begun = pending && pending->samples == summary.samples();
+  if (rows_) rows_->set_gathered(summary.shares.empty());
   work_.result_view = ring_.value().view.number;
-  work_.delta.reset();
-  work_.is_saving_residual = result.residual.has_value();
-  if (work_.is_saving_residual)
+  work_.update.reset();
+  if (update) work_.model.reset();
+  work_.is_encoding = encodes_ && update;
+  if (work_.is_encoding)
     actions_.emplace_back(
-        SaveResidual{result.serial, {work_.base_version.round, work_.result_view}, result.residual});
-  work_.result = std::move(result);
+        Encode{update, site_.residual().values, {work_.base_version.round, work_.result_view}});
+  work_.result = {std::move(summary), std::move(update),
+                  is_as_begun ? pending->serial : serial_ = serial_.next()};
 }
 
-void RingMember::on(const ResidualSaved& input) {
-  if (work_.result && work_.result->serial == input.serial) work_.is_saving_residual = false;
+// This member has sent no state since it asked, so its work is still the same.
+void RingMember::on(const Encoded& input) {
+  assert(work_.is_encoding);
+  work_.is_encoding = false;
+  work_.result.value().update = input.update;
+  work_.result.value().residual = input.residual;
 }
 
 // The user's thread. An input with an old ticket is about a round that has been abandoned.
@@ -348,7 +357,7 @@ void RingMember::abandon_training() {
     actions_.emplace_back(Abandon{ticket_});
 }
 
-void RingMember::resume_training(const Payload& gradient) {
+void RingMember::resume_training(const GradientId& gradient) {
   work_.status = TrainingStatus::training;
   actions_.emplace_back(ApplyGradient{ticket_, gradient, work_.stepper.totals()});
 }
@@ -372,7 +381,9 @@ void RingMember::on(const GradientWithdrawn& input) {
 void RingMember::on(const CommitBegun& input) {
   if (input.ticket != ticket_ || work_.status != TrainingStatus::training) return;
   work_.pending_result.reset();
-  if (is_alone()) work_.pending_result = {input.samples, input.gradient, serial_ = serial_.next()};
+  if (!is_alone()) return;
+  work_.pending_result = {input.samples, input.update, serial_ = serial_.next()};
+  work_.model.reset();  // The next model may begin to arrive.
 }
 
 void RingMember::on(const Trained& input) {
@@ -380,7 +391,7 @@ void RingMember::on(const Trained& input) {
   work_.status = TrainingStatus::trained;
   work_.report = input.report;
   work_.report->finite = input.report.finite && work_.stepper.all_finite();
-  work_.delta = input.delta;
+  work_.update = input.update;
   work_.below = input.below;
   site_.set_optimizer(input.state);
 }

@@ -7,6 +7,12 @@
 //
 // The round's work outlives views, and every input of a transfer stays intact until the transfer's result is
 // safe. So a transfer that a death cuts short is simply made again in the next view.
+//
+// A member holds two copies of the model at a time, and drops each as it takes up the next but one:
+//
+//   training     the round's model, and at the end this trainer's update
+//   reducing     this trainer's update, and the ring's result
+//   committing   the ring's result, and the next round's model
 #pragma once
 
 #include <optional>
@@ -21,13 +27,14 @@ namespace fedring::roles::trainer {
 
 class RingMember {
  public:
-  /// `actions` must outlive this object.
-  RingMember(job::Sync sync, const job::Tensors& tensors, OptimizerState state, Actions& actions);
+  /// With `encodes`, the ring's results go through the uplink's stage. `actions` must outlive this object.
+  RingMember(job::Sync sync, const job::Tensors& tensors, bool encodes, OptimizerState state,
+             Actions& actions);
 
   void join(const View& view, Rank rank);
   void leave();
   /// The committer passes on the aggregator's open round, with its model. An offer lasts as long as the view.
-  void offer(const Offer& offer, const Payload& model, std::optional<Time> cutoff);
+  void offer(const Offer& offer, const ModelId& model, std::optional<Time> cutoff);
   /// Sends this member's state, unless the ring has to wait for something that only this member will see.
   void advance(Time now);
   /// Adds the time that has passed since the last input to one of the round's `phases`.
@@ -37,7 +44,7 @@ class RingMember {
   void on(const Transferred& input, Time now);
   void on(const RowsFetched& input, Time now) { rows_.value().on(input, now); }
   void on(const Restored& input) { site_.on(input); }
-  void on(const ResidualSaved& input);
+  void on(const Encoded& input);
 
   // From the user's thread.
   void on(const RowsWanted& input);
@@ -51,13 +58,13 @@ class RingMember {
   [[nodiscard]] bool training() const {
     return (work_.status == TrainingStatus::training || work_.stepper.filling()) && !work_.lookup;
   }
-  [[nodiscard]] bool awaits_disk() const { return site_.is_restoring() || work_.is_saving_residual; }
+  [[nodiscard]] bool awaits_disk() const { return site_.is_restoring() || work_.is_encoding; }
   /// Null until the ring's result is ready to be committed.
   [[nodiscard]] const Result* result() const {
-    return has_whole_result() && !work_.is_saving_residual ? &*work_.result : nullptr;
+    return has_whole_result() && !work_.is_encoding ? &*work_.result : nullptr;
   }
   [[nodiscard]] const std::optional<PendingResult>& pending_result() const { return work_.pending_result; }
-  /// When the ring began to reduce its deltas.
+  /// When the ring began to reduce its updates.
   [[nodiscard]] std::optional<Time> reduced_from() const { return work_.reduced_from; }
   [[nodiscard]] const Phases& phases() const { return work_.phases; }
   [[nodiscard]] Round counted() const { return site_.counted(); }
@@ -67,26 +74,26 @@ class RingMember {
 
  private:
   struct Lookup {
-    Payload keys;
+    RowsId keys;
     Time due = Time::min();  // A lookup that has failed is put off.
   };
 
   /// What lasts as long as a round.
   struct Work {
     BaseVersion base_version;
-    Payload model;
+    ModelId model;
     Phases phases;
     TrainingStatus status = TrainingStatus::ready;
     Stepper stepper;
     std::optional<Lookup> lookup;
     std::optional<Report> report;
-    Payload delta;                 // This trainer's own delta.
-    std::optional<Summary> below;  // In a middle aggregator, whose delta is that of other trainers.
+    UpdateId update;               // This trainer's own.
+    std::optional<Summary> below;  // In a middle aggregator, whose update is that of other trainers.
     std::optional<Time> reduced_from;
     std::optional<PendingResult> pending_result;
     std::optional<Result> result;  // The ring's result.
     ViewNumber result_view;
-    bool is_saving_residual = false;
+    bool is_encoding = false;
   };
 
   /// What lasts as long as a view.
@@ -101,7 +108,7 @@ class RingMember {
     std::optional<Time> offered_cutoff;
     // The next operation rests on what this member had when it last sent its state.
     std::optional<Offer> offer_sent;
-    Payload optimizer_sent;
+    StateId optimizer_sent;
     std::vector<MemberState> members;  // From the last exchange, by rank.
     std::optional<NextOperation> operation;
 
@@ -117,16 +124,17 @@ class RingMember {
 
   void begin_operation(Ring& ring, const NextOperation& operation);
   void begin_row_operation(Ring& ring, const NextOperation& operation);
-  void finish_row_operation(const Ring& ring, const Payload& payload, Time now);
-  void broadcast(Ring& ring, Cargo cargo, const Payload& payload);
-  void reduce_deltas(Ring& ring, const std::optional<Contribution>& contribution);
+  void finish_row_operation(const Ring& ring, const Transferred& input, Time now);
+  template <class Id>
+  void broadcast(Ring& ring, const Id& own);
+  void reduce_updates(Ring& ring, const std::optional<Contribution>& contribution);
   [[nodiscard]] Summary summary_of(const Ring& ring) const;
-  void keep_result(Result result);
+  void keep_result(Summary summary, UpdateId update = {});
 
   void begin_round(Ring& ring);
   void start_training();
   void abandon_training();
-  void resume_training(const Payload& gradient);
+  void resume_training(const GradientId& gradient);
 
   [[nodiscard]] bool has_whole_result() const {
     return work_.result && (!rows_ || rows_->row_status().gathered);
@@ -136,6 +144,7 @@ class RingMember {
 
   job::Sync sync_;
   bool has_tables_;
+  bool encodes_;
   Actions& actions_;
   SiteState site_;
   std::optional<RowOwner> rows_;  // Where tables are on the ring.

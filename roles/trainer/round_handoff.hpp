@@ -14,7 +14,7 @@ class RoundHandoff {
   void put(const Train& train) {
     waiting_ = train;
     wanted_ = train.ticket;
-    if (train.saved.has_value()) saved_ = train.saved;
+    if (train.saved) saved_ = train.saved;
   }
 
   void abandon() {
@@ -37,7 +37,7 @@ class RoundHandoff {
  private:
   std::optional<Train> waiting_;
   Ticket wanted_;
-  Payload saved_;  // Outlasts a round that is abandoned before the user's thread has taken the round.
+  StateId saved_;  // Outlasts a round that is abandoned before the user's thread has taken the round.
 };
 
 /// Whether a forward pass may use each tensor as soon as it has been downloaded.

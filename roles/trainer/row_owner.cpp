@@ -147,8 +147,8 @@ void RowOwner::step() {
   actions_.emplace_back(StepRows{base_version_.round, reduced_.count});
 }
 
-void RowOwner::gather(std::span<const MemberState> ring, Round saved, const Payload& delta) {
-  actions_.emplace_back(GatherRows{base_version_, last_step(ring).view, saved, delta});
+void RowOwner::gather(std::span<const MemberState> ring, Round saved, const UpdateId& update) {
+  actions_.emplace_back(GatherRows{base_version_, last_step(ring).view, saved, update});
 }
 
 }  // namespace fedring::roles::trainer

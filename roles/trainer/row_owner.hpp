@@ -36,7 +36,7 @@ class RowOwner {
   void on_reduced(ViewNumber view, std::span<const MemberState> ring);
   void step();
 
-  void gather(std::span<const MemberState> ring, Round saved, const Payload& delta);
+  void gather(std::span<const MemberState> ring, Round saved, const UpdateId& update);
   void set_gathered(bool gathered) { row_status_.gathered = gathered; }
 
  private:
@@ -54,7 +54,7 @@ class RowOwner {
   FetchSerial serial_;  // Of the fetch that is wanted.
   std::optional<Need> wanted_;
   std::optional<Time> fetch_at_;  // Empty while a fetch is under way.
-  Payload fetched_;
+  FetchedRowsId fetched_;
 };
 
 }  // namespace fedring::roles::trainer

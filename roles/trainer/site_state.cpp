@@ -8,12 +8,12 @@ namespace fedring::roles::trainer {
 // trainer's earlier process.
 void SiteState::begin_round(const Offer& offer, Round last, const Residual& next_residual) {
   counted_ = offer.counted;
-  if (counted_ >= last && next_residual.values.has_value()) residual_ = next_residual;
+  if (counted_ >= last && next_residual.values) residual_ = next_residual;
 
   const bool is_rewound = std::exchange(checkpoints_, offer.checkpoints).rewinds != offer.checkpoints.rewinds;
   const bool goes_forward = last && last < offer.base_version.round && !is_rewound;
   Retain retain{offer.base_version, counted_, checkpoints_};
-  if (goes_forward && !restored_.has_value()) {
+  if (goes_forward && !restored_) {
     actions_.emplace_back(std::move(retain));
   } else {
     retain_ = std::move(retain);

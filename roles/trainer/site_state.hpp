@@ -10,7 +10,7 @@ namespace fedring::roles::trainer {
 
 /// What compression has left out of a ring's commits so far.
 struct Residual {
-  Payload values;
+  ResidualId values;
   ResidualVersion version;
 };
 
@@ -26,8 +26,8 @@ class SiteState {
   /// Whether the disk has been asked for the state, and has not answered.
   [[nodiscard]] bool is_restoring() const { return retain_.has_value(); }
   void on(const Restored& restored);
-  /// What the user's thread has to load before it trains. The payload is returned once.
-  Payload take_restored() { return std::exchange(restored_, {}); }
+  /// What the user's thread has to load before it trains. It is returned once.
+  StateId take_restored() { return std::exchange(restored_, {}); }
 
   [[nodiscard]] const OptimizerState& optimizer() const { return optimizer_; }
   void set_optimizer(OptimizerState optimizer) { optimizer_ = std::move(optimizer); }
@@ -46,7 +46,7 @@ class SiteState {
   KeptCheckpoints checkpoints_;
   // Held back until the state has been read, since the disk may refuse the Restore.
   std::optional<Retain> retain_;
-  Payload restored_;
+  StateId restored_;
 };
 
 }  // namespace fedring::roles::trainer

@@ -53,8 +53,8 @@ bool Stepper::has_new_buckets() const {
   return gradient_ && (dropped_since_sent_ || !sent_ || sent_->filled != gradient_->filled);
 }
 
-Allreduce Stepper::reduce(const View& view, Rank rank, std::span<const MemberState> members,
-                          const NextOperation& operation) {
+ReduceBuckets Stepper::reduce(const View& view, Rank rank, std::span<const MemberState> members,
+                              const NextOperation& operation) {
   assert(operation.kind == NextOperation::Kind::reduce_buckets);
   assert(members.size() == view.members.size());
   Tally weights;
@@ -78,22 +78,17 @@ Allreduce Stepper::reduce(const View& view, Rank rank, std::span<const MemberSta
     totals_ = totals;
   }
   const double weight = fraction_of(view.members[rank.value].id, weights);
-  return {Cargo::gradient,
-          weight > 0 ? sent_.value().gradient : Payload{},
-          weight,
-          weight,
-          operation.buckets,
-          sum_};
+  return {weight > 0 ? sent_.value().gradient : nullptr, weight, operation.buckets, sum_};
 }
 
-void Stepper::on_reduced(const NextOperation& operation, const Payload& sum) {
+void Stepper::on_reduced(const NextOperation& operation, const GradientId& sum) {
   sum_ = sum;
   if (!sent_ || dropped_since_sent_) return;
   const Buckets before = std::exchange(reduced_, {});
   std::ranges::merge(before, operation.buckets, std::back_inserter(reduced_));
 }
 
-Payload Stepper::step() {
+GradientId Stepper::step() {
   drop();
   sent_.reset();
   applied_ = attempted_;

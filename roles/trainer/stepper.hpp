@@ -41,11 +41,11 @@ class Stepper {
   [[nodiscard]] bool has_new_buckets() const;
   [[nodiscard]] bool has_unreduced() const { return gradient_ && gradient_->filled != reduced_; }
 
-  Allreduce reduce(const View& view, Rank rank, std::span<const MemberState> members,
-                   const NextOperation& operation);
-  void on_reduced(const NextOperation& operation, const Payload& sum);
+  ReduceBuckets reduce(const View& view, Rank rank, std::span<const MemberState> members,
+                       const NextOperation& operation);
+  void on_reduced(const NextOperation& operation, const GradientId& sum);
   /// Takes the step, and returns the mean gradient.
-  Payload step();
+  GradientId step();
 
   [[nodiscard]] const Step& applied() const { return applied_; }
   /// Of the last attempt.
@@ -64,7 +64,7 @@ class Stepper {
   Tally attempted_samples_;
   StepSums totals_;
   Buckets reduced_;
-  Payload sum_;
+  GradientId sum_;
 
   Step applied_;
   Tally applied_samples_;

@@ -29,14 +29,26 @@ std::vector<std::size_t> UplinkState::first_shards() const {
   return others;
 }
 
+void UplinkState::count_uploaded(Hello& hello) const {
+  for (const Shard& shard : shards_) {
+    if (shard.reply && shard.reply->upload)
+      hello.slices_moved = hello.slices_moved.value_or(0) + shard.reply->upload->slices;
+  }
+}
+
+std::uint64_t UplinkState::slices_there(std::size_t shard) const {
+  const std::optional<Unfinished>& there = shards_.at(shard).reply.value().upload;
+  return there && there->tag == upload_.value().value ? there->slices : 0;
+}
+
 UplinkState::Effect UplinkState::hear(std::size_t shard, const Downstream& message, Time now) {
   const auto* reply = std::get_if<HelloReply>(&message);
   if (shards_.at(shard).reply.has_value() == (reply != nullptr))
     throw ProtocolError("a shard must answer the hello first, and only once");
   if (reply != nullptr) {
     shards_[shard].reply = *reply;
-    const auto has_replied = [](const Shard& each) { return each.reply.has_value(); };
-    const bool is_last = shard > 0 && std::all_of(std::next(shards_.begin()), shards_.end(), has_replied);
+    const auto is_answered = [](const Shard& each) { return each.reply.has_value(); };
+    const bool is_last = shard > 0 && std::all_of(std::next(shards_.begin()), shards_.end(), is_answered);
     return is_last ? Effect::dial_coordinator : Effect::none;
   }
   if (std::holds_alternative<Answer>(message)) return Effect::none;  // Rows do not go through the machine.

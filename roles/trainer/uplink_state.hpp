@@ -4,7 +4,7 @@
 //   Dialling      Shard 0 is dialled once all other shards have replied. So a committer that the coordinator
 //                 hears from has reached every shard.
 //   Uploading     There is one upload at a time. A Commit that follows its BeginCommit does not send the
-//                 tensors again.
+//                 tensors again. After a new dial, only what a shard lacks is sent.
 //   Downloading   Only the newest candidate version is downloaded. The slices that have come outlast the
 //                 connections.
 //   Delivering    The coordinator's messages reach the machine in order. An Open waits until its model is
@@ -48,12 +48,14 @@ class UplinkState {
   void disconnect();
   /// The shards to dial at once.
   [[nodiscard]] std::vector<std::size_t> first_shards() const;
-  [[nodiscard]] const std::optional<HelloReply>& reply_of(std::size_t shard) const {
-    return shards_.at(shard).reply;
-  }
+  [[nodiscard]] bool has_replied(std::size_t shard) const { return shards_.at(shard).reply.has_value(); }
+  /// Adds the slices of unfinished uploads that the shards have told of to the hello's count.
+  void count_uploaded(Hello& hello) const;
 
   /// The serial of the upload on these connections, if there is one.
   [[nodiscard]] std::optional<CommitSerial> upload() const { return upload_; }
+  /// How many leading slices of that upload the shard has from an earlier connection.
+  [[nodiscard]] std::uint64_t slices_there(std::size_t shard) const;
   /// For a message that is being sent. Returns whether its tensors are to be sent, in place of any other
   /// upload.
   bool begin_upload(const AnnouncedUpload& announced) {

@@ -89,28 +89,30 @@ class GpuEngine final : public Engine {
   }
 
   void pack(const Buffer& out, Dtype type, const Strided& in, double scale, std::uint32_t tag) override {
-    const Buffer flat = out.on_device() ? out : scratch(out.size());
-    Pass pass = pass_over(Pass::Op::pack, flat, type, in);
-    pass.scale = scale;
-    pass.tag = tag;
-    add(pass, flat);
-    if (!out.on_device()) copy(out, flat);
+    if (out.on_device()) {
+      Pass pass = pass_over(Pass::Op::pack, out, type, in);
+      pass.scale = scale;
+      pass.tag = tag;
+      return add(pass, out);
+    }
+    if (in.packed() && type == in.dtype && scale == 1 && tag == 0) return copy(out, borrowed(in));
+    for (std::size_t offset = 0; offset < out.size(); offset += window_bytes) {
+      const Buffer part = out.slice(offset, window_bytes);
+      over_window(in, type, offset, part.size(),
+                  [&](const Strided& block, const Buffer& flat) { pack(flat, type, block, scale, tag); });
+      copy(part, window(part.size()));
+    }
   }
 
   void unpack(const Strided& out, const Buffer& in, Dtype type) override {
-    const Buffer flat = in.on_device() ? in : scratch(in.size());
-    if (!in.on_device()) copy(flat, in);
-    add(pass_over(Pass::Op::unpack, flat, type, out), flat);
-  }
-
-  void delta(const Buffer& out, const Strided& after, const Buffer& before, Kind kind,
-             std::uint32_t tag) override {
-    Pass pass = pass_over(kind == Kind::parameter ? Pass::Op::delta_parameter : Pass::Op::delta_buffer, out,
-                          wide(after.dtype), after);
-    pass.before = before.bytes().data();
-    pass.tag = tag;
-    held_.push_back(before);
-    add(pass, out);
+    if (in.on_device()) return add(pass_over(Pass::Op::unpack, in, type, out), in);
+    if (out.packed() && type == out.dtype) return copy(borrowed(out), in);
+    for (std::size_t offset = 0; offset < in.size(); offset += window_bytes) {
+      const Buffer part = in.slice(offset, window_bytes);
+      copy(window(part.size()), part);
+      over_window(out, type, offset, part.size(),
+                  [&](const Strided& block, const Buffer& flat) { unpack(block, flat, type); });
+    }
   }
 
   void fill(const Buffer& out, Dtype type, bool lowest) override {
@@ -151,7 +153,7 @@ class GpuEngine final : public Engine {
     held_.clear();
     Report report{};
     std::memcpy(&report, findings_.bytes().data(), sizeof report);
-    return {report.non_finite_parameter, report.non_finite_buffer, report.fingerprint};
+    return {report.non_finite, report.fingerprint};
   }
 
   void* stream() override {
@@ -167,9 +169,24 @@ class GpuEngine final : public Engine {
   }
 
  private:
-  Buffer scratch(std::size_t bytes) {
-    if (scratch_.size() < bytes) scratch_ = gpu_.memory().take(std::bit_ceil(bytes));
-    return scratch_.slice(0, bytes);
+  /// A packed tensor's memory, which the caller keeps alive.
+  static Buffer borrowed(const Strided& tensor) {
+    return {{std::shared_ptr<std::byte>(), tensor.first}, tensor.bytes(), Place::device};
+  }
+
+  Buffer window(std::size_t bytes) {
+    if (window_.empty()) window_ = gpu_.memory().take(window_bytes);
+    return window_.slice(0, bytes);
+  }
+
+  /// The window stands for `bytes` of the tensor's flat buffer, from `offset` on. Calls `pass` with each
+  /// block of the tensor in that range, and with the block's place in the window.
+  template <class MakePass>
+  void over_window(const Strided& tensor, Dtype type, std::size_t offset, std::size_t bytes, MakePass pass) {
+    const std::size_t width = size_of(type);
+    for_each_block(tensor, offset / width, bytes / width, [&](const Strided& block, std::uint64_t before) {
+      pass(block, window(bytes).slice(before * width, block.elements() * width));
+    });
   }
 
   void add(const Pass& pass, const Buffer& flat) {
@@ -204,7 +221,7 @@ class GpuEngine final : public Engine {
   CUstream stream_ = nullptr;
   Buffer report_;
   Buffer findings_;  // The report's copy on the host.
-  Buffer scratch_;
+  Buffer window_;
   std::vector<Buffer> held_;
   Launch launch_;
   std::size_t gathered_ = 0;

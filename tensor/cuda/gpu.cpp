@@ -46,7 +46,7 @@ CUfunction load_kernel(const Driver& driver, const char* gpu_name) {
 std::shared_ptr<std::byte> allocate_on(CUcontext context, std::size_t size) {
   const ContextScope scope(context);
   CUdeviceptr address = 0;
-  Driver::get().check(Driver::get().allocate(&address, size), "allocate memory");
+  Driver::get().check(Driver::get().allocate(&address, size), ("allocate " + byte_size(size)).c_str());
   return {reinterpret_cast<std::byte*>(address),  // NOLINT(performance-no-int-to-ptr)
           [context](const std::byte* memory) {
             const ContextScope freeing(context);
@@ -57,7 +57,8 @@ std::shared_ptr<std::byte> allocate_on(CUcontext context, std::size_t size) {
 std::shared_ptr<std::byte> allocate_pinned_for(CUcontext context, std::size_t size) {
   const ContextScope scope(context);
   void* address = nullptr;
-  Driver::get().check(Driver::get().allocate_pinned(&address, size, 0), "pin host memory");
+  Driver::get().check(Driver::get().allocate_pinned(&address, size, 0),
+                      fmt::format("pin {} of host memory", byte_size(size)).c_str());
   return {static_cast<std::byte*>(address), [context](std::byte* memory) {
             const ContextScope freeing(context);
             Driver::get().free_pinned(memory);

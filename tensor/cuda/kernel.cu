@@ -12,8 +12,6 @@ extern "C" __global__ void fedring_passes(const __grid_constant__ Launch launch)
   for (std::uint64_t i = std::uint64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < pass.count; i += threads) {
     apply(pass, i, own);
   }
-  if (own.non_finite_parameter != 0)
-    atomicMax(&launch.report->non_finite_parameter, own.non_finite_parameter);
-  if (own.non_finite_buffer != 0) atomicMax(&launch.report->non_finite_buffer, own.non_finite_buffer);
+  if (own.non_finite != 0) atomicMax(&launch.report->non_finite, own.non_finite);
   if (own.fingerprint != 0) atomicAdd(&launch.report->fingerprint, own.fingerprint);
 }

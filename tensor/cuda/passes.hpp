@@ -12,15 +12,7 @@ inline constexpr int most_axes = 6;
 
 /// One of Engine's passes, over one tensor. Addresses are the device's.
 struct Pass {
-  enum class Op : std::uint8_t {
-    pack,
-    unpack,
-    delta_parameter,
-    delta_buffer,
-    fill_zero,
-    fill_lowest,
-    fingerprint
-  };
+  enum class Op : std::uint8_t { pack, unpack, fill_zero, fill_lowest, fingerprint };
 
   Op op = Op::pack;
   Dtype flat_type = Dtype::f32;
@@ -31,15 +23,13 @@ struct Pass {
   std::uint64_t count = 0;
   void* flat = nullptr;
   void* strided = nullptr;
-  const void* before = nullptr;  ///< Flat, and of the strided side's type.
   std::array<std::uint64_t, most_axes> extents{};
   std::array<std::int64_t, most_axes> strides{};
 };
 
 /// Laid out as tensor::Findings is.
 struct Report {
-  unsigned int non_finite_parameter;
-  unsigned int non_finite_buffer;
+  unsigned int non_finite;
   unsigned long long fingerprint;
 };
 
@@ -114,16 +104,8 @@ FEDRING_ELEMENT void apply_to_float(const Pass& pass, std::int64_t flat, std::in
     return store(pass.flat_type, pass.flat, flat, -std::numeric_limits<Float>::infinity());
 
   const auto value = load<Float>(pass.strided_type, pass.strided, strided);
-  if (pass.op == Op::delta_buffer) {
-    const auto before = load<Float>(pass.strided_type, pass.before, flat);
-    store(pass.flat_type, pass.flat, flat, buffer_term(value, before, pass.strided_type != pass.flat_type));
-    if (buffer_gains_non_finite(value, before)) report.non_finite_buffer = pass.tag;
-    return;
-  }
-  store(pass.flat_type, pass.flat, flat,
-        pass.op == Op::pack ? static_cast<Float>(pass.scale) * value
-                            : value - load<Float>(pass.strided_type, pass.before, flat));
-  if (!is_finite(load<Float>(pass.flat_type, pass.flat, flat))) report.non_finite_parameter = pass.tag;
+  store(pass.flat_type, pass.flat, flat, static_cast<Float>(pass.scale) * value);
+  if (!is_finite(load<Float>(pass.flat_type, pass.flat, flat))) report.non_finite = pass.tag;
 }
 
 FEDRING_ELEMENT void apply_to_integer(const Pass& pass, std::int64_t flat, std::int64_t strided) {

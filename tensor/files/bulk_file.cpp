@@ -10,7 +10,7 @@ namespace {
 
 /// No system's page is larger, so no page is written both through the cache and past it.
 constexpr std::uint64_t page_bytes = std::uint64_t{64} << 10U;
-constexpr std::uint64_t window_bytes = std::uint64_t{8} << 20U;
+constexpr std::uint64_t held_bytes = std::uint64_t{8} << 20U;
 /// A direct write waits for the disk, so shorter ones are better left to the cache, which gathers them.
 constexpr std::uint64_t shortest_direct = std::uint64_t{1} << 20U;
 
@@ -19,7 +19,7 @@ std::uint64_t page_of(std::uint64_t offset) { return offset - offset % page_byte
 }  // namespace
 
 BulkFile::BulkFile(const std::filesystem::path& path, Pool& pool)
-    : path_(path), file_(path, File::Mode::update), window_(pool.take(window_bytes)) {}
+    : path_(path), file_(path, File::Mode::update), window_(pool.take(held_bytes)) {}
 
 void BulkFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
   if (offset != end_) {
@@ -27,7 +27,7 @@ void BulkFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
     begin_ = end_ = offset;
   }
   while (!bytes.empty()) {
-    const std::uint64_t room = page_of(begin_) + window_bytes - end_;
+    const std::uint64_t room = page_of(begin_) + held_bytes - end_;
     const auto piece = bytes.first(std::min<std::uint64_t>(room, bytes.size()));
     tensor::copy(piece, held(end_, end_ + piece.size()).begin());
     end_ += piece.size();

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -79,6 +80,14 @@ std::string File::read_some(std::uint64_t offset, std::size_t most) const {
   if (count < 0 && errno != EINTR) fail("read");
   text.resize(std::max<ssize_t>(count, 0));
   return text;
+}
+
+Buffer File::map(std::uint64_t offset, std::size_t size) const {
+  const std::size_t end = offset + size;
+  void* memory = ::mmap(nullptr, end, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+  if (memory == MAP_FAILED) fail("map");
+  const auto unmap = [end](std::byte* first) { ::munmap(first, end); };
+  return Buffer({static_cast<std::byte*>(memory), unmap}, end).slice(offset, size);
 }
 
 void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {

@@ -8,6 +8,8 @@
 #include <span>
 #include <string>
 
+#include "tensor/buffer.hpp"
+
 namespace fedring::tensor {
 
 /// Makes the folder and its parents, unless they exist. Throws InputError.
@@ -38,6 +40,9 @@ class File {
   [[nodiscard]] std::string read_text(std::uint64_t offset, std::size_t size) const;
   /// May return fewer bytes than `most`, as when the file has just been truncated.
   [[nodiscard]] std::string read_some(std::uint64_t offset, std::size_t most) const;
+  /// The bytes as a buffer that takes no memory until it is read. Nobody may write to that part of the file
+  /// while the buffer lives.
+  [[nodiscard]] Buffer map(std::uint64_t offset, std::size_t size) const;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void truncate(std::uint64_t size) const;
   /// Returns once the contents are on the disk. On a folder, that makes the renames in it durable.

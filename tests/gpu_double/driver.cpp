@@ -126,12 +126,9 @@ void run(cuda::Launch launch, unsigned rows) {
     cuda::Pass& pass = launch.passes.at(row);
     pass.flat = real(pass.flat, pass.count);
     if (pass.strided != nullptr) pass.strided = real(pass.strided, 1);
-    if (pass.before != nullptr) pass.before = real(pass.before, pass.count);
     cuda::Report own{};
     for (std::uint64_t i = 0; i < pass.count; ++i) apply(pass, i, own);
-    *total = {std::max(total->non_finite_parameter, own.non_finite_parameter),
-              std::max(total->non_finite_buffer, own.non_finite_buffer),
-              total->fingerprint + own.fingerprint};
+    *total = {std::max(total->non_finite, own.non_finite), total->fingerprint + own.fingerprint};
   }
 }
 

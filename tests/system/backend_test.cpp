@@ -53,12 +53,13 @@ void survive_a_kill(Deployment& deployment, const std::map<std::string, Child*>&
 }  // namespace
 
 TEST_CASE("a hybrid job survives a kill on each of the host's back ends and the view says which and why") {
-  const auto [asked, two_hosts, backend, why] = GENERATE(table<std::string, bool, std::string, std::string>({
-      {"auto", false, "shm", "eu/1 has no tensors on a GPU, and all members are on one host"},
-      {"auto", true, "tcp", "eu/1 and eu/2 are on different hosts"},
-      {"tcp", false, "tcp", "the job asks for it"},
-      {"hierarchical", true, "hierarchical", "the job asks for it"},
-  }));
+  const auto [asked, two_hosts, backend, why] =
+      GENERATE(Catch::Generators::table<std::string, bool, std::string, std::string>({
+          {"auto", false, "shm", "eu/1 has no tensors on a GPU, and all members are on one host"},
+          {"auto", true, "tcp", "eu/1 and eu/2 are on different hosts"},
+          {"tcp", false, "tcp", "the job asks for it"},
+          {"hierarchical", true, "hierarchical", "the job asks for it"},
+      }));
   Deployment deployment(job_on(asked, GENERATE("weights", "gradients")));
   deployment.hold("eu/0", 2, 1);
   survive_a_kill(deployment, start_job(deployment, "scripted-trainer", two_hosts), backend, why);
@@ -112,8 +113,8 @@ TEST_CASE("asking for NCCL with no GPU says so") {
 #ifdef FEDRING_GPU_DOUBLE
 
 TEST_CASE("on the double the kernel and NCCL pass the conformance suite with 1 to 8 ranks") {
-  const auto [gpus, ranks] = GENERATE(
-      table<std::string, Names>({{"8", {"1", "2", "3", "4"}}, {"8", {"5", "6"}}, {"2", {"7", "8"}}}));
+  const auto [gpus, ranks] = GENERATE(Catch::Generators::table<std::string, Names>(
+      {{"8", {"1", "2", "3", "4"}}, {"8", {"5", "6"}}, {"2", {"7", "8"}}}));
   Deployment deployment(job_on("nccl"));
   Names command{"env",
                 "LD_LIBRARY_PATH=" + program("gpu-double"),
@@ -252,7 +253,7 @@ TEST_CASE("on the double a ring falls back if a member has no memory left for NC
 }
 
 TEST_CASE("on the double a trainer whose GPU fails it says why and the others go on") {
-  const auto [variable, cause] = GENERATE(table<std::string, std::string>({
+  const auto [variable, cause] = GENERATE(Catch::Generators::table<std::string, std::string>({
       {"FEDRING_DOUBLE_BAD_IMAGE=1",
        "cannot load fedring's kernel: device kernel image is invalid. The kernel was built with CUDA 1"},
       {"FEDRING_DOUBLE_BAD_IMAGE=1", "is for CUDA 12.0"},

@@ -185,7 +185,8 @@ TEST_CASE("garbage on a socket or a topic is dropped and logged and the job goes
 }
 
 TEST_CASE("bad usage of a worker gets status 2 and the cause") {
-  const auto [arguments, expected] = GENERATE(table<std::vector<std::string>, std::string>({
+  const auto [arguments,
+              expected] = GENERATE(Catch::Generators::table<std::vector<std::string>, std::string>({
       {{"fedring-trainer", "job.json", "--realm", "ue", "--index", "0"},
        R"(no realm is named "ue"; did you mean "eu"?)"},
       {{"fedring-trainer", "job.json", "--realm", "eu", "--index", "one"}, "expected a whole number"},

@@ -123,7 +123,8 @@ TEST_CASE("two tiers and three equal flat FedAvg and evaluate each realm") {
 }
 
 TEST_CASE("compressed rounds stay close to exact ones and shards change no bit") {
-  const auto [compression, error] = GENERATE(table<std::string, double>({{"bf16", 2e-3}, {"int8", 5e-3}}));
+  const auto [compression, error] =
+      GENERATE(Catch::Generators::table<std::string, double>({{"bf16", 2e-3}, {"int8", 5e-3}}));
   json job = uneven_job(
       sgd, R"({"model": {"hidden": [900], "init": null}, "training": {"optimizer": {"lr": 0.01}}})");
   const auto model_of = [](const json& settings) {

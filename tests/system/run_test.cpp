@@ -44,7 +44,7 @@ TEST_CASE("run prints a plain line for each round and says where the model is") 
 
 TEST_CASE("a signal to run leaves no process behind and the job resumes") {
   const auto [signal, status] =
-      GENERATE(table<int, int>({{SIGINT, 130}, {SIGTERM, 143}, {SIGKILL, -SIGKILL}}));
+      GENERATE(Catch::Generators::table<int, int>({{SIGINT, 130}, {SIGTERM, 143}, {SIGKILL, -SIGKILL}}));
   json job = synthetic_job(R"({"model": null})");
   job["roles"]["trainer"]["command"] = {program("scripted-trainer")};
   Deployment deployment(job);

@@ -158,10 +158,10 @@ TEST_CASE("run goes on without a middle aggregator that it does not need") {
 
 TEST_CASE("an aggregator that the job does not have is refused with the choices") {
   Deployment deployment(tiered_job());
-  const auto [flags, cause] =
-      GENERATE(table<Names, std::string>({{{"--realm", "us"}, "no such aggregator has that realm"},
-                                          {{"--role", "regoin"}, R"(did you mean "region"?)"},
-                                          {{"--realm", "eu", "--shard", "1"}, "only shard 0"}}));
+  const auto [flags, cause] = GENERATE(
+      Catch::Generators::table<Names, std::string>({{{"--realm", "us"}, "no such aggregator has that realm"},
+                                                    {{"--role", "regoin"}, R"(did you mean "region"?)"},
+                                                    {{"--realm", "eu", "--shard", "1"}, "only shard 0"}}));
   CHECK(deployment.await_exit(deployment.start_aggregator(flags)) == 2);
   CHECK_THAT(deployment.last().output(), ContainsSubstring(cause));
 }

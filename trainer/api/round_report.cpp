@@ -88,6 +88,12 @@ void RoundReport::warn_of_nan(const char* source, const std::vector<std::string>
                    listing(metrics, 4)));
 }
 
+void RoundReport::discard(const std::string& cause) {
+  set_samples(0);
+  warn(cause);
+  is_discarded_ = true;
+}
+
 roles::Report RoundReport::take(bool is_wanted) {
   std::vector<std::string> not_finite;
   for (auto& [name, metric] : metrics_) {
@@ -106,6 +112,7 @@ roles::Report RoundReport::take(bool is_wanted) {
 
 void RoundReport::clear() {
   report_ = {};
+  is_discarded_ = false;
   metrics_.clear();
 }
 

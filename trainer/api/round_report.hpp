@@ -57,6 +57,14 @@ class RoundReport {
   void add_metric(const std::string& name, double value, std::uint64_t seen);
   void set_evaluation(const Evaluation& evaluation);
   void warn(const std::string& text);
+  /// A batch has run on provisional weights that were withdrawn.
+  void note_withdrawal() { report_.withdrawn = true; }
+  /// The program takes its batches back, for the reason `cause`.
+  void discard(const std::string& cause);
+  /// Whether the round has no samples, and nothing in the report says why.
+  [[nodiscard]] bool is_empty_without_cause() const {
+    return samples() == 0 && !report_.withdrawn && !is_discarded_;
+  }
 
   /// Returns the round's report. `is_wanted` says whether the job still wants this round. A warning is left
   /// out if the last wanted report had it too. The warnings of an unwanted report are kept for the next
@@ -70,6 +78,7 @@ class RoundReport {
 
   job::TrainerId id_;
   roles::Report report_;
+  bool is_discarded_ = false;
   std::map<std::string, MetricMean> metrics_;
   std::set<std::string> warnings_;
   std::set<std::string> last_warnings_;

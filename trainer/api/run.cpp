@@ -4,44 +4,47 @@
 
 namespace fedring {
 
-std::uint64_t Round::number() const { return replica_->round().value; }
+std::uint64_t Round::number() const { return replica_->round().number().value; }
 
 bool Round::count_batch(std::uint64_t samples, const BatchOptions& options) {
-  return replica_->count_batch(samples, options);
+  replica_->note_progress();
+  return replica_->sync().count_batch(samples, options);
 }
 
 bool Round::begin_backward(std::uint64_t samples, const BatchOptions& options) {
-  return replica_->begin_backward(samples, options);
+  return replica_->sync().begin_backward(samples, options);
 }
 
-void Round::gradient_ready(std::size_t tensor) { replica_->gradient_ready(tensor); }
+void Round::gradient_ready(std::size_t tensor) { replica_->sync().gradient_ready(tensor); }
 
-StepTotals Round::last_step() const { return replica_->last_step(); }
+StepTotals Round::last_step() const { return replica_->sync().last_step(); }
 
-void Round::take_gradient_back() { replica_->take_gradient_back(); }
+void Round::take_gradient_back() { replica_->sync().take_gradient_back(); }
 
-void Round::discard_batches(const std::string& cause) { replica_->discard_batches(cause); }
+void Round::discard_batches(const std::string& cause) { replica_->sync().discard_batches(cause); }
 
 void Round::add_row_gradients(std::size_t embedding, std::span<const std::int64_t> keys,
                               std::span<const float> gradients) {
-  replica_->add_row_gradients(embedding, keys, gradients);
+  replica_->embeddings().add_gradients(embedding, keys, gradients);
 }
 
-bool Round::runs_ahead() const { return replica_->runs_ahead(); }
+bool Round::runs_ahead() const { return replica_->round().runs_ahead(); }
 
-void Round::await_tensor(std::size_t tensor) { replica_->await_tensor(tensor); }
+void Round::await_tensor(std::size_t tensor) { replica_->sync().await_tensor(tensor); }
 
 void Round::note_progress() { replica_->note_progress(); }
 
-void Round::report(const std::string& name, double value) { replica_->report().add_metric(name, value); }
-
-void Round::report(const std::string& name, double value, std::uint64_t seen) {
-  replica_->report().add_metric(name, value, seen);
+void Round::report(const std::string& name, double value) {
+  replica_->round().report().add_metric(name, value);
 }
 
-void Round::warn(const std::string& text) { replica_->report().warn(text); }
+void Round::report(const std::string& name, double value, std::uint64_t seen) {
+  replica_->round().report().add_metric(name, value, seen);
+}
 
-bool Round::wanted() const { return replica_->wanted(); }
+void Round::warn(const std::string& text) { replica_->round().report().warn(text); }
+
+bool Round::wanted() const { return replica_->round().is_wanted(); }
 
 Run::Rounds& Run::Rounds::operator++() {
   over_ = !round_.replica_->next_round();
@@ -58,7 +61,7 @@ Run::~Run() {
 
 Run::Rounds Run::rounds() { return Rounds(Round(*replica_)); }
 
-bool Run::has_global_model() const { return static_cast<bool>(replica_->round()); }
+bool Run::has_global_model() const { return static_cast<bool>(replica_->round().number()); }
 
 const std::string& Run::realm() const { return replica_->setup().id.realm; }
 
@@ -80,7 +83,7 @@ void Run::look_up(std::size_t embedding, std::span<const std::int64_t> keys, std
 
 void Run::use_stream(void* stream) { replica_->use_stream(stream); }
 
-void Run::warn(const std::string& text) { replica_->report().warn(text); }
+void Run::warn(const std::string& text) { replica_->round().report().warn(text); }
 
 void Run::leave(const std::string& cause) {
   if (!replica_->inherited()) replica_->leave(cause);

@@ -168,7 +168,7 @@ class Run {
   /// ring's other members may be waiting for it.
   Rounds rounds();
   /// False until the first round. If it is still false after the loop, the job had ended before this trainer
-  /// came, and the tensors still hold their initial values.
+  /// came, and the trained tensors still hold their initial values.
   [[nodiscard]] bool has_global_model() const;
   [[nodiscard]] const std::string& realm() const;
   [[nodiscard]] std::uint32_t index() const;

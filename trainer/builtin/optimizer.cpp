@@ -5,7 +5,7 @@
 
 #include "diagnostics/error.hpp"
 #include "tensor/copy.hpp"
-#include "tensor/update.hpp"
+#include "tensor/optimizer_pass.hpp"
 
 namespace fedring::builtin {
 
@@ -15,13 +15,13 @@ Optimizer::Optimizer(const job::GradientOptimizer& settings, std::size_t paramet
 void Optimizer::step(std::span<float> values, std::span<const float> gradient) {
   assert(values.size() == gradient.size());
   const tensor::Out weights = std::as_writable_bytes(values);
-  tensor::Update pass{Dtype::f32, ++steps_, std::as_bytes(gradient), {weights, weights}};
+  tensor::OptimizerPass pass{Dtype::f32, ++steps_, std::as_bytes(gradient), {weights, weights}};
   for (std::size_t i = 0; i * values.size() < moments_.size(); ++i) {
     const tensor::Out moment =
         std::as_writable_bytes(std::span(moments_).subspan(i * values.size(), values.size()));
     pass.moments.at(i) = {moment, moment};
   }
-  std::visit([&pass](const auto& each) { tensor::update_as<float>(each, pass); }, settings_);
+  std::visit([&pass](const auto& each) { tensor::optimize_as<float>(each, pass); }, settings_);
 }
 
 void Optimizer::reset() {

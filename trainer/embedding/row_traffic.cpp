@@ -217,8 +217,8 @@ void RowTraffic::sum_gradient(const Shared& gradient, double weight, const Done&
 void RowTraffic::share(const roles::trainer::ShareRows& share, const channels::Callback& done) {
   const auto split_by_owner = [rows = share.rows, &schema = schema_, owners = embedding_shard_.owners(),
                                size = size_] {
-    if (!rows.has_value()) return Bundles(size, schema.blank(Content::stored));
-    return table::split_by_owner(std::move(*std::any_cast<std::shared_ptr<Bundle>>(rows)), *owners, size);
+    if (!rows) return Bundles(size, schema.blank(Content::stored));
+    return table::split_by_owner(std::move(*rows), *owners, size);
   };
   const auto store = [&embedding_shard = embedding_shard_, partitions = share.partitions,
                       source = committer_](const Bundles& all) {

@@ -7,10 +7,10 @@
 namespace fedring::trainer {
 namespace {
 
-tensor::Layout gradient_layout(const tensor::Layout& delta, bool compressed) {
+tensor::Layout gradient_layout(const tensor::Layout& wide, bool compressed) {
   const Dtype usual = compressed ? Dtype::bf16 : Dtype::f32;
   std::vector<tensor::Spec> specs;
-  for (const auto& [spec, offset, bytes] : delta.entries()) {
+  for (const auto& [spec, offset, bytes] : wide.entries()) {
     if (spec.kind == Kind::parameter)
       specs.push_back({spec.name, spec.dtype == Dtype::f32 ? usual : spec.dtype, spec.shape});
   }
@@ -26,17 +26,17 @@ tensor::Packing packing_of(const job::RingSettings& ring, std::uint64_t usual_by
 
 }  // namespace
 
-// A delta is complete before any of it is reduced, so it is cut into buckets only if the job says so.
+// An update is complete before any of it is reduced, so it is cut into buckets only if the job says so.
 Formats::Formats(const std::vector<tensor::Spec>& specs, const job::RingSettings& ring)
-    : weights(specs),
-      delta(weights.live.widened()),
-      gradient(gradient_layout(delta, ring.compressed)),
-      delta_buckets(tensor::buckets_of(delta, packing_of(ring, tensor::Layout::max_bytes))),
-      integer_arrays(delta.integer_arrays()),
+    : model(specs),
+      gradient(gradient_layout(model.live.widened(), ring.compressed)),
+      update_buckets(tensor::buckets_of(model.live, packing_of(ring, tensor::Layout::max_bytes))),
+      integer_arrays(model.live.integer_arrays()),
       gradient_buckets(
           tensor::buckets_of(gradient, packing_of(ring, job::RingSettings::usual_bucket_bytes))) {
-  std::erase_if(delta_buckets, [](const tensor::Section& bucket) { return !tensor::is_float(bucket.dtype); });
-  std::ranges::copy(delta.counters(), std::back_inserter(delta_buckets));
+  std::erase_if(update_buckets,
+                [](const tensor::Section& bucket) { return !tensor::is_float(bucket.dtype); });
+  std::ranges::copy(model.live.counters(), std::back_inserter(update_buckets));
   // The mask is known only at the end of the backward pass. So it gets a bucket of its own, unless there is
   // just one other bucket.
   std::erase_if(gradient_buckets, [](const tensor::Section& bucket) { return bucket.kind == Kind::buffer; });

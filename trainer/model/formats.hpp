@@ -1,11 +1,11 @@
-// The layouts of a model, its deltas and its gradients in the buffers that a trainer moves. Any thread may
+// The layouts of a model, its updates and its gradients in the buffers that a trainer moves. Any thread may
 // read them.
 #pragma once
 
 #include <string_view>
 
 #include "job/job.hpp"
-#include "tensor/weights.hpp"
+#include "update/model.hpp"
 
 namespace fedring::trainer {
 
@@ -16,12 +16,10 @@ struct Formats {
 
   Formats(const std::vector<tensor::Spec>& specs, const job::RingSettings& ring);
 
-  tensor::WeightsLayout weights;
-  /// A delta in wide types, for the reduction. Afterwards it is narrowed to the live layout.
-  tensor::Layout delta;
+  update::ModelLayout model;
   tensor::Layout gradient;                      ///< The float parameters, in the types that the ring carries.
-  std::vector<tensor::Section> delta_buckets;   ///< Without the integer arrays.
-  std::vector<tensor::Section> integer_arrays;  ///< In `delta`.
+  std::vector<tensor::Section> update_buckets;  ///< Without the integer arrays.
+  std::vector<tensor::Section> integer_arrays;
   std::vector<tensor::Section> gradient_buckets;
 };
 

@@ -113,7 +113,7 @@ ProgramState::Copy ProgramState::copy(roles::StateStamp stamp) {
   stamp.hash = optimizer_hash_.emplace(tensor::hash(shared.bytes()));
   stamp.bytes = shared.size();
   if (!model_.save_optimizer && !model_.save_state && locals.empty()) parts.clear();
-  return {{stamp, shared}, std::move(parts)};
+  return {{stamp, std::make_shared<update::StateParts>(update::StateParts{{shared}})}, std::move(parts)};
 }
 
 void ProgramState::restore(const std::vector<Buffer>& parts) {
@@ -136,10 +136,10 @@ void ProgramState::restore(const std::vector<Buffer>& parts) {
 }
 
 void ProgramState::load(const roles::trainer::Train& work, bool in_step) {
-  if (work.saved.has_value()) restore(std::any_cast<const std::vector<Buffer>&>(work.saved));
+  if (work.saved) restore(work.saved->parts);
   const auto& [stamp, bytes, borrowed] = work.state;
   if ((in_step || borrowed) && model_.load_optimizer && stamp.bytes > 0 && optimizer_hash_ != stamp.hash)
-    model_.load_optimizer(std::any_cast<Buffer>(bytes).bytes());
+    model_.load_optimizer(bytes->parts.front().bytes());
   optimizer_hash_.reset();
 }
 

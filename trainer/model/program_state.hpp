@@ -3,7 +3,8 @@
 #pragma once
 
 #include "roles/trainer/io.hpp"
-#include "trainer/model/packer.hpp"
+#include "trainer/model/local_model.hpp"
+#include "update/update.hpp"
 
 namespace fedring::trainer {
 

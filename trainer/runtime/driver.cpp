@@ -23,10 +23,10 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model
                const LocalTables* local_tables, InitialState initial, Mailbox& mailbox)
     : loop_(loop),
       setup_(setup),
-      formats_(model.formats),
+      model_(model),
       mailbox_(mailbox),
       audit_(setup.out, setup.job, setup.id),
-      memory_(loop, model.formats.weights, model.device, initial.weights.frozen),
+      frozen_(loop, mailbox, initial.frozen),
       topics_(setup.job.name),
       keeper_(loop, setup.out, setup.job, setup.id, std::move(initial.program), feed_),
       backends_(loop, setup_.port, initial.gpu,
@@ -79,8 +79,7 @@ void Driver::perform(const FormRing& form) {
   }
   formation.id_made = [this, view = form.view.number](const std::string& id) { feed(NcclIdMade{view, id}); };
   ring_.reset();
-  ring_.emplace(loop_, formats_, memory_, compressor_, embedding_shard_, form, backends_.form(formation),
-                feed_);
+  ring_.emplace(loop_, model_, memory_, encoder_, embedding_shard_, form, backends_.form(formation), feed_);
 }
 
 void Driver::perform(const LeaveRing& /*leave*/) { ring_.reset(); }

@@ -11,9 +11,7 @@
 #include "channels/mqtt/mqtt.hpp"
 #include "roles/protocol/topics.hpp"
 #include "roles/trainer/machine.hpp"
-#include "trainer/model/packer.hpp"
-#include "trainer/runtime/mailbox.hpp"
-#include "trainer/runtime/setup.hpp"
+#include "trainer/runtime/user_frozen_store.hpp"
 #include "trainer/sync/ring.hpp"
 #include "uplink/notices.hpp"
 #include "uplink/state_keeper.hpp"
@@ -24,7 +22,8 @@ namespace fedring::trainer {
 /// What a trainer brings to a job, as its program has it before the first round.
 struct InitialState {
   job::Tensors tensors;
-  tensor::Weights weights;
+  roles::UpdateId weights;  ///< The live tensors.
+  FrozenTensors& frozen;
   roles::trainer::OptimizerState optimizer;
   uplink::StateKeeper::Parts program;
   std::optional<job::Columns> columns;
@@ -34,7 +33,7 @@ struct InitialState {
 class Driver {
  public:
   /// Stops the loop when the machine exits. `local_tables` is null if the model has none. Of `model`, the
-  /// driver uses only the formats, the schema and the device, which never change.
+  /// driver uses only what other threads may use.
   Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
          InitialState initial, Mailbox& mailbox);
   Driver(Driver&&) = delete;
@@ -50,8 +49,12 @@ class Driver {
   void perform(const roles::trainer::SetNcclId& set_nccl_id) { ring_.value().set_nccl_id(set_nccl_id.id); }
   void perform(const roles::trainer::LeaveRing&);
   void perform(const roles::trainer::ExchangeState& exchange_state) { ring_.value().perform(exchange_state); }
-  void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().perform(broadcast); }
-  void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().perform(allreduce); }
+  template <class Id>
+  void perform(const roles::trainer::Broadcast<Id>& broadcast) {
+    ring_.value().perform(broadcast);
+  }
+  void perform(const roles::trainer::ReduceUpdates& reduce) { ring_.value().perform(reduce); }
+  void perform(const roles::trainer::ReduceBuckets& reduce) { ring_.value().perform(reduce); }
   void perform(const roles::trainer::LookUp& lookup) { ring_.value().perform(lookup); }
   void perform(const roles::trainer::ShareRows& share) { ring_.value().perform(share); }
   void perform(const roles::trainer::GatherRows& gather) { ring_.value().perform(gather); }
@@ -60,7 +63,7 @@ class Driver {
   void perform(const roles::trainer::FetchRows& fetch) { embedding_shard_.perform(fetch); }
   void perform(const roles::trainer::Restore& restore) { keeper_.perform(restore); }
   void perform(const roles::trainer::Retain& retain) { keeper_.perform(retain); }
-  void perform(const roles::trainer::SaveResidual& save) { keeper_.perform(save); }
+  void perform(const roles::trainer::Encode& encode) { encoder_.perform(encode); }
   void perform(const roles::trainer::Dial& dial);
   void perform(const roles::trainer::Tell& tell);
   void perform(const roles::trainer::HangUp&);
@@ -74,17 +77,18 @@ class Driver {
 
   channels::Loop& loop_;
   const Setup& setup_;
-  const Formats& formats_;
+  const LocalModel& model_;
   Mailbox& mailbox_;
   const roles::trainer::Feed feed_ = [this](const roles::trainer::Input& input) { feed(input); };
   uplink::Audit audit_;
-  uplink::ModelMemory memory_;
-  uplink::Compressor compressor_{loop_, setup_.job, memory_};
+  UserFrozenStore frozen_;
+  uplink::ModelMemory memory_{model_.formats.model, model_.copies, frozen_};
   uplink::Notices notices_{setup_.port.network};
   roles::Topics topics_;
   std::optional<roles::Exit> exit_;
 
   uplink::StateKeeper keeper_;
+  uplink::Encoder encoder_{loop_, setup_.job, model_.formats.model, keeper_};
   channels::Backends backends_;
   roles::trainer::Machine machine_;
   channels::Mqtt mqtt_;

@@ -13,12 +13,13 @@ void Mailbox::put(const Train& train) {
   const std::scoped_lock lock(mutex_);
   rounds_.put(train);
   answer_.reset();
+  arriving_ = {};
   changed_.notify_all();
 }
 
-void Mailbox::answer(const roles::Payload& payload) {
+void Mailbox::answer(Answer given) {
   const std::scoped_lock lock(mutex_);
-  answer_.emplace(payload);
+  answer_ = std::move(given);
   changed_.notify_all();
 }
 
@@ -31,6 +32,12 @@ void Mailbox::put(const Abandon& /*abandon*/) {
 void Mailbox::put(const roles::Exit& exit) {
   const std::scoped_lock lock(mutex_);
   exit_ = exit;
+  changed_.notify_all();
+}
+
+void Mailbox::post(std::function<void()> task) {
+  const std::scoped_lock lock(mutex_);
+  tasks_.push_back(std::move(task));
   changed_.notify_all();
 }
 
@@ -47,16 +54,6 @@ void Mailbox::note_arrival(std::size_t entry) {
   changed_.notify_all();
 }
 
-void Mailbox::confirm(const roles::BaseVersion& base_version, const tensor::Buffer& live) {
-  const std::scoped_lock lock(mutex_);
-  confirmed_ = {base_version, live};
-}
-
-tensor::Buffer Mailbox::model_of(const roles::BaseVersion& base_version) {
-  const std::scoped_lock lock(mutex_);
-  return confirmed_.first == base_version ? confirmed_.second : tensor::Buffer{};
-}
-
 bool Mailbox::over() const {
   if (!exit_) return false;
   if (exit_->outcome == roles::Exit::Outcome::bad_input) throw InputError(exit_->cause);
@@ -68,7 +65,11 @@ std::unique_lock<std::mutex> Mailbox::await(const std::function<bool()>& conditi
   constexpr std::chrono::milliseconds between_pauses(50);
   for (;; pause()) {
     std::unique_lock lock(mutex_);
-    if (changed_.wait_for(lock, between_pauses, condition)) return lock;
+    if (!changed_.wait_for(lock, between_pauses, [&] { return !tasks_.empty() || condition(); })) continue;
+    if (tasks_.empty()) return lock;
+    const auto tasks = std::exchange(tasks_, {});
+    lock.unlock();
+    for (const std::function<void()>& task : tasks) task();
   }
 }
 
@@ -90,7 +91,7 @@ std::optional<Arriving> Mailbox::await_tensor(roles::Round round, std::size_t en
   return arriving_;
 }
 
-roles::Payload Mailbox::await_answer(Ticket ticket, const Pause& pause) {
+Mailbox::Answer Mailbox::await_answer(Ticket ticket, const Pause& pause) {
   const auto lock = await([&] { return answer_ || !rounds_.is_wanted(ticket) || exit_; }, pause);
   if (over() || !rounds_.is_wanted(ticket)) return {};
   return std::exchange(answer_, std::nullopt).value();

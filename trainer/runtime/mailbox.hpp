@@ -1,10 +1,14 @@
 // Carries messages from the protocol's thread to the user's thread: rounds to train, answers to gradients and
 // lookups, tensors that have arrived, and the exit. It keeps only the newest message of each kind, so the
 // protocol never waits for the user.
+//
+// Only the user's thread may touch the user's tensors. So the protocol's thread also posts *tasks* here,
+// which the user's thread runs whenever it waits.
 #pragma once
 
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <functional>
 #include <mutex>
 #include <optional>
@@ -25,18 +29,17 @@ class Mailbox final : public uplink::DownloadObserver {
   using Ticket = roles::trainer::Ticket;
   /// Called now and then during a wait, with no lock held.
   using Pause = std::function<void()>;
+  using Answer = std::variant<std::monostate, roles::trainer::ApplyGradient, roles::trainer::GiveRows>;
 
   void put(const roles::trainer::Train& train);
   void put(const roles::trainer::ApplyGradient& apply) { answer(apply); }
-  void put(const roles::trainer::GiveRows& give) { answer(give.rows); }
+  void put(const roles::trainer::GiveRows& give) { answer(give); }
   void put(const roles::trainer::Abandon& abandon);
   void put(const roles::Exit& exit);
+  void post(std::function<void()> task);
 
   void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) override;
   void note_arrival(std::size_t entry) override;
-  void confirm(const roles::BaseVersion& base_version, const tensor::Buffer& live) override;
-  /// The live part of the last confirmed model, if that model is `base_version`. Otherwise an empty buffer.
-  tensor::Buffer model_of(const roles::BaseVersion& base_version);
 
   // Once the job has failed, the next five functions throw InputError or RunError.
 
@@ -46,9 +49,9 @@ class Mailbox final : public uplink::DownloadObserver {
   /// Blocks until that tensor of a model for `round` has arrived. Returns nothing once `await_round` would
   /// not block.
   std::optional<Arriving> await_tensor(roles::Round round, std::size_t entry, const Pause& pause);
-  /// Blocks for an `ApplyGradient`, or for the rows of a lookup. Returns an empty payload if the round is no
+  /// Blocks for an `ApplyGradient`, or for the rows of a lookup. Returns neither if the round is no
   /// longer wanted.
-  roles::Payload await_answer(Ticket ticket, const Pause& pause);
+  Answer await_answer(Ticket ticket, const Pause& pause);
   bool wanted(Ticket ticket);
   /// Whether the next round may still turn out to be `round`.
   bool expects(roles::Round round);
@@ -61,7 +64,7 @@ class Mailbox final : public uplink::DownloadObserver {
   bool has_advanced() { return advanced_.exchange(false, std::memory_order_relaxed); }
 
  private:
-  void answer(const roles::Payload& payload);
+  void answer(Answer given);
   [[nodiscard]] bool over() const;
   [[nodiscard]] bool has_other_than(roles::Round round) const;
   std::unique_lock<std::mutex> await(const std::function<bool()>& condition, const Pause& pause);
@@ -70,10 +73,10 @@ class Mailbox final : public uplink::DownloadObserver {
   std::mutex mutex_;
   std::condition_variable changed_;
   roles::trainer::RoundHandoff rounds_;
-  std::optional<roles::Payload> answer_;
+  std::optional<Answer> answer_;
+  std::deque<std::function<void()>> tasks_;
   Arriving arriving_;
   std::vector<bool> arrived_;
-  std::pair<roles::BaseVersion, tensor::Buffer> confirmed_;
   std::optional<roles::Exit> exit_;
 };
 

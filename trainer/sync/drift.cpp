@@ -4,8 +4,7 @@
 
 namespace fedring::trainer {
 
-void DriftCheck::begin_round(tensor::Buffer start) {
-  start_ = std::move(start);
+void DriftCheck::begin_round() {
   steps_ = members_ = 0;
   fingerprints_.clear();
   continues_ = false;
@@ -14,10 +13,8 @@ void DriftCheck::begin_round(tensor::Buffer start) {
 
 void DriftCheck::note_step(std::uint64_t members) {
   const bool member_left = members < std::exchange(members_, members);
-  if (steps_ == 0) {
-    before_last_step_ = 0;  // The fingerprint of a delta of zeros.
-  } else if (member_left || (accumulates_ && !continues_)) {
-    before_last_step_ = packer_.delta_since(start_, true).parameters_hash;
+  if (steps_ == 0 || member_left || (accumulates_ && !continues_)) {
+    before_last_step_ = port_.fingerprint(parameters_);
   } else if (!continues_) {
     before_last_step_.reset();
   }
@@ -26,9 +23,8 @@ void DriftCheck::note_step(std::uint64_t members) {
   ++steps_;
 }
 
-std::vector<roles::Fingerprint> DriftCheck::finish(std::uint64_t hash) {
-  start_ = {};
-  fingerprints_.push_back({steps_, hash});
+std::vector<roles::Fingerprint> DriftCheck::finish() {
+  fingerprints_.push_back({steps_, port_.fingerprint(parameters_)});
   if (before_last_step_) fingerprints_.push_back({steps_, *before_last_step_, false});
   return std::exchange(fingerprints_, {});
 }

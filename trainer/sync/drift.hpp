@@ -1,32 +1,31 @@
-// Takes the fingerprints, or hashes of the parameters' delta, by which the members of a ring that syncs
+// Takes the fingerprints, or hashes of the parameters, by which the members of a ring that syncs
 // gradients see whether their parameters have drifted apart. A member that runs out of data can show only its
 // last parameters. So the other members take a fingerprint at the first step that it is missing from. It runs
 // on the user's thread.
 #pragma once
 
 #include "roles/trainer/io.hpp"
-#include "trainer/model/packer.hpp"
+#include "trainer/model/model_port.hpp"
 
 namespace fedring::trainer {
 
 class DriftCheck {
  public:
-  explicit DriftCheck(Packer& packer) : packer_(packer) {}
+  DriftCheck(ModelPort& port, const tensor::Layout& live)
+      : port_(port), parameters_(update::Fragment::of_kind(live, Kind::parameter)) {}
 
-  /// `start` is the live part of the round's model.
-  void begin_round(tensor::Buffer start);
+  void begin_round();
   /// The program adds a batch to the gradient of the last step, so its optimiser has not applied that step.
   void note_accumulation() { accumulates_ = continues_ = true; }
   /// Call it before the program applies a step in which that many members took part.
   void note_step(std::uint64_t members);
-  /// `hash` is the fingerprint of the parameters at the end of the round.
-  std::vector<roles::Fingerprint> finish(std::uint64_t hash);
+  std::vector<roles::Fingerprint> finish();
 
   [[nodiscard]] std::uint64_t steps() const { return steps_; }
 
  private:
-  Packer& packer_;
-  tensor::Buffer start_;
+  ModelPort& port_;
+  update::Fragment parameters_;
   std::uint64_t steps_ = 0;
   std::uint64_t members_ = 0;
   std::vector<roles::Fingerprint> fingerprints_;

@@ -36,6 +36,8 @@ Gradients::Gradients(LocalModel& local_model)
     if (local_model.tensors.all()[slot.index].has_gradient)
       std::ignore = local_model.tensors.gradient_of(slot.index);
   }
+  // Allocating on a GPU can take seconds, which would delay the heartbeats if the ring did it later.
+  local_model.device->memory().reserve(local_model.formats.gradient.bytes(), 2);
 }
 
 void Gradients::begin(bool in_place) {
@@ -89,7 +91,7 @@ bool Gradients::finish() {
               1, 0);
   local_model_.engine->copy(mask_in(data_), mask_on_host_);
   --missing_.back();
-  const bool finite = local_model_.engine->settle().non_finite_parameter == 0;
+  const bool finite = local_model_.engine->settle().non_finite == 0;
   mean_ = {};
   return finite;
 }

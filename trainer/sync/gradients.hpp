@@ -7,16 +7,10 @@
 #pragma once
 
 #include "roles/protocol/state_exchange.hpp"
-#include "trainer/model/packer.hpp"
+#include "trainer/model/local_model.hpp"
+#include "update/update.hpp"
 
 namespace fedring::trainer {
-
-/// A gradient as the ring gets it.
-struct Filled {
-  tensor::Buffer data;
-  tensor::Marker ready;  ///< On a GPU, `data` may be read only once this marker has been passed.
-  std::shared_ptr<const table::Bundle> rows;  ///< Set if the gradient is complete and the model has tables.
-};
 
 class Gradients {
  public:
@@ -33,7 +27,7 @@ class Gradients {
   /// Packs the remaining tensors and the mask. Returns whether all gradients are finite.
   bool finish();
 
-  Filled filled() { return {data_, local_model_.engine->mark()}; }
+  update::Gradient filled() { return {data_, local_model_.engine->mark()}; }
   [[nodiscard]] roles::Buckets filled_buckets() const;
 
   void unpack(const tensor::Buffer& mean, bool as_views);

@@ -4,12 +4,14 @@
 
 namespace fedring::trainer {
 
-Pull::Pull(LocalModel& local_model, Session& session) : local_model_(local_model), session_(session) {
-  const auto& entries = local_model.formats.weights.live.entries();
+Pull::Pull(LocalModel& local_model, ModelPort& port, Session& session)
+    : live_(local_model.formats.model.live), port_(port), engine_(*local_model.engine), session_(session) {
+  const auto& entries = live_.entries();
   for (std::size_t entry = 0; entry < entries.size(); ++entry) {
     if (entries[entry].bytes > 0) entry_of_[local_model.tensors.index_of(entries[entry].spec.name)] = entry;
   }
   asked_.resize(entries.size());
+  fetched_.resize(entries.size());
   for (const auto& [index, entry] : entry_of_) note_order(index);
 }
 
@@ -27,42 +29,35 @@ void Pull::share_order() {
   asked_count_ = 0;
 }
 
-void Pull::begin(roles::Round round) {
-  round_ = round;
-  fetched_.assign(asked_.size(), {});
-}
-
-bool Pull::fetch(std::size_t index, const Mailbox::Pause& pause) {
+bool Pull::fetch(roles::Round round, std::size_t index, const Mailbox::Pause& pause) {
   const auto found = entry_of_.find(index);
   if (found == entry_of_.end() || !fetched_[found->second].empty()) return true;
-  const std::optional<Arriving> arriving = session_.mailbox().await_tensor(round_, found->second, pause);
+  const std::optional<Arriving> arriving = session_.mailbox().await_tensor(round, found->second, pause);
   if (!arriving) return false;
-  unpack(found->second, arriving->data);
-  local_model_.engine->mark();  // Launches the pass, ahead of the user's own work.
+  write(found->second, arriving->data);
   fetched_[found->second] = arriving->data;
   return true;
 }
 
 // Another candidate version may have the same bits, as when a restarted aggregator has made the step again.
-bool Pull::finish(const roles::trainer::Train& work) {
-  const tensor::Buffer confirmed = session_.mailbox().model_of(work.base_version);
+bool Pull::finish(const update::Model& model) {
   bool matches = true;
   for (const auto& [index, entry] : entry_of_) {
+    const auto& [spec, offset, bytes] = live_.entries()[entry];
     const tensor::Buffer used = std::exchange(fetched_[entry], {});
-    if (used.empty()) unpack(entry, std::any_cast<const tensor::Weights&>(work.model).live);
-    if (used.empty() || used.bytes().data() == confirmed.bytes().data()) continue;
-    const auto& [spec, offset, bytes] = local_model_.formats.weights.live.entries()[entry];
-    matches = matches && !confirmed.empty() &&
-              used.slice(offset, bytes).text() == confirmed.slice(offset, bytes).text();
+    const bool is_right =
+        !used.empty() && (used.bytes().data() == model.live.bytes().data() ||
+                          used.slice(offset, bytes).text() == model.live.slice(offset, bytes).text());
+    if (!is_right) write(entry, model.live);
+    matches = matches && (is_right || used.empty());
   }
-  local_model_.engine->settle();
+  engine_.settle();
   return matches;
 }
 
-void Pull::unpack(std::size_t entry, const tensor::Buffer& model) {
-  const auto& [spec, offset, bytes] = local_model_.formats.weights.live.entries()[entry];
-  local_model_.engine->unpack(local_model_.tensors.values_of(spec.name), model.slice(offset, bytes),
-                              spec.dtype);
+void Pull::write(std::size_t entry, const tensor::Buffer& model) {
+  const auto& [spec, offset, bytes] = live_.entries()[entry];
+  port_.queue_write(update::Fragment::of_tensor(live_, entry), model.slice(offset, bytes));
 }
 
 }  // namespace fedring::trainer

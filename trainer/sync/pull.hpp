@@ -6,7 +6,7 @@
 // model, the batch must not count.
 #pragma once
 
-#include "trainer/model/packer.hpp"
+#include "trainer/model/model_port.hpp"
 #include "trainer/runtime/session.hpp"
 
 namespace fedring::trainer {
@@ -14,25 +14,27 @@ namespace fedring::trainer {
 class Pull {
  public:
   /// At first the priorities follow the order of the user's tensors.
-  Pull(LocalModel& local_model, Session& session);
+  Pull(LocalModel& local_model, ModelPort& port, Session& session);
 
   /// Tells the uplink the order in which the last round asked for tensors, if that order has changed.
   void share_order();
 
-  /// Begins a round that runs ahead. None of the user's tensors holds the round's model yet.
-  void begin(roles::Round round);
   void note_order(std::size_t index);
-  /// Blocks until that tensor is unpacked. Returns false instead if the protocol has handed a round over, or
-  /// has exited.
-  bool fetch(std::size_t index, const Mailbox::Pause& pause);
-  /// Unpacks the remaining tensors. Returns whether the tensors that were fetched early belong to
-  /// `work.model`.
-  bool finish(const roles::trainer::Train& work);
+  /// Blocks until that tensor holds weights for `round`. Returns false instead if the protocol has handed a
+  /// round over, or has exited.
+  bool fetch(roles::Round round, std::size_t index, const Mailbox::Pause& pause);
+  /// Writes the tensors that were not fetched, or were fetched from a model that has been withdrawn. Returns
+  /// whether there are none of the latter.
+  bool finish(const update::Model& model);
+  /// The job has gone on to another round than the one that ran ahead.
+  void abandon() { std::ranges::fill(fetched_, tensor::Buffer{}); }
 
  private:
-  void unpack(std::size_t entry, const tensor::Buffer& model);
+  void write(std::size_t entry, const tensor::Buffer& model);
 
-  LocalModel& local_model_;
+  const tensor::Layout& live_;
+  ModelPort& port_;
+  tensor::Engine& engine_;
   Session& session_;
   // From the user's index, for each live tensor that is not empty.
   std::map<std::size_t, std::size_t> entry_of_;
@@ -41,7 +43,6 @@ class Pull {
   std::vector<std::uint64_t> asked_;       // The same for this round, with 0 for not yet.
   std::uint64_t asked_count_ = 0;
 
-  roles::Round round_;
   std::vector<tensor::Buffer> fetched_;  // By entry, the model that the tensor was fetched from.
 };
 

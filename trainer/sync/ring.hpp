@@ -7,23 +7,28 @@
 #include <functional>
 
 #include "trainer/embedding/row_traffic.hpp"
-#include "trainer/model/formats.hpp"
-#include "trainer/sync/gradients.hpp"
+#include "trainer/model/local_model.hpp"
+#include "trainer/sync/frozen_broadcast.hpp"
+#include "uplink/encoder.hpp"
 
 namespace fedring::trainer {
 
 class Ring {
  public:
   /// What is passed by reference must outlive this object.
-  Ring(channels::Loop& loop, const Formats& formats, uplink::ModelMemory& memory,
-       uplink::Compressor& compressor, EmbeddingShard& embedding_shard, roles::trainer::FormRing form,
+  Ring(channels::Loop& loop, const LocalModel& model, uplink::ModelMemory& memory, uplink::Encoder& encoder,
+       EmbeddingShard& embedding_shard, roles::trainer::FormRing form,
        std::unique_ptr<channels::Collective> collective, roles::trainer::Feed feed);
   Ring(Ring&&) = delete;
 
   void set_nccl_id(const std::string& id) { collective_->set_nccl_id(id); }
   void perform(const roles::trainer::ExchangeState& exchange_state);
-  void perform(const roles::trainer::Broadcast& broadcast);
-  void perform(const roles::trainer::Allreduce& allreduce);
+  void perform(const roles::trainer::Broadcast<roles::ModelId>& broadcast);
+  void perform(const roles::trainer::Broadcast<roles::UpdateId>& broadcast);
+  void perform(const roles::trainer::Broadcast<roles::ResidualId>& broadcast);
+  void perform(const roles::trainer::Broadcast<roles::StateId>& broadcast);
+  void perform(const roles::trainer::ReduceUpdates& reduce);
+  void perform(const roles::trainer::ReduceBuckets& reduce);
   void perform(const roles::trainer::LookUp& lookup);
   void perform(const roles::trainer::ShareRows& share);
   void perform(const roles::trainer::GatherRows& gather);
@@ -35,27 +40,26 @@ class Ring {
   /// destroyed.
   void after(const channels::Handle& handle, Next next);
   void fail(const channels::Outcome::Failure& failure);
-  void share_delta(const roles::trainer::Broadcast& broadcast);
-  void reduce(const roles::trainer::Allreduce& allreduce, const Filled& input);
-  void share_model(roles::Rank source, const tensor::Weights& own);
-  void share_parts(roles::Rank source, const tensor::Weights& own, const tensor::Frozen& frozen,
-                   bool with_frozen);
-  void hand_over(roles::trainer::Cargo cargo, const tensor::Buffer& sum, const roles::Payload& residual);
-  /// Has the compressor make the ring's mean delta ready for the uplink, and gives the result to the machine.
-  void prepare(const tensor::Buffer& mean, const roles::Payload& residual);
+  /// Gives the machine the tensors when `last` is over, or soon if there is no operation.
+  template <class Id>
+  void finish(const std::optional<channels::Handle>& last, Id tensors);
+  /// If a round is one step, gives every member the sum of the updates' row gradients.
+  void with_row_gradients(const roles::UpdateId& own, double weight, const RowTraffic::Done& next);
+  void reduce_values(const roles::trainer::ReduceUpdates& reduce, const RowTraffic::Shared& rows);
+  void reduce_buckets(const roles::trainer::ReduceBuckets& reduce);
   [[nodiscard]] bool is(roles::Rank rank) const { return rank == form_.rank; }
 
   channels::Loop& loop_;
   const Formats& formats_;
+  tensor::Device& device_;
   uplink::ModelMemory& memory_;
-  uplink::Compressor& compressor_;
+  uplink::Encoder& encoder_;
   roles::trainer::Feed feed_;
   roles::trainer::FormRing form_;
   std::unique_ptr<channels::Collective> collective_;
   const table::Schema& schema_;
   RowTraffic rows_;
-  // If a round is one step: the sum of the row gradients, which goes with the delta that is being reduced.
-  RowTraffic::Shared row_gradient_;
+  FrozenBroadcast frozen_;
   channels::CancellationGuard alive_;
 };
 

@@ -60,13 +60,13 @@ class NcclRing final : public Sequenced {
   }
 
   Handle allreduce(const Reduction& reduction) override {
-    if (!reduction.output.on_device())
+    if (reduction.output.empty())
       return delegate([this, reduction] { return control_->allreduce(reduction); });
     return run([reduction](Communicator& communicator) { communicator.allreduce(reduction); });
   }
 
   Handle broadcast(const tensor::Buffer& buffer, std::size_t source) override {
-    if (!buffer.on_device())
+    if (buffer.empty())
       return delegate([this, buffer, source] { return control_->broadcast(buffer, source); });
     return run([buffer, source](Communicator& communicator) { communicator.broadcast(buffer, source); });
   }

@@ -46,7 +46,8 @@ class Nccl {
   static std::unique_ptr<Nccl> open(Loop& loop, Options options);
   virtual ~Nccl() = default;
 
-  /// Reductions and broadcasts in host memory go over `control`, a ring of the same members.
+  /// The collective reduces and broadcasts buffers on the GPU. Its records go over `control`, a ring of the
+  /// same members.
   virtual std::unique_ptr<Collective> form(std::unique_ptr<Collective> control, Membership membership) = 0;
 };
 

@@ -13,6 +13,14 @@
 
 namespace fedring::simulation {
 
+/// One member's part in an allreduce of updates, or of some buckets of gradients.
+struct Term {
+  std::optional<Symbol> symbol;
+  double weight = 0;
+  roles::Buckets buckets;
+  roles::GradientId sum;
+};
+
 class Checker {
  public:
   virtual ~Checker() = default;
@@ -32,7 +40,7 @@ class Checker {
   virtual void logged(const roles::events::Event& /*event*/) {}
   virtual void trainer_does(const roles::Member& /*who*/, const roles::trainer::Action& /*action*/) {}
   /// All members' terms of an allreduce, by rank.
-  virtual void ring_reduces(std::span<const roles::trainer::Allreduce> /*terms*/) {}
+  virtual void ring_reduces(std::span<const Term> /*terms*/) {}
   virtual void fault_strikes() {}
 };
 

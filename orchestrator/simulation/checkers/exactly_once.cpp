@@ -17,13 +17,13 @@ class ExactlyOnce final : public Checker {
       : shards_(job.aggregator.shards), asynchronous_(job.aggregator.asynchronous) {}
 
  private:
-  void ring_reduces(std::span<const roles::trainer::Allreduce> terms) override {
+  void ring_reduces(std::span<const Term> terms) override {
     double total = 0;
     for (const auto& term : terms)
-      total += term.weight > 0 ? static_cast<double>(symbol_in(term.payload).total()) : 0;
+      total += term.weight > 0 ? static_cast<double>(term.symbol.value().total()) : 0;
     for (const auto& term : terms) {
       if (term.weight == 0) continue;
-      const auto samples = static_cast<double>(symbol_in(term.payload).total());
+      const auto samples = static_cast<double>(term.symbol.value().total());
       require(close(term.weight, samples / total), "a ring gave {} of {} samples the weight {}", samples,
               total, term.weight);
     }

@@ -1,9 +1,12 @@
-// Nothing stale gets in: a trainer never goes back to an older view of one aggregator, it trains from the
-// model that its round names, and only work from one starting point is ever summed.
+// Nothing stale gets in: a trainer never goes back to an older view of one aggregator, it trains only on a
+// model that the coordinator has opened a round on, never on a provisional one or a mix of versions, and only
+// work from one starting point is ever summed.
 #include <map>
+#include <set>
 #include <utility>
 
 #include "orchestrator/simulation/checkers/checker.hpp"
+#include "orchestrator/simulation/world/sliced_model.hpp"
 
 namespace fedring::simulation {
 namespace {
@@ -19,21 +22,30 @@ class Fences final : public Checker {
                   form->view.number,
               "{} went back to a stale view", who.id.text());
     } else if (const auto* train = std::get_if<roles::trainer::Train>(&action)) {
-      require(symbol_in(train->model).bits == train->base_version.model_hash,
-              "{} began round {} from the wrong model", who.id.text(), train->base_version.round.value);
+      const roles::Round round = train->base_version.round;
+      require(train->model && bits_of(train->model->live) == train->base_version.model_hash &&
+                  opened_.contains({round, train->base_version.model_hash}),
+              "{} began round {} from a mixed or withdrawn model", who.id.text(), round.value);
+    } else if (const auto* encode = std::get_if<roles::trainer::Encode>(&action)) {
+      const std::uint64_t bits = encode->residual ? symbol_in(encode->residual).bits : 0;
+      const std::tuple result(who.id.realm, encode->version.view, encode->version.round);
+      require(residuals_.try_emplace(result, bits).first->second == bits,
+              "the members of a ring have different residuals");
     }
   }
 
-  void ring_reduces(std::span<const roles::trainer::Allreduce> terms) override {
+  void aggregator_does(const roles::aggregator::Action& action) override {
+    const auto* command = std::get_if<roles::aggregator::Command>(&action);
+    if (const auto* begin = command != nullptr ? std::get_if<roles::BeginRound>(&command->order) : nullptr)
+      opened_.emplace(begin->base_version.round, begin->base_version.model_hash);
+  }
+
+  void ring_reduces(std::span<const Term> terms) override {
     std::optional<std::uint64_t> origin;
     for (const auto& term : terms) {
-      const auto residual = [](const auto& each) {
-        return each.residual.has_value() ? symbol_in(each.residual).bits : 0;
-      };
-      require(residual(term) == residual(terms.front()), "the members of a ring have different residuals");
       if (term.weight == 0) continue;
-      if (!origin) origin = symbol_in(term.payload).origin;
-      require(origin == symbol_in(term.payload).origin,
+      if (!origin) origin = term.symbol.value().origin;
+      require(origin == term.symbol.value().origin,
               "a ring summed the work of replicas that had drifted apart");
     }
   }
@@ -49,6 +61,8 @@ class Fences final : public Checker {
   }
 
   std::uint64_t max_staleness_;
+  std::set<std::pair<roles::Round, std::uint64_t>> opened_;  // With the bits of their models.
+  std::map<std::tuple<std::string, roles::ViewNumber, roles::Round>, std::uint64_t> residuals_;  // By realm.
   std::map<std::pair<roles::Incarnation, roles::Incarnation>, roles::ViewNumber> views_;
 };
 

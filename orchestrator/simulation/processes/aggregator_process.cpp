@@ -84,7 +84,7 @@ void AggregatorProcess::perform(const Save& save) {
     env_.checkpoint = save.progress;
     env_.saved_parts = env_.drafts.at({incarnation_, save.progress.finished});
     std::uint64_t bits = 0;
-    for (const auto& [shard, part] : env_.saved_parts) bits += part;
+    for (const auto& [shard, part] : env_.saved_parts) bits += part.bits;
     env_.check(&Checker::checkpoint_is_safe, save.progress, bits);
     for (const roles::events::Event& event : save.events) log(event);  // A restart would append them.
     world.after(world.between({}, env_.pace() / 100), process_, [this] { feed(CheckpointSaved{}); });

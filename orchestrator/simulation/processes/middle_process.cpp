@@ -61,22 +61,14 @@ void MiddleProcess::perform(const above::Tell& tell) {
   uplink_.tell(tell);
 }
 
-void MiddleProcess::perform(const above::Allreduce& own) {
-  const Symbol mean = with_residual(symbol_in(own.payload), own.residual);
-  env_.world.after(Duration(10), process_, [this, mean, view = machine_.view()] {
-    from_above(above::Transferred{view, mean, residual_of(mean, env_.job)});
-  });
-}
-
 void MiddleProcess::perform(const above::Restore& restore) {
   env_.world.after(Duration(10), process_,
                    [this, restored = env_.disks[tier_.id()].read(restore)] { from_above(restored); });
 }
 
-void MiddleProcess::perform(const above::SaveResidual& save) {
-  env_.disks[tier_.id()].save(save);
+void MiddleProcess::perform(const above::Encode& encode) {
   env_.world.after(Duration(10), process_,
-                   [this, serial = save.serial] { from_above(above::ResidualSaved{serial}); });
+                   [this, encoded = env_.disks[tier_.id()].encode(encode)] { from_above(encoded); });
 }
 
 void MiddleProcess::perform(const below::Action& action) {

@@ -37,10 +37,9 @@ class MiddleProcess {
   void perform(const roles::trainer::Dial& dial) { uplink_.dial(dial); }
   void perform(const roles::trainer::Tell& tell);
   void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.hang_up(); }
-  void perform(const roles::trainer::Allreduce& own);
   void perform(const roles::trainer::Restore& restore);
   void perform(const roles::trainer::Retain& retain) { env_.disks[tier_.id()].retain(retain); }
-  void perform(const roles::trainer::SaveResidual& save);
+  void perform(const roles::trainer::Encode& encode);
   void perform(const roles::aggregator::Action& action);
 
   void perform_below(const roles::aggregator::Notify& notify) {

@@ -17,12 +17,12 @@ std::vector<Kind> all_in(const SimulatedRing::Token& token) {
   return all;
 }
 
-Symbol sum(const std::vector<Allreduce>& terms, const Allreduce& own) {
+Symbol sum(const std::vector<Term>& terms, const Term& own) {
   Symbol result;
-  for (const Allreduce& term : terms) {
+  for (const Term& term : terms) {
     require(term.buckets == own.buckets, "the members of a ring reduced different buckets");
     if (term.weight == 0) continue;
-    const Symbol& symbol = symbol_in(term.payload);
+    const Symbol& symbol = term.symbol.value();
     result.bits = terms.size() == 1
                       ? symbol.bits
                       : mix(mix(result.bits, symbol.bits), std::bit_cast<std::uint64_t>(term.weight));
@@ -30,7 +30,7 @@ Symbol sum(const std::vector<Allreduce>& terms, const Allreduce& own) {
     for (const auto& [trainer, samples] : symbol.samples) result.samples[trainer] += samples;
   }
   result.buckets = own.buckets.size();
-  if (own.sum.has_value()) {
+  if (own.sum) {
     require(symbol_in(own.sum).bits == result.bits, "the buckets of a step came from different contributors");
     result.buckets += symbol_in(own.sum).buckets;
   }
@@ -82,7 +82,7 @@ void SimulatedRing::set_nccl_id(const std::string& id) {
 void SimulatedRing::begin(Operation operation) {
   require(!operation_, "a trainer began a ring operation while another was under way");
   if (failure_) return report(*failure_);
-  const auto* broadcast = std::get_if<Broadcast>(&operation);
+  const auto* broadcast = std::get_if<Share>(&operation);
   const std::size_t start =
       broadcast != nullptr ? broadcast->source.value : mix(view().value, ++count_) % size();
   place_ = (form_.rank.value + size() - start) % size();
@@ -105,7 +105,7 @@ void SimulatedRing::proceed() {
       return;
     }
 
-    const bool handing_out = added_ || std::holds_alternative<Broadcast>(*operation_);
+    const bool handing_out = added_ || std::holds_alternative<Share>(*operation_);
     const bool last = place_ + (added_ ? 2 : 1) == size();
     if (!added_) add_own(token);
     if (size() > 1 && !(handing_out && last)) pass_on(token);
@@ -118,8 +118,8 @@ void SimulatedRing::add_own(const Token& token) {
   const std::optional<Operation>& first = (*token)[neighbour(size() - place_).value];
   require(first && first->index() == own.index(), "the members of a ring disagree on what to do");
   added_ = true;
-  if (place_ + 1 == size() && std::holds_alternative<Allreduce>(own))
-    env_.check(&Checker::ring_reduces, all_in<Allreduce>(token));
+  if (place_ + 1 == size() && std::holds_alternative<Term>(own))
+    env_.check(&Checker::ring_reduces, all_in<Term>(token));
   if (place_ + 1 == size() && std::holds_alternative<RowMove>(own)) check_owners(all_in<RowMove>(token));
 }
 
@@ -132,14 +132,15 @@ void SimulatedRing::pass_on(const Token& token) {
 
 void SimulatedRing::finish(const Token& token) {
   const Operation operation = std::exchange(operation_, std::nullopt).value();
-  if (const auto* broadcast = std::get_if<Broadcast>(&operation)) {
-    const roles::Payload& payload = std::get<Broadcast>((*token)[broadcast->source.value].value()).payload;
-    report(Transferred{
-        view(), payload,
-        broadcast->cargo == Cargo::delta ? residual_of(symbol_in(payload), env_.job) : roles::Payload()});
-  } else if (const auto* own = std::get_if<Allreduce>(&operation)) {
-    const Symbol mean = with_residual(sum(all_in<Allreduce>(token), *own), own->residual);
-    report(Transferred{view(), mean, residual_of(mean, env_.job)});
+  if (const auto* share = std::get_if<Share>(&operation)) {
+    const Share& source = std::get<Share>((*token)[share->source.value].value());
+    require(source.tensors.index() == share->tensors.index(),
+            "the members of a ring disagree on what to share");
+    report(Transferred{view(), source.tensors});
+  } else if (const auto* own = std::get_if<Term>(&operation)) {
+    const Symbol mean = sum(all_in<Term>(token), *own);
+    report(own->buckets.empty() ? Transferred{view(), handle_on<update::Update>(mean)}
+                                : Transferred{view(), handle_on<update::Gradient>(mean)});
   } else if (const auto* move = std::get_if<RowMove>(&operation)) {
     report(Transferred{view(), move->outcome});
   } else {

@@ -12,8 +12,12 @@ namespace fedring::simulation {
 
 class SimulatedRing {
  public:
-  using Operation = std::variant<roles::trainer::ExchangeState, roles::trainer::Broadcast,
-                                 roles::trainer::Allreduce, RowMove>;
+  /// A broadcast of any kind of tensors.
+  struct Share {
+    roles::Rank source;
+    decltype(roles::trainer::Transferred::outcome) tensors;
+  };
+  using Operation = std::variant<roles::trainer::ExchangeState, Share, Term, RowMove>;
   /// The members' operations by rank, filled in as the token goes round the ring.
   using Token = std::shared_ptr<std::vector<std::optional<Operation>>>;
 
@@ -28,6 +32,7 @@ class SimulatedRing {
   SimulatedRing(SimulatedRing&&) = delete;
 
   [[nodiscard]] roles::ViewNumber view() const { return form_.view.number; }
+  [[nodiscard]] roles::Rank rank() const { return form_.rank; }
   void begin(Operation operation);
   /// Carries on with whatever has arrived.
   void proceed();

@@ -45,11 +45,11 @@ void SimulatedRows::on(const FetchRows& fetch) {
   job::Partitions given = draw == 0 ? job::Partitions() : fetch.need.partitions;
   if (draw < 5 && (given & lower_half).any()) given &= lower_half;
   env_.world.after(env_.transfer_time() / 8, process_,
-                   [this, fetched = RowsFetched{fetch.serial, given, Symbol{}}] { feed_(fetched); });
+                   [this, fetched = RowsFetched{fetch.serial, given}] { feed_(fetched); });
 }
 
 RowMove SimulatedRows::row_move(RowMove::Kind kind, const roles::BaseVersion& base_version,
-                                roles::Payload outcome) const {
+                                decltype(RowMove::outcome) outcome) const {
   return {kind, base_version, base_version == base_version_ ? held_ : job::Partitions(), steps_,
           std::move(outcome)};
 }
@@ -57,12 +57,11 @@ RowMove SimulatedRows::row_move(RowMove::Kind kind, const roles::BaseVersion& ba
 // An aggregator does not always answer.
 RowMove SimulatedRows::move(const LookUp& lookup) const {
   if (!env_.job.steps) return row_move(RowMove::Kind::look_up, lookup.base_version, lookup.keys);
-  return row_move(RowMove::Kind::pull, lookup.base_version,
-                  env_.world.one_in(20) ? roles::Payload() : lookup.keys);
+  return row_move(RowMove::Kind::pull, lookup.base_version, env_.world.one_in(20) ? nullptr : lookup.keys);
 }
 
 RowMove SimulatedRows::move(const GatherRows& gather) const {
-  return row_move(RowMove::Kind::gather, gather.base_version, gather.delta);
+  return row_move(RowMove::Kind::gather, gather.base_version, gather.update);
 }
 
 RowMove SimulatedRows::move(const ShareRows& share) {

@@ -15,7 +15,7 @@ struct RowMove {
   job::Partitions held;  ///< The partitions that the member holds for that round.
   /// A hash of every gradient that the rows have taken. Empty if the member has missed a part of the round.
   std::optional<std::uint64_t> steps;
-  roles::Payload outcome;
+  decltype(roles::trainer::Transferred::outcome) outcome;
 };
 
 /// Throws Violation unless each partition has one owner, and all have taken the same steps.
@@ -40,7 +40,7 @@ class SimulatedRows {
 
  private:
   [[nodiscard]] RowMove row_move(RowMove::Kind kind, const roles::BaseVersion& base_version,
-                                 roles::Payload outcome) const;
+                                 decltype(RowMove::outcome) outcome) const;
 
   Environment& env_;
   ProcessRef process_;

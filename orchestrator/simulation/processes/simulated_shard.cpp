@@ -1,6 +1,7 @@
 #include "orchestrator/simulation/processes/simulated_shard.hpp"
 
 #include <bit>
+#include <numeric>
 #include <utility>
 
 namespace fedring::simulation {
@@ -15,6 +16,7 @@ SimulatedShard::SimulatedShard(Environment& env, ProcessRef process, std::size_t
       coordinator_(coordinator),
       handlers_(std::move(handlers)),
       is_middle_(is_middle),
+      slicing_(env.model.slicings(is_middle ? 1 : env.job.aggregator.shards).at(index)),
       address_(fmt::format("{}:{}", process_->name, env.new_incarnation().value)) {
   env.shards[address_] = this;
 }
@@ -31,7 +33,9 @@ SimulatedShard::LinkId SimulatedShard::accept(Socket socket, std::function<void(
     hang_up(link);
     if (handlers_.coordinator) handlers_.coordinator(LinkLost{link});
   });
-  links_.emplace(link, Connection{std::move(socket), std::move(hear)});
+  links_.emplace(link, Connection{std::make_unique<SimulatedLink>(env_, process_, std::move(socket),
+                                                                  slicing_.live().size()),
+                                  std::move(hear)});
   return link;
 }
 
@@ -40,9 +44,9 @@ void SimulatedShard::perform(const Command& command) {
   env_.world.after({}, process_, [this, order = command.order] { obey(order); });
 }
 
-void SimulatedShard::say(LinkId link, const Downward& message, Duration bulk) {
+void SimulatedShard::say(LinkId link, const Downward& message) {
   if (const auto found = links_.find(link); found != links_.end())
-    found->second.socket.send([hear = found->second.hear, message] { hear(message); }, bulk);
+    found->second.link->say([hear = found->second.hear, message] { hear(message); });
 }
 
 void SimulatedShard::hang_up(LinkId link) {
@@ -51,16 +55,16 @@ void SimulatedShard::hang_up(LinkId link) {
 }
 
 void SimulatedShard::hear(LinkId link, const roles::Upstream& message) {
-  const auto* hello = std::get_if<roles::Hello>(&message);
-  if (hello != nullptr) {
-    links_.at(link).hello = *hello;
-    say(link, roles::HelloReply{});
-  } else if (const auto announced = roles::upload_announced_by(message)) {
-    expect(links_.at(link).hello, *announced);
+  if (const auto* hello = std::get_if<roles::Hello>(&message)) {
+    roles::Hello& committer = links_.at(link).hello = *hello;
+    say(link, uploads_.greet(committer));
+    if (handlers_.coordinator) handlers_.coordinator(Received{link, committer});
+    if (links_.contains(link)) perform(dispatcher_.greet(link, *hello));
+    return;
   }
+  if (const auto announced = roles::upload_announced_by(message)) expect(links_.at(link).hello, *announced);
   if (handlers_.coordinator && roles::shard::concerns_coordinator(message))
     handlers_.coordinator(Received{link, message});
-  if (hello != nullptr && links_.contains(link)) perform(dispatcher_.greet(link, *hello));
 }
 
 void SimulatedShard::hear(LinkId link, const roles::ShardReport& report) const {
@@ -73,18 +77,20 @@ void SimulatedShard::expect(const roles::Hello& sender, const roles::AnnouncedUp
     upload->tensors.base_version = announced.base_version;
 }
 
-void SimulatedShard::land(LinkId link, roles::CommitSerial serial, const Symbol& tensors) {
+// NaN shows only in the second slice, so the first may have been aggregated and sent on.
+void SimulatedShard::land(LinkId link, roles::CommitSerial serial, std::size_t index, const Symbol& update) {
   const roles::Hello& sender = links_.at(link).hello;
   const Uploads::Shared upload = uploads_.find({sender.id, sender.incarnation, serial});
   if (!upload) return;
-  if (!std::exchange(upload->tensors.is_awaited, false))
-    return require(upload->tensors.symbol.bits == tensors.bits, "{} sent two results under one serial",
-                   sender.id.text());
-  env_.world.note(process_->name, "has the whole upload of {}", sender.id.text());
-  upload->tensors.symbol = tensors;
-  upload->finite = tensors.finite;
-  uploads_.report_if_whole(*upload);
-  aggregate_if_due();
+  std::optional<Symbol>& symbol = upload->tensors.symbol;
+  if (!symbol) symbol = update;
+  require(symbol->bits == update.bits, "{} sent two results under one serial", sender.id.text());
+  if (upload->tensors.arrivals.has(index)) return;
+  if (index == 1) upload->finite = update.finite;
+  uploads_.arrive(*upload, index);
+  if (upload->tensors.is_whole())
+    env_.world.note(process_->name, "has the whole upload of {}", sender.id.text());
+  aggregate_what_is_due();
 }
 
 void SimulatedShard::obey(const roles::Order& order) {
@@ -94,53 +100,85 @@ void SimulatedShard::obey(const roles::Order& order) {
 }
 
 void SimulatedShard::on(const roles::Load& load) {
-  models_.next = {load.candidate};
-  waiting_.reset();
-  if (load.parent_model.has_value()) return make(symbol_in(load.parent_model).bits, {});
+  terms_.clear();
+  Model& next = models_.next = {load.candidate};
   const std::uint64_t first =
-      load.initial_weights ? uploads_.find_or_add(*load.initial_weights, true)->tensors.symbol.bits : 1;
-  make(load.checkpoint ? env_.saved_parts.at(index_) : mix(first, index_), env_.pace() / 15, Symbol{first});
+      load.initial_weights ? uploads_.find(*load.initial_weights)->tensors.symbol.value().bits : 1;
+  if (load.parent_model) {
+    next.slices = load.parent_model->live;
+  } else if (load.checkpoint) {
+    next.slices = env_.saved_parts.at(index_).slices;
+  } else {
+    next.slices = env_.memory.take(env_.model.layout().live.bytes());
+    for (const update::Slice& slice : slicing_.live())
+      set_word(next.slices, slice.offset, mix(first, slice.offset));
+  }
+  next.ready.resize(slicing_.live().size());
+  std::iota(next.ready.begin(), next.ready.end(), 0);
+  const Duration time = load.parent_model ? Duration{} : env_.world.between({}, env_.pace() / 15);
+  env_.world.after(time, process_, [this, first, candidate = load.candidate] {
+    if (!closed_ && models_.next.candidate == candidate) report_model(handle_on<update::Update>({first}));
+  });
 }
 
 void SimulatedShard::on(const roles::Aggregate& aggregate) {
-  models_.next = {aggregate.candidate};
-  waiting_.reset();
-  if (!uploads_.take_terms(aggregate).empty()) waiting_ = aggregate;
-  aggregate_if_due();
+  models_.next = {aggregate.candidate, env_.memory.take(env_.model.layout().live.bytes())};
+  order_ = aggregate;
+  terms_ = uploads_.take_terms(aggregate);
+  is_aggregating_ = false;
+  aggregate_what_is_due();
 }
 
-void SimulatedShard::aggregate_if_due() {
-  if (!waiting_) return;
+void SimulatedShard::aggregate_what_is_due() {
+  const std::optional<std::size_t> due =
+      terms_.empty() || is_aggregating_ ? std::nullopt : uploads_.take_due();
+  if (!due) return;
+  is_aggregating_ = true;
+  const Duration time = env_.world.between({}, env_.pace() / 50 / slicing_.live().size());
+  env_.world.after(time, process_, [this, index = *due, candidate = order_.candidate] {
+    if (closed_ || models_.next.candidate != candidate) return;
+    is_aggregating_ = false;
+    aggregate(index);
+    aggregate_what_is_due();
+  });
+}
+
+void SimulatedShard::aggregate(std::size_t index) {
   std::vector<WeightedSymbol> terms;
-  for (const roles::Aggregate::Term& term : waiting_->terms) {
-    const Uploads::Shared upload = uploads_.find(term.upload);
-    if (!upload || !upload->tensors.is_whole() || !upload->finite) return;
-    terms.push_back({upload->tensors.symbol, term.weight, upload->tensors.base_version});
+  Symbol mean{.origin = uploads_.base_version().model_hash};
+  for (const Uploads::Shared& upload : terms_) {
+    require(upload->tensors.arrivals.has(index), "a slice was aggregated before it had come");
+    const Symbol& update = upload->tensors.symbol.value();
+    terms.push_back({update, order_.terms[terms.size()].weight, upload->tensors.base_version});
+    mean.bits = mix(mix(mean.bits, update.bits), std::bit_cast<std::uint64_t>(terms.back().weight));
+    mean.samples.insert(update.samples.begin(), update.samples.end());
   }
-  const roles::Aggregate aggregate = std::exchange(waiting_, std::nullopt).value();
-  env_.check(&Checker::shard_aggregates, is_middle_ ? roles::CandidateVersion{} : aggregate.candidate,
+  Model& next = models_.next;
+  const std::uint64_t offset = slicing_[index].offset;
+  set_word(next.slices, offset, mix(mix(word_at(models_.open.slices, offset), order_.count), mean.bits));
+  next.ready.push_back(index);
+  for (const LinkId link : dispatcher_.receivers_of(next.candidate)) send(link, next, index);
+  if (next.ready.size() < slicing_.live().size()) return;
+
+  terms_.clear();
+  env_.check(&Checker::shard_aggregates, is_middle_ ? roles::CandidateVersion{} : next.candidate,
              uploads_.base_version(), terms);
-  Symbol sum{is_middle_ ? 0 : mix(models_.open.bits.value(), aggregate.count),
-             uploads_.base_version().model_hash};
-  for (const WeightedSymbol& term : terms) {
-    sum.bits = mix(mix(sum.bits, term.delta.bits), std::bit_cast<std::uint64_t>(term.weight));
-    sum.samples.insert(term.delta.samples.begin(), term.delta.samples.end());
-  }
-  make(sum.bits, env_.pace() / 50, sum);
+  report_model(handle_on<update::Update>(mean));
 }
 
-void SimulatedShard::make(std::uint64_t bits, Duration longest, const roles::Payload& tensors) {
-  env_.world.after(
-      env_.world.between({}, longest), process_, [this, bits, tensors, candidate = models_.next.candidate] {
-        if (closed_ || models_.next.candidate != candidate) return;
-        models_.next.bits = bits;
-        for (const LinkId link : dispatcher_.receivers_of(candidate)) send(link, models_.next);
-        handlers_.report(roles::ModelReady{.candidate = candidate, .digests = {bits}, .tensors = tensors});
-      });
+void SimulatedShard::report_model(const roles::UpdateId& update) {
+  handlers_.report(roles::ModelReady{
+      .candidate = models_.next.candidate, .digests = {bits_of(models_.next)}, .update = update});
+}
+
+std::uint64_t SimulatedShard::bits_of(const Model& model) const {
+  std::uint64_t bits = 0;
+  for (const update::Slice& slice : slicing_.live()) bits += word_at(model.slices, slice.offset);
+  return bits;
 }
 
 void SimulatedShard::on(const roles::BeginRound& order) {
-  waiting_.reset();
+  terms_.clear();
   uploads_.begin_round(order);
   models_.begin_round(order);
 }
@@ -148,8 +186,8 @@ void SimulatedShard::on(const roles::BeginRound& order) {
 void SimulatedShard::on(const roles::Write& write) {
   World& world = env_.world;
   world.after(world.between({}, env_.pace() / (env_.job.steps ? 1 : 15)), process_,
-              [this, write, bits = models_.open.bits.value()] {
-                env_.drafts[{coordinator_, write.finished}][index_] = bits;
+              [this, write, part = Environment::Part{models_.open.slices, bits_of(models_.open)}] {
+                env_.drafts[{coordinator_, write.finished}][index_] = part;
                 if (!closed_) handlers_.report(roles::Written{});
               });
 }
@@ -165,12 +203,18 @@ void SimulatedShard::perform(const roles::shard::Dispatcher::Actions& actions) {
     if (!order->with_slices) continue;
     if (index_ == 0)
       env_.check(&Checker::model_goes_out, links_.at(order->link).hello.id, order->part.base_version.round);
-    if (const Model& model = models_.of(order->part.candidate); model.bits) send(order->link, model);
+    if (order->superseded) links_.at(order->link).link->withdraw(order->superseded.value);
+    const Model& model = models_.of(order->part.candidate);
+    for (const std::size_t index : model.ready) {
+      if (index >= order->skipped) send(order->link, model, index);
+    }
   }
 }
 
-void SimulatedShard::send(LinkId link, const Model& model) {
-  say(link, Slices{model.candidate, model.bits.value()}, env_.transfer_time());
+void SimulatedShard::send(LinkId link, const Model& model, std::size_t index) {
+  const Connection& connection = links_.at(link);
+  const ModelSlice slice{model.candidate, index, word_at(model.slices, slicing_[index].offset)};
+  connection.link->send(model.candidate.value, [hear = connection.hear, slice] { hear(slice); });
 }
 
 }  // namespace fedring::simulation

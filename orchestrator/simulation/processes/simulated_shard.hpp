@@ -1,8 +1,8 @@
-// One shard, with symbols for tensors. The classes of roles/shard make every decision. A part of a model or
-// of a commit travels and is aggregated in one piece.
+// One shard. The classes of roles/shard make every decision, and its slices travel and are aggregated one by
+// one.
 #pragma once
 
-#include "orchestrator/simulation/world/environment.hpp"
+#include "orchestrator/simulation/processes/simulated_link.hpp"
 #include "roles/shard/dispatcher.hpp"
 #include "roles/shard/model_versions.hpp"
 #include "roles/shard/uploads.hpp"
@@ -14,12 +14,12 @@ class SimulatedShard {
  public:
   using LinkId = roles::aggregator::LinkId;
 
-  /// The bits of a model are the sum of those of its parts.
-  struct Slices {
+  struct ModelSlice {
     roles::CandidateVersion candidate;
-    std::uint64_t bits = 0;
+    std::size_t index = 0;
+    std::uint64_t word = 0;
   };
-  using Downward = std::variant<roles::Downstream, roles::Order, Slices>;
+  using Downward = std::variant<roles::Downstream, roles::Order, ModelSlice>;
 
   struct Handlers {
     std::function<void(const roles::ShardReport&)> report;
@@ -39,32 +39,33 @@ class SimulatedShard {
   void perform(const roles::aggregator::Tell& tell) { say(tell.link, tell.message); }
   void perform(const roles::aggregator::Command& command);
   void perform(const roles::aggregator::HangUp& action) { hang_up(action.link); }
-  void say(LinkId link, const Downward& message, Duration bulk = {});
+  void say(LinkId link, const Downward& message);
   void hang_up(LinkId link);
 
   // For the committers and shard workers that dial this shard.
   LinkId accept(Socket socket, std::function<void(const Downward&)> hear);
   void hear(LinkId link, const roles::Upstream& message);
   void hear(LinkId link, const roles::ShardReport& report) const;
-  void land(LinkId link, roles::CommitSerial serial, const Symbol& tensors);
+  void land(LinkId link, roles::CommitSerial serial, std::size_t index, const Symbol& update);
 
  private:
   struct Connection {
-    Socket socket;
+    std::unique_ptr<SimulatedLink> link;
     std::function<void(const Downward&)> hear;
     roles::Hello hello;
   };
   struct Model {
     roles::CandidateVersion candidate;
-    std::optional<std::uint64_t> bits;
+    tensor::Buffer slices;  // In the whole model's layout.
+    std::vector<std::size_t> ready;
   };
 
   struct Tensors {
-    bool is_awaited = false;
-    Symbol symbol;
+    roles::Arrivals arrivals;
+    std::optional<Symbol> symbol;     // Once a slice has come.
     roles::BaseVersion base_version;  // The version that the upload was announced for.
 
-    [[nodiscard]] bool is_whole() const { return !is_awaited; }
+    [[nodiscard]] bool is_whole() const { return arrivals.whole(); }
   };
   using Uploads = roles::shard::Uploads<Tensors>;
 
@@ -79,10 +80,12 @@ class SimulatedShard {
   void on(const roles::Shutdown& /*for the process*/) {}
 
   void expect(const roles::Hello& sender, const roles::AnnouncedUpload& announced);
-  void aggregate_if_due();
-  void make(std::uint64_t bits, Duration longest, const roles::Payload& tensors = {});
+  void aggregate_what_is_due();
+  void aggregate(std::size_t index);
+  void report_model(const roles::UpdateId& update);
+  [[nodiscard]] std::uint64_t bits_of(const Model& model) const;
   void perform(const roles::shard::Dispatcher::Actions& actions);
-  void send(LinkId link, const Model& model);
+  void send(LinkId link, const Model& model, std::size_t index);
 
   Environment& env_;
   ProcessRef process_;
@@ -90,6 +93,7 @@ class SimulatedShard {
   roles::Incarnation coordinator_;
   Handlers handlers_;
   bool is_middle_;
+  const update::Slicing& slicing_;
   std::string address_;
   bool closed_ = false;
 
@@ -98,8 +102,13 @@ class SimulatedShard {
   LinkId last_link_;
 
   roles::shard::ModelVersions<Model> models_;
-  Uploads uploads_{env_.job, {[](const roles::UploadId&) { return Tensors{true}; }, handlers_.report}};
-  std::optional<roles::Aggregate> waiting_;
+  Uploads uploads_{
+      env_.job,
+      {[this](const roles::UploadId&) { return Tensors{roles::Arrivals(slicing_.live().size())}; },
+       handlers_.report}};
+  roles::Aggregate order_;
+  std::vector<Uploads::Shared> terms_;  // Of `order_`, until it is carried out or superseded.
+  bool is_aggregating_ = false;
 };
 
 }  // namespace fedring::simulation

@@ -6,6 +6,9 @@ using roles::trainer::UplinkState;
 
 void SimulatedUplink::dial(const roles::trainer::Dial& dial) {
   disconnect();
+  if (!downloads_)
+    downloads_.emplace(env_.model.slicings(dial.shards.size()),
+                       uplink::ModelMemory(env_.model.layout(), env_.memory, frozen_), observer_);
   state_.dial(dial.shards.size());
   for (const std::string& address : dial.shards) connections_.push_back({address});
 }
@@ -19,7 +22,7 @@ void SimulatedUplink::disconnect() {
 void SimulatedUplink::hang_up() {
   disconnect();
   state_ = {};
-  download_ = {};
+  downloads_.reset();
 }
 
 void SimulatedUplink::fail() {
@@ -33,19 +36,23 @@ void SimulatedUplink::connect(std::size_t shard) {
   connection.shard = listener == env_.shards.end() ? nullptr : listener->second;
   auto [near, far] =
       env_.network.connect(process_, connection.shard != nullptr ? connection.shard->process() : env_.nobody);
-  connection.socket.emplace(std::move(near)).on_close([this] { fail(); });
+  near.on_close([this] { fail(); });
+  connection.link = std::make_unique<SimulatedLink>(env_, process_, std::move(near),
+                                                    downloads_.value().slicing(shard).live().size());
   if (connection.shard == nullptr) return;
-  connection.link =
+  connection.id =
       connection.shard->accept(std::move(far), [this, shard](const SimulatedShard::Downward& message) {
-        if (const auto* slices = std::get_if<SimulatedShard::Slices>(&message)) return land(shard, *slices);
+        if (const auto* slice = std::get_if<SimulatedShard::ModelSlice>(&message)) return land(shard, *slice);
         hear(shard, std::get<roles::Downstream>(message));
       });
-  say(connection, hello_);
+  roles::Hello hello = hello_;
+  downloads_.value().describe(shard, hello);
+  state_.count_uploaded(hello);
+  say(connection, hello);
 }
 
 void SimulatedUplink::say(const Connection& connection, const roles::Upstream& message) {
-  connection.socket.value().send(
-      [shard = connection.shard, link = connection.link, message] { shard->hear(link, message); });
+  connection.link->say([shard = connection.shard, id = connection.id, message] { shard->hear(id, message); });
 }
 
 void SimulatedUplink::tell(const roles::trainer::Tell& tell) {
@@ -54,27 +61,42 @@ void SimulatedUplink::tell(const roles::trainer::Tell& tell) {
     for (const std::size_t shard : state_.first_shards()) connect(shard);
     return;
   }
+  const std::optional<roles::CommitSerial> before = state_.upload();
+  const bool is_new = state_.begin_upload(roles::upload_announced_by(tell.message).value());
+  if (is_new) stop_sending(before);
   for (const Connection& connection : connections_) say(connection, tell.message);
-  const roles::AnnouncedUpload announced = roles::upload_announced_by(tell.message).value();
-  if (!state_.begin_upload(announced)) return;
-  uploading_.cancel();
-  if (const auto* pending = std::any_cast<std::shared_ptr<PendingGradient>>(&tell.tensors)) {
-    (*pending)->watch(uploading_.wrap(
-        [this, serial = announced.serial](const Symbol& gradient) { upload(serial, gradient); }));
-  } else if (tell.tensors.has_value()) {
-    upload(announced.serial, symbol_in(tell.tensors));
+  if (!is_new || !tell.update) return;
+  const auto send_range = [this, update = symbol_in(tell.update)](std::uint64_t offset, std::uint64_t bytes) {
+    upload(update, offset, bytes);
+  };
+  tell.update->filling ? tell.update->filling->watch(uploading_.wrap(send_range))
+                       : send_range(0, env_.model.layout().live.bytes());
+}
+
+void SimulatedUplink::upload(const Symbol& update, std::uint64_t offset, std::uint64_t bytes) {
+  const roles::CommitSerial serial = state_.upload().value();
+  for (std::size_t shard = 0; shard < connections_.size(); ++shard) {
+    const update::Slicing& slicing = downloads_.value().slicing(shard);
+    for (const update::Slice& slice : slicing.ending_in(offset, bytes)) {
+      const std::size_t index = slicing.index_of(slice);
+      if (index < state_.slices_there(shard)) continue;
+      const Connection& connection = connections_[shard];
+      connection.link->send(serial.value, [to = connection.shard, id = connection.id, serial, index, update] {
+        to->land(id, serial, index, update);
+      });
+    }
   }
 }
 
-void SimulatedUplink::upload(roles::CommitSerial serial, const Symbol& tensors) {
+void SimulatedUplink::stop_sending(std::optional<roles::CommitSerial> serial) {
+  uploading_.cancel();
   for (const Connection& connection : connections_) {
-    connection.socket.value().send([shard = connection.shard, link = connection.link, serial,
-                                    tensors] { shard->land(link, serial, tensors); },
-                                   env_.transfer_time());
+    if (serial && connection.link) connection.link->withdraw(serial->value);
   }
 }
 
 void SimulatedUplink::hear(std::size_t shard, const roles::Downstream& message) {
+  const std::optional<roles::CommitSerial> serial = state_.upload();
   switch (state_.hear(shard, message, env_.world.now())) {
     case UplinkState::Effect::none:
       break;
@@ -82,38 +104,34 @@ void SimulatedUplink::hear(std::size_t shard, const roles::Downstream& message) 
       connect(0);
       break;
     case UplinkState::Effect::begin_download:
-      download_ = {std::get<roles::ModelPart>(message)};
+      downloads_.value().begin_model(std::get<roles::ModelPart>(message));
       break;
     case UplinkState::Effect::abandon_upload:
     case UplinkState::Effect::finish_upload:
-      uploading_.cancel();
+      stop_sending(serial);
   }
   deliver();
 }
 
-void SimulatedUplink::land(std::size_t shard, const SimulatedShard::Slices& slices) {
-  if (slices.candidate != download_.of.candidate) return;
-  download_.parts[shard] = slices.bits;
-  if (const auto model = downloaded(); model && user_ != nullptr)
-    user_->offer_early(download_.of.base_version.round, *model);
-  deliver();
-}
-
-std::optional<Symbol> SimulatedUplink::downloaded() const {
-  if (download_.parts.size() < connections_.size()) return std::nullopt;
-  Symbol model;
-  for (const auto& [shard, bits] : download_.parts) model.bits += bits;
-  return model;
+void SimulatedUplink::land(std::size_t shard, const SimulatedShard::ModelSlice& slice) {
+  uplink::Downloads& downloads = downloads_.value();
+  const auto destination = downloads.land(shard, slice.candidate.value, downloads.slicing(shard)[slice.index],
+                                          false, [this] { deliver(); });
+  if (!destination) return;
+  set_word(destination->place, 0, slice.word);
+  destination->arrived([] {});
 }
 
 void SimulatedUplink::deliver() {
-  const auto is_downloaded = [this](const roles::ModelPart&) { return downloaded().has_value(); };
+  const auto is_downloaded = [this](const roles::ModelPart& part) {
+    return downloads_.value().is_whole(part);
+  };
   while (const auto delivery = state_.next_delivery(is_downloaded)) {
     if (delivery->kind == UplinkState::Delivery::Kind::reconnect) return fail();
     roles::trainer::Told told{delivery->message};
     if (delivery->kind == UplinkState::Delivery::Kind::open_with_model) {
-      told = {told.message, downloaded().value(), env_.world.now() - delivery->opened_at};
-      download_ = {};
+      told.model = downloads_.value().take(std::get<roles::Open>(told.message).base_version);
+      told.download_time = env_.world.now() - delivery->opened_at;
     }
     feed_(told);
   }

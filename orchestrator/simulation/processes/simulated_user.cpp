@@ -21,7 +21,7 @@ SimulatedUser::SimulatedUser(Environment& env, ProcessRef process, roles::Traine
       data_(std::accumulate(id_.realm.begin(), id_.realm.end(), mix(env.job.seed, id_.index), mix)) {}
 
 OptimizerState SimulatedUser::state() const {
-  return {{.hash = optimizer_, .bytes = 1, .fresh = true}, Symbol{optimizer_}};
+  return {{.hash = optimizer_, .bytes = 1, .fresh = true}, handle_on<update::StateParts>({optimizer_})};
 }
 
 void SimulatedUser::on(const Train& train) {
@@ -32,7 +32,7 @@ void SimulatedUser::on(const Train& train) {
 void SimulatedUser::on(const ApplyGradient& apply) {
   require(std::exchange(awaits_gradient_, false), "{} was given a gradient that it had not asked for",
           id_.text());
-  if (apply.gradient.has_value()) {
+  if (apply.gradient) {
     require(symbol_in(apply.gradient).buckets == buckets, "{} stepped on a part of a gradient", id_.text());
     step(symbol_in(apply.gradient));
     ++steps_;
@@ -48,8 +48,9 @@ void SimulatedUser::on(const GiveRows& /*give*/) {
 void SimulatedUser::look_up(Callback next) {
   if (!env_.has_table || !is_wanted()) return next();
   after_lookup_ = std::move(next);
-  env_.world.after({}, process_,
-                   [this, ticket = work_.value().ticket] { feed_(RowsWanted{ticket, Symbol{}}); });
+  env_.world.after({}, process_, [this, ticket = work_.value().ticket] {
+    feed_(RowsWanted{ticket, std::make_shared<table::Bundle>()});
+  });
 }
 
 void SimulatedUser::on(const Abandon& /*abandon*/) {
@@ -58,21 +59,41 @@ void SimulatedUser::on(const Abandon& /*abandon*/) {
   if (std::exchange(awaits_gradient_, false)) next_batch();
 }
 
-void SimulatedUser::offer_early(roles::Round round, const Symbol& model) {
-  if (round == ahead_ && !early_weights_) early_weights_ = model;
+std::uint64_t SimulatedUser::bits_of_tensor(const tensor::Buffer& model, std::size_t entry) const {
+  const auto& [spec, offset, bytes] = env_.model.layout().live.entries()[entry];
+  return bits_of(model.slice(offset, bytes));
+}
+
+void SimulatedUser::begin_model(roles::Round round, const tensor::Buffer& live, std::size_t /*tensors*/) {
+  arriving_round_ = round;
+  arriving_ = live;
+  arrived_ = {};
+}
+
+void SimulatedUser::note_arrival(std::size_t entry) {
+  arrived_.at(entry) = bits_of_tensor(arriving_, entry);
+  fetch_early();
+}
+
+// A forward pass takes each tensor once, so it may mix those of several versions.
+void SimulatedUser::fetch_early() {
+  for (std::size_t entry = 0; arriving_round_ == ahead_ && entry < used_.size(); ++entry) {
+    if (!used_.at(entry)) used_.at(entry) = arrived_.at(entry);
+  }
 }
 
 void SimulatedUser::begin_next() {
   if (work_ || !rounds_.waiting()) return;
   const Train& work = work_.emplace(rounds_.take());
-  weights_ = {symbol_in(work.model).bits, symbol_in(work.model).bits};
+  weights_ = {bits_of(work.model->live), bits_of(work.model->live)};
   steps_ = 0;
-  if (work.saved.has_value()) optimizer_ = symbol_in(work.saved).bits;
+  if (work.saved) optimizer_ = symbol_in(work.saved).bits;
   if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
   report_ = {};
-  const std::optional<Symbol> early = std::exchange(early_weights_, std::nullopt);
-  report_.withdrawn =
-      std::exchange(ahead_, {}) == work.base_version.round && early && early->bits != weights_.bits;
+  const TensorBits used = std::exchange(used_, {});
+  const bool ran_ahead = std::exchange(ahead_, {}) == work.base_version.round;
+  for (std::size_t entry = 0; ran_ahead && entry < used.size(); ++entry)
+    report_.withdrawn |= used.at(entry) && used.at(entry) != bits_of_tensor(work.model->live, entry);
   if (env_.job.steps && !work.base_version.closing && !report_.withdrawn)
     return look_up([this] { push_gradient(); });
   batches_left_ = report_.withdrawn || work.base_version.closing ? 0 : 1 + data_ % most_batches;
@@ -114,7 +135,8 @@ GradientReady SimulatedUser::gradient(roles::Buckets filled) const {
   return {.ticket = work_.value().ticket,
           .weight = samples,
           .samples = samples,
-          .gradient = Symbol{mix(mix(origin, data_), batches_left_), origin, {{id_, samples}}},
+          .gradient =
+              handle_on<update::Gradient>({mix(mix(origin, data_), batches_left_), origin, {{id_, samples}}}),
           .filled = std::move(filled),
           .complete = complete};
 }
@@ -146,11 +168,14 @@ void SimulatedUser::push_gradient() {
               {{id_, samples}}};
   weights_.finite = !std::exchange(poisoned_, false);
   report_ = {.training = {samples}, .finite = weights_.finite};
-  const auto pending = std::make_shared<PendingGradient>();
+  const auto pending = handle_on(weights_, update::Update{.filling = std::make_shared<update::Filling>()});
   if (work_.value().alone)
     world.after(forward, process_, [=, this] { feed_(CommitBegun{work_.value().ticket, samples, pending}); });
-  world.after(backward, process_, [=, this] { pending->fill(weights_); });
-  world.after(backward + world.between(Duration(1), env_.pace() / 6), process_, [this] { commit(); });
+  for (const tensor::Layout::Entry& entry : env_.model.layout().live.entries()) {
+    world.after(world.between(forward + Duration(1), backward + Duration(1)), process_,
+                [pending, &entry] { pending->filling->fill(entry.offset, entry.bytes); });
+  }
+  world.after(backward + world.between(Duration(2), env_.pace() / 6), process_, [this] { commit(); });
 }
 
 void SimulatedUser::step(const Symbol& gradient) {
@@ -164,10 +189,12 @@ void SimulatedUser::commit() {
   const ProgramNeeds program{.has_tables = env_.has_table, .evaluates = data_ % 2 == 0};
   if (may_run_ahead(env_.job, work, program) && rounds_.is_wanted(work.ticket))
     ahead_ = work.base_version.round.next();
-  const OptimizerState reached{{work.base_version.round, steps_, optimizer_, 1}, Symbol{optimizer_}};
+  fetch_early();
+  const OptimizerState reached{{work.base_version.round, steps_, optimizer_, 1},
+                               handle_on<update::StateParts>({optimizer_})};
   env_.disks[id_].save(work.base_version, reached);
-  feed_(
-      Trained{work.ticket, report_, report_.counts() ? roles::Payload(weights_) : roles::Payload(), reached});
+  feed_(Trained{work.ticket, report_, report_.counts() ? handle_on<update::Update>(weights_) : nullptr,
+                reached});
   begin_next();
 }
 

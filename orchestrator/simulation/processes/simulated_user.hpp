@@ -4,10 +4,11 @@
 
 #include "orchestrator/simulation/world/environment.hpp"
 #include "roles/trainer/round_handoff.hpp"
+#include "uplink/download_observer.hpp"
 
 namespace fedring::simulation {
 
-class SimulatedUser {
+class SimulatedUser final : public uplink::DownloadObserver {
  public:
   SimulatedUser(Environment& env, ProcessRef process, roles::TrainerId id, roles::trainer::Feed feed);
   SimulatedUser(SimulatedUser&&) = delete;
@@ -18,8 +19,8 @@ class SimulatedUser {
   void on(const roles::trainer::ApplyGradient& apply);
   void on(const roles::trainer::GiveRows& give);
   void on(const roles::trainer::Abandon& abandon);
-  /// A model for that round has come whole, and may yet be withdrawn.
-  void offer_early(roles::Round round, const Symbol& model);
+  void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) override;
+  void note_arrival(std::size_t entry) override;
 
   /// The next batch takes this much longer.
   void delay_next_batch(Duration time) { delay_ = time; }
@@ -28,6 +29,8 @@ class SimulatedUser {
 
  private:
   [[nodiscard]] bool is_wanted() const { return rounds_.is_wanted(work_.value().ticket); }
+  [[nodiscard]] std::uint64_t bits_of_tensor(const tensor::Buffer& model, std::size_t entry) const;
+  void fetch_early();
   void begin_next();
   void look_up(Callback next);
   void next_batch();
@@ -53,8 +56,14 @@ class SimulatedUser {
   Callback after_lookup_;
   roles::Report report_;
   Symbol weights_;
-  roles::Round ahead_;                   // The round that the loop has begun early.
-  std::optional<Symbol> early_weights_;  // The provisional weights of that early forward pass.
+  roles::Round ahead_;  // The round that the loop has begun early.
+  // The bits of each tensor: as the early forward pass has used it, and as it has arrived for
+  // `arriving_round_`.
+  using TensorBits = std::array<std::optional<std::uint64_t>, SlicedModel::tensors>;
+  TensorBits used_;
+  TensorBits arrived_;
+  roles::Round arriving_round_;
+  tensor::Buffer arriving_;
   std::uint64_t optimizer_ = 0;
   std::uint64_t steps_ = 0;  // The ring's steps in this round.
   Duration delay_{};

@@ -20,7 +20,7 @@ TrainerProcess::TrainerProcess(Environment& env, const roles::TrainerId& id)
       self_(new_member(env, id)),
       user_(env, process_, id, [this](const Input& input) { feed(input); }),
       machine_(env.job, {id, self_.incarnation, self_.address, env.tensors, {"host", id.text(), true}},
-               Symbol{1}, user_.state(), env.world.now()) {
+               handle_on<update::Update>({1}), user_.state(), env.world.now()) {
   env.world.note(process_->name, "starts");
   env.trainers[self_.address] = this;
   const auto hear = [this](const Publication& publication) {
@@ -44,8 +44,8 @@ void TrainerProcess::tick() {
 void TrainerProcess::feed(const Input& input) {
   if (const auto* done = std::get_if<Transferred>(&input);
       done != nullptr && ring_ && done->view == ring_->view()) {
-    if (const auto* mean = std::any_cast<Symbol>(&done->payload); mean != nullptr && mean->buckets > 0)
-      rows_.keep_gradient(*mean);
+    if (const auto* mean = std::get_if<roles::GradientId>(&done->outcome))
+      rows_.keep_gradient(symbol_in(*mean));
   }
   for (const Action& action : machine_.handle(input, env_.world.now())) {
     if (!std::holds_alternative<Announce>(action)) ++env_.actions;
@@ -106,10 +106,19 @@ void TrainerProcess::perform(const Restore& restore) {
                    [this, restored = env_.disks[id()].read(restore)] { feed(restored); });
 }
 
-void TrainerProcess::perform(const SaveResidual& save) {
-  env_.disks[id()].save(save);
+void TrainerProcess::perform(const ReduceUpdates& reduce) {
+  ring_.value().begin(
+      Term{reduce.update ? std::optional(symbol_in(reduce.update)) : std::nullopt, reduce.weight});
+}
+
+void TrainerProcess::perform(const ReduceBuckets& reduce) {
+  ring_.value().begin(Term{reduce.gradient ? std::optional(symbol_in(reduce.gradient)) : std::nullopt,
+                           reduce.weight, reduce.buckets, reduce.sum});
+}
+
+void TrainerProcess::perform(const Encode& encode) {
   env_.world.after(env_.transfer_time(), process_,
-                   [this, serial = save.serial] { feed(ResidualSaved{serial}); });
+                   [this, encoded = env_.disks[id()].encode(encode)] { feed(encoded); });
 }
 
 void TrainerProcess::perform(const roles::Exit& exit) {

@@ -4,6 +4,7 @@
 #include "orchestrator/simulation/processes/aggregator_process.hpp"
 #include "orchestrator/simulation/processes/simulated_ring.hpp"
 #include "orchestrator/simulation/processes/simulated_uplink.hpp"
+#include "orchestrator/simulation/processes/simulated_user.hpp"
 #include "roles/trainer/machine.hpp"
 
 namespace fedring::simulation {
@@ -43,8 +44,14 @@ class TrainerProcess {
   void perform(const roles::trainer::SetNcclId& set_nccl_id) { ring_.value().set_nccl_id(set_nccl_id.id); }
   void perform(const roles::trainer::LeaveRing& leave);
   void perform(const roles::trainer::ExchangeState& exchange) { ring_.value().begin(exchange); }
-  void perform(const roles::trainer::Broadcast& broadcast) { ring_.value().begin(broadcast); }
-  void perform(const roles::trainer::Allreduce& allreduce) { ring_.value().begin(allreduce); }
+  template <class Id>
+  void perform(const roles::trainer::Broadcast<Id>& broadcast) {
+    require((broadcast.tensors != nullptr) == (broadcast.source == ring_.value().rank()),
+            "the source of a broadcast has dropped its tensors");
+    ring_.value().begin(SimulatedRing::Share{broadcast.source, broadcast.tensors});
+  }
+  void perform(const roles::trainer::ReduceUpdates& reduce);
+  void perform(const roles::trainer::ReduceBuckets& reduce);
   void perform(const roles::trainer::LookUp& lookup) { ring_.value().begin(rows_.move(lookup)); }
   void perform(const roles::trainer::ShareRows& share) { ring_.value().begin(rows_.move(share)); }
   void perform(const roles::trainer::GatherRows& gather) { ring_.value().begin(rows_.move(gather)); }
@@ -53,7 +60,7 @@ class TrainerProcess {
   void perform(const roles::trainer::FetchRows& fetch) { rows_.on(fetch); }
   void perform(const roles::trainer::Restore& restore);
   void perform(const roles::trainer::Retain& retain) { env_.disks[id()].retain(retain); }
-  void perform(const roles::trainer::SaveResidual& save);
+  void perform(const roles::trainer::Encode& encode);
   void perform(const roles::trainer::Dial& dial) { uplink_.dial(dial); }
   void perform(const roles::trainer::Tell& tell) { uplink_.tell(tell); }
   void perform(const roles::trainer::HangUp& /*hang_up*/) { uplink_.hang_up(); }

@@ -27,14 +27,14 @@ Restored SimulatedDisk::read(const Restore& restore) {
           "a site has removed the state that it needs for round {}", open.value);
   Restored restored{restore.base_version};
   if (choice.kind == StateChoice::Kind::initial) {
-    states_[choice.round] = {{.bytes = 1}, Symbol{}};
+    states_[choice.round] = {{.bytes = 1}, handle_on<update::StateParts>({})};
   } else {
     OptimizerState& state = restored.state.emplace(states_.at(choice.round));
     state.stamp.fresh = true;
     restored.saved = state.bytes;
   }
   if (const auto counted = residual_to_restore(rounds_of(residuals_), restore)) {
-    restored.residual = residuals_.at(*counted).residual;
+    restored.residual = residuals_.at(*counted).values;
     restored.residual_version = residuals_.at(*counted).version;
   }
   return restored;
@@ -49,7 +49,13 @@ void SimulatedDisk::retain(const Retain& retain) {
   keep(residuals_, needed_residuals(rounds_of(residuals_), retain));
 }
 
-void SimulatedDisk::save(const SaveResidual& residual) { residuals_[residual.version.round] = residual; }
+Encoded SimulatedDisk::encode(const Encode& encode) {
+  Symbol encoded = symbol_in(encode.update);
+  if (encode.residual) encoded.bits = mix(encoded.bits, symbol_in(encode.residual).bits);
+  const roles::ResidualId next = handle_on<update::Residual>({mix(encoded.bits, 1)});
+  residuals_[encode.version.round] = {next, encode.version};
+  return {handle_on<update::Update>(encoded), next};
+}
 
 void SimulatedDisk::save(const roles::BaseVersion& base_version, const OptimizerState& state) {
   if (!is_worth_saving(base_version, base_version_)) return;

@@ -6,6 +6,7 @@
 
 #include "orchestrator/simulation/world/world.hpp"
 #include "roles/trainer/retention.hpp"
+#include "roles/trainer/site_state.hpp"
 
 namespace fedring::simulation {
 
@@ -14,7 +15,9 @@ class SimulatedDisk {
   /// Throws Violation if the state that the round needs was saved and has been removed.
   [[nodiscard]] roles::trainer::Restored read(const roles::trainer::Restore& restore);
   void retain(const roles::trainer::Retain& retain);
-  void save(const roles::trainer::SaveResidual& residual);
+  /// Stands for error feedback: the encoded update includes the last residual, and leaves the next, which is
+  /// saved.
+  roles::trainer::Encoded encode(const roles::trainer::Encode& encode);
   /// Saves the state after the round of `base_version`, unless the job has gone back to an earlier round.
   void save(const roles::BaseVersion& base_version, const roles::trainer::OptimizerState& state);
   /// The rounds after this checkpoint no longer count, so nothing needs their states.
@@ -23,7 +26,7 @@ class SimulatedDisk {
  private:
   roles::BaseVersion base_version_;
   std::map<roles::Round, roles::trainer::OptimizerState> states_;
-  std::map<roles::Round, roles::trainer::SaveResidual> residuals_;
+  std::map<roles::Round, roles::trainer::Residual> residuals_;
   roles::trainer::SavedRounds trained_;  // The rounds that count and whose states were saved.
 };
 

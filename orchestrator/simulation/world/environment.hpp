@@ -7,6 +7,7 @@
 #include "orchestrator/simulation/checkers/checker.hpp"
 #include "orchestrator/simulation/world/broker.hpp"
 #include "orchestrator/simulation/world/disk.hpp"
+#include "orchestrator/simulation/world/sliced_model.hpp"
 
 namespace fedring::simulation {
 
@@ -51,6 +52,8 @@ struct Environment {
   const job::Tensors tensors = simulated_tensors(job);
   const bool has_table = tensors.size() > 1;
   const roles::Topics topics{job.name};
+  const SlicedModel model{job.aggregator.shards};
+  tensor::Pool memory;
   World world;
   Network network;
   Broker broker{world, network};
@@ -61,9 +64,13 @@ struct Environment {
   std::map<std::string, TrainerProcess*> trainers;
   ProcessRef nobody = std::make_shared<Process>(Process{"nobody", false});
 
-  // The aggregator's disk: the checkpoint that counts, its bits by shard, and the files that are being
+  // The aggregator's disk: the checkpoint that counts, its parts by shard, and the files that are being
   // written.
-  using Parts = std::map<std::size_t, std::uint64_t>;
+  struct Part {
+    tensor::Buffer slices;
+    std::uint64_t bits = 0;
+  };
+  using Parts = std::map<std::size_t, Part>;
   std::optional<roles::aggregator::Progress> checkpoint;
   Parts saved_parts;
   std::map<std::pair<roles::Incarnation, roles::Round>, Parts> drafts;

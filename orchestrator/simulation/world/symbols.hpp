@@ -1,12 +1,12 @@
-// A simulation has no numbers. A *symbol* stands for a set of tensors, and records where they came from.
+// A simulation does no arithmetic. A *symbol* stands for the numbers of an update, a gradient or a state, and
+// records where they came from. sliced_model.hpp says what stands for a model.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
-#include <optional>
 
 #include "roles/protocol/basics.hpp"
+#include "update/update.hpp"
 
 namespace fedring::simulation {
 
@@ -36,41 +36,28 @@ struct WeightedSymbol {
   roles::BaseVersion base_version;  ///< The version that the delta was committed for.
 };
 
-/// The gradient of a pending commit, which the backward pass has yet to produce.
-class PendingGradient {
- public:
-  void fill(const Symbol& gradient) {
-    gradient_ = gradient;
-    if (watcher_) watcher_(gradient);
-  }
-  void watch(std::function<void(const Symbol&)> watcher) {
-    watcher_ = std::move(watcher);
-    if (gradient_) watcher_(*gradient_);
-  }
-
- private:
-  std::optional<Symbol> gradient_;
-  std::function<void(const Symbol&)> watcher_;
+/// The real type of some tensors, with a symbol in place of their numbers.
+template <class Tensors>
+struct WithSymbol : Tensors {
+  Symbol symbol;
 };
 
-inline const Symbol& symbol_in(const roles::Payload& payload) {
-  return std::any_cast<const Symbol&>(payload);
+template <class Tensors>
+std::shared_ptr<const Tensors> handle_on(Symbol symbol, Tensors tensors = {}) {
+  return std::make_shared<WithSymbol<Tensors>>(WithSymbol<Tensors>{std::move(tensors), std::move(symbol)});
+}
+
+/// The handle must be from `handle_on`.
+template <class Tensors>
+const Symbol& symbol_in(const std::shared_ptr<const Tensors>& handle) {
+  return static_cast<const WithSymbol<Tensors>&>(*handle)
+      .symbol;  // NOLINT(cppcoreguidelines-pro-type-static-cast-downcast)
 }
 
 /// Combines two sets of bits. The result depends on their order, as floating-point sums do.
 inline std::uint64_t mix(std::uint64_t a, std::uint64_t b) {
   const std::uint64_t product = (a * 31 + b + 1) * 0x9E3779B97F4A7C15;
   return product ^ (product >> 29U);
-}
-
-/// Error feedback: a compressed delta includes the last residual, and leaves a new one.
-inline Symbol with_residual(Symbol delta, const roles::Payload& residual) {
-  if (residual.has_value()) delta.bits = mix(delta.bits, symbol_in(residual).bits);
-  return delta;
-}
-
-inline roles::Payload residual_of(const Symbol& delta, const job::Job& job) {
-  return job.compression == job::Compression::none ? roles::Payload() : Symbol{mix(delta.bits, 1)};
 }
 
 }  // namespace fedring::simulation

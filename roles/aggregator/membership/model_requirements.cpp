@@ -16,7 +16,7 @@ std::optional<std::string> ModelRequirements::objection(
   }
   if (tensors_) return job::difference_from_job(tensors, *tensors_);
 
-  if (const std::uint64_t share = job::dense_bytes(tensors) / shards_; share > memory_) {
+  if (const std::uint64_t share = job::live_bytes(tensors) / shards_; share > memory_) {
     return fmt::format("a shard's part of its model is {}, and the aggregator's machine has {} of memory",
                        byte_size(share), byte_size(memory_));
   }

@@ -149,11 +149,10 @@ events::RoundEnd round_end(Round round, const Commits& commits, Duration took, b
   return end;
 }
 
-std::uint64_t flat_bytes(const Commits& commits, job::Tensors tensors) {
-  std::erase_if(tensors, [](const job::TensorSpec& each) { return each.kind == "frozen"; });
+std::uint64_t flat_bytes(const Commits& commits, const job::Tensors& tensors) {
   std::uint64_t trainers = 0;
   for (const auto& [ring, commit] : commits) trainers += commit.summary.shares.size();
-  return 2 * trainers * job::dense_bytes(tensors);
+  return 2 * trainers * job::live_bytes(tensors);
 }
 
 std::vector<events::Eval> evaluations(const Commits& commits, Round known) {

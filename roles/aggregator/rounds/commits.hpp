@@ -52,7 +52,7 @@ std::vector<Aggregate::Term> weighted_by_staleness(const Commits& commits, Round
 events::RoundEnd round_end(Round round, const Commits& commits, Duration took, bool with_staleness);
 
 /// The bytes that the trainers of these commits would have moved, if each had its own uncompressed uplink.
-std::uint64_t flat_bytes(const Commits& commits, job::Tensors tensors);
+std::uint64_t flat_bytes(const Commits& commits, const job::Tensors& tensors);
 
 /// Each commit brings the evaluation of the model that it started from. Returns the evaluations of the models
 /// after round `known`.

@@ -171,10 +171,18 @@ std::optional<Duration> RoundManager::time_left(Time now) const {
   return std::max(end - now, Duration{});
 }
 
-void RoundManager::aggregate_early() {
+void RoundManager::aggregate_provisionally(std::size_t quorum) {
   assert(state_ == RoundState::open);
-  if (run_.is_closing()) return;
-  if (auto order = policy_->early_aggregation(commits_, members_.views())) aggregate(*std::move(order));
+  if (run_.is_closing() || !policy_->aggregates_provisionally()) return;
+  if (commits().size() + commits_.pending().size() < std::max<std::size_t>(quorum, 1)) return;
+  const auto has_yet_to_begin = [this](const auto& entry) {
+    return owes_commit(entry.first) && !commits_.pending().contains(entry.first);
+  };
+  if (std::ranges::any_of(members_.views(), has_yet_to_begin)) return;
+  std::vector<Aggregate::Term> terms = weighted_by_samples(commits(), commits_.pending());
+  const job::AggregatorRole& role = tier_.role();
+  if (terms.size() < role.quorum.value_or(1) || terms.size() > role.target.value_or(terms.size())) return;
+  aggregate({.terms = std::move(terms), .provisional = true});
 }
 
 std::optional<std::string> RoundManager::close(std::size_t quorum) {
@@ -195,7 +203,10 @@ std::optional<std::string> RoundManager::close(std::size_t quorum) {
   return std::nullopt;
 }
 
+// A middle aggregator's mean is no model. And where rings take part by invitation, this round's rings may
+// have no part in the next.
 void RoundManager::aggregate(Aggregate order) {
+  order.sends_ahead = tier_.is_root() && !selection_.is_partial();
   order.count = run_.aggregations() + 1;
   shards_.aggregate(std::move(order));
 }

@@ -4,7 +4,11 @@
 //   2. `offer` tells the committers of the round. They may train once the round is *released*, which is when
 //      no checkpoint holds it up.
 //   3. Commits arrive, and each counts once all shards hold its tensors.
-//   4. When the round `is_complete`, `close` orders the shards to aggregate the counted commits.
+//   4. Once every ring has begun its commit, the weights are known. The shards then aggregate each slice as
+//   it
+//      comes, and send it back as a part of a *provisional* model.
+//   5. When the round `is_complete`, `close` decides which commits go into the model, as if step 4 had not
+//      happened. If those are other commits, the shards withdraw the provisional model and start again.
 //
 // The Machine decides what follows a round: the root opens the next, and a middle aggregator passes the
 // result to its parent. The RoundPolicy decides all that depends on the kind of round.
@@ -45,8 +49,8 @@ class RoundManager {
   void drop_orphaned_commits();
 
   [[nodiscard]] bool is_complete(std::size_t quorum, Time now) const;
-  /// Lets the shards aggregate while the round is still open, if the policy allows that.
-  void aggregate_early();
+  /// Has the shards aggregate the commits while those still arrive, if the round is likely to close on them.
+  void aggregate_provisionally(std::size_t quorum);
   /// Orders the aggregation. Without a quorum, orders nothing and returns why the model stays unchanged.
   std::optional<std::string> close(std::size_t quorum);
   /// The shards have a model to start from, or have aggregated the next.

@@ -1,7 +1,5 @@
 #include "roles/aggregator/rounds/round_policy.hpp"
 
-#include <algorithm>
-
 namespace fedring::roles::aggregator {
 namespace {
 
@@ -22,14 +20,11 @@ class SynchronousRounds : public RoundPolicy {
   [[nodiscard]] Stragglers stragglers() const override { return Stragglers::rejected; }
   [[nodiscard]] std::optional<std::uint64_t> max_staleness() const final { return std::nullopt; }
 
-  [[nodiscard]] Aggregate aggregation(const Commits& commits, Round /*round*/) const override {
+  [[nodiscard]] Aggregate aggregation(const Commits& commits, Round /*round*/) const final {
     return {.terms = weighted_by_samples(commits)};
   }
 
-  [[nodiscard]] std::optional<Aggregate> early_aggregation(const RoundCommits& /*commits*/,
-                                                           const Views& /*views*/) const override {
-    return std::nullopt;
-  }
+  [[nodiscard]] bool aggregates_provisionally() const override { return true; }
 
   // A trainer's optimiser cannot be wound back if the round before is lost.
   [[nodiscard]] bool waits_for_checkpoint(const BaseVersion& /*base_version*/) const override { return true; }
@@ -45,24 +40,7 @@ class StepRounds final : public SynchronousRounds {
     return role_.target ? Stragglers::ignored : Stragglers::rejected;
   }
 
-  [[nodiscard]] Aggregate aggregation(const Commits& commits, Round /*round*/) const override {
-    return {.terms = weighted_by_samples(commits), .early = true};
-  }
-
-  // Once every ring has said how many samples it will commit, the weights are known, and the shards can
-  // aggregate each slice as it comes. If the round then closes on other commits, the shards start again.
-  [[nodiscard]] std::optional<Aggregate> early_aggregation(const RoundCommits& commits,
-                                                           const Views& views) const override {
-    if (!steps_.waits_for_all) return std::nullopt;
-    const auto has_begun_commit = [&](const auto& entry) {
-      return commits.has_counted(entry.first) || commits.pending().contains(entry.first);
-    };
-    if (!std::ranges::all_of(views, has_begun_commit)) return std::nullopt;
-    std::vector<Aggregate::Term> terms = weighted_by_samples(commits.counted(), commits.pending());
-    if (terms.size() < role_.quorum.value_or(1)) return std::nullopt;
-    if (terms.size() > role_.target.value_or(terms.size())) return std::nullopt;
-    return Aggregate{.terms = std::move(terms), .early = true};
-  }
+  [[nodiscard]] bool aggregates_provisionally() const override { return steps_.waits_for_all; }
 
   // The optimiser is in the checkpoint, so a lost step can be made again.
   [[nodiscard]] bool waits_for_checkpoint(const BaseVersion& base_version) const override {
@@ -100,10 +78,7 @@ class AsynchronousRounds final : public RoundPolicy {
     return {.terms = weighted_by_staleness(commits, round)};
   }
 
-  [[nodiscard]] std::optional<Aggregate> early_aggregation(const RoundCommits& /*commits*/,
-                                                           const Views& /*views*/) const override {
-    return std::nullopt;
-  }
+  [[nodiscard]] bool aggregates_provisionally() const override { return false; }
 
   [[nodiscard]] bool waits_for_checkpoint(const BaseVersion& /*base_version*/) const override { return true; }
   [[nodiscard]] std::uint64_t most_idle_rounds() const override { return usual_most_idle_rounds; }

@@ -6,8 +6,8 @@
 //   synchronous    Every ring starts each round from the newest model. A commit that is late is lost.
 //   asynchronous   FedBuff. A ring goes on with its round while later rounds open, and its *stale* commit
 //                  counts for less.
-//   step           A synchronous round whose commits are gradients. Rounds are short, so aggregation overlaps
-//                  the uploads, and checkpoints overlap the next rounds.
+//   step           A synchronous round whose commits are gradients. Rounds are short, so checkpoints overlap
+//                  the next rounds.
 #pragma once
 
 #include <memory>
@@ -50,9 +50,8 @@ class RoundPolicy {
 
   /// The order that makes the next model from the commits of a closed round.
   [[nodiscard]] virtual Aggregate aggregation(const Commits& commits, Round round) const = 0;
-  /// An order that the shards can start on while the round is still open, if there is one.
-  [[nodiscard]] virtual std::optional<Aggregate> early_aggregation(const RoundCommits& commits,
-                                                                   const Views& views) const = 0;
+  /// Whether the shards may aggregate commits that are still arriving.
+  [[nodiscard]] virtual bool aggregates_provisionally() const = 0;
 
   /// Whether training from `base_version` waits until that model's checkpoint is safe.
   [[nodiscard]] virtual bool waits_for_checkpoint(const BaseVersion& base_version) const = 0;

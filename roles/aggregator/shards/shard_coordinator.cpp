@@ -107,7 +107,7 @@ void ShardCoordinator::add(std::uint64_t shard, const ModelReady& part) {
   ModelReady& whole = ready_.combined;
   whole.candidate = part.candidate;
   whole.digests += part.digests;
-  whole.tensors = part.tensors;
+  whole.update = part.update;
   whole.magnitudes.add(part.magnitudes);
   whole.finite = whole.finite && part.finite;
 }

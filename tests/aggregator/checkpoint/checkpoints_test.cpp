@@ -18,6 +18,12 @@ job::Job stepping_job(const std::string& patch = "{}") {
                                     patch));
 }
 
+std::shared_ptr<const tensor::File> frozen_file(const std::filesystem::path& folder, float value) {
+  auto file = std::make_shared<tensor::File>(folder, tensor::File::Mode::scratch);
+  file->write(0, filled(3, value).bytes());
+  return file;
+}
+
 /// Saves a checkpoint whose model has a frozen part and whose optimiser has state.
 void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std::uint64_t round,
           float scale = 1) {
@@ -26,10 +32,12 @@ void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std:
   tensors.push_back({.name = "base", .shape = {3}, .kind = "frozen"});
   const ShardLayout shard_layout(job, tensors, 0, 1);
   const ShardState shard_state{
-      filled(10, scale * static_cast<float>(round)), filled(3, 7), {}, {filled(10, 9)}};
+      filled(10, scale * static_cast<float>(round)), frozen_file(out, 7), {}, {filled(10, 9)}};
   roles::Digests digests = shard_layout.digest_model(shard_state);
   tensor::Pool pool;
-  digests.state = shard_layout.write(draft_files(out, {round}, {8}, 0), shard_state, pool);
+  const ModelFiles drafts = draft_files(out, {round}, {8}, 0);
+  if (round == 0) shard_layout.write_frozen(drafts.frozen, *shard_state.frozen, pool);
+  digests.state = shard_layout.write(drafts, shard_state, pool);
   checkpoints.finalize({{{5}, {round}, digests, round, {{"eu", 1}}},
                         job::checkpoint_settings_of(job),
                         {12, {"a line"}},
@@ -44,9 +52,8 @@ TEST_CASE("a checkpoint") {
   const test::TempFolder out;
   const Checkpoints checkpoints(job, out.path());
   CHECK_FALSE(checkpoints.resume());
-  save(checkpoints, out.path(), 1);
-  const std::string first_model = test::read_file(checkpoints.model_path());
-  save(checkpoints, out.path(), 2);
+  job.rounds = 2;
+  for (const std::uint64_t round : {0, 1, 2}) save(checkpoints, out.path(), round);
   const std::string model = test::read_file(checkpoints.model_path());
 
   SECTION("comes back whole after a crash in the middle of the next one") {
@@ -54,26 +61,42 @@ TEST_CASE("a checkpoint") {
     out.write("checkpoint/round-3.8.draft", "a shard's part");
     out.write("checkpoint/manifest.draft", "{");
     std::filesystem::remove(checkpoints.model_path());
-    out.write("model.safetensors", first_model);
 
     const Manifest resumed = checkpoints.resume().value();
     CHECK(resumed.progress.finished.value == 2);
     CHECK(resumed.progress.members.at(0).text() == "eu/1");
     CHECK(resumed.event_log.lines.at(0) == "a line");
-    const ShardState shard_state{filled(10, 0), filled(3, 0), {}, {filled(10, 0)}};
+    const ShardState shard_state{filled(10, 0), frozen_file(out.path(), 0), {}, {filled(10, 0)}};
     CHECK(ShardLayout(job, resumed.tensors, 0, 1)
               .read_checkpoint(checkpoint_files(out.path(), {2}), shard_state) == resumed.progress.digests);
     CHECK(shard_state.live.text() == filled(10, 2).text());
-    CHECK(shard_state.frozen.text() == filled(3, 7).text());
+    CHECK(shard_state.frozen->read_text(0, 12) == filled(3, 7).text());
     CHECK(shard_state.moments[0].text() == filled(10, 9).text());
     CHECK_FALSE(exists(out / "checkpoint/round-3.8.draft"));
     CHECK(test::read_file(checkpoints.model_path()) == model);
     CHECK_FALSE(exists(out / "checkpoint/round-1.safetensors"));
     CHECK_FALSE(exists(out / "checkpoint/round-1.state.safetensors"));
   }
+  SECTION("holds no frozen tensor, and the whole model is never left out of date") {
+    const auto names_in = [](const std::filesystem::path& path) {
+      const auto file = tensor::SafetensorsFile::open(path);
+      std::vector<std::string> names;
+      for (const auto& entry : file.layout().entries()) names.push_back(entry.spec.name);
+      return names;
+    };
+    CHECK(names_in(out / "checkpoint/round-2.safetensors") ==
+          std::vector<std::string>{"tensors.0", "tensors.1"});
+    CHECK(names_in(checkpoints.model_path()) == std::vector<std::string>{"base", "tensors.0", "tensors.1"});
+    job.rounds = 9;
+    save(checkpoints, out.path(), 3);
+    CHECK_FALSE(exists(checkpoints.model_path()));
+    checkpoints.complete_model();
+    CHECK(test::read_file(checkpoints.model_path()).size() == model.size());
+    CHECK(test::read_file(checkpoints.model_path()) != model);
+  }
   SECTION("is refused if any byte of it has changed") {
     for (const char* name : {"checkpoint/round-2.safetensors", "checkpoint/round-2.state.safetensors",
-                             "checkpoint/manifest.json"}) {
+                             "checkpoint/frozen.safetensors", "checkpoint/manifest.json"}) {
       const std::string whole = test::read_file(out / name);
       for (std::size_t i = 0; i < whole.size(); ++i) {
         std::string damaged = whole;
@@ -96,8 +119,8 @@ TEST_CASE("a checkpoint") {
     CHECK(test::read_file(checkpoints.model_path()) == model);
   }
   SECTION("of a later format is refused") {
-    out.write("checkpoint/manifest.json", R"({"version": 2})");
-    CHECK_THROWS_WITH(checkpoints.resume(), ContainsSubstring("format version 2"));
+    out.write("checkpoint/manifest.json", R"({"version": 3})");
+    CHECK_THROWS_WITH(checkpoints.resume(), ContainsSubstring("format version 3"));
   }
   SECTION("is not wound back") {
     job.rounds = 1;
@@ -114,7 +137,7 @@ TEST_CASE("a checkpoint") {
 
 TEST_CASE("initial weights that do not fit the job are refused with the tensor named") {
   const test::Values five{{5}, {1, 2, 3, 4, 5}};
-  const auto [weights, cause] = GENERATE_REF(table<test::Weights, std::string>({
+  const auto [weights, cause] = GENERATE_REF(Catch::Generators::table<test::Weights, std::string>({
       {test::Weights{{"tensors.0", five}}, R"(tensor "tensors.1" is missing)"},
       {test::Weights{{"tensors.0", five}, {"tensors.1", five}, {"x", five}},
        R"(tensor "x" is not in the model)"},

@@ -16,7 +16,7 @@ std::string line(const std::string& event, int round) {
 TEST_CASE("the event log has each round once after a restart") {
   const std::string old = line("join", 0) + line("round", 1);
   const std::string second = line("eval", 1) + line("round", 2);
-  const auto [before, after] = GENERATE_REF(table<std::string, std::string>({
+  const auto [before, after] = GENERATE_REF(Catch::Generators::table<std::string, std::string>({
       {second, second},
       {line("join", 3), line("join", 3) + second},
       {second.substr(0, second.size() - 5), second},

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "aggregator/rules/weighted_mean.hpp"
 #include "tensor/hash.hpp"
 #include "tests/aggregator/buffers.hpp"
 #include "tests/support/catch.hpp"
@@ -13,12 +14,24 @@ namespace {
 using tensor::Buffer;
 using test::filled;
 
+struct WeightedDelta {
+  StagedCommit commit;
+  double weight;
+};
+
 std::uint64_t aggregate(const std::vector<tensor::Spec>& specs, const ShardState& before,
                         const ShardState& next, const std::vector<WeightedDelta>& deltas,
                         double learning_rate) {
-  SliceAggregator aggregator(before, next, deltas, job::FedAvg{learning_rate}, 1);
-  const tensor::Slicing slicing(tensor::WeightsLayout(specs), {.most_bytes = 100'000});
-  for (const tensor::Slice& slice : std::views::reverse(slicing.live())) aggregator.aggregate(slice);
+  AggregationPlan plan{.optimizer = job::FedAvg{learning_rate}, .step = 1};
+  std::vector<roles::Aggregate::Term> terms;
+  for (const auto& [commit, weight] : deltas) {
+    plan.terms.push_back({commit});
+    terms.push_back({.weight = weight, .share = weight});
+  }
+  plan.rule = std::make_shared<WeightedMean>(terms);
+  SliceAggregator aggregator(before, next, plan);
+  const update::Slicing slicing(update::ModelLayout(specs), {.most_bytes = 100'000});
+  for (const update::Slice& slice : std::views::reverse(slicing.live())) aggregator.aggregate(slice);
   return aggregator.hash();
 }
 
@@ -77,7 +90,13 @@ TEST_CASE("the learning rate is for parameters while buffers take the mean and i
   Buffer model = packed({1, 5, 1, one});
   for (int round = 1; round <= 16; ++round) {
     const Buffer next = Buffer::unpooled(layout.bytes());
-    aggregate(specs, {model, {}, master}, {next, {}, master}, deltas, 0.5);
+    if (round % 3 == 0) {
+      aggregate(specs, {model, {}, master}, {next, {}, master}, deltas, 0.5);
+    } else {  // The model first, twice over as after a withdrawal, and then the optimiser's state.
+      aggregate(specs, {model, {}, master}, {next}, {deltas.front()}, 0.5);
+      aggregate(specs, {model, {}, master}, {next}, deltas, 0.5);
+      aggregate(specs, {model, {}, master}, {.master = master}, deltas, 0.5);
+    }
     model = next;
     // A round moves the bf16 by a sixteenth of its spacing, which only the master copy can keep.
     const std::uint16_t half = round <= 8 ? one : one + 1;

@@ -51,19 +51,19 @@ std::string recorded(const std::string& tensors, std::uint64_t offset = 0) {
   return bytes;
 }
 
-tensor::Slicing slicing_of(std::uint64_t bytes, std::uint64_t slice_bytes) {
-  return {tensor::WeightsLayout({{"w", Dtype::u8, {bytes}}}), {.most_bytes = slice_bytes}};
+update::Slicing slicing_of(std::uint64_t bytes, std::uint64_t slice_bytes) {
+  return {update::ModelLayout({{"w", Dtype::u8, {bytes}}}), {.most_bytes = slice_bytes}};
 }
 
 /// Receives `bytes` as one slice. Returns the slice's contents, or the cause of the failure.
 std::string played(std::string bytes, std::size_t size, Fence expected = fence) {
   Loop loop;
-  const tensor::Slicing slicing = slicing_of(size, tensor::Layout::max_bytes);
+  const update::Slicing slicing = slicing_of(size, tensor::Layout::max_bytes);
   const Buffer tensors = Buffer::unpooled(size);
   std::optional<std::string> failure;
   const SliceLink link(
       Link(std::make_shared<Tape>(loop, bytes), expected), slicing,
-      {.slice = [&](SliceLink::Tag, const tensor::Slice&,
+      {.slice = [&](SliceLink::Tag, const update::Slice&,
                     bool) { return SliceLink::Destination{tensors, [&](const Callback&) { loop.stop(); }}; },
        .failed =
            [&](const std::string& cause, bool) {
@@ -112,7 +112,7 @@ TEST_CASE("no changed or missing byte gets through a link") {
 }
 
 TEST_CASE("an urgent slice overtakes those that wait and a withdrawn one is not sent") {
-  const tensor::Slicing slicing = slicing_of(40, 8);
+  const update::Slicing slicing = slicing_of(40, 8);
   Loop loop;
   std::string bytes;
   SliceLink link(Link(std::make_shared<Tape>(loop, bytes, false), fence), slicing, {});

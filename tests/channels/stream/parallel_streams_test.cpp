@@ -68,8 +68,8 @@ struct Echo {
 
 TEST_CASE(
     "messages of any length come through whole, on eight connections if the port is far and there is time") {
-  const auto [round_trip, connections] =
-      GENERATE(table<Duration, std::size_t>({{Duration{}, 1}, {far, 8}, {std::chrono::seconds(1), 1}}));
+  const auto [round_trip, connections] = GENERATE(Catch::Generators::table<Duration, std::size_t>(
+      {{Duration{}, 1}, {far, 8}, {std::chrono::seconds(1), 1}}));
   Echo echo;
   Link link = echo.call(round_trip);
   std::minstd_rand random(connections);

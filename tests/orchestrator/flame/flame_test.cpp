@@ -50,7 +50,7 @@ TEST_CASE("a Flame job keeps its roles and groups and trainers and rounds") {
 }
 
 TEST_CASE("a Flame job with only a ring gains a root and keeps its algorithms") {
-  const auto [model, root] = GENERATE(table<std::string, std::string>({
+  const auto [model, root] = GENERATE(Catch::Generators::table<std::string, std::string>({
       {R"({"optimizer": {"sort": "fedyogi", "kwargs": {"eta": 0.5, "beta_1": 0.25}}})",
        R"({"optimizer": {"name": "fedyogi", "lr": 0.5, "beta1": 0.25}})"},
       {R"({"selector": {"sort": "random", "kwargs": {"k": 2}}})", R"({"select": {"count": 2}})"},
@@ -67,31 +67,32 @@ TEST_CASE("a Flame job with only a ring gains a root and keeps its algorithms") 
 }
 
 TEST_CASE("what fedring cannot express of a Flame job is named") {
-  const auto [changes, model, cause] = GENERATE(table<std::string, std::string, std::string>({
-      {"[]", R"({"optimizer": {"sort": "scaffold"}})", R"(optimizer.sort: fedring has no "scaffold")"},
-      {"[]", R"({"selector": {"sort": "oort", "kwargs": {"aggr_num": 1}}})", R"(fedring has no "oort")"},
-      {"[]", R"({"optimizer": {"sort": "fedavg", "kwargs": {"agg": 1}}})",
-       "optimizer.kwargs: fedring can import none"},
-      {"[]", R"({"optimizer": {"sort": "fedbuff"}})", "modelSpec.json: optimizer: fedring cannot"},
-      {"[]", R"({"baseModel": {"name": "resnet", "version": 2}})", "no model registry"},
-      {"[]", R"({"hyperparameters": {"rounds": null}})", "hyperparameters.rounds: missing"},
-      {R"([{"op": "replace", "path": "/roles/2/replica", "value": 2}])", "{}", "cannot express replicas"},
-      {R"([{"op": "add", "path": "/channels/-", "value": {"name": "x", "pair": ["hub", "region"]}},
+  const auto [changes, model, cause] =
+      GENERATE(Catch::Generators::table<std::string, std::string, std::string>({
+          {"[]", R"({"optimizer": {"sort": "scaffold"}})", R"(optimizer.sort: fedring has no "scaffold")"},
+          {"[]", R"({"selector": {"sort": "oort", "kwargs": {"aggr_num": 1}}})", R"(fedring has no "oort")"},
+          {"[]", R"({"optimizer": {"sort": "fedavg", "kwargs": {"agg": 1}}})",
+           "optimizer.kwargs: fedring can import none"},
+          {"[]", R"({"optimizer": {"sort": "fedbuff"}})", "modelSpec.json: optimizer: fedring cannot"},
+          {"[]", R"({"baseModel": {"name": "resnet", "version": 2}})", "no model registry"},
+          {"[]", R"({"hyperparameters": {"rounds": null}})", "hyperparameters.rounds: missing"},
+          {R"([{"op": "replace", "path": "/roles/2/replica", "value": 2}])", "{}", "cannot express replicas"},
+          {R"([{"op": "add", "path": "/channels/-", "value": {"name": "x", "pair": ["hub", "region"]}},
            {"op": "add", "path": "/roles/1/groupAssociation/0/x", "value": "a"},
            {"op": "replace", "path": "/roles/2/groupAssociation", "value": [{"up": "north", "top": "all", "x": "a"}]}])",
-       "{}", "no coordinator"},
-      {R"([{"op": "replace", "path": "/channels/0/name", "value": "top"}])", "{}",
-       "another channel has this name"},
-      {R"([{"op": "remove", "path": "/roles/0/groupAssociation/0/peers"}])", "{}",
-       "on all of the role's channels"},
-      {R"([{"op": "add", "path": "/roles/1/groupAssociation/0/tpo", "value": "a"}])", "{}",
-       R"(no channel "tpo")"},
-      {R"([{"op": "add", "path": "/roles/1/groupAssociation/-", "value": {"top": "more"}}])", "{}",
-       "side by side"},
-      {R"([{"op": "replace", "path": "/roles/0/groupAssociation/0/up", "value": "east"}])", "{}",
-       R"(group "east")"},
-      {R"([{"op": "replace", "path": "/channels/0/pair/0", "value": "wart"}])", "{}", "no such role"},
-  }));
+           "{}", "no coordinator"},
+          {R"([{"op": "replace", "path": "/channels/0/name", "value": "top"}])", "{}",
+           "another channel has this name"},
+          {R"([{"op": "remove", "path": "/roles/0/groupAssociation/0/peers"}])", "{}",
+           "on all of the role's channels"},
+          {R"([{"op": "add", "path": "/roles/1/groupAssociation/0/tpo", "value": "a"}])", "{}",
+           R"(no channel "tpo")"},
+          {R"([{"op": "add", "path": "/roles/1/groupAssociation/-", "value": {"top": "more"}}])", "{}",
+           "side by side"},
+          {R"([{"op": "replace", "path": "/roles/0/groupAssociation/0/up", "value": "east"}])", "{}",
+           R"(group "east")"},
+          {R"([{"op": "replace", "path": "/channels/0/pair/0", "value": "wart"}])", "{}", "no such role"},
+      }));
   CHECK_THROWS_WITH(imported(changes, model), ContainsSubstring(cause));
 }
 

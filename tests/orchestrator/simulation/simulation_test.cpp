@@ -82,7 +82,7 @@ TEST_CASE("every promise holds with tiers and in the asynchronous mode") {
       "channels": {"low": {"pair": ["trainer", "region"]}, "mid": {"pair": ["region", "region"]},
                    "high": {"pair": ["region", "aggregator"]}}})";
   const std::string buffered = R"({"roles": {"aggregator": {"mode": "async", "target": 1}}})";
-  const auto [topology, changes] = GENERATE_COPY(table<std::string, std::string>({
+  const auto [topology, changes] = GENERATE_COPY(Catch::Generators::table<std::string, std::string>({
       {"{}", "{}"},
       {tiers, "{}"},
       {tiers, R"({"checkpoint_every": 3, "roles": {"aggregator": {"shards": 2}}})"},

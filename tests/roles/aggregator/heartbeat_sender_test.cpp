@@ -11,7 +11,7 @@ TEST_CASE("a root gives way to an older run and a middle aggregator only to a ne
       "roles": {"region": {"kind": "aggregator", "realms": {"eu": 1, "us": 1}}},
       "channels": {"uplink": {"pair": ["trainer", "region"]}, "global": {"pair": ["region", "aggregator"]}}})"));
   const auto [is_root, incarnation, run, expected] =
-      GENERATE(table<bool, std::uint64_t, std::uint64_t, HeartbeatSender::Sender>({
+      GENERATE(Catch::Generators::table<bool, std::uint64_t, std::uint64_t, HeartbeatSender::Sender>({
           {true, 19, 5, weaker_rival},
           {true, 21, 5, stronger_rival},
           {true, 19, 4, stronger_rival},

@@ -42,7 +42,8 @@ TEST_CASE("each point of a curve is the mean of the rounds since the one before"
 }
 
 TEST_CASE("what is retained stays small with 1000 trainers and 100000 rounds") {
-  const auto [realms, most_kilobytes] = GENERATE(table<std::uint32_t, std::size_t>({{20, 40}, {1000, 110}}));
+  const auto [realms, most_kilobytes] =
+      GENERATE(Catch::Generators::table<std::uint32_t, std::size_t>({{20, 40}, {1000, 110}}));
   const std::uint32_t size = 1000 / realms;
   Dashboard dashboard{.rounds = 100'000};
   History history;

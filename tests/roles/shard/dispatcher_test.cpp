@@ -43,7 +43,7 @@ TEST_CASE("provisional weights go only to the committers whose commits are being
   Aggregate order;
   order.candidate = {102};
   order.terms.push_back({.upload = {{"us", 0}, {9}}});
-  order.early = true;
+  order.sends_ahead = true;
   dispatcher.obey(order);
   CHECK(dispatcher.receivers_of({101}) == std::vector{LinkId{1}});
   CHECK(dispatcher.receivers_of({102}) == std::vector{LinkId{2}});

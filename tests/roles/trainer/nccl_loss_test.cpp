@@ -8,7 +8,7 @@ namespace fedring::roles::trainer {
 TEST_CASE("a trainer that has lost NCCL falls back, tries again or ends its process") {
   using enum NcclLost::Extent;
   const auto [backend, extent, falls_back, ends] =
-      GENERATE(table<std::optional<job::Backend>, NcclLost::Extent, bool, bool>({
+      GENERATE(Catch::Generators::table<std::optional<job::Backend>, NcclLost::Extent, bool, bool>({
           {std::nullopt, communicator, true, false},
           {std::nullopt, library, true, false},
           {std::nullopt, gpu, false, true},

@@ -1,6 +1,8 @@
 #include "roles/trainer/ring_member.hpp"
 
 #include "tests/support/catch.hpp"
+#include "update/model.hpp"
+#include "update/update.hpp"
 
 namespace fedring::roles::trainer {
 namespace {
@@ -12,7 +14,7 @@ using std::chrono::seconds;
 class Pair {
  public:
   explicit Pair(job::Sync sync, const job::Tensors& tensors = {})
-      : members_{{{sync, tensors, {}, actions_[0]}, {sync, tensors, {}, actions_[1]}}} {
+      : members_{{{sync, tensors, false, {}, actions_[0]}, {sync, tensors, false, {}, actions_[1]}}} {
     change_view();
   }
 
@@ -24,18 +26,20 @@ class Pair {
   }
 
   void offer(std::uint64_t round, bool released, std::optional<Duration> time_left = {}) {
-    members_[0].offer({{{round}}, released}, 1, time_left ? std::optional(now_ + *time_left) : std::nullopt);
+    members_[0].offer({{{round}}, released}, make<update::Model>(),
+                      time_left ? std::optional(now_ + *time_left) : std::nullopt);
     run();
   }
 
   void finish_training(std::array<std::uint64_t, 2> state_hashes) {
     for (const std::size_t rank : {0, 1})
-      members_.at(rank).on(Trained{started.at(rank).ticket, {{1}}, 1, {{.hash = state_hashes.at(rank)}}});
+      members_.at(rank).on(
+          Trained{started.at(rank).ticket, {{1}}, make<update::Update>(), {{.hash = state_hashes.at(rank)}}});
     run();
   }
 
   void finish_training_of_committer() {
-    members_[0].on(Trained{started[0].ticket, {{1}}, 1, {}});
+    members_[0].on(Trained{started[0].ticket, {{1}}, make<update::Update>(), {}});
     run();
   }
 
@@ -50,6 +54,17 @@ class Pair {
   std::array<Train, 2> started;
 
  private:
+  template <class Tensors>
+  static std::shared_ptr<const Tensors> make() {
+    return std::make_shared<Tensors>();
+  }
+
+  [[nodiscard]] Transferred outcome_of(const Action& action) const {
+    if (std::holds_alternative<Broadcast<ModelId>>(action)) return {view_.number, make<update::Model>()};
+    if (std::holds_alternative<Broadcast<StateId>>(action)) return {view_.number, make<update::StateParts>()};
+    return {view_.number, make<update::Update>()};
+  }
+
   void run() {
     while (static_cast<int>(collect(0)) + static_cast<int>(collect(1)) == 2) {
       const std::array asked = std::exchange(asked_, {});
@@ -57,7 +72,7 @@ class Pair {
       exchanges += first != nullptr ? 1 : 0;
       for (RingMember& member : members_) {
         if (first == nullptr) {
-          member.on(Transferred{view_.number, 1}, now_);
+          member.on(outcome_of(asked[0].value()), now_);
         } else {
           member.on(
               StatesExchanged{view_.number, {first->state, std::get<ExchangeState>(asked[1].value()).state}},

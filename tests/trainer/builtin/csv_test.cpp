@@ -63,7 +63,7 @@ TEST_CASE("features are found by name when the job or the training data names th
 }
 
 TEST_CASE("a CSV file that is wrong or ambiguous is refused with the place") {
-  const auto [bytes, message] = GENERATE(table<std::string, std::string>({
+  const auto [bytes, message] = GENERATE(Catch::Generators::table<std::string, std::string>({
       {"\n\n", "d.csv: it is empty"},
       {"PK\x03\x04", "d.csv: not a CSV file: it is a workbook"},
       {"1,2,0\n3,4,1\n", R"(d.csv:1: no column is named "label" (data.label); the file needs a header row)"},

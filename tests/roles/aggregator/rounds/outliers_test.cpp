@@ -71,7 +71,7 @@ TEST_CASE("honest commits pass") {
 }
 
 TEST_CASE("the default quorum is most of the committers") {
-  const auto [settings, sites, quorum] = GENERATE(table<std::string, int, std::size_t>({
+  const auto [settings, sites, quorum] = GENERATE(Catch::Generators::table<std::string, int, std::size_t>({
       {"{}", 1, 1},
       {"{}", 2, 2},
       {"{}", 4, 3},

@@ -83,18 +83,11 @@ TEST_CASE("asynchronous rounds weigh commits by their staleness, and stop counti
   CHECK(order.terms[1].stale.value == 1);
 }
 
-TEST_CASE("a step is aggregated early once every ring has begun its commit") {
-  job::Job job = test::parsed(test::synthetic_job());
-  job.steps = job::Steps{};
-  const auto policy = round_policy_of(job::Tier(job));
-  const Views views{{RingId{"eu"}, View{}}, {RingId{"us"}, View{}}};
+TEST_CASE("a pending commit weighs by the samples that it has announced") {
   RoundCommits commits(OutlierGuard(100, {}));
   count_commit(commits, "eu", 10);
-  CHECK_FALSE(policy->early_aggregation(commits, views).has_value());
   commits.add_pending({"us"}, {.samples = 30});
-  const Aggregate order = policy->early_aggregation(commits, views).value();
-  CHECK(order.early);
-  CHECK(order.terms.at(1).weight == 0.75);
+  CHECK(weighted_by_samples(commits.counted(), commits.pending()).at(1).weight == 0.75);
 }
 
 }  // namespace fedring::roles::aggregator

@@ -8,10 +8,11 @@
 #include <optional>
 #include <span>
 
-#include "tensor/codec.hpp"
-#include "tensor/weights.hpp"
+#include "job/job.hpp"
+#include "update/codec.hpp"
+#include "update/model.hpp"
 
-namespace fedring::tensor {
+namespace fedring::update {
 
 /// `offset` is in the model's live buffer or, if `kind` is frozen, in its frozen buffer.
 struct Slice : EncodedSection {
@@ -32,16 +33,19 @@ struct Slice : EncodedSection {
 struct Cutting {
   std::size_t shard = 0;
   std::size_t shards = 1;
-  std::uint64_t most_bytes = std::uint64_t{1} << 20U;
+  std::uint64_t most_bytes = std::uint64_t{1} << 20U;  ///< For live slices. Frozen ones have this default.
   bool by_tensor = false;  ///< Otherwise a slice may hold several tensors of one type and kind.
   Codec codec = Codec::raw;
 };
+
+/// How both ends of the job's uplinks cut that shard's part of the model.
+Cutting cutting_of(const job::Job& job, std::size_t shard, std::size_t shards);
 
 /// One shard's slices: the live ones in order, and then the frozen ones. No slice is empty.
 class Slicing {
  public:
   Slicing() = default;
-  Slicing(const WeightsLayout& layout, const Cutting& cutting);
+  Slicing(const ModelLayout& layout, const Cutting& cutting);
 
   [[nodiscard]] std::span<const Slice> all() const { return slices_; }
   [[nodiscard]] std::span<const Slice> live() const { return all().first(live_count_); }
@@ -59,8 +63,9 @@ class Slicing {
   [[nodiscard]] std::span<const Slice> ending_in(std::uint64_t offset, std::uint64_t bytes) const;
 
   // The sizes of the shard's own buffers.
-  [[nodiscard]] std::uint64_t live_bytes() const { return bytes_of(live()); }
-  [[nodiscard]] std::uint64_t frozen_bytes() const { return bytes_of(frozen()); }
+  [[nodiscard]] std::uint64_t live_bytes() const {
+    return live().empty() ? 0 : live().back().local + live().back().bytes;
+  }
   [[nodiscard]] std::uint64_t wide_bytes() const { return wide_bytes_; }
   [[nodiscard]] std::uint64_t buffers_bytes() const { return buffers_bytes_; }
   [[nodiscard]] std::uint64_t encoded_bytes() const {
@@ -68,10 +73,7 @@ class Slicing {
   }
 
  private:
-  static std::uint64_t bytes_of(std::span<const Slice> slices) {
-    return slices.empty() ? 0 : slices.back().local + slices.back().bytes;
-  }
-  void cut(const Layout& layout, const Cutting& cutting);
+  void cut(const tensor::Layout& layout, const Cutting& cutting);
 
   std::vector<Slice> slices_;
   std::size_t live_count_ = 0;
@@ -81,22 +83,6 @@ class Slicing {
 };
 
 /// The size of a section's numbers in their wide type.
-std::uint64_t wide_bytes_of(const Section& section);
+std::uint64_t wide_bytes_of(const tensor::Section& section);
 
-/// Which slices of a transfer have come.
-class Arrivals {
- public:
-  explicit Arrivals(std::size_t count = 0) : present_(count), missing_(count) {}
-
-  [[nodiscard]] bool has(std::size_t index) const { return present_[index]; }
-  [[nodiscard]] bool whole() const { return missing_ == 0; }
-  /// How many slices have come with no gap before them. A transfer that is cut short carries on from there.
-  [[nodiscard]] std::uint64_t leading() const;
-  void add(std::size_t index);
-
- private:
-  std::vector<bool> present_;
-  std::size_t missing_;
-};
-
-}  // namespace fedring::tensor
+}  // namespace fedring::update

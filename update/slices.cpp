@@ -1,11 +1,12 @@
-#include "tensor/slices.hpp"
+#include "update/slices.hpp"
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 
 #include "tensor/hash.hpp"
 
-namespace fedring::tensor {
+namespace fedring::update {
 namespace {
 
 constexpr std::uint64_t widest_stripe = std::uint64_t{256} << 10U;
@@ -15,16 +16,26 @@ constexpr std::uint64_t widest_number = 8;
 
 /// The size of a stripe. It is whole blocks of the digest, so that the shards' hashes add up to the model's.
 std::uint64_t stripe_of(std::uint64_t bytes, std::size_t shards) {
-  if (shards == 1) return Layout::max_bytes;
-  return std::clamp(std::bit_floor(bytes / shards / fewest_stripes), Digest::block_bytes, widest_stripe);
+  if (shards == 1) return tensor::Layout::max_bytes;
+  return std::clamp(std::bit_floor(bytes / shards / fewest_stripes), tensor::Digest::block_bytes,
+                    widest_stripe);
 }
 
 std::uint64_t next_multiple(std::uint64_t offset, std::uint64_t unit) { return (offset / unit + 1) * unit; }
 
 }  // namespace
 
-std::uint64_t wide_bytes_of(const Section& section) {
-  return section.bytes / size_of(section.dtype) * size_of(wide(section.dtype));
+std::uint64_t wide_bytes_of(const tensor::Section& section) {
+  return section.bytes / tensor::size_of(section.dtype) * tensor::size_of(tensor::wide(section.dtype));
+}
+
+Cutting cutting_of(const job::Job& job, std::size_t shard, std::size_t shards) {
+  assert(shard < shards);
+  if (job.steps) return {shard, shards, job.steps->slice_bytes, true};
+  const Codec codec = job.compression == job::Compression::int8   ? Codec::int8
+                      : job.compression == job::Compression::bf16 ? Codec::bf16
+                                                                  : Codec::raw;
+  return {.shard = shard, .shards = shards, .codec = codec};
 }
 
 void Slice::advance() {
@@ -36,26 +47,25 @@ void Slice::advance() {
   offset += bytes;
 }
 
-Slicing::Slicing(const WeightsLayout& layout, const Cutting& cutting)
-    : whole_live_bytes_(layout.live.bytes()) {
+Slicing::Slicing(const ModelLayout& layout, const Cutting& cutting) : whole_live_bytes_(layout.live.bytes()) {
   cut(layout.live, cutting);
   live_count_ = slices_.size();
-  cut(layout.frozen, cutting);
+  cut(layout.frozen, {.shard = cutting.shard, .shards = cutting.shards, .by_tensor = cutting.by_tensor});
 }
 
-void Slicing::cut(const Layout& layout, const Cutting& cutting) {
+void Slicing::cut(const tensor::Layout& layout, const Cutting& cutting) {
   const std::uint64_t stripe = stripe_of(layout.bytes(), cutting.shards);
   const std::uint64_t most = cutting.most_bytes / widest_number * widest_number;
   const auto end_of = [](const auto& part) { return part.offset + part.bytes; };
   auto entry = layout.entries().begin();
   Slice slice;
-  for (const Section& section : layout.sections()) {
+  for (const tensor::Section& section : layout.sections()) {
     static_cast<EncodedSection&>(slice) = {section, codec_for(section, cutting.codec)};
     std::uint64_t& wide = section.kind == Kind::parameter ? wide_bytes_ : buffers_bytes_;
     slice.wide = wide;
     // An encoded slice may have any length, and raw numbers that follow it must be aligned.
     for (std::uint64_t* place : {&slice.encoded_offset, &slice.local_encoded_offset})
-      *place += -*place % size_of(section.dtype);
+      *place += -*place % tensor::size_of(section.dtype);
     while (slice.offset < end_of(section)) {
       while (end_of(*entry) <= slice.offset) ++entry;
       slice.entry = entry - layout.entries().begin();
@@ -87,11 +97,4 @@ std::span<const Slice> Slicing::ending_in(std::uint64_t offset, std::uint64_t by
   return {after(offset), after(offset + bytes)};
 }
 
-std::uint64_t Arrivals::leading() const { return std::ranges::find(present_, false) - present_.begin(); }
-
-void Arrivals::add(std::size_t index) {
-  missing_ -= present_[index] ? 0 : 1;
-  present_[index] = true;
-}
-
-}  // namespace fedring::tensor
+}  // namespace fedring::update

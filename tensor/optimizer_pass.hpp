@@ -14,7 +14,7 @@ struct Moving {
   Out after;
 };
 
-struct Update {
+struct OptimizerPass {
   Dtype dtype = Dtype::f32;  ///< Or f64.
   std::uint64_t step = 0;    ///< Counted from 1.
   In input;
@@ -23,7 +23,7 @@ struct Update {
 };
 
 template <class T, std::size_t Moments, class Formula>
-[[gnu::always_inline]] inline void sweep(const Formula formula, const Update& pass) {
+[[gnu::always_inline]] inline void sweep(const Formula formula, const OptimizerPass& pass) {
   const auto from = [](In bytes) { return reinterpret_cast<const T*>(bytes.data()); };
   const auto to = [](Out bytes) { return reinterpret_cast<T*>(bytes.data()); };
   const std::array in{from(pass.input), from(pass.values.before), from(pass.moments[0].before),
@@ -41,7 +41,7 @@ template <class T, std::size_t Moments, class Formula>
 }
 
 template <class T, class Optimizer>
-[[gnu::always_inline]] inline void update_as(const Optimizer& optimizer, const Update& pass) {
+[[gnu::always_inline]] inline void optimize_as(const Optimizer& optimizer, const OptimizerPass& pass) {
   const auto formula = optimizer.template formula<T>(pass.step);
   if (pass.moments[0].after.empty()) return sweep<T, 0>(formula, pass);
   if (pass.moments[1].after.empty()) return sweep<T, 1>(formula, pass);

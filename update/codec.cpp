@@ -1,4 +1,4 @@
-#include "tensor/codec.hpp"
+#include "update/codec.hpp"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include "tensor/elements.hpp"
 
-namespace fedring::tensor {
+namespace fedring::update {
 namespace {
 
 constexpr std::size_t block_numbers = 256;
@@ -31,12 +31,13 @@ struct Bf16 {
   template <class T>
   static void encode(std::byte* encoded, const T* values, std::size_t count) {
     for (std::size_t i = 0; i < count; ++i)
-      store(encoded + 2 * i, Bfloat16::narrow(static_cast<float>(values[i])));
+      store(encoded + 2 * i, tensor::Bfloat16::narrow(static_cast<float>(values[i])));
   }
 
   template <class T>
   static void decode(T* values, const std::byte* encoded, std::size_t count) {
-    for (std::size_t i = 0; i < count; ++i) values[i] = Bfloat16::widen(load<std::uint16_t>(encoded + 2 * i));
+    for (std::size_t i = 0; i < count; ++i)
+      values[i] = tensor::Bfloat16::widen(load<std::uint16_t>(encoded + 2 * i));
   }
 };
 
@@ -53,7 +54,7 @@ struct Int8 {
     const bool too_small = scale < std::numeric_limits<float>::min();
     store(encoded, too_small ? 0 : scale);
     encoded += sizeof scale;
-    if (too_small || !is_finite(scale)) return static_cast<void>(std::memset(encoded, 0, count));
+    if (too_small || !tensor::is_finite(scale)) return static_cast<void>(std::memset(encoded, 0, count));
     constexpr float rounder = 0x1.8p23F;  // Floats of this size are whole numbers.
     const float inverse = 1 / scale;
     for (std::size_t i = 0; i < count; ++i)
@@ -78,10 +79,10 @@ struct Block {
 /// Calls `pass(format, scratch, block)`, with room in `scratch` for a block in the wide type.
 template <class Pass>
 void each_block(const EncodedSection& numbers, Pass pass) {
-  assert(numbers.codec != Codec::raw && is_float(numbers.dtype));
+  assert(numbers.codec != Codec::raw && tensor::is_float(numbers.dtype));
   const auto sweep = [&]<class Format, class T>(Format format, T /*of the wide type*/) {
-    const std::size_t start = numbers.offset / size_of(numbers.dtype);
-    const std::size_t total = numbers.bytes / size_of(numbers.dtype);
+    const std::size_t start = numbers.offset / tensor::size_of(numbers.dtype);
+    const std::size_t total = numbers.bytes / tensor::size_of(numbers.dtype);
     std::array<T, block_numbers> scratch{};
     for (Block block; block.first < total; block.first += block.count) {
       block.count = std::min(block_numbers - (start + block.first) % block_numbers, total - block.first);
@@ -97,21 +98,21 @@ void each_block(const EncodedSection& numbers, Pass pass) {
 
 }  // namespace
 
-Codec codec_for(const Section& section, Codec wanted) {
-  if (section.kind != Kind::parameter || !is_float(section.dtype)) return Codec::raw;
-  return wanted == Codec::bf16 && size_of(section.dtype) == 2 ? Codec::raw : wanted;
+Codec codec_for(const tensor::Section& section, Codec wanted) {
+  if (section.kind != Kind::parameter || !tensor::is_float(section.dtype)) return Codec::raw;
+  return wanted == Codec::bf16 && tensor::size_of(section.dtype) == 2 ? Codec::raw : wanted;
 }
 
 std::uint64_t encoded_bytes_of(const EncodedSection& numbers) {
   if (numbers.codec == Codec::raw || numbers.bytes == 0) return numbers.bytes;
-  const std::uint64_t start = numbers.offset / size_of(numbers.dtype);
-  const std::uint64_t count = numbers.bytes / size_of(numbers.dtype);
+  const std::uint64_t start = numbers.offset / tensor::size_of(numbers.dtype);
+  const std::uint64_t count = numbers.bytes / tensor::size_of(numbers.dtype);
   if (numbers.codec == Codec::bf16) return Bf16::bytes_for(count);
   const std::uint64_t blocks = (start + count - 1) / block_numbers - start / block_numbers + 1;
   return blocks * Int8::bytes_for(0) + count;
 }
 
-void encode(const EncodedSection& numbers, Out encoded, Out values) {
+void encode(const EncodedSection& numbers, tensor::Out encoded, tensor::Out values) {
   each_block(numbers, [&]<class T>(auto format, std::span<T> kept, const Block& block) {
     T* own = reinterpret_cast<T*>(values.data()) + block.first;
     format.encode(&encoded[block.encoded_offset], own, block.count);
@@ -120,32 +121,32 @@ void encode(const EncodedSection& numbers, Out encoded, Out values) {
   });
 }
 
-void decode(const EncodedSection& numbers, Out values, In encoded) {
+void decode(const EncodedSection& numbers, tensor::Out values, tensor::In encoded) {
   each_block(numbers, [&]<class T>(auto format, std::span<T>, const Block& block) {
     format.decode(reinterpret_cast<T*>(values.data()) + block.first, &encoded[block.encoded_offset],
                   block.count);
   });
 }
 
-void add_decoded(const EncodedSection& numbers, Out next, In before, In encoded) {
-  const std::size_t size = size_of(numbers.dtype);
+void add_decoded(const EncodedSection& numbers, tensor::Out next, tensor::In before, tensor::In encoded) {
+  const std::size_t size = tensor::size_of(numbers.dtype);
   std::array<double, block_numbers> room{};
   each_block(numbers, [&](auto format, auto delta, const Block& block) {
     format.decode(delta.data(), &encoded[block.encoded_offset], block.count);
-    const Out sum = std::as_writable_bytes(std::span(room)).first(delta.size_bytes());
-    widen(numbers.dtype, sum, before.subspan(block.first * size, block.count * size));
-    add_scaled(wide(numbers.dtype), sum, sum, std::as_bytes(delta), 1);
-    narrow(numbers.dtype, next.subspan(block.first * size, block.count * size), sum);
+    const tensor::Out sum = std::as_writable_bytes(std::span(room)).first(delta.size_bytes());
+    tensor::widen(numbers.dtype, sum, before.subspan(block.first * size, block.count * size));
+    tensor::add_scaled(tensor::wide(numbers.dtype), sum, sum, std::as_bytes(delta), 1);
+    tensor::narrow(numbers.dtype, next.subspan(block.first * size, block.count * size), sum);
   });
 }
 
-Extent extent_of_decoded(const EncodedSection& numbers, In encoded) {
-  Extent extent;
+tensor::Extent extent_of_decoded(const EncodedSection& numbers, tensor::In encoded) {
+  tensor::Extent extent;
   each_block(numbers, [&](auto format, auto values, const Block& block) {
     format.decode(values.data(), &encoded[block.encoded_offset], block.count);
-    extent.add(extent_of(wide(numbers.dtype), std::as_bytes(values)));
+    extent.add(tensor::extent_of(tensor::wide(numbers.dtype), std::as_bytes(values)));
   });
   return extent;
 }
 
-}  // namespace fedring::tensor
+}  // namespace fedring::update

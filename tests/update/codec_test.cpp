@@ -1,18 +1,18 @@
-#include "tensor/codec.hpp"
+#include "update/codec.hpp"
 
 #include <map>
 #include <random>
 #include <utility>
 
-#include "tensor/slices.hpp"
 #include "tests/support/catch.hpp"
+#include "update/slices.hpp"
 
-namespace fedring::tensor {
+namespace fedring::update {
 namespace {
 
 using Floats = std::vector<float>;
 
-Out bytes_of(Floats& values) { return std::as_writable_bytes(std::span(values)); }
+tensor::Out bytes_of(Floats& values) { return std::as_writable_bytes(std::span(values)); }
 
 /// Encodes and decodes `values`. Returns the decoded values and the residual.
 std::pair<Floats, Floats> through(Codec codec, Floats values, std::uint64_t start = 0) {
@@ -21,7 +21,7 @@ std::pair<Floats, Floats> through(Codec codec, Floats values, std::uint64_t star
   Floats decoded(values.size());
   encode(numbers, encoded, bytes_of(values));
   decode(numbers, bytes_of(decoded), encoded);
-  CHECK(extent_of_decoded(numbers, encoded).is_finite == all_finite(Dtype::f32, bytes_of(decoded)));
+  CHECK(extent_of_decoded(numbers, encoded).is_finite == tensor::all_finite(Dtype::f32, bytes_of(decoded)));
   return {decoded, values};
 }
 
@@ -53,11 +53,11 @@ TEST_CASE("int8 keeps what is too small for a scale and does not hide NaN or Inf
 }
 
 TEST_CASE("each shard's slices have their places in one encoded delta and raw numbers stay aligned") {
-  const WeightsLayout layout({{"d", Dtype::f64, {3001}},
-                              {"n", Dtype::i64, {3}, Kind::buffer},
-                              {"w", Dtype::f32, {70'001}},
-                              {"v", Dtype::f32, {5000}, Kind::buffer},
-                              {"h", Dtype::bf16, {9001}}});
+  const ModelLayout layout({{"d", Dtype::f64, {3001}},
+                            {"n", Dtype::i64, {3}, Kind::buffer},
+                            {"w", Dtype::f32, {70'001}},
+                            {"v", Dtype::f32, {5000}, Kind::buffer},
+                            {"h", Dtype::bf16, {9001}}});
   const Codec codec = GENERATE(Codec::bf16, Codec::int8);
   const Slicing whole(layout, {.codec = codec});
   for (std::size_t shard = 0; shard < 3; ++shard) {
@@ -70,9 +70,9 @@ TEST_CASE("each shard's slices have their places in one encoded delta and raw nu
       REQUIRE(slice.encoded_offset == before.encoded_offset + encoded_bytes_of(before));
       REQUIRE(std::exchange(end, slice.local_encoded_offset + encoded_bytes_of(slice)) <=
               slice.local_encoded_offset);
-      REQUIRE((slice.codec != Codec::raw || slice.local_encoded_offset % size_of(slice.dtype) == 0));
+      REQUIRE((slice.codec != Codec::raw || slice.local_encoded_offset % tensor::size_of(slice.dtype) == 0));
     }
   }
 }
 
-}  // namespace fedring::tensor
+}  // namespace fedring::update

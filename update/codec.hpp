@@ -9,26 +9,26 @@
 #include "tensor/kernels.hpp"
 #include "tensor/layout.hpp"
 
-namespace fedring::tensor {
+namespace fedring::update {
 
 enum class Codec : std::uint8_t { raw, bf16, int8 };
 
 /// Numbers at their place in the model's buffer, and how they are encoded.
-struct EncodedSection : Section {
+struct EncodedSection : tensor::Section {
   Codec codec = Codec::raw;
 };
 
 /// Returns `wanted` if the section has float parameters that this codec makes smaller, and otherwise `raw`.
-Codec codec_for(const Section& section, Codec wanted);
+Codec codec_for(const tensor::Section& section, Codec wanted);
 std::uint64_t encoded_bytes_of(const EncodedSection& numbers);
 
 // The functions below require a codec other than `raw`. `values` are of the wide type.
 
 /// Encodes `values`, and leaves in `values` what the encoding has lost of them.
-void encode(const EncodedSection& numbers, Out encoded, Out values);
-void decode(const EncodedSection& numbers, Out values, In encoded);
+void encode(const EncodedSection& numbers, tensor::Out encoded, tensor::Out values);
+void decode(const EncodedSection& numbers, tensor::Out values, tensor::In encoded);
 /// next = before + the decoded delta, in the numbers' own type.
-void add_decoded(const EncodedSection& numbers, Out next, In before, In encoded);
-[[nodiscard]] Extent extent_of_decoded(const EncodedSection& numbers, In encoded);
+void add_decoded(const EncodedSection& numbers, tensor::Out next, tensor::In before, tensor::In encoded);
+[[nodiscard]] tensor::Extent extent_of_decoded(const EncodedSection& numbers, tensor::In encoded);
 
-}  // namespace fedring::tensor
+}  // namespace fedring::update

@@ -1,0 +1,69 @@
+// Lets a collective work on buffers that it cannot take as they are: on a GPU for TCP or shared memory, on
+// the host for NCCL, or in a 16-bit type that is to be summed in fp32.
+//
+// Such a buffer goes through the collective a window at a time. Each window is copied in, reduced or
+// broadcast, and copied back. Two windows are under way at once, so one is copied while the other travels.
+#pragma once
+
+#include "channels/collective/sequenced.hpp"
+
+namespace fedring::channels {
+
+class WindowedCollective final : public Sequenced {
+ public:
+  /// The memory and the engines for windows. They last from view to view, and only the loop's offloaded work
+  /// may use them.
+  class Copier {
+   public:
+    /// `gpu` may be null.
+    explicit Copier(const std::shared_ptr<tensor::Device>& gpu);
+
+    tensor::Buffer take_window(tensor::Place place, std::size_t bytes);
+    /// Converts between the types, once the GPU has passed `ready`. Returns when the copy is done.
+    void copy(const tensor::Buffer& out, Dtype out_type, const tensor::Buffer& in, Dtype in_type,
+              const tensor::Marker& ready = {});
+
+   private:
+    std::shared_ptr<tensor::Device> device_;
+    std::unique_ptr<tensor::Engine> engine_ = device_->engine();
+    std::unique_ptr<tensor::Engine> host_engine_ = tensor::open_host()->engine();
+  };
+
+  /// `inner` works on buffers in `place`.
+  WindowedCollective(Loop& loop, std::unique_ptr<Collective> inner, tensor::Place place,
+                     std::shared_ptr<Copier> copier, std::size_t rank)
+      : Sequenced(loop, rank), inner_(std::move(inner)), place_(place), copier_(std::move(copier)) {}
+  ~WindowedCollective() override { cancel(); }
+
+  Handle allreduce(const Reduction& reduction) override;
+  Handle broadcast(const tensor::Buffer& buffer, std::size_t source) override;
+  Handle all_to_all(const Shuffle& shuffle) override;
+  Handle exchange(std::string record) override;
+  void set_nccl_id(const std::string& id) override { inner_->set_nccl_id(id); }
+
+ private:
+  /// One operation on a buffer of `bytes`.
+  struct Windows {
+    std::size_t bytes = 0;
+    std::size_t step = tensor::window_bytes;  // How much of the buffer fits in a window.
+    std::function<void(std::size_t offset, const Callback& done)> move;
+    std::size_t started = 0;
+    std::size_t finished = 0;
+  };
+
+  [[nodiscard]] bool is_in_place(const tensor::Buffer& buffer) const {
+    return buffer.empty() || buffer.on_device() == (place_ == tensor::Place::device);
+  }
+  Handle pass_on(const std::function<Handle()>& start);
+  Handle in_windows(Windows windows);
+  void start_window(const std::shared_ptr<Windows>& windows);
+  void reduce_window(const Reduction& part, Dtype type, const Callback& done);
+  void broadcast_window(const tensor::Buffer& part, std::size_t source, const Callback& done);
+  void stop() override { inner_->cancel(); }
+
+  std::unique_ptr<Collective> inner_;
+  tensor::Place place_;
+  std::shared_ptr<Copier> copier_;
+};
+
+}  // namespace fedring::channels

@@ -1,0 +1,52 @@
+#include "trainer/sync/frozen_broadcast.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+namespace fedring::trainer {
+
+void FrozenBroadcast::after(const channels::Handle& handle,
+                            std::function<void(const channels::Outcome&)> next) {
+  handle.then(alive_.wrap([this, next = std::move(next)](const channels::Outcome& outcome) {
+    outcome.failure ? on_failure_(*outcome.failure) : next(outcome);
+  }));
+}
+
+void FrozenBroadcast::run(std::size_t source, const channels::Callback& done) {
+  if (bytes_ == 0) return done();
+  after(collective_.exchange(std::to_string(store_.digest())),
+        [this, source, done](const channels::Outcome& outcome) {
+          const std::string& wanted = outcome.records[source];
+          if (std::ranges::all_of(outcome.records, [&](const std::string& each) { return each == wanted; }))
+            return done();
+          source_ = source;
+          std::from_chars(wanted.data(), wanted.data() + wanted.size(), digest_);
+          done_ = done;
+          begin_window(0);
+        });
+}
+
+void FrozenBroadcast::begin_window(std::uint64_t offset) {
+  if (offset >= bytes_) {
+    store_.set_digest(digest_);
+    return std::exchange(done_, nullptr)();
+  }
+  const tensor::Buffer window = windows_.take(tensor::window_bytes).slice(0, bytes_ - offset);
+  const channels::Callback move = alive_.wrap([this, offset, window] { move_window(offset, window); });
+  rank_ == source_ ? store_.read(offset, window, move) : move();
+}
+
+// A store may keep its member waiting for longer than an operation of NCCL may take. So the members meet
+// first.
+void FrozenBroadcast::move_window(std::uint64_t offset, const tensor::Buffer& window) {
+  const auto store = [this, offset, window](const channels::Outcome&) {
+    const channels::Callback next = alive_.wrap([this, end = offset + window.size()] { begin_window(end); });
+    store_.digest() == digest_ ? next() : store_.write(offset, window, next);
+  };
+  after(collective_.exchange({}), [this, window, store](const channels::Outcome&) {
+    after(collective_.broadcast(window, source_), store);
+  });
+}
+
+}  // namespace fedring::trainer

@@ -1,0 +1,17 @@
+#include "update/error_feedback.hpp"
+
+#include "tensor/copy.hpp"
+
+namespace fedring::update {
+
+void ErrorFeedback::apply(const Slice& slice, tensor::In values, tensor::Out encoded, tensor::In before,
+                          tensor::Out after) const {
+  if (slice.codec == Codec::raw) return static_cast<void>(tensor::copy(values, encoded.begin()));
+  const tensor::Out sum = after.subspan(slice.wide, wide_bytes_of(slice));
+  tensor::widen(slice.dtype, sum, values);
+  if (!before.empty())
+    tensor::add_scaled(tensor::wide(slice.dtype), sum, sum, before.subspan(slice.wide, sum.size()), 1);
+  encode(slice, encoded, sum);
+}
+
+}  // namespace fedring::update

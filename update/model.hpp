@@ -1,0 +1,31 @@
+// One version of the global model, in two parts. The *live* tensors change from round to round, and lie end
+// to end in one buffer on the host. The *frozen* tensors never change, so a model has only their digest.
+#pragma once
+
+#include "tensor/buffer.hpp"
+#include "tensor/layout.hpp"
+
+namespace fedring::update {
+
+struct ModelLayout {
+  ModelLayout() = default;
+  /// Leaves out the local tensors.
+  explicit ModelLayout(const std::vector<tensor::Spec>& specs);
+
+  tensor::Layout live;  ///< Also an update's layout.
+  tensor::Layout frozen;
+};
+
+/// The encoded delta that was added to the model whose hash is `base`.
+struct EncodedDelta {
+  tensor::Buffer encoded;
+  std::uint64_t base = 0;  ///< 0 if there is no encoded delta.
+};
+
+struct Model {
+  tensor::Buffer live;
+  std::uint64_t frozen = 0;    ///< The digest of the frozen tensors, or 0 if there are none.
+  EncodedDelta encoded_delta;  ///< The delta that made the live tensors, if they came as a delta.
+};
+
+}  // namespace fedring::update

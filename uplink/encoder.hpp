@@ -1,0 +1,28 @@
+// Carries out an `Encode`: it runs the job's stage over a ring's mean, off the loop, and has the next
+// residual saved before the machine hears of the outcome.
+#pragma once
+
+#include "update/stage.hpp"
+#include "uplink/state_keeper.hpp"
+
+namespace fedring::uplink {
+
+class Encoder {
+ public:
+  /// `loop` and `keeper` must outlive this object, and the loop's offloaded work must not.
+  Encoder(channels::Loop& loop, const job::Job& job, const update::ModelLayout& layout, StateKeeper& keeper)
+      : loop_(loop), keeper_(keeper), slicing_(layout, update::cutting_of(job, 0, 1)) {}
+
+  void perform(const roles::trainer::Encode& encode);
+  /// Uninitialised memory for a residual. The job must have a stage.
+  [[nodiscard]] roles::ResidualId make_residual();
+
+ private:
+  channels::Loop& loop_;
+  StateKeeper& keeper_;
+  update::Slicing slicing_;
+  std::unique_ptr<const update::UpdateStage> stage_ = update::stage_for(slicing_);
+  tensor::Pool memory_;
+};
+
+}  // namespace fedring::uplink
