@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "diagnostics/error.hpp"
 #include "tensor/layout.hpp"
 
 namespace fedring::channels {
@@ -89,10 +90,10 @@ void WindowedCollective::reduce_window(const Reduction& part, Dtype type, const 
   const auto copy_back = [copier = copier_, part, window] {
     copier->copy(part.output, part.dtype, window->output, window->dtype);
   };
-  loop().offload(copy_in, unless_failed([this, window, copy_back, done] {
-                   after(inner_->allreduce(*window),
-                         [this, copy_back, done](const Outcome&) { loop().offload(copy_back, done); });
-                 }));
+  copy_then(copy_in, [this, window, copy_back, done] {
+    after(inner_->allreduce(*window),
+          [this, copy_back, done](const Outcome&) { copy_then(copy_back, done); });
+  });
 }
 
 void WindowedCollective::broadcast_window(const Buffer& part, std::size_t source, const Callback& done) {
@@ -105,9 +106,24 @@ void WindowedCollective::broadcast_window(const Buffer& part, std::size_t source
   const auto copy_back = [copier = copier_, part, window, is_source] {
     if (!is_source) copier->copy(part, Dtype::u8, *window, Dtype::u8);
   };
-  loop().offload(copy_in, unless_failed([this, window, source, copy_back, done] {
-                   after(inner_->broadcast(*window, source),
-                         [this, copy_back, done](const Outcome&) { loop().offload(copy_back, done); });
+  copy_then(copy_in, [this, window, source, copy_back, done] {
+    after(inner_->broadcast(*window, source),
+          [this, copy_back, done](const Outcome&) { copy_then(copy_back, done); });
+  });
+}
+
+// A GPU that has no room for a window fails this collective only, so the ring can fall back to the host.
+void WindowedCollective::copy_then(Callback copy, Callback next) {
+  const auto error = std::make_shared<std::optional<std::string>>();
+  const auto attempt = [copy = std::move(copy), error] {
+    try {
+      copy();
+    } catch (const RunError& thrown) {
+      *error = thrown.what();
+    }
+  };
+  loop().offload(attempt, unless_failed([this, error, next = std::move(next)] {
+                   *error ? fail(rank(), **error) : next();
                  }));
 }
 

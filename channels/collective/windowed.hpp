@@ -59,6 +59,7 @@ class WindowedCollective final : public Sequenced {
   void start_window(const std::shared_ptr<Windows>& windows);
   void reduce_window(const Reduction& part, Dtype type, const Callback& done);
   void broadcast_window(const tensor::Buffer& part, std::size_t source, const Callback& done);
+  void copy_then(Callback copy, Callback next);
   void stop() override { inner_->cancel(); }
 
   std::unique_ptr<Collective> inner_;

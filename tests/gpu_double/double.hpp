@@ -14,9 +14,9 @@
 //   FEDRING_DOUBLE_BAD_IMAGE       if set, no kernel image loads
 //   FEDRING_DOUBLE_NCCL_VERSION    as NCCL counts them, such as 21806; the header's by default
 //   FEDRING_DOUBLE_ALLOCATION_MS   how long each allocation of device or pinned memory takes
-//   FEDRING_DOUBLE_ALLOCATIONS     how many allocations of device memory succeed
+//   FEDRING_DOUBLE_MEMORY          how many bytes of device memory a process may hold
 //   FEDRING_DOUBLE_CANNOT_CONNECT  if set, no communicator can be made
-//   FEDRING_DOUBLE_TRAFFIC         if set, the bytes copied from the device to the host are printed at exit
+//   FEDRING_DOUBLE_PEAKS           a file, to which a process adds the most device memory that it has held
 #pragma once
 
 #include <cuda.h>

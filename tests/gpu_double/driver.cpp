@@ -1,15 +1,17 @@
 #include <sys/mman.h>
 
 #include <atomic>
-#include <climits>
 #include <condition_variable>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tensor/cuda/passes.hpp"
@@ -71,7 +73,8 @@ struct State {
   std::map<const std::byte*, Allocation, std::greater<>> allocations;
   std::deque<CUstream_st> streams{1};  // The first is the default stream.
   std::deque<CUctx_st> contexts;
-  std::atomic<std::uint64_t> bytes_to_host = 0;
+  std::size_t device_bytes = 0;
+  std::size_t most_device_bytes = 0;
 };
 
 State& state() {
@@ -81,12 +84,12 @@ State& state() {
 
 thread_local std::vector<CUcontext> context_stack;
 
-int setting(const char* variable, int otherwise) {
+std::int64_t setting(const char* variable, std::int64_t otherwise) {
   const char* number = std::getenv(variable);
-  return number != nullptr ? std::stoi(number) : otherwise;
+  return number != nullptr ? std::stoll(number) : otherwise;
 }
 
-int gpus() { return setting("FEDRING_DOUBLE_GPUS", 8); }
+int gpus() { return static_cast<int>(setting("FEDRING_DOUBLE_GPUS", 8)); }
 
 void take_time_to_allocate() {
   std::this_thread::sleep_for(std::chrono::milliseconds(setting("FEDRING_DOUBLE_ALLOCATION_MS", 0)));
@@ -115,9 +118,15 @@ CUresult release(const void* address) {
   lock.unlock();
   for (CUstream stream : streams) stream->drain();  // The real driver also waits for the whole GPU.
   lock.lock();
-  require(state().allocations.erase(static_cast<const std::byte*>(address)) == 1,
-          "only what was allocated is freed");
+  const auto freed = state().allocations.extract(static_cast<const std::byte*>(address));
+  require(!freed.empty(), "only what was allocated is freed");
+  if (!freed.mapped().pinned) state().device_bytes -= freed.mapped().bytes.size();
   return CUDA_SUCCESS;
+}
+
+void record_peak() {
+  const std::scoped_lock lock(state().mutex);
+  std::ofstream(std::getenv("FEDRING_DOUBLE_PEAKS"), std::ios::app) << state().most_device_bytes << '\n';
 }
 
 void run(cuda::Launch launch, unsigned rows) {
@@ -161,8 +170,7 @@ void fedring::gpu_double::enqueue(CUstream stream, std::function<void()> task) {
 }
 
 CUresult cuInit(unsigned /*flags*/) {
-  if (std::getenv("FEDRING_DOUBLE_TRAFFIC") != nullptr)
-    std::atexit([] { std::fprintf(stderr, "copied to the host: %lu\n", state().bytes_to_host.load()); });
+  if (std::getenv("FEDRING_DOUBLE_PEAKS") != nullptr) std::atexit(record_peak);
   return gpus() > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
@@ -221,11 +229,13 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
   current_gpu();
   require(bytes > 0, "an allocation is not empty");
-  static std::atomic<int> left = setting("FEDRING_DOUBLE_ALLOCATIONS", INT_MAX);
-  if (--left < 0) return CUDA_ERROR_OUT_OF_MEMORY;
   take_time_to_allocate();
-  void* forbidden = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   const std::scoped_lock lock(state().mutex);
+  if (std::cmp_greater(state().device_bytes + bytes, setting("FEDRING_DOUBLE_MEMORY", INT64_MAX)))
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  state().device_bytes += bytes;
+  state().most_device_bytes = std::max(state().most_device_bytes, state().device_bytes);
+  void* forbidden = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   state().allocations[static_cast<std::byte*>(forbidden)] = {std::vector(bytes, std::byte{0xFF})};
   *address = reinterpret_cast<CUdeviceptr>(forbidden);
   return CUDA_SUCCESS;
@@ -248,8 +258,6 @@ CUresult cuMemFreeHost(void* address) { return release(address); }
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
   const auto [target, out] = find(reinterpret_cast<void*>(to), bytes);
   const auto [source, in] = find(reinterpret_cast<void*>(from), bytes);
-  if (source != nullptr && !source->pinned && (target == nullptr || target->pinned))
-    state().bytes_to_host += bytes;
   enqueue(stream, [bytes, first = target != nullptr ? out : reinterpret_cast<std::byte*>(to),
                    second = source != nullptr ? in : reinterpret_cast<std::byte*>(from)] {
     std::memcpy(first, second, bytes);

@@ -38,6 +38,21 @@ class Step:
         return status == 0, json.loads(summary[0]) if summary else {}
 
 
+class Footprint:
+    """the device's and the host's memory, and a round's time, in a ring that syncs weights"""
+
+    def command(self, machine):
+        return [
+            sys.executable,
+            ROOT / "bench/footprint.py",
+            *(["host", "2"] if machine.is_double else ["gpu", "200", "2000"]),
+        ]
+
+    def read(self, status, output):
+        summary = re.search(r'^\{"models".*', output, re.MULTILINE)
+        return status == 0, json.loads(summary[0]) if summary else {}
+
+
 class Doctor:
     """the doctor's checks of the GPU and NCCL"""
 
@@ -73,6 +88,7 @@ class Tests:
 PARTS = {
     "check": Check(),
     "step": Step(),
+    "footprint": Footprint(),
     "failures": Tests(
         "members that die or freeze inside NCCL, its interface, a full GPU, slow streams and fedring.device()",
         "nccl",

@@ -1,6 +1,8 @@
 // Whole jobs on each back end. What runs on a "GPU" here runs on the test double in tests/gpu_double, which
 // the test names call "the double".
 #include <csignal>
+#include <fstream>
+#include <ranges>
 
 #include "tests/support/catch.hpp"
 #include "tests/support/deployment.hpp"
@@ -155,16 +157,24 @@ TEST_CASE("on the double a trainer on the host can be told to use NCCL") {
   survive_a_kill(deployment, start_job(deployment, "scripted-trainer"), "nccl", "the job asks for it");
 }
 
-TEST_CASE("on the double only the committer copies tensors to the host") {
-  Deployment deployment(job_on("nccl", "gradients"));
-  const auto trainers = start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_TRAFFIC=1");
-  deployment.await_success();
-  const auto models_copied_by = [&](const std::string& id) {
-    const std::string output = trainers.at(id)->output();
-    return std::stod(output.substr(output.rfind(' '))) / 4.8e6;
+TEST_CASE("on the double a ring that syncs weights takes the same device memory for any model") {
+  const auto taken_beside = [](std::size_t megabytes) {
+    Deployment deployment(
+        patched(job_on("nccl"), R"({"roles": {"trainer": {"realms": {"eu": 2, "us": null}}}})"));
+    deployment.start_broker();
+    deployment.start_aggregator();
+    for (const std::string index : {"0", "1"})
+      deployment.start({"env", "LD_LIBRARY_PATH=" + program("gpu-double"), "FEDRING_DOUBLE_PEAKS=peaks",
+                        "FEDRING_JOB=job.json", "FEDRING_REALM=eu", "FEDRING_INDEX=" + index,
+                        program("large-gpu-trainer"), std::to_string(megabytes)});
+    deployment.await_success();
+    require_uniform(deployment.model(), 3 * 1.5);
+    std::ifstream peaks(deployment.folder().path() / "peaks");
+    return std::ranges::max(std::views::istream<std::size_t>(peaks)) - megabytes * 1'000'000;
   };
-  CHECK(models_copied_by("eu/0") == Approx(1 + 3).margin(0.001));
-  CHECK(models_copied_by("eu/1") == Approx(0).margin(0.001));
+  const std::size_t taken = taken_beside(10);
+  CHECK(taken < std::size_t{64} << 20U);
+  CHECK(taken_beside(50) == taken);
 }
 
 TEST_CASE("on the double a ring falls back if NCCL keeps failing and loses nobody") {
@@ -246,7 +256,7 @@ TEST_CASE("on the double a job outlives slow allocations and a communicator of t
 
 TEST_CASE("on the double a ring falls back if a member has no memory left for NCCL") {
   Deployment deployment(job_on("auto"));
-  start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_ALLOCATIONS=10");
+  start_job(deployment, "gpu-trainer", false, "FEDRING_DOUBLE_MEMORY=20000000");
   deployment.await_success();
   CHECK_THAT(deployment.await_event("view", {{"backend", "shm"}})["why"], ContainsSubstring("out of memory"));
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
@@ -257,7 +267,7 @@ TEST_CASE("on the double a trainer whose GPU fails it says why and the others go
       {"FEDRING_DOUBLE_BAD_IMAGE=1",
        "cannot load fedring's kernel: device kernel image is invalid. The kernel was built with CUDA 1"},
       {"FEDRING_DOUBLE_BAD_IMAGE=1", "is for CUDA 12.0"},
-      {"FEDRING_DOUBLE_ALLOCATIONS=6", "cannot allocate memory: out of memory"},
+      {"FEDRING_DOUBLE_MEMORY=10000000", "the GPU cannot allocate 4.2 MB: out of memory"},
   }));
   Deployment deployment(patched(job_on("auto"), R"({"roles": {"aggregator": {"join_wait_s": 3}}})"));
   deployment.start_broker();

@@ -1,6 +1,7 @@
 """What only a real GPU can show: streams that run behind the script, and NCCL's own failures."""
 
 import os
+import re
 import signal
 import threading
 
@@ -132,8 +133,13 @@ def test_a_trainer_whose_gpu_is_full_says_so(deploy):
 
     def script(trainer):
         model = nn.ParameterList([torch.zeros(250_000_000)])
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        model[0].sum().backward()
         model.cache = torch.empty(torch.cuda.mem_get_info()[0] - (256 << 20), dtype=torch.uint8)
-        for rnd in fedring.join(model).rounds():
-            rnd.samples = 1
+        for rnd in fedring.join(model, optimizer).rounds():
+            for _ in rnd.batches([torch.ones(1)]):
+                model[0].sum().backward()
+                optimizer.step()
 
-    assert "cannot allocate memory: out of memory" in deploy({"eu": 1}).start("eu/0", script).error()
+    error = deploy({"eu": 1}, sync="gradients").start("eu/0", script).error()
+    assert re.search(r"the GPU cannot allocate [\d.]+ .i?B: out of memory", error)
