@@ -13,6 +13,7 @@ from typing import Any
 
 import crowd
 import ddp_step
+import footprint
 import site_state
 from chart import draw
 from figures import HEADING, Row, Series
@@ -121,12 +122,12 @@ def links() -> Iterator[Row]:
 
     ours, bare = over(0, "cubic")
     wire = Series("bare TCP, up and down", bare)
-    yield Row("25 MB over 100 Mbit/s, CUBIC", ours, wire, target=1.1)
+    yield Row("25 MB over 100 Mbit/s, CUBIC", ours, wire, target=0.6)
     ours, bare = over(0, "bbr")
-    yield Row("25 MB over 100 Mbit/s, BBR", ours, Series(wire.name, bare), target=1.1)
+    yield Row("25 MB over 100 Mbit/s, BBR", ours, Series(wire.name, bare), target=0.6)
     for control in ("cubic", "bbr"):
         work, (ours, bare) = f"25 MB over 100 Mbit/s and 100 ms, {control.upper()}", over(100, control)
-        yield Row(work, ours, Series("bare TCP without the 100 ms", wire.values), target=1.25)
+        yield Row(work, ours, Series("bare TCP without the 100 ms", wire.values), target=0.75)
         yield Row(work, ours, Series("bare TCP with them", bare))
 
 
@@ -160,6 +161,7 @@ PARTS = {
     "links": links,
     "ddp": ddp_step.rows,
     "state": site_state.rows,
+    "footprint": footprint.rows,
     "memory": memory,
     "growth": growth,
     "crowd": crowd.rows,

@@ -19,17 +19,31 @@ class FrozenStore {
   /// All of the frozen tensors with this digest have been written.
   void set_digest(std::uint64_t digest) { digest_ = digest; }
 
+  /// Whether any of the tensors that this process began with have been written over.
+  [[nodiscard]] bool is_overwritten() const { return is_overwritten_; }
+  /// Whether a read would have to wait for a program's training.
+  [[nodiscard]] virtual bool is_busy() const { return false; }
+
   // Offsets are in the frozen layout.
   virtual void read(std::uint64_t offset, const tensor::Buffer& out, channels::Callback done) = 0;
   void write(std::uint64_t offset, const tensor::Buffer& in, channels::Callback done) {
     digest_ = 0;
+    is_overwritten_ = true;
     overwrite(offset, in, std::move(done));
+  }
+
+ protected:
+  /// The process begins with the tensors that have this digest.
+  void begin_with(std::uint64_t digest) {
+    digest_ = digest;
+    is_overwritten_ = false;
   }
 
  private:
   virtual void overwrite(std::uint64_t offset, const tensor::Buffer& in, channels::Callback done) = 0;
 
   std::uint64_t digest_ = 0;
+  bool is_overwritten_ = false;
 };
 
 /// Gives a slice to a connection, which calls `leaving` when that slice's turn has come.

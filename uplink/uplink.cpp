@@ -160,10 +160,9 @@ void Uplink::upload(const roles::UpdateId& update) {
 
 // An aggregator that dies before its first checkpoint asks for initial weights again.
 void Uplink::upload_frozen() {
-  if (memory_.layout().frozen.bytes() > 0 && memory_.frozen().digest() == 0) {
+  if (memory_.frozen().is_overwritten()) {
     throw RunError(
-        "it is asked for the initial weights, and an aggregator that has since ended has overwritten a part "
-        "of "
+        "it is asked for the initial weights, and an aggregator that has since ended has replaced "
         "its frozen tensors; start it again");
   }
   downloads_.value().forget_frozen();

@@ -245,7 +245,8 @@ void Checkpoints::publish_model(const Manifest& manifest) const {
 }
 
 void Checkpoints::complete_model() const {
-  if (!exists(model_path()) && exists(manifest_path_)) complete_model(read_manifest(manifest_path_));
+  if (exists(model_path()) || !exists(manifest_path_)) return;
+  if (const Manifest manifest = read_manifest(manifest_path_); has_frozen(manifest)) complete_model(manifest);
 }
 
 void Checkpoints::complete_model(const Manifest& manifest) const {

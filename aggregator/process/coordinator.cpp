@@ -223,7 +223,7 @@ void run_coordinator(const job::Job& job, const Options& options) {
   }
   try {
     checkpoints.complete_model();
-  } catch (const RunError& error) {
+  } catch (const std::runtime_error& error) {
     if (exit.outcome != Exit::Outcome::failed) throw;
     log::warning("{}", error.what());  // The job's own failure is the one to report.
   }

@@ -10,7 +10,7 @@ FrozenFile::Shared FrozenFile::make_file() const {
 
 void FrozenFile::replace(Shared file, std::uint64_t digest) {
   file_ = std::move(file);
-  set_digest(digest);
+  begin_with(digest);
 }
 
 void FrozenFile::read(std::uint64_t offset, const tensor::Buffer& out, channels::Callback done) {

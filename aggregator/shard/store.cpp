@@ -244,14 +244,18 @@ void Store::on(const roles::Write& write) {
   };
   const channels::Callback report = alive_.wrap([this, written] { handlers_.report(*written); });
   if (!tables_ && (job_.steps || !shard_layout_.value().has_state())) return disk_.offload(save, report);
-  if (!tables_)
-    return arithmetic_.offload([] {}, alive_.wrap([this, save, report] { disk_.offload(save, report); }));
+  if (!tables_) return after_state_pass([this, save, report] { disk_.offload(save, report); });
   arithmetic_.offload([this, rows, write] { *rows = tables_.value().take_increment(write.finished); },
                       alive_.wrap([this, write, save, report] {
                         disk_.offload(save, report);
                         merger_.offload([this, write] { tables_.value().compact(write.oldest_kept.value); },
                                         [] {});
                       }));
+}
+
+// A worker thread does its work in order.
+void Store::after_state_pass(channels::Callback next) {
+  arithmetic_.offload([] {}, alive_.wrap(std::move(next)));
 }
 
 Store::Tensors Store::allocate(const UploadId& id) {

@@ -91,6 +91,7 @@ class Store {
   void load_parent_model(const update::Model& model);
   [[nodiscard]] AggregationPlan plan_of(const roles::Aggregate& order,
                                         std::span<const Uploads::Shared> uploads) const;
+  void after_state_pass(channels::Callback next);
   void supersede(roles::CandidateVersion candidate);
   void aggregate_what_is_due();
   void aggregate_rows_if_due();
@@ -113,8 +114,8 @@ class Store {
   roles::shard::ModelVersions<Model> models_;
   Uploads uploads_;
   std::shared_ptr<Aggregation> aggregation_;
-  std::shared_ptr<SliceAggregator>
-      state_pass_;  // Makes the optimiser's state, if the candidate becomes the model.
+  // Makes the optimiser's state, if the candidate becomes the model.
+  std::shared_ptr<SliceAggregator> state_pass_;
 
   channels::CancellationGuard alive_;
   channels::CancellationGuard candidate_guard_;  // Cancelled when the candidate is superseded.

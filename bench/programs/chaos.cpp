@@ -28,6 +28,14 @@ std::vector<std::pair<std::string, json>> jobs() {
   };
   return {
       {"weights", job("weights", "{}")},
+      // These rounds are nearly all transfers. A lost ring of one has its provisional model withdrawn.
+      {"16 MB without training, unequal rings, a quorum of 1", job("weights", R"({
+           "model": {"elements": 4000000, "step_ms": 0},
+           "roles": {"aggregator": {"quorum": 1}, "trainer": {"realms": {"eu": 2, "us": 1, "asia": 1}}}})")},
+      {"the same with int8, 2 shards and moments", job("weights", R"({
+           "model": {"elements": 4000000, "step_ms": 0}, "channels": {"uplink": {"compression": "int8"}},
+           "roles": {"aggregator": {"quorum": 1, "shards": 2, "optimizer": {"name": "fedavgm", "momentum": 0}},
+                     "trainer": {"realms": {"eu": 2, "us": 1, "asia": 1}}}})")},
       {"gradient rings, 2 shards", job("gradients", R"({"roles": {"aggregator": {"shards": 2}}})")},
       {"two tiers, int8", job("weights", R"({
            "roles": {"region": {"kind": "aggregator", "realms": {"eu": 1, "us": 1}, "join_wait_s": 5}},

@@ -35,7 +35,7 @@ std::unique_ptr<Collective> Backends::form(const Formation& formation) {
           : form_on_host(formation, std::move(control));
   return std::make_unique<WindowedCollective>(loop_, std::move(collective),
                                               on_nccl ? tensor::Place::device : tensor::Place::host, copier_,
-                                              formation.rank);
+                                              formation.rank, formation.has_gpu_buffers);
 }
 
 std::unique_ptr<Collective> Backends::form_on_host(const Formation& formation,

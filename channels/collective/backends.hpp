@@ -16,6 +16,7 @@ struct Formation {
   std::vector<job::Address> addresses;
   std::vector<std::string> hosts;
   job::Backend backend = job::Backend::tcp;
+  bool has_gpu_buffers = false;                        ///< Whether this member's tensors are on a GPU.
   std::function<void(const std::string& id)> id_made;  ///< As in `Nccl::Membership`.
 };
 

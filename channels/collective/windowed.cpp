@@ -1,5 +1,6 @@
 #include "channels/collective/windowed.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "diagnostics/error.hpp"
@@ -27,15 +28,31 @@ void WindowedCollective::Copier::copy(const Buffer& out, Dtype out_type, const B
   engine.settle();
 }
 
+WindowedCollective::WindowedCollective(Loop& loop, std::unique_ptr<Collective> inner, tensor::Place place,
+                                       std::shared_ptr<Copier> copier, std::size_t rank, bool has_gpu_buffers)
+    : Sequenced(loop, rank), inner_(std::move(inner)), place_(place), copier_(std::move(copier)) {
+  enqueue([this, own = std::string(has_gpu_buffers ? "gpu" : "host")] {
+    after(inner_->exchange(own), [this, own](const Outcome& outcome) {
+      is_mixed_ = std::ranges::any_of(outcome.records, [&](const std::string& each) { return each != own; });
+      finish();
+    });
+  });
+}
+
 Handle WindowedCollective::allreduce(const Reduction& reduction) {
   const Dtype type = reduction.widens ? tensor::wide(reduction.dtype) : reduction.dtype;
-  if (reduction.output.empty() || (is_in_place(reduction.output) && type == reduction.dtype))
-    return pass_on([this, reduction] { return inner_->allreduce(reduction); });
   const std::size_t step = tensor::window_bytes / tensor::size_of(type) * tensor::size_of(reduction.dtype);
+  const bool needs_copies =
+      !reduction.output.empty() && (!is_in_place(reduction.output) || type != reduction.dtype);
+  if (!needs_copies && reduction.output.size() <= step)
+    return pass_on([this, reduction] { return inner_->allreduce(reduction); });
   const auto move = [this, reduction, type, step](std::size_t offset, const Callback& done) {
     reduce_window(reduction.slice(offset, step), type, done);
   };
-  return in_windows({reduction.output.size(), step, move});
+  return enqueue([this, reduction, needs_copies, windows = Windows{reduction.output.size(), step, move}] {
+    if (needs_copies || is_mixed_) return begin(windows);
+    after(inner_->allreduce(reduction), [this](const Outcome&) { finish(); });
+  });
 }
 
 Handle WindowedCollective::broadcast(const Buffer& buffer, std::size_t source) {
@@ -44,7 +61,7 @@ Handle WindowedCollective::broadcast(const Buffer& buffer, std::size_t source) {
   const auto move = [this, buffer, source](std::size_t offset, const Callback& done) {
     broadcast_window(buffer.slice(offset, tensor::window_bytes), source, done);
   };
-  return in_windows({.bytes = buffer.size(), .move = move});
+  return enqueue([this, windows = Windows{.bytes = buffer.size(), .move = move}] { begin(windows); });
 }
 
 Handle WindowedCollective::all_to_all(const Shuffle& shuffle) {
@@ -60,11 +77,10 @@ Handle WindowedCollective::pass_on(const std::function<Handle()>& start) {
   return is_idle() ? start() : delegate(start);
 }
 
-Handle WindowedCollective::in_windows(Windows windows) {
-  return enqueue([this, shared = std::make_shared<Windows>(std::move(windows))] {
-    start_window(shared);
-    start_window(shared);
-  });
+void WindowedCollective::begin(const Windows& windows) {
+  const auto shared = std::make_shared<Windows>(windows);
+  start_window(shared);
+  start_window(shared);
 }
 
 // Offloaded work ends in the order in which it was given, so all members move their windows in one order.

@@ -3,6 +3,8 @@
 //
 // Such a buffer goes through the collective a window at a time. Each window is copied in, reduced or
 // broadcast, and copied back. Two windows are under way at once, so one is copied while the other travels.
+//
+// All members must cut a reduction alike. So if only some of them have buffers on a GPU, all use windows.
 #pragma once
 
 #include "channels/collective/sequenced.hpp"
@@ -29,10 +31,9 @@ class WindowedCollective final : public Sequenced {
     std::unique_ptr<tensor::Engine> host_engine_ = tensor::open_host()->engine();
   };
 
-  /// `inner` works on buffers in `place`.
+  /// `inner` works on buffers in `place`. `has_gpu_buffers` is whether this member ever passes any.
   WindowedCollective(Loop& loop, std::unique_ptr<Collective> inner, tensor::Place place,
-                     std::shared_ptr<Copier> copier, std::size_t rank)
-      : Sequenced(loop, rank), inner_(std::move(inner)), place_(place), copier_(std::move(copier)) {}
+                     std::shared_ptr<Copier> copier, std::size_t rank, bool has_gpu_buffers);
   ~WindowedCollective() override { cancel(); }
 
   Handle allreduce(const Reduction& reduction) override;
@@ -55,7 +56,7 @@ class WindowedCollective final : public Sequenced {
     return buffer.empty() || buffer.on_device() == (place_ == tensor::Place::device);
   }
   Handle pass_on(const std::function<Handle()>& start);
-  Handle in_windows(Windows windows);
+  void begin(const Windows& windows);
   void start_window(const std::shared_ptr<Windows>& windows);
   void reduce_window(const Reduction& part, Dtype type, const Callback& done);
   void broadcast_window(const tensor::Buffer& part, std::size_t source, const Callback& done);
@@ -65,6 +66,7 @@ class WindowedCollective final : public Sequenced {
   std::unique_ptr<Collective> inner_;
   tensor::Place place_;
   std::shared_ptr<Copier> copier_;
+  bool is_mixed_ = false;  // Known once the first operation is over, which the constructor queues.
 };
 
 }  // namespace fedring::channels

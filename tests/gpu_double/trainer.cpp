@@ -2,6 +2,7 @@
 // working folder control it:
 //
 //   one-gpu            every trainer takes the first GPU, and not the GPU of its index
+//   eu-1-on-host       that trainer's tensors are on the host
 //   hold/ID/ROUND.1    the trainer waits in that round for as long as the file exists
 //   own-communicator   eu/0 and eu/1 keep a NCCL communicator of their own busy
 #include <fmt/core.h>
@@ -43,14 +44,15 @@ void use_own_communicator(const std::shared_ptr<tensor::Device>& gpu, std::size_
 int train(const JoinOptions& options) {
   const job::TrainerId id = trainer::resolve(options).id;
   const int ordinal = std::filesystem::exists("one-gpu") ? 0 : static_cast<int>(id.index);
-  const auto gpu = tensor::open_gpu(ordinal);
+  const bool is_on_host = id.text() == "eu/1" && std::filesystem::exists("eu-1-on-host");
+  const auto gpu = is_on_host ? tensor::open_host() : tensor::open_gpu(ordinal);
   const auto engine = gpu->engine();
   const tensor::Buffer weights = gpu->memory().take(2 * bytes);
   const tensor::Buffer gradient = gpu->memory().take(2 * bytes);
   const auto part = [&](const tensor::Buffer& buffer, std::size_t which) {
     Memory memory(buffer.slice(which * bytes, bytes).bytes().data(), Dtype::f32, rows * columns);
     if (which == 1) memory.strides = {1, rows};
-    memory.device = ordinal;
+    if (!is_on_host) memory.device = ordinal;
     return memory;
   };
   // All elements are equal, so one stands for the rest.

@@ -157,6 +157,17 @@ TEST_CASE("on the double a trainer on the host can be told to use NCCL") {
   survive_a_kill(deployment, start_job(deployment, "scripted-trainer"), "nccl", "the job asks for it");
 }
 
+TEST_CASE("on the double a member on the host reduces buckets of several windows with members on GPUs") {
+  const std::string backend = GENERATE("shm", "tcp", "nccl");
+  Deployment deployment(
+      patched(job_on(backend, "gradients"), R"({"channels": {"ring": {"bucket_bytes": null}}})"));
+  deployment.folder().write("eu-1-on-host", "");
+  start_job(deployment, "gpu-trainer");
+  deployment.await_success();
+  for (const json& round : deployment.events("round")) CHECK(trainers_in(round).size() == 5);
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
 TEST_CASE("on the double a ring that syncs weights takes the same device memory for any model") {
   const auto taken_beside = [](std::size_t megabytes) {
     Deployment deployment(

@@ -63,10 +63,13 @@ bool Mailbox::over() const {
 
 std::unique_lock<std::mutex> Mailbox::await(const std::function<bool()>& condition, const Pause& pause) {
   constexpr std::chrono::milliseconds between_pauses(50);
-  for (;; pause()) {
+  for (is_awaited_ = true;; pause()) {
     std::unique_lock lock(mutex_);
     if (!changed_.wait_for(lock, between_pauses, [&] { return !tasks_.empty() || condition(); })) continue;
-    if (tasks_.empty()) return lock;
+    if (tasks_.empty()) {
+      is_awaited_ = false;
+      return lock;
+    }
     const auto tasks = std::exchange(tasks_, {});
     lock.unlock();
     for (const std::function<void()>& task : tasks) task();

@@ -37,6 +37,8 @@ class Mailbox final : public uplink::DownloadObserver {
   void put(const roles::trainer::Abandon& abandon);
   void put(const roles::Exit& exit);
   void post(std::function<void()> task);
+  /// Whether the user's thread is waiting here, and so would run a task at once.
+  [[nodiscard]] bool is_awaited() const { return is_awaited_; }
 
   void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) override;
   void note_arrival(std::size_t entry) override;
@@ -70,6 +72,7 @@ class Mailbox final : public uplink::DownloadObserver {
   std::unique_lock<std::mutex> await(const std::function<bool()>& condition, const Pause& pause);
 
   std::atomic<bool> advanced_ = false;
+  std::atomic<bool> is_awaited_ = false;
   std::mutex mutex_;
   std::condition_variable changed_;
   roles::trainer::RoundHandoff rounds_;

@@ -1,6 +1,6 @@
 // Gives the protocol's thread the frozen tensors in the user's own memory, by way of the user's thread. That
 // thread waits before its first round, which is when its tensors are uploaded or replaced. It also waits
-// between rounds, which is when a joiner asks for them.
+// between rounds, which is when a joiner asks for them, unless it has missed a deadline.
 #pragma once
 
 #include "trainer/model/frozen_tensors.hpp"
@@ -15,8 +15,10 @@ class UserFrozenStore final : public uplink::FrozenStore {
   /// tasks.
   UserFrozenStore(channels::Loop& loop, Mailbox& mailbox, FrozenTensors& tensors)
       : loop_(loop), mailbox_(mailbox), tensors_(tensors) {
-    set_digest(tensors.measure());
+    begin_with(tensors.measure());
   }
+
+  [[nodiscard]] bool is_busy() const override { return !mailbox_.is_awaited(); }
 
   void read(std::uint64_t offset, const tensor::Buffer& out, channels::Callback done) override {
     run([&tensors = tensors_, offset, out] { tensors.read(offset, out); }, std::move(done));

@@ -13,18 +13,27 @@ void FrozenBroadcast::after(const channels::Handle& handle,
   }));
 }
 
-void FrozenBroadcast::run(std::size_t source, const channels::Callback& done) {
+void FrozenBroadcast::run(std::size_t owner, const channels::Callback& done) {
   if (bytes_ == 0) return done();
   after(collective_.exchange(std::to_string(store_.digest())),
-        [this, source, done](const channels::Outcome& outcome) {
-          const std::string& wanted = outcome.records[source];
+        [this, owner, done](const channels::Outcome& outcome) {
+          const std::string& wanted = outcome.records[owner];
           if (std::ranges::all_of(outcome.records, [&](const std::string& each) { return each == wanted; }))
             return done();
-          source_ = source;
           std::from_chars(wanted.data(), wanted.data() + wanted.size(), digest_);
           done_ = done;
-          begin_window(0);
+          choose_source(owner);
         });
+}
+
+// The owner's program may still train for a round whose deadline has passed.
+void FrozenBroadcast::choose_source(std::size_t owner) {
+  const bool can_send = store_.digest() == digest_ && !store_.is_busy();
+  after(collective_.exchange(can_send ? "yes" : ""), [this, owner](const channels::Outcome& outcome) {
+    const auto first = std::ranges::find(outcome.records, "yes");
+    source_ = first != outcome.records.end() ? first - outcome.records.begin() : owner;
+    begin_window(0);
+  });
 }
 
 void FrozenBroadcast::begin_window(std::uint64_t offset) {

@@ -22,11 +22,12 @@ class FrozenBroadcast {
         bytes_(bytes),
         on_failure_(std::move(on_failure)) {}
 
-  /// Calls back once this member has the frozen tensors of `source`.
-  void run(std::size_t source, const channels::Callback& done);
+  /// Calls back once this member has the frozen tensors of the member with the rank `owner`.
+  void run(std::size_t owner, const channels::Callback& done);
 
  private:
   void after(const channels::Handle& handle, std::function<void(const channels::Outcome&)> next);
+  void choose_source(std::size_t owner);
   void begin_window(std::uint64_t offset);
   void move_window(std::uint64_t offset, const tensor::Buffer& window);
 
@@ -37,7 +38,7 @@ class FrozenBroadcast {
   OnFailure on_failure_;
 
   std::size_t source_ = 0;
-  std::uint64_t digest_ = 0;  // The source's.
+  std::uint64_t digest_ = 0;  // The owner's.
   channels::Callback done_;
   tensor::Pool windows_;
   channels::CancellationGuard alive_;

@@ -140,6 +140,25 @@ void check_rounding(TrialMember& member) {
           "a mean of large fp16 numbers not to overflow");
 }
 
+// In bf16, 1 + 2⁻⁸ rounds to 1. So only a sum in fp32 keeps what the members after the first add.
+void check_widening(TrialMember& member) {
+  constexpr double small = 1.0 / 256;
+  const auto sign = [](std::size_t i) { return i / 4099 % 2 == 0 ? 1.0 : -1.0; };
+  const auto all_times = [&](double size) {
+    return on_host(Dtype::bf16, large, [&](std::size_t i) { return sign(i) * size; });
+  };
+  const Buffer input = place(member, all_times(member.rank() == 0 ? 1 : small));
+  const Buffer output = member.device()->memory().take(input.size());
+  member.complete(member.ring().allreduce({.input = input,
+                                           .output = output,
+                                           .dtype = Dtype::bf16,
+                                           .ready = member.engine().mark(),
+                                           .widens = true}));
+  require(
+      fetch(member, output).text() == all_times(1 + small * static_cast<double>(member.size() - 1)).text(),
+      "a sum of bf16 numbers to be rounded only once");
+}
+
 void check_broadcasts(TrialMember& member) {
   for (std::size_t source = 0; source < member.size(); ++source) {
     for (const std::size_t bytes :
@@ -267,6 +286,7 @@ void check_death(TrialMember& member) {
 void check_collective(TrialMember& member) {
   check_types_and_sizes(member);
   check_rounding(member);
+  check_widening(member);
   check_broadcasts(member);
   check_all_to_all(member);
   check_cancellation(member);

@@ -90,7 +90,8 @@ void TrialMember::form(std::size_t size) {
   size_ = size;
   meet();
   std::string id;
-  Formation formation{.view = ++view_, .rank = rank_, .backend = trial_.backend};
+  Formation formation{
+      .view = ++view_, .rank = rank_, .backend = trial_.backend, .has_gpu_buffers = trial_.on_gpu};
   for (std::size_t each = 0; each < size; ++each) {
     formation.addresses.push_back({"127.0.0.1", shared_.slots.at(each).port});
     formation.hosts.push_back(

@@ -4,9 +4,8 @@
 //   2. `offer` tells the committers of the round. They may train once the round is *released*, which is when
 //      no checkpoint holds it up.
 //   3. Commits arrive, and each counts once all shards hold its tensors.
-//   4. Once every ring has begun its commit, the weights are known. The shards then aggregate each slice as
-//   it
-//      comes, and send it back as a part of a *provisional* model.
+//   4. Once every ring has begun its commit, the weights are known. The shards then aggregate each slice
+//      as it comes, and send it back as a part of a *provisional* model.
 //   5. When the round `is_complete`, `close` decides which commits go into the model, as if step 4 had not
 //      happened. If those are other commits, the shards withdraw the provisional model and start again.
 //

@@ -99,7 +99,7 @@ class Scenario {
 TEST_CASE("each scenario gives its transcript") {
   const std::string name =
       GENERATE("late_joiner", "committer_dies", "committer_dies_after_upload", "committer_dies_after_commit",
-               "aggregator_restarts", "silent_link", "silent_uplink");
+               "provisional_model_is_withdrawn", "aggregator_restarts", "silent_link", "silent_uplink");
   const auto path = test::source_folder() / "tests/orchestrator/simulation/scenarios" / (name + ".txt");
   const std::string expected = test::read_file(path);
 

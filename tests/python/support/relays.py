@@ -20,6 +20,7 @@ DIRECTIONS = {"up": {"up"}, "down": {"down"}, "both": {"up", "down"}}
 class Connection:
     def __init__(self, relay, near, far):
         self.relay, self.sockets, self.swallowed, self.is_open = relay, (near, far), set(), True
+        self.carried = {"up": 0, "down": 0}
         for each in self.sockets:
             each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for way in [(near, far, "up"), (far, near, "down")]:
@@ -30,6 +31,7 @@ class Connection:
             while data := source.recv(2048 if self.relay.bytes_per_second else 1 << 16):
                 if direction not in self.swallowed:
                     sink.sendall(data)
+                    self.carried[direction] += len(data)
                 time.sleep(len(data) / self.relay.bytes_per_second if self.relay.bytes_per_second else 0)
         self.is_open = False
         if direction not in self.swallowed:  # The end of a connection is swallowed too.
