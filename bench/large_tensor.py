@@ -1,6 +1,6 @@
 """One round of a model with one huge tensor.
 
-Usage: large_tensor.py GIB TRAINERS. Each trainer needs three times the tensor in memory, since the script's own copy
+Usage: large_tensor.py GIB TRAINERS. Each trainer needs twice the tensor in memory, since the script's own copy
 is in a file, and the aggregator twice.
 """
 

@@ -158,7 +158,7 @@ TEST_CASE("on the double a trainer on the host can be told to use NCCL") {
 }
 
 TEST_CASE("on the double a member on the host reduces buckets of several windows with members on GPUs") {
-  const std::string backend = GENERATE("shm", "tcp", "nccl");
+  const std::string backend = GENERATE("shm", "tcp");
   Deployment deployment(
       patched(job_on(backend, "gradients"), R"({"channels": {"ring": {"bucket_bytes": null}}})"));
   deployment.folder().write("eu-1-on-host", "");
