@@ -303,7 +303,7 @@ void RingMember::finish_row_operation(const Ring& ring, const Transferred& input
     rows_.value().set_gathered(true);
   } else if (kind == Kind::look_up && ring.own().asks) {
     work_.lookup.value().due = now + tick_period;
-    const RowsId& rows = std::get<RowsId>(input.outcome);
+    const auto& rows = std::get<RowsId>(input.outcome);
     if (!rows) return;
     work_.lookup.reset();
     actions_.emplace_back(GiveRows{ticket_, rows});

@@ -1,5 +1,5 @@
 // Only a ring's committer talks to the aggregator. Until a fault strikes, it commits once in a round, and no
-// ring is sent a model twice.
+// ring is sent a model twice, unless a deadline has cut an upload short and so withdrawn a provisional model.
 #include <map>
 #include <set>
 
@@ -23,6 +23,13 @@ class OneTransferARound final : public Checker {
       require(uploads_.emplace(who.id, commit->base_version.round).second, "{} committed twice in round {}",
               who.id.text(), commit->base_version.round.value);
     }
+  }
+
+  void aggregator_does(const roles::aggregator::Action& action) override {
+    const auto* record = std::get_if<roles::aggregator::Record>(&action);
+    const auto* rejected = record != nullptr ? std::get_if<roles::events::Rejected>(&record->event) : nullptr;
+    if (rejected != nullptr && uploads_.contains({rejected->trainer, rejected->round}))
+      std::erase_if(downloads_, [&](const auto& each) { return each.second == rejected->round.next(); });
   }
 
   void model_goes_out(const roles::TrainerId& committer, roles::Round round) override {
