@@ -57,7 +57,7 @@ void Ring::perform(const ExchangeState& exchange_state) {
 }
 
 template <class Id>
-void Ring::finish(const std::optional<channels::Handle>& last, Id tensors) {
+void Ring::finish(const std::optional<channels::Handle>& last, const Id& tensors) {
   const auto report = [this, tensors] { feed_(Transferred{form_.view.number, tensors}); };
   last ? after(*last, [report](const Outcome&) { report(); }) : loop_.post(alive_.wrap(report));
 }

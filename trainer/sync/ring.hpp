@@ -42,7 +42,7 @@ class Ring {
   void fail(const channels::Outcome::Failure& failure);
   /// Gives the machine the tensors when `last` is over, or soon if there is no operation.
   template <class Id>
-  void finish(const std::optional<channels::Handle>& last, Id tensors);
+  void finish(const std::optional<channels::Handle>& last, const Id& tensors);
   /// If a round is one step, gives every member the sum of the updates' row gradients.
   void with_row_gradients(const roles::UpdateId& own, double weight, const RowTraffic::Done& next);
   void reduce_values(const roles::trainer::ReduceUpdates& reduce, const RowTraffic::Shared& rows);
