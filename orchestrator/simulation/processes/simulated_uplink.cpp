@@ -66,8 +66,10 @@ void SimulatedUplink::tell(const roles::trainer::Tell& tell) {
   if (is_new) stop_sending(before);
   for (const Connection& connection : connections_) say(connection, tell.message);
   if (!is_new || !tell.update) return;
-  const auto send_range = [this, update = symbol_in(tell.update)](std::uint64_t offset, std::uint64_t bytes) {
-    upload(update, offset, bytes);
+  Symbol sent = symbol_in(tell.update);
+  sent.bits = sent.encoded.value_or(sent.bits);
+  const auto send_range = [this, sent](std::uint64_t offset, std::uint64_t bytes) {
+    upload(sent, offset, bytes);
   };
   tell.update->filling ? tell.update->filling->watch(uploading_.wrap(send_range))
                        : send_range(0, env_.model.layout().live.bytes());

@@ -50,11 +50,13 @@ void SimulatedDisk::retain(const Retain& retain) {
 }
 
 Encoded SimulatedDisk::encode(const Encode& encode) {
-  Symbol encoded = symbol_in(encode.update);
-  if (encode.residual) encoded.bits = mix(encoded.bits, symbol_in(encode.residual).bits);
-  const roles::ResidualId next = handle_on<update::Residual>({mix(encoded.bits, 1)});
+  Symbol result = symbol_in(encode.update);
+  const std::uint64_t bits =
+      encode.residual ? mix(result.bits, symbol_in(encode.residual).bits) : result.bits;
+  result.encoded = bits;
+  const roles::ResidualId next = handle_on<update::Residual>({mix(bits, 1)});
   residuals_[encode.version.round] = {next, encode.version};
-  return {handle_on<update::Update>(encoded), next};
+  return {handle_on<update::Update>(result), next};
 }
 
 void SimulatedDisk::save(const roles::BaseVersion& base_version, const OptimizerState& state) {

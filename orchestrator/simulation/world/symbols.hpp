@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 
 #include "roles/protocol/basics.hpp"
 #include "update/update.hpp"
@@ -19,6 +20,8 @@ struct Symbol {
   /// Whose samples went in, and how many.
   std::map<roles::TrainerId, std::uint64_t> samples;
 
+  /// For a ring's result, the bits that the uplink's stage has made of it.
+  std::optional<std::uint64_t> encoded;
   /// For a mean gradient, how many buckets have been reduced into it.
   std::uint64_t buckets = 0;
   bool finite = true;
@@ -50,8 +53,8 @@ std::shared_ptr<const Tensors> handle_on(Symbol symbol, Tensors tensors = {}) {
 /// The handle must be from `handle_on`.
 template <class Tensors>
 const Symbol& symbol_in(const std::shared_ptr<const Tensors>& handle) {
-  return static_cast<const WithSymbol<Tensors>&>(*handle)
-      .symbol;  // NOLINT(cppcoreguidelines-pro-type-static-cast-downcast)
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-static-cast-downcast)
+  return static_cast<const WithSymbol<Tensors>&>(*handle).symbol;
 }
 
 /// Combines two sets of bits. The result depends on their order, as floating-point sums do.
