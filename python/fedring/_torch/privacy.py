@@ -6,6 +6,7 @@ step. So no gradient is handed over during backward, and only Opacus's optimizer
 
 from __future__ import annotations
 
+import hashlib
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -50,6 +51,14 @@ def noise_and_accountant_of(private: Any) -> list[object]:
     """Return a private optimizer's noise generator, and the accountant that it notifies of each step."""
     closure = [cell.cell_contents for cell in getattr(private.step_hook, "__closure__", None) or ()]
     return [each for each in (private.generator, *closure) if is_generator(each) or isinstance(each, Stateful)]
+
+
+def _digest_of(tensor: torch.Tensor) -> bytes:
+    """Hash the tensor in parts, so that neither its device nor the host needs room for a copy."""
+    digest = hashlib.sha256()
+    for part in tensor.detach().reshape(-1).split(1 << 20):
+        digest.update(part.to("cpu", copy=True, memory_format=torch.contiguous_format).view(torch.uint8).numpy().data)
+    return digest.digest()
 
 
 def _refusal(name: str) -> InputError:
@@ -103,7 +112,7 @@ class PrivacyCheck:
         """Surround a round, and refuse a script that applies raw gradients by hand or leaves them to the aggregator."""
         self._is_private_round, self._clipped = is_private(self._module), set()
         watched = shared if "opacus" in sys.modules else {}
-        first = {name: each.detach().clone() for name, each in watched.items() if sends_weights}
+        first = {name: _digest_of(each) for name, each in watched.items() if sends_weights}
         with ExitStack() as hooks:
             for parameter in filter(lambda each: each.requires_grad, watched.values()):
                 hooks.enter_context(parameter.register_post_accumulate_grad_hook(self._note_gradient))
@@ -111,9 +120,11 @@ class PrivacyCheck:
         if not self.applies():
             return
         for name, parameter in shared.items():
-            has_moved = name in first and not torch.equal(parameter, first[name])
+            if name in self._clipped:
+                continue
+            has_moved = name in first and _digest_of(parameter) != first[name]
             has_unclaimed_gradient = parameter.grad is not None and not self._has_private_optimizer
-            if name not in self._clipped and (has_moved or has_unclaimed_gradient):
+            if has_moved or has_unclaimed_gradient:
                 raise _refusal(name)
         if not is_private(self._module):  # Without Opacus, the next round would send the leftover raw gradients.
             for parameter in shared.values():
