@@ -5,7 +5,7 @@
 #include <charconv>
 #include <fstream>
 
-#include "aggregator/checkpoint/whole_model.hpp"
+#include "aggregator/checkpoint/atomic_files.hpp"
 #include "aggregator/shard/layouts.hpp"
 #include "aggregator/shard/tables.hpp"
 #include "diagnostics/error.hpp"
@@ -32,10 +32,6 @@ constexpr std::array checkpoint_endings{".safetensors", ".state.safetensors", ma
 ModelFiles files_named(const fs::path& out, Round round, const std::string& ending) {
   const std::string stem = out / "checkpoint" / fmt::format("{}{}", round_prefix, round.value);
   return {stem + ending, stem + ".state" + ending};
-}
-
-bool has_frozen(const Manifest& manifest) {
-  return std::ranges::count(manifest.tensors, "frozen", &job::TensorSpec::kind) > 0;
 }
 
 std::string draft_ending(roles::Incarnation coordinator) {
@@ -163,7 +159,7 @@ void Checkpoints::rewind(const roles::Rewind& rewind) const {
   constexpr auto overwrite = fs::copy_options::overwrite_existing;
   if (present == kept.back() && exists(log)) copy_file(log, whole_log, overwrite);
   if (present < rewind.round && exists(whole_log)) copy_file(whole_log, log, overwrite);
-  if (has_frozen(manifest)) fs::remove(model_path());
+  ModelFile(out_, manifest.tensors).retract();
   write_manifest(manifest_path_, manifest);
 }
 
@@ -183,15 +179,8 @@ std::optional<Manifest> Checkpoints::resume() const {
   table::Archive(table::checkpoint_folder(out_)).cut_back(finished.value);
   roles::KeptCheckpoints kept = manifest.progress.checkpoints();
   const bool is_just_rewound = !kept.rewinds.empty() && kept.rewinds.back().round == finished;
-  if (!is_just_rewound) link_or_copy(manifest_path_, file_of(finished, manifest_ending));
-  // A checkpoint of version 1 has the frozen tensors in its own file, where later checkpoints cannot use
-  // them.
-  if (const ModelFiles files = checkpoint_files(out_, finished);
-      has_frozen(manifest) && !exists(files.frozen)) {
-    write_atomically(files.frozen, [&](const fs::path& draft) {
-      extract_frozen(draft, files.model, layout_of(manifest.tensors));
-    });
-  }
+  if (!is_just_rewound) link_or_copy(out_, manifest_path_, file_of(finished, manifest_ending));
+  extract_frozen(out_, checkpoint_files(out_, finished), layout_of(manifest.tensors));
   publish_model(manifest);
 
   std::vector<Round> on_disk = rounds();
@@ -210,7 +199,7 @@ void Checkpoints::gather_drafts(const Manifest& manifest, roles::Incarnation coo
   tensor::Pool pool;
   for (std::size_t shard = 1; shard < shards; ++shard) {
     ModelFiles part = draft_files(out_, round, coordinator, shard);
-    if (!has_frozen(manifest)) part.frozen.clear();
+    if (!has_frozen(manifest.tensors)) part.frozen.clear();
     ShardLayout(job_, manifest.tensors, shard, shards)
         .copy(part, draft_files(out_, round, coordinator, 0), pool);
     for (const fs::path& path : {part.model, part.state, part.frozen}) fs::remove(path);
@@ -228,32 +217,25 @@ void Checkpoints::finalize(const Manifest& manifest, roles::Incarnation coordina
   fs::rename(drafts.model, files.model);
   if (exists(drafts.state)) fs::rename(drafts.state, files.state);
   if (exists(drafts.frozen)) fs::rename(drafts.frozen, files.frozen);
-  if (has_frozen(manifest)) fs::remove(model_path());
+  ModelFile(out_, manifest.tensors).retract();
   write_manifest(manifest_path_, manifest);
-  link_or_copy(manifest_path_, file_of(round, manifest_ending));
+  link_or_copy(out_, manifest_path_, file_of(round, manifest_ending));
   publish_model(manifest);
   settle_replacements(round);
 }
 
 // The last checkpoint's model is written before the job's end is announced.
 void Checkpoints::publish_model(const Manifest& manifest) const {
-  const ModelFiles files = checkpoint_files(out_, manifest.progress.finished);
-  if (!has_frozen(manifest) || has_whole_model(files, layout_of(manifest.tensors)))
-    return link_or_copy(files.model, model_path());
-  if (manifest.progress.finished.value == job_.rounds || manifest.progress.stopping.value_or(false))
-    complete_model(manifest);
+  const Round finished = manifest.progress.finished;
+  ModelFile(out_, manifest.tensors)
+      .publish(checkpoint_files(out_, finished),
+               finished.value == job_.rounds || manifest.progress.stopping.value_or(false));
 }
 
 void Checkpoints::complete_model() const {
   if (exists(model_path()) || !exists(manifest_path_)) return;
-  if (const Manifest manifest = read_manifest(manifest_path_); has_frozen(manifest)) complete_model(manifest);
-}
-
-void Checkpoints::complete_model(const Manifest& manifest) const {
-  if (exists(model_path())) return;
-  write_atomically(model_path(), [&](const fs::path& draft) {
-    write_whole_model(draft, checkpoint_files(out_, manifest.progress.finished), layout_of(manifest.tensors));
-  });
+  const Manifest manifest = read_manifest(manifest_path_);
+  ModelFile(out_, manifest.tensors).complete(checkpoint_files(out_, manifest.progress.finished));
 }
 
 void Checkpoints::settle_replacements(Round present) const {
@@ -262,23 +244,6 @@ void Checkpoints::settle_replacements(Round present) const {
     if (!name || path.extension() != replaced_ending) continue;
     name->first > present ? fs::rename(path, fs::path(path).replace_extension()) : void(fs::remove(path));
   }
-}
-
-void Checkpoints::write_atomically(const fs::path& name,
-                                   const std::function<void(const fs::path&)>& write) const {
-  const fs::path draft = folder_ / "model.draft";
-  fs::remove(draft);
-  write(draft);
-  fs::rename(draft, name);
-  fs::remove(draft);  // Renaming one name of a file onto another leaves both.
-}
-
-void Checkpoints::link_or_copy(const fs::path& file, const fs::path& name) const {
-  write_atomically(name, [&file](const fs::path& draft) {
-    std::error_code no_hard_links;
-    fs::create_hard_link(file, draft, no_hard_links);
-    if (no_hard_links) fs::copy_file(file, draft);
-  });
 }
 
 void Checkpoints::prune(std::span<const Round> kept, roles::Incarnation coordinator) const {

@@ -4,11 +4,9 @@
 // if there is any, is in checkpoint/round-N.state.safetensors, and the rows that have changed are in
 // checkpoint/rows/. checkpoint/manifest.json says which checkpoint the job goes on from. Renaming it into
 // place is the one step that makes a checkpoint count, so a crash at any instant leaves the old one or the
-// new one, whole. model.safetensors is a second name for that checkpoint's model.
+// new one, whole.
 //
-// Frozen tensors are written once, with the checkpoint of round 0, to checkpoint/frozen.safetensors. With
-// those, model.safetensors is a file of its own. It is written when the aggregator ends, and is removed
-// before a later checkpoint counts, so it is never out of date.
+// Frozen tensors are written once, with the checkpoint of round 0, to checkpoint/frozen.safetensors.
 //
 // A *draft* is a file that is still being written. No two processes write one file, since NFS widens a write
 // to whole pages. So each shard writes drafts of its own, and the coordinator copies the other shards' parts
@@ -21,7 +19,7 @@
 #include <optional>
 
 #include "aggregator/checkpoint/manifest.hpp"
-#include "aggregator/shard/shard_layout.hpp"
+#include "aggregator/checkpoint/model_file.hpp"
 
 namespace fedring::aggregator {
 
@@ -40,7 +38,7 @@ class Checkpoints {
   /// aggregator holds the lock.
   Checkpoints(const job::Job& job, std::filesystem::path out);
 
-  [[nodiscard]] std::filesystem::path model_path() const { return out_ / "model.safetensors"; }
+  [[nodiscard]] std::filesystem::path model_path() const { return ModelFile::path_in(out_); }
 
   /// Writes the coordinator's incarnation into checkpoint/lead, so that the other shards can check that they
   /// have the same folder.
@@ -70,17 +68,10 @@ class Checkpoints {
   /// place for the manifest's rewinds.
   void require_intact(const Manifest& manifest) const;
   void gather_drafts(const Manifest& manifest, roles::Incarnation coordinator) const;
-  /// Brings model.safetensors up to date for the checkpoint that counts, or leaves it missing.
   void publish_model(const Manifest& manifest) const;
-  void complete_model(const Manifest& manifest) const;
-  /// Has `write` make a draft, and renames that draft to `name`.
-  void write_atomically(const std::filesystem::path& name,
-                        const std::function<void(const std::filesystem::path&)>& write) const;
   /// Deals with the files that `finalize` has set aside. Those of rounds after `present` are put back, since
   /// their replacements do not count. The others are removed.
   void settle_replacements(roles::Round present) const;
-  /// Atomically makes `name` a hard link to `file`, or a copy where the file system has no hard links.
-  void link_or_copy(const std::filesystem::path& file, const std::filesystem::path& name) const;
 
   const job::Job& job_;
   std::filesystem::path out_;
