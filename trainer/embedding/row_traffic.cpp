@@ -72,24 +72,14 @@ std::size_t work_for_all(const std::vector<Bundle>& requests) {
 
 RowTraffic::RowTraffic(channels::Loop& loop, EmbeddingShard& embedding_shard,
                        channels::Collective& collective, const roles::trainer::FormRing& form,
-                       OnFailure on_failure)
+                       const channels::Continuations& continuations)
     : loop_(loop),
       embedding_shard_(embedding_shard),
       collective_(collective),
       rank_(form.rank.value),
       size_(form.view.members.size()),
       committer_(form.view.committer.value),
-      on_failure_(std::move(on_failure)) {}
-
-void RowTraffic::after(const channels::Handle& handle, std::function<void(const Outcome&)> next) {
-  handle.then(alive_.wrap([this, next = std::move(next)](const Outcome& outcome) {
-    try {
-      outcome.failure ? on_failure_(*outcome.failure) : next(outcome);
-    } catch (const ProtocolError& error) {
-      on_failure_({rank_, error.what()});
-    }
-  }));
-}
+      continuations_(continuations) {}
 
 // A member's bundle for itself is neither encoded nor copied.
 void RowTraffic::all_to_all(AllToAll operation, const channels::Callback& done) {
@@ -105,12 +95,14 @@ void RowTraffic::all_to_all(AllToAll operation, const channels::Callback& done) 
   embedding_shard_.run(operation.rows, pack, alive_.wrap([this, operation, bundles, buffers, done] {
     if (size_ == 1)
       return loop_.post(alive_.wrap([=, this] { receive(operation, *buffers, bundles, done); }));
-    after(collective_.exchange(channels::Shuffle::size_list(*buffers)), [=, this](const Outcome& size_lists) {
-      const channels::Shuffle shuffle(rank_, std::move(*buffers), size_lists.records);
-      after(collective_.all_to_all(shuffle), [=, this, incoming = shuffle.incoming()](const Outcome&) {
-        receive(operation, incoming, bundles, done);
-      });
-    });
+    continuations_.after(collective_.exchange(channels::Shuffle::size_list(*buffers)),
+                         [=, this](const Outcome& size_lists) {
+                           const channels::Shuffle shuffle(rank_, std::move(*buffers), size_lists.records);
+                           continuations_.after(collective_.all_to_all(shuffle),
+                                                [=, this, incoming = shuffle.incoming()](const Outcome&) {
+                                                  receive(operation, incoming, bundles, done);
+                                                });
+                         });
   }));
 }
 
@@ -133,7 +125,7 @@ void RowTraffic::receive(AllToAll operation, std::vector<Buffer> buffers, const 
     }
   };
   embedding_shard_.run(operation.rows, unpack,
-                       alive_.wrap([this, fault, done] { *fault ? on_failure_(**fault) : done(); }));
+                       alive_.wrap([this, fault, done] { *fault ? continuations_.fail(**fault) : done(); }));
 }
 
 void RowTraffic::look_up(const Shared& request, const roles::BaseVersion& base_version, const Done& done) {
@@ -174,9 +166,10 @@ void RowTraffic::answer_from_the_aggregator(
     const std::shared_ptr<Bundles>& requests, const roles::BaseVersion& base_version,
     const std::function<void(const std::function<Bundles()>&)>& next) {
   const auto agree = [this, next](const std::function<Bundles()>& answer) {
-    after(collective_.exchange(answer ? "answered" : ""), [this, next, answer](const Outcome& outcome) {
-      next(outcome.records[committer_].empty() ? nullptr : answer);
-    });
+    continuations_.after(collective_.exchange(answer ? "answered" : ""),
+                         [this, next, answer](const Outcome& outcome) {
+                           next(outcome.records[committer_].empty() ? nullptr : answer);
+                         });
   };
   if (rank_ != committer_)
     return agree([none = Bundles(size_, schema_.blank(Content::values))] { return none; });

@@ -7,7 +7,7 @@
 // It lives on the protocol's thread, and never calls back after it has been destroyed.
 #pragma once
 
-#include "channels/collective/collective.hpp"
+#include "channels/collective/continuations.hpp"
 #include "trainer/embedding/embedding_shard.hpp"
 
 namespace fedring::trainer {
@@ -16,10 +16,10 @@ class RowTraffic {
  public:
   using Shared = std::shared_ptr<const table::Bundle>;
   using Done = std::function<void(const Shared&)>;
-  using OnFailure = std::function<void(const channels::Outcome::Failure&)>;
 
+  /// `continuations` must end together with this object.
   RowTraffic(channels::Loop& loop, EmbeddingShard& embedding_shard, channels::Collective& collective,
-             const roles::trainer::FormRing& form, OnFailure on_failure);
+             const roles::trainer::FormRing& form, const channels::Continuations& continuations);
 
   /// `request` is null if this member only answers. `done` gets null in that case, and if the aggregator has
   /// not answered.
@@ -49,7 +49,6 @@ class RowTraffic {
   void all_to_all(AllToAll operation, const channels::Callback& done);
   void receive(AllToAll operation, std::vector<tensor::Buffer> buffers, const std::shared_ptr<Bundles>& own,
                const channels::Callback& done);
-  void after(const channels::Handle& handle, std::function<void(const channels::Outcome&)> next);
   void answer_from_the_aggregator(const std::shared_ptr<Bundles>& requests,
                                   const roles::BaseVersion& base_version,
                                   const std::function<void(const std::function<Bundles()>&)>& next);
@@ -61,7 +60,7 @@ class RowTraffic {
   std::size_t rank_;
   std::size_t size_;
   std::size_t committer_;
-  OnFailure on_failure_;
+  const channels::Continuations& continuations_;
   channels::CancellationGuard alive_;
 };
 

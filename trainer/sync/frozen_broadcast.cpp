@@ -6,34 +6,29 @@
 
 namespace fedring::trainer {
 
-void FrozenBroadcast::after(const channels::Handle& handle,
-                            std::function<void(const channels::Outcome&)> next) {
-  handle.then(alive_.wrap([this, next = std::move(next)](const channels::Outcome& outcome) {
-    outcome.failure ? on_failure_(*outcome.failure) : next(outcome);
-  }));
-}
-
 void FrozenBroadcast::run(std::size_t owner, const channels::Callback& done) {
   if (bytes_ == 0) return done();
-  after(collective_.exchange(std::to_string(store_.digest())),
-        [this, owner, done](const channels::Outcome& outcome) {
-          const std::string& wanted = outcome.records[owner];
-          if (std::ranges::all_of(outcome.records, [&](const std::string& each) { return each == wanted; }))
-            return done();
-          std::from_chars(wanted.data(), wanted.data() + wanted.size(), digest_);
-          done_ = done;
-          choose_source(owner);
-        });
+  continuations_.after(
+      collective_.exchange(std::to_string(store_.digest())),
+      [this, owner, done](const channels::Outcome& outcome) {
+        const std::string& wanted = outcome.records[owner];
+        if (std::ranges::all_of(outcome.records, [&](const std::string& each) { return each == wanted; }))
+          return done();
+        std::from_chars(wanted.data(), wanted.data() + wanted.size(), digest_);
+        done_ = done;
+        choose_source(owner);
+      });
 }
 
 // The owner's program may still train for a round whose deadline has passed.
 void FrozenBroadcast::choose_source(std::size_t owner) {
   const bool can_send = store_.digest() == digest_ && !store_.is_busy();
-  after(collective_.exchange(can_send ? "yes" : ""), [this, owner](const channels::Outcome& outcome) {
-    const auto first = std::ranges::find(outcome.records, "yes");
-    source_ = first != outcome.records.end() ? first - outcome.records.begin() : owner;
-    begin_window(0);
-  });
+  continuations_.after(collective_.exchange(can_send ? "yes" : ""),
+                       [this, owner](const channels::Outcome& outcome) {
+                         const auto first = std::ranges::find(outcome.records, "yes");
+                         source_ = first != outcome.records.end() ? first - outcome.records.begin() : owner;
+                         begin_window(0);
+                       });
 }
 
 void FrozenBroadcast::begin_window(std::uint64_t offset) {
@@ -53,8 +48,8 @@ void FrozenBroadcast::move_window(std::uint64_t offset, const tensor::Buffer& wi
     const channels::Callback next = alive_.wrap([this, end = offset + window.size()] { begin_window(end); });
     store_.digest() == digest_ ? next() : store_.write(offset, window, next);
   };
-  after(collective_.exchange({}), [this, window, store](const channels::Outcome&) {
-    after(collective_.broadcast(window, source_), store);
+  continuations_.after(collective_.exchange({}), [this, window, store](const channels::Outcome&) {
+    continuations_.after(collective_.broadcast(window, source_), store);
   });
 }
 

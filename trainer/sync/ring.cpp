@@ -24,42 +24,38 @@ Ring::Ring(channels::Loop& loop, const LocalModel& model, uplink::ModelMemory& m
       form_(std::move(form)),
       collective_(std::move(collective)),
       schema_(embedding_shard.schema()),
-      rows_(loop, embedding_shard, *collective_, form_, [this](const auto& failure) { fail(failure); }),
+      continuations_(form_.rank.value,
+                     [this](const Outcome::Failure& failure) {
+                       feed_(RingBroke{form_.view.number, {failure.peer}, failure.cause});
+                     }),
+      rows_(loop, embedding_shard, *collective_, form_, continuations_),
       frozen_(*collective_, form_.rank.value, memory.frozen(), formats_.model.frozen.bytes(),
-              [this](const auto& failure) { fail(failure); }) {}
-
-void Ring::fail(const Outcome::Failure& failure) {
-  feed_(RingBroke{form_.view.number, {failure.peer}, failure.cause});
-}
-
-void Ring::after(const channels::Handle& handle, Next next) {
-  handle.then(alive_.wrap([this, next = std::move(next)](const Outcome& outcome) {
-    outcome.failure ? fail(*outcome.failure) : next(outcome);
-  }));
-}
+              continuations_) {}
 
 void Ring::perform(const ExchangeState& exchange_state) {
   if (form_.view.members.size() == 1) {  // A ring of one need not encode its state.
-    return after(collective_->exchange({}), [this, exchange_state](const Outcome&) {
+    return continuations_.after(collective_->exchange({}), [this, exchange_state](const Outcome&) {
       feed_(StatesExchanged{form_.view.number, {exchange_state.state}});
     });
   }
-  after(collective_->exchange(roles::encode(exchange_state.state)), [this](const Outcome& outcome) {
-    StatesExchanged exchanged{form_.view.number};
-    try {
-      for (const std::string& record : outcome.records)
-        exchanged.members.push_back(roles::decode<roles::MemberState>(record));
-    } catch (const ProtocolError& error) {
-      return feed_(RingBroke{exchanged.view, {exchanged.members.size()}, error.what()});
-    }
-    feed_(exchanged);
-  });
+  continuations_.after(collective_->exchange(roles::encode(exchange_state.state)),
+                       [this](const Outcome& outcome) {
+                         StatesExchanged exchanged{form_.view.number};
+                         try {
+                           for (const std::string& record : outcome.records)
+                             exchanged.members.push_back(roles::decode<roles::MemberState>(record));
+                         } catch (const ProtocolError& error) {
+                           return feed_(RingBroke{exchanged.view, {exchanged.members.size()}, error.what()});
+                         }
+                         feed_(exchanged);
+                       });
 }
 
 template <class Id>
 void Ring::finish(const std::optional<channels::Handle>& last, const Id& tensors) {
   const auto report = [this, tensors] { feed_(Transferred{form_.view.number, tensors}); };
-  last ? after(*last, [report](const Outcome&) { report(); }) : loop_.post(alive_.wrap(report));
+  last ? continuations_.after(*last, [report](const Outcome&) { report(); })
+       : loop_.post(alive_.wrap(report));
 }
 
 void Ring::perform(const Broadcast<roles::ModelId>& broadcast) {

@@ -34,12 +34,6 @@ class Ring {
   void perform(const roles::trainer::GatherRows& gather);
 
  private:
-  using Next = std::function<void(const channels::Outcome&)>;
-
-  /// When the operation ends, reports its failure or calls `next`. It does neither once this object is
-  /// destroyed.
-  void after(const channels::Handle& handle, Next next);
-  void fail(const channels::Outcome::Failure& failure);
   /// Gives the machine the tensors when `last` is over, or soon if there is no operation.
   template <class Id>
   void finish(const std::optional<channels::Handle>& last, const Id& tensors);
@@ -58,6 +52,7 @@ class Ring {
   roles::trainer::FormRing form_;
   std::unique_ptr<channels::Collective> collective_;
   const table::Schema& schema_;
+  channels::Continuations continuations_;
   RowTraffic rows_;
   FrozenBroadcast frozen_;
   channels::CancellationGuard alive_;
