@@ -33,9 +33,12 @@ std::unique_ptr<Collective> Backends::form(const Formation& formation) {
       on_nccl
           ? nccl_->form(std::move(control), {formation.rank, formation.addresses.size(), formation.id_made})
           : form_on_host(formation, std::move(control));
-  return std::make_unique<WindowedCollective>(loop_, std::move(collective),
-                                              on_nccl ? tensor::Place::device : tensor::Place::host, copier_,
-                                              formation.rank, formation.has_gpu_buffers);
+  return std::make_unique<WindowedCollective>(
+      loop_, std::move(collective), copier_,
+      WindowedCollective::Options{.place = on_nccl ? tensor::Place::device : tensor::Place::host,
+                                  .rank = formation.rank,
+                                  .has_gpu_buffers = formation.has_gpu_buffers,
+                                  .may_fall_back = on_nccl && formation.may_fall_back});
 }
 
 std::unique_ptr<Collective> Backends::form_on_host(const Formation& formation,

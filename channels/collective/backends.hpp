@@ -18,6 +18,7 @@ struct Formation {
   job::Backend backend = job::Backend::tcp;
   bool has_gpu_buffers = false;                        ///< Whether this member's tensors are on a GPU.
   std::function<void(const std::string& id)> id_made;  ///< As in `Nccl::Membership`.
+  bool may_fall_back = false;                          ///< False if the job names the back end.
 };
 
 class Backends {

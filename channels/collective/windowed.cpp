@@ -28,10 +28,14 @@ void WindowedCollective::Copier::copy(const Buffer& out, Dtype out_type, const B
   engine.settle();
 }
 
-WindowedCollective::WindowedCollective(Loop& loop, std::unique_ptr<Collective> inner, tensor::Place place,
-                                       std::shared_ptr<Copier> copier, std::size_t rank, bool has_gpu_buffers)
-    : Sequenced(loop, rank), inner_(std::move(inner)), place_(place), copier_(std::move(copier)) {
-  enqueue([this, own = std::string(has_gpu_buffers ? "gpu" : "host")] {
+WindowedCollective::WindowedCollective(Loop& loop, std::unique_ptr<Collective> inner,
+                                       std::shared_ptr<Copier> copier, const Options& options)
+    : Sequenced(loop, options.rank),
+      inner_(std::move(inner)),
+      place_(options.place),
+      may_fall_back_(options.may_fall_back),
+      copier_(std::move(copier)) {
+  enqueue([this, own = std::string(options.has_gpu_buffers ? "gpu" : "host")] {
     after(inner_->exchange(own), [this, own](const Outcome& outcome) {
       is_mixed_ = std::ranges::any_of(outcome.records, [&](const std::string& each) { return each != own; });
       finish();
@@ -128,8 +132,8 @@ void WindowedCollective::broadcast_window(const Buffer& part, std::size_t source
   });
 }
 
-// A GPU that has no room for a window fails this collective only, so the ring can fall back to the host.
 void WindowedCollective::copy_then(Callback copy, Callback next) {
+  if (!may_fall_back_) return loop().offload(std::move(copy), unless_failed(std::move(next)));
   const auto error = std::make_shared<std::optional<std::string>>();
   const auto attempt = [copy = std::move(copy), error] {
     try {

@@ -31,9 +31,17 @@ class WindowedCollective final : public Sequenced {
     std::unique_ptr<tensor::Engine> host_engine_ = tensor::open_host()->engine();
   };
 
-  /// `inner` works on buffers in `place`. `has_gpu_buffers` is whether this member ever passes any.
-  WindowedCollective(Loop& loop, std::unique_ptr<Collective> inner, tensor::Place place,
-                     std::shared_ptr<Copier> copier, std::size_t rank, bool has_gpu_buffers);
+  struct Options {
+    tensor::Place place = tensor::Place::host;  ///< Where the inner collective needs its buffers.
+    std::size_t rank = 0;
+    bool has_gpu_buffers = false;  ///< Whether this member ever passes any.
+    /// The next view may do without the GPU. So a window that cannot be allocated or copied fails only this
+    /// collective. Otherwise the error comes out of the loop.
+    bool may_fall_back = false;
+  };
+
+  WindowedCollective(Loop& loop, std::unique_ptr<Collective> inner, std::shared_ptr<Copier> copier,
+                     const Options& options);
   ~WindowedCollective() override { cancel(); }
 
   Handle allreduce(const Reduction& reduction) override;
@@ -65,6 +73,7 @@ class WindowedCollective final : public Sequenced {
 
   std::unique_ptr<Collective> inner_;
   tensor::Place place_;
+  bool may_fall_back_;
   std::shared_ptr<Copier> copier_;
   bool is_mixed_ = false;  // Known once the first operation is over, which the constructor queues.
 };

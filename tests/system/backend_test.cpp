@@ -273,6 +273,18 @@ TEST_CASE("on the double a ring falls back if a member has no memory left for NC
   require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
 }
 
+TEST_CASE("on the double a trainer with no memory for a window says so if its ring cannot fall back") {
+  Deployment deployment(job_on("nccl"));
+  deployment.start_broker();
+  deployment.start_aggregator();
+  Child& failing = start(deployment, "gpu-trainer", "eu/0", {"FEDRING_DOUBLE_MEMORY=20000000"});
+  for (const char* id : {"eu/1", "eu/2", "eu/3", "us/0"}) start(deployment, "gpu-trainer", id, {});
+  CHECK(deployment.await_exit(failing) == 1);
+  CHECK_THAT(failing.output(), ContainsSubstring("the GPU cannot allocate 4.2 MB: out of memory"));
+  deployment.await_event("done");
+  require_uniform(deployment.model(), synthetic_value(deployment.events("round")));
+}
+
 TEST_CASE("on the double a trainer whose GPU fails it says why and the others go on") {
   const auto [variable, cause] = GENERATE(Catch::Generators::table<std::string, std::string>({
       {"FEDRING_DOUBLE_BAD_IMAGE=1",

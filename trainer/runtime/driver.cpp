@@ -74,7 +74,8 @@ void Driver::perform(const FormRing& form) {
   channels::Formation formation{.view = form.view.number.value,
                                 .rank = form.rank.value,
                                 .backend = form.view.backend,
-                                .has_gpu_buffers = model_.device->is_gpu()};
+                                .has_gpu_buffers = model_.device->is_gpu(),
+                                .may_fall_back = !setup_.ring_settings().backend};
   for (const roles::Member& member : form.view.members) {
     formation.addresses.push_back(job::parse_address(member.address));
     formation.hosts.push_back(member.host);
