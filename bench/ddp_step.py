@@ -20,6 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torchvision.models import resnet18, resnet50
 
 from figures import Row, Series
+from memory_use import resident_bytes, used_on
 from script_jobs import BUILD, is_trainer, job_of, run
 
 PASSES = 30
@@ -50,14 +51,14 @@ def barrier() -> None:
 
 
 def bytes_held(device: torch.device, ranks: int) -> float:
-    """Return one rank's memory between steps, including what NCCL and fedring allocate outside PyTorch."""
+    """Return one rank's memory between steps."""
     if device.type == "cpu":
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return resident_bytes()
     torch.cuda.empty_cache()
     barrier()
-    free, total = torch.cuda.mem_get_info()
+    used = used_on(device, ranks)
     barrier()
-    return (total - free) / len(range(device.index, ranks, torch.cuda.device_count()))
+    return used
 
 
 def time_steps(

@@ -17,6 +17,7 @@ from safetensors import safe_open
 from torch import nn
 
 from figures import Row, Series
+from memory_use import resident_bytes, used_on
 from peers.workload import peak_bytes
 from script_jobs import BUILD, is_trainer, job_of, of_kind, run
 
@@ -50,18 +51,6 @@ class Footprint:
     checkpoint_bytes: int
 
 
-def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def used_on(device: torch.device) -> int:
-    """Return one trainer's share of what the driver counts as used, which includes NCCL's own buffers."""
-    if device.type == "cpu":
-        return 0
-    free, total = torch.cuda.mem_get_info(device)
-    return (total - free) // len(range(device.index, MEMBERS, torch.cuda.device_count()))
-
-
 def train(case: Case) -> None:
     import fedring
 
@@ -79,10 +68,10 @@ def train(case: Case) -> None:
     optimizer = torch.optim.SGD(model.trained)  # PyTorch imports 150 MB of its own code for any optimiser.
     torch.distributed.init_process_group("gloo", f"file://{out}/rendezvous", rank=index, world_size=MEMBERS)
     torch.distributed.barrier()
-    host_before, device_before, device_peak = resident_bytes(), used_on(device), 0
+    host_before, device_before, device_peak = resident_bytes(), used_on(device, MEMBERS), 0
     torch.distributed.barrier()
     for rnd in fedring.join(model, optimizer).rounds():
-        device_peak = max(device_peak, used_on(device))
+        device_peak = max(device_peak, used_on(device, MEMBERS))
         for each in model.trained:
             each.data += index + 1
         rnd.samples = 1

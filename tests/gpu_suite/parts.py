@@ -26,19 +26,23 @@ class Check:
         return status == 0, {"timings": [line for line in output.splitlines() if " ms" in line]}
 
 
-class Step:
+class Benchmark:
+    """A part whose program prints its figures as one line of JSON."""
+
+    def read(self, status, output):
+        summary = re.search(r'^\{"model.*', output, re.MULTILINE)
+        return status == 0, json.loads(summary[0]) if summary else {}
+
+
+class Step(Benchmark):
     """a step's speed and the device's memory beside DistributedDataParallel, which is a second communicator too"""
 
     def command(self, machine):
         arguments = ["2", "a CNN of two layers"] if machine.is_double else [str(min(max(machine.gpus, 2), 8))]
         return [sys.executable, ROOT / "bench/ddp_step.py", *arguments]
 
-    def read(self, status, output):
-        summary = re.search(r'^\{"model".*', output, re.MULTILINE)
-        return status == 0, json.loads(summary[0]) if summary else {}
 
-
-class Footprint:
+class Footprint(Benchmark):
     """the device's and the host's memory, and a round's time, in a ring that syncs weights"""
 
     def command(self, machine):
@@ -47,10 +51,6 @@ class Footprint:
             ROOT / "bench/footprint.py",
             *(["host", "2"] if machine.is_double else ["gpu", "200", "2000"]),
         ]
-
-    def read(self, status, output):
-        summary = re.search(r'^\{"models".*', output, re.MULTILINE)
-        return status == 0, json.loads(summary[0]) if summary else {}
 
 
 class Doctor:
