@@ -242,6 +242,11 @@ void define_types(nb::module_& module) {
 void define_round(nb::class_<Trainer>& trainer) {
   using namespace nb::literals;
   trainer.def("runs_ahead", [](Trainer& self) { return self.round().runs_ahead(); })
+      .def("global_weights",
+           [](Trainer& self, std::size_t index) {
+             const Memory weights = self.round().global_weights(index);
+             return torch_view_of(weights, self.run().tensors()[index]);
+           })
       .def("await_tensor", &Trainer::await_tensor, Unlocked())
       .def("use_stream",
            [](Trainer& self, std::uintptr_t stream) { self.run().use_stream(std::bit_cast<void*>(stream)); })

@@ -46,6 +46,12 @@ std::optional<std::uint64_t> bytes_within(const Spec& spec, std::uint64_t limit)
   return bytes <= limit ? std::optional(bytes) : std::nullopt;
 }
 
+bool comes_before(const Spec& a, const Spec& b) {
+  const int natural = ::strverscmp(a.name.c_str(), b.name.c_str());
+  return std::tuple(a.dtype, a.kind, natural, std::string_view(a.name)) <
+         std::tuple(b.dtype, b.kind, 0, std::string_view(b.name));
+}
+
 }  // namespace
 
 std::size_t size_of(Dtype dtype) { return dtypes.at(static_cast<std::size_t>(dtype)).size; }
@@ -71,11 +77,7 @@ std::optional<Kind> kind_named(std::string_view name) {
 }
 
 Layout::Layout(std::vector<Spec> specs) {
-  std::ranges::sort(specs, [](const Spec& a, const Spec& b) {
-    const int natural = ::strverscmp(a.name.c_str(), b.name.c_str());
-    return std::tuple(a.dtype, a.kind, natural, std::string_view(a.name)) <
-           std::tuple(b.dtype, b.kind, 0, std::string_view(b.name));
-  });
+  std::ranges::sort(specs, comes_before);
   std::set<std::string> names;
   for (Spec& spec : specs) {
     if (!names.insert(spec.name).second) {
@@ -93,6 +95,11 @@ Layout::Layout(std::vector<Spec> specs) {
     entries_.push_back({std::move(spec), bytes_, *bytes});
     bytes_ += *bytes;
   }
+}
+
+const Layout::Entry* Layout::find(const Spec& spec) const {
+  const auto found = std::ranges::lower_bound(entries_, spec, comes_before, &Entry::spec);
+  return found != entries_.end() && found->spec.name == spec.name ? &*found : nullptr;
 }
 
 std::vector<Section> Layout::integer_runs(bool of_arrays) const {

@@ -59,6 +59,8 @@ class Layout {
   explicit Layout(std::vector<Spec> specs);
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  /// The entry with that type, kind and name, or null.
+  [[nodiscard]] const Entry* find(const Spec& spec) const;
   /// No section is empty.
   [[nodiscard]] const std::vector<Section>& sections() const { return sections_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }

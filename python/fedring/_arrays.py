@@ -109,7 +109,7 @@ class Arrays:
         pass
 
     @contextmanager
-    def training(self, steps: Steps | None) -> Iterator[None]:
+    def training(self, trainer: Trainer, steps: Steps | None) -> Iterator[None]:
         self._tree.write_back_copies()
         yield
         if steps and steps.outstanding and steps.reductions == 0:

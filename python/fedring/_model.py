@@ -119,7 +119,7 @@ class Model(Protocol):
     def note_count(self, steps: Steps) -> None:
         """Called after the script has counted samples."""
 
-    def training(self, steps: Steps | None) -> AbstractContextManager[None]:
+    def training(self, trainer: Trainer, steps: Steps | None) -> AbstractContextManager[None]:
         """Return a context manager for a round's body. `steps` is None unless the job syncs gradients."""
 
     def evaluating(self) -> AbstractContextManager[Any]:

@@ -196,7 +196,7 @@ class Round:
     def _open(self) -> Iterator[Round]:
         """Surround the loop's body. At the end, check the count of samples and make this object unusable."""
         try:
-            with self._model.training(self._steps):
+            with self._model.training(self._trainer, self._steps):
                 yield self
             self._loaders.end_round()
             if self._steps:

@@ -32,6 +32,8 @@ bool Round::runs_ahead() const { return replica_->round().runs_ahead(); }
 
 void Round::await_tensor(std::size_t tensor) { replica_->sync().await_tensor(tensor); }
 
+Memory Round::global_weights(std::size_t tensor) const { return replica_->sync().global_weights(tensor); }
+
 void Round::note_progress() { replica_->note_progress(); }
 
 void Round::report(const std::string& name, double value) {

@@ -111,11 +111,16 @@ class Round {
                          std::span<const float> gradients);
 
   /// Whether the round has begun before its model has arrived. That requires `Model::awaits_tensors`, no
-  /// embeddings, and an uplink that syncs gradients by priority.
+  /// embeddings, and an uplink that syncs gradients with a schedule other than fifo.
   [[nodiscard]] bool runs_ahead() const;
   /// Blocks until that tensor holds the round's weights. Tensors travel in the order of these calls. Once
   /// `begin_backward` or `count_batch` has been called, all tensors hold the round's weights.
   void await_tensor(std::size_t tensor);
+
+  /// The values that a parameter or a buffer had when the round began, packed in host memory. Do not write to
+  /// them. Drop the result before the round ends, since it keeps a copy of the whole model alive. The uplink
+  /// must sync weights.
+  [[nodiscard]] Memory global_weights(std::size_t tensor) const;
 
   /// Shows that the loop has not stalled, as counting a batch does.
   void note_progress();
@@ -180,7 +185,7 @@ class Run {
   /// Whether rounds may run ahead, as `Round::runs_ahead` describes.
   [[nodiscard]] bool awaits_tensors() const;
 
-  /// FedProx's mu, or 0. The program must add mu times (weights - the round's first weights) to each
+  /// FedProx's mu, or 0. The program must add mu times (weights - `Round::global_weights`) to each
   /// gradient. If the job has a mu and the program has not called this function, the first commit throws
   /// InputError.
   double proximal_mu();

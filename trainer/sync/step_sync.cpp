@@ -58,6 +58,11 @@ bool StepSync::may_run_ahead_of(const roles::trainer::Train& finished) {
          round().session().mailbox().wanted(finished.ticket);
 }
 
+Memory StepSync::global_weights(std::size_t /*tensor*/) const {
+  throw InputError(
+      "the uplink syncs gradients, so the model's own tensors hold the global weights all through a round");
+}
+
 void StepSync::await_tensor(std::size_t tensor) {
   if (!pull_) return;
   pull_->note_order(tensor);

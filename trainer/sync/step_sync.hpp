@@ -23,6 +23,7 @@ class StepSync final : public WeightSync {
   void end_round() override;
   [[nodiscard]] bool may_run_ahead_of(const roles::trainer::Train& finished) override;
 
+  [[nodiscard]] Memory global_weights(std::size_t tensor) const override;
   void await_tensor(std::size_t tensor) override;
   bool begin_backward(std::uint64_t samples, const BatchOptions& options) override;
   void gradient_ready(std::size_t tensor) override;

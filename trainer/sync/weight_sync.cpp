@@ -1,5 +1,7 @@
 #include "trainer/sync/weight_sync.hpp"
 
+#include <fmt/core.h>
+
 #include <utility>
 
 namespace fedring::trainer {
@@ -12,6 +14,18 @@ void WeightSync::begin_round(roles::ModelId model) {
 OwnUpdate WeightSync::take_update() {
   const tensor::Buffer values = local_model_.take_copy();
   return {{values}, port_.read_change(all_, base_->live, values)};
+}
+
+Memory WeightSync::global_weights(std::size_t tensor) const {
+  if (!base_) throw InputError("the global weights can be read only during a round");
+  const std::vector<tensor::Spec>& specs = local_model_.tensors.specs();
+  const auto* entry = tensor < specs.size() ? local_model_.formats.model.live.find(specs[tensor]) : nullptr;
+  if (entry == nullptr)
+    throw InputError(fmt::format("tensor {} is no parameter or buffer of the model", tensor));
+  const auto values = std::make_shared<tensor::Buffer>(base_->live.slice(entry->offset, entry->bytes));
+  Memory memory(values->bytes().data(), entry->spec.dtype, entry->bytes / tensor::size_of(entry->spec.dtype));
+  memory.owner = values;
+  return memory;
 }
 
 bool WeightSync::count_batch(std::uint64_t samples, const BatchOptions& options) {

@@ -44,6 +44,7 @@ class WeightSync {
   /// How many steps this trainer has made together with its ring, in this round.
   [[nodiscard]] virtual std::uint64_t steps() const { return 0; }
 
+  [[nodiscard]] virtual Memory global_weights(std::size_t tensor) const;
   virtual void await_tensor(std::size_t /*tensor*/) {}
   virtual bool begin_backward(std::uint64_t /*samples*/, const BatchOptions& /*options*/) { return false; }
   virtual void gradient_ready(std::size_t /*tensor*/) {}

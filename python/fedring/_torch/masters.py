@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from fedring._errors import InputError
 from fedring._torch.optimizers import Optimizers, is_wrapper, stepped_by
+from fedring._torch.windows import windows
 
 _ROUNDING = 2**-7  # The relative spacing of bf16 numbers. A whole spacing also covers stochastic rounding.
 
@@ -29,7 +30,8 @@ def _could_be_master(copy: torch.Tensor, parameter: torch.Tensor) -> bool:
 def _is_copy_of(parameter: torch.Tensor, copy: object) -> bool:
     if not isinstance(copy, torch.Tensor) or copy.shape != parameter.shape or copy.layout != torch.strided:
         return False
-    return torch.allclose(copy.detach().to(parameter), parameter.detach(), rtol=_ROUNDING, atol=0)
+    pairs = windows(copy.detach(), parameter.detach())
+    return all(torch.allclose(copied.to(weights), weights, rtol=_ROUNDING, atol=0) for copied, weights in pairs)
 
 
 def _tensors_in(value: object) -> Iterator[torch.Tensor]:
@@ -159,9 +161,9 @@ class Masters:
         for name, parameter in self._parameters().items() if self.copies or self.state_keys else []:
             in_state = [each.state.get(parameter, {}).get(key) for each in optimizers for key in self.state_keys]
             for master in (self.copies.get(name), *in_state):
-                if master is not None:
-                    weights = parameter.to(master.device)
-                    master.copy_(torch.where(master.to(weights.dtype) == weights, master, weights.to(master.dtype)))
+                for wide, narrow in windows(master, parameter) if master is not None else []:
+                    weights = narrow.to(wide.device)
+                    wide.copy_(torch.where(wide.to(weights.dtype) == weights, wide, weights.to(wide.dtype)))
 
     @torch.no_grad()
     def move_gradients_to(self, trained: dict[str, torch.Tensor]) -> None:

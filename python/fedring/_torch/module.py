@@ -28,6 +28,7 @@ from fedring._torch import hooks
 from fedring._torch.export import stream_of
 from fedring._torch.forward import ForwardOverlap, is_compiled
 from fedring._torch.forward_size import ForwardSize
+from fedring._torch.global_weights import GlobalWeights
 from fedring._torch.gradients import Gradients
 from fedring._torch.masters import Masters
 from fedring._torch.modes import keeping_modes
@@ -155,13 +156,16 @@ class TorchModel:
         self._forward_size.observe_next(steps)
 
     @contextmanager
-    def training(self, steps: Steps | None) -> Iterator[None]:
+    def training(self, trainer: Trainer, steps: Steps | None) -> Iterator[None]:
         self._receive()
         parameters = self._tensors.parameters()
-        term = ProximalTerm(parameters, self._masters, self._proximal_mu) if self._proximal_mu > 0 else None
+        global_weights = GlobalWeights(trainer, self.entries, parameters)
+        mu = self._proximal_mu
+        term = ProximalTerm(parameters, self._masters, global_weights, mu) if mu > 0 else None
         stepped = SteppedParameters(parameters, self._optimizers, self._masters)
         with ExitStack() as stack:
             restored = stack.enter_context(self._unshared.undoing_nans())
+            stack.callback(global_weights.release)
             stack.callback(self._forward_size.stop)
             if steps:
                 steps.leftover = self.state.unreduced
@@ -172,7 +176,7 @@ class TorchModel:
                 tensors = self._tensors.live()
                 live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
                 stack.enter_context(self._forward.watching(live, steps.trainer))
-            stack.enter_context(self._privacy.watching(parameters, sends_weights=not self._pushes_gradients))
+            stack.enter_context(self._privacy.watching(parameters, None if self._pushes_gradients else global_weights))
             stack.enter_context(self._watching_steps(stepped, steps, term))
             yield
         if restored:

@@ -6,7 +6,6 @@ step. So no gradient is handed over during backward, and only Opacus's optimizer
 
 from __future__ import annotations
 
-import hashlib
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -18,6 +17,7 @@ from torch.optim import Optimizer
 
 from fedring._errors import InputError
 from fedring._snapshots import Stateful, is_generator
+from fedring._torch.global_weights import GlobalWeights
 from fedring._torch.optimizers import Optimizers, layers_of, stepped_by
 
 
@@ -51,14 +51,6 @@ def noise_and_accountant_of(private: Any) -> list[object]:
     """Return a private optimizer's noise generator, and the accountant that it notifies of each step."""
     closure = [cell.cell_contents for cell in getattr(private.step_hook, "__closure__", None) or ()]
     return [each for each in (private.generator, *closure) if is_generator(each) or isinstance(each, Stateful)]
-
-
-def _digest_of(tensor: torch.Tensor) -> bytes:
-    """Hash the tensor in parts, so that neither its device nor the host needs room for a copy."""
-    digest = hashlib.sha256()
-    for part in tensor.detach().reshape(-1).split(1 << 20):
-        digest.update(part.to("cpu", copy=True, memory_format=torch.contiguous_format).view(torch.uint8).numpy().data)
-    return digest.digest()
 
 
 def _refusal(name: str) -> InputError:
@@ -108,11 +100,13 @@ class PrivacyCheck:
         return private if trained else None
 
     @contextmanager
-    def watching(self, shared: Mapping[str, torch.Tensor], sends_weights: bool) -> Iterator[None]:
-        """Surround a round, and refuse a script that applies raw gradients by hand or leaves them to the aggregator."""
+    def watching(self, shared: Mapping[str, torch.Tensor], global_weights: GlobalWeights | None) -> Iterator[None]:
+        """Surround a round, and refuse a script that applies raw gradients by hand or leaves them to the aggregator.
+
+        There are no `global_weights` if the trainer sends gradients, and no weights.
+        """
         self._is_private_round, self._clipped = is_private(self._module), set()
         watched = shared if "opacus" in sys.modules else {}
-        first = {name: _digest_of(each) for name, each in watched.items() if sends_weights}
         with ExitStack() as hooks:
             for parameter in filter(lambda each: each.requires_grad, watched.values()):
                 hooks.enter_context(parameter.register_post_accumulate_grad_hook(self._note_gradient))
@@ -122,7 +116,7 @@ class PrivacyCheck:
         for name, parameter in shared.items():
             if name in self._clipped:
                 continue
-            has_moved = name in first and _digest_of(parameter) != first[name]
+            has_moved = global_weights is not None and global_weights.has_moved(name)
             has_unclaimed_gradient = parameter.grad is not None and not self._has_private_optimizer
             if has_moved or has_unclaimed_gradient:
                 raise _refusal(name)

@@ -17,6 +17,7 @@ from fedring._errors import InputError
 from fedring._torch.export import export_problem, is_float8
 from fedring._torch.names import Slot, named_modules
 from fedring._torch.tensors import Tensors
+from fedring._torch.windows import windows
 
 
 def _version_of(tensor: torch.Tensor) -> tuple[int, int]:
@@ -25,6 +26,10 @@ def _version_of(tensor: torch.Tensor) -> tuple[int, int]:
 
 def _can_hold_nan(tensor: torch.Tensor) -> bool:
     return tensor.is_complex() or (tensor.is_floating_point() and not is_float8(tensor))
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    return all(window.isfinite().all() for (window,) in windows(tensor.detach()))
 
 
 class UnsharedTensors:
@@ -78,11 +83,11 @@ class UnsharedTensors:
         names = [entry.name for entry in self._tensors.entries if entry.kind == "local"]
         tensors = self._tensors.live() if names else {}
         floats = [n for n in names if not export_problem(tensors[n]) and _can_hold_nan(tensors[n])]
-        before = {name: tensors[name].detach().clone() for name in floats}
+        before = {name: tensors[name].detach().to("cpu", copy=True) for name in floats}
         restored: list[str] = []
         yield restored
         tensors = self._tensors.live() if names else {}
-        if any(not tensors[name].isfinite().all() and old.isfinite().all() for name, old in before.items()):
+        if any(not _is_finite(tensors[name]) and _is_finite(old) for name, old in before.items()):
             for name, old in before.items():
                 if tensors[name].shape == old.shape:
                     tensors[name].detach().copy_(old)

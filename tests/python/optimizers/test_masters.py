@@ -101,6 +101,22 @@ def test_fedprox_pulls_a_flat_master_as_it_does_separate_ones(deploy):
     assert not torch.equal(jobs[1].model()["0.weight"], jobs[2].model()["0.weight"])
 
 
+def test_fedprox_does_not_pull_a_master_that_has_not_moved(deploy):
+    def script(_):
+        master = torch.full([3], 1.001, requires_grad=True)
+        model = torch.nn.ParameterList([master.detach().bfloat16()])
+        optimizer = torch.optim.Adam([master], lr=0.1)
+        for rnd in fedring.join(model, optimizer, masters={"0": master}).rounds():
+            master.grad = torch.tensor([0.0, 0.0, 1.0])
+            optimizer.step()
+            model[0].data.copy_(master)
+            rnd.samples = 1
+
+    job = deploy({"eu": 1}, rounds=1, training={"fedprox": {"mu": 1}})
+    job.run(script)
+    assert job.model()["0"].tolist() == [1, 1, pytest.approx(0.9, abs=0.01)]
+
+
 def test_masters_that_cannot_be_found_are_refused_with_the_way_to_name_them(deploy):
     error = deploy({"eu": 1}).start("eu/0", script_with("flat and unnamed")).error()
     assert error.startswith("InputError")

@@ -114,6 +114,24 @@ def test_fedprox_pulls_once_for_a_subclass_and_for_sparse_gradients(deploy, kind
     torch.testing.assert_close(job.model()["weight"], torch.tensor([[0], [1 / MU]]))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_fedprox_pulls_each_element_of_a_large_strided_tensor_to_its_own_global_weight(deploy, dtype):
+    first = torch.arange(3 * 700 * 600).remainder(997).reshape(3, 700, 600).to(dtype).transpose(1, 2)
+
+    def script(_):
+        model = torch.nn.ParameterList([first.clone()])
+        optimizer = torch.optim.SGD(model, lr=1)
+        for rnd in fedring.join(model, optimizer).rounds():
+            for _ in range(2):
+                model[0].grad = torch.full_like(model[0], -1)
+                optimizer.step()
+            rnd.samples = 1
+
+    job = deploy({"eu": 1}, rounds=2, training={"fedprox": {"mu": MU}})
+    job.run(script)
+    torch.testing.assert_close(job.model()["0"], first + 2 * (2 - MU), rtol=0, atol=0)
+
+
 def test_fedprox_refuses_an_optimizer_of_copies(deploy):
     def script(_):
         next(iter(fedring.join(mlp(), sgd(mlp())).rounds()))

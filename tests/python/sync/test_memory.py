@@ -22,11 +22,13 @@ def own(figure):
 
 
 def memory_taken_to_train(model):
-    optimizer = torch.optim.SGD([model["trained"]])
+    optimizer = torch.optim.SGD([model["trained"]], lr=1)
+    gradient = torch.full_like(model["trained"], -1)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = own("VmRSS")
     for rnd in fedring.join(model, optimizer).rounds():
-        model["trained"].data += 1
+        model["trained"].grad = gradient
+        optimizer.step()
         rnd.samples = 1
     return own("VmHWM") - before
 
@@ -40,6 +42,15 @@ def test_each_member_holds_two_copies_of_what_trains(deploy, dtype):
 
     job = deploy({"eu": 2}, rounds=3)
     assert max(job.run(script).values()) < 2 * MODEL_BYTES + SLACK
+    assert [each.item() for each in job.model()["trained"].aminmax()] == [4, 4]
+
+
+def test_fedprox_takes_no_further_copy(deploy):
+    def script(_):
+        return memory_taken_to_train(nn.ParameterDict({"trained": torch.ones(1, 50, MODEL_BYTES // 200)}))
+
+    job = deploy({"eu": 2}, rounds=3, training={"fedprox": {"mu": 0.5}})
+    assert max(job.run(script).values()) < 2 * MODEL_BYTES + (128 << 20)
     assert [each.item() for each in job.model()["trained"].aminmax()] == [4, 4]
 
 
