@@ -115,8 +115,8 @@ def transports() -> Iterator[Row]:
 def links() -> Iterator[Row]:
     """One connection need not fill a long link, so that link's baseline is bare TCP on the short link."""
 
-    def over(round_trip_ms: int, control: str) -> tuple[Series, list[float]]:
-        command = [BUILD / "bin/bench-link", "100", str(round_trip_ms), control]
+    def over(round_trip_ms: int, control: str, realms: int = 2) -> tuple[Series, list[float]]:
+        command = [BUILD / "bin/bench-link", str(realms), "100", str(round_trip_ms), control]
         found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         return Series("", found["rounds"]), found["bare"]
 
@@ -125,6 +125,8 @@ def links() -> Iterator[Row]:
     yield Row("25 MB over 100 Mbit/s, CUBIC", ours, wire, target=0.6)
     ours, bare = over(0, "bbr")
     yield Row("25 MB over 100 Mbit/s, BBR", ours, Series(wire.name, bare), target=0.6)
+    ours, bare = over(0, "cubic", realms=3)  # With three commits, the provisional model is encrypted.
+    yield Row("25 MB over 100 Mbit/s, CUBIC, 3 realms", ours, Series(wire.name, bare), target=0.6)
     for control in ("cubic", "bbr"):
         work, (ours, bare) = f"25 MB over 100 Mbit/s and 100 ms, {control.upper()}", over(100, control)
         yield Row(work, ours, Series("bare TCP without the 100 ms", wire.values), target=0.75)

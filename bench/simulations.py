@@ -37,6 +37,7 @@ SETTINGS: dict[str, Json] = {
     "rare checkpoints": {"checkpoint_every": 4},
     "shards": {"roles": {"aggregator": {"shards": 3}}},
     "steps": {"checkpoint_every": 2, "channels": {"uplink": {"sync": "gradients"}}},
+    "steps by priority": {"checkpoint_every": 2, "channels": {"uplink": {"sync": "gradients", "schedule": "priority"}}},
     "selection": {"roles": {"aggregator": {"select": {"count": 2}}}},
     "compression": {"channels": {"uplink": {"compression": "int8"}}},
     "the asynchronous mode": {"roles": {"aggregator": {"mode": "async", "target": 2}}},

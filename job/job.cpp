@@ -13,6 +13,10 @@ const char* name_of(Compression compression) {
   return std::array{"none", "bf16", "int8"}.at(static_cast<std::size_t>(compression));
 }
 
+const char* name_of(Steps::Schedule schedule) {
+  return std::array{"auto", "priority", "fifo"}.at(static_cast<std::size_t>(schedule));
+}
+
 std::size_t Selector::of(std::size_t committers) const {
   return count ? *count : std::max<std::size_t>(std::lround(fraction * static_cast<double>(committers)), 1);
 }

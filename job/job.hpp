@@ -87,14 +87,20 @@ struct AggregatorRole {
 
 /// The settings of uplinks that carry gradients, which make a round one step.
 struct Steps {
-  enum class Schedule : std::uint8_t { priority, fifo };
+  enum class Schedule : std::uint8_t {
+    automatic,  ///< As `priority`, except that no site may read provisional weights that give a commit away.
+    priority,
+    fifo,
+  };
 
-  Schedule schedule = Schedule::priority;
+  Schedule schedule = Schedule::automatic;
   std::uint64_t slice_bytes = std::uint64_t{256} << 10U;
   bool waits_for_all = true;  ///< False if the job has backup workers or a deadline.
 
   bool operator==(const Steps&) const = default;
 };
+
+const char* name_of(Steps::Schedule schedule);
 
 /// How parameters are compressed, on all uplinks and in both directions.
 enum class Compression : std::uint8_t { none, bf16, int8 };

@@ -88,8 +88,7 @@ Settings settings_of(const Job& job) {
   for (const auto& [one, other] : job.brokered)
     set(settings, fmt::format("the backend of the uplink between {} and {}", one, other), "mqtt");
   if (job.steps) {
-    set(settings, "the uplink's schedule",
-        job.steps->schedule == Steps::Schedule::fifo ? "fifo" : "priority");
+    set(settings, "the uplink's schedule", name_of(job.steps->schedule));
     set(settings, "the uplink's slice_bytes", job.steps->slice_bytes);
   }
   return settings;

@@ -12,8 +12,8 @@ using tensor::Buffer;
 using update::Slice;
 using update::Slicing;
 
-Downloads::Downloads(std::vector<Slicing> slicings, ModelMemory memory, DownloadObserver* observer)
-    : slicings_(std::move(slicings)), memory_(std::move(memory)), observer_(observer) {
+Downloads::Downloads(std::vector<Slicing> slicings, ModelMemory memory, Handlers handlers)
+    : slicings_(std::move(slicings)), memory_(std::move(memory)), handlers_(std::move(handlers)) {
   for (const Slicing& slicing : slicings_) {
     for (const Slice& slice : slicing.live()) {
       if (slice.codec != update::Codec::raw)
@@ -24,7 +24,10 @@ Downloads::Downloads(std::vector<Slicing> slicings, ModelMemory memory, Download
 
 std::shared_ptr<Downloads::Download> Downloads::begin(std::uint64_t tag, Slices slices) const {
   auto download = std::make_shared<Download>(Download{tag});
-  for (const Slicing& slicing : slicings_) download->by_shard.emplace_back((slicing.*slices)().size());
+  for (const Slicing& slicing : slicings_) {
+    download->by_shard.push_back({roles::Arrivals((slicing.*slices)().size())});
+    download->unfinished += (slicing.*slices)().size();
+  }
   return download;
 }
 
@@ -40,46 +43,89 @@ void Downloads::begin_model(const ModelPart& part) {
   live_ = begin(part.candidate.value, &Slicing::live);  // This frees the last version's memory for reuse.
   live_->live = memory_.take_copy();
 
-  if (observer_ == nullptr) return;
+  if (handlers_.observer == nullptr) return;
   missing_.clear();
   for (const tensor::Layout::Entry& entry : memory_.layout().live.entries()) missing_.push_back(entry.bytes);
-  observer_->begin_model(part.base_version.round, live_->live, missing_.size());
+  handlers_.observer->begin_model(part.base_version.round, live_->live, missing_.size());
+}
+
+void Downloads::note_encryption(std::size_t shard, const ModelPart& part) {
+  if (!live_ || live_->tag != part.candidate.value || !part.is_encrypted) return;
+  Part& own = live_->by_shard.at(shard);
+  own.is_encrypted = true;
+  if (part.key) own.key = part.key;
+  decrypt(own);
 }
 
 std::optional<channels::SliceLink::Destination> Downloads::land(std::size_t shard, std::uint64_t tag,
-                                                                const Slice& slice, bool is_encoded,
-                                                                const channels::Callback& completed) {
-  if (slice.kind == Kind::frozen) return land_frozen(shard, slice, completed);
+                                                                const Slice& slice, bool is_encoded) {
+  if (slice.kind == Kind::frozen) return land_frozen(shard, slice);
   const std::size_t index = slicings_.at(shard).index_of(slice);
-  if (!live_ || live_->tag != tag || live_->by_shard[shard].has(index)) return std::nullopt;
-  if (is_encoded && kept_.hash == 0) throw ProtocolError("it sends an encoded delta, and no model is here");
-  if (is_encoded && live_->encoded.empty()) live_->encoded = encoded_memory_.take(encoded_bytes_);
+  if (!live_ || live_->tag != tag || live_->by_shard[shard].arrivals.has(index)) return std::nullopt;
   const Buffer numbers = live_->live.slice(slice.offset, slice.bytes);
-  const Buffer place =
-      is_encoded ? live_->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice)) : numbers;
-  const auto landed = [=, this, &slice, download = live_,
-                       before = kept_.live](const channels::Callback& next) {
-    if (is_encoded)
-      add_decoded(slice, numbers.bytes(), before.slice(slice.offset, slice.bytes).bytes(), place.bytes());
-    if (!is_encoded && slice.codec != update::Codec::raw) download->all_encoded = false;
-    download->by_shard[shard].add(index);
-    if (download == live_) note_arrival(slice);
+  Landed landed{slice, numbers, numbers};
+  if (is_encoded) {
+    if (kept_.hash == 0) throw ProtocolError("it sends an encoded delta, and no model is here");
+    if (live_->encoded.empty()) live_->encoded = encoded_memory_.take(encoded_bytes_);
+    landed.place = live_->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice));
+    landed.base = kept_.live.slice(slice.offset, slice.bytes);
+  }
+  const auto arrived = [=, this, download = live_](const channels::Callback& next) {
+    if (download != live_) return next();
+    if (!is_encoded && landed.slice.codec != update::Codec::raw) download->all_encoded = false;
+    Part& part = download->by_shard[shard];
+    part.arrivals.add(index);
+    if (part.is_encrypted) {
+      part.awaiting_key.push_back(landed);
+      decrypt(part);
+    } else {
+      landed.decode(std::nullopt);
+      finish(landed.slice);
+    }
     next();
-    if (download->whole()) completed();
+    if (download->is_whole()) handlers_.completed();
   };
-  return {{place, landed}};
+  return {{landed.place, arrived}};
+}
+
+void Downloads::Landed::decode(const std::optional<trust::CipherKey>& key) const {
+  if (key) channels::cipher_for(*key, slice, !base.empty()).apply(place.bytes(), place.bytes());
+  if (!base.empty()) add_decoded(slice, numbers.bytes(), base.bytes(), place.bytes());
+}
+
+void Downloads::decrypt(Part& part) {
+  if (!part.key || part.awaiting_key.empty()) return;
+  const auto slices = std::make_shared<std::vector<Landed>>(std::exchange(part.awaiting_key, {}));
+  const auto decode_all = [slices, key = part.key] {
+    for (const Landed& each : *slices) each.decode(key);
+  };
+  handlers_.offload(decode_all, alive_.wrap([this, slices, download = std::weak_ptr(live_)] {
+    if (!live_ || download.lock() != live_) return;
+    for (const Landed& each : std::exchange(*slices, {})) finish(each.slice);
+    if (live_->is_whole()) handlers_.completed();
+  }));
+}
+
+void Downloads::finish(const Slice& slice) {
+  --live_->unfinished;
+  if (missing_.empty()) return;
+  if (missing_[slice.entry] -= slice.bytes; missing_[slice.entry] == 0)
+    handlers_.observer->note_arrival(slice.entry);
 }
 
 // The connection reads on only once the slice is in the store, so no slices pile up.
-std::optional<channels::SliceLink::Destination> Downloads::land_frozen(std::size_t shard, const Slice& slice,
-                                                                       const channels::Callback& completed) {
+std::optional<channels::SliceLink::Destination> Downloads::land_frozen(std::size_t shard,
+                                                                       const Slice& slice) {
   const std::size_t index = slicings_.at(shard).index_of(slice) - slicings_[shard].live().size();
-  if (!frozen_ || frozen_->by_shard[shard].has(index)) return std::nullopt;
-  const auto stored = [this, shard, index, completed, download = frozen_] {
-    download->by_shard[shard].add(index);
-    if (download != frozen_ || !download->whole()) return;
+  if (!frozen_ || frozen_->by_shard[shard].arrivals.has(index)) return std::nullopt;
+  const auto stored = [this, shard, index, download = frozen_] {
+    roles::Arrivals& arrivals = download->by_shard[shard].arrivals;
+    if (download != frozen_ || arrivals.has(index))
+      return;  // The slice may have come again over a new connection.
+    arrivals.add(index);
+    if (--download->unfinished > 0) return;
     memory_.frozen().set_digest(std::exchange(frozen_, nullptr)->tag);
-    completed();
+    handlers_.completed();
   };
   const Buffer place = Buffer::unpooled(slice.bytes);
   const auto landed = [this, &slice, place, stored, download = frozen_](const channels::Callback& next) {
@@ -90,11 +136,6 @@ std::optional<channels::SliceLink::Destination> Downloads::land_frozen(std::size
     }));
   };
   return {{place, landed}};
-}
-
-void Downloads::note_arrival(const Slice& slice) {
-  if (missing_.empty()) return;
-  if (missing_[slice.entry] -= slice.bytes; missing_[slice.entry] == 0) observer_->note_arrival(slice.entry);
 }
 
 roles::ModelId Downloads::take(const roles::BaseVersion& base_version) {
@@ -113,9 +154,9 @@ void Downloads::describe(std::size_t shard, roles::Hello& hello) const {
   hello.kept = kept_.hash;
   for (const auto& download : {frozen_, live_}) {
     if (!download) continue;
-    hello.downloads.push_back({download->tag, download->by_shard[shard].leading()});
-    for (const roles::Arrivals& each : download->by_shard)
-      hello.slices_moved = hello.slices_moved.value_or(0) + each.leading();
+    hello.downloads.push_back({download->tag, download->by_shard[shard].arrivals.leading()});
+    for (const Part& each : download->by_shard)
+      hello.slices_moved = hello.slices_moved.value_or(0) + each.arrivals.leading();
   }
 }
 

@@ -1,6 +1,9 @@
 // Puts a model together from the shards' slices, on the protocol's thread. Only the newest version of the
 // model is kept, and a slice of any other version is dropped. The slices that have come outlast the
 // connections, so a download that is cut short carries on over the next connections.
+//
+// An encrypted slice waits in its place until its shard has sent the key. It is then decrypted there, on
+// another thread.
 #pragma once
 
 #include <optional>
@@ -15,8 +18,14 @@ namespace fedring::uplink {
 
 class Downloads {
  public:
-  /// `slicings` are by shard. `observer` may be null, and must outlive this object.
-  Downloads(std::vector<update::Slicing> slicings, ModelMemory memory, DownloadObserver* observer);
+  struct Handlers {
+    channels::Callback completed;  ///< The live or the frozen tensors have become whole.
+    std::function<void(channels::Callback work, channels::Callback done)> offload;  ///< As `Loop::offload`.
+    DownloadObserver* observer = nullptr;  ///< If there is one, it must outlive this object.
+  };
+
+  /// `slicings` are by shard.
+  Downloads(std::vector<update::Slicing> slicings, ModelMemory memory, Handlers handlers);
   Downloads(Downloads&&) = delete;
 
   [[nodiscard]] std::size_t shards() const { return slicings_.size(); }
@@ -27,18 +36,18 @@ class Downloads {
   void expect(const roles::ModelPart& part);
   /// Begins to download the live tensors of the part's version, in place of any others.
   void begin_model(const roles::ModelPart& part);
+  /// For each part that a shard sends, after any `begin_model` for that part.
+  void note_encryption(std::size_t shard, const roles::ModelPart& part);
   /// Forgets which frozen slices have come.
   void forget_frozen() { frozen_.reset(); }
-  /// Says where an arriving slice is to be stored. Empty if the slice is not wanted. `completed` is called if
-  /// the slice is the last of its download.
+  /// Says where an arriving slice is to be stored. Empty if the slice is not wanted.
   std::optional<channels::SliceLink::Destination> land(std::size_t shard, std::uint64_t tag,
-                                                       const update::Slice& slice, bool is_encoded,
-                                                       const channels::Callback& completed);
+                                                       const update::Slice& slice, bool is_encoded);
 
   /// Whether the live tensors that were begun last are here, and so are the frozen tensors that the part
   /// names.
   [[nodiscard]] bool is_whole(const roles::ModelPart& part) const {
-    return live_ && live_->whole() && memory_.frozen().digest() == part.frozen;
+    return live_ && live_->is_whole() && memory_.frozen().digest() == part.frozen;
   }
   /// Hands over the model. The download must be whole.
   roles::ModelId take(const roles::BaseVersion& base_version);
@@ -50,14 +59,31 @@ class Downloads {
   void describe(std::size_t shard, roles::Hello& hello) const;
 
  private:
+  /// A live slice that has come, and may have yet to be decrypted and decoded.
+  struct Landed {
+    update::Slice slice;
+    tensor::Buffer place;
+    tensor::Buffer numbers;  // The same as `place`, unless the slice is encoded.
+    tensor::Buffer base;     // What an encoded slice is added to. Otherwise empty.
+
+    void decode(const std::optional<trust::CipherKey>& key) const;
+  };
+  /// One shard's part of a download.
+  struct Part {
+    roles::Arrivals arrivals;
+    bool is_encrypted = false;
+    std::optional<trust::CipherKey> key;
+    std::vector<Landed> awaiting_key;
+  };
   struct Download {
     std::uint64_t tag = 0;
-    std::vector<roles::Arrivals> by_shard;
+    std::vector<Part> by_shard;
+    std::size_t unfinished = 0;  // How many slices cannot be read yet.
     tensor::Buffer live;
     tensor::Buffer encoded;
     bool all_encoded = true;
 
-    [[nodiscard]] bool whole() const { return std::ranges::all_of(by_shard, &roles::Arrivals::whole); }
+    [[nodiscard]] bool is_whole() const { return unfinished == 0; }
   };
   struct Kept {
     tensor::Buffer live;
@@ -66,13 +92,13 @@ class Downloads {
   using Slices = std::span<const update::Slice> (update::Slicing::*)() const;
 
   [[nodiscard]] std::shared_ptr<Download> begin(std::uint64_t tag, Slices slices) const;
-  std::optional<channels::SliceLink::Destination> land_frozen(std::size_t shard, const update::Slice& slice,
-                                                              const channels::Callback& completed);
-  void note_arrival(const update::Slice& slice);
+  std::optional<channels::SliceLink::Destination> land_frozen(std::size_t shard, const update::Slice& slice);
+  void decrypt(Part& part);
+  void finish(const update::Slice& slice);
 
   std::vector<update::Slicing> slicings_;
   ModelMemory memory_;
-  DownloadObserver* observer_;
+  Handlers handlers_;
   std::uint64_t encoded_bytes_ = 0;  // Of a whole encoded delta, or 0 if no slice is encoded.
   tensor::Pool encoded_memory_;
   std::shared_ptr<Download> live_;

@@ -28,7 +28,10 @@ void Uplink::dial(const roles::trainer::Dial& dial) {
     slicings.reserve(dial.shards.size());
     for (std::size_t shard = 0; shard < dial.shards.size(); ++shard)
       slicings.emplace_back(memory_.layout(), update::cutting_of(job_, shard, dial.shards.size()));
-    downloads_.emplace(std::move(slicings), memory_, handlers_.observer);
+    downloads_.emplace(std::move(slicings), memory_,
+                       Downloads::Handlers{.completed = [this] { deliver(); },
+                                           .offload = std::bind_front(&channels::Loop::offload, &loop_),
+                                           .observer = handlers_.observer});
   }
   state_.dial(dial.shards.size());
   dial_ = dial;
@@ -72,10 +75,9 @@ void Uplink::connect(std::size_t shard) {
       .message = [this, shard](
                      std::string_view text,
                      const auto& rows) { hear(shard, roles::decode<roles::Downstream>(text), rows); },
-      .slice =
-          [this, shard, &downloads](std::uint64_t tag, const Slice& slice, bool is_encoded) {
-            return downloads.land(shard, tag, slice, is_encoded, [this] { deliver(); });
-          },
+      .slice = [this, shard, &downloads](
+                   std::uint64_t tag, const Slice& slice,
+                   bool is_encoded) { return downloads.land(shard, tag, slice, is_encoded); },
       .failed =
           [this, shard](const std::string& cause, bool is_malformed) {
             if (is_malformed) channels::log_dropped(dial_.shards[shard], cause);
@@ -182,12 +184,13 @@ void Uplink::send(std::size_t shard, const Slice& slice, const Buffer& data, boo
   const bool has_priority = !priorities_.empty() && slice.kind != Kind::frozen;
   const std::uint64_t offset =
       is_encoded ? slice.encoded_offset : downloads_.value().slicing(shard).address_of(slice);
-  links_[shard].value().send(state_.upload().value().value, slice, data,
-                             has_priority ? priorities_[slice.entry] : 0, is_encoded,
-                             [this, offset, data, leaving] {
-                               audit_.add_slice(offset, data.bytes());
-                               if (leaving) leaving();
-                             });
+  const auto audit = [this, offset, data, leaving] {
+    audit_.add_slice(offset, data.bytes());
+    if (leaving) leaving();
+  };
+  links_[shard].value().send(
+      state_.upload().value().value, slice, data,
+      {.priority = has_priority ? priorities_[slice.entry] : 0, .is_encoded = is_encoded, .leaving = audit});
 }
 
 void Uplink::stop_sending(std::optional<roles::CommitSerial> serial, bool is_received) {
@@ -218,6 +221,7 @@ void Uplink::hear(std::size_t shard, const roles::Downstream& message,
     case UplinkState::Effect::finish_upload:
       stop_sending(serial, true);
   }
+  if (part != nullptr) downloads_.value().note_encryption(shard, *part);
   if (shard == 0 && std::holds_alternative<roles::HelloReply>(message)) route_.confirm_attempt();
   if (const auto* answer = std::get_if<roles::Answer>(&message)) queries_.hear(shard, *answer, rows);
   deliver();

@@ -156,6 +156,8 @@ void Shard::perform(const roles::shard::Dispatcher::Actions& actions) {
   for (const auto& action : actions) {
     if (const auto* order = std::get_if<roles::shard::SendModel>(&action)) {
       serve(*order);
+    } else if (const auto* withdraw = std::get_if<roles::shard::Withdraw>(&action)) {
+      links_.at(withdraw->link).link.withdraw(withdraw->candidate.value);
     } else {
       hang_up(std::get<HangUp>(action).link);
     }
@@ -176,13 +178,14 @@ void Shard::serve(const roles::shard::SendModel& order) {
   if (!order.with_slices) return;
   if (order.superseded) link.withdraw(order.superseded.value);
   connection.is_encoded = part.delta_base != 0;
+  connection.key = order.key;
 
   if (order.frozen_skipped) {
     const std::span frozen = store_.slicing().frozen();
     uplink::send_frozen(
         store_.frozen(), frozen.subspan(std::min(*order.frozen_skipped, frozen.size())),
         connection.alive.wrap([&link](const Slice& slice, const tensor::Buffer& data, const auto& leaving) {
-          link.send(0, slice, data, 0, false, leaving);
+          link.send(0, slice, data, {.leaving = leaving});
         }));
   }
   send(connection, model, model.ready, order.skipped);
@@ -197,7 +200,9 @@ void Shard::send(Connection& connection, const Store::Model& model, std::span<co
                          is_encoded ? model.shard_state.encoded_delta.encoded.slice(
                                           slice->local_encoded_offset, encoded_bytes_of(*slice))
                                     : model.shard_state.live.slice(slice->local, slice->bytes),
-                         connection.priorities.empty() ? 0 : connection.priorities[slice->entry], is_encoded);
+                         {.priority = connection.priorities.empty() ? 0 : connection.priorities[slice->entry],
+                          .is_encoded = is_encoded,
+                          .key = connection.key});
   }
 }
 

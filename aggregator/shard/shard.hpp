@@ -49,8 +49,9 @@ class Shard {
     channels::SliceLink link;
     std::optional<roles::Hello> committer;  // Empty if the peer is another shard.
     std::vector<std::uint64_t> priorities;
-    bool is_encoded = false;  // Whether the model that is on its way goes as an encoded delta.
-    std::size_t queries = 0;  // Queries whose answers have not been sent yet.
+    bool is_encoded = false;              // Whether the model that is on its way goes as an encoded delta.
+    std::optional<trust::CipherKey> key;  // That model's, if it goes encrypted.
+    std::size_t queries = 0;              // Queries whose answers have not been sent yet.
     channels::CancellationGuard alive;
   };
 
@@ -72,7 +73,7 @@ class Shard {
   const job::Job& job_;
   Handlers handlers_;
   Store store_;
-  roles::shard::Dispatcher dispatcher_{job_};
+  roles::shard::Dispatcher dispatcher_{job_, trust::make_cipher_key};
   channels::ByteCounts counts_;
   // What is sent ahead is the next round's traffic. While that goes on, this is what the open round has sent
   // and not reported.

@@ -1,8 +1,8 @@
-// Times rounds of a 25 MB model on 2 realms of 2 trainers, each realm behind a shaped link, in turns with a
-// bare upload and download of as many bytes on a third such link. It prints both lists of seconds as JSON.
+// Times rounds of a 25 MB model on realms of 2 trainers, each realm behind a shaped link, in turns with a
+// bare upload and download of as many bytes on one more such link. It prints both lists of seconds as JSON.
 // It takes the privilege to make network namespaces.
 //
-// Usage: bench-link MBIT_PER_S ROUND_TRIP_MS CONGESTION_CONTROL
+// Usage: bench-link REALMS MBIT_PER_S ROUND_TRIP_MS CONGESTION_CONTROL
 #include <fmt/core.h>
 
 #include "bench/programs/drill.hpp"
@@ -60,21 +60,27 @@ void time_rounds(const std::map<std::string, Hosts::Host>& realms, json& times) 
       worker.command = realms.at(worker.realm).inside(worker.command);
     }
   };
-  Drill drill(Drill::job("weights", 2, model_bytes / sizeof(float)), {job::Address{Hosts::hub, 1883}, place});
+  json job = Drill::job("weights", 2, model_bytes / sizeof(float));
+  json& trainers = job["roles"]["trainer"]["realms"] = json::object();
+  for (const auto& [realm, host] : realms) trainers[realm] = 2;
+  Drill drill(job, {job::Address{Hosts::hub, 1883}, place});
   for (int i = 0; i < times_in_a_pass; ++i) times.push_back(drill.await_rounds(1)["seconds"]);
   drill.stop_and_audit();
 }
 
 int run(const std::vector<std::string>& words) {
-  if (words.size() != 3) throw InputError("usage: bench-link MBIT_PER_S ROUND_TRIP_MS CONGESTION_CONTROL");
-  const Hosts::Wire wire{std::stod(words[0]) * 1e6 / 8, std::chrono::milliseconds(std::stoi(words[1])),
-                         words[2]};
+  if (words.size() != 4)
+    throw InputError("usage: bench-link REALMS MBIT_PER_S ROUND_TRIP_MS CONGESTION_CONTROL");
+  const Hosts::Wire wire{std::stod(words[1]) * 1e6 / 8, std::chrono::milliseconds(std::stoi(words[2])),
+                         words[3]};
   Hosts hosts;
-  const std::map<std::string, Hosts::Host> realms{{"eu", hosts.add(wire)}, {"us", hosts.add(wire)}};
-  const Hosts::Host third = hosts.add(wire);
+  std::map<std::string, Hosts::Host> realms;
+  while (realms.size() < std::stoul(words[0]))
+    realms.emplace(fmt::format("site{}", realms.size()), hosts.add(wire));
+  const Hosts::Host spare = hosts.add(wire);
   json times;
   for (int pass = 0; pass < passes; ++pass) {
-    time_bare(third, times["bare"]);
+    time_bare(spare, times["bare"]);
     time_rounds(realms, times["rounds"]);
   }
   fmt::print("{}\n", times.dump());

@@ -19,8 +19,10 @@ class Link::Core : public std::enable_shared_from_this<Core> {
  public:
   struct Outgoing {
     Frame frame;
-    Buffer payload;  // The part that has yet to be written.
+    Buffer payload;
     Callback sent;
+    std::optional<trust::Cipher> cipher;
+    std::uint64_t written = 0;
   };
 
   Core(std::shared_ptr<Stream> stream, Fence fence) : stream_(std::move(stream)), fence_(fence) {}
@@ -168,18 +170,29 @@ class Link::Core : public std::enable_shared_from_this<Core> {
                   }));
   }
 
+  // Each link encrypts into a buffer of its own, so the pieces are small.
+  Buffer next_piece_of(const Outgoing& outgoing) {
+    constexpr std::size_t most_encrypted = std::size_t{128} << 10U;
+    if (outgoing.frame.kind == Frame::Kind::message) return outgoing.payload;
+    if (!outgoing.cipher) return outgoing.payload.slice(outgoing.written, chunk_bytes);
+    const Buffer plain = outgoing.payload.slice(outgoing.written, most_encrypted);
+    if (encrypted_.size() < plain.size()) encrypted_ = Buffer::unpooled(plain.size());
+    Buffer piece = encrypted_.slice(0, plain.size());
+    outgoing.cipher->apply(plain.bytes(), piece.bytes(), outgoing.written);
+    return piece;
+  }
+
   void write_next() {
     Outgoing& next = queue_.front();
-    const Buffer piece =
-        next.frame.kind == Frame::Kind::message ? next.payload : next.payload.slice(0, chunk_bytes);
+    const Buffer piece = next_piece_of(next);
     Frame frame = next.frame;
+    frame.offset += next.written;
     frame.fence = fence_;
     frame.length = static_cast<std::uint32_t>(piece.size());
     if (frame.checked) frame.checksum = tensor::hash(piece.bytes());
     outgoing_header_ = encode(frame);
 
-    next.frame.offset += piece.size();
-    next.payload = next.payload.slice(piece.size(), next.payload.size());
+    next.written += piece.size();
     if (frame.kind != Frame::Kind::heartbeat) counts_->sent += sizeof(FrameBytes) + piece.size();
     writing_ = has_written_ = true;
     stream_->write(outgoing_header_, piece.bytes(),
@@ -204,9 +217,10 @@ class Link::Core : public std::enable_shared_from_this<Core> {
 
   void wrote() {
     Callback sent;
-    if (queue_.front().payload.empty()) {
+    if (queue_.front().written == queue_.front().payload.size()) {
       sent = std::move(queue_.front().sent);
       queue_.pop_front();
+      encrypted_ = {};
     }
     if (!queue_.empty()) write_next();
     if (sent) sent();
@@ -221,6 +235,7 @@ class Link::Core : public std::enable_shared_from_this<Core> {
   FrameBytes incoming_header_{};
   FrameBytes outgoing_header_{};
   std::deque<Outgoing> queue_;
+  Buffer encrypted_;
   bool writing_ = false;
   bool has_written_ = false;  // Since a heartbeat was last due.
 
@@ -263,8 +278,9 @@ void Link::keep_backlog_short() { core_->stream()->keep_backlog_short(); }
 
 const Peer& Link::peer() const { return core_->stream()->peer(); }
 
-void Link::send(const Frame& frame, Buffer payload, Callback sent) {
-  core_->send({frame, std::move(payload), std::move(sent)});
+void Link::send(const Frame& frame, Buffer payload, Callback sent,
+                const std::optional<trust::Cipher>& cipher) {
+  core_->send({frame, std::move(payload), std::move(sent), cipher});
 }
 
 void Link::send_message(std::string_view text, Callback sent) {

@@ -7,12 +7,14 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "channels/framing/frame.hpp"
 #include "channels/runtime/loop.hpp"
 #include "channels/stream/stream.hpp"
 #include "tensor/buffer.hpp"
+#include "trust/cipher.hpp"
 
 namespace fedring::channels {
 
@@ -51,8 +53,10 @@ class Link {
   void keep_backlog_short();
   [[nodiscard]] const Peer& peer() const;
 
-  /// A long chunk goes as several frames, each checksummed just before it is written.
-  void send(const Frame& frame, tensor::Buffer payload, Callback sent = {});
+  /// A long chunk goes as several frames. Each is encrypted, if there is a `cipher`, and checksummed just
+  /// before it is written.
+  void send(const Frame& frame, tensor::Buffer payload, Callback sent = {},
+            const std::optional<trust::Cipher>& cipher = {});
   void send_message(std::string_view text, Callback sent = {});
 
   /// If any of these callbacks throws ProtocolError, the link fails.

@@ -17,11 +17,9 @@ void SliceLink::say(std::string_view message, const Buffer& rows, Callback sent)
   link_.send_message(message, std::move(sent));
 }
 
-void SliceLink::send(Tag tag, const update::Slice& slice, Buffer data, std::uint64_t priority,
-                     bool is_encoded, Callback leaving) {
-  waiting_.insert({priority,
-                   {tag, slicing_.address_of(slice), std::move(data),
-                    is_encoded ? slice.codec : update::Codec::raw, std::move(leaving)}});
+void SliceLink::send(Tag tag, const update::Slice& slice, Buffer data, SendOptions options) {
+  const std::uint64_t priority = options.priority;
+  waiting_.insert({priority, {tag, &slice, std::move(data), std::move(options)}});
   if (!sending_) send_next();
 }
 
@@ -32,10 +30,16 @@ void SliceLink::withdraw(Tag tag) {
 void SliceLink::send_next() {
   sending_ = !waiting_.empty();
   if (!sending_) return;
-  auto [tag, address, data, codec, leaving] = std::move(waiting_.extract(waiting_.begin()).mapped());
-  if (leaving) leaving();
-  link_.send({.kind = Frame::Kind::chunk, .transfer = tag, .offset = address, .encoding = codec},
-             std::move(data), [this] { send_next(); });
+  auto [tag, slice, data, options] = std::move(waiting_.extract(waiting_.begin()).mapped());
+  if (options.leaving) options.leaving();
+  std::optional<trust::Cipher> cipher;
+  if (options.key) cipher = cipher_for(*options.key, *slice, options.is_encoded);
+  link_.send(
+      {.kind = Frame::Kind::chunk,
+       .transfer = tag,
+       .offset = slicing_.address_of(*slice),
+       .encoding = options.is_encoded ? slice->codec : update::Codec::raw},
+      std::move(data), [this] { send_next(); }, cipher);
 }
 
 void SliceLink::listen() {
@@ -61,9 +65,10 @@ Buffer SliceLink::place(const Frame& frame) {
   if (frame.kind != Frame::Kind::chunk || frame.section != Frame::Section::dense || frame.transfer != tag ||
       frame.offset != address + done)
     throw ProtocolError("the rest of a slice was due");
-  if (destination) return destination->place.slice(done, chunk_bytes);
+  if (frame.length == 0 || frame.length > bytes - done) throw ProtocolError("a frame has the wrong length");
+  if (destination) return destination->place.slice(done, frame.length);
   if (sink_.empty()) sink_ = Buffer::unpooled(chunk_bytes);
-  return sink_.slice(0, bytes - done);
+  return sink_.slice(0, frame.length);
 }
 
 Buffer SliceLink::place_rows(const Frame& frame) const {

@@ -14,6 +14,11 @@
 
 namespace fedring::channels {
 
+/// A slice and its encoding are different texts, and both may go out under one key.
+inline trust::Cipher cipher_for(const trust::CipherKey& key, const update::Slice& slice, bool is_encoded) {
+  return {key, slice.offset * 2 + (is_encoded ? 1 : 0)};
+}
+
 class SliceLink {
  public:
   /// Identifies a transfer.
@@ -24,6 +29,15 @@ class SliceLink {
   struct Destination {
     tensor::Buffer place;
     std::function<void(const Callback& next)> arrived;
+  };
+
+  struct SendOptions {
+    /// Slices with a lower priority go first, and equal ones in the order in which they were sent.
+    std::uint64_t priority = 0;
+    bool is_encoded = false;
+    std::optional<trust::CipherKey> key;  ///< To encrypt the slice with. The receiving link does not decrypt.
+    /// Is called just before the stream gets the slice, which may be within `send`.
+    Callback leaving;
   };
 
   /// The rows of a message, in the pieces that they came in.
@@ -46,20 +60,17 @@ class SliceLink {
   Link& link() { return link_; }
 
   void say(std::string_view message, const tensor::Buffer& rows = {}, Callback sent = {});
-  /// Slices with a lower `priority` go first, and equal ones in the order of these calls. `leaving` is called
-  /// just before the stream gets the slice, which may be within this call.
-  void send(Tag tag, const update::Slice& slice, tensor::Buffer data, std::uint64_t priority,
-            bool is_encoded = false, Callback leaving = {});
+  /// `slice` must be one of the slicing's.
+  void send(Tag tag, const update::Slice& slice, tensor::Buffer data, SendOptions options);
   /// Drops the transfer's slices that still wait.
   void withdraw(Tag tag);
 
  private:
   struct Waiting {
     Tag tag = 0;
-    std::uint64_t address = 0;
+    const update::Slice* slice = nullptr;
     tensor::Buffer data;
-    update::Codec codec = update::Codec::raw;
-    Callback leaving;
+    SendOptions options;
   };
   /// A slice that has begun to arrive. A long slice takes several frames.
   struct Incoming {

@@ -26,12 +26,13 @@ std::optional<Steps> parse_steps(const Node& channel, bool waits_for_all) {
 
   Steps steps{.waits_for_all = waits_for_all};
   slice_bytes.read(steps.slice_bytes, smallest_slice, largest_slice);
-  const auto chosen = schedule.choice({"priority", "fifo"});
+  const auto chosen = schedule.choice({"auto", "priority", "fifo"});
   if (!waits_for_all && chosen == "priority") {
     schedule.complain(
         "it returns slices early, which needs each step's contributors known in advance, and with backup "
         R"(workers (the aggregator's target) or a deadline_s they are not; write "fifo", or remove those)");
   }
+  if (chosen == "priority") steps.schedule = Steps::Schedule::priority;
   if (!waits_for_all || chosen == "fifo") steps.schedule = Steps::Schedule::fifo;
   return steps;
 }

@@ -115,6 +115,9 @@ void read(const Json& json, T& value) {
   } else if constexpr (is_a<T, std::vector>) {
     require(json.is_array(), "a list");
     for (const Json& item : json) read(item, value.emplace_back());
+  } else if constexpr (std::is_same_v<T, ModelKey>) {
+    require(json.is_array() && json.size() == value.size(), "a key");
+    for (std::size_t index = 0; index < value.size(); ++index) read(json[index], value.at(index));
   } else if constexpr (is_a<T, std::map>) {
     require(json.is_object(), "an object");
     for (const auto& [key, item] : json.items()) read(item, value[key]);

@@ -4,6 +4,7 @@
 // Rounds travel on each committer's *uplink*, as `Upstream` and `Downstream` messages.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <variant>
@@ -250,6 +251,9 @@ struct HelloReply {
   std::optional<Unfinished> upload;
 };
 
+/// The key under which one shard's slices of one candidate version travel.
+using ModelKey = std::array<std::uint64_t, 4>;
+
 /// Followed by the shard's slices of `candidate`, unless the slices follow an earlier message or the
 /// committer holds them. If the committer has other frozen tensors, the slices of the job's frozen tensors
 /// follow too.
@@ -267,6 +271,8 @@ struct ModelPart {
   State state = State::settled;
   /// If the parameters come as an encoded delta, the hash of the model that the delta is added to.
   std::uint64_t delta_base = 0;
+  bool is_encrypted = false;    ///< Of the live slices. roles/shard/dispatcher.hpp says why.
+  std::optional<ModelKey> key;  ///< Never in a provisional part.
 };
 
 /// The answer to a Query, with the rows.

@@ -55,7 +55,7 @@ BOOST_DESCRIBE_STRUCT(Query, (), (serial, base_version, since, partitions))
 BOOST_DESCRIBE_STRUCT(Answer, (), (serial, current, partitions))
 BOOST_DESCRIBE_STRUCT(HelloReply, (), (upload))
 BOOST_DESCRIBE_ENUM(ModelPart::State, provisional, settled, held)
-BOOST_DESCRIBE_STRUCT(ModelPart, (), (candidate, base_version, frozen, state, delta_base))
+BOOST_DESCRIBE_STRUCT(ModelPart, (), (candidate, base_version, frozen, state, delta_base, is_encrypted, key))
 BOOST_DESCRIBE_STRUCT(InitialWeightsRequest, (), ())
 BOOST_DESCRIBE_STRUCT(Open, (),
                       (base_version, view, released, committed, time_left, counted, continued, checkpoints))
@@ -203,6 +203,11 @@ void check(const Commit& commit) {
               std::ranges::all_of(commit.summary.warnings, is_short),
           "warnings within the limits");
   require(commit.summary.evaluation.samples <= most_samples * job::most_trainers, "a sane number of samples");
+}
+
+void check(const ModelPart& part) {
+  require(part.key.has_value() == (part.is_encrypted && part.state == ModelPart::State::settled),
+          "a key with a settled part that is encrypted, and with no other part");
 }
 
 void check(const Prepare& prepare) { require(!job::fault_in(prepare.tensors), "a model's tensors"); }

@@ -54,11 +54,25 @@ Dispatcher::Actions Dispatcher::obey(const Order& order) {
   return {};
 }
 
+// A realm's trainers trust each other. And from any mean of two commits, each sender can work out the
+// other's.
+bool Dispatcher::must_encrypt(const Aggregate& order) const {
+  if (!order.provisional || order.terms.size() <= 2) return false;
+  if (job_.steps && job_.steps->schedule == job::Steps::Schedule::priority) return false;
+  return std::ranges::any_of(order.terms, [&](const Aggregate::Term& term) {
+    return term.upload.sender.realm != order.terms.front().upload.sender.realm;
+  });
+}
+
 // A committer downloads one version at a time. Only the committers whose commits are being aggregated are
 // sure to have finished the last download.
 Dispatcher::Actions Dispatcher::on(const Aggregate& order) {
   Actions actions;
+  if (const CandidateVersion withdrawn = std::exchange(secrets_.next, {}).candidate) {
+    for (const LinkId link : receivers_of(withdrawn)) actions.emplace_back(Withdraw{link, withdrawn});
+  }
   if (!order.sends_ahead) return actions;
+  secrets_.next = {order.candidate, must_encrypt(order) ? std::optional(make_key_()) : std::nullopt};
   std::set<std::pair<TrainerId, Incarnation>> senders;
   for (const Aggregate::Term& term : order.terms)
     senders.emplace(term.upload.sender, term.upload.incarnation);
@@ -75,6 +89,7 @@ Dispatcher::Actions Dispatcher::on(const Aggregate& order) {
 
 Dispatcher::Actions Dispatcher::on(const BeginRound& order) {
   open_ = order;
+  if (!secrets_.begin_round(order)) secrets_.open.key.reset();
   invited_.clear();
   Actions actions;
   if (order.by_invitation) return actions;
@@ -100,10 +115,18 @@ SendModel Dispatcher::send_open_model(LinkId link, Committer& committer) const {
                is_held ? ModelPart::State::held : ModelPart::State::settled});
 }
 
-SendModel Dispatcher::send(LinkId link, Committer& committer, const ModelPart& part) {
-  if (part.state == ModelPart::State::held || committer.sent == part.candidate) return {link, part};
-  SendModel order{link, part, true, std::exchange(committer.sent, part.candidate),
-                  slices_held(committer.hello, part.candidate.value)};
+SendModel Dispatcher::send(LinkId link, Committer& committer, ModelPart part) const {
+  if (part.state == ModelPart::State::held) return {link, part};
+  const std::optional<ModelKey>& key = secrets_.of(part.candidate).key;
+  part.is_encrypted = key.has_value();
+  if (part.state == ModelPart::State::settled) part.key = key;
+  if (committer.sent == part.candidate) return {link, part};
+  SendModel order{.link = link,
+                  .part = part,
+                  .with_slices = true,
+                  .superseded = std::exchange(committer.sent, part.candidate),
+                  .skipped = slices_held(committer.hello, part.candidate.value),
+                  .key = key};
   if (std::exchange(committer.hello.frozen, part.frozen) != part.frozen)
     order.frozen_skipped = slices_held(committer.hello, part.frozen);
   return order;

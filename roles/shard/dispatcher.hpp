@@ -3,12 +3,18 @@
 // The dispatcher knows nothing of membership, and serves whoever has dialled. A committer keeps either all of
 // its connections or none, so it is enough that the coordinator hangs up on unwanted committers. A realm that
 // has more connections than it could use loses its oldest.
+//
+// A site that could read a withdrawn model could subtract it from the round's real one, and so learn the
+// commit that was left out. So a provisional model travels encrypted, and its key goes out only once a round
+// has begun from that model.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
 #include "roles/aggregator/io.hpp"
+#include "roles/shard/model_versions.hpp"
 
 namespace fedring::roles::shard {
 
@@ -26,6 +32,13 @@ struct SendModel {
   /// The same for the frozen slices. Empty if the committer has the job's frozen tensors, or is being sent
   /// them.
   std::optional<std::uint64_t> frozen_skipped;
+  std::optional<ModelKey> key;  ///< To encrypt the live slices with.
+};
+
+/// Drops the slices of a withdrawn version that still wait on the link, and with them that version's memory.
+struct Withdraw {
+  LinkId link;
+  CandidateVersion candidate;
 };
 
 /// Whether shard 0 passes this message of a committer on to the coordinator.
@@ -33,10 +46,11 @@ bool concerns_coordinator(const Upstream& message);
 
 class Dispatcher {
  public:
-  using Actions = std::vector<std::variant<SendModel, HangUp>>;
+  using Actions = std::vector<std::variant<SendModel, Withdraw, HangUp>>;
 
-  /// `job` must outlive this object.
-  explicit Dispatcher(const job::Job& job) : job_(job) {}
+  /// `job` must outlive this object. `make_key` returns a new secret at each call.
+  Dispatcher(const job::Job& job, std::function<ModelKey()> make_key)
+      : job_(job), make_key_(std::move(make_key)) {}
 
   Actions greet(LinkId link, const Hello& hello);
   void lose(LinkId link) { committers_.erase(link); }
@@ -54,14 +68,22 @@ class Dispatcher {
     CandidateVersion sent;
   };
 
+  struct Secret {
+    CandidateVersion candidate;
+    std::optional<ModelKey> key;
+  };
+
+  [[nodiscard]] bool must_encrypt(const Aggregate& order) const;
   void make_room(const TrainerId& dialer, Actions& actions);
   Actions on(const Aggregate& order);
   Actions on(const BeginRound& order);
   Actions on(const Invite& invite);
   SendModel send_open_model(LinkId link, Committer& committer) const;
-  static SendModel send(LinkId link, Committer& committer, const ModelPart& part);
+  SendModel send(LinkId link, Committer& committer, ModelPart part) const;
 
   const job::Job& job_;
+  std::function<ModelKey()> make_key_;
+  ModelVersions<Secret> secrets_;
   std::map<LinkId, Committer> committers_;
   BeginRound open_;
   std::set<RingId> invited_;

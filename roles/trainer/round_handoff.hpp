@@ -42,7 +42,7 @@ class RoundHandoff {
 
 /// Whether a forward pass may use each tensor as soon as it has been downloaded.
 inline bool overlaps_downloads(const job::Job& job) {
-  return job.steps && job.steps->schedule == job::Steps::Schedule::priority;
+  return job.steps && job.steps->schedule != job::Steps::Schedule::fifo;
 }
 
 /// Whether a program that can evaluate does so as `round` begins. Steps are too short for an evaluation each,

@@ -9,6 +9,7 @@
 #include "orchestrator/simulation/world/symbols.hpp"
 #include "orchestrator/simulation/world/world.hpp"
 #include "roles/aggregator/io.hpp"
+#include "roles/shard/dispatcher.hpp"
 #include "roles/trainer/io.hpp"
 
 namespace fedring::simulation {
@@ -32,8 +33,8 @@ class Checker {
   virtual void shard_aggregates(roles::CandidateVersion /*candidate*/,
                                 const roles::BaseVersion& /*base_version*/,
                                 std::span<const WeightedSymbol> /*terms*/) {}
-  /// Shard 0 begins to send its part of a model.
-  virtual void model_goes_out(const roles::TrainerId& /*committer*/, roles::Round /*round*/) {}
+  virtual void shard_sends(std::size_t /*shard*/, const roles::TrainerId& /*committer*/,
+                           const roles::shard::SendModel& /*order*/) {}
   /// `bits` are those of the model in the checkpoint's files.
   virtual void checkpoint_is_safe(const roles::aggregator::Progress& /*progress*/, std::uint64_t /*bits*/) {}
   /// An event has reached the log.
@@ -57,5 +58,6 @@ std::unique_ptr<Checker> check_exactly_once(const job::Job& job);
 std::unique_ptr<Checker> check_survivors_commit(const job::Job& job);
 std::unique_ptr<Checker> check_checkpoints_hold(const job::Job& job);
 std::unique_ptr<Checker> check_fences(const job::Job& job);
+std::unique_ptr<Checker> check_secrecy(const job::Job& job);
 
 }  // namespace fedring::simulation

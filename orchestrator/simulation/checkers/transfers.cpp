@@ -32,7 +32,10 @@ class OneTransferARound final : public Checker {
       std::erase_if(downloads_, [&](const auto& each) { return each.second == rejected->round.next(); });
   }
 
-  void model_goes_out(const roles::TrainerId& committer, roles::Round round) override {
+  void shard_sends(std::size_t shard, const roles::TrainerId& committer,
+                   const roles::shard::SendModel& order) override {
+    if (shard > 0 || !order.with_slices) return;
+    const roles::Round round = order.part.base_version.round;
     require(!no_fault_yet_ || downloads_.emplace(committer, round).second,
             "{} was sent round {}'s model twice", committer.text(), round.value);
   }

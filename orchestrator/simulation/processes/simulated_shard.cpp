@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "channels/framing/slice_link.hpp"
+
 namespace fedring::simulation {
 
 using namespace roles::aggregator;
@@ -194,26 +196,34 @@ void SimulatedShard::on(const roles::Write& write) {
 
 void SimulatedShard::perform(const roles::shard::Dispatcher::Actions& actions) {
   for (const auto& action : actions) {
-    const auto* order = std::get_if<roles::shard::SendModel>(&action);
-    if (order == nullptr) {
+    if (const auto* order = std::get_if<roles::shard::SendModel>(&action)) {
+      serve(*order);
+    } else if (const auto* withdraw = std::get_if<roles::shard::Withdraw>(&action)) {
+      links_.at(withdraw->link).link->withdraw(withdraw->candidate.value);
+    } else {
       hang_up(std::get<HangUp>(action).link);
-      continue;
     }
-    say(order->link, order->part);
-    if (!order->with_slices) continue;
-    if (index_ == 0)
-      env_.check(&Checker::model_goes_out, links_.at(order->link).hello.id, order->part.base_version.round);
-    if (order->superseded) links_.at(order->link).link->withdraw(order->superseded.value);
-    const Model& model = models_.of(order->part.candidate);
-    for (const std::size_t index : model.ready) {
-      if (index >= order->skipped) send(order->link, model, index);
-    }
+  }
+}
+
+void SimulatedShard::serve(const roles::shard::SendModel& order) {
+  Connection& connection = links_.at(order.link);
+  say(order.link, order.part);
+  env_.check(&Checker::shard_sends, index_, connection.hello.id, order);
+  if (!order.with_slices) return;
+  connection.key = order.key;
+  if (order.superseded) connection.link->withdraw(order.superseded.value);
+  const Model& model = models_.of(order.part.candidate);
+  for (const std::size_t index : model.ready) {
+    if (index >= order.skipped) send(order.link, model, index);
   }
 }
 
 void SimulatedShard::send(LinkId link, const Model& model, std::size_t index) {
   const Connection& connection = links_.at(link);
-  const ModelSlice slice{model.candidate, index, word_at(model.slices, slicing_[index].offset)};
+  ModelSlice slice{model.candidate, index, word_at(model.slices, slicing_[index].offset)};
+  const std::span word = std::as_writable_bytes(std::span(&slice.word, 1));
+  if (connection.key) channels::cipher_for(*connection.key, slicing_[index], false).apply(word, word);
   connection.link->send(model.candidate.value, [hear = connection.hear, slice] { hear(slice); });
 }
 

@@ -53,6 +53,7 @@ class SimulatedShard {
     std::unique_ptr<SimulatedLink> link;
     std::function<void(const Downward&)> hear;
     roles::Hello hello;
+    std::optional<roles::ModelKey> key;  // Of the model that is on its way.
   };
   struct Model {
     roles::CandidateVersion candidate;
@@ -85,6 +86,7 @@ class SimulatedShard {
   void report_model(const roles::UpdateId& update);
   [[nodiscard]] std::uint64_t bits_of(const Model& model) const;
   void perform(const roles::shard::Dispatcher::Actions& actions);
+  void serve(const roles::shard::SendModel& order);
   void send(LinkId link, const Model& model, std::size_t index);
 
   Environment& env_;
@@ -97,7 +99,8 @@ class SimulatedShard {
   std::string address_;
   bool closed_ = false;
 
-  roles::shard::Dispatcher dispatcher_{env_.job};
+  roles::shard::Dispatcher dispatcher_{env_.job,
+                                       [this] { return roles::ModelKey{order_.candidate.value, index_}; }};
   std::map<LinkId, Connection> links_;
   LinkId last_link_;
 

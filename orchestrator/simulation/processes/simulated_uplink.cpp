@@ -7,8 +7,12 @@ using roles::trainer::UplinkState;
 void SimulatedUplink::dial(const roles::trainer::Dial& dial) {
   disconnect();
   if (!downloads_)
-    downloads_.emplace(env_.model.slicings(dial.shards.size()),
-                       uplink::ModelMemory(env_.model.layout(), env_.memory, frozen_), observer_);
+    downloads_.emplace(
+        env_.model.slicings(dial.shards.size()),
+        uplink::ModelMemory(env_.model.layout(), env_.memory, frozen_),
+        uplink::Downloads::Handlers{.completed = [this] { deliver(); },
+                                    .offload = std::bind_front(&SimulatedUplink::offload, this),
+                                    .observer = observer_});
   state_.dial(dial.shards.size());
   for (const std::string& address : dial.shards) connections_.push_back({address});
 }
@@ -112,16 +116,25 @@ void SimulatedUplink::hear(std::size_t shard, const roles::Downstream& message) 
     case UplinkState::Effect::finish_upload:
       stop_sending(serial);
   }
+  if (const auto* part = std::get_if<roles::ModelPart>(&message))
+    downloads_.value().note_encryption(shard, *part);
   deliver();
 }
 
 void SimulatedUplink::land(std::size_t shard, const SimulatedShard::ModelSlice& slice) {
   uplink::Downloads& downloads = downloads_.value();
-  const auto destination = downloads.land(shard, slice.candidate.value, downloads.slicing(shard)[slice.index],
-                                          false, [this] { deliver(); });
+  const auto destination =
+      downloads.land(shard, slice.candidate.value, downloads.slicing(shard)[slice.index], false);
   if (!destination) return;
   set_word(destination->place, 0, slice.word);
   destination->arrived([] {});
+}
+
+void SimulatedUplink::offload(const Callback& work, const Callback& done) {
+  env_.world.after(env_.world.between({}, env_.pace() / 50), process_, [work, done] {
+    work();
+    done();
+  });
 }
 
 void SimulatedUplink::deliver() {

@@ -50,6 +50,7 @@ class SimulatedUplink {
   void stop_sending(std::optional<roles::CommitSerial> serial);
   void hear(std::size_t shard, const roles::Downstream& message);
   void land(std::size_t shard, const SimulatedShard::ModelSlice& slice);
+  void offload(const Callback& work, const Callback& done);
   void deliver();
 
   Environment& env_;

@@ -117,7 +117,7 @@ TEST_CASE("an urgent slice overtakes those that wait and a withdrawn one is not 
   std::string bytes;
   SliceLink link(Link(std::make_shared<Tape>(loop, bytes, false), fence), slicing, {});
   const auto send = [&](SliceLink::Tag tag, std::size_t index, const char* text, std::uint64_t priority) {
-    link.send(tag, slicing[index], Buffer::copy_of(text), priority);
+    link.send(tag, slicing[index], Buffer::copy_of(text), {.priority = priority});
   };
   send(1, 4, "first...", 9);
   send(1, 3, "fourth..", 9);
@@ -134,6 +134,30 @@ TEST_CASE("an urgent slice overtakes those that wait and a withdrawn one is not 
   for (std::size_t at = sizeof(FrameBytes); at < bytes.size(); at += sizeof(FrameBytes) + 8)
     order += bytes.substr(at, 8);
   CHECK(order == "first...second..third...fourth..");
+}
+
+TEST_CASE("an encrypted slice is readable only with its key and only as what it was sent as") {
+  const std::size_t size = GENERATE(12, chunk_bytes + 17);
+  const std::string plain(size, 'a');
+  const update::Slicing slicing = slicing_of(size, size);
+  const trust::CipherKey key = trust::make_cipher_key();
+  Loop loop;
+  std::string bytes;
+  Link link(std::make_shared<Tape>(loop, bytes, false), fence);
+  link.send(
+      {.kind = Frame::Kind::chunk}, Buffer::copy_of(plain), [&] { loop.stop(); },
+      cipher_for(key, slicing[0], false));
+  loop.run();
+
+  const auto decrypted = [arrived = played(bytes, size)](const trust::Cipher& cipher) {
+    const Buffer text = Buffer::copy_of(arrived);
+    cipher.apply(text.bytes(), text.bytes());
+    return std::string(text.text());
+  };
+  CHECK(bytes.find("aaaaaaaaaaaa") == std::string::npos);
+  CHECK((decrypted(cipher_for(key, slicing[0], false)) == plain));
+  CHECK((decrypted(cipher_for(key, slicing[0], true)) != plain));
+  CHECK((decrypted(cipher_for(trust::make_cipher_key(), slicing[0], false)) != plain));
 }
 
 TEST_CASE("a frame of another job or view or place is not taken") {

@@ -20,7 +20,7 @@ DIRECTIONS = {"up": {"up"}, "down": {"down"}, "both": {"up", "down"}}
 class Connection:
     def __init__(self, relay, near, far):
         self.relay, self.sockets, self.swallowed, self.is_open = relay, (near, far), set(), True
-        self.carried = {"up": 0, "down": 0}
+        self.carried, self.recorded = {"up": 0, "down": 0}, bytearray()
         for each in self.sockets:
             each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for way in [(near, far, "up"), (far, near, "down")]:
@@ -29,9 +29,12 @@ class Connection:
     def _carry(self, source, sink, direction):
         with suppress(OSError):
             while data := source.recv(2048 if self.relay.bytes_per_second else 1 << 16):
+                while self.relay.holds_back(self, direction):
+                    time.sleep(0.01)
                 if direction not in self.swallowed:
                     sink.sendall(data)
                     self.carried[direction] += len(data)
+                    self.recorded += data if direction == self.relay.records else b""
                 time.sleep(len(data) / self.relay.bytes_per_second if self.relay.bytes_per_second else 0)
         self.is_open = False
         if direction not in self.swallowed:  # The end of a connection is swallowed too.
@@ -43,6 +46,8 @@ class Connection:
 class Relay:
     def __init__(self, target):
         self.connections, self.bytes_per_second, self._target = [], None, target
+        self.holds_back = lambda connection, direction: False
+        self.records = None  # The direction whose bytes each connection keeps.
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()

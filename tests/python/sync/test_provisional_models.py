@@ -29,6 +29,34 @@ def test_a_download_runs_beside_the_uploads_and_is_withdrawn_when_a_realm_dies(r
     job.stop_and_check()
 
 
+@pytest.mark.parametrize("sync", ["weights", "gradients"])
+def test_a_site_cannot_read_a_model_that_is_withdrawn(relayed, sync):
+    job = relayed({"asia": 1, "eu": 1, "us": 2}, uplink={"sync": sync}, elements=ELEMENTS // 2, failure_timeout_s=30)
+    uplinks = job.ports["shard 0"]
+
+    def has_provisional_slices(connection):
+        return connection.carried["down"] > 1.02 * 4 * ELEMENTS
+
+    uplinks.bytes_per_second, uplinks.records = 2e6, "down"
+    uplinks.holds_back = lambda connection, direction: direction == "up" and has_provisional_slices(connection)
+    job.start()
+    wait_for(lambda: sum(map(has_provisional_slices, uplinks.forwarding())) == 3, "the provisional model of round 1")
+    for trainer in ("us/0", "us/1"):
+        job.processes[trainer].kill()
+    wait_for(lambda: len(job.events("leave")) == 2, "the end of us")
+    uplinks.bytes_per_second, uplinks.holds_back = None, lambda connection, direction: False
+    wait_for(lambda: len(job.events("round")) >= 2, "two rounds")
+    uplinks.records = None
+    assert trainers_in(job.events("round")[0]) == ["asia/0", "eu/0"]
+
+    def was_sent(weight):
+        return any(np.full(64, weight, "f4").tobytes() in each.recorded for each in uplinks.connections)
+
+    assert was_sent(1)
+    assert not any(map(was_sent, np.float32(7 / 5) + np.spacing(np.float32(7 / 5)) * np.arange(-4, 5)))
+    job.stop_and_check()
+
+
 @pytest.mark.parametrize(
     "settings",
     [
