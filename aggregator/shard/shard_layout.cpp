@@ -176,19 +176,26 @@ roles::Digests ShardLayout::read_checkpoint(const ModelFiles& files, const Shard
   return digests;
 }
 
-std::uint64_t ShardLayout::write(const ModelFiles& files, const ShardState& shard_state,
-                                 tensor::Pool& pool) const {
-  tensor::SafetensorsWriter model(files.model, {&layout_.live}, pool);
+tensor::SafetensorsWriter ShardLayout::begin_model(const std::filesystem::path& path,
+                                                   tensor::Pool& pool) const {
+  tensor::SafetensorsWriter model(path, {&layout_.live}, pool);
   if (writes_headers_) model.write_header();
-  for (const Slice& piece : pieces_.live()) {
-    const tensor::Layout::Entry& entry = layout_.live.entries()[piece.entry];
-    model.write(entry.spec, piece.offset - entry.offset,
-                shard_state.live.slice(piece.local, piece.bytes).bytes());
-  }
-  model.sync();
-  if (!has_state()) return 0;
+  return model;
+}
 
-  tensor::SafetensorsWriter state(files.state, {&state_layout_}, pool);
+// With steps a slice may end inside a piece, which is then written with the slice that it ends in.
+void ShardLayout::write_slice(tensor::SafetensorsWriter& model, const Buffer& live,
+                              const Slice& slice) const {
+  for (const Slice& piece : pieces_.ending_in(slice.offset, slice.bytes)) {
+    const tensor::Layout::Entry& entry = layout_.live.entries()[piece.entry];
+    model.write(entry.spec, piece.offset - entry.offset, live.slice(piece.local, piece.bytes).bytes());
+  }
+}
+
+std::uint64_t ShardLayout::write_state(const std::filesystem::path& path, const ShardState& shard_state,
+                                       tensor::Pool& pool) const {
+  if (!has_state()) return 0;
+  tensor::SafetensorsWriter state(path, {&state_layout_}, pool);
   if (writes_headers_) state.write_header();
   const std::uint64_t hash =
       visit_state(shard_state, [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {

@@ -61,11 +61,17 @@ class ShardLayout {
                                           const std::function<void(const std::string&)>& on_non_finite) const;
   [[nodiscard]] roles::Digests read_checkpoint(const ModelFiles& files, const ShardState& shard_state) const;
 
-  // The functions that write return once this shard's part is on the disk.
+  /// Opens a file for the live tensors, which `write_slice` fills.
+  [[nodiscard]] tensor::SafetensorsWriter begin_model(const std::filesystem::path& path,
+                                                      tensor::Pool& pool) const;
+  void write_slice(tensor::SafetensorsWriter& model, const tensor::Buffer& live,
+                   const update::Slice& slice) const;
 
-  /// Writes the live tensors and the optimiser's state, and returns the hash of that state.
-  [[nodiscard]] std::uint64_t write(const ModelFiles& files, const ShardState& shard_state,
-                                    tensor::Pool& pool) const;
+  // The next three functions return once this shard's part is on the disk.
+
+  /// Returns the hash of the optimiser's state. Without such state, it writes no file.
+  [[nodiscard]] std::uint64_t write_state(const std::filesystem::path& path, const ShardState& shard_state,
+                                          tensor::Pool& pool) const;
   void write_frozen(const std::filesystem::path& path, const tensor::File& frozen, tensor::Pool& pool) const;
   /// Copies this shard's part from the files that the shard has written. `from.frozen` may be empty.
   void copy(const ModelFiles& from, const ModelFiles& to, tensor::Pool& pool) const;

@@ -58,6 +58,7 @@ void Store::supersede(roles::CandidateVersion candidate) {
   candidate_guard_.cancel();
   aggregation_.reset();
   state_pass_.reset();
+  if (drafted_ == models_.next.candidate) drafting_.cancel();
   models_.next = {candidate};
 }
 
@@ -125,6 +126,9 @@ void Store::on(const roles::Aggregate& aggregate) {
 
   const std::vector<Uploads::Shared> uploads = uploads_.take_terms(aggregate);
   if (uploads.empty()) return;
+  const bool is_checkpointed = uploads_.base_version().round.value % job_.checkpoint_every == 0;
+  if (aggregate.provisional && is_checkpointed && shard_id_.tier.is_root() && !job_.steps)
+    drafted_ = aggregate.candidate;
   const AggregationPlan plan = plan_of(aggregate, uploads);
   const bool defers_state =
       aggregate.provisional && !job_.steps && (!before.master.empty() || !before.moments.empty());
@@ -204,9 +208,26 @@ void Store::aggregate_what_is_due() {
       return handlers_.report(roles::ModelReady{.candidate = models_.next.candidate, .finite = false});
     aggregation_->busy = false;
     models_.next.ready.insert(models_.next.ready.end(), batch.begin(), batch.end());
+    if (drafted_ == models_.next.candidate) write_ahead(batch);
     aggregate_what_is_due();
     handlers_.aggregated(models_.next, batch);
   }));
+}
+
+std::shared_ptr<ModelDraft> Store::draft_after(roles::Round round) {
+  const std::filesystem::path path =
+      draft_files(shard_id_.out, round, shard_id_.coordinator, shard_id_.shard).model;
+  if (!draft_ || draft_->path() != path)
+    draft_ = std::make_shared<ModelDraft>(shard_layout_.value(), path, pool_);
+  return draft_;
+}
+
+void Store::write_ahead(const std::vector<const Slice*>& batch) {
+  const auto write = [draft = draft_after(uploads_.base_version().round),
+                      live = models_.next.shard_state.live, batch] {
+    for (const Slice* slice : batch) draft->write_ahead(live, *slice);
+  };
+  disk_.offload(drafting_.wrap(write), [] {});
 }
 
 void Store::on(const roles::BeginRound& order) {
@@ -233,13 +254,20 @@ void Store::on(const roles::BeginRound& order) {
 void Store::on(const roles::Write& write) {
   const auto written = std::make_shared<roles::Written>();
   const auto rows = std::make_shared<Tables::Increment>();
-  const auto save = [this, written, rows, shard_state = models_.open.shard_state,
+  const std::shared_ptr<ModelDraft> earlier = draft_;
+  const std::shared_ptr<ModelDraft> draft = draft_after(write.finished);
+  const bool is_drafted = draft == earlier && drafted_ == models_.open.candidate;
+  draft_.reset();
+  const auto save = [this, written, rows, draft, is_drafted, shard_state = models_.open.shard_state,
                      files =
                          draft_files(shard_id_.out, write.finished, shard_id_.coordinator, shard_id_.shard)] {
     const ShardLayout& shard_layout = shard_layout_.value();
     if (shard_layout.has_frozen() && !files.frozen.empty())
       shard_layout.write_frozen(files.frozen, *shard_state.frozen, pool_);
-    written->state_hash = shard_layout.write(files, shard_state, pool_);
+    for (const Slice& slice : is_drafted ? std::span<const Slice>() : slicing_.live())
+      draft->write(shard_state.live, slice);
+    draft->finish();
+    written->state_hash = shard_layout.write_state(files.state, shard_state, pool_);
     if (tables_) tables_->save(std::move(*rows));
   };
   const channels::Callback report = alive_.wrap([this, written] { handlers_.report(*written); });

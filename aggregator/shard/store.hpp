@@ -11,6 +11,7 @@
 
 #include "aggregator/rules/slice_aggregator.hpp"
 #include "aggregator/shard/frozen_file.hpp"
+#include "aggregator/shard/model_draft.hpp"
 #include "aggregator/shard/tables.hpp"
 #include "channels/framing/slice_link.hpp"
 #include "roles/shard/model_versions.hpp"
@@ -94,6 +95,9 @@ class Store {
   void after_state_pass(channels::Callback next);
   void supersede(roles::CandidateVersion candidate);
   void aggregate_what_is_due();
+  /// The draft of the checkpoint after that round. It is the same draft until that checkpoint is written.
+  std::shared_ptr<ModelDraft> draft_after(roles::Round round);
+  void write_ahead(const std::vector<const update::Slice*>& batch);
   void aggregate_rows_if_due();
   [[nodiscard]] roles::Digests read(const roles::Load& load, const ShardState& shard_state);
 
@@ -117,7 +121,11 @@ class Store {
   // Makes the optimiser's state, if the candidate becomes the model.
   std::shared_ptr<SliceAggregator> state_pass_;
 
+  std::shared_ptr<ModelDraft> draft_;
+  roles::CandidateVersion drafted_;  // The version whose slices go into `draft_` as they are aggregated.
+
   channels::CancellationGuard alive_;
+  channels::CancellationGuard drafting_;         // Cancelled when that version is withdrawn.
   channels::CancellationGuard candidate_guard_;  // Cancelled when the candidate is superseded.
   channels::WorkerThread arithmetic_;
   channels::WorkerThread disk_;    // A step's aggregation does not wait for a checkpoint.

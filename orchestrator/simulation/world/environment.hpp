@@ -17,7 +17,7 @@ class TrainerProcess;
 /// With an even seed the model has an embedding table, if the job allows one.
 inline job::Tensors simulated_tensors(const job::Job& job) {
   const job::TableSpec table{.on_aggregator = job.steps.has_value(), .optimizer = "sgd"};
-  job::Tensors tensors{{.name = "w", .shape = {1}}};
+  job::Tensors tensors{{.name = "w", .shape = {1'000'000}}};  // Large enough to be aggregated provisionally.
   const auto allows = [&](const std::string& realm) { return !job::fault_in(table, job, {realm, 1}); };
   if (job.seed % 2 == 0 && std::ranges::all_of(job.realms(), allows))
     tensors.push_back({.name = "rows", .shape = {1}, .kind = "table", .table = table});

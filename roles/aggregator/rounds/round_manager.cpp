@@ -171,9 +171,20 @@ std::optional<Duration> RoundManager::time_left(Time now) const {
   return std::max(end - now, Duration{});
 }
 
+namespace {
+
+/// A small model arrives all at once, so a provisional model would only add messages.
+bool is_worth_streaming(const job::Job& job, const job::Tensors& tensors) {
+  constexpr std::uint64_t most_bytes_at_once = std::uint64_t{64} << 10U;
+  return job.steps || job::live_bytes(tensors) > most_bytes_at_once;
+}
+
+}  // namespace
+
 void RoundManager::aggregate_provisionally(std::size_t quorum) {
   assert(state_ == RoundState::open);
-  if (run_.is_closing() || !policy_->aggregates_provisionally()) return;
+  if (!is_worth_streaming_) is_worth_streaming_ = is_worth_streaming(tier_.job(), members_.tensors().value());
+  if (run_.is_closing() || !policy_->aggregates_provisionally() || !*is_worth_streaming_) return;
   if (commits().size() + commits_.pending().size() < std::max<std::size_t>(quorum, 1)) return;
   const auto has_yet_to_begin = [this](const auto& entry) {
     return owes_commit(entry.first) && !commits_.pending().contains(entry.first);

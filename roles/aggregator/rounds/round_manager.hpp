@@ -105,6 +105,7 @@ class RoundManager {
   RoundCommits commits_;
   CountedRounds counted_rounds_;
   RoundState state_ = RoundState::none;
+  std::optional<bool> is_worth_streaming_;  // Known once the model's tensors are.
   Time opened_at_{};
   std::optional<ParentRound> parent_;  // Without its model.
 };

@@ -1,6 +1,7 @@
 #include "aggregator/checkpoint/checkpoints.hpp"
 
 #include "aggregator/checkpoint/origin.hpp"
+#include "aggregator/shard/model_draft.hpp"
 #include "diagnostics/error.hpp"
 #include "tests/aggregator/buffers.hpp"
 #include "tests/support/catch.hpp"
@@ -37,7 +38,10 @@ void save(const Checkpoints& checkpoints, const std::filesystem::path& out, std:
   tensor::Pool pool;
   const ModelFiles drafts = draft_files(out, {round}, {8}, 0);
   if (round == 0) shard_layout.write_frozen(drafts.frozen, *shard_state.frozen, pool);
-  digests.state = shard_layout.write(drafts, shard_state, pool);
+  ModelDraft model(shard_layout, drafts.model, pool);
+  for (const update::Slice& slice : shard_layout.slicing().live()) model.write(shard_state.live, slice);
+  model.finish();
+  digests.state = shard_layout.write_state(drafts.state, shard_state, pool);
   checkpoints.finalize({{{5}, {round}, digests, round, {{"eu", 1}}},
                         job::checkpoint_settings_of(job),
                         {12, {"a line"}},
