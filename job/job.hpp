@@ -54,6 +54,7 @@ struct TrainerRole {
   std::vector<std::string> command;             ///< Empty for the built-in trainer.
   std::optional<Sync> ring;                     ///< With no ring, each trainer commits by itself.
   RingSettings ring_settings;
+  bool process_group = false;  ///< Each realm's trainers are the ranks of a process group of their own.
 };
 
 /// How many committers take part in a round: a number, or else a fraction of all committers.

@@ -58,7 +58,8 @@ Settings lasting_settings_of(const Job& job) {
   set(settings, "seed", job.seed);
   add_optimizer(settings, "the aggregator's optimizer", job.aggregator.optimizer);
   if (job.training.proximal_mu) set(settings, "training.fedprox.mu", *job.training.proximal_mu);
-  if (job.init) set(settings, "model.init", std::filesystem::path(*job.init).filename().string());
+  if (job.init)
+    set(settings, "model.init", (std::filesystem::path(*job.init) / "").parent_path().filename().string());
   for (const TrainerRole& role : job.trainers) {
     if (!role.ring) continue;
     set(settings, "the ring sync of role " + role.name, role.ring == Sync::weights ? "weights" : "gradients");

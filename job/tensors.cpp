@@ -83,6 +83,19 @@ std::uint64_t TensorSpec::elements() const {
   return std::accumulate(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies{});
 }
 
+bool TensorSpec::operator==(const TensorSpec& other) const {
+  const auto agreed = [](const TensorSpec& each) {
+    return std::tie(each.name, each.dtype, each.shape, each.kind, each.aliases, each.table, each.stored_as);
+  };
+  return agreed(*this) == agreed(other);
+}
+
+std::size_t bytes_of(const ConfigFiles& files) {
+  std::size_t bytes = 0;
+  for (const auto& [name, text] : files) bytes += name.size() + text.size();
+  return bytes;
+}
+
 Tensors built_in_tensors(const Job& job) {
   Tensors tensors;
   if (const auto* synthetic = std::get_if<Synthetic>(&job.model)) {
@@ -211,6 +224,16 @@ std::optional<std::string> difference_in_file(const Tensors& file, const Tensors
   }
   const auto first = difference(found, model);
   return first ? first : in_a_copy;
+}
+
+std::optional<std::string> difference_in_init(const InitTensors& init, const Tensors& model) {
+  if (!init.is_adapter) return difference_in_file(init.tensors, model);
+  Tensors adapter;
+  for (const TensorSpec& tensor : model) {
+    if (tensor.adapter_name) adapter.emplace_back(tensor).name = *tensor.adapter_name;
+  }
+  if (adapter.empty()) return "the tensors are a PEFT adapter's, and the model has no adapter";
+  return difference_in_file(init.tensors, adapter);
 }
 
 }  // namespace fedring::job

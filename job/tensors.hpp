@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,13 +27,26 @@ struct TensorSpec {
   std::optional<TableSpec> table;    ///< Set for a table. `shape` is then that of one row.
   /// The tensor's type in a file, if that is not `dtype`: "C64" for pairs of F32, or a float8 type for U8.
   std::optional<std::string> stored_as;
+  /// If the tensor belongs to a PEFT adapter, its name in that adapter's file. Sites need not agree on it.
+  std::optional<std::string> adapter_name;
 
   [[nodiscard]] bool local() const { return kind == "local"; }
   [[nodiscard]] std::uint64_t elements() const;
-  bool operator==(const TensorSpec&) const = default;
+  bool operator==(const TensorSpec& other) const;
 };
 
 using Tensors = std::vector<TensorSpec>;
+
+/// The texts that a library needs beside the tensors in order to load a model, by the name of their file.
+using ConfigFiles = std::map<std::string, std::string>;
+inline constexpr std::size_t most_bytes_of_config = std::size_t{256} << 10U;
+std::size_t bytes_of(const ConfigFiles& files);
+
+/// The tensors in model.init. A file cannot say of which kind each tensor is.
+struct InitTensors {
+  Tensors tensors;
+  bool is_adapter = false;  ///< They are a PEFT adapter's. The model's other tensors come from a trainer.
+};
 
 /// The tensors of the job's built-in model, from the input to the output. None if the job names no model.
 Tensors built_in_tensors(const Job& job);
@@ -59,5 +73,6 @@ std::optional<std::string> difference_from_job(const Tensors& found, const Tenso
 /// Like `difference`, for a file that is to hold `model`. A file has no kinds and no tables. It may have a
 /// tied tensor under any of that tensor's names, and may have the local tensors.
 std::optional<std::string> difference_in_file(const Tensors& file, const Tensors& model);
+std::optional<std::string> difference_in_init(const InitTensors& init, const Tensors& model);
 
 }  // namespace fedring::job

@@ -1,7 +1,9 @@
 fedring_library(orchestrator
-  SOURCES doctor/connections.cpp doctor/doctor.cpp export.cpp flame/import.cpp flame/topology.cpp init.cpp
+  SOURCES doctor/connections.cpp doctor/doctor.cpp export/checkpoint.cpp export/pretrained.cpp export/tables.cpp
+          flame/import.cpp flame/topology.cpp init.cpp
           plan_output.cpp provision/broker.cpp provision/broker_settings.cpp provision/provision.cpp run/child.cpp
-          run/launcher.cpp run/local_broker.cpp run/local_environment.cpp run/supervised.cpp viewing/commands.cpp
+          run/launcher.cpp run/local_broker.cpp run/local_environment.cpp run/rendezvous.cpp
+          run/supervised.cpp viewing/commands.cpp
           viewing/dashboard_server.cpp viewing/job_status.cpp viewing/metrics.cpp viewing/page.cpp
           viewing/progress.cpp viewing/report.cpp viewing/text.cpp viewing/viewer.cpp
   PUBLIC fedring_core

@@ -4,7 +4,7 @@
 #include "job/access_options.hpp"
 #include "job/parse/parse.hpp"
 #include "orchestrator/doctor/doctor.hpp"
-#include "orchestrator/export.hpp"
+#include "orchestrator/export/export.hpp"
 #include "orchestrator/flame/import.hpp"
 #include "orchestrator/init.hpp"
 #include "orchestrator/plan_output.hpp"
@@ -31,7 +31,7 @@ struct Flags {
   std::uint64_t seeds = 1000;
   std::uint64_t seed = 0;
   std::optional<std::uint64_t> from_round;
-  Export tables;
+  Export exported;
   Provisioning kits;
   std::string request;
   DoctorOptions doctor_options;
@@ -108,7 +108,7 @@ int perform(const std::string& command, const Flags& flags) {
     return status_done;
   }
   if (command == "export") {
-    export_tables(flags.tables);
+    flags.exported.format == "hf" ? export_pretrained(flags.exported) : export_tables(flags.exported);
     return status_done;
   }
   if (command == "report") {
@@ -135,14 +135,20 @@ std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
       ->add_option("folder", flags.folder, "With its schema.json, dataSpec.json and modelSpec.json")
       ->required();
 
-  CLI::App& tables =
-      *app.add_subcommand("export", "Write a job's embedding tables as keys and values in safetensors");
-  tables.add_option("out", flags.tables.out, "The job's output folder")->required();
-  tables.add_option("file", flags.tables.file, "The file to write")->required();
-  tables.add_option("--site", flags.tables.site,
-                    "The local tables of this realm, or of this trainer if it has no ring");
-  tables.add_flag("--slots", flags.tables.slots, "Also the optimiser's slots");
-  tables.add_flag("--force", flags.tables.replace, "Replace the file if it exists");
+  CLI::App& exporting =
+      *app.add_subcommand("export", "Write a job's embedding tables, or its model for transformers");
+  exporting.add_option("out", flags.exported.out, "The job's output folder")->required();
+  exporting.add_option("destination", flags.exported.destination, "The file or the folder to write")
+      ->required();
+  exporting
+      .add_option("--format", flags.exported.format,
+                  "Keys and values in safetensors, or a folder for from_pretrained")
+      ->check(CLI::IsMember({"tables", "hf"}))
+      ->capture_default_str();
+  exporting.add_option("--site", flags.exported.site,
+                       "The local tables of this realm, or of this trainer if it has no ring");
+  exporting.add_flag("--slots", flags.exported.slots, "Also the optimiser's slots");
+  exporting.add_flag("--force", flags.exported.replace, "Replace what is there");
 
   CLI::App& report = *app.add_subcommand("report", "Write a job's dashboard as one HTML file");
   report.add_option("folder", flags.folder, "The job's output folder")->required();

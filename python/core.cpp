@@ -20,8 +20,6 @@
 namespace fedring::python {
 namespace {
 
-// The members of a Tensor that describe it: name, aliases, kind, stored_as and is_merged_into.
-using Entry = std::tuple<std::string, std::vector<std::string>, Kind, std::optional<std::string>, bool>;
 using Keys = nb::ndarray<const std::int64_t, nb::c_contig, nb::device::cpu>;
 using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
@@ -58,25 +56,55 @@ void attach(Model& model, const nb::object& state) {
   };
 }
 
+std::optional<ProcessGroup> process_group_of(const nb::object& group) {
+  if (group.is_none()) return std::nullopt;
+  const auto all_gather = [group](const std::string& own) {
+    const nb::gil_scoped_acquire gil;
+    std::vector<std::string> all;
+    for (const auto& each :
+         nb::cast<std::vector<nb::bytes>>(group.attr("all_gather")(nb::bytes(own.data(), own.size()))))
+      all.emplace_back(each.c_str(), each.size());
+    return all;
+  };
+  return {{nb::cast<std::uint32_t>(group.attr("rank")), nb::cast<std::uint32_t>(group.attr("size")),
+           nb::cast<bool>(group.attr("syncs_gradients")), all_gather}};
+}
+
 void run_signal_handlers() {
   const nb::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-Run join_with(const std::vector<Entry>& entries, const nb::list& values,
-              const std::vector<Embedding>& embeddings, const Evaluate& evaluate, const nb::object& state,
-              bool awaits_tensors, const std::map<std::string, std::string>& place) {
-  Model model{.awaits_tensors = awaits_tensors, .embeddings = embeddings};
+/// From a `_model.Entry`.
+Tensor tensor_of(nb::handle entry) {
+  using Name = std::optional<std::string>;
+  Tensor tensor{
+      .name = nb::cast<std::string>(entry.attr("name")),
+      .kind = nb::cast<Kind>(nb::module_::import_("fedring._core").attr("Kind")[entry.attr("kind")]),
+      .aliases = nb::cast<std::vector<std::string>>(entry.attr("aliases")),
+      .has_gradient = false,
+      .stored_as = nb::cast<Name>(entry.attr("stored_as")),
+      .is_merged_into = nb::cast<bool>(entry.attr("is_merged_into")),
+      .adapter_name = nb::cast<Name>(entry.attr("adapter_name"))};
+  if (const nb::object shard = entry.attr("shard"); !shard.is_none())
+    tensor.shard = {nb::cast<std::uint64_t>(shard.attr("first_row")),
+                    nb::cast<std::uint64_t>(shard.attr("all_rows"))};
+  return tensor;
+}
+
+/// `adapter` is a `_model.Model`.
+Run join_with(const nb::object& adapter, const Evaluate& evaluate, const nb::object& state,
+              const std::map<std::string, std::string>& place) {
+  Model model{.awaits_tensors = nb::cast<bool>(adapter.attr("awaits_tensors")),
+              .embeddings = nb::cast<std::vector<Embedding>>(adapter.attr("tables")()),
+              .process_group = process_group_of(adapter.attr("process_group")),
+              .config = nb::cast<std::map<std::string, std::string>>(adapter.attr("config"))};
+  const auto values = nb::cast<nb::list>(adapter.attr("values")());
   std::vector<Array> held;
-  for (const auto& [name, aliases, kind, stored_as, is_merged_into] : entries) {
-    Tensor tensor{.name = name,
-                  .kind = kind,
-                  .aliases = aliases,
-                  .has_gradient = false,
-                  .stored_as = stored_as,
-                  .is_merged_into = is_merged_into};
-    if (kind != Kind::local) {
-      const Array& array = held.emplace_back(array_of(values[model.tensors.size()], name));
+  for (const nb::handle entry : adapter.attr("entries")) {
+    Tensor tensor = tensor_of(entry);
+    if (tensor.kind != Kind::local) {
+      const Array& array = held.emplace_back(array_of(values[model.tensors.size()], tensor.name));
       tensor.shape = shape_of(array);
       tensor.values = memory_of(array, tensor);
     }
@@ -279,18 +307,19 @@ void define(nb::module_& module) {
   nb::register_exception_translator(translate);
   define_types(module);
   module.def("local_rank", local_rank);
+  module.def("total_rounds", total_rounds);
   nb::class_<Trainer> trainer(module, "Trainer");
   trainer
       .def(
           "__init__",
-          [](Trainer* self, const std::vector<Entry>& entries, const nb::list& values,
-             const std::vector<Embedding>& tables, const Evaluate& evaluate, const nb::object& state,
-             bool awaits_tensors, const std::map<std::string, std::string>& place) {
-            new (self) Trainer(join_with(entries, values, tables, evaluate, state, awaits_tensors, place));
+          [](Trainer* self, const nb::object& adapter, const Evaluate& evaluate, const nb::object& state,
+             const std::map<std::string, std::string>& place) {
+            new (self) Trainer(join_with(adapter, evaluate, state, place));
           },
-          "entries"_a, "values"_a, "tables"_a, "evaluate"_a.none(), "state"_a, "awaits_tensors"_a, "place"_a)
+          "adapter"_a, "evaluate"_a.none(), "state"_a, "place"_a)
       .def_prop_ro("realm", [](Trainer& self) { return self.run().realm(); })
       .def_prop_ro("index", [](Trainer& self) { return self.run().index(); })
+      .def_prop_ro("total_rounds", [](Trainer& self) { return self.run().total_rounds(); })
       .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
       .def_prop_ro("pushes_gradients", [](Trainer& self) { return self.run().pushes_gradients(); })
       .def_prop_ro("awaits_tensors", [](Trainer& self) { return self.run().awaits_tensors(); })

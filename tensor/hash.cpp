@@ -6,6 +6,7 @@
 #endif
 
 #include <algorithm>
+#include <functional>
 
 #include "tensor/copy.hpp"
 
@@ -45,6 +46,35 @@ std::uint64_t Digest::value() const {
   std::uint64_t sum = sum_;
   for (const auto& [number, block] : ragged_) sum += term_of(number, block);
   return sum;
+}
+
+// The sum comes first, and then each ragged block after its number.
+std::vector<std::byte> Digest::encode() const {
+  std::vector<std::byte> encoded;
+  const auto append = [&encoded](const auto& value) {
+    std::ranges::copy(std::as_bytes(std::span(&value, 1)), std::back_inserter(encoded));
+  };
+  append(sum_);
+  for (const auto& [number, block] : ragged_) {
+    append(number);
+    append(block);
+  }
+  return encoded;
+}
+
+// The bytes that a ragged block has not had are 0.
+void Digest::merge(std::span<const std::byte> encoded) {
+  const auto take_number = [&encoded] {
+    std::uint64_t number = 0;
+    tensor::copy(encoded.first(sizeof number), std::as_writable_bytes(std::span(&number, 1)).begin());
+    encoded = encoded.subspan(sizeof number);
+    return number;
+  };
+  sum_ += take_number();
+  for (; !encoded.empty(); encoded = encoded.subspan(block_bytes)) {
+    auto& block = ragged_[take_number()];
+    std::ranges::transform(block, encoded.first(block_bytes), block.begin(), std::bit_or());
+  }
 }
 
 }  // namespace fedring::tensor

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <vector>
 
 namespace fedring::tensor {
 
@@ -22,6 +23,11 @@ class Digest {
   /// Each byte must be added only once.
   void add(std::uint64_t offset, std::span<const std::byte> bytes);
   [[nodiscard]] std::uint64_t value() const;
+
+  /// What another process needs in order to `merge` this digest.
+  [[nodiscard]] std::vector<std::byte> encode() const;
+  /// Adds the bytes that another digest has had. The two may share blocks.
+  void merge(std::span<const std::byte> encoded);
 
  private:
   std::uint64_t sum_ = 0;

@@ -17,6 +17,7 @@ if(CMAKE_CXX_FLAGS MATCHES "sanitize")
 endif()
 
 fedring_program(scripted-trainer SOURCES support/scripted_trainer.cpp PRIVATE fedring_core)
+fedring_program(sharded-trainer SOURCES support/sharded_trainer.cpp PRIVATE fedring_core)
 fedring_program(stateful-trainer SOURCES support/stateful_trainer.cpp PRIVATE fedring_core)
 fedring_program(table-trainer SOURCES support/table_trainer.cpp PRIVATE fedring_core)
 
@@ -45,7 +46,8 @@ fedring_tests(uplink)
 fedring_tests(orchestrator fedring_simulation)
 fedring_tests(fuzz fedring_fuzz_targets)
 fedring_tests(system)
-add_dependencies(system-tests fedring fedring-aggregator fedring-trainer scripted-trainer stateful-trainer table-trainer)
+add_dependencies(system-tests fedring fedring-aggregator fedring-trainer
+  scripted-trainer sharded-trainer stateful-trainer table-trainer)
 
 if(TARGET fedring_cuda_headers)
   add_library(cuda-double SHARED gpu_double/driver.cpp)

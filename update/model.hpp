@@ -7,6 +7,8 @@
 
 namespace fedring::update {
 
+class Store;
+
 struct ModelLayout {
   ModelLayout() = default;
   /// Leaves out the local tensors.
@@ -26,6 +28,8 @@ struct Model {
   tensor::Buffer live;
   std::uint64_t frozen = 0;    ///< The digest of the frozen tensors, or 0 if there are none.
   EncodedDelta encoded_delta;  ///< The delta that made the live tensors, if they came as a delta.
+  /// At the committer of a sharded site, where `live` has only that rank's shards. Otherwise null.
+  std::shared_ptr<Store> whole;
 };
 
 }  // namespace fedring::update

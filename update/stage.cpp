@@ -12,13 +12,10 @@ std::unique_ptr<const UpdateStage> stage_for(const Slicing& slicing) {
   return std::make_unique<ErrorFeedback>(slicing);
 }
 
-void run_stage(const UpdateStage& stage, const Slicing& slicing, const Update& update, const Residual& before,
-               const Residual& after) {
-  for (const Slice& slice : slicing.live()) {
-    stage.apply(slice, update.values.bytes().subspan(slice.offset, slice.bytes),
-                update.encoded.bytes().subspan(slice.encoded_offset, encoded_bytes_of(slice)),
-                before.values.bytes(), after.values.bytes());
-  }
+void run_stage(const UpdateStage& stage, const Slice& slice, tensor::In values, const tensor::Buffer& encoded,
+               const Residual& before, const Residual& after) {
+  stage.apply(slice, values, encoded.bytes().subspan(slice.encoded_offset, encoded_bytes_of(slice)),
+              before.values.bytes(), after.values.bytes());
 }
 
 }  // namespace fedring::update

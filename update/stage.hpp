@@ -23,8 +23,8 @@ class UpdateStage {
 /// The stage that slices of this kind need. Null if they are sent as they are.
 std::unique_ptr<const UpdateStage> stage_for(const Slicing& slicing);
 
-/// Fills `update.encoded` and `after`, by running the stage over all live slices.
-void run_stage(const UpdateStage& stage, const Slicing& slicing, const Update& update, const Residual& before,
-               const Residual& after);
+/// Runs the stage over one slice's `values`, and fills that slice's part of `encoded` and of `after`.
+void run_stage(const UpdateStage& stage, const Slice& slice, tensor::In values, const tensor::Buffer& encoded,
+               const Residual& before, const Residual& after);
 
 }  // namespace fedring::update

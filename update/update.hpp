@@ -9,6 +9,8 @@
 
 namespace fedring::update {
 
+class Store;
+
 /// Which ranges of an update have been filled, while a backward pass still makes the rest. Only the
 /// protocol's thread may use it.
 class Filling {
@@ -40,6 +42,8 @@ struct Update {
   tensor::Buffer encoded;  ///< What a stage has made of `values`. If it is empty, `values` are sent.
   std::shared_ptr<const table::Bundle> rows;  ///< Null if the model has no tables.
   std::shared_ptr<Filling> filling;           ///< Null if all `values` are there.
+  /// At the committer of a sharded site, where `values` has only that rank's shards. Otherwise null.
+  std::shared_ptr<Store> whole;
 };
 
 /// A member's gradient for a step of its ring, or the ring's mean. It is on the tensors' device.

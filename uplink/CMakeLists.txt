@@ -1,5 +1,5 @@
 fedring_library(uplink
-  SOURCES audit.cpp downloads.cpp encoder.cpp frozen_store.cpp heartbeat.cpp notices.cpp queries.cpp rewinds.cpp route.cpp
+  SOURCES assembly.cpp audit.cpp downloads.cpp encoder.cpp heartbeat.cpp notices.cpp queries.cpp rewinds.cpp route.cpp
           state_files.cpp state_keeper.cpp uplink.cpp
   PUBLIC fedring_channels fedring_roles fedring_table
   PRIVATE nlohmann_json::nlohmann_json)

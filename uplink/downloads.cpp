@@ -35,18 +35,19 @@ void Downloads::expect(const ModelPart& part) {
   if (part.state == ModelPart::State::held) return;
   if (part.delta_base != 0 && part.delta_base != kept_.hash)
     throw ProtocolError("it sends an encoded delta for a model that is not here");
-  if (part.frozen != memory_.frozen().digest() && (!frozen_ || frozen_->tag != part.frozen))
+  if (part.frozen != memory_.frozen.digest() && (!frozen_ || frozen_->tag != part.frozen))
     frozen_ = begin(part.frozen, &Slicing::frozen);
 }
 
 void Downloads::begin_model(const ModelPart& part) {
   live_ = begin(part.candidate.value, &Slicing::live);  // This frees the last version's memory for reuse.
-  live_->live = memory_.take_copy();
+  live_->model = memory_.take_model();
+  live_->assembly = Assembly::of(live_->model, kept_.model, handlers_.offload);
 
   if (handlers_.observer == nullptr) return;
   missing_.clear();
-  for (const tensor::Layout::Entry& entry : memory_.layout().live.entries()) missing_.push_back(entry.bytes);
-  handlers_.observer->begin_model(part.base_version.round, live_->live, missing_.size());
+  for (const tensor::Layout::Entry& entry : memory_.layout.live.entries()) missing_.push_back(entry.bytes);
+  handlers_.observer->begin_model(part.base_version.round, live_->model.live, missing_.size());
 }
 
 void Downloads::note_encryption(std::size_t shard, const ModelPart& part) {
@@ -62,55 +63,53 @@ std::optional<channels::SliceLink::Destination> Downloads::land(std::size_t shar
   if (slice.kind == Kind::frozen) return land_frozen(shard, slice);
   const std::size_t index = slicings_.at(shard).index_of(slice);
   if (!live_ || live_->tag != tag || live_->by_shard[shard].arrivals.has(index)) return std::nullopt;
-  const Buffer numbers = live_->live.slice(slice.offset, slice.bytes);
-  Landed landed{slice, numbers, numbers};
   if (is_encoded) {
     if (kept_.hash == 0) throw ProtocolError("it sends an encoded delta, and no model is here");
-    if (live_->encoded.empty()) live_->encoded = encoded_memory_.take(encoded_bytes_);
-    landed.place = live_->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice));
-    landed.base = kept_.live.slice(slice.offset, slice.bytes);
+    if (live_->encoded.empty()) live_->encoded = memory_.deltas.take(encoded_bytes_);
   }
-  const auto arrived = [=, this, download = live_](const channels::Callback& next) {
-    if (download != live_) return next();
-    if (!is_encoded && landed.slice.codec != update::Codec::raw) download->all_encoded = false;
-    Part& part = download->by_shard[shard];
-    part.arrivals.add(index);
-    if (part.is_encrypted) {
-      part.awaiting_key.push_back(landed);
-      decrypt(part);
-    } else {
-      landed.decode(std::nullopt);
-      finish(landed.slice);
-    }
-    next();
-    if (download->is_whole()) handlers_.completed();
+  const Assembly::Arrival arrival{slice, is_encoded,
+                                  is_encoded
+                                      ? live_->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice))
+                                      : live_->assembly->place_for(slice)};
+  const auto arrived = [=, this, download = std::weak_ptr(live_)](const channels::Callback& next) {
+    if (!live_ || download.lock() != live_) return next();
+    if (!is_encoded && arrival.slice.codec != update::Codec::raw) live_->all_encoded = false;
+    live_->by_shard[shard].arrivals.add(index);
+    store(live_->by_shard[shard], arrival, next);
   };
-  return {{landed.place, arrived}};
+  return {{arrival.bytes, arrived}};
 }
 
-void Downloads::Landed::decode(const std::optional<trust::CipherKey>& key) const {
-  if (key) channels::cipher_for(*key, slice, !base.empty()).apply(place.bytes(), place.bytes());
-  if (!base.empty()) add_decoded(slice, numbers.bytes(), base.bytes(), place.bytes());
+// The connection reads on only once the slice is stored, so no slices pile up.
+void Downloads::store(Part& part, const Assembly::Arrival& arrival, const channels::Callback& next) {
+  if (part.is_encrypted) {
+    part.awaiting_key.push_back(live_->assembly->set_aside(arrival, next));
+    return decrypt(part);
+  }
+  const std::shared_ptr<Download> download = live_;  // The last slice may have the download handed over.
+  download->assembly->add(arrival, [next, finish = finishing({arrival.slice})] {
+    next();
+    finish();
+  });
 }
 
 void Downloads::decrypt(Part& part) {
   if (!part.key || part.awaiting_key.empty()) return;
-  const auto slices = std::make_shared<std::vector<Landed>>(std::exchange(part.awaiting_key, {}));
-  const auto decode_all = [slices, key = part.key] {
-    for (const Landed& each : *slices) each.decode(key);
-  };
-  handlers_.offload(decode_all, alive_.wrap([this, slices, download = std::weak_ptr(live_)] {
-    if (!live_ || download.lock() != live_) return;
-    for (const Landed& each : std::exchange(*slices, {})) finish(each.slice);
-    if (live_->is_whole()) handlers_.completed();
-  }));
+  std::vector<Slice> slices;
+  std::ranges::transform(part.awaiting_key, std::back_inserter(slices), &Assembly::Arrival::slice);
+  live_->assembly->decrypt(std::exchange(part.awaiting_key, {}), *part.key, finishing(std::move(slices)));
 }
 
-void Downloads::finish(const Slice& slice) {
-  --live_->unfinished;
-  if (missing_.empty()) return;
-  if (missing_[slice.entry] -= slice.bytes; missing_[slice.entry] == 0)
-    handlers_.observer->note_arrival(slice.entry);
+channels::Callback Downloads::finishing(std::vector<Slice> slices) {
+  return alive_.wrap([this, slices = std::move(slices), download = std::weak_ptr(live_)] {
+    if (!live_ || download.lock() != live_) return;
+    live_->unfinished -= slices.size();
+    for (const Slice& slice : slices) {
+      if (!missing_.empty() && (missing_[slice.entry] -= slice.bytes) == 0)
+        handlers_.observer->note_arrival(slice.entry);
+    }
+    if (live_->is_whole()) handlers_.completed();
+  });
 }
 
 // The connection reads on only once the slice is in the store, so no slices pile up.
@@ -124,13 +123,13 @@ std::optional<channels::SliceLink::Destination> Downloads::land_frozen(std::size
       return;  // The slice may have come again over a new connection.
     arrivals.add(index);
     if (--download->unfinished > 0) return;
-    memory_.frozen().set_digest(std::exchange(frozen_, nullptr)->tag);
+    memory_.frozen.set_digest(std::exchange(frozen_, nullptr)->tag);
     handlers_.completed();
   };
   const Buffer place = Buffer::unpooled(slice.bytes);
   const auto landed = [this, &slice, place, stored, download = frozen_](const channels::Callback& next) {
     if (download != frozen_) return next();
-    memory_.frozen().write(slice.offset, place, alive_.wrap([next, stored] {
+    memory_.frozen.write(slice.offset, place, alive_.wrap([next, stored] {
       next();
       stored();
     }));
@@ -141,16 +140,16 @@ std::optional<channels::SliceLink::Destination> Downloads::land_frozen(std::size
 roles::ModelId Downloads::take(const roles::BaseVersion& base_version) {
   assert(live_ != nullptr);
   const std::shared_ptr<Download> download = std::exchange(live_, nullptr);
-  const auto model =
-      std::make_shared<update::Model>(update::Model{download->live, memory_.frozen().digest()});
+  const auto model = std::make_shared<update::Model>(download->model);
+  model->frozen = memory_.frozen.digest();
   if (download->all_encoded && !download->encoded.empty())
     model->encoded_delta = {download->encoded, kept_.hash};
-  if (encoded_bytes_ > 0) kept_ = {download->live, base_version.model_hash};
+  if (encoded_bytes_ > 0) kept_ = {download->model, base_version.model_hash};
   return model;
 }
 
 void Downloads::describe(std::size_t shard, roles::Hello& hello) const {
-  hello.frozen = memory_.frozen().digest();
+  hello.frozen = memory_.frozen.digest();
   hello.kept = kept_.hash;
   for (const auto& download : {frozen_, live_}) {
     if (!download) continue;

@@ -2,8 +2,7 @@
 // model is kept, and a slice of any other version is dropped. The slices that have come outlast the
 // connections, so a download that is cut short carries on over the next connections.
 //
-// An encrypted slice waits in its place until its shard has sent the key. It is then decrypted there, on
-// another thread.
+// An encrypted slice waits until its shard has sent the key.
 #pragma once
 
 #include <optional>
@@ -11,8 +10,8 @@
 #include "channels/framing/slice_link.hpp"
 #include "roles/protocol/arrivals.hpp"
 #include "roles/protocol/messages.hpp"
+#include "uplink/assembly.hpp"
 #include "uplink/download_observer.hpp"
-#include "uplink/model_memory.hpp"
 
 namespace fedring::uplink {
 
@@ -20,7 +19,7 @@ class Downloads {
  public:
   struct Handlers {
     channels::Callback completed;  ///< The live or the frozen tensors have become whole.
-    std::function<void(channels::Callback work, channels::Callback done)> offload;  ///< As `Loop::offload`.
+    Assembly::Offload offload;
     DownloadObserver* observer = nullptr;  ///< If there is one, it must outlive this object.
   };
 
@@ -47,7 +46,7 @@ class Downloads {
   /// Whether the live tensors that were begun last are here, and so are the frozen tensors that the part
   /// names.
   [[nodiscard]] bool is_whole(const roles::ModelPart& part) const {
-    return live_ && live_->is_whole() && memory_.frozen().digest() == part.frozen;
+    return live_ && live_->is_whole() && memory_.frozen.digest() == part.frozen;
   }
   /// Hands over the model. The download must be whole.
   roles::ModelId take(const roles::BaseVersion& base_version);
@@ -59,48 +58,41 @@ class Downloads {
   void describe(std::size_t shard, roles::Hello& hello) const;
 
  private:
-  /// A live slice that has come, and may have yet to be decrypted and decoded.
-  struct Landed {
-    update::Slice slice;
-    tensor::Buffer place;
-    tensor::Buffer numbers;  // The same as `place`, unless the slice is encoded.
-    tensor::Buffer base;     // What an encoded slice is added to. Otherwise empty.
-
-    void decode(const std::optional<trust::CipherKey>& key) const;
-  };
   /// One shard's part of a download.
   struct Part {
     roles::Arrivals arrivals;
     bool is_encrypted = false;
     std::optional<trust::CipherKey> key;
-    std::vector<Landed> awaiting_key;
+    std::vector<Assembly::Arrival> awaiting_key;
   };
   struct Download {
     std::uint64_t tag = 0;
     std::vector<Part> by_shard;
     std::size_t unfinished = 0;  // How many slices cannot be read yet.
-    tensor::Buffer live;
+    update::Model model;
+    std::unique_ptr<Assembly> assembly;
     tensor::Buffer encoded;
     bool all_encoded = true;
 
     [[nodiscard]] bool is_whole() const { return unfinished == 0; }
   };
   struct Kept {
-    tensor::Buffer live;
+    update::Model model;
     std::uint64_t hash = 0;
   };
   using Slices = std::span<const update::Slice> (update::Slicing::*)() const;
 
   [[nodiscard]] std::shared_ptr<Download> begin(std::uint64_t tag, Slices slices) const;
   std::optional<channels::SliceLink::Destination> land_frozen(std::size_t shard, const update::Slice& slice);
+  void store(Part& part, const Assembly::Arrival& arrival, const channels::Callback& next);
   void decrypt(Part& part);
-  void finish(const update::Slice& slice);
+  /// Returns a callback for when the slices can be read. It does nothing once the download has been replaced.
+  channels::Callback finishing(std::vector<update::Slice> slices);
 
   std::vector<update::Slicing> slicings_;
   ModelMemory memory_;
   Handlers handlers_;
   std::uint64_t encoded_bytes_ = 0;  // Of a whole encoded delta, or 0 if no slice is encoded.
-  tensor::Pool encoded_memory_;
   std::shared_ptr<Download> live_;
   std::shared_ptr<Download> frozen_;
   Kept kept_;

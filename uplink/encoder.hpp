@@ -3,6 +3,7 @@
 #pragma once
 
 #include "update/stage.hpp"
+#include "uplink/model_memory.hpp"
 #include "uplink/state_keeper.hpp"
 
 namespace fedring::uplink {
@@ -10,8 +11,11 @@ namespace fedring::uplink {
 class Encoder {
  public:
   /// `loop` and `keeper` must outlive this object, and the loop's offloaded work must not.
-  Encoder(channels::Loop& loop, const job::Job& job, const update::ModelLayout& layout, StateKeeper& keeper)
-      : loop_(loop), keeper_(keeper), slicing_(layout, update::cutting_of(job, 0, 1)) {}
+  Encoder(channels::Loop& loop, const job::Job& job, const ModelMemory& memory, StateKeeper& keeper)
+      : loop_(loop),
+        keeper_(keeper),
+        slicing_(memory.layout, update::cutting_of(job, 0, 1)),
+        memory_(memory.deltas) {}
 
   void perform(const roles::trainer::Encode& encode);
   /// Uninitialised memory for a residual. The job must have a stage.

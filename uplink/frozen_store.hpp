@@ -1,19 +1,15 @@
 // Where a process has the model's frozen tensors. No process keeps a copy of them in memory: a trainer has
 // them in the user's own tensors, and an aggregator in a file. They are known by their digest, and are read
 // or written a piece at a time, when another process lacks them or this one does.
-//
-// Calls are made on the loop, and call back on it later. Reads and writes are carried out in order.
 #pragma once
 
 #include "channels/runtime/loop.hpp"
-#include "update/slices.hpp"
+#include "update/store.hpp"
 
 namespace fedring::uplink {
 
-class FrozenStore {
+class FrozenStore : public update::Store {
  public:
-  virtual ~FrozenStore() = default;
-
   /// 0 if there are no frozen tensors here, or while they are being replaced.
   [[nodiscard]] std::uint64_t digest() const { return digest_; }
   /// All of the frozen tensors with this digest have been written.
@@ -24,9 +20,7 @@ class FrozenStore {
   /// Whether a read would have to wait for a program's training.
   [[nodiscard]] virtual bool is_busy() const { return false; }
 
-  // Offsets are in the frozen layout.
-  virtual void read(std::uint64_t offset, const tensor::Buffer& out, channels::Callback done) = 0;
-  void write(std::uint64_t offset, const tensor::Buffer& in, channels::Callback done) {
+  void write(std::uint64_t offset, const tensor::Buffer& in, channels::Callback done) final {
     digest_ = 0;
     is_overwritten_ = true;
     overwrite(offset, in, std::move(done));
@@ -45,13 +39,5 @@ class FrozenStore {
   std::uint64_t digest_ = 0;
   bool is_overwritten_ = false;
 };
-
-/// Gives a slice to a connection, which calls `leaving` when that slice's turn has come.
-using SendFrozen =
-    std::function<void(const update::Slice&, const tensor::Buffer&, const channels::Callback& leaving)>;
-
-/// Reads each slice when the one before it leaves, so only two are in memory. `store` and `slices` must
-/// outlive the connection.
-void send_frozen(FrozenStore& store, std::span<const update::Slice> slices, const SendFrozen& send);
 
 }  // namespace fedring::uplink

@@ -6,20 +6,17 @@
 namespace fedring::uplink {
 
 /// Copies share the memory. `layout` and `frozen` must outlive them.
-class ModelMemory {
- public:
-  ModelMemory(const update::ModelLayout& layout, tensor::Pool copies, FrozenStore& frozen)
-      : layout_(layout), copies_(std::move(copies)), frozen_(frozen) {}
+struct ModelMemory {
+  /// For a process that holds whole models, in `copies`.
+  static ModelMemory whole(const update::ModelLayout& layout, tensor::Pool copies, FrozenStore& frozen) {
+    return {layout, frozen,
+            [&layout, copies]() mutable { return update::Model{copies.take(layout.live.bytes())}; }};
+  }
 
-  [[nodiscard]] const update::ModelLayout& layout() const { return layout_; }
-  /// Room on the host for the live tensors of a model or of an update.
-  tensor::Buffer take_copy() { return copies_.take(layout_.live.bytes()); }
-  [[nodiscard]] FrozenStore& frozen() const { return frozen_; }
-
- private:
-  const update::ModelLayout& layout_;
-  tensor::Pool copies_;
-  FrozenStore& frozen_;
+  const update::ModelLayout& layout;  ///< Of the whole model.
+  FrozenStore& frozen;
+  std::function<update::Model()> take_model;  ///< Returns room for a model's live tensors.
+  tensor::Pool deltas;                        ///< For encoded deltas and residuals.
 };
 
 /// How many copies of the live tensors a trainer needs. roles/trainer/ring_member.hpp says what the first two

@@ -45,7 +45,18 @@ struct Header {
   }
 };
 
-SavedState read_file(const fs::path& path, roles::Round round) {
+std::string name_of(roles::Round round, const std::string& kind) {
+  return fmt::format("{}{}.{}", round_prefix, round.value, kind);
+}
+
+std::optional<std::uint64_t> round_of(const std::string& name, const std::string& kind) {
+  if (!name.starts_with(round_prefix)) return std::nullopt;
+  roles::Round round;
+  std::from_chars(name.data() + round_prefix.size(), name.data() + name.size(), round.value);
+  return name_of(round, kind) == name ? std::optional(round.value) : std::nullopt;
+}
+
+SavedState read_file(const fs::path& path, roles::Round round, tensor::Pool& memory) {
   const auto require = [&path](bool condition, const char* fault) {
     if (condition) return;
     throw InputError(fmt::format(
@@ -66,7 +77,7 @@ SavedState read_file(const fs::path& path, roles::Round round) {
   std::uint64_t offset = sizeof header;
   for (const auto& [bytes, hash] : std::span(header.parts).first(header.part_count)) {
     require(bytes <= file.size() - offset, "it is truncated");
-    const Buffer& part = state.parts.emplace_back(Buffer::unpooled(bytes));
+    const Buffer& part = state.parts.emplace_back(memory.take(bytes));
     file.read(offset, part.bytes());
     require(tensor::hash(part.bytes()) == hash, "it does not match its checksum");
     offset += bytes;
@@ -75,9 +86,9 @@ SavedState read_file(const fs::path& path, roles::Round round) {
   return state;
 }
 
-std::optional<SavedState> read_if_intact(const fs::path& path, roles::Round round) {
+std::optional<SavedState> read_if_intact(const fs::path& path, roles::Round round, tensor::Pool& memory) {
   try {
-    return read_file(path, round);
+    return read_file(path, round, memory);
   } catch (const InputError&) {
     return std::nullopt;  // The job may never need this file. If it does, `read` finds the fault again.
   }
@@ -85,51 +96,44 @@ std::optional<SavedState> read_if_intact(const fs::path& path, roles::Round roun
 
 }  // namespace
 
-StateFiles::StateFiles(fs::path folder, std::string kind)
+StateFiles::StateFiles(fs::path folder, std::string kind, tensor::Pool memory)
     : folder_(std::move(folder)),
       kind_(std::move(kind)),
+      memory_(std::move(memory)),
       draft_(folder_ / fmt::format("{}{}.{}", draft_prefix, channels::random_word(), kind_)) {
   std::error_code missing;
   for (const fs::path& path : fs::directory_iterator(folder_, missing)) {
     if (path.filename().string().starts_with(draft_prefix) && path.extension() == draft_.extension())
       old_drafts_.push_back(path);
   }
-  find_rounds();
-  if (!rounds_.empty()) read_ahead_ = read_if_intact(path_of(*rounds_.rbegin()), *rounds_.rbegin());
+  rounds_ = rounds_in(folder_, kind_);
+  if (!rounds_.empty()) read_ahead_ = read_if_intact(path_of(*rounds_.rbegin()), *rounds_.rbegin(), memory_);
 }
 
-std::optional<std::uint64_t> StateFiles::round_of(const std::string& name) const {
-  if (!name.starts_with(round_prefix)) return std::nullopt;
-  roles::Round round;
-  std::from_chars(name.data() + round_prefix.size(), name.data() + name.size(), round.value);
-  return path_of(round).filename() == name ? std::optional(round.value) : std::nullopt;
-}
-
-void StateFiles::find_rounds() {
-  rounds_.clear();
+roles::trainer::SavedRounds StateFiles::rounds_in(const fs::path& folder, const std::string& kind) {
+  roles::trainer::SavedRounds rounds;
   std::error_code missing;
-  for (const fs::path& path : fs::directory_iterator(folder_, missing)) {
-    if (const auto round = round_of(path.filename())) rounds_.insert({*round});
+  for (const fs::path& path : fs::directory_iterator(folder, missing)) {
+    if (const auto round = round_of(path.filename(), kind)) rounds.insert({*round});
   }
+  return rounds;
 }
 
 void StateFiles::follow(const roles::KeptCheckpoints& checkpoints) {
   if (checkpoints.rewinds.empty()) return;
   follow_rewinds(folder_, folder_ / ("rewound-" + kind_), checkpoints,
-                 [this](const std::string& name) { return round_of(name); });
+                 [this](const std::string& name) { return round_of(name, kind_); });
   if (std::exchange(rewinds_, checkpoints.rewinds) == checkpoints.rewinds) return;
   read_ahead_.reset();
   flushed_.clear();
-  find_rounds();
+  rounds_ = rounds_in(folder_, kind_);
 }
 
-fs::path StateFiles::path_of(roles::Round round) const {
-  return folder_ / fmt::format("{}{}.{}", round_prefix, round.value, kind_);
-}
+fs::path StateFiles::path_of(roles::Round round) const { return folder_ / name_of(round, kind_); }
 
 SavedState StateFiles::read(roles::Round round, roles::RunId run) {
   std::optional<SavedState> state = std::exchange(read_ahead_, std::nullopt);
-  if (!state || state->round != round) state = read_file(path_of(round), round);
+  if (!state || state->round != round) state = read_file(path_of(round), round, memory_);
   if (state->run != run) {
     throw InputError(
         fmt::format("{}: this saved state is of another run of the job. To start afresh, move {} away or "

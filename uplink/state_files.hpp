@@ -24,8 +24,12 @@ struct SavedState {
 
 class StateFiles {
  public:
-  /// Reads the newest file ahead of time, so that a ring need not wait for a joiner's disk.
-  StateFiles(std::filesystem::path folder, std::string kind);
+  /// Reads the newest file ahead of time, so that a ring need not wait for a joiner's disk. What is
+  /// read goes into `memory`.
+  StateFiles(std::filesystem::path folder, std::string kind, tensor::Pool memory = tensor::Pool(0));
+
+  /// The rounds that have a file of that kind in the folder.
+  static roles::trainer::SavedRounds rounds_in(const std::filesystem::path& folder, const std::string& kind);
 
   [[nodiscard]] std::filesystem::path path_of(roles::Round round) const;
   [[nodiscard]] const roles::trainer::SavedRounds& rounds() const { return rounds_; }
@@ -46,11 +50,9 @@ class StateFiles {
   void remove_draft() const;
 
  private:
-  [[nodiscard]] std::optional<std::uint64_t> round_of(const std::string& name) const;
-  void find_rounds();
-
   std::filesystem::path folder_;
   std::string kind_;
+  tensor::Pool memory_;
   std::filesystem::path draft_;
   // A process that has been replaced may linger, so each process removes only files that it has found or
   // made.

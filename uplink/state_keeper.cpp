@@ -37,15 +37,20 @@ std::filesystem::path state_folder(const std::filesystem::path& out, const job::
 }
 
 StateKeeper::StateKeeper(channels::Loop& loop, const std::filesystem::path& out, const job::Job& job,
-                         const job::TrainerId& id, Parts first, Feed feed)
+                         const job::TrainerId& id, Start start, Feed feed)
     : id_(id.text()),
-      has_state_(!first.empty()),
+      has_state_(!start.first.empty()),
       has_residual_(job.compression != job::Compression::none),
       flushes_each_(!job.steps),
-      first_(std::move(first)),
+      first_(std::move(start.first)),
+      unfinished_(start.unfinished),
       feed_(std::move(feed)),
       states_{{state_folder(out, id), "state"}, channels::WorkerThread(loop)},
-      residuals_{{state_folder(out, id), "residual"}, channels::WorkerThread(loop)} {}
+      residuals_{{state_folder(out, id), "residual", start.residual_memory}, channels::WorkerThread(loop)} {}
+
+SavedRounds StateKeeper::saved_rounds(const std::filesystem::path& out, const job::TrainerId& id) {
+  return StateFiles::rounds_in(state_folder(out, id), "state");
+}
 
 void StateKeeper::perform(const Restore& restore) {
   const auto restored = std::make_shared<Restored>(Restored{restore.base_version});
@@ -62,7 +67,9 @@ void StateKeeper::perform(const Restore& restore) {
 void StateKeeper::restore_state(const Restore& restore, const Parts& first, Restored& restored) {
   const roles::BaseVersion& base_version = restore.base_version;
   states_.files.follow(restore.checkpoints);
-  const auto [kind, round] = state_to_restore(states_.files.rounds(), restore);
+  SavedRounds usable = states_.files.rounds();
+  if (const auto unfinished = std::exchange(unfinished_, std::nullopt)) usable.erase(*unfinished);
+  const auto [kind, round] = state_to_restore(usable, restore);
   if (kind == StateChoice::Kind::initial) {
     if (base_version.round.value > 1) {
       log::warning(
@@ -80,6 +87,7 @@ void StateKeeper::restore_state(const Restore& restore, const Parts& first, Rest
                     "state of that time, or remove this one to go on without it",
                     states_.files.path_of(round).string(), round.value, base_version.round.previous().value));
   }
+  if (usable != states_.files.rounds()) states_.files.retain(usable);
   log::info("{}: going on from {}", id_, states_.files.path_of(round).string());
   const Buffer shared = state.parts.empty() ? Buffer() : state.parts.front();
   restored.state = {{round, state.mark, tensor::hash(shared.bytes()), shared.size(), true},

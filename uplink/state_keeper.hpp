@@ -19,9 +19,18 @@ class StateKeeper {
   /// parts.
   using Parts = std::vector<tensor::Buffer>;
 
-  /// `first` is the program's state before it has trained.
+  struct Start {
+    Parts first;  ///< The program's state before it has trained.
+    std::optional<roles::Round>
+        unfinished;  ///< As `roles::trainer::unfinished_save`. That state is discarded.
+    tensor::Pool residual_memory{0};
+  };
+
   StateKeeper(channels::Loop& loop, const std::filesystem::path& out, const job::Job& job,
-              const job::TrainerId& id, Parts first, roles::trainer::Feed feed);
+              const job::TrainerId& id, Start start, roles::trainer::Feed feed);
+
+  /// The rounds after which the trainer has a program's state saved.
+  static roles::trainer::SavedRounds saved_rounds(const std::filesystem::path& out, const job::TrainerId& id);
 
   void perform(const roles::trainer::Restore& restore);
   void perform(const roles::trainer::Retain& retain);
@@ -49,6 +58,7 @@ class StateKeeper {
   bool has_residual_;
   bool flushes_each_;  // False for steps, which are so short that only checkpoints' states are flushed.
   Parts first_;
+  std::optional<roles::Round> unfinished_;  // Only the states' worker uses it.
   roles::trainer::Feed feed_;
   roles::BaseVersion base_version_;
   Store states_;

@@ -27,7 +27,7 @@ void Uplink::dial(const roles::trainer::Dial& dial) {
     std::vector<update::Slicing> slicings;
     slicings.reserve(dial.shards.size());
     for (std::size_t shard = 0; shard < dial.shards.size(); ++shard)
-      slicings.emplace_back(memory_.layout(), update::cutting_of(job_, shard, dial.shards.size()));
+      slicings.emplace_back(memory_.layout, update::cutting_of(job_, shard, dial.shards.size()));
     downloads_.emplace(std::move(slicings), memory_,
                        Downloads::Handlers{.completed = [this] { deliver(); },
                                            .offload = std::bind_front(&channels::Loop::offload, &loop_),
@@ -110,7 +110,7 @@ void Uplink::tell(const roles::trainer::Tell& tell) {
   const bool is_new = state_.begin_upload(announced);
   if (is_new) stop_sending(before, false);
   audit_.begin(tell.message);
-  say(serial ? tell.message : roles::InitialWeights{memory_.frozen().digest()});
+  say(serial ? tell.message : roles::InitialWeights{memory_.frozen.digest()});
   if (!tell.update) return;
   if (is_new) upload(tell.update);
   if (is_new && !serial) upload_frozen();
@@ -142,6 +142,7 @@ void Uplink::ask(std::vector<Question> questions, Queries::Done done) {
 }
 
 void Uplink::upload(const roles::UpdateId& update) {
+  if (update->whole && update->encoded.empty()) return upload_from(update->whole);
   // The update's `filling` keeps this function, which therefore must not keep the update.
   const auto send_range = [this, values = update->values, encoded = update->encoded](std::uint64_t offset,
                                                                                      std::uint64_t bytes) {
@@ -157,12 +158,24 @@ void Uplink::upload(const roles::UpdateId& update) {
     }
   };
   update->filling ? update->filling->watch(uploading_.wrap(send_range))
-                  : send_range(0, update->values.size());
+                  : send_range(0, memory_.layout.live.bytes());
+}
+
+void Uplink::upload_from(const std::shared_ptr<update::Store>& store) {
+  for (std::size_t shard = 0; shard < links_.size(); ++shard) {
+    const std::span live = downloads_.value().slicing(shard).live();
+    // The function keeps the store alive for as long as slices are read from it.
+    const auto send_next = [this, shard, store](const Slice& slice, const Buffer& data, const auto& leaving) {
+      send(shard, slice, data, false, leaving);
+    };
+    read_in_turn(*store, live.subspan(std::min<std::size_t>(state_.slices_there(shard), live.size())),
+                 uploading_.wrap(send_next));
+  }
 }
 
 // An aggregator that dies before its first checkpoint asks for initial weights again.
 void Uplink::upload_frozen() {
-  if (memory_.frozen().is_overwritten()) {
+  if (memory_.frozen.is_overwritten()) {
     throw RunError(
         "it is asked for the initial weights, and an aggregator that has since ended has replaced "
         "its frozen tensors; start it again");
@@ -172,10 +185,10 @@ void Uplink::upload_frozen() {
     const update::Slicing& slicing = downloads_.value().slicing(shard);
     const std::size_t first =
         std::clamp<std::size_t>(state_.slices_there(shard), slicing.live().size(), slicing.all().size());
-    send_frozen(memory_.frozen(), slicing.all().subspan(first),
-                uploading_.wrap([this, shard](const Slice& slice, const Buffer& data, const auto& leaving) {
-                  send(shard, slice, data, false, leaving);
-                }));
+    read_in_turn(memory_.frozen, slicing.all().subspan(first),
+                 uploading_.wrap([this, shard](const Slice& slice, const Buffer& data, const auto& leaving) {
+                   send(shard, slice, data, false, leaving);
+                 }));
   }
 }
 

@@ -48,6 +48,7 @@ class Uplink {
   void fail(std::size_t shard, const std::string& cause);
   void say(const roles::Upstream& message);
   void upload(const roles::UpdateId& update);
+  void upload_from(const std::shared_ptr<update::Store>& store);
   void upload_frozen();
   void send(std::size_t shard, const update::Slice& slice, const tensor::Buffer& data, bool is_encoded,
             const channels::Callback& leaving = {});

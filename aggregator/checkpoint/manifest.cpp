@@ -12,7 +12,7 @@ BOOST_DESCRIBE_STRUCT(CountedRound, (), (ring, round))
 BOOST_DESCRIBE_STRUCT(OutlierBaseline, (), (magnitudes, samples, trainers))
 BOOST_DESCRIBE_STRUCT(Progress, (),
                       (run, finished, digests, aggregations, members, last_counted, stopping,
-                       outlier_baseline, participation, kept, columns))
+                       outlier_baseline, participation, kept, columns, config))
 }  // namespace fedring::roles::aggregator
 
 namespace fedring::aggregator {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "aggregator/shard/layouts.hpp"
+#include "aggregator/checkpoint/init_model.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
 
@@ -24,19 +24,33 @@ Origin find_origin(const job::Job& job, const Checkpoints& checkpoints) {
     std::ignore = read_init(job, ShardLayout(job, tensors, 0, 1), {});
     return {tensors};
   }
-  job::Tensors in_file = tensors_of(tensor::SafetensorsFile::open(job.locate(*job.init)).layout());
-  if (const auto fault = job::fault_in(in_file)) refuse_init(job, *fault);
-  return {.init = std::move(in_file)};
+  job::InitTensors contents = InitModel(job.locate(*job.init)).contents();
+  if (const auto fault = job::fault_in(contents.tensors)) refuse_init(job, *fault);
+  return {.init = std::move(contents)};
 }
 
 roles::Digests read_init(const job::Job& job, const ShardLayout& shard_layout,
                          const ShardState& shard_state) {
-  const auto file = tensor::SafetensorsFile::open(job.locate(job.init.value()));
-  if (const auto difference = job::difference_in_file(tensors_of(file.layout()), shard_layout.tensors()))
+  const InitModel init(job.locate(job.init.value()));
+  if (const auto difference = job::difference_in_init(init.contents(), shard_layout.tensors()))
     refuse_init(job, *difference);
-  return shard_layout.read_model(file, shard_state, [&](const std::string& name) {
-    refuse_init(job, fmt::format("tensor {} holds NaN or Inf", quote(name)));
-  });
+  std::map<std::string, std::string> adapter_names;
+  for (const job::TensorSpec& tensor : shard_layout.tensors()) {
+    if (tensor.adapter_name) adapter_names[tensor.name] = *tensor.adapter_name;
+  }
+  return shard_layout.read_model(
+      shard_state, [&](const tensor::Spec& spec, std::uint64_t offset, tensor::Out out) {
+        if (!init.contents().is_adapter) {
+          init.read(spec, offset, out);
+        } else if (adapter_names.contains(spec.name)) {
+          init.read({.name = adapter_names.at(spec.name)}, offset, out);
+        } else {
+          return false;
+        }
+        if (spec.kind == Kind::parameter && !tensor::all_finite(spec.dtype, out))
+          refuse_init(job, fmt::format("tensor {} holds NaN or Inf", quote(spec.name)));
+        return true;
+      });
 }
 
 }  // namespace fedring::aggregator

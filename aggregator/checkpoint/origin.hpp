@@ -10,7 +10,7 @@ namespace fedring::aggregator {
 struct Origin {
   std::optional<job::Tensors> tensors;
   /// The tensors in model.init, when only the trainers can say which are buffers, frozen or local.
-  std::optional<job::Tensors> init;
+  std::optional<job::InitTensors> init;
   std::optional<roles::aggregator::Progress> progress;
   EventLogMark event_log;
 
@@ -22,6 +22,7 @@ struct Origin {
 /// Checks the checkpoint or model.init that it finds, but keeps none of the tensors' values.
 Origin find_origin(const job::Job& job, const Checkpoints& checkpoints);
 /// Reads the shard's part of model.init into `shard_state`. With an empty `shard_state`, it only checks.
+/// An adapter is read over the initial weights that `shard_state` has.
 roles::Digests read_init(const job::Job& job, const ShardLayout& shard_layout, const ShardState& shard_state);
 
 }  // namespace fedring::aggregator

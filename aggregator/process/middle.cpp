@@ -32,9 +32,9 @@ class ParentLink {
              uplink::Audit& audit, uplink::StateKeeper& keeper, uplink::FrozenStore& frozen,
              const job::Tensors& tensors, above::Feed feed)
       : layout_(layout_of(tensors)),
-        encoder_(loop, tier.job(), layout_, keeper),
-        uplink_(loop, tier.job(), tier.id(), network, {layout_, tensor::Pool(2), frozen}, audit,
-                {std::move(feed)}) {
+        memory_(uplink::ModelMemory::whole(layout_, tensor::Pool(2), frozen)),
+        encoder_(loop, tier.job(), memory_, keeper),
+        uplink_(loop, tier.job(), tier.id(), network, memory_, audit, {std::move(feed)}) {
     audit.set_tensors(tensors);
   }
 
@@ -43,6 +43,7 @@ class ParentLink {
 
  private:
   update::ModelLayout layout_;
+  uplink::ModelMemory memory_;
   uplink::Encoder encoder_;
   uplink::Uplink uplink_;
 };
@@ -59,7 +60,7 @@ class Middle {
                {[this](const below::Input& input) { from_below(input); }}),
         address_(shard_.address().text()),
         machine_(tier, incarnation_, address_, channels::steady_time()),
-        keeper_(loop_, options.out, tier.job(), tier.id(), {},
+        keeper_(loop_, options.out, tier.job(), tier.id(), uplink::StateKeeper::Start{},
                 [this](const above::Input& input) { from_above(input); }),
         mqtt_(loop_,
               {.network = network_,

@@ -182,7 +182,7 @@ void Shard::serve(const roles::shard::SendModel& order) {
 
   if (order.frozen_skipped) {
     const std::span frozen = store_.slicing().frozen();
-    uplink::send_frozen(
+    update::read_in_turn(
         store_.frozen(), frozen.subspan(std::min(*order.frozen_skipped, frozen.size())),
         connection.alive.wrap([&link](const Slice& slice, const tensor::Buffer& data, const auto& leaving) {
           link.send(0, slice, data, {.leaving = leaving});

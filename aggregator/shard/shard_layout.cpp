@@ -144,13 +144,13 @@ std::uint64_t ShardLayout::read_frozen(const tensor::SafetensorsFile& file,
   });
 }
 
-roles::Digests ShardLayout::read_model(const tensor::SafetensorsFile& file, const ShardState& shard_state,
-                                       const std::function<void(const std::string&)>& on_non_finite) const {
-  const auto read_live = [&](const Spec& spec, std::uint64_t offset, tensor::Out numbers) {
-    file.read(spec, offset, numbers);
-    if (spec.kind == Kind::parameter && !tensor::all_finite(spec.dtype, numbers)) on_non_finite(spec.name);
+roles::Digests ShardLayout::read_model(const ShardState& shard_state, const Read& read) const {
+  const auto read_frozen = [&](const tensor::Layout::Entry& entry, std::uint64_t offset,
+                               tensor::Out numbers) {
+    if (!read(entry.spec, offset, numbers)) return shard_state.frozen->read(entry.offset + offset, numbers);
+    if (shard_state.frozen) shard_state.frozen->write(entry.offset + offset, numbers);
   };
-  return {visit_live(shard_state, read_live), read_frozen(file, shard_state)};
+  return {visit_live(shard_state, read), visit_frozen(read_frozen)};
 }
 
 // In version 1 of a checkpoint, the model's file has the frozen tensors too.

@@ -53,12 +53,12 @@ class ShardLayout {
   void start_state(const ShardState& shard_state) const;
   [[nodiscard]] roles::Digests digest_model(const ShardState& shard_state) const;
 
-  // With an empty `shard_state`, the two `read_` functions only check and hash the files. They throw
-  // InputError if a file has other tensors.
+  // With an empty `shard_state`, the two `read_` functions only check and hash what they read.
 
-  /// `on_non_finite` is told of each parameter that has NaN or Inf.
-  [[nodiscard]] roles::Digests read_model(const tensor::SafetensorsFile& file, const ShardState& shard_state,
-                                          const std::function<void(const std::string&)>& on_non_finite) const;
+  /// Fills `out` from `offset` in a tensor. Returns false if `shard_state` is to keep what it has there.
+  using Read = std::function<bool(const tensor::Spec&, std::uint64_t offset, tensor::Out out)>;
+  [[nodiscard]] roles::Digests read_model(const ShardState& shard_state, const Read& read) const;
+  /// Throws InputError if a file has other tensors.
   [[nodiscard]] roles::Digests read_checkpoint(const ModelFiles& files, const ShardState& shard_state) const;
 
   /// Opens a file for the live tensors, which `write_slice` fills.

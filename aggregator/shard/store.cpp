@@ -106,8 +106,9 @@ roles::Digests Store::read(const roles::Load& load, const ShardState& shard_stat
         shard_layout.read_checkpoint(checkpoint_files(shard_id_.out, *load.checkpoint), shard_state);
     return digests += {tables_ ? tables_->load(*load.checkpoint) : 0};
   }
-  const roles::Digests digests = load.initial_weights ? shard_layout.digest_model(shard_state)
-                                                      : read_init(job_, shard_layout, shard_state);
+  const roles::Digests digests = shard_id_.tier.is_root() && job_.init
+                                     ? read_init(job_, shard_layout, shard_state)
+                                     : shard_layout.digest_model(shard_state);
   if (shard_id_.tier.is_root()) shard_layout.start_state(shard_state);
   return digests;
 }

@@ -11,7 +11,9 @@
 #include <unistd.h>
 
 #include <limits>
+#include <list>
 #include <map>
+#include <numeric>
 #include <sstream>
 #include <thread>
 
@@ -178,8 +180,19 @@ bool against_peers(Backend backend, std::size_t ranks, std::size_t bytes, const 
                {"fedring", "OpenMPI", "OpenMPI in place", "Gloo in place"}, turns, 1);
 }
 
+Sections gradient_buckets_of(const std::vector<tensor::Spec>& specs, const job::RingSettings& ring) {
+  std::list<std::vector<float>> values;
+  std::vector<Tensor> tensors;
+  tensors.reserve(specs.size());
+  for (const tensor::Spec& spec : specs)
+    tensors.push_back({spec.name, spec.shape,
+                       values.emplace_back(std::reduce(spec.shape.begin(), spec.shape.end(), std::uint64_t{1},
+                                                       std::multiplies{}))});
+  return trainer::Formats({std::move(tensors), {}}, ring).gradient_buckets;
+}
+
 bool resnet_against_flat(Backend backend, std::size_t ranks) {
-  const Sections packed = trainer::Formats(resnet50(), {}).gradient_buckets;
+  const Sections packed = gradient_buckets_of(resnet50(), {});
   const Sections flat{{.bytes = packed.back().offset + packed.back().bytes}};
   return judge(fmt::format("ResNet-50's {} gradients in {} buckets, {} ranks, {}", resnet50().size(),
                            packed.size(), ranks, job::name_of(backend)),
@@ -189,8 +202,7 @@ bool resnet_against_flat(Backend backend, std::size_t ranks) {
 bool packed_against_one_by_one(std::size_t ranks) {
   std::vector<tensor::Spec> small(1000, {.shape = {256}});
   for (std::size_t i = 0; i < small.size(); ++i) small[i].name = std::to_string(i);
-  const std::vector packings{trainer::Formats(small, {}).gradient_buckets,
-                             trainer::Formats(small, {.small_bytes = 0}).gradient_buckets};
+  const std::vector packings{gradient_buckets_of(small, {}), gradient_buckets_of(small, {.small_bytes = 0})};
   return judge(fmt::format("1,000 gradients of 1 KiB, {} ranks, tcp", ranks), {"packed", "one by one"},
                time_packings(Backend::tcp, ranks, packings), 10);
 }

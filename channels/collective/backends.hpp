@@ -27,6 +27,7 @@ class Backends {
   Backends(Loop& loop, const Port::Options& options, std::shared_ptr<tensor::Device> gpu, Nccl::Lost lost);
 
   [[nodiscard]] job::Address address() const { return port_.address(); }
+  RingPort& port() { return port_; }
   /// Why this member cannot use NCCL, worded to follow the member's id. Empty if it can.
   [[nodiscard]] const std::optional<std::string>& nccl_fault() const { return nccl_fault_; }
 

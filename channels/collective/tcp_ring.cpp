@@ -156,6 +156,8 @@ RingPort::RingPort(Loop& loop, const Port::Options& options)
     : loop_(loop),
       options_(options),
       port_(loop, options, [this](Link link, const Frame& frame, std::string_view greeting) {
+        if (diverted_ && greeting.starts_with(diverted_->first))
+          return diverted_->second(std::move(link), frame, greeting);
         if (callers_.size() == most_early_callers) callers_.pop_front();
         callers_.push_back({frame.fence.view, std::string(greeting), std::move(link)});
         pair_up();

@@ -21,6 +21,11 @@ class RingPort {
   std::unique_ptr<Collective> form(std::uint64_t view, const std::vector<job::Address>& members,
                                    std::size_t rank, const std::string& name = {});
 
+  /// Passes on the callers whose greeting begins with `prefix`. They belong to no ring.
+  void divert(std::string_view prefix, Port::Greeted greeted) {
+    diverted_ = {std::string(prefix), std::move(greeted)};
+  }
+
  private:
   class Ring;
   struct Caller {
@@ -35,6 +40,7 @@ class RingPort {
   Port::Options options_;
   std::list<Caller> callers_;  // A neighbour may hear of a view first, and call early.
   std::vector<Ring*> rings_;
+  std::optional<std::pair<std::string, Port::Greeted>> diverted_;
   Port port_;
 };
 

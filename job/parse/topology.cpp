@@ -24,10 +24,14 @@ class TopologyParser {
     for (const Node& role : roles_.members(most_roles)) parse_role(role);
     const std::vector<Node> channels = channels_.members(most_channels);
     for (const Node& channel : channels) parse_channel(channel);
+    for (TrainerRole& role : job_.trainers) {
+      if (role.process_group && !role.ring) role.ring = Sync::weights;  // The ranks commit as one.
+    }
     const AggregatorRole& root = job_.aggregator;
     const std::size_t committers = Tier(job_).committers();
     parse_uplinks(uplink_nodes_, !root.deadline && root.target.value_or(committers) >= committers, job_);
     if (job_.steps) reduce_once();
+    check_process_groups();
     // The topology as a whole is checked only if its parts were understood.
     if (role_names_.empty() || !roles_understood_) return;
     check_roles();
@@ -80,6 +84,9 @@ class TopologyParser {
       }
     }
     if (command && role.command.empty()) role.command.emplace_back();  // Wrong, but not the built-in trainer.
+    const Node process_group = node["process_group"];
+    process_group.read(role.process_group);
+    if (role.process_group) process_groups_.emplace(role.name, process_group);
     job_.trainers.push_back(std::move(role));
   }
 
@@ -159,6 +166,16 @@ class TopologyParser {
     }
   }
 
+  void check_process_groups() const {
+    for (const TrainerRole& role : job_.trainers) {
+      if (!role.process_group) continue;
+      const Node& node = process_groups_.at(role.name);
+      if (role.command.empty())
+        node.complain("the built-in trainer has no process group; give the role a command");
+      if (job_.steps) node.complain(R"(a process group needs an uplink whose sync is "weights")");
+    }
+  }
+
   void check_roles() const {
     AggregatorRole& root = job_.aggregator;
     if (root.name.empty()) {
@@ -205,6 +222,7 @@ class TopologyParser {
   Node channels_;
   std::map<std::string, Node> aggregators_;
   std::map<std::string, Node> rings_;
+  std::map<std::string, Node> process_groups_;
   std::map<Pair, Node> uplinks_;
   std::vector<Node> uplink_nodes_;  // In the order of the file.
   Job& job_;

@@ -12,6 +12,7 @@
 #include "diagnostics/wording.hpp"
 #include "job/tier.hpp"
 #include "orchestrator/run/local_environment.hpp"
+#include "orchestrator/run/rendezvous.hpp"
 #include "orchestrator/run/supervised.hpp"
 #include "orchestrator/viewing/dashboard_server.hpp"
 #include "orchestrator/viewing/progress.hpp"
@@ -128,7 +129,7 @@ class Launcher {
     while (workers_.size() < count) {
       const job::Worker& worker = plan_[workers_.size()];
       try {
-        workers_.emplace_back(worker, logs_, extra_flags_for(worker.id));
+        workers_.emplace_back(worker, logs_, extras_for(worker.id));
       } catch (const InputError& error) {
         throw InputError(fmt::format("{}: roles.{}: {}", job_.file.string(), worker.role, error.what()));
       }
@@ -137,9 +138,18 @@ class Launcher {
 
   /// Once a snapshot has arrived, the aggregator has gone back to `from_round`. It must not go back again
   /// after a crash.
-  [[nodiscard]] std::vector<std::string> extra_flags_for(const std::string& id) const {
-    if (!options_.from_round || first_round_seen_ || id != plan_.front().id) return {};
-    return {"--from-round", std::to_string(*options_.from_round)};
+  Supervised::Extras extras_for(const std::string& id) {
+    Supervised::Extras extras{.environment = rendezvous_.environment_of(id)};
+    if (options_.from_round && !first_round_seen_ && id == plan_.front().id)
+      extras.flags = {"--from-round", std::to_string(*options_.from_round)};
+    return extras;
+  }
+
+  std::vector<Supervised*> group_of(const Supervised& worker) {
+    std::vector<Supervised*> group;
+    for (const std::string& id : rendezvous_.group_of(worker.id()))
+      group.push_back(&*std::ranges::find(workers_, id, &Supervised::id));
+    return group;
   }
 
   void poll() {
@@ -176,7 +186,11 @@ class Launcher {
   // A restart does not help after bad input, nor for a root aggregator that has decided to fail.
   void handle_crash(Supervised& worker) {
     const ExitStatus exit_status = worker.process().exit_status().value();
-    if (exit_status.status == status_bad_input) throw InputError(worker.exit_report());
+    const std::vector<Supervised*> group = group_of(worker);
+    for (Supervised* each : group) {
+      if (each->ended() && each->process().exit_status().value().status == status_bad_input)
+        throw InputError(each->exit_report());
+    }
     const bool is_root = std::any_of(workers_.begin(), worker_at(shards_),
                                      [&](const Supervised& each) { return &each == &worker; });
     // No round is left for the worker to join, and only the job's end shows whether the worker had finished.
@@ -185,21 +199,23 @@ class Launcher {
     if (training_is_over && exit_status.signal != 0) return;
     const bool cannot_recover = (is_root && exit_status.signal == 0) || dashboard().state == JobState::failed;
     if (cannot_recover || training_is_over) throw RunError(worker.exit_report());
+    for (Supervised* each : group) each->process().signal(SIGKILL);
     if (worker.restarts() == Supervised::most_restarts) {
+      for (const Supervised* each : group) given_up_.insert(each->id());
       if (is_root || dashboard().state != JobState::running || !has_quorum())
         throw RunError(worker.exit_report());
-      given_up_.insert(worker.id());
       return say("going on without it: " + worker.exit_report());
     }
-    worker.restart(extra_flags_for(worker.id()));
-    say(fmt::format("{} {}; starting it again ({} of {})", worker.id(), exit_status.text(), worker.restarts(),
+    for (Supervised* each : group) each->restart(extras_for(each->id()));
+    say(fmt::format("{} {}; starting {} again ({} of {})", worker.id(), exit_status.text(),
+                    group.size() > 1 ? "its process group" : "it", worker.restarts(),
                     Supervised::most_restarts));
   }
 
   bool has_quorum() {
     std::set<roles::RingId> committers;
     const job::Tier root(job_);
-    std::set<std::string> gone;
+    std::set<std::string> gone = given_up_;
     for (Supervised& worker : workers_) {
       if (worker.ended()) gone.insert(worker.id());
     }
@@ -267,6 +283,7 @@ class Launcher {
   int status_ = status_done;
   int broker_restarts_ = 0;
   std::set<std::string> given_up_;
+  Rendezvous rendezvous_{job_};
   std::optional<channels::Duration> snapshot_due_;
   std::optional<roles::Round> first_round_seen_;  // The last finished round, as of the first snapshot.
   std::optional<roles::events::Done> done_;

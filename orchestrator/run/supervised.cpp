@@ -19,23 +19,23 @@ std::string log_name(std::string id) {
 
 }  // namespace
 
-Supervised::Supervised(const job::Worker& worker, const std::filesystem::path& logs,
-                       const std::vector<std::string>& extra_flags)
+Supervised::Supervised(const job::Worker& worker, const std::filesystem::path& logs, const Extras& extras)
     : id_(worker.id),
       launch_{worker.command, logs / log_name(worker.id), worker.environment, worker.directory} {
-  start(extra_flags);
+  start(extras);
 }
 
-void Supervised::start(const std::vector<std::string>& extra_flags) {
+void Supervised::start(const Extras& extras) {
   Launch launch = launch_;
-  launch.command.insert(launch.command.end(), extra_flags.begin(), extra_flags.end());
+  launch.command.insert(launch.command.end(), extras.flags.begin(), extras.flags.end());
+  launch.environment.insert(extras.environment.begin(), extras.environment.end());
   process_.emplace(launch);
 }
 
-void Supervised::restart(const std::vector<std::string>& extra_flags) {
+void Supervised::restart(const Extras& extras) {
   assert(restarts_ < most_restarts);
   ++restarts_;
-  start(extra_flags);
+  start(extras);
 }
 
 std::string Supervised::exit_report() {

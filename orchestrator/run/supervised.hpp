@@ -12,22 +12,27 @@ class Supervised {
  public:
   static constexpr int most_restarts = 3;
 
-  /// Starts the worker, with its log in `logs`, and with `extra_flags` for this start alone. Throws
-  /// InputError if its program cannot be started.
-  Supervised(const job::Worker& worker, const std::filesystem::path& logs,
-             const std::vector<std::string>& extra_flags);
+  /// What one start adds to the worker's command and environment.
+  struct Extras {
+    std::vector<std::string> flags;
+    std::map<std::string, std::string> environment;
+  };
+
+  /// Starts the worker, with its log in `logs`. Throws InputError if its program cannot be started.
+  Supervised(const job::Worker& worker, const std::filesystem::path& logs, const Extras& extras);
 
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] int restarts() const { return restarts_; }
   Child& process() { return process_.value(); }
   bool ended() { return process().exit_status().has_value(); }
 
-  void restart(const std::vector<std::string>& extra_flags);
+  /// Kills the worker first, if it still runs.
+  void restart(const Extras& extras);
   /// How the worker ended, where its log is, and the end of its output. The worker must have ended.
   std::string exit_report();
 
  private:
-  void start(const std::vector<std::string>& extra_flags);
+  void start(const Extras& extras);
 
   std::string id_;
   Launch launch_;

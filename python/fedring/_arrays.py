@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,8 +11,14 @@ from fedring._codec import is_a
 from fedring._core import Table, Trainer
 from fedring._errors import InputError
 from fedring._model import Entry, KindOverrides
+from fedring._snapshots import load_into
 from fedring._steps import Steps, Weighting
 from fedring._tree import Tree, leaves
+
+_ASK_FOR_GRADIENTS = (
+    "the job syncs gradients; pass join the arrays that hold them as `gradients`, and call rnd.reduce() before each "
+    "step, or else step with rnd.average(gradients, weights)"
+)
 
 
 def _exported(name: str, array: Any) -> object:
@@ -39,10 +45,16 @@ class Arrays:
 
     awaits_tensors = False
     sequence_first = False
+    process_group = None
 
     def __init__(
-        self, tree: Mapping[str, object], gradients: Mapping[str, object] | None, overrides: KindOverrides
+        self,
+        tree: Mapping[str, object],
+        gradients: Mapping[str, object] | None,
+        state: Iterable[object],
+        overrides: KindOverrides,
     ) -> None:
+        self.config: dict[str, str] = {}
         self._tree = Tree(tree)
         self._gradients = gradients
         self._trainer: Trainer | None = None
@@ -54,15 +66,11 @@ class Arrays:
         self.entries = [
             Entry(name, [], kinds.get(name, "parameter"), _stored_as(each)) for name, each in arrays.items()
         ]
-        self.state = LocalArrays(self._tree, [entry.name for entry in self.entries if entry.kind == "local"])
+        self.state = ArrayState(self._tree, [entry.name for entry in self.entries if entry.kind == "local"], state)
 
     def join(self, trainer: Trainer) -> None:
         self._trainer = trainer
-        if trainer.syncs_gradients and self._gradients is None:
-            raise InputError(
-                "the job syncs gradients; pass join the arrays that hold them as `gradients`, "
-                "and call rnd.reduce() before each step"
-            )
+        self.state.in_lockstep = trainer.syncs_gradients and not trainer.pushes_gradients
 
     def start(self) -> None:
         pass
@@ -101,9 +109,22 @@ class Arrays:
         return trainer.reduce(weighting.samples or weighting.weight, arrays, reached, options) is not None
 
     def reduce_on_request(self, steps: Steps) -> None:
+        if self._gradients is None:
+            raise InputError(_ASK_FOR_GRADIENTS)
         if steps.outstanding or (steps.reductions > 0 and not steps.is_single_step):
             steps.reduce()
             steps.note_step(self)
+
+    def average(self, steps: Steps, gradients: Mapping[str, Any], weights: Mapping[str, Any]) -> Any:
+        self.set_weights(weights)
+        steps.trainer.relocate({index: each for index, each in enumerate(self.values()) if each is not None})
+        copies, given = Tree(gradients), self._gradients
+        self._gradients = copies.copy_all()
+        try:
+            self.reduce_on_request(steps)
+        finally:
+            self._gradients = given
+        return copies.weights()
 
     def note_count(self, steps: Steps) -> None:
         pass
@@ -113,7 +134,7 @@ class Arrays:
         self._tree.write_back_copies()
         yield
         if steps and steps.outstanding and steps.reductions == 0:
-            raise InputError("the job syncs gradients; call rnd.reduce() before each step")
+            raise InputError(_ASK_FOR_GRADIENTS)
 
     @contextmanager
     def evaluating(self) -> Iterator[Any]:
@@ -121,25 +142,34 @@ class Arrays:
         yield self._tree.weights() if self._tree.has_copies else self._tree.root
 
 
-class LocalArrays:
-    """Implements `ModelState` for plain arrays, whose only state is the arrays that are local."""
+class ArrayState:
+    """Implements `ModelState` for plain arrays: the arrays that are local, and the dicts that `join` got as `state`."""
 
-    def __init__(self, tree: Tree, names: list[str]) -> None:
+    def __init__(self, tree: Tree, local_names: list[str], state: Iterable[object]) -> None:
         self._tree = tree
-        self._names = names
+        self._names = local_names
+        self._state = [state] if isinstance(state, dict) else list(state)
+        if not all(isinstance(each, dict) for each in self._state):
+            raise InputError("with a mapping of arrays, state takes dicts, whose values fedring replaces")
+        self.meshes: list[Any] = []
+        self.in_lockstep = False
+        """Whether the ring's members take each step together, and so have one optimizer's state."""
 
     def shared(self) -> dict[str, Any]:
-        return {}
+        return {"state": self._state} if self.in_lockstep else {}
 
     def load_shared(self, theirs: dict[str, Any]) -> None:
-        pass
+        for own, loaded in zip(self._state, theirs.get("state", ()), strict=False):
+            load_into(own, loaded)
 
     def own(self) -> dict[str, Any]:
         arrays = self._tree.arrays()
-        return {name: arrays[name] for name in self._names}
+        local = {name: arrays[name] for name in self._names}
+        return {"arrays": local} if self.in_lockstep else {"arrays": local, "state": self._state}
 
-    def load_own(self, saved: dict[str, Any]) -> None:
-        local = self.own()
+    def load_own(self, state: dict[str, Any]) -> None:
+        self.load_shared(state)
+        local, saved = self.own()["arrays"], state["arrays"]
         for name, _, container, key in list(leaves(self._tree.root)):
             if name not in saved or name not in local:
                 continue

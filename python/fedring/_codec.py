@@ -12,7 +12,7 @@ import json
 import math
 import numbers
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fedring._errors import InputError, RunError
@@ -49,6 +49,38 @@ def _array_in(data: memoryview, offset: int, dtype: str, shape: list[int]) -> An
     return numpy.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
 
 
+def _parts_of_jax(array: Any) -> list[object]:
+    """Return the bytes, dtype and shape of an array, or of a random key's data, and whether it is a key."""
+    jax = sys.modules["jax"]
+    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    numbers = jax.random.key_data(array) if is_key else array
+    return [numbers.tobytes(), numbers.dtype.name, list(numbers.shape), is_key]
+
+
+def _jax_from(data: bytes, dtype: str, shape: list[int], is_key: bool) -> Any:
+    jax = sys.modules["jax"]
+    numbers = jax.numpy.frombuffer(data, jax.numpy.dtype(dtype)).reshape(shape)
+    return jax.random.wrap_key_data(numbers) if is_key else numbers
+
+
+def _parts_of_shard(sharded: Any) -> list[object]:
+    """Return a DTensor's local tensor, its mesh's ranks, the axis that each axis of the mesh cuts, and its shape."""
+    axes = [None if each.is_replicate() else each.dim for each in sharded.placements]
+    return [sharded.detach().to_local(), sharded.device_mesh.mesh.tolist(), axes, list(sharded.shape)]
+
+
+def _shard_from(meshes: Iterable[Any], local: Any, ranks: list[Any], axes: list[int | None], shape: list[int]) -> Any:
+    mesh = next((each for each in meshes if each.mesh.tolist() == ranks), None)
+    if mesh is None:
+        return None
+    import torch
+    from torch.distributed.tensor import DTensor, Replicate, Shard
+
+    placements = [Replicate() if axis is None else Shard(axis) for axis in axes]
+    whole = torch.empty(shape, device="meta")
+    return DTensor.from_local(local, mesh, placements, shape=whole.shape, stride=whole.stride())
+
+
 class _Encoder:
     def __init__(self) -> None:
         self.arrays: list[tuple[int, str, Any]] = []  # (offset, dtype, array)
@@ -70,6 +102,10 @@ class _Encoder:
             return {"bytes": [self._place(memoryview(value), "bytes"), len(value)]}
         if is_a(value, "numpy", "ndarray") and value.dtype.kind in "biufc":
             return {"array": [self._place(value, value.dtype.str), value.dtype.str, list(value.shape)]}
+        if is_a(value, "jax", "Array"):
+            return {"jax": self.describe(_parts_of_jax(value), path)}
+        if is_a(value, "torch.distributed.tensor", "DTensor"):
+            return {"shard": self.describe(_parts_of_shard(value), path)}
         if is_a(value, "torch", "Tensor") and value.is_sparse:
             value = value.coalesce()
             return {"sparse": self.describe([value.indices(), value.values(), list(value.shape)], path)}
@@ -118,11 +154,11 @@ def encode(state: object, allocate: Allocate) -> None:
         data[end : _aligned(end)] = bytes(_aligned(end) - end)
 
 
-def decode(data: memoryview, own: object) -> Any:
+def decode(data: memoryview, own: object, meshes: Iterable[Any] = ()) -> Any:
     """Return the state that `data` encodes. The result shares no memory with `data`.
 
     `own` is the reader's current state. A value that was not stored, such as a function, is taken from the same
-    position in `own`.
+    position in `own`, and so is the class of a named tuple. A DTensor becomes None unless `meshes` has its mesh.
     """
     start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
 
@@ -139,6 +175,10 @@ def decode(data: memoryview, own: object) -> Any:
                 return _array_in(data, start + content[0], *content[1:]).copy()
             case "tensor":
                 return _tensor_in(data, start + content[0], *content[1:]).clone()
+            case "jax":
+                return _jax_from(*build(content, None))
+            case "shard":
+                return _shard_from(meshes, *build(content, None))
             case "sparse":
                 return sys.modules["torch"].sparse_coo_tensor(*build(content, None), check_invariants=True)
             case "deque":
@@ -148,7 +188,8 @@ def decode(data: memoryview, own: object) -> Any:
             pairs = [(build(key, None), value) for key, value in content]
             return _MAPPINGS[name]({key: build(value, known.get(key)) for key, value in pairs})
         known = dict(enumerate(mine)) if isinstance(mine, (list, tuple)) else {}
-        return _SEQUENCES[name](build(item, known.get(i)) for i, item in enumerate(content))
+        items = [build(item, known.get(i)) for i, item in enumerate(content)]
+        return type(mine)(*items) if name == "tuple" and hasattr(mine, "_fields") else _SEQUENCES[name](items)
 
     try:
         return build(json.loads(bytes(data[_LENGTH_BYTES:start])), own)

@@ -50,22 +50,22 @@ class Table:
     ) -> None: ...
 
 def local_rank() -> int: ...
+def total_rounds(job: str, /) -> int: ...
 
 class Trainer:
     def __init__(
         self,
-        entries: list[tuple[str, list[str], Kind, str | None, bool]],
-        values: list[object],
-        tables: list[Table],
+        adapter: object,
         evaluate: Callable[[], tuple[int, dict[str, float]]] | None,
         state: _StateCallbacks,
-        awaits_tensors: bool,
         place: dict[str, str],
     ) -> None: ...
     @property
     def realm(self) -> str: ...
     @property
     def index(self) -> int: ...
+    @property
+    def total_rounds(self) -> int: ...
     @property
     def syncs_gradients(self) -> bool: ...
     @property

@@ -25,6 +25,14 @@ Kind = Literal["parameter", "buffer", "frozen", "local"]
 
 
 @dataclass(frozen=True)
+class TensorShard:
+    """Says that this rank holds only some rows of a tensor."""
+
+    first_row: int
+    all_rows: int
+
+
+@dataclass(frozen=True)
 class Entry:
     """Describes one of the model's tensors to `_core`. `aliases` are the other names of a tied tensor."""
 
@@ -35,6 +43,19 @@ class Entry:
     """The tensor's dtype in a safetensors file, if `_core` sees the tensor as pairs of floats or as bytes."""
     is_merged_into: bool = False
     """Whether this is a frozen weight to which its layer may add an adapter in eval mode, as LoRA layers do."""
+    shard: TensorShard | None = None
+    adapter_name: str | None = None
+    """The tensor's name in the file of a PEFT adapter."""
+
+
+class ProcessGroup(Protocol):
+    """The ranks with which a script trains. trainer/api/model.hpp has the details."""
+
+    rank: int
+    size: int
+    syncs_gradients: bool
+
+    def all_gather(self, own: bytes) -> list[bytes]: ...
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,9 @@ class KindOverrides:
 
 class ModelState(Protocol):
     """The state that goes with a model and is never sent to the aggregator, such as an optimizer's moments."""
+
+    meshes: list[Any]
+    """The device meshes over which the model is sharded."""
 
     def shared(self) -> dict[str, Any]:
         """Return the state that a member of the ring may copy from this one, if that member is behind."""
@@ -73,11 +97,16 @@ class Model(Protocol):
     """A model as `Run` and `Round` use it."""
 
     entries: list[Entry]
+    config: dict[str, str]
+    """The texts of the model's config.json and its like, by file name."""
     awaits_tensors: bool
     """Whether a round may start before its weights have arrived. `training` then waits for each tensor at its use."""
 
     sequence_first: bool
     """Whether the model has layers whose inputs have time as their first axis."""
+
+    @property
+    def process_group(self) -> ProcessGroup | None: ...
 
     @property
     def state(self) -> ModelState: ...
@@ -115,6 +144,9 @@ class Model(Protocol):
 
     def reduce_on_request(self, steps: Steps) -> None:
         """Called when the script calls `rnd.reduce`."""
+
+    def average(self, steps: Steps, gradients: Mapping[str, Any], weights: Mapping[str, Any]) -> Any:
+        """Called when the script calls `rnd.average`. Return the ring's mean, in the structure of `gradients`."""
 
     def note_count(self, steps: Steps) -> None:
         """Called after the script has counted samples."""

@@ -165,6 +165,16 @@ class Round:
         self._model.reduce_on_request(steps)
         return self.wanted and steps.may_step
 
+    def average(self, gradients: Mapping[str, Any], weights: Mapping[str, Any]) -> Any:
+        """Like `reduce`, for code that makes new arrays. Return the gradients to step with, or None for no step.
+
+        If the ring syncs gradients, the result is the ring's mean. Otherwise it is `gradients` itself.
+
+        weights: those at which the gradients were taken. The members of a ring check that theirs are equal.
+        """
+        mean = gradients if self._steps is None else self._model.average(self._steps, gradients, weights)
+        return mean if self.wanted and (self._steps is None or self._steps.may_step) else None
+
     def _size_of(self, batch: object) -> int:
         try:
             return samples_in(batch, self._model.sequence_first)

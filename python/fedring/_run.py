@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
 from fedring import _core, _process
@@ -38,6 +38,10 @@ class Run:
         """This trainer's number in its realm, from 0."""
         self.syncs_gradients: bool = trainer.syncs_gradients
         """True if the job averages gradients at every step, and false if it averages weights once a round."""
+        self.pushes_gradients: bool = trainer.pushes_gradients
+        """True if the job's uplink syncs gradients, so that a round is one step, which the aggregator takes."""
+        self.total_rounds: int = trainer.total_rounds
+        """The number of rounds in this site's job file."""
         self._trainer: Trainer | None = trainer
         self._model = model
         self._state = state
@@ -64,7 +68,7 @@ class Run:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.leave(f"its script raised {kind.__name__}" if kind else "its loop was ended by a break")
 
-    def rounds(self) -> Iterator[Round]:
+    def rounds(self) -> Generator[Round, None, None]:
         """Ask the job to admit this trainer, and yield a `Round` for each round that it takes part in.
 
         After the loop, the model holds the final global weights. If the job ended before this trainer received any
@@ -109,11 +113,17 @@ class Run:
             trainer.leave(cause)
 
 
+def total_rounds(job: str | os.PathLike[str] | None = None) -> int:
+    """Return the number of rounds in a job file, or in FEDRING_JOB's, to size a schedule by before `join`."""
+    _process.exit_with_2_on_bad_input()
+    return _core.total_rounds("" if job is None else str(job))
+
+
 def join(
     model: UserModel,
     optimizer: Optimizer | Iterable[Optimizer] | None = None,
     *,
-    state: Iterable[Stateful] = (),
+    state: Iterable[Stateful | dict[str, Any]] = (),
     local_state: Iterable[object] = (),
     masters: Mapping[str, Tensor] | None = None,
     local: str | Iterable[str] = (),
@@ -137,10 +147,13 @@ def join(
     The job does not wait for this trainer until that loop starts, so a script may load its data in between. A wrong job
     file, model or argument raises InputError.
 
+    A script that trains in a process group, as under DistributedDataParallel or FSDP2, calls `join` in every rank.
+
     model: a torch.nn.Module, or a mapping of names to arrays. The global weights are written into it in place.
     optimizer: the module's optimizer, or several. Their state is restored after a restart. A trainer that is behind its
         ring copies the state from another member.
-    state: other objects with a `state_dict` to treat like the optimizer, such as a scheduler or a GradScaler.
+    state: other objects with a `state_dict` to treat like the optimizer, such as a scheduler or a GradScaler. For a
+        mapping of arrays, dicts that hold the optimizer's state.
     local_state: objects to restore after a restart and never to share: dicts, lists, arrays, random generators, and
         objects with a `state_dict`.
     masters: the master weights that the optimizer steps in place of the module's parameters, by parameter name. Needed
@@ -152,7 +165,7 @@ def join(
     evaluate: a function that is called with the model whenever the model holds new global weights. It returns a mapping
         of mean metrics, with the number of samples under "samples".
     gradients: for a mapping of arrays, the arrays that hold the gradients, under the same names. Needed only if the job
-        syncs gradients.
+        syncs gradients and the script calls `rnd.reduce`.
 
     The other arguments are the flags of fedring-trainer. Each defaults to an environment variable, such as FEDRING_JOB
     for `job`. A script that is started by `fedring run` needs none of them.
@@ -186,12 +199,9 @@ def join(
     # Embedding tables refer to the trainer, and the garbage collector cannot see a cycle through a C++ object. So the
     # trainer gets weak references to `evaluation` and `script_state`, and the Run keeps both alive.
     trainer = _core.Trainer(
-        [(e.name, e.aliases, _core.Kind[e.kind], e.stored_as, e.is_merged_into) for e in adapter.entries],
-        adapter.values(),
-        adapter.tables(),
+        adapter,
         None if evaluate is None else weakref.proxy(evaluation),
         weakref.proxy(script_state),
-        adapter.awaits_tensors,
         {key: "" if value is None else str(value) for key, value in {**settings, **access}.items()},
     )
     adapter.join(trainer)
@@ -201,15 +211,15 @@ def join(
 def _adapt(
     model: object,
     optimizer: Optimizer | Iterable[Optimizer] | None,
-    state: Iterable[Stateful],
+    state: Iterable[Stateful | dict[str, Any]],
     masters: Mapping[str, Tensor],
     overrides: KindOverrides,
     gradients: Mapping[str, Any] | None,
 ) -> Model:
     if isinstance(model, Mapping):
-        if optimizer is not None or state or masters:
-            raise InputError("optimizer, state and masters go with a torch.nn.Module, and the model is a mapping")
-        return Arrays(model, gradients, overrides)
+        if optimizer is not None or masters:
+            raise InputError("optimizer and masters go with a torch.nn.Module, and the model is a mapping")
+        return Arrays(model, gradients, state, overrides)
 
     # A script that passes a module has imported torch already. No other script should pay for that import.
     if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):

@@ -36,13 +36,13 @@ class ScriptState:
         _codec.encode(self._model_state.shared(), allocate)
 
     def load_shared(self, data: memoryview) -> None:
-        self._model_state.load_shared(_codec.decode(data, self._model_state.shared()))
+        self._model_state.load_shared(_codec.decode(data, self._model_state.shared(), self._model_state.meshes))
 
     def save_own(self, allocate: _codec.Allocate) -> None:
         _codec.encode(self._own(), allocate)
 
     def load_own(self, data: memoryview) -> None:
-        saved = _codec.decode(data, self._own())
+        saved = _codec.decode(data, self._own(), self._model_state.meshes)
         found, expected = ([kind for kind, _ in each["local_state"]] for each in (saved, self._own()))
         if found != expected:
             raise InputError(

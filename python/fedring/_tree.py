@@ -122,6 +122,11 @@ class Tree:
             arrays[name] = self._copies[name][1] if name in self._copies else leaf
         return arrays
 
+    def copy_all(self) -> dict[str, Any]:
+        """Give every leaf a writable copy, which `weights` then reads, and return the copies by name."""
+        self._copies = {name: (leaf, _copy_like(leaf, leaf, name)) for name, leaf, *_ in leaves(self.root)}
+        return self.arrays()
+
     def write_back_copies(self) -> None:
         """Replace each leaf that has a copy by the copy's current values, if the leaf's container is mutable."""
         if not self._copies:

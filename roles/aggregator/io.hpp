@@ -113,6 +113,7 @@ struct Progress {
   std::optional<events::RoundsByRealm> participation;
   std::optional<KeptCheckpoints> kept;  ///< With this checkpoint as the newest.
   std::optional<job::Columns> columns;
+  std::optional<job::ConfigFiles> config;
 
   [[nodiscard]] KeptCheckpoints checkpoints() const { return kept.value_or(KeptCheckpoints{{finished}}); }
 };

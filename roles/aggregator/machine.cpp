@@ -27,6 +27,7 @@ Machine::RestartState restart_state_of(const Machine::Start& start) {
 Machine::Machine(job::Tier tier, Start start, Time now)
     : tier_(std::move(tier)),
       resumed_(start.resumed),
+      starts_from_init_alone_(tier_.job().init && !(start.init && start.init->is_adapter)),
       restart_state_(restart_state_of(start)),
       now_(now),
       heartbeats_(tier_, start.incarnation, resumed_ ? resumed_->run : restart_state_.run, start.address,
@@ -35,6 +36,7 @@ Machine::Machine(job::Tier tier, Start start, Time now)
       shards_(tier_, start.incarnation, start.address, now, actions_),
       run_(tier_, heartbeats_.current().run, resumed_, start.evaluated, restart_state_.stop_after) {
   if (resumed_) members_.fix_columns(resumed_->columns);
+  if (resumed_) members_.fix_config(resumed_->config);
   if (start.tensors) members_.fix_tensors(*start.tensors);
 }
 
@@ -234,7 +236,7 @@ void Machine::prepare() {
   members_.fix_shards(shards_.addresses());
   phase_ = Phase::preparing;
   shards_.make(Prepare{.tensors = members_.tensors().value()});
-  if (!tier_.is_root() || (!resumed_ && !job_.init)) return;
+  if (!tier_.is_root() || (!resumed_ && !starts_from_init_alone_)) return;
   phase_ = Phase::loading;
   shards_.make(Load{.checkpoint = resumed_ ? std::optional(resumed_->finished) : std::nullopt});
 }
@@ -306,6 +308,7 @@ void Machine::on_model_in_middle(const ModelReady& model) {
     phase_ = Phase::idle;
     for_parent_.tensors = members_.tensors();
     for_parent_.columns = members_.columns();
+    for_parent_.config = members_.config();
   } else if (phase_ == Phase::loading && !parent) {
     phase_ = Phase::idle;
     for_parent_.initial_weights = model.update;

@@ -47,8 +47,7 @@ class Machine {
     std::string address;  ///< Where committers and shards dial this aggregator.
     /// The model's tensors, if a checkpoint or the job says which they are. Otherwise the first trainer does.
     std::optional<job::Tensors> tensors;
-    /// Without `tensors`, the tensors in model.init. That file cannot say of which kind each tensor is.
-    std::optional<job::Tensors> init;
+    std::optional<job::InitTensors> init;  ///< Only without `tensors`.
     std::optional<Progress> resumed;
     Round evaluated;                    ///< The last round whose evaluation is in the event log.
     std::uint64_t memory = UINT64_MAX;  ///< The bytes of memory on one shard's host.
@@ -57,8 +56,9 @@ class Machine {
 
   /// What a middle aggregator has to pass to its parent.
   struct ForParent {
-    std::optional<job::Tensors> tensors;  ///< Once the aggregator is ready for rounds.
-    std::optional<job::Columns> columns;  ///< With `tensors`.
+    std::optional<job::Tensors> tensors;     ///< Once the aggregator is ready for rounds.
+    std::optional<job::Columns> columns;     ///< With `tensors`.
+    std::optional<job::ConfigFiles> config;  ///< With `tensors`.
     UpdateId initial_weights;
     std::optional<Summary> summary;  ///< Of a finished round.
     UpdateId update;                 ///< With `summary`, if that has samples.
@@ -126,6 +126,7 @@ class Machine {
   const job::Tier tier_;
   const job::Job& job_ = tier_.job();
   const std::optional<Progress> resumed_;
+  bool starts_from_init_alone_;  // False for an adapter, which is put into a trainer's initial weights.
   RestartState restart_state_;
   Time now_;
   Phase phase_ = Phase::gathering;

@@ -97,9 +97,9 @@ void Machine::take(const aggregator::Actions& actions) {
 void Machine::describe() { take(above_.describe(below_.value().roster(), below_.value().is_able())); }
 
 void Machine::pass_up() {
-  auto [tensors, columns, initial_weights, summary, update] = below_.value().take_for_parent();
+  auto [tensors, columns, config, initial_weights, summary, update] = below_.value().take_for_parent();
   if (ended_) return;
-  if (tensors) take(above_.apply(tensors_ = *std::move(tensors), columns));
+  if (tensors) take(above_.apply(tensors_ = *std::move(tensors), columns, std::move(config)));
   if (initial_weights) take(above_.offer_initial_weights(initial_weights));
   if (summary) {
     for_above_.emplace_back(trainer::Trained{

@@ -19,7 +19,7 @@
 namespace fedring::job {
 BOOST_DESCRIBE_STRUCT(TableSpec, (),
                       (on_aggregator, local, deviation, optimizer, settings, max_rows, by_frequency))
-BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases, table, stored_as))
+BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases, table, stored_as, adapter_name))
 BOOST_DESCRIBE_STRUCT(Columns, (), (in_order, sorted, are_listed))
 }  // namespace fedring::job
 

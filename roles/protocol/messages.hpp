@@ -29,6 +29,17 @@ struct RingFault {
   std::string cause;
 };
 
+/// A program's own process group, as under DistributedDataParallel or FSDP. Its ranks are the trainers 0 to
+/// `size` - 1 of one realm, and they are admitted and dropped together.
+struct GroupIdentity {
+  Incarnation id;  ///< Tells one start of the group from another.
+  std::uint64_t size = 0;
+  bool syncs_gradients = false;  ///< The ranks average their gradients themselves.
+  bool is_sharded = false;       ///< Each rank holds only a part of the model.
+
+  bool operator==(const GroupIdentity&) const = default;
+};
+
 /// What decides whom a trainer can be in a ring with, and on which back ends.
 struct Capabilities {
   std::string host;
@@ -38,6 +49,9 @@ struct Capabilities {
   std::optional<std::string> nccl_fault;
   std::string site;                     ///< Names the folder for the trainer's local tables, if it has any.
   std::optional<job::Columns> columns;  ///< Of the trainer's data, if the model takes them by position.
+  std::optional<GroupIdentity> group;
+  std::optional<job::ConfigFiles>
+      config;  ///< Of the trainer's model, for exports. The first trainer's is kept.
 };
 
 /// A trainer's heartbeat. The same message is its goodbye, and its MQTT will.

@@ -114,6 +114,8 @@ struct MemberState {
 
   bool asks = false;  ///< The user's thread waits for a lookup.
   std::optional<RowStatus> row_status;
+
+  bool is_sharded = false;  ///< The member holds only a part of the model.
 };
 
 struct NextOperation {

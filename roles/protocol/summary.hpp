@@ -66,6 +66,8 @@ struct Report {
   /// The trainer has no samples, because it ran on provisional weights that were withdrawn.
   bool withdrawn = false;
   std::vector<std::string> warnings;
+  /// From a rank of a process group that has an update: a hash of its parameters' deltas, or 0 for a shard.
+  std::optional<std::uint64_t> delta_hash;
 
   [[nodiscard]] bool counts() const { return finite && training.samples > 0; }
 };

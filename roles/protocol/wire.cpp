@@ -17,7 +17,8 @@ namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(BaseVersion, (), (round, model_hash, closing, run))
 BOOST_DESCRIBE_STRUCT(Fingerprint, (), (steps, hash, is_current))
-BOOST_DESCRIBE_STRUCT(Report, (), (training, evaluation, finite, fingerprints, withdrawn, warnings))
+BOOST_DESCRIBE_STRUCT(Report, (),
+                      (training, evaluation, finite, fingerprints, withdrawn, warnings, delta_hash))
 BOOST_DESCRIBE_STRUCT(TrainerWarning, (), (trainer, text))
 BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
 BOOST_DESCRIBE_STRUCT(Summary, (),
@@ -25,7 +26,8 @@ BOOST_DESCRIBE_STRUCT(Summary, (),
                        metric_samples, warnings))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
-BOOST_DESCRIBE_STRUCT(Capabilities, (), (host, gpu, tensors_on_gpu, nccl_fault, site, columns))
+BOOST_DESCRIBE_STRUCT(GroupIdentity, (), (id, size, syncs_gradients, is_sharded))
+BOOST_DESCRIBE_STRUCT(Capabilities, (), (host, gpu, tensors_on_gpu, nccl_fault, site, columns, group, config))
 BOOST_DESCRIBE_ENUM(TrainerHeartbeat::State, alive, gathering, lost, left, declined)
 BOOST_DESCRIBE_STRUCT(TrainerHeartbeat, (),
                       (id, incarnation, state, sequence, aggregator, view, address, training, tensors,
@@ -88,7 +90,8 @@ BOOST_DESCRIBE_STRUCT(Need, (), (since, partitions))
 BOOST_DESCRIBE_STRUCT(RowStatus, (), (divided, owner_in, needs, delivery, gathered, applied))
 BOOST_DESCRIBE_STRUCT(MemberState, (),
                       (offer, time_left, fetched, base_version, has_model, status, overdue, report, result,
-                       gradient, applied, attempted, stepped, optimizer, residual, asks, row_status))
+                       gradient, applied, attempted, stepped, optimizer, residual, asks, row_status,
+                       is_sharded))
 
 BOOST_DESCRIBE_STRUCT(Roster::Realm, (), (trainers, committers, pending))
 BOOST_DESCRIBE_STRUCT(Roster, (), (realms, waiting_for))
@@ -150,7 +153,10 @@ bool is_address(const std::string& text) {
 void check(const TrainerHeartbeat& heartbeat) {
   require(heartbeat.state != TrainerHeartbeat::State::alive || is_address(heartbeat.address), "an address");
   require(!heartbeat.below || heartbeat.id.is_aggregator(), "a roster only from a middle aggregator");
-  const auto& [host, gpu, on_gpu, fault, site, columns] = heartbeat.capabilities.value_or(Capabilities{});
+  const auto& [host, gpu, on_gpu, fault, site, columns, group, config] =
+      heartbeat.capabilities.value_or(Capabilities{});
+  require(!config || job::bytes_of(*config) <= job::most_bytes_of_config, "a smaller configuration");
+  require(!group || heartbeat.id.index < group->size, "an index that is a rank of its process group");
   for (const std::string* name : {&heartbeat.address, &heartbeat.nccl_id, &host, &gpu, &site})
     require(name->size() <= longest_text, "names of at most 1 KiB");
 }

@@ -42,6 +42,11 @@ struct RingBroke {
   std::string cause;
 };
 
+/// The process group has lost a rank.
+struct GroupBroke {
+  std::string cause;
+};
+
 struct NcclIdMade {
   ViewNumber view;
   std::string id;
@@ -129,9 +134,10 @@ struct Trained {
   std::optional<Summary> below;  ///< From a middle aggregator, whose update is that of other trainers.
 };
 
-using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, StatesExchanged, Transferred, RingBroke,
-                           NcclIdMade, NcclLost, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
-                           GradientWithdrawn, CommitBegun, RowsWanted, Trained, Restored, Encoded>;
+using Input =
+    std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, StatesExchanged, Transferred, RingBroke,
+                 GroupBroke, NcclIdMade, NcclLost, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
+                 GradientWithdrawn, CommitBegun, RowsWanted, Trained, Restored, Encoded>;
 /// How a driver's parts give the machine an input.
 using Feed = std::function<void(const Input&)>;
 
@@ -162,10 +168,19 @@ struct Broadcast {
 /// Sums the weighted floats of the members' updates. Single integers take the maximum, and integer arrays the
 /// values of one member.
 struct ReduceUpdates {
+  /// The tensors to reduce. With any scope but `all`, each member has an update. That update becomes the
+  /// result, with those tensors replaced.
+  enum class Scope : std::uint8_t {
+    all,
+    buffers,    ///< The members' parameters are equal already.
+    unsharded,  ///< The tensors that every member holds whole.
+  };
+
   UpdateId update;    ///< None to add nothing.
   double weight = 0;  ///< For parameters.
   double buffer_weight = 0;
   bool gives_arrays = false;  ///< The ring takes its integer arrays from this member.
+  Scope scope = Scope::all;
 };
 /// Sums some buckets of the members' weighted gradients.
 struct ReduceBuckets {

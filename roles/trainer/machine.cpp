@@ -10,10 +10,21 @@ namespace fedring::roles::trainer {
 
 using Outcome = Exit::Outcome;
 
-job::Sync sync_of(const job::Job& job, const TrainerId& id, const job::Tensors& tensors) {
+job::Sync sync_of(const job::Job& job, const TrainerId& id, const job::Tensors& tensors,
+                  const std::optional<GroupIdentity>& group) {
+  if (group && group->syncs_gradients) return job::Sync::weights;
   if (job::has_ring_tables(tensors)) return job::Sync::gradients;
   return RingId::of(id, job).alone ? job::Sync::weights : job.role_in(id.realm)->ring.value();
 }
+
+namespace {
+
+RingMember::Options ring_options_of(const job::Job& job, const Identity& self) {
+  const std::optional<GroupIdentity>& group = self.capabilities.group;
+  return {sync_of(job, self.id, self.tensors, group), job.compression != job::Compression::none, group};
+}
+
+}  // namespace
 
 Machine::Machine(const job::Job& job, Identity self, UpdateId initial_weights, OptimizerState state, Time now)
     : may_fall_back_(!self.id.is_aggregator() && !job.role_in(self.id.realm)->ring_settings.backend),
@@ -21,8 +32,7 @@ Machine::Machine(const job::Job& job, Identity self, UpdateId initial_weights, O
       initial_weights_(std::move(initial_weights)),
       aggregator_(job, self.id, now),
       membership_(std::move(self), aggregator_, now, actions_),
-      ring_(sync_of(job, membership_.self().id, membership_.self().tensors), membership_.self().tensors,
-            job.compression != job::Compression::none, std::move(state), actions_),
+      ring_(ring_options_of(job, membership_.self()), membership_.self().tensors, std::move(state), actions_),
       stalls_(job, now) {}
 
 Actions Machine::handle(const Input& input, Time now) {
@@ -55,8 +65,9 @@ TrainerHeartbeat Machine::will() const {
   return {membership_.self().id, membership_.self().incarnation, TrainerHeartbeat::State::lost};
 }
 
-Actions Machine::apply(job::Tensors tensors, std::optional<job::Columns> columns) {
-  membership_.set_model(std::move(tensors), columns);
+Actions Machine::apply(job::Tensors tensors, std::optional<job::Columns> columns,
+                       std::optional<job::ConfigFiles> config) {
+  membership_.set_model(std::move(tensors), columns, std::move(config));
   announce();
   return std::exchange(actions_, {});
 }
@@ -76,6 +87,10 @@ void Machine::on(const Tick& /*tick*/) {
   if (membership_.is_due(ring_.training(), now_)) announce();
   if (committer_) committer_->tick(now_);
 
+  if (group_ends_ && now_ >= group_ends_->first) {
+    return exit(ring_.has_final_model() ? Exit{Outcome::done, "the job is done"}
+                                        : Exit{Outcome::failed, group_ends_->second});
+  }
   if (const auto stall = stalls_.tick(ring_.training(), ring_.awaits_disk(), now_))
     return exit({Outcome::failed, *stall});
   const char* missing = membership_.has_broker() ? "aggregator" : "broker";
@@ -193,6 +208,13 @@ void Machine::on(const Refusal& refusal) {
 // Only the channel manager may change a ring, so all that a member does about a broken link is to report it.
 void Machine::on(const RingBroke& broke) {
   if (membership_.note_fault(broke)) announce();
+}
+
+// The other rank may have ended because the job has, and this rank may be about to hear so too.
+void Machine::on(const GroupBroke& broke) {
+  if (group_ends_) return;
+  group_ends_ = {now_ + reconnect_time,
+                 "its process group has lost a rank, so all ranks must start again: " + broke.cause};
 }
 
 // A ring that cannot fall back to another back end tries NCCL again for as long as it can.

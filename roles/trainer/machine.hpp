@@ -19,8 +19,10 @@
 namespace fedring::roles::trainer {
 
 /// What this trainer's ring reduces. A trainer that owns rows of a table makes steps even where it trains
-/// alone, since rows move at each step.
-job::Sync sync_of(const job::Job& job, const TrainerId& id, const job::Tensors& tensors);
+/// alone, since rows move at each step. A process group that averages its own gradients leaves its ring only
+/// the weights.
+job::Sync sync_of(const job::Job& job, const TrainerId& id, const job::Tensors& tensors,
+                  const std::optional<GroupIdentity>& group = {});
 
 class Machine {
  public:
@@ -36,7 +38,8 @@ class Machine {
   // The rest is for a middle aggregator, which gets its model and its deltas from its own trainers.
 
   /// Asks to be admitted, with these tensors.
-  Actions apply(job::Tensors tensors, std::optional<job::Columns> columns);
+  Actions apply(job::Tensors tensors, std::optional<job::Columns> columns,
+                std::optional<job::ConfigFiles> config);
   /// Sends the weights, if the aggregator has asked for them.
   Actions offer_initial_weights(const UpdateId& weights);
   /// Sets what the middle aggregator's heartbeats say of its own trainers. Sends a heartbeat if that has
@@ -65,6 +68,7 @@ class Machine {
   void on(const UplinkLost& lost);
 
   void on(const RingBroke& broke);
+  void on(const GroupBroke& broke);
   void on(const NcclIdMade& made) { take_nccl_id(made.view, made.id); }
   void on(const NcclLost& lost);
   void on(const StatesExchanged& exchanged) { ring_.on(exchanged, now_); }
@@ -95,6 +99,7 @@ class Machine {
   bool has_logged_silence_ = false;
   UpdateId initial_weights_;  // Until the first round.
   bool initial_weights_wanted_ = false;
+  std::optional<std::pair<Time, std::string>> group_ends_;  // When, and why.
   Actions actions_;
 
   AggregatorTracker aggregator_;

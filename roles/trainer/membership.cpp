@@ -53,9 +53,11 @@ bool Membership::note_fault(const RingBroke& broke) {
   return true;
 }
 
-void Membership::set_model(job::Tensors tensors, std::optional<job::Columns> columns) {
+void Membership::set_model(job::Tensors tensors, std::optional<job::Columns> columns,
+                           std::optional<job::ConfigFiles> config) {
   self_.tensors = std::move(tensors);
   self_.capabilities.columns = columns;
+  self_.capabilities.config = std::move(config);
 }
 
 bool Membership::set_below(Roster below, bool able) {

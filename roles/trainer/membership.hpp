@@ -43,8 +43,9 @@ class Membership {
   bool note_fault(const RingBroke& broke);
   void lose_nccl(const std::string& cause) { self_.capabilities.nccl_fault = "has lost NCCL: " + cause; }
 
-  /// For a middle aggregator, which learns its tensors and its columns from its own trainers.
-  void set_model(job::Tensors tensors, std::optional<job::Columns> columns);
+  /// For a middle aggregator, which learns its model from its own trainers.
+  void set_model(job::Tensors tensors, std::optional<job::Columns> columns,
+                 std::optional<job::ConfigFiles> config);
   /// For a middle aggregator. Returns whether the parent should hear of the change at once.
   bool set_below(Roster below, bool able);
 

@@ -1,5 +1,7 @@
 #include "roles/trainer/retention.hpp"
 
+#include <algorithm>
+
 namespace fedring::roles::trainer {
 
 std::optional<Round> newest_up_to(const SavedRounds& saved, Round round) {
@@ -38,6 +40,17 @@ StateChoice state_to_restore(const SavedRounds& saved, const Restore& restore) {
 
 std::optional<Round> residual_to_restore(const SavedRounds& saved, const Restore& restore) {
   return newest_up_to(saved, restore.counted);
+}
+
+// A rank that is further behind than one state was not in the group at that time.
+std::optional<Round> unfinished_save(std::span<const SavedRounds> ranks) {
+  const auto newest = [](const SavedRounds& saved) {
+    return saved.empty() ? std::nullopt : std::optional(*saved.rbegin());
+  };
+  const SavedRounds& ahead = *std::ranges::max_element(ranks, {}, newest);
+  if (ahead.size() < 2) return std::nullopt;
+  const std::optional<Round> before = *std::next(ahead.rbegin());
+  return std::ranges::count(ranks, before, newest) > 0 ? newest(ahead) : std::nullopt;
 }
 
 bool is_worth_saving(const BaseVersion& trained, const BaseVersion& open) {

@@ -42,6 +42,10 @@ StateChoice state_to_restore(const SavedRounds& saved, const Restore& restore);
 /// The residual of the ring's last commit that counted.
 std::optional<Round> residual_to_restore(const SavedRounds& saved, const Restore& restore);
 
+/// For the ranks of a process group, which must go on from the same round: the round that some ranks have
+/// saved and others have not, because the group ended while they were saving it.
+std::optional<Round> unfinished_save(std::span<const SavedRounds> ranks);
+
 /// Whether the state after the round of `trained` is to be saved, now that the ring is at `open`. A round
 /// that closed without this trainer has still moved the trainer's optimiser and local tensors. A round that
 /// the job has undone, by going back to a checkpoint, is to be forgotten.

@@ -8,11 +8,12 @@ namespace fedring::roles::trainer {
 
 using Kind = NextOperation::Kind;
 
-RingMember::RingMember(job::Sync sync, const job::Tensors& tensors, bool encodes, OptimizerState state,
+RingMember::RingMember(const Options& options, const job::Tensors& tensors, OptimizerState state,
                        Actions& actions)
-    : sync_(sync),
+    : sync_(options.sync),
+      group_(options.group),
       has_tables_(std::ranges::any_of(tensors, [](const auto& each) { return each.table.has_value(); })),
-      encodes_(encodes),
+      encodes_(options.encodes),
       actions_(actions),
       site_(std::move(state), actions) {
   if (job::has_ring_tables(tensors)) rows_.emplace(actions);
@@ -114,11 +115,12 @@ MemberState RingMember::own_state(const Ring& ring, Time now) const {
       .base_version = work_.base_version,
       .has_model = work_.model != nullptr,
       .status = work_.status,
-      .overdue = ring.timer.is_overdue(now),
+      .overdue = !group_ && ring.timer.is_overdue(now),  // No rank of a process group can be left out.
       .report = work_.report,
       .optimizer = site_.optimizer().stamp,
-      .residual = site_.residual().version,
+      .residual = is_sharded() ? ResidualVersion{} : site_.residual().version,
       .asks = wants_rows(now),
+      .is_sharded = is_sharded(),
   };
   if (ring.offered_cutoff) state.time_left = std::max(*ring.offered_cutoff - now, Duration{});
   if (work_.result) state.result = work_.result->summary;
@@ -201,9 +203,7 @@ void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
     case Kind::reduce:
       return reduce_updates(ring, contribution_to_reduction(ring.view, ring.members, ring.rank));
     case Kind::share_result:
-      if (ring.source().result.value().samples() == 0) return keep_result(summary_of(ring));
-      if (work_.update) work_.model.reset();
-      return broadcast(ring, work_.result ? work_.result->update : nullptr);
+      return share_result(ring);
     default:
       return begin_row_operation(ring, operation);
   }
@@ -238,13 +238,25 @@ void RingMember::broadcast(Ring& ring, const Id& own) {
       Broadcast<Id>{source, source == ring.rank ? own : nullptr, ring.source().optimizer.bytes});
 }
 
+void RingMember::share_result(Ring& ring) {
+  if (ring.source().result.value().samples() == 0) return keep_result(summary_of(ring));
+  if (is_sharded()) {
+    if (work_.result) work_.update = work_.result->update;
+    const auto contribution = contribution_to_sharing(ring.members, ring.operation.value().source, ring.rank);
+    return contribution ? reduce_updates(ring, contribution) : keep_result({});
+  }
+  if (work_.update) work_.model.reset();
+  broadcast(ring, work_.result ? work_.result->update : nullptr);
+}
+
 void RingMember::reduce_updates(Ring& ring, const std::optional<Contribution>& contribution) {
   if (!contribution) return keep_result(summary_of(ring));
-  const auto [weight, buffer_weight, gives_arrays] = *contribution;
+  const auto [weight, buffer_weight, gives_arrays, scope] = *contribution;
+  const bool takes_part = weight + buffer_weight > 0 || scope != ReduceUpdates::Scope::all;
   ring.activity = Ring::Activity::transferring;
   work_.model.reset();
-  actions_.emplace_back(ReduceUpdates{weight + buffer_weight > 0 ? work_.update : nullptr, weight,
-                                      buffer_weight, gives_arrays});
+  actions_.emplace_back(
+      ReduceUpdates{takes_part ? work_.update : nullptr, weight, buffer_weight, gives_arrays, scope});
 }
 
 void RingMember::begin_round(Ring& ring) {
@@ -326,7 +338,8 @@ void RingMember::keep_result(Summary summary, UpdateId update) {
   work_.result_view = ring_.value().view.number;
   work_.update.reset();
   if (update) work_.model.reset();
-  work_.is_encoding = encodes_ && update;
+  // A sharded site has no other member that could commit, so only its committer encodes and has a residual.
+  work_.is_encoding = encodes_ && update && (!is_sharded() || ring_->is_committer());
   if (work_.is_encoding)
     actions_.emplace_back(
         Encode{update, site_.residual().values, {work_.base_version.round, work_.result_view}});

@@ -27,9 +27,14 @@ namespace fedring::roles::trainer {
 
 class RingMember {
  public:
-  /// With `encodes`, the ring's results go through the uplink's stage. `actions` must outlive this object.
-  RingMember(job::Sync sync, const job::Tensors& tensors, bool encodes, OptimizerState state,
-             Actions& actions);
+  struct Options {
+    job::Sync sync = job::Sync::weights;
+    bool encodes = false;  ///< The ring's results go through the uplink's stage.
+    std::optional<GroupIdentity> group;
+  };
+
+  /// `actions` must outlive this object.
+  RingMember(const Options& options, const job::Tensors& tensors, OptimizerState state, Actions& actions);
 
   void join(const View& view, Rank rank);
   void leave();
@@ -59,6 +64,9 @@ class RingMember {
     return (work_.status == TrainingStatus::training || work_.stepper.filling()) && !work_.lookup;
   }
   [[nodiscard]] bool awaits_disk() const { return site_.is_restoring() || work_.is_encoding; }
+  [[nodiscard]] bool has_final_model() const {
+    return work_.base_version.closing && work_.status == TrainingStatus::trained;
+  }
   /// Null until the ring's result is ready to be committed.
   [[nodiscard]] const Result* result() const {
     return has_whole_result() && !work_.is_encoding ? &*work_.result : nullptr;
@@ -127,6 +135,7 @@ class RingMember {
   void finish_row_operation(const Ring& ring, const Transferred& input, Time now);
   template <class Id>
   void broadcast(Ring& ring, const Id& own);
+  void share_result(Ring& ring);
   void reduce_updates(Ring& ring, const std::optional<Contribution>& contribution);
   [[nodiscard]] Summary summary_of(const Ring& ring) const;
   void keep_result(Summary summary, UpdateId update = {});
@@ -141,8 +150,10 @@ class RingMember {
   }
   [[nodiscard]] bool wants_rows(Time now) const { return work_.lookup && now >= work_.lookup->due; }
   [[nodiscard]] bool is_alone() const { return ring_ && ring_->view.members.size() == 1; }
+  [[nodiscard]] bool is_sharded() const { return group_ && group_->is_sharded; }
 
   job::Sync sync_;
+  std::optional<GroupIdentity> group_;
   bool has_tables_;
   bool encodes_;
   Actions& actions_;

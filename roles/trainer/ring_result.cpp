@@ -6,8 +6,25 @@
 namespace fedring::roles::trainer {
 namespace {
 
+using Scope = ReduceUpdates::Scope;
+
+std::optional<std::uint64_t> delta_hash_of(const MemberState& member) {
+  return member.report && member.report->finite ? member.report->delta_hash : std::nullopt;
+}
+
+bool have_equal_hashes(std::span<const MemberState> members) {
+  const std::optional<std::uint64_t> first = delta_hash_of(members.front());
+  return first && std::ranges::count(members, first, delta_hash_of) == std::ssize(members);
+}
+
+Scope scope_of_reduction(std::span<const MemberState> members) {
+  if (members.front().is_sharded) return Scope::unsharded;
+  return have_equal_hashes(members) ? Scope::buffers : Scope::all;
+}
+
 Tally trained_samples(const View& view, std::span<const MemberState> members) {
   Tally samples;
+  if (members.front().is_sharded && !have_equal_hashes(members)) return samples;
   for (std::size_t rank = 0; rank < members.size(); ++rank) {
     const std::optional<Report>& report = members[rank].report;
     if (report && report->counts()) samples[view.members[rank].id] = report->training.samples;
@@ -71,7 +88,14 @@ std::optional<Contribution> contribution_to_reduction(const View& view, std::spa
   if (samples.empty()) return std::nullopt;
   const TrainerId& self = view.members[own.value].id;
   const double weight = fraction_of(self, samples);
-  return Contribution{weight, weight, is_largest(self, samples)};
+  return Contribution{weight, weight, is_largest(self, samples), scope_of_reduction(members)};
+}
+
+std::optional<Contribution> contribution_to_sharing(std::span<const MemberState> members, Rank source,
+                                                    Rank own) {
+  if (members[source.value].result.value().samples() == 0 || !have_equal_hashes(members)) return std::nullopt;
+  const double weight = own == source ? 1 : 0;
+  return Contribution{weight, weight, own == source, Scope::unsharded};
 }
 
 Summary summary_of_adoption(const View& view, std::span<const MemberState> members, Rank source) {

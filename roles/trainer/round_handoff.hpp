@@ -34,6 +34,12 @@ class RoundHandoff {
     return train;
   }
 
+  /// Undoes `take`, unless the round has been abandoned or replaced in the meantime.
+  void put_back(Train train) {
+    if (!saved_) saved_ = train.saved;
+    if (is_wanted(train.ticket)) waiting_ = std::move(train);
+  }
+
  private:
   std::optional<Train> waiting_;
   Ticket wanted_;

@@ -39,6 +39,11 @@ void make_folder(const std::filesystem::path& folder) {
   if (error) throw InputError(fmt::format("{}: cannot write there: {}", folder.string(), error.message()));
 }
 
+Pool pool_of_files(const std::filesystem::path& folder) {
+  return {[folder](std::size_t size) { return File(folder, File::Mode::scratch).map_to_write(size); },
+          Place::host};
+}
+
 File::File(std::filesystem::path path, Mode mode)
     : path_(std::move(path)), descriptor_(open_file(path_, mode)) {
   if (descriptor_ < 0) fail("open");
@@ -88,6 +93,13 @@ Buffer File::map(std::uint64_t offset, std::size_t size) const {
   if (memory == MAP_FAILED) fail("map");
   const auto unmap = [end](std::byte* first) { ::munmap(first, end); };
   return Buffer({static_cast<std::byte*>(memory), unmap}, end).slice(offset, size);
+}
+
+std::shared_ptr<std::byte> File::map_to_write(std::size_t size) const {
+  if ((errno = ::posix_fallocate(descriptor_, 0, static_cast<off_t>(size))) != 0) fail("write");
+  void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
+  if (memory == MAP_FAILED) fail("map");
+  return {static_cast<std::byte*>(memory), [size](std::byte* first) { ::munmap(first, size); }};
 }
 
 void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {

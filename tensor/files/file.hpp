@@ -18,6 +18,10 @@ void make_folder(const std::filesystem::path& folder);
 /// Returns once the text is on the disk. A crash leaves the old file or the new one, and perhaps STEM.draft.
 void replace_file(const std::filesystem::path& path, std::string_view text);
 
+/// A pool whose buffers are mapped files in `folder`, so the kernel may take their memory back at any time.
+/// The files vanish with the process.
+Pool pool_of_files(const std::filesystem::path& folder);
+
 class File {
  public:
   enum class Mode : std::uint8_t {
@@ -43,6 +47,8 @@ class File {
   /// The bytes as a buffer that takes no memory until it is read. Nobody may write to that part of the file
   /// while the buffer lives.
   [[nodiscard]] Buffer map(std::uint64_t offset, std::size_t size) const;
+  /// Gives the file that size, with its space on the disk set aside, and maps all of it for writing.
+  [[nodiscard]] std::shared_ptr<std::byte> map_to_write(std::size_t size) const;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void truncate(std::uint64_t size) const;
   /// Returns once the contents are on the disk. On a folder, that makes the renames in it durable.

@@ -146,7 +146,8 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
     for (const Layout::Entry& entry : layout->entries())
       entries.emplace(entry.spec.stored_as == complex64 ? Dtype::f64 : entry.spec.dtype, &entry);
   }
-  json header = json::object();
+  // Some releases of transformers load no file without this entry.
+  json header{{"__metadata__", {{"format", "pt"}}}};
   std::uint64_t end = 0;
   for (const auto& [dtype, entry] : entries) {
     std::vector<std::uint64_t> shape = entry->spec.shape;

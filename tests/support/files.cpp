@@ -74,6 +74,7 @@ Weights read_weights(const fs::path& path) {
   const auto header = nlohmann::json::parse(bytes.substr(8, header_bytes));
   Weights weights;
   for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
     Values& tensor = weights[name] = {entry.at("shape")};
     const std::vector<std::size_t> offsets = entry.at("data_offsets");
     for (std::size_t at = offsets[0]; at < offsets[1]; at += sizeof(float)) {

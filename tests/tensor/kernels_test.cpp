@@ -224,6 +224,12 @@ TEST_CASE("a digest of pieces in any order equals that of the whole and knows wh
   second.add(border, bytes.subspan(border));
   const std::uint64_t whole = Digest::of(bytes);
   CHECK(first.value() + second.value() == whole);
+  Digest head;  // Two processes share a block.
+  Digest tail;
+  head.add(0, bytes.first(border + 5));
+  tail.add(border + 5, bytes.subspan(border + 5));
+  head.merge(tail.encode());
+  CHECK(head.value() == whole);
   std::swap(text[10], text[10 + Digest::block_bytes]);
   CHECK(Digest::of(bytes) != whole);
   CHECK(hash({}) == 0x2D06800538D394C2);  // XXH3's published value for no input.

@@ -1,13 +1,29 @@
 #include "trainer/api/current_round.hpp"
 
+#include <thread>
 #include <utility>
 
 namespace fedring::trainer {
 
 bool CurrentRound::await_next() {
-  work_ = session_.mailbox().await_round(pause());
+  work_ = group_ != nullptr ? await_with_group() : session_.mailbox().await_round(pause());
   if (work_) number_ = work_->base_version.round;
   return work_.has_value();
+}
+
+// The ring starts a round at all ranks. But a rank may come to look only when a later round has replaced that
+// one. The other ranks are then about to get the later round too.
+std::optional<roles::trainer::Train> CurrentRound::await_with_group() {
+  Mailbox& mailbox = session_.mailbox();
+  for (;; std::this_thread::sleep_for(roles::tick_period)) {
+    std::optional<roles::trainer::Train> work = mailbox.await_round(pause());
+    if (!work && !mailbox.has_ended(roles::Exit::Outcome::done))
+      return std::nullopt;  // Only this rank has left.
+    const Group::Agreement agreement = group_->compare(work ? work->base_version : roles::BaseVersion{});
+    if (agreement == Group::Agreement::job_is_done) return std::nullopt;
+    if (agreement == Group::Agreement::same_round) return work;
+    mailbox.put_back(std::move(work).value());
+  }
 }
 
 void CurrentRound::run_ahead() {
@@ -38,8 +54,11 @@ Mailbox::Pause CurrentRound::pause() {
 }
 
 bool CurrentRound::is_wanted() {
-  return runs_ahead_ ? session_.mailbox().expects(number_)
-                     : work_ && session_.mailbox().wanted(work_->ticket);
+  Mailbox& mailbox = session_.mailbox();
+  if (runs_ahead_) return mailbox.expects(number_);
+  if (!work_) return false;
+  return mailbox.wanted(work_->ticket) ||
+         (group_ != nullptr && !mailbox.has_ended(roles::Exit::Outcome::stopped));
 }
 
 }  // namespace fedring::trainer

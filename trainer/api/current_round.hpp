@@ -11,11 +11,13 @@ namespace fedring::trainer {
 
 class CurrentRound {
  public:
-  /// `session` must outlive all calls. `while_waiting` is as in `JoinOptions`.
-  CurrentRound(Session& session, const job::TrainerId& id, std::function<void()> while_waiting)
-      : session_(session), while_waiting_(std::move(while_waiting)), report_(id) {}
+  /// `session` must outlive all calls. `while_waiting` is as in `JoinOptions`. `group` may be null.
+  CurrentRound(Session& session, const Group* group, const job::TrainerId& id,
+               std::function<void()> while_waiting)
+      : session_(session), group_(group), while_waiting_(std::move(while_waiting)), report_(id) {}
 
-  /// Blocks until a round is handed over. Returns false if the job is over.
+  /// Blocks until a round is handed over. Returns false if the job is over. All ranks of a process
+  /// group get the same round.
   bool await_next();
   /// Begins the round after the last.
   void run_ahead();
@@ -39,7 +41,10 @@ class CurrentRound {
   Session& session() { return session_; }
 
  private:
+  std::optional<roles::trainer::Train> await_with_group();
+
   Session& session_;
+  const Group* group_;
   std::function<void()> while_waiting_;
   RoundReport report_;
   roles::Round number_;

@@ -42,6 +42,12 @@ struct Memory {
   std::shared_ptr<const void> owner;  ///< Keeps the memory alive, if the library has allocated it.
 };
 
+/// Says that a tensor is only some rows of a larger one, which is cut along its first axis.
+struct TensorShard {
+  std::uint64_t first_row = 0;
+  std::uint64_t all_rows = 0;
+};
+
 struct Tensor {
   std::string name;
   std::vector<std::uint64_t> shape;
@@ -58,6 +64,10 @@ struct Tensor {
   /// Marks a frozen tensor that the program adds to and later subtracts from, as a LoRA layer does to
   /// evaluate. The library undoes the rounding error that this leaves.
   bool is_merged_into = false;
+  /// For a rank of a `ProcessGroup`. `shape` and `values` are then of this rank's rows, which may be none.
+  std::optional<TensorShard> shard;
+  /// If the tensor belongs to a PEFT adapter, its name in that adapter's file, for model.init and exports.
+  std::optional<std::string> adapter_name;
 };
 
 /// A table from any key to a row of floats. No trainer needs to hold all rows. docs/embeddings.md explains
@@ -82,6 +92,17 @@ struct Embedding {
 struct Evaluation {
   std::uint64_t samples = 0;
   std::map<std::string, double> metrics;  ///< Means over the samples.
+};
+
+/// Trainers of one realm whose training has collectives of its own. They are admitted and dropped together,
+/// and always see the same round.
+struct ProcessGroup {
+  std::uint32_t rank = 0;  ///< Also the trainer's index.
+  std::uint32_t size = 1;
+  /// The ranks average their gradients themselves, so the ring syncs only weights. Shards require it.
+  bool syncs_gradients = true;
+  /// Returns every rank's bytes, by rank. All ranks call it together, in `join` and between rounds.
+  std::function<std::vector<std::string>(const std::string&)> all_gather;
 };
 
 /// All callbacks are optional. A state of no bytes is never loaded.
@@ -112,6 +133,10 @@ struct Model {
   /// The names of the data's columns, in the order of the model's inputs. A site whose columns differ from
   /// the job's is refused.
   std::vector<std::string> columns;
+  std::optional<ProcessGroup> process_group;
+  /// The texts of config.json and its like, by file name, for `fedring export --format hf`. They go to the
+  /// aggregator if they have at most 256 KiB.
+  std::map<std::string, std::string> config;
 };
 
 }  // namespace fedring

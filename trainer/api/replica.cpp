@@ -52,6 +52,14 @@ bool moves_nothing(const tensor::Layout& live, const tensor::Buffer& values) {
   return has_parameters;
 }
 
+std::uint64_t hash_of_parameters(const tensor::Layout& live, const tensor::Buffer& values) {
+  tensor::Digest digest;
+  for (const auto& [dtype, kind, offset, bytes] : live.sections()) {
+    if (kind == Kind::parameter) digest.add(offset, values.bytes().subspan(offset, bytes));
+  }
+  return digest.value();
+}
+
 }  // namespace
 
 Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
@@ -59,7 +67,9 @@ Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
       local_model_(LocalModel::of(model, setup_)),
       gpu_(gpu_for(local_model_, setup_)),
       model_(std::move(model)),
-      round_(session_, setup_.id, std::move(while_waiting)) {
+      group_(model_.process_group ? std::make_unique<Group>(*model_.process_group, setup_, local_model_)
+                                  : nullptr),
+      round_(session_, group_.get(), setup_.id, std::move(while_waiting)) {
   if (local_model_.schema.has_local())
     local_tables_.emplace(
         table::site_folder(setup_.out, setup_.has_ring() ? setup_.id.realm : setup_.id.text()),
@@ -75,14 +85,41 @@ std::unique_ptr<WeightSync> Replica::make_sync() {
 
 bool Replica::awaits_tensors() const { return trainer::awaits_tensors(setup_.job, model_); }
 
+std::optional<job::ConfigFiles> Replica::config_to_send() {
+  const std::size_t bytes = job::bytes_of(model_.config);
+  if (bytes > job::most_bytes_of_config) {
+    round_.report().warn(
+        fmt::format("its model's configuration has {}, and at most {} are sent, so the job cannot be "
+                    "exported with --format hf",
+                    byte_size(bytes), byte_size(job::most_bytes_of_config)));
+  }
+  return bytes > 0 && bytes <= job::most_bytes_of_config ? std::optional(model_.config) : std::nullopt;
+}
+
 void Replica::start() {
   ProgramState::Copy first = state_.copy({.fresh = true});
   auto weights = std::make_shared<const update::Update>(update::Update{local_model_.take_copy()});
   port_.read(update::Fragment::whole(local_model_.formats.model.live), weights->values);
-  session_.start(setup_, local_model_, local_tables_ ? &*local_tables_ : nullptr,
-                 {local_model_.tensors.description(), std::move(weights), frozen_, std::move(first.shared),
-                  std::move(first.parts), columns_of(model_, setup_.job), gpu_});
+  InitialState initial{.tensors = local_model_.tensors.description(),
+                       .weights = std::move(weights),
+                       .frozen = frozen_,
+                       .frozen_digest = frozen_.measure(),
+                       .optimizer = std::move(first.shared),
+                       .program = std::move(first.parts),
+                       .columns = columns_of(model_, setup_.job),
+                       .config = config_to_send(),
+                       .gpu = gpu_,
+                       .group = group_.get()};
+  // This is also where the ranks wait for each other, so the job hears of none before all are ready.
+  if (group_)
+    initial.unfinished_save =
+        group_->unfinished_save(uplink::StateKeeper::saved_rounds(setup_.out, setup_.id));
+  const std::string address =
+      session_.start(setup_, local_model_, local_tables_ ? &*local_tables_ : nullptr, std::move(initial));
   started_ = true;
+  if (!group_) return;
+  if (const std::string first_rank = group_->broadcast(address); !first_rank.empty())
+    session_.connect_ranks(job::parse_address(first_rank));
 }
 
 bool Replica::next_round() {
@@ -147,9 +184,11 @@ void Replica::commit(const roles::trainer::Train& work) {
   const bool is_wanted = session_.mailbox().wanted(work.ticket);
   if (report.is_empty_without_cause() && is_wanted && !work.base_version.closing)
     report.warn("it has no samples, so it adds nothing to the model");
-  roles::trainer::Trained trained = report.samples() > 0
-                                        ? take_update(is_wanted)
-                                        : roles::trainer::Trained{.report = report.take(is_wanted)};
+  // The steps of a process group move all ranks' weights, whichever ranks had the samples.
+  const bool has_moved =
+      report.samples() > 0 || (group_ && group_->identity().syncs_gradients && !work.base_version.closing);
+  roles::trainer::Trained trained =
+      has_moved ? take_update(is_wanted) : roles::trainer::Trained{.report = report.take(is_wanted)};
   trained.ticket = work.ticket;
   sync_->end_round();
   ProgramState::Copy state = state_.copy({work.base_version.round, sync_->steps()});
@@ -161,7 +200,8 @@ roles::trainer::Trained Replica::take_update(bool is_wanted) {
   auto [update, non_finite, fingerprints] = sync_->take_update();
   RoundReport& report = round_.report();
   if (const auto warning = constants_.warning()) report.warn(*warning);
-  if (local_model_.schema.size() == 0 && moves_nothing(local_model_.formats.model.live, update.values)) {
+  const bool sees_all = local_model_.schema.size() == 0 && !is_sharded();
+  if (sees_all && report.samples() > 0 && moves_nothing(local_model_.formats.model.live, update.values)) {
     report.warn(
         "its round has samples and changes no parameter; the optimiser must update the tensors that join was "
         "given, and code that makes new arrays must assign them to rnd.weights");
@@ -174,6 +214,9 @@ roles::trainer::Trained Replica::take_update(bool is_wanted) {
   }
   if (update.rows && !table::all_finite(local_model_.schema.forms, *update.rows))
     trained.report.finite = false;
+  if (group_ && group_->identity().syncs_gradients)
+    trained.report.delta_hash =
+        is_sharded() ? 0 : hash_of_parameters(local_model_.formats.model.live, update.values);
   if (!non_finite.parameter) trained.update = std::make_shared<update::Update>(std::move(update));
   if (non_finite.parameter && model_.reset_optimizer) model_.reset_optimizer();
   return trained;

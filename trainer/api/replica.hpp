@@ -40,9 +40,12 @@ class Replica {
 
  private:
   [[nodiscard]] bool steps_with_ring() const {
+    if (group_ && group_->identity().syncs_gradients) return false;
     return setup_.ring_syncs_gradients() || local_model_.schema.on_ring();
   }
+  [[nodiscard]] bool is_sharded() const { return group_ && group_->identity().is_sharded; }
   std::unique_ptr<WeightSync> make_sync();
+  std::optional<job::ConfigFiles> config_to_send();
   void start();
   void begin(roles::trainer::Train& work, bool is_first);
   void commit(const roles::trainer::Train& work);
@@ -53,8 +56,9 @@ class Replica {
   LocalModel local_model_;
   std::shared_ptr<tensor::Device> gpu_;  // The tensors' GPU, or a GPU for NCCL alone, or null.
   Model model_;                          // Without its tensors, which `local_model_` has.
+  std::unique_ptr<const Group> group_;   // Null without a process group.
   ModelPort port_{local_model_};
-  FrozenTensors frozen_{local_model_, port_, setup_.out};
+  FrozenTensors frozen_{local_model_, port_, setup_.out, is_sharded() ? group_.get() : nullptr};
   ProgramState state_{local_model_, model_, setup_.has_ring() && !setup_.job.steps};
   Constants constants_{port_, local_model_.formats.model.live};
   Embeddings embeddings_{local_model_.schema, model_.embeddings};

@@ -3,6 +3,23 @@
 #include "trainer/api/replica.hpp"
 
 namespace fedring {
+namespace {
+
+/// A process group of one rank is an ordinary trainer, which needs no ring and may share one. But no ring can
+/// reduce the gradients of a model that FSDP manages, so under such a ring the group remains.
+void dissolve_if_possible(Model& model, const trainer::Setup& setup) {
+  const bool is_sharded =
+      std::ranges::any_of(model.tensors, [](const Tensor& each) { return each.shard.has_value(); });
+  if (!is_sharded || (!setup.ring_syncs_gradients() && !setup.job.steps)) {
+    model.process_group.reset();
+    for (Tensor& tensor : model.tensors) tensor.shard.reset();
+  } else if (setup.id.index != 0) {
+    throw InputError(
+        "a ring cannot sync the gradients of a sharded model; shard it over all of the realm's trainers");
+  }
+}
+
+}  // namespace
 
 std::uint64_t Round::number() const { return replica_->round().number().value; }
 
@@ -69,6 +86,8 @@ const std::string& Run::realm() const { return replica_->setup().id.realm; }
 
 std::uint32_t Run::index() const { return replica_->setup().id.index; }
 
+std::uint64_t Run::total_rounds() const { return replica_->setup().job.rounds; }
+
 bool Run::syncs_gradients() const { return replica_->syncs_gradients(); }
 
 bool Run::pushes_gradients() const { return replica_->setup().job.steps.has_value(); }
@@ -92,8 +111,10 @@ void Run::leave(const std::string& cause) {
 }
 
 Run join(Model model, const JoinOptions& options) {
-  return Run(
-      std::make_unique<trainer::Replica>(std::move(model), trainer::resolve(options), options.while_waiting));
+  const bool is_alone = model.process_group && model.process_group->size == 1;
+  trainer::Setup setup = trainer::resolve(options, is_alone ? std::nullopt : model.process_group);
+  if (is_alone) dissolve_if_possible(model, setup);
+  return Run(std::make_unique<trainer::Replica>(std::move(model), std::move(setup), options.while_waiting));
 }
 
 }  // namespace fedring

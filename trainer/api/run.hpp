@@ -50,6 +50,9 @@ struct JoinOptions {
 /// local rank, or else FEDRING_INDEX, or else 0.
 std::uint32_t local_rank();
 
+/// The `rounds` of a job file, or of FEDRING_JOB, for a program that sizes its schedule before it can join.
+std::uint64_t total_rounds(const std::string& job = {});
+
 /// These options matter only if gradients are synced. All but `again` and `accumulated` matter only on a
 /// ring.
 struct BatchOptions {
@@ -135,7 +138,8 @@ class Round {
   /// Logs the text and has it published in a `warning` event, unless the last round had the same warning.
   void warn(const std::string& text);
 
-  /// False once the job has gone on without this trainer's round. A long loop may then stop early.
+  /// False once the job has gone on without this trainer's round. A long loop may then stop early. The ranks
+  /// of a process group must stop together, so they finish such a round.
   [[nodiscard]] bool wanted() const;
 
  private:
@@ -177,8 +181,11 @@ class Run {
   [[nodiscard]] bool has_global_model() const;
   [[nodiscard]] const std::string& realm() const;
   [[nodiscard]] std::uint32_t index() const;
+  /// The `rounds` of this site's job file.
+  [[nodiscard]] std::uint64_t total_rounds() const;
   /// Whether the job averages gradients at every step, on the ring or on the uplink. Otherwise it averages
-  /// weights once a round. It is always true for a model with embeddings.
+  /// weights once a round. It is always true for a model with embeddings, and false for a process group
+  /// that averages its own gradients.
   [[nodiscard]] bool syncs_gradients() const;
   /// Whether the uplink syncs gradients, which makes each round one step.
   [[nodiscard]] bool pushes_gradients() const;

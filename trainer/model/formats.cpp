@@ -24,19 +24,49 @@ tensor::Packing packing_of(const job::RingSettings& ring, std::uint64_t usual_by
   return {.packs = ring.num_packs, .largest_tensor = *ring.small_bytes, .most_tensors = ring.small_group};
 }
 
+// An update is complete before any of it is reduced, so it is cut into buckets only if the job says so.
+Formats::Sections sections_of(const tensor::Layout& live, const job::RingSettings& ring) {
+  Formats::Sections sections{tensor::buckets_of(live, packing_of(ring, tensor::Layout::max_bytes)),
+                             live.integer_arrays()};
+  std::erase_if(sections.buckets,
+                [](const tensor::Section& bucket) { return !tensor::is_float(bucket.dtype); });
+  std::ranges::copy(live.counters(), std::back_inserter(sections.buckets));
+  return sections;
+}
+
+// Every rank must get the same sections. So two tensors are joined only if no other tensor is between them,
+// even one that is empty at this rank.
+template <class Predicate>
+Formats::Sections sections_where(const tensor::Layout& live, Predicate is_wanted) {
+  Formats::Sections sections;
+  const std::vector<tensor::Section>* last = nullptr;
+  for (const auto& [spec, offset, bytes] : live.entries()) {
+    const bool is_array = !tensor::is_float(spec.dtype) && bytes > tensor::size_of(spec.dtype);
+    std::vector<tensor::Section>* list = is_array ? &sections.integer_arrays : &sections.buckets;
+    if (!is_wanted(spec) || bytes == 0) {
+      list = nullptr;
+    } else if (list == last && list->back().dtype == spec.dtype && list->back().kind == spec.kind) {
+      list->back().bytes += bytes;
+    } else {
+      list->push_back({spec.dtype, spec.kind, offset, bytes});
+    }
+    last = list;
+  }
+  return sections;
+}
+
 }  // namespace
 
-// An update is complete before any of it is reduced, so it is cut into buckets only if the job says so.
-Formats::Formats(const std::vector<tensor::Spec>& specs, const job::RingSettings& ring)
-    : model(specs),
+Formats::Formats(const UserTensors& tensors, const job::RingSettings& ring)
+    : model(tensors.specs()),
+      whole(tensors.whole_specs()),
       gradient(gradient_layout(model.live.widened(), ring.compressed)),
-      update_buckets(tensor::buckets_of(model.live, packing_of(ring, tensor::Layout::max_bytes))),
-      integer_arrays(model.live.integer_arrays()),
+      all(sections_of(model.live, ring)),
+      buffers(sections_where(model.live, [](const tensor::Spec& spec) { return spec.kind == Kind::buffer; })),
+      unsharded(
+          sections_where(model.live, [&](const tensor::Spec& spec) { return !tensors.shard_of(spec.name); })),
       gradient_buckets(
           tensor::buckets_of(gradient, packing_of(ring, job::RingSettings::usual_bucket_bytes))) {
-  std::erase_if(update_buckets,
-                [](const tensor::Section& bucket) { return !tensor::is_float(bucket.dtype); });
-  std::ranges::copy(model.live.counters(), std::back_inserter(update_buckets));
   // The mask is known only at the end of the backward pass. So it gets a bucket of its own, unless there is
   // just one other bucket.
   std::erase_if(gradient_buckets, [](const tensor::Section& bucket) { return bucket.kind == Kind::buffer; });

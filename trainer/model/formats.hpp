@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "job/job.hpp"
+#include "trainer/model/user_tensors.hpp"
 #include "update/model.hpp"
 
 namespace fedring::trainer {
@@ -14,12 +15,20 @@ struct Formats {
   /// above 0 if a batch reached that tensor. No user's tensor may have this name.
   static constexpr std::string_view mask_name = "__metadata__";
 
-  Formats(const std::vector<tensor::Spec>& specs, const job::RingSettings& ring);
+  /// Parts of an update, in the order in which a ring reduces them.
+  struct Sections {
+    std::vector<tensor::Section> buckets;  ///< Without the integer arrays.
+    std::vector<tensor::Section> integer_arrays;
+  };
 
-  update::ModelLayout model;
-  tensor::Layout gradient;                      ///< The float parameters, in the types that the ring carries.
-  std::vector<tensor::Section> update_buckets;  ///< Without the integer arrays.
-  std::vector<tensor::Section> integer_arrays;
+  Formats(const UserTensors& tensors, const job::RingSettings& ring);
+
+  update::ModelLayout model;  ///< Of what this process holds.
+  update::ModelLayout whole;  ///< The same as `model`, unless the model is sharded.
+  tensor::Layout gradient;    ///< The float parameters, in the types that the ring carries.
+  Sections all;               ///< Those of an update.
+  Sections buffers;           ///< Without the parameters.
+  Sections unsharded;         ///< Without the shards.
   std::vector<tensor::Section> gradient_buckets;
 };
 

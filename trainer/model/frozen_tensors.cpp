@@ -32,12 +32,15 @@ double rounding_of(Dtype dtype) {
 // The digest of the whole is the one that the aggregator works out. A tensor's own digest covers only it.
 FrozenTensors::Digests FrozenTensors::hash(const Fragment& fragment) {
   Digests digests{.of_tensors = std::vector<std::uint64_t>(layout_.entries().size())};
-  tensor::Digest whole;
   port_.read(fragment, [&](const Fragment::Piece& piece, tensor::In numbers) {
-    whole.add(offset_in_layout(fragment, piece), numbers);
+    if (sharded_ == nullptr) {
+      digests.owned.add(offset_in_layout(fragment, piece), numbers);
+    } else if (const std::size_t rank = sharded_->rank();
+               sharded_->frozen().owner_of(rank, piece.entry) == rank) {
+      digests.owned.add(sharded_->frozen().offset_of(rank, piece.entry) + piece.within, numbers);
+    }
     digests.of_tensors[piece.entry] = 3 * digests.of_tensors[piece.entry] + tensor::hash(numbers);
   });
-  digests.whole = whole.value();
   return digests;
 }
 
@@ -50,7 +53,12 @@ std::vector<std::string> FrozenTensors::changed_since(const Digests& before, con
   return names;
 }
 
-std::uint64_t FrozenTensors::measure() { return (digests_ = hash(Fragment::whole(layout_))).whole; }
+std::uint64_t FrozenTensors::measure() {
+  digests_ = hash(Fragment::whole(layout_));
+  const tensor::Digest owned = std::exchange(digests_.owned, {});
+  return whole_digest_ =
+             sharded_ != nullptr ? sharded_->frozen_digest(owned, digests_.of_tensors) : owned.value();
+}
 
 void FrozenTensors::read(std::uint64_t offset, const Buffer& out) {
   port_.read(Fragment::range(layout_, offset, out.size()), out);
@@ -63,8 +71,9 @@ void FrozenTensors::write(std::uint64_t offset, const Buffer& in) {
 
 std::vector<std::string> FrozenTensors::accept(std::uint64_t digest) {
   const Digests own = digests_;
-  if (is_overwritten_) measure();
-  if (digests_.whole != digest) {
+  // A rank whose shards are empty is never written to, and must measure with the other ranks all the same.
+  if (sharded_ != nullptr ? whole_digest_ != digest : is_overwritten_) measure();
+  if (whole_digest_ != digest) {
     throw RunError(
         "the frozen tensors that this trainer was sent are not the job's; the program that sent them has "
         "changed its own");

@@ -7,17 +7,19 @@
 #include <filesystem>
 
 #include "tensor/files/file.hpp"
+#include "trainer/group/group.hpp"
 #include "trainer/model/model_port.hpp"
 
 namespace fedring::trainer {
 
 class FrozenTensors {
  public:
-  /// `folder` is for the file.
-  FrozenTensors(LocalModel& local_model, ModelPort& port, std::filesystem::path folder)
-      : local_model_(local_model), port_(port), folder_(std::move(folder)) {}
+  /// `folder` is for the file. `sharded` is null unless the model is sharded over that group.
+  FrozenTensors(LocalModel& local_model, ModelPort& port, std::filesystem::path folder, const Group* sharded)
+      : local_model_(local_model), port_(port), folder_(std::move(folder)), sharded_(sharded) {}
 
-  /// Hashes the tensors as they are now, and returns their digest.
+  /// Hashes the tensors as they are now, and returns their digest. The ranks of a sharded model call this
+  /// function together, and `accept` too.
   std::uint64_t measure();
 
   // These serve the protocol's thread. Offsets are in the frozen layout.
@@ -34,7 +36,7 @@ class FrozenTensors {
 
  private:
   struct Digests {
-    std::uint64_t whole = 0;
+    tensor::Digest owned;                   // Of all that this process holds, unless another rank owns it.
     std::vector<std::uint64_t> of_tensors;  // By entry.
   };
 
@@ -47,7 +49,9 @@ class FrozenTensors {
   ModelPort& port_;
   const tensor::Layout& layout_ = local_model_.formats.model.frozen;
   std::filesystem::path folder_;
+  const Group* sharded_;
   Digests digests_;
+  std::uint64_t whole_digest_ = 0;
   bool is_overwritten_ = false;
   std::vector<update::Fragment> merged_;  // One for each tensor with `is_merged_into`.
   std::optional<tensor::File> exact_;

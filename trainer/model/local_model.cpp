@@ -28,7 +28,9 @@ LocalModel LocalModel::of(Model& model, const Setup& setup) {
   UserTensors tensors(std::exchange(model.tensors, {}), describe(model.embeddings));
   if (const auto fault = job::fault_in(tensors.description(), setup.job, setup.id)) throw InputError(*fault);
   table::Schema schema(tensors.description(), setup.job.seed);
-  Formats formats(tensors.specs(), setup.ring_settings());
+  Formats formats(tensors, setup.ring_settings());
+  if (tensors.is_sharded() && !(model.process_group && model.process_group->syncs_gradients))
+    throw InputError("a model has shards only if it has a process group that syncs gradients");
   std::shared_ptr<tensor::Device> device =
       tensors.device() ? tensor::open_gpu(*tensors.device()) : tensor::open_host();
   std::unique_ptr<tensor::Engine> engine = device->engine();

@@ -20,6 +20,16 @@ Spec spec_of(const Tensor& tensor) {
           tensor.aliases, tensor.stored_as};
 }
 
+Spec whole_of(Spec spec, const std::optional<TensorShard>& shard) {
+  if (!shard || spec.kind == Kind::local) return spec;
+  if (spec.shape.empty() || shard->first_row > shard->all_rows ||
+      spec.shape.front() > shard->all_rows - shard->first_row)
+    throw InputError(
+        fmt::format("the shard of tensor {} has rows that the whole tensor lacks", quote(spec.name)));
+  spec.shape.front() = shard->all_rows;
+  return spec;
+}
+
 std::string place_of(std::optional<int> device) {
   return device ? fmt::format("GPU {}", *device) : "the host";
 }
@@ -30,19 +40,26 @@ UserTensors::UserTensors(std::vector<Tensor> tensors, job::Tensors tables)
     : tensors_(std::move(tensors)), description_(std::move(tables)) {
   for (const Tensor& tensor : tensors_) {
     index_[tensor.name] = specs_.size();
-    const Spec& spec = specs_.emplace_back(spec_of(tensor));
+    const Spec& spec =
+        whole_specs_.emplace_back(whole_of(specs_.emplace_back(spec_of(tensor)), tensor.shard));
     description_.push_back({.name = spec.name,
                             .dtype = std::string(tensor::name_of(spec.dtype)),
                             .shape = spec.shape,
                             .kind = std::string(tensor::name_of(spec.kind)),
                             .aliases = spec.aliases,
-                            .stored_as = spec.stored_as});
+                            .stored_as = spec.stored_as,
+                            .adapter_name = tensor.adapter_name});
     if (!device_ && spec.kind != Kind::local) device_ = tensor.values.device;
   }
   if (const auto fault = job::fault_in(description_)) throw InputError(*fault);
   for (const Spec& spec : specs_) {
     if (spec.kind != Kind::local) std::ignore = values_of(spec.name);
   }
+}
+
+bool UserTensors::is_sharded() const {
+  return std::ranges::any_of(tensors_,
+                             [](const Tensor& each) { return each.shard && each.kind != Kind::local; });
 }
 
 tensor::Strided UserTensors::values_of(const std::string& name) const {
@@ -72,6 +89,7 @@ tensor::Strided UserTensors::view_of(const Memory& memory, const Spec& spec, boo
   if (!memory.strides.empty() && memory.strides.size() != spec.shape.size())
     refuse(fmt::format("{} with {}, and its shape calls for {}", what,
                        counted(memory.strides.size(), "stride"), spec.shape.size()));
+  if (elements > 0 && memory.first == nullptr) refuse(fmt::format("no memory for its {}", what));
   if (elements > 0 && memory.device != device_) {
     refuse(fmt::format("its {} on {}, and the model joined on {}; a trainer has one device", what,
                        place_of(memory.device), place_of(device_)));

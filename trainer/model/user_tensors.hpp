@@ -15,12 +15,19 @@ class UserTensors {
   UserTensors(std::vector<Tensor> tensors, job::Tensors tables);
 
   std::span<Tensor> all() { return tensors_; }
+  /// With the shapes that this process holds.
   [[nodiscard]] const std::vector<tensor::Spec>& specs() const { return specs_; }
+  /// With the shapes that the whole model has, as `description` does.
+  [[nodiscard]] const std::vector<tensor::Spec>& whole_specs() const { return whole_specs_; }
   [[nodiscard]] const job::Tensors& description() const { return description_; }
   /// The GPU that the tensors are on. Empty for host memory.
   [[nodiscard]] std::optional<int> device() const { return device_; }
 
   [[nodiscard]] std::size_t index_of(const std::string& name) const { return index_.at(name); }
+  [[nodiscard]] const std::optional<TensorShard>& shard_of(const std::string& name) const {
+    return tensors_[index_of(name)].shard;
+  }
+  [[nodiscard]] bool is_sharded() const;
   [[nodiscard]] tensor::Strided values_of(const std::string& name) const;
   [[nodiscard]] tensor::Strided gradient_of(std::size_t index) const;
 
@@ -30,6 +37,7 @@ class UserTensors {
 
   std::vector<Tensor> tensors_;
   std::vector<tensor::Spec> specs_;
+  std::vector<tensor::Spec> whole_specs_;
   job::Tensors description_;
   std::map<std::string, std::size_t> index_;
   std::optional<int> device_;

@@ -17,6 +17,24 @@ NcclLost::Extent extent_of(const channels::Nccl::Loss& loss) {
   return loss.kind == call_hangs ? NcclLost::Extent::library : NcclLost::Extent::communicator;
 }
 
+/// NCCL can deadlock if two threads use communicators of one GPU, so such a trainer's ring stays on the host.
+bool has_own_collectives(const InitialState& initial) {
+  return initial.group != nullptr && initial.group->identity().syncs_gradients;
+}
+
+roles::Capabilities capabilities_of(const InitialState& initial, const LocalModel& model,
+                                    const LocalTables* local_tables, const channels::Backends& backends) {
+  return {
+      .host = channels::host_identity(),
+      .gpu = initial.gpu ? channels::gpu_identity(*initial.gpu) : "",
+      .tensors_on_gpu = initial.gpu == model.device,
+      .nccl_fault = has_own_collectives(initial) ? "has a process group of its own" : backends.nccl_fault(),
+      .site = local_tables != nullptr ? local_tables->identity() : "",
+      .columns = initial.columns,
+      .group = initial.group != nullptr ? std::optional(initial.group->identity()) : std::nullopt,
+      .config = initial.config};
+}
+
 }  // namespace
 
 Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model,
@@ -26,20 +44,29 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model
       model_(model),
       mailbox_(mailbox),
       audit_(setup.out, setup.job, setup.id),
-      frozen_(loop, mailbox, initial.frozen),
+      frozen_(loop, mailbox, initial.frozen, initial.frozen_digest),
+      ranks_(initial.group == nullptr
+                 ? nullptr
+                 : std::make_unique<Ranks>(loop, setup, model, *initial.group, frozen_, feed_)),
+      memory_(sharded_site() != nullptr
+                  ? sharded_site()->memory(model.formats.whole, setup.out)
+                  : uplink::ModelMemory::whole(model.formats.whole, model.copies, frozen_)),
       topics_(setup.job.name),
-      keeper_(loop, setup.out, setup.job, setup.id, std::move(initial.program), feed_),
-      backends_(loop, setup_.port, initial.gpu,
+      keeper_(loop, setup.out, setup.job, setup.id,
+              {std::move(initial.program), initial.unfinished_save,
+               sharded_site() != nullptr ? memory_.deltas : tensor::Pool(0)},
+              feed_),
+      backends_(loop, setup_.port, has_own_collectives(initial) ? nullptr : initial.gpu,
                 [this](const channels::Nccl::Loss& loss) { feed(NcclLost{extent_of(loss), loss.cause}); }),
       machine_(setup.job,
                {setup_.id,
                 {static_cast<std::uint64_t>(channels::calendar_time().count())},
                 backends_.address().text(),
                 initial.tensors,
-                {channels::host_identity(), initial.gpu ? channels::gpu_identity(*initial.gpu) : "",
-                 initial.gpu == model.device, backends_.nccl_fault(),
-                 local_tables != nullptr ? local_tables->identity() : "", initial.columns}},
-               std::move(initial.weights), std::move(initial.optimizer), channels::steady_time()),
+                capabilities_of(initial, model, local_tables, backends_)},
+               sharded_site() != nullptr ? sharded_site()->share_update(0, initial.weights->values)
+                                         : initial.weights,
+               std::move(initial.optimizer), channels::steady_time()),
       mqtt_(loop,
             {.network = setup.port.network,
              .name = setup.job.name + "-" + setup_.id.text(),
@@ -54,6 +81,8 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model
               {feed_, overlaps_downloads(setup.job) ? &mailbox : nullptr}),
       embedding_shard_(loop, uplink_, model.schema, local_tables, feed_) {
   audit_.set_tensors(std::move(initial.tensors));
+  if (ranks_)
+    backends_.port().divert(RankLinks::greeting, std::bind_front(&RankLinks::accept, &ranks_->links()));
   ticker_.every(roles::tick_period, [this] {
     if (mailbox_.has_advanced()) feed(Advanced{});
     feed(roles::Tick{});
@@ -82,7 +111,8 @@ void Driver::perform(const FormRing& form) {
   }
   formation.id_made = [this, view = form.view.number](const std::string& id) { feed(NcclIdMade{view, id}); };
   ring_.reset();
-  ring_.emplace(loop_, model_, memory_, encoder_, embedding_shard_, form, backends_.form(formation), feed_);
+  ring_.emplace(loop_, model_, Ring::Parts{frozen_, encoder_, embedding_shard_, sharded_site()}, form,
+                backends_.form(formation), feed_);
 }
 
 void Driver::perform(const LeaveRing& /*leave*/) { ring_.reset(); }

@@ -11,6 +11,7 @@
 #include "channels/mqtt/mqtt.hpp"
 #include "roles/protocol/topics.hpp"
 #include "roles/trainer/machine.hpp"
+#include "trainer/group/ranks.hpp"
 #include "trainer/runtime/user_frozen_store.hpp"
 #include "trainer/sync/ring.hpp"
 #include "uplink/notices.hpp"
@@ -24,10 +25,14 @@ struct InitialState {
   job::Tensors tensors;
   roles::UpdateId weights;  ///< The live tensors.
   FrozenTensors& frozen;
+  std::uint64_t frozen_digest = 0;
   roles::trainer::OptimizerState optimizer;
   uplink::StateKeeper::Parts program;
   std::optional<job::Columns> columns;
+  std::optional<job::ConfigFiles> config;
   std::shared_ptr<tensor::Device> gpu;  ///< For NCCL. It may be null, or the model's device.
+  const Group* group = nullptr;
+  std::optional<roles::Round> unfinished_save;  ///< As in `StateKeeper::Start`.
 };
 
 class Driver {
@@ -39,11 +44,16 @@ class Driver {
   Driver(Driver&&) = delete;
 
   void feed(const roles::trainer::Input& input);
+  [[nodiscard]] std::string address() const { return backends_.address().text(); }
+  void connect_ranks(const job::Address& first) { ranks_->links().connect(first); }
   uplink::Uplink& uplink() { return uplink_; }
   uplink::StateKeeper& keeper() { return keeper_; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
 
  private:
+  /// Null unless the model is sharded.
+  [[nodiscard]] ShardedSite* sharded_site() const { return ranks_ ? ranks_->sharded_site() : nullptr; }
+
   void perform(const roles::trainer::Announce& announce);
   void perform(const roles::trainer::FormRing& form);
   void perform(const roles::trainer::SetNcclId& set_nccl_id) { ring_.value().set_nccl_id(set_nccl_id.id); }
@@ -82,13 +92,14 @@ class Driver {
   const roles::trainer::Feed feed_ = [this](const roles::trainer::Input& input) { feed(input); };
   uplink::Audit audit_;
   UserFrozenStore frozen_;
-  uplink::ModelMemory memory_{model_.formats.model, model_.copies, frozen_};
+  std::unique_ptr<Ranks> ranks_;  // Null without a process group.
+  uplink::ModelMemory memory_;
   uplink::Notices notices_{setup_.port.network};
   roles::Topics topics_;
   std::optional<roles::Exit> exit_;
 
   uplink::StateKeeper keeper_;
-  uplink::Encoder encoder_{loop_, setup_.job, model_.formats.model, keeper_};
+  uplink::Encoder encoder_{loop_, setup_.job, memory_, keeper_};
   channels::Backends backends_;
   roles::trainer::Machine machine_;
   channels::Mqtt mqtt_;

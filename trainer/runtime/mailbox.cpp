@@ -54,8 +54,10 @@ void Mailbox::note_arrival(std::size_t entry) {
   changed_.notify_all();
 }
 
-bool Mailbox::over() const {
+bool Mailbox::over() {
   if (!exit_) return false;
+  is_exit_noticed_ = true;
+  changed_.notify_all();
   if (exit_->outcome == roles::Exit::Outcome::bad_input) throw InputError(exit_->cause);
   if (exit_->outcome == roles::Exit::Outcome::failed) throw RunError(exit_->cause);
   return true;
@@ -110,9 +112,26 @@ bool Mailbox::expects(roles::Round round) {
   return !over() && !has_other_than(round);
 }
 
+void Mailbox::put_back(Train train) {
+  const std::scoped_lock lock(mutex_);
+  rounds_.put_back(std::move(train));
+}
+
+bool Mailbox::has_ended(roles::Exit::Outcome outcome) {
+  const std::scoped_lock lock(mutex_);
+  return exit_ && exit_->outcome == outcome;
+}
+
 void Mailbox::await_exit() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return exit_.has_value(); });
+  is_exit_noticed_ = true;
+  changed_.notify_all();
+}
+
+bool Mailbox::await_notice(roles::Duration patience) {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, patience, [&] { return is_exit_noticed_; });
 }
 
 }  // namespace fedring::trainer

@@ -58,7 +58,15 @@ class Mailbox final : public uplink::DownloadObserver {
   /// Whether the next round may still turn out to be `round`.
   bool expects(roles::Round round);
 
+  /// Undoes the last `await_round`, unless that round is no longer wanted.
+  void put_back(roles::trainer::Train train);
+  /// Whether the trainer has ended with that outcome.
+  bool has_ended(roles::Exit::Outcome outcome);
+
+  /// For the user's thread: blocks until the trainer has ended.
   void await_exit();
+  /// For the protocol's thread: returns whether the user's thread has learnt of the exit within that time.
+  bool await_notice(roles::Duration patience);
 
   /// The only signal from the user's thread: a batch has finished. It comes too often to post a message each
   /// time.
@@ -67,7 +75,7 @@ class Mailbox final : public uplink::DownloadObserver {
 
  private:
   void answer(Answer given);
-  [[nodiscard]] bool over() const;
+  bool over();
   [[nodiscard]] bool has_other_than(roles::Round round) const;
   std::unique_lock<std::mutex> await(const std::function<bool()>& condition, const Pause& pause);
 
@@ -81,6 +89,7 @@ class Mailbox final : public uplink::DownloadObserver {
   Arriving arriving_;
   std::vector<bool> arrived_;
   std::optional<roles::Exit> exit_;
+  bool is_exit_noticed_ = false;
 };
 
 }  // namespace fedring::trainer

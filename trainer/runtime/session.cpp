@@ -6,14 +6,29 @@
 #include "diagnostics/log.hpp"
 
 namespace fedring::trainer {
+namespace {
 
-void Session::start(const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
-                    InitialState initial) {
+[[noreturn]] void end_process(const std::string& cause) {
+  log::warning("{}; ending the process, which can join again when it is restarted", cause);
+  std::_Exit(status_failed);
+}
+
+}  // namespace
+
+std::string Session::start(const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
+                           InitialState initial) {
   const std::scoped_lock lock(starting_);
   assert(!thread_.joinable());
-  if (left_) return;
+  if (left_) return {};
+  if (initial.group != nullptr) time_to_notice_ = setup.job.failure_timeout;
   driver_ = std::make_unique<Driver>(loop_, setup, model, local_tables, std::move(initial), mailbox_);
+  std::string address = driver_->address();
   thread_ = std::jthread([this] { run(); });
+  return address;
+}
+
+void Session::connect_ranks(const job::Address& first) {
+  loop_.post([this, first] { driver_->connect_ranks(first); });
 }
 
 Session::~Session() {
@@ -63,11 +78,12 @@ void Session::run() {
   loop_.finish_offloaded();
   driver_.reset();  // The loop never runs again, so no posted callback can reach the driver.
   // The user's thread may be stuck behind the same GPU, and an orderly exit would be too.
-  if (exit.is_stuck) {
-    log::warning("{}; ending the process, which can join again when it is restarted", exit.cause);
-    std::_Exit(status_failed);
-  }
+  if (exit.is_stuck) end_process(exit.cause);
   mailbox_.put(exit);
+  // The user's thread may be in a collective with a rank that will never come.
+  if (exit.outcome == roles::Exit::Outcome::failed && time_to_notice_ &&
+      !mailbox_.await_notice(*time_to_notice_))
+    end_process(exit.cause);
 }
 
 }  // namespace fedring::trainer

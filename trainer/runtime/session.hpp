@@ -17,9 +17,12 @@ class Session {
   Session(Session&&) = delete;
   ~Session();
 
-  /// Call it at most once. After `leave` it does nothing.
-  void start(const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
-             InitialState initial);
+  /// Call it at most once. Returns the address at which the ring's other members dial this trainer. After
+  /// `leave` it does nothing, and returns no address.
+  std::string start(const Setup& setup, const LocalModel& model, const LocalTables* local_tables,
+                    InitialState initial);
+  /// For a rank of a process group, once rank 0 has started.
+  void connect_ranks(const job::Address& first);
 
   void send(roles::trainer::Input input);
   /// Sends `trained` once the program's `state` after the round of `base_version` is saved.
@@ -41,6 +44,7 @@ class Session {
   const pid_t owner_ = ::getpid();
   std::mutex starting_;
   bool left_ = false;
+  std::optional<roles::Duration> time_to_notice_;  // In a process group: how long a failure may go unnoticed.
   Mailbox mailbox_;
   channels::Loop loop_;
   std::unique_ptr<Driver> driver_;

@@ -40,12 +40,32 @@ channels::Port::Options port_for(const job::Job& job, const std::string& realm,
   return port;
 }
 
+job::Job load_job(const std::string& option) {
+  const std::string file = job::flag_or_environment(option, "FEDRING_JOB");
+  if (file.empty()) refuse_missing("job file", "FEDRING_JOB");
+  return job::load(file);
+}
+
+/// A rank's index is its rank, even if its launcher has handed one FEDRING_INDEX down to all ranks.
+job::TrainerIndex index_of(const JoinOptions& options, const std::optional<ProcessGroup>& group) {
+  const std::optional<job::TrainerIndex> index = job::find_trainer_index(options.index);
+  if (!group && !index) refuse_missing("index", "FEDRING_INDEX");
+  if (!group) return index.value();
+  if (group->rank >= group->size || group->size > job::most_in_a_realm || !group->all_gather)
+    throw InputError(fmt::format("a process group has an all_gather, and up to {} ranks that count from 0",
+                                 job::most_in_a_realm));
+  if (!options.index.empty() && index.value().index != group->rank) {
+    throw InputError(
+        fmt::format("the index is {}, and a trainer in a process group has its rank, {}, as its index",
+                    options.index, group->rank));
+  }
+  return {group->rank, index ? index->on_host : group->rank};
+}
+
 }  // namespace
 
-Setup resolve(const JoinOptions& options) {
-  const std::string file = job::flag_or_environment(options.job, "FEDRING_JOB");
-  if (file.empty()) refuse_missing("job file", "FEDRING_JOB");
-  job::Job job = job::load(file);
+Setup resolve(const JoinOptions& options, const std::optional<ProcessGroup>& group) {
+  job::Job job = load_job(options.job);
   const auto require_known = [&job](const std::string& realm) {
     if (job.role_in(realm) != nullptr) return;
     throw InputError(fmt::format("{}: no realm is named {}; {}", job.file.string(), quote(realm),
@@ -55,19 +75,21 @@ Setup resolve(const JoinOptions& options) {
   if (realm.empty() && job::flag_or_environment(options.kit, "FEDRING_KIT").empty())
     refuse_missing("realm", "FEDRING_REALM");
   if (!realm.empty()) require_known(realm);
-  const std::optional<job::TrainerIndex> index = job::find_trainer_index(options.index);
-  if (!index) refuse_missing("index", "FEDRING_INDEX");
+  const job::TrainerIndex index = index_of(options, group);
 
   const channels::Network network(
       job, {options.broker, options.kit, options.proxy, options.broker_ca, options.insecure});
   if (realm.empty()) require_known(realm = network.site());
-  const job::TrainerId id{realm, index->index};
+  const job::TrainerId id{realm, index.index};
   network.require_holder(job::Principal::of(job.name, id));
   channels::Port::Options port = port_for(job, realm, network, options);
   const std::string out = job::flag_or_environment(options.out, "FEDRING_OUT");
   std::filesystem::path folder = absolute(out.empty() ? job::default_out(job) : std::filesystem::path(out));
-  return {std::move(job), id, index->on_host, std::move(port), std::move(folder)};
+  return {std::move(job), id, index.on_host, std::move(port), std::move(folder)};
 }
 
 }  // namespace trainer
+
+std::uint64_t total_rounds(const std::string& job) { return trainer::load_job(job).rounds; }
+
 }  // namespace fedring

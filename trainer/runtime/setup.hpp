@@ -23,6 +23,6 @@ struct Setup {
 };
 
 /// Throws InputError.
-Setup resolve(const JoinOptions& options);
+Setup resolve(const JoinOptions& options, const std::optional<ProcessGroup>& group = {});
 
 }  // namespace fedring::trainer

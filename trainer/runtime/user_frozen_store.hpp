@@ -11,11 +11,10 @@ namespace fedring::trainer {
 
 class UserFrozenStore final : public uplink::FrozenStore {
  public:
-  /// Hashes the tensors, so it must be made on the user's thread. All arguments must outlive the mailbox's
-  /// tasks.
-  UserFrozenStore(channels::Loop& loop, Mailbox& mailbox, FrozenTensors& tensors)
+  /// What is passed by reference must outlive the mailbox's tasks.
+  UserFrozenStore(channels::Loop& loop, Mailbox& mailbox, FrozenTensors& tensors, std::uint64_t digest)
       : loop_(loop), mailbox_(mailbox), tensors_(tensors) {
-    begin_with(tensors.measure());
+    begin_with(digest);
   }
 
   [[nodiscard]] bool is_busy() const override { return !mailbox_.is_awaited(); }

@@ -1,9 +1,13 @@
 #include "trainer/sync/ring.hpp"
 
+#include <fmt/core.h>
+
+#include <sstream>
 #include <utility>
 
 #include "diagnostics/error.hpp"
 #include "roles/protocol/wire.hpp"
+#include "tensor/copy.hpp"
 
 namespace fedring::trainer {
 
@@ -12,25 +16,23 @@ using channels::Outcome;
 using channels::Reduction;
 using tensor::Buffer;
 
-Ring::Ring(channels::Loop& loop, const LocalModel& model, uplink::ModelMemory& memory,
-           uplink::Encoder& encoder, EmbeddingShard& embedding_shard, FormRing form,
+Ring::Ring(channels::Loop& loop, const LocalModel& model, const Parts& parts, FormRing form,
            std::unique_ptr<channels::Collective> collective, Feed feed)
     : loop_(loop),
       formats_(model.formats),
       device_(*model.device),
-      memory_(memory),
-      encoder_(encoder),
+      copies_(model.copies),
+      parts_(parts),
       feed_(std::move(feed)),
       form_(std::move(form)),
       collective_(std::move(collective)),
-      schema_(embedding_shard.schema()),
+      schema_(parts.embedding_shard.schema()),
       continuations_(form_.rank.value,
                      [this](const Outcome::Failure& failure) {
                        feed_(RingBroke{form_.view.number, {failure.peer}, failure.cause});
                      }),
-      rows_(loop, embedding_shard, *collective_, form_, continuations_),
-      frozen_(*collective_, form_.rank.value, memory.frozen(), formats_.model.frozen.bytes(),
-              continuations_) {}
+      rows_(loop, parts.embedding_shard, *collective_, form_, continuations_),
+      frozen_(*collective_, form_.rank.value, parts.frozen, formats_.model.frozen.bytes(), continuations_) {}
 
 void Ring::perform(const ExchangeState& exchange_state) {
   if (form_.view.members.size() == 1) {  // A ring of one need not encode its state.
@@ -59,18 +61,34 @@ void Ring::finish(const std::optional<channels::Handle>& last, const Id& tensors
 }
 
 void Ring::perform(const Broadcast<roles::ModelId>& broadcast) {
+  if (parts_.sharded_site != nullptr) return share_shards(broadcast);
   frozen_.run(broadcast.source.value, [this, broadcast] {
     const roles::ModelId model =
         is(broadcast.source)
             ? broadcast.tensors
-            : std::make_shared<update::Model>(update::Model{memory_.take_copy(), memory_.frozen().digest()});
+            : std::make_shared<update::Model>(update::Model{take_copy(), parts_.frozen.digest()});
     finish(collective_->broadcast(model->live, broadcast.source.value), model);
+  });
+}
+
+// The committer has scattered the model as it came, so the ranks need only its name.
+void Ring::share_shards(const Broadcast<roles::ModelId>& broadcast) {
+  const roles::ModelId& own = broadcast.tensors;
+  const std::string name = own ? fmt::format("{} {}", ShardedSite::copy_of(*own).value, own->frozen) : "";
+  continuations_.after(collective_->exchange(name), [this, broadcast](const Outcome& outcome) {
+    if (is(broadcast.source)) return feed_(Transferred{form_.view.number, broadcast.tensors});
+    CopyId copy;
+    const auto model = std::make_shared<update::Model>();
+    if (!(std::istringstream(outcome.records[broadcast.source.value]) >> copy.value >> model->frozen))
+      throw ProtocolError("the committer names no model");
+    model->live = parts_.sharded_site->shard_of(copy);
+    feed_(Transferred{form_.view.number, roles::ModelId(model)});
   });
 }
 
 // Each member runs the stage for itself, so only the mean travels.
 void Ring::perform(const Broadcast<roles::UpdateId>& broadcast) {
-  const Buffer mean = is(broadcast.source) ? broadcast.tensors->values : memory_.take_copy();
+  const Buffer mean = is(broadcast.source) ? broadcast.tensors->values : take_copy();
   with_row_gradients(broadcast.tensors, 1,
                      [this, mean, source = broadcast.source](const RowTraffic::Shared& rows) {
                        finish<roles::UpdateId>(
@@ -80,7 +98,8 @@ void Ring::perform(const Broadcast<roles::UpdateId>& broadcast) {
 }
 
 void Ring::perform(const Broadcast<roles::ResidualId>& broadcast) {
-  const roles::ResidualId residual = is(broadcast.source) ? broadcast.tensors : encoder_.make_residual();
+  const roles::ResidualId residual =
+      is(broadcast.source) ? broadcast.tensors : parts_.encoder.make_residual();
   finish(collective_->broadcast(residual->values, broadcast.source.value), residual);
 }
 
@@ -98,35 +117,63 @@ void Ring::with_row_gradients(const roles::UpdateId& own, double weight, const R
 }
 
 void Ring::perform(const ReduceUpdates& reduce) {
+  if (reduce.scope == ReduceUpdates::Scope::buffers) return reduce_in_place(reduce, formats_.buffers);
+  if (reduce.scope == ReduceUpdates::Scope::unsharded) return reduce_in_place(reduce, formats_.unsharded);
   with_row_gradients(reduce.update, reduce.weight,
                      [this, reduce](const RowTraffic::Shared& rows) { reduce_values(reduce, rows); });
 }
 
 void Ring::reduce_values(const ReduceUpdates& reduce, const RowTraffic::Shared& rows) {
-  const auto& [own, weight, buffer_weight, gives_arrays] = reduce;
-  const Buffer input = own ? own->values : Buffer{};
-  const bool is_alone = form_.view.members.size() == 1 && weight == 1 && buffer_weight == 1;
+  const bool is_alone = form_.view.members.size() == 1 && reduce.weight == 1 && reduce.buffer_weight == 1;
   const auto mean = std::make_shared<const update::Update>(
-      update::Update{.values = is_alone ? input : memory_.take_copy(), .rows = rows});
+      update::Update{.values = is_alone ? reduce.update->values : take_copy(), .rows = rows});
   if (is_alone) return finish({}, mean);
-
-  std::optional<channels::Handle> last;  // The last operation fails if an earlier one does.
-  const auto reduce_section = [&](const tensor::Section& section, bool contributes) {
-    const Reduction whole{.input = contributes ? input : Buffer{},
-                          .output = mean->values,
-                          .weight = section.kind == Kind::parameter ? weight : buffer_weight,
-                          .op = tensor::is_float(section.dtype) ? Reduction::Op::sum : Reduction::Op::max,
-                          .dtype = section.dtype,
-                          .widens = true};
-    last = collective_->allreduce(whole.slice(section.offset, section.bytes));
+  const auto place_in_mean = [&mean](const tensor::Section& section) {
+    return mean->values.slice(section.offset, section.bytes);
   };
-  for (const tensor::Section& bucket : formats_.update_buckets) {
-    reduce_section(bucket, !tensor::is_float(bucket.dtype) ||
-                               (bucket.kind == Kind::parameter ? weight : buffer_weight) > 0);
-  }
+  finish(allreduce(reduce, formats_.all, place_in_mean), mean);
+}
+
+// The means replace this member's own values only once all are there, so a reduction that is cut short can be
+// made again. The exchange tells the committer that every rank has its shard ready to be read.
+void Ring::reduce_in_place(const ReduceUpdates& reduce, const Formats::Sections& sections) {
+  const Buffer values = reduce.update->values;
+  const std::array serial{form_.view.number.value, ++reductions_};
+  const roles::UpdateId result =
+      parts_.sharded_site == nullptr
+          ? reduce.update
+          : parts_.sharded_site->share_update(tensor::hash(std::as_bytes(std::span(serial))), values);
+  const auto means = std::make_shared<std::map<std::uint64_t, Buffer>>();  // By offset.
+  allreduce(reduce, sections, [&means](const tensor::Section& section) {
+    return (*means)[section.offset] = Buffer::unpooled(section.bytes);
+  });
+  continuations_.after(collective_->exchange({}), [this, means, values, result](const Outcome&) {
+    for (const auto& [offset, mean] : *means)
+      tensor::copy(mean.bytes(), values.bytes().subspan(offset).begin());
+    feed_(Transferred{form_.view.number, result});
+  });
+}
+
+std::optional<channels::Handle> Ring::allreduce(
+    const ReduceUpdates& reduce, const Formats::Sections& sections,
+    const std::function<Buffer(const tensor::Section&)>& output_for) {
+  std::optional<channels::Handle> last;
+  const auto reduce_section = [&](const tensor::Section& section, bool gives_integers) {
+    const double weight = section.kind == Kind::parameter ? reduce.weight : reduce.buffer_weight;
+    const bool is_float = tensor::is_float(section.dtype);
+    const bool contributes = reduce.update && (is_float ? weight > 0 : gives_integers);
+    last = collective_->allreduce(
+        {.input = contributes ? reduce.update->values.slice(section.offset, section.bytes) : Buffer{},
+         .output = output_for(section),
+         .weight = weight,
+         .op = is_float ? Reduction::Op::sum : Reduction::Op::max,
+         .dtype = section.dtype,
+         .widens = true});
+  };
+  for (const tensor::Section& bucket : sections.buckets) reduce_section(bucket, true);
   // The maximum over one member is that member's own values.
-  for (const tensor::Section& array : formats_.integer_arrays) reduce_section(array, gives_arrays);
-  finish(last, mean);
+  for (const tensor::Section& array : sections.integer_arrays) reduce_section(array, reduce.gives_arrays);
+  return last;
 }
 
 // Row gradients go with the last bucket, which is filled only when the gradient is complete.

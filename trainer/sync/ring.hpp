@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "trainer/embedding/row_traffic.hpp"
+#include "trainer/group/sharded_site.hpp"
 #include "trainer/model/local_model.hpp"
 #include "trainer/sync/frozen_broadcast.hpp"
 #include "uplink/encoder.hpp"
@@ -15,9 +16,16 @@ namespace fedring::trainer {
 
 class Ring {
  public:
-  /// What is passed by reference must outlive this object.
-  Ring(channels::Loop& loop, const LocalModel& model, uplink::ModelMemory& memory, uplink::Encoder& encoder,
-       EmbeddingShard& embedding_shard, roles::trainer::FormRing form,
+  /// The driver's parts that last from view to view.
+  struct Parts {
+    uplink::FrozenStore& frozen;
+    uplink::Encoder& encoder;
+    EmbeddingShard& embedding_shard;
+    ShardedSite* sharded_site = nullptr;  ///< Null unless the model is sharded.
+  };
+
+  /// `model` and the `parts` must outlive this object.
+  Ring(channels::Loop& loop, const LocalModel& model, const Parts& parts, roles::trainer::FormRing form,
        std::unique_ptr<channels::Collective> collective, roles::trainer::Feed feed);
   Ring(Ring&&) = delete;
 
@@ -40,14 +48,23 @@ class Ring {
   /// If a round is one step, gives every member the sum of the updates' row gradients.
   void with_row_gradients(const roles::UpdateId& own, double weight, const RowTraffic::Done& next);
   void reduce_values(const roles::trainer::ReduceUpdates& reduce, const RowTraffic::Shared& rows);
+  void reduce_in_place(const roles::trainer::ReduceUpdates& reduce, const Formats::Sections& sections);
+  /// Reduces each section into the buffer that `output_for` returns. Returns the last operation, which fails
+  /// if an earlier one does.
+  std::optional<channels::Handle> allreduce(
+      const roles::trainer::ReduceUpdates& reduce, const Formats::Sections& sections,
+      const std::function<tensor::Buffer(const tensor::Section&)>& output_for);
+  void share_shards(const roles::trainer::Broadcast<roles::ModelId>& broadcast);
+  tensor::Buffer take_copy() { return copies_.take(formats_.model.live.bytes()); }
   void reduce_buckets(const roles::trainer::ReduceBuckets& reduce);
   [[nodiscard]] bool is(roles::Rank rank) const { return rank == form_.rank; }
 
   channels::Loop& loop_;
   const Formats& formats_;
   tensor::Device& device_;
-  uplink::ModelMemory& memory_;
-  uplink::Encoder& encoder_;
+  tensor::Pool copies_;
+  Parts parts_;
+  std::uint64_t reductions_ = 0;  // In this view.
   roles::trainer::Feed feed_;
   roles::trainer::FormRing form_;
   std::unique_ptr<channels::Collective> collective_;

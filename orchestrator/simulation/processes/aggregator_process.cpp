@@ -16,7 +16,7 @@ Machine::Start start_of(const Environment& env, roles::Incarnation incarnation,
   if (env.checkpoint) {
     start.tensors = env.tensors;
   } else if (env.job.init) {
-    start.init = {env.tensors.front()};
+    start.init = job::InitTensors{{env.tensors.front()}};
   }
   return start;
 }

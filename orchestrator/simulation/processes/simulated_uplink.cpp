@@ -9,7 +9,7 @@ void SimulatedUplink::dial(const roles::trainer::Dial& dial) {
   if (!downloads_)
     downloads_.emplace(
         env_.model.slicings(dial.shards.size()),
-        uplink::ModelMemory(env_.model.layout(), env_.memory, frozen_),
+        uplink::ModelMemory::whole(env_.model.layout(), env_.memory, frozen_),
         uplink::Downloads::Handlers{.completed = [this] { deliver(); },
                                     .offload = std::bind_front(&SimulatedUplink::offload, this),
                                     .observer = observer_});

@@ -3,6 +3,7 @@
 import torch
 
 from fedring._errors import InputError
+from fedring._torch.shards import local_of
 
 _STORED_AS = {
     "torch.complex64": "C64",
@@ -31,6 +32,10 @@ def export_problem(tensor: torch.Tensor) -> str | None:
         return "is not a plain dense tensor; convert it, or name it in `local`"
     if tensor.device.type not in ("cpu", "cuda"):
         return f"is on {tensor.device}; move it to the CPU or to a CUDA device"
+    if torch._C._dispatch_keys(local_of(tensor)).has(torch._C.DispatchKey.Python):
+        return (
+            f"is a {type(local_of(tensor)).__name__}, which has no memory of its own; convert it, or name it in `local`"
+        )
     return None
 
 
@@ -38,7 +43,7 @@ def export(name: str, tensor: torch.Tensor) -> object:
     """Return a DLPack capsule. Complex numbers become pairs of floats on a last axis, and 8-bit floats become bytes."""
     if problem := export_problem(tensor):
         raise InputError(f'tensor "{name}" {problem}')
-    numbers = tensor.detach()
+    numbers = local_of(tensor).detach()
     if numbers.is_complex():
         numbers = torch.view_as_real(numbers)
     elif is_float8(numbers):

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from fedring._errors import InputError
 from fedring._torch.optimizers import Optimizers, is_wrapper, stepped_by
+from fedring._torch.shards import local_of, storage_of
 from fedring._torch.windows import windows
 
 _ROUNDING = 2**-7  # The relative spacing of bf16 numbers. A whole spacing also covers stochastic rounding.
@@ -40,10 +41,6 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
     elif isinstance(value, (list, tuple, dict)):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _tensors_in(each)
-
-
-def _storage(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
 
 
 def _refusal(optimizer: Optimizer, names: list[str]) -> InputError:
@@ -80,7 +77,11 @@ class Masters:
 
     def names_in(self, stepped: torch.Tensor) -> list[str]:
         """Return the names of the parameters whose masters are `stepped` or are views of `stepped`."""
-        return [name for name, copy in self.copies.items() if copy.numel() and _storage(copy) == _storage(stepped)]
+        return [
+            name
+            for name, copy in self.copies.items()
+            if local_of(copy).numel() and storage_of(copy) == storage_of(stepped)
+        ]
 
     def find(self, optimizers: Optimizers) -> None:
         """Find the masters that the optimizers given to `join` step, and those that any known optimizer hides."""
@@ -144,7 +145,7 @@ class Masters:
                 for key, value in getattr(holder, "state", {}).get(parameter, {}).items():
                     is_new_copy = key not in self.state_keys and _is_copy_of(parameter, value)
                     # For a parameter of all zeros, a moment would look like a copy.
-                    if is_new_copy and _is_wider(value, parameter) and parameter.any():
+                    if is_new_copy and _is_wider(value, parameter) and local_of(parameter).any():
                         self.state_keys.add(key)
                 fitting = (
                     i for i, each in enumerate(spare) if _is_wider(each, parameter) and _is_copy_of(parameter, each)

@@ -34,7 +34,9 @@ from fedring._torch.masters import Masters
 from fedring._torch.modes import keeping_modes
 from fedring._torch.optimizers import Optimizers, stepped_by
 from fedring._torch.privacy import PrivacyCheck, divisor_of
+from fedring._torch.process_group import TorchProcessGroup, find_ddp
 from fedring._torch.proximal import ProximalTerm
+from fedring._torch.shards import reshard
 from fedring._torch.state import TorchState
 from fedring._torch.stepping import SteppedParameters
 from fedring._torch.tables import NO_SCALER, Tables
@@ -62,6 +64,7 @@ class TorchModel:
         self._declared = self._tables.declare(kinds)
         self._tensors.declare(kinds)
         self.entries = self._tensors.entries
+        self.config = self._tensors.config
         self._optimizers = Optimizers(optimizer, state)
         self._privacy = PrivacyCheck(module, self._optimizers)
         self._masters = Masters(module, self._tensors.parameters, {paths.get(k, k): v for k, v in masters.items()})
@@ -69,6 +72,7 @@ class TorchModel:
         tensors = self._tensors.live()
         shared = (tensors[entry.name].device for entry in self.entries if entry.kind != "local")
         self._device = next(shared, torch.device("cpu"))
+        self.process_group = TorchProcessGroup.of(module, self.state.meshes, self._device)
         self._gradients = Gradients(
             self.entries,
             self._device,
@@ -94,7 +98,9 @@ class TorchModel:
         self._proximal_mu = trainer.proximal_mu
         self._pushes_gradients = trainer.pushes_gradients
         self.state.warn = trainer.warn
-        self.state.in_lockstep = trainer.syncs_gradients and not trainer.pushes_gradients
+        group = self.process_group
+        are_replicas = group is not None and group.syncs_gradients and group.size > 1 and not self.state.meshes
+        self.state.in_lockstep = are_replicas or (trainer.syncs_gradients and not trainer.pushes_gradients)
         self._masters.find(self._optimizers)
         if not trainer.syncs_gradients:
             return
@@ -103,6 +109,8 @@ class TorchModel:
             self._warn_of_ignored_settings()
 
     def start(self) -> None:
+        if self.process_group and not self.process_group.syncs_gradients and find_ddp(self._module):
+            raise InputError("the model was wrapped in DistributedDataParallel after join; wrap it first")
         self._optimizers.find(lambda each: self._masters.trains_model(each, self._optimizers.bases()))
         self._masters.find(self._optimizers)
         self._masters.require_model_stepped(self._optimizers.bases(given_only=True), self._optimizers.bases())
@@ -152,6 +160,9 @@ class TorchModel:
         if steps.outstanding:
             steps.reduce()
 
+    def average(self, steps: Steps, gradients: Mapping[str, Any], weights: Mapping[str, Any]) -> Any:
+        raise InputError("rnd.average goes with a mapping of arrays; a module's gradients are synced by backward")
+
     def note_count(self, steps: Steps) -> None:
         self._forward_size.observe_next(steps)
 
@@ -179,6 +190,7 @@ class TorchModel:
             stack.enter_context(self._privacy.watching(parameters, None if self._pushes_gradients else global_weights))
             stack.enter_context(self._watching_steps(stepped, steps, term))
             yield
+            reshard(self._module)
         if restored:
             self.state.reset()
         if term and not self._script_adds_term:
@@ -196,6 +208,7 @@ class TorchModel:
         with keeping_modes(self._module), torch.no_grad():
             self._module.eval()
             yield self._module
+        reshard(self._module)
 
     def _watching_gradients(
         self, parameters: dict[str, torch.Tensor], steps: Steps

@@ -18,6 +18,7 @@ from torch import nn
 
 from fedring._torch.embedding import Embedding
 from fedring._torch.export import export_problem
+from fedring._torch.shards import as_dtensor, storage_of
 
 EXTRA_STATE = "_extra_state"
 
@@ -97,7 +98,7 @@ def slots_of(root: nn.Module) -> dict[str, Slot]:
 
 def memory_key(tensor: torch.Tensor) -> object:
     """Return a key that is equal for tied tensors, which are the same view of the same memory."""
-    if export_problem(tensor) or tensor.numel() == 0:
+    if as_dtensor(tensor) is not None or export_problem(tensor) or tensor.numel() == 0:
         return id(tensor)
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
@@ -150,5 +151,4 @@ class CustomNames:
 
 def _is_view(tensor: torch.Tensor, slots: dict[str, Slot]) -> bool:
     registered = (slot.get() for slot in slots.values() if slot.role != "extra state")
-    address = tensor.untyped_storage().data_ptr()
-    return any(not export_problem(each) and each.untyped_storage().data_ptr() == address for each in registered)
+    return any(not export_problem(each) and storage_of(each) == storage_of(tensor) for each in registered)

@@ -18,6 +18,7 @@ from fedring._snapshots import load_into, restore, snapshot
 from fedring._torch.groups import add_groups
 from fedring._torch.optimizers import layers_of, stepped_by
 from fedring._torch.settings import Settings, factors_of, settings_in
+from fedring._torch.shards import local_of
 
 _PARAMETER_KEYS = ("params", "param_names")
 
@@ -41,7 +42,7 @@ class Part(Protocol):
 
 def _laid_out_like(parameter: torch.Tensor, value: object) -> object:
     """Give a moment the strides of its parameter, which fused optimizers assume."""
-    if isinstance(value, torch.Tensor) and value.shape == parameter.shape and not parameter.is_contiguous():
+    if isinstance(value, torch.Tensor) and value.shape == parameter.shape and not local_of(parameter).is_contiguous():
         return torch.empty_like(parameter, dtype=value.dtype).copy_(value)
     return value
 

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping
 
 import torch
 
+from fedring._torch.shards import local_of
+
 
 class PendingGradients:
     def __init__(self) -> None:
@@ -42,4 +44,4 @@ class PendingGradients:
         assert gradient is not None
         if applied and applied[0]() is gradient and applied[1] == gradient._version:
             return False
-        return bool((gradient.coalesce().values() if gradient.is_sparse else gradient).any())
+        return bool((gradient.coalesce().values() if gradient.is_sparse else local_of(gradient)).any())

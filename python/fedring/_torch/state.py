@@ -1,7 +1,8 @@
 """Saves and loads what a PyTorch script has besides the global model: optimizers, schedulers and pending gradients.
 
-The members of a ring that syncs gradients are in *lockstep*: they take the same steps, so they share their moments,
-masters and reduced gradients. Members that train alone keep those as their own, and share the rest, such as schedules.
+The members of a ring that syncs gradients are in *lockstep*, and so are the ranks of DistributedDataParallel. They take
+the same steps, so they share their moments, masters and reduced gradients. Members that train alone, or that each hold
+a shard, keep those as their own. They share the rest, such as schedules.
 """
 
 from __future__ import annotations
@@ -18,9 +19,19 @@ from fedring._torch.masters import Masters
 from fedring._torch.optimizers import Optimizers, stepped_by
 from fedring._torch.part_set import PartSet
 from fedring._torch.pending import PendingGradients
+from fedring._torch.shards import local_of, meshes_of
 from fedring._torch.stepping import SteppedNames
 from fedring._torch.tensors import Tensors
 from fedring._torch.unshared import UnsharedTensors
+
+
+def _without_moments(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return a result of `TorchState.own` without the values that are laid out like the parameters."""
+    parts = {
+        key: {**each, "state": {}} if isinstance(each, dict) and "added" in each else each
+        for key, each in saved["parts"].items()
+    }
+    return {**saved, "parts": parts, "gradients": {}, "masters": {}}
 
 
 class TorchState:
@@ -41,6 +52,7 @@ class TorchState:
         self._names = SteppedNames(tensors, masters)
         self._parts = PartSet(self._names)
         self._first_trainable: set[str] = set()
+        self.meshes = meshes_of(tensors.latest.values())
         self.pending = PendingGradients()
         self.in_lockstep = False
         """Whether the ring's members take each step together."""
@@ -74,6 +86,7 @@ class TorchState:
         trainable = self._trainable()
         return {
             **self._parts.own(),
+            "ranks": self._ranks(),
             "tensors": self._unshared.snapshot(),
             "gradients": self.pending.of(parameters),
             "unreduced": self.unreduced and [self.unreduced.samples, self.unreduced.weight],
@@ -84,6 +97,9 @@ class TorchState:
 
     def load_own(self, saved: dict[str, Any]) -> None:
         self._unshared.restore(saved["tensors"])
+        if saved.get("ranks", self._ranks()) != self._ranks():
+            self.warn("its site has other ranks than in the saved state, so its optimizer's moments start afresh")
+            saved = _without_moments(saved)
         for name, parameter in self._module.named_parameters():
             parameter.requires_grad_(saved["requires_grad"].get(name, name in self._first_trainable))
         self._load_lockstep_state(saved)
@@ -106,9 +122,13 @@ class TorchState:
             # Some optimizers create their state in their constructor, so the state is zeroed and not removed.
             for moments in optimizer.state_dict()["state"].values():
                 tensors = [each for each in moments.values() if isinstance(each, torch.Tensor)]
-                if not all(each.to_dense().isfinite().all() for each in tensors):
+                if not all(local_of(each).to_dense().isfinite().all() for each in tensors):
                     for each in tensors:
                         each.zero_()
+
+    def _ranks(self) -> list[object]:
+        """Return what decides which of the moments are this trainer's own."""
+        return [self.in_lockstep, *(each.mesh.tolist() for each in self.meshes)]
 
     def _gradients_are_reduced(self) -> bool:
         """Whether the gradients are the ring's mean, which all members have and a member that is behind may copy."""

@@ -8,11 +8,13 @@ import torch
 from torch import nn
 
 from fedring._errors import InputError
-from fedring._model import Entry, Kind
+from fedring._model import Entry, Kind, TensorShard
 from fedring._torch.export import export, export_problem, is_float8, stored_as
 from fedring._torch.modes import MergingLayers
 from fedring._torch.names import CustomNames, Slot, memory_key, slots_of
 from fedring._torch.placeholders import Placeholders
+from fedring._torch.pretrained import Pretrained
+from fedring._torch.shards import first_row_of, require_addressable, reshard
 
 
 def _is_opaque(extra_state: object) -> bool:
@@ -25,6 +27,7 @@ class Tensors:
 
     def __init__(self, root: nn.Module) -> None:
         self._root = root
+        reshard(root)
         self._custom = CustomNames(root, slots_of(root))
         self.slots = self._find_slots()
         """Where the module kept each tensor at the last call of `live`."""
@@ -36,6 +39,7 @@ class Tensors:
         self._names = set(self.latest)
         self._exported: list[tuple[int, torch.Tensor, int]] = []  # (index in the model, parameter, its address)
         self.entries: list[Entry] = []
+        self.config: dict[str, str] = {}
 
     @property
     def paths(self) -> dict[str, str]:
@@ -52,6 +56,9 @@ class Tensors:
     def declare(self, kinds: Mapping[str, Kind]) -> None:
         """Fill `entries`, with one entry for each set of tied tensors. `kinds` has the script's overrides."""
         tensors = self.live()
+        require_addressable(self._root, {name: each for name, each in tensors.items() if kinds.get(name) != "local"})
+        pretrained = Pretrained.of(self._root, tensors)
+        self.config = pretrained.config
         merged_into = set(map(id, self._merging.frozen_weights()))
         tied: dict[object, list[str]] = {}
         for name, tensor in tensors.items():
@@ -65,10 +72,15 @@ class Tensors:
                 kind = "buffer"
             if kind == "parameter" and is_float8(tensor):
                 raise InputError(f'tensor "{name}" is float8 and requires a gradient; freeze it, or train a wider copy')
-            self.entries.append(Entry(name, aliases, kind, stored_as(tensor), id(tensor) in merged_into))
+            first_row = None if kind == "local" else first_row_of(tensor)
+            shard = None if first_row is None else TensorShard(first_row, len(tensor))
+            is_merged_into = id(tensor) in merged_into
+            adapter_name = pretrained.adapter_names.get(name)
+            self.entries.append(Entry(name, aliases, kind, stored_as(tensor), is_merged_into, shard, adapter_name))
 
     def live(self) -> dict[str, torch.Tensor]:
         """Look up all of the model's tensors by name, including the local ones."""
+        reshard(self._root)
         self.slots = self._find_slots()
         values = {name: (slot, slot.get()) for name, slot in self.slots.items() if slot.role != "not persistent"}
         tensors = {name: v for name, (slot, v) in values.items() if slot.role != "extra state" or not _is_opaque(v)}

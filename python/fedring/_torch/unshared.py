@@ -16,6 +16,7 @@ from fedring._codec import is_storable
 from fedring._errors import InputError
 from fedring._torch.export import export_problem, is_float8
 from fedring._torch.names import Slot, named_modules
+from fedring._torch.shards import as_dtensor, local_of
 from fedring._torch.tensors import Tensors
 from fedring._torch.windows import windows
 
@@ -62,6 +63,11 @@ class UnsharedTensors:
                 continue
             if slot and slot.role == "extra state":
                 slot.set(value)
+            elif value is None or (own is not None and (as_dtensor(own) is None) != (as_dtensor(value) is None)):
+                raise InputError(
+                    f'local tensor "{name}" is sharded over other ranks than in this trainer\'s saved state; '
+                    "start the ranks that the site had, or move the saved state away to start afresh"
+                )
             elif own is not None and own.shape == value.shape:
                 own.detach().copy_(value)
             elif slot and slot.role != "parameter":
@@ -83,14 +89,14 @@ class UnsharedTensors:
         names = [entry.name for entry in self._tensors.entries if entry.kind == "local"]
         tensors = self._tensors.live() if names else {}
         floats = [n for n in names if not export_problem(tensors[n]) and _can_hold_nan(tensors[n])]
-        before = {name: tensors[name].detach().to("cpu", copy=True) for name in floats}
+        before = {name: local_of(tensors[name]).detach().to("cpu", copy=True) for name in floats}
         restored: list[str] = []
         yield restored
         tensors = self._tensors.live() if names else {}
         if any(not _is_finite(tensors[name]) and _is_finite(old) for name, old in before.items()):
             for name, old in before.items():
-                if tensors[name].shape == old.shape:
-                    tensors[name].detach().copy_(old)
+                if local_of(tensors[name]).shape == old.shape:
+                    local_of(tensors[name]).detach().copy_(old)
                     restored.append(name)
 
     def _empty_slot(self, name: str) -> Slot | None:

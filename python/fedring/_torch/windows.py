@@ -6,11 +6,14 @@ from collections.abc import Iterator
 
 import torch
 
+from fedring._torch.shards import local_of
+
 _MOST_ELEMENTS = 1 << 20
 
 
 def windows(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
-    """Yield views of the same window of each tensor. The tensors have one shape, and may differ in their strides."""
+    """Yield views of the same window of each tensor, or of this rank's shard of it. Those have one shape."""
+    tensors = tuple(map(local_of, tensors))
     first = tensors[0]
     if first.numel() <= _MOST_ELEMENTS:
         yield tensors

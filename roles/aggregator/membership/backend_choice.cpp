@@ -47,6 +47,13 @@ BackendChoice choose_backend(const job::TrainerRole& role, std::span<const Capab
 
 std::optional<std::string> obstacle_to_joining(const job::TrainerRole& role,
                                                std::span<const CapableMember> members) {
+  const bool has_group = members.back().capabilities.group.has_value();
+  if (has_group && !role.ring) return "it is a rank of a process group, and its role has no ring";
+  for (const CapableMember& member : members) {
+    if (member.capabilities.group.has_value() == has_group) continue;
+    return fmt::format("a realm with a process group has no other trainers, and {} is {} one",
+                       member.id.text(), has_group ? "outside" : "in");
+  }
   for (const CapableMember& member : members) {
     const std::string& own = members.back().capabilities.site;
     if (own.empty() || member.capabilities.site.empty() || member.capabilities.site == own) continue;

@@ -29,6 +29,22 @@ bool ChannelManager::is_committer(const TrainerId& id, Incarnation incarnation) 
          view->second.committing().incarnation == incarnation;
 }
 
+bool ChannelManager::has_come(const TrainerId& id) const {
+  const auto is_alive = [](const Trainer& trainer) { return !trainer.lost; };
+  const auto first = trainers_.lower_bound({id.realm, 0});
+  if (!id.is_aggregator() && first != trainers_.end() && first->first.realm == id.realm) {
+    if (const std::optional<GroupIdentity>& group = first->second.capabilities.group)
+      return ranks_of(id.realm, *group).size() == group->size && is_alive(first->second);
+  }
+  const auto known = trainers_.find(id);
+  return known != trainers_.end() && is_alive(known->second);
+}
+
+std::vector<CapableMember> ChannelManager::ranks_of(const std::string& realm,
+                                                    const GroupIdentity& group) const {
+  return trainers_of({realm}, [&group](const Trainer& each) { return each.capabilities.group == group; });
+}
+
 void ChannelManager::hear(const TrainerHeartbeat& heartbeat, Time now) {
   const auto known = trainers_.find(heartbeat.id);
   const bool current = known != trainers_.end() && known->second.member.incarnation == heartbeat.incarnation;
@@ -125,6 +141,13 @@ std::optional<job::Columns> ChannelManager::columns() const {
   const auto first = std::ranges::find_if(
       trainers_, [](const auto& entry) { return entry.second.capabilities.columns.has_value(); });
   return columns_ || first == trainers_.end() ? columns_ : first->second.capabilities.columns;
+}
+
+std::optional<job::ConfigFiles> ChannelManager::config() const {
+  if (config_) return config_;
+  const auto first = std::ranges::find_if(
+      trainers_, [](const auto& entry) { return entry.second.capabilities.config.has_value(); });
+  return first == trainers_.end() ? std::nullopt : first->second.capabilities.config;
 }
 
 void ChannelManager::pass_on_nccl_id(View& view, const TrainerHeartbeat& heartbeat) {
@@ -305,10 +328,19 @@ void ChannelManager::expel(const TrainerId& id, const std::string& cause, Time n
 
 void ChannelManager::drop(const std::vector<std::pair<TrainerId, std::string>>& causes) {
   std::set<RingId> changed;
-  for (const auto& [id, cause] : causes) {
-    if (trainers_.at(id).admitted) changed.insert(ring_of(id));
-    trainers_.erase(id);
+  std::vector<std::pair<TrainerId, GroupIdentity>> broken;
+  const auto remove = [&](const TrainerId& id, const std::string& cause) {
+    const Trainer trainer = std::move(trainers_.extract(id).mapped());
+    if (trainer.admitted) changed.insert(ring_of(id));
     actions_.emplace_back(Record{events::Leave{id, id.realm, round_, cause}});
+    return trainer.admitted ? trainer.capabilities.group : std::nullopt;
+  };
+  for (const auto& [id, cause] : causes) {
+    if (const auto group = remove(id, cause)) broken.emplace_back(id, *group);
+  }
+  for (const auto& [id, group] : broken) {
+    for (const CapableMember& rank : ranks_of(id.realm, group))
+      remove(rank.id, fmt::format("its process group has lost {}", id.text()));
   }
   for (const RingId& ring : changed) publish_view(ring);
 }
@@ -317,6 +349,7 @@ void ChannelManager::drop(const std::vector<std::pair<TrainerId, std::string>>& 
 void ChannelManager::admit(Round round, Time now, const RingFilter& busy) {
   round_ = round;
   if (!columns_) columns_ = columns();
+  if (!config_) config_ = config();
   std::set<RingId> ahead;
   for (auto& [id, trainer] : trainers_) {
     if (std::exchange(trainer.since, std::min(trainer.since, round)) > round) ahead.insert(ring_of(id));
@@ -335,11 +368,20 @@ void ChannelManager::admit_if(Round round, Time now,
   const bool running = !views_.empty();
   round_ = round;
   if (!listening(now)) return;  // The views would not arrive, and running rings would wait for them.
+  const auto is_ready = [&](const Trainer& trainer) {
+    if (trainer.admitted || trainer.lost || !is_welcome(trainer.member.id)) return false;
+    return !running || now - trainer.heard <= 2 * heartbeat_period(job_.failure_timeout);
+  };
+  std::map<std::pair<std::string, Incarnation>, std::size_t> ready_ranks;
+  for (const auto& [id, trainer] : trainers_) {
+    const std::optional<GroupIdentity>& group = trainer.capabilities.group;
+    if (group && is_ready(trainer)) ++ready_ranks[{id.realm, group->id}];
+  }
   std::set<RingId> changed;
   for (auto& [id, trainer] : trainers_) {
-    if (trainer.admitted || trainer.lost || !is_welcome(id)) continue;
+    const std::optional<GroupIdentity>& group = trainer.capabilities.group;
+    if (!is_ready(trainer) || (group && ready_ranks[{id.realm, group->id}] != group->size)) continue;
     if (running) {
-      if (now - trainer.heard > 2 * heartbeat_period(job_.failure_timeout)) continue;
       trainer.expires = std::min(trainer.expires, now + backoff_.probation(id));
       trainer.on_probation = true;
     }

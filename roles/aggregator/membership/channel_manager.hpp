@@ -5,6 +5,9 @@
 // becomes a member only when it is *admitted*, at a round boundary. A trainer is *dropped* at any time: when
 // it says goodbye, when the broker sends its will, or when it is silent for a failure timeout. A dropped
 // trainer may come again. A trainer that is *refused* is told to end its process.
+//
+// The ranks of a process group are admitted only when all of them can be, and are dropped when any of them
+// is.
 #pragma once
 
 #include <functional>
@@ -67,6 +70,8 @@ class ChannelManager {
   /// Refuses every future trainer whose data has other columns. If `columns` is empty, the first trainer's
   /// columns decide.
   void fix_columns(std::optional<job::Columns> columns) { columns_ = columns; }
+  /// If `config` is empty, that of the first trainer that fits the job is kept.
+  void fix_config(std::optional<job::ConfigFiles> config) { config_ = std::move(config); }
   /// Sets the shards' addresses, which views pass on to the committers.
   void fix_shards(std::vector<std::string> addresses) { shards_ = std::move(addresses); }
 
@@ -90,9 +95,13 @@ class ChannelManager {
   void refuse(const Member& member, bool bad_input, const std::string& cause);
 
   [[nodiscard]] RingId ring_of(const TrainerId& id) const { return RingId::of(id, job_); }
+  /// Whether the trainer is pending or a member. For a realm with a process group, whether all of the group's
+  /// ranks are, whichever trainer is asked for.
+  [[nodiscard]] bool has_come(const TrainerId& id) const;
   [[nodiscard]] bool is_committer(const TrainerId& id, Incarnation incarnation) const;
   [[nodiscard]] const std::optional<job::Tensors>& tensors() const { return requirements_.tensors(); }
   [[nodiscard]] std::optional<job::Columns> columns() const;
+  [[nodiscard]] std::optional<job::ConfigFiles> config() const;
   [[nodiscard]] const std::map<TrainerId, Trainer>& trainers() const { return trainers_; }
   [[nodiscard]] const Views& views() const { return views_; }
 
@@ -103,6 +112,9 @@ class ChannelManager {
   [[nodiscard]] std::optional<std::string> objection(const TrainerId& id, const job::Tensors& tensors,
                                                      const Capabilities& capabilities) const;
   void admit_if(Round round, Time now, const std::function<bool(const TrainerId&)>& is_welcome);
+  /// The ranks of the process group that are pending or members.
+  [[nodiscard]] std::vector<CapableMember> ranks_of(const std::string& realm,
+                                                    const GroupIdentity& group) const;
   void repair(const RingFaults::Report& report, Time now);
   void drop(const std::vector<std::pair<TrainerId, std::string>>& causes);
   void publish_view(const RingId& ring);
@@ -123,6 +135,7 @@ class ChannelManager {
 
   Round round_;
   std::optional<job::Columns> columns_;
+  std::optional<job::ConfigFiles> config_;
   std::set<job::Principal> revoked_;
   std::vector<std::string> shards_;
   std::optional<Time> echo_;  // When the aggregator last heard itself.

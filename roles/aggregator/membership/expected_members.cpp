@@ -40,8 +40,7 @@ bool ExpectedMembers::awaits_anyone(Time now) const {
 // job expects may still have to be started. When that wait is over, a middle aggregator that has any trainers
 // gets another moment, to learn that the wait is over and to apply with the trainers that it has.
 bool ExpectedMembers::awaits(const TrainerId& id, Time now) const {
-  const auto known = members_.trainers().find(id);
-  if (known != members_.trainers().end() && !known->second.lost) return false;
+  if (members_.has_come(id)) return false;
 
   const Duration moment = tier_.job().failure_timeout + reconnect_time;
   Duration patience = is_resumed_ || is_hurried_ ? moment : Duration{};
@@ -54,7 +53,9 @@ bool ExpectedMembers::awaits(const TrainerId& id, Time now) const {
 
 bool ExpectedMembers::have_quorum() const {
   std::set<RingId> rings;
-  for (const auto& [id, trainer] : members_.trainers()) rings.insert(members_.ring_of(id));
+  for (const auto& [id, trainer] : members_.trainers()) {
+    if (!trainer.capabilities.group || members_.has_come(id)) rings.insert(members_.ring_of(id));
+  }
   return rings.size() >= quorum_;
 }
 
@@ -63,6 +64,7 @@ std::vector<std::string> ExpectedMembers::absent(bool is_gathering, Time now) co
   for (const TrainerId& id : is_gathering ? awaited_ : std::vector(expected_.begin(), expected_.end())) {
     const auto known = members_.trainers().find(id);
     if (known != members_.trainers().end() && (is_gathering || known->second.admitted)) continue;
+    if (known == members_.trainers().end() && members_.has_come(id)) continue;  // Its realm has fewer ranks.
     if (const Roster* below = roster_below(id, now); below != nullptr && !below->waiting_for.empty()) {
       names.insert(names.end(), below->waiting_for.begin(), below->waiting_for.end());
     } else {

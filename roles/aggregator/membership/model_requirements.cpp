@@ -20,7 +20,7 @@ std::optional<std::string> ModelRequirements::objection(
     return fmt::format("a shard's part of its model is {}, and the aggregator's machine has {} of memory",
                        byte_size(share), byte_size(memory_));
   }
-  const auto unlike = init_ ? job::difference_in_file(*init_, tensors) : std::nullopt;
+  const auto unlike = init_ ? job::difference_in_init(*init_, tensors) : std::nullopt;
   return unlike ? std::optional("model.init does not fit its model: in the file, " + *unlike) : std::nullopt;
 }
 

@@ -11,7 +11,7 @@ class ModelRequirements {
  public:
   /// `init` are the tensors in model.init, if the job has that file. `memory` is the bytes of memory on a
   /// shard's host. The tier's job must outlive this object.
-  ModelRequirements(const job::Tier& tier, std::optional<job::Tensors> init, std::uint64_t memory)
+  ModelRequirements(const job::Tier& tier, std::optional<job::InitTensors> init, std::uint64_t memory)
       : job_(tier.job()), shards_(tier.role().shards), init_(std::move(init)), memory_(memory) {}
 
   /// Empty until a checkpoint, the job or the first trainer has decided the tensors.
@@ -27,7 +27,7 @@ class ModelRequirements {
  private:
   const job::Job& job_;
   std::uint32_t shards_;
-  std::optional<job::Tensors> init_;
+  std::optional<job::InitTensors> init_;
   std::uint64_t memory_;
   std::optional<job::Tensors> tensors_;
 };

@@ -276,6 +276,7 @@ Progress RoundManager::progress() const {
   Progress progress = run_.progress();
   progress.outlier_baseline = commits_.outlier_baseline();
   progress.columns = members_.columns();
+  progress.config = members_.config();
   for (const auto& [id, trainer] : members_.trainers()) {
     if (trainer.admitted) progress.members.push_back(id);
   }

@@ -52,7 +52,7 @@ bool relates_places(const std::string& problems) {
       "the limit is|model.inputs is|only CSV files|does not read|needs training data|name a "
       "built-in|model.name: missing|"
       "one root aggregator|asynchronous mode|steps are|are compressed|which all uplinks|middle "
-      "aggregator|has no effect|backup workers|which optimizer the aggregator");
+      "aggregator|has no effect|process group|backup workers|which optimizer the aggregator");
   return std::regex_search(problems, rules);
 }
 
@@ -65,7 +65,7 @@ std::vector<json> samples() {
       "aggregator": {"kind": "aggregator", "join_wait_s": 1, "quorum": 1, "shards": 1, "mode": "sync",
                      "outlier_margin": 50, "keep_checkpoints": 2,
                      "target": 1, "deadline_s": 9, "optimizer": {"name": "fedavg", "lr": 1}},
-      "trainer": {"kind": "trainer", "command": ["program", "argument"]}},
+      "trainer": {"kind": "trainer", "command": ["program", "argument"], "process_group": true}},
     "channels": {"ring": {"sync": "weights", "backend": "auto", "compression": "none", "bucket_bytes": 9},
                  "uplink": {"sync": "weights", "backend": "tcp", "compression": "none"}},
     "model": {"init": "start.safetensors", "classes": ["cat", "dog"]},

@@ -56,7 +56,7 @@ TEST_CASE("a member state is packed field by field") {
   const MemberState member{.offer = Offer{.base_version = {{300}}, .released = true},
                            .status = TrainingStatus::trained};
   const std::string offer("\1\xAC\2\0\0\0\1\0\0\0", 10);
-  CHECK(encode(member) == offer + std::string(10, '\0') + '\3' + std::string(18, '\0'));
+  CHECK(encode(member) == offer + std::string(10, '\0') + '\3' + std::string(19, '\0'));
 }
 
 TEST_CASE("a member state comes through whole, and is a protocol error if it is cut short anywhere") {

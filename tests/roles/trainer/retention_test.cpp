@@ -17,4 +17,12 @@ TEST_CASE("a trainer restores the newest state from before the round, and never 
   CHECK(later.round.value == 5);
 }
 
+TEST_CASE("a round that only some ranks of a process group have saved is unfinished") {
+  const auto unfinished = [](const std::vector<SavedRounds>& ranks) { return unfinished_save(ranks); };
+  CHECK(unfinished({{{2}, {4}}, {{2}}}) == Round{4});
+  CHECK_FALSE(unfinished({{{2}, {4}}, {{2}, {4}}}));
+  CHECK_FALSE(unfinished({{{2}, {3}, {4}}, {{2}}}));  // The second rank has been away.
+  CHECK_FALSE(unfinished({{{2}, {4}}, {}}));
+}
+
 }  // namespace fedring::roles::trainer

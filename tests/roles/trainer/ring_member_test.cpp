@@ -14,7 +14,7 @@ using std::chrono::seconds;
 class Pair {
  public:
   explicit Pair(job::Sync sync, const job::Tensors& tensors = {})
-      : members_{{{sync, tensors, false, {}, actions_[0]}, {sync, tensors, false, {}, actions_[1]}}} {
+      : members_{{{{sync}, tensors, {}, actions_[0]}, {{sync}, tensors, {}, actions_[1]}}} {
     change_view();
   }
 

@@ -55,4 +55,35 @@ TEST_CASE("a ring of two admitted trainers") {
   }
 }
 
+TEST_CASE("the ranks of a process group are admitted and dropped together") {
+  const job::Job job = test::parsed(test::synthetic_job());
+  const job::Tier tier(job);
+  const Incarnation incarnation{100};
+  Actions actions;
+  ChannelManager members(tier, incarnation, {tier, std::nullopt, UINT64_MAX}, actions);
+  const auto hear = [&](std::uint32_t rank, std::uint64_t start, TrainerHeartbeat::State state = {}) {
+    members.hear({.id = {"eu", rank},
+                  .incarnation = {start},
+                  .state = state,
+                  .sequence = state == TrainerHeartbeat::State::alive ? 1U : 2U,
+                  .aggregator = incarnation,
+                  .tensors = job::built_in_tensors(job),
+                  .capabilities = Capabilities{.group = GroupIdentity{{start}, 2}}},
+                 {});
+    members.admit({1}, {}, [](const RingId&) { return false; });
+  };
+
+  members.hear_own_heartbeat({});
+  hear(0, 1);
+  hear(1, 2);  // A rank of the group's next start.
+  CHECK(members.views().empty());
+  CHECK_FALSE(members.has_come({"eu", 0}));
+
+  hear(0, 2);
+  CHECK(members.views().at({"eu"}).members.size() == 2);
+
+  hear(1, 2, TrainerHeartbeat::State::left);
+  CHECK(members.trainers().empty());
+}
+
 }  // namespace fedring::roles::aggregator

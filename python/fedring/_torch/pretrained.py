@@ -1,0 +1,56 @@
+"""Describes a model of transformers or PEFT, so that `fedring export --format hf` can write a folder for it."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from fedring._codec import is_a
+from fedring._torch.names import bare
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    config: dict[str, str] = field(default_factory=dict)
+    """The texts of the folder's configuration files, by file name."""
+    adapter_names: dict[str, str] = field(default_factory=dict)
+    """For each tensor of a PEFT adapter, its name in the adapter's file."""
+
+    @staticmethod
+    def of(module: nn.Module, tensors: Mapping[str, torch.Tensor]) -> Pretrained:
+        model = bare(module)
+        if is_a(model, "peft.peft_model", "PeftModel"):
+            return _of_adapter(model, tensors)
+        return _of_model(model) if is_a(model, "transformers.modeling_utils", "PreTrainedModel") else Pretrained()
+
+
+def _of_model(model: Any) -> Pretrained:
+    config = copy.deepcopy(model.config)
+    # FSDP2 gives a module a class of its own.
+    config.architectures = [next(k.__name__ for k in type(model).__mro__ if not k.__module__.startswith("torch."))]
+    config.dtype = model.dtype
+    files = {"config.json": config.to_json_string()}
+    if model.can_generate():
+        files["generation_config.json"] = model.generation_config.to_json_string()
+    return Pretrained(files)
+
+
+def _of_adapter(model: Any, tensors: Mapping[str, torch.Tensor]) -> Pretrained:
+    """An adapter whose file PEFT computes, and does not just pick from the model's tensors, is not described."""
+    from peft import get_peft_model_state_dict
+
+    config = model.active_peft_config
+    if config.is_prompt_learning:
+        return Pretrained()
+    names = {id(tensor): name for name, tensor in reversed(list(tensors.items()))}
+    saved = get_peft_model_state_dict(model, dict(tensors), model.active_adapter, save_embedding_layers=False)
+    if not all(id(tensor) in names for tensor in saved.values()):
+        return Pretrained()
+    text = json.dumps({**config.to_dict(), "inference_mode": True}, indent=2, sort_keys=True, default=sorted)
+    return Pretrained({"adapter_config.json": text}, {names[id(tensor)]: name for name, tensor in saved.items()})
