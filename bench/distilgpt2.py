@@ -1,56 +1,32 @@
-"""Tunes LoRA adapters of the pretrained distilbert/distilgpt2 in 2 realms of 2. It needs transformers and peft.
+"""Runs both jobs of examples/distilgpt2, or those that are named, and exports each. It downloads that model.
 
-Each trainer has one of the licences that Debian ships as its text, and keeps every fifth passage for evaluation.
-It fails unless the loss falls, and unless the audit logs show only adapters leaving after the initial weights.
+It fails unless the held-out loss falls, the exported folder gives the job's last loss, and only adapters leave a site
+of the LoRA job after the initial weights.
 """
 
 import json
+import runpy
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import peft
 import torch
-from peft import LoraConfig, get_peft_model
-from safetensors.torch import load_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
-from script_jobs import BUILD, is_trainer, job_of, of_kind, run
+from script_jobs import BUILD, SOURCE, of_kind, run
 
-NAME = "distilbert/distilgpt2"
-TEXTS = {"eu/0": "GPL-3", "eu/1": "GFDL-1.3", "us/0": "MPL-2.0", "us/1": "Apache-2.0"}
-LENGTH = 64
+FOLDER = SOURCE / "examples/distilgpt2"
+sys.path.append(str(BUILD / "python"))
+EXAMPLE = runpy.run_path(str(FOLDER / "train.py"))
 
 
-def passages_of(trainer: str) -> tuple[torch.Tensor, torch.Tensor]:
-    text = " ".join(Path("/usr/share/common-licenses", TEXTS[trainer]).read_text().split())
-    tokens = torch.tensor(AutoTokenizer.from_pretrained(NAME)(text, verbose=False)["input_ids"])
-    passages = tokens.unfold(0, LENGTH, LENGTH)
-    return passages[torch.arange(len(passages)) % 5 > 0], passages[::5]
-
-
-def make_model() -> torch.nn.Module:
-    torch.manual_seed(0)
-    adapters = LoraConfig(r=8, target_modules=["c_attn"], fan_in_fan_out=True)
-    return get_peft_model(AutoModelForCausalLM.from_pretrained(NAME), adapters)
-
-
-def loss_of(model: torch.nn.Module, passages: torch.Tensor) -> torch.Tensor:
-    return model(input_ids=passages, labels=passages).loss
-
-
-def train() -> None:
-    import fedring
-
-    model = make_model().train()
-    optimizer = torch.optim.AdamW((each for each in model.parameters() if each.requires_grad), lr=2e-3)
-    trainer = fedring.join(model, optimizer, evaluate=lambda m: {"samples": len(test), "loss": loss_of(m, test)})
-    passages, test = passages_of(f"{trainer.realm}/{trainer.index}")
-    loader = torch.utils.data.DataLoader(passages, batch_size=4, shuffle=True)
-    for rnd in trainer.rounds():
-        for batch in rnd.batches(loader, steps=5):
-            optimizer.zero_grad()
-            loss_of(model, batch).backward()
-            optimizer.step()
+@torch.no_grad()
+def held_out_loss(model: torch.nn.Module) -> float:
+    passages = [each["input_ids"] for realm in EXAMPLE["LICENCES"] for each in EXAMPLE["passages_of"](realm)[1]]
+    batches = torch.stack(passages).split(8)
+    return sum(len(each) * model(input_ids=each, labels=each).loss.item() for each in batches) / len(passages)
 
 
 def sends_only_adapters(folder: Path) -> bool:
@@ -63,24 +39,24 @@ def sends_only_adapters(folder: Path) -> bool:
     return all("lora_" in name for each in uploads if each["round"] > 0 for name in each["tensors"])
 
 
-@torch.no_grad()
-def measure() -> int:
-    model = make_model().eval()
-    test = torch.cat([passages_of(trainer)[1] for trainer in TEXTS])
-    before = loss_of(model, test).item()
+def holds(method: str, folder: Path, before: float) -> bool:
+    job = json.loads((FOLDER / f"{method}.json").read_text())
+    job["roles"]["trainer"]["command"] = [sys.executable, str(FOLDER / "train.py"), method]
+    losses = [each["metrics"]["loss"] for each in of_kind("eval", run(job, folder))]
+    subprocess.run([BUILD / "bin/fedring", "export", folder, folder / "export", "--format", "hf"], check=True)
+    load = peft.AutoPeftModelForCausalLM if method == "lora" else AutoModelForCausalLM
+    exported = held_out_loss(load.from_pretrained(folder / "export"))
+    print(f"{method}: the rounds' losses are {', '.join(f'{each:.5f}' for each in losses)}; exported, {exported:.5f}")
+    return exported < before and abs(exported - losses[-1]) < 1e-4 and (method != "lora" or sends_only_adapters(folder))
+
+
+def main(methods: list[str]) -> int:
+    before = held_out_loss(AutoModelForCausalLM.from_pretrained(EXAMPLE["NAME"]))
+    print(f"pretrained: {before:.5f}")
     with tempfile.TemporaryDirectory(dir=BUILD) as name:
-        folder = Path(name)
-        events = run(job_of(__file__, {"eu": 2, "us": 2}, 4), folder)
-        load_model(model, folder / "model.safetensors")
-        is_private = sends_only_adapters(folder)
-        print(f"a checkpoint: {(folder / 'checkpoint/round-4.safetensors').stat().st_size / 1e6:.2f} MB")
-    after = loss_of(model, test).item()
-    print(f"pretrained: loss {before:.3f}")
-    for end, evaluation in zip(of_kind("round", events), of_kind("eval", events), strict=True):
-        print(f"round {end['round']}: loss {evaluation['metrics']['loss']:.3f}; {end['seconds']:.0f} s")
-    print(f"model.safetensors: loss {after:.3f}")
-    return after >= before or not is_private
+        failed = [method for method in methods if not holds(method, Path(name, method), before)]
+    return len(failed)
 
 
 if __name__ == "__main__":
-    sys.exit(train() if is_trainer() else measure())
+    sys.exit(main(sys.argv[1:] or ["lora", "fsdp"]))

@@ -123,5 +123,13 @@ PARTS = {
     ),
     "masters": Tests("master weights", "host", "optimizers/test_masters.py"),
     "wrappers": Tests("Opacus and Accelerate", "host", "optimizers/test_wrapped_optimizers.py"),
+    "groups": Tests(
+        "sites with DDP and FSDP2", "host", "groups/test_sharded_sites.py", "groups/test_process_groups.py"
+    ),
+    "frameworks": Tests(
+        "the trainers of transformers and Lightning, Accelerate with a process group, and JAX",
+        "host",
+        *(f"frameworks/test_{name}.py" for name in ("hf", "lightning", "accelerate", "jax")),
+    ),
     "doctor": Doctor(),
 }

@@ -353,6 +353,13 @@ def after_flame(reader):
 
 
 @outcome
+def after_fsdp(reader):
+    reader.has_learnt()
+    reader.was_undisturbed()
+    assert reader.model()["0.weight"].shape == (32, 20)
+
+
+@outcome
 def after_go_back(reader):
     assert [each["round"] for each in reader.events("round")] == list(range(1, 8))
     assert reader.events("done")[-1]["model_hash"] == reader.events("round", round=7)[0]["model_hash"]
@@ -360,9 +367,31 @@ def after_go_back(reader):
 
 
 @outcome
+def after_hugging_face(reader):
+    reader.was_undisturbed()
+    assert reader.events("eval")[-1]["metrics"]["loss"] < 1  # A guess would get log 32.
+    assert {each["samples"] for each in reader.events("round")} == {2 * 5 * 8, 2 * (4 * 8 + 4)}
+    assert (reader.folder / "counter/config.json").exists()
+
+
+@outcome
+def after_jax(reader):
+    reader.has_learnt()
+    reader.was_undisturbed()
+    assert reader.model().keys() == {"dense.kernel", "dense.bias"}
+
+
+@outcome
 def after_launchers(reader):
     reader.has_learnt()
     assert trainers_in(reader.events("round")[-1]) == ["eu/0", "eu/1", "us/0", "us/1"]
+
+
+@outcome
+def after_lightning(reader):
+    reader.has_learnt()
+    reader.was_undisturbed()
+    assert [each["samples"] for each in reader.events("round")] == 10 * [640]
 
 
 @outcome

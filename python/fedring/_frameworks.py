@@ -1,0 +1,82 @@
+"""What the modules for frameworks share. A framework owns the loop, so its callbacks step through the rounds."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from fedring._errors import InputError
+from fedring._round import Round
+from fedring._run import Run
+
+
+class Rounds:
+    """The loop over a run's rounds, one call at a time."""
+
+    def __init__(self, run: Run) -> None:
+        if run.pushes_gradients:
+            raise InputError(
+                "the job's uplink syncs gradients, so the aggregator would replace the trainer's optimizer and "
+                'schedule; give the uplink "sync": "weights"'
+            )
+        self.run = run
+        self.current: Round | None = None
+        """None before the first round, and after the last."""
+        self._rounds = run.rounds()
+
+    @property
+    def under_way(self) -> Round:
+        assert self.current
+        return self.current
+
+    def advance(self) -> Round | None:
+        """Commit the current round, and wait for the next. The model then holds the global weights."""
+        self.current = None
+        self.current = next(self._rounds, None)
+        if self.current and self.current.number > self.run.total_rounds:
+            raise InputError(
+                f"the aggregator has begun round {self.current.number}, and the schedule ends with the "
+                f"{self.run.total_rounds} rounds of this site's job file; give the site the aggregator's job file"
+            )
+        return self.current
+
+    def leave(self, error: BaseException) -> None:
+        """Leave the job without committing the current round."""
+        self.current = None
+        self.run.leave(f"its script raised {type(error).__name__}")
+        self._rounds.close()
+
+
+class Counters:
+    """Numbers to pass to `join` as `state`. They are saved with the schedulers, and a joiner takes both from a peer."""
+
+    def state_dict(self) -> dict[str, int]:
+        return dict(vars(self))
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        vars(self).update(state)
+
+
+def checked_steps(steps: object) -> int | None:
+    if steps is None or (type(steps) is int and steps > 0):
+        return steps
+    raise InputError(f"steps is {steps!r}; expected a whole number above 0, or None for an epoch")
+
+
+def refusal(setting: str, reason: str) -> InputError:
+    return InputError(f"{setting} cannot be used in a federated job: {reason}")
+
+
+def repeat_step(step: Callable[[], object], times: int) -> None:
+    """Call a scheduler's step for each of the steps that the trainer has missed."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch warns of a scheduler that steps before its optimizer has.
+        for _ in range(times):
+            step()
+
+
+def intercept(holder: object, method: str, wrapper: Callable[..., Any]) -> None:
+    """Have calls of one object's method go to `wrapper`, with the method itself as the first argument."""
+    setattr(holder, method, functools.partial(wrapper, getattr(holder, method)))
