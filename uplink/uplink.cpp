@@ -75,9 +75,8 @@ void Uplink::connect(std::size_t shard) {
       .message = [this, shard](
                      std::string_view text,
                      const auto& rows) { hear(shard, roles::decode<roles::Downstream>(text), rows); },
-      .slice = [this, shard, &downloads](
-                   std::uint64_t tag, const Slice& slice,
-                   bool is_encoded) { return downloads.land(shard, tag, slice, is_encoded); },
+      .slice = [shard, &downloads](std::uint64_t tag, const Slice& slice,
+                                   bool is_encoded) { return downloads.land(shard, tag, slice, is_encoded); },
       .failed =
           [this, shard](const std::string& cause, bool is_malformed) {
             if (is_malformed) channels::log_dropped(dial_.shards[shard], cause);

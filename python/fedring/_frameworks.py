@@ -77,6 +77,19 @@ def repeat_step(step: Callable[[], object], times: int) -> None:
             step()
 
 
+class _Intercepted:
+    def __init__(self, holder: object, method: str, wrapper: Callable[..., Any]) -> None:
+        self._place = (holder, method)
+        self._call = functools.partial(wrapper, getattr(holder, method))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[object, str]]:
+        """A copy of the holder, such as a module's moving average, gets its plain method."""
+        return getattr, self._place
+
+
 def intercept(holder: object, method: str, wrapper: Callable[..., Any]) -> None:
     """Have calls of one object's method go to `wrapper`, with the method itself as the first argument."""
-    setattr(holder, method, functools.partial(wrapper, getattr(holder, method)))
+    setattr(holder, method, _Intercepted(holder, method, wrapper))

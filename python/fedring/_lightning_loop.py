@@ -25,6 +25,11 @@ def _set_counts(tracker: Any, count: int) -> None:
         setattr(tracker, name, count)
 
 
+def steps_in_epoch_of(trainer: Trainer) -> int | None:
+    batches = trainer.num_training_batches
+    return None if math.isinf(batches) else math.ceil(batches / trainer.accumulate_grad_batches)
+
+
 class FitLoop:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer: Any = trainer
@@ -42,11 +47,6 @@ class FitLoop:
         """Whether the script has a hook that may read the metrics of an epoch's last validation."""
         intercept(self._epoch, "on_run_start", self._begin_epoch)
         intercept(self._epoch, "advance", self._run_batch)
-
-    @property
-    def steps_in_epoch(self) -> int | None:
-        batches = self._trainer.num_training_batches
-        return None if math.isinf(batches) else math.ceil(batches / self._trainer.accumulate_grad_batches)
 
     @property
     def is_accumulating(self) -> bool:

@@ -44,8 +44,9 @@ def federate(
     count: a function that returns the number of samples in a batch. By default that is the number of sequences.
     options: the keyword arguments of `fedring.join`.
     """
+    rounds = total_rounds(options.get("job"))  # From here on, an InputError ends the script with status 2.
+    steps = checked_steps(steps)
     _require_suitable(trainer)
-    steps, rounds = checked_steps(steps), total_rounds(options.get("job"))
     trainer.args.max_steps = -1 if steps is None else rounds * steps
     trainer.args.num_train_epochs = rounds
     _Federation(trainer, count or _sequences_in, options)
@@ -62,6 +63,8 @@ def _require_suitable(trainer: Trainer) -> None:
         raise refusal("load_best_model_at_end", "it would replace the global model by one site's own")
     if trainer.args.auto_find_batch_size:
         raise refusal("auto_find_batch_size", "it would start one site's training again in the middle of a round")
+    if "schedule_free" in trainer.args.optim:
+        raise refusal("a schedule-free optimizer", "it moves the weights towards one site's own in each evaluation")
     if trainer.args.deepspeed:
         raise refusal("deepspeed", "its optimizer would overwrite each global model; use FSDP2 or DDP")
 
@@ -97,6 +100,7 @@ class _Federation(TrainerCallback):
         self._has_jumped = False
         self._loss: torch.Tensor | float = 0.0  # Of the step under way.
         self._evaluated = 0
+        self._evaluated_step: int | None = None  # The step at which a global model was last evaluated.
         self._restore_generators: Callable[[], None] = lambda: None
         intercept(trainer, "train", self._train)
         intercept(trainer, "_run_epoch", self._run_epochs)
@@ -141,6 +145,15 @@ class _Federation(TrainerCallback):
             raise refusal("a callback that stops training", _ALL_SITES_STOP)
         if state.global_step % self._steps_in_round == 0 or not rounds.under_way.wanted:
             self._begin_round(rounds)
+
+    def on_epoch_end(self, *_: Any, **__: Any) -> None:
+        self._skip_repeated_evaluation()
+
+    def _skip_repeated_evaluation(self) -> None:
+        """The trainer's own evaluation of a global model is needed only if the trainer acts on a metric."""
+        trainer = self._trainer
+        if self._evaluated_step == trainer.state.global_step and trainer.args.metric_for_best_model is None:
+            trainer.control.should_evaluate = False
 
     @property
     def _steps_in_round(self) -> int:
@@ -209,9 +222,10 @@ class _Federation(TrainerCallback):
         trainer, self._evaluated = self._trainer, 0
         control = copy.copy(trainer.control)
         found = trainer.evaluate()
-        # An evaluation clears what is due after this step. The trainer's own is still needed if it picks a best model.
-        trainer.control.should_log = control.should_log
-        trainer.control.should_evaluate = control.should_evaluate and trainer.args.metric_for_best_model is not None
+        # An evaluation clears what is due after this step.
+        trainer.control.should_log, trainer.control.should_evaluate = control.should_log, control.should_evaluate
+        self._evaluated_step = trainer.state.global_step
+        self._skip_repeated_evaluation()
         metrics = {
             name.removeprefix("eval_"): value
             for name, value in found.items()

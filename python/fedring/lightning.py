@@ -19,7 +19,7 @@ from lightning.pytorch.utilities.data import extract_batch_size
 
 from fedring._errors import InputError
 from fedring._frameworks import Counters, Rounds, checked_steps, intercept, refusal
-from fedring._lightning_loop import FitLoop
+from fedring._lightning_loop import FitLoop, steps_in_epoch_of
 from fedring._run import join, total_rounds
 
 _ALL_SITES_STOP = "all sites train until the job ends, and `fedring stop` ends it early"
@@ -46,17 +46,26 @@ def federate(
     count: a function that returns the number of samples in a batch, as for `Round.batches`.
     options: the keyword arguments of `fedring.join`.
     """
+    rounds = total_rounds(options.get("job"))  # From here on, an InputError ends the script with status 2.
+    steps = checked_steps(steps)
     if not isinstance(trainer, Trainer):
         raise InputError(f"the trainer is a {type(trainer).__qualname__}; expected a lightning.pytorch.Trainer")
     if any(isinstance(each, _Federation) for each in trainer.callbacks):  # type: ignore[attr-defined]
         raise InputError("this trainer is federated already")
     if trainer.fast_dev_run:  # type: ignore[attr-defined]
         raise refusal("fast_dev_run", _ALL_SITES_STOP)
-    steps, rounds = checked_steps(steps), total_rounds(options.get("job"))
     loop = trainer.fit_loop
     loop.max_epochs, loop.epoch_loop.max_steps = (rounds, -1) if steps is None else (-1, rounds * steps)
     loop.min_epochs = loop.epoch_loop.min_steps = None
     trainer.callbacks.append(_Federation(steps, count, options))  # type: ignore[attr-defined]
+
+
+def _after_counting_epochs(setup_optimizers: Callable[[Trainer], None], trainer: Trainer) -> None:
+    """Set `max_epochs` to the epochs that the job's steps make, since a schedule may be sized by it."""
+    trainer.fit_loop.setup_data()
+    if steps := steps_in_epoch_of(trainer):
+        trainer.fit_loop.max_epochs = math.ceil(trainer.max_steps / steps)
+    setup_optimizers(trainer)
 
 
 class _Schedule(Counters):
@@ -101,6 +110,8 @@ class _Federation(Callback):
                 )
         if "DeepSpeed" in type(trainer.strategy).__name__:
             raise refusal("DeepSpeedStrategy", "its optimizer would overwrite each global model; use FSDP2 or DDP")
+        if self._steps is not None:
+            intercept(trainer.strategy, "setup_optimizers", _after_counting_epochs)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.ckpt_path:
@@ -179,6 +190,8 @@ class _Federation(Callback):
         self._loop.note_epoch_end()
         if self._rounds.current and (self._steps is None or self._is_round_over()):
             self._begin_round()
+        if self._rounds.current and self._loop.place["epoch"] == self._trainer.max_epochs:
+            self._trainer.fit_loop.max_epochs = -1  # The later epochs have had fewer steps than the first.
 
     def _begin_round(self) -> None:
         assert self._rounds
@@ -188,13 +201,14 @@ class _Federation(Callback):
         if rnd is None:
             return loop.stop()
         if self._steps is None:
-            epoch, steps_in_epoch = rnd.number - 1, schedule.steps_in_epoch or loop.steps_in_epoch or 0
+            epoch, steps_in_epoch = rnd.number - 1, schedule.steps_in_epoch or steps_in_epoch_of(self._trainer) or 0
             step = schedule.first_step + (epoch - schedule.epoch) * steps_in_epoch
             loop.go_to(epoch, 0, step)
         else:
             step = (rnd.number - 1) * self._steps
             own = (loop.place["epoch"], math.ceil(loop.place["batch"] / self._trainer.accumulate_grad_batches))
-            epoch, within = divmod(step, loop.steps_in_epoch) if loop.steps_in_epoch else own
+            steps_in_epoch = 0 if step == loop.place["step"] else steps_in_epoch_of(self._trainer) or 0
+            epoch, within = divmod(step, steps_in_epoch) if steps_in_epoch else own
             loop.go_to(epoch, within, step)
         if step > schedule.step or epoch > schedule.epoch:
             if not loop.advance_schedulers((schedule.epoch, schedule.step), (epoch, step)):

@@ -32,6 +32,7 @@ double rounding_of(Dtype dtype) {
 // The digest of the whole is the one that the aggregator works out. A tensor's own digest covers only it.
 FrozenTensors::Digests FrozenTensors::hash(const Fragment& fragment) {
   Digests digests{.of_tensors = std::vector<std::uint64_t>(layout_.entries().size())};
+  tensor::Digest of_tensor;  // Replicas must agree on it, although their windows cut the tensor differently.
   port_.read(fragment, [&](const Fragment::Piece& piece, tensor::In numbers) {
     if (sharded_ == nullptr) {
       digests.owned.add(offset_in_layout(fragment, piece), numbers);
@@ -39,7 +40,9 @@ FrozenTensors::Digests FrozenTensors::hash(const Fragment& fragment) {
                sharded_->frozen().owner_of(rank, piece.entry) == rank) {
       digests.owned.add(sharded_->frozen().offset_of(rank, piece.entry) + piece.within, numbers);
     }
-    digests.of_tensors[piece.entry] = 3 * digests.of_tensors[piece.entry] + tensor::hash(numbers);
+    if (piece.within == 0) of_tensor = {};
+    of_tensor.add(piece.within, numbers);
+    digests.of_tensors[piece.entry] = of_tensor.value();
   });
   return digests;
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import json
 from collections.abc import Mapping
@@ -23,15 +24,21 @@ class Pretrained:
     """For each tensor of a PEFT adapter, its name in the adapter's file."""
 
     @staticmethod
-    def of(module: nn.Module, tensors: Mapping[str, torch.Tensor]) -> Pretrained:
+    def of(module: nn.Module, tensors: Mapping[str, torch.Tensor], has_local: bool) -> Pretrained:
+        """A model that no folder could hold as it is gets an empty description, so that its export is refused."""
         model = bare(module)
-        if is_a(model, "peft.peft_model", "PeftModel"):
-            return _of_adapter(model, tensors)
-        return _of_model(model) if is_a(model, "transformers.modeling_utils", "PreTrainedModel") else Pretrained()
+        with contextlib.suppress(TypeError):  # A script may have put anything into a configuration.
+            if is_a(model, "peft.peft_model", "PeftModel"):
+                return _of_adapter(model, tensors)
+            if is_a(model, "transformers.modeling_utils", "PreTrainedModel") and not model._hf_peft_config_loaded:
+                return _of_model(model, has_local)
+        return Pretrained()
 
 
-def _of_model(model: Any) -> Pretrained:
+def _of_model(model: Any, has_local: bool) -> Pretrained:
     config = copy.deepcopy(model.config)
+    if has_local:  # The labels may be those of a head that stays at its site.
+        config.id2label, config.label2id = {0: "LABEL_0", 1: "LABEL_1"}, {"LABEL_0": 0, "LABEL_1": 1}
     # FSDP2 gives a module a class of its own.
     config.architectures = [next(k.__name__ for k in type(model).__mro__ if not k.__module__.startswith("torch."))]
     config.dtype = model.dtype
@@ -39,6 +46,17 @@ def _of_model(model: Any) -> Pretrained:
     if model.can_generate():
         files["generation_config.json"] = model.generation_config.to_json_string()
     return Pretrained(files)
+
+
+def _is_resized(model: Any) -> bool:
+    """Whether the script has added tokens to the base. PEFT would ask the hub, and fedring asks only its cache."""
+    from transformers import AutoConfig
+
+    try:
+        base = AutoConfig.from_pretrained(model.name_or_path, local_files_only=True, trust_remote_code=False)
+    except (AttributeError, OSError, ValueError):
+        return False
+    return bool(getattr(base, "vocab_size", None) != getattr(model.config, "vocab_size", None))
 
 
 def _of_adapter(model: Any, tensors: Mapping[str, torch.Tensor]) -> Pretrained:
@@ -49,8 +67,9 @@ def _of_adapter(model: Any, tensors: Mapping[str, torch.Tensor]) -> Pretrained:
     if config.is_prompt_learning:
         return Pretrained()
     names = {id(tensor): name for name, tensor in reversed(list(tensors.items()))}
-    saved = get_peft_model_state_dict(model, dict(tensors), model.active_adapter, save_embedding_layers=False)
+    saved = get_peft_model_state_dict(model, dict(tensors), model.active_adapter, _is_resized(model))
     if not all(id(tensor) in names for tensor in saved.values()):
         return Pretrained()
+    beside = {name: name for name in names.values() if tensors[name].requires_grad}  # Such as a norm that trains too.
     text = json.dumps({**config.to_dict(), "inference_mode": True}, indent=2, sort_keys=True, default=sorted)
-    return Pretrained({"adapter_config.json": text}, {names[id(tensor)]: name for name, tensor in saved.items()})
+    return Pretrained({"adapter_config.json": text}, beside | {names[id(each)]: name for name, each in saved.items()})

@@ -57,7 +57,7 @@ class Tensors:
         """Fill `entries`, with one entry for each set of tied tensors. `kinds` has the script's overrides."""
         tensors = self.live()
         require_addressable(self._root, {name: each for name, each in tensors.items() if kinds.get(name) != "local"})
-        pretrained = Pretrained.of(self._root, tensors)
+        pretrained = Pretrained.of(self._root, tensors, "local" in kinds.values())
         self.config = pretrained.config
         merged_into = set(map(id, self._merging.frozen_weights()))
         tied: dict[object, list[str]] = {}

@@ -273,6 +273,17 @@ def test_a_setting_that_would_fight_the_job_is_refused_by_name(deploy, settings,
     assert cause in error
 
 
+def test_a_refused_script_ends_with_the_status_of_bad_input(deploy):
+    script = deploy({"eu": 1}).start_script("eu/0", "import fedring.hf; fedring.hf.federate(None, steps=0)")
+    assert script.wait() == 2
+
+
+def test_a_global_model_is_evaluated_once(deploy):
+    job = deploy({"eu": 1}, rounds=ROUNDS)
+    history = job.run(script_for(job, steps=None, eval_strategy="epoch"))["eu/0"]
+    assert [each["step"] for each in history if "eval_loss" in each] == [3, 6, 9]
+
+
 def export(job, *flags):
     command = [BUILD / "bin/fedring", "export", job.out, job.folder / "export", "--format", "hf", *flags]
     return Process(command, job.folder / "export.log")
@@ -302,6 +313,38 @@ def test_an_exported_adapter_loads_and_can_begin_another_job(deploy):
     assert "the model has no adapter" in later.start("eu/0", script_for(later)).error()
     later.run(script_for(later, lambda: with_lora(gpt2()), learning_rate=0))
     assert_identical(job.model(), later.model())
+
+
+def test_an_exported_adapter_has_added_tokens_and_whatever_else_trains(deploy, tmp_path):
+    def make_model():
+        model = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+        model.resize_token_embeddings(40)
+        model.loss_type = "ForCausalLM"
+        model = with_lora(model)
+        model.transformer.wpe.requires_grad_()
+        return model
+
+    gpt2().save_pretrained(tmp_path / "base")
+    job = deploy({"eu": 1}, rounds=ROUNDS)
+    job.run(script_for(job, make_model))
+    export(job).ends(0)
+    base = gpt2()
+    base.resize_token_embeddings(40, mean_resizing=False)
+    model = peft.PeftModel.from_pretrained(base, job.folder / "export")
+    assert loss_of(model, texts_of("test")).item() == pytest.approx(job.events("eval")[-1]["metrics"]["loss"], abs=1e-5)
+
+
+def test_a_model_whose_configuration_cannot_be_written_trains_and_is_not_exported(deploy):
+    def script(_):
+        model = gpt2()
+        model.config.class_weights = torch.ones(2)
+        for rnd in fedring.join(model).rounds():
+            model.lm_head.weight.data += 1
+            rnd.samples = 1
+
+    job = deploy({"eu": 1})
+    job.run(script)
+    assert "have sent no configuration" in export(job).ends(2)
 
 
 @pytest.mark.parametrize("most_in_a_file", ["1GB", "2KB"])

@@ -239,6 +239,24 @@ def test_a_trainer_goes_back_with_an_aggregator_that_has_lost_rounds(deploy, ste
     assert_identical(whole.model(), job.model())
 
 
+class ByEpochs(Net):
+    def training_step(self, batch):
+        copy.deepcopy(self.layers if self.global_step else self)  # As a moving average would.
+        self.rates[self.current_epoch] = self.trainer.optimizers[0].param_groups[0]["lr"]
+        return loss_of(self, batch)
+
+    def configure_optimizers(self):
+        optimizer, total = torch.optim.SGD(self.parameters(), RATE), self.trainer.max_epochs
+        return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: max(1 - epoch / total, 0))]
+
+
+@pytest.mark.parametrize(("accumulated", "epochs"), [({0: 1}, 3), ({1: 3}, 5)])
+def test_rounds_of_steps_go_through_each_epoch_of_a_schedule(deploy, accumulated, epochs):
+    job = deploy({"eu": 1}, rounds=ROUNDS)
+    script = script_for(job, ByEpochs, 4, callbacks=[callbacks.GradientAccumulationScheduler(accumulated)])
+    assert job.run(script)["eu/0"] == pytest.approx({each: RATE * max(1 - each / 3, 0) for each in range(epochs)})
+
+
 def test_a_checkpoint_callback_saves_and_judges_the_global_model(deploy):
     def more():
         best = callbacks.ModelCheckpoint(filename="{epoch}", monitor="held_out", save_top_k=-1)

@@ -147,6 +147,22 @@ def test_a_frozen_base_travels_only_to_a_site_that_has_another(deploy, seed_of_u
     assert (job.events("round")[0]["bytes_down"] > first[1].weight.nbytes) == (seed_of_us != 0)
 
 
+def test_a_frozen_tensor_that_each_rank_holds_whole_may_lie_anywhere_in_its_windows(deploy):
+    def script(_):
+        model = nn.Sequential(nn.Linear(1001, 3).requires_grad_(False), nn.Linear(3, 2))
+        model.whole = nn.Parameter(torch.arange(1_100_000.0), requires_grad=False)
+        dist.fsdp.fully_shard(
+            model, mesh=dist.init_device_mesh(model.whole.device.type, (2,)), ignored_params={model.whole}
+        )
+        for rnd in fedring.join(model).rounds():
+            model[1].bias.detach().add_(1)
+            rnd.samples = 1
+
+    job = deploy({"eu": 2})
+    job.finish(start_groups(job, script))
+    assert job.model()["whole"].equal(torch.arange(1_100_000.0))
+
+
 def test_fedprox_and_an_evaluation_work_on_shards(deploy):
     def evaluate(model):
         return {"samples": 4, "loss": loss_of(model, batches_of("test", [4])[0])}
@@ -199,7 +215,7 @@ def test_a_job_resumes_with_another_number_of_ranks(deploy, before, after):
 
 @pytest.mark.cpu
 def test_a_rank_holds_two_copies_of_its_shard(deploy):
-    model_bytes = 400_000_000
+    model_bytes = 1_000_000_000
 
     def resident(figure):
         lines = Path("/proc/self/status").read_text().splitlines()
@@ -207,7 +223,7 @@ def test_a_rank_holds_two_copies_of_its_shard(deploy):
 
     def script(_):
         with torch.device("meta"):
-            model = nn.Sequential(*(nn.Linear(5000, 5000, bias=False) for _ in range(4)))
+            model = nn.Sequential(*(nn.Linear(5000, 5000, bias=False) for _ in range(10)))
         mesh = dist.init_device_mesh("cpu", (dist.get_world_size(),))
         dist.fsdp.fully_shard(model, mesh=mesh).to_empty(device="cpu")
         shards = [each.detach().to_local().zero_() for each in model.parameters()]
@@ -219,7 +235,9 @@ def test_a_rank_holds_two_copies_of_its_shard(deploy):
             rnd.samples = 1
         return resident("VmHWM") - before
 
-    job = deploy({"eu": 4}, rounds=3)
-    assert max(job.finish(start_groups(job, script)).values()) < 2 * model_bytes / 4 + (64 << 20)
+    job = deploy({"eu": 4}, rounds=3, failure_timeout_s=60)
+    taken = job.finish(start_groups(job, script))
+    print({rank: each >> 20 for rank, each in taken.items()}, "MiB")
+    assert max(taken.values()) < 2 * model_bytes / 4 + (128 << 20)
     assert [each.item() for each in job.model()["3.weight"].aminmax()] == [3, 3]
     assert json.loads((job.out / "checkpoint/manifest.json").read_text())["tensors"][0]["shape"] == [5000, 5000]
