@@ -163,9 +163,7 @@ def test_an_aggregator_that_goes_back_to_its_checkpoint_takes_the_rows_with_it(d
     trainers = job.start_all(script)
     job.await_mark("sixth")
     job.await_event("round", round=3)
-    job.aggregator.kill()
-    job.aggregator.wait()
-    job.start_aggregator()
+    job.restart_aggregator()
     job.await_event("start", resumed=True)
     job.mark("restarted")
     assert job.finish(trainers) == {key: [8, 1, 1, 1, 1, 1, 1, 1, 1, 0] for key in job.ids}

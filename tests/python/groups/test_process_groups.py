@@ -202,9 +202,7 @@ def test_ranks_that_miss_deadlines_stay_in_one_round_and_outlive_the_aggregator(
     trainers = {**start_group(job, "eu", 2, script), "us/0": job.start("us/0", script)}
     for _ in range(3):
         await_round_with(job, "eu/1")
-        job.aggregator.kill()
-        job.aggregator.wait()
-        job.start_aggregator()
+        job.restart_aggregator()
     await_round_with(job, "eu/1")
     seen = stop(job, trainers)
     assert seen["eu/0"] == seen["eu/1"] != seen["us/0"]

@@ -113,9 +113,7 @@ def test_living_trainers_go_back_with_an_aggregator_that_has_lost_rounds(deploy,
         ),
         "clean-up",
     )
-    job.aggregator.kill()
-    job.aggregator.wait()
-    job.start_aggregator()
+    job.restart_aggregator()
     job.await_event("start", resumed=True)
     job.mark("released at 7")
     assert_same_end(job, job.finish(trainers), undisturbed, undisturbed.run(personalised(undisturbed)))

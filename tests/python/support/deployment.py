@@ -178,6 +178,11 @@ class Deployment:
         for shard in range(1, self.job["roles"]["aggregator"].get("shards", 1)):
             self.start_shard(shard)
 
+    def restart_aggregator(self):
+        self.aggregator.kill()
+        self.aggregator.wait()
+        self.start_aggregator()
+
     def start_shard(self, shard, *flags):
         return self._start(
             [BUILD / "bin/fedring-aggregator", "--out", self.out, "--shard", str(shard), *flags], self.environment
