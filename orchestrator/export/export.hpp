@@ -1,4 +1,5 @@
-// `fedring export`: what a job has trained, in a form that other programs read. The functions throw InputError.
+// `fedring export`: what a job has trained, in a form that other programs read. The functions throw
+// InputError.
 #pragma once
 
 #include <filesystem>

@@ -90,7 +90,8 @@ void export_pretrained(const Export& request) {
   if (exists(folder) && equivalent(folder, request.out))
     throw InputError(fmt::format("{}: this is the job's own folder; name another", folder.string()));
   if (is_directory(folder) && !is_empty(folder) && !request.replace)
-    throw InputError(fmt::format("{}: it is not empty; name another folder, or pass --force", folder.string()));
+    throw InputError(
+        fmt::format("{}: it is not empty; name another folder, or pass --force", folder.string()));
 
   const std::vector<SafetensorsFile> files = open_checkpoint(request.out, checkpoint.round);
   const std::map<std::string, Source> sources = find_sources(checkpoint, is_adapter, files);

@@ -22,8 +22,8 @@ void export_tables(const Export& request) {
     throw InputError(fmt::format("{}: the checkpoint is damaged: the rows of round {} are missing",
                                  folder.string(), round));
   if (std::filesystem::exists(request.destination) && !request.replace)
-    throw InputError(
-        fmt::format("{}: it exists already; name another file, or pass --force", request.destination.string()));
+    throw InputError(fmt::format("{}: it exists already; name another file, or pass --force",
+                                 request.destination.string()));
 
   for (const auto& [name, rows] : table::export_tables(snapshot, request.destination, local, request.slots))
     fmt::print("{}: {} after round {}\n", printable(name), counted(rows, "row"), snapshot.round());

@@ -15,8 +15,9 @@ std::string fingerprint_of(const LocalModel& model) {
   std::string text;
   for (const tensor::Layout* part : {&layout.live, &layout.frozen}) {
     for (const auto& [spec, offset, bytes] : part->entries()) {
-      text += fmt::format("{} {} {} {} {}\n", spec.name, tensor::name_of(spec.dtype), tensor::name_of(spec.kind),
-                          fmt::join(spec.shape, " "), model.tensors.shard_of(spec.name).has_value());
+      text +=
+          fmt::format("{} {} {} {} {}\n", spec.name, tensor::name_of(spec.dtype), tensor::name_of(spec.kind),
+                      fmt::join(spec.shape, " "), model.tensors.shard_of(spec.name).has_value());
     }
   }
   return fmt::format("{:016x}", tensor::hash(std::as_bytes(std::span(text))));
@@ -24,7 +25,8 @@ std::string fingerprint_of(const LocalModel& model) {
 
 void require_suitable_job(const ProcessGroup& group, const Setup& setup, const LocalModel& model) {
   const auto refuse = [&setup](const char* cause) {
-    throw InputError(fmt::format("{}: this trainer is one rank of a process group, {}", setup.job.file.string(), cause));
+    throw InputError(
+        fmt::format("{}: this trainer is one rank of a process group, {}", setup.job.file.string(), cause));
   };
   if (!setup.has_ring())
     refuse(R"(which must commit as one; add "process_group": true to the trainer's role)");
@@ -36,7 +38,8 @@ void require_suitable_job(const ProcessGroup& group, const Setup& setup, const L
   if (setup.ring_settings().backend == job::Backend::nccl)
     refuse("whose collectives could deadlock with those of a ring on NCCL; remove the ring's backend");
   if (model.schema.size() > 0)
-    refuse("which averages its gradients itself and cannot train an embedding table; use a ring in its place");
+    refuse(
+        "which averages its gradients itself and cannot train an embedding table; use a ring in its place");
 }
 
 }  // namespace
@@ -71,10 +74,12 @@ Group::Group(ProcessGroup group, const Setup& setup, const LocalModel& model)
 
 void Group::require_same(const std::string& own, const std::string& what) const {
   const std::vector<std::string> all = group_.all_gather(own);
-  const auto other = std::ranges::find_if(all, [&all](const std::string& each) { return each != all.front(); });
+  const auto other =
+      std::ranges::find_if(all, [&all](const std::string& each) { return each != all.front(); });
   if (other == all.end()) return;
-  throw InputError(fmt::format("the ranks of a process group have one {0}, and rank {1}'s {0} is not rank 0's",
-                               what, other - all.begin()));
+  throw InputError(
+      fmt::format("the ranks of a process group have one {0}, and rank {1}'s {0} is not rank 0's", what,
+                  other - all.begin()));
 }
 
 update::Sharding Group::sharding_of(const tensor::Layout& whole, const tensor::Layout& local) const {
@@ -89,7 +94,8 @@ update::Sharding Group::sharding_of(const tensor::Layout& whole, const tensor::L
 
 std::optional<roles::Round> Group::unfinished_save(const roles::trainer::SavedRounds& own) const {
   std::vector<roles::trainer::SavedRounds> ranks;
-  for (const std::vector<roles::Round>& rounds : all_gather<roles::Round>(std::vector(own.begin(), own.end())))
+  for (const std::vector<roles::Round>& rounds :
+       all_gather<roles::Round>(std::vector(own.begin(), own.end())))
     ranks.emplace_back(rounds.begin(), rounds.end());
   return roles::trainer::unfinished_save(ranks);
 }
@@ -109,10 +115,11 @@ std::uint64_t Group::frozen_digest(const tensor::Digest& owned, std::span<const 
     for (std::size_t entry = 0; entry < held.size(); ++entry) {
       const std::size_t owner = frozen().owner_of(rank, entry);
       if (hashes[rank][entry] == hashes[owner][entry]) continue;
-      throw InputError(fmt::format(
-          "ranks {} and {} have different values in the same part of frozen tensor {}; load the same weights, "
-          "or set the same seed, in every rank",
-          owner, rank, quote(model_.formats.whole.frozen.entries()[entry].spec.name)));
+      throw InputError(
+          fmt::format("ranks {} and {} have different values in the same part of frozen tensor {}; load the "
+                      "same weights, "
+                      "or set the same seed, in every rank",
+                      owner, rank, quote(model_.formats.whole.frozen.entries()[entry].spec.name)));
     }
   }
   tensor::Digest whole;

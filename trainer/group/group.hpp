@@ -16,7 +16,8 @@ namespace fedring::trainer {
 
 class Group {
  public:
-  /// Throws InputError unless the ranks are of one realm and have one model. `model` must outlive this object.
+  /// Throws InputError unless the ranks are of one realm and have one model. `model` must outlive this
+  /// object.
   Group(ProcessGroup group, const Setup& setup, const LocalModel& model);
   Group(Group&&) = delete;
 
@@ -35,8 +36,8 @@ class Group {
   /// `own` is the round that this rank has been handed. It is empty if the job is done.
   Agreement compare(const roles::BaseVersion& own) const;
 
-  /// Returns the digest of the whole frozen layout. `owned` covers what this rank owns of it, and `held` has a
-  /// hash of what this rank holds of each tensor. Throws InputError if replicas differ.
+  /// Returns the digest of the whole frozen layout. `owned` covers what this rank owns of it, and `held` has
+  /// a hash of what this rank holds of each tensor. Throws InputError if replicas differ.
   std::uint64_t frozen_digest(const tensor::Digest& owned, std::span<const std::uint64_t> held) const;
 
  private:

@@ -97,7 +97,8 @@ void RankLinks::connect(const job::Address& address) {
   if (rank_ == 0) {
     return patience_.after(options_.patience, [this] {
       const auto absent = std::ranges::find(remotes_, false, &Remote::is_connected);
-      if (absent != remotes_.end()) broke_(fmt::format("rank {} did not connect", absent - remotes_.begin() + 1));
+      if (absent != remotes_.end())
+        broke_(fmt::format("rank {} did not connect", absent - remotes_.begin() + 1));
     });
   }
   channels::Link& link = to_first_.emplace(options_.network.dial_ring_peer(loop_, address, options_.patience),

@@ -21,8 +21,10 @@ class RankMemory {
  public:
   virtual ~RankMemory() = default;
 
-  virtual void read(CopyId copy, std::uint64_t offset, const tensor::Buffer& out, channels::Callback done) = 0;
-  virtual void write(CopyId copy, std::uint64_t offset, const tensor::Buffer& in, channels::Callback done) = 0;
+  virtual void read(CopyId copy, std::uint64_t offset, const tensor::Buffer& out,
+                    channels::Callback done) = 0;
+  virtual void write(CopyId copy, std::uint64_t offset, const tensor::Buffer& in,
+                     channels::Callback done) = 0;
   virtual void drop(CopyId copy) = 0;
 };
 

@@ -11,7 +11,8 @@ class Ranks {
   Ranks(channels::Loop& loop, const Setup& setup, const LocalModel& model, const Group& group,
         uplink::FrozenStore& frozen, const roles::trainer::Feed& feed)
       : shards_(loop, model, frozen),
-        links_(loop, setup.port, group.identity(), group.rank(), group.identity().is_sharded ? &shards_ : nullptr,
+        links_(loop, setup.port, group.identity(), group.rank(),
+               group.identity().is_sharded ? &shards_ : nullptr,
                [feed](const std::string& cause) { feed(roles::trainer::GroupBroke{cause}); }) {
     if (group.identity().is_sharded) sharded_site_.emplace(loop, group, shards_, links_, frozen.digest());
   }

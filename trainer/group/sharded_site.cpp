@@ -80,13 +80,18 @@ class ShardedSite::Frozen final : public uplink::FrozenStore {
 
 ShardedSite::ShardedSite(channels::Loop& loop, const Group& group, LocalShards& own, RankLinks& links,
                          std::uint64_t frozen)
-    : group_(group), own_(own), links_(links), frozen_(std::make_unique<Frozen>(*this, frozen)), timer_(loop) {
+    : group_(group),
+      own_(own),
+      links_(links),
+      frozen_(std::make_unique<Frozen>(*this, frozen)),
+      timer_(loop) {
   if (group.rank() == 0) timer_.every(roles::tick_period, [this] { drop_unused(); });
 }
 
 ShardedSite::~ShardedSite() = default;
 
-uplink::ModelMemory ShardedSite::memory(const update::ModelLayout& whole, const std::filesystem::path& folder) {
+uplink::ModelMemory ShardedSite::memory(const update::ModelLayout& whole,
+                                        const std::filesystem::path& folder) {
   const auto take_model = [this] {
     drop_unused();
     const CopyId id{++models_};
@@ -95,7 +100,9 @@ uplink::ModelMemory ShardedSite::memory(const update::ModelLayout& whole, const 
   return {whole, *frozen_, take_model, tensor::pool_of_files(folder)};
 }
 
-CopyId ShardedSite::copy_of(const update::Model& model) { return dynamic_cast<const Copy&>(*model.whole).id(); }
+CopyId ShardedSite::copy_of(const update::Model& model) {
+  return dynamic_cast<const Copy&>(*model.whole).id();
+}
 
 roles::UpdateId ShardedSite::share_update(std::uint64_t serial, const Buffer& values) {
   const CopyId id{serial | update_mark};
@@ -113,7 +120,8 @@ std::shared_ptr<ShardedSite::Copy> ShardedSite::track(CopyId id) {
 void ShardedSite::drop_unused() {
   std::erase_if(copies_, [this](const auto& entry) {
     if (!entry.second.expired()) return false;
-    for (std::size_t rank = 0; rank < group_.identity().size; ++rank) links_.memory_of(rank).drop(entry.first);
+    for (std::size_t rank = 0; rank < group_.identity().size; ++rank)
+      links_.memory_of(rank).drop(entry.first);
     return true;
   });
 }
