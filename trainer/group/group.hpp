@@ -28,24 +28,27 @@ class Group {
   [[nodiscard]] const update::Sharding& frozen() const { return frozen_.value(); }
 
   /// Returns rank 0's text.
-  std::string broadcast(const std::string& text) const { return group_.all_gather(text).front(); }
+  [[nodiscard]] std::string broadcast(const std::string& text) const {
+    return group_.all_gather(text).front();
+  }
   /// As `roles::trainer::unfinished_save`.
-  std::optional<roles::Round> unfinished_save(const roles::trainer::SavedRounds& own) const;
+  [[nodiscard]] std::optional<roles::Round> unfinished_save(const roles::trainer::SavedRounds& own) const;
 
   enum class Agreement : std::uint8_t { same_round, different_rounds, job_is_done };
   /// `own` is the round that this rank has been handed. It is empty if the job is done.
-  Agreement compare(const roles::BaseVersion& own) const;
+  [[nodiscard]] Agreement compare(const roles::BaseVersion& own) const;
 
   /// Returns the digest of the whole frozen layout. `owned` covers what this rank owns of it, and `held` has
   /// a hash of what this rank holds of each tensor. Throws InputError if replicas differ.
-  std::uint64_t frozen_digest(const tensor::Digest& owned, std::span<const std::uint64_t> held) const;
+  [[nodiscard]] std::uint64_t frozen_digest(const tensor::Digest& owned,
+                                            std::span<const std::uint64_t> held) const;
 
  private:
   /// The results are by rank.
   template <class Plain>
   std::vector<std::vector<Plain>> all_gather(std::span<const Plain> own) const;
   void require_same(const std::string& own, const std::string& what) const;
-  update::Sharding sharding_of(const tensor::Layout& whole, const tensor::Layout& local) const;
+  [[nodiscard]] update::Sharding sharding_of(const tensor::Layout& whole, const tensor::Layout& local) const;
 
   ProcessGroup group_;
   const LocalModel& model_;

@@ -44,7 +44,6 @@ def half_tied():
         (lambda: fedring.join({"w": np.broadcast_to(1.0, 3)}, **WEIGHTS), 'tensor "w" cannot be updated in place'),
         (lambda: fedring.join({"w": np.ones(3, ">f4")}, **WEIGHTS), 'tensor "w"'),
         (lambda: fedring.join({1: np.ones(3)}, **WEIGHTS), "a tensor's name is a string"),
-        (lambda: fedring.join({"w": np.ones(3)}, **GRADIENTS), "the job syncs gradients"),
     ],
 )
 def test_at_join(join, message):
@@ -89,3 +88,13 @@ def test_in_a_round(deploy, sync, body, message):
     assert message in error
     job.await_event("leave")
     assert not job.events("round")
+
+
+@pytest.mark.parametrize("body", [lambda rnd: rnd.reduce(), lambda rnd: None], ids=["reduce", "nothing"])
+def test_arrays_without_gradients_where_the_job_syncs_them(deploy, body):
+    def script(_):
+        for rnd in fedring.join({"w": np.ones(3)}).rounds():
+            rnd.samples = 1
+            body(rnd)
+
+    assert "InputError: the job syncs gradients" in deploy({"eu": 1}, sync="gradients").start("eu/0", script).error()

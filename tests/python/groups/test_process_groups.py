@@ -205,7 +205,8 @@ def test_ranks_that_miss_deadlines_stay_in_one_round_and_outlive_the_aggregator(
         job.restart_aggregator()
     await_round_with(job, "eu/1")
     seen = stop(job, trainers)
-    assert seen["eu/0"] == seen["eu/1"] != seen["us/0"]
+    assert seen["eu/0"] == seen["eu/1"]
+    assert ["us/0"] in map(trainers_in, job.events("round"))
 
 
 def tensor_parallel(model):
