@@ -105,8 +105,9 @@ channels::Callback Downloads::finishing(std::vector<Slice> slices) {
     if (!live_ || download.lock() != live_) return;
     live_->unfinished -= slices.size();
     for (const Slice& slice : slices) {
-      if (!missing_.empty() && (missing_[slice.entry] -= slice.bytes) == 0)
-        handlers_.observer->note_arrival(slice.entry);
+      if (missing_.empty()) break;
+      missing_[slice.entry] -= slice.bytes;
+      if (missing_[slice.entry] == 0) handlers_.observer->note_arrival(slice.entry);
     }
     if (live_->is_whole()) handlers_.completed();
   });

@@ -96,7 +96,8 @@ Buffer File::map(std::uint64_t offset, std::size_t size) const {
 }
 
 std::shared_ptr<std::byte> File::map_to_write(std::size_t size) const {
-  if ((errno = ::posix_fallocate(descriptor_, 0, static_cast<off_t>(size))) != 0) fail("write");
+  errno = ::posix_fallocate(descriptor_, 0, static_cast<off_t>(size));
+  if (errno != 0) fail("write");
   void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
   if (memory == MAP_FAILED) fail("map");
   return {static_cast<std::byte*>(memory), [size](std::byte* first) { ::munmap(first, size); }};
