@@ -70,4 +70,4 @@ def main(seeds: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1] if sys.argv[1:] else "3100"))
+    sys.exit(main(sys.argv[1] if sys.argv[1:] else "2800"))
