@@ -11,6 +11,8 @@ from fedring._errors import InputError
 from fedring._round import Round
 from fedring._run import Run
 
+ALL_SITES_STOP = "all sites train until the job ends, and `fedring stop` ends it early"
+
 
 class Rounds:
     """The loop over a run's rounds, one call at a time."""

@@ -21,11 +21,10 @@ from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import has_length
 
 from fedring._errors import InputError
-from fedring._frameworks import Counters, Rounds, checked_steps, intercept, refusal, repeat_step
+from fedring._frameworks import ALL_SITES_STOP, Counters, Rounds, checked_steps, intercept, refusal, repeat_step
 from fedring._run import join, total_rounds
 
 _NOT_METRICS = ("runtime", "samples_per_second", "steps_per_second", "model_preparation_time", "num_tokens")
-_ALL_SITES_STOP = "all sites train until the job ends, and `fedring stop` ends it early"
 
 
 def federate(
@@ -58,7 +57,7 @@ def _require_suitable(trainer: Trainer) -> None:
     if any(isinstance(each, _Federation) for each in trainer.callback_handler.callbacks):
         raise InputError("this trainer is federated already")
     if any(isinstance(each, EarlyStoppingCallback) for each in trainer.callback_handler.callbacks):
-        raise refusal("EarlyStoppingCallback", _ALL_SITES_STOP)
+        raise refusal("EarlyStoppingCallback", ALL_SITES_STOP)
     if trainer.args.load_best_model_at_end:
         raise refusal("load_best_model_at_end", "it would replace the global model by one site's own")
     if trainer.args.auto_find_batch_size:
@@ -142,7 +141,7 @@ class _Federation(TrainerCallback):
         rounds.under_way.report(loss=self._loss)
         self._loss = 0.0
         if self._trainer.control.should_training_stop and state.global_step < state.max_steps:
-            raise refusal("a callback that stops training", _ALL_SITES_STOP)
+            raise refusal("a callback that stops training", ALL_SITES_STOP)
         if state.global_step % self._steps_in_round == 0 or not rounds.under_way.wanted:
             self._begin_round(rounds)
 
@@ -199,7 +198,7 @@ class _Federation(TrainerCallback):
             if not rounds.current:
                 return
             if trainer.control.should_training_stop:
-                raise refusal("a callback that stops training, or an empty dataset,", _ALL_SITES_STOP)
+                raise refusal("a callback that stops training, or an empty dataset,", ALL_SITES_STOP)
             if not self._has_jumped:
                 place["epoch"], place["step"] = place["epoch"] + 1, 0
             trainer.control = trainer.callback_handler.on_epoch_begin(trainer.args, trainer.state, trainer.control)

@@ -18,14 +18,13 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.data import extract_batch_size
 
 from fedring._errors import InputError
-from fedring._frameworks import Counters, Rounds, checked_steps, intercept, refusal
+from fedring._frameworks import ALL_SITES_STOP, Counters, Rounds, checked_steps, intercept, refusal
 from fedring._lightning_loop import FitLoop, steps_in_epoch_of
 from fedring._run import join, total_rounds
 
-_ALL_SITES_STOP = "all sites train until the job ends, and `fedring stop` ends it early"
 _REFUSED_CALLBACKS = {
-    "EarlyStopping": _ALL_SITES_STOP,
-    "Timer": _ALL_SITES_STOP,
+    "EarlyStopping": ALL_SITES_STOP,
+    "Timer": ALL_SITES_STOP,
     "StochasticWeightAveraging": "it would replace the global model by one site's average",
     "WeightAveraging": "it would replace the global model by one site's average",
     "BatchSizeFinder": "it would train in the middle of a round; run it beforehand",
@@ -53,7 +52,7 @@ def federate(
     if any(isinstance(each, _Federation) for each in trainer.callbacks):  # type: ignore[attr-defined]
         raise InputError("this trainer is federated already")
     if trainer.fast_dev_run:  # type: ignore[attr-defined]
-        raise refusal("fast_dev_run", _ALL_SITES_STOP)
+        raise refusal("fast_dev_run", ALL_SITES_STOP)
     loop = trainer.fit_loop
     loop.max_epochs, loop.epoch_loop.max_steps = (rounds, -1) if steps is None else (-1, rounds * steps)
     loop.min_epochs = loop.epoch_loop.min_steps = None
@@ -135,7 +134,7 @@ class _Federation(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         del pl_module.on_train_epoch_end
         if self._rounds and self._rounds.current:
-            raise refusal("trainer.should_stop", _ALL_SITES_STOP)
+            raise refusal("trainer.should_stop", ALL_SITES_STOP)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if self._rounds:
@@ -196,7 +195,7 @@ class _Federation(Callback):
     def _begin_round(self) -> None:
         assert self._rounds
         if self._trainer.should_stop:
-            raise refusal("trainer.should_stop", _ALL_SITES_STOP)
+            raise refusal("trainer.should_stop", ALL_SITES_STOP)
         loop, schedule, rnd = self._loop, self._schedule, self._rounds.advance()
         if rnd is None:
             return loop.stop()
