@@ -1,6 +1,7 @@
 fedring_library(aggregator
-  SOURCES checkpoint/checkpoints.cpp checkpoint/event_log.cpp checkpoint/init_model.cpp checkpoint/manifest.cpp
-          checkpoint/model_file.cpp checkpoint/origin.cpp monitoring/history_publisher.cpp monitoring/monitor.cpp process/coordinator.cpp
+  SOURCES checkpoint/best_files.cpp checkpoint/checkpoints.cpp checkpoint/event_log.cpp checkpoint/init_model.cpp
+          checkpoint/manifest.cpp checkpoint/model_file.cpp checkpoint/origin.cpp checkpoint/sum_files.cpp
+          monitoring/history_publisher.cpp monitoring/monitor.cpp process/coordinator.cpp
           process/middle.cpp process/mqtt_mapping.cpp process/new_realms.cpp process/shard_worker.cpp
           rules/magnitudes.cpp rules/optimizer.cpp rules/slice_aggregator.cpp rules/weighted_mean.cpp shard/acceptor.cpp
           shard/frozen_file.cpp shard/layouts.cpp shard/shard.cpp shard/shard_layout.cpp shard/staging.cpp

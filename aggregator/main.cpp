@@ -98,7 +98,7 @@ int run(int argc, char** argv) {
                   .shard = flags.shard,
                   .from_round = flags.from_round,
                   .expect_realm = NewRealms(job)};
-  options.network.require_holder(job::Principal::of(job.name, tier.id()));
+  options.network.require_holder(job::Principal::of(job, tier.id()));
   if (!flags.advertise.empty()) options.advertise = job::parse_host(flags.advertise);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then shows as an error, as a full disk does.
   allow_all_descriptors();

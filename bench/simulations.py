@@ -24,6 +24,7 @@ BASE: Json = {
     "channels": {"uplink": {"pair": ["trainer", "aggregator"]}},
     "model": {"name": "synthetic"},
 }
+BEST: Json = {"metric": "loss", "goal": "min", "patience": 2}
 RINGS: dict[str, Json] = {
     "no ring": {},
     "a ring of weights": {"channels": {"ring": {"pair": ["trainer", "trainer"]}}},
@@ -39,6 +40,7 @@ SETTINGS: dict[str, Json] = {
     "steps": {"checkpoint_every": 2, "channels": {"uplink": {"sync": "gradients"}}},
     "steps by priority": {"checkpoint_every": 2, "channels": {"uplink": {"sync": "gradients", "schedule": "priority"}}},
     "selection": {"roles": {"aggregator": {"select": {"count": 2}}}},
+    "a best model": {"roles": {"aggregator": {"best": BEST}, "trainer": {"command": ["train"]}}},
     "compression": {"channels": {"uplink": {"compression": "int8"}}},
     "the asynchronous mode": {"roles": {"aggregator": {"mode": "async", "target": 2}}},
     "three tiers": {

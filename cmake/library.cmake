@@ -1,6 +1,6 @@
 # libfedring, which the programs, the Python module, the tests and users' C++ programs share, and its public headers.
 
-set(public_headers diagnostics/error.hpp tensor/dtype.hpp trainer/api/model.hpp trainer/api/run.hpp)
+set(public_headers diagnostics/error.hpp tensor/dtype.hpp trainer/api/metrics.hpp trainer/api/model.hpp trainer/api/run.hpp)
 
 # They go into one folder, since names such as tensor/ may mean something else in a user's project.
 set(header_folder ${PROJECT_BINARY_DIR}/include/fedring)

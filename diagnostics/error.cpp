@@ -22,6 +22,8 @@ int exit_status_of(const std::function<int()>& body) noexcept {
     return body();
   } catch (const InputError& error) {
     return report(error.what(), status_bad_input);
+  } catch (const JobEnded& ended) {
+    return report(ended.what(), status_done);
   } catch (const std::bad_alloc&) {
     return report("out of memory; the model or the data is too large for this machine", status_failed);
   } catch (const std::exception& error) {

@@ -23,6 +23,13 @@ class RunError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The job had ended before this trainer could get what it asked for. Its program has nothing to do, and
+/// exits with status 0.
+class JobEnded : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 /// A peer sent something malformed or out of order. The message is dropped and logged, and the job goes on.
 class ProtocolError : public std::runtime_error {
  public:

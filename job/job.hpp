@@ -55,6 +55,16 @@ struct TrainerRole {
   std::optional<Sync> ring;                     ///< With no ring, each trainer commits by itself.
   RingSettings ring_settings;
   bool process_group = false;  ///< Each realm's trainers are the ranks of a process group of their own.
+  std::string program;         ///< In place of `command`: the name of a program in each site's policy.
+
+  [[nodiscard]] bool is_built_in() const { return command.empty() && program.empty(); }
+};
+
+/// Which evaluated model is the best.
+struct BestRule {
+  std::string metric;
+  bool maximizes = false;
+  std::optional<std::uint64_t> patience;  ///< The job ends after this many evaluations with no better model.
 };
 
 /// How many committers take part in a round: a number, or else a fraction of all committers.
@@ -81,6 +91,7 @@ struct AggregatorRole {
   bool asynchronous = false;
   std::uint64_t max_staleness = 0;                          ///< How many rounds a commit may be behind.
   std::uint64_t staging_bytes = std::uint64_t{192} << 20U;  ///< Further commits wait on disk.
+  std::optional<BestRule> best;
 
   /// Shard 0 has the role's own name.
   [[nodiscard]] std::string shard_name(std::uint64_t shard) const;
@@ -151,7 +162,7 @@ struct Job {
   std::filesystem::path file;
   std::string name;
   std::uint64_t seed = 0;
-  std::uint64_t rounds = 0;
+  std::uint64_t rounds = 1;  ///< With 0, the trainers only evaluate `init`.
   std::optional<Broker> broker;
   Duration failure_timeout = std::chrono::seconds(10);
   Duration stall_timeout = std::chrono::minutes(30);
@@ -171,6 +182,16 @@ struct Job {
   std::optional<Data> data;
   Training training;
 
+  std::optional<std::string> federation;
+  // These three are JSON objects.
+  std::string params = "{}";
+  std::string training_for_scripts = "{}";  ///< The keys of "training" that fedring does not apply itself.
+  std::string text_for_sites;               ///< If `has_programs`: the job file, without any path.
+
+  /// The name that the job's kits are issued for.
+  [[nodiscard]] const std::string& federation_name() const { return federation ? *federation : name; }
+  /// Whether agents at the sites start the trainers.
+  [[nodiscard]] bool has_programs() const { return !trainers.empty() && !trainers.front().program.empty(); }
   /// The role that trains in `realm`, or null.
   [[nodiscard]] const TrainerRole* role_in(const std::string& realm) const;
   /// The trainers that the job expects, in order of realm and index.

@@ -14,10 +14,16 @@ namespace fs = std::filesystem;
 /// Flags without their dashes, each with its value if it takes one.
 using Options = std::vector<std::pair<std::string, std::optional<std::string>>>;
 
-Options with_access(Options options, const Access& access, const Principal& principal) {
+/// `all` names the folder of all kits.
+Access access_of(const Principal& principal, Access all) {
+  if (!all.kit.empty()) all.kit = all.kit / principal.folder();
+  return all;
+}
+
+Options with_access(Options options, const Access& access) {
   if (!access.broker.empty()) options.emplace_back("broker", parse_broker_url(access.broker).url());
   if (!access.broker_ca.empty()) options.emplace_back("broker-ca", fs::absolute(access.broker_ca));
-  if (!access.kit.empty()) options.emplace_back("kit", fs::absolute(access.kit) / principal.folder());
+  if (!access.kit.empty()) options.emplace_back("kit", fs::absolute(access.kit));
   if (!access.proxy.empty()) {
     const Proxy proxy = parse_proxy_url(access.proxy);
     if (proxy.login.user.empty()) options.emplace_back("proxy", "http://" + proxy.address.text());
@@ -51,7 +57,7 @@ std::vector<Worker> plan(const Job& job, const Deployment& deployment) {
   std::vector<Worker> workers;
   const auto add_aggregator = [&](const Tier& tier, std::string id, Options options) {
     if (deployment.out) options.emplace_back("out", fs::absolute(*deployment.out));
-    options = with_access(options, deployment.access, Principal::of(job.name, tier.id()));
+    options = with_access(options, access_of(Principal::of(job, tier.id()), deployment.access));
     workers.push_back({std::move(id), tier.role().name, Worker::Kind::aggregator, tier.realm(),
                        command_line(deployment.programs / "fedring-aggregator", file, options)});
   };
@@ -62,22 +68,31 @@ std::vector<Worker> plan(const Job& job, const Deployment& deployment) {
   for (const Tier& tier : Tier::middles(job))
     add_aggregator(tier, tier.name(), {{"role", tier.role().name}, {"realm", tier.realm()}});
 
+  if (job.has_programs()) return workers;
   for (const TrainerId& id : job.expected_trainers()) {
-    const TrainerRole& role = *job.role_in(id.realm);
-    Options options = with_access({{"realm", id.realm}, {"index", std::to_string(id.index)}},
-                                  deployment.access, Principal::of(job.name, id));
-    Worker& worker = workers.emplace_back(Worker{.id = id.text(), .role = role.name, .realm = id.realm});
-    if (deployment.out) options.emplace_back("out", fs::absolute(*deployment.out));
-    if (role.command.empty()) {
-      worker.command = command_line(deployment.programs / "fedring-trainer", file, options);
-      continue;
-    }
-    options.emplace_back("job", file);
-    worker.command = role.command;
-    worker.directory = file.parent_path();
-    worker.environment = variables_for(options);
+    Deployment own = deployment;
+    own.access = access_of(Principal::of(job, id), deployment.access);
+    workers.push_back(plan_trainer(job, id, own));
   }
   return workers;
+}
+
+Worker plan_trainer(const Job& job, const TrainerId& id, const Deployment& deployment) {
+  const fs::path file = fs::absolute(job.file);
+  const TrainerRole& role = *job.role_in(id.realm);
+  Options options =
+      with_access({{"realm", id.realm}, {"index", std::to_string(id.index)}}, deployment.access);
+  if (deployment.out) options.emplace_back("out", fs::absolute(*deployment.out));
+  Worker worker{.id = id.text(), .role = role.name, .realm = id.realm};
+  if (role.is_built_in()) {
+    worker.command = command_line(deployment.programs / "fedring-trainer", file, options);
+    return worker;
+  }
+  options.emplace_back("job", file);
+  worker.command = role.command;
+  worker.directory = file.parent_path();
+  worker.environment = variables_for(options);
+  return worker;
 }
 
 fs::path default_out(const Job& job) { return fs::path("out") / job.name; }

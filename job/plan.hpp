@@ -31,8 +31,11 @@ struct Deployment {
 };
 
 /// The root's shards, the middle aggregators, and then the expected trainers in order. The plan holds no
-/// password. Throws InputError for a bad URL.
+/// password, and no trainer that an agent starts. Throws InputError for a bad URL.
 std::vector<Worker> plan(const Job& job, const Deployment& deployment);
+
+/// Here the deployment's `kit` is the trainer's own. If the role names a program, the command is left empty.
+Worker plan_trainer(const Job& job, const TrainerId& id, const Deployment& deployment);
 
 /// Where a job's output goes unless the user says otherwise.
 std::filesystem::path default_out(const Job& job);

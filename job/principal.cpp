@@ -17,16 +17,17 @@ std::string_view name_of(Principal::Kind kind) { return kinds.at(static_cast<std
 
 }  // namespace
 
-Principal Principal::of(const std::string& job, const TrainerId& id) {
-  return {job, id.is_aggregator() ? Kind::aggregator : Kind::site, id.realm};
+Principal Principal::of(const Job& job, const TrainerId& id) {
+  return {job.federation_name(), id.is_aggregator() ? Kind::aggregator : Kind::site, id.realm};
 }
 
 std::vector<Principal> Principal::all_in(const Job& job) {
-  std::vector<Principal> all{{job.name, Kind::broker}, {job.name, Kind::aggregator}};
-  for (const Tier& tier : Tier::middles(job)) all.push_back(of(job.name, tier.id()));
-  for (const std::string& realm : job.realms()) all.push_back({job.name, Kind::site, realm});
-  all.push_back({job.name, Kind::viewer});
-  all.push_back({job.name, Kind::job_operator});
+  const std::string& name = job.federation_name();
+  std::vector<Principal> all{{name, Kind::broker}, {name, Kind::aggregator}};
+  for (const Tier& tier : Tier::middles(job)) all.push_back(of(job, tier.id()));
+  for (const std::string& realm : job.realms()) all.push_back({name, Kind::site, realm});
+  all.push_back({name, Kind::viewer});
+  all.push_back({name, Kind::job_operator});
   return all;
 }
 
@@ -37,11 +38,11 @@ std::optional<Principal> Principal::parse(std::string_view name) {
     return word;
   };
   if (name.ends_with(':') || name.find('/') != std::string_view::npos) return std::nullopt;
-  const std::string_view job = take_word();
+  const std::string_view federation = take_word();
   const auto* const known = std::ranges::find(kinds, take_word());
-  if (fault_in_name(job) || known == kinds.end()) return std::nullopt;
+  if (fault_in_name(federation) || known == kinds.end()) return std::nullopt;
 
-  Principal principal{std::string(job), static_cast<Kind>(known - kinds.begin()), std::string(name)};
+  Principal principal{std::string(federation), static_cast<Kind>(known - kinds.begin()), std::string(name)};
   std::ranges::replace(principal.realm, ':', '/');
   const bool may_have_realm = principal.kind == Kind::site || principal.kind == Kind::aggregator;
   const bool fits =
@@ -50,7 +51,7 @@ std::optional<Principal> Principal::parse(std::string_view name) {
 }
 
 std::string Principal::name() const {
-  return fmt::format("{}:{}{}", job, name_of(kind), realm.empty() ? "" : ":" + flat_realm(realm));
+  return fmt::format("{}:{}{}", federation, name_of(kind), realm.empty() ? "" : ":" + flat_realm(realm));
 }
 
 std::filesystem::path Principal::folder() const {
@@ -58,13 +59,13 @@ std::filesystem::path Principal::folder() const {
 }
 
 std::string Principal::text() const {
-  return fmt::format("the {}{} of job {}", name_of(kind), realm.empty() ? "" : " " + quote(realm),
-                     quote(job));
+  return fmt::format("the {}{} of federation {}", name_of(kind), realm.empty() ? "" : " " + quote(realm),
+                     quote(federation));
 }
 
 bool Principal::receives(const Principal& caller) const {
   if (kind != Kind::aggregator) return caller == *this;
-  return caller.job == job && (caller.kind == Kind::site || caller.kind == Kind::aggregator) &&
+  return caller.federation == federation && (caller.kind == Kind::site || caller.kind == Kind::aggregator) &&
          is_within(caller.realm, realm);
 }
 

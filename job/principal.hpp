@@ -10,12 +10,12 @@ namespace fedring::job {
 struct Principal {
   enum class Kind : std::uint8_t { broker, aggregator, site, viewer, job_operator };
 
-  std::string job;
+  std::string federation;  ///< Unless the job names a federation, this is the job's name.
   Kind kind = Kind::site;
   std::string realm;  ///< A site's, or a middle aggregator's.
 
   /// The principal that speaks for a trainer or a middle aggregator.
-  static Principal of(const std::string& job, const TrainerId& id);
+  static Principal of(const Job& job, const TrainerId& id);
   /// All principals that have a part in the job.
   static std::vector<Principal> all_in(const Job& job);
   static std::optional<Principal> parse(std::string_view name);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "diagnostics/wording.hpp"
@@ -61,6 +62,7 @@ Settings lasting_settings_of(const Job& job) {
   if (job.init)
     set(settings, "model.init", (std::filesystem::path(*job.init) / "").parent_path().filename().string());
   for (const TrainerRole& role : job.trainers) {
+    if (!role.program.empty()) set(settings, "roles." + role.name + ".program", role.program);
     if (!role.ring) continue;
     set(settings, "the ring sync of role " + role.name, role.ring == Sync::weights ? "weights" : "gradients");
   }
@@ -82,6 +84,8 @@ Settings lasting_settings_of(const Job& job) {
 
 Settings settings_of(const Job& job) {
   Settings settings = lasting_settings_of(job);
+  if (job.has_programs()) settings.erase("model.init");  // Such a job's sites are told no path.
+  if (job.federation_name() != job.name) set(settings, "federation", job.federation_name());
   for (const TrainerRole& role : job.trainers) add_packing(settings, role);
   for (const AggregatorRole& role : job.middles) {
     for (const std::string& realm : role.realms) set(settings, "the aggregator of realm " + realm, role.name);
@@ -95,8 +99,17 @@ Settings settings_of(const Job& job) {
   return settings;
 }
 
+Settings settings_in(const std::string& object, const std::string& section) {
+  Settings settings;
+  const auto members = nlohmann::json::parse(object);
+  for (const auto& [key, value] : members.items())
+    settings[fmt::format("{}.{}", section, key)] = value.dump();
+  return settings;
+}
+
 Settings checkpoint_settings_of(const Job& job) {
   Settings settings = lasting_settings_of(job);
+  settings.merge(settings_in(job.params, "params"));
   for (const TrainerRole& role : job.trainers) {
     if (!role.command.empty())
       settings["roles." + role.name + ".command"] = fmt::format("{}", fmt::join(role.command, " "));
@@ -118,8 +131,10 @@ std::optional<std::string> difference(const Settings& here, const Settings& ther
       return side.contains(key) ? side.at(key) : "not set";
     };
     if (value_in(here) == value_in(there)) continue;
-    differences.push_back(
-        printable(fmt::format("{} is {} here and {} there", entry.first, value_in(here), value_in(there))));
+    constexpr std::size_t longest_value = 200;
+    differences.push_back(printable(fmt::format("{} is {} here and {} there", entry.first,
+                                                clipped(value_in(here), longest_value),
+                                                clipped(value_in(there), longest_value))));
   }
   if (differences.empty()) return std::nullopt;
   return fmt::format("{}", fmt::join(differences, "; "));

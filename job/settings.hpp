@@ -11,7 +11,7 @@
 namespace fedring::job {
 
 /// The version of frames and of messages through the broker. All of a job's processes must have the same.
-inline constexpr std::uint8_t protocol_version = 6;
+inline constexpr std::uint8_t protocol_version = 7;
 
 /// Values by their path in the job file, with the defaults filled in.
 using Settings = std::map<std::string, std::string>;
@@ -19,9 +19,12 @@ using Settings = std::map<std::string, std::string>;
 Settings settings_of(const Job& job);
 
 /// The settings that a checkpoint's job must share with `job`. They leave out how tensors travel, and add the
-/// roles' commands and the data. Sites may differ in the latter, but a change in the aggregator's copy means
-/// that the user has another job in mind.
+/// params, the roles' commands and the data. Sites may differ in the latter, but a change in the aggregator's
+/// copy means that the user has another job in mind.
 Settings checkpoint_settings_of(const Job& job);
+
+/// The members of a JSON object, such as `Job::params`, each under `section`.KEY.
+Settings settings_in(const std::string& object, const std::string& section);
 
 /// "seed is 1 here and 2 there; ...", if they differ.
 std::optional<std::string> difference(const Settings& here, const Settings& there);

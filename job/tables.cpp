@@ -68,6 +68,7 @@ std::optional<std::string> fault_in(const TableSpec& table) {
 std::optional<std::string> fault_in(const TableSpec& table, const Job& job, const TrainerId& trainer) {
   if (!job.middles.empty()) return "cannot pass through middle aggregators; give the job one tier";
   if (job.aggregator.asynchronous) return R"(needs synchronous rounds; remove "mode": "async")";
+  if (job.aggregator.best) return R"(would be missing from best.safetensors; remove "best" from the job)";
   if (table.on_aggregator && !job.steps)
     return R"(is placed on the aggregator, which takes "sync": "gradients" on the uplink)";
   if (!table.on_aggregator && job.steps)

@@ -38,6 +38,11 @@ std::vector<Tier> Tier::middles(const Job& job) {
   return all;
 }
 
+TrainerId Tier::member_for(TrainerId id) const {
+  while (!serves(id)) id = above(*job_, id).id();
+  return id;
+}
+
 bool Tier::knows(const TrainerId& id) const {
   return serves(id) &&
          (id.is_aggregator() ? of(*job_, id.realm).has_value() : job_->role_in(id.realm) != nullptr);
@@ -69,8 +74,7 @@ std::map<std::string, std::uint32_t> Tier::realms() const {
 std::set<TrainerId> Tier::expected() const {
   std::set<TrainerId> ids;
   for (const auto& [realm, count] : realms()) {
-    TrainerId id{realm};
-    while (!serves(id)) id = above(*job_, id).id();
+    const TrainerId id = member_for({realm});
     for (std::uint32_t index = 0; index < count; ++index)
       ids.insert(id.is_aggregator() ? id : TrainerId{realm, index});
   }

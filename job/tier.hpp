@@ -26,6 +26,8 @@ class Tier {
   [[nodiscard]] std::string name() const { return is_root() ? role_->name : id().text(); }
 
   [[nodiscard]] bool serves(const TrainerId& id) const { return above(*job_, id).realm_ == realm_; }
+  /// `id` itself, or the middle aggregator through which it commits to this one. `id` must be in this realm.
+  [[nodiscard]] TrainerId member_for(TrainerId id) const;
   /// Whether `id` commits to this aggregator, and the job has its realm.
   [[nodiscard]] bool knows(const TrainerId& id) const;
   /// Whether the tensors of `id` come through the broker. `knows(id)` must be true.

@@ -3,11 +3,10 @@
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "diagnostics/error.hpp"
 #include "orchestrator/plan_output.hpp"
-#include "orchestrator/run/child.hpp"
+#include "orchestrator/python.hpp"
 #include "starter_texts.hpp"
 #include "tensor/files/file.hpp"
 
@@ -15,32 +14,6 @@ namespace fedring::orchestrator {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view usual_python = "python3";
-constexpr std::chrono::milliseconds import_poll_period(5);
-constexpr int most_polls = 2000;
-
-bool has_modules(const std::string& python, const std::string& library) {
-  // Finding PyTorch is much quicker than importing it.
-  const std::string probe =
-      fmt::format("import fedring, importlib.util as u; fedring.join; u.find_spec('{}').origin", library);
-  try {
-    Child child({{python, "-c", probe}, "/dev/null"});
-    for (int i = 0; i < most_polls && !child.exit_status(); ++i)
-      std::this_thread::sleep_for(import_poll_period);
-    return child.exit_status() && child.exit_status().value().clean();
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
-/// The Debian package is for the system's Python, which may not be the first on the PATH.
-std::optional<std::string> find_python(const std::string& library, const fs::path& programs) {
-  for (const std::string& python : {std::string(usual_python), (programs / usual_python).string()}) {
-    if (has_modules(python, library)) return python;
-  }
-  return std::nullopt;
-}
 
 void write(const fs::path& path, std::string_view text) {
   tensor::File(path, tensor::File::Mode::replace).write(0, std::as_bytes(std::span(text)));

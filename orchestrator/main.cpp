@@ -10,8 +10,10 @@
 #include "orchestrator/plan_output.hpp"
 #include "orchestrator/provision/broker.hpp"
 #include "orchestrator/provision/provision.hpp"
+#include "orchestrator/python.hpp"
 #include "orchestrator/run/launcher.hpp"
 #include "orchestrator/simulation/command.hpp"
+#include "orchestrator/site/agent.hpp"
 #include "orchestrator/viewing/commands.hpp"
 #include "orchestrator/viewing/report.hpp"
 
@@ -31,6 +33,9 @@ struct Flags {
   std::uint64_t seeds = 1000;
   std::uint64_t seed = 0;
   std::optional<std::uint64_t> from_round;
+  std::vector<std::string> folders;
+  std::string policy;
+  Tracking tracking;
   Export exported;
   Provisioning kits;
   std::string request;
@@ -91,16 +96,25 @@ int perform(const std::string& command, const job::Job& job, const Flags& flags)
   return status_done;
 }
 
+std::string required_kit(const std::string& command, const Flags& flags) {
+  std::string kit = job::flag_or_environment(flags.access.kit, "FEDRING_KIT");
+  if (kit.empty()) throw InputError(fmt::format("fedring {}: --kit is required; see --help", command));
+  return kit;
+}
+
 int perform(const std::string& command, const Flags& flags) {
   if (command == "init") {
     write_starter(flags.folder, flags.torch, programs_folder());
     return status_done;
   }
-  if (command == "broker") {
-    const std::string kit = job::flag_or_environment(flags.access.kit, "FEDRING_KIT");
-    if (kit.empty()) throw InputError("fedring broker: --kit is required; see --help");
-    become_broker(kit);
+  if (command == "broker") become_broker(required_kit(command, flags));
+  if (command == "site") {
+    job::Access access = flags.access.or_environment();
+    access.kit = required_kit(command, flags);
+    serve_site(load_policy(flags.policy), access);
+    return status_done;
   }
+  if (command == "track") become_tracker(flags.tracking, programs_folder());
   if (command == "import-flame") {
     const flame::Imported imported = flame::import_job(flags.folder);
     fmt::print("{}", imported.job);
@@ -112,10 +126,7 @@ int perform(const std::string& command, const Flags& flags) {
     return status_done;
   }
   if (command == "report") {
-    const std::filesystem::path file = flags.out.empty() ? std::filesystem::path(flags.folder) / "report.html"
-                                                         : std::filesystem::path(flags.out);
-    write_report(flags.folder, file);
-    fmt::print("the report is {}\n", file.string());
+    fmt::print("the report is {}\n", write_report(flags.folders, flags.out).string());
     return status_done;
   }
   const std::string file = job::flag_or_environment(flags.job, "FEDRING_JOB");
@@ -150,11 +161,27 @@ std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
   exporting.add_flag("--slots", flags.exported.slots, "Also the optimiser's slots");
   exporting.add_flag("--force", flags.exported.replace, "Replace what is there");
 
-  CLI::App& report = *app.add_subcommand("report", "Write a job's dashboard as one HTML file");
-  report.add_option("folder", flags.folder, "The job's output folder")->required();
-  report.add_option("--out", flags.out, "The file to write (default: report.html in that folder)")
+  CLI::App& report = *app.add_subcommand(
+      "report", "Write a job's dashboard, or a comparison of several jobs, as one HTML file");
+  report.add_option("folders", flags.folders, "The jobs' output folders")->required();
+  report
+      .add_option("--out", flags.out, "The file to write (default: report.html, in the one folder or here)")
       ->type_name("FILE");
-  return {"init", "broker", "import-flame", "export", "report"};
+
+  CLI::App& track = *app.add_subcommand("track", "Write a job's parameters and metrics to a tracker");
+  track.add_option("out", flags.tracking.out, "The job's output folder")->required();
+  track.add_option("--tensorboard", flags.tracking.tensorboard, "TensorBoard's folder")->type_name("DIR");
+  track.add_option("--mlflow", flags.tracking.mlflow, "MLflow's tracking URI")
+      ->type_name("URI")
+      ->excludes("--tensorboard");
+  track.add_flag("--follow", flags.tracking.follow, "Go on until the job ends");
+
+  CLI::App& site =
+      *app.add_subcommand("site", "Wait at a site for jobs, and run those that its policy allows");
+  site.add_option("policy", flags.policy, "The site's policy file")->required();
+  job::add_kit_option(site, flags.access);
+  job::add_access_options(site, flags.access);
+  return {"init", "broker", "import-flame", "export", "report", "track", "site"};
 }
 
 void add_provision_options(CLI::App& command, Flags& flags) {

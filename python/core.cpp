@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "python/arrays.hpp"
+#include "python/statistics.hpp"
 #include "trainer/api/run.hpp"
 
 namespace fedring::python {
@@ -23,7 +24,9 @@ namespace {
 using Keys = nb::ndarray<const std::int64_t, nb::c_contig, nb::device::cpu>;
 using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-using Evaluate = std::function<std::pair<std::uint64_t, std::map<std::string, double>>()>;
+using Evaluate = std::function<
+    std::tuple<std::uint64_t, std::map<std::string, double>, std::map<std::string, PooledMetric>>()>;
+using Place = std::map<std::string, std::string>;
 
 /// The memoryview is valid only until the callback that got `bytes` returns.
 nb::object view_of(std::span<const std::byte> bytes) {
@@ -92,9 +95,15 @@ Tensor tensor_of(nb::handle entry) {
   return tensor;
 }
 
+JoinOptions options_of(const Place& place) {
+  return {place.at("job"),    place.at("realm"),     place.at("index"),     place.at("broker"),
+          place.at("listen"), run_signal_handlers,   place.at("out"),       place.at("kit"),
+          place.at("proxy"),  place.at("advertise"), place.at("broker_ca"), !place.at("insecure").empty()};
+}
+
 /// `adapter` is a `_model.Model`.
 Run join_with(const nb::object& adapter, const Evaluate& evaluate, const nb::object& state,
-              const std::map<std::string, std::string>& place) {
+              const Place& place) {
   Model model{.awaits_tensors = nb::cast<bool>(adapter.attr("awaits_tensors")),
               .embeddings = nb::cast<std::vector<Embedding>>(adapter.attr("tables")()),
               .process_group = process_group_of(adapter.attr("process_group")),
@@ -112,10 +121,7 @@ Run join_with(const nb::object& adapter, const Evaluate& evaluate, const nb::obj
   }
   if (evaluate) model.evaluate = [evaluate] { return std::make_from_tuple<Evaluation>(evaluate()); };
   attach(model, state);
-  return join(std::move(model),
-              {place.at("job"), place.at("realm"), place.at("index"), place.at("broker"), place.at("listen"),
-               run_signal_handlers, place.at("out"), place.at("kit"), place.at("proxy"),
-               place.at("advertise"), place.at("broker_ca"), !place.at("insecure").empty()});
+  return join(std::move(model), options_of(place));
 }
 
 // Python may move a tensor's memory at any time. So each call is given the arrays afresh, and keeps them
@@ -153,6 +159,16 @@ class Trainer {
   bool wanted() {
     const std::scoped_lock lock(mutex_);
     return round().wanted();
+  }
+
+  Totals sum(const Summands& own) {
+    const std::scoped_lock lock(mutex_);
+    return run_.sum(own);
+  }
+
+  std::optional<std::map<std::string, double>> last_eval() {
+    const std::scoped_lock lock(mutex_);
+    return round().last_eval();
   }
 
   // The lock is for a model whose layers run on several threads.
@@ -235,6 +251,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     raise("InputError", error.what());
   } catch (const RunError& error) {
     raise("RunError", error.what());
+  } catch (const JobEnded& ended) {
+    PySys_FormatStderr("%s\n", ended.what());
+    PyErr_SetObject(PyExc_SystemExit, nb::int_(0).ptr());
   }
 }
 
@@ -298,6 +317,7 @@ void define_round(nb::class_<Trainer>& trainer) {
       .def("report", [](Trainer& self, const std::string& name, double value,
                         std::uint64_t seen) { self.round().report(name, value, seen); })
       .def("warn", [](Trainer& self, const std::string& text) { self.round().warn(text); })
+      .def("last_eval", &Trainer::last_eval, Unlocked())
       .def("wanted", &Trainer::wanted, Unlocked());
 }
 
@@ -306,20 +326,27 @@ void define(nb::module_& module) {
   nb::set_leak_warnings(false);  // A script may well end with a run in a global variable.
   nb::register_exception_translator(translate);
   define_types(module);
+  define_statistics(module);
   module.def("local_rank", local_rank);
-  module.def("total_rounds", total_rounds);
+  module.def("params", [](const Place& place) { return params(options_of(place)); }, Unlocked());
+  module.def("total_rounds", [](const Place& place) { return total_rounds(options_of(place)); }, Unlocked());
   nb::class_<Trainer> trainer(module, "Trainer");
   trainer
       .def(
           "__init__",
           [](Trainer* self, const nb::object& adapter, const Evaluate& evaluate, const nb::object& state,
-             const std::map<std::string, std::string>& place) {
-            new (self) Trainer(join_with(adapter, evaluate, state, place));
-          },
+             const Place& place) { new (self) Trainer(join_with(adapter, evaluate, state, place)); },
           "adapter"_a, "evaluate"_a.none(), "state"_a, "place"_a)
       .def_prop_ro("realm", [](Trainer& self) { return self.run().realm(); })
       .def_prop_ro("index", [](Trainer& self) { return self.run().index(); })
-      .def_prop_ro("total_rounds", [](Trainer& self) { return self.run().total_rounds(); })
+      .def(
+          "params", [](Trainer& self) { return self.run().params(); }, Unlocked())
+      .def(
+          "training", [](Trainer& self) { return self.run().training(); }, Unlocked())
+      .def(
+          "total_rounds", [](Trainer& self) { return self.run().total_rounds(); }, Unlocked())
+      .def("sum", &Trainer::sum, Unlocked())
+      .def("finish", [](Trainer& self) { self.run().finish(); })
       .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
       .def_prop_ro("pushes_gradients", [](Trainer& self) { return self.run().pushes_gradients(); })
       .def_prop_ro("awaits_tensors", [](Trainer& self) { return self.run().awaits_tensors(); })

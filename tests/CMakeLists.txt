@@ -19,6 +19,7 @@ endif()
 fedring_program(scripted-trainer SOURCES support/scripted_trainer.cpp PRIVATE fedring_core)
 fedring_program(sharded-trainer SOURCES support/sharded_trainer.cpp PRIVATE fedring_core)
 fedring_program(stateful-trainer SOURCES support/stateful_trainer.cpp PRIVATE fedring_core)
+fedring_program(study-trainer SOURCES support/study_trainer.cpp PRIVATE fedring_core nlohmann_json::nlohmann_json)
 fedring_program(table-trainer SOURCES support/table_trainer.cpp PRIVATE fedring_core)
 
 fedring_library(fuzz_targets SOURCES fuzz/entry.cpp fuzz/targets.cpp PUBLIC fedring_builtin)
@@ -47,7 +48,7 @@ fedring_tests(orchestrator fedring_simulation)
 fedring_tests(fuzz fedring_fuzz_targets)
 fedring_tests(system)
 add_dependencies(system-tests fedring fedring-aggregator fedring-trainer
-  scripted-trainer sharded-trainer stateful-trainer table-trainer)
+  scripted-trainer sharded-trainer stateful-trainer study-trainer table-trainer)
 
 if(TARGET fedring_cuda_headers)
   add_library(cuda-double SHARED gpu_double/driver.cpp)

@@ -92,8 +92,11 @@ Extensions extensions_for(Kind kind, const std::vector<std::string>& hosts) {
 
 }  // namespace
 
-Authority::Authority(fs::path folder, std::string job, const std::optional<Existing>& existing)
-    : folder_(std::move(folder)), job_(std::move(job)), lock_(lock(folder_)), listed_(now() - clock_slack) {
+Authority::Authority(fs::path folder, std::string federation, const std::optional<Existing>& existing)
+    : folder_(std::move(folder)),
+      federation_(std::move(federation)),
+      lock_(lock(folder_)),
+      listed_(now() - clock_slack) {
   if (exists(folder_ / ledger_file)) load();
   if (existing) {
     adopt(*existing);
@@ -111,9 +114,9 @@ void Authority::load() {
     return all;
   };
   read_versioned(folder_ / ledger_file, ledger_version, [&](const nlohmann::json& ledger) {
-    if (const std::string job = ledger.at("job"); job != job_)
-      throw InputError(
-          fmt::format("it belongs to job {}; give job {} another --out", quote(job), quote(job_)));
+    if (const std::string found = ledger.at("job"); found != federation_)
+      throw InputError(fmt::format("it belongs to federation {}; give {} another --out", quote(found),
+                                   quote(federation_)));
     key_file_ = ledger.at("key").get<std::string>();
     chain_ = certificates(ledger.at("chain"));
     listed_ = ledger.at("listed");
@@ -152,7 +155,8 @@ void Authority::create_ca() {
   const Extensions extensions{{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                               {NID_key_usage, "critical,keyCertSign,cRLSign"},
                               {NID_subject_key_identifier, "hash"}};
-  chain_ = {sign({"fedring CA of " + job_, key_, now() + authority_lifetime, extensions}, nullptr, key_)};
+  chain_ = {
+      sign({"fedring CA of " + federation_, key_, now() + authority_lifetime, extensions}, nullptr, key_)};
 }
 
 std::set<job::Principal> Authority::holders() const {
@@ -223,7 +227,7 @@ void Authority::save() const {
     if (entry.revoked) line["revoked"] = *entry.revoked;
   }
   write_versioned(folder_ / ledger_file, ledger_version,
-                  {{"job", job_},
+                  {{"job", federation_},
                    {"key", key_file_.string()},
                    {"chain", to_pem(chain_)},
                    {"broker", broker.value().url()},

@@ -1,5 +1,5 @@
-// A job's certificate authority (CA). Its *authority ledger* lists all certificates that it has issued and
-// revoked. Nothing needs the authority's folder while the job runs. Every failure is an InputError.
+// A federation's certificate authority (CA). Its *authority ledger* lists all certificates that it has issued
+// and revoked. Nothing needs the authority's folder while the job runs. Every failure is an InputError.
 #pragma once
 
 #include <filesystem>
@@ -25,7 +25,7 @@ class Authority {
   static constexpr const char* ledger_file = "ledger.json";
 
   /// Opens the authority in `folder`, or else creates one. The folder is locked while this object lives.
-  Authority(std::filesystem::path folder, std::string job, const std::optional<Existing>& existing);
+  Authority(std::filesystem::path folder, std::string federation, const std::optional<Existing>& existing);
 
   [[nodiscard]] const std::vector<Certificate>& chain() const { return chain_; }
   /// All who have ever had a certificate.
@@ -55,7 +55,7 @@ class Authority {
   void create_ca();
 
   std::filesystem::path folder_;
-  std::string job_;
+  std::string federation_;
   tensor::File lock_;
   std::filesystem::path key_file_;  // Relative to the folder, unless it is absolute.
   Key key_;

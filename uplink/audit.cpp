@@ -31,6 +31,7 @@ std::set<std::string> metrics_in(const roles::Summary& summary) {
   for (const roles::Metrics* metrics : {&summary.metrics, &summary.evaluation.metrics}) {
     for (const auto& [name, value] : *metrics) names.insert(name);
   }
+  for (const auto& [name, counts] : summary.evaluation.pooled) names.insert(name);
   return names;
 }
 
@@ -85,6 +86,17 @@ void Audit::note_keys(roles::Round round, std::span<const std::byte> keys) {
           false);
 }
 
+void Audit::note_sum(roles::Round round, const roles::Arrays& arrays) {
+  Upload sum{.what = "sum", .round = round};
+  for (const auto& [name, array] : arrays) {
+    const auto bytes = std::as_bytes(std::span(array.values));
+    sum.arrays.push_back(name);
+    sum.row_bytes += bytes.size();
+    sum.rows += tensor::hash(bytes);
+  }
+  write("sent", sum, false);
+}
+
 void Audit::write(const char* stage, const Upload& upload, std::optional<bool> received) {
   nlohmann::ordered_json line{
       {"stage", stage},           {"what", upload.what},
@@ -92,9 +104,9 @@ void Audit::write(const char* stage, const Upload& upload, std::optional<bool> r
       {"from", id_.text()},       {"time", job::in_seconds(channels::calendar_time())},
       {"version", format_version}};
   if (received) {
-    std::vector<std::string> names;
+    std::vector<std::string> names = upload.arrays;
     for (const job::TensorSpec& tensor : tensors_) {
-      const bool stays = tensor.local() || (tensor.table && tensor.table->local) ||
+      const bool stays = upload.what == "sum" || tensor.local() || (tensor.table && tensor.table->local) ||
                          (tensor.kind == "frozen" && upload.serial);
       if (!stays && (tensor.table ? upload.row_bytes : upload.dense_bytes) > 0) names.push_back(tensor.name);
     }

@@ -33,6 +33,8 @@ class Audit {
 
   /// Records a lookup, which sends a table's keys to the aggregator.
   void note_keys(roles::Round round, std::span<const std::byte> keys);
+  /// Records that these arrays are about to be sent for a sum.
+  void note_sum(roles::Round round, const roles::Arrays& arrays);
 
  private:
   struct Upload {
@@ -43,7 +45,8 @@ class Audit {
     std::uint64_t dense_bytes = 0;
     tensor::Digest dense;
     std::uint64_t row_bytes = 0;
-    std::uint64_t rows = 0;  // The sum of the parts' hashes.
+    std::uint64_t rows = 0;           // The sum of the parts' hashes.
+    std::vector<std::string> arrays;  // The names, for a sum.
   };
 
   void write(const char* stage, const Upload& upload, std::optional<bool> received = {});

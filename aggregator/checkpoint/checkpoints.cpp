@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "aggregator/checkpoint/atomic_files.hpp"
+#include "aggregator/checkpoint/best_files.hpp"
 #include "aggregator/shard/layouts.hpp"
 #include "aggregator/shard/tables.hpp"
 #include "diagnostics/error.hpp"
@@ -56,6 +57,13 @@ File lock(const fs::path& out, const fs::path& folder) {
     throw InputError(failure.what());
   }
   throw InputError(fmt::format("{}: another aggregator is using this folder", out.string()));
+}
+
+/// Takes back any end before the job's rounds are used up.
+void go_on(roles::aggregator::Progress& progress) {
+  if (progress.stopped_by && progress.best) progress.best->misses = 0;
+  progress.stopping.reset();
+  progress.stopped_by.reset();
 }
 
 [[noreturn]] void refuse_round(const fs::path& out, Round wanted, const std::vector<Round>& kept) {
@@ -115,6 +123,13 @@ void Checkpoints::require_same_job(const Manifest& manifest) const {
         fmt::format("{}: {} holds the checkpoint of a different job: {}. Pass another --out to start afresh",
                     job_.file.string(), out_.string(), *difference));
   }
+  const auto& best = manifest.progress.best;
+  const std::optional<job::BestRule>& rule = job_.aggregator.best;
+  if (best && !(rule && rule->metric == best->metric && rule->maximizes == best->maximizes)) {
+    throw InputError(fmt::format(
+        "{}: the best model in {} has the {} {}. Keep that metric and goal in best, or pass another --out",
+        job_.file.string(), out_.string(), best->maximizes ? "highest" : "lowest", quote(best->metric)));
+  }
   if (const std::uint64_t finished = manifest.progress.finished.value; finished > job_.rounds) {
     throw InputError(fmt::format(
         "{}: rounds is {}, and the checkpoint in {} is of round {}. Raise it, or pass another --out",
@@ -141,14 +156,19 @@ void Checkpoints::require_intact(const Manifest& manifest) const {
 void Checkpoints::rewind(const roles::Rewind& rewind) const {
   const std::vector<Round> kept = rounds();
   if (!exists(manifest_path_)) refuse_round(out_, rewind.round, {});
-  const Round present = read_manifest(manifest_path_).progress.finished;
+  Manifest newest = read_manifest(manifest_path_);
+  const Round present = newest.progress.finished;
   settle_replacements(present);
-  if (rewind.round == present) return;
+  if (rewind.round == present) {
+    if (!newest.progress.stopped_by) return;
+    go_on(newest.progress);
+    return write_manifest(manifest_path_, newest);
+  }
   if (!std::ranges::binary_search(kept, rewind.round))
     refuse_round(out_, rewind.round, kept.empty() ? std::vector{present} : kept);
 
   Manifest manifest = read_manifest(file_of(rewind.round, manifest_ending));
-  manifest.progress.stopping.reset();
+  go_on(manifest.progress);
   manifest.progress.kept = manifest.progress.checkpoints();
   manifest.progress.kept.value().rewinds.push_back(rewind);
   require_same_job(manifest);
@@ -160,12 +180,14 @@ void Checkpoints::rewind(const roles::Rewind& rewind) const {
   if (present == kept.back() && exists(log)) copy_file(log, whole_log, overwrite);
   if (present < rewind.round && exists(whole_log)) copy_file(whole_log, log, overwrite);
   ModelFile(out_, manifest.tensors).retract();
+  if (newest.progress.best) fs::remove(out_ / ModelFile::best);
   write_manifest(manifest_path_, manifest);
 }
 
 std::optional<Manifest> Checkpoints::resume() const {
   if (!exists(manifest_path_)) {
-    const fs::path leftover = exists(model_path()) ? model_path() : table::checkpoint_folder(out_);
+    fs::path leftover = exists(model_path()) ? model_path() : table::checkpoint_folder(out_);
+    if (!exists(leftover) && job_.aggregator.best) leftover = out_ / ModelFile::best;
     if (!exists(leftover)) return std::nullopt;
     throw InputError(fmt::format(
         "{}: it has no checkpoint to resume from, and would be overwritten. Move it, or pass another --out",
@@ -218,6 +240,7 @@ void Checkpoints::finalize(const Manifest& manifest, roles::Incarnation coordina
   if (exists(drafts.state)) fs::rename(drafts.state, files.state);
   if (exists(drafts.frozen)) fs::rename(drafts.frozen, files.frozen);
   ModelFile(out_, manifest.tensors).retract();
+  BestFiles(out_, manifest).prepare();
   write_manifest(manifest_path_, manifest);
   link_or_copy(out_, manifest_path_, file_of(round, manifest_ending));
   publish_model(manifest);
@@ -230,12 +253,25 @@ void Checkpoints::publish_model(const Manifest& manifest) const {
   ModelFile(out_, manifest.tensors)
       .publish(checkpoint_files(out_, finished),
                finished.value == job_.rounds || manifest.progress.stopping.value_or(false));
+  BestFiles(out_, manifest).publish();
+}
+
+void Checkpoints::amend(const roles::aggregator::BestModel& best) const {
+  Manifest manifest = read_manifest(manifest_path_);
+  manifest.progress.best = best;
+  const BestFiles files(out_, manifest);
+  files.prepare();
+  write_manifest(manifest_path_, manifest);
+  link_or_copy(out_, manifest_path_, file_of(manifest.progress.finished, manifest_ending));
+  files.publish();
+  files.complete();
 }
 
 void Checkpoints::complete_model() const {
-  if (exists(model_path()) || !exists(manifest_path_)) return;
+  if (!has_any() || (exists(model_path()) && !job_.aggregator.best)) return;
   const Manifest manifest = read_manifest(manifest_path_);
   ModelFile(out_, manifest.tensors).complete(checkpoint_files(out_, manifest.progress.finished));
+  BestFiles(out_, manifest).complete();
 }
 
 void Checkpoints::settle_replacements(Round present) const {
@@ -256,6 +292,7 @@ void Checkpoints::prune(std::span<const Round> kept, roles::Incarnation coordina
         std::ranges::count(checkpoint_endings, ending) > 0 && std::ranges::count(kept, round) == 0;
     if (is_old_draft || is_dropped) fs::remove(path);
   }
+  if (job_.aggregator.best) BestFiles::prune(out_);
 }
 
 }  // namespace fedring::aggregator

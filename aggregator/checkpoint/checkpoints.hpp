@@ -38,7 +38,7 @@ class Checkpoints {
   /// aggregator holds the lock.
   Checkpoints(const job::Job& job, std::filesystem::path out);
 
-  [[nodiscard]] std::filesystem::path model_path() const { return ModelFile::path_in(out_); }
+  [[nodiscard]] std::filesystem::path model_path() const { return out_ / ModelFile::newest; }
 
   /// Writes the coordinator's incarnation into checkpoint/lead, so that the other shards can check that they
   /// have the same folder.
@@ -47,14 +47,17 @@ class Checkpoints {
   // `rewind` and `resume` throw InputError if the checkpoint is damaged or belongs to another job.
 
   /// Makes the job go on from another of the folder's checkpoints. Later checkpoints stay until the next one
-  /// is finalized.
+  /// is finalized. A job that has ended early goes on too.
   void rewind(const roles::Rewind& rewind) const;
   /// The checkpoint that the job goes on from, if there is one.
   [[nodiscard]] std::optional<Manifest> resume() const;
 
   /// Turns the drafts into a checkpoint. Returns once the checkpoint would survive a power cut.
   void finalize(const Manifest& manifest, roles::Incarnation coordinator) const;
-  /// Writes model.safetensors, if it is missing and there is a checkpoint.
+  /// Records the best model in the newest checkpoint, whose own model has now been evaluated.
+  void amend(const roles::aggregator::BestModel& best) const;
+  [[nodiscard]] bool has_any() const { return exists(manifest_path_); }
+  /// Writes model.safetensors and best.safetensors, if they are missing and there is a checkpoint.
   void complete_model() const;
   /// Removes the files of all rounds but `kept`, and the drafts of other incarnations than `coordinator`.
   void prune(std::span<const roles::Round> kept, roles::Incarnation coordinator = {}) const;

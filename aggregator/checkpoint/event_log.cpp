@@ -58,7 +58,7 @@ EventLog::EventLog(const std::filesystem::path& path, Round finished, const Even
   }
   for (const std::string& line : lines) {
     const auto heading = roles::events::heading_of(line);
-    if (heading && heading->event == "eval") evaluated_ = std::max(evaluated_, heading->round);
+    if (heading && heading->event == "eval") evaluated_ = std::max(evaluated_, std::optional(heading->round));
     if (heading && heading->event == "done") done_ = true;
   }
   const std::string tail = text_of(lines);

@@ -31,7 +31,7 @@ class EventLog {
   void append(std::span<const std::string> lines);
   [[nodiscard]] std::uint64_t bytes() { return file_.size(); }
   /// The last round that was evaluated, as far as the lines since the checkpoint tell.
-  [[nodiscard]] roles::Round evaluated() const { return evaluated_; }
+  [[nodiscard]] std::optional<roles::Round> evaluated() const { return evaluated_; }
   /// Whether the lines since the checkpoint say that the job has ended.
   [[nodiscard]] bool done() const { return done_; }
   /// Returns once all lines are on the disk. That is at once if no line was added since the last call.
@@ -39,7 +39,7 @@ class EventLog {
 
  private:
   tensor::LogFile file_;
-  roles::Round evaluated_;
+  std::optional<roles::Round> evaluated_;
   bool done_ = false;
 };
 

@@ -10,9 +10,10 @@
 namespace fedring::roles::aggregator {
 BOOST_DESCRIBE_STRUCT(CountedRound, (), (ring, round))
 BOOST_DESCRIBE_STRUCT(OutlierBaseline, (), (magnitudes, samples, trainers))
+BOOST_DESCRIBE_STRUCT(BestModel, (events::Best), (model_hash, evaluators, compared, misses))
 BOOST_DESCRIBE_STRUCT(Progress, (),
                       (run, finished, digests, aggregations, members, last_counted, stopping,
-                       outlier_baseline, participation, kept, columns, config))
+                       outlier_baseline, participation, kept, columns, config, stopped_by, best, last_eval))
 }  // namespace fedring::roles::aggregator
 
 namespace fedring::aggregator {

@@ -44,19 +44,19 @@ bool has_frozen(const job::Tensors& tensors) {
 }
 
 void ModelFile::retract() const {
-  if (has_frozen(tensors_)) remove(path_in(out_));
+  if (has_frozen(tensors_)) remove(path_);
 }
 
 void ModelFile::publish(const ModelFiles& checkpoint, bool is_last) const {
   if (!has_frozen(tensors_) || has_whole_model(checkpoint, layout_of(tensors_)))
-    return link_or_copy(out_, checkpoint.model, path_in(out_));
+    return link_or_copy(out_, checkpoint.model, path_);
   if (is_last) complete(checkpoint);
 }
 
 void ModelFile::complete(const ModelFiles& checkpoint) const {
-  if (!has_frozen(tensors_) || exists(path_in(out_))) return;
+  if (!has_frozen(tensors_) || exists(path_)) return;
   const update::ModelLayout layout = layout_of(tensors_);
-  write_atomically(out_, path_in(out_), [&](const std::filesystem::path& draft) {
+  write_atomically(out_, path_, [&](const std::filesystem::path& draft) {
     tensor::Pool pool;
     tensor::SafetensorsWriter writer(draft, {&layout.live, &layout.frozen}, pool);
     writer.write_header();

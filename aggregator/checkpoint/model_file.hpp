@@ -1,6 +1,6 @@
-// model.safetensors, the one file with all of a model's tensors.
+// model.safetensors or best.safetensors, the one file with all of a model's tensors.
 //
-// Without frozen tensors, it is a second name for the newest checkpoint's model. With them, it is a file of
+// Without frozen tensors, it is a second name for a checkpoint's model. With them, it is a file of
 // its own and costly to write. It is then written when the aggregator ends, and is removed before a later
 // checkpoint counts, so it is never out of date.
 //
@@ -21,11 +21,12 @@ void extract_frozen(const std::filesystem::path& out, const ModelFiles& checkpoi
 
 class ModelFile {
  public:
-  /// `tensors` must outlive this object.
-  ModelFile(std::filesystem::path out, const job::Tensors& tensors)
-      : out_(std::move(out)), tensors_(tensors) {}
+  static constexpr const char* newest = "model.safetensors";
+  static constexpr const char* best = "best.safetensors";
 
-  static std::filesystem::path path_in(const std::filesystem::path& out) { return out / "model.safetensors"; }
+  /// `tensors` must outlive this object.
+  ModelFile(std::filesystem::path out, const job::Tensors& tensors, const char* name = newest)
+      : out_(std::move(out)), path_(out_ / name), tensors_(tensors) {}
 
   /// Another checkpoint is about to count.
   void retract() const;
@@ -36,6 +37,7 @@ class ModelFile {
 
  private:
   std::filesystem::path out_;
+  std::filesystem::path path_;
   const job::Tensors& tensors_;
 };
 

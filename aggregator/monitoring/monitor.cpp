@@ -25,9 +25,19 @@ void write_log(const events::RoundEnd& end) {
   log::info("round {}: {}, {}, {:.3f} s{}", end.round.value, counted(end.commits.size(), "commit"),
             counted(end.samples, "sample"), end.seconds, end.note ? "; " + *end.note : "");
 }
-void write_log(const events::Stopping& stop) { log::info("asked to stop after round {}", stop.round.value); }
+void write_log(const events::Stopping& stop) {
+  if (stop.by == events::StoppedBy::request)
+    return log::info("asked to stop after round {}", stop.round.value);
+  log::info("round {} is the job's last, as {}", stop.round.value, text_of(stop.by.value()));
+}
+void write_log(const events::Eval& eval) {
+  if (eval.compared.value_or(true)) return;
+  log::info("the model of round {} is not compared with the best, as its evaluation is incomplete",
+            eval.round.value);
+}
 void write_log(const events::Done& done) {
   if (const auto absences = events::absences_in(done)) log::info("{}", *absences);
+  if (done.best_round) log::info("the best model is that of round {}", done.best_round->value);
 }
 void write_log(const auto& /*said elsewhere*/) {}
 
@@ -78,9 +88,9 @@ void Monitor::announce(const events::Logged& logged, const std::string& line) {
 void Monitor::refresh() {
   const channels::Duration now = channels::steady_time();
   if (!quiet_until_ || now < *quiet_until_) return;
-  const auto [roster, stopping] = status_();
+  const auto [roster, stopped_by] = status_();
   if (now - published_at_ > republish_period || roster != static_cast<roles::Roster&>(dashboard_) ||
-      stopping != dashboard_.stopping)
+      stopped_by != dashboard_.stopped_by)
     publish();
   if (now - quiet_since_ > reminder_period && !dashboard_.waiting_for.empty()) {
     log::info("waiting for {}", listing(dashboard_.waiting_for));
@@ -96,7 +106,8 @@ void Monitor::connected() {
 }
 
 void Monitor::publish() {
-  std::tie(static_cast<roles::Roster&>(dashboard_), dashboard_.stopping) = status_();
+  std::tie(static_cast<roles::Roster&>(dashboard_), dashboard_.stopped_by) = status_();
+  dashboard_.stopping = dashboard_.stopped_by.has_value();
   send();
 }
 

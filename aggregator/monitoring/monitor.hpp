@@ -12,8 +12,8 @@ namespace fedring::aggregator {
 
 class Monitor {
  public:
-  /// Gives the roster, and whether the job is stopping.
-  using StatusSource = std::function<std::pair<roles::Roster, bool>()>;
+  /// Gives the roster, and who has stopped the job, if it is stopping.
+  using StatusSource = std::function<std::pair<roles::Roster, std::optional<roles::events::StoppedBy>>()>;
 
   Monitor(const job::Job& job, roles::Round finished, channels::Mqtt& mqtt, Sites sites, StatusSource status);
 

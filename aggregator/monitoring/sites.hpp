@@ -14,9 +14,8 @@ inline std::vector<std::string> sites_with_kits(const job::Job& job, const chann
   if (!network.holder()) return {};
   const std::set<job::Principal> revoked = network.revoked();
   std::vector<std::string> sites = job.realms();
-  std::erase_if(sites, [&](const std::string& realm) {
-    return revoked.contains(job::Principal::of(job.name, {realm}));
-  });
+  std::erase_if(sites,
+                [&](const std::string& realm) { return revoked.contains(job::Principal::of(job, {realm})); });
   return sites;
 }
 

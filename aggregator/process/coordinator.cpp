@@ -5,6 +5,7 @@
 #include <cassert>
 
 #include "aggregator/checkpoint/origin.hpp"
+#include "aggregator/checkpoint/sum_files.hpp"
 #include "aggregator/monitoring/history_publisher.hpp"
 #include "aggregator/monitoring/monitor.hpp"
 #include "aggregator/process/mqtt_mapping.hpp"
@@ -65,9 +66,8 @@ class Coordinator {
                    },
                .down = [this] { feed(roles::BrokerDown{}); },
                .message = [this](const auto& message) { hear(input_from(message, topics_, {})); }}),
-        monitor_(
-            job, origin.finished(), mqtt_, sites_,
-            [this] { return std::pair(machine_.roster(), machine_.restart_state().stop_after.has_value()); }),
+        monitor_(job, origin.finished(), mqtt_, sites_,
+                 [this] { return std::pair(machine_.roster(), machine_.stopped_by()); }),
         history_(loop_, job.name, options.out / roles::events::log_file, mqtt_, sites_) {}
 
   Coordinator(Coordinator&&) = delete;
@@ -119,7 +119,15 @@ class Coordinator {
   void hear(const Input& input) {
     if (const auto* heard = std::get_if<TrainerHeard>(&input))
       options_.expect_realm(heard->heartbeat.id.realm);
-    feed(input);
+    const auto* asked = std::get_if<Asked>(&input);
+    if (asked != nullptr) options_.expect_realm(asked->trainer.realm);
+    if (asked == nullptr || !std::holds_alternative<roles::SumRequest>(asked->request)) return feed(input);
+    const auto looked_up = std::make_shared<Asked>(*asked);
+    log_thread_.offload(
+        [this, looked_up] {
+          looked_up->stored = sums_.find(std::get<roles::SumRequest>(looked_up->request).id);
+        },
+        [this, looked_up] { feed(*looked_up); });
   }
 
   void feed(const Input& input) {
@@ -129,7 +137,22 @@ class Coordinator {
     }
   }
 
-  void perform(const Notify& notify) { mqtt_.publish(message_for(notify, topics_, {}, options_.network)); }
+  // A site would wait for ever for a reply that the broker cannot carry.
+  void perform(const Notify& notify) {
+    const channels::Mqtt::Message message = message_for(notify, topics_, {}, options_.network);
+    const bool is_reply = std::holds_alternative<roles::RunConfig>(notify.notice) ||
+                          std::holds_alternative<roles::SumReply>(notify.notice);
+    if (const auto excess = is_reply ? mqtt_.excess_of(message) : std::nullopt)
+      loop_.post(
+          [this, excess] { feed(roles::FatalError{"the params or a sum are too large: " + *excess}); });
+    mqtt_.publish(message);
+  }
+  void perform(const SaveBest& save) {
+    log_thread_.offload([this, save] { checkpoints_.amend(save.best); }, [] {});
+  }
+  void perform(const SaveSum& save) {
+    log_thread_.offload([this, save] { sums_.save(save.sum); }, [this, save] { feed(SumSaved{save.sum}); });
+  }
   static void perform(const roles::Log& line) { log::warning("{}", line.text); }
   template <class ForTheShard>
   void perform(const ForTheShard& action) {
@@ -197,7 +220,8 @@ class Coordinator {
   Ticker ticker_{loop_, job_.failure_timeout};
   std::uint64_t ticks_ = 0;
   EventLog event_log_;
-  // Only this thread touches the event log and the manifest, so no round waits for either.
+  const SumFiles sums_{job_, options_.out};
+  // Only this thread touches the event log, the manifest and the sums, so no round waits for them.
   channels::WorkerThread log_thread_{loop_};
   Shard shard_;
   Machine machine_;
@@ -213,7 +237,11 @@ void run_coordinator(const job::Job& job, const Options& options) {
   assert(options.shard == 0);
   const Checkpoints checkpoints(job, options.out);
   const auto now = static_cast<std::uint64_t>(channels::calendar_time().count());
-  if (options.from_round) checkpoints.rewind({{now}, {*options.from_round}});
+  const SumFiles sums(job, options.out);
+  if (options.from_round) {
+    checkpoints.rewind({{now}, {*options.from_round}});
+    sums.remove_from({*options.from_round + 1});
+  }
   Machine::RestartState restart_state{{now}};
   Exit exit{Exit::Outcome::again};
   while (exit.outcome == Exit::Outcome::again) {
@@ -222,6 +250,8 @@ void run_coordinator(const job::Job& job, const Options& options) {
     restart_state = coordinator.restart_state();
   }
   try {
+    if (!checkpoints.has_any())
+      sums.remove_from({});  // The next start is a new run, perhaps with other data.
     checkpoints.complete_model();
   } catch (const std::runtime_error& error) {
     if (exit.outcome != Exit::Outcome::failed) throw;

@@ -134,7 +134,7 @@ class Middle {
   void perform_below(const below::Notify& notify) {
     mqtt_.publish(message_for(notify, topics_, tier_.realm(), network_));
   }
-  static void perform_below(const below::Save& /*only the root does*/) {}
+  static void perform_below(const below::Saving auto& /*only the root does*/) {}
   void perform_below(const roles::Log& line) { log::info("{}: {}", tier_.name(), line.text); }
   template <class ForTheShard>
   void perform_below(const ForTheShard& action) {

@@ -47,6 +47,8 @@ Input input_from(const channels::Mqtt::Message& message, const roles::Topics& to
     throw ProtocolError("expected an aggregator's heartbeat");
   }
   if (message.topic == topics.stop()) return roles::decode<roles::StopRequest>(message.payload);
+  if (const auto sender = topics.requester_on(message.topic))
+    return Asked{*sender, roles::decode<roles::Request>(message.payload)};
   if (message.topic.starts_with(topics.reports("")))
     return report_from(message.topic.substr(topics.reports("").size()), message.payload);
   const auto heartbeat = roles::decode<roles::TrainerHeartbeat>(message.payload);

@@ -24,12 +24,18 @@ void NewRealms::operator()(const std::string& realm) {
 
 // A new realm expects no trainers, so the job waits for none. Its trainers come as joiners.
 void NewRealms::take_from(const job::Job& edited) {
-  if (const auto difference = job::difference(job::settings_of(*job_), job::settings_of(edited)))
+  const auto settings_with_params = [](const job::Job& job) {
+    job::Settings settings = job::settings_of(job);
+    settings.merge(job::settings_in(job.params, "params"));
+    return settings;
+  };
+  if (const auto difference = job::difference(settings_with_params(*job_), settings_with_params(edited)))
     throw InputError("other settings have changed too: " + *difference);
   for (const std::string& realm : edited.realms()) {
     const auto role = std::ranges::find(job_->trainers, edited.role_in(realm)->name, &job::TrainerRole::name);
     if (job_->role_in(realm) != nullptr || role == job_->trainers.end()) continue;
     role->realms[realm] = 0;
+    job_->text_for_sites = edited.text_for_sites;
     log::info("the job's file has the new realm {}", realm);
   }
 }

@@ -55,7 +55,7 @@ roles::Upstream Acceptor::authorize(const channels::Peer& peer, std::string_view
   if (hello == nullptr && !(is_coordinator && std::holds_alternative<roles::RegisterShard>(first)))
     throw ProtocolError("it did not begin with a hello");
   const auto claimed =
-      job::Principal::of(shard_id_.tier.job().name, hello != nullptr ? hello->id : shard_id_.tier.id());
+      job::Principal::of(shard_id_.tier.job(), hello != nullptr ? hello->id : shard_id_.tier.id());
   if (options_.network.holder() && peer.proven != claimed) {
     throw ProtocolError(fmt::format("it speaks for {}, and its certificate is for {}", claimed.text(),
                                     peer.proven.value().text()));

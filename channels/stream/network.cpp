@@ -35,9 +35,9 @@ Network::Network(const job::Job& job, const job::Access& access) {
   std::optional<trust::Kit> kit;
   if (!folder.empty()) {
     kit = trust::Kit::load(std::filesystem::absolute(folder));
-    if (kit->holder.job != job.name)
-      throw InputError(fmt::format("{}: the kit is for {}, and this job is {}", folder, kit->holder.text(),
-                                   quote(job.name)));
+    if (kit->holder.federation != job.federation_name())
+      throw InputError(fmt::format("{}: the kit is for {}, and this job's federation is {}", folder,
+                                   kit->holder.text(), quote(job.federation_name())));
     kit->require_valid();
     kit_ = std::make_shared<trust::Kit>(*kit);
     holder_ = kit->holder;
@@ -119,9 +119,10 @@ std::shared_ptr<Stream> Network::call_aggregator(Loop& loop, std::shared_ptr<Str
                                                  const std::string& realm, Duration patience,
                                                  const std::string& host) const {
   if (!holder_) return stream;
-  return secure(loop, std::move(stream), own_,
-                {.host = host, .accepts = only({holder_->job, job::Principal::Kind::aggregator, realm})},
-                patience);
+  return secure(
+      loop, std::move(stream), own_,
+      {.host = host, .accepts = only({holder_->federation, job::Principal::Kind::aggregator, realm})},
+      patience);
 }
 
 std::shared_ptr<Stream> Network::dial_ring_peer(Loop& loop, const job::Address& address,

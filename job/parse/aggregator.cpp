@@ -44,6 +44,7 @@ void parse_middle(const Node& node, AggregatorRole& role) {
     node["shards"].complain("a middle aggregator is one process; only the root has shards");
   if (node["keep_checkpoints"])
     node["keep_checkpoints"].complain("a middle aggregator has no checkpoints; give this to the root");
+  if (role.best) node["best"].complain("a middle aggregator keeps no model; give this to the root");
 }
 
 void check_counts(const Node& node, const Tier& tier) {
@@ -97,6 +98,7 @@ AggregatorRole parse_aggregator(const Node& node) {
   parse_mode(node, role);
   role.optimizer = parse_optimizer<ServerOptimizer>(node["optimizer"].object());
   if (const Node select = node["select"].object()) role.select = parse_selector(select);
+  if (const Node best = node["best"].object()) role.best = parse_best(best);
   if (node["realms"]) parse_middle(node, role);
   return role;
 }

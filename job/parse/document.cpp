@@ -140,6 +140,21 @@ class Builder final : public json::json_sax_t {
 
 }  // namespace
 
+std::string json_of(const Value& value, const std::set<std::string>& left_out) {
+  const bool is_object = value.kind == Value::Kind::object;
+  if (value.kind == Value::Kind::text) return json(value.text).dump();
+  if (!is_object && value.kind != Value::Kind::list)
+    return value.text.size() < longest_key_shown ? value.text : json(value.number).dump();
+  std::string entries;
+  for (const Value& child : value.children) {
+    if (is_object && left_out.contains(child.key)) continue;
+    if (!entries.empty()) entries += ',';
+    if (is_object) entries += json(child.key).dump() + ':';
+    entries += json_of(child);
+  }
+  return is_object ? '{' + entries + '}' : '[' + entries + ']';
+}
+
 std::string path_of(const std::string& parent, const std::string& key) {
   if (parent.size() > longest_key_shown) return parent;  // Keeps a hostile file's tree small.
   return (parent.empty() ? "" : parent + ".") +

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,10 @@ class Document {
   Value root_;
   std::multimap<std::size_t, std::string> problems_;  // By line.
 };
+
+/// The value as compact JSON, with its keys and numbers as written. An object's own keys that are in
+/// `left_out` are left out.
+std::string json_of(const Value& value, const std::set<std::string>& left_out = {});
 
 /// The path of `key` inside the object at `parent`.
 std::string path_of(const std::string& parent, const std::string& key);

@@ -100,6 +100,30 @@ std::optional<double> Node::number(const Range& range) const {
   return expect(fits, range.text()) ? std::optional(value_->number) : std::nullopt;
 }
 
+std::optional<std::string> Node::name() const {
+  auto found = text();
+  if (const auto fault = found ? fault_in_name(*found) : std::nullopt) complain(*fault);
+  return found;
+}
+
+std::vector<std::string> Node::command() const {
+  constexpr std::size_t most_words = 1024;
+  std::vector<std::string> words;
+  if (is(Kind::text)) {
+    complain(R"(write the program and its arguments as a list, as in ["python", "train.py"])");
+  } else {
+    for (const Node& word : items(1, most_words)) {
+      const auto found = word.text();
+      if (words.empty() && found == "") word.complain("the program's name is empty");
+      words.push_back(found.value_or(""));
+    }
+  }
+  if (value_ != nullptr && words.empty()) words.emplace_back();
+  return words;
+}
+
+std::string Node::json(const std::set<std::string>& left_out) const { return json_of(*value_, left_out); }
+
 void Node::read(bool& target) const {
   if (expect(is(Kind::boolean), "true or false")) target = value_->text == "true";
 }

@@ -42,6 +42,12 @@ class Node {
   [[nodiscard]] std::optional<std::string> choice(const std::vector<std::string>& choices) const;
   [[nodiscard]] std::optional<std::uint64_t> whole(std::uint64_t low, std::uint64_t high) const;
   [[nodiscard]] std::optional<double> number(const Range& range) const;
+  /// A job's, a federation's or a program's name.
+  [[nodiscard]] std::optional<std::string> name() const;
+  /// A program with its arguments. The result is empty only if the place is.
+  [[nodiscard]] std::vector<std::string> command() const;
+  /// The value as compact JSON. An object's own keys that are in `left_out` are left out.
+  [[nodiscard]] std::string json(const std::set<std::string>& left_out = {}) const;
 
   /// The `read` functions leave `target` at its default if the place is empty or wrong.
   void read(bool& target) const;

@@ -20,12 +20,10 @@ void parse_basics(const Node& root, Job& job) {
   std::ignore = root["$schema"].text();
   std::ignore = root["version"].required("write \"version\": 1").whole(format_version, format_version);
 
-  if (const auto name = root["name"].required("every job needs a name").text()) {
-    if (const auto fault = fault_in_name(*name)) root["name"].complain(*fault);
-    job.name = *name;
-  }
+  job.name = root["name"].required("every job needs a name").name().value_or("");
+  job.federation = root["federation"].name();
   root["seed"].read(job.seed, 0, std::numeric_limits<std::int64_t>::max());
-  root["rounds"].required("say how many rounds to train").read(job.rounds, 1, most_rounds);
+  root["rounds"].required("say how many rounds to train").read(job.rounds, 0, most_rounds);
   root["failure_timeout_s"].read_seconds(job.failure_timeout, {0.2, longest_wait_s});
   root["stall_timeout_s"].read_seconds(job.stall_timeout, {0.1, longest_wait_s});
   root["abandon_timeout_s"].read_seconds(job.abandon_timeout, {1, longest_wait_s});
@@ -40,12 +38,12 @@ void parse_basics(const Node& root, Job& job) {
   }
 }
 
-std::string text_in(const std::filesystem::path& file, std::string bytes) {
+std::string text_in(const std::filesystem::path& file, std::string bytes, const char* what) {
   try {
     if (bytes.size() > max_job_bytes) throw InputError("it is larger than the limit of 1 MiB");
     return decode_text(std::move(bytes));
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: not a job file: {}", file.string(), error.what()));
+    throw InputError(fmt::format("{}: not {}: {}", file.string(), what, error.what()));
   }
 }
 
@@ -64,7 +62,7 @@ std::string bytes_in(const std::filesystem::path& file) {
 }  // namespace
 
 Job parse(const std::filesystem::path& file, std::string bytes) {
-  Document document(file.string(), text_in(file, std::move(bytes)));
+  Document document(file.string(), text_in(file, std::move(bytes), "a job file"));
   const Node root = Node(document).object();
   Job job{.file = file};
   parse_basics(root, job);
@@ -72,12 +70,15 @@ Job parse(const std::filesystem::path& file, std::string bytes) {
   if (job.steps) job.checkpoint_every = steps_between_checkpoints;
   root["checkpoint_every"].read(job.checkpoint_every, 1, most_rounds);
   parse_workload(root, job);
+  parse_study(root, job);
   document.throw_problems();
   return job;
 }
 
 Job load(const std::filesystem::path& file) { return parse(file, bytes_in(file)); }
 
-std::string read_text(const std::filesystem::path& file) { return text_in(file, bytes_in(file)); }
+std::string read_text(const std::filesystem::path& file, const char* what) {
+  return text_in(file, bytes_in(file), what);
+}
 
 }  // namespace fedring::job

@@ -9,12 +9,17 @@ namespace fedring::job {
 
 inline constexpr double longest_wait_s = 30 * 24 * 3600;
 inline constexpr std::size_t most_realms = 4096;
+inline constexpr std::size_t most_roles = 256;
 
 /// Parses "roles" and "channels".
 void parse_topology(const Node& root, Job& job);
 
 /// Parses "model", "data" and "training". The roles decide which of these sections are needed.
 void parse_workload(const Node& root, Job& job);
+
+/// Parses "params", and checks that what is to be evaluated can be. All other sections come first.
+void parse_study(const Node& root, Job& job);
+BestRule parse_best(const Node& node);
 
 /// `Optimizer` is one of the variants in job/optimizers.hpp.
 template <class Optimizer>

@@ -9,9 +9,7 @@
 namespace fedring::job {
 namespace {
 
-constexpr std::size_t most_roles = 256;
 constexpr std::size_t most_channels = 2 * most_roles;
-constexpr std::size_t most_command_words = 1024;
 
 class TopologyParser {
  public:
@@ -73,17 +71,12 @@ class TopologyParser {
     }
     if (role.realms.empty()) roles_understood_ = false;
 
-    const Node command = node["command"];
-    if (command.is(Value::Kind::text)) {
-      command.complain(R"(write the program and its arguments as a list, as in ["python", "train.py"])");
-    } else {
-      for (const Node& word : command.items(1, most_command_words)) {
-        const auto text = word.text();
-        if (role.command.empty() && text == "") word.complain("the program's name is empty");
-        role.command.push_back(text.value_or(""));
-      }
-    }
-    if (command && role.command.empty()) role.command.emplace_back();  // Wrong, but not the built-in trainer.
+    role.command = node["command"].command();
+    const Node program = node["program"];
+    if (program) role.program = program.name().value_or("?");
+    if (program && node["command"]) program.complain("it stands in place of the command; remove one of them");
+    if (!job_.trainers.empty() && job_.has_programs() == role.program.empty())
+      node.complain("either all trainer roles name a program, or none does");
     const Node process_group = node["process_group"];
     process_group.read(role.process_group);
     if (role.process_group) process_groups_.emplace(role.name, process_group);
@@ -170,7 +163,7 @@ class TopologyParser {
     for (const TrainerRole& role : job_.trainers) {
       if (!role.process_group) continue;
       const Node& node = process_groups_.at(role.name);
-      if (role.command.empty())
+      if (role.is_built_in())
         node.complain("the built-in trainer has no process group; give the role a command");
       if (job_.steps) node.complain(R"(a process group needs an uplink whose sync is "weights")");
     }

@@ -151,8 +151,7 @@ void parse_model(const Node& model, bool built_in, Job& job) {
 }  // namespace
 
 void parse_workload(const Node& root, Job& job) {
-  const bool built_in =
-      std::ranges::any_of(job.trainers, [](const auto& role) { return role.command.empty(); });
+  const bool built_in = std::ranges::any_of(job.trainers, &TrainerRole::is_built_in);
   const Node model = built_in
                          ? root["model"].required("name a built-in model, or give the trainer a \"command\"")
                          : root["model"];
@@ -162,9 +161,8 @@ void parse_workload(const Node& root, Job& job) {
   const Node data =
       mlp != nullptr && built_in ? root["data"].required("the mlp model needs training data") : root["data"];
   const Node training = root["training"];
-  // A role's own program is given the job file, and may read "data" and "training".
-  const bool own_program =
-      std::ranges::any_of(job.trainers, [](const auto& role) { return !role.command.empty(); });
+  // A role's own program is given "training", and may read "data" from the job file.
+  const bool own_program = !std::ranges::all_of(job.trainers, &TrainerRole::is_built_in);
   if (std::holds_alternative<Synthetic>(job.model) && !own_program) {
     const auto refuse = [](const Node& unread) {
       if (unread) unread.complain("the synthetic model does not read this; remove it");
@@ -186,6 +184,8 @@ void parse_workload(const Node& root, Job& job) {
   }
   if (data) job.data = parse_data(data.object(), mlp);
   job.training = parse_training(training.object());
+  if (training.is(Value::Kind::object))
+    job.training_for_scripts = training.json({"fedprox", job.steps ? "optimizer" : ""});
   if (job.training.proximal_mu && job.steps) {
     training["fedprox"].complain(
         "it has no effect while the uplink syncs gradients, as a round is one step; remove it");

@@ -74,7 +74,7 @@ class Doctor {
     const trust::Kit kit = trust::Kit::load(access_.kit);
     const bool is_site = kit.holder.kind == job::Principal::Kind::site;
     if (id_.realm.empty() && is_site) id_.realm = kit.holder.realm;
-    if (!is_site || kit.holder != job::Principal::of(job_.name, id_))
+    if (!is_site || kit.holder != job::Principal::of(job_, id_))
       throw InputError(fmt::format("it is for {}; use this site's own kit for this job", kit.holder.text()));
     kit.require_valid();
     const std::time_t expiry = trust::expiry_of(*kit.certificate);
@@ -103,6 +103,7 @@ class Doctor {
   // Runs the built-in trainer with --check, so that the trainer's own loader judges the data. The trainer
   // gets dummy network settings, since the real ones have been checked already.
   void check_data() const {
+    if (job_.has_programs()) return Findings::skip("data", "not checked, since the site's program reads it");
     if (!role().command.empty()) return check_command(role().command.front());
     const fs::path log = fs::temp_directory_path() / ("fedring-doctor-" + channels::random_word());
     Launch launch{{programs_ / "fedring-trainer", job_.file, "--check", "--realm", id_.realm, "--index",

@@ -23,7 +23,8 @@ constexpr const char* origin_key = "#kit";
 
 class Acl {
  public:
-  explicit Acl(const job::Job& job) : job_(job), topics_(job.name) {}
+  /// A federation's broker carries no jobs but that federation's, whatever their names.
+  explicit Acl(const job::Job& job) : job_(job), topics_(job.federation ? "+" : job.name) {}
 
   void add(const job::Principal& holder) {
     if (holder.kind == Kind::broker) return;
@@ -31,8 +32,8 @@ class Acl {
     if (holder.kind == Kind::aggregator && holder.realm.empty()) return rule("readwrite", topics_.all());
     if (holder.kind == Kind::aggregator) return add_middle(job::Tier::of(job_, holder.realm).value());
     if (holder.kind == Kind::site) return add_site(holder.realm);
-    for (const std::string& topic :
-         {topics_.dashboard(), topics_.history(), topics_.events(), topics_.aggregator_heartbeat()})
+    for (const std::string& topic : {topics_.dashboard(), topics_.history(), topics_.events(),
+                                     topics_.aggregator_heartbeat(), federation_.site("+")})
       rule("read", topic);
     if (holder.kind == Kind::job_operator) rule("write", topics_.stop());
   }
@@ -55,6 +56,7 @@ class Acl {
   // but is another principal, so the site is denied those topics.
   void add_site(const std::string& realm) {
     add_committer(Party(realm), job::Tier::above(job_, {realm}).realm());
+    rule("readwrite", federation_.site(realm));
     const Party middle = job::TrainerId::aggregator_of(realm);
     for (const std::string& topic : {topics_.trainer_heartbeat(middle), topics_.inbox(middle),
                                      topics_.up(middle, "+"), topics_.down(middle)})
@@ -78,6 +80,7 @@ class Acl {
 
   const job::Job& job_;
   roles::Topics topics_;
+  roles::Topics federation_{job_.federation_name()};
   std::string text_ = "# fedring provision rewrites this file.\n";
 };
 

@@ -87,7 +87,9 @@ bool is_hub(const Principal& holder) {
 class Provisioner {
  public:
   Provisioner(const job::Job& job, const Provisioning& wanted)
-      : job_(job), wanted_(wanted), authority_(authority_in(wanted), job.name, existing_ca(wanted)) {
+      : job_(job),
+        wanted_(wanted),
+        authority_(authority_in(wanted), job.federation_name(), existing_ca(wanted)) {
     known_.merge(authority_.holders());
   }
 
@@ -141,7 +143,7 @@ class Provisioner {
           .push_back(host);
     }
     const job::Broker broker = *(authority_.broker = choose_broker(hub));
-    const Principal root{job_.name, Kind::aggregator};
+    const Principal root{job_.federation_name(), Kind::aggregator};
     if (hub.empty() && authority_.newest(root) == nullptr && !hosts_.contains(root))
       hub = {broker.address.host};
     if (!hub.empty() && job::is_loopback(hub.front()))
@@ -186,7 +188,7 @@ class Provisioner {
       if (std::ranges::count(all, host) == 0) all.push_back(host);
     }
     const bool is_middle = holder.kind == Kind::aggregator && !holder.realm.empty();
-    return all.empty() && is_middle ? hosts_for({job_.name, Kind::aggregator}) : all;
+    return all.empty() && is_middle ? hosts_for({job_.federation_name(), Kind::aggregator}) : all;
   }
 
   // The same key is signed again, so a site that keeps its own need not send another request.
@@ -298,7 +300,7 @@ class Provisioner {
 
   const job::Job& job_;
   const Provisioning& wanted_;
-  const Principal broker_{job_.name, Kind::broker};
+  const Principal broker_{job_.federation_name(), Kind::broker};
   const std::set<Principal> principals_ = principals_in(job_);
   std::set<Principal> known_ = principals_;  // Also the holders that are no longer in the job file.
   trust::Authority authority_;

@@ -26,25 +26,31 @@ namespace fs = std::filesystem;
 using JobState = roles::Dashboard::State;
 
 constexpr channels::Duration poll_period = std::chrono::milliseconds(10);
-constexpr channels::Duration time_to_leave = std::chrono::seconds(3);
 constexpr channels::Duration time_for_last_snapshot = std::chrono::seconds(5);
 constexpr int status_interrupted = 128 + SIGINT;
 constexpr int status_terminated = 128 + SIGTERM;
 
-/// Otherwise PyTorch would start a spinning thread for each core in each process, and Python would buffer its
-/// output instead of writing it to the log.
-void share_the_machine(std::vector<job::Worker>& plan, std::size_t trainers) {
-  const std::size_t cores = channels::usable_cores().count();
-  const std::size_t threads = std::max<std::size_t>(cores / trainers, 1);
-  for (job::Worker& worker : plan) {
-    if (std::getenv("OMP_NUM_THREADS") == nullptr)
-      worker.environment["OMP_NUM_THREADS"] = std::to_string(threads);
-    worker.environment["PYTHONUNBUFFERED"] = "1";
-  }
-}
-
 std::size_t aggregators_in(const job::Job& job) {
   return job.aggregator.shards + job::Tier::middles(job).size();
+}
+
+void require_reachable_by_sites(const job::Job& job, job::Access access, const RunOptions& options) {
+  if (options.secure || access.kit.empty()) {
+    throw InputError(
+        fmt::format("{}: the job names a program, which the sites' agents start; pass --kits with their "
+                    "federation's kits",
+                    job.file.string()));
+  }
+  access.kit = access.kit / job::Principal{job.federation_name(), job::Principal::Kind::viewer}.folder();
+  const auto is_brokered = [&](const job::TrainerId& id) {
+    return job::Tier::above(job, id).is_brokered(id);
+  };
+  if (std::ranges::all_of(job.expected_trainers(), is_brokered)) return;
+  if (job::is_loopback(channels::Network(job, access).broker().address.host)) return;
+  throw InputError(fmt::format(
+      R"({}: no site could dial an aggregator on loopback; give the uplink "backend": "mqtt", or start )"
+      "fedring-aggregator with --listen",
+      job.file.string()));
 }
 
 class Launcher {
@@ -64,7 +70,7 @@ class Launcher {
     tensor::make_folder(logs_);
     deployment.access = local_environment_.emplace(job, deployment.access, options.secure, logs_).access();
     plan_ = job::plan(job, deployment);
-    share_the_machine(plan_, plan_.size() - aggregators_);
+    for (job::Worker& worker : plan_) share_the_machine(worker, plan_.size() - aggregators_);
   }
 
   Launcher(Launcher&&) = delete;
@@ -72,7 +78,7 @@ class Launcher {
   /// Workers get a moment to leave the job, and the broker stays until they have.
   ~Launcher() {
     for (Supervised& worker : workers_) worker.process().signal(SIGTERM);
-    const auto deadline = channels::steady_time() + time_to_leave;
+    const auto deadline = channels::steady_time() + Supervised::time_to_leave;
     while (!std::ranges::all_of(workers_, &Supervised::ended) && channels::steady_time() < deadline) {
       std::this_thread::sleep_for(poll_period);
     }
@@ -104,8 +110,9 @@ class Launcher {
   [[nodiscard]] roles::Dashboard dashboard() const {
     return viewer_.value().job_status().dashboard.value_or(roles::Dashboard{});
   }
-  /// An operator's request may have made any round the last.
+  /// A job that ends early may have any round as its last.
   [[nodiscard]] bool may_be_over() const {
+    if (job_.rounds == 0) return dashboard().state == JobState::done;
     return dashboard().round.value == job_.rounds || dashboard().stopping;
   }
 
@@ -119,8 +126,9 @@ class Launcher {
   void start() {
     if (!workers_.empty()) return;
     say(fmt::format("job {}: {} in {}, {}; broker {}; logs in {}", job_.name,
-                    counted(plan_.size() - aggregators_, "trainer"), counted(job_.realms().size(), "realm"),
-                    counted(job_.rounds, "round"), broker_url(), logs_.string()));
+                    counted(job_.expected_trainers().size(), "trainer"),
+                    counted(job_.realms().size(), "realm"), counted(job_.rounds, "round"), broker_url(),
+                    logs_.string()));
     start_workers(local_environment_.value().broker() != nullptr ? plan_.size() : 1);
     timer_.every(poll_period, [this] { poll(); });
   }
@@ -171,7 +179,7 @@ class Launcher {
         throw RunError("the job is not done. " + aggregator->exit_report());
     } else if (workers_.size() > aggregators_ &&
                std::all_of(worker_at(aggregators_), workers_.end(), ended)) {
-      if (unfinished && snapshot_is_overdue())
+      if (unfinished && snapshot_is_overdue() && !logged_done())
         throw RunError("every trainer has ended before the job. " + workers_.back().exit_report());
     }
   }
@@ -219,8 +227,7 @@ class Launcher {
     for (Supervised& worker : workers_) {
       if (worker.ended()) gone.insert(worker.id());
     }
-    for (const job::Worker& worker : std::span(plan_).subspan(aggregators_)) {
-      job::TrainerId id = job::TrainerId::parse(worker.id).value();
+    for (job::TrainerId id : job_.expected_trainers()) {
       while (!gone.contains(id.text()) && !root.serves(id)) id = job::Tier::above(job_, id).id();
       if (!gone.contains(id.text())) committers.insert(roles::RingId::of(id, job_));
     }
@@ -263,14 +270,26 @@ class Launcher {
       return;
     if (!std::ranges::all_of(workers_, std::mem_fn(&Supervised::ended)) && !snapshot_is_overdue()) return;
     if (dashboard_server_ && dashboard_server_->browser_awaits_the_end()) return;
-    if (last.stopping)
+    say_the_end(last);
+    loop_.stop();
+  }
+
+  void say_the_end(const roles::Dashboard& last) {
+    const bool is_final = last.stopped_by != roles::events::StoppedBy::request;
+    if (!is_final) {
       say(fmt::format("an operator stopped it after round {}; run it again with the same --out to go on",
                       last.round.value));
-    if (first_round_seen_ == roles::Round{job_.rounds}) say(roles::events::nothing_trained({job_.rounds}));
+    } else if (last.round && first_round_seen_ == last.round) {
+      say(roles::events::nothing_trained(last.round, last.stopping));
+    } else if (last.stopped_by) {
+      say(fmt::format("the job is done after round {}, as {}", last.round.value, text_of(*last.stopped_by)));
+    }
     if (const auto absences = roles::events::absences_in(done_.value())) say(*absences);
     if (const fs::path model = out_ / "model.safetensors"; exists(model))
       say("the model is " + model.string());
-    loop_.stop();
+    if (const auto best = done_.value().best_round)
+      say(fmt::format("the best model, of round {}, is {}", best->value,
+                      (out_ / "best.safetensors").string()));
   }
 
   const job::Job& job_;
@@ -300,7 +319,9 @@ class Launcher {
 }  // namespace
 
 int launch(const job::Job& job, job::Deployment deployment, const RunOptions& options) {
-  if (const std::size_t workers = job.expected_trainers().size() + aggregators_in(job);
+  if (job.has_programs()) require_reachable_by_sites(job, deployment.access, options);
+  if (const std::size_t workers =
+          (job.has_programs() ? 0 : job.expected_trainers().size()) + aggregators_in(job);
       workers > most_local_workers) {
     throw InputError(fmt::format(
         "{}: the job has {} workers, and run starts at most {}; spread them over machines with fedring plan",

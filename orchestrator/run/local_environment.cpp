@@ -21,16 +21,21 @@ LocalEnvironment::LocalEnvironment(const job::Job& job, job::Access access, bool
     const std::filesystem::path& kits = kits_.emplace(folder_ / ("kits-" + channels::random_word())).folder;
     provision(job, {.out = kits, .days = 3650});
     access_ = {.kit = kits};
-    broker_kit_ = kits / job::Principal{job.name, job::Principal::Kind::broker}.folder();
+    broker_kit_ = kits / job::Principal{job.federation_name(), job::Principal::Kind::broker}.folder();
   }
   if (secure || (access_.broker.empty() && access_.kit.empty() && !job.broker))
     access_.broker = job::Broker{broker_.emplace(folder_, std::nullopt, broker_kit_).address(), secure}.url();
 
   job::Access own = access_;
-  if (!own.kit.empty()) own.kit = own.kit / job::Principal{job.name, job::Principal::Kind::viewer}.folder();
+  if (!own.kit.empty())
+    own.kit = own.kit / job::Principal{job.federation_name(), job::Principal::Kind::viewer}.folder();
   network_ = {job, own};
-  ::setenv("FEDRING_BROKER_PASSWORD", network_.broker().login.password.c_str(), 1);
-  ::setenv("FEDRING_PROXY", access_.proxy.c_str(), 1);
+  hand_down_passwords(network_, access_);
+}
+
+void hand_down_passwords(const channels::Network& network, const job::Access& access) {
+  ::setenv("FEDRING_BROKER_PASSWORD", network.broker().login.password.c_str(), 1);
+  ::setenv("FEDRING_PROXY", access.proxy.c_str(), 1);
 }
 
 void LocalEnvironment::restart_broker() { broker_.emplace(folder_, network_.broker().address, broker_kit_); }

@@ -7,6 +7,9 @@
 
 namespace fedring::orchestrator {
 
+/// Puts the passwords that a plan leaves out into this process's environment, for its children.
+void hand_down_passwords(const channels::Network& network, const job::Access& access);
+
 class LocalEnvironment {
  public:
   /// `access` is as in a deployment. The private broker's files, and throwaway kits, go into `folder`.

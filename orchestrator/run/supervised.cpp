@@ -7,6 +7,8 @@
 #include <list>
 #include <sstream>
 
+#include "channels/runtime/loop.hpp"
+
 namespace fedring::orchestrator {
 namespace {
 
@@ -41,6 +43,13 @@ void Supervised::restart(const Extras& extras) {
 std::string Supervised::exit_report() {
   return fmt::format("{} {} (its log is {}):{}", id_, process().exit_status().value().text(),
                      launch_.log.string(), output_tail(process()));
+}
+
+void share_the_machine(job::Worker& worker, std::size_t trainers) {
+  const std::size_t share = channels::usable_cores().count() / std::max<std::size_t>(trainers, 1);
+  if (std::getenv("OMP_NUM_THREADS") == nullptr)
+    worker.environment["OMP_NUM_THREADS"] = std::to_string(std::max<std::size_t>(share, 1));
+  worker.environment["PYTHONUNBUFFERED"] = "1";
 }
 
 std::string output_tail(const Child& child) {

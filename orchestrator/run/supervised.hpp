@@ -1,4 +1,4 @@
-// A worker under `fedring run`, which can be started again when it crashes.
+// A worker under `fedring run` or `fedring site`, which can be started again when it crashes.
 #pragma once
 
 #include <optional>
@@ -11,6 +11,8 @@ namespace fedring::orchestrator {
 class Supervised {
  public:
   static constexpr int most_restarts = 3;
+  /// Between SIGTERM and SIGKILL.
+  static constexpr job::Duration time_to_leave = std::chrono::seconds(3);
 
   /// What one start adds to the worker's command and environment.
   struct Extras {
@@ -39,6 +41,10 @@ class Supervised {
   std::optional<Child> process_;
   int restarts_ = 0;
 };
+
+/// Gives the worker its share of the cores, as one of that many trainers. Otherwise PyTorch would start a
+/// spinning thread for each core in each process, and Python would buffer its output instead of logging it.
+void share_the_machine(job::Worker& worker, std::size_t trainers);
 
 /// The end of a process's output, indented and without its routine log lines.
 std::string output_tail(const Child& child);

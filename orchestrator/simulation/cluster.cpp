@@ -12,6 +12,7 @@ Cluster::Cluster(const job::Job& job, std::uint64_t seed, World::Transcript tran
   checkers.push_back(check_exactly_once(job));
   checkers.push_back(check_survivors_commit(job));
   checkers.push_back(check_checkpoints_hold(job));
+  checkers.push_back(check_best_model());
   checkers.push_back(check_fences(job));
   checkers.push_back(check_secrecy(job));
 

@@ -65,8 +65,9 @@ void watch(const job::Job& job, const channels::Network& network) {
     }
     if (job_status.state == State::failed)
       throw RunError(fmt::format("job {} failed{}: {}", job.name, when, job_status.headline()));
-    progress.value().say(
-        fmt::format("job {} {}{}", job.name, dashboard.stopping ? "was stopped" : "is done", when));
+    progress.value().say(fmt::format(
+        "job {} {}{}", job.name,
+        dashboard.stopped_by == roles::events::StoppedBy::request ? "was stopped" : "is done", when));
     return true;
   });
 }
@@ -84,13 +85,14 @@ void serve_dashboard(const job::Job& job, const channels::Network& network, cons
 int print_status(const job::Job& job, const channels::Network& network, bool as_json) {
   channels::Loop loop;
   const Viewer viewer(loop, job, network, {});
-  run_until(loop, [&] { return viewer.is_sure(); });
+  run_until(loop, [&] { return viewer.is_sure() && viewer.knows_the_sites(); });
   const JobStatus& job_status = viewer.job_status();
   std::vector lines{as_json ? job_status.to_json() : summary_line(job_status)};
   if (!as_json) {
     if (job_status.dashboard && !job_status.dashboard->recent.empty())
       lines.push_back(round_line(*job_status.dashboard));
     std::ranges::move(overview(job_status), std::back_inserter(lines));
+    for (const auto& [realm, agent] : job_status.sites) lines.push_back(site_line(realm, agent));
   }
   for (const std::string& line : lines) fmt::print("{}\n", line);
   return status_of(job_status);

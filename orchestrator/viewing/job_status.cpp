@@ -47,8 +47,9 @@ std::string JobStatus::headline() const {
     case State::failed:
       return printable(dashboard->cause.value_or(""));
     case State::done:
-      return dashboard->round.value < dashboard->rounds ? "an operator has stopped it"
-                                                        : "it has run all its rounds";
+      if (dashboard->rounds == 0) return "it has evaluated its model";
+      if (dashboard->round.value >= dashboard->rounds) return "it has run all its rounds";
+      return text_of(dashboard->stopped_by.value_or(roles::events::StoppedBy::request));
     default:
       return dashboard->stopping ? "stopping after this round" + (awaited.empty() ? "" : "; " + awaited)
                                  : awaited;
@@ -100,6 +101,8 @@ std::string JobStatus::to_json() const {
   codec::Json json = dashboard ? codec::parse(roles::encode(*dashboard)) : codec::Json{{"version", 1}};
   json.update({{"job", job}, {"state", state_name()}, {"headline", headline()}});
   if (const auto text = straggler()) json["straggler"] = *text;
+  for (const auto& [realm, agent] : sites)
+    json["sites"][realm] = agent ? codec::write(*agent) : codec::Json();
   return codec::dump(json);
 }
 

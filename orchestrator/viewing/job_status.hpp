@@ -6,6 +6,7 @@
 
 #include "roles/monitoring/dashboard.hpp"
 #include "roles/monitoring/history.hpp"
+#include "roles/protocol/requests.hpp"
 
 namespace fedring::orchestrator {
 
@@ -26,6 +27,8 @@ struct JobStatus {
   State state = State::unreachable;
   std::optional<roles::Dashboard> dashboard;
   roles::History history;
+  /// If the job names a program: each site's agent, by realm. Empty for an agent that is not heard.
+  std::map<std::string, std::optional<roles::SiteStatus>> sites;
 
   [[nodiscard]] std::string state_name() const;
   [[nodiscard]] bool is_live() const { return state == State::waiting || state == State::running; }

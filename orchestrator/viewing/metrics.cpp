@@ -65,6 +65,11 @@ void add_snapshot(Exposition& out, const roles::Dashboard& dashboard) {
   if (!dashboard.eval) return;
   out.begin("evaluation_metric", "The last evaluation of the global model.")
       .add_each(dashboard.eval->metrics);
+  out.begin("evaluation_sites", "How many sites each of those metrics is pooled over, or a mean of.");
+  for (const auto& [name, value] : dashboard.eval->metrics) {
+    if (const auto* coverage = dashboard.eval->coverage_of(name))
+      out.add(coverage->sites, {{"name", name}, {"kind", coverage->pooled ? "pooled" : "mean"}});
+  }
   out.begin("realm_evaluation_metric", "The same, on one realm's data.");
   for (const auto& [realm, part] : dashboard.eval->realms) {
     for (const auto& [name, value] : part.metrics) out.add(value, {{"realm", realm}, {"name", name}});

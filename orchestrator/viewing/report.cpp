@@ -3,98 +3,61 @@
 #include <fmt/core.h>
 
 #include "diagnostics/error.hpp"
-#include "diagnostics/log.hpp"
-#include "diagnostics/wording.hpp"
+#include "orchestrator/viewing/logged_run.hpp"
 #include "orchestrator/viewing/page.hpp"
+#include "roles/protocol/json_codec.hpp"
 #include "tensor/files/file.hpp"
 
 namespace fedring::orchestrator {
 namespace {
 
-namespace events = roles::events;
-namespace fs = std::filesystem;
-using roles::Dashboard;
+constexpr std::size_t most_compared_runs = 256;
 
-constexpr std::uint64_t piece_bytes = std::uint64_t{1} << 20U;
-constexpr roles::History::Limits limits{
-    .points = 500, .metrics = 16, .realms = 32, .timed_rounds = 1000, .incidents = 2000};
-
-// A live aggregator fills these parts of a snapshot from its own state. A report rebuilds them from events.
-
-void follow(Dashboard& dashboard, const events::Start& start) {
-  dashboard.rounds = start.rounds.value_or(dashboard.rounds);
-  dashboard.stopping = false;
-  dashboard.cause.reset();
-}
-
-void follow(Dashboard& dashboard, const events::Stopping& /*stopping*/) { dashboard.stopping = true; }
-
-void follow(Dashboard& dashboard, const events::Join& join) {
-  if (join.trainer.is_aggregator()) {
-    if (std::ranges::count(dashboard.middles, join.realm) == 0) dashboard.middles.push_back(join.realm);
-    return;
+roles::codec::Json overall_curves(const std::map<std::string, roles::History::Metric>& metrics) {
+  roles::codec::Json curves = roles::codec::Json::object();
+  for (const auto& [name, metric] : metrics) {
+    curves[name] = {{"rounds", roles::codec::write(metric.overall.rounds)},
+                    {"values", metric.overall.values},
+                    {"pooled", metric.pooled.value_or(false)}};
   }
-  Dashboard::Realm& realm = dashboard.realms[join.realm];
-  for (auto* list : {&realm.trainers, &realm.committers, &realm.pending}) std::erase(*list, join.trainer);
-  realm.pending.push_back(join.trainer);
+  return curves;
 }
 
-void follow(Dashboard& dashboard, const events::Leave& leave) {
-  if (leave.trainer.is_aggregator()) return;
-  Dashboard::Realm& realm = dashboard.realms[leave.realm];
-  for (auto* list : {&realm.trainers, &realm.committers, &realm.pending}) std::erase(*list, leave.trainer);
+/// As `ComparedRun` in page/types.d.ts.
+roles::codec::Json compared_run(const std::string& folder) {
+  const LoggedRun run = read_run(folder);
+  const JobStatus& status = run.status;
+  roles::codec::Json json{{"folder", folder},
+                          {"job", status.job},
+                          {"state", status.state_name()},
+                          {"headline", status.headline()},
+                          {"round", status.dashboard.value().round.value},
+                          {"settings", run.settings},
+                          {"training", overall_curves(status.history.training)},
+                          {"evaluation", overall_curves(status.history.evaluation)}};
+  if (run.result) json["result"] = roles::codec::write(*run.result);
+  return json;
 }
 
-void follow(Dashboard& dashboard, const events::ViewChange& view) {
-  if (!view.committer || view.committer->is_aggregator()) return;
-  Dashboard::Realm& realm = dashboard.realms[view.realm];
-  for (const job::TrainerId& id : view.members) {
-    for (auto* list : {&realm.trainers, &realm.committers, &realm.pending}) std::erase(*list, id);
-    realm.trainers.insert(std::ranges::upper_bound(realm.trainers, id), id);
-  }
-  realm.committers.push_back(*view.committer);
-}
-
-void follow(Dashboard& /*dashboard*/, const auto& /*no news of that kind*/) {}
-
-JobStatus read_log(const fs::path& path) {
-  const tensor::File file(path, tensor::File::Mode::read);
-  JobStatus job_status{.history = {.limits = limits}};
-  Dashboard& dashboard = job_status.dashboard.emplace();
-  events::LineReader lines;
-  for (std::uint64_t offset = 0, size = file.size(); offset < size; offset += piece_bytes) {
-    for (const events::Logged& logged :
-         lines.read(file.read_text(offset, std::min(piece_bytes, size - offset)))) {
-      job_status.job = job_status.history.job = logged.job;
-      dashboard.time = logged.time;
-      if (dashboard.started == 0) dashboard.started = logged.time;
-      std::visit([&](const auto& event) { follow(dashboard, event); }, logged.event);
-      dashboard.note(logged.event);
-      job_status.history.note(logged);
-    }
-  }
-  if (job_status.history.counts.empty())
-    throw InputError(fmt::format("{}: it has no event that this fedring can read", path.string()));
-  if (const std::uint64_t lost = lines.unreadable() + (lines.in_mid_line() ? 1 : 0); lost > 0)
-    log::warning("{}: left out {} that this fedring cannot read", path.string(), counted(lost, "line"));
-
-  dashboard.rounds = std::max(dashboard.rounds, dashboard.round.value);
-  job_status.state = JobStatus::State::unfinished;
-  if (dashboard.state == Dashboard::State::done) job_status.state = JobStatus::State::done;
-  if (dashboard.state == Dashboard::State::failed) job_status.state = JobStatus::State::failed;
-  return job_status;
+std::string comparison_of(const std::vector<std::string>& folders) {
+  if (folders.size() > most_compared_runs)
+    throw InputError(
+        fmt::format("a report compares up to {} folders, and got {}", most_compared_runs, folders.size()));
+  roles::codec::Json runs = roles::codec::Json::array();
+  for (const std::string& folder : folders) runs.push_back(compared_run(folder));
+  return comparison_page(roles::codec::dump(runs));
 }
 
 }  // namespace
 
-void write_report(const fs::path& folder, const fs::path& file) {
-  const fs::path log = folder / events::log_file;
-  if (!is_regular_file(log))
-    throw InputError(fmt::format("{}: there is no such file; name the job's --out folder", log.string()));
+std::filesystem::path write_report(const std::vector<std::string>& folders, std::filesystem::path file) {
+  const bool is_one = folders.size() == 1;
+  if (file.empty()) file = std::filesystem::path(is_one ? folders.front() : "") / "report.html";
   if (file.extension() != ".html")
     throw InputError(fmt::format("{}: the report's name must end in .html", file.string()));
-  const std::string text = page(read_log(log), false);
+  const std::string text = is_one ? page(read_run(folders.front()).status, false) : comparison_of(folders);
   tensor::File(file, tensor::File::Mode::replace).write(0, std::as_bytes(std::span(text)));
+  return file;
 }
 
 }  // namespace fedring::orchestrator

@@ -1,11 +1,14 @@
-// `fedring report`: the dashboard's page as a file, from a job's event log.
+// `fedring report`: a page as a file, from the event logs of one job or of several.
 #pragma once
 
 #include <filesystem>
+#include <string>
+#include <vector>
 
 namespace fedring::orchestrator {
 
-/// `folder` is the job's output folder. Throws InputError if the folder has no events.
-void write_report(const std::filesystem::path& folder, const std::filesystem::path& file);
+/// For one job's output folder the page is its dashboard, and for several it compares them. `file` may be
+/// empty for the default. Returns the file. Throws InputError if a folder has no events.
+std::filesystem::path write_report(const std::vector<std::string>& folders, std::filesystem::path file);
 
 }  // namespace fedring::orchestrator

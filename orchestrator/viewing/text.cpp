@@ -29,6 +29,15 @@ std::string metric_text(const std::string& name, double value, const roles::Metr
   return fmt::format("{} (on {})", metric_text(name, value), counted(partial->at(name), "sample"));
 }
 
+/// The metric that decides the best model, or else the accuracy, or else the first.
+std::string test_text(const roles::events::Eval& eval) {
+  std::string name = eval.best ? eval.best->metric : "accuracy";
+  if (!eval.metrics.contains(name)) name = eval.metrics.begin()->first;
+  const roles::events::Coverage* coverage = eval.coverage_of(name);
+  return fmt::format("test {} (round {}{})", metric_text(name, eval.metrics.at(name), eval.metric_samples),
+                     eval.round.value, coverage != nullptr ? ", " + coverage->text() : "");
+}
+
 std::string names_of(const std::vector<job::TrainerId>& ids) {
   std::vector<std::string> names(ids.size());
   std::ranges::transform(ids, names.begin(), &job::TrainerId::text);
@@ -65,8 +74,20 @@ std::string realm_line(const JobStatus& job_status, const std::string& name, con
 
 std::string final_line(const roles::events::Eval& eval) {
   std::string line = fmt::format("final model on {}:", counted(eval.samples, "test sample"));
-  for (const auto& [name, value] : eval.metrics) line += "  " + metric_text(name, value, eval.metric_samples);
+  for (const auto& [name, value] : eval.metrics) {
+    line += "  " + metric_text(name, value, eval.metric_samples);
+    if (const auto* coverage = eval.coverage_of(name))
+      line += fmt::format(" ({})", coverage->text_with_names());
+  }
   return line;
+}
+
+std::string site_line(const std::string& realm, const std::optional<roles::SiteStatus>& agent) {
+  if (!agent) return fmt::format("site {}: its agent is not heard", realm);
+  std::string line = agent->running.empty() ? "waiting for work" : "running " + listing(agent->running);
+  if (!agent->queued.empty()) line += ", and then " + listing(agent->queued);
+  return printable(fmt::format("site {}: {}; it allows {}, {} at a time", realm, line,
+                               listing(agent->programs), counted(agent->max_jobs, "job")));
 }
 
 std::string round_line(const Dashboard& dashboard) {
@@ -78,12 +99,7 @@ std::string round_line(const Dashboard& dashboard) {
   for (const auto& [name, value] : dashboard.metrics)
     line += "  " + metric_text(name, value, dashboard.metric_samples);
   if (round.note) line += "  " + printable(*round.note);
-  if (const auto& eval = dashboard.eval; eval && !eval->metrics.empty()) {
-    const auto& [name, value] =
-        eval->metrics.contains("accuracy") ? *eval->metrics.find("accuracy") : *eval->metrics.begin();
-    line += fmt::format("  test {} (round {})", metric_text(name, value, eval->metric_samples),
-                        eval->round.value);
-  }
+  if (dashboard.eval && !dashboard.eval->metrics.empty()) line += "  " + test_text(*dashboard.eval);
   line += fmt::format("  {} up, {} down", byte_size(dashboard.bytes_up), byte_size(dashboard.bytes_down));
   if (dashboard.seconds_left && dashboard.round.value < dashboard.rounds && !dashboard.stopping)
     line += fmt::format("  {} left", time_text(*dashboard.seconds_left));

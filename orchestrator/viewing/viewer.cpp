@@ -20,19 +20,16 @@ Viewer::Viewer(channels::Loop& loop, const job::Job& job, const channels::Networ
                double since)
     : topics_(job.name),
       site_(network.holder() && network.holder()->kind == job::Principal::Kind::site ? network.site() : ""),
+      agents_(agents_of(job, site_)),
       handlers_(std::move(handlers)),
       since_(since),
       job_status_{.job = job.name},
       timer_(loop),
-      mqtt_(loop,
-            {.network = network,
-             .name = job.name + "-viewer",
-             .subscriptions = {topics_.history(site_), topics_.dashboard(site_),
-                               topics_.aggregator_heartbeat()}},
+      mqtt_(loop, {.network = network, .name = job.name + "-viewer", .subscriptions = subscriptions()},
             {.up =
                  [this] {
                    connected_ = true;
-                   heard_at_ = channels::steady_time();
+                   connected_at_ = heard_at_ = channels::steady_time();
                    alive_.reset();
                    handlers_.subscribed();
                  },
@@ -41,8 +38,32 @@ Viewer::Viewer(channels::Loop& loop, const job::Job& job, const channels::Networ
   timer_.every(update_period, [this] { update_state(false); });
 }
 
+std::map<std::string, Viewer::Agent> Viewer::agents_of(const job::Job& job, const std::string& site) {
+  std::map<std::string, Agent> agents;
+  for (const std::string& realm : job.realms()) {
+    if (job.has_programs() && (site.empty() || realm == site))
+      agents[roles::Topics(job.federation_name()).site(realm)] = {realm};
+  }
+  return agents;
+}
+
+std::vector<std::string> Viewer::subscriptions() const {
+  std::vector topics{topics_.history(site_), topics_.dashboard(site_), topics_.aggregator_heartbeat()};
+  for (const auto& [topic, agent] : agents_) topics.push_back(topic);
+  return topics;
+}
+
+bool Viewer::knows_the_sites() const {
+  return channels::steady_time() - connected_at_ > 2 * time_for_a_heartbeat ||
+         std::ranges::all_of(agents_, [](const auto& entry) { return entry.second.heard_at.count() != 0; });
+}
+
 void Viewer::hear(const channels::Mqtt::Message& message) {
-  if (message.topic == topics_.history(site_)) {
+  if (const auto agent = agents_.find(message.topic); agent != agents_.end()) {
+    message.require_live();
+    job_status_.sites[agent->second.realm] = roles::decode<roles::SiteStatus>(message.payload);
+    agent->second.heard_at = channels::steady_time();
+  } else if (message.topic == topics_.history(site_)) {
     if (since_ == 0 || !message.retained)
       job_status_.history = roles::decode<roles::History>(message.payload);
   } else if (message.topic == topics_.dashboard(site_)) {
@@ -95,6 +116,10 @@ bool Viewer::is_sure() const {
 }
 
 void Viewer::update_state(bool has_news) {
+  for (const auto& [topic, agent] : agents_) {
+    if (connected_ && channels::steady_time() - agent.heard_at > longest_silence)
+      job_status_.sites[agent.realm].reset();
+  }
   const State before = std::exchange(job_status_.state, state());
   if (has_news || before != job_status_.state) handlers_.changed();
 }

@@ -13,19 +13,21 @@ from typing import TYPE_CHECKING
 
 from fedring._device import device, local_rank
 from fedring._errors import Error, InputError, RunError
+from fedring._place import params, total_rounds
 from fedring._round import Round
-from fedring._run import Run, join, total_rounds
+from fedring._run import Run, join
 
 if TYPE_CHECKING:
+    from fedring import metrics as metrics
     from fedring._torch.embedding import Embedding as Embedding
 
 # Embedding is left out, so that `from fedring import *` does not need PyTorch.
-__all__ = ["Error", "InputError", "Round", "Run", "RunError", "device", "join", "local_rank", "total_rounds"]
+__all__ = ["Error", "InputError", "Round", "Run", "RunError", "device", "join", "local_rank", "params", "total_rounds"]
 
 
 def __getattr__(name: str) -> object:
-    """Import `Embedding`, `hf` and `lightning`, and with them their libraries, only when a script asks for them."""
-    if name in ("hf", "lightning"):
+    """Import `Embedding` and the modules, and with them their libraries, only when a script asks for them."""
+    if name in ("hf", "lightning", "metrics"):
         return importlib.import_module(f"fedring.{name}")
     if name != "Embedding":
         raise AttributeError(f"module 'fedring' has no attribute {name!r}")

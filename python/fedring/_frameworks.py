@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from fedring._errors import InputError
+from fedring import _place
+from fedring._errors import InputError, RunError
 from fedring._round import Round
 from fedring._run import Run
 
-ALL_SITES_STOP = "all sites train until the job ends, and `fedring stop` ends it early"
+ALL_SITES_STOP = "all sites train until the job ends, and `best.patience` or `fedring stop` ends it early"
 
 
 class Rounds:
     """The loop over a run's rounds, one call at a time."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, total: int) -> None:
         if run.pushes_gradients:
             raise InputError(
                 "the job's uplink syncs gradients, so the aggregator would replace the trainer's optimizer and "
                 'schedule; give the uplink "sync": "weights"'
             )
         self.run = run
+        self.total = total
+        """The rounds that the schedule spans."""
         self.current: Round | None = None
         """None before the first round, and after the last."""
         self._rounds = run.rounds()
@@ -37,10 +40,10 @@ class Rounds:
         """Commit the current round, and wait for the next. The model then holds the global weights."""
         self.current = None
         self.current = next(self._rounds, None)
-        if self.current and self.current.number > self.run.total_rounds:
-            raise InputError(
+        if self.current and self.current.number > self.total:
+            raise RunError(
                 f"the aggregator has begun round {self.current.number}, and the schedule ends with the "
-                f"{self.run.total_rounds} rounds of this site's job file; give the site the aggregator's job file"
+                f"{self.total} rounds that the job had at first; start this trainer again"
             )
         return self.current
 
@@ -59,6 +62,11 @@ class Counters:
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         vars(self).update(state)
+
+
+def rounds_to_schedule(options: Mapping[str, Any]) -> int:
+    """A job of 0 rounds only evaluates, and a framework needs a schedule even for that."""
+    return max(_place.total_rounds(**{key: value for key, value in options.items() if key in _place.KEYS}), 1)
 
 
 def checked_steps(steps: object) -> int | None:

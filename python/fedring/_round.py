@@ -51,6 +51,7 @@ class Round:
         self._model = model
         self._loaders = loaders
         self._samples: int | None = None
+        self._may_be_empty = False
         self._samples_were_read = False  # Tells `rnd.samples += n`, which reads first, from `rnd.samples = n`.
         self._steps = Steps(trainer, model.reduce) if trainer.syncs_gradients else None
 
@@ -125,6 +126,15 @@ class Round:
     def wanted(self) -> bool:
         """Whether the job still wants this round's result. False once the job has gone on without this trainer."""
         return self._trainer.wanted()
+
+    @property
+    def last_eval(self) -> dict[str, float] | None:
+        """The overall metrics of the last evaluated model, or None. Every trainer of this round has the same.
+
+        A model's evaluation reaches the aggregator with the next round's commits. So round 3 is the first to have one,
+        which is that of round 1's model.
+        """
+        return self._trainer.last_eval()
 
     def report(self, **metrics: SupportsFloat) -> None:
         """Report training metrics, as in `rnd.report(loss=loss)`.
@@ -213,7 +223,7 @@ class Round:
                 self._steps.require_right_weight()
             else:
                 self._trainer.count(self.samples)
-            if self._samples is None and self.wanted:
+            if self._samples is None and self.wanted and not self._may_be_empty:
                 raise InputError(
                     f"round {self.number} has no count of samples; loop over rnd.batches(loader), or set rnd.samples"
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import weakref
@@ -13,6 +14,7 @@ from fedring._arrays import Arrays
 from fedring._core import Trainer
 from fedring._errors import InputError
 from fedring._model import KindOverrides, Model
+from fedring._place import place_of
 from fedring._round import Round, metric_values, sample_count
 from fedring._snapshots import Stateful
 from fedring._state import ScriptState
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.nn import Module
     from torch.optim import Optimizer
+
+    from fedring._sums import Totals
+    from fedring.metrics import Pooled
 
 UserModel = TypeVar("UserModel", bound="Module | Mapping[str, Any]")
 
@@ -40,13 +45,29 @@ class Run:
         """True if the job averages gradients at every step, and false if it averages weights once a round."""
         self.pushes_gradients: bool = trainer.pushes_gradients
         """True if the job's uplink syncs gradients, so that a round is one step, which the aggregator takes."""
-        self.total_rounds: int = trainer.total_rounds
-        """The number of rounds in this site's job file."""
-        self._trainer: Trainer | None = trainer
+        self._trainer = trainer
+        self._has_left = False
+        self._is_finishing = False
+        self._loop: Callable[[], Generator[Round, None, None] | None] = lambda: None
         self._model = model
         self._state = state
         self._evaluation = evaluation
         self._looped = False
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The `params` of the aggregator's job file. `fedring.params` gives the same before `join`."""
+        return dict(json.loads(self._trainer.params()))
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """The `training` of the aggregator's job file, without the keys that fedring applies itself."""
+        return dict(json.loads(self._trainer.training()))
+
+    @property
+    def total_rounds(self) -> int:
+        """The `rounds` of the aggregator's job file."""
+        return self._trainer.total_rounds()
 
     @property
     def proximal_mu(self) -> float:
@@ -55,7 +76,7 @@ class Run:
         fedring normally adds the term to the gradients. A script that reads this property, and that gave `join` no
         optimizer, must add the term itself.
         """
-        return self._model.proximal_mu() if self._trainer else 0
+        return 0 if self._has_left else self._model.proximal_mu()
 
     @property
     def weights(self) -> Any:
@@ -66,6 +87,8 @@ class Run:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._is_finishing and not kind and (loop := self._loop()):
+            loop.close()
         self.leave(f"its script raised {kind.__name__}" if kind else "its loop was ended by a break")
 
     def rounds(self) -> Generator[Round, None, None]:
@@ -76,22 +99,34 @@ class Run:
 
         A `break` or an exception leaves the job without committing the current round, and the other trainers go on.
         That relies on Python closing this iterator, which it does not do while a variable or a progress bar holds the
-        iterator. In that case, put the loop inside `with run:`.
+        iterator. In that case, put the loop inside `with run:`. After `finish`, a `break` commits the round.
         """
+        loop = self._rounds()
+        self._loop = weakref.ref(loop)
+        return loop
+
+    def _rounds(self) -> Generator[Round, None, None]:
         if self._looped:
             raise InputError("a run has one loop over its rounds; to take part again, call join again")
         self._looped = True
-        trainer = self._trainer
-        if trainer is None:
+        if self._has_left:
             return
+        trainer, is_closed = self._trainer, False
         try:
             with _process.leaving_on_termination(trainer.leave):
                 self._state.generators.find_in(sys._getframe(1))
                 self._model.start()
                 while (number := self._next_round(trainer)) is not None:
                     with Round(number, trainer, self._model, self._state.loaders)._open() as rnd:
-                        yield rnd
-                if self._trainer is not None and not trainer.has_global_model():
+                        try:
+                            if not is_closed:
+                                yield rnd
+                        except GeneratorExit:
+                            if not self._is_finishing or self._has_left:
+                                raise
+                            is_closed = True
+                        rnd._may_be_empty = self._is_finishing
+                if not self._has_left and not trainer.has_global_model():
                     sys.exit(0)  # The rest of the script would take an untrained model for the job's result.
                 self._model.finish()
         except BaseException as error:
@@ -106,17 +141,26 @@ class Run:
         trainer.use_stream(self._model.stream())
         return trainer.next_round(self._model.values())
 
+    def sum(self, /, **values: Any) -> Totals:
+        """Add numbers and arrays up over all trainers, as in `run.sum(n=len(x), s=x.sum(0))`.
+
+        Every trainer makes the same calls in the same order, before the loop or in a round. The call waits for the
+        others. It returns a dict with the same keys, whose attribute `trainers` says who took part. A trainer that
+        comes late or is restarted gets the totals that the others got.
+        """
+        from fedring._sums import sum_over_trainers
+
+        return sum_over_trainers(self._trainer, values)
+
+    def finish(self) -> None:
+        """Make the open round the job's last, for all trainers. The loop then ends, and the job is done."""
+        self._is_finishing = True
+        self._trainer.finish()
+
     def leave(self, cause: str = "its script asked to") -> None:
         """Leave the job, and end the loop over `rounds`. `cause` is reported to the job. Any thread may call this."""
-        trainer, self._trainer = self._trainer, None
-        if trainer is not None:
-            trainer.leave(cause)
-
-
-def total_rounds(job: str | os.PathLike[str] | None = None) -> int:
-    """Return the number of rounds in a job file, or in FEDRING_JOB's, to size a schedule by before `join`."""
-    _process.exit_with_2_on_bad_input()
-    return _core.total_rounds("" if job is None else str(job))
+        self._has_left = True
+        self._trainer.leave(cause)
 
 
 def join(
@@ -128,7 +172,7 @@ def join(
     masters: Mapping[str, Tensor] | None = None,
     local: str | Iterable[str] = (),
     buffers: str | Iterable[str] = (),
-    evaluate: Callable[[UserModel], Mapping[str, SupportsFloat]] | None = None,
+    evaluate: Callable[[UserModel], Mapping[str, SupportsFloat | Pooled]] | None = None,
     gradients: Mapping[str, Any] | None = None,
     job: str | os.PathLike[str] | None = None,
     realm: str | None = None,
@@ -163,7 +207,7 @@ def join(
     buffers: the tensors to average as buffers although they are not registered as such, for example a moving-average
         teacher. They are given like `local`.
     evaluate: a function that is called with the model whenever the model holds new global weights. It returns a mapping
-        of mean metrics, with the number of samples under "samples".
+        with the number of samples under "samples", and metrics that are means or are from `fedring.metrics`.
     gradients: for a mapping of arrays, the arrays that hold the gradients, under the same names. Needed only if the job
         syncs gradients and the script calls `rnd.reduce`.
 
@@ -185,24 +229,26 @@ def join(
     adapter = _adapt(model, optimizer, state, masters or {}, KindOverrides(local, buffers), gradients)
     script_state = ScriptState(adapter.state, local_state)
 
-    def evaluation() -> tuple[int, dict[str, float]]:
+    def evaluation() -> tuple[int, dict[str, float], dict[str, _core.PooledMetric]]:
         assert evaluate is not None
         with adapter.evaluating() as evaluated:
             result = evaluate(evaluated)
         if not isinstance(result, Mapping) or "samples" not in result:
             raise InputError('evaluate must return a mapping with the metrics and their number of "samples"')
-        metrics = dict(result)
-        return sample_count(metrics.pop("samples"), 'the "samples" of evaluate'), metric_values(metrics)
+        metrics = sys.modules.get("fedring.metrics")  # It needs NumPy, which no other script should pay for.
+        pooled = {name: each._counts for name, each in result.items() if metrics and isinstance(each, metrics.Pooled)}
+        means = {name: value for name, value in result.items() if name not in pooled}
+        return sample_count(means.pop("samples", None), 'the "samples" of evaluate'), metric_values(means), pooled
 
     settings = {"job": job, "realm": realm, "index": index, "broker": broker, "listen": listen, "out": out}
-    access = {"kit": kit, "proxy": proxy, "advertise": advertise, "broker_ca": broker_ca, "insecure": insecure or None}
+    access = {"kit": kit, "proxy": proxy, "advertise": advertise, "broker_ca": broker_ca, "insecure": bool(insecure)}
     # Embedding tables refer to the trainer, and the garbage collector cannot see a cycle through a C++ object. So the
     # trainer gets weak references to `evaluation` and `script_state`, and the Run keeps both alive.
     trainer = _core.Trainer(
         adapter,
         None if evaluate is None else weakref.proxy(evaluation),
         weakref.proxy(script_state),
-        {key: "" if value is None else str(value) for key, value in {**settings, **access}.items()},
+        place_of(settings | access),
     )
     adapter.join(trainer)
     return Run(trainer, adapter, script_state, evaluation)

@@ -21,8 +21,17 @@ from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import has_length
 
 from fedring._errors import InputError
-from fedring._frameworks import ALL_SITES_STOP, Counters, Rounds, checked_steps, intercept, refusal, repeat_step
-from fedring._run import join, total_rounds
+from fedring._frameworks import (
+    ALL_SITES_STOP,
+    Counters,
+    Rounds,
+    checked_steps,
+    intercept,
+    refusal,
+    repeat_step,
+    rounds_to_schedule,
+)
+from fedring._run import join
 
 _NOT_METRICS = ("runtime", "samples_per_second", "steps_per_second", "model_preparation_time", "num_tokens")
 
@@ -43,12 +52,12 @@ def federate(
     count: a function that returns the number of samples in a batch. By default that is the number of sequences.
     options: the keyword arguments of `fedring.join`.
     """
-    rounds = total_rounds(options.get("job"))  # From here on, an InputError ends the script with status 2.
+    rounds = rounds_to_schedule(options)  # From here on, an InputError ends the script with status 2.
     steps = checked_steps(steps)
     _require_suitable(trainer)
     trainer.args.max_steps = -1 if steps is None else rounds * steps
     trainer.args.num_train_epochs = rounds
-    _Federation(trainer, count or _sequences_in, options)
+    _Federation(trainer, rounds, count or _sequences_in, options)
 
 
 def _require_suitable(trainer: Trainer) -> None:
@@ -89,8 +98,11 @@ class _Federation(TrainerCallback):
     restarted, or has missed a round, *jumps*: it breaks its epoch off, and begins again as from a checkpoint.
     """
 
-    def __init__(self, trainer: Trainer, count: Callable[[Any], SupportsIndex], options: dict[str, Any]) -> None:
+    def __init__(
+        self, trainer: Trainer, total: int, count: Callable[[Any], SupportsIndex], options: dict[str, Any]
+    ) -> None:
         self._trainer: Any = trainer
+        self._total = total
         self._count = count
         self._options = options
         self._rounds: Rounds | None = None
@@ -128,7 +140,7 @@ class _Federation(TrainerCallback):
             options.setdefault("evaluate", self._evaluate)
         options["state"] = [trainer.lr_scheduler, self._schedule, *options.get("state", ())]
         options["local_state"] = [self._place, {"of the script": options.get("local_state")}]
-        self._rounds = Rounds(join(trainer.model, trainer.optimizer, **options))
+        self._rounds = Rounds(join(trainer.model, trainer.optimizer, **options), self._total)
         if self._rounds.run.syncs_gradients and self._steps_by_metric:
             raise refusal(type(trainer.lr_scheduler).__name__, "a ring that syncs gradients needs one learning rate")
         self._begin_round(self._rounds)
@@ -156,8 +168,7 @@ class _Federation(TrainerCallback):
 
     @property
     def _steps_in_round(self) -> int:
-        assert self._rounds
-        return int(self._trainer.state.max_steps // self._rounds.run.total_rounds)
+        return int(self._trainer.state.max_steps // self._total)
 
     @property
     def _steps_by_metric(self) -> bool:

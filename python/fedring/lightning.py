@@ -18,9 +18,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.data import extract_batch_size
 
 from fedring._errors import InputError
-from fedring._frameworks import ALL_SITES_STOP, Counters, Rounds, checked_steps, intercept, refusal
+from fedring._frameworks import ALL_SITES_STOP, Counters, Rounds, checked_steps, intercept, refusal, rounds_to_schedule
 from fedring._lightning_loop import FitLoop, steps_in_epoch_of
-from fedring._run import join, total_rounds
+from fedring._run import join
 
 _REFUSED_CALLBACKS = {
     "EarlyStopping": ALL_SITES_STOP,
@@ -45,7 +45,7 @@ def federate(
     count: a function that returns the number of samples in a batch, as for `Round.batches`.
     options: the keyword arguments of `fedring.join`.
     """
-    rounds = total_rounds(options.get("job"))  # From here on, an InputError ends the script with status 2.
+    rounds = rounds_to_schedule(options)  # From here on, an InputError ends the script with status 2.
     steps = checked_steps(steps)
     if not isinstance(trainer, Trainer):
         raise InputError(f"the trainer is a {type(trainer).__qualname__}; expected a lightning.pytorch.Trainer")
@@ -56,7 +56,7 @@ def federate(
     loop = trainer.fit_loop
     loop.max_epochs, loop.epoch_loop.max_steps = (rounds, -1) if steps is None else (-1, rounds * steps)
     loop.min_epochs = loop.epoch_loop.min_steps = None
-    trainer.callbacks.append(_Federation(steps, count, options))  # type: ignore[attr-defined]
+    trainer.callbacks.append(_Federation(rounds, steps, count, options))  # type: ignore[attr-defined]
 
 
 def _after_counting_epochs(setup_optimizers: Callable[[Trainer], None], trainer: Trainer) -> None:
@@ -87,8 +87,9 @@ class _Federation(Callback):
     """
 
     def __init__(
-        self, steps: int | None, count: Callable[[Any], SupportsIndex] | None, options: dict[str, Any]
+        self, total: int, steps: int | None, count: Callable[[Any], SupportsIndex] | None, options: dict[str, Any]
     ) -> None:
+        self._total = total
         self._steps = steps
         self._count = count
         self._options = options
@@ -121,7 +122,7 @@ class _Federation(Callback):
             options.setdefault("evaluate", self._evaluate)
         options["state"] = [*(each.scheduler for each in configs), self._schedule, *options.get("state", ())]
         options["local_state"] = [self._loop.place, {"of the script": options.get("local_state")}]
-        self._rounds = Rounds(join(pl_module, trainer.optimizers, **options))
+        self._rounds = Rounds(join(pl_module, trainer.optimizers, **options), self._total)
         if self._rounds.run.syncs_gradients and any(each.reduce_on_plateau for each in configs):
             raise refusal("ReduceLROnPlateau", "a ring that syncs gradients needs one learning rate")
         if not pl_module.automatic_optimization:

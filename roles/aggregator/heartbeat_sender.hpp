@@ -27,7 +27,10 @@ class HeartbeatSender {
                    .settings = job::settings_of(tier.job()),
                    .failure_timeout = tier.job().failure_timeout,
                    .realm = tier.realm()},
-        actions_(actions) {}
+        actions_(actions) {
+    if (tier.is_root() && tier.job().has_programs())
+      heartbeat_.offer = JobOffer{tier.job().federation_name()};
+  }
 
   [[nodiscard]] const AggregatorHeartbeat& current() const { return heartbeat_; }
   /// What the broker is to say if it loses this aggregator.
@@ -37,6 +40,10 @@ class HeartbeatSender {
   /// A shard worker registers only when it hears a heartbeat, so heartbeats come often while a shard is
   /// missing.
   void broadcast(bool has_all_shards, Time now);
+  /// The aggregator has gathered its trainers.
+  void note_start() {
+    if (heartbeat_.offer) heartbeat_.offer->has_started = true;
+  }
   void send_to(const TrainerId& trainer) { actions_.emplace_back(Notify{trainer, heartbeat_}); }
   /// Broadcasts the last heartbeat.
   void say_goodbye(AggregatorHeartbeat::State state, const std::string& cause);

@@ -1,6 +1,7 @@
 // The inputs and actions of the aggregator's machines.
 #pragma once
 
+#include <concepts>
 #include <map>
 #include <optional>
 #include <set>
@@ -33,6 +34,21 @@ struct Relayed {
   events::Relayed event;
 };
 
+/// A sum that has been made, as the aggregator stores it.
+struct SumRecord {
+  SumId id;
+  Arrays totals;
+  std::vector<TrainerId> trainers;    ///< In order.
+  std::vector<std::uint64_t> hashes;  ///< Of each trainer's arrays.
+};
+
+/// From a trainer, or from an agent in the name of its realm's first trainer.
+struct Asked {
+  TrainerId trainer;
+  Request request;
+  std::optional<SumRecord> stored;  ///< For a SumRequest. The driver looks this up.
+};
+
 /// The holders whose kits have been revoked and not replaced.
 struct Revoked {
   std::set<job::Principal> holders;
@@ -54,6 +70,11 @@ struct LinkLost {
 /// Answers a `Save`: the checkpoint is safe.
 struct CheckpointSaved {};
 
+/// Answers a `SaveSum`. Any request that was looked up before the sum was stored has come before this input.
+struct SumSaved {
+  SumRecord sum;
+};
+
 // Inputs of a middle aggregator, from its own committer.
 struct InitialWeightsWanted {};
 /// The parent has opened a round, which replaces any round that is open here.
@@ -63,11 +84,12 @@ struct ParentRound {
   std::optional<Time> cutoff;   ///< When the round must close, to meet the parent's deadline.
   Round counted;                ///< As in `Offer::counted`.
   KeptCheckpoints checkpoints;  ///< The root's.
+  LastEval last_eval;
 };
 
 using Input = std::variant<Tick, BrokerUp, BrokerDown, Stop, StopRequest, TrainerHeard, AggregatorHeard,
                            Relayed, Revoked, Received, Reported, LinkLost, CheckpointSaved, FatalError,
-                           Handshake, InitialWeightsWanted, ParentRound, Shutdown>;
+                           Handshake, InitialWeightsWanted, ParentRound, Shutdown, Asked, SumSaved>;
 
 struct Notify {
   std::optional<TrainerId> trainer;  ///< Empty for a notice to all trainers.
@@ -100,6 +122,14 @@ struct OutlierBaseline {
   std::vector<TrainerId> trainers;  ///< In order.
 };
 
+/// The model with the best evaluation so far.
+struct BestModel : events::Best {
+  std::uint64_t model_hash = 0;
+  std::vector<std::string> evaluators;  ///< The realms and the expected trainers of its evaluation, in order.
+  Round compared;                       ///< The newest model that has been compared with it.
+  std::uint64_t misses = 0;             ///< How many compared models have been no better.
+};
+
 /// What a restarted aggregator needs to know, besides the tensors.
 struct Progress {
   RunId run;
@@ -108,12 +138,15 @@ struct Progress {
   std::uint64_t aggregations = 0;
   std::vector<TrainerId> members;
   std::vector<CountedRound> last_counted;
-  std::optional<bool> stopping;  ///< An operator has made this round the last.
+  std::optional<bool> stopping;  ///< This round has been made the last.
   std::optional<OutlierBaseline> outlier_baseline;
   std::optional<events::RoundsByRealm> participation;
   std::optional<KeptCheckpoints> kept;  ///< With this checkpoint as the newest.
   std::optional<job::Columns> columns;
   std::optional<job::ConfigFiles> config;
+  std::optional<events::StoppedBy> stopped_by;  ///< With `stopping`, unless an operator has asked.
+  std::optional<BestModel> best;
+  LastEval last_eval;
 
   [[nodiscard]] KeptCheckpoints checkpoints() const { return kept.value_or(KeptCheckpoints{{finished}}); }
 };
@@ -126,12 +159,26 @@ struct Save {
   Time at{};  ///< When the events happened.
 };
 
+/// Amends the last checkpoint, once the final model has been evaluated.
+struct SaveBest {
+  BestModel best;
+};
+
+struct SaveSum {
+  SumRecord sum;
+};
+
+/// Only the root has these actions, since only the root writes to the output folder.
+template <class Action>
+concept Saving =
+    std::same_as<Action, Save> || std::same_as<Action, SaveBest> || std::same_as<Action, SaveSum>;
+
 struct Record {
   events::Event event;
   std::optional<Time> at;  ///< When the event happened, if it was held back.
 };
 
-using Action = std::variant<Notify, Tell, Command, HangUp, Save, Record, Log, Exit>;
+using Action = std::variant<Notify, Tell, Command, HangUp, Save, SaveBest, SaveSum, Record, Log, Exit>;
 using Actions = std::vector<Action>;
 
 }  // namespace fedring::roles::aggregator

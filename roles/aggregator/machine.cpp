@@ -62,6 +62,7 @@ void Machine::on(const Tick& /*tick*/) {
   members_.tick(now_);
   links_.expel_unreachable(now_, shards_.addresses());
   shards_.tick(now_);
+  if (const auto cause = sums_.tick(now_)) return fail(*cause);
 
   // Only the root gives up for want of a quorum, as only the root can tell that the job has none.
   const bool is_starting =
@@ -86,6 +87,7 @@ void Machine::on(const Tick& /*tick*/) {
 void Machine::on(const TrainerHeard& heard) {
   const TrainerHeartbeat& heartbeat = heard.heartbeat;
   const TrainerId& id = heartbeat.id;
+  sums_.hear(heartbeat);
   if (!tier_.serves(id)) return;
   if (members_.is_revoked(id)) return members_.note_revoked(heartbeat);
 
@@ -125,6 +127,32 @@ void Machine::on(const Relayed& relayed) {
 
 void Machine::on(const Revoked& revoked) {
   if (members_.revoke(revoked.holders)) expected_.forget_revoked();
+}
+
+void Machine::on(const Asked& asked) {
+  const auto& [trainer, request, stored] = asked;
+  const job::TrainerRole* role = job_.role_in(trainer.realm);
+  if (role == nullptr || trainer.is_aggregator() || members_.is_revoked(trainer)) return;
+  std::optional<std::string> failure;
+  if (const auto* config = std::get_if<ConfigRequest>(&request)) {
+    const AggregatorHeartbeat& own = heartbeats_.current();
+    if (config->wants_job_file) agents_.forget(trainer.realm);
+    actions_.emplace_back(Notify{
+        trainer, RunConfig{own.incarnation, own.run, job_.rounds, job_.params, job_.training_for_scripts,
+                           hash_of_command(role->command),
+                           config->wants_job_file ? std::optional(job_.text_for_sites) : std::nullopt}});
+  } else if (const auto* report = std::get_if<SiteNotReady>(&request)) {
+    const bool has_begun = resumed_ || phase_ != Phase::gathering;
+    const bool has_done_its_part =
+        report->state == SiteNotReady::State::exited && run_.is_closing() && is_round_open();
+    if (job_.has_programs() && !has_done_its_part)
+      failure = agents_.hear(trainer.realm, *report, has_begun ? run_.round() : Round{}, now_);
+  } else if (stored) {
+    sums_.answer(trainer, *stored);
+  } else {
+    failure = sums_.hear(trainer, std::get<SumRequest>(request), now_);
+  }
+  if (failure) fail(*failure);
 }
 
 void Machine::on(const Received& received) {
@@ -176,10 +204,11 @@ void Machine::on(const CheckpointSaved& /*saved*/) {
 // Before its first round an incarnation has no round to finish. If there is a checkpoint, the aggregator
 // still hands that model to the trainers that are here.
 void Machine::on(const StopRequest& /*request*/) {
+  if (run_.only_evaluates() && phase_ == Phase::gathering) return finish_job();
   if (run_.is_closing() || run_.stop_after()) return;
   const bool is_in_round = phase_ == Phase::running;
   const Round last = restart_state_.stop_after.emplace(run_.stop(is_in_round));
-  actions_.emplace_back(Record{events::Stopping{last}});
+  actions_.emplace_back(Record{events::Stopping{last, events::StoppedBy::request}});
   if (is_in_round) return;
   expected_.hurry();
   if (!resumed_) finish_job();
@@ -227,13 +256,15 @@ void Machine::advance() {
 bool Machine::has_gathered() const {
   if (!may_start_ || !members_.listening(now_) || !shards_.all_here()) return false;
   if (expected_.awaits_anyone(now_)) return false;
-  return expected_.have_quorum() || run_.is_closing();
+  return expected_.have_quorum() || (run_.is_closing() && !run_.only_evaluates());
 }
 
 void Machine::prepare() {
   assert(phase_ == Phase::gathering);
   if (!members_.tensors()) members_.fix_tensors(job::Tensors(members_.trainers().begin()->second.tensors));
   members_.fix_shards(shards_.addresses());
+  heartbeats_.note_start();
+  sums_.end_gathering();
   phase_ = Phase::preparing;
   shards_.make(Prepare{.tensors = members_.tensors().value()});
   if (!tier_.is_root() || (!resumed_ && !starts_from_init_alone_)) return;
@@ -283,8 +314,10 @@ void Machine::on_model_at_root(const ModelReady& model) {
       return fail("the shards did not read what the checkpoint holds");
     rounds_.note_model(model.magnitudes);
     run_.start_from(model.digests);
-    actions_.emplace_back(
-        Record{events::Start{shards_.take_traffic(), run_.round(), resumed_.has_value(), job_.rounds}});
+    job::Settings settings = heartbeats_.current().settings;
+    settings.merge(job::settings_in(job_.training_for_scripts, "training"));
+    actions_.emplace_back(Record{events::Start{shards_.take_traffic(), run_.round(), resumed_.has_value(),
+                                               job_.rounds, events::JsonObject{job_.params}, settings}});
     open_round({}, !resumed_, true);
   } else if (rounds_.state() == RoundState::aggregating) {
     if (!model.finite) {
@@ -342,17 +375,26 @@ void Machine::finish_round(const std::optional<std::string>& why_unchanged) {
   if (why_unchanged) event.note = *why_unchanged + ", so the model is unchanged";
   new_events.emplace_back(std::move(event));
 
-  if (why_unchanged && !run_.stop_after()) {
-    const IdleRoundGuard::IdleRound idle{*why_unchanged, run_.is_last(finished),
-                                         expected_.absent(false, now_).empty()};
-    if (const auto cause = run_.idle_guard().count(idle, rounds_.policy().most_idle_rounds())) {
-      checkpoints_.record(std::move(new_events), now_);
-      return fail(*cause);
-    }
+  if (auto stopping = run_.stop_if_due(rounds_.commits())) new_events.emplace_back(*std::move(stopping));
+  if (const auto cause = reason_to_fail(why_unchanged)) {
+    checkpoints_.record(std::move(new_events), now_);
+    return fail(*cause);
   }
+
   run_.next_round();
   open_round(std::move(new_events), run_.is_closing() || finished.value % job_.checkpoint_every == 0,
              !why_unchanged);
+}
+
+std::optional<std::string> Machine::reason_to_fail(const std::optional<std::string>& why_unchanged) {
+  if (run_.stop_after() || (!why_unchanged && !tier_.role().best)) return std::nullopt;
+  const bool had_everyone = expected_.absent(false, now_).empty();
+  if (had_everyone && rounds_.commits().size() == members_.views().size()) {
+    if (auto fault = run_.best().fault_in(rounds_.commits(), run_.round())) return fault;
+  }
+  if (!why_unchanged) return std::nullopt;
+  return run_.idle_guard().count({*why_unchanged, run_.is_last(run_.round()), had_everyone},
+                                 rounds_.policy().most_idle_rounds());
 }
 
 void Machine::pass_round_up(const UpdateId& mean) {
@@ -385,14 +427,16 @@ void Machine::restart(const ShardCoordinator::Loss& loss) {
 void Machine::finish_job() {
   for (events::Event& eval : run_.take_evaluations(rounds_.commits()))
     actions_.emplace_back(Record{std::move(eval)});
+  if (is_round_open() && run_.only_evaluates() && !run_.has_evaluated())
+    return fail("the job has 0 rounds, and no site has evaluated the model; give join an evaluate function");
+  if (const auto cause = is_round_open() ? reason_to_fail({}) : std::nullopt) return fail(*cause);
+  const std::optional<BestModel>& best = run_.best().best();
+  if (best) actions_.emplace_back(SaveBest{*best});
   const Round last = run_.round().previous();
   actions_.emplace_back(
       Record{events::Done{shards_.take_traffic(), last, events::hash_text(run_.base_version().model_hash),
-                          run_.participation().rounds()}});
-  std::string cause = "the job is done";
-  if (resumed_ && resumed_->finished == last) cause = events::nothing_trained(last);
-  if (last.value < job_.rounds) cause = fmt::format("the job was stopped after round {}", last.value);
-  end(Goodbye::done, Outcome::done, cause);
+                          run_.participation().rounds(), best ? std::optional(best->round) : std::nullopt}});
+  end(Goodbye::done, Outcome::done, cause_of_end(run_, resumed_ && resumed_->finished == last));
 }
 
 // The job outlives a middle aggregator, whose trainers wait for it to be started again.
@@ -427,6 +471,10 @@ std::vector<std::string> Machine::waiting_for() const {
   }
   if (phase_ == Phase::idle) return {};
   std::vector<std::string> names = shards_.missing();
+  if (const std::vector<TrainerId> awaited = sums_.awaited(now_); !awaited.empty()) {
+    std::ranges::transform(awaited, std::back_inserter(names), &TrainerId::text);
+    return names;
+  }
   for (const auto& [ring, view] : members_.views()) {
     if (is_round_open() && !rounds_.owes_commit(ring)) continue;
     std::ranges::move(holding_up(view, members_), std::back_inserter(names));
@@ -443,7 +491,7 @@ Roster Machine::roster() const {
 }
 
 std::optional<Ending> Machine::ending() const {
-  return ending_of(job_, heartbeats_.current(), run_.round().previous(), roster());
+  return ending_of(job_, heartbeats_.current(), run_, roster());
 }
 
 }  // namespace fedring::roles::aggregator

@@ -17,10 +17,14 @@
 //   RoundManager            one round: which rings take part, and their commits
 //   RunState                the newest model, and which round is the last
 //   CheckpointQueue         checkpoints, and the events that wait for them
+//   Sums                    the sums of the trainers' arrays
+//   SiteAgents              the sites that are busy with other jobs, or refuse this one
 #pragma once
 
 #include "roles/aggregator/heartbeat_sender.hpp"
 #include "roles/aggregator/membership/expected_members.hpp"
+#include "roles/aggregator/requests/site_agents.hpp"
+#include "roles/aggregator/requests/sums.hpp"
 #include "roles/aggregator/rounds/round_manager.hpp"
 #include "roles/aggregator/shards/initial_weights.hpp"
 #include "roles/aggregator/watchdog.hpp"
@@ -49,7 +53,7 @@ class Machine {
     std::optional<job::Tensors> tensors;
     std::optional<job::InitTensors> init;  ///< Only without `tensors`.
     std::optional<Progress> resumed;
-    Round evaluated;                    ///< The last round whose evaluation is in the event log.
+    std::optional<Round> evaluated;     ///< The last round whose evaluation is in the event log.
     std::uint64_t memory = UINT64_MAX;  ///< The bytes of memory on one shard's host.
     bool done = false;                  ///< Whether the event log has a `done` event since the checkpoint.
   };
@@ -75,6 +79,7 @@ class Machine {
   [[nodiscard]] AggregatorHeartbeat will() const { return heartbeats_.will(); }
   [[nodiscard]] const RestartState& restart_state() const { return restart_state_; }
   [[nodiscard]] Roster roster() const;
+  [[nodiscard]] std::optional<events::StoppedBy> stopped_by() const { return run_.stopped_by(); }
   /// Empty unless the job is done or has failed.
   [[nodiscard]] std::optional<Ending> ending() const;
   /// Whether enough rings have committed, or may still commit, to finish a round.
@@ -90,6 +95,8 @@ class Machine {
   void on(const AggregatorHeard& heard);
   void on(const Relayed& relayed);
   void on(const Revoked& revoked);
+  void on(const Asked& asked);
+  void on(const SumSaved& saved) { sums_.note_saved(saved.sum, now_); }
   void on(const Received& received);
   void on(const Reported& reported);
   void on(const LinkLost& lost);
@@ -112,6 +119,7 @@ class Machine {
   void on_model_in_middle(const ModelReady& model);
   void open_round(std::vector<events::Event> new_events, bool has_checkpoint, bool has_new_model);
   void finish_round(const std::optional<std::string>& why_unchanged);
+  std::optional<std::string> reason_to_fail(const std::optional<std::string>& why_unchanged);
   void pass_round_up(const UpdateId& mean);
 
   void restart(const ShardCoordinator::Loss& loss);
@@ -144,6 +152,8 @@ class Machine {
                                tier_.role().keep_checkpoints, actions_};
   RunState run_;
   RoundManager rounds_{tier_, resumed_, run_, members_, links_, shards_, checkpoints_, actions_};
+  Sums sums_{tier_, members_, expected_, run_, rounds_, actions_};
+  SiteAgents agents_{tier_, expected_, actions_};
   Watchdog watchdog_{now_};
 };
 

@@ -1,5 +1,7 @@
 #include "roles/aggregator/status.hpp"
 
+#include <fmt/core.h>
+
 namespace fedring::roles::aggregator {
 
 std::vector<std::string> holding_up(const View& view, const ChannelManager& members) {
@@ -39,21 +41,31 @@ Roster roster_of(const job::Tier& tier, const ChannelManager& members, const Exp
   return roster;
 }
 
-// A job that was stopped or has failed may be resumed. Its ending lists the members, which then wait for the
-// resume.
-std::optional<Ending> ending_of(const job::Job& job, const AggregatorHeartbeat& goodbye, Round finished,
+// A job that an operator has stopped or that has failed may be resumed. Its ending lists the members, which
+// then wait for the resume.
+std::optional<Ending> ending_of(const job::Job& job, const AggregatorHeartbeat& goodbye, const RunState& run,
                                 const Roster& roster) {
   const bool has_failed = goodbye.state == AggregatorHeartbeat::State::failed;
   if (!has_failed && goodbye.state != AggregatorHeartbeat::State::done) return std::nullopt;
-  Ending ending{goodbye.run, finished, job.rounds, goodbye.settings};
+  Ending ending{goodbye.run, run.round().previous(), job.rounds, goodbye.settings};
   if (has_failed) ending.failure = goodbye.cause;
-  if (!has_failed && finished.value == job.rounds) return ending;
+  if (!has_failed && (ending.round.value == job.rounds || run.stopped_by() != events::StoppedBy::request))
+    return ending;
   for (const auto& [name, realm] : roster.realms) {
     for (const std::vector<TrainerId>* ids : {&realm.trainers, &realm.pending})
       ending.members.insert(ending.members.end(), ids->begin(), ids->end());
   }
   for (const job::Tier& middle : job::Tier::middles(job)) ending.members.push_back(middle.id());
   return ending;
+}
+
+std::string cause_of_end(const RunState& run, bool is_as_resumed) {
+  const Round last = run.round().previous();
+  const std::optional<events::StoppedBy> by = run.stopped_by();
+  if (by == events::StoppedBy::request) return fmt::format("the job was stopped after round {}", last.value);
+  if (is_as_resumed && last) return events::nothing_trained(last, by.has_value());
+  return by ? fmt::format("the job is done after round {}, as {}", last.value, text_of(*by))
+            : "the job is done";
 }
 
 }  // namespace fedring::roles::aggregator

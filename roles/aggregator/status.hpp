@@ -2,6 +2,7 @@
 #pragma once
 
 #include "roles/aggregator/membership/expected_members.hpp"
+#include "roles/aggregator/rounds/run_state.hpp"
 
 namespace fedring::roles::aggregator {
 
@@ -14,7 +15,10 @@ Roster roster_of(const job::Tier& tier, const ChannelManager& members, const Exp
                  Time now);
 
 /// Empty unless the `goodbye` says that the job is done or has failed. `finished` is the last finished round.
-std::optional<Ending> ending_of(const job::Job& job, const AggregatorHeartbeat& goodbye, Round finished,
+std::optional<Ending> ending_of(const job::Job& job, const AggregatorHeartbeat& goodbye, const RunState& run,
                                 const Roster& roster);
+
+/// Why a job that has not failed is over. `is_as_resumed` is true if this incarnation has finished no round.
+std::string cause_of_end(const RunState& run, bool is_as_resumed);
 
 }  // namespace fedring::roles::aggregator

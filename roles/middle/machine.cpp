@@ -115,7 +115,7 @@ void Machine::perform(const trainer::Retain& retain) {
 void Machine::perform(const trainer::Train& train) {
   ticket_ = train.ticket;
   for_below_.emplace_back(aggregator::ParentRound{train.base_version, train.model, above_.cutoff(),
-                                                  above_.counted(), checkpoints_});
+                                                  above_.counted(), checkpoints_, train.last_eval});
 }
 
 void Machine::perform(const Exit& exit) {

@@ -7,6 +7,7 @@ namespace {
 
 constexpr std::size_t most_recent = 20;
 constexpr std::size_t most_realms_evaluated = 32;
+constexpr std::size_t most_realms_named = 8;
 constexpr std::size_t most_metrics_in_lists = 8;
 
 void add_traffic(Dashboard& dashboard, const events::Traffic& traffic) {
@@ -64,6 +65,13 @@ events::Eval abridged(const events::Eval& eval) {
   for (const auto& [realm, part] : eval.realms) {
     if (kept.realms.size() == most_realms_evaluated) break;
     kept.realms[realm] = abridged(part, most_metrics_in_lists);
+  }
+  kept.best = eval.best;
+  kept.compared = eval.compared;
+  kept.coverage = eval.coverage;
+  if (!kept.coverage) return kept;
+  for (auto& [name, coverage] : *kept.coverage) {
+    if (coverage.sites > most_realms_named) coverage.realms.reset();
   }
   return kept;
 }

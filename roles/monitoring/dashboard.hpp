@@ -44,8 +44,9 @@ struct Dashboard : Roster, events::Traffic {
   std::optional<double> seconds_left;
   std::optional<std::string> cause;  ///< Of a failure.
   std::vector<std::string> middles;  ///< The realms that have a middle aggregator.
-  bool stopping = false;             ///< An operator has asked the job to stop.
+  bool stopping = false;             ///< The job ends before its rounds are used up.
   MetricSamples metric_samples;  ///< For those of `metrics` that cover only a part of the round's samples.
+  std::optional<events::StoppedBy> stopped_by;  ///< With `stopping`.
 
   void note(const events::Event& event);
 };

@@ -9,22 +9,23 @@
 
 namespace fedring::roles::events {
 
-BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed, rounds))
+BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed, rounds, params, settings))
 BOOST_DESCRIBE_STRUCT(Restart, (), (round, shard, cause))
 BOOST_DESCRIBE_STRUCT(CountedCommit, (),
                       (realm, committer, trainers, samples, via, staleness, metrics, phases, metric_samples))
 BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic),
                       (round, seconds, samples, commits, metrics, model_hash, note, bytes_flat,
                        metric_samples))
-BOOST_DESCRIBE_STRUCT(Stopping, (), (round))
-BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash, participation))
+BOOST_DESCRIBE_STRUCT(Stopping, (), (round, by, trainer))
+BOOST_DESCRIBE_STRUCT(Sum, (), (round, number, names, trainers))
+BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash, participation, best_round))
 BOOST_DESCRIBE_STRUCT(Failed, (), (round, cause))
 
 namespace {
 
-constexpr std::array<std::string_view, 12> names{"join",     "leave",   "view",   "rejected",
-                                                 "start",    "restart", "round",  "eval",
-                                                 "stopping", "done",    "failed", "warning"};
+constexpr std::array<std::string_view, 13> names{"join",    "leave",   "view", "rejected", "start",
+                                                 "restart", "round",   "eval", "stopping", "done",
+                                                 "failed",  "warning", "sum"};
 static_assert(names.size() == std::variant_size_v<Event>);
 
 constexpr std::size_t longest_line = std::size_t{256} << 20U;
@@ -48,6 +49,17 @@ Logged from_json(std::string_view line) {
 }  // namespace
 
 std::string name_of(const Event& event) { return std::string(names.at(event.index())); }
+
+std::string Coverage::text() const { return (pooled ? "pooled over " : "mean of ") + counted(sites, "site"); }
+
+std::string Coverage::text_with_names() const {
+  return realms ? (pooled ? "pooled over " : "mean of ") + printable(listing(*realms)) : text();
+}
+
+std::string text_of(StoppedBy by) {
+  return std::array{"an operator has stopped it", "a script has finished it", "its patience has run out"}.at(
+      static_cast<std::size_t>(by));
+}
 
 std::vector<Logged> LineReader::read(std::string_view piece) {
   std::vector<Logged> found;
@@ -103,7 +115,14 @@ std::optional<std::string> absences_in(const Done& done) {
                      listing(counts));
 }
 
-std::string nothing_trained(Round last) {
+std::string nothing_trained(Round last, bool has_ended_early) {
+  if (has_ended_early) {
+    return fmt::format(
+        "nothing was trained, as the job had already ended after round {0}; to train, pass --from-round {0} "
+        "or "
+        "another --out",
+        last.value);
+  }
   return fmt::format(
       "nothing was trained, as the job had already finished its {}; to train, raise rounds or pass another "
       "--out",

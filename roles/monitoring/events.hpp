@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "job/settings.hpp"
 #include "roles/protocol/summary.hpp"
 
 namespace fedring::roles::events {
@@ -60,11 +61,18 @@ struct Warning {
   std::string cause;
 };
 
+/// An object that a user has written, which an event holds as it is.
+struct JsonObject {
+  std::string text;
+};
+
 /// The first round of this incarnation of the aggregator opens.
 struct Start : Traffic {
   Round round;
   bool resumed = false;
   std::optional<std::uint64_t> rounds;
+  std::optional<JsonObject> params;
+  std::optional<job::Settings> settings;
 };
 
 /// A shard is lost, so the aggregator begins a new incarnation from the last checkpoint.
@@ -98,16 +106,60 @@ struct RoundEnd : Traffic {
   MetricSamples metric_samples;
 };
 
+/// How an overall metric came about.
+struct Coverage {
+  bool pooled = false;  ///< Otherwise the metric is the mean of the sites' values, weighted by samples.
+  std::uint64_t sites = 0;
+  std::optional<std::vector<std::string>> realms;  ///< Those sites. Only the hub's readers are told.
+
+  /// "pooled over 3 sites" or "mean of 3 sites".
+  [[nodiscard]] std::string text() const;
+  /// "pooled over eu, us", if the sites are known.
+  [[nodiscard]] std::string text_with_names() const;
+};
+
+struct Best {
+  Round round;
+  std::string metric;
+  double value = 0;
+  bool maximizes = false;
+};
+
 /// The model after `round`, on the trainers' test data.
 struct Eval : Measurement {
   Round round;
   std::map<std::string, Measurement> realms;
+  std::optional<std::map<std::string, Coverage>> coverage;  ///< For each metric. Release 0.1 logged none.
+  std::optional<std::map<std::string, ConfusionMatrix>> confusion;
+  // These two are for a job with `best`.
+  std::optional<Best> best;      ///< So far, with this model included.
+  std::optional<bool> compared;  ///< False if the evaluation lacks sites that the best model's had.
+
+  /// Null if that is not known.
+  [[nodiscard]] const Coverage* coverage_of(const std::string& metric) const {
+    return coverage && coverage->contains(metric) ? &coverage->at(metric) : nullptr;
+  }
 };
 
-/// An operator has made this round the last.
+/// The trainers' arrays have been added up.
+struct Sum {
+  Round round;  ///< 0 before the first round.
+  std::uint64_t number = 0;
+  std::vector<std::string> names;
+  std::vector<TrainerId> trainers;
+};
+
+enum class StoppedBy : std::uint8_t { request, script, patience };
+
+/// This round has been made the last.
 struct Stopping {
   Round round;
+  std::optional<StoppedBy> by;       ///< Release 0.1 knew only an operator's request.
+  std::optional<TrainerId> trainer;  ///< Whose script it was.
 };
+
+/// "an operator has stopped it", and its like.
+std::string text_of(StoppedBy by);
 
 /// For each realm, in how many rounds its samples counted.
 using RoundsByRealm = std::map<std::string, std::uint64_t>;
@@ -116,6 +168,7 @@ struct Done : Traffic {
   Round round;
   std::string model_hash;
   std::optional<RoundsByRealm> participation;
+  std::optional<Round> best_round;
 };
 
 struct Failed {
@@ -124,7 +177,7 @@ struct Failed {
 };
 
 using Event = std::variant<Join, Leave, ViewChange, Rejected, Start, Restart, RoundEnd, Eval, Stopping, Done,
-                           Failed, Warning>;
+                           Failed, Warning, Sum>;
 
 /// The events that a middle aggregator sends to the root, which logs them.
 using Relayed = std::variant<Join, Leave, ViewChange, Rejected, Warning>;
@@ -139,7 +192,7 @@ std::optional<std::string> warning_in(const Event& event);
 std::optional<std::string> absences_in(const Done& done);
 
 /// The message for a run that found its job already finished after round `last`.
-std::string nothing_trained(Round last);
+std::string nothing_trained(Round last, bool has_ended_early);
 
 /// "join", "round" and so on.
 std::string name_of(const Event& event);

@@ -36,6 +36,7 @@ void add_metrics(std::map<std::string, History::Metric>& curves, const events::E
   for (const std::string& name : leading_names(measured.metrics, most_metrics)) {
     History::Metric* metric = place_for(curves, name, limits.metrics);
     if (metric == nullptr) continue;
+    if (const events::Coverage* coverage = measured.coverage_of(name)) metric->pooled = coverage->pooled;
     metric->overall.add(measured.round, measured.metrics.at(name), limits.points);
     for (const auto& [realm, part] : measured.realms) {
       const auto value = part.metrics.find(name);
@@ -85,7 +86,14 @@ Account account_of(const events::Failed& failed) { return {{"", failed.cause}}; 
 Account account_of(const events::Start& start) {
   return {{"", start.resumed ? "the job resumes from its checkpoint" : "the job begins"}};
 }
-Account account_of(const events::Stopping& /*stopping*/) { return {{"", "this round is to be the last"}}; }
+Account account_of(const events::Stopping& stopping) {
+  return {
+      {"", "this round is the job's last, as " + text_of(stopping.by.value_or(events::StoppedBy::request))}};
+}
+Account account_of(const events::Sum& sum) {
+  return {
+      {"", fmt::format("{} have added up {}", counted(sum.trainers.size(), "trainer"), listing(sum.names))}};
+}
 Account account_of(const events::Done& /*done*/) { return {{"", "the job has ended"}}; }
 Account account_of(const events::ViewChange& view) {
   if (!view.committer) return {{view.realm, "its ring is empty"}};
@@ -142,7 +150,7 @@ void History::note(const events::Logged& logged) {
     add_metrics(training, training_in(*end), limits);
     for (const events::CountedCommit& commit : end->commits) {
       if (std::ranges::any_of(commit.trainers, [&](const TrainerId& id) { return id.realm != commit.realm; }))
-        pooled.insert(commit.realm);
+        merged.insert(commit.realm);
     }
     keep_last(timeline, timing_of(*end, rejected[end->round], limits.realms), limits.timed_rounds);
     rejected.erase(rejected.begin(), rejected.upper_bound(end->round));

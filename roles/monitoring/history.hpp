@@ -38,6 +38,7 @@ struct History {
   struct Metric {
     Curve overall;
     std::map<std::string, Curve> realms;
+    std::optional<bool> pooled;  ///< Unless this is true, `overall` is a mean of the realms.
   };
 
   /// A round, with the slowest commit of each of the slowest realms.
@@ -67,7 +68,7 @@ struct History {
   std::uint64_t bytes_flat = 0;
 
   Limits limits;
-  std::set<std::string> pooled;  ///< The realms whose curves of training include the realms nested in them.
+  std::set<std::string> merged;  ///< The realms whose curves of training include the realms nested in them.
   /// The realms with a rejection, in rounds that have not ended.
   std::map<Round, std::set<std::string>> rejected;
 

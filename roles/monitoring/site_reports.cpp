@@ -31,7 +31,13 @@ Restrict take_figures_from(events::RoundEnd& end) {
   };
 }
 
+void drop_lists_of_realms(events::Eval& eval) {
+  if (!eval.coverage) return;
+  for (auto& [name, coverage] : *eval.coverage) coverage.realms.reset();
+}
+
 Restrict take_figures_from(events::Eval& eval) {
+  drop_lists_of_realms(eval);
   return [&eval, realms = std::exchange(eval.realms, {})](const std::string& site) {
     eval.realms = only(site, realms);
     return true;
@@ -74,6 +80,7 @@ void report_to_sites(Dashboard dashboard, std::span<const std::string> sites,
                      const PublishToSite<Dashboard>& publish) {
   const auto realms = std::exchange(dashboard.realms, {});
   const auto warnings = std::exchange(dashboard.warnings, {});
+  if (dashboard.eval) drop_lists_of_realms(*dashboard.eval);
   const std::optional<events::Eval> eval = dashboard.eval;
   for (const std::string& site : sites) {
     dashboard.realms = only(site, realms);
@@ -90,8 +97,8 @@ void report_to_sites(History history, std::span<const std::string> sites,
   history.rejected.clear();
   for (const std::string& site : sites) {
     History own = history;
-    const bool is_pooled = history.pooled.contains(site);
-    for (auto& [name, metric] : own.training) metric.realms = only(is_pooled ? "" : site, metric.realms);
+    const bool is_merged = history.merged.contains(site);
+    for (auto& [name, metric] : own.training) metric.realms = only(is_merged ? "" : site, metric.realms);
     for (auto& [name, metric] : own.evaluation) metric.realms = only(site, metric.realms);
     for (History::TimedRound& timed : own.timeline) {
       timed.realms = only(site, timed.realms);

@@ -31,6 +31,9 @@ BOOST_DESCRIBE_STRUCT(Magnitudes, (), (parameters, buffers, rows))
 BOOST_DESCRIBE_STRUCT(Rewind, (), (id, round))
 BOOST_DESCRIBE_STRUCT(KeptCheckpoints, (), (rounds, rewinds))
 BOOST_DESCRIBE_STRUCT(Measurement, (), (samples, metrics, metric_samples))
+BOOST_DESCRIBE_STRUCT(Array, (), (shape, values, is_integer))
+BOOST_DESCRIBE_STRUCT(SumId, (), (round, model_hash, number))
+BOOST_DESCRIBE_STRUCT(SiteStatus, (), (programs, running, queued, max_jobs))
 BOOST_DESCRIBE_STRUCT(Phases, (), (download, train, allreduce, upload, wait))
 namespace events {
 BOOST_DESCRIBE_STRUCT(Traffic, (), (bytes_up, bytes_down))
@@ -39,7 +42,10 @@ BOOST_DESCRIBE_STRUCT(Leave, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(ViewChange, (), (realm, view, round, members, committer, backend, why))
 BOOST_DESCRIBE_STRUCT(Rejected, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(Warning, (), (trainer, realm, round, cause))
-BOOST_DESCRIBE_STRUCT(Eval, (Measurement), (round, realms))
+BOOST_DESCRIBE_ENUM(StoppedBy, request, script, patience)
+BOOST_DESCRIBE_STRUCT(Coverage, (), (pooled, sites, realms))
+BOOST_DESCRIBE_STRUCT(Best, (), (round, metric, value, maximizes))
+BOOST_DESCRIBE_STRUCT(Eval, (Measurement), (round, realms, coverage, confusion, best, compared))
 }  // namespace events
 
 namespace codec {
@@ -69,6 +75,8 @@ Json write(const T& value) {
     return value.text();
   } else if constexpr (std::is_same_v<T, job::Partitions>) {
     return job::text_of(value);
+  } else if constexpr (std::is_same_v<T, events::JsonObject>) {
+    return Json::parse(value.text);
   } else if constexpr (std::is_enum_v<T>) {
     return boost::describe::enum_to_string(value, "");
   } else if constexpr (is_a<T, std::optional>) {
@@ -107,6 +115,9 @@ void read(const Json& json, T& value) {
     const auto partitions = json.is_string() ? job::parse_partitions(json.get<std::string>()) : std::nullopt;
     require(partitions.has_value(), "a set of partitions");
     value = partitions.value();
+  } else if constexpr (std::is_same_v<T, events::JsonObject>) {
+    require(json.is_object(), "an object");
+    value.text = json.dump();
   } else if constexpr (std::is_enum_v<T>) {
     require(json.is_string() && boost::describe::enum_from_string(json.get<std::string>().c_str(), value),
             "a known state");
@@ -146,7 +157,7 @@ void read(const Json& json, T& value) {
 /// Each level of nesting costs the parser far more memory than the byte that opens it, so the depth is
 /// checked before parsing.
 inline bool is_shallow(std::string_view text) {
-  constexpr int deepest = 16;
+  constexpr int deepest = 32;  // As in a job file, whose params an event holds.
   int depth = 0;
   bool in_string = false;
   for (std::size_t i = 0; i < text.size() && depth <= deepest; ++i) {

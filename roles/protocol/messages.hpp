@@ -14,6 +14,7 @@
 #include "job/settings.hpp"
 #include "job/tensors.hpp"
 #include "roles/protocol/basics.hpp"
+#include "roles/protocol/requests.hpp"
 #include "roles/protocol/roster.hpp"
 #include "roles/protocol/summary.hpp"
 
@@ -80,6 +81,14 @@ struct TrainerHeartbeat {
   std::string cause;
   std::optional<Roster> below;  ///< A middle aggregator's own trainers.
   bool able = true;             ///< Whether a middle aggregator has enough rings to make a commit.
+  /// The trainer's round, once the trainer is too far into it to take part in any more of its sums.
+  std::optional<Round> past_sums;
+};
+
+/// Tells the sites' agents of a job that they are to start the trainers of.
+struct JobOffer {
+  std::string federation;
+  bool has_started = false;  ///< The job no longer waits for its trainers to come.
 };
 
 /// The aggregator's heartbeat. The same message is its goodbye, and its MQTT will.
@@ -95,6 +104,7 @@ struct AggregatorHeartbeat {
   std::string cause;
   std::string realm;  ///< Empty for the root.
   bool tls = false;   ///< Whether the aggregator has a kit. The driver fills this in.
+  std::optional<JobOffer> offer;
 };
 
 struct Member {
@@ -145,13 +155,13 @@ struct StopRequest {
 struct Ending {
   RunId run;
   Round round;               ///< The last finished round.
-  std::uint64_t rounds = 0;  ///< As in the job file. More than `round` if an operator has stopped the job.
+  std::uint64_t rounds = 0;  ///< As in the job file. More than `round` if the job has ended early.
   job::Settings settings;
   std::vector<TrainerId> members;      ///< At the end of a job that was stopped or has failed.
   std::optional<std::string> failure;  ///< The cause, if the job has failed.
 };
 
-using Notice = std::variant<AggregatorHeartbeat, View, Refusal, Handshake, Ending>;
+using Notice = std::variant<AggregatorHeartbeat, View, Refusal, Handshake, Ending, RunConfig, SumReply>;
 
 // On an uplink. These messages travel in order and beside the tensors, so that the broker is not in a round's
 // critical path. An uplink has one connection to each shard. A committer sends the same messages on every
@@ -311,6 +321,7 @@ struct Open {
   Round counted;           ///< The round in which the ring began its last commit that was aggregated.
   bool continued = false;  ///< This is an earlier round, which the ring may go on with. No model comes.
   KeptCheckpoints checkpoints;
+  LastEval last_eval;
 };
 
 /// The round waited for a checkpoint, and training may now start.

@@ -22,6 +22,7 @@ struct Offer {
   bool released = false;
   Round counted;  ///< The round of the ring's last commit that was aggregated.
   KeptCheckpoints checkpoints;
+  LastEval last_eval;
 
   bool operator==(const Offer&) const = default;
 };

@@ -9,7 +9,7 @@ Subscriptions subscriptions_of_trainer(const job::Job& job, const job::TrainerId
 Subscriptions subscriptions_of_coordinator(const job::Job& job) {
   const Topics topics(job.name);
   return {topics.trainer_heartbeat(Topics::Party()), topics.aggregator_heartbeat(), topics.reports("+"),
-          topics.stop()};
+          topics.stop(), topics.requests(Topics::Party())};
 }
 
 Subscriptions subscriptions_of_shard_worker(const job::Job& job) {

@@ -1,6 +1,7 @@
 #include "roles/protocol/summary.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 namespace fedring::roles {
@@ -41,6 +42,40 @@ Measurement combine(std::span<const Measurement> parts) {
     }
     whole.set(name, mean, samples);
   }
+  return whole;
+}
+
+Measurement Evaluation::with_pooled_values() const {
+  Measurement all = *this;
+  for (const auto& [key, counts] : pooled) {
+    for (const auto& [name, value] : counts.values(key)) {
+      all.metrics.erase(name);
+      if (all.metric_samples) all.metric_samples->erase(name);
+      if (std::isfinite(value) && all.metrics.size() < most_metrics) all.set(name, value, counts.total());
+    }
+  }
+  return all;
+}
+
+Evaluation combine(std::span<const Evaluation> parts) {
+  Evaluation whole{combine(std::vector<Measurement>(parts.begin(), parts.end()))};
+  std::map<std::string, Counts::Cells> cells;
+  for (const Evaluation& part : parts) {
+    whole.was_run = whole.was_run || part.was_run;
+    if (part.samples == 0) continue;
+    whole.trainers.insert(whole.trainers.end(), part.trainers.begin(), part.trainers.end());
+    for (const std::string& name : part.undefined) {
+      if (whole.undefined.size() < most_metrics && std::ranges::count(whole.undefined, name) == 0)
+        whole.undefined.push_back(name);
+    }
+    for (const auto& [name, counts] : part.pooled) {
+      if (whole.pooled.size() == most_metrics && !whole.pooled.contains(name)) continue;
+      if (whole.pooled.try_emplace(name, counts).first->second.kind != counts.kind) continue;
+      for (const auto& [cell, count] : counts.cells()) cells[name][cell] += count;
+    }
+  }
+  for (auto& [name, counts] : whole.pooled) counts = Counts::of(counts.kind, cells[name]);
+  limit_cells(whole.pooled);
   return whole;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "roles/protocol/basics.hpp"
+#include "roles/protocol/pooled.hpp"
 
 namespace fedring::roles {
 
@@ -43,6 +44,23 @@ struct Measurement {
 /// there. Past `most_metrics`, the metrics with the fewest samples are left out.
 Measurement combine(std::span<const Measurement> parts);
 
+/// A model's results on some trainers' test data.
+struct Evaluation : Measurement {
+  std::map<std::string, Counts> pooled;
+  std::vector<std::string> undefined;  ///< The metrics that were NaN or Inf for some trainer.
+  std::vector<TrainerId> trainers;     ///< Whose samples these are.
+  bool was_run = false;                ///< Some trainer's program has evaluated, even if on no samples.
+
+  /// The means, and the values of the pooled metrics. A pooled metric replaces a mean of the same name.
+  [[nodiscard]] Measurement with_pooled_values() const;
+};
+
+/// Adds the counts of the pooled metrics. Where two parts give one name to different kinds, the first stands.
+Evaluation combine(std::span<const Evaluation> parts);
+
+/// The overall metrics of the newest model that has been evaluated.
+using LastEval = std::optional<Metrics>;
+
 /// At most `most` names: "loss", "accuracy", and then the others in alphabetical order.
 std::vector<std::string> leading_names(const Metrics& metrics, std::size_t most);
 /// The metrics that `leading_names` picks.
@@ -58,8 +76,8 @@ struct Fingerprint {
 /// One trainer's account of its round.
 struct Report {
   Measurement training;
-  Measurement evaluation;  ///< Of the model that the round started from.
-  bool finite = true;      ///< False if the trainer's delta, or any of its gradients, held NaN or Inf.
+  Evaluation evaluation;  ///< Of the model that the round started from.
+  bool finite = true;     ///< False if the trainer's delta, or any of its gradients, held NaN or Inf.
   /// Where gradients are reduced: taken at the member's last step, and at each step after which another
   /// member ran out of data.
   std::vector<Fingerprint> fingerprints;
@@ -68,6 +86,7 @@ struct Report {
   std::vector<std::string> warnings;
   /// From a rank of a process group that has an update: a hash of its parameters' deltas, or 0 for a shard.
   std::optional<std::uint64_t> delta_hash;
+  bool finishes = false;  ///< The trainer's program has asked that this round be the last.
 
   [[nodiscard]] bool counts() const { return finite && training.samples > 0; }
 };
@@ -98,14 +117,17 @@ struct Summary {
   std::vector<Share> shares;        ///< Whose samples are in the delta. With no shares, there is no delta.
   std::vector<TrainerId> rejected;  ///< Who had NaN or Inf left out.
   Metrics metrics;
-  Measurement evaluation;
+  Evaluation evaluation;
   std::vector<TrainerId> late;  ///< Who was still training when the ring closed for the deadline.
   /// Who made the same steps as the adopted member, and got other parameters.
   std::vector<TrainerId> drifted;
-  std::vector<TrainerId> withdrawn;           ///< Whose batch ran on provisional weights that were withdrawn.
-  std::map<std::string, Measurement> realms;  ///< From a middle aggregator: the evaluation in each realm.
-  MetricSamples metric_samples;               ///< As in a Measurement, for `metrics`.
+  std::vector<TrainerId> withdrawn;  ///< Whose batch ran on provisional weights that were withdrawn.
+  /// From a middle aggregator: the evaluation in each realm, with its pooled metrics' values in place of
+  /// their counts.
+  std::map<std::string, Evaluation> realms;
+  MetricSamples metric_samples;  ///< As in a Measurement, for `metrics`.
   std::vector<TrainerWarning> warnings;
+  std::optional<TrainerId> finisher;  ///< Who has asked that this round be the last.
 
   [[nodiscard]] std::uint64_t samples() const;
   [[nodiscard]] Measurement training() const { return {samples(), metrics, metric_samples}; }

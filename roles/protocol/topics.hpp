@@ -20,7 +20,14 @@ class Topics {
     std::string levels;
   };
 
+  /// With "+", the topics match those of every job.
   explicit Topics(const std::string& job) : root_("fedring/" + job) {}
+
+  /// The name of the job that a topic is under.
+  static std::string job_of(const std::string& topic) {
+    const std::size_t first = topic.find('/') + 1;
+    return topic.substr(first, topic.find('/', first) - first);
+  }
 
   [[nodiscard]] std::string all() const { return root_ + "/#"; }
   // Without a `site`, these three topics are the hub's. A site's topic has only what that site may read.
@@ -32,6 +39,12 @@ class Topics {
   [[nodiscard]] std::string ending() const { return root_ + "/ending"; }
   /// From an operator to the root.
   [[nodiscard]] std::string stop() const { return root_ + "/stop"; }
+  /// From a site to the root. No realm's name begins with a dot, so this is no tunnel's topic.
+  [[nodiscard]] std::string requests(const Party& party) const { return up(party, ".requests"); }
+  /// An agent's heartbeats, which are under its federation's name. The realm may be "+".
+  [[nodiscard]] std::string site(const std::string& realm) const {
+    return root_ + "/sites/" + job::flat_realm(realm);
+  }
   /// The root's topic, or with a `realm`, the topic of that realm's middle aggregator.
   [[nodiscard]] std::string aggregator_heartbeat(const std::string& realm = {}) const {
     return root_ + "/aggregator" + (realm.empty() ? "" : "/" + job::flat_realm(realm));
@@ -68,6 +81,10 @@ class Topics {
     const std::optional<job::TrainerId> found = job::TrainerId::parse(id);
     // A site may write any index, and an index with a colon would name a realm below the site's own.
     return found && topic.starts_with(root_ + "/up/" + Party(*found).levels + "/") ? found : std::nullopt;
+  }
+  /// The trainer whose `requests` topic this is.
+  [[nodiscard]] std::optional<job::TrainerId> requester_on(const std::string& topic) const {
+    return topic.starts_with(root_ + "/up/") ? sender_on(topic) : std::nullopt;
   }
 
  private:

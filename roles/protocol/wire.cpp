@@ -17,13 +17,16 @@ namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(BaseVersion, (), (round, model_hash, closing, run))
 BOOST_DESCRIBE_STRUCT(Fingerprint, (), (steps, hash, is_current))
+BOOST_DESCRIBE_ENUM(Counts::Kind, auc, average_precision, f1, macro_f1, confusion_matrix)
+BOOST_DESCRIBE_STRUCT(Counts, (), (kind, gaps, counts))
+BOOST_DESCRIBE_STRUCT(Evaluation, (Measurement), (pooled, undefined, trainers, was_run))
 BOOST_DESCRIBE_STRUCT(Report, (),
-                      (training, evaluation, finite, fingerprints, withdrawn, warnings, delta_hash))
+                      (training, evaluation, finite, fingerprints, withdrawn, warnings, delta_hash, finishes))
 BOOST_DESCRIBE_STRUCT(TrainerWarning, (), (trainer, text))
 BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
 BOOST_DESCRIBE_STRUCT(Summary, (),
                       (shares, rejected, late, drifted, withdrawn, metrics, evaluation, realms,
-                       metric_samples, warnings))
+                       metric_samples, warnings, finisher))
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
 BOOST_DESCRIBE_STRUCT(GroupIdentity, (), (id, size, syncs_gradients, is_sharded))
@@ -31,10 +34,11 @@ BOOST_DESCRIBE_STRUCT(Capabilities, (), (host, gpu, tensors_on_gpu, nccl_fault, 
 BOOST_DESCRIBE_ENUM(TrainerHeartbeat::State, alive, gathering, lost, left, declined)
 BOOST_DESCRIBE_STRUCT(TrainerHeartbeat, (),
                       (id, incarnation, state, sequence, aggregator, view, address, training, tensors,
-                       capabilities, nccl_id, fault, cause, below, able))
+                       capabilities, nccl_id, fault, cause, below, able, past_sums))
+BOOST_DESCRIBE_STRUCT(JobOffer, (), (federation, has_started))
 BOOST_DESCRIBE_ENUM(AggregatorHeartbeat::State, serving, gone, done, failed)
 BOOST_DESCRIBE_STRUCT(AggregatorHeartbeat, (),
-                      (incarnation, run, state, address, settings, failure_timeout, cause, realm, tls))
+                      (incarnation, run, state, address, settings, failure_timeout, cause, realm, tls, offer))
 BOOST_DESCRIBE_STRUCT(Member, (), (id, incarnation, address, host))
 BOOST_DESCRIBE_STRUCT(View, (),
                       (aggregator, number, round, members, committer, backend, nccl_id, shards, joined))
@@ -43,6 +47,14 @@ BOOST_DESCRIBE_STRUCT(Ending, (), (run, round, rounds, settings, members, failur
 BOOST_DESCRIBE_ENUM(StopRequest::Kind, stop)
 BOOST_DESCRIBE_STRUCT(StopRequest, (), (request))
 BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
+
+BOOST_DESCRIBE_STRUCT(ConfigRequest, (), (wants_job_file))
+BOOST_DESCRIBE_STRUCT(RunConfig, (), (aggregator, run, rounds, params, training, command_hash, job_file))
+BOOST_DESCRIBE_STRUCT(SumRequest, (), (id, arrays))
+BOOST_DESCRIBE_ENUM(SumReply::State, wanted, done, missed, refused)
+BOOST_DESCRIBE_STRUCT(SumReply, (), (id, state, totals, trainers, own_hash, cause))
+BOOST_DESCRIBE_ENUM(SiteNotReady::State, queued, exited, refused)
+BOOST_DESCRIBE_STRUCT(SiteNotReady, (), (state, cause))
 
 BOOST_DESCRIBE_STRUCT(Unfinished, (), (tag, slices))
 BOOST_DESCRIBE_STRUCT(Hello, (), (id, incarnation, held, frozen, downloads, slices_moved, kept))
@@ -60,7 +72,8 @@ BOOST_DESCRIBE_ENUM(ModelPart::State, provisional, settled, held)
 BOOST_DESCRIBE_STRUCT(ModelPart, (), (candidate, base_version, frozen, state, delta_base, is_encrypted, key))
 BOOST_DESCRIBE_STRUCT(InitialWeightsRequest, (), ())
 BOOST_DESCRIBE_STRUCT(Open, (),
-                      (base_version, view, released, committed, time_left, counted, continued, checkpoints))
+                      (base_version, view, released, committed, time_left, counted, continued, checkpoints,
+                       last_eval))
 BOOST_DESCRIBE_STRUCT(Release, (), (round, checkpoints))
 BOOST_DESCRIBE_STRUCT(Receipt, (), ())
 
@@ -80,7 +93,7 @@ BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
 BOOST_DESCRIBE_STRUCT(ShardHeartbeat, (), ())
 BOOST_DESCRIBE_STRUCT(FatalError, (), (cause))
 
-BOOST_DESCRIBE_STRUCT(Offer, (), (base_version, released, counted, checkpoints))
+BOOST_DESCRIBE_STRUCT(Offer, (), (base_version, released, counted, checkpoints, last_eval))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
 BOOST_DESCRIBE_STRUCT(ResidualVersion, (), (round, view))
 BOOST_DESCRIBE_STRUCT(StateStamp, (), (round, steps, hash, bytes, fresh))
@@ -100,10 +113,10 @@ BOOST_DESCRIBE_STRUCT(Dashboard::RecentRound, (), (round, seconds, realms, train
 BOOST_DESCRIBE_STRUCT(Dashboard::Warning, (), (number, text))
 BOOST_DESCRIBE_STRUCT(Dashboard, (Roster, events::Traffic),
                       (version, job, state, round, rounds, time, started, metrics, recent, warnings, eval,
-                       seconds_left, cause, middles, stopping, metric_samples))
+                       seconds_left, cause, middles, stopping, metric_samples, stopped_by))
 
 BOOST_DESCRIBE_STRUCT(Curve, (), (rounds, values))
-BOOST_DESCRIBE_STRUCT(History::Metric, (), (overall, realms))
+BOOST_DESCRIBE_STRUCT(History::Metric, (), (overall, realms, pooled))
 BOOST_DESCRIBE_STRUCT(History::TimedRound, (), (round, seconds, realms, absent))
 BOOST_DESCRIBE_STRUCT(History::Incident, (), (time, round, event, who, text))
 BOOST_DESCRIBE_STRUCT(History, (),
@@ -119,8 +132,9 @@ constexpr double longest_phase_s = 1e9;
 
 // The "type" of each alternative, in the variant's order.
 constexpr auto types(const Notice& /*of*/) {
-  return std::array{"heartbeat", "view", "refusal", "handshake", "ending"};
+  return std::array{"heartbeat", "view", "refusal", "handshake", "ending", "run_config", "sum_reply"};
 }
+constexpr auto types(const Request& /*of*/) { return std::array{"config", "sum", "site_not_ready"}; }
 constexpr auto types(const Upstream& /*of*/) {
   return std::array{"hello",        "register_shard", "priorities", "delta_base", "initial_weights",
                     "begin_commit", "commit",         "row_update", "query"};
@@ -197,6 +211,27 @@ void check(const Measurement& measurement) {
   require(std::ranges::all_of(*measurement.metric_samples, is_a_metric), "samples only for its metrics");
 }
 
+void check(const Evaluation& evaluation) {
+  check(static_cast<const Measurement&>(evaluation));
+  const auto is_short = [](const std::string& name) { return name.size() <= longest_metric_name; };
+  const auto is_valid = [&](const auto& entry) { return is_short(entry.first) && entry.second.is_valid(); };
+  require(evaluation.pooled.size() <= most_metrics && std::ranges::all_of(evaluation.pooled, is_valid),
+          "pooled metrics within the limits");
+  require(evaluation.undefined.size() <= most_metrics && std::ranges::all_of(evaluation.undefined, is_short),
+          "metrics within the limits");
+}
+
+void check(const RunConfig& config) {
+  std::ignore = codec::parse(config.params);
+  std::ignore = codec::parse(config.training);
+}
+
+void check(const SumRequest& request) {
+  require(!request.arrays || !fault_in(*request.arrays), "arrays within the limits");
+}
+
+void check(const SumReply& reply) { require(!fault_in(reply.totals), "totals within the limits"); }
+
 void check(const Commit& commit) {
   require(static_cast<bool>(commit.serial), "a serial");
   const auto [download, train, allreduce, upload, wait] = commit.phases.value_or(Phases{});
@@ -204,6 +239,7 @@ void check(const Commit& commit) {
     require(seconds >= 0 && seconds < longest_phase_s, "sane times");
   check(commit.summary.training());
   check(commit.summary.evaluation);
+  for (const auto& [realm, evaluation] : commit.summary.realms) check(evaluation);
   const auto is_short = [](const TrainerWarning& each) { return each.text.size() <= longest_warning; };
   require(commit.summary.warnings.size() <= most_warnings * job::most_in_a_realm &&
               std::ranges::all_of(commit.summary.warnings, is_short),
@@ -227,6 +263,8 @@ void check(const MemberState& member) {
   require(!member.gradient || (std::ranges::is_sorted(member.gradient->filled) &&
                                std::ranges::is_sorted(member.gradient->reduced)),
           "buckets in order");
+  if (member.report) check(member.report->evaluation);
+  if (member.result) check(member.result->evaluation);
 }
 
 void check(const auto& /*nothing more*/) {}
@@ -239,11 +277,13 @@ void shorten(TrainerHeartbeat& heartbeat) {
   if (heartbeat.capabilities && heartbeat.capabilities->nccl_fault) clip(*heartbeat.capabilities->nccl_fault);
 }
 
+void shorten(SiteNotReady& report) { report.cause.resize(std::min(report.cause.size(), longest_text)); }
 void shorten(auto& /*nothing*/) {}
 
 /// The other messages travel in frames, whose header has the protocol's version.
 template <class Message>
-constexpr bool states_protocol = std::is_same_v<Message, TrainerHeartbeat> || std::is_same_v<Message, Notice>;
+constexpr bool states_protocol = std::is_same_v<Message, TrainerHeartbeat> ||
+                                 std::is_same_v<Message, Notice> || std::is_same_v<Message, Request>;
 
 /// These messages may have an entry for each tensor.
 template <class Message>
@@ -323,6 +363,8 @@ template std::string encode(const ShardReport&);
 template std::string encode(const Dashboard&);
 template std::string encode(const History&);
 template std::string encode(const StopRequest&);
+template std::string encode(const Request&);
+template std::string encode(const SiteStatus&);
 template std::string encode(const events::Relayed&);
 template events::Relayed decode(std::string_view);
 template TrainerHeartbeat decode(std::string_view);
@@ -334,5 +376,7 @@ template ShardReport decode(std::string_view);
 template Dashboard decode(std::string_view);
 template History decode(std::string_view);
 template StopRequest decode(std::string_view);
+template Request decode(std::string_view);
+template SiteStatus decode(std::string_view);
 
 }  // namespace fedring::roles

@@ -20,7 +20,7 @@ class OtherProtocol : public ProtocolError {
 };
 
 /// `Message` is TrainerHeartbeat, Notice, Upstream, Downstream, Order, ShardReport, StopRequest,
-/// events::Relayed, Dashboard or History.
+/// Request, SiteStatus, events::Relayed, Dashboard or History.
 template <class Message>
 std::string encode(const Message& message);
 

@@ -272,6 +272,7 @@ struct Train {
   OptimizerState state;
   bool alone = false;  ///< The ring has no other member, so its gradient need not wait for a reduction.
   StateId saved;       ///< From `Restored`, if the user's thread is to load that state. Given only once.
+  LastEval last_eval;
 };
 /// Over all members that took part in a step.
 struct StepSums {

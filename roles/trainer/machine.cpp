@@ -58,6 +58,7 @@ void Machine::advance() {
       committer_->commit(ring_.base_version(), *result, ring_.phases(), ring_.reduced_from().value_or(now_));
   }
   ring_.advance(now_);
+  membership_.set_past_sums(ring_.past_sums());
   if (ring_.base_version().round) initial_weights_.reset();
 }
 

@@ -63,6 +63,8 @@ class Machine {
   void on(const Refusal& refusal);
   void on(const Ending& ending);
   static void on(const Handshake& /*for a middle aggregator's own machine*/) {}
+  static void on(const RunConfig& /*for the program*/) {}
+  static void on(const SumReply& /*for the program*/) {}
 
   void on(const Told& told);
   void on(const UplinkLost& lost);

@@ -110,6 +110,7 @@ void Membership::announce(TrainerHeartbeat::State state, const std::string& caus
       .cause = cause,
       .below = below_,
       .able = able_,
+      .past_sums = past_sums_,
   }});
 }
 

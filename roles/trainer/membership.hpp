@@ -41,6 +41,7 @@ class Membership {
   bool take_nccl_id(ViewNumber view, const std::string& id);
   /// Returns whether the fault is in the present view. Heartbeats then report it.
   bool note_fault(const RingBroke& broke);
+  void set_past_sums(std::optional<Round> round) { past_sums_ = round; }
   void lose_nccl(const std::string& cause) { self_.capabilities.nccl_fault = "has lost NCCL: " + cause; }
 
   /// For a middle aggregator, which learns its model from its own trainers.
@@ -67,6 +68,7 @@ class Membership {
   Actions& actions_;
   std::optional<Roster> below_;
   bool able_ = true;
+  std::optional<Round> past_sums_;
 
   std::map<Incarnation, ViewNumber> newest_views_;  // From each aggregator that the trainer has followed.
   std::optional<View> view_;

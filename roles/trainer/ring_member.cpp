@@ -124,6 +124,7 @@ MemberState RingMember::own_state(const Ring& ring, Time now) const {
   };
   if (ring.offered_cutoff) state.time_left = std::max(*ring.offered_cutoff - now, Duration{});
   if (work_.result) state.result = work_.result->summary;
+  if (work_.result && state.report) state.report->evaluation = {};  // The result has it, and it may be large.
   if (rows_) state.row_status = rows_->row_status();
   if (work_.update) {
     for (const auto& [trainer, count] : work_.stepper.samples()) state.stepped.push_back({trainer, count});
@@ -273,6 +274,7 @@ void RingMember::begin_round(Ring& ring) {
            model,
            {.download = std::exchange(fetching_, 0)},
            model ? TrainingStatus::ready : TrainingStatus::excused};
+  work_.last_eval = offer.last_eval;
   if (rows_) rows_->begin_round(offer.base_version);
 }
 
@@ -361,8 +363,8 @@ void RingMember::start_training() {
   if (work_.status != TrainingStatus::ready) return;
   work_.status = TrainingStatus::training;
   ticket_ = ticket_.next();
-  actions_.emplace_back(
-      Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(), site_.take_restored()});
+  actions_.emplace_back(Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(),
+                              site_.take_restored(), work_.last_eval});
 }
 
 void RingMember::abandon_training() {

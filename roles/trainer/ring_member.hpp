@@ -63,6 +63,12 @@ class RingMember {
   [[nodiscard]] bool training() const {
     return (work_.status == TrainingStatus::training || work_.stepper.filling()) && !work_.lookup;
   }
+  /// As `TrainerHeartbeat::past_sums`. A program makes no sum once its ring has begun to step.
+  [[nodiscard]] std::optional<Round> past_sums() const {
+    const bool may_sum = work_.status == TrainingStatus::ready || work_.status == TrainingStatus::training;
+    return may_sum && work_.stepper.applied().count == 0 ? std::nullopt
+                                                         : std::optional(work_.base_version.round);
+  }
   [[nodiscard]] bool awaits_disk() const { return site_.is_restoring() || work_.is_encoding; }
   [[nodiscard]] bool has_final_model() const {
     return work_.base_version.closing && work_.status == TrainingStatus::trained;
@@ -102,6 +108,7 @@ class RingMember {
     std::optional<Result> result;  // The ring's result.
     ViewNumber result_view;
     bool is_encoding = false;
+    LastEval last_eval;
   };
 
   /// What lasts as long as a view.

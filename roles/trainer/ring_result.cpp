@@ -45,13 +45,14 @@ Summary summary_with(const Tally& samples, const View& view, std::span<const Mem
   Summary summary;
   for (const auto& [trainer, count] : samples) summary.shares.push_back({trainer, count});
   std::vector<Measurement> training;
-  std::vector<Measurement> evaluation;
+  std::vector<Evaluation> evaluation;
   for (std::size_t rank = 0; rank < members.size(); ++rank) {
     const std::optional<Report>& report = members[rank].report;
     const TrainerId& trainer = view.members[rank].id;
     if (members[rank].status == TrainingStatus::training) summary.late.push_back(trainer);
     if (!report) continue;
     if (!report->finite) summary.rejected.push_back(trainer);
+    if (report->finishes && !summary.finisher) summary.finisher = trainer;
     if (report->withdrawn) summary.withdrawn.push_back(trainer);
     for (const std::string& text : report->warnings) summary.warnings.push_back({trainer, text});
     if (samples.contains(trainer)) training.push_back(report->training);

@@ -81,7 +81,7 @@ bool parse_message(const std::string& bytes) {
 Seeds message_seeds() {
   using namespace roles;
   const TrainerId id{"eu", 1};
-  const Summary summary{{{id, 5}}, {id}, {{"loss", 0.5}}};
+  const Summary summary{{{id, 5}}, {id}, {{"loss", 0.5}}, {{3}, {{"auc", Counts::of({}, {{2, 1}, {5, 2}})}}}};
   return {encode(TrainerHeartbeat{.id = id,
                                   .address = "h:1",
                                   .tensors = job::Tensors{{"w", "F32", {2}}},
@@ -106,13 +106,16 @@ Seeds message_seeds() {
           encode(MemberState{.offer = Offer{}, .report = Report{}, .result = summary}),
           encode(Dashboard{.recent = {{}}, .eval = events::Eval{}}),
           encode(History{.training = {{"loss", {}}}, .timeline = {{}}, .incidents = {{}}}),
+          encode(Request(SumRequest{{}, Arrays{{"n", {{2}, {1, 2}, true}}}})),
+          encode(Notice(RunConfig{.params = R"({"lr":[1]})"})),
+          encode(SiteStatus{{"fit"}}),
           encode(StopRequest{})};
 }
 
 bool parse_job(const std::string& bytes) {
   return accepts<InputError>([&] {
     const job::Job job = job::parse("job.json", bytes);
-    require_invariant(job::plan(job, {}).size() > 1 && !job::checkpoint_settings_of(job).empty());
+    require_invariant(!job::plan(job, {}).empty() && !job::checkpoint_settings_of(job).empty());
   });
 }
 
@@ -200,7 +203,7 @@ const std::vector<Target>& all_targets() {
       {"frame", parse_frame, frame_seeds},
       {"message",
        parse_message<TrainerHeartbeat, Notice, Upstream, Downstream, Order, ShardReport, MemberState,
-                     Dashboard, History, StopRequest, events::Relayed>,
+                     Dashboard, History, StopRequest, Request, SiteStatus, events::Relayed>,
        message_seeds},
       {"job", parse_job, job_seeds},
       {"csv", parse_csv, csv_seeds},

@@ -1,9 +1,10 @@
 """The options and fixtures of all Python tests. The helper modules are in support/, which is on pytest's pythonpath.
 
-The fixtures `deploy`, `make_hub` and `relayed` each give a function that starts a job as real processes:
+The fixtures `deploy`, `make_hub`, `relayed` and `federate` each give a function that starts a job as real processes:
 - `deploy` runs a test's own functions as the trainers, without TLS.
 - `make_hub` runs the built-in trainer with kits and TLS.
 - `relayed` runs the built-in trainer behind relays that the test can silence or slow down.
+- `federate` runs a broker and an agent at each site, for jobs that name a program.
 """
 
 import os
@@ -15,11 +16,13 @@ import torch._dynamo  # Optimisers import it on first use, which takes seconds i
 import gpu
 from deployment import Deployment
 from factories import factory
+from federation import Federation
 from hub import Hub
 from relays import RelayedJob
 
 torch.set_num_threads(1)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 for name in [name for name in os.environ if name.startswith("FEDRING_")]:
     del os.environ[name]
 
@@ -47,3 +50,15 @@ def make_hub(tmp_path):
 @pytest.fixture
 def relayed(tmp_path):
     yield from factory(RelayedJob, tmp_path)
+
+
+@pytest.fixture
+def federate(tmp_path):
+    yield from factory(Federation, tmp_path)
+
+
+@pytest.fixture
+def browse():
+    from browsing import browser_pages  # A machine with a GPU need not have Playwright.
+
+    yield from browser_pages()

@@ -33,9 +33,11 @@ TEST_CASE("run prints a plain line for each round and says where the model is") 
   write_data(deployment);
   REQUIRE(deployment.run() == 0);
   const std::string output = deployment.last().output();
-  CHECK_THAT(output,
-             Matches(R"([^]*round 2/3  2 realms, 4 trainers  loss [.\d]+  test accuracy [.\d]+% \(round 1\))"
-                     R"(  [.\d]+ kB up, [.\d]+ kB down  \d+ s left\n[^]*)"));
+  CHECK_THAT(
+      output,
+      Matches(
+          R"([^]*round 2/3  2 realms, 4 trainers  loss [.\d]+  test accuracy [.\d]+% \(round 1, mean of 2 sites\))"
+          R"(  [.\d]+ kB up, [.\d]+ kB down  \d+ s left\n[^]*)"));
   CHECK_THAT(output, ContainsSubstring("final model on 80 test samples") &&
                          EndsWith("the model is out/model.safetensors\n"));
   CHECK_THAT(output, !ContainsSubstring("\x1b"));

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "tensor/dtype.hpp"
+#include "trainer/api/metrics.hpp"
 
 namespace fedring {
 
@@ -92,6 +93,7 @@ struct Embedding {
 struct Evaluation {
   std::uint64_t samples = 0;
   std::map<std::string, double> metrics;  ///< Means over the samples.
+  std::map<std::string, PooledMetric> pooled;
 };
 
 /// Trainers of one realm whose training has collectives of its own. They are admitted and dropped together,

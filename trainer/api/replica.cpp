@@ -60,10 +60,19 @@ std::uint64_t hash_of_parameters(const tensor::Layout& live, const tensor::Buffe
   return digest.value();
 }
 
+std::string fingerprint_of(const roles::Evaluation& evaluation) {
+  std::string text = std::to_string(evaluation.samples);
+  for (const auto& [name, value] : evaluation.metrics) text += fmt::format(" {} {}", name, value);
+  for (const auto& [name, counts] : evaluation.pooled)
+    text += fmt::format(" {} {}", name, tensor::hash(std::as_bytes(std::span(counts.gaps))) + counts.total());
+  return std::to_string(tensor::hash(std::as_bytes(std::span(text))));
+}
+
 }  // namespace
 
 Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
     : setup_(std::move(setup)),
+      config_(setup_, while_waiting),
       local_model_(LocalModel::of(model, setup_)),
       gpu_(gpu_for(local_model_, setup_)),
       model_(std::move(model)),
@@ -133,12 +142,14 @@ bool Replica::next_round() {
     }
     round_.report().clear();
     embeddings_.clear();
+    sums_.begin_round();
     if (runs_ahead) {
       round_.run_ahead();
       return true;
     }
     const bool is_first = !round_.number();
-    if (!round_.await_next()) return false;
+    is_over_ = !round_.await_next();
+    if (is_over_) return false;
     begin(round_.work(), is_first);
   } while (round_.work().base_version.closing);
   return true;
@@ -146,6 +157,7 @@ bool Replica::next_round() {
 
 // The state comes first, since a program's state may alias its weights.
 void Replica::begin(roles::trainer::Train& work, bool is_first) {
+  take_config(work.base_version.run);
   state_.load(work, steps_with_ring());
   work.saved.reset();
   work.state.bytes.reset();
@@ -155,12 +167,49 @@ void Replica::begin(roles::trainer::Train& work, bool is_first) {
   if (work.base_version.closing)
     embeddings_.copy_all([this](Embeddings::Shared request) { return ask(std::move(request)); });
 
-  if (!model_.evaluate) return;
-  if (!work.base_version.closing && !roles::trainer::begins_with_evaluation(setup_.job, round_.number()))
-    return;
-  round_.report().set_evaluation(model_.evaluate());
-  frozen_.undo_rounding();
-  note_progress();
+  if (work.base_version.closing || roles::trainer::begins_with_evaluation(setup_.job, round_.number()))
+    evaluate();
+}
+
+void Replica::take_config(roles::RunId run) {
+  const auto config = session_.mailbox().await_config(run, round_.pause());
+  if (!config || std::exchange(taken_config_, config) == config) return;
+  config_.take(*config);
+  for (const std::string& text : config_.differences_from(*config)) round_.report().warn(text);
+}
+
+// Ranks whose results have always been the very same have gathered them, or share their test data. Their
+// samples are then counted once.
+void Replica::evaluate() {
+  RoundReport& report = round_.report();
+  if (model_.evaluate) {
+    report.set_evaluation(model_.evaluate());
+    frozen_.undo_rounding();
+    note_progress();
+  }
+  if (!group_ || !ranks_evaluate_alike_) return;
+  ranks_evaluate_alike_ = group_->have_same(fingerprint_of(report.evaluation()));
+  if (ranks_evaluate_alike_ && group_->rank() > 0) report.drop_evaluation();
+}
+
+Totals Replica::sum(const Summands& own) {
+  if (inherited()) throw InputError("a forked process cannot make a sum");
+  if (!started_) return sums_.sum_before_loop(own);
+  if (is_over_)
+    throw InputError("the job is over; make a sum before the loop over the rounds, or in a round");
+  if (sync_->steps() > 0) {
+    throw InputError(
+        "the ring syncs gradients, and its other members may be waiting for this one's next step; make the "
+        "sum before the round's first batch");
+  }
+  sync_->catch_up();
+  return sums_.sum_in_round(own);
+}
+
+const roles::LastEval& Replica::last_eval() {
+  sync_->catch_up();
+  if (round_.is_handed_over()) last_eval_ = round_.work().last_eval;
+  return last_eval_;
 }
 
 double Replica::proximal_mu() {
@@ -181,6 +230,9 @@ void Replica::commit(const roles::trainer::Train& work) {
   // cost more than the rest of a round.
   if (std::has_single_bit(++rounds_trained_)) frozen_.require_unchanged();
 
+  if (rounds_trained_ == 1 && !work.base_version.closing) {
+    for (const std::string& text : config_.unread()) report.warn(text);
+  }
   const bool is_wanted = session_.mailbox().wanted(work.ticket);
   if (report.is_empty_without_cause() && is_wanted && !work.base_version.closing)
     report.warn("it has no samples, so it adds nothing to the model");

@@ -8,6 +8,8 @@
 // neither thread touches memory that the other may be using.
 #pragma once
 
+#include "trainer/api/script_config.hpp"
+#include "trainer/api/sum_calls.hpp"
 #include "trainer/model/constants.hpp"
 #include "trainer/model/program_state.hpp"
 #include "trainer/sync/weight_sync.hpp"
@@ -31,6 +33,9 @@ class Replica {
   void leave(const std::string& cause) { session_.leave(cause); }
 
   double proximal_mu();
+  Totals sum(const Summands& own);
+  const roles::LastEval& last_eval();
+  [[nodiscard]] const ScriptConfig& config() const { return config_; }
   std::span<Tensor> tensors() { return local_model_.tensors.all(); }
   void use_stream(void* stream) { local_model_.engine->use_stream(stream); }
   [[nodiscard]] bool awaits_tensors() const;
@@ -48,11 +53,14 @@ class Replica {
   std::optional<job::ConfigFiles> config_to_send();
   void start();
   void begin(roles::trainer::Train& work, bool is_first);
+  void take_config(roles::RunId run);
+  void evaluate();
   void commit(const roles::trainer::Train& work);
   roles::trainer::Trained take_update(bool is_wanted);
   Embeddings::Shared ask(Embeddings::Shared request);
 
   Setup setup_;
+  ScriptConfig config_;
   LocalModel local_model_;
   std::shared_ptr<tensor::Device> gpu_;  // The tensors' GPU, or a GPU for NCCL alone, or null.
   Model model_;                          // Without its tensors, which `local_model_` has.
@@ -65,9 +73,14 @@ class Replica {
   std::optional<LocalTables> local_tables_;
   bool started_ = false;
   bool knows_mu_ = false;
+  bool is_over_ = false;
+  bool ranks_evaluate_alike_ = true;
   std::uint64_t rounds_trained_ = 0;
+  std::shared_ptr<const roles::RunConfig> taken_config_;
+  roles::LastEval last_eval_;
   Session session_;
   CurrentRound round_;
+  SumCalls sums_{setup_, round_};
   std::unique_ptr<WeightSync> sync_ = make_sync();
 };
 

@@ -62,15 +62,30 @@ void RoundReport::add_metric(const std::string& name, double value, std::uint64_
 }
 
 void RoundReport::set_evaluation(const Evaluation& evaluation) {
-  report_.evaluation = {sum_of(0, evaluation.samples)};
+  roles::Evaluation& own = report_.evaluation = {{sum_of(0, evaluation.samples)}};
+  own.was_run = true;
+  own.trainers = {id_};
+  std::set<std::string> names;
   std::vector<std::string> not_finite;
+  const auto add_name = [&](const std::string& name, bool is_defined) {
+    require_room_for(name, names);
+    if (!names.insert(name).second)
+      throw InputError(fmt::format("the evaluation has two metrics {}", quote(name)));
+    if (!is_defined) own.undefined.push_back(name);
+    if (!is_defined && evaluation.samples > 0) not_finite.push_back(quote(name));
+  };
   for (const auto& [name, value] : evaluation.metrics) {
-    require_room_for(name, report_.evaluation.metrics);
-    if (std::isfinite(value)) {
-      report_.evaluation.metrics[name] = value;
-    } else if (evaluation.samples > 0) {
-      not_finite.push_back(quote(name));
-    }
+    add_name(name, std::isfinite(value));
+    if (std::isfinite(value)) own.metrics[name] = value;
+  }
+  for (const auto& [key, metric] : evaluation.pooled) {
+    auto counts = roles::Counts::of(static_cast<roles::Counts::Kind>(metric.kind_), metric.cells_);
+    for (const auto& [name, value] : counts.values(key)) add_name(name, !metric.has_nan_);
+    if (!metric.has_nan_) own.pooled[key] = std::move(counts);
+  }
+  if (!limit_cells(own.pooled)) {
+    throw InputError(fmt::format(
+        "the evaluation's pooled metrics have over {} counts that are not 0; give fewer", roles::most_cells));
   }
   warn_of_nan("its evaluation gave", not_finite);
 }
@@ -107,6 +122,7 @@ roles::Report RoundReport::take(bool is_wanted) {
       report_.warnings.push_back(text);
   }
   if (is_wanted) last_warnings_ = std::exchange(warnings_, {});
+  report_.finishes = finishes_;
   return std::exchange(report_, {});
 }
 

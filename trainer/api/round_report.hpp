@@ -56,6 +56,10 @@ class RoundReport {
   void add_metric(const std::string& name, double value) { add_metric(name, value, samples()); }
   void add_metric(const std::string& name, double value, std::uint64_t seen);
   void set_evaluation(const Evaluation& evaluation);
+  [[nodiscard]] const roles::Evaluation& evaluation() const { return report_.evaluation; }
+  void drop_evaluation() { report_.evaluation = {}; }
+  /// Every report from now on asks that its round be the last, since any one of them may come too late.
+  void finish() { finishes_ = true; }
   void warn(const std::string& text);
   /// A batch has run on provisional weights that were withdrawn.
   void note_withdrawal() { report_.withdrawn = true; }
@@ -63,7 +67,7 @@ class RoundReport {
   void discard(const std::string& cause);
   /// Whether the round has no samples, and nothing in the report says why.
   [[nodiscard]] bool is_empty_without_cause() const {
-    return samples() == 0 && !report_.withdrawn && !is_discarded_;
+    return samples() == 0 && !report_.withdrawn && !is_discarded_ && !finishes_;
   }
 
   /// Returns the round's report. `is_wanted` says whether the job still wants this round. A warning is left
@@ -79,6 +83,7 @@ class RoundReport {
   job::TrainerId id_;
   roles::Report report_;
   bool is_discarded_ = false;
+  bool finishes_ = false;
   std::map<std::string, MetricMean> metrics_;
   std::set<std::string> warnings_;
   std::set<std::string> last_warnings_;

@@ -1,5 +1,6 @@
 #include "trainer/api/run.hpp"
 
+#include "job/trainer_index.hpp"
 #include "trainer/api/replica.hpp"
 
 namespace fedring {
@@ -19,7 +20,21 @@ void dissolve_if_possible(Model& model, const trainer::Setup& setup) {
   }
 }
 
+/// The aggregator answers any trainer of a realm alike, and a rank may not know its index yet.
+trainer::Setup setup_for_asking(JoinOptions options) {
+  if (!job::find_trainer_index(options.index)) options.index = "0";
+  return trainer::resolve(options);
+}
+
 }  // namespace
+
+std::string params(const JoinOptions& options) {
+  return trainer::ScriptConfig(setup_for_asking(options), options.while_waiting).params();
+}
+
+std::uint64_t total_rounds(const JoinOptions& options) {
+  return trainer::ScriptConfig(setup_for_asking(options), options.while_waiting).rounds();
+}
 
 std::uint64_t Round::number() const { return replica_->round().number().value; }
 
@@ -61,6 +76,7 @@ void Round::report(const std::string& name, double value, std::uint64_t seen) {
   replica_->round().report().add_metric(name, value, seen);
 }
 
+std::optional<std::map<std::string, double>> Round::last_eval() const { return replica_->last_eval(); }
 void Round::warn(const std::string& text) { replica_->round().report().warn(text); }
 
 bool Round::wanted() const { return replica_->round().is_wanted(); }
@@ -86,7 +102,11 @@ const std::string& Run::realm() const { return replica_->setup().id.realm; }
 
 std::uint32_t Run::index() const { return replica_->setup().id.index; }
 
-std::uint64_t Run::total_rounds() const { return replica_->setup().job.rounds; }
+std::string Run::params() const { return replica_->config().params(); }
+std::string Run::training() const { return replica_->config().training(); }
+std::uint64_t Run::total_rounds() const { return replica_->config().rounds(); }
+Totals Run::sum(const Summands& own) { return replica_->sum(own); }
+void Run::finish() { replica_->round().report().finish(); }
 
 bool Run::syncs_gradients() const { return replica_->syncs_gradients(); }
 

@@ -50,8 +50,26 @@ struct JoinOptions {
 /// local rank, or else FEDRING_INDEX, or else 0.
 std::uint32_t local_rank();
 
-/// The `rounds` of a job file, or of FEDRING_JOB, for a program that sizes its schedule before it can join.
-std::uint64_t total_rounds(const std::string& job = {});
+// The next two functions give what the aggregator's copy of the job decides, to a program that needs it
+// before it can join. The first call blocks until the aggregator answers, and throws JobEnded if the job is
+// over.
+
+/// The job's `params`, as a JSON object.
+std::string params(const JoinOptions& options = {});
+std::uint64_t total_rounds(const JoinOptions& options = {});
+
+/// A number or an array, for `Run::sum`.
+struct Summand {
+  std::vector<std::uint64_t> shape;  ///< Empty for a single number.
+  std::vector<double> values;
+  bool is_integer = false;  ///< A total has this flag if every trainer's has.
+};
+using Summands = std::map<std::string, Summand>;
+
+struct Totals {
+  Summands sums;
+  std::vector<std::string> trainers;  ///< Whose numbers are in the sums, as in "eu/0".
+};
 
 /// These options matter only if gradients are synced. All but `again` and `accumulated` matter only on a
 /// ring.
@@ -135,6 +153,10 @@ class Round {
   /// far in this round.
   void report(const std::string& name, double value, std::uint64_t seen);
 
+  /// The overall metrics of the newest model whose evaluation has reached the aggregator. That is usually the
+  /// model before this round's. All trainers of a synchronous round get the same.
+  [[nodiscard]] std::optional<std::map<std::string, double>> last_eval() const;
+
   /// Logs the text and has it published in a `warning` event, unless the last round had the same warning.
   void warn(const std::string& text);
 
@@ -181,7 +203,10 @@ class Run {
   [[nodiscard]] bool has_global_model() const;
   [[nodiscard]] const std::string& realm() const;
   [[nodiscard]] std::uint32_t index() const;
-  /// The `rounds` of this site's job file.
+  /// The next three are as in the aggregator's job file, and block as `fedring::params` does.
+  [[nodiscard]] std::string params() const;
+  /// The job's `training` as a JSON object, without the keys that the library or the aggregator applies.
+  [[nodiscard]] std::string training() const;
   [[nodiscard]] std::uint64_t total_rounds() const;
   /// Whether the job averages gradients at every step, on the ring or on the uplink. Otherwise it averages
   /// weights once a round. It is always true for a model with embeddings, and false for a process group
@@ -210,6 +235,14 @@ class Run {
   /// For tensors on a GPU: sets the cudaStream_t in which the program works on them. The library's passes
   /// over the tensors go into the same stream. Without this call, that is the default stream.
   void use_stream(void* stream);
+
+  /// Adds each summand up over all trainers, who all make the same calls in the same order: before the loop,
+  /// or in a round. Where the ring syncs gradients, a round's calls come before its first step. The call
+  /// blocks. A trainer that comes late or is restarted gets the totals that the others got.
+  Totals sum(const Summands& own);
+
+  /// Makes the open round the job's last. The loop then ends as it does after all rounds.
+  void finish();
 
   /// As `Round::warn`, before the loop. The warning goes out with the first round, or with the last
   /// evaluation.

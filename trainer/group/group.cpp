@@ -72,6 +72,10 @@ Group::Group(ProcessGroup group, const Setup& setup, const LocalModel& model)
   frozen_.emplace(sharding_of(model.formats.whole.frozen, model.formats.model.frozen));
 }
 
+bool Group::have_same(const std::string& text) const {
+  return std::ranges::count(group_.all_gather(text), text) == group_.size;
+}
+
 void Group::require_same(const std::string& own, const std::string& what) const {
   const std::vector<std::string> all = group_.all_gather(own);
   const auto other =

@@ -31,6 +31,8 @@ class Group {
   [[nodiscard]] std::string broadcast(const std::string& text) const {
     return group_.all_gather(text).front();
   }
+  /// Whether all ranks have given the same text.
+  [[nodiscard]] bool have_same(const std::string& text) const;
   /// As `roles::trainer::unfinished_save`.
   [[nodiscard]] std::optional<roles::Round> unfinished_save(const roles::trainer::SavedRounds& own) const;
 

@@ -73,9 +73,13 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model
              .subscriptions = roles::subscriptions_of_trainer(setup.job, setup.id),
              .will = {{topics_.trainer_heartbeat(setup_.id), roles::encode(machine_.will())}},
              .patience = setup.job.failure_timeout},
-            {.up = [this] { feed(roles::BrokerUp{}); },
+            {.up =
+                 [this] {
+                   requests_.repeat();
+                   feed(roles::BrokerUp{});
+                 },
              .down = [this] { feed(roles::BrokerDown{}); },
-             .message = [this](const auto& message) { feed(Noticed{notices_.read(message)}); }}),
+             .message = [this](const auto& message) { hear(notices_.read(message)); }}),
       ticker_(loop),
       uplink_(loop, setup.job, setup.id, setup.port.network, memory_, audit_,
               {feed_, overlaps_downloads(setup.job) ? &mailbox : nullptr}),
@@ -87,6 +91,12 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model
     if (mailbox_.has_advanced()) feed(Advanced{});
     feed(roles::Tick{});
   });
+}
+
+// The request for the configuration goes out first, so that its reply is here before any view is.
+void Driver::hear(const roles::Notice& notice) {
+  requests_.hear(notice);
+  feed(Noticed{notice});
 }
 
 void Driver::feed(const Input& input) {

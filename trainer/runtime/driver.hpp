@@ -12,6 +12,7 @@
 #include "roles/protocol/topics.hpp"
 #include "roles/trainer/machine.hpp"
 #include "trainer/group/ranks.hpp"
+#include "trainer/runtime/requests.hpp"
 #include "trainer/runtime/user_frozen_store.hpp"
 #include "trainer/sync/ring.hpp"
 #include "uplink/notices.hpp"
@@ -46,6 +47,7 @@ class Driver {
   void feed(const roles::trainer::Input& input);
   [[nodiscard]] std::string address() const { return backends_.address().text(); }
   void connect_ranks(const job::Address& first) { ranks_->links().connect(first); }
+  void begin_sum(roles::SumRequest sum) { requests_.begin_sum(std::move(sum), audit_); }
   uplink::Uplink& uplink() { return uplink_; }
   uplink::StateKeeper& keeper() { return keeper_; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
@@ -53,6 +55,8 @@ class Driver {
  private:
   /// Null unless the model is sharded.
   [[nodiscard]] ShardedSite* sharded_site() const { return ranks_ ? ranks_->sharded_site() : nullptr; }
+
+  void hear(const roles::Notice& notice);
 
   void perform(const roles::trainer::Announce& announce);
   void perform(const roles::trainer::FormRing& form);
@@ -103,6 +107,10 @@ class Driver {
   channels::Backends backends_;
   roles::trainer::Machine machine_;
   channels::Mqtt mqtt_;
+  Requests requests_{setup_,
+                     mqtt_,
+                     {[this](const roles::RunConfig& config) { mailbox_.put(config); },
+                      [this](const roles::SumReply& reply) { mailbox_.put(reply); }}};
   channels::Timer ticker_;
   uplink::Uplink uplink_;
   EmbeddingShard embedding_shard_;

@@ -29,6 +29,18 @@ void Mailbox::put(const Abandon& /*abandon*/) {
   changed_.notify_all();
 }
 
+void Mailbox::put(const roles::RunConfig& config) {
+  const std::scoped_lock lock(mutex_);
+  config_ = std::make_shared<const roles::RunConfig>(config);
+  changed_.notify_all();
+}
+
+void Mailbox::put(const roles::SumReply& reply) {
+  const std::scoped_lock lock(mutex_);
+  sum_ = reply;
+  changed_.notify_all();
+}
+
 void Mailbox::put(const roles::Exit& exit) {
   const std::scoped_lock lock(mutex_);
   exit_ = exit;
@@ -100,6 +112,17 @@ Mailbox::Answer Mailbox::await_answer(Ticket ticket, const Pause& pause) {
   const auto lock = await([&] { return answer_ || !rounds_.is_wanted(ticket) || exit_; }, pause);
   if (over() || !rounds_.is_wanted(ticket)) return {};
   return std::exchange(answer_, std::nullopt).value();
+}
+
+std::shared_ptr<const roles::RunConfig> Mailbox::await_config(roles::RunId run, const Pause& pause) {
+  const auto has_come = [&] { return config_ && config_->run == run; };
+  const auto lock = await([&] { return has_come() || exit_; }, pause);
+  return has_come() || !over() ? config_ : nullptr;
+}
+
+std::optional<roles::SumReply> Mailbox::await_sum(const Pause& pause) {
+  const auto lock = await([&] { return sum_ || exit_; }, pause);
+  return sum_ || !over() ? std::exchange(sum_, std::nullopt) : std::nullopt;
 }
 
 bool Mailbox::wanted(Ticket ticket) {

@@ -1,6 +1,6 @@
 // Carries messages from the protocol's thread to the user's thread: rounds to train, answers to gradients and
-// lookups, tensors that have arrived, and the exit. It keeps only the newest message of each kind, so the
-// protocol never waits for the user.
+// lookups, tensors that have arrived, the aggregator's replies, and the exit. It keeps only the newest
+// message of each kind, so the protocol never waits for the user.
 //
 // Only the user's thread may touch the user's tensors. So the protocol's thread also posts *tasks* here,
 // which the user's thread runs whenever it waits.
@@ -35,6 +35,8 @@ class Mailbox final : public uplink::DownloadObserver {
   void put(const roles::trainer::ApplyGradient& apply) { answer(apply); }
   void put(const roles::trainer::GiveRows& give) { answer(give); }
   void put(const roles::trainer::Abandon& abandon);
+  void put(const roles::RunConfig& config);
+  void put(const roles::SumReply& reply);
   void put(const roles::Exit& exit);
   void post(std::function<void()> task);
   /// Whether the user's thread is waiting here, and so would run a task at once.
@@ -43,7 +45,7 @@ class Mailbox final : public uplink::DownloadObserver {
   void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) override;
   void note_arrival(std::size_t entry) override;
 
-  // Once the job has failed, the next five functions throw InputError or RunError.
+  // Once the job has failed, the next seven functions throw InputError or RunError.
 
   /// Blocks for the next round. Returns nothing if the job is over. If `expected` is given and another round
   /// comes, it returns nothing and leaves that round for the next call.
@@ -54,6 +56,10 @@ class Mailbox final : public uplink::DownloadObserver {
   /// Blocks for an `ApplyGradient`, or for the rows of a lookup. Returns neither if the round is no
   /// longer wanted.
   Answer await_answer(Ticket ticket, const Pause& pause);
+  /// Blocks for the configuration of that run. Returns null if the job is over first.
+  std::shared_ptr<const roles::RunConfig> await_config(roles::RunId run, const Pause& pause);
+  /// Blocks for the reply to a sum. Returns nothing if the job is over first.
+  std::optional<roles::SumReply> await_sum(const Pause& pause);
   bool wanted(Ticket ticket);
   /// Whether the next round may still turn out to be `round`.
   bool expects(roles::Round round);
@@ -85,6 +91,8 @@ class Mailbox final : public uplink::DownloadObserver {
   std::condition_variable changed_;
   roles::trainer::RoundHandoff rounds_;
   std::optional<Answer> answer_;
+  std::shared_ptr<const roles::RunConfig> config_;
+  std::optional<roles::SumReply> sum_;
   std::deque<std::function<void()>> tasks_;
   Arriving arriving_;
   std::vector<bool> arrived_;

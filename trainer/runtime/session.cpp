@@ -46,6 +46,10 @@ void Session::commit(const roles::BaseVersion& base_version, uplink::StateKeeper
   });
 }
 
+void Session::begin_sum(roles::SumRequest sum) {
+  loop_.post([this, sum = std::move(sum)] { driver_->begin_sum(sum); });
+}
+
 void Session::after(const tensor::Marker& marker, channels::Callback callback) {
   if (!marker) return loop_.post(std::move(callback));
   loop_.post([this, marker, callback = std::move(callback)] {

@@ -28,6 +28,7 @@ class Session {
   /// Sends `trained` once the program's `state` after the round of `base_version` is saved.
   void commit(const roles::BaseVersion& base_version, uplink::StateKeeper::Parts state,
               roles::trainer::Trained trained);
+  void begin_sum(roles::SumRequest sum);
   /// Calls back on the protocol's thread, once the GPU has passed `marker`.
   void after(const tensor::Marker& marker, channels::Callback callback);
   void set_priorities(std::vector<std::uint64_t> priorities);

@@ -81,7 +81,7 @@ Setup resolve(const JoinOptions& options, const std::optional<ProcessGroup>& gro
       job, {options.broker, options.kit, options.proxy, options.broker_ca, options.insecure});
   if (realm.empty()) require_known(realm = network.site());
   const job::TrainerId id{realm, index.index};
-  network.require_holder(job::Principal::of(job.name, id));
+  network.require_holder(job::Principal::of(job, id));
   channels::Port::Options port = port_for(job, realm, network, options);
   const std::string out = job::flag_or_environment(options.out, "FEDRING_OUT");
   std::filesystem::path folder = absolute(out.empty() ? job::default_out(job) : std::filesystem::path(out));
@@ -89,7 +89,5 @@ Setup resolve(const JoinOptions& options, const std::optional<ProcessGroup>& gro
 }
 
 }  // namespace trainer
-
-std::uint64_t total_rounds(const std::string& job) { return trainer::load_job(job).rounds; }
 
 }  // namespace fedring

@@ -18,6 +18,7 @@ class StepSync final : public WeightSync {
            const job::Job& job, const Model& model);
 
   void begin_round(roles::ModelId model) override;
+  void catch_up() override;
   void end_training() override;
   OwnUpdate take_update() override;
   void end_round() override;
@@ -31,9 +32,6 @@ class StepSync final : public WeightSync {
   void discard_batches(const std::string& cause) override { round().report().discard(cause); }
 
  private:
-  /// If the round runs ahead, waits until the protocol hands it over, and writes the rest of its model.
-  void catch_up();
-
   Embeddings& embeddings_;
   const job::Job& job_;
   const Model& model_;

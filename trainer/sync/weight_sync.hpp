@@ -33,6 +33,8 @@ class WeightSync {
 
   /// Writes the round's model to the user's tensors, and keeps what the round's update will need of it.
   virtual void begin_round(roles::ModelId model);
+  /// If the round runs ahead, waits until the protocol hands it over, and writes the rest of its model.
+  virtual void catch_up() {}
   /// The body of the program's loop has ended.
   virtual void end_training() {}
   /// The round must have samples.

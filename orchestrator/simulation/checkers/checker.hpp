@@ -57,6 +57,7 @@ std::unique_ptr<Checker> check_one_transfer_a_round();
 std::unique_ptr<Checker> check_exactly_once(const job::Job& job);
 std::unique_ptr<Checker> check_survivors_commit(const job::Job& job);
 std::unique_ptr<Checker> check_checkpoints_hold(const job::Job& job);
+std::unique_ptr<Checker> check_best_model();
 std::unique_ptr<Checker> check_fences(const job::Job& job);
 std::unique_ptr<Checker> check_secrecy(const job::Job& job);
 

@@ -16,6 +16,7 @@ class CheckpointsHold final : public Checker {
     require(bits == progress.digests.model, "the parts of the checkpoint of round {} are not one model",
             progress.finished.value);
     safe_ = progress.finished;
+    if (progress.stopped_by) last_ = progress.finished.value;
   }
 
   void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) override {

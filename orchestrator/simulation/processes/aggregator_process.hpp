@@ -34,6 +34,10 @@ class AggregatorProcess {
     client_.value().publish({roles::topic_of_notice(env_.topics, {}, notify.trainer), notify.notice});
   }
   void perform(const roles::aggregator::Save& save);
+  static void perform(const roles::aggregator::SaveBest& /*the checkers read it from the event*/) {}
+  static void perform(const roles::aggregator::SaveSum& /*save*/) {
+    throw Violation("nobody has asked for a sum");
+  }
   void perform(const roles::aggregator::Record& record) { log(record.event); }
   void perform(const roles::Log& line) { env_.world.note(process_->name, "{}", line.text); }
   void perform(const roles::Exit& exit);

@@ -46,7 +46,7 @@ class MiddleProcess {
     client_.value().publish(
         {roles::topic_of_notice(env_.topics, tier_.realm(), notify.trainer), notify.notice});
   }
-  static void perform_below(const roles::aggregator::Save& /*save*/) {
+  static void perform_below(const roles::aggregator::Saving auto& /*save*/) {
     throw Violation("a middle aggregator saves");
   }
   void perform_below(const roles::aggregator::Record& record);

@@ -90,6 +90,8 @@ void SimulatedUser::begin_next() {
   if (work.saved) optimizer_ = symbol_in(work.saved).bits;
   if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
   report_ = {};
+  if (evaluates() && (work.base_version.closing || begins_with_evaluation(env_.job, work.base_version.round)))
+    evaluate();
   const TensorBits used = std::exchange(used_, {});
   const bool ran_ahead = std::exchange(ahead_, {}) == work.base_version.round;
   for (std::size_t entry = 0; ran_ahead && entry < used.size(); ++entry)
@@ -98,6 +100,14 @@ void SimulatedUser::begin_next() {
     return look_up([this] { push_gradient(); });
   batches_left_ = report_.withdrawn || work.base_version.closing ? 0 : 1 + data_ % most_batches;
   next_batch();
+}
+
+void SimulatedUser::evaluate() {
+  const std::optional<job::BestRule>& rule = env_.job.aggregator.best;
+  roles::Evaluation& evaluation = report_.evaluation = {{1 + data_ % 5}};
+  evaluation.metrics[rule ? rule->metric : "loss"] = score_of(weights_.bits);
+  evaluation.trainers = {id_};
+  evaluation.was_run = true;
 }
 
 // The lookup after the last batch stands for an evaluation.
@@ -167,7 +177,8 @@ void SimulatedUser::push_gradient() {
               weights_.bits,
               {{id_, samples}}};
   weights_.finite = !std::exchange(poisoned_, false);
-  report_ = {.training = {samples}, .finite = weights_.finite};
+  report_.training = {samples};
+  report_.finite = weights_.finite;
   const auto pending = handle_on(weights_, update::Update{.filling = std::make_shared<update::Filling>()});
   if (work_.value().alone)
     world.after(forward, process_, [=, this] { feed_(CommitBegun{work_.value().ticket, samples, pending}); });
@@ -186,7 +197,7 @@ void SimulatedUser::step(const Symbol& gradient) {
 
 void SimulatedUser::commit() {
   const Train work = std::exchange(work_, std::nullopt).value();
-  const ProgramNeeds program{.has_tables = env_.has_table, .evaluates = data_ % 2 == 0};
+  const ProgramNeeds program{.has_tables = env_.has_table, .evaluates = evaluates() || data_ % 2 == 0};
   if (may_run_ahead(env_.job, work, program) && rounds_.is_wanted(work.ticket))
     ahead_ = work.base_version.round.next();
   fetch_early();

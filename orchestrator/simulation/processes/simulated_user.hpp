@@ -30,6 +30,8 @@ class SimulatedUser final : public uplink::DownloadObserver {
  private:
   [[nodiscard]] bool is_wanted() const { return rounds_.is_wanted(work_.value().ticket); }
   [[nodiscard]] std::uint64_t bits_of_tensor(const tensor::Buffer& model, std::size_t entry) const;
+  [[nodiscard]] bool evaluates() const { return env_.job.aggregator.best || env_.job.rounds == 0; }
+  void evaluate();
   void fetch_early();
   void begin_next();
   void look_up(Callback next);

@@ -63,4 +63,7 @@ inline std::uint64_t mix(std::uint64_t a, std::uint64_t b) {
   return product ^ (product >> 29U);
 }
 
+/// What every trainer's evaluation gives for the model with these bits.
+inline double score_of(std::uint64_t bits) { return static_cast<double>(mix(bits, 0) % 1000); }
+
 }  // namespace fedring::simulation

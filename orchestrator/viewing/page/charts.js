@@ -3,8 +3,11 @@
 /** @type {Phase[]} */
 const PHASES = ["download", "train", "allreduce", "upload", "wait"];
 // Each stands out from both a light and a dark card.
-const REALM_COLOURS = ["#3b82e8", "#e58a1f", "#1fa67a", "#d6569b", "#8f6be0", "#1ba7c4", "#b0921a", "#e0604d", "#7f9c2c",
+const COLOURS = ["#3b82e8", "#e58a1f", "#1fa67a", "#d6569b", "#8f6be0", "#1ba7c4", "#b0921a", "#e0604d", "#7f9c2c",
   "#a0785a", "#6c7ae0", "#8a94a3"];
+
+/** @type {(place: number) => string} */
+const colourAt = (place) => COLOURS[place % COLOURS.length];
 
 /** @type {Map<HTMLElement, Chart>} */
 const charts = new Map();
@@ -28,16 +31,12 @@ function drawLegend(id, entries) {
   }));
 }
 
-/** @type {(box: HTMLElement, name: string, metric: Metric, colours: Map<string, string>) => void} */
-function drawCurve(box, name, metric, colours) {
-  /** @type {(label: string, curve: Curve, colour: string | undefined, borderWidth: number) => object} */
-  const line = (label, curve, colour, borderWidth) => ({
-    label, borderWidth, borderColor: colour, backgroundColor: colour, pointRadius: curve.rounds.length > 1 ? 0 : 3,
+/** @type {(box: HTMLElement, panel: Panel) => void} */
+function drawPanel(box, { name, lines }) {
+  const datasets = lines.map(({ label, curve, colour, width }) => ({
+    label, borderWidth: width, borderColor: colour, backgroundColor: colour, pointRadius: curve.rounds.length > 1 ? 0 : 3,
     data: curve.rounds.map((x, i) => ({ x, y: curve.values[i] })),
-  });
-  const realms = Object.entries(metric.realms).filter(([realm]) => colours.has(realm));
-  const datasets = [line("overall", metric.overall, themed("ink"), 2),
-    ...realms.map(([realm, curve]) => line(realm, curve, colours.get(realm), 1.25))];
+  }));
   plot(box, "line", { datasets }, {
     interaction: { mode: "nearest", axis: "x", intersect: false },
     scales: {
@@ -57,21 +56,30 @@ function drawCurve(box, name, metric, colours) {
   });
 }
 
-/** @type {(history: JobHistory) => void} */
-function drawCurves({ training, evaluation }) {
-  const panels = Object.entries({ training, test: evaluation })
-    .flatMap(([kind, metrics]) => leadingNames(metrics).map((name) => ({ title: `${kind} ${name}`, name, metric: metrics[name] })));
-  const realms = [...new Set(panels.flatMap(({ metric }) => Object.keys(metric.realms)))].sort();
-  const colours = new Map((realms.length > 1 ? realms : []).map((realm, i) => [realm, REALM_COLOURS[i % REALM_COLOURS.length]]));
+/** @type {(panels: Panel[]) => void} */
+function drawPanels(panels) {
   byId("no-curves").hidden = panels.length > 0;
-  drawLegend("curve-legend", colours.size ? [["overall", themed("ink")], ...colours] : []);
-  fill("curves", panels.map(({ title }) => title), () => panels.map(({ title }) =>
-    element("div", "", element("h3", "", title, element("small", "", " by round")), element("div", "plot", element("canvas", "")))));
+  fill("curves", panels.map(({ title, note }) => [title, note]), () => panels.map(({ title, note }) =>
+    element("div", "", element("h3", "", title, element("small", "", ` by round, ${note}`)), element("div", "plot", element("canvas", "")))));
   for (const [box, chart] of charts) {
     if (!box.isConnected && charts.delete(box)) chart.destroy();
   }
-  byId("curves").querySelectorAll(".plot")
-    .forEach((box, i) => drawCurve(/** @type {HTMLElement} */ (box), panels[i].name, panels[i].metric, colours));
+  byId("curves").querySelectorAll(".plot").forEach((box, i) => drawPanel(/** @type {HTMLElement} */ (box), panels[i]));
+}
+
+/** @type {(history: JobHistory) => void} */
+function drawCurves({ training, evaluation }) {
+  const metrics = Object.entries({ training, test: evaluation })
+    .flatMap(([kind, all]) => leadingNames(all).map((name) => ({ title: `${kind} ${name}`, name, metric: all[name] })));
+  const realms = [...new Set(metrics.flatMap(({ metric }) => Object.keys(metric.realms)))].sort();
+  const colours = new Map((realms.length > 1 ? realms : []).map((realm, i) => [realm, colourAt(i)]));
+  drawLegend("curve-legend", colours.size ? [["overall", themed("ink")], ...colours] : []);
+  drawPanels(metrics.map(({ title, name, metric }) => ({
+    title, name, note: combinedText(metric.pooled),
+    lines: [{ label: "overall", curve: metric.overall, colour: themed("ink"), width: 2 },
+      ...Object.entries(metric.realms).filter(([realm]) => colours.has(realm))
+        .map(([realm, curve]) => ({ label: realm, curve, colour: colours.get(realm), width: 1.25 }))],
+  })));
 }
 
 /**

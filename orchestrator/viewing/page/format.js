@@ -60,3 +60,13 @@ function leadingNames(metrics) {
   const rank = (/** @type {string} */ name) => ["accuracy", "loss"].indexOf(name);
   return Object.keys(metrics).sort((a, b) => rank(b) - rank(a));
 }
+
+/** @type {(pooled: boolean | undefined) => string} */
+const combinedText = (pooled) => (pooled ? "pooled" : "mean");
+
+/** @type {(evaluation: Evaluation, metric: string) => string} */
+function coverageText({ coverage = {} }, metric) {
+  if (!Object.keys(coverage).includes(metric)) return "mean";
+  const { pooled, sites, realms } = coverage[metric];
+  return `${pooled ? "pooled over" : "mean of"} ${realms ? listing(realms) : counted(sites, "site")}`;
+}

@@ -10,8 +10,10 @@ function tilesOf({ state, round, rounds = 0, realms = {}, metrics = {}, recent =
   const tiles = [["Round", `${round.toLocaleString("en")} / ${rounds.toLocaleString("en")}`]];
   const [trained] = leadingNames(metrics);
   if (trained !== undefined) tiles.push([`Training ${trained}`, metricText(trained, metrics[trained])]);
-  const tested = test && ("accuracy" in test.metrics ? "accuracy" : leadingNames(test.metrics)[0]);
-  if (test && tested !== undefined) tiles.push([`Test ${tested}`, metricText(tested, test.metrics[tested])]);
+  const measured = test ? leadingNames(test.metrics) : [];
+  const tested = [test && test.best && test.best.metric, "accuracy", measured[0]].find((name) => name && measured.includes(name));
+  if (test && tested) tiles.push([`Test ${tested}`, metricText(tested, test.metrics[tested]), coverageText(test, tested)]);
+  if (test && test.best) tiles.push([`Best ${test.best.metric}`, metricText(test.best.metric, test.best.value), `round ${test.best.round}`]);
   tiles.push(["Trainers", trainers.toLocaleString("en")]);
   if (recent.length) tiles.push(["Last round", timeText(recent[recent.length - 1].seconds)]);
   if (left && state === "running" && !stopping) tiles.push(["Time left", timeText(left)]);
@@ -33,7 +35,8 @@ function drawStatus(status) {
   drawState(status.job, state, status.headline);
   Object.assign(byId("progress"), { max: status.rounds || 1, value: status.round || 0 });
   const tiles = tilesOf(status);
-  fill("tiles", tiles, () => tiles.map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value))));
+  fill("tiles", tiles, () => tiles.map(([name, value, note = ""]) =>
+    element("div", "", element("dt", "", name), element("dd", "", value), element("small", "", note))));
   const awaited = (["waiting", "running"].includes(state) && status.waiting_for) || [];
   write("members-title", ["done", "failed", "unfinished"].includes(state) ? "Who was there at the end?" : "Whom is it waiting for?");
   fill("topology", [realms, middles, awaited], () => topology(realms, middles, awaited));

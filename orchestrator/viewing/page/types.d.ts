@@ -4,6 +4,9 @@ type Names<Value> = Record<string, Value>;
 type Phase = "download" | "train" | "allreduce" | "upload" | "wait";
 
 interface Realm { trainers: string[]; committers: string[]; pending: string[] }
+interface Best { round: number; metric: string; value: number; maximizes: boolean }
+interface Coverage { pooled: boolean; sites: number; realms?: string[] }
+interface Evaluation { round: number; metrics: Names<number>; coverage?: Names<Coverage>; best?: Best }
 interface Snapshot {
   round: number;
   rounds: number;
@@ -12,14 +15,14 @@ interface Snapshot {
   waiting_for: string[];
   metrics: Names<number>;
   recent: { seconds: number }[];
-  eval?: { metrics: Names<number> };
+  eval?: Evaluation;
   seconds_left?: number;
   stopping: boolean;
 }
 interface Status extends Partial<Snapshot> { job: string; state: string; headline: string; straggler?: string }
 
 interface Curve { rounds: number[]; values: number[] }
-interface Metric { overall: Curve; realms: Names<Curve> }
+interface Metric { overall: Curve; realms: Names<Curve>; pooled?: boolean }
 interface TimedRound { round: number; seconds: number; realms: Names<Record<Phase, number>>; absent: string[] }
 interface Incident { time: number; round: number; event: string; who: string; text: string }
 interface JobHistory {
@@ -32,6 +35,21 @@ interface JobHistory {
   bytes_flat: number;
 }
 interface PageData { status: Status; history: JobHistory }
+
+interface ComparedRun {
+  folder: string;
+  job: string;
+  state: string;
+  headline: string;
+  round: number;
+  settings: Names<string>;
+  training: Names<Curve & { pooled: boolean }>;
+  evaluation: Names<Curve & { pooled: boolean }>;
+  result?: Evaluation;
+}
+
+// One chart of a metric.
+interface Panel { title: string; note: string; name: string; lines: { label: string; curve: Curve; colour?: string; width: number }[] }
 
 // Debian's Chart.js comes without types.
 declare class Chart {

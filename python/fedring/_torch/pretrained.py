@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,5 +72,8 @@ def _of_adapter(model: Any, tensors: Mapping[str, torch.Tensor]) -> Pretrained:
     if not all(id(tensor) in names for tensor in saved.values()):
         return Pretrained()
     beside = {name: name for name in names.values() if tensors[name].requires_grad}  # Such as a norm that trains too.
-    text = json.dumps({**config.to_dict(), "inference_mode": True}, indent=2, sort_keys=True, default=sorted)
+    settings = {**config.to_dict(), "inference_mode": True}
+    if (base := config.base_model_name_or_path) and os.path.isdir(base):  # The site's paths stay at the site.
+        settings["base_model_name_or_path"] = os.path.basename(os.path.abspath(base))
+    text = json.dumps(settings, indent=2, sort_keys=True, default=sorted)
     return Pretrained({"adapter_config.json": text}, beside | {names[id(each)]: name for name, each in saved.items()})

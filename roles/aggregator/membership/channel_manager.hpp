@@ -78,7 +78,7 @@ class ChannelManager {
   /// Replaces the list of revoked kits, and drops their trainers. Returns whether the list has changed.
   bool revoke(const std::set<job::Principal>& holders);
   [[nodiscard]] bool is_revoked(const TrainerId& id) const {
-    return !revoked_.empty() && revoked_.contains(job::Principal::of(job_.name, id));
+    return !revoked_.empty() && revoked_.contains(job::Principal::of(job_, id));
   }
   /// Logs, once, a trainer whose kit is revoked. The trainer gets no answer, and may come again with a new
   /// kit.

@@ -33,7 +33,14 @@ void ExpectedMembers::hear_gathering(const TrainerHeartbeat& middle, Time now) {
 }
 
 bool ExpectedMembers::awaits_anyone(Time now) const {
-  return std::ranges::any_of(awaited_, [&](const TrainerId& id) { return awaits(id, now); });
+  return expects_anyone_soon(now) ||
+         std::ranges::any_of(awaited_, [&](const TrainerId& id) { return awaits(id, now); });
+}
+
+bool ExpectedMembers::expects_anyone_soon(Time now) const {
+  return std::ranges::any_of(due_by_, [&](const auto& entry) {
+    return expects_soon(entry.first, now) && !members_.has_come(tier_.member_for(entry.first));
+  });
 }
 
 // A member that outlived the last aggregator needs only a moment to find this aggregator. A trainer that the

@@ -29,15 +29,24 @@ class ExpectedMembers {
   }
   /// Follows the channel manager's list of revoked kits, whose holders are not expected.
   void forget_revoked();
+  /// The trainer is known to be on its way, so its `join_wait_s` begins anew.
+  void expect_soon(const TrainerId& id, Time now) {
+    due_by_[id] = now + tier_.role().join_wait + 2 * reconnect_time;
+  }
   void hear_gathering(const TrainerHeartbeat& middle, Time now);
 
   [[nodiscard]] std::size_t quorum() const { return quorum_; }
   [[nodiscard]] Duration waited(Time now) const { return now - since_.value_or(now); }
-  /// Whether the wait has begun, and `join_wait_s` has not passed.
-  [[nodiscard]] bool is_within_wait(Time now) const { return since_ && waited(now) < tier_.role().join_wait; }
+  /// Whether the wait has begun, and `join_wait_s` has not passed for all.
+  [[nodiscard]] bool is_within_wait(Time now) const {
+    return since_ && (waited(now) < tier_.role().join_wait || expects_anyone_soon(now));
+  }
+  [[nodiscard]] bool expects_soon(const TrainerId& id, Time now) const {
+    return !is_hurried_ && due_by_.contains(id) && now < due_by_.at(id);
+  }
   /// Whether the middle aggregators below are to stop waiting too.
   [[nodiscard]] bool is_urgent(Time now) const {
-    return is_hurried_ || waited(now) >= tier_.role().join_wait;
+    return is_hurried_ || (waited(now) >= tier_.role().join_wait && !expects_anyone_soon(now));
   }
   [[nodiscard]] bool awaits_anyone(Time now) const;
   /// Whether the trainers that have come make up enough rings for a round.
@@ -55,6 +64,7 @@ class ExpectedMembers {
     Time heard_at;
   };
 
+  [[nodiscard]] bool expects_anyone_soon(Time now) const;
   [[nodiscard]] bool awaits(const TrainerId& id, Time now) const;
   /// Null unless `id` is a middle aggregator that is still gathering.
   [[nodiscard]] const Roster* roster_below(const TrainerId& id, Time now) const;
@@ -67,6 +77,7 @@ class ExpectedMembers {
   std::vector<TrainerId> awaited_;
   std::optional<Time> since_;
   bool is_hurried_ = false;
+  std::map<TrainerId, Time> due_by_;
   std::map<TrainerId, Middle> middles_;
 };
 

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <set>
 
+#include "roles/aggregator/rounds/evaluations.hpp"
+
 namespace fedring::roles::aggregator {
 
 namespace {
@@ -25,7 +27,9 @@ bool names_only_own_trainers(const Summary& summary, const RingId& ring) {
   return std::ranges::all_of(summary.realms, own_realm) && std::ranges::all_of(summary.rejected, own) &&
          std::ranges::all_of(summary.late, own) && std::ranges::all_of(summary.drifted, own) &&
          std::ranges::all_of(summary.withdrawn, own) && std::ranges::all_of(summary.shares, sane) &&
-         std::ranges::all_of(summary.warnings, own, &TrainerWarning::trainer);
+         std::ranges::all_of(summary.warnings, own, &TrainerWarning::trainer) &&
+         std::ranges::all_of(summary.evaluation.trainers, own) &&
+         (!summary.finisher || own(*summary.finisher));
 }
 
 std::uint64_t largest_share(const Summary& summary) {
@@ -38,23 +42,6 @@ Phases completed(Phases phases, double round_seconds) {
   for (double* each : {&phases.download, &phases.train, &phases.allreduce, &phases.upload, &phases.wait})
     *each = std::round(*each * 1e6) / 1e6;
   return phases;
-}
-
-/// Combines the evaluations of the commits that began in `round`.
-events::Eval evaluation_in(const Commits& commits, Round round) {
-  std::map<std::string, std::vector<Measurement>> by_realm;
-  std::vector<Measurement> all;
-  for (const auto& [ring, commit] : commits) {
-    const Summary& summary = commit.summary;
-    if (commit.round != round || summary.evaluation.samples == 0) continue;
-    all.push_back(summary.evaluation);
-    if (summary.realms.empty()) by_realm[ring.realm].push_back(summary.evaluation);
-    for (const auto& [realm, part] : summary.realms) by_realm[realm].push_back(part);
-  }
-  events::Eval eval{combine(all), round.previous()};
-  eval.metric_samples = eval.samples_of_each();
-  for (const auto& [realm, parts] : by_realm) eval.realms[realm] = combine(parts);
-  return eval;
 }
 
 }  // namespace
@@ -155,15 +142,11 @@ std::uint64_t flat_bytes(const Commits& commits, const job::Tensors& tensors) {
   return 2 * trainers * job::live_bytes(tensors);
 }
 
-std::vector<events::Eval> evaluations(const Commits& commits, Round known) {
-  std::set<Round> rounds;
+std::optional<TrainerId> finisher_in(const Commits& commits) {
   for (const auto& [ring, commit] : commits) {
-    if (commit.summary.evaluation.samples > 0 && commit.round.previous() > known) rounds.insert(commit.round);
+    if (commit.summary.finisher) return commit.summary.finisher;
   }
-  std::vector<events::Eval> evals;
-  evals.reserve(rounds.size());
-  for (const Round round : rounds) evals.push_back(evaluation_in(commits, round));
-  return evals;
+  return std::nullopt;
 }
 
 Summary summary_of(const Commits& commits) {
@@ -174,10 +157,11 @@ Summary summary_of(const Commits& commits) {
     if (!commit.summary.shares.empty()) parts.push_back(commit.summary.training());
   }
   whole.set_metrics(combine(parts));
-  for (events::Eval& eval : evaluations(commits, {})) {
-    whole.realms = std::move(eval.realms);
-    whole.evaluation = {eval.samples, std::move(eval.metrics), std::move(eval.metric_samples)};
+  for (ModelEvaluation& evaluation : evaluations_in(commits)) {
+    whole.realms = std::move(evaluation.realms);
+    whole.evaluation = std::move(evaluation.whole);
   }
+  whole.finisher = finisher_in(commits);
   return whole;
 }
 

@@ -1,5 +1,4 @@
-// Pending and counted commits, and what follows from a round's commits: their weights, the round's event and
-// its evaluations.
+// Pending and counted commits, and what follows from a round's commits: their weights and the round's event.
 #pragma once
 
 #include <map>
@@ -54,9 +53,8 @@ events::RoundEnd round_end(Round round, const Commits& commits, Duration took, b
 /// The bytes that the trainers of these commits would have moved, if each had its own uncompressed uplink.
 std::uint64_t flat_bytes(const Commits& commits, const job::Tensors& tensors);
 
-/// Each commit brings the evaluation of the model that it started from. Returns the evaluations of the models
-/// after round `known`.
-std::vector<events::Eval> evaluations(const Commits& commits, Round known);
+/// The first trainer that has asked that its round be the last.
+std::optional<TrainerId> finisher_in(const Commits& commits);
 
 /// Combines the commits into one summary, for the parent. The summary does not list the trainers that were
 /// left out, since those are in the event log already.

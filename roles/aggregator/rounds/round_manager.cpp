@@ -77,7 +77,8 @@ void RoundManager::offer_to(const RingId& ring, LinkId link, Time now) {
                                         .time_left = time_left(now),
                                         .counted = counted_rounds_.of(ring),
                                         .continued = is_behind,
-                                        .checkpoints = kept_checkpoints()}});
+                                        .checkpoints = kept_checkpoints(),
+                                        .last_eval = parent_ ? parent_->last_eval : run_.last_eval()}});
 }
 
 void RoundManager::release() {
@@ -150,6 +151,7 @@ bool RoundManager::is_complete(std::size_t quorum, Time now) const {
   if (is_held_up()) return false;
   const bool has_all =
       std::ranges::none_of(members_.views(), [&](const auto& entry) { return owes_commit(entry.first); });
+  if (run_.only_evaluates() && commits().size() < quorum) return false;
   if (run_.is_closing()) return has_all || gives_up_on_straggler(tier_, now - opened_at_);
   if (has_all) return commits().size() >= quorum;
   if (commits_.reaches(tier_.role().target)) return true;
@@ -245,7 +247,7 @@ void RoundManager::follow(const ParentRound& parent, bool has_passed_up) {
   if (has_passed_up && parent.counted == run_.round()) note_counted();
   if (!parent_ || parent.base_version.round <= parent_->base_version.round)
     counted_rounds_.presume(parent.counted);
-  parent_ = {parent.base_version, {}, parent.cutoff, {}, parent.checkpoints};
+  parent_ = {parent.base_version, {}, parent.cutoff, {}, parent.checkpoints, parent.last_eval};
   end_round();
 }
 

@@ -73,6 +73,8 @@ class RoundManager {
   [[nodiscard]] bool owes_commit(const RingId& ring) const {
     return selection_.base_version_of(ring) && !commits_.has_counted(ring);
   }
+  /// Until the open round's deadline, if it has one.
+  [[nodiscard]] std::optional<Duration> time_left(Time now) const;
   /// Whether the open round waits for a checkpoint.
   [[nodiscard]] bool is_held_up() const { return state_ == RoundState::open && checkpoints_.holds_up(); }
   /// How many rings have committed, or have a working link and so may commit.
@@ -89,7 +91,6 @@ class RoundManager {
   void deal_with_stragglers();
   void aggregate(Aggregate order);
   [[nodiscard]] bool has_quorum(std::size_t quorum, std::size_t with_samples) const;
-  [[nodiscard]] std::optional<Duration> time_left(Time now) const;
   [[nodiscard]] KeptCheckpoints kept_checkpoints() const;
 
   const job::Tier& tier_;

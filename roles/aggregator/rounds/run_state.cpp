@@ -1,24 +1,30 @@
 #include "roles/aggregator/rounds/run_state.hpp"
 
 #include <cassert>
+#include <tuple>
 
 namespace fedring::roles::aggregator {
 
-RunState::RunState(const job::Tier& tier, RunId run, const std::optional<Progress>& resumed, Round evaluated,
-                   std::optional<Round> stop_after)
-    : rounds_(tier.job().rounds),
+RunState::RunState(const job::Tier& tier, RunId run, const std::optional<Progress>& resumed,
+                   std::optional<Round> evaluated, std::optional<Round> stop_after)
+    : rounds_(tier.is_root() ? tier.job().rounds : UINT64_MAX),
+      checkpoint_every_(tier.job().checkpoint_every),
       stop_after_(stop_after),
-      base_version_{.round = {1}, .run = run},
+      base_version_{.round = {1}, .closing = only_evaluates(), .run = run},
       evaluated_(evaluated),
+      best_(tier, resumed ? resumed->best : std::nullopt),
       participation_(tier, resumed),
       idle_guard_(resumed && resumed->aggregations > 0) {
   if (!resumed) return;
+  if (resumed->stopped_by)
+    std::tie(stop_after_, stopped_by_) = std::pair(resumed->finished, *resumed->stopped_by);
+  last_eval_ = resumed->last_eval;
   base_version_ = {resumed->finished.next(), resumed->digests.model, is_last(resumed->finished), run};
   aggregations_ = resumed->aggregations;
 }
 
 void RunState::start_from(const Digests& model) {
-  base_version_.model_hash = model.model;
+  base_version_.model_hash = evaluated_hash_ = model.model;
   frozen_hash_ = model.frozen;
 }
 
@@ -38,6 +44,7 @@ void RunState::next_round() {
   assert(!is_closing());
   base_version_.closing = is_last(round());
   base_version_.round = round().next();
+  evaluated_hash_ = base_version_.model_hash;
 }
 
 Round RunState::stop(bool is_round_open) {
@@ -47,11 +54,25 @@ Round RunState::stop(bool is_round_open) {
   return stop_after_.emplace(is_round_open ? round() : round().previous());
 }
 
+std::optional<events::Stopping> RunState::stop_if_due(const Commits& commits) {
+  const std::optional<TrainerId> finisher = finisher_in(commits);
+  if (is_last(round()) || (!finisher && !best_.is_out_of_patience())) return std::nullopt;
+  stopped_by_ = finisher ? events::StoppedBy::script : events::StoppedBy::patience;
+  return events::Stopping{stop(true), stopped_by_, finisher};
+}
+
+// After a restart the log may be ahead of the checkpoint, so an evaluation is compared even if it is logged.
 std::vector<events::Event> RunState::take_evaluations(const Commits& commits) {
   std::vector<events::Event> new_events;
-  for (events::Eval& eval : evaluations(commits, evaluated_)) {
-    evaluated_ = eval.round;
-    new_events.emplace_back(std::move(eval));
+  for (const ModelEvaluation& evaluation : evaluations_in(commits)) {
+    if (evaluation.whole.samples == 0) continue;
+    events::Eval event = evaluation.event();
+    if (is_closing() || evaluation.round.value % checkpoint_every_ == 0)
+      best_.compare(evaluation, evaluated_hash_, event);
+    if (evaluated_ <= evaluation.round) last_eval_ = event.metrics;
+    if (evaluated_ >= evaluation.round) continue;
+    evaluated_ = evaluation.round;
+    new_events.emplace_back(std::move(event));
   }
   return new_events;
 }
@@ -60,6 +81,9 @@ Progress RunState::progress() const {
   Progress progress{
       base_version_.run, round().previous(), {base_version_.model_hash, frozen_hash_}, aggregations_};
   if (stop_after_ == progress.finished) progress.stopping = true;
+  if (stopped_by_ != events::StoppedBy::request) progress.stopped_by = stopped_by_;
+  progress.best = best_.best();
+  progress.last_eval = last_eval_;
   progress.participation = participation_.rounds();
   return progress;
 }

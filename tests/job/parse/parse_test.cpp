@@ -26,7 +26,7 @@ std::string problems_in(const std::string& text) {
 TEST_CASE("every problem is reported at once with its line and path") {
   CHECK(problems_in(R"({
     "version": 1, "name": "a/b",
-    "rounds": 0,
+    "rounds": -1,
     "roles": {"aggregator": {},
               "trainer": {"relms": {"eu": 2}}},
     "channels": {"uplink": {"pair": ["trainer", "agregator"]}},
@@ -34,7 +34,7 @@ TEST_CASE("every problem is reported at once with its line and path") {
     "rounds": 3
   })") ==
         R"(job.json:2: name: "a/b" is unfit for an MQTT topic; use letters, digits, "-", "_" and "."
-job.json:3: rounds: expected a whole number from 1 to 1000000000, found 0
+job.json:3: rounds: expected a whole number from 0 to 1000000000, found -1
 job.json:5: roles.trainer.realms: missing; say how many trainers each realm has, as in {"eu": 2}
 job.json:5: roles.trainer.relms: unknown key; did you mean "realms"?
 job.json:6: channels.uplink.pair[1]: no role is named "agregator"; did you mean "aggregator"?
@@ -49,6 +49,19 @@ TEST_CASE("a job that cannot run as written is refused with the cause") {
       {R"({"name": "$SYS"})", "unfit for an MQTT topic"},
       {R"({"name": "a\u0085"})", "unfit for an MQTT topic"},
       {R"({"name": ".."})", "must start with a letter"},
+      {R"({"rounds": 0})", "name that model in model.init"},
+      {R"({"params": [1]})", "params: expected an object"},
+      {R"({"roles": {"aggregator": {"best": {"metric": "loss", "goal": "min"}}}})", "nothing evaluates"},
+      {R"({"roles": {"aggregator": {"best": {"metric": "los", "goal": "min"}}}, "data": {"test": "t.csv"}})",
+       R"(did you mean "loss")"},
+      {R"({"roles": {"aggregator": {"best": {"metric": "loss", "goal": "min"}, "target": 1}}})",
+       "each round has other sites"},
+      {R"({"roles": {"aggregator": {"best": {"metric": "loss", "goal": "min"}}}, "checkpoint_every": 2})",
+       "remove checkpoint_every"},
+      {R"({"roles": {"trainer": {"program": "fit", "command": ["x"]}}})", "in place of the command"},
+      {R"({"roles": {"trainer": {"program": "fit"}}})", "each site's program brings its own"},
+      {R"({"roles": {"trainer": {"program": "fit"}}, "training": {"epochs": 2}})",
+       "put these settings into params"},
       {R"({"rounds": 2.5})", "expected a whole number"},
       {R"({"broker": "mqtts://me:secret@host"})", "give the password in FEDRING_BROKER_PASSWORD"},
       {R"({"broker": "mqtt://host:99999"})", "not a broker URL"},

@@ -52,7 +52,8 @@ bool relates_places(const std::string& problems) {
       "the limit is|model.inputs is|only CSV files|does not read|needs training data|name a "
       "built-in|model.name: missing|"
       "one root aggregator|asynchronous mode|steps are|are compressed|which all uplinks|middle "
-      "aggregator|has no effect|process group|backup workers|which optimizer the aggregator");
+      "aggregator|has no effect|process group|backup workers|which optimizer the aggregator|"
+      "0 rounds|nothing evaluates|name a program");
   return std::regex_search(problems, rules);
 }
 
@@ -86,7 +87,11 @@ std::vector<json> samples() {
   const json buffered =
       test::mlp_job(R"({"roles": {"aggregator": {"mode": "async", "target": 1, "max_staleness": 2,
     "staging_bytes": 0}}})");
+  const json study = test::synthetic_job(R"({"federation": "clinics", "params": {}, "model": null,
+    "roles": {"aggregator": {"best": {"metric": "auc", "goal": "max", "patience": 3}},
+              "trainer": {"program": "fit"}}})");
   return {full,
+          study,
           idx,
           steps,
           tiers,
@@ -167,7 +172,7 @@ TEST_CASE("the parser and the schema know the same keys") {
   std::set<std::string> in_samples;
   for (const json& sample : samples()) {
     visit(sample, Pointer(), [&](const json& value, const Pointer& place) {
-      if (!value.is_object()) return;
+      if (!value.is_object() || place == Pointer("/params")) return;
       json changed = sample;
       changed[place / "zzzzzzzzzzzz"] = "z";
       CAPTURE(place.to_string());

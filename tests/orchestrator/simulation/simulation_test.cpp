@@ -103,6 +103,23 @@ TEST_CASE("every promise holds with tiers and in the asynchronous mode") {
   }
 }
 
+TEST_CASE("every promise holds with a best model and with no rounds") {
+  const std::string changes =
+      GENERATE("{}", R"({"roles": {"aggregator": {"best": {"patience": 1}, "shards": 2}}})",
+               R"({"roles": {"aggregator": {"best": {"patience": 2}, "deadline_s": 0.5}}})",
+               R"({"channels": {"uplink": {"sync": "gradients"}}, "checkpoint_every": 2,
+                   "training": {"optimizer": {"name": "sgd"}}})",
+               R"({"rounds": 0, "model": {"init": "start.safetensors"}})");
+  test::json settings = test::json::parse(R"({"roles": {"trainer": {"command": ["train"]},
+                                              "aggregator": {"best": {"metric": "auc", "goal": "max"}}}})");
+  settings.merge_patch(test::json::parse(changes));
+  const job::Job job = job_with(settings.dump(), "weights");
+  for (std::uint64_t seed = 1; seed <= 200; ++seed) {
+    CAPTURE(changes, seed);
+    REQUIRE(simulate(job, seed).violation.value_or("").empty());
+  }
+}
+
 TEST_CASE("a seed replays as the same transcript") {
   const auto transcript_of = [](std::uint64_t seed) {
     std::string text;

@@ -282,6 +282,15 @@ def test_a_global_model_is_evaluated_once(deploy):
     assert [each["step"] for each in history if "eval_loss" in each] == [3, 6, 9]
 
 
+def test_a_job_of_no_rounds_evaluates_a_saved_model(deploy, tmp_path):
+    saved = gpt2()
+    torch.nn.init.normal_(saved.lm_head.weight)
+    saved.save_pretrained(tmp_path / "saved")
+    job = deploy({"eu": 1}, rounds=0, model={"init": str(tmp_path / "saved")})
+    job.run(script_for(job))
+    assert job.events("eval")[0]["metrics"]["loss"] == pytest.approx(loss_of(saved, texts_of("test")).item(), abs=1e-5)
+
+
 def export(job, *flags):
     command = [BUILD / "bin/fedring", "export", job.out, job.folder / "export", "--format", "hf", *flags]
     return Process(command, job.folder / "export.log")
@@ -326,6 +335,7 @@ def test_an_exported_adapter_has_added_tokens_and_whatever_else_trains(deploy, t
     job = deploy({"eu": 1}, rounds=ROUNDS)
     job.run(script_for(job, make_model))
     export(job).ends(0)
+    assert json.loads((job.folder / "export/adapter_config.json").read_text())["base_model_name_or_path"] == "base"
     base = gpt2()
     base.resize_token_embeddings(40, mean_resizing=False)
     model = peft.PeftModel.from_pretrained(base, job.folder / "export")

@@ -62,6 +62,26 @@ def test_a_new_ddp_rank_takes_the_moments_of_the_others(deploy):
     torch.testing.assert_close(job.model(), model.state_dict(), rtol=0, atol=1e-5)
 
 
+def test_ranks_make_sums_and_their_gathered_evaluation_counts_once(deploy):
+    def script(trainer):
+        def evaluate(_):
+            is_gathered = trainer.startswith("eu")
+            return {"samples": 10, "loss": 1 if is_gathered else 3 + 2 * dist.get_rank()}
+
+        run = fedring.join(DistributedDataParallel(mlp()), evaluate=evaluate)
+        totals = [fedring.params()["lr"], run.sum(n=1)["n"]]
+        for rnd in run.rounds():
+            rnd.samples = 1
+            totals.append(run.sum(n=rnd.number)["n"])
+            if trainer == "us/1" and rnd.number == 2:
+                run.finish()
+        return totals
+
+    job = deploy({"eu": 2, "us": 2}, rounds=5, params={"lr": 0.5})
+    assert list(job.finish(start_groups(job, script)).values()) == [[0.5, 4, 4, 8]] * 4
+    assert {(each["samples"], round(each["metrics"]["loss"], 9)) for each in job.events("eval")} == {(30, 3)}
+
+
 def test_ranks_whose_weights_differ_are_still_averaged(deploy):
     def script(_):
         model = DistributedDataParallel(nn.Linear(1, 1, bias=False))

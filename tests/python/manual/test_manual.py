@@ -16,6 +16,7 @@ These comments stand alone, for what the page's prose tells the reader to do or 
     <!-- test: bring FILE from SITE -->          the hub gets that file
     <!-- test: wait until COMMAND -->            the command is repeated until it succeeds
     <!-- test: await a round of TRAINER... -->   a new round has exactly these trainers
+    <!-- test: take the files of PATH -->        the hub gets that folder of the repository
     <!-- test: take the built C++ example -->    examples/cpp, as the main build has compiled it
 
 A new recipe also needs a function here that checks its outcome.
@@ -170,6 +171,8 @@ class Reader:
             case ["test:", "await", "a", "round", "of", *trainers]:
                 before = len(self.events("round"))
                 wait_for(lambda: trainers in map(trainers_in, self.events("round")[before:]), f"a round of {trainers}")
+            case ["test:", "take", "the", "files", "of", path]:
+                shutil.copytree(SOURCE / path, self.folder, dirs_exist_ok=True)
             case ["test:", "take", "the", "built", "C++", "example"]:
                 shutil.copytree(SOURCE / "examples/cpp", self.folder, dirs_exist_ok=True)
                 (self.folder / "build").symlink_to(BUILD / "bin")
@@ -294,6 +297,14 @@ def after_asynchronous(reader):
 @outcome
 def after_audit(reader):
     assert re.findall(r"round (\d+): 160 bytes", reader.last.output()) == [str(each) for each in range(1, 11)]
+
+
+@outcome
+def after_best(reader):
+    best = max(reader.events("eval"), key=lambda each: each["metrics"]["accuracy"])
+    assert reader.events("done")[0]["best_round"] == best["round"]
+    assert reader.events("stopping", "good-enough", by="script")
+    assert reader.events("eval", "evaluated")[0]["metrics"] == best["metrics"]
 
 
 @outcome
@@ -445,6 +456,20 @@ def after_parameter_servers(reader):
 
 
 @outcome
+def after_params(reader):
+    reader.has_learnt()
+    reader.was_undisturbed()
+    assert reader.model()["0.weight"].shape == (16, 20)
+
+
+@outcome
+def after_pooled_metrics(reader):
+    metrics = reader.events("eval")[-1]["metrics"]
+    assert metrics["auc"] > 0.99
+    assert metrics["classes.accuracy"] == pytest.approx(metrics["accuracy"])
+
+
+@outcome
 def after_resume(reader):
     assert [each["round"] for each in reader.events("round")] == list(range(1, 16))
     assert "150 steps in all" in reader.last.output()
@@ -478,8 +503,23 @@ def after_simulate(reader):
 
 
 @outcome
+def after_statistics(reader):
+    reader.has_learnt()
+    totals = [json.loads(file.read_text())["totals"] for file in sorted(reader.out().glob("sums/*"))]
+    assert sum(totals[0]["classes"]["values"]) == sum(totals[2]["counts"]["values"]) == 4 * 320
+
+
+@outcome
 def after_stragglers(reader):
     assert reader.events("done")[0]["participation"] == {"eu": 3, "us": 0}
+
+
+@outcome
+def after_study(reader):
+    assert reader.events("eval", "out/test")[0]["metrics"]["auc"] > 0.98
+    assert (reader.folder / "report.html").exists()
+    for job in ("lr-0.03", "lr-0.1", "lr-0.3", "lr-1.0"):
+        reader.was_undisturbed(f"out/{job}")
 
 
 @outcome
@@ -487,3 +527,12 @@ def after_tiers(reader):
     reader.has_learnt()
     commits = reader.events("round")[-1]["commits"]
     assert [(each["realm"], len(each["trainers"])) for each in commits] == [("eu", 3), ("us", 1)]
+
+
+@outcome
+def after_tracking(reader):
+    assert re.findall(r"job (\w+): (\d+) new points", reader.last.output()) == [
+        (job, "90") for job in ("fast", "slow", "slow")
+    ]
+    assert len(list(reader.folder.glob("runs/*/*/sites/*"))) == 4
+    assert '"params.lr":"0.01"' in (reader.folder / "report.html").read_text()

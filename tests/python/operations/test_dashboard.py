@@ -3,7 +3,6 @@
 import http.client
 import json
 import re
-import shutil
 import socket
 import subprocess
 import time
@@ -11,41 +10,15 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import fedring
 import schema
+from browsing import NASTY, curves_on
 from deployment import wait_for
 from hub import FOREVER
 
 pytestmark = pytest.mark.cpu
-expect.set_options(timeout=60_000)
-
-NASTY = '</script><img src=x onerror="document.title=1"><!--<script>\x9b\u202e\\"\n\x1b[2J'
-
-
-@pytest.fixture
-def browse():
-    """Opens an address in a browser that reaches nothing but loopback. No page may ask for more, or have an error.
-
-    Forked trainers inherit the browser's pipes, so a test lists this fixture before the one that ends the trainers.
-    """
-    faults = []
-    with sync_playwright() as playwright:
-        flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-        def open_page(url, **options):
-            page = browser.new_page(**options)
-            page.on("pageerror", faults.append)
-            page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
-            page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-            page.goto(url)
-            return page
-
-        yield open_page
-        browser.close()
-    assert not faults
 
 
 def address_of(process):
@@ -62,13 +35,6 @@ def get(url, path, method="GET", **headers):
 
 def round_on(page):
     return int(page.locator("#tiles dd").first.inner_text().split(" /")[0].replace(",", ""))
-
-
-def curves_on(page):
-    return page.evaluate(
-        """[...document.querySelectorAll("#curves canvas")].map((canvas) => Object.fromEntries(
-        Chart.getChart(canvas).data.datasets.map(({label, data}) => [label, data.map(({x, y}) => [x, y])])))"""
-    )
 
 
 def test_a_browser_sees_rounds_advance_a_committer_replaced_a_joiner_admitted_and_the_aggregator_die(browse, deploy):

@@ -38,7 +38,7 @@ def test_the_broker_and_the_aggregator_refuse_every_certificate_but_a_good_one(m
         (hub.folder / "foreign/sites/eu", "its certificate is from another CA"),
         (hub.kits / "sites/expired", "its certificate expired on"),
         (hub.kits / "sites/revoked", "its certificate has been revoked"),
-        (hub.kits / "viewer", 'its certificate is for the viewer of job "clinics", which has no place here'),
+        (hub.kits / "viewer", 'its certificate is for the viewer of federation "clinics", which has no place here'),
         (hub.kits / "broker", "its certificate cannot be trusted"),
     ]:
         assert answer_to(dial(hub.address, kit), frame(hello("eu/0"))) is None
@@ -135,7 +135,7 @@ def test_a_site_cannot_commit_or_register_in_anothers_name(hub):
     for message, claim in [
         (hello("us/0"), 'the site "us"'),
         (hello("eu/aggregator"), 'the aggregator "eu"'),
-        (registration, "the aggregator of job"),
+        (registration, "the aggregator of federation"),
     ]:
         assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(message)) is None
         hub.aggregator.says(f"it speaks for {claim}")
@@ -148,7 +148,7 @@ def test_a_site_cannot_enter_anothers_ring(hub):
     assert answer_to(dial(("127.0.0.1", port), hub.kits / "sites/eu"), frame(b"")) == (0, b"")
     for kit in ("sites/us", "aggregator"):
         assert answer_to(dial(("127.0.0.1", port), hub.kits / kit), frame(b"")) is None
-    trainer.says('its certificate is for the site "us" of job "clinics", which has no place here')
+    trainer.says('its certificate is for the site "us" of federation "clinics", which has no place here')
 
 
 def test_the_acl_gives_each_holder_its_own_topics_alone(make_hub):
@@ -253,11 +253,11 @@ def test_a_job_file_with_a_middle_aggregator_that_the_job_lacks_is_refused(make_
 
 def test_another_protocol_is_refused_in_words(hub):
     assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(hello("eu/0"), version=1)) is None
-    hub.aggregator.says("it speaks version 1 of the protocol, not 6")
+    hub.aggregator.says("it speaks version 1 of the protocol, not 7")
     hub.aggregator.kill()
     trainer = hub.trainer("eu")
     wait_for(lambda: publish(hub, "aggregator", "aggregator", {"protocol": 1}) or trainer.poll(), "the refusal")
-    assert "version 1 of the protocol, not 6; run the same release" in trainer.ends(2)
+    assert "version 1 of the protocol, not 7; run the same release" in trainer.ends(2)
 
 
 def test_idle_and_greedy_clients_do_not_starve_a_job(make_hub):

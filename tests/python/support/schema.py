@@ -9,6 +9,11 @@ from deployment import SOURCE
 SCHEMA = json.loads((SOURCE / "configs/monitoring.schema.json").read_text())
 PARTS = {"sent", *SCHEMA["$defs"]["event"]["properties"]["event"]["enum"]}  # Each is only a part of its object.
 LINES_FROM_EACH_END = 30
+FILES = [
+    ("event", "**/events.jsonl"),
+    ("audit", "**/audit/*/*.jsonl"),
+    ("agent_audit", "*/audit.jsonl"),
+]
 
 
 def closed(node):
@@ -27,7 +32,7 @@ def check(kind, message):
 
 
 def check_output(out):
-    for kind, pattern in [("event", "events.jsonl"), ("audit", "audit/*/*.jsonl")]:
+    for kind, pattern in FILES:
         for file in filter(lambda each: each.is_file(), out.glob(pattern)):
             lines = file.read_text().split("\n")[:-1]
             for line in {*lines[:LINES_FROM_EACH_END], *lines[-LINES_FROM_EACH_END:]}:

@@ -1,0 +1,51 @@
+#include "trainer/runtime/requests.hpp"
+
+#include "roles/protocol/wire.hpp"
+
+namespace fedring::trainer {
+
+channels::Mqtt::Message Requests::message_of(const roles::Request& request) const {
+  return {roles::Topics(setup_.job.name).requests(setup_.id), roles::encode(request)};
+}
+
+void Requests::begin_sum(roles::SumRequest sum, uplink::Audit& audit) {
+  sum_ = PendingSum{std::move(sum), &audit};
+  repeat();
+}
+
+void Requests::repeat() {
+  if (handlers_.config && config_from_ != root_) mqtt_.publish(message_of(roles::ConfigRequest{}));
+  if (sum_) mqtt_.publish(message_of(roles::SumRequest{sum_->request.id}));
+}
+
+void Requests::hear(const roles::Notice& notice) {
+  if (const auto* heartbeat = std::get_if<roles::AggregatorHeartbeat>(&notice)) {
+    if (!heartbeat->realm.empty() || heartbeat->state != roles::AggregatorHeartbeat::State::serving) return;
+    root_ = heartbeat->incarnation;
+    repeat();
+  } else if (const auto* config = std::get_if<roles::RunConfig>(&notice)) {
+    config_from_ = root_ = config->aggregator;
+    if (handlers_.config) handlers_.config(*config);
+  } else if (const auto* reply = std::get_if<roles::SumReply>(&notice)) {
+    if (!sum_ || reply->id != sum_->request.id) return;
+    if (reply->state == roles::SumReply::State::wanted) return send_arrays(*sum_);
+    sum_.reset();
+    handlers_.sum(*reply);
+  }
+}
+
+// Large arrays may still be on their way when the aggregator asks for them again.
+void Requests::send_arrays(PendingSum& sum) {
+  const channels::Duration now = channels::steady_time();
+  const bool is_same_root = !sum.sent_to || sum.sent_to == root_;
+  if (sum.sent_at && is_same_root && now - *sum.sent_at < setup_.job.failure_timeout) return;
+  sum.sent_at = now;
+  sum.sent_to = root_;
+  const channels::Mqtt::Message message = message_of(sum.request);
+  if (const auto excess = mqtt_.excess_of(message))
+    throw InputError("a sum is too large, so split it into several: " + *excess);
+  sum.audit->note_sum(sum.request.id.round, sum.request.arrays.value());
+  mqtt_.publish(message);
+}
+
+}  // namespace fedring::trainer
