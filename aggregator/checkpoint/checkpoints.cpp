@@ -7,6 +7,7 @@
 
 #include "aggregator/checkpoint/atomic_files.hpp"
 #include "aggregator/checkpoint/best_files.hpp"
+#include "aggregator/checkpoint/init_model.hpp"
 #include "aggregator/shard/layouts.hpp"
 #include "aggregator/shard/tables.hpp"
 #include "diagnostics/error.hpp"
@@ -59,6 +60,15 @@ File lock(const fs::path& out, const fs::path& folder) {
   throw InputError(fmt::format("{}: another aggregator is using this folder", out.string()));
 }
 
+/// A job of no rounds is about one model, and many models have the same file name.
+job::Settings settings_to_compare(const job::Job& job) {
+  job::Settings settings = job::checkpoint_settings_of(job);
+  if (job.rounds == 0)
+    settings["the hash of the evaluated model"] =
+        roles::events::hash_text(InitModel(job.locate(job.init.value())).hash());
+  return settings;
+}
+
 /// Takes back any end before the job's rounds are used up.
 void go_on(roles::aggregator::Progress& progress) {
   if (progress.stopped_by && progress.best) progress.best->misses = 0;
@@ -96,7 +106,7 @@ roles::Incarnation claimant_of(const fs::path& out) {
 }
 
 Checkpoints::Checkpoints(const job::Job& job, fs::path out)
-    : job_(job), out_(std::move(out)), lock_(lock(out_, folder_)) {}
+    : job_(job), settings_(settings_to_compare(job)), out_(std::move(out)), lock_(lock(out_, folder_)) {}
 
 void Checkpoints::claim(roles::Incarnation coordinator) const {
   const std::string text = std::to_string(coordinator.value);
@@ -118,7 +128,7 @@ std::vector<Round> Checkpoints::rounds() const {
 }
 
 void Checkpoints::require_same_job(const Manifest& manifest) const {
-  if (const auto difference = job::difference(job::checkpoint_settings_of(job_), manifest.settings)) {
+  if (const auto difference = job::difference(settings_, manifest.settings)) {
     throw InputError(
         fmt::format("{}: {} holds the checkpoint of a different job: {}. Pass another --out to start afresh",
                     job_.file.string(), out_.string(), *difference));

@@ -39,6 +39,8 @@ class Checkpoints {
   Checkpoints(const job::Job& job, std::filesystem::path out);
 
   [[nodiscard]] std::filesystem::path model_path() const { return out_ / ModelFile::newest; }
+  /// What a checkpoint must have in common with the job that goes on from it.
+  [[nodiscard]] const job::Settings& settings() const { return settings_; }
 
   /// Writes the coordinator's incarnation into checkpoint/lead, so that the other shards can check that they
   /// have the same folder.
@@ -77,6 +79,7 @@ class Checkpoints {
   void settle_replacements(roles::Round present) const;
 
   const job::Job& job_;
+  job::Settings settings_;
   std::filesystem::path out_;
   std::filesystem::path folder_ = out_ / "checkpoint";
   std::filesystem::path manifest_path_ = folder_ / "manifest.json";

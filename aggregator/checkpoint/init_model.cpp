@@ -9,6 +9,7 @@
 #include "aggregator/shard/layouts.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
+#include "tensor/hash.hpp"
 
 namespace fedring::aggregator {
 namespace {
@@ -67,6 +68,23 @@ void InitModel::read(const tensor::Spec& spec, std::uint64_t offset, std::span<s
     if (file == file_of_.end()) file = file_of_.find(alias);
   }
   files_.at(file->second).read(spec, offset, out);
+}
+
+std::uint64_t InitModel::hash() const {
+  tensor::Digest digest;
+  std::vector<std::byte> buffer(std::size_t{1} << 20U);
+  std::uint64_t position = 0;
+  for (const tensor::SafetensorsFile& file : files_) {
+    for (const auto& [spec, start, bytes] : file.layout().entries()) {
+      for (std::uint64_t offset = 0; offset < bytes; offset += buffer.size()) {
+        const auto piece = std::span(buffer).first(std::min<std::uint64_t>(buffer.size(), bytes - offset));
+        file.read(spec, offset, piece);
+        digest.add(position + start + offset, piece);
+      }
+    }
+    position += file.layout().bytes();
+  }
+  return digest.value();
 }
 
 }  // namespace fedring::aggregator

@@ -15,6 +15,8 @@ class InitModel {
   [[nodiscard]] const job::InitTensors& contents() const { return contents_; }
   /// Fills `out` from `offset` in the tensor `spec`, which must be in a file by its name or an alias.
   void read(const tensor::Spec& spec, std::uint64_t offset, std::span<std::byte> out) const;
+  /// Of all the tensors' values.
+  [[nodiscard]] std::uint64_t hash() const;
 
  private:
   void add(const std::filesystem::path& file);

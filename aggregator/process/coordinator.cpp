@@ -168,7 +168,7 @@ class Coordinator {
   }
 
   void perform(const Save& save) {
-    Manifest manifest{save.progress, job::checkpoint_settings_of(job_), {}, save.tensors};
+    Manifest manifest{save.progress, checkpoints_.settings(), {}, save.tensors};
     std::vector<events::Logged> entries;
     for (const events::Event& event : save.events) {
       const events::Logged& logged = entries.emplace_back(monitor_.timestamp(event, save.at));

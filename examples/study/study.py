@@ -33,5 +33,6 @@ with ThreadPoolExecutor(2) as pool:
 subprocess.run(["fedring", "report", *(f"out/{name}" for _, name in results)], check=True)
 
 _, winner = min(results)
-test = run_job("test", rounds=0, model={"init": f"out/{winner}/best.safetensors"}, params={"evaluate_on": "test"})
+best_model = {"init": f"out/{winner}/best.safetensors"}
+test = run_job(f"test-{winner}", rounds=0, model=best_model, params={"evaluate_on": "test"})
 print(f"{winner} on {test['samples']} test samples: AUC {test['metrics']['auc']:.4f}, {test['confusion']}")

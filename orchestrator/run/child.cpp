@@ -50,6 +50,19 @@ void become(const Launch& launch, char** arguments, char** environment, pid_t pa
   ::execvpe(arguments[0], arguments, environment);
 }
 
+/// When one end of a pipe closes, the kernel signals the owner of the other end. Both ends close when this
+/// process dies, in whatever way.
+std::array<int, 2> pipe_that_kills(pid_t group) {
+  std::array<int, 2> ends{-1, -1};
+  std::ignore = ::pipe2(ends.data(), O_CLOEXEC);
+  for (const int end : ends) {
+    ::fcntl(end, F_SETOWN, -group);
+    ::fcntl(end, F_SETSIG, SIGKILL);
+    ::fcntl(end, F_SETFL, O_ASYNC);
+  }
+  return ends;
+}
+
 }  // namespace
 
 std::string ExitStatus::text() const {
@@ -79,7 +92,10 @@ Child::Child(const Launch& launch)
   ::close(report[1]);
   std::ignore = TEMP_FAILURE_RETRY(::read(report[0], &error, sizeof error));
   ::close(report[0]);
-  if (error == 0) return;
+  if (error == 0) {
+    kill_pipe_ = pipe_that_kills(pid_);
+    return;
+  }
   if (pid_ > 0) reap();
   throw InputError(
       fmt::format("cannot start {}: {}", quote(command.front()), std::generic_category().message(error)));
@@ -101,6 +117,7 @@ const std::optional<ExitStatus>& Child::exit_status() {
 void Child::reap() {
   ::kill(-pid_, SIGKILL);
   ::kill(pid_, SIGKILL);
+  for (const int end : kill_pipe_) ::close(end);
   int status = 0;
   TEMP_FAILURE_RETRY(::waitpid(pid_, &status, 0));
   exit_status_ = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)}

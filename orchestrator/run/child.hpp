@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -28,7 +29,8 @@ struct ExitStatus {
 };
 
 /// The child has a process group of its own, so Ctrl-C reaches only its parent, and the processes that the
-/// child starts end with it. The kernel kills the child when the thread that started it ends.
+/// child starts end with it. The kernel kills the child when the thread that started it ends, and the
+/// whole group when this process ends.
 class Child {
  public:
   /// Throws InputError if the program cannot be started.
@@ -51,6 +53,7 @@ class Child {
   std::filesystem::path log_;
   std::uint64_t log_start_ = 0;
   pid_t pid_ = -1;
+  std::array<int, 2> kill_pipe_{-1, -1};
   std::optional<ExitStatus> exit_status_;
 };
 

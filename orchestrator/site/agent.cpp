@@ -104,7 +104,9 @@ class Agent {
     if (job.refusal) return send(name, roles::SiteNotReady{.cause = *job.refusal});
     job.accepted->restart_crashed();
     if (job.is_queued()) return send(name, roles::SiteNotReady{roles::SiteNotReady::State::queued});
-    if (const auto& outcome = job.accepted->outcome()) send(name, *outcome);
+    if (const auto& outcome = job.accepted->outcome()) return send(name, *outcome);
+    if (heartbeat.offer->state != roles::JobOffer::State::training)
+      send(name, roles::SiteNotReady{roles::SiteNotReady::State::running});
   }
 
   // The aggregator is asked again until the trainers of the run before have ended.
@@ -139,7 +141,7 @@ class Agent {
       const bool has_overstayed = job.is_over() && job.silence() > site_.policy.exit_wait + status_period;
       if (is_leaving_ || has_overstayed || !(job.is_running() || job.is_queued())) continue;
       queue.push_back({name, job.aggregator.run, job.is_served(), job.is_over(),
-                       job.aggregator.offer.value().has_started, job.is_running()});
+                       job.aggregator.offer.value().state, job.is_running()});
     }
     if (is_leaving_ && running == 0) return loop_.stop();
     run_only(roles::site::jobs_to_run(std::move(queue), site_.policy.max_jobs), running);

@@ -54,7 +54,7 @@ std::uint32_t trainers_at(const std::string& realm, const job::Job& job) {
 }
 
 // The parser lets a job that names programs have no command, no data, no built-in model and no training
-// block.
+// settings but those that fedring applies itself.
 job::Job admit(const SitePolicy& policy, const job::Principal& site, const std::string& name,
                const std::string& text) {
   job::Job job = job::parse("the hub's job", text);

@@ -48,6 +48,7 @@ class Run:
         self._trainer = trainer
         self._has_left = False
         self._is_finishing = False
+        self._has_ended = False
         self._loop: Callable[[], Generator[Round, None, None] | None] = lambda: None
         self._model = model
         self._state = state
@@ -99,7 +100,7 @@ class Run:
 
         A `break` or an exception leaves the job without committing the current round, and the other trainers go on.
         That relies on Python closing this iterator, which it does not do while a variable or a progress bar holds the
-        iterator. In that case, put the loop inside `with run:`. After `finish`, a `break` commits the round.
+        iterator. In that case, put the loop inside `with run:`. After `finish`, either commits the round.
         """
         loop = self._rounds()
         self._loop = weakref.ref(loop)
@@ -128,6 +129,7 @@ class Run:
                         rnd._may_be_empty = self._is_finishing
                 if not self._has_left and not trainer.has_global_model():
                     sys.exit(0)  # The rest of the script would take an untrained model for the job's result.
+                self._has_ended = not self._has_left
                 self._model.finish()
         except BaseException as error:
             self._model.leave_early()
@@ -154,6 +156,8 @@ class Run:
 
     def finish(self) -> None:
         """Make the open round the job's last, for all trainers. The loop then ends, and the job is done."""
+        if self._has_left and not self._has_ended:
+            raise InputError("finish() came after this trainer had left the job; call it before the break")
         self._is_finishing = True
         self._trainer.finish()
 

@@ -34,10 +34,14 @@ def sum_over_trainers(trainer: Trainer, values: Mapping[str, Any]) -> Totals:
 
 
 def _like(own: Any, total: Summand, shape: tuple[int, ...]) -> Any:
-    """Data that is normalised by a total keeps its type, so floats of up to 32 bits give a total of 32 bits."""
+    """Data that is normalised by a total keeps its type, so floats of up to 32 bits give 32 bits, if the total fits."""
     own_type = getattr(own, "dtype", None)
     is_narrow = "float" in str(own_type) and getattr(own_type, "itemsize", 8) <= 4
-    array = np.array(total.values).astype(np.int64 if total.is_integer else np.float32 if is_narrow else np.float64)
+    array = np.array(total.values)
+    if total.is_integer:
+        array = array.astype(np.int64)
+    elif is_narrow and np.abs(array).max(initial=0) <= np.finfo(np.float32).max:
+        array = array.astype(np.float32)
     if is_tensor(own):
         return sys.modules["torch"].from_numpy(array.reshape(shape)).to(own.device)
     return array.reshape(shape) if shape else array.item()

@@ -32,6 +32,7 @@ from fedring._frameworks import (
     rounds_to_schedule,
 )
 from fedring._run import join
+from fedring.metrics import Pooled
 
 _NOT_METRICS = ("runtime", "samples_per_second", "steps_per_second", "model_preparation_time", "num_tokens")
 
@@ -111,6 +112,7 @@ class _Federation(TrainerCallback):
         self._has_jumped = False
         self._loss: torch.Tensor | float = 0.0  # Of the step under way.
         self._evaluated = 0
+        self._pooled: dict[str, Pooled] = {}
         self._evaluated_step: int | None = None  # The step at which a global model was last evaluated.
         self._restore_generators: Callable[[], None] = lambda: None
         intercept(trainer, "train", self._train)
@@ -226,22 +228,26 @@ class _Federation(TrainerCallback):
     def _evaluation_loop(self, loop: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         output = loop(*args, **kwargs)
         self._evaluated += output.num_samples
+        # The trainer would log these, and cannot save its log with them.
+        pooled = [name for name, value in output.metrics.items() if isinstance(value, Pooled)]
+        self._pooled |= {name: output.metrics.pop(name) for name in pooled}
         return output
 
-    def _evaluate(self, _model: torch.nn.Module) -> dict[str, float]:
-        trainer, self._evaluated = self._trainer, 0
+    def _evaluate(self, _model: torch.nn.Module) -> dict[str, float | Pooled]:
+        trainer, self._evaluated, self._pooled = self._trainer, 0, {}
         control = copy.copy(trainer.control)
-        found = trainer.evaluate()
+        found = trainer.evaluate() | self._pooled
         # An evaluation clears what is due after this step.
         trainer.control.should_log, trainer.control.should_evaluate = control.should_log, control.should_evaluate
         self._evaluated_step = trainer.state.global_step
         self._skip_repeated_evaluation()
+        # Each rank of a process group has the results of all ranks.
+        kinds = (int, float, Pooled) if trainer.is_world_process_zero() else (int, float)
         metrics = {
             name.removeprefix("eval_"): value
             for name, value in found.items()
-            if name.startswith("eval_") and not name.endswith(_NOT_METRICS) and isinstance(value, (int, float))
+            if name.startswith("eval_") and not name.endswith(_NOT_METRICS) and isinstance(value, kinds)
         }
-        # Each rank of a process group has the results of all ranks.
         return {**metrics, "samples": self._evaluated if trainer.is_world_process_zero() else 0}
 
 

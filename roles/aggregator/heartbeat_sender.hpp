@@ -40,9 +40,9 @@ class HeartbeatSender {
   /// A shard worker registers only when it hears a heartbeat, so heartbeats come often while a shard is
   /// missing.
   void broadcast(bool has_all_shards, Time now);
-  /// The aggregator has gathered its trainers.
-  void note_start() {
-    if (heartbeat_.offer) heartbeat_.offer->has_started = true;
+  /// Requires a job that is offered to the sites' agents. A new state makes a heartbeat due.
+  void offer_as(JobOffer::State state) {
+    if (std::exchange(heartbeat_.offer.value().state, state) != state) due_ = Time::min();
   }
   void send_to(const TrainerId& trainer) { actions_.emplace_back(Notify{trainer, heartbeat_}); }
   /// Broadcasts the last heartbeat.

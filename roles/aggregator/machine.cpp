@@ -58,6 +58,8 @@ Actions Machine::handle(const Input& input, Time now) {
 // Inputs.
 
 void Machine::on(const Tick& /*tick*/) {
+  if (heartbeats_.current().offer)
+    heartbeats_.offer_as(agents_.offer_state(is_able() || waits_for_shards(), now_));
   if (heartbeats_.is_due(now_)) heartbeats_.broadcast(shards_.all_here(), now_);
   members_.tick(now_);
   links_.expel_unreachable(now_, shards_.addresses());
@@ -67,7 +69,7 @@ void Machine::on(const Tick& /*tick*/) {
   // Only the root gives up for want of a quorum, as only the root can tell that the job has none.
   const bool is_starting =
       phase_ == Phase::loading || (phase_ == Phase::gathering && expected_.is_within_wait(now_));
-  if (!tier_.is_root() || is_starting || is_able()) watchdog_.note_quorum(now_);
+  if (!tier_.is_root() || is_starting || is_able() || agents_.is_queued(now_)) watchdog_.note_quorum(now_);
   if (!waits_for_shards()) watchdog_.note_shards_done(now_);
 
   const bool lacks_shard =
@@ -263,7 +265,6 @@ void Machine::prepare() {
   assert(phase_ == Phase::gathering);
   if (!members_.tensors()) members_.fix_tensors(job::Tensors(members_.trainers().begin()->second.tensors));
   members_.fix_shards(shards_.addresses());
-  heartbeats_.note_start();
   sums_.end_gathering();
   phase_ = Phase::preparing;
   shards_.make(Prepare{.tensors = members_.tensors().value()});
@@ -389,9 +390,8 @@ void Machine::finish_round(const std::optional<std::string>& why_unchanged) {
 std::optional<std::string> Machine::reason_to_fail(const std::optional<std::string>& why_unchanged) {
   if (run_.stop_after() || (!why_unchanged && !tier_.role().best)) return std::nullopt;
   const bool had_everyone = expected_.absent(false, now_).empty();
-  if (had_everyone && rounds_.commits().size() == members_.views().size()) {
-    if (auto fault = run_.best().fault_in(rounds_.commits(), run_.round())) return fault;
-  }
+  const bool has_all_sites = had_everyone && rounds_.commits().size() == members_.views().size();
+  if (auto fault = run_.best().fault_in(rounds_.commits(), run_.round(), has_all_sites)) return fault;
   if (!why_unchanged) return std::nullopt;
   return run_.idle_guard().count({*why_unchanged, run_.is_last(run_.round()), had_everyone},
                                  rounds_.policy().most_idle_rounds());
@@ -432,6 +432,7 @@ void Machine::finish_job() {
   if (const auto cause = is_round_open() ? reason_to_fail({}) : std::nullopt) return fail(*cause);
   const std::optional<BestModel>& best = run_.best().best();
   if (best) actions_.emplace_back(SaveBest{*best});
+  if (const auto why_none = run_.best().why_none()) actions_.emplace_back(Log{*why_none});
   const Round last = run_.round().previous();
   actions_.emplace_back(
       Record{events::Done{shards_.take_traffic(), last, events::hash_text(run_.base_version().model_hash),
@@ -481,6 +482,7 @@ std::vector<std::string> Machine::waiting_for() const {
   }
   if (const bool is_gathering = phase_ == Phase::gathering; is_gathering || names.empty())
     std::ranges::move(expected_.absent(is_gathering, now_), std::back_inserter(names));
+  for (const TrainerId& id : sums_.callers()) std::erase(names, id.text());
   return names;
 }
 

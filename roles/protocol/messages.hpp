@@ -87,8 +87,15 @@ struct TrainerHeartbeat {
 
 /// Tells the sites' agents of a job that they are to start the trainers of.
 struct JobOffer {
+  /// In the order in which sites prefer jobs.
+  enum class State : std::uint8_t {
+    training,  ///< The job has a quorum.
+    waiting,   ///< The sites that are heard would make a quorum.
+    stalled,
+  };
+
   std::string federation;
-  bool has_started = false;  ///< The job no longer waits for its trainers to come.
+  State state = State::waiting;
 };
 
 /// The aggregator's heartbeat. The same message is its goodbye, and its MQTT will.

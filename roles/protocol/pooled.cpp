@@ -4,14 +4,16 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <span>
 #include <utility>
 
 namespace fedring::roles {
 namespace {
 
 constexpr double undefined_value = std::numeric_limits<double>::quiet_NaN();
-constexpr double bins_in_a_unit = 1024;
-constexpr double reach = 100;  // Of each logarithm, and of the range in which logits have even bins.
+constexpr std::uint64_t bins_in_a_unit = std::uint64_t{1} << 24U;
+constexpr std::uint64_t usual_width = bins_in_a_unit / 1024;
+constexpr double reach = 750;  // Of each logarithm, and of the range in which logits have even bins.
 constexpr std::uint64_t largest_count = std::uint64_t{1} << 56U;
 
 double limited_log(double value) { return std::clamp(std::log(value), -reach, reach); }
@@ -22,6 +24,26 @@ double position_of(double score) {
   if (score < 0) return 2 * reach - beyond(-score);
   if (score > 1) return 6 * reach + beyond(score - 1);
   return 4 * reach + limited_log(score) - limited_log(1 - score);
+}
+
+using CellList = std::span<const std::pair<std::uint64_t, std::uint64_t>>;
+
+std::uint64_t middle_cell(std::uint64_t cell, std::uint64_t width) {
+  return 2 * (cell / 2 / width * width + width / 2) + cell % 2;
+}
+
+void join_unless_crowded(CellList cells, std::uint64_t width, std::size_t most, Counts::Cells& joined) {
+  while (!cells.empty()) {
+    const std::uint64_t next = 2 * width * (cells.front().first / 2 / width + 1);
+    const CellList bin(cells.begin(), std::ranges::partition_point(
+                                          cells, [&](const auto& each) { return each.first < next; }));
+    cells = cells.subspan(bin.size());
+    if (bin.size() > most) {
+      join_unless_crowded(bin, width / 2, most, joined);
+    } else {
+      for (const auto& [cell, count] : bin) joined[middle_cell(cell, width)] += count;
+    }
+  }
 }
 
 struct Bin {
@@ -92,7 +114,8 @@ double accuracy_of(const Counts& counts) {
 }  // namespace
 
 std::uint64_t Counts::cell_of_score(double score, bool is_positive) {
-  return 2 * static_cast<std::uint64_t>(position_of(score) * bins_in_a_unit) + (is_positive ? 1 : 0);
+  return 2 * static_cast<std::uint64_t>(position_of(score) * static_cast<double>(bins_in_a_unit)) +
+         (is_positive ? 1 : 0);
 }
 
 Counts Counts::of(Kind kind, const Cells& cells) {
@@ -107,9 +130,16 @@ Counts Counts::of(Kind kind, const Cells& cells) {
 
 Counts Counts::coarsened(std::uint64_t width) const {
   Cells joined;
-  for (const auto& [cell, count] : cells())
-    joined[2 * (cell / 2 / width * width + width / 2) + cell % 2] += count;
+  for (const auto& [cell, count] : cells()) joined[middle_cell(cell, width)] += count;
   return of(kind, joined);
+}
+
+Counts::Cells Counts::binned(const Cells& scores) {
+  constexpr std::size_t least_bins = 256;
+  const std::vector<CellList::value_type> list(scores.begin(), scores.end());
+  Cells joined;
+  join_unless_crowded(list, usual_width, std::max<std::size_t>(list.size() / least_bins, 2), joined);
+  return joined;
 }
 
 Counts::Cells Counts::cells() const {
@@ -158,8 +188,7 @@ ConfusionMatrix Counts::matrix() const {
 bool limit_cells(std::map<std::string, Counts>& metrics) {
   std::map<std::string, std::uint64_t> widths;
   const auto cells_to_spare = [&](const auto& entry) {
-    const bool may_widen =
-        entry.second.is_of_scores() && static_cast<double>(widths[entry.first]) < bins_in_a_unit;
+    const bool may_widen = entry.second.is_of_scores() && widths[entry.first] < bins_in_a_unit;
     return may_widen ? entry.second.gaps.size() : 0;
   };
   for (;;) {
@@ -169,7 +198,7 @@ bool limit_cells(std::map<std::string, Counts>& metrics) {
     const auto largest = std::ranges::max_element(metrics, {}, cells_to_spare);
     if (cells_to_spare(*largest) == 0) return false;
     std::uint64_t& width = widths[largest->first];
-    width = std::max<std::uint64_t>(2 * width, 2);
+    width = 2 * std::max(width, usual_width);
     largest->second = largest->second.coarsened(width);
   }
 }

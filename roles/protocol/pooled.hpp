@@ -25,9 +25,12 @@ struct Counts {
   enum class Kind : std::uint8_t { auc, average_precision, f1, macro_f1, confusion_matrix };
   using Cells = std::map<std::uint64_t, std::uint64_t>;
 
-  /// `score` may be any number but NaN. Bins are 1/1024 wide in the logit of a score between 0 and 1. Outside
-  /// that range they are at most 1/1024 wide for 100 units, and then grow by that share.
+  /// `score` may be any number but NaN. The cell is about as fine as a float, and must not leave the site.
   static std::uint64_t cell_of_score(double score, bool is_positive);
+  /// Joins the cells of scores into bins, which are 1/1024 wide in the logit of a score between 0 and 1, and
+  /// at most that wide for the next 750 units. A bin is halved for as long as it holds over 1/256 of the
+  /// cells.
+  static Cells binned(const Cells& scores);
   static std::uint64_t cell_of_classes(std::uint64_t label, std::uint64_t predicted) {
     return label * most_classes + predicted;
   }

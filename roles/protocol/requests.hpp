@@ -83,9 +83,10 @@ struct SumReply {
   std::string cause;
 };
 
-/// From an agent that is running no trainer of the job.
+/// From an agent that is running no trainer of the job, or whose job has no quorum.
 struct SiteNotReady {
   enum class State : std::uint8_t {
+    running,
     queued,  ///< The site will take part once another job has ended.
     exited,  ///< Its trainers have exited with status 0.
     refused,

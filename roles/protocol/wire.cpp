@@ -35,7 +35,8 @@ BOOST_DESCRIBE_ENUM(TrainerHeartbeat::State, alive, gathering, lost, left, decli
 BOOST_DESCRIBE_STRUCT(TrainerHeartbeat, (),
                       (id, incarnation, state, sequence, aggregator, view, address, training, tensors,
                        capabilities, nccl_id, fault, cause, below, able, past_sums))
-BOOST_DESCRIBE_STRUCT(JobOffer, (), (federation, has_started))
+BOOST_DESCRIBE_ENUM(JobOffer::State, training, waiting, stalled)
+BOOST_DESCRIBE_STRUCT(JobOffer, (), (federation, state))
 BOOST_DESCRIBE_ENUM(AggregatorHeartbeat::State, serving, gone, done, failed)
 BOOST_DESCRIBE_STRUCT(AggregatorHeartbeat, (),
                       (incarnation, run, state, address, settings, failure_timeout, cause, realm, tls, offer))
@@ -53,7 +54,7 @@ BOOST_DESCRIBE_STRUCT(RunConfig, (), (aggregator, run, rounds, params, training,
 BOOST_DESCRIBE_STRUCT(SumRequest, (), (id, arrays))
 BOOST_DESCRIBE_ENUM(SumReply::State, wanted, done, missed, refused)
 BOOST_DESCRIBE_STRUCT(SumReply, (), (id, state, totals, trainers, own_hash, cause))
-BOOST_DESCRIBE_ENUM(SiteNotReady::State, queued, exited, refused)
+BOOST_DESCRIBE_ENUM(SiteNotReady::State, running, queued, exited, refused)
 BOOST_DESCRIBE_STRUCT(SiteNotReady, (), (state, cause))
 
 BOOST_DESCRIBE_STRUCT(Unfinished, (), (tag, slices))

@@ -76,6 +76,9 @@ PooledMetric PooledMetric::confusion_matrix(Classes predicted, Classes labels) {
 PooledMetric& PooledMetric::operator+=(const PooledMetric& other) {
   if (other.kind_ != kind_) throw InputError("only the counts of one kind of metric can be added");
   for (const auto& [cell, count] : other.cells_) cells_[cell] += count;
+  // A sum over many batches must not grow with its samples.
+  const bool is_of_scores = Counts{static_cast<Counts::Kind>(kind_)}.is_of_scores();
+  if (is_of_scores && cells_.size() > 2 * roles::most_cells) cells_ = Counts::binned(cells_);
   has_nan_ = has_nan_ || other.has_nan_;
   return *this;
 }

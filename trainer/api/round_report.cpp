@@ -80,6 +80,7 @@ void RoundReport::set_evaluation(const Evaluation& evaluation) {
   }
   for (const auto& [key, metric] : evaluation.pooled) {
     auto counts = roles::Counts::of(static_cast<roles::Counts::Kind>(metric.kind_), metric.cells_);
+    if (counts.is_of_scores()) counts = roles::Counts::of(counts.kind, roles::Counts::binned(metric.cells_));
     for (const auto& [name, value] : counts.values(key)) add_name(name, !metric.has_nan_);
     if (!metric.has_nan_) own.pooled[key] = std::move(counts);
   }

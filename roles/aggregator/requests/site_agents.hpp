@@ -1,5 +1,7 @@
-// Hears the agents of the sites that run no trainer of this job, and decides whether the job can go on.
+// Hears the sites' agents, and decides whether the job can go on and how it ranks among their jobs.
 #pragma once
+
+#include <functional>
 
 #include "roles/aggregator/membership/expected_members.hpp"
 
@@ -18,13 +20,26 @@ class SiteAgents {
   /// The site is taking the job up again.
   void forget(const std::string& realm) { refusals_.erase(realm); }
 
+  /// Call this at each tick.
+  JobOffer::State offer_state(bool has_quorum, Time now);
+  /// Whether the job lacks only sites that are busy with other jobs.
+  [[nodiscard]] bool is_queued(Time now) const {
+    return !queued_since_.empty() && willing_at_ && now - *willing_at_ < tier_.job().failure_timeout;
+  }
+
  private:
-  [[nodiscard]] bool leave_a_quorum() const;
+  void hear_queued(const std::string& realm, Round round, Time now);
+  [[nodiscard]] bool make_a_quorum(const std::function<bool(const std::string& realm)>& takes_part) const;
 
   const job::Tier& tier_;
   ExpectedMembers& expected_;
   Actions& actions_;
-  std::set<std::string> refusals_;  // By realm.
+  // These three are by realm.
+  std::set<std::string> refusals_;
+  std::map<std::string, Time> heard_at_;
+  std::map<std::string, Time> queued_since_;  // The end of time, once the user has been told.
+  std::optional<Time> had_quorum_at_;
+  std::optional<Time> willing_at_;  // When the sites that were heard last made a quorum.
 };
 
 }  // namespace fedring::roles::aggregator

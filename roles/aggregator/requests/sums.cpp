@@ -125,6 +125,13 @@ std::vector<TrainerId> Sums::awaited(Time now) const {
   return ids;
 }
 
+std::vector<TrainerId> Sums::callers() const {
+  std::vector<TrainerId> ids;
+  if (!open_) return ids;
+  for (const auto& [trainer, arrays] : open_->parts) ids.push_back(trainer);
+  return ids;
+}
+
 std::optional<TrainerId> Sums::one_of_a_ring_that_passed(const std::set<RingId>& present) const {
   for (const TrainerId& id : open_.value().passed) {
     if (!present.contains(ring_at_root(id))) return id;

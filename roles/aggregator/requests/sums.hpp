@@ -34,6 +34,8 @@ class Sums {
 
   /// The trainers that the open sum waits for.
   [[nodiscard]] std::vector<TrainerId> awaited(Time now) const;
+  /// The trainers that wait for the open sum.
+  [[nodiscard]] std::vector<TrainerId> callers() const;
 
  private:
   struct OpenSum {

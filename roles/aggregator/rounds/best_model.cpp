@@ -42,9 +42,9 @@ std::vector<std::string> BestModelTracker::evaluators_of(const ModelEvaluation& 
 }
 
 // A model that has diverged has no value for the metric. It is no better, and uses patience up.
-void BestModelTracker::compare(const ModelEvaluation& evaluation, std::uint64_t model_hash,
-                               events::Eval& event) {
-  if (!rule_) return;
+std::optional<events::Warning> BestModelTracker::compare(const ModelEvaluation& evaluation,
+                                                         std::uint64_t model_hash, events::Eval& event) {
+  if (!rule_) return std::nullopt;
   const std::string& metric = rule_->metric;
   const bool has_value = event.metrics.contains(metric);
   const bool has_diverged = !has_value && std::ranges::count(metrics_named_in(evaluation.whole), metric) > 0;
@@ -60,14 +60,35 @@ void BestModelTracker::compare(const ModelEvaluation& evaluation, std::uint64_t 
     best_.value().compared = evaluation.round;
     best_.value().misses += wins ? 0 : 1;
   }
-  if (best_) event.best = static_cast<const events::Best&>(*best_);
+  without_value_ += has_value ? 0 : 1;
+  if (!best_) return std::nullopt;
+  event.best = static_cast<const events::Best&>(*best_);
+
+  std::vector<std::string> missing;
+  std::ranges::set_difference(best_->evaluators, evaluators, std::back_inserter(missing));
+  if (std::exchange(has_warned_, !missing.empty()) || missing.empty()) return std::nullopt;
+  const TrainerId id = job_.role_in(missing.front()) != nullptr ? TrainerId{missing.front(), 0}
+                                                                : TrainerId::parse(missing.front()).value();
+  return events::Warning{
+      id, id.realm, evaluation.round,
+      fmt::format(
+          "no model is compared with the best, and no patience is used up, until {} has a value for {} again",
+          listing(missing), quote(metric))};
 }
 
-std::optional<std::string> BestModelTracker::fault_in(const Commits& commits, Round round) const {
+std::optional<std::string> BestModelTracker::why_none() const {
+  if (!rule_ || best_) return std::nullopt;
+  return fmt::format("no model is the best, as no evaluation had a value for {}", quote(rule_->metric));
+}
+
+std::optional<std::string> BestModelTracker::fault_in(const Commits& commits, Round round,
+                                                      bool has_all_sites) const {
+  constexpr std::uint64_t models_to_wait_for = 3;
   const Round evaluated = round.previous();
   const bool is_due =
       evaluated.value == job_.rounds || (evaluated && evaluated.value % job_.checkpoint_every == 0);
   if (!rule_ || best_ || !is_due) return std::nullopt;
+  if (!has_all_sites && evaluated.value < models_to_wait_for * job_.checkpoint_every) return std::nullopt;
   const std::vector<ModelEvaluation> evaluations = evaluations_in(commits);
   if (evaluations.empty())
     return "the job has a best.metric, and no site evaluates the model; give join an evaluate function";

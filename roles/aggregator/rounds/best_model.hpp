@@ -18,14 +18,19 @@ class BestModelTracker {
       : job_(tier.job()), rule_(tier.role().best), best_(std::move(resumed)) {}
 
   /// Notes the outcome in `event`, which is that of `evaluation`. The model must have a checkpoint, and may
-  /// come again after a restart.
-  void compare(const ModelEvaluation& evaluation, std::uint64_t model_hash, events::Eval& event);
-  /// Why no model will ever be the best, judging by the commits of a round that had all sites.
-  [[nodiscard]] std::optional<std::string> fault_in(const Commits& commits, Round round) const;
+  /// come again after a restart. Returns a warning for the first of several models that are passed over.
+  std::optional<events::Warning> compare(const ModelEvaluation& evaluation, std::uint64_t model_hash,
+                                         events::Eval& event);
+  /// Why no model will ever be the best, judging by a round's commits. Only a site that is missing may have
+  /// the metric, so a round without all sites decides nothing until a few models have been evaluated.
+  [[nodiscard]] std::optional<std::string> fault_in(const Commits& commits, Round round,
+                                                    bool has_all_sites) const;
+  /// Empty unless the job has a `best` and no best model.
+  [[nodiscard]] std::optional<std::string> why_none() const;
 
   [[nodiscard]] const std::optional<BestModel>& best() const { return best_; }
   [[nodiscard]] bool is_out_of_patience() const {
-    return rule_ && rule_->patience && best_ && best_->misses >= *rule_->patience;
+    return rule_ && rule_->patience && (best_ ? best_->misses : without_value_) >= *rule_->patience;
   }
 
  private:
@@ -35,6 +40,8 @@ class BestModelTracker {
   const job::Job& job_;
   std::optional<job::BestRule> rule_;
   std::optional<BestModel> best_;
+  std::uint64_t without_value_ = 0;  // The evaluations of this incarnation that had no value for the metric.
+  bool has_warned_ = false;
 };
 
 }  // namespace fedring::roles::aggregator

@@ -67,12 +67,13 @@ std::vector<events::Event> RunState::take_evaluations(const Commits& commits) {
   for (const ModelEvaluation& evaluation : evaluations_in(commits)) {
     if (evaluation.whole.samples == 0) continue;
     events::Eval event = evaluation.event();
-    if (is_closing() || evaluation.round.value % checkpoint_every_ == 0)
-      best_.compare(evaluation, evaluated_hash_, event);
+    const bool has_checkpoint = is_closing() || evaluation.round.value % checkpoint_every_ == 0;
+    const auto warning = has_checkpoint ? best_.compare(evaluation, evaluated_hash_, event) : std::nullopt;
     if (evaluated_ <= evaluation.round) last_eval_ = event.metrics;
     if (evaluated_ >= evaluation.round) continue;
     evaluated_ = evaluation.round;
     new_events.emplace_back(std::move(event));
+    if (warning) new_events.emplace_back(*warning);
   }
   return new_events;
 }

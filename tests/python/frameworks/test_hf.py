@@ -282,6 +282,21 @@ def test_a_global_model_is_evaluated_once(deploy):
     assert [each["step"] for each in history if "eval_loss" in each] == [3, 6, 9]
 
 
+def test_compute_metrics_may_give_pooled_metrics(deploy):
+    job = deploy({"eu": 1, "us": 1}, rounds=1)
+
+    def script(name):
+        auc = fedring.metrics.AUC([1, 2] if name == "eu/0" else [3, 4], [0, 1])
+        data = {"train_dataset": dataset_of(name), "eval_dataset": dataset_of("test")}
+        settings = arguments(job, name, save_strategy="epoch")
+        trainer = Trainer(gpt2(), settings, **data, compute_metrics=lambda _: {"auc": auc})
+        fedring.hf.federate(trainer)
+        trainer.train()
+
+    job.run(script)
+    assert job.events("eval")[-1]["metrics"]["auc"] == 0.75
+
+
 def test_a_job_of_no_rounds_evaluates_a_saved_model(deploy, tmp_path):
     saved = gpt2()
     torch.nn.init.normal_(saved.lm_head.weight)

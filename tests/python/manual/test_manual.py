@@ -516,7 +516,7 @@ def after_stragglers(reader):
 
 @outcome
 def after_study(reader):
-    assert reader.events("eval", "out/test")[0]["metrics"]["auc"] > 0.98
+    assert reader.events("eval", "out/test-lr-1.0")[0]["metrics"]["auc"] > 0.98
     assert (reader.folder / "report.html").exists()
     for job in ("lr-0.03", "lr-0.1", "lr-0.3", "lr-1.0"):
         reader.was_undisturbed(f"out/{job}")

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from types import SimpleNamespace
 
 import pytest
 from safetensors.numpy import load_file
@@ -62,6 +63,48 @@ def test_two_jobs_that_reach_the_sites_in_different_orders_do_not_wait_for_each_
         run.ends(0)
         assert hub.events_of(name, "done")[0]["participation"] == {"a": 3, "b": 3}
     assert [each["job"] for each in hub.audit("a", "started")] == ["second", "first", "second"]
+
+
+def test_two_begun_jobs_that_each_hold_a_site_do_not_wait_for_each_other(federate):
+    hub = federate({"a": 1, "b": 1}).start_agents()
+    first = hub.start_job("first", params={"hold": 2}, failure_timeout_s=2)
+    hub.await_round("first", 1)
+    (aggregator,) = children_of(first)
+    os.kill(aggregator, signal.SIGSTOP)
+    second = hub.start_job("second", params={"hold": 2}, failure_timeout_s=2)
+    hub.await_round("second", 1)
+    os.kill(aggregator, signal.SIGCONT)
+    hub.agents["a"].kill()
+    hub.agents["a"].wait()
+    hub.start_agent("a")
+    hub.release()
+    for name, run in {"first": first, "second": second}.items():
+        run.ends(0)
+        assert weights_of(hub, name) == [3, 3]
+
+
+def test_a_job_that_lacks_a_site_lets_others_use_the_rest(federate):
+    hub = federate({"a": 1, "b": 1})
+    hub.start_agent("a")
+    both = hub.start_job("both", aggregator={"join_wait_s": 1}, failure_timeout_s=2)
+    wait_for(lambda: hub.events_of("both", "join"), "site a to take the first job")
+    one = hub.start_job("one", {"realms": {"a": 1}}, {"quorum": 1}, params={"hold": 2})
+    both.says("its site is running other jobs, and has queued this one")
+    hub.release()
+    one.ends(0)
+    hub.start_agent("b")
+    both.ends(0)
+
+
+def test_a_killed_agent_takes_along_what_its_programs_have_started(federate):
+    wrapped = PROGRAM | {"command": ["bash", "-c", f"{sys.executable} train.py; echo ended"]}
+    hub = federate({"a": 1}, programs={"fit": wrapped}).start_agents()
+    hub.start_job("job", params={"hold": 2})
+    hub.await_round("job", 1)
+    (shell,) = hub.trainers_of("a", "job")
+    (script,) = children_of(SimpleNamespace(pid=shell))
+    hub.agents["a"].kill()
+    wait_for(lambda: not is_alive(script), "the script to end")
 
 
 def test_a_refusal_ends_the_job_with_the_site_and_the_cause(federate):
@@ -129,7 +172,7 @@ def test_a_hub_that_forges_its_messages_cannot_make_a_site_run_anything_else(fed
     def offer(number, changes):
         own = {"incarnation": number, "run": number, "address": "127.0.0.1:1", "failure_timeout": 10**7}
         own |= {"type": "heartbeat", "settings": {}, "cause": "", "realm": "", "tls": True}
-        publish("aggregator", **own, state="serving", offer={"federation": "hospitals", "has_started": False})
+        publish("aggregator", **own, state="serving", offer={"federation": "hospitals", "state": "waiting"})
         config = {"aggregator": number, "run": number, "rounds": 1, "params": "{}", "training": "{}", "command_hash": 0}
         publish("inbox/a/0", type="run_config", **config, job_file=json.dumps(hub.job | {"name": "forged"} | changes))
         return lambda: publish("aggregator", **own, state="gone")
@@ -177,6 +220,7 @@ def test_an_agent_restarts_a_process_group_as_one_and_ends_what_outstays_its_job
     os.kill(before[1], signal.SIGKILL)
     wait_for(lambda: len(hub.audit("a", "started")) == 4, "both ranks to start again")
     assert not any(map(is_alive, before))
+    wait_for(lambda: len(hub.events_of("job", "join")) == 4, "both ranks to join again")
     hub.release()
     run.ends(0)
     assert {each["metrics"]["world"] for each in hub.events_of("job", "round")} == {2}

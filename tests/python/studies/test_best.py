@@ -74,6 +74,7 @@ def test_an_evaluation_that_lacks_a_site_is_not_compared(deploy):
     job = deploy({"a": 1, "b": 1}, rounds=4, aggregator={"best": BEST | {"patience": 1}})
     job.finish({"a/0": job.start_all(counting(loss=loss))["a/0"]})
     assert [each["compared"] for each in job.events("eval")] == [True, False, False, False]
+    assert [(each["trainer"], each["round"]) for each in job.events("warning")] == [("b/0", 2)]
     assert best_of(job) == 1
 
 
@@ -97,12 +98,22 @@ def test_with_frozen_tensors_and_steps_the_best_model_is_one_whole_file(deploy):
     }
 
 
-def test_a_misspelt_metric_ends_the_job_with_the_sites_and_the_right_name(deploy):
-    job = deploy({"a": 1, "b": 1}, rounds=10, aggregator={"best": BEST | {"metric": "los"}})
-    job.start_all(counting())
+def test_a_metric_that_never_has_a_value_uses_the_patience_up(deploy, capfd):
+    job = deploy({"a": 1}, rounds=10, aggregator={"best": BEST | {"patience": 2}})
+    job.run(counting(loss=lambda *_: float("nan")))
+    assert job.events("stopping", by="patience", round=3)
+    assert 'no model is the best, as no evaluation had a value for "loss"' in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("absent", "last_round"), [({}, 2), ({"c": 1}, 4)])
+def test_a_misspelt_metric_ends_the_job_with_the_sites_and_the_right_name(deploy, absent, last_round):
+    aggregator = {"best": BEST | {"metric": "los"}, "join_wait_s": 2 if absent else 60, "quorum": 2}
+    job = deploy({"a": 1, "b": 1} | absent, rounds=10, aggregator=aggregator)
+    for trainer in ("a/0", "b/0"):
+        job.start(trainer, counting())
     assert job.aggregator.wait() == 1
     (failed,) = job.events("failed")
-    assert failed["round"] <= 2
+    assert failed["round"] <= last_round
     assert 'the evaluation at a, b has no such metric; did you mean "loss"?' in failed["cause"]
 
 
@@ -135,12 +146,28 @@ def test_a_break_after_finish_leaves_the_script_with_the_final_model(deploy):
     assert job.events("done")[0]["round"] == 4
 
 
+def test_a_finish_after_the_loop_was_left_is_an_error(deploy):
+    def script(_):
+        run = fedring.join({"w": np.zeros(1)})
+        for _rnd in run.rounds():
+            break
+        with pytest.raises(fedring.InputError, match="before the break"):
+            run.finish()
+        return "raised"
+
+    assert deploy({"a": 1}, rounds=10).start("a/0", script).result() == "raised"
+
+
 def test_a_job_of_no_rounds_evaluates_a_model_at_every_site(deploy, tmp_path):
     save_file({"w": np.array([3.0])}, tmp_path / "given.safetensors")
     job = deploy({"a": 2, "b": 1}, rounds=0, model={"init": str(tmp_path / "given.safetensors")})
     assert set(map(len, job.run(counting()).values())) == {0}
     (result,) = job.events("eval")
     assert (result["round"], result["samples"], result["metrics"]) == (0, 3, {"loss": LOSSES[3]})
+
+    save_file({"w": np.array([4.0])}, tmp_path / "given.safetensors")
+    job.start_aggregator()
+    assert job.aggregator.wait() == 2
 
     job = deploy({"a": 1}, rounds=0, model={"init": str(tmp_path / "given.safetensors")})
     job.start_all(lambda _: list(fedring.join({"w": np.zeros(1)}).rounds()))

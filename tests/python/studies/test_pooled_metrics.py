@@ -33,6 +33,10 @@ SCORES = {
     "near 1 in fp32": lambda logits: sigmoid(logits + 12).astype(np.float32),
     "near both": lambda logits: sigmoid(logits + 15 * np.sign(logits)),
     "around 0.9999": lambda logits: 0.9999 + 2e-6 * logits,
+    "crowded at 0.999": lambda logits: 0.999 + 1e-7 * logits,
+    "crowded at a half": lambda logits: 0.5 + 1e-4 * logits,
+    "crowded logits": lambda logits: -5 + 1e-3 * logits,
+    "tiny": lambda logits: np.exp(logits - 120),
     "near a half": lambda logits: sigmoid(logits / 10),
     "tied": lambda logits: sigmoid(logits).round(1),
 }
@@ -58,7 +62,9 @@ def test_auc_is_within_a_thousandth_of_scikit_learns_and_average_precision_is_cl
     for name, scale in SCORES.items():
         assert pooled[f"auc {name}"] == pytest.approx(reference.roc_auc_score(labels, scale(logits)), abs=1e-3), name
         precision = reference.average_precision_score(labels, scale(logits))
-        has_many_ties = name in ("around 0.9999", "large logits")  # Ties lower this metric, and cancel out in an AUC.
+        has_many_ties = name.startswith(
+            ("around", "large", "crowded")
+        )  # Ties lower this metric, and cancel out in an AUC.
         assert pooled[f"ap {name}"] == pytest.approx(precision, abs=7e-3 if has_many_ties else 1e-3), name
 
 

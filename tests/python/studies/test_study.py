@@ -82,7 +82,7 @@ def check_figures(hub):
         assert losses[job] == pytest.approx(by_round[best])
     winner = min(losses, key=losses.get)
     y, scores = predictions_of(hub.folder / f"out/{winner}/best.safetensors", "test")
-    (test,) = hub.events_of("test", "eval")
+    (test,) = hub.events_of(f"test-{winner}", "eval")
     assert test["metrics"]["auc"] == pytest.approx(roc_auc_score(y, scores), abs=1e-3)
     assert test["confusion"] == {"malignant": confusion_matrix(y, scores > 0.5).tolist()}
     return winner

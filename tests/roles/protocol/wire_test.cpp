@@ -25,11 +25,12 @@ TEST_CASE("a message keeps its 64-bit numbers and passes over keys of a later ve
 }
 
 TEST_CASE("a message that a machine could trip over is a protocol error") {
-  const std::string changes = GENERATE(R"({"type": "poem"})", R"({"number": null})", R"({"number": -1})",
-                                       R"({"round": 1.5})", R"({"committer": 1})", R"({"shards": []})",
-                                       R"({"members": [{"id": "eu", "incarnation": 1, "address": "h:1"}]})",
-                                       R"({"members": [{"id": "eu/0", "incarnation": 1, "address": "h"}]})",
-                                       R"({"later": [[[[[[[[[[[[[[[[[[[[]]]]]]]]]]]]]]]]]]]]})");
+  const std::string changes =
+      GENERATE(as<std::string>(), R"({"type": "poem"})", R"({"number": null})", R"({"number": -1})",
+               R"({"round": 1.5})", R"({"committer": 1})", R"({"shards": []})",
+               R"({"members": [{"id": "eu", "incarnation": 1, "address": "h:1"}]})",
+               R"({"members": [{"id": "eu/0", "incarnation": 1, "address": "h"}]})",
+               R"({"later": )" + std::string(100, '[') + std::string(100, ']') + "}");
   const json message = test::patched(json::parse(encode(Notice(sample_view()))), changes);
   CHECK_THROWS_AS(decode<Notice>(message.dump()), ProtocolError);
 }
@@ -55,7 +56,7 @@ TEST_CASE("what a site says is bounded before it can reach an event or a view") 
 TEST_CASE("a member state is packed field by field") {
   const MemberState member{.offer = Offer{.base_version = {{300}}, .released = true},
                            .status = TrainingStatus::trained};
-  const std::string offer("\1\xAC\2\0\0\0\1\0\0\0", 10);
+  const std::string offer("\1\xAC\2\0\0\0\1\0\0\0\0", 11);
   CHECK(encode(member) == offer + std::string(10, '\0') + '\3' + std::string(19, '\0'));
 }
 
