@@ -1,6 +1,7 @@
 // The fedring-aggregator program. Its flags choose the process: the coordinator, a shard worker or a middle
 // aggregator.
 #include <fmt/core.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -25,6 +26,7 @@ struct Flags {
   std::string realm;
   std::size_t shard = 0;
   std::optional<std::uint64_t> from_round;
+  std::optional<int> rule_socket;
 };
 
 /// The aggregator that the flags name. --realm is enough to name a middle aggregator, and so is a --role that
@@ -85,6 +87,7 @@ int run(int argc, char** argv) {
   app.add_option("--shard", flags.shard, "Which of its shards to be (default: 0)")->type_name("K");
   app.add_option("--realm", flags.realm, "Be the middle aggregator of this realm (default: the root)")
       ->type_name("R");
+  app.add_option("--rule-socket", flags.rule_socket)->group("");  // For fedring.aggregate alone.
   if (!parse_command_line(app, argc, argv)) return status_done;
 
   job::Job job = job::load(flags.job);
@@ -92,13 +95,23 @@ int run(int argc, char** argv) {
   if (flags.from_round && (!tier.is_root() || flags.shard != 0))
     throw InputError(
         "--from-round is for shard 0 of the root aggregator; all other processes follow that one");
+  if (flags.rule_socket.has_value() == tier.role().command.empty()) {
+    throw InputError(flags.job +
+                     (flags.rule_socket
+                          ? ": fedring.aggregate needs a job whose aggregator has a command"
+                          : ": the aggregator has a command, which brings its rule; start that instead"));
+  }
+  if (flags.rule_socket) ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   Options options{.network = {job, flags.access},
                   .listen = job::parse_binding(flags.listen),
                   .out = flags.out.empty() ? job::default_out(job) : std::filesystem::path(flags.out),
                   .shard = flags.shard,
                   .from_round = flags.from_round,
-                  .expect_realm = NewRealms(job)};
+                  .expect_realm = NewRealms(job),
+                  .rule_socket = flags.rule_socket};
   options.network.require_holder(job::Principal::of(job, tier.id()));
+  if (job.privacy.threshold && !options.network.holder())
+    throw InputError(flags.job + ": secure aggregation needs kits; pass --kit");
   if (!flags.advertise.empty()) options.advertise = job::parse_host(flags.advertise);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes then shows as an error, as a full disk does.
   allow_all_descriptors();

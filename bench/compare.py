@@ -18,7 +18,7 @@ import site_state
 from chart import draw
 from figures import HEADING, Row, Series
 from limits import bare_disk, bare_tcp
-from rivals import FLOWERS, OTHERS
+from rivals import FLOWERS, OTHERS, SECURE_FLOWER
 from script_jobs import BUILD, SOURCE
 from synthetic import job_of, trial
 
@@ -175,6 +175,7 @@ PARTS = {
 PROGRAMS = {
     "allreduce": [BUILD / "bin/bench-allreduce", "2"],
     "priority": [BUILD / "bin/bench-steps", "priority"],
+    "secure": [sys.executable, SOURCE / "bench/secure.py"],
     "embeddings": [sys.executable, SOURCE / "bench/embeddings.py"],
 }
 
@@ -187,7 +188,8 @@ def chosen(names: list[str]) -> list[str]:
 
 
 def install(names: list[str]) -> None:
-    for peer in [*FLOWERS, *OTHERS] if "peers" in names else FLOWERS if "flower" in names else []:
+    needed = {"flower": FLOWERS, "peers": [*FLOWERS, *OTHERS], "secure": [SECURE_FLOWER]}
+    for peer in dict.fromkeys(peer for name in names for peer in needed.get(name, [])):
         try:
             peer.install()
         except subprocess.CalledProcessError:

@@ -75,3 +75,4 @@ OTHERS = [
     Peer("Flower 1.42, SuperLink", "flwr==1.42.0", "flower_link.py"),
     Peer("NVIDIA FLARE 2.9, mutual TLS", "nvflare==2.9.0", "flare.py"),
 ]
+SECURE_FLOWER = Peer("Flower 1.42, SecAgg+", "flwr==1.42.0", "flower_secure.py")

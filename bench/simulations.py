@@ -41,6 +41,12 @@ SETTINGS: dict[str, Json] = {
     "steps by priority": {"checkpoint_every": 2, "channels": {"uplink": {"sync": "gradients", "schedule": "priority"}}},
     "selection": {"roles": {"aggregator": {"select": {"count": 2}}}},
     "a best model": {"roles": {"aggregator": {"best": BEST}, "trainer": {"command": ["train"]}}},
+    "secure aggregation": {"privacy": {"secure_aggregation": True}},
+    "secure aggregation of 3 sites in 5": {
+        "privacy": {"secure_aggregation": {"threshold": 3}},
+        "roles": {"aggregator": {"shards": 2}, "trainer": {"realms": {"asia": 1, "africa": 2}}},
+    },
+    "site_dp": {"privacy": {"site_dp": {"clip": 1, "noise": 5, "max_epsilon": 2}}},
     "compression": {"channels": {"uplink": {"compression": "int8"}}},
     "the asynchronous mode": {"roles": {"aggregator": {"mode": "async", "target": 2}}},
     "three tiers": {

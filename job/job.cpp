@@ -9,6 +9,10 @@ const char* name_of(Backend backend) {
   return std::array{"nccl", "shm", "tcp", "hierarchical"}.at(static_cast<std::size_t>(backend));
 }
 
+const char* name_of(Rule::Kind kind) {
+  return std::array{"mean", "median", "trimmed_mean", "clip"}.at(static_cast<std::size_t>(kind));
+}
+
 const char* name_of(Compression compression) {
   return std::array{"none", "bf16", "int8"}.at(static_cast<std::size_t>(compression));
 }

@@ -76,6 +76,23 @@ struct Selector {
   [[nodiscard]] std::size_t of(std::size_t committers) const;
 };
 
+/// How an aggregator combines a round's commits.
+struct Rule {
+  enum class Kind : std::uint8_t { mean, median, trimmed_mean, clip };
+
+  Kind kind = Kind::mean;
+  double fraction = 0.2;       ///< What `trimmed_mean` drops at each end.
+  std::optional<double> norm;  ///< What `clip` cuts each delta down to. Empty for the round's median norm.
+
+  /// How many of the values of so many commits are dropped at each end, by the median or the trimmed mean.
+  [[nodiscard]] std::size_t trimmed_of(std::size_t commits) const {
+    return kind == Kind::median ? (commits - 1) / 2
+                                : static_cast<std::size_t>(fraction * static_cast<double>(commits));
+  }
+};
+
+const char* name_of(Rule::Kind kind);
+
 struct AggregatorRole {
   std::string name;
   std::set<std::string> realms;  ///< Each has a middle aggregator of this role. Empty for the root.
@@ -92,6 +109,8 @@ struct AggregatorRole {
   std::uint64_t max_staleness = 0;                          ///< How many rounds a commit may be behind.
   std::uint64_t staging_bytes = std::uint64_t{192} << 20U;  ///< Further commits wait on disk.
   std::optional<BestRule> best;
+  Rule rule;
+  std::vector<std::string> command;  ///< A program that has a rule of its own, and runs the aggregator.
 
   /// Shard 0 has the role's own name.
   [[nodiscard]] std::string shard_name(std::uint64_t shard) const;
@@ -158,6 +177,25 @@ struct Training {
   std::optional<double> proximal_mu;  ///< FedProx.
 };
 
+/// Differential privacy for each site's whole delta.
+struct SiteDp {
+  double clip = 1;   ///< The largest L2 norm of a delta.
+  double noise = 1;  ///< The deviation of the noise on the sum, as a multiple of `clip`.
+  double delta = 1e-5;
+  std::optional<double> max_epsilon;
+};
+
+/// From a sum of two, each site could work the other's part out.
+inline constexpr std::uint32_t least_threshold = 3;
+inline constexpr std::size_t most_secure_sites = 256;
+
+struct Privacy {
+  std::optional<std::uint32_t> threshold;  ///< Set for secure aggregation: the fewest sites in a sum.
+  std::optional<SiteDp> site_dp;
+
+  [[nodiscard]] bool is_on() const { return threshold || site_dp; }
+};
+
 struct Job {
   std::filesystem::path file;
   std::string name;
@@ -181,6 +219,7 @@ struct Job {
   std::optional<std::string> init;
   std::optional<Data> data;
   Training training;
+  Privacy privacy;
 
   std::optional<std::string> federation;
   // These three are JSON objects.

@@ -56,10 +56,17 @@ std::vector<Worker> plan(const Job& job, const Deployment& deployment) {
   const fs::path file = fs::absolute(job.file);
   std::vector<Worker> workers;
   const auto add_aggregator = [&](const Tier& tier, std::string id, Options options) {
-    if (deployment.out) options.emplace_back("out", fs::absolute(*deployment.out));
+    if (deployment.out || !tier.role().command.empty())
+      options.emplace_back("out", fs::absolute(deployment.out.value_or(default_out(job))));
     options = with_access(options, access_of(Principal::of(job, tier.id()), deployment.access));
-    workers.push_back({std::move(id), tier.role().name, Worker::Kind::aggregator, tier.realm(),
-                       command_line(deployment.programs / "fedring-aggregator", file, options)});
+    const fs::path program = deployment.programs / "fedring-aggregator";
+    Worker& worker = workers.emplace_back(Worker{std::move(id), tier.role().name, Worker::Kind::aggregator,
+                                                 tier.realm(), command_line(program, file, options)});
+    if (tier.role().command.empty()) return;
+    options.insert(options.end(), {{"job", file}, {"aggregator", program}});
+    worker.command = tier.role().command;
+    worker.directory = file.parent_path();
+    worker.environment = variables_for(options);
   };
   for (std::uint32_t shard = 0; shard < job.aggregator.shards; ++shard) {
     add_aggregator(Tier(job), job.aggregator.shard_name(shard),

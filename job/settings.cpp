@@ -52,12 +52,23 @@ void add_packing(Settings& settings, const TrainerRole& role) {
   set(settings, key("agg_small_grads_max_group"), ring.small_group);
 }
 
+void add_rule(Settings& settings, const AggregatorRole& role) {
+  const Rule& rule = role.rule;
+  const std::string place = "roles." + role.name + ".rule";
+  if (rule.kind != Rule::Kind::mean) set(settings, place + ".name", name_of(rule.kind));
+  if (rule.kind == Rule::Kind::trimmed_mean) set(settings, place + ".fraction", rule.fraction);
+  if (rule.norm) set(settings, place + ".norm", *rule.norm);
+}
+
 /// The settings that must be the same at every site, and also when a job is resumed.
 Settings lasting_settings_of(const Job& job) {
   Settings settings;
   set(settings, "name", job.name);
   set(settings, "seed", job.seed);
   add_optimizer(settings, "the aggregator's optimizer", job.aggregator.optimizer);
+  if (const auto& dp = job.privacy.site_dp)
+    settings["privacy.site_dp"] =
+        fmt::format("clip {}, noise {} and delta {}", dp->clip, dp->noise, dp->delta);
   if (job.training.proximal_mu) set(settings, "training.fedprox.mu", *job.training.proximal_mu);
   if (job.init)
     set(settings, "model.init", (std::filesystem::path(*job.init) / "").parent_path().filename().string());
@@ -87,6 +98,10 @@ Settings settings_of(const Job& job) {
   if (job.has_programs()) settings.erase("model.init");  // Such a job's sites are told no path.
   if (job.federation_name() != job.name) set(settings, "federation", job.federation_name());
   for (const TrainerRole& role : job.trainers) add_packing(settings, role);
+  if (job.privacy.threshold) set(settings, "privacy.secure_aggregation.threshold", *job.privacy.threshold);
+  if (job.privacy.is_on()) settings["the realms"] = fmt::format("{}", fmt::join(job.realms(), ", "));
+  add_rule(settings, job.aggregator);
+  for (const AggregatorRole& role : job.middles) add_rule(settings, role);
   for (const AggregatorRole& role : job.middles) {
     for (const std::string& realm : role.realms) set(settings, "the aggregator of realm " + realm, role.name);
   }

@@ -154,7 +154,18 @@ std::optional<std::string> fault_in(const Tensors& tensors) {
 
 std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, const TrainerId& trainer) {
   if (auto fault = fault_in(tensors)) return fault;
+  const auto is_mean = [](const AggregatorRole& role) {
+    return role.rule.kind == Rule::Kind::mean && role.command.empty();
+  };
+  const bool takes_rows =
+      !job.privacy.is_on() && is_mean(job.aggregator) && std::ranges::all_of(job.middles, is_mean);
   for (const TensorSpec& tensor : tensors) {
+    if (tensor.table && !tensor.table->local && !takes_rows) {
+      return fmt::format(
+          "{}: neither privacy nor another rule than the mean covers the rows of table {}; make the table "
+          "local",
+          job.file.string(), quote(tensor.name));
+    }
     if (const auto fault = tensor.table ? fault_in(*tensor.table, job, trainer) : std::nullopt)
       return fmt::format("{}: table {} {}", job.file.string(), quote(tensor.name), *fault);
   }

@@ -69,6 +69,7 @@ int perform(const std::string& command, const job::Job& job, const Flags& flags)
     fmt::print("{}: job {} is valid: {} in {}, {}\n", job.file.string(), job.name,
                counted(job.expected_trainers().size(), "trainer"), counted(job.realms().size(), "realm"),
                counted(job.rounds, "round"));
+    print_privacy(job);
   } else if (command == "plan") {
     print_plan(job, flags);
   } else if (command == "provision") {

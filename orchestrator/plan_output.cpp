@@ -6,6 +6,9 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
+#include "diagnostics/wording.hpp"
+#include "job/accountant.hpp"
+
 namespace fedring::orchestrator {
 namespace {
 
@@ -53,6 +56,23 @@ std::string plan_as_json(std::span<const job::Worker> workers) {
     if (!worker.directory.empty()) entry["directory"] = worker.directory.string();
   }
   return Json{{"workers", list}}.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+void print_privacy(const job::Job& job) {
+  if (const auto threshold = job.privacy.threshold)
+    fmt::print("secure aggregation: the hub learns only sums of at least {} of the {} sites\n", *threshold,
+               job.realms().size());
+  const std::optional<job::SiteDp>& dp = job.privacy.site_dp;
+  if (!dp) return;
+  const auto epsilon_of = [&](std::uint64_t rounds) {
+    return job::Spending{}.plus(*dp, rounds).epsilon(dp->delta);
+  };
+  const std::uint64_t rounds = job::affordable_rounds(*dp, job.rounds);
+  fmt::print("site_dp: epsilon {:.4f} at delta {:g}, after {}\n", epsilon_of(rounds), dp->delta,
+             counted(rounds, "round"));
+  if (rounds < job.rounds)
+    fmt::print("max_epsilon ends the job there, as all {} rounds would spend {:.4f}\n", job.rounds,
+               epsilon_of(job.rounds));
 }
 
 }  // namespace fedring::orchestrator

@@ -14,6 +14,8 @@
 #include <mutex>
 #include <utility>
 
+#include "job/access.hpp"
+#include "job/parse/parse.hpp"
 #include "python/arrays.hpp"
 #include "python/statistics.hpp"
 #include "trainer/api/run.hpp"
@@ -328,6 +330,10 @@ void define(nb::module_& module) {
   define_types(module);
   define_statistics(module);
   module.def("local_rank", local_rank);
+  module.def("privacy_of", [](const Place& place) {
+    const job::Privacy privacy = job::load(job::flag_or_environment(place.at("job"), "FEDRING_JOB")).privacy;
+    return std::pair(privacy.threshold.has_value(), privacy.site_dp.has_value());
+  });
   module.def("params", [](const Place& place) { return params(options_of(place)); }, Unlocked());
   module.def("total_rounds", [](const Place& place) { return total_rounds(options_of(place)); }, Unlocked());
   nb::class_<Trainer> trainer(module, "Trainer");
@@ -338,6 +344,7 @@ void define(nb::module_& module) {
              const Place& place) { new (self) Trainer(join_with(adapter, evaluate, state, place)); },
           "adapter"_a, "evaluate"_a.none(), "state"_a, "place"_a)
       .def_prop_ro("realm", [](Trainer& self) { return self.run().realm(); })
+      .def_prop_ro("state_folder", [](Trainer& self) { return self.run().state_folder(); })
       .def_prop_ro("index", [](Trainer& self) { return self.run().index(); })
       .def(
           "params", [](Trainer& self) { return self.run().params(); }, Unlocked())

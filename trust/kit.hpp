@@ -14,6 +14,7 @@ struct Kit {
   static constexpr const char* revocations_file = "revoked.pem";
   static constexpr const char* certificate_file = "cert.pem";
   static constexpr const char* key_file = "key.pem";
+  static constexpr const char* pins_file = "pins.txt";  ///< Only if its site has written one.
 
   /// Reads a kit, and checks that its files fit each other. Throws InputError.
   static Kit load(const std::filesystem::path& folder);

@@ -79,7 +79,7 @@ struct Block {
 /// Calls `pass(format, scratch, block)`, with room in `scratch` for a block in the wide type.
 template <class Pass>
 void each_block(const EncodedSection& numbers, Pass pass) {
-  assert(numbers.codec != Codec::raw && tensor::is_float(numbers.dtype));
+  assert(numbers.is_compressed() && tensor::is_float(numbers.dtype));
   const auto sweep = [&]<class Format, class T>(Format format, T /*of the wide type*/) {
     const std::size_t start = numbers.offset / tensor::size_of(numbers.dtype);
     const std::size_t total = numbers.bytes / tensor::size_of(numbers.dtype);
@@ -99,6 +99,8 @@ void each_block(const EncodedSection& numbers, Pass pass) {
 }  // namespace
 
 Codec codec_for(const tensor::Section& section, Codec wanted) {
+  if (wanted == Codec::masked)
+    return section.kind != Kind::frozen && tensor::is_float(section.dtype) ? wanted : Codec::raw;
   if (section.kind != Kind::parameter || !tensor::is_float(section.dtype)) return Codec::raw;
   return wanted == Codec::bf16 && tensor::size_of(section.dtype) == 2 ? Codec::raw : wanted;
 }
@@ -108,6 +110,7 @@ std::uint64_t encoded_bytes_of(const EncodedSection& numbers) {
   const std::uint64_t start = numbers.offset / tensor::size_of(numbers.dtype);
   const std::uint64_t count = numbers.bytes / tensor::size_of(numbers.dtype);
   if (numbers.codec == Codec::bf16) return Bf16::bytes_for(count);
+  if (numbers.codec == Codec::masked) return count * sizeof(std::uint32_t);
   const std::uint64_t blocks = (start + count - 1) / block_numbers - start / block_numbers + 1;
   return blocks * Int8::bytes_for(0) + count;
 }

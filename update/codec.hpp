@@ -11,18 +11,23 @@
 
 namespace fedring::update {
 
-enum class Codec : std::uint8_t { raw, bf16, int8 };
+/// `masked` has a 32-bit word for each float, in uploads only. uplink/masking.hpp makes and reads those
+/// words.
+enum class Codec : std::uint8_t { raw, bf16, int8, masked };
 
 /// Numbers at their place in the model's buffer, and how they are encoded.
 struct EncodedSection : tensor::Section {
   Codec codec = Codec::raw;
+
+  [[nodiscard]] bool is_compressed() const { return codec != Codec::raw && codec != Codec::masked; }
 };
 
-/// Returns `wanted` if the section has float parameters that this codec makes smaller, and otherwise `raw`.
+/// Returns `wanted` if the section has live floats to mask, or float parameters that this codec makes
+/// smaller. Otherwise it returns `raw`.
 Codec codec_for(const tensor::Section& section, Codec wanted);
 std::uint64_t encoded_bytes_of(const EncodedSection& numbers);
 
-// The functions below require a codec other than `raw`. `values` are of the wide type.
+// The functions below require numbers that are compressed. `values` are of the wide type.
 
 /// Encodes `values`, and leaves in `values` what the encoding has lost of them.
 void encode(const EncodedSection& numbers, tensor::Out encoded, tensor::Out values);

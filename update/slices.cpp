@@ -32,6 +32,8 @@ std::uint64_t wide_bytes_of(const tensor::Section& section) {
 Cutting cutting_of(const job::Job& job, std::size_t shard, std::size_t shards) {
   assert(shard < shards);
   if (job.steps) return {shard, shards, job.steps->slice_bytes, true};
+  // The masked words of 16-bit floats are twice as large as the floats.
+  if (job.privacy.threshold) return {shard, shards, Cutting{}.most_bytes / 2, false, Codec::masked};
   const Codec codec = job.compression == job::Compression::int8   ? Codec::int8
                       : job.compression == job::Compression::bf16 ? Codec::bf16
                                                                   : Codec::raw;

@@ -7,8 +7,7 @@
 namespace fedring::update {
 
 std::unique_ptr<const UpdateStage> stage_for(const Slicing& slicing) {
-  const auto is_raw = [](const Slice& slice) { return slice.codec == Codec::raw; };
-  if (std::ranges::all_of(slicing.live(), is_raw)) return nullptr;
+  if (std::ranges::none_of(slicing.live(), &Slice::is_compressed)) return nullptr;
   return std::make_unique<ErrorFeedback>(slicing);
 }
 

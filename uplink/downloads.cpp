@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "update/model.hpp"
+#include "uplink/primitives.hpp"
 
 namespace fedring::uplink {
 
@@ -16,7 +17,7 @@ Downloads::Downloads(std::vector<Slicing> slicings, ModelMemory memory, Handlers
     : slicings_(std::move(slicings)), memory_(std::move(memory)), handlers_(std::move(handlers)) {
   for (const Slicing& slicing : slicings_) {
     for (const Slice& slice : slicing.live()) {
-      if (slice.codec != update::Codec::raw)
+      if (slice.is_compressed())
         encoded_bytes_ = std::max(encoded_bytes_, slice.encoded_offset + encoded_bytes_of(slice));
     }
   }
@@ -52,6 +53,9 @@ void Downloads::begin_model(const ModelPart& part) {
 
 void Downloads::note_encryption(std::size_t shard, const ModelPart& part) {
   if (!live_ || live_->tag != part.candidate.value || !part.is_encrypted) return;
+  const auto is_masked = [](const Slice& slice) { return slice.codec == update::Codec::masked; };
+  if (std::ranges::any_of(slicings_.at(shard).live(), is_masked))
+    throw ProtocolError("it encrypts a model whose digest the sites must agree on");
   Part& own = live_->by_shard.at(shard);
   own.is_encrypted = true;
   if (part.key) own.key = part.key;
@@ -74,6 +78,8 @@ std::optional<channels::SliceLink::Destination> Downloads::land(std::size_t shar
   const auto arrived = [=, this, download = std::weak_ptr(live_)](const channels::Callback& next) {
     if (!live_ || download.lock() != live_) return next();
     if (!is_encoded && arrival.slice.codec != update::Codec::raw) live_->all_encoded = false;
+    if (arrival.slice.codec == update::Codec::masked)
+      live_->slice_digests[arrival.slice.offset] = sha256(arrival.bytes.text());
     live_->by_shard[shard].arrivals.add(index);
     store(live_->by_shard[shard], arrival, next);
   };
@@ -136,6 +142,13 @@ std::optional<channels::SliceLink::Destination> Downloads::land_frozen(std::size
     }));
   };
   return {{place, landed}};
+}
+
+roles::Bytes Downloads::secure_digest() const {
+  if (live_->slice_digests.empty()) return {};
+  std::string text = std::to_string(memory_.frozen.digest());
+  for (const auto& [offset, digest] : live_->slice_digests) text += digest.value;
+  return sha256(text);
 }
 
 roles::ModelId Downloads::take(const roles::BaseVersion& base_version) {

@@ -54,6 +54,10 @@ class Downloads {
   /// encoded delta. Otherwise 0.
   [[nodiscard]] std::uint64_t kept() const { return kept_.hash; }
 
+  /// For a download that is whole. Under secure aggregation, this is a hash of its slices that nobody can
+  /// forge, and of the frozen tensors' digest.
+  [[nodiscard]] roles::Bytes secure_digest() const;
+
   /// Fills in what a shard needs to know in order to send only what is missing here.
   void describe(std::size_t shard, roles::Hello& hello) const;
 
@@ -73,6 +77,7 @@ class Downloads {
     std::unique_ptr<Assembly> assembly;
     tensor::Buffer encoded;
     bool all_encoded = true;
+    std::map<std::uint64_t, roles::Bytes> slice_digests;  // By offset.
 
     [[nodiscard]] bool is_whole() const { return unfinished == 0; }
   };

@@ -1,5 +1,11 @@
 #include "uplink/encoder.hpp"
 
+#include <cmath>
+
+#include "diagnostics/error.hpp"
+#include "tensor/hash.hpp"
+#include "update/norm.hpp"
+
 namespace fedring::uplink {
 
 roles::ResidualId Encoder::make_residual() {
@@ -7,32 +13,53 @@ roles::ResidualId Encoder::make_residual() {
 }
 
 void Encoder::perform(const roles::trainer::Encode& encode) {
+  if (measures_) return measure(encode.update);
   if (!stage_) return loop_.post([this, encode] { keeper_.save(encode.version, {encode.update}); });
   const auto encoded = std::make_shared<update::Update>(*encode.update);
   encoded->encoded = memory_.take(slicing_.encoded_bytes());
   const roles::ResidualId next = make_residual();
   const update::Residual before = encode.residual ? *encode.residual : update::Residual{};
-  const auto run = [this, encoded, before, next](const update::Slice& slice, tensor::In values) {
+  const auto pass = [this, encoded, before, next](const update::Slice& slice, tensor::In values) {
     run_stage(*stage_, slice, values, encoded->encoded, before, *next);
   };
-  const auto save = [this, version = encode.version, encoded, next] {
-    keeper_.save(version, {encoded, next});
-  };
+  run(*encoded, pass,
+      [this, version = encode.version, encoded, next] { keeper_.save(version, {encoded, next}); });
+}
 
-  if (!encoded->whole) {
-    const auto run_all = [this, run, values = encoded->values] {
-      for (const update::Slice& slice : slicing_.live())
-        run(slice, values.bytes().subspan(slice.offset, slice.bytes));
-    };
-    return loop_.offload(run_all, save);
-  }
-  const auto take = [this, run, save](const update::Slice& slice, const tensor::Buffer& values,
-                                      const channels::Callback& more) {
-    const bool is_last = &slice == &slicing_.live().back();
-    loop_.offload([run, &slice, values] { run(slice, values.bytes()); },
-                  is_last ? channels::Callback(save) : more);
+void Encoder::measure(const roles::UpdateId& update) {
+  const auto size = std::make_shared<roles::trainer::DeltaSize>();
+  const auto squares = std::make_shared<double>();
+  const auto pass = [size, squares](const update::Slice& slice, tensor::In values) {
+    const tensor::Extent extent = tensor::extent_of(slice.dtype, values);
+    if (!extent.is_finite)
+      throw InputError(
+          "its delta holds NaN or Inf, which privacy cannot carry; if a buffer has such values on purpose, "
+          "make it local");
+    size->largest.add(slice.kind == Kind::buffer ? roles::Magnitudes{.buffers = extent.largest}
+                                                 : roles::Magnitudes{extent.largest});
+    size->hash = size->hash * 3 + tensor::hash(values);
+    if (slice.kind == Kind::parameter) *squares += update::sum_of_squares(slice.dtype, values);
   };
-  update::read_in_turn(*encoded->whole, slicing_.live(), take);
+  run(*update, pass, [this, update, size, squares] {
+    size->norm = std::sqrt(*squares);
+    keeper_.save({}, {update, {}, *size});
+  });
+}
+
+void Encoder::run(const update::Update& update, const Pass& pass, const channels::Callback& done) {
+  if (!update.whole) {
+    const auto run_all = [this, pass, values = update.values] {
+      for (const update::Slice& slice : slicing_.live())
+        pass(slice, values.bytes().subspan(slice.offset, slice.bytes));
+    };
+    return loop_.offload(run_all, done);
+  }
+  const auto take = [this, pass, done](const update::Slice& slice, const tensor::Buffer& values,
+                                       const channels::Callback& more) {
+    loop_.offload([pass, &slice, values] { pass(slice, values.bytes()); },
+                  &slice == &slicing_.live().back() ? done : more);
+  };
+  update::read_in_turn(*update.whole, slicing_.live(), take);
 }
 
 }  // namespace fedring::uplink

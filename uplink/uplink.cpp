@@ -4,6 +4,7 @@
 
 #include "channels/framing/port.hpp"
 #include "roles/protocol/wire.hpp"
+#include "uplink/masking.hpp"
 
 namespace fedring::uplink {
 
@@ -103,6 +104,8 @@ void Uplink::tell(const roles::trainer::Tell& tell) {
     for (const std::size_t shard : state_.first_shards()) connect(shard);
     return;
   }
+  if (std::holds_alternative<roles::secure::Reply>(tell.message))
+    return links_.front().value().say(roles::encode(tell.message));
   const roles::AnnouncedUpload announced = roles::upload_announced_by(tell.message).value();
   const roles::CommitSerial serial = announced.serial;
   const std::optional<roles::CommitSerial> before = state_.upload();
@@ -111,7 +114,13 @@ void Uplink::tell(const roles::trainer::Tell& tell) {
   audit_.begin(tell.message);
   say(serial ? tell.message : roles::InitialWeights{memory_.frozen.digest()});
   if (!tell.update) return;
-  if (is_new) upload(tell.update);
+  const bool is_private = tell.masking || tell.scale != 1;
+  if (is_new && !is_private) upload(tell.update);
+  for (std::size_t shard = 0; is_new && is_private && shard < links_.size(); ++shard) {
+    const std::span live = downloads_.value().slicing(shard).live();
+    upload_private(shard, live.subspan(std::min<std::size_t>(state_.slices_there(shard), live.size())),
+                   std::make_shared<const roles::trainer::Tell>(tell));
+  }
   if (is_new && !serial) upload_frozen();
   if (tell.update->rows) send_rows(serial, tell.update->rows);
 }
@@ -170,6 +179,29 @@ void Uplink::upload_from(const std::shared_ptr<update::Store>& store) {
     read_in_turn(*store, live.subspan(std::min<std::size_t>(state_.slices_there(shard), live.size())),
                  uploading_.wrap(send_next));
   }
+}
+
+// Each slice is clipped and masked while the one before is on the wire, so no copy of the whole delta is
+// made.
+void Uplink::upload_private(std::size_t shard, std::span<const Slice> slices,
+                            const std::shared_ptr<const roles::trainer::Tell>& tell) {
+  if (slices.empty()) return;
+  const Slice& slice = slices.front();
+  const update::Update& update = *tell->update;
+  const Buffer values =
+      update.whole ? Buffer::unpooled(slice.bytes) : update.values.slice(slice.offset, slice.bytes);
+  const Buffer out = private_slices_.take(channels::chunk_bytes).slice(0, encoded_bytes_of(slice));
+  const auto convert = [tell, slice, values, out] {
+    tell->masking ? mask(*tell->masking, tell->scale, slice, values.bytes(), out.bytes())
+                  : tensor::scale(slice.dtype, out.bytes(), values.bytes(), tell->scale);
+  };
+  const channels::Callback send_it = uploading_.wrap([=, this] {
+    send(shard, slices.front(), out, tell->masking.has_value(),
+         uploading_.wrap([=, this] { upload_private(shard, slices.subspan(1), tell); }));
+  });
+  const channels::Callback go_on =
+      uploading_.wrap([this, convert, send_it] { loop_.offload(convert, send_it); });
+  update.whole ? update.whole->read(slice.offset, values, go_on) : go_on();
 }
 
 // An aggregator that dies before its first checkpoint asks for initial weights again.
@@ -258,9 +290,10 @@ void Uplink::deliver() {
 }
 
 void Uplink::deliver_with_model(const roles::Open& open, roles::Time opened_at) {
+  const roles::Bytes digest = downloads_.value().secure_digest();
   const roles::ModelId model = downloads_.value().take(open.base_version);
   if (const std::uint64_t kept = downloads_.value().kept()) say(roles::DeltaBase{kept});
-  handlers_.feed(Told{open, model, channels::steady_time() - opened_at});
+  handlers_.feed(Told{open, model, channels::steady_time() - opened_at, digest});
 }
 
 }  // namespace fedring::uplink

@@ -49,6 +49,8 @@ class Uplink {
   void say(const roles::Upstream& message);
   void upload(const roles::UpdateId& update);
   void upload_from(const std::shared_ptr<update::Store>& store);
+  void upload_private(std::size_t shard, std::span<const update::Slice> slices,
+                      const std::shared_ptr<const roles::trainer::Tell>& tell);
   void upload_frozen();
   void send(std::size_t shard, const update::Slice& slice, const tensor::Buffer& data, bool is_encoded,
             const channels::Callback& leaving = {});
@@ -72,6 +74,7 @@ class Uplink {
   roles::Hello hello_;
   std::deque<std::optional<channels::SliceLink>> links_;  // By shard.
   Queries queries_{loop_};
+  tensor::Pool private_slices_;
   channels::CancellationGuard uploading_;
 };
 

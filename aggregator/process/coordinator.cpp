@@ -5,6 +5,7 @@
 #include <cassert>
 
 #include "aggregator/checkpoint/origin.hpp"
+#include "aggregator/checkpoint/privacy_ledger.hpp"
 #include "aggregator/checkpoint/sum_files.hpp"
 #include "aggregator/monitoring/history_publisher.hpp"
 #include "aggregator/monitoring/monitor.hpp"
@@ -16,6 +17,7 @@
 #include "roles/aggregator/machine.hpp"
 #include "roles/protocol/subscriptions.hpp"
 #include "roles/protocol/wire.hpp"
+#include "uplink/primitives.hpp"
 
 namespace fedring::aggregator {
 namespace {
@@ -47,7 +49,7 @@ class Coordinator {
         topics_(job.name),
         checkpoints_(checkpoints),
         event_log_(options.out / roles::events::log_file, origin.finished(), origin.event_log),
-        shard_(loop_, {job::Tier(job), 0, incarnation_, options.out}, options,
+        shard_(loop_, {job::Tier(job), 0, incarnation_, options.out, options.rule_socket}, options,
                {[this](const Input& input) { feed(input); }}),
         machine_(job::Tier(job), start_state(origin, restart_state), channels::steady_time()),
         mqtt_(loop_,
@@ -98,14 +100,18 @@ class Coordinator {
   }
 
  private:
-  [[nodiscard]] Machine::Start start_state(const Origin& origin,
-                                           const Machine::RestartState& restart_state) const {
+  [[nodiscard]] Machine::Start start_state(const Origin& origin, const Machine::RestartState& restart_state) {
     checkpoints_.claim(incarnation_);
     const job::Address address = shard_.address();
     log::info("job {}: committers dial {}; output goes to {}", job_.name, address.text(),
               options_.out.string());
-    return {incarnation_,    restart_state,          address.text(),           origin.tensors,   origin.init,
-            origin.progress, event_log_.evaluated(), tensor::machine_memory(), event_log_.done()};
+    const job::Spending spending =
+        job_.privacy.site_dp
+            ? read_spending(options_.out, origin.progress && origin.progress->aggregations > 0)
+            : job::Spending{};
+    return {incarnation_,    restart_state,          address.text(),           origin.tensors,    origin.init,
+            origin.progress, event_log_.evaluated(), tensor::machine_memory(), event_log_.done(), spending,
+            &primitives_};
   }
 
   void tick() {
@@ -150,6 +156,8 @@ class Coordinator {
   void perform(const SaveBest& save) {
     log_thread_.offload([this, save] { checkpoints_.amend(save.best); }, [] {});
   }
+  // The actions that follow release the sum, so this one blocks.
+  void perform(const Spend& spend) { write_spending(options_.out, spend.total); }
   void perform(const SaveSum& save) {
     log_thread_.offload([this, save] { sums_.save(save.sum); }, [this, save] { feed(SumSaved{save.sum}); });
   }
@@ -224,6 +232,7 @@ class Coordinator {
   // Only this thread touches the event log, the manifest and the sums, so no round waits for them.
   channels::WorkerThread log_thread_{loop_};
   Shard shard_;
+  uplink::OpenSslPrimitives primitives_;
   Machine machine_;
   channels::Mqtt mqtt_;
   const Sites sites_ = [this] { return sites_with_kits(job_, options_.network); };

@@ -19,6 +19,7 @@ struct Options {
   std::optional<std::uint64_t> from_round;  ///< The checkpoint to go on from, if not the newest.
   /// Is called with the realm of each trainer that comes, and may add that realm to the job.
   std::function<void(const std::string& realm)> expect_realm;
+  std::optional<int> rule_socket;  ///< To the program that has started this process, if that has the rule.
 };
 
 // These functions return when the job is done or a signal stops the process. They throw InputError and

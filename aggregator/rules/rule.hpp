@@ -1,24 +1,37 @@
 // An *aggregation rule* combines the same floats of every commit into one. The coordinator has planned the
-// commits' weights, from their samples and staleness, and they come with its Aggregate order.
+// commits' weights, from their samples, staleness or norms, and they come with its Aggregate order.
 #pragma once
 
 #include <functional>
 
-#include "tensor/kernels.hpp"
-#include "tensor/layout.hpp"
+#include "update/slices.hpp"
 
 namespace fedring::aggregator {
 
 class AggregationRule {
  public:
-  /// Returns the numbers of the order's term with that index. They are valid until the next call.
-  using ReadTerm = std::function<tensor::In(std::size_t term)>;
+  /// Returns a block's numbers in the order's term with that index. They are valid until the next call.
+  using ReadTerm = std::function<tensor::In(std::size_t term, const update::Slice& block)>;
 
   virtual ~AggregationRule() = default;
 
-  /// `block` is a part of one slice, and has parameters or float buffers. `out` and the terms' numbers are of
-  /// its wide type. The result must depend only on the terms and their order, and any thread may ask for it.
-  virtual void combine(const tensor::Section& block, const ReadTerm& read, tensor::Out out) const = 0;
+  /// `block` is one that `blocks_of` gives, and has parameters or float buffers. `out` and the terms' numbers
+  /// are of its wide type, unless the terms are masked. Asked twice for a block, a rule must give the same
+  /// result. One thread at a time asks.
+  virtual void combine(const update::Slice& block, const ReadTerm& read, tensor::Out out) = 0;
 };
+
+/// A block is small enough that every pass over it but the first finds it in the cache.
+inline constexpr std::uint64_t block_bytes = std::uint64_t{32} << 10U;
+
+inline std::vector<update::Slice> blocks_of(const update::Slice& slice) {
+  std::vector<update::Slice> blocks;
+  const std::uint64_t end = slice.offset + slice.bytes;
+  for (update::Slice block = slice; block.offset < end; block.advance()) {
+    block.bytes = std::min(block_bytes - block.offset % block_bytes, end - block.offset);
+    blocks.push_back(block);
+  }
+  return blocks;
+}
 
 }  // namespace fedring::aggregator

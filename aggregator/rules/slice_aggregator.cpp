@@ -11,8 +11,6 @@ namespace {
 using tensor::Buffer;
 using update::Slice;
 
-/// A block is small enough that every pass over it but the first finds it in the cache.
-constexpr std::uint64_t block_bytes = std::uint64_t{32} << 10U;
 constexpr std::uint64_t most_widening = 2;
 
 Buffer room_for_a_block() { return Buffer::unpooled(most_widening * block_bytes); }
@@ -56,12 +54,7 @@ SliceAggregator::SliceAggregator(ShardState before, ShardState next, Aggregation
 }
 
 void SliceAggregator::aggregate(const Slice& slice) {
-  const std::uint64_t end = slice.offset + slice.bytes;
-  for (Slice block = slice; block.offset < end;) {
-    block.bytes = std::min(block_bytes - block.offset % block_bytes, end - block.offset);
-    aggregate_block(block);
-    block.advance();
-  }
+  for (const Slice& block : blocks_of(slice)) aggregate_block(block);
 }
 
 void SliceAggregator::aggregate_block(const Slice& block) {
@@ -77,8 +70,8 @@ void SliceAggregator::aggregate_block(const Slice& block) {
   } else if (has_master(block)) {
     const tensor::Moving master = state_in(block, before_.master, next_.master, dropped_.master);
     move_parameters(block, master);
-    block.codec == update::Codec::raw ? tensor::narrow(block.dtype, next, master.after)
-                                      : encode_delta(block, master.after, next);
+    block.is_compressed() ? encode_delta(block, master.after, next)
+                          : tensor::narrow(block.dtype, next, master.after);
   } else {
     move_parameters(block, {before, next});
   }
@@ -133,14 +126,16 @@ void SliceAggregator::encode_delta(const Slice& block, tensor::In master, tensor
 }
 
 void SliceAggregator::combine(const Slice& block, tensor::Out out) const {
-  plan_.rule->combine(block, [&](std::size_t term) { return read(plan_.terms[term], block); }, out);
+  plan_.rule->combine(
+      block, [this](std::size_t term, const Slice& each) { return read(plan_.terms[term], each); }, out);
 }
 
 tensor::In SliceAggregator::read(const StagedTerm& term, const Slice& block) const {
   const tensor::In stored =
       term.commit.read(block.local_encoded_offset, from_disk_.bytes().first(encoded_bytes_of(block)));
   const tensor::Out widened = widened_.bytes().first(wide_bytes_of(block));
-  if (block.codec != update::Codec::raw) {
+  if (block.codec == update::Codec::masked) return stored;
+  if (block.is_compressed()) {
     update::decode(block, widened, stored);
   } else if (tensor::wide(block.dtype) != block.dtype) {
     tensor::widen(block.dtype, widened, stored);

@@ -31,7 +31,7 @@ tensor::Buffer copy_buffers(const update::Slicing& slicing, const ShardState& sh
 /// How the commits become the next model.
 struct AggregationPlan {
   std::vector<StagedTerm> terms;  ///< At least one.
-  std::shared_ptr<const AggregationRule> rule;
+  std::shared_ptr<AggregationRule> rule;
   /// Without an optimiser, as in a middle aggregator, the result is the combined commit itself.
   std::optional<Optimizer> optimizer;
   std::uint64_t step = 0;  ///< The optimiser's, counted from 1.

@@ -11,7 +11,7 @@ class WeightedMean final : public AggregationRule {
   /// There is at least one term.
   explicit WeightedMean(std::vector<roles::Aggregate::Term> terms) : terms_(std::move(terms)) {}
 
-  void combine(const tensor::Section& block, const ReadTerm& read, tensor::Out out) const override;
+  void combine(const update::Slice& block, const ReadTerm& read, tensor::Out out) override;
 
  private:
   std::vector<roles::Aggregate::Term> terms_;

@@ -130,6 +130,8 @@ void Shard::hear(LinkId id, std::string_view text, const Tables::Attachment& row
   if (const auto* query = std::get_if<roles::Query>(&message)) return answer(id, *query, rows);
   if (const auto* update = std::get_if<roles::RowUpdate>(&message))
     return store_.attach({connection.committer->id, connection.committer->incarnation, update->serial}, rows);
+  if (handlers_.coordinator && std::holds_alternative<roles::secure::Reply>(message))
+    return handlers_.coordinator(Received{id, std::move(message)});
   const std::optional<roles::AnnouncedUpload> announced = roles::upload_announced_by(message);
   if (!announced) throw ProtocolError("it said hello twice");
   if (const auto* weights = std::get_if<roles::InitialWeights>(&message)) dispatcher_.hear(id, *weights);
@@ -195,7 +197,7 @@ void Shard::send(Connection& connection, const Store::Model& model, std::span<co
                  std::uint64_t skipped) const {
   for (const Slice* slice : slices) {
     if (store_.slicing().index_of(*slice) < skipped) continue;
-    const bool is_encoded = connection.is_encoded && slice->codec != update::Codec::raw;
+    const bool is_encoded = connection.is_encoded && slice->is_compressed();
     connection.link.send(model.candidate.value, *slice,
                          is_encoded ? model.shard_state.encoded_delta.encoded.slice(
                                           slice->local_encoded_offset, encoded_bytes_of(*slice))

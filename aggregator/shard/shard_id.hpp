@@ -11,6 +11,7 @@ struct ShardId {
   std::size_t shard = 0;
   roles::Incarnation coordinator;
   std::filesystem::path out;
+  std::optional<int> rule_socket;  ///< As in the process's `Options`.
 };
 
 }  // namespace fedring::aggregator

@@ -50,7 +50,7 @@ void require_tensors(const std::filesystem::path& path, const tensor::Safetensor
 
 bool has_master(const update::EncodedSection& numbers) {
   return numbers.kind == Kind::parameter &&
-         (tensor::wide(numbers.dtype) != numbers.dtype || numbers.codec != update::Codec::raw);
+         (tensor::wide(numbers.dtype) != numbers.dtype || numbers.is_compressed());
 }
 
 ShardLayout::ShardLayout(const job::Job& job, job::Tensors tensors, std::size_t shard, std::size_t shards)

@@ -4,9 +4,10 @@
 
 #include "aggregator/checkpoint/checkpoints.hpp"
 #include "aggregator/checkpoint/origin.hpp"
+#include "aggregator/rules/choice.hpp"
 #include "aggregator/rules/magnitudes.hpp"
-#include "aggregator/rules/weighted_mean.hpp"
 #include "diagnostics/error.hpp"
+#include "update/norm.hpp"
 #include "update/update.hpp"
 
 namespace fedring::aggregator {
@@ -150,7 +151,7 @@ void Store::on(const roles::Aggregate& aggregate) {
 
 AggregationPlan Store::plan_of(const roles::Aggregate& order,
                                std::span<const Uploads::Shared> uploads) const {
-  AggregationPlan plan{.rule = std::make_shared<WeightedMean>(order.terms),
+  AggregationPlan plan{.rule = rule_for(order, shard_id_, shard_layout_.value()),
                        .step = order.count,
                        .integer_arrays = shard_layout_.value().layout().live.integer_arrays()};
   if (shard_id_.tier.is_root()) plan.optimizer = optimizer_of(job_);
@@ -319,7 +320,12 @@ std::optional<channels::SliceLink::Destination> Store::land(const UploadId& id, 
   const Buffer place =
       staged.file ? pool_.take(channels::chunk_bytes).slice(0, bytes) : staged.memory.slice(offset, bytes);
   const auto landed = [=, this, &slice, file = staged.file](const channels::Callback& next) {
-    if (!measure(upload->magnitudes, slice, place.bytes(), is_encoded)) upload->finite = false;
+    const bool is_masked = is_encoded && slice.codec == update::Codec::masked;
+    if (!is_masked && !measure(upload->magnitudes, slice, place.bytes(), is_encoded)) upload->finite = false;
+    if (roles::clips_at(shard_id_.tier) && slice.kind == Kind::parameter) {
+      upload->squares[slice.offset] = is_encoded ? sum_of_decoded_squares(slice, place.bytes())
+                                                 : update::sum_of_squares(slice.dtype, place.bytes());
+    }
     const channels::Callback go_on = alive_.wrap([this, upload, &slice, next] {
       uploads_.arrive(*upload, slicing_.index_of(slice));
       if (aggregation_) aggregate_what_is_due();

@@ -23,8 +23,8 @@ dependencies = []
 [tool.flwr.app]
 publisher = "fedring"
 [tool.flwr.app.components]
-serverapp = "flower_link:server"
-clientapp = "flower_link:client"
+serverapp = "{app}:server"
+clientapp = "{app}:client"
 [tool.flwr.app.config]
 work = "{work}"
 folder = {folder}
@@ -58,7 +58,7 @@ def serve(grid: Grid, context: Context) -> None:
     leave_result(boundaries, peak_bytes() + peak_bytes(context.run_config["link"]))
 
 
-def launch(work: Workload) -> None:
+def launch(work: Workload, app: Path) -> None:
     address = f"127.0.0.1:{PORT}"
     link = subprocess.Popen(["flower-superlink", "--insecure", "--disable-runtime-dependency-installation"])
     await_port(PORT)
@@ -67,13 +67,13 @@ def launch(work: Workload) -> None:
         subprocess.Popen(["flower-supernode", "--insecure", *node])
     for folder in ("app", ".flwr"):
         Path(folder).mkdir(exist_ok=True)
-    for file in (__file__, Path(__file__).with_name("workload.py")):
+    for file in {app, Path(__file__), Path(__file__).with_name("workload.py")}:
         shutil.copy(file, "app")
-    project = PROJECT.format(work=" ".join(work.words()), folder=json.dumps(os.getcwd()), link=link.pid)
+    project = PROJECT.format(app=app.stem, work=" ".join(work.words()), folder=json.dumps(os.getcwd()), link=link.pid)
     Path("app/pyproject.toml").write_text(project)
     Path(".flwr/config.toml").write_text(f'[superlink.here]\naddress = "{address}"\ninsecure = true\n')
     subprocess.run(["flwr", "run", "app", "here", "--stream"], check=True)
 
 
 if __name__ == "__main__":
-    launch(Workload.of(sys.argv[1:]))
+    launch(Workload.of(sys.argv[1:]), Path(__file__))

@@ -28,6 +28,8 @@ class Network {
   [[nodiscard]] const job::Broker& broker() const { return broker_; }
   /// The kit's holder, if there is a kit. With a kit, all tensor connections have TLS.
   [[nodiscard]] const std::optional<job::Principal>& holder() const { return holder_; }
+  /// The kit as it was at the start, or null.
+  [[nodiscard]] const std::shared_ptr<const trust::Kit>& kit() const { return kit_; }
   /// The holders that have no valid certificate, by the kit's files as they are now.
   [[nodiscard]] std::set<job::Principal> revoked() const;
   /// The realm of the kit. There must be a kit. Throws InputError if the kit is not a site's.
@@ -65,7 +67,7 @@ class Network {
   job::Broker broker_;
   std::optional<job::Proxy> proxy_;
   bool insecure_ = false;
-  std::shared_ptr<const trust::Kit> kit_;  // The kit as it was at the start.
+  std::shared_ptr<const trust::Kit> kit_;
   std::optional<job::Principal> holder_;
   std::shared_ptr<Credentials> own_;
   std::shared_ptr<Credentials> for_broker_;

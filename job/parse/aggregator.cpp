@@ -19,6 +19,42 @@ Selector parse_selector(const Node& node) {
   return selector;
 }
 
+Rule parse_rule(const Node& node) {
+  const std::vector<std::string> names{"mean", "median", "trimmed_mean", "clip"};
+  const auto name = node["name"].required("name the rule").choice(names);
+  if (!name) node.ignore_keys();
+  Rule rule{static_cast<Rule::Kind>(std::ranges::find(names, name.value_or("mean")) - names.begin())};
+  if (rule.kind == Rule::Kind::trimmed_mean)
+    node["fraction"].read(rule.fraction, {0, 0.5, Range::End::excluded, Range::End::excluded});
+  if (rule.kind == Rule::Kind::clip)
+    rule.norm = node["norm"].number({0, widest_margin, Range::End::excluded});
+  return rule;
+}
+
+void check_rule(const Node& node, const Tier& tier) {
+  const AggregatorRole& role = tier.role();
+  const bool is_own = !role.command.empty();
+  if (role.rule.kind == Rule::Kind::mean && !is_own) return;
+  const Node key = node[is_own ? "command" : "rule"];
+  if (role.asynchronous)
+    key.complain("the asynchronous mode weighs commits by their staleness; remove one of them");
+  if (tier.job().steps && (is_own || role.rule.kind == Rule::Kind::clip))
+    key.complain(
+        "it needs whole commits, and a step is aggregated while its gradients arrive; sync weights on the "
+        "uplink");
+  if (is_own && node["rule"]) key.complain("the program brings its own rule; remove one of them");
+  if (is_own && (role.shards > 1 || !tier.is_root()))
+    key.complain("the program's rule gets whole tensors, so it is for a root aggregator with one shard");
+  const std::size_t commits =
+      role.target.value_or(role.select ? role.select->of(tier.committers()) : tier.committers());
+  if (role.rule.kind == Rule::Kind::trimmed_mean && role.rule.trimmed_of(commits) == 0) {
+    key.complain(
+        fmt::format("a fraction of {:g} of {} is none, so nothing would be trimmed; raise the fraction, or "
+                    "take the median",
+                    role.rule.fraction, counted(commits, "commit")));
+  }
+}
+
 void parse_mode(const Node& node, AggregatorRole& role) {
   role.asynchronous = node["mode"].choice({"sync", "async"}) == "async";
   const Node bound = node["max_staleness"];
@@ -99,6 +135,8 @@ AggregatorRole parse_aggregator(const Node& node) {
   role.optimizer = parse_optimizer<ServerOptimizer>(node["optimizer"].object());
   if (const Node select = node["select"].object()) role.select = parse_selector(select);
   if (const Node best = node["best"].object()) role.best = parse_best(best);
+  if (const Node rule = node["rule"].object()) role.rule = parse_rule(rule);
+  role.command = node["command"].command();
   if (node["realms"]) parse_middle(node, role);
   return role;
 }
@@ -112,6 +150,7 @@ void check_aggregator(const Node& node, const Tier& tier) {
   }
   if (!tier.is_root() && tier.realm() != *tier.role().realms.begin())
     return;  // The remaining problems are reported once for each role.
+  check_rule(node, tier);
   if (tier.role().asynchronous && !job.middles.empty())
     node["mode"].complain(
         "the asynchronous mode is for jobs with one tier; remove it, or the middle aggregators");

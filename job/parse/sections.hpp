@@ -11,7 +11,7 @@ inline constexpr double longest_wait_s = 30 * 24 * 3600;
 inline constexpr std::size_t most_realms = 4096;
 inline constexpr std::size_t most_roles = 256;
 
-/// Parses "roles" and "channels".
+/// Parses "roles", "channels" and "privacy".
 void parse_topology(const Node& root, Job& job);
 
 /// Parses "model", "data" and "training". The roles decide which of these sections are needed.
@@ -30,6 +30,9 @@ AggregatorRole parse_aggregator(const Node& node);
 void check_aggregator(const Node& node, const Tier& tier);
 /// The default of the root aggregator's max_staleness.
 std::uint64_t usual_staleness(const Tier& root);
+
+/// `aggregator` is the root's role. The roles and the uplinks come first.
+void parse_privacy(const Node& privacy, const Node& aggregator, Job& job);
 
 void parse_ring(const Node& channel, TrainerRole& role);
 

@@ -60,6 +60,9 @@ void prepare_for_sites(const Node& root, Job& job) {
   };
   refuse(root["data"]);
   refuse(root["model"]["name"]);
+  if (!job.aggregator.command.empty())
+    root["roles"].complain(
+        "the job's file goes to the sites' agents, which take no command; remove the aggregator's");
   if (job.training_for_scripts != "{}")
     root["training"].complain(
         "a site's policy checks what its program is given; put these settings into params");

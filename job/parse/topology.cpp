@@ -16,6 +16,7 @@ class TopologyParser {
   TopologyParser(const Node& root, Job& job)
       : roles_(root["roles"].required("declare an aggregator and a trainer")),
         channels_(root["channels"].required("declare a channel between the trainer and the aggregator")),
+        privacy_(root["privacy"].object()),
         job_(job) {}
 
   void parse() {
@@ -30,6 +31,8 @@ class TopologyParser {
     parse_uplinks(uplink_nodes_, !root.deadline && root.target.value_or(committers) >= committers, job_);
     if (job_.steps) reduce_once();
     check_process_groups();
+    root.name.empty() || !roles_understood_ ? privacy_.ignore_keys()
+                                            : parse_privacy(privacy_, aggregators_.at(root.name), job_);
     // The topology as a whole is checked only if its parts were understood.
     if (role_names_.empty() || !roles_understood_) return;
     check_roles();
@@ -213,6 +216,7 @@ class TopologyParser {
 
   Node roles_;
   Node channels_;
+  Node privacy_;
   std::map<std::string, Node> aggregators_;
   std::map<std::string, Node> rings_;
   std::map<std::string, Node> process_groups_;

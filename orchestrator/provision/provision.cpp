@@ -12,6 +12,7 @@
 #include "trust/authority.hpp"
 #include "trust/kit.hpp"
 #include "trust/pem.hpp"
+#include "trust/signatures.hpp"
 
 namespace fedring::orchestrator {
 namespace {
@@ -327,8 +328,10 @@ std::vector<std::string> make_request(const job::Job& job, const std::string& ho
   if (!exists(key_file)) trust::write_key(key_file, key);
   trust::write_text(folder / "request.pem", trust::request_for(key, principal));
   return {fmt::format(
-      "{} stays here; send {} to whoever runs the job, and put the files that come back beside it",
-      key_file.string(), (folder / "request.pem").string())};
+              "{} stays here; send {} to whoever runs the job, and put the files that come back beside it",
+              key_file.string(), (folder / "request.pem").string()),
+          fmt::format("for the other sites' {}: {} {}", Kit::pins_file, principal.realm,
+                      trust::fingerprint_of(key))};
 }
 
 }  // namespace fedring::orchestrator

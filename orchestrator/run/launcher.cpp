@@ -68,6 +68,9 @@ class Launcher {
       loop_.stop();
     });
     tensor::make_folder(logs_);
+    if (job.privacy.threshold && !options.secure && deployment.access.kit.empty())
+      throw InputError(job.file.string() +
+                       ": secure aggregation needs the sites' kits; pass --secure or --kits");
     deployment.access = local_environment_.emplace(job, deployment.access, options.secure, logs_).access();
     plan_ = job::plan(job, deployment);
     for (job::Worker& worker : plan_) share_the_machine(worker, plan_.size() - aggregators_);
@@ -148,8 +151,12 @@ class Launcher {
   /// after a crash.
   Supervised::Extras extras_for(const std::string& id) {
     Supervised::Extras extras{.environment = rendezvous_.environment_of(id)};
-    if (options_.from_round && !first_round_seen_ && id == plan_.front().id)
+    if (!options_.from_round || first_round_seen_ || id != plan_.front().id) return extras;
+    if (job_.aggregator.command.empty()) {
       extras.flags = {"--from-round", std::to_string(*options_.from_round)};
+    } else {
+      extras.environment["FEDRING_FROM_ROUND"] = std::to_string(*options_.from_round);
+    }
     return extras;
   }
 

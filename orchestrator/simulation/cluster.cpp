@@ -15,6 +15,7 @@ Cluster::Cluster(const job::Job& job, std::uint64_t seed, World::Transcript tran
   checkers.push_back(check_best_model());
   checkers.push_back(check_fences(job));
   checkers.push_back(check_secrecy(job));
+  checkers.push_back(check_privacy(job));
 
   const auto soon = [this](Callback start) {
     world().after(world().between({}, std::chrono::milliseconds(100)), std::move(start));

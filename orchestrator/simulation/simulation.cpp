@@ -143,7 +143,9 @@ bool had_the_same_views(Cluster& cluster, const FaultSchedule& schedule) {
   const auto waits_for_all = [](const job::AggregatorRole& role) {
     return !role.target && !role.deadline && !role.select;
   };
-  return schedule.keeps_bits() && waits_for_all(job.aggregator) &&
+  const bool has_budget =
+      job.privacy.site_dp && job.privacy.site_dp->max_epsilon;  // A crash may use some of it up.
+  return schedule.keeps_bits() && !has_budget && waits_for_all(job.aggregator) &&
          std::ranges::all_of(job.middles, waits_for_all) &&
          std::ranges::none_of(cluster.middles(), &MiddleProcess::lost_members) &&
          std::ranges::none_of(cluster.aggregators(), &AggregatorProcess::lost_members) &&

@@ -22,6 +22,16 @@ SitePolicy::Program parse_program(const job::Node& node, const std::filesystem::
   return program;
 }
 
+std::uint64_t parse_demand(const job::Node& node) {
+  if (node.is(job::Value::Kind::object))
+    return node["threshold"]
+        .whole(job::least_threshold, job::most_secure_sites)
+        .value_or(job::least_threshold);
+  bool is_demanded = false;
+  node.read(is_demanded);
+  return is_demanded ? job::least_threshold : 0;
+}
+
 }  // namespace
 
 std::vector<std::string> SitePolicy::program_names() const {
@@ -40,6 +50,7 @@ SitePolicy load_policy(const std::filesystem::path& file) {
   root["max_jobs"].read(policy.max_jobs, 1, most_jobs_at_once);
   root["max_trainers"].read(policy.max_trainers, 1, job::most_in_a_realm);
   root["exit_wait_s"].read_seconds(policy.exit_wait, {0, longest_exit_wait_s});
+  policy.least_threshold = parse_demand(root["privacy"].object()["secure_aggregation"]);
   for (const job::Node& program :
        root["programs"].required("name the programs that a hub may ask for").members(most_programs)) {
     if (const auto fault = job::fault_in_name(program.key())) program.complain(*fault);
@@ -72,6 +83,11 @@ job::Job admit(const SitePolicy& policy, const job::Principal& site, const std::
   if (const std::uint32_t trainers = trainers_at(site.realm, job); trainers > policy.max_trainers) {
     throw InputError(fmt::format("the job wants {} there, and its policy has max_trainers {}",
                                  counted(trainers, "trainer"), policy.max_trainers));
+  }
+  if (job.privacy.threshold.value_or(0) < policy.least_threshold) {
+    throw InputError(fmt::format(
+        "its policy demands secure aggregation with a threshold of at least {}, and the job has {}",
+        policy.least_threshold, job.privacy.threshold ? std::to_string(*job.privacy.threshold) : "none"));
   }
   if (const auto objection = objection_to(job.params, program->second.params)) throw InputError(*objection);
   return job;

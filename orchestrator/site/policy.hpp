@@ -24,6 +24,7 @@ struct SitePolicy {
   std::uint64_t max_trainers = 1;  ///< In each job.
   /// How long a program may go on once its job is over.
   job::Duration exit_wait = std::chrono::minutes(1);
+  std::uint64_t least_threshold = 0;  ///< Of secure aggregation. With 0, a job need not have that.
 
   [[nodiscard]] std::vector<std::string> program_names() const;
 };

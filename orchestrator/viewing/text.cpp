@@ -98,6 +98,7 @@ std::string round_line(const Dashboard& dashboard) {
                   dashboard.rounds, counted(round.realms, "realm"), counted(round.trainers, "trainer"));
   for (const auto& [name, value] : dashboard.metrics)
     line += "  " + metric_text(name, value, dashboard.metric_samples);
+  if (dashboard.privacy) line += fmt::format("  epsilon {:.3g}", dashboard.privacy->epsilon);
   if (round.note) line += "  " + printable(*round.note);
   if (dashboard.eval && !dashboard.eval->metrics.empty()) line += "  " + test_text(*dashboard.eval);
   line += fmt::format("  {} up, {} down", byte_size(dashboard.bytes_up), byte_size(dashboard.bytes_down));

@@ -11,6 +11,7 @@ for rnd in run.rounds():
 import importlib
 from typing import TYPE_CHECKING
 
+from fedring._aggregate import aggregate
 from fedring._device import device, local_rank
 from fedring._errors import Error, InputError, RunError
 from fedring._place import params, total_rounds
@@ -22,7 +23,19 @@ if TYPE_CHECKING:
     from fedring._torch.embedding import Embedding as Embedding
 
 # Embedding is left out, so that `from fedring import *` does not need PyTorch.
-__all__ = ["Error", "InputError", "Round", "Run", "RunError", "device", "join", "local_rank", "params", "total_rounds"]
+__all__ = [
+    "Error",
+    "InputError",
+    "Round",
+    "Run",
+    "RunError",
+    "aggregate",
+    "device",
+    "join",
+    "local_rank",
+    "params",
+    "total_rounds",
+]
 
 
 def __getattr__(name: str) -> object:

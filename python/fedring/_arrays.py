@@ -63,6 +63,7 @@ class Arrays:
             if name not in arrays:
                 raise InputError(f'gradients has "{name}", which is not in the model')
         kinds = overrides.kinds(arrays)
+        kinds |= {n: "local" for n, each in arrays.items() if overrides.is_uncovered(kinds.get(n, "parameter"), each)}
         self.entries = [
             Entry(name, [], kinds.get(name, "parameter"), _stored_as(each)) for name, each in arrays.items()
         ]
@@ -129,8 +130,14 @@ class Arrays:
     def note_count(self, steps: Steps) -> None:
         pass
 
+    def withholds_metrics(self) -> bool:
+        return False
+
+    def count_to_send(self, samples: int) -> int:
+        return samples
+
     @contextmanager
-    def training(self, trainer: Trainer, steps: Steps | None) -> Iterator[None]:
+    def training(self, trainer: Trainer, number: int, steps: Steps | None) -> Iterator[None]:
         self._tree.write_back_copies()
         yield
         if steps and steps.outstanding and steps.reductions == 0:

@@ -12,6 +12,7 @@ Each tensor is of one `Kind`:
 from __future__ import annotations
 
 import fnmatch
+import math
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -60,10 +61,25 @@ class ProcessGroup(Protocol):
 
 @dataclass(frozen=True)
 class KindOverrides:
-    """The arguments `local` and `buffers` of `join`, which override the kinds of the tensors that they match."""
+    """What overrides the kinds of tensors: the arguments `local` and `buffers` of `join`, and the job's privacy."""
 
     local: str | Iterable[str]
     buffers: str | Iterable[str]
+    reveals: bool = False
+    """As `reveal` of `join`."""
+    is_masked: bool = False
+    """Whether the job has secure aggregation."""
+    is_noised: bool = False
+    """Whether the job has site_dp."""
+
+    def is_uncovered(self, kind: Kind, values: Any) -> bool:
+        """Whether the job's privacy cannot carry this tensor, which must then be local."""
+        if kind in ("frozen", "local") or not (self.is_masked or self.is_noised):
+            return False
+        dtype = str(values.dtype)
+        if "float8" in dtype or not ("float" in dtype or "complex" in dtype):
+            return True
+        return kind == "buffer" and (self.is_noised or not (abs(values) < math.inf).all())
 
     def kinds(self, names: Collection[str]) -> dict[str, Kind]:
         kinds: dict[str, Kind] = dict.fromkeys(_matching("buffers", self.buffers, names), "buffer")
@@ -151,8 +167,14 @@ class Model(Protocol):
     def note_count(self, steps: Steps) -> None:
         """Called after the script has counted samples."""
 
-    def training(self, trainer: Trainer, steps: Steps | None) -> AbstractContextManager[None]:
+    def training(self, trainer: Trainer, number: int, steps: Steps | None) -> AbstractContextManager[None]:
         """Return a context manager for a round's body. `steps` is None unless the job syncs gradients."""
+
+    def withholds_metrics(self) -> bool:
+        """Whether the round's training metrics are private."""
+
+    def count_to_send(self, samples: int) -> int:
+        """Return the round's count of samples, or what stands for it if it is private."""
 
     def evaluating(self) -> AbstractContextManager[Any]:
         """Return a context manager for a call of the script's `evaluate`. It yields the argument for that call."""

@@ -140,10 +140,12 @@ class Round:
         """Report training metrics, as in `rnd.report(loss=loss)`.
 
         Each value is taken as a mean over the samples counted since that metric was last reported. The round's metric
-        is the mean of the reported values, weighted by those samples.
+        is the mean of the reported values, weighted by those samples. Under Opacus, they stay at the site unless `join`
+        was given `reveal`.
         """
         for name, value in metric_values(metrics).items():
-            self._trainer.report(name, value, self._samples or 0)
+            if not self._model.withholds_metrics():
+                self._trainer.report(name, value, self._samples or 0)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -216,13 +218,13 @@ class Round:
     def _open(self) -> Iterator[Round]:
         """Surround the loop's body. At the end, check the count of samples and make this object unusable."""
         try:
-            with self._model.training(self._trainer, self._steps):
+            with self._model.training(self._trainer, self.number, self._steps):
                 yield self
             self._loaders.end_round()
             if self._steps:
                 self._steps.require_right_weight()
             else:
-                self._trainer.count(self.samples)
+                self._trainer.count(self._model.count_to_send(self.samples))
             if self._samples is None and self.wanted and not self._may_be_empty:
                 raise InputError(
                     f"round {self.number} has no count of samples; loop over rnd.batches(loader), or set rnd.samples"

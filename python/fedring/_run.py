@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
@@ -178,6 +179,7 @@ def join(
     buffers: str | Iterable[str] = (),
     evaluate: Callable[[UserModel], Mapping[str, SupportsFloat | Pooled]] | None = None,
     gradients: Mapping[str, Any] | None = None,
+    reveal: bool = False,
     job: str | os.PathLike[str] | None = None,
     realm: str | None = None,
     index: int | None = None,
@@ -214,6 +216,8 @@ def join(
         with the number of samples under "samples", and metrics that are means or are from `fedring.metrics`.
     gradients: for a mapping of arrays, the arrays that hold the gradients, under the same names. Needed only if the job
         syncs gradients and the script calls `rnd.reduce`.
+    reveal: under Opacus, also send what DP-SGD does not cover: the training metrics, the true counts of samples and the
+        buffers.
 
     The other arguments are the flags of fedring-trainer. Each defaults to an environment variable, such as FEDRING_JOB
     for `job`. A script that is started by `fedring run` needs none of them.
@@ -230,7 +234,10 @@ def join(
     insecure: allow unencrypted connections beyond loopback.
     """
     _process.exit_with_2_on_bad_input()
-    adapter = _adapt(model, optimizer, state, masters or {}, KindOverrides(local, buffers), gradients)
+    overrides = KindOverrides(local, buffers, reveal)
+    with contextlib.suppress(InputError):  # The trainer reports what is wrong with the job file.
+        overrides = KindOverrides(local, buffers, reveal, *_core.privacy_of(place_of({"job": job})))
+    adapter = _adapt(model, optimizer, state, masters or {}, overrides, gradients)
     script_state = ScriptState(adapter.state, local_state)
 
     def evaluation() -> tuple[int, dict[str, float], dict[str, _core.PooledMetric]]:

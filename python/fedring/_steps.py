@@ -61,6 +61,8 @@ class Steps:
         self._reduced_samples = 0
         self.leftover: Weighting | None = None
         """The batches that the previous round left in the gradients. None once a backward pass has started."""
+        self.count_to_send: int | None = None
+        """If set, the next reduction counts as this many samples, since the true number is private."""
         self.reductions = 0
         self.deferring = False
         """Whether the script is inside `rnd.no_sync`."""
@@ -145,6 +147,8 @@ class Steps:
         weighting = self._weighting()
         if weight is not None:
             weighting = Weighting(weight if self.is_single_step else weighting.samples, weight)
+        if self.count_to_send is not None:
+            weighting, self.count_to_send = Weighting(self.count_to_send, weight or self.count_to_send), None
         self._last_weight = weighting.weight
         self._samples = self._weight = 0
         self._unreduced, self.leftover = False, None

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "job/accountant.hpp"
 #include "job/principal.hpp"
 #include "roles/protocol/shard_messages.hpp"
 
@@ -168,17 +169,22 @@ struct SaveSum {
   SumRecord sum;
 };
 
+/// A noisy sum is about to be made. The driver stores the new total before it performs the next action.
+struct Spend {
+  job::Spending total;
+};
+
 /// Only the root has these actions, since only the root writes to the output folder.
 template <class Action>
-concept Saving =
-    std::same_as<Action, Save> || std::same_as<Action, SaveBest> || std::same_as<Action, SaveSum>;
+concept Saving = std::same_as<Action, Save> || std::same_as<Action, SaveBest> ||
+                 std::same_as<Action, SaveSum> || std::same_as<Action, Spend>;
 
 struct Record {
   events::Event event;
   std::optional<Time> at;  ///< When the event happened, if it was held back.
 };
 
-using Action = std::variant<Notify, Tell, Command, HangUp, Save, SaveBest, SaveSum, Record, Log, Exit>;
+using Action = std::variant<Notify, Tell, Command, HangUp, Save, SaveBest, SaveSum, Spend, Record, Log, Exit>;
 using Actions = std::vector<Action>;
 
 }  // namespace fedring::roles::aggregator

@@ -34,7 +34,14 @@ Machine::Machine(job::Tier tier, Start start, Time now)
                   actions_),
       members_(tier_, start.incarnation, {tier_, std::move(start.init), start.memory}, actions_),
       shards_(tier_, start.incarnation, start.address, now, actions_),
-      run_(tier_, heartbeats_.current().run, resumed_, start.evaluated, restart_state_.stop_after) {
+      run_(tier_, heartbeats_.current().run, resumed_, start.evaluated, restart_state_.stop_after,
+           start.spent),
+      secure_(job_.privacy.threshold
+                  ? std::make_unique<SecureRound>(job_, *start.primitives, start.incarnation, links_, shards_,
+                                                  actions_)
+                  : nullptr),
+      sums_(tier_, members_, expected_, run_, rounds_, {start.primitives, {start.incarnation.value}},
+            actions_) {
   if (resumed_) members_.fix_columns(resumed_->columns);
   if (resumed_) members_.fix_config(resumed_->config);
   if (start.tensors) members_.fix_tensors(*start.tensors);
@@ -70,6 +77,7 @@ void Machine::on(const Tick& /*tick*/) {
   const bool is_starting =
       phase_ == Phase::loading || (phase_ == Phase::gathering && expected_.is_within_wait(now_));
   if (!tier_.is_root() || is_starting || is_able() || agents_.is_queued(now_)) watchdog_.note_quorum(now_);
+  if (secure_) warn_of_threshold();
   if (!waits_for_shards()) watchdog_.note_shards_done(now_);
 
   const bool lacks_shard =
@@ -83,6 +91,21 @@ void Machine::on(const Tick& /*tick*/) {
   } else if (watchdog_.without_quorum(now_) > job_.abandon_timeout) {
     fail(fmt::format("gave up after {:g} s without a quorum (abandon_timeout_s), waiting for {}",
                      job::in_seconds(job_.abandon_timeout), listing(waiting_for())));
+  }
+}
+
+void Machine::warn_of_threshold() {
+  const bool is_short = watchdog_.without_quorum(now_) > job_.failure_timeout;
+  if (std::exchange(has_warned_of_threshold_, is_short) || !is_short) return;
+  for (const std::string& realm : job_.realms()) {
+    if (members_.has_come({realm, 0}) || members_.views().contains({realm})) continue;
+    actions_.emplace_back(
+        Record{events::Warning{{realm, 0},
+                               realm,
+                               run_.round(),
+                               fmt::format("its site is missing, and the job waits, as secure aggregation "
+                                           "reveals no sum of fewer than {} sites",
+                                           job_.privacy.threshold.value())}});
   }
 }
 
@@ -173,8 +196,11 @@ void Machine::on(const Received& received) {
   } else if (const auto* commit = std::get_if<Commit>(&message)) {
     const UploadId upload{sender.id, sender.incarnation, commit->serial};
     rounds_.on_commit(*ring, commit->base_version,
-                      {upload, commit->summary.samples(), commit->summary, commit->phases.value_or(Phases{})},
+                      {upload, commit->summary.samples(), commit->summary, commit->phases.value_or(Phases{}),
+                       commit->bounds},
                       now_);
+  } else if (const auto* reply = std::get_if<secure::Reply>(&message); reply != nullptr && secure_) {
+    secure_->hear(*ring, *reply);
   }
 }
 
@@ -242,7 +268,7 @@ void Machine::advance() {
   if (phase_ == Phase::ended) return;
   if (const auto& loss = shards_.loss()) return restart(*loss);
   links_.hang_up_on_former_committers();
-  rounds_.drop_orphaned_commits();
+  rounds_.drop_orphaned_commits(now_);
 
   if (phase_ == Phase::gathering && has_gathered()) prepare();
   if (phase_ == Phase::fetching || is_round_open()) admit_if_short();
@@ -302,6 +328,7 @@ void Machine::advance_round() {
                            watchdog_.without_quorum(now_) > job_.failure_timeout;
   if (!stops_short && !rounds_.is_complete(expected_.quorum(), now_))
     return rounds_.aggregate_provisionally(expected_.quorum());
+  if (!rounds_.secure_commits(now_)) return;
   if (run_.is_closing() && tier_.is_root()) return finish_job();
   if (const auto why_unchanged = rounds_.close(expected_.quorum()))
     tier_.is_root() ? finish_round(why_unchanged) : pass_round_up({});
@@ -321,6 +348,11 @@ void Machine::on_model_at_root(const ModelReady& model) {
                                                job_.rounds, events::JsonObject{job_.params}, settings}});
     open_round({}, !resumed_, true);
   } else if (rounds_.state() == RoundState::aggregating) {
+    if (!model.finite && secure_) {
+      rounds_.discard_sum();
+      return finish_round(
+          "the sum is beyond the bounds that its sites announced, or would put NaN or Inf into the model");
+    }
     if (!model.finite) {
       return fail(
           fmt::format("round {} would put NaN or Inf into the model or its optimiser's state, so it is "
@@ -476,8 +508,9 @@ std::vector<std::string> Machine::waiting_for() const {
     std::ranges::transform(awaited, std::back_inserter(names), &TrainerId::text);
     return names;
   }
+  const std::set<RingId> masking = secure_ && is_round_open() ? secure_->awaited() : std::set<RingId>{};
   for (const auto& [ring, view] : members_.views()) {
-    if (is_round_open() && !rounds_.owes_commit(ring)) continue;
+    if (is_round_open() && !rounds_.owes_commit(ring) && !masking.contains(ring)) continue;
     std::ranges::move(holding_up(view, members_), std::back_inserter(names));
   }
   if (const bool is_gathering = phase_ == Phase::gathering; is_gathering || names.empty())

@@ -15,6 +15,7 @@
 //   ShardCoordinator        the shards, their orders and their answers
 //   InitialWeightsFetcher   the initial weights
 //   RoundManager            one round: which rings take part, and their commits
+//   SecureRound             the masked sum of those commits
 //   RunState                the newest model, and which round is the last
 //   CheckpointQueue         checkpoints, and the events that wait for them
 //   Sums                    the sums of the trainers' arrays
@@ -56,6 +57,8 @@ class Machine {
     std::optional<Round> evaluated;     ///< The last round whose evaluation is in the event log.
     std::uint64_t memory = UINT64_MAX;  ///< The bytes of memory on one shard's host.
     bool done = false;                  ///< Whether the event log has a `done` event since the checkpoint.
+    job::Spending spent;
+    secure::Primitives* primitives = nullptr;  ///< For secure aggregation. They must outlive the machine.
   };
 
   /// What a middle aggregator has to pass to its parent.
@@ -114,6 +117,7 @@ class Machine {
   void prepare();
   void fetch_initial_weights();
   void admit_if_short();
+  void warn_of_threshold();
   void advance_round();
   void on_model_at_root(const ModelReady& model);
   void on_model_in_middle(const ModelReady& model);
@@ -139,6 +143,7 @@ class Machine {
   Time now_;
   Phase phase_ = Phase::gathering;
   bool may_start_ = tier_.is_root();  // A middle aggregator waits for its parent's handshake.
+  bool has_warned_of_threshold_ = false;
   Actions actions_;
   ForParent for_parent_;
 
@@ -151,8 +156,10 @@ class Machine {
   CheckpointQueue checkpoints_{shards_, resumed_ ? resumed_->checkpoints() : KeptCheckpoints{},
                                tier_.role().keep_checkpoints, actions_};
   RunState run_;
-  RoundManager rounds_{tier_, resumed_, run_, members_, links_, shards_, checkpoints_, actions_};
-  Sums sums_{tier_, members_, expected_, run_, rounds_, actions_};
+  std::unique_ptr<SecureRound> secure_;  // Null unless the job has secure aggregation.
+  RoundManager rounds_{tier_,   resumed_,     run_,          members_, links_,
+                       shards_, checkpoints_, secure_.get(), actions_};
+  Sums sums_;
   SiteAgents agents_{tier_, expected_, actions_};
   Watchdog watchdog_{now_};
 };

@@ -63,7 +63,8 @@ std::string cause_of_end(const RunState& run, bool is_as_resumed) {
   const Round last = run.round().previous();
   const std::optional<events::StoppedBy> by = run.stopped_by();
   if (by == events::StoppedBy::request) return fmt::format("the job was stopped after round {}", last.value);
-  if (is_as_resumed && last) return events::nothing_trained(last, by.has_value());
+  if (is_as_resumed && last && by != events::StoppedBy::budget)
+    return events::nothing_trained(last, by.has_value());
   return by ? fmt::format("the job is done after round {}, as {}", last.value, text_of(*by))
             : "the job is done";
 }

@@ -40,6 +40,7 @@ Measurement abridged(const Measurement& whole, std::size_t most) {
 void add_round(Dashboard& dashboard, const events::RoundEnd& end) {
   dashboard.round = end.round;
   dashboard.metrics = end.metrics;
+  dashboard.privacy = end.privacy;
   dashboard.metric_samples =
       abridged({end.samples, end.metrics, end.metric_samples}, most_metrics).metric_samples;
   auto& recent = dashboard.recent;

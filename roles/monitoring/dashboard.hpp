@@ -47,6 +47,7 @@ struct Dashboard : Roster, events::Traffic {
   bool stopping = false;             ///< The job ends before its rounds are used up.
   MetricSamples metric_samples;  ///< For those of `metrics` that cover only a part of the round's samples.
   std::optional<events::StoppedBy> stopped_by;  ///< With `stopping`.
+  std::optional<events::Privacy> privacy;
 
   void note(const events::Event& event);
 };

@@ -15,7 +15,7 @@ BOOST_DESCRIBE_STRUCT(CountedCommit, (),
                       (realm, committer, trainers, samples, via, staleness, metrics, phases, metric_samples))
 BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic),
                       (round, seconds, samples, commits, metrics, model_hash, note, bytes_flat,
-                       metric_samples))
+                       metric_samples, privacy))
 BOOST_DESCRIBE_STRUCT(Stopping, (), (round, by, trainer))
 BOOST_DESCRIBE_STRUCT(Sum, (), (round, number, names, trainers))
 BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash, participation, best_round))
@@ -57,8 +57,9 @@ std::string Coverage::text_with_names() const {
 }
 
 std::string text_of(StoppedBy by) {
-  return std::array{"an operator has stopped it", "a script has finished it", "its patience has run out"}.at(
-      static_cast<std::size_t>(by));
+  return std::array{"an operator has stopped it", "a script has finished it", "its patience has run out",
+                    "another round would pass its max_epsilon"}
+      .at(static_cast<std::size_t>(by));
 }
 
 std::vector<Logged> LineReader::read(std::string_view piece) {

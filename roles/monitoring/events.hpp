@@ -94,6 +94,12 @@ struct CountedCommit {
   MetricSamples metric_samples;
 };
 
+/// The differential privacy of all that the job has released so far.
+struct Privacy {
+  double epsilon = 0;
+  double delta = 0;
+};
+
 struct RoundEnd : Traffic {
   Round round;
   double seconds = 0;
@@ -104,6 +110,7 @@ struct RoundEnd : Traffic {
   std::optional<std::string> note;
   std::optional<std::uint64_t> bytes_flat;
   MetricSamples metric_samples;
+  std::optional<Privacy> privacy;
 };
 
 /// How an overall metric came about.
@@ -149,7 +156,7 @@ struct Sum {
   std::vector<TrainerId> trainers;
 };
 
-enum class StoppedBy : std::uint8_t { request, script, patience };
+enum class StoppedBy : std::uint8_t { request, script, patience, budget };
 
 /// This round has been made the last.
 struct Stopping {

@@ -78,6 +78,27 @@ struct BaseVersion {
   bool operator==(const BaseVersion&) const = default;
 };
 
+/// The largest finite magnitudes in a model or in an upload. The magnitude of the whole is the largest of the
+/// shards' magnitudes.
+struct Magnitudes {
+  double parameters = 0;
+  double buffers = 0;
+  double rows = 0;  ///< Of embedding tables: their values, or else their gradients. Always 0 for a model.
+
+  void add(const Magnitudes& part) {
+    *this = {std::max(parameters, part.parameters), std::max(buffers, part.buffers),
+             std::max(rows, part.rows)};
+  }
+  bool operator==(const Magnitudes&) const = default;
+};
+
+/// Any bytes. JSON has them as hexadecimal digits.
+struct Bytes {
+  std::string value;
+
+  auto operator<=>(const Bytes&) const = default;
+};
+
 /// A realm's ring, a single trainer where the job has no ring, or a middle aggregator.
 struct RingId {
   std::string realm;

@@ -5,6 +5,7 @@
 // optional, so a later version can add members.
 #pragma once
 
+#include <boost/algorithm/hex.hpp>
 #include <boost/describe.hpp>
 #include <boost/mp11.hpp>
 #include <nlohmann/json.hpp>
@@ -42,7 +43,8 @@ BOOST_DESCRIBE_STRUCT(Leave, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(ViewChange, (), (realm, view, round, members, committer, backend, why))
 BOOST_DESCRIBE_STRUCT(Rejected, (), (trainer, realm, round, cause))
 BOOST_DESCRIBE_STRUCT(Warning, (), (trainer, realm, round, cause))
-BOOST_DESCRIBE_ENUM(StoppedBy, request, script, patience)
+BOOST_DESCRIBE_ENUM(StoppedBy, request, script, patience, budget)
+BOOST_DESCRIBE_STRUCT(Privacy, (), (epsilon, delta))
 BOOST_DESCRIBE_STRUCT(Coverage, (), (pooled, sites, realms))
 BOOST_DESCRIBE_STRUCT(Best, (), (round, metric, value, maximizes))
 BOOST_DESCRIBE_STRUCT(Eval, (Measurement), (round, realms, coverage, confusion, best, compared))
@@ -65,6 +67,15 @@ inline void require(bool condition, const char* expected) {
   if (!condition) throw ProtocolError(std::string("expected ") + expected);
 }
 
+inline Bytes bytes_in(const Json& json) {
+  require(json.is_string(), "a string");
+  try {
+    return {boost::algorithm::unhex(json.get<std::string>())};
+  } catch (const boost::algorithm::hex_decode_error&) {
+    throw ProtocolError("expected hexadecimal digits");
+  }
+}
+
 template <class T>
 Json write(const T& value) {
   if constexpr (is_a<T, Number>) {
@@ -73,6 +84,8 @@ Json write(const T& value) {
     return value.count();
   } else if constexpr (std::is_same_v<T, TrainerId>) {
     return value.text();
+  } else if constexpr (std::is_same_v<T, Bytes>) {
+    return boost::algorithm::hex_lower(value.value);
   } else if constexpr (std::is_same_v<T, job::Partitions>) {
     return job::text_of(value);
   } else if constexpr (std::is_same_v<T, events::JsonObject>) {
@@ -111,6 +124,8 @@ void read(const Json& json, T& value) {
     const auto id = json.is_string() ? TrainerId::parse(json.get<std::string>()) : std::nullopt;
     require(id.has_value(), "a trainer's id");
     value = id.value();
+  } else if constexpr (std::is_same_v<T, Bytes>) {
+    value = bytes_in(json);
   } else if constexpr (std::is_same_v<T, job::Partitions>) {
     const auto partitions = json.is_string() ? job::parse_partitions(json.get<std::string>()) : std::nullopt;
     require(partitions.has_value(), "a set of partitions");

@@ -236,6 +236,9 @@ struct Commit {
   CommitSerial serial;
   Summary summary;
   std::optional<Phases> phases;
+  /// Set under secure aggregation, where no tensors follow and the summary's pooled metrics have no counts.
+  /// The masked delta comes after a BeginCommit, whose serial is the number of the attempt.
+  std::optional<Magnitudes> bounds;
 };
 
 // Only the drivers see the next two messages. Each shard gets a message of its own, with the rows of that
@@ -257,7 +260,7 @@ struct Query {
 };
 
 using Upstream = std::variant<Hello, RegisterShard, Priorities, DeltaBase, InitialWeights, BeginCommit,
-                              Commit, RowUpdate, Query>;
+                              Commit, RowUpdate, Query, secure::Reply>;
 
 struct AnnouncedUpload {
   CommitSerial serial;       ///< None for initial weights.
@@ -272,7 +275,8 @@ inline std::optional<AnnouncedUpload> upload_announced_by(const Upstream& messag
     return AnnouncedUpload{begun->serial, begun->base_version};
   const auto* commit = std::get_if<Commit>(&message);
   if (commit == nullptr) return std::nullopt;
-  return AnnouncedUpload{commit->serial, commit->base_version, !commit->summary.shares.empty()};
+  return AnnouncedUpload{commit->serial, commit->base_version,
+                         !commit->summary.shares.empty() && !commit->bounds};
 }
 
 // From each shard. Only the committer's driver sees the next three messages.
@@ -340,6 +344,7 @@ struct Release {
 /// The commit has arrived. The committer learns from this message how long committing takes.
 struct Receipt {};
 
-using Downstream = std::variant<HelloReply, ModelPart, Answer, InitialWeightsRequest, Open, Release, Receipt>;
+using Downstream = std::variant<HelloReply, ModelPart, Answer, InitialWeightsRequest, Open, Release, Receipt,
+                                secure::Request>;
 
 }  // namespace fedring::roles

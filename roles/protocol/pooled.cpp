@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
-#include <span>
 #include <utility>
 
 namespace fedring::roles {
@@ -80,6 +79,19 @@ double average_precision_of(const Counts& counts) {
   return above.positives > 0 ? precisions / above.positives : undefined_value;
 }
 
+/// Negative scores, probabilities and scores above 1 each get a third of the bins.
+std::size_t dense_cell_of_score(std::uint64_t cell) {
+  constexpr std::size_t bins_in_a_range = Counts::dense_size / 2 / 3;
+  const std::uint64_t bin = cell / 2;
+  const double position = static_cast<double>(bin) / static_cast<double>(bins_in_a_unit);
+  const std::size_t range = position < 3 * reach ? 0 : position <= 5 * reach ? 1 : 2;
+  const double from_middle =
+      std::clamp(position - 2 * reach * static_cast<double>(range + 1), -2 * reach, 2 * reach);
+  const auto within =
+      static_cast<std::size_t>(static_cast<double>(bins_in_a_range) / 2 + 192 * std::asinh(from_middle / 4));
+  return 2 * (range * bins_in_a_range + within) + cell % 2;
+}
+
 struct ClassTally {
   double hits = 0;
   double mentions = 0;  // As a label, and as a prediction.
@@ -126,6 +138,27 @@ Counts Counts::of(Kind kind, const Cells& cells) {
     packed.counts.push_back(count);
   }
   return packed;
+}
+
+std::vector<std::uint64_t> Counts::dense() const {
+  std::vector<std::uint64_t> all(dense_size);
+  for (const auto& [cell, count] : cells()) {
+    const std::uint64_t label = cell / most_classes;
+    const std::uint64_t predicted = cell % most_classes;
+    if (!is_of_scores() && std::max(label, predicted) >= most_classes_in_a_matrix) return {};
+    all[is_of_scores() ? dense_cell_of_score(cell) : label * most_classes_in_a_matrix + predicted] += count;
+  }
+  return all;
+}
+
+Counts Counts::of_dense(Kind kind, std::span<const std::uint64_t> dense) {
+  Cells cells;
+  for (std::uint64_t cell = 0; cell < dense.size(); ++cell) {
+    const std::uint64_t of_classes =
+        cell_of_classes(cell / most_classes_in_a_matrix, cell % most_classes_in_a_matrix);
+    if (dense[cell] > 0) cells[Counts{kind}.is_of_scores() ? cell : of_classes] = dense[cell];
+  }
+  return of(kind, cells);
 }
 
 Counts Counts::coarsened(std::uint64_t width) const {

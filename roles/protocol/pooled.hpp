@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ namespace fedring::roles {
 inline constexpr std::size_t most_cells = std::size_t{1} << 16U;
 inline constexpr std::uint64_t most_classes = std::uint64_t{1} << 16U;
 inline constexpr std::uint64_t most_classes_in_a_matrix = 128;
+/// Under secure aggregation, where each takes `Counts::dense_size` words.
+inline constexpr std::size_t most_masked_metrics = 8;
 
 /// By the true class, and then by the predicted one.
 using ConfusionMatrix = std::vector<std::vector<std::uint64_t>>;
@@ -35,6 +38,14 @@ struct Counts {
     return label * most_classes + predicted;
   }
   static Counts of(Kind kind, const Cells& cells);
+
+  // Masked counts cannot leave their empty cells out, so they have fewer cells, which are the same at all
+  // sites. Bins are 1/48 wide near a logit of 0, and 1/200 of the logit far from it. There are up to 128
+  // classes.
+  static constexpr std::size_t dense_size = most_classes_in_a_matrix * most_classes_in_a_matrix;
+  /// Empty if a class is too high.
+  [[nodiscard]] std::vector<std::uint64_t> dense() const;
+  static Counts of_dense(Kind kind, std::span<const std::uint64_t> dense);
 
   [[nodiscard]] bool is_of_scores() const { return kind == Kind::auc || kind == Kind::average_precision; }
   /// For a metric of scores: the same counts, with each `width` bins joined in their middle one.

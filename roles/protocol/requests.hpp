@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "roles/protocol/basics.hpp"
+#include "roles/protocol/secure.hpp"
 
 namespace fedring::roles {
 
@@ -64,12 +64,14 @@ struct SumId {
 /// A trainer first asks without its arrays, which then leave the site only if the sum still wants them.
 struct SumRequest {
   SumId id;
-  std::optional<Arrays> arrays;
+  std::optional<Arrays> arrays;  ///< Under secure aggregation, these have only zeros.
+  std::optional<secure::Reply> masked;
 };
 
 struct SumReply {
   enum class State : std::uint8_t {
-    wanted,  ///< The trainer is to send its arrays.
+    wanted,   ///< The trainer is to send its arrays.
+    masking,  ///< The trainer is to answer `step`.
     done,
     missed,  ///< The sum was never made, and its round is not open.
     refused,
@@ -81,6 +83,8 @@ struct SumReply {
   std::vector<TrainerId> trainers;
   std::optional<std::uint64_t> own_hash;  ///< Of the arrays that this trainer has added, if it has.
   std::string cause;
+  std::optional<secure::Request> step;
+  RunId run;  ///< With `step`.
 };
 
 /// From an agent that is running no trainer of the job, or whose job has no quorum.

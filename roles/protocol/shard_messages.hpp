@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "job/tier.hpp"
 #include "roles/monitoring/events.hpp"
 #include "roles/protocol/messages.hpp"
 
@@ -37,18 +38,11 @@ struct Digests {
   bool operator==(const Digests&) const = default;
 };
 
-/// The largest finite magnitudes in a model or in an upload. The magnitude of the whole is the largest of the
-/// shards' magnitudes.
-struct Magnitudes {
-  double parameters = 0;
-  double buffers = 0;
-  double rows = 0;  ///< Of embedding tables: their values, or else their gradients. Always 0 for a model.
-
-  void add(const Magnitudes& part) {
-    *this = {std::max(parameters, part.parameters), std::max(buffers, part.buffers),
-             std::max(rows, part.rows)};
-  }
-};
+/// Whether the aggregator weighs each delta by its norm, which its shards must then measure.
+inline bool clips_at(const job::Tier& tier) {
+  const job::Privacy& privacy = tier.job().privacy;
+  return tier.role().rule.kind == job::Rule::Kind::clip || (privacy.site_dp && !privacy.threshold);
+}
 
 // Prepare, Load and Aggregate are answered with `ModelReady`. Each of these orders supersedes an earlier one
 // that is still unanswered.
@@ -78,6 +72,7 @@ struct Aggregate {
     double share = 0;  ///< The term's share of the samples, which is its weight for buffers.
     Round stale;       ///< The round in which the commit began, if that is earlier than the open round.
     bool gives_arrays = false;  ///< The next model takes its integer arrays from this term.
+    std::uint64_t samples = 0;
 
     bool operator==(const Term&) const = default;
   };
@@ -88,6 +83,8 @@ struct Aggregate {
   /// The round is still open, and may close on other commits. Another order then replaces this one.
   bool provisional = false;
   bool sends_ahead = false;  ///< The senders get each slice back as soon as it is aggregated.
+  std::optional<secure::Unmasking>
+      unmasking;  ///< If the uploads are masked. Their senders have weighted them.
 };
 
 /// Opens a round. If `candidate` is the version that was made last, the round starts from that version.
@@ -128,6 +125,7 @@ struct UploadReceived : events::Traffic {
   bool finite = true;
   bool has_tensors = true;
   Magnitudes magnitudes;
+  double squares = 0;  ///< The sum of the squares of the parameters' deltas, where `clips_at` holds.
 };
 
 struct ModelReady : events::Traffic {

@@ -23,6 +23,7 @@ struct Offer {
   Round counted;  ///< The round of the ring's last commit that was aggregated.
   KeptCheckpoints checkpoints;
   LastEval last_eval;
+  Bytes model_digest;  ///< Under secure aggregation, if this site has downloaded the model.
 
   bool operator==(const Offer&) const = default;
 };

@@ -28,6 +28,16 @@ BOOST_DESCRIBE_STRUCT(Summary, (),
                       (shares, rejected, late, drifted, withdrawn, metrics, evaluation, realms,
                        metric_samples, warnings, finisher))
 
+namespace secure {
+BOOST_DESCRIBE_STRUCT(Description, (),
+                      (name, realm, samples, bounds, metrics, content, has_taken_over, public_key))
+BOOST_DESCRIBE_STRUCT(Announcement, (Description), (certificate, signature))
+BOOST_DESCRIBE_ENUM(Step, announce, mask, unmask)
+BOOST_DESCRIBE_STRUCT(Request, (), (step, attempt, roster, shares))
+BOOST_DESCRIBE_STRUCT(Reply, (), (step, attempt, announcement, shares, words, refusal, is_lost))
+BOOST_DESCRIBE_STRUCT(Unmasking, (), (factors, seeds))
+}  // namespace secure
+
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
 BOOST_DESCRIBE_STRUCT(GroupIdentity, (), (id, size, syncs_gradients, is_sharded))
 BOOST_DESCRIBE_STRUCT(Capabilities, (), (host, gpu, tensors_on_gpu, nccl_fault, site, columns, group, config))
@@ -51,9 +61,9 @@ BOOST_DESCRIBE_STRUCT(Refusal, (), (trainer, bad_input, cause))
 
 BOOST_DESCRIBE_STRUCT(ConfigRequest, (), (wants_job_file))
 BOOST_DESCRIBE_STRUCT(RunConfig, (), (aggregator, run, rounds, params, training, command_hash, job_file))
-BOOST_DESCRIBE_STRUCT(SumRequest, (), (id, arrays))
-BOOST_DESCRIBE_ENUM(SumReply::State, wanted, done, missed, refused)
-BOOST_DESCRIBE_STRUCT(SumReply, (), (id, state, totals, trainers, own_hash, cause))
+BOOST_DESCRIBE_STRUCT(SumRequest, (), (id, arrays, masked))
+BOOST_DESCRIBE_ENUM(SumReply::State, wanted, masking, done, missed, refused)
+BOOST_DESCRIBE_STRUCT(SumReply, (), (id, state, totals, trainers, own_hash, cause, step, run))
 BOOST_DESCRIBE_ENUM(SiteNotReady::State, running, queued, exited, refused)
 BOOST_DESCRIBE_STRUCT(SiteNotReady, (), (state, cause))
 
@@ -64,7 +74,7 @@ BOOST_DESCRIBE_STRUCT(RegisterShard, (), (shard, shards, incarnation, coordinato
 BOOST_DESCRIBE_STRUCT(Priorities, (), (of_tensors))
 BOOST_DESCRIBE_STRUCT(InitialWeights, (), (frozen))
 BOOST_DESCRIBE_STRUCT(BeginCommit, (), (base_version, serial, samples))
-BOOST_DESCRIBE_STRUCT(Commit, (), (base_version, serial, summary, phases))
+BOOST_DESCRIBE_STRUCT(Commit, (), (base_version, serial, summary, phases, bounds))
 BOOST_DESCRIBE_STRUCT(RowUpdate, (), (serial))
 BOOST_DESCRIBE_STRUCT(Query, (), (serial, base_version, since, partitions))
 BOOST_DESCRIBE_STRUCT(Answer, (), (serial, current, partitions))
@@ -81,20 +91,21 @@ BOOST_DESCRIBE_STRUCT(Receipt, (), ())
 BOOST_DESCRIBE_STRUCT(UploadId, (), (sender, incarnation, serial))
 BOOST_DESCRIBE_STRUCT(Prepare, (), (candidate, tensors))
 BOOST_DESCRIBE_STRUCT(Load, (), (candidate, initial_weights, checkpoint))
-BOOST_DESCRIBE_STRUCT(Aggregate::Term, (), (upload, weight, share, stale, gives_arrays))
-BOOST_DESCRIBE_STRUCT(Aggregate, (), (candidate, terms, count, provisional, sends_ahead))
+BOOST_DESCRIBE_STRUCT(Aggregate::Term, (), (upload, weight, share, stale, gives_arrays, samples))
+BOOST_DESCRIBE_STRUCT(Aggregate, (), (candidate, terms, count, provisional, sends_ahead, unmasking))
 BOOST_DESCRIBE_STRUCT(BeginRound, (), (candidate, base_version, frozen, by_invitation, under_way))
 BOOST_DESCRIBE_STRUCT(Invite, (), (rings))
 BOOST_DESCRIBE_STRUCT(Write, (), (finished, oldest_kept))
 BOOST_DESCRIBE_ENUM(Exit::Outcome, done, failed, bad_input)
 BOOST_DESCRIBE_STRUCT(Shutdown, (), (outcome, cause))
-BOOST_DESCRIBE_STRUCT(UploadReceived, (events::Traffic), (upload, round, finite, has_tensors, magnitudes))
+BOOST_DESCRIBE_STRUCT(UploadReceived, (events::Traffic),
+                      (upload, round, finite, has_tensors, magnitudes, squares))
 BOOST_DESCRIBE_STRUCT(ModelReady, (events::Traffic), (candidate, digests, magnitudes, finite))
 BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
 BOOST_DESCRIBE_STRUCT(ShardHeartbeat, (), ())
 BOOST_DESCRIBE_STRUCT(FatalError, (), (cause))
 
-BOOST_DESCRIBE_STRUCT(Offer, (), (base_version, released, counted, checkpoints, last_eval))
+BOOST_DESCRIBE_STRUCT(Offer, (), (base_version, released, counted, checkpoints, last_eval, model_digest))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
 BOOST_DESCRIBE_STRUCT(ResidualVersion, (), (round, view))
 BOOST_DESCRIBE_STRUCT(StateStamp, (), (round, steps, hash, bytes, fresh))
@@ -114,7 +125,7 @@ BOOST_DESCRIBE_STRUCT(Dashboard::RecentRound, (), (round, seconds, realms, train
 BOOST_DESCRIBE_STRUCT(Dashboard::Warning, (), (number, text))
 BOOST_DESCRIBE_STRUCT(Dashboard, (Roster, events::Traffic),
                       (version, job, state, round, rounds, time, started, metrics, recent, warnings, eval,
-                       seconds_left, cause, middles, stopping, metric_samples, stopped_by))
+                       seconds_left, cause, middles, stopping, metric_samples, stopped_by, privacy))
 
 BOOST_DESCRIBE_STRUCT(Curve, (), (rounds, values))
 BOOST_DESCRIBE_STRUCT(History::Metric, (), (overall, realms, pooled))
@@ -138,11 +149,11 @@ constexpr auto types(const Notice& /*of*/) {
 constexpr auto types(const Request& /*of*/) { return std::array{"config", "sum", "site_not_ready"}; }
 constexpr auto types(const Upstream& /*of*/) {
   return std::array{"hello",        "register_shard", "priorities", "delta_base", "initial_weights",
-                    "begin_commit", "commit",         "row_update", "query"};
+                    "begin_commit", "commit",         "row_update", "query",      "secure_reply"};
 }
 constexpr auto types(const Downstream& /*of*/) {
-  return std::array{"hello_reply", "model_part", "answer", "initial_weights_request",
-                    "open",        "release",    "receipt"};
+  return std::array{"hello_reply", "model_part", "answer",  "initial_weights_request",
+                    "open",        "release",    "receipt", "secure_request"};
 }
 constexpr auto types(const Order& /*of*/) {
   return std::array{"prepare", "load", "aggregate", "begin_round", "invite", "write", "shutdown"};
@@ -227,14 +238,48 @@ void check(const RunConfig& config) {
   std::ignore = codec::parse(config.training);
 }
 
+void check(const Magnitudes& bounds) {
+  require(bounds.parameters >= 0 && bounds.buffers >= 0, "bounds that are not negative");
+}
+
+void check(const secure::Announcement& announcement) {
+  constexpr std::size_t longest_certificate = 8192;
+  check(announcement.bounds);
+  require(announcement.samples <= most_samples * job::most_in_a_realm, "a sane number of samples");
+  require(announcement.metrics.size() <= most_masked_metrics, "fewer pooled metrics");
+  require(secure::pack(announcement).size() + announcement.signature.value.size() +
+                  announcement.certificate.value.size() <=
+              longest_certificate,
+          "a shorter announcement");
+}
+
+void check(const secure::Request& request) {
+  for (const secure::Announcement& each : request.roster) check(each);
+}
+
+void check(const secure::Reply& reply) {
+  constexpr std::size_t longest_share = 128;
+  if (reply.announcement) check(*reply.announcement);
+  require(
+      std::ranges::all_of(reply.shares, [](const Bytes& each) { return each.value.size() <= longest_share; }),
+      "shorter shares");
+  require(reply.refusal.value_or("").size() <= longest_text, "a shorter cause");
+}
+
 void check(const SumRequest& request) {
+  if (request.masked) check(*request.masked);
   require(!request.arrays || !fault_in(*request.arrays), "arrays within the limits");
 }
 
-void check(const SumReply& reply) { require(!fault_in(reply.totals), "totals within the limits"); }
+void check(const SumReply& reply) {
+  require(!fault_in(reply.totals), "totals within the limits");
+  require(reply.step.has_value() == (reply.state == SumReply::State::masking), "a step only for masking");
+  if (reply.step) check(*reply.step);
+}
 
 void check(const Commit& commit) {
   require(static_cast<bool>(commit.serial), "a serial");
+  check(commit.bounds.value_or(Magnitudes{}));
   const auto [download, train, allreduce, upload, wait] = commit.phases.value_or(Phases{});
   for (const double seconds : {download, train, allreduce})
     require(seconds >= 0 && seconds < longest_phase_s, "sane times");
@@ -255,7 +300,11 @@ void check(const ModelPart& part) {
 
 void check(const Prepare& prepare) { require(!job::fault_in(prepare.tensors), "a model's tensors"); }
 
-void check(const Aggregate& aggregate) { require(!aggregate.terms.empty(), "something to aggregate"); }
+void check(const Aggregate& aggregate) {
+  require(!aggregate.terms.empty(), "something to aggregate");
+  require(!aggregate.unmasking || aggregate.unmasking->seeds.size() == aggregate.terms.size(),
+          "a seed for each term");
+}
 
 void check(const MemberState& member) {
   require(member.gradient.has_value() == (member.status == TrainingStatus::stepping),
@@ -353,6 +402,12 @@ MemberState decode(std::string_view text) {
   codec::Unpacker(text).unpack(member);
   check(std::as_const(member));
   return member;
+}
+
+std::string secure::pack(const Description& description) {
+  std::string bytes;
+  codec::pack(bytes, description);
+  return bytes;
 }
 
 template std::string encode(const TrainerHeartbeat&);

@@ -16,7 +16,8 @@ std::uint64_t slices_held(const Hello& hello, std::uint64_t tag) {
 
 bool concerns_coordinator(const Upstream& message) {
   return std::holds_alternative<Hello>(message) || std::holds_alternative<RegisterShard>(message) ||
-         std::holds_alternative<BeginCommit>(message) || std::holds_alternative<Commit>(message);
+         std::holds_alternative<BeginCommit>(message) || std::holds_alternative<Commit>(message) ||
+         std::holds_alternative<secure::Reply>(message);
 }
 
 Dispatcher::Actions Dispatcher::greet(LinkId link, const Hello& hello) {

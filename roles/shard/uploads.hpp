@@ -31,6 +31,7 @@ class Uploads {
     Round round;               ///< The round that the sender named.
     CandidateVersion term_of;  ///< The last aggregation that was ordered to use this upload, if any.
     bool is_reported = false;
+    std::map<std::uint64_t, double> squares;  ///< Where deltas are clipped: of each slice, by its offset.
   };
   using Shared = std::shared_ptr<Upload>;
 
@@ -61,9 +62,11 @@ class Uploads {
   void expect(const Hello& sender, const AnnouncedUpload& announced) {
     if (announced.base_version != base_version_ && !is_under_way(announced.base_version.round)) return;
     const UploadId id{sender.id, sender.incarnation, announced.serial};
-    // The sender has given up its earlier uploads. A whole upload may have counted already, so it stays.
+    // The sender has given up its earlier uploads. A whole upload may have counted already, so it stays,
+    // unless it is masked.
     for (auto each = uploads_.lower_bound({id.sender, id.incarnation}); each != uploads_.lower_bound(id);)
-      each = each->second->tensors.is_whole() ? std::next(each) : uploads_.erase(each);
+      each = each->second->tensors.is_whole() && !job_.privacy.threshold ? std::next(each)
+                                                                         : uploads_.erase(each);
     if (!uploads_.contains(id)) make_room_in_ring_of(id.sender);
     Upload& upload = *find_or_add(id, announced.has_tensors);
     if (!upload.round) upload.round = announced.base_version.round;
@@ -98,11 +101,14 @@ class Uploads {
   /// Each upload is reported once.
   void report_if_whole(Upload& upload) const {
     if (!upload.tensors.is_whole() || std::exchange(upload.is_reported, true)) return;
+    double squares = 0;
+    for (const auto& [offset, part] : upload.squares) squares += part;
     handlers_.report({.upload = upload.id,
                       .round = upload.round,
                       .finite = upload.finite,
                       .has_tensors = upload.has_tensors,
-                      .magnitudes = upload.magnitudes});
+                      .magnitudes = upload.magnitudes,
+                      .squares = squares});
   }
 
   /// The uploads of the order's terms, which may not have been announced here yet. Empty if an upload has no

@@ -12,9 +12,11 @@ constexpr Duration redial_step = std::chrono::milliseconds(50);
 
 }  // namespace
 
-Committer::Committer(TrainerId id, Incarnation incarnation, const View& view, HeldModel held,
-                     Actions& actions)
-    : id_(std::move(id)),
+Committer::Committer(const job::Job& job, secure::Means means, TrainerId id, Incarnation incarnation,
+                     const View& view, HeldModel held, Actions& actions)
+    : job_(job),
+      means_(means),
+      id_(std::move(id)),
       incarnation_(incarnation),
       shards_(view.shards),
       view_(view.number),
@@ -44,9 +46,10 @@ void Committer::tick(Time now) {
 void Committer::on(const Open& open, const Told& told, Time now) {
   failures_ = 0;
   if (told.model) {
-    held_ = {open.base_version, told.model};
+    held_ = {open.base_version, told.model, told.model_digest};
     download_time_ = told.download_time;
   }
+  if (secure_ && secure_->base_version() != open.base_version) secure_.reset();
   if (held_.base_version != open.base_version) return;
   const bool missed = committing_since_ && open_ && open_->base_version != open.base_version;
   open_ = open;
@@ -76,6 +79,12 @@ void Committer::on(const Release& release) {
   open_->checkpoints = release.checkpoints;
 }
 
+void Committer::on(const secure::Request& request) {
+  if (secure_) return secure_->answer(request, actions_);
+  actions_.emplace_back(
+      Tell{secure::Reply{.step = request.step, .attempt = request.attempt, .is_lost = true}});
+}
+
 void Committer::on(const UplinkLost& lost, Time now) {
   commit_wanted_ = false;  // The next connection's Open says whether the commit arrived.
   // The first loss is often just the aggregator finishing, a moment before it says so.
@@ -89,7 +98,8 @@ void Committer::on(const UplinkLost& lost, Time now) {
 // has a joiner with the round before the joiner's admission would make the ring wait for the joiner.
 std::optional<Offer> Committer::offer() const {
   if (!open_ || view_ < open_->view || open_->base_version.round < joined_) return std::nullopt;
-  return Offer{open_->base_version, open_->released, open_->counted, open_->checkpoints, open_->last_eval};
+  return Offer{open_->base_version, open_->released,  open_->counted,
+               open_->checkpoints,  open_->last_eval, held_.digest};
 }
 
 bool Committer::awaited(const BaseVersion& base_version) const {
@@ -102,12 +112,20 @@ void Committer::begin_commit(const BaseVersion& base_version, const PendingResul
       Tell{BeginCommit{base_version, pending_result.serial, pending_result.samples}, pending_result.update});
 }
 
-void Committer::commit(const BaseVersion& base_version, const Result& result, Phases phases, Time began) {
+void Committer::commit(const BaseVersion& base_version, const Result& result, Phases phases, Time began,
+                       bool has_taken_over) {
   if (!awaited(base_version)) return;
   commit_wanted_ = false;
   committing_since_ = began;
   phases.download += job::in_seconds(download_time_);
-  actions_.emplace_back(Tell{Commit{base_version, result.serial, result.summary, phases}, result.update});
+  const Commit commit{base_version, result.serial, result.summary, phases};
+  if (!job_.privacy.threshold) {
+    actions_.emplace_back(Tell{commit, result.update, clipping_factor(job_, result.size)});
+    return;
+  }
+  secure_.emplace(
+      job_, SecureCommit::Start{means_, id_.realm, {base_version, {}, held_.digest}, has_taken_over}, result);
+  actions_.emplace_back(Tell{secure_->conceal(commit)});
 }
 
 }  // namespace fedring::roles::trainer

@@ -4,20 +4,23 @@
 
 #include <optional>
 
-#include "roles/trainer/io.hpp"
+#include "roles/trainer/secure_commit.hpp"
 
 namespace fedring::roles::trainer {
 
 class Committer {
  public:
   /// Dials at once. `held` is the newest model that this trainer has, which it need not download again.
-  Committer(TrainerId id, Incarnation incarnation, const View& view, HeldModel held, Actions& actions);
+  /// `job` must outlive this object.
+  Committer(const job::Job& job, secure::Means means, TrainerId id, Incarnation incarnation, const View& view,
+            HeldModel held, Actions& actions);
 
   void change_view(const View& view);
   void tick(Time now);
   void on(const Open& open, const Told& told, Time now);
   void on(const Release& release);
   void on(const Receipt& receipt, Time now);
+  void on(const secure::Request& request);
   void on(const UplinkLost& lost, Time now);
 
   /// The open round. Empty if the round and the present view do not belong together.
@@ -34,12 +37,16 @@ class Committer {
   /// Begins to send the pending result, if the aggregator is waiting for a commit.
   void begin_commit(const BaseVersion& base_version, const PendingResult& pending_result);
   /// Sends the result, if the aggregator is waiting for it. `began` is when the ring began to reduce.
-  void commit(const BaseVersion& base_version, const Result& result, Phases phases, Time began);
+  /// `has_taken_over` is true if another member may have committed that result before.
+  void commit(const BaseVersion& base_version, const Result& result, Phases phases, Time began,
+              bool has_taken_over);
 
  private:
   void dial();
   [[nodiscard]] bool awaited(const BaseVersion& base_version) const;
 
+  const job::Job& job_;
+  secure::Means means_;
   TrainerId id_;
   Incarnation incarnation_;
   std::vector<std::string> shards_;
@@ -54,7 +61,8 @@ class Committer {
   std::optional<Time> committing_since_;  // Until the receipt.
   std::optional<Duration> commit_time_;   // For reducing and uploading.
   bool commit_wanted_ = false;
-  CommitSerial begun_;  // Since the last Open.
+  std::optional<SecureCommit> secure_;  // Of the last commit, until the next round.
+  CommitSerial begun_;                  // Since the last Open.
   std::optional<Time> redial_at_;
   int failures_ = 0;  // Since the aggregator last spoke.
 };

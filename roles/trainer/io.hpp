@@ -68,6 +68,7 @@ struct Told {
   Downstream message;
   ModelId model;  ///< With an Open, unless the committer holds that model already.
   Duration download_time{};
+  Bytes model_digest;  ///< With `model`, under secure aggregation.
 };
 struct UplinkLost {
   std::string cause;  ///< Begins with the address.
@@ -89,10 +90,17 @@ struct Restored {
   ResidualId residual;
   ResidualVersion residual_version;
 };
+/// What privacy needs to know of a ring's delta.
+struct DeltaSize {
+  Magnitudes largest;
+  double norm = 0;  ///< The L2 norm of the parameters' part.
+  std::uint64_t hash = 0;
+};
 /// Answers an `Encode`.
 struct Encoded {
   UpdateId update;
   ResidualId residual;  ///< The ring's next residual, if this update counts.
+  DeltaSize size;       ///< If the job has privacy.
 };
 
 // Inputs from the user's thread.
@@ -246,7 +254,8 @@ struct Retain {
   Round counted;
   KeptCheckpoints checkpoints;
 };
-/// Runs the uplink's stage over the ring's mean, and saves the next residual as `version`.
+/// Runs the uplink's stage over the ring's mean, and saves the next residual as `version`. If the job has
+/// privacy, it measures the mean instead.
 struct Encode {
   UpdateId update;
   ResidualId residual;
@@ -261,6 +270,8 @@ struct Dial {
 struct Tell {
   Upstream message;
   UpdateId update;
+  double scale = 1;  ///< The update is multiplied by this as it is sent, which clips it.
+  std::optional<secure::Masking> masking;
 };
 struct HangUp {};
 
@@ -310,6 +321,7 @@ using Actions = std::vector<Action>;
 struct HeldModel {
   BaseVersion base_version;
   ModelId model;  ///< None once the ring has no more use for the model.
+  Bytes digest;   ///< As in `Offer::model_digest`.
 };
 
 /// A ring's finished round.
@@ -318,6 +330,7 @@ struct Result {
   UpdateId update;  ///< None if the summary has no samples.
   CommitSerial serial;
   ResidualId residual;  ///< The ring's next residual, if this result counts.
+  DeltaSize size;
 };
 
 /// A result that a ring of one is still making.

@@ -21,13 +21,17 @@ namespace {
 
 RingMember::Options ring_options_of(const job::Job& job, const Identity& self) {
   const std::optional<GroupIdentity>& group = self.capabilities.group;
-  return {sync_of(job, self.id, self.tensors, group), job.compression != job::Compression::none, group};
+  return {sync_of(job, self.id, self.tensors, group),
+          job.compression != job::Compression::none || job.privacy.is_on(), group};
 }
 
 }  // namespace
 
-Machine::Machine(const job::Job& job, Identity self, UpdateId initial_weights, OptimizerState state, Time now)
-    : may_fall_back_(!self.id.is_aggregator() && !job.role_in(self.id.realm)->ring_settings.backend),
+Machine::Machine(const job::Job& job, Identity self, UpdateId initial_weights, OptimizerState state, Time now,
+                 secure::Means means)
+    : job_(job),
+      means_(means),
+      may_fall_back_(!self.id.is_aggregator() && !job.role_in(self.id.realm)->ring_settings.backend),
       now_(now),
       initial_weights_(std::move(initial_weights)),
       aggregator_(job, self.id, now),
@@ -55,7 +59,10 @@ void Machine::advance() {
     if (const auto& pending = ring_.pending_result())
       committer_->begin_commit(ring_.base_version(), *pending);
     if (const Result* result = ring_.result())
-      committer_->commit(ring_.base_version(), *result, ring_.phases(), ring_.reduced_from().value_or(now_));
+      committer_->commit(ring_.base_version(), *result, ring_.phases(), ring_.reduced_from().value_or(now_),
+                         shared_round_ == ring_.base_version().round);
+  } else if (membership_.view() && ring_.past_sums()) {
+    shared_round_ = ring_.base_version().round;
   }
   ring_.advance(now_);
   membership_.set_past_sums(ring_.past_sums());
@@ -180,6 +187,7 @@ void Machine::on(const View& view) {
   const std::optional<Rank> rank = membership_.take(view);
   if (!rank) {
     if (was_member) actions_.emplace_back(Log{"dropped from the ring; asking to join again"});
+    if (!view.members.empty()) shared_round_ = ring_.base_version().round;
     stop_committing();
     ring_.leave();
     return announce();
@@ -193,8 +201,8 @@ void Machine::on(const View& view) {
   } else if (committer_) {
     committer_->change_view(view);
   } else {
-    committer_.emplace(membership_.self().id, membership_.self().incarnation, view, ring_.newest_model(),
-                       actions_);
+    committer_.emplace(job_, means_, membership_.self().id, membership_.self().incarnation, view,
+                       ring_.newest_model(), actions_);
   }
   actions_.emplace_back(Log{fmt::format("in a ring of {} from round {}; {} commits", view.members.size(),
                                         view.round.value, view.committing().id.text())});
@@ -245,6 +253,8 @@ void Machine::on(const Told& told) {
     committer_->on(*release);
   } else if (const auto* receipt = std::get_if<Receipt>(&told.message)) {
     committer_->on(*receipt, now_);
+  } else if (const auto* request = std::get_if<secure::Request>(&told.message)) {
+    committer_->on(*request);
   } else if (std::holds_alternative<InitialWeightsRequest>(told.message)) {
     initial_weights_wanted_ = true;
   }

@@ -26,8 +26,10 @@ job::Sync sync_of(const job::Job& job, const TrainerId& id, const job::Tensors& 
 
 class Machine {
  public:
-  /// `initial_weights` are sent if the aggregator asks this trainer for them.
-  Machine(const job::Job& job, Identity self, UpdateId initial_weights, OptimizerState state, Time now);
+  /// `initial_weights` are sent if the aggregator asks this trainer for them. `means` are for secure
+  /// aggregation. `job` must outlive the machine.
+  Machine(const job::Job& job, Identity self, UpdateId initial_weights, OptimizerState state, Time now,
+          secure::Means means = {});
   Machine(Machine&&) = delete;
 
   Actions handle(const Input& input, Time now);
@@ -95,12 +97,15 @@ class Machine {
   void announce() { membership_.announce(TrainerHeartbeat::State::alive, {}, ring_.training(), now_); }
   void exit(const Exit& how, TrainerHeartbeat::State goodbye = TrainerHeartbeat::State::left);
 
+  const job::Job& job_;
+  secure::Means means_;
   const bool may_fall_back_;  // False if the job names the ring's back end.
   Time now_;
   bool has_ended_ = false;
   bool has_logged_silence_ = false;
   UpdateId initial_weights_;  // Until the first round.
   bool initial_weights_wanted_ = false;
+  Round shared_round_;  // The last round whose result another member may have committed.
   std::optional<std::pair<Time, std::string>> group_ends_;  // When, and why.
   Actions actions_;
 

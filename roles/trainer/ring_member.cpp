@@ -39,7 +39,9 @@ void RingMember::offer(const Offer& offer, const ModelId& model, std::optional<T
   if (!ring_ || ring_->activity != Ring::Activity::idle) return;
   ring_->offer = offer;
   ring_->offered_cutoff = cutoff;
-  fetched_ = offer.base_version == work_.base_version ? HeldModel{} : HeldModel{offer.base_version, model};
+  fetched_ = offer.base_version == work_.base_version
+                 ? HeldModel{}
+                 : HeldModel{offer.base_version, model, offer.model_digest};
 }
 
 // Waiting for another member that trains counts as training too.
@@ -183,7 +185,11 @@ void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
     case Kind::excuse:
       if (!cannot_catch_up(ring.own(), ring.source())) return;
       abandon_training();
-      work_ = {work_.base_version, work_.model, work_.phases, TrainingStatus::excused};
+      work_ = {.base_version = work_.base_version,
+               .model = work_.model,
+               .phases = work_.phases,
+               .status = TrainingStatus::excused,
+               .model_digest = work_.model_digest};
       return;
     case Kind::reduce_buckets:
       ring.activity = Ring::Activity::transferring;
@@ -275,6 +281,7 @@ void RingMember::begin_round(Ring& ring) {
            {.download = std::exchange(fetching_, 0)},
            model ? TrainingStatus::ready : TrainingStatus::excused};
   work_.last_eval = offer.last_eval;
+  work_.model_digest = offer.model_digest;
   if (rows_) rows_->begin_round(offer.base_version);
 }
 
@@ -288,7 +295,7 @@ void RingMember::on(const Transferred& input, Time now) {
   switch (ring.operation->kind) {
     case Kind::share_model:
       if (const BaseVersion& offered = source.offer.value().base_version; offered != work_.base_version)
-        fetched_ = {offered, std::get<ModelId>(input.outcome)};
+        fetched_ = {offered, std::get<ModelId>(input.outcome), source.offer.value().model_digest};
       return;
     case Kind::share_residual:
       return site_.set_residual({std::get<ResidualId>(input.outcome), source.residual});
@@ -355,6 +362,7 @@ void RingMember::on(const Encoded& input) {
   work_.is_encoding = false;
   work_.result.value().update = input.update;
   work_.result.value().residual = input.residual;
+  work_.result.value().size = input.size;
 }
 
 // The user's thread. An input with an old ticket is about a round that has been abandoned.

@@ -83,7 +83,8 @@ class RingMember {
   [[nodiscard]] const Phases& phases() const { return work_.phases; }
   [[nodiscard]] Round counted() const { return site_.counted(); }
   [[nodiscard]] HeldModel newest_model() const {
-    return fetched_.base_version.round ? fetched_ : HeldModel{work_.base_version, work_.model};
+    return fetched_.base_version.round ? fetched_
+                                       : HeldModel{work_.base_version, work_.model, work_.model_digest};
   }
 
  private:
@@ -109,6 +110,7 @@ class RingMember {
     ViewNumber result_view;
     bool is_encoding = false;
     LastEval last_eval;
+    Bytes model_digest;
   };
 
   /// What lasts as long as a view.

@@ -16,6 +16,8 @@
 #include "tensor/hash.hpp"
 #include "trainer/builtin/csv.hpp"
 #include "trainer/builtin/idx.hpp"
+#include "trust/signatures.hpp"
+#include "uplink/primitives.hpp"
 
 namespace fedring::fuzz {
 namespace {
@@ -82,7 +84,12 @@ Seeds message_seeds() {
   using namespace roles;
   const TrainerId id{"eu", 1};
   const Summary summary{{{id, 5}}, {id}, {{"loss", 0.5}}, {{3}, {{"auc", Counts::of({}, {{2, 1}, {5, 2}})}}}};
-  return {encode(TrainerHeartbeat{.id = id,
+  const secure::Announcement announcement{
+      {"eu", "eu", 5, {1}, {{"auc", {}}}, {"c"}, true, {"k"}}, {"der"}, {"s"}};
+  return {encode(Downstream(secure::Request{secure::Step::mask, {1}, {announcement}, {{"share"}}})),
+          encode(Upstream(secure::Reply{secure::Step::unmask, {1}, announcement, {{"share"}}, {1, 2}, "no"})),
+          encode(Order(Aggregate{.terms = {{{id}, 0.5}}, .unmasking = {{{1}, {{1, 2, 3, 4}}}}})),
+          encode(TrainerHeartbeat{.id = id,
                                   .address = "h:1",
                                   .tensors = job::Tensors{{"w", "F32", {2}}},
                                   .fault = RingFault{{1}, id}}),
@@ -195,6 +202,32 @@ Seeds rows_seeds() {
   return {std::string(table::encode({{2, true, {-1}, {1, 2}}, {0, false, {3, 4}}}).text())};
 }
 
+bool parse_pins(const std::string& bytes) {
+  return accepts<InputError>([&] {
+    for (const auto& [realm, fingerprint] : trust::read_pins(file_of<0>(bytes)))
+      require_invariant(fingerprint.size() == 64);
+  });
+}
+
+Seeds pins_seeds() { return {"# from the phone call\r\neu/de " + std::string(64, 'A') + "\n"}; }
+
+// The first byte says how many parties there are, and the rest is cut into their shares.
+bool join_shares(const std::string& bytes) {
+  uplink::OpenSslPrimitives primitives;
+  if (bytes.empty()) return false;
+  const std::size_t parties = 1 + static_cast<unsigned char>(bytes[0]) % 4;
+  const std::size_t size = (bytes.size() - 1) / parties;
+  std::map<std::size_t, std::vector<roles::Bytes>> shares;
+  for (std::size_t place = 0; place < parties; ++place)
+    shares[place] = {{bytes.substr(1 + place * size, size)}};
+  const roles::Bytes key{std::string(32, 'k')};
+  require_invariant(!primitives.open(key, shares[0][0]) && !trust::certificate_in_der(bytes));
+  std::ignore = primitives.agree(key, shares[0][0]);
+  return !primitives.join(shares).empty();
+}
+
+Seeds shares_seeds() { return {"\x01" + std::string(64, 's')}; }
+
 }  // namespace
 
 const std::vector<Target>& all_targets() {
@@ -209,6 +242,8 @@ const std::vector<Target>& all_targets() {
       {"csv", parse_csv, csv_seeds},
       {"idx", parse_idx, idx_seeds},
       {"safetensors", parse_safetensors, safetensors_seeds},
+      {"pins", parse_pins, pins_seeds},
+      {"shares", join_shares, shares_seeds},
       {"rows", parse_rows, rows_seeds},
   };
   return targets;

@@ -1,7 +1,8 @@
 """The options and fixtures of all Python tests. The helper modules are in support/, which is on pytest's pythonpath.
 
-The fixtures `deploy`, `make_hub`, `relayed` and `federate` each give a function that starts a job as real processes:
+The fixtures below each give a function that starts a job as real processes:
 - `deploy` runs a test's own functions as the trainers, without TLS.
+- `deploy_securely` does the same with kits and secure aggregation.
 - `make_hub` runs the built-in trainer with kits and TLS.
 - `relayed` runs the built-in trainer behind relays that the test can silence or slow down.
 - `federate` runs a broker and an agent at each site, for jobs that name a program.
@@ -19,6 +20,7 @@ from factories import factory
 from federation import Federation
 from hub import Hub
 from relays import RelayedJob
+from secure import SecureDeployment
 
 torch.set_num_threads(1)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -40,6 +42,12 @@ pytest_runtest_setup = gpu.skip_what_does_not_apply
 @pytest.fixture
 def deploy(tmp_path):
     yield from factory(Deployment, tmp_path)
+
+
+@pytest.fixture
+def deploy_securely(tmp_path):
+    (tmp_path / "secure").mkdir()
+    yield from factory(SecureDeployment, tmp_path / "secure")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@
 #include "diagnostics/log.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/text.hpp"
+#include "roles/secure/encoding.hpp"
 #include "table/folders.hpp"
 #include "tensor/hash.hpp"
 #include "trainer/sync/gradient_sync.hpp"
@@ -184,6 +185,10 @@ void Replica::evaluate() {
   RoundReport& report = round_.report();
   if (model_.evaluate) {
     report.set_evaluation(model_.evaluate());
+    if (const auto fault = setup_.job.privacy.threshold
+                               ? roles::secure::fault_in_masked(report.evaluation().pooled)
+                               : std::nullopt)
+      throw InputError("the evaluation does not go with secure aggregation: " + *fault);
     frozen_.undo_rounding();
     note_progress();
   }

@@ -105,6 +105,9 @@ std::uint32_t Run::index() const { return replica_->setup().id.index; }
 std::string Run::params() const { return replica_->config().params(); }
 std::string Run::training() const { return replica_->config().training(); }
 std::uint64_t Run::total_rounds() const { return replica_->config().rounds(); }
+std::string Run::state_folder() const {
+  return uplink::state_folder(replica_->setup().out, replica_->setup().id);
+}
 Totals Run::sum(const Summands& own) { return replica_->sum(own); }
 void Run::finish() { replica_->round().report().finish(); }
 

@@ -203,6 +203,9 @@ class Run {
   [[nodiscard]] bool has_global_model() const;
   [[nodiscard]] const std::string& realm() const;
   [[nodiscard]] std::uint32_t index() const;
+  /// Where this trainer's state is saved. A program may keep files there that no rewind of the job may take
+  /// back.
+  [[nodiscard]] std::string state_folder() const;
   /// The next three are as in the aggregator's job file, and block as `fedring::params` does.
   [[nodiscard]] std::string params() const;
   /// The job's `training` as a JSON object, without the keys that the library or the aggregator applies.

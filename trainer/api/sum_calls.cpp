@@ -1,23 +1,26 @@
 #include "trainer/api/sum_calls.hpp"
 
 #include "diagnostics/wording.hpp"
+#include "roles/secure/encoding.hpp"
 #include "trainer/runtime/inquiry.hpp"
 
 namespace fedring::trainer {
 namespace {
 
-roles::Arrays arrays_of(const Summands& summands) {
+roles::Arrays arrays_of(const Summands& summands, const job::Job& job) {
   roles::Arrays arrays;
   for (const auto& [name, summand] : summands)
     arrays[name] = {summand.shape, summand.values, summand.is_integer};
-  if (const auto fault = fault_in(arrays)) throw InputError("the sum cannot be made: " + *fault);
+  std::optional<std::string> fault = fault_in(arrays);
+  if (!fault && job.privacy.threshold) fault = roles::secure::fault_in_masked(arrays);
+  if (fault) throw InputError("the sum cannot be made: " + *fault);
   return arrays;
 }
 
 }  // namespace
 
 Totals SumCalls::sum_before_loop(const Summands& own) {
-  const roles::Arrays arrays = arrays_of(own);
+  const roles::Arrays arrays = arrays_of(own, setup_.job);
   const auto while_waiting = [this, pause = round_.pause()] {
     pause();
     if (round_.session().mailbox().has_ended(roles::Exit::Outcome::stopped))
@@ -28,7 +31,7 @@ Totals SumCalls::sum_before_loop(const Summands& own) {
 
 // A trainer that waits for the others has not stalled.
 Totals SumCalls::sum_in_round(const Summands& own) {
-  const roles::Arrays arrays = arrays_of(own);
+  const roles::Arrays arrays = arrays_of(own, setup_.job);
   const roles::SumReply missed{.state = roles::SumReply::State::missed};
   if (!round_.is_handed_over()) return totals_in(missed, arrays);
   const roles::BaseVersion& base_version = round_.work().base_version;

@@ -20,11 +20,21 @@ void require_memory(std::uint64_t live_bytes, std::size_t copies, bool tensors_o
       byte_size(copies * live_bytes), copies, byte_size(tensor::machine_memory())));
 }
 
+/// Integers are not summed, so they can be neither masked nor noised. Noise could make a variance negative.
+void keep_uncovered_tensors_local(std::vector<Tensor>& tensors, const job::Privacy& privacy) {
+  for (Tensor& each : tensors) {
+    const bool is_uncovered =
+        !tensor::is_float(each.values.dtype) || (privacy.site_dp && each.kind == Kind::buffer);
+    if (privacy.is_on() && each.kind != Kind::frozen && is_uncovered) each.kind = Kind::local;
+  }
+}
+
 }  // namespace
 
 // Where a round is one step, gradients and weights cross to the host while the GPU computes, which takes
 // pinned memory. Pinning can take seconds, and would delay the heartbeats if it happened later.
 LocalModel LocalModel::of(Model& model, const Setup& setup) {
+  keep_uncovered_tensors_local(model.tensors, setup.job.privacy);
   UserTensors tensors(std::exchange(model.tensors, {}), describe(model.embeddings));
   if (const auto fault = job::fault_in(tensors.description(), setup.job, setup.id)) throw InputError(*fault);
   table::Schema schema(tensors.description(), setup.job.seed);

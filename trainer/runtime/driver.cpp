@@ -5,6 +5,7 @@
 #include "roles/protocol/subscriptions.hpp"
 #include "roles/protocol/wire.hpp"
 #include "uplink/heartbeat.hpp"
+#include "uplink/kit_credentials.hpp"
 
 namespace fedring::trainer {
 namespace {
@@ -58,6 +59,8 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model
               feed_),
       backends_(loop, setup_.port, has_own_collectives(initial) ? nullptr : initial.gpu,
                 [this](const channels::Nccl::Loss& loss) { feed(NcclLost{extent_of(loss), loss.cause}); }),
+      credentials_(uplink::credentials_of(setup.job, setup.port.network,
+                                          uplink::state_folder(setup.out, setup.id) / "rounds.released")),
       machine_(setup.job,
                {setup_.id,
                 {static_cast<std::uint64_t>(channels::calendar_time().count())},
@@ -66,7 +69,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model
                 capabilities_of(initial, model, local_tables, backends_)},
                sharded_site() != nullptr ? sharded_site()->share_update(0, initial.weights->values)
                                          : initial.weights,
-               std::move(initial.optimizer), channels::steady_time()),
+               std::move(initial.optimizer), channels::steady_time(), {&primitives_, credentials_.get()}),
       mqtt_(loop,
             {.network = setup.port.network,
              .name = setup.job.name + "-" + setup_.id.text(),

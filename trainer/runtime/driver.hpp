@@ -105,6 +105,8 @@ class Driver {
   uplink::StateKeeper keeper_;
   uplink::Encoder encoder_{loop_, setup_.job, memory_, keeper_};
   channels::Backends backends_;
+  uplink::OpenSslPrimitives primitives_;
+  std::unique_ptr<roles::secure::Credentials> credentials_;  // Null without secure aggregation.
   roles::trainer::Machine machine_;
   channels::Mqtt mqtt_;
   Requests requests_{setup_,

@@ -1,6 +1,11 @@
 #include "trainer/runtime/requests.hpp"
 
+#include <fmt/core.h>
+
 #include "roles/protocol/wire.hpp"
+#include "roles/secure/encoding.hpp"
+#include "uplink/kit_credentials.hpp"
+#include "uplink/state_keeper.hpp"
 
 namespace fedring::trainer {
 
@@ -29,6 +34,7 @@ void Requests::hear(const roles::Notice& notice) {
   } else if (const auto* reply = std::get_if<roles::SumReply>(&notice)) {
     if (!sum_ || reply->id != sum_->request.id) return;
     if (reply->state == roles::SumReply::State::wanted) return send_arrays(*sum_);
+    if (reply->step) return answer(*sum_, *reply->step, reply->run);
     sum_.reset();
     handlers_.sum(*reply);
   }
@@ -41,10 +47,42 @@ void Requests::send_arrays(PendingSum& sum) {
   if (sum.sent_at && is_same_root && now - *sum.sent_at < setup_.job.failure_timeout) return;
   sum.sent_at = now;
   sum.sent_to = root_;
-  const channels::Mqtt::Message message = message_of(sum.request);
+  roles::SumRequest request = sum.request;
+  if (setup_.job.privacy.threshold) {
+    for (auto& [name, array] : request.arrays.value()) std::ranges::fill(array.values, 0);
+  }
+  sum.audit->note_sum(sum.request.id.round, sum.request.arrays.value());
+  send(request);
+}
+
+void Requests::answer(PendingSum& sum, const roles::secure::Request& step, roles::RunId run) {
+  namespace secure = roles::secure;
+  const roles::SumId& id = sum.request.id;
+  if (!setup_.job.privacy.threshold) return;
+  if (!credentials_)
+    credentials_ = uplink::credentials_of(setup_.job, setup_.port.network,
+                                          uplink::state_folder(setup_.out, setup_.id) / "sums.released");
+  if (!sum.party || sum.run != run) {
+    const roles::Arrays& arrays = sum.request.arrays.value();
+    sum.run = run;
+    sum.party = std::make_shared<secure::Party>(
+        secure::Means{&primitives_, credentials_.get()},
+        secure::Terms(setup_.job, secure::Terms::Parties::trainers),
+        secure::Party::Contribution{
+            fmt::format("job {}, run {}, round {}, model {}, sum {}", setup_.job.name, run.value,
+                        id.round.value, id.model_hash, id.number),
+            {.name = setup_.id.text(),
+             .realm = setup_.id.realm,
+             .content = {std::to_string(hash_of(arrays))}},
+            [words = secure::words_of(arrays)](const secure::Announcements&) { return words; }});
+  }
+  send({.id = id, .masked = sum.party->answer(step)});
+}
+
+void Requests::send(const roles::SumRequest& request) {
+  const channels::Mqtt::Message message = message_of(request);
   if (const auto excess = mqtt_.excess_of(message))
     throw InputError("a sum is too large, so split it into several: " + *excess);
-  sum.audit->note_sum(sum.request.id.round, sum.request.arrays.value());
   mqtt_.publish(message);
 }
 

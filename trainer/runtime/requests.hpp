@@ -6,8 +6,10 @@
 
 #include "channels/mqtt/mqtt.hpp"
 #include "roles/protocol/topics.hpp"
+#include "roles/secure/party.hpp"
 #include "trainer/runtime/setup.hpp"
 #include "uplink/audit.hpp"
+#include "uplink/primitives.hpp"
 
 namespace fedring::trainer {
 
@@ -36,16 +38,22 @@ class Requests {
     uplink::Audit* audit = nullptr;
     roles::Incarnation sent_to;
     std::optional<channels::Duration> sent_at;
+    std::shared_ptr<roles::secure::Party> party;
+    roles::RunId run;  // The party's.
   };
 
   [[nodiscard]] channels::Mqtt::Message message_of(const roles::Request& request) const;
   void send_arrays(PendingSum& sum);
+  void answer(PendingSum& sum, const roles::secure::Request& step, roles::RunId run);
+  void send(const roles::SumRequest& request);
 
   const Setup& setup_;
   channels::Mqtt& mqtt_;
   Handlers handlers_;
   roles::Incarnation root_;
   std::optional<roles::Incarnation> config_from_;
+  uplink::OpenSslPrimitives primitives_;
+  std::unique_ptr<roles::secure::Credentials> credentials_;  // From the first masked sum on.
   std::optional<PendingSum> sum_;
 };
 

@@ -82,6 +82,9 @@ Setup resolve(const JoinOptions& options, const std::optional<ProcessGroup>& gro
   if (realm.empty()) require_known(realm = network.site());
   const job::TrainerId id{realm, index.index};
   network.require_holder(job::Principal::of(job, id));
+  if (job.privacy.threshold && !network.holder())
+    throw InputError(job.file.string() +
+                     ": secure aggregation needs the site's kit; pass it or set FEDRING_KIT");
   channels::Port::Options port = port_for(job, realm, network, options);
   const std::string out = job::flag_or_environment(options.out, "FEDRING_OUT");
   std::filesystem::path folder = absolute(out.empty() ? job::default_out(job) : std::filesystem::path(out));

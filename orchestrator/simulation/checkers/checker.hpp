@@ -59,6 +59,7 @@ std::unique_ptr<Checker> check_survivors_commit(const job::Job& job);
 std::unique_ptr<Checker> check_checkpoints_hold(const job::Job& job);
 std::unique_ptr<Checker> check_best_model();
 std::unique_ptr<Checker> check_fences(const job::Job& job);
+std::unique_ptr<Checker> check_privacy(const job::Job& job);
 std::unique_ptr<Checker> check_secrecy(const job::Job& job);
 
 }  // namespace fedring::simulation

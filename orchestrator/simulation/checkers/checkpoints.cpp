@@ -9,7 +9,10 @@ namespace {
 class CheckpointsHold final : public Checker {
  public:
   explicit CheckpointsHold(const job::Job& job)
-      : every_(job.checkpoint_every), last_(job.rounds), steps_(job.steps.has_value()) {}
+      : every_(job.checkpoint_every),
+        last_(job.rounds),
+        steps_(job.steps.has_value()),
+        dp_(job.privacy.site_dp) {}
 
  private:
   void checkpoint_is_safe(const roles::aggregator::Progress& progress, std::uint64_t bits) override {
@@ -32,6 +35,11 @@ class CheckpointsHold final : public Checker {
     }
   }
 
+  void aggregator_does(const roles::aggregator::Action& action) override {
+    if (const auto* spend = std::get_if<roles::aggregator::Spend>(&action))
+      is_budget_spent_ = !spend->total.plus(dp_.value(), 1).is_within(dp_.value());
+  }
+
   void logged(const roles::events::Event& event) override {
     if (const auto* end = std::get_if<roles::events::RoundEnd>(&event)) {
       require(end->round == logged_.next(), "round {} was logged after round {}", end->round.value,
@@ -39,7 +47,8 @@ class CheckpointsHold final : public Checker {
       require(is_safe(end->round), "round {} was announced before its checkpoint was safe", end->round.value);
       logged_ = end->round;
     } else if (std::holds_alternative<roles::events::Done>(event)) {
-      require(logged_.value == last_, "the job ended after round {} of {}", logged_.value, last_);
+      require(logged_.value == last_ || is_budget_spent_, "the job ended after round {} of {}", logged_.value,
+              last_);
     }
   }
 
@@ -51,6 +60,8 @@ class CheckpointsHold final : public Checker {
   std::uint64_t every_;
   std::uint64_t last_;
   bool steps_;
+  std::optional<job::SiteDp> dp_;
+  bool is_budget_spent_ = false;
   std::optional<roles::Round> safe_;
   roles::Round logged_;
 };

@@ -14,7 +14,10 @@ bool close(double a, double b) { return std::abs(a - b) <= 1e-9 * std::abs(b); }
 class ExactlyOnce final : public Checker {
  public:
   explicit ExactlyOnce(const job::Job& job)
-      : shards_(job.aggregator.shards), asynchronous_(job.aggregator.asynchronous) {}
+      : shards_(job.aggregator.shards),
+        asynchronous_(job.aggregator.asynchronous),
+        clips_(job.privacy.site_dp || roles::clips_at(job::Tier(job)) ||
+               std::ranges::any_of(job::Tier::middles(job), roles::clips_at)) {}
 
  private:
   void ring_reduces(std::span<const Term> terms) override {
@@ -36,7 +39,8 @@ class ExactlyOnce final : public Checker {
     for (const WeightedSymbol& term : terms) total += static_cast<double>(term.delta.total());
     for (const auto& [delta, weight, start] : terms) {
       const auto staleness = static_cast<double>(base_version.round.value - start.round.value);
-      require(close(weight, asynchronous_ ? std::pow(1 + staleness, -0.5) / static_cast<double>(terms.size())
+      require(clips_ || close(weight, asynchronous_
+                                          ? std::pow(1 + staleness, -0.5) / static_cast<double>(terms.size())
                                           : static_cast<double>(delta.total()) / total),
               "a commit was not given its due weight");
       sum.bits = mix(sum.bits, delta.bits);
@@ -85,6 +89,7 @@ class ExactlyOnce final : public Checker {
 
   std::size_t shards_;
   bool asynchronous_;
+  bool clips_;  // Weights then follow from norms, which a simulation does not have.
   std::set<std::pair<std::uint64_t, roles::TrainerId>> counted_;  // By the round that the work began in.
   std::map<roles::CandidateVersion, std::vector<Symbol>> candidates_;
   std::map<roles::Round, Symbol> rounds_;

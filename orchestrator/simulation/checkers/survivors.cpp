@@ -87,6 +87,10 @@ class SurvivorsCommit final : public Checker {
     if (end.note &&
         std::ranges::any_of(rejected_, [&](const auto& each) { return each.second == end.round; }))
       return;  // Rejected commits cost the round its quorum.
+    // A site that had to train again cannot repeat a sum that has begun to be unmasked.
+    if (end.note && job_.privacy.threshold &&
+        std::ranges::any_of(left_in_, [&](const auto& each) { return each.second == end.round; }))
+      return;
     std::set<roles::TrainerId> counted;
     for (const auto& commit : end.commits) {
       counted.insert(commit.committer.is_aggregator() ? commit.committer : commit.trainers.front());

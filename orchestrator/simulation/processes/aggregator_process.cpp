@@ -7,12 +7,14 @@ namespace {
 
 using namespace roles::aggregator;
 
-Machine::Start start_of(const Environment& env, roles::Incarnation incarnation,
+Machine::Start start_of(Environment& env, roles::Incarnation incarnation,
                         const Machine::RestartState& restart_state, const std::string& address) {
   Machine::Start start{.incarnation = incarnation,
                        .restart_state = restart_state,
                        .address = address,
-                       .resumed = env.checkpoint};
+                       .resumed = env.checkpoint,
+                       .spent = env.spent,
+                       .primitives = &env.primitives};
   if (env.checkpoint) {
     start.tensors = env.tensors;
   } else if (env.job.init) {
@@ -64,7 +66,7 @@ void AggregatorProcess::feed(const Input& input) {
     if (!std::holds_alternative<Notify>(action)) ++env_.actions;
     transcribe(env_.world, process_->name, action);
     env_.check(&Checker::aggregator_does, action);
-    std::visit([this](const auto& alternative) { perform(alternative); }, action);
+    std::visit([this](const auto& alternative) { this->perform(alternative); }, action);
   }
 }
 

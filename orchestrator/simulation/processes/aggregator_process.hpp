@@ -35,6 +35,7 @@ class AggregatorProcess {
   }
   void perform(const roles::aggregator::Save& save);
   static void perform(const roles::aggregator::SaveBest& /*the checkers read it from the event*/) {}
+  void perform(const roles::aggregator::Spend& spend) { env_.spent = spend.total; }
   static void perform(const roles::aggregator::SaveSum& /*save*/) {
     throw Violation("nobody has asked for a sum");
   }

@@ -65,6 +65,8 @@ void SimulatedUplink::tell(const roles::trainer::Tell& tell) {
     for (const std::size_t shard : state_.first_shards()) connect(shard);
     return;
   }
+  if (std::holds_alternative<roles::secure::Reply>(tell.message))
+    return say(connections_.front(), tell.message);
   const std::optional<roles::CommitSerial> before = state_.upload();
   const bool is_new = state_.begin_upload(roles::upload_announced_by(tell.message).value());
   if (is_new) stop_sending(before);

@@ -20,7 +20,8 @@ TrainerProcess::TrainerProcess(Environment& env, const roles::TrainerId& id)
       self_(new_member(env, id)),
       user_(env, process_, id, [this](const Input& input) { feed(input); }),
       machine_(env.job, {id, self_.incarnation, self_.address, env.tensors, {"host", id.text(), true}},
-               handle_on<update::Update>({1}), user_.state(), env.world.now()) {
+               handle_on<update::Update>({1}), user_.state(), env.world.now(),
+               {&env.primitives, &env.credentials[id]}) {
   env.world.note(process_->name, "starts");
   env.trainers[self_.address] = this;
   const auto hear = [this](const Publication& publication) {
@@ -117,8 +118,10 @@ void TrainerProcess::perform(const ReduceBuckets& reduce) {
 }
 
 void TrainerProcess::perform(const Encode& encode) {
-  env_.world.after(env_.transfer_time(), process_,
-                   [this, encoded = env_.disks[id()].encode(encode)] { feed(encoded); });
+  const Encoded encoded = env_.job.privacy.is_on()
+                              ? Encoded{encode.update, {}, {.hash = symbol_in(encode.update).bits}}
+                              : env_.disks[id()].encode(encode);
+  env_.world.after(env_.transfer_time(), process_, [this, encoded] { feed(encoded); });
 }
 
 void TrainerProcess::perform(const roles::Exit& exit) {

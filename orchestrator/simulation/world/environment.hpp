@@ -7,6 +7,7 @@
 #include "orchestrator/simulation/checkers/checker.hpp"
 #include "orchestrator/simulation/world/broker.hpp"
 #include "orchestrator/simulation/world/disk.hpp"
+#include "orchestrator/simulation/world/primitives.hpp"
 #include "orchestrator/simulation/world/sliced_model.hpp"
 
 namespace fedring::simulation {
@@ -18,10 +19,10 @@ class TrainerProcess;
 inline job::Tensors simulated_tensors(const job::Job& job) {
   const job::TableSpec table{.on_aggregator = job.steps.has_value(), .optimizer = "sgd"};
   job::Tensors tensors{{.name = "w", .shape = {1'000'000}}};  // Large enough to be aggregated provisionally.
-  const auto allows = [&](const std::string& realm) { return !job::fault_in(table, job, {realm, 1}); };
-  if (job.seed % 2 == 0 && std::ranges::all_of(job.realms(), allows))
-    tensors.push_back({.name = "rows", .shape = {1}, .kind = "table", .table = table});
-  return tensors;
+  job::Tensors with_table = tensors;
+  with_table.push_back({.name = "rows", .shape = {1}, .kind = "table", .table = table});
+  const auto allows = [&](const std::string& realm) { return !job::fault_in(with_table, job, {realm, 1}); };
+  return job.seed % 2 == 0 && std::ranges::all_of(job.realms(), allows) ? with_table : tensors;
 }
 
 struct Environment {
@@ -73,9 +74,12 @@ struct Environment {
   using Parts = std::map<std::size_t, Part>;
   std::optional<roles::aggregator::Progress> checkpoint;
   Parts saved_parts;
+  job::Spending spent;
   std::map<std::pair<roles::Incarnation, roles::Round>, Parts> drafts;
 
   std::map<roles::TrainerId, SimulatedDisk> disks;
+  std::map<roles::TrainerId, SimulatedCredentials> credentials;
+  SimulatedPrimitives primitives;
 
   roles::Incarnation last_incarnation;
   /// Counts the machines' actions apart from heartbeats. Faults are timed by this count, so that they fall

@@ -4,7 +4,7 @@ const POLL_MS = 500;
 const PATIENCE_MS = 5000;
 
 /** @type {(status: Status) => string[][]} */
-function tilesOf({ state, round, rounds = 0, realms = {}, metrics = {}, recent = [], eval: test, seconds_left: left, stopping }) {
+function tilesOf({ state, round, rounds = 0, realms = {}, metrics = {}, recent = [], eval: test, seconds_left: left, stopping, privacy }) {
   if (round === undefined) return [];
   const trainers = Object.values(realms).reduce((sum, realm) => sum + realm.trainers.length, 0);
   const tiles = [["Round", `${round.toLocaleString("en")} / ${rounds.toLocaleString("en")}`]];
@@ -14,6 +14,7 @@ function tilesOf({ state, round, rounds = 0, realms = {}, metrics = {}, recent =
   const tested = [test && test.best && test.best.metric, "accuracy", measured[0]].find((name) => name && measured.includes(name));
   if (test && tested) tiles.push([`Test ${tested}`, metricText(tested, test.metrics[tested]), coverageText(test, tested)]);
   if (test && test.best) tiles.push([`Best ${test.best.metric}`, metricText(test.best.metric, test.best.value), `round ${test.best.round}`]);
+  if (privacy) tiles.push(["Epsilon", privacy.epsilon.toPrecision(3), `delta ${privacy.delta}`]);
   tiles.push(["Trainers", trainers.toLocaleString("en")]);
   if (recent.length) tiles.push(["Last round", timeText(recent[recent.length - 1].seconds)]);
   if (left && state === "running" && !stopping) tiles.push(["Time left", timeText(left)]);

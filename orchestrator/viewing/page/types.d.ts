@@ -17,6 +17,7 @@ interface Snapshot {
   recent: { seconds: number }[];
   eval?: Evaluation;
   seconds_left?: number;
+  privacy?: { epsilon: number; delta: number };
   stopping: boolean;
 }
 interface Status extends Partial<Snapshot> { job: string; state: string; headline: string; straggler?: string }

@@ -14,6 +14,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -33,10 +34,11 @@ from fedring._torch.gradients import Gradients
 from fedring._torch.masters import Masters
 from fedring._torch.modes import keeping_modes
 from fedring._torch.optimizers import Optimizers, stepped_by
-from fedring._torch.privacy import PrivacyCheck, divisor_of
+from fedring._torch.privacy import PrivacyCheck, PrivateSteps, before_noise, divisor_of, is_private
 from fedring._torch.process_group import TorchProcessGroup, find_ddp
 from fedring._torch.proximal import ProximalTerm
 from fedring._torch.shards import reshard
+from fedring._torch.spending import Spending
 from fedring._torch.state import TorchState
 from fedring._torch.stepping import SteppedParameters
 from fedring._torch.tables import NO_SCALER, Tables
@@ -62,7 +64,10 @@ class TorchModel:
         paths = self._tensors.paths | self._tables.paths
         kinds = {paths[path]: kind for path, kind in sorted(overrides.kinds(paths).items(), key=lambda each: each[1])}
         self._declared = self._tables.declare(kinds)
-        self._tensors.declare(kinds)
+        self._reveals = overrides.reveals
+        if is_private(module) and not self._reveals:
+            kinds = {name: "local" for name in self._tensors.live() if self._tensors.is_buffer(name)} | kinds
+        self._tensors.declare(kinds, overrides)
         self.entries = self._tensors.entries
         self.config = self._tensors.config
         self._optimizers = Optimizers(optimizer, state)
@@ -95,6 +100,7 @@ class TorchModel:
         if self._declared and self._optimizers.scales_loss():
             raise InputError(NO_SCALER)
         self._tables.join(trainer)
+        self._private_steps = PrivateSteps(Spending(Path(trainer.state_folder) / "opacus.jsonl"))
         self._proximal_mu = trainer.proximal_mu
         self._pushes_gradients = trainer.pushes_gradients
         self.state.warn = trainer.warn
@@ -167,8 +173,9 @@ class TorchModel:
         self._forward_size.observe_next(steps)
 
     @contextmanager
-    def training(self, trainer: Trainer, steps: Steps | None) -> Iterator[None]:
+    def training(self, trainer: Trainer, number: int, steps: Steps | None) -> Iterator[None]:
         self._receive()
+        self._private_steps.begin_round(number)
         parameters = self._tensors.parameters()
         global_weights = GlobalWeights(trainer, self.entries, parameters)
         mu = self._proximal_mu
@@ -188,9 +195,12 @@ class TorchModel:
                 live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
                 stack.enter_context(self._forward.watching(live, steps.trainer))
             stack.enter_context(self._privacy.watching(parameters, None if self._pushes_gradients else global_weights))
+            stack.enter_context(before_noise(self._private_steps.renew_noise))
             stack.enter_context(self._watching_steps(stepped, steps, term))
             yield
             reshard(self._module)
+        if (epsilon := self._private_steps.end_round()) is not None:
+            trainer.report("epsilon", epsilon, 0)
         if restored:
             self.state.reset()
         if term and not self._script_adds_term:
@@ -201,6 +211,12 @@ class TorchModel:
                 "would reset its moments; make it before the loop"
             )
         self._end_round(steps)
+
+    def withholds_metrics(self) -> bool:
+        return not self._reveals and self._privacy.applies()
+
+    def count_to_send(self, samples: int) -> int:
+        return samples if self._reveals else self._private_steps.expected_samples or samples
 
     @contextmanager
     def evaluating(self) -> Iterator[nn.Module]:
@@ -244,8 +260,10 @@ class TorchModel:
         if self._privacy.applies():
             self._tables.refuse_opacus()
             private = self._privacy.check_step(optimizer, trained)
+            expected = None if private is None else self._private_steps.note_step(private)
             if private is not None and steps:
                 clipped = set(map(id, trained.values()))
+                steps.count_to_send = None if self._reveals else expected
                 self._gradients.sync_before_private_step(optimizer, steps, clipped, divisor_of(private))
         elif steps:
             self._tables.refuse_scaler()

@@ -6,11 +6,14 @@ step. So no gradient is handed over during backward, and only Opacus's optimizer
 
 from __future__ import annotations
 
+import functools
+import secrets
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch.optim import Optimizer
@@ -19,6 +22,7 @@ from fedring._errors import InputError
 from fedring._snapshots import Stateful, is_generator
 from fedring._torch.global_weights import GlobalWeights
 from fedring._torch.optimizers import Optimizers, layers_of, stepped_by
+from fedring._torch.spending import Spending
 
 
 def is_private_optimizer(optimizer: object) -> bool:
@@ -51,6 +55,58 @@ def noise_and_accountant_of(private: Any) -> list[object]:
     """Return a private optimizer's noise generator, and the accountant that it notifies of each step."""
     closure = [cell.cell_contents for cell in getattr(private.step_hook, "__closure__", None) or ()]
     return [each for each in (private.generator, *closure) if is_generator(each) or isinstance(each, Stateful)]
+
+
+class PrivateSteps:
+    """Charges each step of DP-SGD, and knows what a round may say of itself without noise."""
+
+    def __init__(self, spending: Spending) -> None:
+        self._spending = spending
+        self._reseeded: WeakSet[Any] = WeakSet()
+        self.expected_samples: int | None = None
+        """Of the round's private steps, if it has had any. Poisson sampling makes the true count depend on the data."""
+
+    def begin_round(self, number: int) -> None:
+        self._spending.begin_round(number)
+        self.expected_samples = None
+
+    def renew_noise(self, private: Any) -> None:
+        """A restored generator would put the same noise on other gradients, whose difference would then have none."""
+        if self._spending.has_repeated and private not in self._reseeded and not private.secure_mode:
+            private.generator = torch.Generator(private.params[0].device).manual_seed(secrets.randbits(63))
+            self._reseeded.add(private)
+
+    def note_step(self, private: Any) -> int:
+        """Return the step's expected number of samples. Opacus has told its own accountant of the step by now."""
+        histories = [each.history for each in noise_and_accountant_of(private) if getattr(each, "history", None)]
+        self._spending.charge(*map(float, histories[0][-1][:2] if histories else (private.noise_multiplier, 1)))
+        samples = max(round(float(private.expected_batch_size or 1) * private.accumulated_iterations), 1)
+        self.expected_samples = (self.expected_samples or 0) + samples
+        return samples
+
+    def end_round(self) -> float | None:
+        return None if self.expected_samples is None else self._spending.end_round()
+
+
+@contextmanager
+def before_noise(callback: Callable[[Any], None]) -> Iterator[None]:
+    """Within the block, call back with each Opacus optimizer that is about to add its noise."""
+    opacus = sys.modules.get("opacus.optimizers")
+    with ExitStack() as stack:
+        for kind in filter(is_private_optimizer_class, vars(opacus).values() if opacus else ()):
+            if (add_noise := vars(kind).get("add_noise")) is not None:
+                stack.callback(setattr, kind, "add_noise", add_noise)
+                kind.add_noise = functools.partialmethod(_call_both, callback, add_noise)
+        yield
+
+
+def is_private_optimizer_class(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, sys.modules["opacus.optimizers"].DPOptimizer)
+
+
+def _call_both(private: Any, first: Callable[[Any], None], second: Callable[[Any], None]) -> None:
+    first(private)
+    second(private)
 
 
 def _refusal(name: str) -> InputError:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from fedring._errors import InputError
-from fedring._model import Entry, Kind, TensorShard
+from fedring._model import Entry, Kind, KindOverrides, TensorShard
 from fedring._torch.export import export, export_problem, is_float8, stored_as
 from fedring._torch.modes import MergingLayers
 from fedring._torch.names import CustomNames, Slot, memory_key, slots_of
@@ -53,7 +53,7 @@ class Tensors:
         has_extra_state = any(slot.role == "extra state" for slot in self.slots.values())
         return has_extra_state or bool(self._placeholders) or bool(self._merging)
 
-    def declare(self, kinds: Mapping[str, Kind]) -> None:
+    def declare(self, kinds: Mapping[str, Kind], overrides: KindOverrides) -> None:
         """Fill `entries`, with one entry for each set of tied tensors. `kinds` has the script's overrides."""
         tensors = self.live()
         require_addressable(self._root, {name: each for name, each in tensors.items() if kinds.get(name) != "local"})
@@ -68,8 +68,10 @@ class Tensors:
             kind: Kind = "parameter" if tensor.requires_grad else "frozen"
             if "local" in chosen:
                 kind = "local"
-            elif "buffer" in chosen or name not in self.slots or self.slots[name].role != "parameter":
+            elif "buffer" in chosen or self.is_buffer(name):
                 kind = "buffer"
+            if overrides.is_uncovered(kind, tensor):
+                kind = "local"
             if kind == "parameter" and is_float8(tensor):
                 raise InputError(f'tensor "{name}" is float8 and requires a gradient; freeze it, or train a wider copy')
             first_row = None if kind == "local" else first_row_of(tensor)
@@ -77,6 +79,9 @@ class Tensors:
             is_merged_into = id(tensor) in merged_into
             adapter_name = pretrained.adapter_names.get(name)
             self.entries.append(Entry(name, aliases, kind, stored_as(tensor), is_merged_into, shard, adapter_name))
+
+    def is_buffer(self, name: str) -> bool:
+        return name not in self.slots or self.slots[name].role != "parameter"
 
     def live(self) -> dict[str, torch.Tensor]:
         """Look up all of the model's tensors by name, including the local ones."""

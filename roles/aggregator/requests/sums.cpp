@@ -67,6 +67,10 @@ std::optional<std::string> Sums::hear(const TrainerId& trainer, const SumRequest
     const std::optional<Duration> time_left = id.round ? rounds_.time_left(now) : std::nullopt;
     open_ = OpenSum{id, now, time_left ? now + *time_left / 2 : Time::max()};
   }
+  if (id == open_->id && open_->attempt) {
+    open_->attempt->hear(trainer, request.masked, now);
+    return advance_attempt(now);
+  }
   if (id != open_->id || open_->parts.contains(trainer)) return std::nullopt;
   if (request.arrays) return add(trainer, *request.arrays);
   actions_.emplace_back(Notify{trainer, SumReply{id, SumReply::State::wanted}});
@@ -145,6 +149,7 @@ std::optional<TrainerId> Sums::one_of_a_ring_that_passed(const std::set<RingId>&
 std::optional<std::string> Sums::tick(Time now) {
   if (open_ && !is_current(open_->id)) open_.reset();
   if (!open_ || open_->parts.empty() || !members_.listening(now)) return std::nullopt;
+  if (open_->attempt) return advance_attempt(now);
   std::set<RingId> present;
   for (const auto& [trainer, arrays] : open_->parts) present.insert(ring_at_root(trainer));
   const std::vector<TrainerId> missing = awaited(now);
@@ -153,17 +158,40 @@ std::optional<std::string> Sums::tick(Time now) {
 
   const bool meets_target = open_->id.round && tier_.role().target && whole.size() >= *tier_.role().target;
   if (present.size() >= expected_.quorum() && (missing.empty() || meets_target || now >= open_->deadline))
-    return close();
+    return close(now);
   const std::optional<TrainerId> passer = missing.empty() ? one_of_a_ring_that_passed(present) : std::nullopt;
-  if (!passer) return std::nullopt;
-  const OpenSum sum = std::exchange(open_, std::nullopt).value();
-  for (const auto& [trainer, arrays] : sum.parts)
-    refuse(trainer, sum.id, fmt::format("{} has gone on without it, so it has no quorum", passer->text()));
+  if (passer) refuse_callers(fmt::format("{} has gone on without it, so it has no quorum", passer->text()));
   return std::nullopt;
 }
 
-std::optional<std::string> Sums::close() {
+void Sums::refuse_callers(const std::string& cause) {
+  const OpenSum sum = std::exchange(open_, std::nullopt).value();
+  for (const auto& [trainer, arrays] : sum.parts) refuse(trainer, sum.id, cause);
+}
+
+std::optional<std::string> Sums::close(Time now) {
   SumRecord sum = added_up(open_.value().id, open_.value().parts);
+  if (!tier_.job().privacy.threshold) return save(std::move(sum));
+  open_.value().attempt = std::make_shared<SecureSum>(tier_.job(), means_, run_.base_version().run,
+                                                      std::move(sum), now, actions_);
+  return std::nullopt;
+}
+
+// Once an attempt is dropped, the sum waits and closes as before, without the trainers that have gone silent.
+std::optional<std::string> Sums::advance_attempt(Time now) {
+  const std::shared_ptr<SecureSum> attempt = open_.value().attempt;
+  if (const auto& sum = attempt->result()) return save(*sum);
+  if (const auto& cause = attempt->failure()) {
+    refuse_callers(*cause);
+    return std::nullopt;
+  }
+  const std::vector<TrainerId> silent = attempt->silent(now);
+  for (const TrainerId& trainer : silent) open_.value().parts.erase(trainer);
+  if (attempt->is_lost() || !silent.empty()) open_.value().attempt.reset();
+  return std::nullopt;
+}
+
+std::optional<std::string> Sums::save(SumRecord sum) {
   open_.reset();
   if (const auto fault = fault_in(sum.totals))
     return fmt::format("the total of {} overflows: {}", text_of_sum(sum.id), *fault);
@@ -188,7 +216,7 @@ void Sums::note_saved(const SumRecord& sum, Time now) {
 void Sums::answer(const TrainerId& trainer, const SumRecord& sum) {
   SumReply reply{sum.id, SumReply::State::done, sum.totals, sum.trainers};
   if (const auto own = std::ranges::lower_bound(sum.trainers, trainer);
-      own != sum.trainers.end() && *own == trainer)
+      own != sum.trainers.end() && *own == trainer && !tier_.job().privacy.threshold)
     reply.own_hash = sum.hashes.at(own - sum.trainers.begin());
   actions_.emplace_back(Notify{trainer, std::move(reply)});
 }

@@ -7,19 +7,28 @@
 //
 // The totals are stored before anybody is told them, and later callers get the stored ones. So no restart
 // leads to two answers.
+//
+// Under secure aggregation the trainers first send zeros, which settles the shapes and who takes part.
 #pragma once
 
 #include "roles/aggregator/membership/expected_members.hpp"
+#include "roles/aggregator/requests/secure_sum.hpp"
 #include "roles/aggregator/rounds/round_manager.hpp"
 
 namespace fedring::roles::aggregator {
 
 class Sums {
  public:
-  /// All arguments must outlive this object.
+  /// All that is passed by reference must outlive this object.
   Sums(const job::Tier& tier, const ChannelManager& members, ExpectedMembers& expected, const RunState& run,
-       const RoundManager& rounds, Actions& actions)
-      : tier_(tier), members_(members), expected_(expected), run_(run), rounds_(rounds), actions_(actions) {}
+       const RoundManager& rounds, SecureSum::Means means, Actions& actions)
+      : tier_(tier),
+        members_(members),
+        expected_(expected),
+        run_(run),
+        rounds_(rounds),
+        means_(means),
+        actions_(actions) {}
 
   /// Returns why the job is to fail, if the trainer's arrays do not fit the others'.
   std::optional<std::string> hear(const TrainerId& trainer, const SumRequest& request, Time now);
@@ -44,6 +53,7 @@ class Sums {
     Time deadline = Time::max();
     std::map<TrainerId, Arrays> parts;
     std::set<TrainerId> passed;
+    std::shared_ptr<SecureSum> attempt;
   };
 
   [[nodiscard]] bool is_current(const SumId& id) const;
@@ -54,7 +64,10 @@ class Sums {
   }
   [[nodiscard]] std::optional<TrainerId> one_of_a_ring_that_passed(const std::set<RingId>& present) const;
   std::optional<std::string> add(const TrainerId& trainer, const Arrays& arrays);
-  std::optional<std::string> close();
+  std::optional<std::string> close(Time now);
+  std::optional<std::string> advance_attempt(Time now);
+  std::optional<std::string> save(SumRecord sum);
+  void refuse_callers(const std::string& cause);
   void refuse(const TrainerId& trainer, const SumId& id, const std::string& cause);
 
   const job::Tier& tier_;
@@ -62,6 +75,7 @@ class Sums {
   ExpectedMembers& expected_;
   const RunState& run_;
   const RoundManager& rounds_;
+  SecureSum::Means means_;
   Actions& actions_;
   bool is_gathering_ = true;
   std::optional<OpenSum> open_;

@@ -1,6 +1,7 @@
 #include "roles/aggregator/rounds/commits.hpp"
 
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "roles/aggregator/rounds/evaluations.hpp"
@@ -64,8 +65,15 @@ CountedCommit validate(const RingId& ring, const PendingCommit& commit, const Up
   reject(summary.drifted,
          "the same gradients gave it other parameters than another member, whose were taken");
   reject(summary.withdrawn, "its batch ran on provisional weights that were withdrawn");
+  if (commit.bounds) return {commit.upload, summary, commit.round, commit.via, commit.phases, *commit.bounds};
   if (upload.finite && ((upload.has_tensors && upload.round == commit.round) || summary.shares.empty()))
-    return {commit.upload, summary, commit.round, commit.via, commit.phases, upload.magnitudes};
+    return {commit.upload,
+            summary,
+            commit.round,
+            commit.via,
+            commit.phases,
+            upload.magnitudes,
+            std::sqrt(upload.squares)};
   reject({commit.upload.sender},
          upload.finite ? "it told the shards different things" : "its commit holds NaN or Inf");
   return {commit.upload, {}, commit.round};
@@ -94,8 +102,29 @@ std::vector<Aggregate::Term> weighted_by_samples(const Commits& commits, const P
   std::vector<Aggregate::Term> terms;
   for (const auto& [ring, term] : by_ring) {
     if (term.weight > 0)
-      terms.push_back({term.upload, term.weight / total, term.weight / total, {}, ring == largest->first});
+      terms.push_back({term.upload,
+                       term.weight / total,
+                       term.weight / total,
+                       {},
+                       ring == largest->first,
+                       static_cast<std::uint64_t>(term.weight)});
   }
+  return terms;
+}
+
+std::vector<Aggregate::Term> weighted_by_norm(const Commits& commits, std::optional<double> limit,
+                                              std::size_t divisor) {
+  std::vector<double> norms;
+  for (const auto& [ring, commit] : commits) {
+    if (!commit.summary.shares.empty()) norms.push_back(commit.norm);
+  }
+  std::vector<double> sorted = norms;
+  std::ranges::sort(sorted);
+  const double most =
+      limit.value_or(std::midpoint(sorted[(sorted.size() - 1) / 2], sorted[sorted.size() / 2]));
+  std::vector<Aggregate::Term> terms = weighted_by_samples(commits);
+  for (std::size_t i = 0; i < terms.size(); ++i)
+    terms[i].weight = (norms[i] > most ? most / norms[i] : 1) / static_cast<double>(divisor);
   return terms;
 }
 

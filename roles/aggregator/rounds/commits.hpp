@@ -14,7 +14,8 @@ struct PendingCommit {
   std::uint64_t samples = 0;
   std::optional<Summary> summary;  ///< Empty while only a BeginCommit has come.
   Phases phases;
-  Round round;  ///< The round in which the commit began.
+  std::optional<Magnitudes> bounds;  ///< As in the Commit.
+  Round round;                       ///< The round in which the commit began.
   std::string via;
   Time arrived_at{};
 };
@@ -26,6 +27,9 @@ struct CountedCommit {
   std::string via;
   Phases phases;
   Magnitudes magnitudes;
+  double norm = 0;  ///< Of the parameters' delta, where the aggregator clips.
+  /// Under secure aggregation: the pooled metrics of all parties, if this commit's site was one.
+  std::shared_ptr<const std::map<std::string, Counts>> unmasked;
 };
 
 // Ordered by ring and not by arrival, which is what makes a round's bits repeatable.
@@ -43,6 +47,11 @@ std::size_t with_samples(const Commits& commits);
 /// Each delta weighs as its share of the samples. Pending commits weigh by the samples that they have
 /// announced. Integer arrays come from the ring of the trainer with the most samples.
 std::vector<Aggregate::Term> weighted_by_samples(const Commits& commits, const PendingCommits& pending = {});
+
+/// Each delta is cut down to the L2 norm `limit`, or else to the deltas' median norm, and is divided by
+/// `divisor`.
+std::vector<Aggregate::Term> weighted_by_norm(const Commits& commits, std::optional<double> limit,
+                                              std::size_t divisor);
 
 /// FedBuff's weights for `round`: deltas count alike, but for less the staler they are.
 std::vector<Aggregate::Term> weighted_by_staleness(const Commits& commits, Round round);

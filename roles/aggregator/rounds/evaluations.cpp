@@ -27,6 +27,12 @@ ModelEvaluation evaluation_begun_in(Round round, const Commits& commits) {
   }
   evaluation.whole = combine(all);
   for (const auto& [realm, parts] : by_realm) evaluation.realms[realm] = without_counts(combine(parts));
+  for (const auto& [ring, commit] : commits) {
+    if (!commit.unmasked) continue;
+    evaluation.whole.pooled = *commit.unmasked;
+    if (evaluation.realms.contains(ring.realm))
+      evaluation.realms.at(ring.realm).pooled = commit.summary.evaluation.pooled;
+  }
   return evaluation;
 }
 

@@ -3,7 +3,7 @@
 // A commit is *pending* from its first message until every shard holds its tensors. The commit is then
 // *counted*. A ring has at most one pending and one counted commit, and its first counted commit stands for
 // the whole round. That is why a commit that is sent again, by the same committer or by the next, never
-// counts twice.
+// counts twice. Under secure aggregation a commit has no tensors, so it stands only while its sender does.
 #pragma once
 
 #include <functional>
@@ -25,6 +25,9 @@ class RoundCommits {
   /// Counts the ring's pending commit, whose summary must have come, in `round`. Returns an event for each
   /// trainer that is left out of the commit, and for each warning in it.
   std::vector<events::Event> count(const RingId& ring, const UploadReceived& upload, Round round, Time now);
+  /// The ring owes a commit again.
+  void uncount(const RingId& ring) { counted_.erase(ring); }
+  CountedCommit& counted_of(const RingId& ring) { return counted_.at(ring); }
   void clear_counted() { counted_.clear(); }
 
   /// Takes the samples out of each outlier, and returns an event for each of its trainers.

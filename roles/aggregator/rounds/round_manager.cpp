@@ -12,13 +12,14 @@ namespace fedring::roles::aggregator {
 
 RoundManager::RoundManager(const job::Tier& tier, const std::optional<Progress>& resumed, RunState& run,
                            ChannelManager& members, CommitterLinks& links, ShardCoordinator& shards,
-                           const CheckpointQueue& checkpoints, Actions& actions)
+                           const CheckpointQueue& checkpoints, SecureRound* secure, Actions& actions)
     : tier_(tier),
       run_(run),
       members_(members),
       links_(links),
       shards_(shards),
       checkpoints_(checkpoints),
+      secure_(secure),
       actions_(actions),
       policy_(round_policy_of(tier)),
       selection_(tier.role().select, policy_->max_staleness(), tier.job().seed),
@@ -41,6 +42,7 @@ void RoundManager::open(bool has_new_model, Time now) {
   }
   const auto is_behind = [this](const RingId& ring) { return selection_.is_behind(ring); };
   commits_.clear_counted();
+  if (secure_ != nullptr) secure_->cancel();
   commits_.drop_pending_if([&](const RingId& ring, const PendingCommit&) { return !is_behind(ring); });
   members_.admit(run_.round(), now, is_behind);
   shards_.begin_round(
@@ -93,6 +95,7 @@ void RoundManager::on_hello(LinkId link, const Hello& hello, Time now) {
   const bool is_offered =
       selection_.base_version_of(*ring) && policy_->offers_round(state_) && can_continue(*ring, hello);
   if (is_offered) offer_to(*ring, link, now);
+  if (secure_ != nullptr) secure_->ask(*ring);
   const BaseVersion base_version = selection_.base_version_of(*ring).value_or(run_.base_version());
   if (const auto round = policy_->attempted_round(hello, base_version, is_offered))
     links_.note_redial(*ring, *round, now);
@@ -113,6 +116,8 @@ bool RoundManager::can_continue(const RingId& ring, const Hello& hello) {
 
 void RoundManager::on_commit(const RingId& ring, const BaseVersion& base_version, PendingCommit commit,
                              Time now) {
+  if (commit.bounds.has_value() != (secure_ != nullptr))
+    return;  // It begins a masked upload, or is malformed.
   if (!policy_->accepts_commit(state_ == RoundState::open && !is_held_up())) return;
   if (base_version != selection_.base_version_of(ring)) return;  // The commit's round is over.
   if (commits_.has_counted(ring)) return;                        // The commit is a repeat.
@@ -127,7 +132,7 @@ void RoundManager::count_if_whole(const RingId& ring, Time now) {
   if (state_ != RoundState::open) return;
   const auto pending = commits_.pending().find(ring);
   if (pending == commits_.pending().end() || !pending->second.summary) return;
-  if (!policy_->has_room(commits_)) return;
+  if (!policy_->has_room(commits_) || (secure_ != nullptr && secure_->is_under_way())) return;
   const std::optional<UploadReceived> upload = shards_.received(pending->second.upload);
   if (!upload) return;
 
@@ -140,15 +145,86 @@ void RoundManager::count_if_whole(const RingId& ring, Time now) {
   if (links_.all().contains(ring)) actions_.emplace_back(Tell{links_.all().at(ring).link, Receipt{}});
 }
 
-void RoundManager::drop_orphaned_commits() {
-  commits_.drop_pending_if([this](const RingId&, const PendingCommit& commit) {
-    return !members_.is_committer(commit.upload.sender, commit.upload.incarnation);
-  });
+void RoundManager::drop_orphaned_commits(Time now) {
+  const auto is_orphaned = [this](const UploadId& upload) {
+    return !members_.is_committer(upload.sender, upload.incarnation);
+  };
+  commits_.drop_pending_if(
+      [&](const RingId&, const PendingCommit& commit) { return is_orphaned(commit.upload); });
+  if (secure_ == nullptr || state_ != RoundState::open) return;
+  std::set<RingId> orphans;
+  for (const auto& [ring, commit] : commits()) {
+    if (is_party(commit) && (is_orphaned(commit.upload) || secure_->has_lost(ring))) orphans.insert(ring);
+  }
+  if (orphans.empty() || secure_->can_do_without(orphans)) return;
+  for (const RingId& ring : orphans) {
+    commits_.uncount(ring);
+    if (links_.all().contains(ring) && selection_.base_version_of(ring))
+      offer_to(ring, links_.all().at(ring).link, now);
+  }
+  cancel_attempt(now);
+}
+
+bool RoundManager::is_party(const CountedCommit& commit) const {
+  return run_.is_closing() ? !commit.summary.evaluation.pooled.empty() : !commit.summary.shares.empty();
+}
+
+void RoundManager::cancel_attempt(Time now) {
+  secure_->cancel();
+  for (const RingId& ring : commits_.pending_rings()) count_if_whole(ring, now);
+}
+
+// The deadline is for training, and an attempt gets as long again.
+void RoundManager::drop_slow_parties(Time now) {
+  const job::AggregatorRole& role = tier_.role();
+  if (!role.deadline || run_.is_closing() || !secure_->is_overdue(*role.deadline, now)) return;
+  const std::set<RingId> slow = secure_->awaited();
+  if (slow.empty() || with_samples(commits()) - slow.size() < role.quorum.value()) return;
+  for (const RingId& ring : slow) {
+    CountedCommit& commit = commits_.counted_of(ring);
+    commit.summary.shares.clear();
+    actions_.emplace_back(Record{
+        events::Rejected{commit.upload.sender, ring.realm, run_.round(), "its masked commit is late"}});
+    links_.hang_up(ring);
+  }
+  cancel_attempt(now);
+}
+
+// The closing round has no deltas, and needs an attempt only for its pooled metrics.
+bool RoundManager::secure_commits(Time now) {
+  assert(state_ == RoundState::open);
+  if (secure_ == nullptr) return true;
+  drop_slow_parties(now);
+  if (!secure_->is_under_way()) {
+    leave_out_outliers();
+    Commits parties = commits();
+    std::erase_if(parties, [this](const auto& entry) { return !is_party(entry.second); });
+    if (parties.size() < (run_.is_closing() ? tier_.job().privacy.threshold : tier_.role().quorum))
+      return true;
+    secure_->begin(std::move(parties), now);
+  }
+  if (secure_->is_ready_to_unmask() && !run_.is_closing())
+    run_.can_spend() ? run_.spend(actions_) : secure_->fail("another sum would pass max_epsilon");
+  if (secure_->is_ready_to_unmask()) secure_->unmask();
+  if (!secure_->is_over()) return false;
+  const auto unmasked = std::make_shared<const std::map<std::string, Counts>>(secure_->pooled_metrics());
+  for (const auto& [ring, commit] : commits()) {
+    if (is_party(commit)) commits_.counted_of(ring).unmasked = unmasked;
+  }
+  return true;
+}
+
+void RoundManager::leave_out_outliers() {
+  for (events::Rejected& outlier : commits_.leave_out_outliers(run_.round())) {
+    run_.idle_guard().note_outlier(outlier);
+    actions_.emplace_back(Record{std::move(outlier)});
+  }
 }
 
 bool RoundManager::is_complete(std::size_t quorum, Time now) const {
   assert(state_ == RoundState::open);
   if (is_held_up()) return false;
+  if (secure_ != nullptr && secure_->is_under_way() && !run_.is_closing()) return true;
   const bool has_all =
       std::ranges::none_of(members_.views(), [&](const auto& entry) { return owes_commit(entry.first); });
   if (run_.only_evaluates() && commits().size() < quorum) return false;
@@ -201,25 +277,28 @@ void RoundManager::aggregate_provisionally(std::size_t quorum) {
 std::optional<std::string> RoundManager::close(std::size_t quorum) {
   assert(state_ == RoundState::open);
   deal_with_stragglers();
-  for (events::Rejected& outlier : commits_.leave_out_outliers(run_.round())) {
-    run_.idle_guard().note_outlier(outlier);
-    actions_.emplace_back(Record{std::move(outlier)});
-  }
+  if (secure_ == nullptr) leave_out_outliers();
   if (const std::size_t usable = with_samples(commits()); !has_quorum(quorum, usable)) {
     commits_.leave_out_all();
     if (usable == 0) return "no samples";
     return fmt::format("only {} had samples, which is no quorum", counted(usable, "commit"));
   }
+  if (secure_ != nullptr && secure_->failure()) {
+    commits_.leave_out_all();
+    return "secure aggregation gave no sum: " + secure_->failure().value();
+  }
   commits_.note_aggregation();
   state_ = RoundState::aggregating;
-  aggregate(policy_->aggregation(commits(), run_.round()));
+  Aggregate order = policy_->aggregation(commits(), run_.round());
+  if (secure_ == nullptr) run_.spend(actions_);
+  aggregate(secure_ != nullptr ? secure_->masked(std::move(order)) : std::move(order));
   return std::nullopt;
 }
 
 // A middle aggregator's mean is no model. And where rings take part by invitation, this round's rings may
 // have no part in the next.
 void RoundManager::aggregate(Aggregate order) {
-  order.sends_ahead = tier_.is_root() && !selection_.is_partial();
+  order.sends_ahead = tier_.is_root() && !selection_.is_partial() && !order.unmasking;
   order.count = run_.aggregations() + 1;
   shards_.aggregate(std::move(order));
 }
@@ -269,6 +348,7 @@ events::RoundEnd RoundManager::take_round_event(Time now) {
   events::RoundEnd end =
       round_end(run_.round(), commits(), now - opened_at_, policy_->allows_stale_commits());
   end.model_hash = events::hash_text(run_.base_version().model_hash);
+  end.privacy = run_.privacy();
   end.bytes_flat = flat_bytes(commits(), members_.tensors().value());
   static_cast<events::Traffic&>(end) = shards_.take_traffic();
   return end;

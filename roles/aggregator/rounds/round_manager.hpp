@@ -9,6 +9,8 @@
 //   5. When the round `is_complete`, `close` decides which commits go into the model, as if step 4 had not
 //      happened. If those are other commits, the shards withdraw the provisional model and start again.
 //
+// Under secure aggregation there is no step 4, and `secure_commits` comes before step 5.
+//
 // The Machine decides what follows a round: the root opens the next, and a middle aggregator passes the
 // result to its parent. The RoundPolicy decides all that depends on the kind of round.
 #pragma once
@@ -17,6 +19,7 @@
 #include "roles/aggregator/rounds/counted_rounds.hpp"
 #include "roles/aggregator/rounds/round_policy.hpp"
 #include "roles/aggregator/rounds/run_state.hpp"
+#include "roles/aggregator/rounds/secure_round.hpp"
 #include "roles/aggregator/rounds/selection.hpp"
 #include "roles/aggregator/shards/checkpoint_queue.hpp"
 
@@ -24,10 +27,11 @@ namespace fedring::roles::aggregator {
 
 class RoundManager {
  public:
-  /// All that is passed by reference, apart from `resumed`, must outlive this object.
+  /// All that is passed by reference, apart from `resumed`, must outlive this object. `secure` is null unless
+  /// the job has secure aggregation.
   RoundManager(const job::Tier& tier, const std::optional<Progress>& resumed, RunState& run,
                ChannelManager& members, CommitterLinks& links, ShardCoordinator& shards,
-               const CheckpointQueue& checkpoints, Actions& actions);
+               const CheckpointQueue& checkpoints, SecureRound* secure, Actions& actions);
 
   /// Opens the run's current round. If `has_new_model`, the round starts from the shards' candidate version,
   /// and otherwise from the same model as the round before.
@@ -44,12 +48,17 @@ class RoundManager {
   void on_commit(const RingId& ring, const BaseVersion& base_version, PendingCommit commit, Time now);
   /// Counts the ring's pending commit, if its summary has come and all shards hold its tensors.
   void count_if_whole(const RingId& ring, Time now);
-  /// Drops the pending commits of trainers that are no longer committers.
-  void drop_orphaned_commits();
+  /// Drops the pending commits of trainers that are no longer committers, and the counted ones that they had
+  /// yet to give their masked tensors for.
+  void drop_orphaned_commits(Time now);
 
   [[nodiscard]] bool is_complete(std::size_t quorum, Time now) const;
   /// Has the shards aggregate the commits while those still arrive, if the round is likely to close on them.
   void aggregate_provisionally(std::size_t quorum);
+  /// For a round that is complete. Moves its secure aggregation on, and returns whether the round may close.
+  bool secure_commits(Time now);
+  /// The sum that was to be aggregated is of no use, and the model stays as it is.
+  void discard_sum() { commits_.leave_out_all(); }
   /// Orders the aggregation. Without a quorum, orders nothing and returns why the model stays unchanged.
   std::optional<std::string> close(std::size_t quorum);
   /// The shards have a model to start from, or have aggregated the next.
@@ -89,6 +98,10 @@ class RoundManager {
   bool can_continue(const RingId& ring, const Hello& hello);
   void offer_to(const RingId& ring, LinkId link, Time now);
   void deal_with_stragglers();
+  void leave_out_outliers();
+  void cancel_attempt(Time now);
+  void drop_slow_parties(Time now);
+  [[nodiscard]] bool is_party(const CountedCommit& commit) const;
   void aggregate(Aggregate order);
   [[nodiscard]] bool has_quorum(std::size_t quorum, std::size_t with_samples) const;
   [[nodiscard]] KeptCheckpoints kept_checkpoints() const;
@@ -99,6 +112,7 @@ class RoundManager {
   CommitterLinks& links_;
   ShardCoordinator& shards_;
   const CheckpointQueue& checkpoints_;
+  SecureRound* secure_;
   Actions& actions_;
 
   std::unique_ptr<const RoundPolicy> policy_;

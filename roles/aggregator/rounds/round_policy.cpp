@@ -1,5 +1,7 @@
 #include "roles/aggregator/rounds/round_policy.hpp"
 
+#include "job/accountant.hpp"
+
 namespace fedring::roles::aggregator {
 namespace {
 
@@ -20,7 +22,7 @@ class SynchronousRounds : public RoundPolicy {
   [[nodiscard]] Stragglers stragglers() const override { return Stragglers::rejected; }
   [[nodiscard]] std::optional<std::uint64_t> max_staleness() const final { return std::nullopt; }
 
-  [[nodiscard]] Aggregate aggregation(const Commits& commits, Round /*round*/) const final {
+  [[nodiscard]] Aggregate aggregation(const Commits& commits, Round /*round*/) const override {
     return {.terms = weighted_by_samples(commits)};
   }
 
@@ -29,6 +31,24 @@ class SynchronousRounds : public RoundPolicy {
   // A trainer's optimiser cannot be wound back if the round before is lost.
   [[nodiscard]] bool waits_for_checkpoint(const BaseVersion& /*base_version*/) const override { return true; }
   [[nodiscard]] std::uint64_t most_idle_rounds() const override { return usual_most_idle_rounds; }
+};
+
+/// For rules that need all commits whole, and for privacy, where no model may be sent that is then withdrawn.
+class WholeCommitRounds final : public SynchronousRounds {
+ public:
+  explicit WholeCommitRounds(job::Tier tier) : tier_(std::move(tier)) {}
+
+  [[nodiscard]] Aggregate aggregation(const Commits& commits, Round round) const override {
+    if (!clips_at(tier_)) return SynchronousRounds::aggregation(commits, round);
+    if (const auto& dp = tier_.job().privacy.site_dp)
+      return {.terms = weighted_by_norm(commits, dp->clip, job::divisor_of(tier_.job()))};
+    return {.terms = weighted_by_norm(commits, tier_.role().rule.norm, with_samples(commits))};
+  }
+
+  [[nodiscard]] bool aggregates_provisionally() const override { return false; }
+
+ private:
+  job::Tier tier_;
 };
 
 class StepRounds final : public SynchronousRounds {
@@ -92,6 +112,8 @@ class AsynchronousRounds final : public RoundPolicy {
 std::unique_ptr<const RoundPolicy> round_policy_of(const job::Tier& tier) {
   if (const auto& steps = tier.job().steps) return std::make_unique<StepRounds>(tier.role(), *steps);
   if (tier.role().asynchronous) return std::make_unique<AsynchronousRounds>(tier.role());
+  if (clips_at(tier) || tier.job().privacy.is_on() || !tier.role().command.empty())
+    return std::make_unique<WholeCommitRounds>(tier);
   return std::make_unique<SynchronousRounds>();
 }
 

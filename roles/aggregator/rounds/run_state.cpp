@@ -6,7 +6,7 @@
 namespace fedring::roles::aggregator {
 
 RunState::RunState(const job::Tier& tier, RunId run, const std::optional<Progress>& resumed,
-                   std::optional<Round> evaluated, std::optional<Round> stop_after)
+                   std::optional<Round> evaluated, std::optional<Round> stop_after, job::Spending spent)
     : rounds_(tier.is_root() ? tier.job().rounds : UINT64_MAX),
       checkpoint_every_(tier.job().checkpoint_every),
       stop_after_(stop_after),
@@ -14,7 +14,14 @@ RunState::RunState(const job::Tier& tier, RunId run, const std::optional<Progres
       evaluated_(evaluated),
       best_(tier, resumed ? resumed->best : std::nullopt),
       participation_(tier, resumed),
-      idle_guard_(resumed && resumed->aggregations > 0) {
+      idle_guard_(resumed && resumed->aggregations > 0),
+      dp_(tier.job().privacy.site_dp),
+      spent_(spent) {
+  const Round finished = resumed ? resumed->finished : Round{};
+  if (!can_spend() && finished.value < rounds_) {
+    std::tie(stop_after_, stopped_by_) = std::pair(finished, events::StoppedBy::budget);
+    base_version_.closing = true;
+  }
   if (!resumed) return;
   if (resumed->stopped_by)
     std::tie(stop_after_, stopped_by_) = std::pair(resumed->finished, *resumed->stopped_by);
@@ -56,8 +63,9 @@ Round RunState::stop(bool is_round_open) {
 
 std::optional<events::Stopping> RunState::stop_if_due(const Commits& commits) {
   const std::optional<TrainerId> finisher = finisher_in(commits);
-  if (is_last(round()) || (!finisher && !best_.is_out_of_patience())) return std::nullopt;
-  stopped_by_ = finisher ? events::StoppedBy::script : events::StoppedBy::patience;
+  if (is_last(round()) || (!finisher && !best_.is_out_of_patience() && can_spend())) return std::nullopt;
+  using enum events::StoppedBy;
+  stopped_by_ = finisher ? script : can_spend() ? patience : budget;
   return events::Stopping{stop(true), stopped_by_, finisher};
 }
 
@@ -82,7 +90,10 @@ Progress RunState::progress() const {
   Progress progress{
       base_version_.run, round().previous(), {base_version_.model_hash, frozen_hash_}, aggregations_};
   if (stop_after_ == progress.finished) progress.stopping = true;
-  if (stopped_by_ != events::StoppedBy::request) progress.stopped_by = stopped_by_;
+  // The ledger says anew at each start whether the budget is used up, so a higher max_epsilon lets the job go
+  // on.
+  if (stopped_by_ == events::StoppedBy::script || stopped_by_ == events::StoppedBy::patience)
+    progress.stopped_by = stopped_by_;
   progress.best = best_.best();
   progress.last_eval = last_eval_;
   progress.participation = participation_.rounds();

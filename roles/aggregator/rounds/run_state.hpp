@@ -15,7 +15,7 @@ class RunState {
   /// `evaluated` is the last round whose evaluation is in the event log, if any. `stop_after` is the round
   /// that an operator has made the last, if any. The tier's job must outlive this object.
   RunState(const job::Tier& tier, RunId run, const std::optional<Progress>& resumed,
-           std::optional<Round> evaluated, std::optional<Round> stop_after);
+           std::optional<Round> evaluated, std::optional<Round> stop_after, job::Spending spent);
 
   /// Of the open round, or if none is open, of the round that opens next.
   [[nodiscard]] const BaseVersion& base_version() const { return base_version_; }
@@ -37,6 +37,16 @@ class RunState {
   [[nodiscard]] const Participation& participation() const { return participation_; }
   IdleRoundGuard& idle_guard() { return idle_guard_; }
 
+  /// Whether the privacy budget, if there is one, allows another noisy sum.
+  [[nodiscard]] bool can_spend() const { return !dp_ || spent_.plus(*dp_, 1).is_within(*dp_); }
+  /// Charges one noisy sum, if the job has site_dp.
+  void spend(Actions& actions) {
+    if (dp_) actions.emplace_back(Spend{spent_ = spent_.plus(*dp_, 1)});
+  }
+  [[nodiscard]] std::optional<events::Privacy> privacy() const {
+    return dp_ ? std::optional(events::Privacy{spent_.epsilon(dp_->delta), dp_->delta}) : std::nullopt;
+  }
+
   /// The shards have loaded the model of the first round of this incarnation.
   void start_from(const Digests& model);
   /// A middle aggregator's rounds are those of its parent.
@@ -46,7 +56,8 @@ class RunState {
   void next_round();
   /// Makes the open round the last, or if none is open, the last finished round. Returns that round.
   Round stop(bool is_round_open);
-  /// Makes the round of these commits the last, if a script has asked for that or the patience has run out.
+  /// Makes the round of these commits the last, if a script has asked for that or the patience or the budget
+  /// has run out.
   std::optional<events::Stopping> stop_if_due(const Commits& commits);
 
   /// The evaluations that these commits bring and that have not been logged. Each is returned once. Their
@@ -69,6 +80,8 @@ class RunState {
   BestModelTracker best_;
   Participation participation_;
   IdleRoundGuard idle_guard_;
+  std::optional<job::SiteDp> dp_;
+  job::Spending spent_;
 };
 
 }  // namespace fedring::roles::aggregator

@@ -93,9 +93,12 @@ std::optional<std::uint64_t> ShardCoordinator::hear(const Reported& reported) {
 // An upload whose parts name different rounds is treated as having no tensors.
 void ShardCoordinator::add(std::uint64_t shard, const UploadReceived& part) {
   add(part);
-  auto& [shards, whole] = received_[part.upload];
+  auto& [shards, whole, squares] = received_[part.upload];
   if (shards.empty()) whole.round = part.round;
   shards.insert(shard);
+  squares[shard] = part.squares;
+  whole.squares = 0;
+  for (const auto& [each, sum] : squares) whole.squares += sum;
   whole.magnitudes.add(part.magnitudes);
   whole.finite = whole.finite && part.finite;
   whole.has_tensors = whole.has_tensors && part.has_tensors && whole.round == part.round;

@@ -87,6 +87,7 @@ class ShardCoordinator {
   struct Answers {
     std::set<std::uint64_t> shards;
     Report combined;
+    std::map<std::uint64_t, double> squares;  // Of an upload. They are added in the shards' order.
   };
 
   [[nodiscard]] std::optional<Shutdown> objection(const RegisterShard& registration) const;

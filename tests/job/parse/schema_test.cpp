@@ -53,7 +53,9 @@ bool relates_places(const std::string& problems) {
       "built-in|model.name: missing|"
       "one root aggregator|asynchronous mode|steps are|are compressed|which all uplinks|middle "
       "aggregator|has no effect|process group|backup workers|which optimizer the aggregator|"
-      "0 rounds|nothing evaluates|name a program");
+      "0 rounds|nothing evaluates|name a program|does not go with|it hides a site|expected over half|one "
+      "round spends|"
+      "would be trimmed|brings its own rule|gets whole tensors|secure aggregation needs");
   return std::regex_search(problems, rules);
 }
 
@@ -90,15 +92,23 @@ std::vector<json> samples() {
   const json study = test::synthetic_job(R"({"federation": "clinics", "params": {}, "model": null,
     "roles": {"aggregator": {"best": {"metric": "auc", "goal": "max", "patience": 3}},
               "trainer": {"program": "fit"}}})");
-  return {full,
-          study,
-          idx,
-          steps,
-          tiers,
-          buffered,
-          test::synthetic_job(R"({"model": {"step_ms": 1, "init": "start.safetensors"},
+  return {
+      full,
+      study,
+      test::synthetic_job(
+          R"({"roles": {"trainer": {"realms": {"a": 1, "b": 1, "c": 1}}, "aggregator": {"quorum": 3}}, "privacy": {
+    "secure_aggregation": {"threshold": 3}, "site_dp": {"clip": 1, "noise": 2, "delta": 0.001, "max_epsilon": 9}}})"),
+      test::synthetic_job(R"({"roles": {"trainer": {"realms": {"a": 1, "b": 1, "c": 1}},
+                                            "aggregator": {"rule": {"name": "trimmed_mean", "fraction": 0.4}}}})"),
+      test::synthetic_job(R"({"roles": {"aggregator": {"rule": {"name": "clip", "norm": 2}}}})"),
+      test::synthetic_job(R"({"roles": {"aggregator": {"command": ["program"]}}})"),
+      idx,
+      steps,
+      tiers,
+      buffered,
+      test::synthetic_job(R"({"model": {"step_ms": 1, "init": "start.safetensors"},
     "roles": {"aggregator": {"select": {"fraction": 0.5}, "optimizer": {"name": "diloco", "momentum": 0.5}}}})"),
-          test::synthetic_job(R"({"roles": {"trainer": {"command": ["program"]}},
+      test::synthetic_job(R"({"roles": {"trainer": {"command": ["program"]}},
                                   "model": {"name": null, "tensors": null, "elements": null, "init": "s"}})")};
 }
 

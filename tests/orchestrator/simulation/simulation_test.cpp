@@ -120,6 +120,23 @@ TEST_CASE("every promise holds with a best model and with no rounds") {
   }
 }
 
+TEST_CASE("every promise holds with privacy and with robust rules") {
+  const std::string sync = GENERATE("weights", "gradients");
+  const std::string changes = GENERATE(
+      R"({"privacy": {"secure_aggregation": true}})",
+      R"({"privacy": {"secure_aggregation": {"threshold": 3}}, "roles": {"aggregator": {"shards": 2, "deadline_s": 0.5}}})",
+      R"({"privacy": {"secure_aggregation": true, "site_dp": {"clip": 1, "noise": 5, "max_epsilon": 2}}})",
+      R"({"privacy": {"site_dp": {"clip": 1, "noise": 5, "max_epsilon": 2}}})",
+      R"({"roles": {"aggregator": {"rule": {"name": "clip"}}}})");
+  test::json settings = test::json::parse(R"({"roles": {"trainer": {"realms": {"asia": 1, "africa": 2}}}})");
+  settings.merge_patch(test::json::parse(changes));
+  const job::Job job = job_with(settings.dump(), sync);
+  for (std::uint64_t seed = 1; seed <= 60; ++seed) {
+    CAPTURE(sync, changes, seed);
+    REQUIRE(simulate(job, seed).violation.value_or("").empty());
+  }
+}
+
 TEST_CASE("a seed replays as the same transcript") {
   const auto transcript_of = [](std::uint64_t seed) {
     std::string text;

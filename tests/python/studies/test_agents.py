@@ -166,7 +166,7 @@ def test_a_hub_that_forges_its_messages_cannot_make_a_site_run_anything_else(fed
     ]
 
     def publish(topic, **message):
-        text = json.dumps({"protocol": 7, **message})
+        text = json.dumps({"protocol": 8, **message})
         hub.run("mosquitto_pub", *hub.client_flags("aggregator"), "-q", 1, "-t", f"fedring/forged/{topic}", "-m", text)
 
     def offer(number, changes):

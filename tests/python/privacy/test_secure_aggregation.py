@@ -1,0 +1,212 @@
+"""Secure aggregation with real processes, against FedAvg in NumPy."""
+
+import json
+import os
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import confusion_matrix, roc_auc_score
+
+import fedring
+import schema
+from deployment import trainers_in, wait_for
+from federation import PROGRAM
+from fedring.metrics import AUC, ConfusionMatrix
+from training import batches_of, step
+
+pytestmark = pytest.mark.cpu
+
+
+def sites(count, trainers=1):
+    return {f"s{number:02}": trainers for number in range(count)}
+
+
+def generator_of(*keys):
+    return np.random.default_rng(zlib.crc32(repr(keys).encode()))
+
+
+def delta_of(trainer, number, size):
+    return generator_of(trainer, number).uniform(-1, 1, size)
+
+
+def samples_of(trainer):
+    return int(generator_of(trainer).integers(1, 1000))
+
+
+def adding(size=1000, scale=lambda trainer: 1, before=lambda trainer, rnd: None):
+    def script(trainer):
+        model = {"w": np.zeros(size)}
+        for rnd in fedring.join(model).rounds():
+            before(trainer, rnd)
+            model["w"] += scale(trainer) * delta_of(trainer, rnd.number, size)
+            rnd.samples = samples_of(trainer)
+
+    return script
+
+
+def assert_is_fedavg(job, size=1000, scale=1):
+    expected = np.zeros(size)
+    for each in job.events("round"):
+        if trainers := trainers_in(each):
+            deltas = [scale * delta_of(trainer, each["round"], size) for trainer in trainers]
+            expected += np.average(deltas, axis=0, weights=list(map(samples_of, trainers)))
+    assert np.abs(job.model()["w"].numpy() - expected).max() <= 1e-6 * scale
+
+
+@pytest.mark.parametrize(("count", "scale"), [(3, 1e-6), (5, 100), (20, 1)])
+def test_the_result_is_fedavgs_for_changes_of_any_size(deploy_securely, count, scale):
+    job = deploy_securely(sites(count), aggregator={"shards": 1 + count % 3})
+    job.run(adding(100_001, lambda _: scale))
+    assert [len(each["commits"]) for each in job.events("round")] == [count] * 2
+    assert_is_fedavg(job, 100_001, scale)
+    schema.check_output(job.out)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sync", "uplink", "tolerance"),
+    [(torch.float32, "gradients", {}, 1e-5), (torch.bfloat16, "weights", {"backend": "mqtt"}, 3e-2)],
+)
+def test_rings_buffers_frozen_tensors_and_server_optimisers_work_as_in_the_clear(
+    deploy, deploy_securely, dtype, sync, uplink, tolerance
+):
+    def script(trainer):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(4, 5), torch.nn.BatchNorm1d(5), torch.nn.Linear(5, 3)).to(dtype)
+        model[0].bias.requires_grad_(False)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for rnd in fedring.join(model, optimizer).rounds():
+            for x, y in rnd.batches(batches_of(trainer, [6, 6])):
+                step(model, optimizer, (x.to(dtype), y))
+        return model[1].num_batches_tracked.item()
+
+    settings = {"sync": sync, "rounds": 3, "aggregator": {"optimizer": {"name": "fedavgm"}}, "uplink": uplink}
+    plain, secure = (each({"a": 2, "b": 1, "c": 1}, **settings) for each in (deploy, deploy_securely))
+    plain.run(script)
+    assert set(secure.run(script).values()) == {6}
+    expected = {name: each for name, each in plain.model().items() if each.is_floating_point()}
+    torch.testing.assert_close(secure.model(), expected, atol=tolerance, rtol=0)
+
+
+def has_reached(job, trainer, step_name):
+    """Whether that committer has come to this step in round 2."""
+    if step_name == "unmask":
+        released = job.out / f"state/{trainer}/rounds.released"
+        return released.exists() and len(released.read_text().split()) > 3
+    audit = job.out / f"audit/{trainer}.jsonl"
+    lines = map(json.loads, audit.read_text().split("\n")[:-1] if audit.exists() else [])
+    return sum((each["stage"], each["round"]) == ("sending", 2) for each in lines) >= 1 + (step_name == "mask")
+
+
+@pytest.mark.parametrize("step_name", ["announce", "mask", "unmask"])
+@pytest.mark.parametrize(
+    ("count", "victim"), [(3, "committer"), (3, "hub"), (3, "site"), (5, "site"), (20, "committer and site")]
+)
+def test_a_death_at_any_step_leaves_fedavg_over_those_that_counted(deploy_securely, count, victim, step_name):
+    size = 2_000_000 // count
+    job = deploy_securely(sites(count) | {"s00": 2}, rounds=3)
+    trainers = job.start_all(adding(size))
+    wait_for(lambda: has_reached(job, "s00/0" if "committer" in victim else "s01/0", step_name), step_name)
+    if victim == "hub":
+        job.restart_aggregator()
+    if "committer" in victim:
+        trainers.pop("s00/0").kill()
+    if "site" in victim:
+        trainers.pop("s01/0").kill()
+    if (count, victim) == (3, "site"):
+        trainers["s01/0"] = job.start("s01/0", adding(size))
+    job.finish(trainers)
+    assert_is_fedavg(job, size)
+    for each in job.events("round"):
+        assert "s00/1" in trainers_in(each)
+        assert len(each["commits"]) >= max(count - 1, 3)
+
+
+def test_below_the_threshold_nothing_is_uploaded_and_the_job_says_why_it_waits(deploy_securely):
+    def die(trainer, rnd):
+        if (trainer, rnd.number) == ("s02/0", 2):
+            os._exit(1)
+
+    job = deploy_securely(sites(3), failure_timeout_s=2)
+    trainers = job.start_all(adding(before=die))
+    assert "no sum of fewer than 3 sites" in job.await_event("warning", realm="s02")["cause"]
+    assert has_reached(job, "s00/0", "announce")
+    assert not has_reached(job, "s00/0", "mask")
+    job.finish(trainers | {"s02/0": job.start("s02/0", adding())})
+    assert [len(each["commits"]) for each in job.events("round")] == [3, 3]
+
+
+def test_a_wild_site_is_left_out_and_costs_the_others_no_precision(deploy_securely):
+    job = deploy_securely(sites(5))
+    job.run(adding(scale=lambda trainer: 1e9 if trainer == "s03/0" else 1))
+    assert {each["trainer"] for each in job.events("rejected")} == {"s03/0"}
+    assert_is_fedavg(job)
+
+
+def test_a_round_that_is_run_again_with_other_deltas_gives_no_second_sum(deploy_securely):
+    job = deploy_securely(sites(3), rounds=3)
+    job.run(adding())
+    job.start_aggregator("--from-round", "1")
+    job.run(adding(scale=lambda trainer: 2 if trainer == "s00/0" else 1))
+    first, second, third = job.events("round")
+    assert "another sum for this round" in second["note"]
+    assert first["model_hash"] == second["model_hash"] != third["model_hash"]
+
+
+def test_sums_and_pooled_metrics_are_masked_and_right(deploy_securely):
+    def data_of(trainer):
+        labels = generator_of(trainer).random(500) < 0.3
+        return generator_of(trainer, 1).normal(labels), labels
+
+    def numbers_of(trainer):
+        return generator_of(trainer).normal(size=4) * [1e-12, 1, 1e15, 123456.789]
+
+    def script(trainer):
+        scores, labels = data_of(trainer)
+        metrics = {"samples": 500, "auc": AUC(scores, labels), "m": ConfusionMatrix(scores > 0.5, labels)}
+        run = fedring.join({"w": np.zeros(1)}, evaluate=lambda _: metrics)
+        totals = [run.sum(x=numbers_of(trainer), n=-(2**40))]
+        for rnd in run.rounds():
+            totals.append(run.sum(x=numbers_of(trainer), n=-(2**40)))
+            rnd.samples = 1
+        return [(each["x"], each["n"]) for each in totals]
+
+    job = deploy_securely(sites(3) | {"s00": 2})
+    files = [f"{job.kits}/aggregator/{name}.pem" for name in ("ca", "cert", "key")]
+    flags = [word for pair in zip(("--cafile", "--cert", "--key"), files, strict=True) for word in pair]
+    with (job.folder / "heard").open("w") as heard:
+        url = job.environment["FEDRING_BROKER"]
+        job._start(["mosquitto_sub", "-h", "127.0.0.1", "-p", url.rsplit(":")[-1], *flags, "-t", "#"], stdout=heard)
+    for totals in job.run(script).values():
+        for x, n in totals:
+            np.testing.assert_allclose(x, sum(map(numbers_of, job.ids)), rtol=1e-14)
+            assert n == -(2**42)
+    heard = (job.folder / "heard").read_text(errors="replace")
+    assert '"values":[0.0,0.0,0.0,0.0]' in heard
+    assert repr(float(numbers_of("s01/0")[3]))[:12] not in heard
+
+    scores, labels = map(np.concatenate, zip(*map(data_of, job.ids), strict=True))
+    assert len(job.events("eval")) == 2
+    for result in job.events("eval"):
+        assert result["metrics"]["auc"] == pytest.approx(roc_auc_score(labels, scores), abs=1e-3)
+        assert result["confusion"]["m"] == confusion_matrix(labels, scores > 0.5).tolist()
+        assert result["coverage"]["auc"]["realms"] == list(sites(3))
+        assert not any(each["metrics"] for each in result["realms"].values())
+
+
+def test_a_hub_that_turns_it_off_gets_nothing_from_a_site_whose_job_file_has_it(deploy_securely):
+    job = deploy_securely(sites(3), privacy={})
+    wait_for((job.out / "events.jsonl").exists, "the aggregator")
+    (job.folder / "job.json").write_text(json.dumps(job.job | {"privacy": {"secure_aggregation": True}}))
+    assert "privacy.secure_aggregation.threshold is 3 here and not set there" in job.start("s00/0", adding()).error()
+    assert not (job.out / "audit/s00/0.jsonl").read_text()
+
+
+def test_a_sites_policy_demands_it(federate):
+    demand = {"secure_aggregation": {"threshold": 4}}
+    hub = federate(dict.fromkeys("abcd", 1), programs={"fit": PROGRAM}, privacy=demand).start_agents()
+    assert "a threshold of at least 4, and the job has none" in hub.start_job("plain").ends(1)
+    assert "and the job has 3" in hub.start_job("low", privacy={"secure_aggregation": True}).ends(1)
+    assert not hub.audit("a", "started")
+    hub.start_job("secure", privacy=demand).ends(0)

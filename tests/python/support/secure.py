@@ -1,0 +1,29 @@
+"""A `Deployment` with kits and TLS, whose job has secure aggregation unless its settings say otherwise."""
+
+import json
+import subprocess
+
+from deployment import BUILD, Deployment, Process
+from hub import free_port
+
+
+class SecureDeployment(Deployment):
+    def __init__(self, folder, realms, aggregator=(), **settings):
+        self.kits = folder / "kits"
+        settings.setdefault("privacy", {"secure_aggregation": True})
+        super().__init__(folder, realms, aggregator={"quorum": None, **dict(aggregator)}, **settings)
+
+    def _start_broker(self):
+        url, fedring = f"mqtts://127.0.0.1:{free_port()}", BUILD / "bin/fedring"
+        (self.folder / "job.json").write_text(json.dumps(self.job))
+        provision = [fedring, "provision", "job.json", "--broker", url]
+        subprocess.run(provision, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+        self.processes.append(Process([fedring, "broker", "--kit", self.kits / "broker"], self.folder / "broker.log"))
+        self.processes[-1].says(" running\n")
+        return url
+
+    def _environment_of(self, trainer):
+        return super()._environment_of(trainer) | {"FEDRING_KIT": str(self.kits / "sites" / trainer.split("/")[0])}
+
+    def start_shard(self, shard, *flags):
+        return super().start_shard(shard, "--kit", self.kits / "aggregator", *flags)

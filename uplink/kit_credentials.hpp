@@ -1,0 +1,17 @@
+// A site's credentials for secure aggregation: its kit, the keys that it has pinned, and a trainer's file of
+// what it has released. That file has a line for each sum, with a version and the hashes of the subject and
+// the statement.
+#pragma once
+
+#include "channels/stream/network.hpp"
+#include "roles/secure/primitives.hpp"
+
+namespace fedring::uplink {
+
+/// Null unless the job has secure aggregation. Throws InputError if the kit's pins are malformed, or lack one
+/// of the job's other realms.
+std::unique_ptr<roles::secure::Credentials> credentials_of(const job::Job& job,
+                                                           const channels::Network& network,
+                                                           const std::filesystem::path& releases);
+
+}  // namespace fedring::uplink
