@@ -24,7 +24,7 @@ def train(data: Path, sites: int, seed: int, liars: int) -> None:
     images, labels = (np.load(data / f"train-{part}.npy", mmap_mode="r") for part in ("images", "labels"))
     model = {"weight": np.zeros((784, 10), np.float32), "bias": np.zeros(10, np.float32)}
     trainer = fedring.join(model)
-    site = int(trainer.realm)
+    site = int(trainer.realm.removeprefix("site"))
     own = np.random.default_rng(seed).permutation(len(labels))[site::sites]
     x, y, generator = images[own], np.eye(10, dtype=np.float32)[labels[own]], np.random.default_rng([seed, site])
     for rnd in trainer.rounds():
@@ -45,7 +45,7 @@ def report(label: str, data: Path, seeds: int, sites: int, liars: int = 0, rule:
 
     scores = []
     for seed in range(seeds):
-        realms = {str(site): 1 for site in range(sites)}
+        realms = {f"site{site}": 1 for site in range(sites)}
         job = job_of(__file__, realms, ROUNDS, *map(str, (data, sites, seed, liars))) | settings
         job["roles"]["aggregator"]["rule"] = {"name": rule}
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:

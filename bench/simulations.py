@@ -78,4 +78,4 @@ def main(seeds: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1] if sys.argv[1:] else "2800"))
+    sys.exit(main(sys.argv[1] if sys.argv[1:] else "2100"))

@@ -438,7 +438,7 @@ def after_one_port(reader):
 @outcome
 def after_opacus(reader):
     reader.has_learnt(accuracy=0.6)  # The noise is not seeded, and a guess would get a third.
-    assert 0 < float(re.search(r"epsilon ([\d.]+)", reader.last.output())[1]) < 10
+    assert 0 < reader.events("round")[-1]["metrics"]["epsilon"] < 10
 
 
 @outcome
@@ -507,6 +507,23 @@ def after_statistics(reader):
     reader.has_learnt()
     totals = [json.loads(file.read_text())["totals"] for file in sorted(reader.out().glob("sums/*"))]
     assert sum(totals[0]["classes"]["values"]) == sum(totals[2]["counts"]["values"]) == 4 * 320
+
+
+@outcome
+def after_robust(reader):
+    reader.has_learnt()
+    assert reader.events("eval", "own-rule")[-1]["metrics"]["accuracy"] > 0.8
+
+
+@outcome
+def after_secure_aggregation(reader):
+    reader.has_learnt()
+    reader.was_undisturbed()
+
+
+@outcome
+def after_site_dp(reader):
+    assert reader.events("stopping", by="budget", round=4)
 
 
 @outcome
