@@ -330,8 +330,8 @@ std::vector<std::string> make_request(const job::Job& job, const std::string& ho
   return {fmt::format(
               "{} stays here; send {} to whoever runs the job, and put the files that come back beside it",
               key_file.string(), (folder / "request.pem").string()),
-          fmt::format("for the other sites' {}: {} {}", Kit::pins_file, principal.realm,
-                      trust::fingerprint_of(key))};
+          fmt::format("the other sites can pin this key with this line in their {}:\n{} {}", Kit::pins_file,
+                      principal.realm, trust::fingerprint_of(key))};
 }
 
 }  // namespace fedring::orchestrator

@@ -13,6 +13,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from io import BufferedRWPair
@@ -41,6 +42,8 @@ def aggregate(rule: Rule, *, job: str | os.PathLike[str] | None = None, **flags:
     _process.exit_with_2_on_bad_input()
     if unknown := flags.keys() - _FLAGS:
         raise InputError(f"{min(unknown)} is not an option; the options are job, {', '.join(_FLAGS)}")
+    if threading.current_thread() is not threading.main_thread():
+        raise InputError("aggregate passes signals on to the aggregator, so call it in the main thread")
     given = {name: flags.get(name, os.environ.get(f"FEDRING_{name.upper()}")) for name in _FLAGS}
     command = [_program(), *([os.fspath(job)] if job else [])]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value not in (None, "")]

@@ -113,7 +113,7 @@ void Committer::begin_commit(const BaseVersion& base_version, const PendingResul
 }
 
 void Committer::commit(const BaseVersion& base_version, const Result& result, Phases phases, Time began,
-                       bool has_taken_over) {
+                       const Circumstances& circumstances) {
   if (!awaited(base_version)) return;
   commit_wanted_ = false;
   committing_since_ = began;
@@ -124,7 +124,7 @@ void Committer::commit(const BaseVersion& base_version, const Result& result, Ph
     return;
   }
   secure_.emplace(
-      job_, SecureCommit::Start{means_, id_.realm, {base_version, {}, held_.digest}, has_taken_over}, result);
+      job_, SecureCommit::Start{means_, id_.realm, {base_version, {}, held_.digest}, circumstances}, result);
   actions_.emplace_back(Tell{secure_->conceal(commit)});
 }
 

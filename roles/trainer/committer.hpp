@@ -37,9 +37,8 @@ class Committer {
   /// Begins to send the pending result, if the aggregator is waiting for a commit.
   void begin_commit(const BaseVersion& base_version, const PendingResult& pending_result);
   /// Sends the result, if the aggregator is waiting for it. `began` is when the ring began to reduce.
-  /// `has_taken_over` is true if another member may have committed that result before.
   void commit(const BaseVersion& base_version, const Result& result, Phases phases, Time began,
-              bool has_taken_over);
+              const Circumstances& circumstances);
 
  private:
   void dial();

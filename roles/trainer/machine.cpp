@@ -60,7 +60,7 @@ void Machine::advance() {
       committer_->begin_commit(ring_.base_version(), *pending);
     if (const Result* result = ring_.result())
       committer_->commit(ring_.base_version(), *result, ring_.phases(), ring_.reduced_from().value_or(now_),
-                         shared_round_ == ring_.base_version().round);
+                         {shared_round_ == ring_.base_version().round, configs_[ring_.base_version().run]});
   } else if (membership_.view() && ring_.past_sums()) {
     shared_round_ = ring_.base_version().round;
   }

@@ -65,7 +65,9 @@ class Machine {
   void on(const Refusal& refusal);
   void on(const Ending& ending);
   static void on(const Handshake& /*for a middle aggregator's own machine*/) {}
-  static void on(const RunConfig& /*for the program*/) {}
+  void on(const RunConfig& config) {
+    if (job_.privacy.threshold) configs_[config.run].insert(config.params + config.training);
+  }
   static void on(const SumReply& /*for the program*/) {}
 
   void on(const Told& told);
@@ -105,6 +107,7 @@ class Machine {
   bool has_logged_silence_ = false;
   UpdateId initial_weights_;  // Until the first round.
   bool initial_weights_wanted_ = false;
+  std::map<RunId, std::set<std::string>> configs_;
   Round shared_round_;  // The last round whose result another member may have committed.
   std::optional<std::pair<Time, std::string>> group_ends_;  // When, and why.
   Actions actions_;

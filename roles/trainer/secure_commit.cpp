@@ -7,8 +7,9 @@
 namespace fedring::roles::trainer {
 namespace {
 
-// The subject has the model's digest. Otherwise a hub could give all sites but one a model that has no
-// gradient, and the sum would be that one site's delta (Pasquini and others, 2022).
+// The subject has the model's digest and the params. Otherwise a hub could give all sites but one a learning
+// rate of 0, or a model that has no gradient, and the sum would be that one site's delta (Pasquini and
+// others, 2022).
 secure::Party::Contribution contribution_of(const job::Job& job, const SecureCommit::Start& start,
                                             const Result& result) {
   const auto& [round, model_hash, closing, run] = start.model.base_version;
@@ -18,14 +19,14 @@ secure::Party::Contribution contribution_of(const job::Job& job, const SecureCom
                                   .samples = result.summary.samples(),
                                   .bounds = secure::bounds_of(job, result.size.largest),
                                   .content = {std::to_string(result.size.hash)},
-                                  .has_taken_over = start.has_taken_over};
+                                  .has_taken_over = start.circumstances.has_taken_over};
   for (const auto& [name, counts] : pooled) {
     description.metrics[name] = counts.kind;
     description.content.value +=
         fmt::format(" {} {} {}", name, fmt::join(counts.gaps, ","), fmt::join(counts.counts, ","));
   }
-  return {fmt::format("job {}, run {}, round {}, model {} {}", job.name, run.value, round.value, model_hash,
-                      start.model.digest.value),
+  return {fmt::format("job {}, run {}, round {}, model {} {}, config {}", job.name, run.value, round.value,
+                      model_hash, start.model.digest.value, fmt::join(start.circumstances.configs, " ")),
           std::move(description),
           [pooled, threshold = job.privacy.threshold.value()](const secure::Announcements& roster) {
             return secure::words_of(pooled, roster, threshold);

@@ -10,13 +10,20 @@ namespace fedring::roles::trainer {
 /// The factor that brings a delta within the norm that `site_dp` allows. Without that setting it is 1.
 double clipping_factor(const job::Job& job, const DeltaSize& size);
 
+/// What a trainer knows of a round beyond its ring's result.
+struct Circumstances {
+  bool has_taken_over = false;  ///< Another member may have committed that result before.
+  std::set<std::string>
+      configs;  ///< Each `params` and `training` that the aggregator has given it in this run.
+};
+
 class SecureCommit {
  public:
   struct Start {
     secure::Means means;
     std::string realm;
     HeldModel model;  ///< Only its version and its digest are used.
-    bool has_taken_over = false;
+    Circumstances circumstances;
   };
 
   /// `job` must outlive this object.

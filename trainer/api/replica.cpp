@@ -107,6 +107,11 @@ std::optional<job::ConfigFiles> Replica::config_to_send() {
 }
 
 void Replica::start() {
+  if (setup_.job.init && setup_.job.privacy.site_dp &&
+      std::ranges::any_of(local_model_.tensors.description(), &job::TensorSpec::local))
+    round_.report().warn(
+        "model.init does not reach its local tensors, which under site_dp include the buffers; load those in "
+        "the script");
   ProgramState::Copy first = state_.copy({.fresh = true});
   auto weights = std::make_shared<const update::Update>(update::Update{local_model_.take_copy()});
   port_.read(update::Fragment::whole(local_model_.formats.model.live), weights->values);

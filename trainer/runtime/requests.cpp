@@ -62,7 +62,7 @@ void Requests::answer(PendingSum& sum, const roles::secure::Request& step, roles
   if (!credentials_)
     credentials_ = uplink::credentials_of(setup_.job, setup_.port.network,
                                           uplink::state_folder(setup_.out, setup_.id) / "sums.released");
-  if (!sum.party || sum.run != run) {
+  if (!sum.party || (sum.run != run && !sum.has_released)) {
     const roles::Arrays& arrays = sum.request.arrays.value();
     sum.run = run;
     sum.party = std::make_shared<secure::Party>(
@@ -76,7 +76,9 @@ void Requests::answer(PendingSum& sum, const roles::secure::Request& step, roles
              .content = {std::to_string(hash_of(arrays))}},
             [words = secure::words_of(arrays)](const secure::Announcements&) { return words; }});
   }
-  send({.id = id, .masked = sum.party->answer(step)});
+  const secure::Reply reply = sum.party->answer(step);
+  sum.has_released = sum.has_released || (reply.step == secure::Step::unmask && !reply.shares.empty());
+  send({.id = id, .masked = reply});
 }
 
 void Requests::send(const roles::SumRequest& request) {

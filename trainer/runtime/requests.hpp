@@ -39,7 +39,8 @@ class Requests {
     roles::Incarnation sent_to;
     std::optional<channels::Duration> sent_at;
     std::shared_ptr<roles::secure::Party> party;
-    roles::RunId run;  // The party's.
+    roles::RunId run;  // The party's. Once it has released its shares, the sum stays that run's.
+    bool has_released = false;
   };
 
   [[nodiscard]] channels::Mqtt::Message message_of(const roles::Request& request) const;

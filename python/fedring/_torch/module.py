@@ -66,7 +66,8 @@ class TorchModel:
         self._declared = self._tables.declare(kinds)
         self._reveals = overrides.reveals
         if is_private(module) and not self._reveals:
-            kinds = {name: "local" for name in self._tensors.live() if self._tensors.is_buffer(name)} | kinds
+            for name in filter(self._tensors.is_buffer, self._tensors.live()):
+                kinds.setdefault(name, "local")
         self._tensors.declare(kinds, overrides)
         self.entries = self._tensors.entries
         self.config = self._tensors.config

@@ -78,7 +78,7 @@ class PrivateSteps:
 
     def note_step(self, private: Any) -> int:
         """Return the step's expected number of samples. Opacus has told its own accountant of the step by now."""
-        histories = [each.history for each in noise_and_accountant_of(private) if getattr(each, "history", None)]
+        histories = [found for each in noise_and_accountant_of(private) if (found := getattr(each, "history", None))]
         self._spending.charge(*map(float, histories[0][-1][:2] if histories else (private.noise_multiplier, 1)))
         samples = max(round(float(private.expected_batch_size or 1) * private.accumulated_iterations), 1)
         self.expected_samples = (self.expected_samples or 0) + samples

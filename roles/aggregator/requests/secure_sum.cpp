@@ -36,6 +36,7 @@ void SecureSum::ask(const TrainerId& trainer) {
 void SecureSum::hear(const TrainerId& trainer, const std::optional<secure::Reply>& reply, Time now) {
   if (!std::ranges::binary_search(shapes_.trainers, trainer)) return;
   heard_at_[trainer] = now;
+  departed_.erase(trainer);
   if (!reply) return ask(trainer);
   const bool has_new_step = collector_.hear(trainer.text(), *reply) || collector_.has_all_words();
   if (collector_.has_all_words()) collector_.begin_unmasking();
@@ -55,8 +56,8 @@ void SecureSum::hear(const TrainerId& trainer, const std::optional<secure::Reply
 std::vector<TrainerId> SecureSum::silent(Time now) const {
   std::vector<TrainerId> ids;
   for (const auto& [trainer, time] : heard_at_) {
-    if (now - time > job_.failure_timeout + reconnect_time && collector_.request_for(trainer.text()))
-      ids.push_back(trainer);
+    const bool is_gone = departed_.contains(trainer) || now - time > job_.failure_timeout + reconnect_time;
+    if (is_gone && collector_.request_for(trainer.text())) ids.push_back(trainer);
   }
   return ids;
 }

@@ -21,6 +21,8 @@ class SecureSum {
 
   void hear(const TrainerId& trainer, const std::optional<secure::Reply>& reply, Time now);
 
+  void note_departure(const TrainerId& trainer) { departed_.insert(trainer); }
+
   /// The parties that the attempt has waited for in vain.
   [[nodiscard]] std::vector<TrainerId> silent(Time now) const;
   [[nodiscard]] bool is_lost() const { return collector_.is_lost(); }
@@ -36,6 +38,7 @@ class SecureSum {
   Actions& actions_;
   secure::Collector collector_;
   std::map<TrainerId, Time> heard_at_;
+  std::set<TrainerId> departed_;
   std::optional<SumRecord> result_;
 };
 

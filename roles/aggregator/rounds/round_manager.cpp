@@ -177,7 +177,10 @@ void RoundManager::cancel_attempt(Time now) {
 // The deadline is for training, and an attempt gets as long again.
 void RoundManager::drop_slow_parties(Time now) {
   const job::AggregatorRole& role = tier_.role();
-  if (!role.deadline || run_.is_closing() || !secure_->is_overdue(*role.deadline, now)) return;
+  if (!secure_->is_under_way() || secure_->is_over()) return;
+  if (gives_up_on_straggler(tier_, secure_->age(now))) return secure_->fail("a site did not answer in time");
+  if (!role.deadline || run_.is_closing() || secure_->age(now) <= *role.deadline || secure_->is_unmasking())
+    return;
   const std::set<RingId> slow = secure_->awaited();
   if (slow.empty() || with_samples(commits()) - slow.size() < role.quorum.value()) return;
   for (const RingId& ring : slow) {
@@ -199,19 +202,33 @@ bool RoundManager::secure_commits(Time now) {
     leave_out_outliers();
     Commits parties = commits();
     std::erase_if(parties, [this](const auto& entry) { return !is_party(entry.second); });
-    if (parties.size() < (run_.is_closing() ? tier_.job().privacy.threshold : tier_.role().quorum))
+    if (parties.size() < (run_.is_closing() ? tier_.job().privacy.threshold : tier_.role().quorum)) {
+      hand_out({});
       return true;
+    }
     secure_->begin(std::move(parties), now);
   }
   if (secure_->is_ready_to_unmask() && !run_.is_closing())
     run_.can_spend() ? run_.spend(actions_) : secure_->fail("another sum would pass max_epsilon");
   if (secure_->is_ready_to_unmask()) secure_->unmask();
   if (!secure_->is_over()) return false;
-  const auto unmasked = std::make_shared<const std::map<std::string, Counts>>(secure_->pooled_metrics());
+  hand_out(secure_->pooled_metrics());
+  return true;
+}
+
+void RoundManager::hand_out(std::map<std::string, Counts> pooled) {
+  const auto unmasked = std::make_shared<const std::map<std::string, Counts>>(std::move(pooled));
   for (const auto& [ring, commit] : commits()) {
     if (is_party(commit)) commits_.counted_of(ring).unmasked = unmasked;
+    for (const auto& [name, counts] : commit.summary.evaluation.pooled) {
+      if ((is_party(commit) && unmasked->contains(name)) || !dropped_metrics_.insert(name).second) continue;
+      actions_.emplace_back(
+          Record{events::Warning{commit.upload.sender, ring.realm, run_.round(),
+                                 fmt::format("its metric {} is left out, as secure aggregation pools it only "
+                                             "over {} or more sites whose deltas count",
+                                             quote(name), tier_.job().privacy.threshold.value())}});
+    }
   }
-  return true;
 }
 
 void RoundManager::leave_out_outliers() {

@@ -101,6 +101,7 @@ class RoundManager {
   void leave_out_outliers();
   void cancel_attempt(Time now);
   void drop_slow_parties(Time now);
+  void hand_out(std::map<std::string, Counts> pooled);
   [[nodiscard]] bool is_party(const CountedCommit& commit) const;
   void aggregate(Aggregate order);
   [[nodiscard]] bool has_quorum(std::size_t quorum, std::size_t with_samples) const;
@@ -120,6 +121,7 @@ class RoundManager {
   RoundCommits commits_;
   CountedRounds counted_rounds_;
   RoundState state_ = RoundState::none;
+  std::set<std::string> dropped_metrics_;   // Those that a warning has named.
   std::optional<bool> is_worth_streaming_;  // Known once the model's tensors are.
   Time opened_at_{};
   std::optional<ParentRound> parent_;  // Without its model.

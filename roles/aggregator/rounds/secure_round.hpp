@@ -43,10 +43,9 @@ class SecureRound {
   [[nodiscard]] bool can_do_without(const std::set<RingId>& rings) const;
   /// The rings that hold the attempt up.
   [[nodiscard]] std::set<RingId> awaited() const;
-  /// Whether the attempt has taken this long, and another with fewer sites would still be safe.
-  [[nodiscard]] bool is_overdue(Duration limit, Time now) const {
-    return collector_ && collector_->step() != secure::Step::unmask && now - began_at_ > limit;
-  }
+  [[nodiscard]] Duration age(Time now) const { return now - began_at_; }
+  /// From this step on, sites refuse an attempt with other sites.
+  [[nodiscard]] bool is_unmasking() const { return collector_.value().step() == secure::Step::unmask; }
 
   // These three are for an attempt that is over.
   [[nodiscard]] const std::optional<std::string>& failure() const { return collector_.value().failure(); }

@@ -20,9 +20,9 @@ pytestmark = [pytest.mark.cpu, pytest.mark.filterwarnings("ignore::UserWarning")
 SIZE = 200_000
 
 
-def epsilon_of(noise, count, delta=1e-5, rate=1):
+def epsilon_of(noise, count, delta=1e-5, rate=1, then=()):
     accountant = RDPAccountant()
-    accountant.history = [(noise, rate, count)]
+    accountant.history = [(noise, rate, count), *then]
     return max(accountant.get_epsilon(delta, alphas=list(range(2, 257))), 0)
 
 
@@ -172,5 +172,6 @@ def test_a_script_may_reveal_the_rest_and_a_repeated_round_is_charged_and_has_ne
     assert {each["samples"] for each in job.events("round")} != {40}
     job.start_aggregator("--from-round", "1")
     job.run(dp_sgd(reveal=True))
-    assert job.events("round")[-1]["metrics"]["epsilon"] == pytest.approx(epsilon_of(2, 12, rate=0.25), rel=0.02)
+    spent = epsilon_of(2, 4, rate=0.25, then=[(2**0.5, 0.25, 4)])  # Round 2 may have had the same batches twice.
+    assert job.events("round")[-1]["metrics"]["epsilon"] == pytest.approx(spent, rel=0.02)
     assert (job.model()["0.weight"] - first["0.weight"]).std() == pytest.approx(2 / 10 * 8**0.5, rel=0.02)

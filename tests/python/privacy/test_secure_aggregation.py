@@ -173,11 +173,8 @@ def test_sums_and_pooled_metrics_are_masked_and_right(deploy_securely):
         return [(each["x"], each["n"]) for each in totals]
 
     job = deploy_securely(sites(3) | {"s00": 2})
-    files = [f"{job.kits}/aggregator/{name}.pem" for name in ("ca", "cert", "key")]
-    flags = [word for pair in zip(("--cafile", "--cert", "--key"), files, strict=True) for word in pair]
     with (job.folder / "heard").open("w") as heard:
-        url = job.environment["FEDRING_BROKER"]
-        job._start(["mosquitto_sub", "-h", "127.0.0.1", "-p", url.rsplit(":")[-1], *flags, "-t", "#"], stdout=heard)
+        job._start(["mosquitto_sub", *job.flags_of_hub(), "-t", "#"], stdout=heard)
     for totals in job.run(script).values():
         for x, n in totals:
             np.testing.assert_allclose(x, sum(map(numbers_of, job.ids)), rtol=1e-14)
@@ -193,6 +190,39 @@ def test_sums_and_pooled_metrics_are_masked_and_right(deploy_securely):
         assert result["confusion"]["m"] == confusion_matrix(labels, scores > 0.5).tolist()
         assert result["coverage"]["auc"]["realms"] == list(sites(3))
         assert not any(each["metrics"] for each in result["realms"].values())
+
+
+def test_a_metric_of_too_few_sites_is_left_out_with_a_warning(deploy_securely):
+    def script(trainer):
+        metrics = {"samples": 2} | ({"auc": AUC([0.1, 0.9], [0, 1])} if trainer == "s01/0" else {})
+        for rnd in fedring.join({"w": np.zeros(1)}, evaluate=lambda _: metrics).rounds():
+            rnd.samples = 1
+
+    job = deploy_securely(sites(3))
+    job.run(script)
+    assert job.warnings('its metric "auc" is left out') == [("s01/0", 2)]
+    assert [each["metrics"] for each in job.events("eval")] == [{}, {}]
+
+
+def test_sites_refuse_a_hub_that_has_given_one_of_them_other_params(deploy_securely):
+    def wait_for_the_lie(trainer, rnd):
+        if (trainer, rnd.number) == ("s00/0", 2):
+            job.mark("s00 trains")
+            job.await_mark("lied")
+
+    job = deploy_securely(sites(3), params={"lr": 1})
+    job.start_all(adding(before=wait_for_the_lie))
+    job.await_mark("s00 trains")
+    run = json.loads((job.out / "checkpoint/manifest.json").read_text())["progress"]["run"]
+    lie = {"protocol": 8, "type": "run_config", "aggregator": 1, "run": run, "rounds": 2, "command_hash": 0}
+    lie |= {"params": '{"lr":0}', "training": "{}"}
+    flags = ["-q", "1", "-t", "fedring/test/inbox/s00/0", "-m", json.dumps(lie)]
+    # A trainer that has heard the lie asks for the true configuration again.
+    asking = job._start(["mosquitto_sub", *job.flags_of_hub(), "-C", "1", "-t", "fedring/test/requests/s00/0"])
+    publish = ["mosquitto_pub", *job.flags_of_hub(), *flags]
+    wait_for(lambda: job._start(publish).wait() == 0 and asking.poll() == 0, "the trainer to hear it")
+    job.mark("lied")
+    assert "its signature is not for this job" in job.await_event("round", round=2)["note"]
 
 
 def test_a_hub_that_turns_it_off_gets_nothing_from_a_site_whose_job_file_has_it(deploy_securely):

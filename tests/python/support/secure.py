@@ -25,5 +25,11 @@ class SecureDeployment(Deployment):
     def _environment_of(self, trainer):
         return super()._environment_of(trainer) | {"FEDRING_KIT": str(self.kits / "sites" / trainer.split("/")[0])}
 
+    def flags_of_hub(self):
+        """Return the flags with which mosquitto_pub or mosquitto_sub connects with the aggregator's kit."""
+        kit, port = self.kits / "aggregator", self.environment["FEDRING_BROKER"].rsplit(":")[-1]
+        files = ["--cafile", kit / "ca.pem", "--cert", kit / "cert.pem", "--key", kit / "key.pem"]
+        return ["-h", "127.0.0.1", "-p", port, *files]
+
     def start_shard(self, shard, *flags):
         return super().start_shard(shard, "--kit", self.kits / "aggregator", *flags)
