@@ -60,7 +60,8 @@ function drawPanel(box, { name, lines }) {
 function drawPanels(panels) {
   byId("no-curves").hidden = panels.length > 0;
   fill("curves", panels.map(({ title, note }) => [title, note]), () => panels.map(({ title, note }) =>
-    element("div", "", element("h3", "", title, element("small", "", ` by round, ${note}`)), element("div", "plot", element("canvas", "")))));
+    element("div", "", element("h3", "", title, element("small", "", ` by round, ${note}`)), element("div", "plot",
+      element("canvas", "")))));
   for (const [box, chart] of charts) {
     if (!box.isConnected && charts.delete(box)) chart.destroy();
   }

@@ -13,7 +13,8 @@ function tilesOf({ state, round, rounds = 0, realms = {}, metrics = {}, recent =
   const measured = test ? leadingNames(test.metrics) : [];
   const tested = [test && test.best && test.best.metric, "accuracy", measured[0]].find((name) => name && measured.includes(name));
   if (test && tested) tiles.push([`Test ${tested}`, metricText(tested, test.metrics[tested]), coverageText(test, tested)]);
-  if (test && test.best) tiles.push([`Best ${test.best.metric}`, metricText(test.best.metric, test.best.value), `round ${test.best.round}`]);
+  const best = test && test.best;
+  if (best) tiles.push([`Best ${best.metric}`, metricText(best.metric, best.value), `round ${best.round}`]);
   if (privacy) tiles.push(["Epsilon", privacy.epsilon.toPrecision(3), `delta ${privacy.delta}`]);
   tiles.push(["Trainers", trainers.toLocaleString("en")]);
   if (recent.length) tiles.push(["Last round", timeText(recent[recent.length - 1].seconds)]);

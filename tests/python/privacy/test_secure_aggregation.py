@@ -218,7 +218,7 @@ def test_sites_refuse_a_hub_that_has_given_one_of_them_other_params(deploy_secur
     lie |= {"params": '{"lr":0}', "training": "{}"}
     flags = ["-q", "1", "-t", "fedring/test/inbox/s00/0", "-m", json.dumps(lie)]
     # A trainer that has heard the lie asks for the true configuration again.
-    asking = job._start(["mosquitto_sub", *job.flags_of_hub(), "-C", "1", "-t", "fedring/test/requests/s00/0"])
+    asking = job._start(["mosquitto_sub", *job.flags_of_hub(), "-C", "1", "-t", "fedring/test/up/s00/0/.requests"])
     publish = ["mosquitto_pub", *job.flags_of_hub(), *flags]
     wait_for(lambda: job._start(publish).wait() == 0 and asking.poll() == 0, "the trainer to hear it")
     job.mark("lied")
