@@ -20,7 +20,7 @@ std::optional<std::uint32_t> parse_threshold(const Node& node, std::size_t sites
   if (sites < least_threshold || sites > most_secure_sites) {
     node.complain(fmt::format("it hides a site among {} to {} sites, and the job has {}", least_threshold,
                               most_secure_sites, counted(sites, "realm")));
-  } else if (chosen && (*chosen > sites || 2 * *chosen <= sites)) {
+  } else if (chosen && (*chosen > sites || *chosen <= sites / 2)) {
     node["threshold"].complain(
         fmt::format("expected over half of the job's {} realms, so that the hub cannot play two groups of "
                     "sites off against each other, "

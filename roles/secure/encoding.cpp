@@ -159,8 +159,8 @@ bool read_words(const Words& sum, Arrays& shapes) {
       const bool is_negative = static_cast<std::int64_t>(number.back()) < 0;
       if (is_negative) negate(number);
       long double magnitude = 0;
-      for (auto word = number.rbegin(); word != number.rend(); ++word)
-        magnitude = std::ldexp(magnitude, word_bits) + *word;
+      std::ranges::reverse(number);
+      for (const std::uint64_t word : number) magnitude = std::ldexp(magnitude, word_bits) + word;
       value = static_cast<double>(std::ldexp(is_negative ? -magnitude : magnitude, -fraction_bits));
     }
   }

@@ -52,10 +52,10 @@ class Sites {
     credentials_[realm] = credentials_of(job, channels::Network(job, {.kit = path}), path / "released");
     const Words words{static_cast<std::uint64_t>(std::pow(10, realm[0] - 'a'))};
     parties_.erase(realm);
-    parties_.try_emplace(
-        realm, Means{&primitives, credentials_[realm].get()}, terms,
-        Party::Contribution{
-            subject, {.name = realm, .realm = realm}, [words](const Announcements&) { return words; }});
+    parties_.try_emplace(realm, Means{&primitives, credentials_[realm].get()}, terms,
+                         Party::Contribution{subject,
+                                             {.name = realm, .realm = realm},
+                                             [words](const Announcements&) { return Words(words); }});
   }
 
   Reply ask(const std::string& realm, const Request& request) { return parties_.at(realm).answer(request); }

@@ -54,7 +54,7 @@ class SecureRound {
   [[nodiscard]] Aggregate masked(Aggregate order) const;
 
  private:
-  [[nodiscard]] UploadId masked(UploadId upload) const {
+  [[nodiscard]] UploadId masked(const UploadId& upload) const {
     return {upload.sender, upload.incarnation, {attempt_.value}};
   }
   [[nodiscard]] bool lacks_upload(const CountedCommit& commit) const;
