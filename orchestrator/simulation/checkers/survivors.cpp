@@ -36,7 +36,8 @@ class SurvivorsCommit final : public Checker {
 
   void trainer_does(const roles::Member& who, const roles::trainer::Action& action) override {
     const auto* train = std::get_if<roles::trainer::Train>(&action);
-    if (train == nullptr || !never_rolls_back_) return;
+    // A round whose sum has used up the privacy budget, and was then lost, opens again as the closing round.
+    if (train == nullptr || train->base_version.closing || !never_rolls_back_) return;
     require(std::exchange(trained_[who.incarnation], train->base_version.round) < train->base_version.round,
             "{} trained for round {} again", who.id.text(), train->base_version.round.value);
   }

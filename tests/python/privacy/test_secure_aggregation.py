@@ -14,6 +14,7 @@ import schema
 from deployment import trainers_in, wait_for
 from federation import PROGRAM
 from fedring.metrics import AUC, ConfusionMatrix
+from frames import PROTOCOL
 from training import batches_of, step
 
 pytestmark = pytest.mark.cpu
@@ -214,7 +215,7 @@ def test_sites_refuse_a_hub_that_has_given_one_of_them_other_params(deploy_secur
     job.start_all(adding(before=wait_for_the_lie))
     job.await_mark("s00 trains")
     run = json.loads((job.out / "checkpoint/manifest.json").read_text())["progress"]["run"]
-    lie = {"protocol": 8, "type": "run_config", "aggregator": 1, "run": run, "rounds": 2, "command_hash": 0}
+    lie = {"protocol": PROTOCOL, "type": "run_config", "aggregator": 1, "run": run, "rounds": 2, "command_hash": 0}
     lie |= {"params": '{"lr":0}', "training": "{}"}
     flags = ["-q", "1", "-t", "fedring/test/inbox/s00/0", "-m", json.dumps(lie)]
     # A trainer that has heard the lie asks for the true configuration again.

@@ -11,7 +11,7 @@ import struct
 import pytest
 
 from deployment import trainers_in, wait_for
-from frames import answer_to, dial, frame, hello, receive
+from frames import PROTOCOL, answer_to, dial, frame, hello, receive
 from hub import free_port
 
 
@@ -253,11 +253,11 @@ def test_a_job_file_with_a_middle_aggregator_that_the_job_lacks_is_refused(make_
 
 def test_another_protocol_is_refused_in_words(hub):
     assert answer_to(dial(hub.address, hub.kits / "sites/eu"), frame(hello("eu/0"), version=1)) is None
-    hub.aggregator.says("it speaks version 1 of the protocol, not 7")
+    hub.aggregator.says(f"it speaks version 1 of the protocol, not {PROTOCOL}")
     hub.aggregator.kill()
     trainer = hub.trainer("eu")
     wait_for(lambda: publish(hub, "aggregator", "aggregator", {"protocol": 1}) or trainer.poll(), "the refusal")
-    assert "version 1 of the protocol, not 7; run the same release" in trainer.ends(2)
+    assert f"version 1 of the protocol, not {PROTOCOL}; run the same release" in trainer.ends(2)
 
 
 def test_idle_and_greedy_clients_do_not_starve_a_job(make_hub):

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 import schema
 from deployment import wait_for
 from federation import PROGRAM, children_of, is_alive
+from frames import PROTOCOL
 
 pytestmark = pytest.mark.cpu
 
@@ -166,7 +167,7 @@ def test_a_hub_that_forges_its_messages_cannot_make_a_site_run_anything_else(fed
     ]
 
     def publish(topic, **message):
-        text = json.dumps({"protocol": 8, **message})
+        text = json.dumps({"protocol": PROTOCOL, **message})
         hub.run("mosquitto_pub", *hub.client_flags("aggregator"), "-q", 1, "-t", f"fedring/forged/{topic}", "-m", text)
 
     def offer(number, changes):

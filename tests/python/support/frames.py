@@ -7,10 +7,11 @@ import struct
 
 from xxhash import xxh3_64_intdigest as xxh3
 
+PROTOCOL = 8
 HEARTBEAT = 3
 
 
-def frame(payload, kind=0, section=0, version=6, length=None, shard=0):
+def frame(payload, kind=0, section=0, version=PROTOCOL, length=None, shard=0):
     payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
     fields = (version, kind, section, 0, shard, 1, length or len(payload), xxh3(b"clinics"), 1, 0, 0, xxh3(payload))
     header = b"frng" + struct.pack("<4B2HI5Q", *fields)
