@@ -91,11 +91,12 @@ std::optional<std::string> Sums::add(const TrainerId& trainer, const Arrays& arr
 }
 
 void Sums::hear(const TrainerHeartbeat& heartbeat) {
-  const bool has_gone = heartbeat.state != TrainerHeartbeat::State::alive;
+  const bool has_joined = heartbeat.state == TrainerHeartbeat::State::alive;
+  const bool has_gone = !has_joined && heartbeat.state != TrainerHeartbeat::State::gathering;
   if (has_gone && open_ && open_->parts.contains(heartbeat.id) && tier_.job().privacy.threshold) {
     open_->attempt ? open_->attempt->note_departure(heartbeat.id) : void(open_->parts.erase(heartbeat.id));
   }
-  if (!open_ || has_gone || heartbeat.id.is_aggregator()) return;
+  if (!open_ || !has_joined || heartbeat.id.is_aggregator()) return;
   if (open_->id.round && heartbeat.past_sums != open_->id.round) return;
   if (open_->passed.size() < job::most_trainers) open_->passed.insert(heartbeat.id);
 }
