@@ -1,6 +1,7 @@
 """Runs the simulator on each kind of ring with each setting below.
 
-It stops with status 1 at the first violated invariant. Usage: simulations.py [SEEDS FOR EACH JOB]
+It stops with status 1 at the first violated invariant. Usage: simulations.py [SEEDS FOR EACH JOB [WORD]]
+With a word, it runs only the settings that have that word in their names.
 """
 
 import json
@@ -46,6 +47,13 @@ SETTINGS: dict[str, Json] = {
         "privacy": {"secure_aggregation": {"threshold": 3}},
         "roles": {"aggregator": {"shards": 2}, "trainer": {"realms": {"asia": 1, "africa": 2}}},
     },
+    "secure aggregation with a deadline, noise and moments": {
+        "privacy": {"secure_aggregation": {"threshold": 3}, "site_dp": {"clip": 1, "noise": 5}},
+        "roles": {
+            "aggregator": {"deadline_s": 0.5, "optimizer": {"name": "fedadam"}},
+            "trainer": {"realms": {"asia": 1}},
+        },
+    },
     "site_dp": {"privacy": {"site_dp": {"clip": 1, "noise": 5, "max_epsilon": 2}}},
     "compression": {"channels": {"uplink": {"compression": "int8"}}},
     "the asynchronous mode": {"roles": {"aggregator": {"mode": "async", "target": 2}}},
@@ -64,12 +72,15 @@ def patched(base: Json, patch: Json) -> Json:
     return base | {key: patched(base.get(key, {}), new) if isinstance(new, dict) else new for key, new in patch.items()}
 
 
-def main(seeds: str) -> int:
+def main(seeds: str = "2200", word: str = "") -> int:
     fedring = BUILD / "bin/fedring"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "job.json"
         for ring, with_ring in RINGS.items():
             for setting, with_setting in SETTINGS.items():
+                # With privacy, a job without a ring gets a ring of weights.
+                if word not in setting or ("privacy" in with_setting and not with_ring):
+                    continue
                 path.write_text(json.dumps(patched(patched(BASE, with_ring), with_setting)))
                 print(f"{ring}, {setting}: ", end="", flush=True)
                 if subprocess.run([fedring, "simulate", path, "--seeds", seeds]).returncode != 0:
@@ -78,4 +89,4 @@ def main(seeds: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1] if sys.argv[1:] else "2100"))
+    sys.exit(main(*sys.argv[1:]))

@@ -231,6 +231,12 @@ struct Job {
   [[nodiscard]] const std::string& federation_name() const { return federation ? *federation : name; }
   /// Whether agents at the sites start the trainers.
   [[nodiscard]] bool has_programs() const { return !trainers.empty() && !trainers.front().program.empty(); }
+  /// Whether the sites can make the next model from a masked sum, so that the sum may be sent to them while
+  /// it is still being added up. An optimiser with a state would need that state, and `select` may choose
+  /// other sites for the next round.
+  [[nodiscard]] bool sends_masked_sums() const {
+    return privacy.threshold && std::holds_alternative<FedAvg>(aggregator.optimizer) && !aggregator.select;
+  }
   /// The role that trains in `realm`, or null.
   [[nodiscard]] const TrainerRole* role_in(const std::string& realm) const;
   /// The trainers that the job expects, in order of realm and index.

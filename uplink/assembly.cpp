@@ -11,12 +11,11 @@ using channels::Callback;
 using tensor::Buffer;
 using update::Slice;
 
-void decrypt_in_place(const Assembly::Arrival& arrival, const trust::CipherKey& key) {
-  channels::cipher_for(key, arrival.slice, arrival.is_encoded)
-      .apply(arrival.bytes.bytes(), arrival.bytes.bytes());
+tensor::Out part_of(const Buffer& live, const Slice& slice) {
+  return live.bytes().subspan(slice.offset, slice.bytes);
 }
 
-/// A slice is received at its place in the model's buffer, and is decrypted there on another thread.
+/// A slice is received at its place in the model's buffer, and is revealed there on another thread.
 class LocalAssembly final : public Assembly {
  public:
   LocalAssembly(Buffer live, Buffer base, Offload offload)
@@ -25,7 +24,9 @@ class LocalAssembly final : public Assembly {
   Buffer place_for(const Slice& slice) override { return live_.slice(slice.offset, slice.bytes); }
 
   void add(const Arrival& arrival, const Callback& done) override {
-    decode(arrival, live_, base_);
+    const Slice& slice = arrival.slice;
+    if (arrival.is_encoded)
+      add_decoded(slice, part_of(live_, slice), part_of(base_, slice), arrival.bytes.bytes());
     done();
   }
 
@@ -34,35 +35,28 @@ class LocalAssembly final : public Assembly {
     return arrival;
   }
 
-  void decrypt(std::vector<Arrival> arrivals, const trust::CipherKey& key, const Callback& done) override {
-    const auto decrypt_all = [arrivals = std::move(arrivals), key, live = live_, base = base_] {
-      for (const Arrival& arrival : arrivals) {
-        decrypt_in_place(arrival, key);
-        decode(arrival, live, base);
-      }
+  void reveal(std::vector<Arrival> arrivals, Reveal how, const Callback& done) override {
+    const auto reveal_all = [arrivals = std::move(arrivals), how = std::move(how), live = live_,
+                             base = base_] {
+      for (const Arrival& arrival : arrivals)
+        how(arrival, part_of(live, arrival.slice),
+            arrival.is_encoded ? part_of(base, arrival.slice) : tensor::Out{});
     };
-    offload_(decrypt_all, done);
+    offload_(reveal_all, done);
   }
 
  private:
-  static void decode(const Arrival& arrival, const Buffer& live, const Buffer& base) {
-    if (!arrival.is_encoded) return;
-    const Slice& slice = arrival.slice;
-    add_decoded(slice, live.bytes().subspan(slice.offset, slice.bytes),
-                base.bytes().subspan(slice.offset, slice.bytes), arrival.bytes.bytes());
-  }
-
   Buffer live_;
   Buffer base_;
   Offload offload_;
 };
 
-/// A slice passes through this process to the ranks that hold it. An encrypted slice waits at those ranks,
-/// and comes back here to be decrypted.
+/// A slice passes through this process to the ranks that hold it. A slice that is set aside waits at those
+/// ranks, and comes back here to be revealed.
 class ShardedAssembly final : public Assembly {
  public:
-  ShardedAssembly(std::shared_ptr<update::Store> live, std::shared_ptr<update::Store> base)
-      : live_(std::move(live)), base_(std::move(base)) {}
+  ShardedAssembly(std::shared_ptr<update::Store> live, std::shared_ptr<update::Store> base, Offload offload)
+      : live_(std::move(live)), base_(std::move(base)), offload_(std::move(offload)) {}
 
   Buffer place_for(const Slice& slice) override {
     return slices_.take(channels::chunk_bytes).slice(0, slice.bytes);
@@ -80,14 +74,18 @@ class ShardedAssembly final : public Assembly {
   }
 
   Arrival set_aside(const Arrival& arrival, const Callback& done) override {
-    arrival.is_encoded ? done() : live_->write(arrival.slice.offset, arrival.bytes, done);
-    return arrival.is_encoded ? arrival : Arrival{arrival.slice};
+    if (arrival.is_compressed()) {
+      done();
+      return arrival;
+    }
+    live_->write(arrival.slice.offset, arrival.bytes, done);
+    return {arrival.slice, arrival.index, arrival.is_encoded};
   }
 
-  void decrypt(std::vector<Arrival> arrivals, const trust::CipherKey& key, const Callback& done) override {
+  void reveal(std::vector<Arrival> arrivals, Reveal how, const Callback& done) override {
     const std::size_t count = arrivals.size();
-    const auto batch = std::make_shared<Batch>(Batch{std::move(arrivals), key, count, done});
-    for (int i = 0; i < slices_at_a_time; ++i) decrypt_next(batch);
+    const auto batch = std::make_shared<Batch>(Batch{std::move(arrivals), std::move(how), count, done});
+    for (int i = 0; i < slices_at_a_time; ++i) reveal_next(batch);
   }
 
  private:
@@ -95,26 +93,34 @@ class ShardedAssembly final : public Assembly {
 
   struct Batch {
     std::vector<Arrival> waiting;
-    trust::CipherKey key;
+    Reveal how;
     std::size_t unfinished = 0;
     Callback done;
   };
 
-  void decrypt_next(const std::shared_ptr<Batch>& batch) {
+  void reveal_next(const std::shared_ptr<Batch>& batch) {
     if (batch->waiting.empty()) return;
     Arrival arrival = std::move(batch->waiting.back());
     batch->waiting.pop_back();
-    if (!arrival.is_encoded) arrival.bytes = place_for(arrival.slice);
-    const Callback finish = alive_.wrap([this, batch, arrival] {
-      decrypt_in_place(arrival, batch->key);
-      add(arrival,
-          alive_.wrap([this, batch] { --batch->unfinished == 0 ? batch->done() : decrypt_next(batch); }));
+    const std::uint64_t offset = arrival.slice.offset;
+    const Buffer next = place_for(arrival.slice);
+    const Buffer before = arrival.is_encoded ? place_for(arrival.slice) : Buffer{};
+    if (!arrival.is_compressed()) arrival.bytes = next;
+
+    const Callback go_on =
+        alive_.wrap([this, batch] { --batch->unfinished == 0 ? batch->done() : reveal_next(batch); });
+    const Callback write = alive_.wrap([=, this] { live_->write(offset, next, go_on); });
+    const Callback work = alive_.wrap([=, this, how = batch->how] {
+      offload_([=] { how(arrival, next.bytes(), before.bytes()); }, write);
     });
-    arrival.is_encoded ? finish() : live_->read(arrival.slice.offset, arrival.bytes, finish);
+    const Callback read_base =
+        alive_.wrap([=, this] { before.empty() ? work() : base_->read(offset, before, work); });
+    arrival.is_compressed() ? read_base() : live_->read(offset, next, read_base);
   }
 
   std::shared_ptr<update::Store> live_;
   std::shared_ptr<update::Store> base_;
+  Offload offload_;
   tensor::Pool slices_;
   channels::CancellationGuard alive_;
 };
@@ -122,7 +128,9 @@ class ShardedAssembly final : public Assembly {
 }  // namespace
 
 std::unique_ptr<Assembly> Assembly::of(update::Model model, update::Model base, Offload offload) {
-  if (model.whole) return std::make_unique<ShardedAssembly>(std::move(model.whole), std::move(base.whole));
+  if (model.whole)
+    return std::make_unique<ShardedAssembly>(std::move(model.whole), std::move(base.whole),
+                                             std::move(offload));
   return std::make_unique<LocalAssembly>(std::move(model.live), std::move(base.live), std::move(offload));
 }
 

@@ -15,12 +15,17 @@ using update::Slicing;
 
 Downloads::Downloads(std::vector<Slicing> slicings, ModelMemory memory, Handlers handlers)
     : slicings_(std::move(slicings)), memory_(std::move(memory)), handlers_(std::move(handlers)) {
+  // Only the aggregator has the master copy that the next value of a 16-bit number depends on.
+  bool is_wide = true;
   for (const Slicing& slicing : slicings_) {
     for (const Slice& slice : slicing.live()) {
+      is_secure_ = is_secure_ || slice.codec == update::Codec::masked;
+      is_wide = is_wide && tensor::wide(slice.dtype) == slice.dtype;
       if (slice.is_compressed())
         encoded_bytes_ = std::max(encoded_bytes_, slice.encoded_offset + encoded_bytes_of(slice));
     }
   }
+  keeps_base_ = encoded_bytes_ > 0 || (is_secure_ && is_wide && handlers_.add_unmasked != nullptr);
 }
 
 std::shared_ptr<Downloads::Download> Downloads::begin(std::uint64_t tag, Slices slices) const {
@@ -44,6 +49,9 @@ void Downloads::begin_model(const ModelPart& part) {
   live_ = begin(part.candidate.value, &Slicing::live);  // This frees the last version's memory for reuse.
   live_->model = memory_.take_model();
   live_->assembly = Assembly::of(live_->model, kept_.model, handlers_.offload);
+  for (Part& each : live_->by_shard) {
+    if (is_secure_) each.digests = std::make_shared<std::vector<roles::Bytes>>(each.arrivals.size());
+  }
 
   if (handlers_.observer == nullptr) return;
   missing_.clear();
@@ -51,15 +59,26 @@ void Downloads::begin_model(const ModelPart& part) {
   handlers_.observer->begin_model(part.base_version.round, live_->model.live, missing_.size());
 }
 
-void Downloads::note_encryption(std::size_t shard, const ModelPart& part) {
-  if (!live_ || live_->tag != part.candidate.value || !part.is_encrypted) return;
-  const auto is_masked = [](const Slice& slice) { return slice.codec == update::Codec::masked; };
-  if (std::ranges::any_of(slicings_.at(shard).live(), is_masked))
+void Downloads::note_keys(std::size_t shard, const ModelPart& part) {
+  if (!live_ || live_->tag != part.candidate.value) return;
+  if (part.is_encrypted && is_secure_)
     throw ProtocolError("it encrypts a model whose digest the sites must agree on");
   Part& own = live_->by_shard.at(shard);
-  own.is_encrypted = true;
-  if (part.key) own.key = part.key;
-  decrypt(own);
+  own.is_encrypted = own.is_encrypted || part.is_encrypted;
+  if (part.key) {
+    own.reveal = [key = *part.key](const Assembly::Arrival& arrival, tensor::Out next, tensor::In base) {
+      const tensor::Out bytes = arrival.bytes.bytes();
+      channels::cipher_for(key, arrival.slice, arrival.is_encoded).apply(bytes, bytes);
+      if (arrival.is_encoded) add_decoded(arrival.slice, next, base, bytes);
+    };
+  } else if (part.unmasking && is_secure_) {
+    own.reveal = [unmasking = *part.unmasking, add = handlers_.add_unmasked, digests = own.digests](
+                     const Assembly::Arrival& arrival, tensor::Out next, tensor::In base) {
+      add(unmasking, arrival.slice, next, base);
+      (*digests)[arrival.index] = sha256(arrival.bytes.text());
+    };
+  }
+  reveal(own);
 }
 
 std::optional<channels::SliceLink::Destination> Downloads::land(std::size_t shard, std::uint64_t tag,
@@ -67,30 +86,28 @@ std::optional<channels::SliceLink::Destination> Downloads::land(std::size_t shar
   if (slice.kind == Kind::frozen) return land_frozen(shard, slice);
   const std::size_t index = slicings_.at(shard).index_of(slice);
   if (!live_ || live_->tag != tag || live_->by_shard[shard].arrivals.has(index)) return std::nullopt;
-  if (is_encoded) {
-    if (kept_.hash == 0) throw ProtocolError("it sends an encoded delta, and no model is here");
-    if (live_->encoded.empty()) live_->encoded = memory_.deltas.take(encoded_bytes_);
-  }
-  const Assembly::Arrival arrival{slice, is_encoded,
-                                  is_encoded
-                                      ? live_->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice))
-                                      : live_->assembly->place_for(slice)};
+  if (is_encoded && kept_.hash == 0) throw ProtocolError("it sends an encoded delta, and no model is here");
+  Assembly::Arrival arrival{slice, index, is_encoded};
+  if (arrival.is_compressed() && live_->encoded.empty()) live_->encoded = memory_.deltas.take(encoded_bytes_);
+  arrival.bytes = arrival.is_compressed()
+                      ? live_->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice))
+                      : live_->assembly->place_for(slice);
   const auto arrived = [=, this, download = std::weak_ptr(live_)](const channels::Callback& next) {
     if (!live_ || download.lock() != live_) return next();
+    Part& part = live_->by_shard[shard];
     if (!is_encoded && arrival.slice.codec != update::Codec::raw) live_->all_encoded = false;
-    if (arrival.slice.codec == update::Codec::masked)
-      live_->slice_digests[arrival.slice.offset] = sha256(arrival.bytes.text());
-    live_->by_shard[shard].arrivals.add(index);
-    store(live_->by_shard[shard], arrival, next);
+    if (!is_encoded && is_secure_) (*part.digests)[index] = sha256(arrival.bytes.text());
+    part.arrivals.add(index);
+    store(part, arrival, next);
   };
-  return {{arrival.bytes, arrived}};
+  return {{is_encoded ? arrival.bytes.slice(0, encoded_bytes_of(slice)) : arrival.bytes, arrived}};
 }
 
 // The connection reads on only once the slice is stored, so no slices pile up.
 void Downloads::store(Part& part, const Assembly::Arrival& arrival, const channels::Callback& next) {
-  if (part.is_encrypted) {
-    part.awaiting_key.push_back(live_->assembly->set_aside(arrival, next));
-    return decrypt(part);
+  if (part.is_encrypted || (is_secure_ && arrival.is_encoded)) {
+    part.set_aside.push_back(live_->assembly->set_aside(arrival, next));
+    return reveal(part);
   }
   const std::shared_ptr<Download> download = live_;  // The last slice may have the download handed over.
   download->assembly->add(arrival, [next, finish = finishing({arrival.slice})] {
@@ -99,11 +116,11 @@ void Downloads::store(Part& part, const Assembly::Arrival& arrival, const channe
   });
 }
 
-void Downloads::decrypt(Part& part) {
-  if (!part.key || part.awaiting_key.empty()) return;
+void Downloads::reveal(Part& part) {
+  if (!part.reveal || part.set_aside.empty()) return;
   std::vector<Slice> slices;
-  std::ranges::transform(part.awaiting_key, std::back_inserter(slices), &Assembly::Arrival::slice);
-  live_->assembly->decrypt(std::exchange(part.awaiting_key, {}), *part.key, finishing(std::move(slices)));
+  std::ranges::transform(part.set_aside, std::back_inserter(slices), &Assembly::Arrival::slice);
+  live_->assembly->reveal(std::exchange(part.set_aside, {}), part.reveal, finishing(std::move(slices)));
 }
 
 channels::Callback Downloads::finishing(std::vector<Slice> slices) {
@@ -145,9 +162,11 @@ std::optional<channels::SliceLink::Destination> Downloads::land_frozen(std::size
 }
 
 roles::Bytes Downloads::secure_digest() const {
-  if (live_->slice_digests.empty()) return {};
+  if (!is_secure_) return {};
   std::string text = std::to_string(memory_.frozen.digest());
-  for (const auto& [offset, digest] : live_->slice_digests) text += digest.value;
+  for (const Part& part : live_->by_shard) {
+    for (const roles::Bytes& digest : *part.digests) text += digest.value;
+  }
   return sha256(text);
 }
 
@@ -158,7 +177,7 @@ roles::ModelId Downloads::take(const roles::BaseVersion& base_version) {
   model->frozen = memory_.frozen.digest();
   if (download->all_encoded && !download->encoded.empty())
     model->encoded_delta = {download->encoded, kept_.hash};
-  if (encoded_bytes_ > 0) kept_ = {download->model, base_version.model_hash};
+  if (keeps_base_) kept_ = {download->model, base_version.model_hash};
   return model;
 }
 

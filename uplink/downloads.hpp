@@ -2,7 +2,8 @@
 // model is kept, and a slice of any other version is dropped. The slices that have come outlast the
 // connections, so a download that is cut short carries on over the next connections.
 //
-// An encrypted slice waits until its shard has sent the key.
+// An encrypted slice waits until its shard has sent the key, and a slice of a masked sum until its shard has
+// sent the seeds.
 #pragma once
 
 #include <optional>
@@ -21,6 +22,10 @@ class Downloads {
     channels::Callback completed;  ///< The live or the frozen tensors have become whole.
     Assembly::Offload offload;
     DownloadObserver* observer = nullptr;  ///< If there is one, it must outlive this object.
+    /// As `add_unmasked` in uplink/masking.hpp. Without it, the aggregator is not offered a base for masked
+    /// sums.
+    void (*add_unmasked)(const roles::secure::Unmasking&, const tensor::Section&, tensor::Out next,
+                         tensor::In before) = nullptr;
   };
 
   /// `slicings` are by shard.
@@ -36,7 +41,7 @@ class Downloads {
   /// Begins to download the live tensors of the part's version, in place of any others.
   void begin_model(const roles::ModelPart& part);
   /// For each part that a shard sends, after any `begin_model` for that part.
-  void note_encryption(std::size_t shard, const roles::ModelPart& part);
+  void note_keys(std::size_t shard, const roles::ModelPart& part);
   /// Forgets which frozen slices have come.
   void forget_frozen() { frozen_.reset(); }
   /// Says where an arriving slice is to be stored. Empty if the slice is not wanted.
@@ -50,8 +55,8 @@ class Downloads {
   }
   /// Hands over the model. The download must be whole.
   roles::ModelId take(const roles::BaseVersion& base_version);
-  /// Where slices are encoded, the hash of the last model that was taken, to which the next can come as an
-  /// encoded delta. Otherwise 0.
+  /// The hash of the last model that was taken, if the next can come as an encoded delta or a masked sum to
+  /// it. Otherwise 0.
   [[nodiscard]] std::uint64_t kept() const { return kept_.hash; }
 
   /// For a download that is whole. Under secure aggregation, this is a hash of its slices that nobody can
@@ -66,8 +71,9 @@ class Downloads {
   struct Part {
     roles::Arrivals arrivals;
     bool is_encrypted = false;
-    std::optional<trust::CipherKey> key;
-    std::vector<Assembly::Arrival> awaiting_key;
+    Assembly::Reveal reveal;  // Once the key or the seeds have come.
+    std::vector<Assembly::Arrival> set_aside;
+    std::shared_ptr<std::vector<roles::Bytes>> digests;  // Of each slice, under secure aggregation.
   };
   struct Download {
     std::uint64_t tag = 0;
@@ -77,7 +83,6 @@ class Downloads {
     std::unique_ptr<Assembly> assembly;
     tensor::Buffer encoded;
     bool all_encoded = true;
-    std::map<std::uint64_t, roles::Bytes> slice_digests;  // By offset.
 
     [[nodiscard]] bool is_whole() const { return unfinished == 0; }
   };
@@ -90,14 +95,16 @@ class Downloads {
   [[nodiscard]] std::shared_ptr<Download> begin(std::uint64_t tag, Slices slices) const;
   std::optional<channels::SliceLink::Destination> land_frozen(std::size_t shard, const update::Slice& slice);
   void store(Part& part, const Assembly::Arrival& arrival, const channels::Callback& next);
-  void decrypt(Part& part);
+  void reveal(Part& part);
   /// Returns a callback for when the slices can be read. It does nothing once the download has been replaced.
   channels::Callback finishing(std::vector<update::Slice> slices);
 
   std::vector<update::Slicing> slicings_;
   ModelMemory memory_;
   Handlers handlers_;
-  std::uint64_t encoded_bytes_ = 0;  // Of a whole encoded delta, or 0 if no slice is encoded.
+  std::uint64_t encoded_bytes_ = 0;  // Of a whole encoded delta, or 0 if no slice is compressed.
+  bool is_secure_ = false;           // Uploads are masked.
+  bool keeps_base_ = false;
   std::shared_ptr<Download> live_;
   std::shared_ptr<Download> frozen_;
   Kept kept_;

@@ -1,6 +1,7 @@
 #include "uplink/masking.hpp"
 
 #include <bit>
+#include <cassert>
 #include <limits>
 
 #include "roles/secure/encoding.hpp"
@@ -113,17 +114,40 @@ void mask(const roles::secure::Masking& masking, double scale, const tensor::Sec
   }
 }
 
-void unmask(const roles::secure::Unmasking& unmasking, const tensor::Section& section,
-            const std::function<tensor::In(std::size_t site)>& words_of, tensor::Out mean) {
-  std::vector<Word> sums(section.bytes / tensor::size_of(section.dtype));
-  for (std::size_t site = 0; site < unmasking.seeds.size(); ++site)
-    std::ranges::transform(sums, numbers_in<const Word>(words_of(site)), sums.begin(), std::plus());
+void add_words(tensor::Out sum, tensor::In words) {
+  const std::span<Word> sums = numbers_in<Word>(sum);
+  std::ranges::transform(sums, numbers_in<const Word>(words), sums.begin(), std::plus());
+}
+
+void unmask(const roles::secure::Unmasking& unmasking, const tensor::Section& section, tensor::In sum,
+            tensor::Out mean) {
+  thread_local std::vector<Word> sums;
+  const std::span<const Word> words = numbers_in<const Word>(sum);
+  sums.assign(words.begin(), words.end());
   add_masks(unmasking.seeds, true, section.dtype, first_place_of(section), sums);
   const double factor = of_kind(unmasking.factors, section.kind);
   const auto limit =
       static_cast<std::int32_t>(roles::secure::largest_sum + static_cast<double>(unmasking.seeds.size()));
   section.dtype == Dtype::f64 ? dequantize(sums, factor, limit, numbers_in<double>(mean))
                               : dequantize(sums, factor, limit, numbers_in<float>(mean));
+}
+
+// A number may be wider than its word, so the pass goes from the last number to the first.
+void add_unmasked(const roles::secure::Unmasking& unmasking, const tensor::Section& section, tensor::Out next,
+                  tensor::In before) {
+  const Dtype dtype = section.dtype;
+  const std::size_t size = tensor::size_of(dtype);
+  assert(tensor::wide(dtype) == dtype);
+  for (std::size_t end = section.bytes / size; end > 0;) {
+    const std::size_t count = std::min(numbers_at_once, end);
+    const std::size_t first = end -= count;
+    const tensor::Out out = next.subspan(first * size, count * size);
+    const tensor::In old = before.subspan(first * size, count * size);
+    unmask(unmasking, {dtype, section.kind, section.offset + first * size, out.size()},
+           next.subspan(first * sizeof(Word), count * sizeof(Word)), out);
+    section.kind == Kind::buffer ? tensor::next_buffers(dtype, out, out, old)
+                                 : tensor::add_scaled(dtype, out, old, out, unmasking.learning_rate);
+  }
 }
 
 }  // namespace fedring::uplink

@@ -3,8 +3,6 @@
 // again with the same result. Any thread may call these functions.
 #pragma once
 
-#include <functional>
-
 #include "roles/protocol/secure.hpp"
 #include "update/codec.hpp"
 
@@ -17,9 +15,17 @@ void add_noise(const roles::secure::Noise& noise, const tensor::Section& section
 void mask(const roles::secure::Masking& masking, double scale, const tensor::Section& section,
           tensor::In values, tensor::Out words);
 
-/// Fills `mean`, of the wide type, from each site's words. A number is NaN if its sum is beyond the sites'
+/// Adds one site's masked words to a sum.
+void add_words(tensor::Out sum, tensor::In words);
+
+/// Fills `mean`, of the wide type, from the masked sum. A number is NaN if its sum is beyond the sites'
 /// bounds.
-void unmask(const roles::secure::Unmasking& unmasking, const tensor::Section& section,
-            const std::function<tensor::In(std::size_t site)>& words_of, tensor::Out mean);
+void unmask(const roles::secure::Unmasking& unmasking, const tensor::Section& section, tensor::In sum,
+            tensor::Out mean);
+
+/// Makes the next model from a masked sum, with the bits that an aggregator's FedAvg gives. The masked sum is
+/// at the start of `next`, and is overwritten. The section's type is its wide type.
+void add_unmasked(const roles::secure::Unmasking& unmasking, const tensor::Section& section, tensor::Out next,
+                  tensor::In before);
 
 }  // namespace fedring::uplink

@@ -20,9 +20,9 @@ struct ModelMemory {
 };
 
 /// How many copies of the live tensors a trainer needs. roles/trainer/ring_member.hpp says what the first two
-/// are for. With compression, the committer also keeps the model that the next encoded delta is added to.
+/// are for. A committer also keeps the model that the next encoded delta or masked sum is added to.
 inline std::size_t copies_for(const job::Job& job) {
-  return job.compression == job::Compression::none ? 2 : 3;
+  return job.compression != job::Compression::none || job.sends_masked_sums() ? 3 : 2;
 }
 
 }  // namespace fedring::uplink

@@ -29,10 +29,12 @@ void Uplink::dial(const roles::trainer::Dial& dial) {
     slicings.reserve(dial.shards.size());
     for (std::size_t shard = 0; shard < dial.shards.size(); ++shard)
       slicings.emplace_back(memory_.layout, update::cutting_of(job_, shard, dial.shards.size()));
-    downloads_.emplace(std::move(slicings), memory_,
-                       Downloads::Handlers{.completed = [this] { deliver(); },
-                                           .offload = std::bind_front(&channels::Loop::offload, &loop_),
-                                           .observer = handlers_.observer});
+    downloads_.emplace(
+        std::move(slicings), memory_,
+        Downloads::Handlers{.completed = [this] { deliver(); },
+                            .offload = std::bind_front(&channels::Loop::offload, &loop_),
+                            .observer = handlers_.observer,
+                            .add_unmasked = job_.sends_masked_sums() ? add_unmasked : nullptr});
   }
   state_.dial(dial.shards.size());
   dial_ = dial;
@@ -265,7 +267,7 @@ void Uplink::hear(std::size_t shard, const roles::Downstream& message,
     case UplinkState::Effect::finish_upload:
       stop_sending(serial, true);
   }
-  if (part != nullptr) downloads_.value().note_encryption(shard, *part);
+  if (part != nullptr) downloads_.value().note_keys(shard, *part);
   if (shard == 0 && std::holds_alternative<roles::HelloReply>(message)) route_.confirm_attempt();
   if (const auto* answer = std::get_if<roles::Answer>(&message)) queries_.hear(shard, *answer, rows);
   deliver();

@@ -44,10 +44,24 @@ class NoisyRule final : public AggregationRule {
 
 class MaskedSum final : public AggregationRule {
  public:
-  explicit MaskedSum(roles::secure::Unmasking unmasking) : unmasking_(std::move(unmasking)) {}
+  explicit MaskedSum(std::size_t terms) : terms_(terms) {}
 
   void combine(const update::Slice& block, const ReadTerm& read, tensor::Out out) override {
-    uplink::unmask(unmasking_, block, [&](std::size_t term) { return read(term, block); }, out);
+    std::ranges::copy(read(0, block), out.begin());
+    for (std::size_t term = 1; term < terms_; ++term) uplink::add_words(out, read(term, block));
+  }
+
+ private:
+  std::size_t terms_;
+};
+
+/// Its one term is a masked sum.
+class UnmaskedMean final : public AggregationRule {
+ public:
+  explicit UnmaskedMean(roles::secure::Unmasking unmasking) : unmasking_(std::move(unmasking)) {}
+
+  void combine(const update::Slice& block, const ReadTerm& read, tensor::Out out) override {
+    uplink::unmask(unmasking_, block, read(0, block), out);
   }
 
  private:
@@ -59,10 +73,11 @@ class MaskedSum final : public AggregationRule {
 // The weights of the order's terms are those that clip each delta, where the job has that.
 Rule rule_for(const roles::Aggregate& order, const ShardId& shard, const ShardLayout& layout) {
   using enum job::Rule::Kind;
-  if (order.unmasking) return std::make_shared<MaskedSum>(*order.unmasking);
+  if (order.unmasking) return std::make_shared<UnmaskedMean>(*order.unmasking);
   const job::Job& job = shard.tier.job();
   const job::Rule& rule = shard.tier.role().rule;
   const std::size_t terms = order.terms.size();
+  if (job.privacy.threshold) return std::make_shared<MaskedSum>(terms);
   if (rule.kind == median || rule.kind == trimmed_mean)
     return std::make_shared<TrimmedMean>(terms, rule.trimmed_of(terms));
 

@@ -16,7 +16,7 @@ class AggregationRule {
   virtual ~AggregationRule() = default;
 
   /// `block` is one that `blocks_of` gives, and has parameters or float buffers. `out` and the terms' numbers
-  /// are of its wide type, unless the terms are masked. Asked twice for a block, a rule must give the same
+  /// are of its wide type, unless they are masked words. Asked twice for a block, a rule must give the same
   /// result. One thread at a time asks.
   virtual void combine(const update::Slice& block, const ReadTerm& read, tensor::Out out) = 0;
 };

@@ -58,6 +58,10 @@ void SliceAggregator::aggregate(const Slice& slice) {
 }
 
 void SliceAggregator::aggregate_block(const Slice& block) {
+  if (block.codec == update::Codec::masked && !plan_.optimizer) {
+    return combine(block, next_.encoded_delta.encoded.bytes().subspan(block.local_encoded_offset,
+                                                                      encoded_bytes_of(block)));
+  }
   const tensor::In before = before_.live.bytes().subspan(block.local, block.bytes);
   const tensor::Out next = place_in(next_.live, dropped_.live, block.local, block.bytes);
   if (!tensor::is_float(block.dtype)) {

@@ -32,7 +32,8 @@ tensor::Buffer copy_buffers(const update::Slicing& slicing, const ShardState& sh
 struct AggregationPlan {
   std::vector<StagedTerm> terms;  ///< At least one.
   std::shared_ptr<AggregationRule> rule;
-  /// Without an optimiser, as in a middle aggregator, the result is the combined commit itself.
+  /// Without an optimiser, the result is the combined commit itself: a middle aggregator's mean, or a masked
+  /// sum.
   std::optional<Optimizer> optimizer;
   std::uint64_t step = 0;  ///< The optimiser's, counted from 1.
   std::vector<tensor::Section> integer_arrays;

@@ -123,10 +123,7 @@ void Shard::hear(LinkId id, std::string_view text, const Tables::Attachment& row
     connection.priorities = std::move(priorities->of_tensors);
     return;
   }
-  if (const auto* delta_base = std::get_if<roles::DeltaBase>(&message)) {
-    connection.committer->kept = delta_base->model;
-    return;
-  }
+  if (const auto* base = std::get_if<roles::DeltaBase>(&message)) return dispatcher_.hear(id, *base);
   if (const auto* query = std::get_if<roles::Query>(&message)) return answer(id, *query, rows);
   if (const auto* update = std::get_if<roles::RowUpdate>(&message))
     return store_.attach({connection.committer->id, connection.committer->incarnation, update->serial}, rows);
@@ -170,12 +167,8 @@ void Shard::serve(const roles::shard::SendModel& order) {
   Connection& connection = links_.at(order.link);
   roles::ModelPart part = order.part;
   channels::SliceLink& link = connection.link;
-  roles::Hello& committer = connection.committer.value();
   const Store::Model& model = store_.model(part.candidate);
-  if (order.with_slices && committer.kept == model.shard_state.encoded_delta.base)
-    part.delta_base = committer.kept;
-  // The committer is about to keep this model in place of its last, and will say so when it has.
-  if (part.state == roles::ModelPart::State::settled) committer.kept = 0;
+  if (order.kept == model.shard_state.encoded_delta.base) part.delta_base = order.kept;
   link.say(roles::encode(roles::Downstream(part)));
   if (!order.with_slices) return;
   if (order.superseded) link.withdraw(order.superseded.value);
@@ -197,7 +190,7 @@ void Shard::send(Connection& connection, const Store::Model& model, std::span<co
                  std::uint64_t skipped) const {
   for (const Slice* slice : slices) {
     if (store_.slicing().index_of(*slice) < skipped) continue;
-    const bool is_encoded = connection.is_encoded && slice->is_compressed();
+    const bool is_encoded = connection.is_encoded && slice->codec != update::Codec::raw;
     connection.link.send(model.candidate.value, *slice,
                          is_encoded ? model.shard_state.encoded_delta.encoded.slice(
                                           slice->local_encoded_offset, encoded_bytes_of(*slice))

@@ -25,7 +25,7 @@ struct ShardState {
   /// With it, deltas that are too small to show in the model still add up.
   tensor::Buffer master;
   std::vector<tensor::Buffer> moments;
-  update::EncodedDelta encoded_delta;  ///< Where uplinks are compressed.
+  update::EncodedDelta encoded_delta;  ///< Where uplinks are compressed. Or a masked sum.
 };
 
 struct ModelFiles {

@@ -118,6 +118,10 @@ roles::Digests Store::read(const roles::Load& load, const ShardState& shard_stat
 // withdrawn, so it makes only the model, and leaves the state to a second pass. Steps get new buffers for the
 // state instead, since the last state may still be on its way to a checkpoint.
 void Store::on(const roles::Aggregate& aggregate) {
+  if (job_.privacy.threshold && !aggregate.unmasking) return add_up_masked(aggregate);
+  const Buffer masked_sum = aggregate.unmasking ? models_.next.shard_state.encoded_delta.encoded : Buffer{};
+  if (aggregate.unmasking && (aggregate.candidate != models_.next.candidate || aggregation_))
+    throw ProtocolError("expected the masked sum to be made before the order to unmask it");
   supersede(aggregate.candidate);
   const ShardState& before = models_.open.shard_state;
   ShardState& next = models_.next.shard_state = before;
@@ -131,7 +135,9 @@ void Store::on(const roles::Aggregate& aggregate) {
   const bool is_checkpointed = uploads_.base_version().round.value % job_.checkpoint_every == 0;
   if (aggregate.provisional && is_checkpointed && shard_id_.tier.is_root() && !job_.steps)
     drafted_ = aggregate.candidate;
-  const AggregationPlan plan = plan_of(aggregate, uploads);
+  AggregationPlan plan = plan_of(aggregate, uploads);
+  if (shard_id_.tier.is_root()) plan.optimizer = optimizer_of(job_);
+  if (aggregate.unmasking) plan.terms = {{{masked_sum}}};
   const bool defers_state =
       aggregate.provisional && !job_.steps && (!before.master.empty() || !before.moments.empty());
   if (defers_state)
@@ -149,12 +155,21 @@ void Store::on(const roles::Aggregate& aggregate) {
   aggregate_what_is_due();
 }
 
+void Store::add_up_masked(const roles::Aggregate& aggregate) {
+  supersede(aggregate.candidate);
+  ShardState& next = models_.next.shard_state;
+  next.encoded_delta = {pool_.take(slicing_.encoded_bytes()), uploads_.base_version().model_hash};
+  const std::vector<Uploads::Shared> uploads = uploads_.take_terms(aggregate);
+  if (uploads.empty()) return;
+  aggregation_ = std::make_shared<Aggregation>(Aggregation{{{}, next, plan_of(aggregate, uploads)}});
+  aggregate_what_is_due();
+}
+
 AggregationPlan Store::plan_of(const roles::Aggregate& order,
                                std::span<const Uploads::Shared> uploads) const {
   AggregationPlan plan{.rule = rule_for(order, shard_id_, shard_layout_.value()),
                        .step = order.count,
                        .integer_arrays = shard_layout_.value().layout().live.integer_arrays()};
-  if (shard_id_.tier.is_root()) plan.optimizer = optimizer_of(job_);
   for (const roles::Aggregate::Term& term : order.terms) {
     plan.terms.push_back({uploads[plan.terms.size()]->tensors.live,
                           term.stale ? std::optional(past_buffers_.at(term.stale)) : std::nullopt,

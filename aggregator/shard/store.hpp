@@ -90,6 +90,7 @@ class Store {
 
   Tensors allocate(const roles::UploadId& id);
   void load_parent_model(const update::Model& model);
+  void add_up_masked(const roles::Aggregate& aggregate);
   [[nodiscard]] AggregationPlan plan_of(const roles::Aggregate& order,
                                         std::span<const Uploads::Shared> uploads) const;
   void after_state_pass(channels::Callback next);

@@ -59,7 +59,7 @@ struct Capabilities {
 struct TrainerHeartbeat {
   enum class State : std::uint8_t {
     alive,
-    gathering,  ///< A middle aggregator that is not ready to be admitted.
+    gathering,  ///< A script before its loop, or a middle aggregator that is not ready to be admitted.
     lost,       ///< The will: the broker lost the connection.
     left,       ///< The trainer ended on purpose.
     declined,   ///< The trainer's job file does not agree with the aggregator's.
@@ -194,8 +194,7 @@ struct Hello {
   std::string via = "tcp";                    ///< The connection's transport. The receiver fills this in.
 };
 
-/// Where uplinks are compressed: the hash of a model to which the committer's driver can add an encoded
-/// delta.
+/// The hash of a model to which the committer's driver can add an encoded delta or a masked sum.
 struct DeltaBase {
   std::uint64_t model = 0;
 };
@@ -304,10 +303,12 @@ struct ModelPart {
   BaseVersion base_version;
   std::uint64_t frozen = 0;
   State state = State::settled;
-  /// If the parameters come as an encoded delta, the hash of the model that the delta is added to.
+  /// If the parameters come as an encoded delta or a masked sum, the hash of the model that it is added to.
   std::uint64_t delta_base = 0;
   bool is_encrypted = false;    ///< Of the live slices. roles/shard/dispatcher.hpp says why.
   std::optional<ModelKey> key;  ///< Never in a provisional part.
+  /// For the slices that have come as a masked sum. Never in a provisional part.
+  std::optional<secure::Unmasking> unmasking;
 };
 
 /// The answer to a Query, with the rows.

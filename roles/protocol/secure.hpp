@@ -2,14 +2,12 @@
 // nothing else of them. It follows Bonawitz and others (2017). One *attempt* has three steps:
 //
 //   announce   Each party makes a new key pair, and signs its public key with its site's kit.
-//   mask       Each party checks the *roster* of all announcements. It adds a mask from a seed of its own to
-//   its
-//              numbers, and for each other party a mask on which the two agree, and which one of them
-//              subtracts. It also splits its seed into shares, and seals one for each party.
+//   mask       Each party checks the *roster* of all announcements. It adds to its numbers a mask from a
+//              seed of its own, and for each other party a mask on which the two agree, and which one of
+//              them subtracts. It also splits its seed into shares, and seals one for each party.
 //   unmask     Once all parties' masked numbers have come, each party opens its shares and releases them.
-//   With
-//              enough shares, the collector removes the seeds' masks from the sum. The pairs' masks have
-//              cancelled.
+//              With enough shares, the collector removes the seeds' masks from the *masked sum*, in which
+//              the pairs' masks have cancelled.
 //
 // The paper also shares each party's private key, so that a sum can be unmasked without a party that has
 // dropped out. Here no private key is ever shared. If a party drops out before the last step, the others
@@ -93,10 +91,11 @@ struct Masking {
   std::vector<MaskKey> subtracted;
 };
 
-/// How the shards turn the sum of the sites' words into their mean delta.
+/// How a masked sum becomes the sites' mean delta.
 struct Unmasking {
   Magnitudes factors;
   std::vector<MaskKey> seeds;  ///< One for each site.
+  double learning_rate = 0;    ///< FedAvg's, for a site that makes the next model itself.
 };
 
 /// The bytes that a party signs.

@@ -65,6 +65,9 @@ struct Load {
 /// Makes the next model from the weighted mean of uploads, which are added in the order of `terms`. The
 /// uploads may still be on their way, and each slice is aggregated once it has come from all. A middle
 /// aggregator makes only the mean.
+///
+/// Masked uploads take two orders with one candidate version. The first makes only their masked sum, and the
+/// second has the `unmasking`, and makes the model from that sum.
 struct Aggregate {
   struct Term {
     UploadId upload;
@@ -83,8 +86,7 @@ struct Aggregate {
   /// The round is still open, and may close on other commits. Another order then replaces this one.
   bool provisional = false;
   bool sends_ahead = false;  ///< The senders get each slice back as soon as it is aggregated.
-  std::optional<secure::Unmasking>
-      unmasking;  ///< If the uploads are masked. Their senders have weighted them.
+  std::optional<secure::Unmasking> unmasking;
 };
 
 /// Opens a round. If `candidate` is the version that was made last, the round starts from that version.

@@ -35,7 +35,7 @@ BOOST_DESCRIBE_STRUCT(Announcement, (Description), (certificate, signature))
 BOOST_DESCRIBE_ENUM(Step, announce, mask, unmask)
 BOOST_DESCRIBE_STRUCT(Request, (), (step, attempt, roster, shares))
 BOOST_DESCRIBE_STRUCT(Reply, (), (step, attempt, announcement, shares, words, refusal, is_lost))
-BOOST_DESCRIBE_STRUCT(Unmasking, (), (factors, seeds))
+BOOST_DESCRIBE_STRUCT(Unmasking, (), (factors, seeds, learning_rate))
 }  // namespace secure
 
 BOOST_DESCRIBE_STRUCT(RingFault, (), (view, peer, cause))
@@ -80,7 +80,8 @@ BOOST_DESCRIBE_STRUCT(Query, (), (serial, base_version, since, partitions))
 BOOST_DESCRIBE_STRUCT(Answer, (), (serial, current, partitions))
 BOOST_DESCRIBE_STRUCT(HelloReply, (), (upload))
 BOOST_DESCRIBE_ENUM(ModelPart::State, provisional, settled, held)
-BOOST_DESCRIBE_STRUCT(ModelPart, (), (candidate, base_version, frozen, state, delta_base, is_encrypted, key))
+BOOST_DESCRIBE_STRUCT(ModelPart, (),
+                      (candidate, base_version, frozen, state, delta_base, is_encrypted, key, unmasking))
 BOOST_DESCRIBE_STRUCT(InitialWeightsRequest, (), ())
 BOOST_DESCRIBE_STRUCT(Open, (),
                       (base_version, view, released, committed, time_left, counted, continued, checkpoints,

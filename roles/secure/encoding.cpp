@@ -80,7 +80,9 @@ Masking scaled(Masking masking, const job::Job& job, const Announcements& roster
 Unmasking unmasking_of(const job::Job& job, const Announcements& roster, std::vector<MaskKey> seeds) {
   const double divisor = largest_sum * static_cast<double>(job.privacy.site_dp ? job::divisor_of(job) : 1);
   const Magnitudes range = range_of(job, roster);
-  return {{range.parameters / divisor, range.buffers / divisor}, std::move(seeds)};
+  return {{range.parameters / divisor, range.buffers / divisor},
+          std::move(seeds),
+          job.sends_masked_sums() ? std::get<job::FedAvg>(job.aggregator.optimizer).lr : 0};
 }
 
 std::optional<std::string> fault_in_masked(const PooledMetrics& metrics) {

@@ -58,7 +58,7 @@ Dispatcher::Actions Dispatcher::obey(const Order& order) {
 // A realm's trainers trust each other. And from any mean of two commits, each sender can work out the
 // other's.
 bool Dispatcher::must_encrypt(const Aggregate& order) const {
-  if (!order.provisional || order.terms.size() <= 2) return false;
+  if (!order.provisional || order.terms.size() <= 2 || job_.privacy.threshold) return false;
   if (job_.steps && job_.steps->schedule == job::Steps::Schedule::priority) return false;
   return std::ranges::any_of(order.terms, [&](const Aggregate::Term& term) {
     return term.upload.sender.realm != order.terms.front().upload.sender.realm;
@@ -69,6 +69,10 @@ bool Dispatcher::must_encrypt(const Aggregate& order) const {
 // sure to have finished the last download.
 Dispatcher::Actions Dispatcher::on(const Aggregate& order) {
   Actions actions;
+  if (order.unmasking) {
+    if (order.sends_ahead) secrets_.next.unmasking = order.unmasking;
+    return actions;
+  }
   if (const CandidateVersion withdrawn = std::exchange(secrets_.next, {}).candidate) {
     for (const LinkId link : receivers_of(withdrawn)) actions.emplace_back(Withdraw{link, withdrawn});
   }
@@ -82,7 +86,8 @@ Dispatcher::Actions Dispatcher::on(const Aggregate& order) {
                        open_.frozen,
                        ModelPart::State::provisional};
   for (auto& [link, committer] : committers_) {
-    if (senders.contains({committer.hello.id, committer.hello.incarnation}))
+    const bool can_read = !job_.privacy.threshold || committer.hello.kept == open_.base_version.model_hash;
+    if (can_read && senders.contains({committer.hello.id, committer.hello.incarnation}))
       actions.emplace_back(send(link, committer, part));
   }
   return actions;
@@ -90,7 +95,7 @@ Dispatcher::Actions Dispatcher::on(const Aggregate& order) {
 
 Dispatcher::Actions Dispatcher::on(const BeginRound& order) {
   open_ = order;
-  if (!secrets_.begin_round(order)) secrets_.open.key.reset();
+  if (!secrets_.begin_round(order)) secrets_.open = {order.candidate};
   invited_.clear();
   Actions actions;
   if (order.by_invitation) return actions;
@@ -118,16 +123,23 @@ SendModel Dispatcher::send_open_model(LinkId link, Committer& committer) const {
 
 SendModel Dispatcher::send(LinkId link, Committer& committer, ModelPart part) const {
   if (part.state == ModelPart::State::held) return {link, part};
-  const std::optional<ModelKey>& key = secrets_.of(part.candidate).key;
-  part.is_encrypted = key.has_value();
-  if (part.state == ModelPart::State::settled) part.key = key;
+  const Secret& secret = secrets_.of(part.candidate);
+  const std::uint64_t kept = committer.hello.kept;
+  part.is_encrypted = secret.key.has_value();
+  if (part.state == ModelPart::State::settled) {
+    part.key = secret.key;
+    part.unmasking = secret.unmasking;
+    // The committer is about to keep this model in place of its last, and will say so when it has.
+    committer.hello.kept = 0;
+  }
   if (committer.sent == part.candidate) return {link, part};
   SendModel order{.link = link,
                   .part = part,
                   .with_slices = true,
                   .superseded = std::exchange(committer.sent, part.candidate),
                   .skipped = slices_held(committer.hello, part.candidate.value),
-                  .key = key};
+                  .key = secret.key,
+                  .kept = kept};
   if (std::exchange(committer.hello.frozen, part.frozen) != part.frozen)
     order.frozen_skipped = slices_held(committer.hello, part.frozen);
   return order;
@@ -135,6 +147,7 @@ SendModel Dispatcher::send(LinkId link, Committer& committer, ModelPart part) co
 
 std::vector<LinkId> Dispatcher::receivers_of(CandidateVersion candidate) const {
   std::vector<LinkId> links;
+  if (secrets_.next.unmasking) return links;
   for (const auto& [link, committer] : committers_) {
     if (committer.sent == candidate) links.push_back(link);
   }

@@ -6,7 +6,8 @@
 //
 // A site that could read a withdrawn model could subtract it from the round's real one, and so learn the
 // commit that was left out. So a provisional model travels encrypted, and its key goes out only once a round
-// has begun from that model.
+// has begun from that model. A masked sum needs no encryption: its seeds are its key. It goes only to the
+// committers that have kept the model that it is to be added to.
 #pragma once
 
 #include <functional>
@@ -33,6 +34,7 @@ struct SendModel {
   /// them.
   std::optional<std::uint64_t> frozen_skipped;
   std::optional<ModelKey> key;  ///< To encrypt the live slices with.
+  std::uint64_t kept = 0;       ///< The hash of the model to which the committer can add a delta, or 0.
 };
 
 /// Drops the slices of a withdrawn version that still wait on the link, and with them that version's memory.
@@ -58,8 +60,10 @@ class Dispatcher {
   void hear(LinkId link, const InitialWeights& weights) {
     committers_.at(link).hello.frozen = weights.frozen;
   }
+  void hear(LinkId link, const DeltaBase& base) { committers_.at(link).hello.kept = base.model; }
   Actions obey(const Order& order);
-  /// The connections that get each slice of this version as soon as it is made.
+  /// The connections that get each slice of this version as soon as it is made. Nobody gets the slices that
+  /// are made from a masked sum.
   [[nodiscard]] std::vector<LinkId> receivers_of(CandidateVersion candidate) const;
 
  private:
@@ -71,6 +75,7 @@ class Dispatcher {
   struct Secret {
     CandidateVersion candidate;
     std::optional<ModelKey> key;
+    std::optional<secure::Unmasking> unmasking;
   };
 
   [[nodiscard]] bool must_encrypt(const Aggregate& order) const;

@@ -210,11 +210,9 @@ TEST_CASE("a masked upload looks like noise, and is the same however it is slice
   std::vector<std::uint32_t> others(words.size());
   mask(other, 0, {Dtype::f32, Kind::parameter, 0, in.size()}, in, std::as_writable_bytes(std::span(others)));
   std::vector<float> sum(words.size());
-  const auto words_of = [&](std::size_t site) {
-    return std::as_bytes(std::span(site == 0 ? words : others));
-  };
-  unmask({{1}, {masking.added[0], {}}}, {Dtype::f32, Kind::parameter, 0, in.size()}, words_of,
-         std::as_writable_bytes(std::span(sum)));
+  add_words(std::as_writable_bytes(std::span(words)), std::as_bytes(std::span(others)));
+  unmask({{1}, {masking.added[0], {}}}, {Dtype::f32, Kind::parameter, 0, in.size()},
+         std::as_bytes(std::span(words)), std::as_writable_bytes(std::span(sum)));
   CHECK(std::ranges::count_if(sum, [](float each) { return std::isnan(each); }) >
         100'000);  // The second seed is wrong.
 }

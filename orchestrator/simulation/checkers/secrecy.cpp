@@ -11,7 +11,8 @@ namespace {
 class Secrecy final : public Checker {
  public:
   explicit Secrecy(const job::Job& job)
-      : is_waived_(job.steps && job.steps->schedule == job::Steps::Schedule::priority) {}
+      : needs_encryption_(!job.privacy.threshold &&
+                          !(job.steps && job.steps->schedule == job::Steps::Schedule::priority)) {}
 
  private:
   void aggregator_does(const roles::aggregator::Action& action) override {
@@ -24,9 +25,9 @@ class Secrecy final : public Checker {
 
   void shard_sends(std::size_t /*shard*/, const roles::TrainerId& committer,
                    const roles::shard::SendModel& sent) override {
-    require(!sent.part.key || opened_.contains(sent.part.candidate),
+    require((!sent.part.key && !sent.part.unmasking) || opened_.contains(sent.part.candidate),
             "{} got the key to a model that no round began from", committer.text());
-    if (is_waived_ || sent.key || sent.part.state != roles::ModelPart::State::provisional) return;
+    if (!needs_encryption_ || sent.key || sent.part.state != roles::ModelPart::State::provisional) return;
     const roles::Aggregate& order = orders_.at(sent.part.candidate);
     const auto is_foreign = [&](const roles::Aggregate::Term& term) {
       return term.upload.sender.realm != committer.realm;
@@ -35,7 +36,7 @@ class Secrecy final : public Checker {
             "{} could read a provisional model", committer.text());
   }
 
-  bool is_waived_;
+  bool needs_encryption_;
   std::map<roles::CandidateVersion, roles::Aggregate> orders_;
   std::set<roles::CandidateVersion> opened_;
 };

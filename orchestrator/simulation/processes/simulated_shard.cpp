@@ -64,6 +64,7 @@ void SimulatedShard::hear(LinkId link, const roles::Upstream& message) {
     if (links_.contains(link)) perform(dispatcher_.greet(link, *hello));
     return;
   }
+  if (const auto* base = std::get_if<roles::DeltaBase>(&message)) return dispatcher_.hear(link, *base);
   if (const auto announced = roles::upload_announced_by(message)) expect(links_.at(link).hello, *announced);
   if (handlers_.coordinator && roles::shard::concerns_coordinator(message))
     handlers_.coordinator(Received{link, message});
@@ -125,6 +126,9 @@ void SimulatedShard::on(const roles::Load& load) {
 
 void SimulatedShard::on(const roles::Aggregate& aggregate) {
   models_.next = {aggregate.candidate, env_.memory.take(env_.model.layout().live.bytes())};
+  models_.next.is_masked = env_.job.privacy.threshold && !aggregate.unmasking;
+  require(!aggregate.unmasking || (aggregate.candidate == order_.candidate && terms_.empty()),
+          "a sum was to be unmasked before it was made");
   order_ = aggregate;
   terms_ = uploads_.take_terms(aggregate);
   is_aggregating_ = false;
@@ -163,8 +167,10 @@ void SimulatedShard::aggregate(std::size_t index) {
   if (next.ready.size() < slicing_.live().size()) return;
 
   terms_.clear();
-  env_.check(&Checker::shard_aggregates, is_middle_ ? roles::CandidateVersion{} : next.candidate,
-             uploads_.base_version(), terms);
+  if (!next.is_masked) {
+    env_.check(&Checker::shard_aggregates, is_middle_ ? roles::CandidateVersion{} : next.candidate,
+               uploads_.base_version(), terms);
+  }
   report_model(handle_on<update::Update>(mean));
 }
 
@@ -221,7 +227,9 @@ void SimulatedShard::serve(const roles::shard::SendModel& order) {
 
 void SimulatedShard::send(LinkId link, const Model& model, std::size_t index) {
   const Connection& connection = links_.at(link);
-  ModelSlice slice{model.candidate, index, word_at(model.slices, slicing_[index].offset)};
+  const std::uint64_t offset = slicing_[index].offset;
+  ModelSlice slice{model.candidate, index, word_at(model.slices, offset), model.is_masked};
+  if (model.is_masked) slice.word -= word_at(models_.open.slices, offset);
   const std::span word = std::as_writable_bytes(std::span(&slice.word, 1));
   if (connection.key) channels::cipher_for(*connection.key, slicing_[index], false).apply(word, word);
   connection.link->send(model.candidate.value, [hear = connection.hear, slice] { hear(slice); });

@@ -18,6 +18,7 @@ class SimulatedShard {
     roles::CandidateVersion candidate;
     std::size_t index = 0;
     std::uint64_t word = 0;
+    bool is_masked = false;  ///< The word is then what the open model's word lacks of the next model's.
   };
   using Downward = std::variant<roles::Downstream, roles::Order, ModelSlice>;
 
@@ -59,6 +60,7 @@ class SimulatedShard {
     roles::CandidateVersion candidate;
     tensor::Buffer slices;  // In the whole model's layout.
     std::vector<std::size_t> ready;
+    bool is_masked = false;  // Only the masked sum is being made.
   };
 
   struct Tensors {

@@ -4,15 +4,25 @@ namespace fedring::simulation {
 
 using roles::trainer::UplinkState;
 
+namespace {
+
+void add_simulated_sum(const roles::secure::Unmasking& /*unmasking*/, const tensor::Section& /*section*/,
+                       tensor::Out next, tensor::In before) {
+  *reinterpret_cast<std::uint64_t*>(next.data()) += *reinterpret_cast<const std::uint64_t*>(before.data());
+}
+
+}  // namespace
+
 void SimulatedUplink::dial(const roles::trainer::Dial& dial) {
   disconnect();
   if (!downloads_)
-    downloads_.emplace(
-        env_.model.slicings(dial.shards.size()),
-        uplink::ModelMemory::whole(env_.model.layout(), env_.memory, frozen_),
-        uplink::Downloads::Handlers{.completed = [this] { deliver(); },
-                                    .offload = std::bind_front(&SimulatedUplink::offload, this),
-                                    .observer = observer_});
+    downloads_.emplace(env_.model.slicings(dial.shards.size()),
+                       uplink::ModelMemory::whole(env_.model.layout(), env_.memory, frozen_),
+                       uplink::Downloads::Handlers{
+                           .completed = [this] { deliver(); },
+                           .offload = std::bind_front(&SimulatedUplink::offload, this),
+                           .observer = observer_,
+                           .add_unmasked = env_.job.sends_masked_sums() ? add_simulated_sum : nullptr});
   state_.dial(dial.shards.size());
   for (const std::string& address : dial.shards) connections_.push_back({address});
 }
@@ -118,15 +128,14 @@ void SimulatedUplink::hear(std::size_t shard, const roles::Downstream& message) 
     case UplinkState::Effect::finish_upload:
       stop_sending(serial);
   }
-  if (const auto* part = std::get_if<roles::ModelPart>(&message))
-    downloads_.value().note_encryption(shard, *part);
+  if (const auto* part = std::get_if<roles::ModelPart>(&message)) downloads_.value().note_keys(shard, *part);
   deliver();
 }
 
 void SimulatedUplink::land(std::size_t shard, const SimulatedShard::ModelSlice& slice) {
   uplink::Downloads& downloads = downloads_.value();
   const auto destination =
-      downloads.land(shard, slice.candidate.value, downloads.slicing(shard)[slice.index], false);
+      downloads.land(shard, slice.candidate.value, downloads.slicing(shard)[slice.index], slice.is_masked);
   if (!destination) return;
   set_word(destination->place, 0, slice.word);
   destination->arrived([] {});
@@ -149,6 +158,9 @@ void SimulatedUplink::deliver() {
     if (delivery->kind == UplinkState::Delivery::Kind::open_with_model) {
       told.model = downloads_.value().take(std::get<roles::Open>(told.message).base_version);
       told.download_time = env_.world.now() - delivery->opened_at;
+      for (const Connection& connection : connections_) {
+        if (const std::uint64_t kept = downloads_.value().kept()) say(connection, roles::DeltaBase{kept});
+      }
     }
     feed_(told);
   }

@@ -53,7 +53,7 @@ struct Environment {
   const job::Tensors tensors = simulated_tensors(job);
   const bool has_table = tensors.size() > 1;
   const roles::Topics topics{job.name};
-  const SlicedModel model{job.aggregator.shards};
+  const SlicedModel model{job};
   tensor::Pool memory;
   World world;
   Network network;

@@ -16,14 +16,16 @@ class SlicedModel {
   /// The narrowest stripe.
   static constexpr std::uint64_t slice_bytes = 4096;
 
-  /// Each of the root's `shards` has one slice of each tensor.
-  explicit SlicedModel(std::size_t shards) {
+  /// Each of the root's shards has one slice of each tensor.
+  explicit SlicedModel(const job::Job& job) {
+    const std::size_t shards = job.aggregator.shards;
+    const update::Codec codec = job.privacy.threshold ? update::Codec::masked : update::Codec::raw;
     const std::vector<std::uint64_t> shape{shards * slice_bytes / sizeof(double)};
     layout_ =
         update::ModelLayout({{"a", Dtype::f64, shape}, {"b", Dtype::f64, shape}, {"c", Dtype::f64, shape}});
     for (std::size_t shard = 0; shard < shards; ++shard)
-      sharded_.emplace_back(layout_, update::Cutting{shard, shards, slice_bytes, true});
-    unsharded_.emplace_back(layout_, update::Cutting{0, 1, slice_bytes, true});
+      sharded_.emplace_back(layout_, update::Cutting{shard, shards, slice_bytes, true, codec});
+    unsharded_.emplace_back(layout_, update::Cutting{0, 1, slice_bytes, true, codec});
   }
 
   [[nodiscard]] const update::ModelLayout& layout() const { return layout_; }

@@ -211,9 +211,13 @@ bool RoundManager::secure_commits(Time now) {
   if (secure_->is_ready_to_unmask() && !run_.is_closing())
     run_.can_spend() ? run_.spend(actions_) : secure_->fail("another sum would pass max_epsilon");
   if (secure_->is_ready_to_unmask()) secure_->unmask();
-  if (!secure_->is_over()) return false;
-  hand_out(secure_->pooled_metrics());
-  return true;
+  if (secure_->is_over()) {
+    hand_out(secure_->pooled_metrics());
+    return true;
+  }
+  if (secure_->has_roster() && !run_.is_closing())
+    aggregate(secure_->masked(policy_->aggregation(commits(), run_.round())));
+  return false;
 }
 
 void RoundManager::hand_out(std::map<std::string, Counts> pooled) {
@@ -315,7 +319,8 @@ std::optional<std::string> RoundManager::close(std::size_t quorum) {
 // A middle aggregator's mean is no model. And where rings take part by invitation, this round's rings may
 // have no part in the next.
 void RoundManager::aggregate(Aggregate order) {
-  order.sends_ahead = tier_.is_root() && !selection_.is_partial() && !order.unmasking;
+  order.sends_ahead =
+      tier_.is_root() && !selection_.is_partial() && (secure_ == nullptr || tier_.job().sends_masked_sums());
   order.count = run_.aggregations() + 1;
   shards_.aggregate(std::move(order));
 }

@@ -9,7 +9,8 @@
 //   5. When the round `is_complete`, `close` decides which commits go into the model, as if step 4 had not
 //      happened. If those are other commits, the shards withdraw the provisional model and start again.
 //
-// Under secure aggregation there is no step 4, and `secure_commits` comes before step 5.
+// Under secure aggregation, `secure_commits` takes the place of step 4 once the round is complete. The shards
+// then add up the masked uploads as those come, and send that sum back.
 //
 // The Machine decides what follows a round: the root opens the next, and a middle aggregator passes the
 // result to its parent. The RoundPolicy decides all that depends on the kind of round.

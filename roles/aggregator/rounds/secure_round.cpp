@@ -84,7 +84,8 @@ std::map<std::string, Counts> SecureRound::pooled_metrics() const {
 Aggregate SecureRound::masked(Aggregate order) const {
   const secure::Collector& collector = collector_.value();
   for (Aggregate::Term& term : order.terms) term.upload = masked(term.upload);
-  order.unmasking = secure::unmasking_of(job_, collector.roster(), collector.sum().value().seeds);
+  if (const auto& sum = collector.sum())
+    order.unmasking = secure::unmasking_of(job_, collector.roster(), sum->seeds);
   order.provisional = true;
   return order;
 }

@@ -47,11 +47,15 @@ class SecureRound {
   /// From this step on, sites refuse an attempt with other sites.
   [[nodiscard]] bool is_unmasking() const { return collector_.value().step() == secure::Step::unmask; }
 
-  // These three are for an attempt that is over.
+  /// Whether the sites have the roster, and so are uploading or have uploaded.
+  [[nodiscard]] bool has_roster() const { return collector_.value().step() != secure::Step::announce; }
+  /// Turns an order to aggregate the parties' commits into one for their masked uploads. Once the attempt has
+  /// its sum, the order unmasks them.
+  [[nodiscard]] Aggregate masked(Aggregate order) const;
+
+  // These two are for an attempt that is over.
   [[nodiscard]] const std::optional<std::string>& failure() const { return collector_.value().failure(); }
   [[nodiscard]] std::map<std::string, Counts> pooled_metrics() const;
-  /// Turns an order to aggregate the parties' commits into one for their masked uploads.
-  [[nodiscard]] Aggregate masked(Aggregate order) const;
 
  private:
   [[nodiscard]] UploadId masked(const UploadId& upload) const {

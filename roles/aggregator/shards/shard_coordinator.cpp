@@ -84,6 +84,7 @@ std::optional<std::uint64_t> ShardCoordinator::hear(const Reported& reported) {
     add(shard, *received);
   } else if (const auto* ready = std::get_if<ModelReady>(&reported.report)) {
     add(shard, *ready);
+    unmask_if_due();
   } else if (const auto* written = std::get_if<Written>(&reported.report)) {
     if (written_.shards.insert(shard).second) written_.combined.state_hash += written->state_hash;
   }
@@ -128,7 +129,20 @@ void ShardCoordinator::command(const Order& order) {
 
 void ShardCoordinator::aggregate(Aggregate order) {
   assert(!order.terms.empty());
-  if (std::exchange(terms_, order.terms) != order.terms) make(std::move(order));
+  std::optional<secure::Unmasking> unmasking = std::exchange(order.unmasking, std::nullopt);
+  if (std::exchange(terms_, order.terms) != order.terms) make(order);
+  if (!unmasking) return;
+  order.candidate = candidate_;
+  order.unmasking = std::move(unmasking);
+  unmask_order_ = std::move(order);
+  unmask_if_due();
+}
+
+void ShardCoordinator::unmask_if_due() {
+  if (!unmask_order_ || !is_all(ready_.shards)) return;
+  ready_ = {};
+  command(*unmask_order_);
+  unmask_order_.reset();
 }
 
 std::optional<ModelReady> ShardCoordinator::model() const {

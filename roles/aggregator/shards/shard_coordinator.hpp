@@ -50,9 +50,11 @@ class ShardCoordinator {
   void make(Making order) {
     order.candidate = candidate_ = candidate_.next();
     ready_ = {};
+    unmask_order_.reset();
     command(order);
   }
-  /// Does nothing if the shards have already been ordered to aggregate the same terms in this round.
+  /// Does nothing if the shards have already been ordered to aggregate the same terms in this round. An order
+  /// to unmask is held back until all shards have the masked sum of its terms.
   void aggregate(Aggregate order);
   /// The candidate version, once all shards have made their parts of it.
   [[nodiscard]] std::optional<ModelReady> model() const;
@@ -93,6 +95,7 @@ class ShardCoordinator {
   [[nodiscard]] std::optional<Shutdown> objection(const RegisterShard& registration) const;
   void drop(std::uint64_t shard, const std::string& cause);
   void command(const Order& order);
+  void unmask_if_due();
   void add(std::uint64_t shard, const UploadReceived& part);
   void add(std::uint64_t shard, const ModelReady& part);
   void add(const events::Traffic& traffic);
@@ -109,7 +112,8 @@ class ShardCoordinator {
   bool has_commanded_ = false;
   std::optional<Loss> loss_;
   CandidateVersion candidate_;
-  std::vector<Aggregate::Term> terms_;  // Of the last Aggregate in this round.
+  std::vector<Aggregate::Term> terms_;     // Of the last Aggregate in this round.
+  std::optional<Aggregate> unmask_order_;  // While it is held back.
   Answers<ModelReady> ready_;
   Answers<Written> written_;
   std::map<UploadId, Answers<UploadReceived>> received_;

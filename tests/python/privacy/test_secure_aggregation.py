@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import zlib
 
 import numpy as np
@@ -15,7 +16,10 @@ from deployment import trainers_in, wait_for
 from federation import PROGRAM
 from fedring.metrics import AUC, ConfusionMatrix
 from frames import PROTOCOL
-from training import batches_of, step
+from groups import sharded, start_groups, whole_state
+from hub import free_port
+from relays import Relay
+from training import assert_identical, batches_of, mlp, step
 
 pytestmark = pytest.mark.cpu
 
@@ -43,6 +47,7 @@ def adding(size=1000, scale=lambda trainer: 1, before=lambda trainer, rnd: None)
             before(trainer, rnd)
             model["w"] += scale(trainer) * delta_of(trainer, rnd.number, size)
             rnd.samples = samples_of(trainer)
+        return model["w"]
 
     return script
 
@@ -88,6 +93,54 @@ def test_rings_buffers_frozen_tensors_and_server_optimisers_work_as_in_the_clear
     assert set(secure.run(script).values()) == {6}
     expected = {name: each for name, each in plain.model().items() if each.is_floating_point()}
     torch.testing.assert_close(secure.model(), expected, atol=tolerance, rtol=0)
+
+
+def test_sharded_sites_make_the_same_model_from_a_masked_sum_as_the_hub(deploy, deploy_securely):
+    def script(trainer):
+        model = mlp()
+        model.register_buffer("seen", torch.ones(20_001))
+        optimizer = torch.optim.SGD(sharded(model).parameters(), lr=0.1)
+        for rnd in fedring.join(model, optimizer).rounds():
+            for batch in rnd.batches(batches_of(trainer, [5, 5])):
+                step(model, optimizer, batch)
+            model.seen *= 1 + samples_of(trainer) / 1000
+        return whole_state(model)
+
+    settings = {"rounds": 3, "aggregator": {"optimizer": {"name": "fedavg", "lr": 0.7}, "shards": 2}}
+    plain, secure = (each({"a": 3, "b": 2, "c": 1}, **settings) for each in (deploy, deploy_securely))
+    plain.finish(start_groups(plain, script))
+    models = secure.finish(start_groups(secure, script))
+    assert_identical(secure.model(), *models.values())
+    torch.testing.assert_close(secure.model(), plain.model(), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("fault", [None, "a connection breaks", "a site dies"])
+def test_the_masked_sum_comes_down_while_the_uploads_go_up(deploy_securely, fault):
+    size, job, port = 1_000_000, deploy_securely(sites(4), failure_timeout_s=30), free_port()
+    uplinks = Relay(("127.0.0.1", port))
+    job.restart_aggregator("--listen", f"127.0.0.1:{port}", "--advertise", f"127.0.0.1:{uplinks.port}")
+
+    def has_part_of_the_sum(connection):
+        return connection.carried["down"] > 8 * size + 1_000_000  # The first model has 8 bytes for each number.
+
+    def has_sent_half(connection):
+        initial_weights = 8 * size if connection.carried["up"] > 7 * size else 0
+        return connection.carried["down"] > 8 * size and connection.carried["up"] > initial_weights + 2 * size
+
+    uplinks.holds_back = lambda connection, direction: direction == "up" and has_sent_half(connection)
+    trainers = job.start_all(adding(size))
+    wait_for(lambda: sum(map(has_part_of_the_sum, uplinks.forwarding())) == 4, "a part of the masked sum")
+    if fault == "a connection breaks":
+        uplinks.forwarding()[0].sockets[0].shutdown(socket.SHUT_RDWR)
+    if fault == "a site dies":
+        trainers.pop("s02/0").kill()
+        job.await_event("leave")
+    uplinks.holds_back = lambda connection, direction: False
+    models = job.finish(trainers)
+    uplinks.close()
+    assert [len(each["commits"]) for each in job.events("round")] == [len(trainers)] * 2
+    assert_is_fedavg(job, size)
+    assert all(np.array_equal(each, job.model()["w"].numpy()) for each in models.values())
 
 
 def has_reached(job, trainer, step_name):
@@ -174,13 +227,12 @@ def test_sums_and_pooled_metrics_are_masked_and_right(deploy_securely):
         return [(each["x"], each["n"]) for each in totals]
 
     job = deploy_securely(sites(3) | {"s00": 2})
-    with (job.folder / "heard").open("w") as heard:
-        job._start(["mosquitto_sub", *job.flags_of_hub(), "-t", "#"], stdout=heard)
+    heard = job.listen()
     for totals in job.run(script).values():
         for x, n in totals:
             np.testing.assert_allclose(x, sum(map(numbers_of, job.ids)), rtol=1e-14)
             assert n == -(2**42)
-    heard = (job.folder / "heard").read_text(errors="replace")
+    heard = heard.read_text(errors="replace")
     assert '"values":[0.0,0.0,0.0,0.0]' in heard
     assert repr(float(numbers_of("s01/0")[3]))[:12] not in heard
 
@@ -191,6 +243,25 @@ def test_sums_and_pooled_metrics_are_masked_and_right(deploy_securely):
         assert result["confusion"]["m"] == confusion_matrix(labels, scores > 0.5).tolist()
         assert result["coverage"]["auc"]["realms"] == list(sites(3))
         assert not any(each["metrics"] for each in result["realms"].values())
+
+
+def test_trainers_that_wait_in_a_sum_for_a_late_one_keep_their_place(deploy_securely):
+    def script(trainer):
+        run = fedring.join({"w": np.zeros(1)})
+        total = run.sum(n=1)["n"]
+        for rnd in run.rounds():
+            rnd.samples = 1
+        return total
+
+    def parts_given_by_heartbeat(number):
+        wait_for(lambda: heard.read_text(errors="replace").count(f'"sequence":{number},') == 2, "two heartbeats")
+        return heard.read_text(errors="replace").count('"arrays"')
+
+    job = deploy_securely(sites(3), rounds=1)
+    heard = job.listen()
+    trainers = {each: job.start(each, script) for each in job.ids[:2]}
+    assert parts_given_by_heartbeat(4) == parts_given_by_heartbeat(6)
+    assert set(job.finish(trainers | {"s02/0": job.start("s02/0", script)}).values()) == {3}
 
 
 def test_a_metric_of_too_few_sites_is_left_out_with_a_warning(deploy_securely):

@@ -178,10 +178,10 @@ class Deployment:
         for shard in range(1, self.job["roles"]["aggregator"].get("shards", 1)):
             self.start_shard(shard)
 
-    def restart_aggregator(self):
+    def restart_aggregator(self, *flags):
         self.aggregator.kill()
         self.aggregator.wait()
-        self.start_aggregator()
+        self.start_aggregator(*flags)
 
     def start_shard(self, shard, *flags):
         return self._start(

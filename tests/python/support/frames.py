@@ -7,7 +7,7 @@ import struct
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-PROTOCOL = 8
+PROTOCOL = 9
 HEARTBEAT = 3
 
 

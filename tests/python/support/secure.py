@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from deployment import BUILD, Deployment, Process
+from deployment import BUILD, Deployment, Process, wait_for
 from hub import free_port
 
 
@@ -30,6 +30,14 @@ class SecureDeployment(Deployment):
         kit, port = self.kits / "aggregator", self.environment["FEDRING_BROKER"].rsplit(":")[-1]
         files = ["--cafile", kit / "ca.pem", "--cert", kit / "cert.pem", "--key", kit / "key.pem"]
         return ["-h", "127.0.0.1", "-p", port, *files]
+
+    def listen(self):
+        """Return a file that gets every message which the hub may read from the broker."""
+        heard = self.folder / "heard"
+        with heard.open("w") as output:
+            self._start(["mosquitto_sub", *self.flags_of_hub(), "-t", "#"], stdout=output)
+        wait_for(lambda: heard.stat().st_size, "the first message")
+        return heard
 
     def start_shard(self, shard, *flags):
         return super().start_shard(shard, "--kit", self.kits / "aggregator", *flags)

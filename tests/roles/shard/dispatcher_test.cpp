@@ -105,6 +105,32 @@ TEST_CASE("a provisional model's key goes out only once a round has begun from t
   }
 }
 
+TEST_CASE("a masked sum goes to those who have its base, and its seeds only once a round has begun from it") {
+  job::Job job = test::parsed(test::synthetic_job());
+  job.privacy.threshold = 3;
+  Dispatcher dispatcher = dispatcher_for(job);
+  dispatcher.greet({1}, {{"eu", 0}, {9}});
+  dispatcher.greet({2}, {{"us", 0}, {9}});
+  dispatcher.obey(BeginRound{.candidate = {101}, .base_version = {{1}, 55}});
+  dispatcher.hear({1}, DeltaBase{55});
+  Aggregate order = provisional({102}, {{"asia", 0}, {"eu", 0}, {"us", 0}});
+  const SendModel sum = only_model_in(dispatcher.obey(order));
+  CHECK(sum.link == LinkId{1});
+  CHECK(sum.kept == 55);
+  CHECK_FALSE(sum.part.unmasking);
+  order.unmasking.emplace();
+  CHECK(dispatcher.obey(order).empty());
+  CHECK(dispatcher.receivers_of({102}).empty());
+
+  const bool is_the_model = GENERATE(true, false);
+  const auto sent = test::all_of_kind<SendModel>(
+      dispatcher.obey(BeginRound{.candidate = {is_the_model ? 102U : 103U}, .base_version = {{2}}}));
+  REQUIRE(sent.size() == 2);
+  CHECK(sent[0].part.unmasking.has_value() == is_the_model);
+  CHECK(sent[0].with_slices != is_the_model);
+  CHECK(sent[1].with_slices);
+}
+
 TEST_CASE("a provisional model goes unencrypted only if it gives nothing away or the job asks for priority") {
   const auto is_encrypted = [](job::Steps::Schedule schedule, const std::vector<TrainerId>& senders) {
     job::Job job = test::parsed(test::synthetic_job());

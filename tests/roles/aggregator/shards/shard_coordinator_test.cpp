@@ -28,6 +28,19 @@ TEST_CASE("a coordinator of two shards") {
     shards.hear({worker, ModelReady{.candidate = {102}, .digests = {4}}});
     CHECK(shards.model().value().digests.model == 7);
   }
+  SECTION("orders the unmasking once both have the masked sum") {
+    Aggregate order{.terms = {{}}};
+    shards.aggregate(order);
+    order.unmasking.emplace();
+    shards.aggregate(order);
+    shards.hear({own, ModelReady{.candidate = {101}}});
+    CHECK(test::all_of_kind<Command>(actions).size() == 2);
+    shards.hear({worker, ModelReady{.candidate = {101}}});
+    CHECK_FALSE(shards.model().has_value());
+    const Aggregate second = std::get<Aggregate>(test::all_of_kind<Command>(actions).at(3).order);
+    CHECK(second.candidate.value == 101);
+    CHECK(second.unmasking.has_value());
+  }
   SECTION("has an upload once both hold their parts") {
     const UploadId upload{{"eu", 0}, {1}, {1}};
     shards.hear({worker, UploadReceived{.upload = upload, .finite = false}});
