@@ -133,6 +133,23 @@ struct Steps {
 
 const char* name_of(Steps::Schedule schedule);
 
+/// The uplink sends the model a fragment at a time, while training goes on. Fragments and steps count from 1.
+struct Streaming {
+  std::uint64_t steps = 1;  ///< In a round.
+  std::uint64_t fragments = 1;
+  std::uint64_t delay = 1;
+  double mix = 0.5;  ///< The share of the local weights that a fragment keeps.
+
+  /// The step after which the fragment's result is mixed in. For the last fragment, that is the round's last.
+  [[nodiscard]] std::uint64_t mixed_after(std::uint64_t fragment) const {
+    return fragment * steps / fragments;
+  }
+  [[nodiscard]] std::uint64_t sent_after(std::uint64_t fragment) const {
+    return mixed_after(fragment) - delay;
+  }
+  bool operator==(const Streaming&) const = default;
+};
+
 /// How parameters are compressed, on all uplinks and in both directions.
 enum class Compression : std::uint8_t { none, bf16, int8 };
 
@@ -211,6 +228,7 @@ struct Job {
   std::vector<AggregatorRole> middles;
   std::vector<TrainerRole> trainers;
   std::optional<Steps> steps;
+  std::optional<Streaming> streaming;
   Compression compression = Compression::none;
   /// The uplinks whose tensors go through the broker, each by its two roles in order of name.
   std::set<std::pair<std::string, std::string>> brokered;
@@ -237,6 +255,8 @@ struct Job {
   [[nodiscard]] bool sends_masked_sums() const {
     return privacy.threshold && std::holds_alternative<FedAvg>(aggregator.optimizer) && !aggregator.select;
   }
+  /// 0 unless the job streams.
+  [[nodiscard]] std::uint64_t fragments() const { return streaming ? streaming->fragments : 0; }
   /// The role that trains in `realm`, or null.
   [[nodiscard]] const TrainerRole* role_in(const std::string& realm) const;
   /// The trainers that the job expects, in order of realm and index.

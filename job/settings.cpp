@@ -79,6 +79,11 @@ Settings lasting_settings_of(const Job& job) {
   }
   if (const auto* mlp = std::get_if<Mlp>(&job.model)) add_mlp(settings, job, *mlp);
   if (job.steps) set(settings, "the uplink's sync", "gradients");
+  if (const auto& streaming = job.streaming) {
+    settings["the uplink's streaming"] =
+        fmt::format("steps {}, fragments {}, delay {} and mix {}", streaming->steps, streaming->fragments,
+                    streaming->delay, streaming->mix);
+  }
   if (job.compression != Compression::none)
     set(settings, "the uplink's compression", name_of(job.compression));
   if (job.steps || std::holds_alternative<Mlp>(job.model))

@@ -166,6 +166,10 @@ std::optional<std::string> fault_in(const Tensors& tensors, const Job& job, cons
           "local",
           job.file.string(), quote(tensor.name));
     }
+    if (tensor.table && job.streaming) {
+      return fmt::format("{}: streaming does not carry the rows of table {}; remove one of them",
+                         job.file.string(), quote(tensor.name));
+    }
     if (const auto fault = tensor.table ? fault_in(*tensor.table, job, trainer) : std::nullopt)
       return fmt::format("{}: table {} {}", job.file.string(), quote(tensor.name), *fault);
   }

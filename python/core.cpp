@@ -143,6 +143,17 @@ class Trainer {
     return round().number();
   }
 
+  /// `values` are as for `next_round`. They are needed only if the round syncs after this step.
+  bool end_step(const std::optional<nb::list>& values) {
+    if (values) {
+      values_ = point_at(&Tensor::values, *values);
+      relocated_.clear();
+    }
+    const nb::gil_scoped_release unlocked;
+    const std::scoped_lock lock(mutex_);
+    return round().end_step();
+  }
+
   /// Updates the tensors whose memory has moved since the round began.
   void relocate(const std::map<std::size_t, nb::object>& values) {
     for (const auto& [index, array] : values) {
@@ -310,6 +321,8 @@ void define_round(nb::class_<Trainer>& trainer) {
       .def("add_row_gradients", &Trainer::add_row_gradients)
       .def("reduce", &Trainer::reduce)
       .def("count", [](Trainer& self, std::uint64_t samples) { return self.round().count_batch(samples); })
+      .def("syncs_after_step", [](Trainer& self) { return self.round().syncs_after_step(); })
+      .def("end_step", &Trainer::end_step, "values"_a.none())
       .def("note_progress", [](Trainer& self) { self.round().note_progress(); })
       .def("last_step", [](Trainer& self) { return self.round().last_step(); })
       .def("take_gradient_back", &Trainer::take_gradient_back)
@@ -334,6 +347,10 @@ void define(nb::module_& module) {
     const job::Privacy privacy = job::load(job::flag_or_environment(place.at("job"), "FEDRING_JOB")).privacy;
     return std::pair(privacy.threshold.has_value(), privacy.site_dp.has_value());
   });
+  module.def("streaming_steps_of", [](const Place& place) {
+    const auto streaming = job::load(job::flag_or_environment(place.at("job"), "FEDRING_JOB")).streaming;
+    return streaming ? std::optional(streaming->steps) : std::nullopt;
+  });
   module.def("params", [](const Place& place) { return params(options_of(place)); }, Unlocked());
   module.def("total_rounds", [](const Place& place) { return total_rounds(options_of(place)); }, Unlocked());
   nb::class_<Trainer> trainer(module, "Trainer");
@@ -356,6 +373,7 @@ void define(nb::module_& module) {
       .def("finish", [](Trainer& self) { self.run().finish(); })
       .def_prop_ro("syncs_gradients", [](Trainer& self) { return self.run().syncs_gradients(); })
       .def_prop_ro("pushes_gradients", [](Trainer& self) { return self.run().pushes_gradients(); })
+      .def_prop_ro("streaming_steps", [](Trainer& self) { return self.run().streaming_steps(); })
       .def_prop_ro("awaits_tensors", [](Trainer& self) { return self.run().awaits_tensors(); })
       .def_prop_ro("proximal_mu", [](Trainer& self) { return self.run().proximal_mu(); })
       .def("next_round", &Trainer::next_round)

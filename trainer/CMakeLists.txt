@@ -7,7 +7,7 @@ fedring_library(trainer
           model/user_tensors.cpp runtime/driver.cpp runtime/inquiry.cpp runtime/mailbox.cpp runtime/requests.cpp
           runtime/session.cpp runtime/setup.cpp
           sync/drift.cpp sync/frozen_broadcast.cpp sync/gradient_sync.cpp sync/gradients.cpp sync/pull.cpp sync/push.cpp
-          sync/ring.cpp sync/step_sync.cpp sync/weight_sync.cpp
+          sync/ring.cpp sync/step_sync.cpp sync/streaming_sync.cpp sync/weight_sync.cpp
   PUBLIC fedring_uplink
   PRIVATE Threads::Threads)
 

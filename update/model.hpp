@@ -7,7 +7,7 @@
 
 namespace fedring::update {
 
-class Store;
+class ModelStore;
 
 struct ModelLayout {
   ModelLayout() = default;
@@ -18,10 +18,11 @@ struct ModelLayout {
   tensor::Layout frozen;
 };
 
-/// The encoded delta that was added to the model whose hash is `base`.
+/// How a model differs from the one whose hash is `base`.
 struct EncodedDelta {
-  tensor::Buffer encoded;
-  std::uint64_t base = 0;  ///< 0 if there is no encoded delta.
+  tensor::Buffer encoded;      ///< What was added. It is empty if the uplink is not compressed.
+  std::uint64_t base = 0;      ///< 0 if the model is known only as a whole.
+  std::uint64_t fragment = 0;  ///< No other fragment differs.
 };
 
 struct Model {
@@ -29,7 +30,7 @@ struct Model {
   std::uint64_t frozen = 0;    ///< The digest of the frozen tensors, or 0 if there are none.
   EncodedDelta encoded_delta;  ///< The delta that made the live tensors, if they came as a delta.
   /// At the committer of a sharded site, where `live` has only that rank's shards. Otherwise null.
-  std::shared_ptr<Store> whole;
+  std::shared_ptr<ModelStore> whole;
 };
 
 }  // namespace fedring::update

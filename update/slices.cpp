@@ -5,6 +5,7 @@
 #include <cassert>
 
 #include "tensor/hash.hpp"
+#include "update/streaming.hpp"
 
 namespace fedring::update {
 namespace {
@@ -33,11 +34,12 @@ Cutting cutting_of(const job::Job& job, std::size_t shard, std::size_t shards) {
   assert(shard < shards);
   if (job.steps) return {shard, shards, job.steps->slice_bytes, true};
   // The masked words of 16-bit floats are twice as large as the floats.
-  if (job.privacy.threshold) return {shard, shards, Cutting{}.most_bytes / 2, false, Codec::masked};
+  if (job.privacy.threshold)
+    return {shard, shards, Cutting{}.most_bytes / 2, false, Codec::masked, job.fragments()};
   const Codec codec = job.compression == job::Compression::int8   ? Codec::int8
                       : job.compression == job::Compression::bf16 ? Codec::bf16
                                                                   : Codec::raw;
-  return {.shard = shard, .shards = shards, .codec = codec};
+  return {.shard = shard, .shards = shards, .codec = codec, .fragments = job.fragments()};
 }
 
 void Slice::advance() {
@@ -52,6 +54,10 @@ void Slice::advance() {
 Slicing::Slicing(const ModelLayout& layout, const Cutting& cutting) : whole_live_bytes_(layout.live.bytes()) {
   cut(layout.live, cutting);
   live_count_ = slices_.size();
+  if (cutting.fragments > 0) {
+    by_fragment_.resize(cutting.fragments + 1);
+    for (const Slice& slice : slices_) by_fragment_[slice.fragment].push_back(slice);
+  }
   cut(layout.frozen, {.shard = cutting.shard, .shards = cutting.shards, .by_tensor = cutting.by_tensor});
 }
 
@@ -60,6 +66,8 @@ void Slicing::cut(const tensor::Layout& layout, const Cutting& cutting) {
   const std::uint64_t most = cutting.most_bytes / widest_number * widest_number;
   const auto end_of = [](const auto& part) { return part.offset + part.bytes; };
   auto entry = layout.entries().begin();
+  const FragmentRanges ranges = cut_into_fragments(layout, cutting.fragments);
+  auto range = ranges.begin();
   Slice slice;
   for (const tensor::Section& section : layout.sections()) {
     static_cast<EncodedSection&>(slice) = {section, codec_for(section, cutting.codec)};
@@ -70,8 +78,11 @@ void Slicing::cut(const tensor::Layout& layout, const Cutting& cutting) {
       *place += -*place % tensor::size_of(section.dtype);
     while (slice.offset < end_of(section)) {
       while (end_of(*entry) <= slice.offset) ++entry;
+      while (range->end() <= slice.offset) ++range;
       slice.entry = entry - layout.entries().begin();
-      slice.bytes = std::min({cutting.by_tensor ? end_of(*entry) : end_of(section),
+      slice.index = slices_.size();
+      slice.fragment = range->fragment;
+      slice.bytes = std::min({cutting.by_tensor ? end_of(*entry) : end_of(section), range->end(),
                               next_multiple(slice.offset, stripe), next_multiple(slice.offset, most)}) -
                     slice.offset;
       if (slice.offset / stripe % cutting.shards == cutting.shard) {
@@ -84,6 +95,11 @@ void Slicing::cut(const tensor::Layout& layout, const Cutting& cutting) {
     }
     if (section.kind != Kind::frozen) wide = slice.wide;
   }
+}
+
+std::span<const Slice> Slicing::of_fragment(std::uint64_t fragment, std::size_t first) const {
+  const std::span<const Slice> slices = by_fragment_.empty() ? live() : by_fragment_.at(fragment);
+  return {std::ranges::lower_bound(slices, first, {}, &Slice::index), slices.end()};
 }
 
 const Slice* Slicing::at(std::uint64_t address) const {

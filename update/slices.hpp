@@ -23,7 +23,9 @@ struct Slice : EncodedSection {
   // The offsets in the encoded delta of the whole live buffer, and in that of this shard's stripes.
   std::uint64_t encoded_offset = 0;
   std::uint64_t local_encoded_offset = 0;
-  std::size_t entry = 0;  ///< The index of the layout's entry that the slice begins in.
+  std::size_t entry = 0;       ///< The index of the layout's entry that the slice begins in.
+  std::size_t index = 0;       ///< Among its shard's slices.
+  std::uint64_t fragment = 0;  ///< As in `FragmentRange`.
 
   /// Moves all the offsets past this slice, to the numbers that follow it.
   void advance();
@@ -36,6 +38,7 @@ struct Cutting {
   std::uint64_t most_bytes = std::uint64_t{1} << 20U;  ///< For live slices. Frozen ones have this default.
   bool by_tensor = false;  ///< Otherwise a slice may hold several tensors of one type and kind.
   Codec codec = Codec::raw;
+  std::uint64_t fragments = 0;
 };
 
 /// How both ends of the job's uplinks cut that shard's part of the model.
@@ -51,7 +54,9 @@ class Slicing {
   [[nodiscard]] std::span<const Slice> live() const { return all().first(live_count_); }
   [[nodiscard]] std::span<const Slice> frozen() const { return all().subspan(live_count_); }
   [[nodiscard]] const Slice& operator[](std::size_t index) const { return slices_[index]; }
-  [[nodiscard]] std::size_t index_of(const Slice& slice) const { return &slice - slices_.data(); }
+  /// The live slices of one fragment, from the index `first` on. Without streaming, fragment 0 has all of
+  /// them. With streaming it has none.
+  [[nodiscard]] std::span<const Slice> of_fragment(std::uint64_t fragment, std::size_t first = 0) const;
 
   /// Where the slice begins if the frozen buffer follows the live one.
   [[nodiscard]] std::uint64_t address_of(const Slice& slice) const {
@@ -76,6 +81,7 @@ class Slicing {
   void cut(const tensor::Layout& layout, const Cutting& cutting);
 
   std::vector<Slice> slices_;
+  std::vector<std::vector<Slice>> by_fragment_;  // Empty without streaming.
   std::size_t live_count_ = 0;
   std::uint64_t whole_live_bytes_ = 0;
   std::uint64_t wide_bytes_ = 0;

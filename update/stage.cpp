@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensor/copy.hpp"
 #include "update/error_feedback.hpp"
 
 namespace fedring::update {
@@ -15,6 +16,13 @@ void run_stage(const UpdateStage& stage, const Slice& slice, tensor::In values, 
                const Residual& before, const Residual& after) {
   stage.apply(slice, values, encoded.bytes().subspan(slice.encoded_offset, encoded_bytes_of(slice)),
               before.values.bytes(), after.values.bytes());
+}
+
+void keep_residual(const Slice& slice, const Residual& before, const Residual& after) {
+  if (!slice.is_compressed()) return;
+  const tensor::Out kept = after.values.bytes().subspan(slice.wide, wide_bytes_of(slice));
+  if (before.values.empty()) return static_cast<void>(std::ranges::fill(kept, std::byte{}));
+  tensor::copy(before.values.bytes().subspan(slice.wide, kept.size()), kept.begin());
 }
 
 }  // namespace fedring::update

@@ -27,4 +27,7 @@ std::unique_ptr<const UpdateStage> stage_for(const Slicing& slicing);
 void run_stage(const UpdateStage& stage, const Slice& slice, tensor::In values, const tensor::Buffer& encoded,
                const Residual& before, const Residual& after);
 
+/// For a slice that is not sent this time: its part of `after` is that of `before`.
+void keep_residual(const Slice& slice, const Residual& before, const Residual& after);
+
 }  // namespace fedring::update

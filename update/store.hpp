@@ -19,6 +19,13 @@ class Store {
   virtual void write(std::uint64_t offset, const tensor::Buffer& in, Done done) = 0;
 };
 
+/// One version of a model.
+class ModelStore : public Store {
+ public:
+  /// Takes over the same bytes of `other`, which is of the same site.
+  virtual void copy(const ModelStore& other, std::uint64_t offset, std::uint64_t bytes, Done done) = 0;
+};
+
 /// Takes a slice, and calls `next` when it is ready for another.
 using TakeSlice = std::function<void(const Slice&, const tensor::Buffer&, const Store::Done& next)>;
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "channels/framing/slice_link.hpp"
+#include "tensor/copy.hpp"
 
 namespace fedring::uplink {
 namespace {
@@ -45,6 +46,14 @@ class LocalAssembly final : public Assembly {
     offload_(reveal_all, done);
   }
 
+  void keep(std::vector<Slice> slices, const Callback& done) override {
+    const auto copy_all = [slices = std::move(slices), live = live_, base = base_] {
+      if (live.bytes().data() == base.bytes().data()) return;
+      for (const Slice& slice : slices) tensor::copy(part_of(base, slice), part_of(live, slice).begin());
+    };
+    offload_(copy_all, done);
+  }
+
  private:
   Buffer live_;
   Buffer base_;
@@ -55,7 +64,8 @@ class LocalAssembly final : public Assembly {
 /// ranks, and comes back here to be revealed.
 class ShardedAssembly final : public Assembly {
  public:
-  ShardedAssembly(std::shared_ptr<update::Store> live, std::shared_ptr<update::Store> base, Offload offload)
+  ShardedAssembly(std::shared_ptr<update::ModelStore> live, std::shared_ptr<update::ModelStore> base,
+                  Offload offload)
       : live_(std::move(live)), base_(std::move(base)), offload_(std::move(offload)) {}
 
   Buffer place_for(const Slice& slice) override {
@@ -79,13 +89,18 @@ class ShardedAssembly final : public Assembly {
       return arrival;
     }
     live_->write(arrival.slice.offset, arrival.bytes, done);
-    return {arrival.slice, arrival.index, arrival.is_encoded};
+    return {arrival.slice, arrival.is_encoded};
   }
 
   void reveal(std::vector<Arrival> arrivals, Reveal how, const Callback& done) override {
     const std::size_t count = arrivals.size();
     const auto batch = std::make_shared<Batch>(Batch{std::move(arrivals), std::move(how), count, done});
     for (int i = 0; i < slices_at_a_time; ++i) reveal_next(batch);
+  }
+
+  void keep(std::vector<Slice> slices, const Callback& done) override {
+    if (live_ == base_) return offload_([] {}, done);
+    keep_next(std::make_shared<std::vector<Slice>>(std::move(slices)), done);
   }
 
  private:
@@ -97,6 +112,14 @@ class ShardedAssembly final : public Assembly {
     std::size_t unfinished = 0;
     Callback done;
   };
+
+  // One slice at a time, since each rank copies on its protocol's thread.
+  void keep_next(const std::shared_ptr<std::vector<Slice>>& slices, const Callback& done) {
+    const Slice slice = slices->back();
+    slices->pop_back();
+    live_->copy(*base_, slice.offset, slice.bytes,
+                alive_.wrap([this, slices, done] { slices->empty() ? done() : keep_next(slices, done); }));
+  }
 
   void reveal_next(const std::shared_ptr<Batch>& batch) {
     if (batch->waiting.empty()) return;
@@ -118,8 +141,8 @@ class ShardedAssembly final : public Assembly {
     arrival.is_compressed() ? read_base() : live_->read(offset, next, read_base);
   }
 
-  std::shared_ptr<update::Store> live_;
-  std::shared_ptr<update::Store> base_;
+  std::shared_ptr<update::ModelStore> live_;
+  std::shared_ptr<update::ModelStore> base_;
   Offload offload_;
   tensor::Pool slices_;
   channels::CancellationGuard alive_;

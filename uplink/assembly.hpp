@@ -12,7 +12,6 @@ class Assembly {
 
   struct Arrival {
     update::Slice slice;
-    std::size_t index = 0;  ///< Among its shard's slices.
     bool is_encoded = false;
     tensor::Buffer
         bytes;  ///< They begin with what came. Unless they are compressed, they are from `place_for`.
@@ -34,6 +33,8 @@ class Assembly {
   virtual void add(const Arrival& arrival, const channels::Callback& done) = 0;
   /// Keeps any other slice, and returns what to pass to `reveal`. It may call back at once.
   virtual Arrival set_aside(const Arrival& arrival, const channels::Callback& done) = 0;
+  /// Takes one or more slices over from the base as they are. It calls back later.
+  virtual void keep(std::vector<update::Slice> slices, const channels::Callback& done) = 0;
   /// Makes slices that were set aside part of the model.
   virtual void reveal(std::vector<Arrival> arrivals, Reveal how, const channels::Callback& done) = 0;
 };

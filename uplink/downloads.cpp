@@ -15,17 +15,15 @@ using update::Slicing;
 
 Downloads::Downloads(std::vector<Slicing> slicings, ModelMemory memory, Handlers handlers)
     : slicings_(std::move(slicings)), memory_(std::move(memory)), handlers_(std::move(handlers)) {
-  // Only the aggregator has the master copy that the next value of a 16-bit number depends on.
-  bool is_wide = true;
   for (const Slicing& slicing : slicings_) {
     for (const Slice& slice : slicing.live()) {
       is_secure_ = is_secure_ || slice.codec == update::Codec::masked;
-      is_wide = is_wide && tensor::wide(slice.dtype) == slice.dtype;
+      is_streamed_ = is_streamed_ || slice.fragment != 0;
       if (slice.is_compressed())
         encoded_bytes_ = std::max(encoded_bytes_, slice.encoded_offset + encoded_bytes_of(slice));
     }
   }
-  keeps_base_ = encoded_bytes_ > 0 || (is_secure_ && is_wide && handlers_.add_unmasked != nullptr);
+  keeps_base_ = encoded_bytes_ > 0 || is_streamed_ || handlers_.add_unmasked != nullptr;
 }
 
 std::shared_ptr<Downloads::Download> Downloads::begin(std::uint64_t tag, Slices slices) const {
@@ -47,7 +45,8 @@ void Downloads::expect(const ModelPart& part) {
 
 void Downloads::begin_model(const ModelPart& part) {
   live_ = begin(part.candidate.value, &Slicing::live);  // This frees the last version's memory for reuse.
-  live_->model = memory_.take_model();
+  const bool is_unchanged = is_streamed_ && part.delta_base != 0 && part.fragment == 0;
+  live_->model = is_unchanged ? kept_.model : memory_.take_model();
   live_->assembly = Assembly::of(live_->model, kept_.model, handlers_.offload);
   for (Part& each : live_->by_shard) {
     if (is_secure_) each.digests = std::make_shared<std::vector<roles::Bytes>>(each.arrivals.size());
@@ -59,8 +58,28 @@ void Downloads::begin_model(const ModelPart& part) {
   handlers_.observer->begin_model(part.base_version.round, live_->model.live, missing_.size());
 }
 
-void Downloads::note_keys(std::size_t shard, const ModelPart& part) {
+// Under secure aggregation, the base's slices would lack their digests.
+void Downloads::start_from(const roles::BaseVersion& base_version, const update::Model& model) {
+  if (is_streamed_ && !is_secure_ && kept_.hash == 0 && !live_) kept_ = {model, base_version.model_hash};
+}
+
+// What one shard says of the base holds for the slices of all shards.
+void Downloads::keep_other_fragments(std::uint64_t fragment) {
+  std::vector<Slice> slices;
+  for (std::size_t shard = 0; shard < shards(); ++shard) {
+    Part& part = live_->by_shard[shard];
+    for (const Slice& slice : slicings_[shard].live()) {
+      if (slice.fragment == fragment || !part.arrivals.add(slice.index)) continue;
+      slices.push_back(slice);
+      if (is_secure_) (*part.digests)[slice.index] = (*kept_.digests.at(shard))[slice.index];
+    }
+  }
+  if (!slices.empty()) live_->assembly->keep(slices, finishing(slices));
+}
+
+void Downloads::note_part(std::size_t shard, const ModelPart& part) {
   if (!live_ || live_->tag != part.candidate.value) return;
+  if (is_streamed_ && part.delta_base != 0) keep_other_fragments(part.fragment);
   if (part.is_encrypted && is_secure_)
     throw ProtocolError("it encrypts a model whose digest the sites must agree on");
   Part& own = live_->by_shard.at(shard);
@@ -75,7 +94,7 @@ void Downloads::note_keys(std::size_t shard, const ModelPart& part) {
     own.reveal = [unmasking = *part.unmasking, add = handlers_.add_unmasked, digests = own.digests](
                      const Assembly::Arrival& arrival, tensor::Out next, tensor::In base) {
       add(unmasking, arrival.slice, next, base);
-      (*digests)[arrival.index] = sha256(arrival.bytes.text());
+      (*digests)[arrival.slice.index] = sha256(arrival.bytes.text());
     };
   }
   reveal(own);
@@ -84,10 +103,13 @@ void Downloads::note_keys(std::size_t shard, const ModelPart& part) {
 std::optional<channels::SliceLink::Destination> Downloads::land(std::size_t shard, std::uint64_t tag,
                                                                 const Slice& slice, bool is_encoded) {
   if (slice.kind == Kind::frozen) return land_frozen(shard, slice);
-  const std::size_t index = slicings_.at(shard).index_of(slice);
+  const std::size_t index = slice.index;
   if (!live_ || live_->tag != tag || live_->by_shard[shard].arrivals.has(index)) return std::nullopt;
   if (is_encoded && kept_.hash == 0) throw ProtocolError("it sends an encoded delta, and no model is here");
-  Assembly::Arrival arrival{slice, index, is_encoded};
+  const bool can_unmask = handlers_.add_unmasked != nullptr && tensor::wide(slice.dtype) == slice.dtype;
+  if (is_encoded && is_secure_ && !can_unmask)
+    throw ProtocolError("it sends a masked sum that only it can unmask");
+  Assembly::Arrival arrival{slice, is_encoded};
   if (arrival.is_compressed() && live_->encoded.empty()) live_->encoded = memory_.deltas.take(encoded_bytes_);
   arrival.bytes = arrival.is_compressed()
                       ? live_->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice))
@@ -95,9 +117,9 @@ std::optional<channels::SliceLink::Destination> Downloads::land(std::size_t shar
   const auto arrived = [=, this, download = std::weak_ptr(live_)](const channels::Callback& next) {
     if (!live_ || download.lock() != live_) return next();
     Part& part = live_->by_shard[shard];
+    if (!part.arrivals.add(index)) return next();
     if (!is_encoded && arrival.slice.codec != update::Codec::raw) live_->all_encoded = false;
     if (!is_encoded && is_secure_) (*part.digests)[index] = sha256(arrival.bytes.text());
-    part.arrivals.add(index);
     store(part, arrival, next);
   };
   return {{is_encoded ? arrival.bytes.slice(0, encoded_bytes_of(slice)) : arrival.bytes, arrived}};
@@ -139,7 +161,7 @@ channels::Callback Downloads::finishing(std::vector<Slice> slices) {
 // The connection reads on only once the slice is in the store, so no slices pile up.
 std::optional<channels::SliceLink::Destination> Downloads::land_frozen(std::size_t shard,
                                                                        const Slice& slice) {
-  const std::size_t index = slicings_.at(shard).index_of(slice) - slicings_[shard].live().size();
+  const std::size_t index = slice.index - slicings_.at(shard).live().size();
   if (!frozen_ || frozen_->by_shard[shard].arrivals.has(index)) return std::nullopt;
   const auto stored = [this, shard, index, download = frozen_] {
     roles::Arrivals& arrivals = download->by_shard[shard].arrivals;
@@ -177,7 +199,9 @@ roles::ModelId Downloads::take(const roles::BaseVersion& base_version) {
   model->frozen = memory_.frozen.digest();
   if (download->all_encoded && !download->encoded.empty())
     model->encoded_delta = {download->encoded, kept_.hash};
-  if (keeps_base_) kept_ = {download->model, base_version.model_hash};
+  if (!keeps_base_) return model;
+  kept_ = {download->model, base_version.model_hash};
+  std::ranges::transform(download->by_shard, std::back_inserter(kept_.digests), &Part::digests);
   return model;
 }
 

@@ -2,6 +2,7 @@
 // model is kept, and a slice of any other version is dropped. The slices that have come outlast the
 // connections, so a download that is cut short carries on over the next connections.
 //
+// With streaming, only one fragment comes, and the other slices are taken over from the last model.
 // An encrypted slice waits until its shard has sent the key, and a slice of a masked sum until its shard has
 // sent the seeds.
 #pragma once
@@ -40,8 +41,10 @@ class Downloads {
   void expect(const roles::ModelPart& part);
   /// Begins to download the live tensors of the part's version, in place of any others.
   void begin_model(const roles::ModelPart& part);
+  /// Offers a model that this process has got by another way as the base of the next download.
+  void start_from(const roles::BaseVersion& base_version, const update::Model& model);
   /// For each part that a shard sends, after any `begin_model` for that part.
-  void note_keys(std::size_t shard, const roles::ModelPart& part);
+  void note_part(std::size_t shard, const roles::ModelPart& part);
   /// Forgets which frozen slices have come.
   void forget_frozen() { frozen_.reset(); }
   /// Says where an arriving slice is to be stored. Empty if the slice is not wanted.
@@ -55,8 +58,7 @@ class Downloads {
   }
   /// Hands over the model. The download must be whole.
   roles::ModelId take(const roles::BaseVersion& base_version);
-  /// The hash of the last model that was taken, if the next can come as an encoded delta or a masked sum to
-  /// it. Otherwise 0.
+  /// The hash of the last model that was taken, if the next can come as a change to it. Otherwise 0.
   [[nodiscard]] std::uint64_t kept() const { return kept_.hash; }
 
   /// For a download that is whole. Under secure aggregation, this is a hash of its slices that nobody can
@@ -89,6 +91,7 @@ class Downloads {
   struct Kept {
     update::Model model;
     std::uint64_t hash = 0;
+    std::vector<std::shared_ptr<std::vector<roles::Bytes>>> digests;  // By shard.
   };
   using Slices = std::span<const update::Slice> (update::Slicing::*)() const;
 
@@ -96,6 +99,7 @@ class Downloads {
   std::optional<channels::SliceLink::Destination> land_frozen(std::size_t shard, const update::Slice& slice);
   void store(Part& part, const Assembly::Arrival& arrival, const channels::Callback& next);
   void reveal(Part& part);
+  void keep_other_fragments(std::uint64_t fragment);
   /// Returns a callback for when the slices can be read. It does nothing once the download has been replaced.
   channels::Callback finishing(std::vector<update::Slice> slices);
 
@@ -104,6 +108,7 @@ class Downloads {
   Handlers handlers_;
   std::uint64_t encoded_bytes_ = 0;  // Of a whole encoded delta, or 0 if no slice is compressed.
   bool is_secure_ = false;           // Uploads are masked.
+  bool is_streamed_ = false;
   bool keeps_base_ = false;
   std::shared_ptr<Download> live_;
   std::shared_ptr<Download> frozen_;

@@ -26,9 +26,9 @@ class Encoder {
  private:
   using Pass = std::function<void(const update::Slice&, tensor::In values)>;
 
-  void measure(const roles::UpdateId& update);
-  /// Gives each slice to `pass`, off the loop and in order.
-  void run(const update::Update& update, const Pass& pass, const channels::Callback& done);
+  void measure(const roles::trainer::Encode& encode);
+  /// Gives each slice of the fragment to `pass`, off the loop and in order.
+  void run(const roles::trainer::Encode& encode, const Pass& pass, const channels::Callback& done);
 
   channels::Loop& loop_;
   StateKeeper& keeper_;

@@ -22,6 +22,7 @@ struct ModelMemory {
 /// How many copies of the live tensors a trainer needs. roles/trainer/ring_member.hpp says what the first two
 /// are for. A committer also keeps the model that the next encoded delta or masked sum is added to.
 inline std::size_t copies_for(const job::Job& job) {
+  if (job.streaming) return 2;  // The ring's result has only a fragment, and the model is kept anyway.
   return job.compression != job::Compression::none || job.sends_masked_sums() ? 3 : 2;
 }
 

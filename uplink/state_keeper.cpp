@@ -122,7 +122,7 @@ void StateKeeper::perform(const Retain& retain) {
 }
 
 void StateKeeper::save(const roles::ResidualVersion& version, Encoded encoded) {
-  if (!encoded.residual) return feed_(encoded);
+  if (!encoded.residual || version.fragment != 0) return feed_(encoded);
   const SavedState state{base_version_.run, version.round, version.view.value, {encoded.residual->values}};
   residuals_.worker.offload([this, state] { residuals_.files.write(state); },
                             [this, encoded = std::move(encoded)] { feed_(encoded); });

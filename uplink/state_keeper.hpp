@@ -34,7 +34,8 @@ class StateKeeper {
 
   void perform(const roles::trainer::Restore& restore);
   void perform(const roles::trainer::Retain& retain);
-  /// Saves the residual, if there is one, and then gives `encoded` to the machine.
+  /// Saves the residual, if there is one and it is that of a round's end, and then gives `encoded` to the
+  /// machine.
   void save(const roles::ResidualVersion& version, roles::trainer::Encoded encoded);
   /// Saves the program's state after the round of `base_version`, and then gives `trained` to the machine. In
   /// `trained`, the state that the ring shares is replaced by that part of the file. So the state takes no

@@ -36,8 +36,9 @@ void Uplink::dial(const roles::trainer::Dial& dial) {
                             .observer = handlers_.observer,
                             .add_unmasked = job_.sends_masked_sums() ? add_unmasked : nullptr});
   }
+  if (dial.held.model) downloads_->start_from(dial.held.base_version, *dial.held.model);
   state_.dial(dial.shards.size());
-  dial_ = dial;
+  dial_ = {dial.shards, dial.view};
   route_.begin_attempt();
   links_.resize(dial.shards.size());
 }
@@ -117,12 +118,15 @@ void Uplink::tell(const roles::trainer::Tell& tell) {
   say(serial ? tell.message : roles::InitialWeights{memory_.frozen.digest()});
   if (!tell.update) return;
   const bool is_private = tell.masking || tell.scale != 1;
-  if (is_new && !is_private) upload(tell.update);
-  for (std::size_t shard = 0; is_new && is_private && shard < links_.size(); ++shard) {
-    const std::span live = downloads_.value().slicing(shard).live();
-    upload_private(shard, live.subspan(std::min<std::size_t>(state_.slices_there(shard), live.size())),
-                   std::make_shared<const roles::trainer::Tell>(tell));
+  for (std::size_t shard = 0; is_new && shard < links_.size(); ++shard) {
+    const std::span<const Slice> slices = slices_to_send(shard, announced);
+    if (is_private) {
+      upload_private(shard, slices, std::make_shared<const roles::trainer::Tell>(tell));
+    } else if (!tell.update->filling) {
+      upload(shard, slices, *tell.update);
+    }
   }
+  if (is_new && tell.update->filling) upload_as_filled(*tell.update);
   if (is_new && !serial) upload_frozen();
   if (tell.update->rows) send_rows(serial, tell.update->rows);
 }
@@ -151,36 +155,42 @@ void Uplink::ask(std::vector<Question> questions, Queries::Done done) {
   }
 }
 
-void Uplink::upload(const roles::UpdateId& update) {
-  if (update->whole && update->encoded.empty()) return upload_from(update->whole);
-  // The update's `filling` keeps this function, which therefore must not keep the update.
-  const auto send_range = [this, values = update->values, encoded = update->encoded](std::uint64_t offset,
-                                                                                     std::uint64_t bytes) {
-    for (std::size_t shard = 0; shard < links_.size(); ++shard) {
-      const update::Slicing& slicing = downloads_.value().slicing(shard);
-      for (const Slice& slice : slicing.ending_in(offset, bytes)) {
-        if (slicing.index_of(slice) < state_.slices_there(shard)) continue;
-        send(shard, slice,
-             encoded.empty() ? values.slice(slice.offset, slice.bytes)
-                             : encoded.slice(slice.encoded_offset, encoded_bytes_of(slice)),
-             !encoded.empty());
-      }
-    }
-  };
-  update->filling ? update->filling->watch(uploading_.wrap(send_range))
-                  : send_range(0, memory_.layout.live.bytes());
+std::span<const Slice> Uplink::slices_to_send(std::size_t shard,
+                                              const roles::AnnouncedUpload& announced) const {
+  const update::Slicing& slicing = downloads_.value().slicing(shard);
+  const std::size_t first = std::min<std::size_t>(state_.slices_there(shard), slicing.live().size());
+  return announced.serial ? slicing.of_fragment(announced.base_version.fragment, first)
+                          : slicing.live().subspan(first);
 }
 
-void Uplink::upload_from(const std::shared_ptr<update::Store>& store) {
-  for (std::size_t shard = 0; shard < links_.size(); ++shard) {
-    const std::span live = downloads_.value().slicing(shard).live();
+void Uplink::upload(std::size_t shard, std::span<const Slice> slices, const update::Update& update) {
+  if (update.whole && update.encoded.empty()) {
     // The function keeps the store alive for as long as slices are read from it.
-    const auto send_next = [this, shard, store](const Slice& slice, const Buffer& data, const auto& leaving) {
+    const auto send_next = [this, shard, store = update.whole](const Slice& slice, const Buffer& data,
+                                                               const auto& leaving) {
       send(shard, slice, data, false, leaving);
     };
-    read_in_turn(*store, live.subspan(std::min<std::size_t>(state_.slices_there(shard), live.size())),
-                 uploading_.wrap(send_next));
+    return read_in_turn(*update.whole, slices, uploading_.wrap(send_next));
   }
+  for (const Slice& slice : slices) {
+    send(shard, slice,
+         update.encoded.empty() ? update.values.slice(slice.offset, slice.bytes)
+                                : update.encoded.slice(slice.encoded_offset, encoded_bytes_of(slice)),
+         !update.encoded.empty());
+  }
+}
+
+// The update's `filling` keeps the function, which therefore must not keep the update.
+void Uplink::upload_as_filled(const update::Update& update) {
+  update.filling->watch(
+      uploading_.wrap([this, values = update.values](std::uint64_t offset, std::uint64_t bytes) {
+        for (std::size_t shard = 0; shard < links_.size(); ++shard) {
+          for (const Slice& slice : downloads_.value().slicing(shard).ending_in(offset, bytes)) {
+            if (slice.index >= state_.slices_there(shard))
+              send(shard, slice, values.slice(slice.offset, slice.bytes), false);
+          }
+        }
+      }));
 }
 
 // Each slice is clipped and masked while the one before is on the wire, so no copy of the whole delta is
@@ -267,7 +277,7 @@ void Uplink::hear(std::size_t shard, const roles::Downstream& message,
     case UplinkState::Effect::finish_upload:
       stop_sending(serial, true);
   }
-  if (part != nullptr) downloads_.value().note_keys(shard, *part);
+  if (part != nullptr) downloads_.value().note_part(shard, *part);
   if (shard == 0 && std::holds_alternative<roles::HelloReply>(message)) route_.confirm_attempt();
   if (const auto* answer = std::get_if<roles::Answer>(&message)) queries_.hear(shard, *answer, rows);
   deliver();

@@ -47,8 +47,10 @@ class Uplink {
   void disconnect();
   void fail(std::size_t shard, const std::string& cause);
   void say(const roles::Upstream& message);
-  void upload(const roles::UpdateId& update);
-  void upload_from(const std::shared_ptr<update::Store>& store);
+  [[nodiscard]] std::span<const update::Slice> slices_to_send(std::size_t shard,
+                                                              const roles::AnnouncedUpload& announced) const;
+  void upload(std::size_t shard, std::span<const update::Slice> slices, const update::Update& update);
+  void upload_as_filled(const update::Update& update);
   void upload_private(std::size_t shard, std::span<const update::Slice> slices,
                       const std::shared_ptr<const roles::trainer::Tell>& tell);
   void upload_frozen();

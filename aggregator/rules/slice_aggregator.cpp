@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "aggregator/rules/magnitudes.hpp"
+#include "tensor/copy.hpp"
 
 namespace fedring::aggregator {
 namespace {
@@ -54,7 +55,15 @@ SliceAggregator::SliceAggregator(ShardState before, ShardState next, Aggregation
 }
 
 void SliceAggregator::aggregate(const Slice& slice) {
-  for (const Slice& block : blocks_of(slice)) aggregate_block(block);
+  for (const Slice& block : blocks_of(slice))
+    slice.fragment == plan_.fragment ? aggregate_block(block) : keep_block(block);
+}
+
+void SliceAggregator::keep_block(const Slice& block) {
+  if (next_.live.empty()) return;
+  const tensor::Out next = next_.live.bytes().subspan(block.local, block.bytes);
+  tensor::copy(before_.live.bytes().subspan(block.local, block.bytes), next.begin());
+  note_made(block, next);
 }
 
 void SliceAggregator::aggregate_block(const Slice& block) {
@@ -79,7 +88,10 @@ void SliceAggregator::aggregate_block(const Slice& block) {
   } else {
     move_parameters(block, {before, next});
   }
-  if (next_.live.empty()) return;
+  if (!next_.live.empty()) note_made(block, next);
+}
+
+void SliceAggregator::note_made(const Slice& block, tensor::In next) {
   digest_.add(block.offset, next);
   if (plan_.optimizer && !measure(magnitudes_, block, next)) is_finite_ = false;
 }

@@ -37,6 +37,7 @@ struct AggregationPlan {
   std::optional<Optimizer> optimizer;
   std::uint64_t step = 0;  ///< The optimiser's, counted from 1.
   std::vector<tensor::Section> integer_arrays;
+  std::uint64_t fragment = 0;  ///< The slices of all other fragments stay as they are.
 };
 
 class SliceAggregator {
@@ -55,6 +56,8 @@ class SliceAggregator {
 
  private:
   void aggregate_block(const update::Slice& block);
+  void keep_block(const update::Slice& block);
+  void note_made(const update::Slice& block, tensor::In next);
   void aggregate_integers(const update::Slice& block, tensor::In before, tensor::Out next) const;
   void move_parameters(const update::Slice& block, const tensor::Moving& values);
   void encode_delta(const update::Slice& block, tensor::In master, tensor::Out next);

@@ -168,11 +168,13 @@ void Shard::serve(const roles::shard::SendModel& order) {
   roles::ModelPart part = order.part;
   channels::SliceLink& link = connection.link;
   const Store::Model& model = store_.model(part.candidate);
-  if (order.kept == model.shard_state.encoded_delta.base) part.delta_base = order.kept;
+  const update::EncodedDelta& delta = model.shard_state.encoded_delta;
+  if (order.kept == delta.base)
+    std::tie(part.delta_base, part.fragment) = std::pair(delta.base, delta.fragment);
   link.say(roles::encode(roles::Downstream(part)));
   if (!order.with_slices) return;
   if (order.superseded) link.withdraw(order.superseded.value);
-  connection.is_encoded = part.delta_base != 0;
+  connection.has_base = part.delta_base != 0;
   connection.key = order.key;
 
   if (order.frozen_skipped) {
@@ -188,9 +190,11 @@ void Shard::serve(const roles::shard::SendModel& order) {
 
 void Shard::send(Connection& connection, const Store::Model& model, std::span<const Slice* const> slices,
                  std::uint64_t skipped) const {
+  const update::EncodedDelta& delta = model.shard_state.encoded_delta;
   for (const Slice* slice : slices) {
-    if (store_.slicing().index_of(*slice) < skipped) continue;
-    const bool is_encoded = connection.is_encoded && slice->codec != update::Codec::raw;
+    if (slice->index < skipped || (connection.has_base && slice->fragment != delta.fragment)) continue;
+    const bool is_encoded =
+        connection.has_base && !delta.encoded.empty() && slice->codec != update::Codec::raw;
     connection.link.send(model.candidate.value, *slice,
                          is_encoded ? model.shard_state.encoded_delta.encoded.slice(
                                           slice->local_encoded_offset, encoded_bytes_of(*slice))

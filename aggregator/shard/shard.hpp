@@ -49,7 +49,7 @@ class Shard {
     channels::SliceLink link;
     std::optional<roles::Hello> committer;  // Empty if the peer is another shard.
     std::vector<std::uint64_t> priorities;
-    bool is_encoded = false;              // Whether the model that is on its way goes as an encoded delta.
+    bool has_base = false;  // Whether the model that is on its way goes as a change to one that is there.
     std::optional<trust::CipherKey> key;  // That model's, if it goes encrypted.
     std::size_t queries = 0;              // Queries whose answers have not been sent yet.
     channels::CancellationGuard alive;

@@ -127,12 +127,16 @@ void Store::on(const roles::Aggregate& aggregate) {
   ShardState& next = models_.next.shard_state = before;
   next.live = versions_.take(slicing_.live_bytes());
   if (job_.steps) shard_layout_.value().make_room_for_state(next, pool_);
-  if (job_.compression != job::Compression::none && shard_id_.tier.is_root())
-    next.encoded_delta = {pool_.take(slicing_.encoded_bytes()), uploads_.base_version().model_hash};
+  const roles::BaseVersion& base_version = uploads_.base_version();
+  const bool is_compressed = job_.compression != job::Compression::none && shard_id_.tier.is_root();
+  if (is_compressed || job_.streaming)
+    next.encoded_delta = {is_compressed ? pool_.take(slicing_.encoded_bytes()) : Buffer{},
+                          base_version.model_hash, base_version.fragment};
 
   const std::vector<Uploads::Shared> uploads = uploads_.take_terms(aggregate);
   if (uploads.empty()) return;
-  const bool is_checkpointed = uploads_.base_version().round.value % job_.checkpoint_every == 0;
+  const bool is_checkpointed =
+      base_version.ends_round() && base_version.round.value % job_.checkpoint_every == 0;
   if (aggregate.provisional && is_checkpointed && shard_id_.tier.is_root() && !job_.steps)
     drafted_ = aggregate.candidate;
   AggregationPlan plan = plan_of(aggregate, uploads);
@@ -158,7 +162,8 @@ void Store::on(const roles::Aggregate& aggregate) {
 void Store::add_up_masked(const roles::Aggregate& aggregate) {
   supersede(aggregate.candidate);
   ShardState& next = models_.next.shard_state;
-  next.encoded_delta = {pool_.take(slicing_.encoded_bytes()), uploads_.base_version().model_hash};
+  const roles::BaseVersion& base_version = uploads_.base_version();
+  next.encoded_delta = {pool_.take(slicing_.encoded_bytes()), base_version.model_hash, base_version.fragment};
   const std::vector<Uploads::Shared> uploads = uploads_.take_terms(aggregate);
   if (uploads.empty()) return;
   aggregation_ = std::make_shared<Aggregation>(Aggregation{{{}, next, plan_of(aggregate, uploads)}});
@@ -169,7 +174,8 @@ AggregationPlan Store::plan_of(const roles::Aggregate& order,
                                std::span<const Uploads::Shared> uploads) const {
   AggregationPlan plan{.rule = rule_for(order, shard_id_, shard_layout_.value()),
                        .step = order.count,
-                       .integer_arrays = shard_layout_.value().layout().live.integer_arrays()};
+                       .integer_arrays = shard_layout_.value().layout().live.integer_arrays(),
+                       .fragment = uploads_.base_version().fragment};
   for (const roles::Aggregate::Term& term : order.terms) {
     plan.terms.push_back({uploads[plan.terms.size()]->tensors.live,
                           term.stale ? std::optional(past_buffers_.at(term.stale)) : std::nullopt,
@@ -255,6 +261,8 @@ void Store::on(const roles::BeginRound& order) {
   if (uploads_.is_under_way(last)) past_buffers_[last] = copy_buffers(slicing_, models_.open.shard_state);
   std::erase_if(past_buffers_, [this](const auto& entry) { return !uploads_.is_under_way(entry.first); });
   const bool is_new = models_.begin_round(order);
+  if (job_.streaming && !is_new)
+    models_.open.shard_state.encoded_delta = {.base = order.base_version.model_hash};
   if (const auto state_pass = std::exchange(state_pass_, nullptr); state_pass && is_new) {
     for (const Slice& slice : slicing_.live()) {
       if (slice.kind == Kind::parameter)
@@ -311,7 +319,7 @@ Store::Tensors Store::allocate(const UploadId& id) {
             roles::Arrivals(slicing_.all().size())};
   }
   return {.live = staging_.make_room(slicing_.encoded_bytes()),
-          .arrivals = roles::Arrivals(slicing_.live().size()),
+          .arrivals = roles::Arrivals::of_fragment(slicing_.live(), uploads_.base_version().fragment),
           .awaits_rows = tables_.has_value()};
 }
 
@@ -321,11 +329,10 @@ std::optional<channels::SliceLink::Destination> Store::land(const UploadId& id, 
                                                             bool is_encoded) {
   const Uploads::Shared upload = uploads_.find(id);
   if (!upload) return std::nullopt;
-  if (slicing_.index_of(slice) >= upload->tensors.arrivals.size())
-    throw ProtocolError("a slice is not one of its upload");
+  if (slice.index >= upload->tensors.arrivals.size()) throw ProtocolError("a slice is not one of its upload");
   if (is_encoded != (id.serial && slice.codec != update::Codec::raw))
     throw ProtocolError("a slice is not encoded as the job says");
-  if (upload->tensors.arrivals.has(slicing_.index_of(slice))) return std::nullopt;
+  if (upload->tensors.arrivals.has(slice.index)) return std::nullopt;
   const bool is_frozen = slice.kind == Kind::frozen;
   const StagedCommit& staged = is_frozen ? upload->tensors.frozen : upload->tensors.live;
   const std::uint64_t offset = is_frozen   ? slice.offset
@@ -342,7 +349,7 @@ std::optional<channels::SliceLink::Destination> Store::land(const UploadId& id, 
                                                  : update::sum_of_squares(slice.dtype, place.bytes());
     }
     const channels::Callback go_on = alive_.wrap([this, upload, &slice, next] {
-      uploads_.arrive(*upload, slicing_.index_of(slice));
+      uploads_.arrive(*upload, slice.index);
       if (aggregation_) aggregate_what_is_due();
       next();
     });

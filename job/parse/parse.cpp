@@ -71,6 +71,7 @@ Job parse(const std::filesystem::path& file, std::string bytes) {
   root["checkpoint_every"].read(job.checkpoint_every, 1, most_rounds);
   parse_workload(root, job);
   parse_study(root, job);
+  check_streaming(root["channels"], job);
   document.throw_problems();
   return job;
 }

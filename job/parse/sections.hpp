@@ -39,4 +39,8 @@ void parse_ring(const Node& channel, TrainerRole& role);
 /// Parses all of the job's uplinks. `waits_for_all` is whether a round waits for all committers.
 void parse_uplinks(const std::vector<Node>& channels, bool waits_for_all, Job& job);
 
+std::optional<Streaming> parse_streaming(const Node& key);
+/// Complains at `node` of each setting of the whole job that its streaming does not go with.
+void check_streaming(const Node& node, const Job& job);
+
 }  // namespace fedring::job

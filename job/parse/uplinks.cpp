@@ -43,15 +43,18 @@ void parse_uplinks(const std::vector<Node>& channels, bool waits_for_all, Job& j
   for (const Node& channel : channels) {
     const Compression compression = parse_compression(channel["compression"]);
     const std::optional<Steps> steps = parse_steps(channel, waits_for_all);
+    const std::optional<Streaming> streaming = parse_streaming(channel["streaming"]);
     if (steps && compression != Compression::none)
       channel["compression"].complain("only rounds of weights are compressed; remove it, or sync weights");
     if (&channel == &channels.front()) {
       job.steps = steps;
+      job.streaming = streaming;
       job.compression = compression;
-    } else if (steps != job.steps || compression != job.compression) {
-      channel.complain(fmt::format(
-          "it differs from {} in sync, compression, schedule or slice_bytes, which all uplinks share",
-          quote(channels.front().key())));
+    } else if (steps != job.steps || streaming != job.streaming || compression != job.compression) {
+      channel.complain(
+          fmt::format("it differs from {} in sync, compression, streaming, schedule or slice_bytes, which "
+                      "all uplinks share",
+                      quote(channels.front().key())));
     }
   }
 }

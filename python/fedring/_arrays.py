@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from fedring import _core
@@ -142,6 +142,14 @@ class Arrays:
         yield
         if steps and steps.outstanding and steps.reductions == 0:
             raise InputError(_ASK_FOR_GRADIENTS)
+
+    def after_each_step(self, call: Callable[[], None]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @contextmanager
+    def syncing(self) -> Iterator[None]:
+        yield
+        self._tree.write_back_copies()
 
     @contextmanager
     def evaluating(self) -> Iterator[Any]:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fedring import _place
+from fedring import _core, _place
 from fedring._errors import InputError, RunError
 from fedring._round import Round
 from fedring._run import Run
@@ -45,6 +45,8 @@ class Rounds:
                 f"the aggregator has begun round {self.current.number}, and the schedule ends with the "
                 f"{self.total} rounds that the job had at first; start this trainer again"
             )
+        if self.current:
+            self.current._end_steps_explicitly()
         return self.current
 
     def leave(self, error: BaseException) -> None:
@@ -64,15 +66,23 @@ class Counters:
         vars(self).update(state)
 
 
+def _place_in(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key in _place.KEYS}
+
+
 def rounds_to_schedule(options: Mapping[str, Any]) -> int:
     """A job of 0 rounds only evaluates, and a framework needs a schedule even for that."""
-    return max(_place.total_rounds(**{key: value for key, value in options.items() if key in _place.KEYS}), 1)
+    return max(_place.total_rounds(**_place_in(options)), 1)
 
 
-def checked_steps(steps: object) -> int | None:
-    if steps is None or (type(steps) is int and steps > 0):
-        return steps
-    raise InputError(f"steps is {steps!r}; expected a whole number above 0, or None for an epoch")
+def steps_in_round(steps: object, options: Mapping[str, Any]) -> int | None:
+    """Return the script's `steps`, or else those of a job that streams. None stands for an epoch."""
+    if steps is not None and (type(steps) is not int or steps <= 0):
+        raise InputError(f"steps is {steps!r}; expected a whole number above 0, or None for an epoch")
+    streamed = _core.streaming_steps_of(_place.place_of(_place_in(options)))
+    if streamed and steps not in (None, streamed):
+        raise InputError(f"steps is {steps}, and the job streams rounds of {streamed} steps; make them the same")
+    return streamed or steps
 
 
 def refusal(setting: str, reason: str) -> InputError:

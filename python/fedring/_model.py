@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import fnmatch
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -169,6 +169,12 @@ class Model(Protocol):
 
     def training(self, trainer: Trainer, number: int, steps: Steps | None) -> AbstractContextManager[None]:
         """Return a context manager for a round's body. `steps` is None unless the job syncs gradients."""
+
+    def after_each_step(self, call: Callable[[], None]) -> AbstractContextManager[None]:
+        """Return a context manager in which each step of the model's optimizer, if that can be seen, ends in `call`."""
+
+    def syncing(self) -> AbstractContextManager[None]:
+        """Return a context manager in which `_core` reads and writes the tensors in the middle of a round."""
 
     def withholds_metrics(self) -> bool:
         """Whether the round's training metrics are private."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
 from fedring._core import Trainer
@@ -14,6 +14,7 @@ from fedring._errors import InputError
 from fedring._loaders import Loaders
 from fedring._model import Model
 from fedring._steps import CountSource, Steps
+from fedring._streaming import Stream
 
 Batch = TypeVar("Batch")
 
@@ -41,7 +42,8 @@ class Round:
     """One round of training. `Run.rounds` yields it, and it is valid only in the body of that loop.
 
     The model holds the global weights when the body starts. When the body ends, the trainer commits the round: it
-    contributes its training to the next global model, weighted by `samples`.
+    contributes its training to the next global model, weighted by `samples`. If the job streams, the model holds this
+    trainer's local weights instead, and its fragments are synced while the body runs.
     """
 
     def __init__(self, number: int, trainer: Trainer, model: Model, loaders: Loaders) -> None:
@@ -54,6 +56,9 @@ class Round:
         self._may_be_empty = False
         self._samples_were_read = False  # Tells `rnd.samples += n`, which reads first, from `rnd.samples = n`.
         self._steps = Steps(trainer, model.reduce) if trainer.syncs_gradients else None
+        self._stream = Stream(trainer, model, steps) if (steps := trainer.streaming_steps) else None
+        self._ends_own_steps = False  # A framework's batches are not its steps.
+        self._counted = 0  # The samples that the trainer has been told of, unless it counts gradients.
 
     def batches(
         self,
@@ -73,9 +78,14 @@ class Round:
             loader starts again whenever it runs out.
 
         If the job's uplink syncs gradients, a round is a single optimizer step. This method then yields only the
-        batches of that step, up to the loader's end, and the next round continues from there.
+        batches of that step, up to the loader's end, and the next round continues from there. If the job streams, this
+        method yields the job's `steps` batches, or the multiple of them that it is asked for.
         """
         self._samples = self._samples or 0
+        stream = None if self._ends_own_steps else self._stream
+        in_round = None if steps is None else sample_count(steps, "steps")
+        if stream:
+            steps = stream.batches_left(in_round)
         if steps is not None or (self._steps and self._steps.is_single_step):
             limit = None if steps is None else sample_count(steps, "steps")
             counted = itertools.islice(
@@ -91,6 +101,8 @@ class Round:
             added = count(batch) if count else self._size_of(batch) if size is None else size
             self._count(self._samples + sample_count(added, "a batch's count"), "batches")
             yield batch
+            if stream and stream.ends_step_with_batch(in_round):
+                self._end_step()
             if not self._wants_batch:
                 return
 
@@ -115,11 +127,15 @@ class Round:
         Code that makes new arrays instead of updating them in place, as JAX does, assigns the new arrays here.
         """
         self._require_open()
+        if self._stream:
+            self._stream.is_unread = False
         return self._model.weights()
 
     @weights.setter
     def weights(self, weights: Mapping[str, Any]) -> None:
         self._require_open()
+        if self._stream:
+            self._stream.require_read()
         self._model.set_weights(weights)
 
     @property
@@ -184,8 +200,40 @@ class Round:
 
         weights: those at which the gradients were taken. The members of a ring check that theirs are equal.
         """
+        if self._stream and self._steps:
+            self._stream.require_read()
         mean = gradients if self._steps is None else self._model.average(self._steps, gradients, weights)
         return mean if self.wanted and (self._steps is None or self._steps.may_step) else None
+
+    def end_step(self) -> bool:
+        """Tell a job that streams that a step has ended. Return whether the round has further steps.
+
+        Only a loop over plain arrays that does not use `batches` needs this. In other jobs, it returns `wanted`.
+        """
+        if self._stream:
+            self._stream.follows_optimizer = False
+        return self._end_step()
+
+    def _end_steps_explicitly(self) -> None:
+        """For a framework, which calls `end_step` itself."""
+        self._ends_own_steps = True
+        if self._stream:
+            self._stream.follows_optimizer = False
+
+    def _end_step(self) -> bool:
+        if not self._stream:
+            return self.wanted
+        if not self._steps:
+            self._hand_count_over(self._samples or 0)
+        return self._stream.end_step()
+
+    def _after_optimizer(self) -> None:
+        for _ in range(self._stream.steps_ended_by_optimizer(bool(self._samples)) if self._stream else 0):
+            self._end_step()
+
+    def _hand_count_over(self, samples: int) -> None:
+        self._trainer.count(max(samples - self._counted, 0))
+        self._counted = max(samples, self._counted)
 
     def _size_of(self, batch: object) -> int:
         try:
@@ -218,16 +266,17 @@ class Round:
     def _open(self) -> Iterator[Round]:
         """Surround the loop's body. At the end, check the count of samples and make this object unusable."""
         try:
-            with self._model.training(self._trainer, self.number, self._steps):
+            following = self._model.after_each_step(self._after_optimizer) if self._stream else nullcontext()
+            with self._model.training(self._trainer, self.number, self._steps), following:
                 yield self
             self._loaders.end_round()
             if self._steps:
                 self._steps.require_right_weight()
             else:
-                self._trainer.count(self._model.count_to_send(self.samples))
+                self._hand_count_over(self._model.count_to_send(self.samples))
             if self._samples is None and self.wanted and not self._may_be_empty:
                 raise InputError(
                     f"round {self.number} has no count of samples; loop over rnd.batches(loader), or set rnd.samples"
                 )
         finally:
-            self._live_trainer = self._steps = None
+            self._live_trainer = self._steps = self._stream = None

@@ -25,11 +25,11 @@ from fedring._frameworks import (
     ALL_SITES_STOP,
     Counters,
     Rounds,
-    checked_steps,
     intercept,
     refusal,
     repeat_step,
     rounds_to_schedule,
+    steps_in_round,
 )
 from fedring._run import join
 from fedring.metrics import Pooled
@@ -49,12 +49,12 @@ def federate(
     The job's rounds decide how long the trainer runs, whatever `max_steps` and `num_train_epochs` were, and one
     schedule spans all rounds. If the trainer has an `eval_dataset`, it evaluates each global model.
 
-    steps: the optimizer steps in a round. By default a round is an epoch.
+    steps: the optimizer steps in a round. By default a round is an epoch, or the steps of a job that streams.
     count: a function that returns the number of samples in a batch. By default that is the number of sequences.
     options: the keyword arguments of `fedring.join`.
     """
     rounds = rounds_to_schedule(options)  # From here on, an InputError ends the script with status 2.
-    steps = checked_steps(steps)
+    steps = steps_in_round(steps, options)
     _require_suitable(trainer)
     trainer.args.max_steps = -1 if steps is None else rounds * steps
     trainer.args.num_train_epochs = rounds
@@ -154,6 +154,7 @@ class _Federation(TrainerCallback):
         self._place["step"] += 1
         rounds.under_way.report(loss=self._loss)
         self._loss = 0.0
+        rounds.under_way.end_step()
         if self._trainer.control.should_training_stop and state.global_step < state.max_steps:
             raise refusal("a callback that stops training", ALL_SITES_STOP)
         if state.global_step % self._steps_in_round == 0 or not rounds.under_way.wanted:

@@ -18,7 +18,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.data import extract_batch_size
 
 from fedring._errors import InputError
-from fedring._frameworks import ALL_SITES_STOP, Counters, Rounds, checked_steps, intercept, refusal, rounds_to_schedule
+from fedring._frameworks import ALL_SITES_STOP, Counters, Rounds, intercept, refusal, rounds_to_schedule, steps_in_round
 from fedring._lightning_loop import FitLoop, steps_in_epoch_of
 from fedring._run import join
 
@@ -41,12 +41,12 @@ def federate(
     spans all rounds. If the module has a validation loop, that loop evaluates each global model.
 
     steps: the steps in a round. A step is a batch, or the batches that are accumulated, however many optimizers there
-        are. By default a round is an epoch.
+        are. By default a round is an epoch, or the steps of a job that streams.
     count: a function that returns the number of samples in a batch, as for `Round.batches`.
     options: the keyword arguments of `fedring.join`.
     """
     rounds = rounds_to_schedule(options)  # From here on, an InputError ends the script with status 2.
-    steps = checked_steps(steps)
+    steps = steps_in_round(steps, options)
     if not isinstance(trainer, Trainer):
         raise InputError(f"the trainer is a {type(trainer).__qualname__}; expected a lightning.pytorch.Trainer")
     if any(isinstance(each, _Federation) for each in trainer.callbacks):  # type: ignore[attr-defined]
@@ -175,6 +175,8 @@ class _Federation(Callback):
         if loop.is_last_batch:
             schedule.epoch += 1
             schedule.steps_in_epoch, schedule.first_step = schedule.step - schedule.first_step, schedule.step
+        assert self._rounds
+        self._rounds.under_way.end_step()
         is_over = self._is_round_over()
         if is_over and "evaluate" not in self._options and not loop.has_epoch_end_hook:
             loop.skip_validation()  # Nothing reads its metrics before the global model's replace them.

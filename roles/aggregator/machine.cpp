@@ -402,10 +402,16 @@ void Machine::open_round(std::vector<events::Event> new_events, bool has_checkpo
 
 void Machine::finish_round(const std::optional<std::string>& why_unchanged) {
   assert(tier_.is_root());
+  if (!run_.base_version().ends_round()) {
+    rounds_.note_fragment(why_unchanged);
+    run_.next_fragment();
+    return open_round({}, false, !why_unchanged);
+  }
   const Round finished = run_.round();
   std::vector<events::Event> new_events = run_.take_evaluations(rounds_.commits());
   events::RoundEnd event = rounds_.take_round_event(now_);
-  if (why_unchanged) event.note = *why_unchanged + ", so the model is unchanged";
+  const bool is_unchanged = run_.base_version().model_hash == run_.first_hash();
+  if (why_unchanged) event.note = *why_unchanged + (is_unchanged ? ", so the model is unchanged" : "");
   new_events.emplace_back(std::move(event));
 
   if (auto stopping = run_.stop_if_due(rounds_.commits())) new_events.emplace_back(*std::move(stopping));
@@ -467,7 +473,7 @@ void Machine::finish_job() {
   if (const auto why_none = run_.best().why_none()) actions_.emplace_back(Log{*why_none});
   const Round last = run_.round().previous();
   actions_.emplace_back(
-      Record{events::Done{shards_.take_traffic(), last, events::hash_text(run_.base_version().model_hash),
+      Record{events::Done{shards_.take_traffic(), last, events::hash_text(run_.first_hash()),
                           run_.participation().rounds(), best ? std::optional(best->round) : std::nullopt}});
   end(Goodbye::done, Outcome::done, cause_of_end(run_, resumed_ && resumed_->finished == last));
 }

@@ -13,9 +13,10 @@ BOOST_DESCRIBE_STRUCT(Start, (Traffic), (round, resumed, rounds, params, setting
 BOOST_DESCRIBE_STRUCT(Restart, (), (round, shard, cause))
 BOOST_DESCRIBE_STRUCT(CountedCommit, (),
                       (realm, committer, trainers, samples, via, staleness, metrics, phases, metric_samples))
+BOOST_DESCRIBE_STRUCT(Fragment, (), (shares, note))
 BOOST_DESCRIBE_STRUCT(RoundEnd, (Traffic),
                       (round, seconds, samples, commits, metrics, model_hash, note, bytes_flat,
-                       metric_samples, privacy))
+                       metric_samples, privacy, fragments))
 BOOST_DESCRIBE_STRUCT(Stopping, (), (round, by, trainer))
 BOOST_DESCRIBE_STRUCT(Sum, (), (round, number, names, trainers))
 BOOST_DESCRIBE_STRUCT(Done, (Traffic), (round, model_hash, participation, best_round))

@@ -100,6 +100,12 @@ struct Privacy {
   double delta = 0;
 };
 
+/// What went into one fragment of a streaming round.
+struct Fragment {
+  std::vector<Share> shares;
+  std::optional<std::string> note;  ///< Why the fragment is unchanged.
+};
+
 struct RoundEnd : Traffic {
   Round round;
   double seconds = 0;
@@ -111,6 +117,7 @@ struct RoundEnd : Traffic {
   std::optional<std::uint64_t> bytes_flat;
   MetricSamples metric_samples;
   std::optional<Privacy> privacy;
+  std::optional<std::vector<Fragment>> fragments;
 };
 
 /// How an overall metric came about.

@@ -12,6 +12,15 @@ class Arrivals {
   Arrivals() = default;
   explicit Arrivals(std::size_t count) : present_(count), missing_(count) {}
 
+  /// For a commit of one fragment, in which the slices of all others count as having come.
+  static Arrivals of_fragment(const auto& slices, std::uint64_t fragment) {
+    Arrivals arrivals(slices.size());
+    for (const auto& slice : slices) {
+      if (slice.fragment != fragment) arrivals.add(slice.index);
+    }
+    return arrivals;
+  }
+
   [[nodiscard]] std::size_t size() const { return present_.size(); }
   [[nodiscard]] bool has(std::size_t index) const { return present_[index]; }
   [[nodiscard]] bool whole() const { return missing_ == 0; }

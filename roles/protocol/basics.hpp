@@ -9,6 +9,7 @@
 #include <compare>
 #include <cstdint>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "job/job.hpp"
@@ -69,12 +70,37 @@ struct KeptCheckpoints {
 
 /// A round together with the model that the round starts from. Work is combined only if its base versions are
 /// equal.
+///
+/// A streaming round has a base version for each fragment, and each is committed and aggregated as a round
+/// is. Its last base version, for its *end*, has no fragment. That commit has the round's summary and no
+/// tensor.
 struct BaseVersion {
+  /// The base version before this one, whose fragment is all that the two models differ in.
+  struct Previous {
+    std::uint64_t fragment = 0;
+    std::uint64_t model_hash = 0;
+
+    bool operator==(const Previous&) const = default;
+  };
+
   Round round;
   std::uint64_t model_hash = 0;
   bool closing = false;  ///< After the last round, trainers only evaluate the model.
   RunId run;
+  std::uint64_t fragment = 0;
+  std::optional<Previous> previous;  ///< Set exactly if the job streams.
 
+  [[nodiscard]] bool begins_round() const { return !previous || previous->fragment == 0; }
+  [[nodiscard]] bool ends_round() const { return fragment == 0; }
+  /// Whether the job streams, and this base version comes right after `last`.
+  [[nodiscard]] bool follows(const BaseVersion& last) const {
+    return previous == Previous{last.fragment, last.model_hash} &&
+           round == (last.ends_round() ? last.round.next() : last.round);
+  }
+  /// Orders base versions by their place in the job.
+  [[nodiscard]] std::tuple<Round, bool, std::uint64_t> place() const {
+    return {round, ends_round(), fragment};
+  }
   bool operator==(const BaseVersion&) const = default;
 };
 

@@ -35,6 +35,7 @@ BOOST_DESCRIBE_STRUCT(Measurement, (), (samples, metrics, metric_samples))
 BOOST_DESCRIBE_STRUCT(Array, (), (shape, values, is_integer))
 BOOST_DESCRIBE_STRUCT(SumId, (), (round, model_hash, number))
 BOOST_DESCRIBE_STRUCT(SiteStatus, (), (programs, running, queued, max_jobs))
+BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
 BOOST_DESCRIBE_STRUCT(Phases, (), (download, train, allreduce, upload, wait))
 namespace events {
 BOOST_DESCRIBE_STRUCT(Traffic, (), (bytes_up, bytes_down))

@@ -194,7 +194,7 @@ struct Hello {
   std::string via = "tcp";                    ///< The connection's transport. The receiver fills this in.
 };
 
-/// The hash of a model to which the committer's driver can add an encoded delta or a masked sum.
+/// The hash of a model that the committer's driver has kept, so that it needs only what has changed since.
 struct DeltaBase {
   std::uint64_t model = 0;
 };
@@ -303,12 +303,13 @@ struct ModelPart {
   BaseVersion base_version;
   std::uint64_t frozen = 0;
   State state = State::settled;
-  /// If the parameters come as an encoded delta or a masked sum, the hash of the model that it is added to.
+  /// If an encoded delta, a masked sum or one fragment comes, the hash of the model that it changes.
   std::uint64_t delta_base = 0;
   bool is_encrypted = false;    ///< Of the live slices. roles/shard/dispatcher.hpp says why.
   std::optional<ModelKey> key;  ///< Never in a provisional part.
   /// For the slices that have come as a masked sum. Never in a provisional part.
   std::optional<secure::Unmasking> unmasking;
+  std::uint64_t fragment = 0;  ///< With `delta_base`, only this fragment's slices come.
 };
 
 /// The answer to a Query, with the rows.
@@ -334,6 +335,7 @@ struct Open {
   bool continued = false;  ///< This is an earlier round, which the ring may go on with. No model comes.
   KeptCheckpoints checkpoints;
   LastEval last_eval;
+  std::optional<BaseVersion> counted_fragment;  ///< As `counted`, for the ring's commits of fragments.
 };
 
 /// The round waited for a checkpoint, and training may now start.

@@ -30,8 +30,8 @@ bool missed_one_step(const MemberState& member, const MemberState& furthest) {
 /// Whether all members have finished an older round, and need nothing from each other for the next.
 bool is_in_sync(States states, const BaseVersion& next, job::Sync sync) {
   return std::ranges::all_of(states, [&](const MemberState& each) {
-    return each.base_version.round < next.round && each.status == TrainingStatus::trained && each.result &&
-           !each.row_status &&
+    return each.base_version.place() < next.place() && each.status == TrainingStatus::trained &&
+           each.result && !each.row_status &&
            (sync == job::Sync::weights || each.optimizer.hash == states.front().optimizer.hash);
   });
 }
@@ -56,6 +56,13 @@ std::optional<NextOperation> agree_on_base_version(States states, Rank committer
   if (!is_dropped && std::ranges::any_of(states, lacks_model)) return NextOperation{share_model, committer};
   // Until the release, a restarted aggregator may ask for the old round's result again.
   if (!offer->released) return NextOperation{await_aggregator};
+  // The ring's steps until a fragment's result is mixed in belong to that fragment, however early the result
+  // is.
+  const auto is_just_before = [&](const MemberState& each) {
+    return base_version.follows(each.base_version);
+  };
+  if (std::ranges::any_of(states, &MemberState::steps_on) && std::ranges::all_of(states, is_just_before))
+    return std::nullopt;
   return NextOperation{is_in_sync(states, base_version, sync) ? begin_round_and_start : begin_round};
 }
 
@@ -123,6 +130,14 @@ NextOperation decide_step(States states) {
   return operation;
 }
 
+// Members give their fragments at one step, and may make different numbers of steps before the ring reduces.
+// So the ring goes by the members' own reports, and not by the steps that it has seen.
+bool is_fragment_due(States states) {
+  return states.front().base_version.previous && std::ranges::all_of(states, [](const MemberState& each) {
+           return !each.result && (each.report || each.status == TrainingStatus::excused);
+         });
+}
+
 NextOperation decide_gradients(States states) {
   const Rank ahead = best(states, [](const MemberState& each) { return each.applied.count; });
   const MemberState& furthest = states[ahead.value];
@@ -133,6 +148,7 @@ NextOperation decide_gradients(States states) {
   if (std::ranges::any_of(states, [&](const MemberState& each) { return missed_one_step(each, furthest); })) {
     return {catch_up, ahead};
   }
+  if (is_fragment_due(states)) return {reduce};
   if (any_at(states, TrainingStatus::training)) return {await_training};
   if (any_at(states, TrainingStatus::stepping)) return decide_step(states);
   return {adopt, best(states,
@@ -167,11 +183,15 @@ NextOperation decide(States states, Rank committer, job::Sync sync) {
   if (std::ranges::any_of(
           states, [](const MemberState& each) { return each.row_status && !each.row_status->divided; }))
     return {divide};
-  if (const MemberState& own = states[committer.value]; own.result)
+  const MemberState& own = states[committer.value];
+  if (own.result && std::ranges::any_of(states, &MemberState::steps_on)) return decide_gradients(states);
+  if (own.result)
     return own.row_status && !own.row_status->gathered ? NextOperation{gather_rows, committer}
                                                        : NextOperation{await_aggregator};
-  const Rank newest = best(
-      states, [](const MemberState& each) { return std::pair(each.residual.view, each.residual.round); });
+  const Rank newest = best(states, [](const MemberState& each) {
+    const auto& [round, view, fragment] = each.residual;
+    return std::pair(view, BaseVersion{.round = round, .fragment = fragment}.place());
+  });
   if (std::ranges::any_of(
           states, [&](const MemberState& each) { return each.residual != states[newest.value].residual; }))
     return {share_residual, newest};

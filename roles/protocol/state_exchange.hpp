@@ -24,6 +24,7 @@ struct Offer {
   KeptCheckpoints checkpoints;
   LastEval last_eval;
   Bytes model_digest;  ///< Under secure aggregation, if this site has downloaded the model.
+  std::optional<BaseVersion> counted_fragment;
 
   bool operator==(const Offer&) const = default;
 };
@@ -41,6 +42,8 @@ struct Step {
 struct ResidualVersion {
   Round round;
   ViewNumber view;
+  std::uint64_t fragment = 0;
+
   bool operator==(const ResidualVersion&) const = default;
 };
 
@@ -51,6 +54,9 @@ struct StateStamp {
   std::uint64_t hash = 0;
   std::uint64_t bytes = 0;
   bool fresh = false;  ///< The state is a program's first or was read from disk, and has not trained since.
+  /// With streaming, members that step together have the same local weights if this is the same. It is a
+  /// fingerprint of those weights, or else the round whose saved state they are from.
+  std::uint64_t weights = 0;
 };
 
 enum class TrainingStatus : std::uint8_t {
@@ -102,7 +108,7 @@ struct MemberState {
   bool has_model = false;    ///< A member drops its round's model once it has no more use for it.
   TrainingStatus status = TrainingStatus::ready;
   bool overdue = false;           ///< The cutoff has passed, by the member's own clock.
-  std::optional<Report> report;   ///< Once trained.
+  std::optional<Report> report;   ///< Once trained, or once it has given a fragment and trains on.
   std::optional<Summary> result;  ///< Once the member holds the ring's delta.
 
   // When gradients are reduced:
@@ -118,6 +124,11 @@ struct MemberState {
   std::optional<RowStatus> row_status;
 
   bool is_sharded = false;  ///< The member holds only a part of the model.
+
+  /// Whether the member has given its fragment, and needs the ring for further steps.
+  [[nodiscard]] bool steps_on() const {
+    return report && (status == TrainingStatus::training || status == TrainingStatus::stepping);
+  }
 };
 
 struct NextOperation {

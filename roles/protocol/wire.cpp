@@ -15,7 +15,8 @@ BOOST_DESCRIBE_ENUM(Backend, nccl, shm, tcp, hierarchical)
 
 namespace fedring::roles {
 
-BOOST_DESCRIBE_STRUCT(BaseVersion, (), (round, model_hash, closing, run))
+BOOST_DESCRIBE_STRUCT(BaseVersion::Previous, (), (fragment, model_hash))
+BOOST_DESCRIBE_STRUCT(BaseVersion, (), (round, model_hash, closing, run, fragment, previous))
 BOOST_DESCRIBE_STRUCT(Fingerprint, (), (steps, hash, is_current))
 BOOST_DESCRIBE_ENUM(Counts::Kind, auc, average_precision, f1, macro_f1, confusion_matrix)
 BOOST_DESCRIBE_STRUCT(Counts, (), (kind, gaps, counts))
@@ -23,7 +24,6 @@ BOOST_DESCRIBE_STRUCT(Evaluation, (Measurement), (pooled, undefined, trainers, w
 BOOST_DESCRIBE_STRUCT(Report, (),
                       (training, evaluation, finite, fingerprints, withdrawn, warnings, delta_hash, finishes))
 BOOST_DESCRIBE_STRUCT(TrainerWarning, (), (trainer, text))
-BOOST_DESCRIBE_STRUCT(Share, (), (trainer, samples))
 BOOST_DESCRIBE_STRUCT(Summary, (),
                       (shares, rejected, late, drifted, withdrawn, metrics, evaluation, realms,
                        metric_samples, warnings, finisher))
@@ -81,11 +81,12 @@ BOOST_DESCRIBE_STRUCT(Answer, (), (serial, current, partitions))
 BOOST_DESCRIBE_STRUCT(HelloReply, (), (upload))
 BOOST_DESCRIBE_ENUM(ModelPart::State, provisional, settled, held)
 BOOST_DESCRIBE_STRUCT(ModelPart, (),
-                      (candidate, base_version, frozen, state, delta_base, is_encrypted, key, unmasking))
+                      (candidate, base_version, frozen, state, delta_base, is_encrypted, key, unmasking,
+                       fragment))
 BOOST_DESCRIBE_STRUCT(InitialWeightsRequest, (), ())
 BOOST_DESCRIBE_STRUCT(Open, (),
                       (base_version, view, released, committed, time_left, counted, continued, checkpoints,
-                       last_eval))
+                       last_eval, counted_fragment))
 BOOST_DESCRIBE_STRUCT(Release, (), (round, checkpoints))
 BOOST_DESCRIBE_STRUCT(Receipt, (), ())
 
@@ -106,10 +107,12 @@ BOOST_DESCRIBE_STRUCT(Written, (), (state_hash))
 BOOST_DESCRIBE_STRUCT(ShardHeartbeat, (), ())
 BOOST_DESCRIBE_STRUCT(FatalError, (), (cause))
 
-BOOST_DESCRIBE_STRUCT(Offer, (), (base_version, released, counted, checkpoints, last_eval, model_digest))
+BOOST_DESCRIBE_STRUCT(Offer, (),
+                      (base_version, released, counted, checkpoints, last_eval, model_digest,
+                       counted_fragment))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
-BOOST_DESCRIBE_STRUCT(ResidualVersion, (), (round, view))
-BOOST_DESCRIBE_STRUCT(StateStamp, (), (round, steps, hash, bytes, fresh))
+BOOST_DESCRIBE_STRUCT(ResidualVersion, (), (round, view, fragment))
+BOOST_DESCRIBE_STRUCT(StateStamp, (), (round, steps, hash, bytes, fresh, weights))
 BOOST_DESCRIBE_ENUM(TrainingStatus, ready, training, stepping, trained, excused)
 BOOST_DESCRIBE_STRUCT(Gradient, (), (weight, samples, complete, filled, reduced, attempted_weight))
 BOOST_DESCRIBE_STRUCT(Need, (), (since, partitions))

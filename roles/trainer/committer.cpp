@@ -29,7 +29,7 @@ Committer::Committer(const job::Job& job, secure::Means means, TrainerId id, Inc
 
 void Committer::dial() {
   redial_at_.reset();
-  actions_.emplace_back(Dial{shards_, view_});
+  actions_.emplace_back(Dial{shards_, view_, held_});
   actions_.emplace_back(Tell{Hello{id_, incarnation_, held_.base_version}});
 }
 
@@ -98,8 +98,8 @@ void Committer::on(const UplinkLost& lost, Time now) {
 // has a joiner with the round before the joiner's admission would make the ring wait for the joiner.
 std::optional<Offer> Committer::offer() const {
   if (!open_ || view_ < open_->view || open_->base_version.round < joined_) return std::nullopt;
-  return Offer{open_->base_version, open_->released,  open_->counted,
-               open_->checkpoints,  open_->last_eval, held_.digest};
+  return Offer{open_->base_version, open_->released, open_->counted,         open_->checkpoints,
+               open_->last_eval,    held_.digest,    open_->counted_fragment};
 }
 
 bool Committer::awaited(const BaseVersion& base_version) const {

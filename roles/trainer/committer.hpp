@@ -31,6 +31,8 @@ class Committer {
     if (held_.base_version == base_version) held_.model.reset();
   }
 
+  /// Whether a commit is on its way, and the aggregator has yet to confirm it.
+  [[nodiscard]] bool is_uploading() const { return committing_since_.has_value(); }
   /// When the ring must reduce, for its commit to meet the round's deadline.
   [[nodiscard]] std::optional<Time> cutoff() const { return cutoff_; }
 

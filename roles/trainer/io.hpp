@@ -137,15 +137,21 @@ struct RowsWanted {
 struct Trained {
   Ticket ticket;
   Report report;
-  UpdateId update;  ///< None if the trainer's parameters are not finite.
-  OptimizerState state;
+  UpdateId update;               ///< None if the trainer's parameters are not finite.
+  OptimizerState state;          ///< With streaming, only a round's end has one.
   std::optional<Summary> below;  ///< From a middle aggregator, whose update is that of other trainers.
+  /// With streaming: the user's thread trains on without the next `Train`, until it sends `Blocked`.
+  bool trains_on = false;
+};
+/// The user's thread can make no further step before the next `Train`.
+struct Blocked {
+  Ticket ticket;
 };
 
 using Input =
     std::variant<Tick, BrokerUp, BrokerDown, Stop, Noticed, StatesExchanged, Transferred, RingBroke,
                  GroupBroke, NcclIdMade, NcclLost, Told, UplinkLost, RowsFetched, Advanced, GradientReady,
-                 GradientWithdrawn, CommitBegun, RowsWanted, Trained, Restored, Encoded>;
+                 GradientWithdrawn, CommitBegun, RowsWanted, Trained, Blocked, Restored, Encoded>;
 /// How a driver's parts give the machine an input.
 using Feed = std::function<void(const Input&)>;
 
@@ -172,6 +178,9 @@ struct Broadcast {
   Rank source;
   Id tensors;               ///< Only at the source.
   std::uint64_t bytes = 0;  ///< For an optimiser's state, whose size no layout gives.
+  std::uint64_t fragment =
+      0;    ///< Of an update, or of a model that has a `base`. The other bytes do not travel.
+  Id base;  ///< This member's last model, if every member has that model.
 };
 /// Sums the weighted floats of the members' updates. Single integers take the maximum, and integer arrays the
 /// values of one member.
@@ -189,6 +198,7 @@ struct ReduceUpdates {
   double buffer_weight = 0;
   bool gives_arrays = false;  ///< The ring takes its integer arrays from this member.
   Scope scope = Scope::all;
+  std::uint64_t fragment = 0;
 };
 /// Sums some buckets of the members' weighted gradients.
 struct ReduceBuckets {
@@ -262,10 +272,18 @@ struct Encode {
   ResidualVersion version;
 };
 
+/// A model and the round that it is for.
+struct HeldModel {
+  BaseVersion base_version;
+  ModelId model;  ///< None once the ring has no more use for the model.
+  Bytes digest;   ///< As in `Offer::model_digest`.
+};
+
 /// Replaces the uplink. A `Tell` that comes before the uplink has connected waits.
 struct Dial {
   std::vector<std::string> shards;
   ViewNumber view;
+  HeldModel held;  ///< With streaming, the downloads can begin from this model.
 };
 struct Tell {
   Upstream message;
@@ -284,6 +302,9 @@ struct Train {
   bool alone = false;  ///< The ring has no other member, so its gradient need not wait for a reduction.
   StateId saved;       ///< From `Restored`, if the user's thread is to load that state. Given only once.
   LastEval last_eval;
+  /// With streaming: the ring steps together, and its members' local weights differ. All begin from the
+  /// model.
+  bool drops_local_weights = false;
 };
 /// Over all members that took part in a step.
 struct StepSums {
@@ -316,13 +337,6 @@ using Action =
                  LookUp, ShareRows, GatherRows, DivideRows, StepRows, FetchRows, Dial, Tell, HangUp, Train,
                  ApplyGradient, GiveRows, Abandon, Restore, Retain, Encode, Log, Warn, Exit>;
 using Actions = std::vector<Action>;
-
-/// A model and the round that it is for.
-struct HeldModel {
-  BaseVersion base_version;
-  ModelId model;  ///< None once the ring has no more use for the model.
-  Bytes digest;   ///< As in `Offer::model_digest`.
-};
 
 /// A ring's finished round.
 struct Result {

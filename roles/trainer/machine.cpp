@@ -43,6 +43,7 @@ Actions Machine::handle(const Input& input, Time now) {
   if (has_ended_) return {};
   const Duration gap = now - std::exchange(now_, now);
   ring_.spend(gap);
+  if (job_.streaming) hold_ups_.spend(gap, streaming_phase());
   aggregator_.discount(time_frozen(gap));
   std::visit([this](const auto& alternative) { this->on(alternative); }, input);
   if (!has_ended_) advance();
@@ -59,7 +60,7 @@ void Machine::advance() {
     if (const auto& pending = ring_.pending_result())
       committer_->begin_commit(ring_.base_version(), *pending);
     if (const Result* result = ring_.result())
-      committer_->commit(ring_.base_version(), *result, ring_.phases(), ring_.reduced_from().value_or(now_),
+      committer_->commit(ring_.base_version(), *result, phases(), ring_.reduced_from().value_or(now_),
                          {shared_round_ == ring_.base_version().round, configs_[ring_.base_version().run]});
   } else if (membership_.view() && ring_.past_sums()) {
     shared_round_ = ring_.base_version().round;
@@ -67,6 +68,17 @@ void Machine::advance() {
   ring_.advance(now_);
   membership_.set_past_sums(ring_.past_sums());
   if (ring_.base_version().round) initial_weights_.reset();
+}
+
+double Phases::* Machine::streaming_phase() const {
+  if (!ring_.is_blocked()) return &Phases::train;
+  if (committer_ && committer_->is_uploading()) return &Phases::upload;
+  return ring_.result() == nullptr && ring_.base_version().round ? &Phases::allreduce : &Phases::wait;
+}
+
+Phases Machine::phases() {
+  if (!job_.streaming) return ring_.phases();
+  return ring_.base_version().ends_round() ? hold_ups_.of_round(ring_.base_version()) : Phases{};
 }
 
 TrainerHeartbeat Machine::will() const {
@@ -248,6 +260,7 @@ void Machine::on(const Told& told) {
   if (!committer_) return;
   aggregator_.note_alive(now_);
   if (const auto* open = std::get_if<Open>(&told.message)) {
+    hold_ups_.note_download(told.download_time);
     committer_->on(*open, told, now_);
   } else if (const auto* release = std::get_if<Release>(&told.message)) {
     committer_->on(*release);

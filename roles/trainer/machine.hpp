@@ -12,6 +12,7 @@
 #pragma once
 
 #include "roles/trainer/committer.hpp"
+#include "roles/trainer/hold_ups.hpp"
 #include "roles/trainer/membership.hpp"
 #include "roles/trainer/ring_member.hpp"
 #include "roles/trainer/stall_detector.hpp"
@@ -91,6 +92,8 @@ class Machine {
   }
 
   void advance();
+  [[nodiscard]] double Phases::* streaming_phase() const;
+  Phases phases();
   void hear_root(const AggregatorHeartbeat& heartbeat);
   void follow(const AggregatorHeartbeat& heartbeat);
   void exit_if_ended(const AggregatorHeartbeat& heartbeat);
@@ -116,6 +119,7 @@ class Machine {
   Membership membership_;
   RingMember ring_;
   std::optional<Committer> committer_;
+  HoldUps hold_ups_;
   StallDetector stalls_;
 };
 

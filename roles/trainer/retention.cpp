@@ -54,7 +54,7 @@ std::optional<Round> unfinished_save(std::span<const SavedRounds> ranks) {
 }
 
 bool is_worth_saving(const BaseVersion& trained, const BaseVersion& open) {
-  return !trained.closing && (trained == open || trained.round < open.round);
+  return !trained.closing && (trained == open || trained.place() < open.place());
 }
 
 }  // namespace fedring::roles::trainer

@@ -81,6 +81,7 @@ void RingMember::advance(Time now) {
 // trains.
 bool RingMember::holds_state_back(const Ring& ring, Time now) const {
   if (!ring.operation || ring.offer != ring.offer_sent) return false;
+  if (work_.report && !ring.own().report) return false;  // It may be a fragment, whose member trains on.
   switch (ring.operation->kind) {
     case Kind::await_aggregator:
       return ring.is_committer();
@@ -90,7 +91,8 @@ bool RingMember::holds_state_back(const Ring& ring, Time now) const {
     case Kind::adopt:
     case Kind::share_result:
     case Kind::gather_rows:
-      return ring.is_committer() && has_whole_result();
+      return ring.is_committer() && has_whole_result() &&
+             std::ranges::none_of(ring.members, &MemberState::steps_on);
     case Kind::await_rows:
       return ring.is_committer() && !(rows_ && rows_->row_status().delivery);
     case Kind::look_up:
@@ -166,7 +168,7 @@ void RingMember::begin_operation(Ring& ring, const NextOperation& operation) {
     case Kind::await_training:
       return;
     case Kind::share_model:
-      return broadcast(ring, newest_model().model);
+      return share_model(ring);
     case Kind::begin_round:
       return begin_round(ring);
     case Kind::begin_round_and_start:
@@ -238,11 +240,24 @@ void RingMember::begin_row_operation(Ring& ring, const NextOperation& operation)
 }
 
 template <class Id>
-void RingMember::broadcast(Ring& ring, const Id& own) {
+void RingMember::broadcast(Ring& ring, const Id& own, std::uint64_t fragment, const Id& base) {
   ring.activity = Ring::Activity::transferring;
   const Rank source = ring.operation.value().source;
-  actions_.emplace_back(
-      Broadcast<Id>{source, source == ring.rank ? own : nullptr, ring.source().optimizer.bytes});
+  actions_.emplace_back(Broadcast<Id>{source, source == ring.rank ? own : nullptr,
+                                      ring.source().optimizer.bytes, fragment, base});
+}
+
+void RingMember::share_model(Ring& ring) {
+  const BaseVersion& offered = ring.source().offer.value().base_version;
+  const bool all_have_base = std::ranges::all_of(ring.members, [&](const MemberState& each) {
+    return offered.follows(each.base_version) && each.has_model;
+  });
+  broadcast(ring, newest_model().model, work_.base_version.fragment, all_have_base ? work_.model : nullptr);
+}
+
+// A streaming job's next model is this one, with one fragment replaced.
+void RingMember::drop_model() {
+  if (!work_.base_version.previous) work_.model.reset();
 }
 
 void RingMember::share_result(Ring& ring) {
@@ -252,8 +267,8 @@ void RingMember::share_result(Ring& ring) {
     const auto contribution = contribution_to_sharing(ring.members, ring.operation.value().source, ring.rank);
     return contribution ? reduce_updates(ring, contribution) : keep_result({});
   }
-  if (work_.update) work_.model.reset();
-  broadcast(ring, work_.result ? work_.result->update : nullptr);
+  if (work_.update) drop_model();
+  broadcast(ring, work_.result ? work_.result->update : nullptr, work_.base_version.fragment);
 }
 
 void RingMember::reduce_updates(Ring& ring, const std::optional<Contribution>& contribution) {
@@ -261,9 +276,9 @@ void RingMember::reduce_updates(Ring& ring, const std::optional<Contribution>& c
   const auto [weight, buffer_weight, gives_arrays, scope] = *contribution;
   const bool takes_part = weight + buffer_weight > 0 || scope != ReduceUpdates::Scope::all;
   ring.activity = Ring::Activity::transferring;
-  work_.model.reset();
-  actions_.emplace_back(
-      ReduceUpdates{takes_part ? work_.update : nullptr, weight, buffer_weight, gives_arrays, scope});
+  drop_model();
+  actions_.emplace_back(ReduceUpdates{takes_part ? work_.update : nullptr, weight, buffer_weight,
+                                      gives_arrays, scope, work_.base_version.fragment});
 }
 
 void RingMember::begin_round(Ring& ring) {
@@ -272,9 +287,10 @@ void RingMember::begin_round(Ring& ring) {
   const HeldModel fetched = std::exchange(fetched_, {});
   if (work_.base_version == offer.base_version) return;
   abandon_training();
-  const Round last = work_.base_version.round;
-  site_.begin_round(offer, last,
-                    {work_.result ? work_.result->residual : nullptr, {last, work_.result_view}});
+  const BaseVersion last = work_.base_version;
+  site_.begin_round(
+      offer, last,
+      {work_.result ? work_.result->residual : nullptr, {last.round, work_.result_view, last.fragment}});
   const ModelId model = fetched.base_version == offer.base_version ? fetched.model : nullptr;
   work_ = {offer.base_version,
            model,
@@ -301,7 +317,7 @@ void RingMember::on(const Transferred& input, Time now) {
       return site_.set_residual({std::get<ResidualId>(input.outcome), source.residual});
     case Kind::share_state:
       if (needs_state(ring.own(), source, sync_))
-        site_.set_optimizer({source.optimizer, std::get<StateId>(input.outcome), true});
+        site_.borrow_optimizer(source.optimizer, std::get<StateId>(input.outcome));
       return;
     case Kind::reduce_buckets:
       if (rows_) rows_->on_reduced(input.view, ring.members);
@@ -346,12 +362,13 @@ void RingMember::keep_result(Summary summary, UpdateId update) {
   if (rows_) rows_->set_gathered(summary.shares.empty());
   work_.result_view = ring_.value().view.number;
   work_.update.reset();
-  if (update) work_.model.reset();
+  if (update) drop_model();
   // A sharded site has no other member that could commit, so only its committer encodes and has a residual.
   work_.is_encoding = encodes_ && update && (!is_sharded() || ring_->is_committer());
   if (work_.is_encoding)
-    actions_.emplace_back(
-        Encode{update, site_.residual().values, {work_.base_version.round, work_.result_view}});
+    actions_.emplace_back(Encode{update,
+                                 site_.residual().values,
+                                 {work_.base_version.round, work_.result_view, work_.base_version.fragment}});
   work_.result = {std::move(summary), std::move(update),
                   is_as_begun ? pending->serial : serial_ = serial_.next()};
 }
@@ -371,8 +388,14 @@ void RingMember::start_training() {
   if (work_.status != TrainingStatus::ready) return;
   work_.status = TrainingStatus::training;
   ticket_ = ticket_.next();
-  actions_.emplace_back(Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(),
-                              site_.take_restored(), work_.last_eval});
+  is_blocked_ = false;
+  const auto has_other_weights = [this](const MemberState& each) {
+    return each.optimizer.weights != site_.optimizer().stamp.weights;
+  };
+  actions_.emplace_back(
+      Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(), site_.take_restored(),
+            work_.last_eval,
+            sync_ == job::Sync::gradients && std::ranges::any_of(ring_.value().members, has_other_weights)});
 }
 
 void RingMember::abandon_training() {
@@ -410,13 +433,22 @@ void RingMember::on(const CommitBegun& input) {
 }
 
 void RingMember::on(const Trained& input) {
-  if (input.ticket != ticket_ || work_.status != TrainingStatus::training) return;
-  work_.status = TrainingStatus::trained;
+  if (input.ticket != ticket_) return;
+  is_blocked_ = !input.trains_on;
+  if (work_.status != TrainingStatus::training) return;
+  const bool steps_on = input.trains_on && !work_.base_version.ends_round() && sync_ == job::Sync::gradients;
+  if (!steps_on) work_.status = TrainingStatus::trained;
   work_.report = input.report;
   work_.report->finite = input.report.finite && work_.stepper.all_finite();
   work_.update = input.update;
   work_.below = input.below;
-  site_.set_optimizer(input.state);
+  if (input.state.bytes) site_.set_optimizer(input.state);
+}
+
+void RingMember::on(const Blocked& input) {
+  if (input.ticket != ticket_) return;
+  is_blocked_ = true;
+  if (work_.status == TrainingStatus::training && work_.report) work_.status = TrainingStatus::trained;
 }
 
 }  // namespace fedring::roles::trainer

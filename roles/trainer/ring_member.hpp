@@ -13,6 +13,9 @@
 //   training     the round's model, and at the end this trainer's update
 //   reducing     this trainer's update, and the ring's result
 //   committing   the ring's result, and the next round's model
+//
+// With streaming, each fragment is such a round's work, and the member keeps its model throughout. Its
+// update and the ring's result then have only that fragment.
 #pragma once
 
 #include <optional>
@@ -57,12 +60,15 @@ class RingMember {
   void on(const GradientWithdrawn& input);
   void on(const CommitBegun& input);
   void on(const Trained& input);
+  void on(const Blocked& input);
 
   [[nodiscard]] const BaseVersion& base_version() const { return work_.base_version; }
   /// Whether the ring waits for the user's thread.
   [[nodiscard]] bool training() const {
     return (work_.status == TrainingStatus::training || work_.stepper.filling()) && !work_.lookup;
   }
+  /// Whether the user's thread waits for the next `Train`.
+  [[nodiscard]] bool is_blocked() const { return is_blocked_; }
   /// As `TrainerHeartbeat::past_sums`. A program makes no sum once its ring has begun to step.
   [[nodiscard]] std::optional<Round> past_sums() const {
     const bool may_sum = work_.status == TrainingStatus::ready || work_.status == TrainingStatus::training;
@@ -143,12 +149,14 @@ class RingMember {
   void begin_row_operation(Ring& ring, const NextOperation& operation);
   void finish_row_operation(const Ring& ring, const Transferred& input, Time now);
   template <class Id>
-  void broadcast(Ring& ring, const Id& own);
+  void broadcast(Ring& ring, const Id& own, std::uint64_t fragment = 0, const Id& base = {});
+  void share_model(Ring& ring);
   void share_result(Ring& ring);
   void reduce_updates(Ring& ring, const std::optional<Contribution>& contribution);
   [[nodiscard]] Summary summary_of(const Ring& ring) const;
   void keep_result(Summary summary, UpdateId update = {});
 
+  void drop_model();
   void begin_round(Ring& ring);
   void start_training();
   void abandon_training();
@@ -173,6 +181,7 @@ class RingMember {
   HeldModel fetched_;    // The model of a round to come.
   double fetching_ = 0;  // The seconds for which that model has been on the ring.
   Ticket ticket_;
+  bool is_blocked_ = true;
   CommitSerial serial_;
 };
 

@@ -49,7 +49,7 @@ Summary summary_with(const Tally& samples, const View& view, std::span<const Mem
   for (std::size_t rank = 0; rank < members.size(); ++rank) {
     const std::optional<Report>& report = members[rank].report;
     const TrainerId& trainer = view.members[rank].id;
-    if (members[rank].status == TrainingStatus::training) summary.late.push_back(trainer);
+    if (members[rank].status == TrainingStatus::training && !report) summary.late.push_back(trainer);
     if (!report) continue;
     if (!report->finite) summary.rejected.push_back(trainer);
     if (report->finishes && !summary.finisher) summary.finisher = trainer;

@@ -12,7 +12,7 @@ namespace {
 // others, 2022).
 secure::Party::Contribution contribution_of(const job::Job& job, const SecureCommit::Start& start,
                                             const Result& result) {
-  const auto& [round, model_hash, closing, run] = start.model.base_version;
+  const BaseVersion& base = start.model.base_version;
   const secure::PooledMetrics& pooled = result.summary.evaluation.pooled;
   secure::Description description{.name = start.realm,
                                   .realm = start.realm,
@@ -25,8 +25,9 @@ secure::Party::Contribution contribution_of(const job::Job& job, const SecureCom
     description.content.value +=
         fmt::format(" {} {} {}", name, fmt::join(counts.gaps, ","), fmt::join(counts.counts, ","));
   }
-  return {fmt::format("job {}, run {}, round {}, model {} {}, config {}", job.name, run.value, round.value,
-                      model_hash, start.model.digest.value, fmt::join(start.circumstances.configs, " ")),
+  return {fmt::format("job {}, run {}, round {}.{}, model {} {}, config {}", job.name, base.run.value,
+                      base.round.value, base.fragment, base.model_hash, start.model.digest.value,
+                      fmt::join(start.circumstances.configs, " ")),
           std::move(description),
           [pooled, threshold = job.privacy.threshold.value()](const secure::Announcements& roster) {
             return secure::words_of(pooled, roster, threshold);

@@ -6,12 +6,13 @@ namespace fedring::roles::trainer {
 // round of a process, and when the job has gone back to a checkpoint. The state also comes from the disk if
 // the trainer has not trained since it was last restored, because that round's result may have come from the
 // trainer's earlier process.
-void SiteState::begin_round(const Offer& offer, Round last, const Residual& next_residual) {
+void SiteState::begin_round(const Offer& offer, const BaseVersion& last, const Residual& next_residual) {
   counted_ = offer.counted;
-  if (counted_ >= last && next_residual.values) residual_ = next_residual;
+  const bool has_counted = last.ends_round() ? counted_ >= last.round : offer.counted_fragment == last;
+  if (has_counted && next_residual.values) residual_ = next_residual;
 
   const bool is_rewound = std::exchange(checkpoints_, offer.checkpoints).rewinds != offer.checkpoints.rewinds;
-  const bool goes_forward = last && last < offer.base_version.round && !is_rewound;
+  const bool goes_forward = last.round && last.place() < offer.base_version.place() && !is_rewound;
   Retain retain{offer.base_version, counted_, checkpoints_};
   if (goes_forward && !restored_) {
     actions_.emplace_back(std::move(retain));
@@ -25,6 +26,7 @@ void SiteState::on(const Restored& restored) {
   if (!retain_ || restored.base_version != retain_->base_version) return;
   actions_.emplace_back(std::exchange(retain_, std::nullopt).value());
   optimizer_ = restored.state.value_or(optimizer_);
+  optimizer_.stamp.weights = restored.state ? optimizer_.stamp.round.value : 0;
   restored_ = restored.saved;
   residual_ = {restored.residual, restored.residual_version};
 }

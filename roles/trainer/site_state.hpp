@@ -20,9 +20,9 @@ class SiteState {
   SiteState(OptimizerState optimizer, Actions& actions)
       : optimizer_(std::move(optimizer)), actions_(actions) {}
 
-  /// Takes up the offered round. `last` is the round that this trainer was in, if any, and `next_residual` is
-  /// what that round's commit left.
-  void begin_round(const Offer& offer, Round last, const Residual& next_residual);
+  /// Takes up the offered round. `last` is the base version that this trainer was at, if any, and
+  /// `next_residual` is what its commit left.
+  void begin_round(const Offer& offer, const BaseVersion& last, const Residual& next_residual);
   /// Whether the disk has been asked for the state, and has not answered.
   [[nodiscard]] bool is_restoring() const { return retain_.has_value(); }
   void on(const Restored& restored);
@@ -31,6 +31,11 @@ class SiteState {
 
   [[nodiscard]] const OptimizerState& optimizer() const { return optimizer_; }
   void set_optimizer(OptimizerState optimizer) { optimizer_ = std::move(optimizer); }
+  /// Takes another member's state. The local weights stay this member's own.
+  void borrow_optimizer(StateStamp stamp, StateId bytes) {
+    stamp.weights = optimizer_.stamp.weights;
+    optimizer_ = {stamp, std::move(bytes), true};
+  }
   [[nodiscard]] const Residual& residual() const { return residual_; }
   void set_residual(Residual residual) { residual_ = std::move(residual); }
 

@@ -6,9 +6,18 @@
 namespace fedring::trainer {
 
 bool CurrentRound::await_next() {
-  work_ = group_ != nullptr ? await_with_group() : session_.mailbox().await_round(pause());
-  if (work_) number_ = work_->base_version.round;
+  return take(group_ != nullptr ? await_with_group() : session_.mailbox().await_round(pause()));
+}
+
+bool CurrentRound::take(std::optional<roles::trainer::Train> work) {
+  work_ = std::move(work);
+  if (work_) std::tie(number_, last_eval_) = std::pair(work_->base_version.round, work_->last_eval);
   return work_.has_value();
+}
+
+std::optional<roles::trainer::Train> CurrentRound::end() {
+  if (work_) std::tie(ended_, ended_ticket_) = std::pair(work_->base_version, work_->ticket);
+  return std::exchange(work_, std::nullopt);
 }
 
 // The ring starts a round at all ranks. But a rank may come to look only when a later round has replaced that
@@ -31,10 +40,26 @@ void CurrentRound::run_ahead() {
   number_ = number_.next();
 }
 
+void CurrentRound::go_on() {
+  end();
+  runs_ahead_ = true;
+}
+
+bool CurrentRound::is_expected(const roles::trainer::Train& work) const {
+  const roles::BaseVersion& next = work.base_version;
+  if (next.closing) return false;
+  return next.previous ? next.follows(ended_) && !work.saved : next.round == number_;
+}
+
 bool CurrentRound::catch_up() {
   if (!std::exchange(runs_ahead_, false)) return false;
-  work_ = session_.mailbox().await_round(pause(), number_);
-  return work_.has_value();
+  Mailbox& mailbox = session_.mailbox();
+  if (ended_.previous) session_.send(roles::trainer::Blocked{ended_ticket_});
+  if (group_ == nullptr)
+    return take(mailbox.await_round(pause(), std::bind_front(&CurrentRound::is_expected, this)));
+  std::optional<roles::trainer::Train> work = await_with_group();
+  if (work && !is_expected(*work)) mailbox.put_back(std::exchange(work, std::nullopt).value());
+  return take(std::move(work));
 }
 
 Mailbox::Answer CurrentRound::ask(roles::trainer::Input input) {
@@ -55,10 +80,10 @@ Mailbox::Pause CurrentRound::pause() {
 
 bool CurrentRound::is_wanted() {
   Mailbox& mailbox = session_.mailbox();
-  if (runs_ahead_) return mailbox.expects(number_);
-  if (!work_) return false;
-  return mailbox.wanted(work_->ticket) ||
-         (group_ != nullptr && !mailbox.has_ended(roles::Exit::Outcome::stopped));
+  if (!runs_ahead_ && !work_) return false;
+  const bool is_wanted = work_ ? mailbox.wanted(work_->ticket)
+                               : mailbox.expects(std::bind_front(&CurrentRound::is_expected, this));
+  return is_wanted || (group_ != nullptr && !mailbox.has_ended(roles::Exit::Outcome::stopped));
 }
 
 }  // namespace fedring::trainer

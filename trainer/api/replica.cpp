@@ -13,6 +13,7 @@
 #include "tensor/hash.hpp"
 #include "trainer/sync/gradient_sync.hpp"
 #include "trainer/sync/step_sync.hpp"
+#include "trainer/sync/streaming_sync.hpp"
 
 namespace fedring::trainer {
 namespace {
@@ -87,6 +88,15 @@ Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
 }
 
 std::unique_ptr<WeightSync> Replica::make_sync() {
+  const std::optional<job::Streaming>& streaming = setup_.job.streaming;
+  if (!streaming) return make_sync_of_batches();
+  return std::make_unique<StreamingSync>(
+      local_model_, port_, round_, make_sync_of_batches(),
+      StreamingSync::Options{*streaming, steps_with_ring(), group_ && group_->identity().syncs_gradients,
+                             model_.reset_optimizer});
+}
+
+std::unique_ptr<WeightSync> Replica::make_sync_of_batches() {
   if (setup_.job.steps)
     return std::make_unique<StepSync>(local_model_, port_, round_, embeddings_, setup_.job, model_);
   if (steps_with_ring()) return std::make_unique<GradientSync>(local_model_, port_, round_, embeddings_);
@@ -112,7 +122,7 @@ void Replica::start() {
     round_.report().warn(
         "model.init does not reach its local tensors, which under site_dp include the buffers; load those in "
         "the script");
-  ProgramState::Copy first = state_.copy({.fresh = true});
+  ProgramState::Copy first = state_.copy({.fresh = true}, sync_->save().parts);
   auto weights = std::make_shared<const update::Update>(update::Update{local_model_.take_copy()});
   port_.read(update::Fragment::whole(local_model_.formats.model.live), weights->values);
   InitialState initial{.tensors = local_model_.tensors.description(),
@@ -143,28 +153,40 @@ bool Replica::next_round() {
     sync_->end_training();
     bool runs_ahead = false;
     if (const auto finished = round_.end()) {
-      runs_ahead = sync_->may_run_ahead_of(*finished);
-      commit(*finished);
+      runs_ahead = may_run_ahead_of(*finished);
+      commit(*finished, runs_ahead);
     }
     round_.report().clear();
     embeddings_.clear();
     sums_.begin_round();
     if (runs_ahead) {
       round_.run_ahead();
+      sync_->run_ahead();
+      if (roles::trainer::begins_with_evaluation(setup_.job, round_.number())) evaluate();
       return true;
     }
     const bool is_first = !round_.number();
     is_over_ = !round_.await_next();
     if (is_over_) return false;
     begin(round_.work(), is_first);
-  } while (round_.work().base_version.closing);
+    // A streaming trainer that comes in the middle of a round sits that round out.
+  } while (round_.work().base_version.closing || !round_.work().base_version.begins_round());
   return true;
+}
+
+// The ranks of a process group begin each round together, and any one of them may have finished the job.
+bool Replica::may_run_ahead_of(const roles::trainer::Train& finished) {
+  if (!sync_->may_run_ahead_of(finished) || finished.base_version.round.value >= config_.rounds())
+    return false;
+  const bool finishes = round_.report().finishes();
+  return (!group_ || group_->have_same(finishes ? "finishes" : "")) && !finishes;
 }
 
 // The state comes first, since a program's state may alias its weights.
 void Replica::begin(roles::trainer::Train& work, bool is_first) {
   take_config(work.base_version.run);
   state_.load(work, steps_with_ring());
+  if (work.saved) sync_->restore(ProgramState::weights_in(work.saved->parts));
   work.saved.reset();
   work.state.bytes.reset();
   if (is_first) constants_.compare_with(*work.model, frozen_.accept(work.model->frozen));
@@ -173,6 +195,7 @@ void Replica::begin(roles::trainer::Train& work, bool is_first) {
   if (work.base_version.closing)
     embeddings_.copy_all([this](Embeddings::Shared request) { return ask(std::move(request)); });
 
+  if (!work.base_version.begins_round()) return;
   if (work.base_version.closing || roles::trainer::begins_with_evaluation(setup_.job, round_.number()))
     evaluate();
 }
@@ -189,7 +212,7 @@ void Replica::take_config(roles::RunId run) {
 void Replica::evaluate() {
   RoundReport& report = round_.report();
   if (model_.evaluate) {
-    report.set_evaluation(model_.evaluate());
+    sync_->with_global_weights([&] { report.set_evaluation(model_.evaluate()); });
     if (const auto fault = setup_.job.privacy.threshold
                                ? roles::secure::fault_in_masked(report.evaluation().pooled)
                                : std::nullopt)
@@ -208,9 +231,10 @@ Totals Replica::sum(const Summands& own) {
   if (is_over_)
     throw InputError("the job is over; make a sum before the loop over the rounds, or in a round");
   if (sync_->steps() > 0) {
-    throw InputError(
-        "the ring syncs gradients, and its other members may be waiting for this one's next step; make the "
-        "sum before the round's first batch");
+    throw InputError(fmt::format(
+        "{} may be waiting for this trainer's next step; make the sum before the round's first batch",
+        setup_.job.streaming ? "the job streams, and other sites"
+                             : "the ring syncs gradients, and its other members"));
   }
   sync_->catch_up();
   return sums_.sum_in_round(own);
@@ -218,8 +242,7 @@ Totals Replica::sum(const Summands& own) {
 
 const roles::LastEval& Replica::last_eval() {
   sync_->catch_up();
-  if (round_.is_handed_over()) last_eval_ = round_.work().last_eval;
-  return last_eval_;
+  return round_.last_eval();
 }
 
 double Replica::proximal_mu() {
@@ -227,7 +250,8 @@ double Replica::proximal_mu() {
   return setup_.job.training.proximal_mu.value_or(0);
 }
 
-void Replica::commit(const roles::trainer::Train& work) {
+void Replica::commit(const roles::trainer::Train& work, bool runs_ahead) {
+  if (!work.base_version.ends_round()) return session_.send(roles::trainer::Trained{work.ticket});
   RoundReport& report = round_.report();
   if (!knows_mu_ && report.samples() > 0 && setup_.job.training.proximal_mu > 0) {
     throw InputError(fmt::format(
@@ -253,7 +277,11 @@ void Replica::commit(const roles::trainer::Train& work) {
       has_moved ? take_update(is_wanted) : roles::trainer::Trained{.report = report.take(is_wanted)};
   trained.ticket = work.ticket;
   sync_->end_round();
-  ProgramState::Copy state = state_.copy({work.base_version.round, sync_->steps()});
+  trained.trains_on = runs_ahead;
+  const SavedWeights weights = work.base_version.closing ? SavedWeights{} : sync_->save();
+  ProgramState::Copy state =
+      state_.copy({.round = work.base_version.round, .steps = sync_->steps(), .weights = weights.fingerprint},
+                  weights.parts);
   trained.state = std::move(state.shared);
   session_.commit(work.base_version, std::move(state.parts), std::move(trained));
 }
@@ -262,7 +290,8 @@ roles::trainer::Trained Replica::take_update(bool is_wanted) {
   auto [update, non_finite, fingerprints] = sync_->take_update();
   RoundReport& report = round_.report();
   if (const auto warning = constants_.warning()) report.warn(*warning);
-  const bool sees_all = local_model_.schema.size() == 0 && !is_sharded();
+  const bool is_whole = !is_sharded() && !setup_.job.streaming;
+  const bool sees_all = local_model_.schema.size() == 0 && is_whole;
   if (sees_all && report.samples() > 0 && moves_nothing(local_model_.formats.model.live, update.values)) {
     report.warn(
         "its round has samples and changes no parameter; the optimiser must update the tensors that join was "
@@ -278,7 +307,7 @@ roles::trainer::Trained Replica::take_update(bool is_wanted) {
     trained.report.finite = false;
   if (group_ && group_->identity().syncs_gradients)
     trained.report.delta_hash =
-        is_sharded() ? 0 : hash_of_parameters(local_model_.formats.model.live, update.values);
+        is_whole ? hash_of_parameters(local_model_.formats.model.live, update.values) : 0;
   if (!non_finite.parameter) trained.update = std::make_shared<update::Update>(std::move(update));
   if (non_finite.parameter && model_.reset_optimizer) model_.reset_optimizer();
   return trained;

@@ -50,12 +50,14 @@ class Replica {
   }
   [[nodiscard]] bool is_sharded() const { return group_ && group_->identity().is_sharded; }
   std::unique_ptr<WeightSync> make_sync();
+  std::unique_ptr<WeightSync> make_sync_of_batches();
+  bool may_run_ahead_of(const roles::trainer::Train& finished);
   std::optional<job::ConfigFiles> config_to_send();
   void start();
   void begin(roles::trainer::Train& work, bool is_first);
   void take_config(roles::RunId run);
   void evaluate();
-  void commit(const roles::trainer::Train& work);
+  void commit(const roles::trainer::Train& work, bool runs_ahead);
   roles::trainer::Trained take_update(bool is_wanted);
   Embeddings::Shared ask(Embeddings::Shared request);
 
@@ -77,7 +79,6 @@ class Replica {
   bool ranks_evaluate_alike_ = true;
   std::uint64_t rounds_trained_ = 0;
   std::shared_ptr<const roles::RunConfig> taken_config_;
-  roles::LastEval last_eval_;
   Session session_;
   CurrentRound round_;
   SumCalls sums_{setup_, round_};

@@ -60,6 +60,7 @@ class RoundReport {
   void drop_evaluation() { report_.evaluation = {}; }
   /// Every report from now on asks that its round be the last, since any one of them may come too late.
   void finish() { finishes_ = true; }
+  [[nodiscard]] bool finishes() const { return finishes_; }
   void warn(const std::string& text);
   /// A batch has run on provisional weights that were withdrawn.
   void note_withdrawal() { report_.withdrawn = true; }

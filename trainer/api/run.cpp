@@ -43,6 +43,10 @@ bool Round::count_batch(std::uint64_t samples, const BatchOptions& options) {
   return replica_->sync().count_batch(samples, options);
 }
 
+bool Round::end_step() { return replica_->sync().end_step(); }
+
+bool Round::syncs_after_step() const { return replica_->sync().syncs_after_step(); }
+
 bool Round::begin_backward(std::uint64_t samples, const BatchOptions& options) {
   return replica_->sync().begin_backward(samples, options);
 }
@@ -60,7 +64,7 @@ void Round::add_row_gradients(std::size_t embedding, std::span<const std::int64_
   replica_->embeddings().add_gradients(embedding, keys, gradients);
 }
 
-bool Round::runs_ahead() const { return replica_->round().runs_ahead(); }
+bool Round::runs_ahead() const { return replica_->awaits_tensors() && replica_->round().runs_ahead(); }
 
 void Round::await_tensor(std::size_t tensor) { replica_->sync().await_tensor(tensor); }
 
@@ -114,6 +118,11 @@ void Run::finish() { replica_->round().report().finish(); }
 bool Run::syncs_gradients() const { return replica_->syncs_gradients(); }
 
 bool Run::pushes_gradients() const { return replica_->setup().job.steps.has_value(); }
+
+std::optional<std::uint64_t> Run::streaming_steps() const {
+  const std::optional<job::Streaming>& streaming = replica_->setup().job.streaming;
+  return streaming ? std::optional(streaming->steps) : std::nullopt;
+}
 
 bool Run::awaits_tensors() const { return replica_->awaits_tensors(); }
 

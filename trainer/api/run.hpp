@@ -112,6 +112,12 @@ class Round {
   /// makes the step.
   [[nodiscard]] bool count_batch(std::uint64_t samples, const BatchOptions& options = {});
 
+  /// If the job streams, call this after each of the optimiser's steps. It may read and write the tensors,
+  /// and may block. Returns whether the round has further steps. In any other job it only returns `wanted`.
+  bool end_step();
+  /// Whether the next `end_step` will read or write the tensors.
+  [[nodiscard]] bool syncs_after_step() const;
+
   /// Optional. Call it before a backward pass, with the arguments that `count_batch` will get afterwards. If
   /// it returns true, call `gradient_ready` as each gradient is finished, so that sending overlaps the pass.
   [[nodiscard]] bool begin_backward(std::uint64_t samples, const BatchOptions& options = {});
@@ -140,7 +146,7 @@ class Round {
 
   /// The values that a parameter or a buffer had when the round began, packed in host memory. Do not write to
   /// them. Drop the result before the round ends, since it keeps a copy of the whole model alive. The uplink
-  /// must sync weights.
+  /// must sync weights, and must not stream.
   [[nodiscard]] Memory global_weights(std::size_t tensor) const;
 
   /// Shows that the loop has not stalled, as counting a batch does.
@@ -217,6 +223,8 @@ class Run {
   [[nodiscard]] bool syncs_gradients() const;
   /// Whether the uplink syncs gradients, which makes each round one step.
   [[nodiscard]] bool pushes_gradients() const;
+  /// The steps in a round, if the job streams.
+  [[nodiscard]] std::optional<std::uint64_t> streaming_steps() const;
   /// Whether rounds may run ahead, as `Round::runs_ahead` describes.
   [[nodiscard]] bool awaits_tensors() const;
 

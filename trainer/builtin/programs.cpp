@@ -21,6 +21,7 @@ class MlpTrainer {
         seed_(job.seed),
         syncs_gradients_(job.role_in(id.realm)->ring == job::Sync::gradients),
         one_step_(job.steps.has_value()),
+        streaming_(job.streaming),
         training_(job.training),
         data_(load_data(job, id)),
         mlp_(job::built_in_tensors(job), job.seed),
@@ -49,7 +50,10 @@ class MlpTrainer {
 
   [[nodiscard]] std::optional<std::uint64_t> data_hash() const { return data_.train.hash(); }
 
-  void train(Round& round) { one_step_ ? make_step(round) : make_epochs(round); }
+  void train(Round& round) {
+    if (streaming_) return make_steps(round, streaming_->steps);
+    one_step_ ? make_step(round) : make_epochs(round);
+  }
 
  private:
   void make_epochs(Round& round) {
@@ -75,18 +79,32 @@ class MlpTrainer {
     round.report("loss", loss / (static_cast<double>(order.size()) * training_.epochs));
   }
 
-  // The batch follows from the round's number alone, so a job that goes back to a checkpoint makes the same
-  // steps again.
-  void make_step(Round& round) {
+  // The batch follows from the step's number alone, so a job that goes back to a checkpoint makes the same
+  // steps again. Steps count from 0.
+  std::span<const std::uint32_t> batch_of(std::uint64_t step) {
     const std::size_t batches = (data_.train.size() + training_.batch - 1) / training_.batch;
-    if (batches == 0) return;
-    if (const std::uint64_t epoch = 1 + (round.number() - 1) / batches;
-        std::exchange(epoch_, epoch) != epoch) {
+    if (const std::uint64_t epoch = 1 + step / batches; std::exchange(epoch_, epoch) != epoch) {
       order_ = every_row(data_.train.labels);
       if (training_.shuffle) Random(seed_, fmt::format("batches {} {}", id_.text(), epoch)).shuffle(order_);
     }
-    const auto rest = std::span(order_).subspan((round.number() - 1) % batches * training_.batch);
-    const auto batch = rest.first(std::min<std::size_t>(training_.batch, rest.size()));
+    const auto rest = std::span(order_).subspan(step % batches * training_.batch);
+    return rest.first(std::min<std::size_t>(training_.batch, rest.size()));
+  }
+
+  void make_steps(Round& round, std::uint64_t steps) {
+    if (data_.train.size() == 0) return;
+    std::uint64_t step = (round.number() - 1) * steps;
+    do {
+      const auto batch = batch_of(step++);
+      const double loss = mlp_.backpropagate(data_.train, batch);
+      if (round.count_batch(batch.size())) optimizer_.step(mlp_.values(), mlp_.gradient());
+      round.report("loss", loss / static_cast<double>(batch.size()));
+    } while (round.end_step());
+  }
+
+  void make_step(Round& round) {
+    if (data_.train.size() == 0) return;
+    const auto batch = batch_of(round.number() - 1);
     const Mlp::Hooks hooks{.before_use = [&](std::size_t tensor) { round.await_tensor(tensor); },
                            .before_backward = [&] { std::ignore = round.begin_backward(batch.size()); },
                            .gradient_ready = [&](std::size_t tensor) { round.gradient_ready(tensor); }};
@@ -99,20 +117,23 @@ class MlpTrainer {
   std::uint64_t seed_;
   bool syncs_gradients_;
   bool one_step_;
+  std::optional<job::Streaming> streaming_;
   job::Training training_;
   TrainerData data_;
   Mlp mlp_;
   Optimizer optimizer_;
-  std::uint64_t epoch_ = 0;  // The epoch that `order_` was made for, if a round is one step.
+  std::uint64_t epoch_ = 0;  // The epoch that `order_` was made for, if rounds go by steps.
   std::vector<std::uint32_t> order_;
 };
 
-// Trainer i adds i+1 to every element and counts 100(i+1) samples, so anyone can work out each round's model.
+// In each step, trainer i adds i+1 to every element and counts 100(i+1) samples, so anyone can work out each
+// round's model.
 class SyntheticTrainer {
  public:
   SyntheticTrainer(const job::Job& job, const job::TrainerId& id)
       : specs_(job::built_in_tensors(job)),
         settings_(std::get<job::Synthetic>(job.model)),
+        is_streamed_(job.streaming.has_value()),
         amount_(id.index + 1),
         values_(settings_.tensors * settings_.elements),
         gradient_(job.steps || job.role_in(id.realm)->ring == job::Sync::gradients ? values_.size() : 0) {}
@@ -131,6 +152,12 @@ class SyntheticTrainer {
   static std::optional<std::uint64_t> data_hash() { return std::nullopt; }
 
   void train(Round& round) {
+    do make_step(round);
+    while (is_streamed_ && round.end_step());
+  }
+
+ private:
+  void make_step(Round& round) {
     const auto awake = std::chrono::steady_clock::now() + settings_.step;
     for (auto now = awake - settings_.step; now < awake && round.wanted();
          now = std::chrono::steady_clock::now()) {
@@ -146,9 +173,9 @@ class SyntheticTrainer {
     }
   }
 
- private:
   job::Tensors specs_;
   job::Synthetic settings_;
+  bool is_streamed_;
   std::uint64_t amount_;
   std::vector<float> values_;
   std::vector<float> gradient_;

@@ -44,4 +44,9 @@ void LocalShards::write(CopyId copy, std::uint64_t offset, const Buffer& in, cha
   loop_.post(std::move(done));
 }
 
+void LocalShards::copy(CopyId from, CopyId to, std::uint64_t offset, std::uint64_t bytes,
+                       channels::Callback done) {
+  write(to, offset, find(from).slice(offset, bytes), std::move(done));
+}
+
 }  // namespace fedring::trainer

@@ -28,6 +28,8 @@ class LocalShards final : public RankMemory {
 
   void read(CopyId copy, std::uint64_t offset, const tensor::Buffer& out, channels::Callback done) override;
   void write(CopyId copy, std::uint64_t offset, const tensor::Buffer& in, channels::Callback done) override;
+  void copy(CopyId from, CopyId to, std::uint64_t offset, std::uint64_t bytes,
+            channels::Callback done) override;
   void drop(CopyId copy) override { buffers_.erase(copy); }
 
  private:

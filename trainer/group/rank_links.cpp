@@ -1,6 +1,7 @@
 // A request is one frame, with the copy as its transfer and the offset as its offset. A chunk asks for a
-// write. A message with a size in it asks for a read, and an empty message asks for a drop. The answer is a
-// chunk for a read, and an empty message for anything else.
+// write. A message with a size in it asks for a read, and with a second number for a copy from the
+// buffer of that name. An empty message asks for a drop. The answer is a chunk for a read, and an empty
+// message for anything else.
 #include "trainer/group/rank_links.hpp"
 
 #include <fmt/core.h>
@@ -46,6 +47,11 @@ class RankLinks::Remote final : public RankMemory {
 
   void write(CopyId copy, std::uint64_t offset, const Buffer& in, Callback done) override {
     ask(chunk_of(copy, offset), in, {.done = std::move(done)});
+  }
+
+  void copy(CopyId from, CopyId to, std::uint64_t offset, std::uint64_t bytes, Callback done) override {
+    ask({.transfer = to.value, .offset = offset}, Buffer::copy_of(fmt::format("{} {}", bytes, from.value)),
+        {.done = std::move(done)});
   }
 
   void drop(CopyId copy) override {
@@ -146,7 +152,11 @@ void RankLinks::serve(const Frame& request, const Buffer& payload) {
     own_->drop(copy);
     return answer({}, {})();
   }
-  const Buffer out = chunks_.take(channels::chunk_bytes).slice(0, number_in(payload.text()));
+  const std::string_view text = payload.text();
+  if (const std::size_t space = text.find(' '); space != std::string_view::npos)
+    return own_->copy({number_in(text.substr(space + 1))}, copy, request.offset, number_in(text),
+                      answer({}, {}));
+  const Buffer out = chunks_.take(channels::chunk_bytes).slice(0, number_in(text));
   own_->read(copy, request.offset, out, answer(chunk_of(copy, request.offset), out));
 }
 

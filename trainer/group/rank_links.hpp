@@ -25,6 +25,9 @@ class RankMemory {
                     channels::Callback done) = 0;
   virtual void write(CopyId copy, std::uint64_t offset, const tensor::Buffer& in,
                      channels::Callback done) = 0;
+  /// From one of the rank's buffers to the same place in another.
+  virtual void copy(CopyId from, CopyId to, std::uint64_t offset, std::uint64_t bytes,
+                    channels::Callback done) = 0;
   virtual void drop(CopyId copy) = 0;
 };
 

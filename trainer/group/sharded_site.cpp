@@ -45,7 +45,7 @@ std::uint64_t span_of(const std::vector<Sharding::Piece>& pieces) {
 
 }  // namespace
 
-class ShardedSite::Copy final : public update::Store {
+class ShardedSite::Copy final : public update::ModelStore {
  public:
   Copy(ShardedSite& site, CopyId id) : site_(site), id_(id) {}
 
@@ -55,6 +55,16 @@ class ShardedSite::Copy final : public update::Store {
   }
   void write(std::uint64_t offset, const Buffer& in, Done done) override {
     site_.scatter(site_.group_.live(), id_, offset, in, std::move(done));
+  }
+  void copy(const ModelStore& other, std::uint64_t offset, std::uint64_t bytes, Done done) override {
+    Countdown countdown(std::move(done));
+    const Sharding& sharding = site_.group_.live();
+    for (std::size_t rank = 0; rank < sharding.ranks(); ++rank) {
+      const auto pieces = sharding.pieces_of(rank, Sharding::Role::holder, offset, bytes);
+      if (pieces.empty()) continue;
+      site_.links_.memory_of(rank).copy(dynamic_cast<const Copy&>(other).id_, id_, pieces.front().local,
+                                        span_of(pieces), countdown.add());
+    }
   }
 
  private:

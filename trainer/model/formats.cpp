@@ -55,9 +55,27 @@ Formats::Sections sections_where(const tensor::Layout& live, Predicate is_wanted
   return sections;
 }
 
+/// The fragments are those of the whole model, of which a rank may hold only some rows of each tensor.
+std::vector<update::FragmentRanges> ranges_by_fragment(const UserTensors& tensors,
+                                                       const tensor::Layout& local,
+                                                       const tensor::Layout& whole, std::uint64_t fragments) {
+  std::vector<update::FragmentRanges> ranges(fragments + 1);
+  const update::FragmentRanges all = update::cut_into_fragments(whole, fragments);
+  for (std::size_t entry = 0; entry < local.entries().size(); ++entry) {
+    const auto& [spec, offset, bytes] = local.entries()[entry];
+    if (bytes == 0) continue;
+    const std::optional<TensorShard>& shard = tensors.shard_of(spec.name);
+    const std::uint64_t first =
+        whole.entries()[entry].offset + (shard ? shard->first_row * (bytes / spec.shape.front()) : 0);
+    for (const update::FragmentRange& part : update::parts_in(all, first, bytes))
+      append(ranges[part.fragment], {offset + part.offset - first, part.bytes, part.fragment});
+  }
+  return ranges;
+}
+
 }  // namespace
 
-Formats::Formats(const UserTensors& tensors, const job::RingSettings& ring)
+Formats::Formats(const UserTensors& tensors, const job::RingSettings& ring, std::uint64_t fragments)
     : model(tensors.specs()),
       whole(tensors.whole_specs()),
       gradient(gradient_layout(model.live.widened(), ring.compressed)),
@@ -65,8 +83,8 @@ Formats::Formats(const UserTensors& tensors, const job::RingSettings& ring)
       buffers(sections_where(model.live, [](const tensor::Spec& spec) { return spec.kind == Kind::buffer; })),
       unsharded(
           sections_where(model.live, [&](const tensor::Spec& spec) { return !tensors.shard_of(spec.name); })),
-      gradient_buckets(
-          tensor::buckets_of(gradient, packing_of(ring, job::RingSettings::usual_bucket_bytes))) {
+      gradient_buckets(tensor::buckets_of(gradient, packing_of(ring, job::RingSettings::usual_bucket_bytes))),
+      ranges(ranges_by_fragment(tensors, model.live, whole.live, fragments)) {
   // The mask is known only at the end of the backward pass. So it gets a bucket of its own, unless there is
   // just one other bucket.
   std::erase_if(gradient_buckets, [](const tensor::Section& bucket) { return bucket.kind == Kind::buffer; });
@@ -76,6 +94,18 @@ Formats::Formats(const UserTensors& tensors, const job::RingSettings& ring)
   } else {
     gradient_buckets.push_back(mask_section);
   }
+}
+
+Formats::Sections Formats::within(const Sections& sections, std::uint64_t fragment) const {
+  const auto cut = [&](const std::vector<tensor::Section>& list) {
+    std::vector<tensor::Section> parts;
+    for (const auto& [dtype, kind, offset, bytes] : list) {
+      for (const update::FragmentRange& part : update::parts_in(ranges_of(fragment), offset, bytes))
+        parts.push_back({dtype, kind, part.offset, part.bytes});
+    }
+    return parts;
+  };
+  return {cut(sections.buckets), cut(sections.integer_arrays)};
 }
 
 }  // namespace fedring::trainer

@@ -7,6 +7,7 @@
 #include "job/job.hpp"
 #include "trainer/model/user_tensors.hpp"
 #include "update/model.hpp"
+#include "update/streaming.hpp"
 
 namespace fedring::trainer {
 
@@ -21,7 +22,15 @@ struct Formats {
     std::vector<tensor::Section> integer_arrays;
   };
 
-  Formats(const UserTensors& tensors, const job::RingSettings& ring);
+  Formats(const UserTensors& tensors, const job::RingSettings& ring, std::uint64_t fragments);
+
+  /// What this process holds of the fragment. Fragment 0 is everything, unless the job streams.
+  [[nodiscard]] const update::FragmentRanges& ranges_of(std::uint64_t fragment) const {
+    return ranges.at(fragment);
+  }
+  /// The parts of the sections that are in the fragment.
+  [[nodiscard]] Sections within(const Sections& sections, std::uint64_t fragment) const;
+  [[nodiscard]] bool is_streamed() const { return ranges.size() > 1; }
 
   update::ModelLayout model;  ///< Of what this process holds.
   update::ModelLayout whole;  ///< The same as `model`, unless the model is sharded.
@@ -30,6 +39,7 @@ struct Formats {
   Sections buffers;           ///< Without the parameters.
   Sections unsharded;         ///< Without the shards.
   std::vector<tensor::Section> gradient_buckets;
+  std::vector<update::FragmentRanges> ranges;  ///< Of `model.live`, by fragment.
 };
 
 }  // namespace fedring::trainer

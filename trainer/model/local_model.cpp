@@ -38,7 +38,7 @@ LocalModel LocalModel::of(Model& model, const Setup& setup) {
   UserTensors tensors(std::exchange(model.tensors, {}), describe(model.embeddings));
   if (const auto fault = job::fault_in(tensors.description(), setup.job, setup.id)) throw InputError(*fault);
   table::Schema schema(tensors.description(), setup.job.seed);
-  Formats formats(tensors, setup.ring_settings());
+  Formats formats(tensors, setup.ring_settings(), setup.job.fragments());
   if (tensors.is_sharded() && !(model.process_group && model.process_group->syncs_gradients))
     throw InputError("a model has shards only if it has a process group that syncs gradients");
   std::shared_ptr<tensor::Device> device =

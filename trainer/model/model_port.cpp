@@ -93,19 +93,39 @@ bool ModelPort::subtract(const tensor::Spec& spec, tensor::Out terms, tensor::In
   return is_finite;
 }
 
+void ModelPort::queue_write(const Fragment& fragment, const Fragment::Piece& piece, const Buffer& place) {
+  over_blocks(fragment, piece, place, [this](const tensor::Strided& block, const Buffer& part) {
+    engine_.unpack(block, part, block.dtype);
+  });
+}
+
 void ModelPort::queue_write(const Fragment& fragment, const Buffer& in) {
-  for (const Fragment::Piece& piece : fragment.pieces()) {
-    over_blocks(fragment, piece, in.slice(piece.at, piece.bytes),
-                [this](const tensor::Strided& block, const Buffer& part) {
-                  engine_.unpack(block, part, block.dtype);
-                });
-  }
+  for (const Fragment::Piece& piece : fragment.pieces())
+    queue_write(fragment, piece, in.slice(piece.at, piece.bytes));
   engine_.mark();  // Launches the passes, ahead of the user's own work.
 }
 
 void ModelPort::write(const Fragment& fragment, const Buffer& in) {
   queue_write(fragment, in);
   engine_.settle();
+}
+
+void ModelPort::mix(const Fragment& fragment, const Buffer& global, double share) {
+  for (const Fragment::Window window : fragment.windows()) {
+    for (const Fragment::Piece& piece : window) queue_read(fragment, piece, place_in_window(window_, piece));
+    engine_.settle();
+    for (const Fragment::Piece& piece : window) {
+      const Dtype dtype = fragment.entry_of(piece).spec.dtype;
+      if (!tensor::is_float(dtype)) continue;
+      const tensor::Out local = place_in_window(window_, piece).bytes();
+      const tensor::In target = global.bytes().subspan(piece.at, piece.bytes);
+      tensor::add_scaled(dtype, local, local, target, -1);
+      tensor::add_scaled(dtype, local, target, local, share);
+      if (!tensor::all_finite(dtype, local)) tensor::copy(target, local.begin());
+      queue_write(fragment, piece, place_in_window(window_, piece));
+    }
+    engine_.settle();
+  }
 }
 
 std::uint64_t ModelPort::fingerprint(const Fragment& fragment) {

@@ -15,6 +15,10 @@ namespace fedring::trainer {
 struct NonFinite {
   std::optional<std::string> parameter;
   std::optional<std::string> buffer;
+
+  void add(const NonFinite& more) {
+    *this = {parameter ? parameter : more.parameter, buffer ? buffer : more.buffer};
+  }
 };
 
 class ModelPort {
@@ -35,6 +39,10 @@ class ModelPort {
   void queue_write(const update::Fragment& fragment, const tensor::Buffer& in);
   void write(const update::Fragment& fragment, const tensor::Buffer& in);
 
+  /// Moves the fragment's floats to `global`, until `share` of their distance is left. Integers stay as they
+  /// are. Where that would give NaN or Inf, as in a mask, the floats become `global`.
+  void mix(const update::Fragment& fragment, const tensor::Buffer& global, double share);
+
   /// A hash of the fragment that is the same on every device, and that is worked out there.
   std::uint64_t fingerprint(const update::Fragment& fragment);
 
@@ -45,6 +53,8 @@ class ModelPort {
                    const tensor::Buffer& place, Pass pass);
   void queue_read(const update::Fragment& fragment, const update::Fragment::Piece& piece,
                   const tensor::Buffer& place);
+  void queue_write(const update::Fragment& fragment, const update::Fragment::Piece& piece,
+                   const tensor::Buffer& place);
   bool subtract(const tensor::Spec& spec, tensor::Out terms, tensor::In after, tensor::In before);
 
   LocalModel& local_model_;

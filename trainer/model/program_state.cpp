@@ -93,7 +93,7 @@ Buffer ProgramState::call(const Save& save) {
   return saved;
 }
 
-ProgramState::Copy ProgramState::copy(roles::StateStamp stamp) {
+ProgramState::Copy ProgramState::copy(roles::StateStamp stamp, const std::vector<Buffer>& weights) {
   std::vector<Buffer> parts(part_count);
   parts[shares_ ? shared_optimizer : unshared_optimizer] = call(model_.save_optimizer);
   parts[own] = call(model_.save_state);
@@ -112,8 +112,13 @@ ProgramState::Copy ProgramState::copy(roles::StateStamp stamp) {
   const Buffer shared = parts[shared_optimizer];
   stamp.hash = optimizer_hash_.emplace(tensor::hash(shared.bytes()));
   stamp.bytes = shared.size();
-  if (!model_.save_optimizer && !model_.save_state && locals.empty()) parts.clear();
+  if (!model_.save_optimizer && !model_.save_state && locals.empty() && weights.empty()) parts.clear();
+  parts.insert(parts.end(), weights.begin(), weights.end());
   return {{stamp, std::make_shared<update::StateParts>(update::StateParts{{shared}})}, std::move(parts)};
+}
+
+std::span<const Buffer> ProgramState::weights_in(const std::vector<Buffer>& parts) {
+  return std::span(parts).subspan(std::min<std::size_t>(part_count, parts.size()));
 }
 
 void ProgramState::restore(const std::vector<Buffer>& parts) {

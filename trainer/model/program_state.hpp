@@ -20,8 +20,9 @@ class ProgramState {
   ProgramState(LocalModel& local_model, const Model& model, bool shares);
 
   /// `stamp` says how far the state has been trained. The copy's stamp also has the shared state's hash and
-  /// size.
-  Copy copy(roles::StateStamp stamp);
+  /// size. The parts of a streaming trainer's local `weights` come last.
+  Copy copy(roles::StateStamp stamp, const std::vector<tensor::Buffer>& weights);
+  static std::span<const tensor::Buffer> weights_in(const std::vector<tensor::Buffer>& parts);
   /// Loads what the round is to start from. With `in_step`, the members of the ring step together.
   void load(const roles::trainer::Train& work, bool in_step);
 

@@ -90,14 +90,9 @@ std::unique_lock<std::mutex> Mailbox::await(const std::function<bool()>& conditi
   }
 }
 
-bool Mailbox::has_other_than(roles::Round round) const {
-  const std::optional<Train>& waiting = rounds_.waiting();
-  return waiting && (waiting->base_version.round != round || waiting->base_version.closing);
-}
-
-std::optional<Train> Mailbox::await_round(const Pause& pause, roles::Round expected) {
+std::optional<Train> Mailbox::await_round(const Pause& pause, const IsExpected& is_expected) {
   const auto lock = await([&] { return rounds_.waiting() || exit_; }, pause);
-  if (over() || (expected && has_other_than(expected))) return std::nullopt;
+  if (over() || (is_expected && !is_expected(rounds_.waiting().value()))) return std::nullopt;
   return rounds_.take();
 }
 
@@ -130,9 +125,10 @@ bool Mailbox::wanted(Ticket ticket) {
   return !over() && rounds_.is_wanted(ticket);
 }
 
-bool Mailbox::expects(roles::Round round) {
+bool Mailbox::expects(const IsExpected& is_expected) {
   const std::scoped_lock lock(mutex_);
-  return !over() && !has_other_than(round);
+  const std::optional<Train>& waiting = rounds_.waiting();
+  return !over() && (!waiting || is_expected(*waiting));
 }
 
 void Mailbox::put_back(Train train) {

@@ -29,6 +29,8 @@ class Mailbox final : public uplink::DownloadObserver {
   using Ticket = roles::trainer::Ticket;
   /// Called now and then during a wait, with no lock held.
   using Pause = std::function<void()>;
+  /// Whether a round is the one that the user's thread has begun ahead.
+  using IsExpected = std::function<bool(const roles::trainer::Train&)>;
   using Answer = std::variant<std::monostate, roles::trainer::ApplyGradient, roles::trainer::GiveRows>;
 
   void put(const roles::trainer::Train& train);
@@ -47,9 +49,9 @@ class Mailbox final : public uplink::DownloadObserver {
 
   // Once the job has failed, the next seven functions throw InputError or RunError.
 
-  /// Blocks for the next round. Returns nothing if the job is over. If `expected` is given and another round
-  /// comes, it returns nothing and leaves that round for the next call.
-  std::optional<roles::trainer::Train> await_round(const Pause& pause, roles::Round expected = {});
+  /// Blocks for the next round. Returns nothing if the job is over. If `is_expected` is given and another
+  /// round comes, it returns nothing and leaves that round for the next call.
+  std::optional<roles::trainer::Train> await_round(const Pause& pause, const IsExpected& is_expected = {});
   /// Blocks until that tensor of a model for `round` has arrived. Returns nothing once `await_round` would
   /// not block.
   std::optional<Arriving> await_tensor(roles::Round round, std::size_t entry, const Pause& pause);
@@ -61,8 +63,8 @@ class Mailbox final : public uplink::DownloadObserver {
   /// Blocks for the reply to a sum. Returns nothing if the job is over first.
   std::optional<roles::SumReply> await_sum(const Pause& pause);
   bool wanted(Ticket ticket);
-  /// Whether the next round may still turn out to be `round`.
-  bool expects(roles::Round round);
+  /// Whether the next round may still turn out to be the expected one.
+  bool expects(const IsExpected& is_expected);
 
   /// Undoes the last `await_round`, unless that round is no longer wanted.
   void put_back(roles::trainer::Train train);
@@ -82,7 +84,6 @@ class Mailbox final : public uplink::DownloadObserver {
  private:
   void answer(Answer given);
   bool over();
-  [[nodiscard]] bool has_other_than(roles::Round round) const;
   std::unique_lock<std::mutex> await(const std::function<bool()>& condition, const Pause& pause);
 
   std::atomic<bool> advanced_ = false;

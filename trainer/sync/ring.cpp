@@ -16,6 +16,15 @@ using channels::Outcome;
 using channels::Reduction;
 using tensor::Buffer;
 
+namespace {
+
+void copy_ranges(const update::FragmentRanges& ranges, const Buffer& from, const Buffer& to) {
+  for (const update::FragmentRange& range : ranges)
+    tensor::copy(from.bytes().subspan(range.offset, range.bytes), to.bytes().subspan(range.offset).begin());
+}
+
+}  // namespace
+
 Ring::Ring(channels::Loop& loop, const LocalModel& model, const Parts& parts, FormRing form,
            std::unique_ptr<channels::Collective> collective, Feed feed)
     : loop_(loop),
@@ -63,12 +72,42 @@ void Ring::finish(const std::optional<channels::Handle>& last, const Id& tensors
 void Ring::perform(const Broadcast<roles::ModelId>& broadcast) {
   if (parts_.sharded_site != nullptr) return share_shards(broadcast);
   frozen_.run(broadcast.source.value, [this, broadcast] {
+    if (broadcast.base) return share_fragment(broadcast);
     const roles::ModelId model =
         is(broadcast.source)
             ? broadcast.tensors
             : std::make_shared<update::Model>(update::Model{take_copy(), parts_.frozen.digest()});
     finish(collective_->broadcast(model->live, broadcast.source.value), model);
   });
+}
+
+void Ring::share_fragment(const Broadcast<roles::ModelId>& broadcast) {
+  const auto& [source, own, bytes, fragment, base] = broadcast;
+  if (fragment == 0) return finish({}, is(source) ? own : base);
+  if (is(source)) return finish(broadcast_fragment(own->live, fragment, source), own);
+  const auto model = std::make_shared<const update::Model>(update::Model{take_copy(), base->frozen});
+  const auto keep_the_rest = [&formats = formats_, broadcast, model] {
+    for (std::uint64_t each = 1; each < formats.ranges.size(); ++each) {
+      if (each != broadcast.fragment) copy_ranges(formats.ranges_of(each), broadcast.base->live, model->live);
+    }
+  };
+  loop_.offload(keep_the_rest, alive_.wrap([this, broadcast, model] {
+    finish(broadcast_fragment(model->live, broadcast.fragment, broadcast.source), model);
+  }));
+}
+
+std::optional<channels::Handle> Ring::broadcast_fragment(const Buffer& values, std::uint64_t fragment,
+                                                         roles::Rank source) {
+  std::optional<channels::Handle> last;
+  for (const update::FragmentRange& range : formats_.ranges_of(fragment))
+    last = collective_->broadcast(values.slice(range.offset, range.bytes), source.value);
+  return last;
+}
+
+// The next model needs the pool's second copy while the result is still held. Only the pages of one fragment
+// are ever touched, so only those take memory.
+Buffer Ring::room_for_result() {
+  return formats_.is_streamed() ? Buffer::unpooled(formats_.model.live.bytes()) : take_copy();
 }
 
 // The committer has scattered the model as it came, so the ranks need only its name.
@@ -88,13 +127,14 @@ void Ring::share_shards(const Broadcast<roles::ModelId>& broadcast) {
 
 // Each member runs the stage for itself, so only the mean travels.
 void Ring::perform(const Broadcast<roles::UpdateId>& broadcast) {
-  const Buffer mean = is(broadcast.source) ? broadcast.tensors->values : take_copy();
-  with_row_gradients(broadcast.tensors, 1,
-                     [this, mean, source = broadcast.source](const RowTraffic::Shared& rows) {
-                       finish<roles::UpdateId>(
-                           collective_->broadcast(mean, source.value),
-                           std::make_shared<update::Update>(update::Update{.values = mean, .rows = rows}));
-                     });
+  const Buffer mean = is(broadcast.source) ? broadcast.tensors->values : room_for_result();
+  with_row_gradients(
+      broadcast.tensors, 1,
+      [this, mean, source = broadcast.source, fragment = broadcast.fragment](const RowTraffic::Shared& rows) {
+        finish<roles::UpdateId>(
+            broadcast_fragment(mean, fragment, source),
+            std::make_shared<update::Update>(update::Update{.values = mean, .rows = rows}));
+      });
 }
 
 void Ring::perform(const Broadcast<roles::ResidualId>& broadcast) {
@@ -104,7 +144,7 @@ void Ring::perform(const Broadcast<roles::ResidualId>& broadcast) {
 }
 
 void Ring::perform(const Broadcast<roles::StateId>& broadcast) {
-  const auto& [source, own, bytes] = broadcast;
+  const auto& [source, own, bytes, fragment, base] = broadcast;
   if (bytes > tensor::machine_memory())
     return feed_(RingBroke{form_.view.number, source, "its optimiser's state would not fit in memory here"});
   const roles::StateId state =
@@ -116,7 +156,21 @@ void Ring::with_row_gradients(const roles::UpdateId& own, double weight, const R
   schema_.on_aggregator() ? rows_.sum_gradient(own ? own->rows : nullptr, weight, next) : next(nullptr);
 }
 
+bool Ring::is_alone_in(const ReduceUpdates& reduce) const {
+  return form_.view.members.size() == 1 && reduce.weight == 1 && reduce.buffer_weight == 1;
+}
+
 void Ring::perform(const ReduceUpdates& reduce) {
+  const bool becomes_result = reduce.scope != ReduceUpdates::Scope::all || is_alone_in(reduce);
+  if (!formats_.is_streamed() || !becomes_result) return reduce_updates(reduce);
+  ReduceUpdates moved = reduce;
+  moved.update = std::make_shared<update::Update>(update::Update{room_for_result()});
+  loop_.offload([&ranges = formats_.ranges_of(reduce.fragment), from = reduce.update->values,
+                 to = moved.update->values] { copy_ranges(ranges, from, to); },
+                alive_.wrap([this, moved] { reduce_updates(moved); }));
+}
+
+void Ring::reduce_updates(const ReduceUpdates& reduce) {
   if (reduce.scope == ReduceUpdates::Scope::buffers) return reduce_in_place(reduce, formats_.buffers);
   if (reduce.scope == ReduceUpdates::Scope::unsharded) return reduce_in_place(reduce, formats_.unsharded);
   with_row_gradients(reduce.update, reduce.weight,
@@ -124,9 +178,9 @@ void Ring::perform(const ReduceUpdates& reduce) {
 }
 
 void Ring::reduce_values(const ReduceUpdates& reduce, const RowTraffic::Shared& rows) {
-  const bool is_alone = form_.view.members.size() == 1 && reduce.weight == 1 && reduce.buffer_weight == 1;
+  const bool is_alone = is_alone_in(reduce);
   const auto mean = std::make_shared<const update::Update>(
-      update::Update{.values = is_alone ? reduce.update->values : take_copy(), .rows = rows});
+      update::Update{.values = is_alone ? reduce.update->values : room_for_result(), .rows = rows});
   if (is_alone) return finish({}, mean);
   const auto place_in_mean = [&mean](const tensor::Section& section) {
     return mean->values.slice(section.offset, section.bytes);
@@ -170,9 +224,10 @@ std::optional<channels::Handle> Ring::allreduce(
          .dtype = section.dtype,
          .widens = true});
   };
-  for (const tensor::Section& bucket : sections.buckets) reduce_section(bucket, true);
+  const auto [buckets, integer_arrays] = formats_.within(sections, reduce.fragment);
+  for (const tensor::Section& bucket : buckets) reduce_section(bucket, true);
   // The maximum over one member is that member's own values.
-  for (const tensor::Section& array : sections.integer_arrays) reduce_section(array, reduce.gives_arrays);
+  for (const tensor::Section& array : integer_arrays) reduce_section(array, reduce.gives_arrays);
   return last;
 }
 

@@ -47,6 +47,8 @@ class Ring {
   void finish(const std::optional<channels::Handle>& last, const Id& tensors);
   /// If a round is one step, gives every member the sum of the updates' row gradients.
   void with_row_gradients(const roles::UpdateId& own, double weight, const RowTraffic::Done& next);
+  [[nodiscard]] bool is_alone_in(const roles::trainer::ReduceUpdates& reduce) const;
+  void reduce_updates(const roles::trainer::ReduceUpdates& reduce);
   void reduce_values(const roles::trainer::ReduceUpdates& reduce, const RowTraffic::Shared& rows);
   void reduce_in_place(const roles::trainer::ReduceUpdates& reduce, const Formats::Sections& sections);
   /// Reduces each section into the buffer that `output_for` returns. Returns the last operation, which fails
@@ -55,6 +57,10 @@ class Ring {
       const roles::trainer::ReduceUpdates& reduce, const Formats::Sections& sections,
       const std::function<tensor::Buffer(const tensor::Section&)>& output_for);
   void share_shards(const roles::trainer::Broadcast<roles::ModelId>& broadcast);
+  void share_fragment(const roles::trainer::Broadcast<roles::ModelId>& broadcast);
+  std::optional<channels::Handle> broadcast_fragment(const tensor::Buffer& values, std::uint64_t fragment,
+                                                     roles::Rank source);
+  tensor::Buffer room_for_result();
   tensor::Buffer take_copy() { return copies_.take(formats_.model.live.bytes()); }
   void reduce_buckets(const roles::trainer::ReduceBuckets& reduce);
   [[nodiscard]] bool is(roles::Rank rank) const { return rank == form_.rank; }

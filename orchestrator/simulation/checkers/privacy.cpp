@@ -67,7 +67,7 @@ class PrivacyHolds final : public Checker {
       return;
     require(attempt.contents.size() >= job_.privacy.threshold, "a sum of {} sites can be unmasked",
             attempt.contents.size());
-    const auto& [round, model_hash, closing, run] = attempt.base_version;
+    const auto& [round, model_hash, closing, run, fragment, previous] = attempt.base_version;
     require(
         unmasked_.try_emplace({run, round, model_hash}, attempt.contents).first->second == attempt.contents,
         "two different sums of round {} can be unmasked", round.value);

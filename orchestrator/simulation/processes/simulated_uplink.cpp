@@ -96,7 +96,7 @@ void SimulatedUplink::upload(const Symbol& update, std::uint64_t offset, std::ui
   for (std::size_t shard = 0; shard < connections_.size(); ++shard) {
     const update::Slicing& slicing = downloads_.value().slicing(shard);
     for (const update::Slice& slice : slicing.ending_in(offset, bytes)) {
-      const std::size_t index = slicing.index_of(slice);
+      const std::size_t index = slice.index;
       if (index < state_.slices_there(shard)) continue;
       const Connection& connection = connections_[shard];
       connection.link->send(serial.value, [to = connection.shard, id = connection.id, serial, index, update] {
@@ -128,7 +128,7 @@ void SimulatedUplink::hear(std::size_t shard, const roles::Downstream& message) 
     case UplinkState::Effect::finish_upload:
       stop_sending(serial);
   }
-  if (const auto* part = std::get_if<roles::ModelPart>(&message)) downloads_.value().note_keys(shard, *part);
+  if (const auto* part = std::get_if<roles::ModelPart>(&message)) downloads_.value().note_part(shard, *part);
   deliver();
 }
 

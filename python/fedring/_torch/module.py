@@ -20,6 +20,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from fedring._core import Table, Trainer
 from fedring._errors import InputError
@@ -91,6 +92,7 @@ class TorchModel:
         self._forward = ForwardOverlap(module, self._device)
         self._forward_size = ForwardSize(module, self.sequence_first)
         self._pushes_gradients = False
+        self._streams = False
         self._proximal_mu = 0.0
         self._script_adds_term = False
 
@@ -104,6 +106,7 @@ class TorchModel:
         self._private_steps = PrivateSteps(Spending(Path(trainer.state_folder) / "opacus.jsonl"))
         self._proximal_mu = trainer.proximal_mu
         self._pushes_gradients = trainer.pushes_gradients
+        self._streams = trainer.streaming_steps is not None
         self.state.warn = trainer.warn
         group = self.process_group
         are_replicas = group is not None and group.syncs_gradients and group.size > 1 and not self.state.meshes
@@ -195,10 +198,12 @@ class TorchModel:
                 tensors = self._tensors.live()
                 live = {i: tensors[e.name] for i, e in enumerate(self.entries) if e.kind in ("parameter", "buffer")}
                 stack.enter_context(self._forward.watching(live, steps.trainer))
-            stack.enter_context(self._privacy.watching(parameters, None if self._pushes_gradients else global_weights))
+            start = None if self._pushes_gradients or self._streams else global_weights
+            stack.enter_context(self._privacy.watching(parameters, start))
             stack.enter_context(before_noise(self._private_steps.renew_noise))
             stack.enter_context(self._watching_steps(stepped, steps, term))
             yield
+            self._refuse_streamed_opacus()
             reshard(self._module)
         if (epsilon := self._private_steps.end_round()) is not None:
             trainer.report("epsilon", epsilon, 0)
@@ -212,6 +217,28 @@ class TorchModel:
                 "would reset its moments; make it before the loop"
             )
         self._end_round(steps)
+
+    def after_each_step(self, call: Callable[[], None]) -> AbstractContextManager[None]:
+        stepped = SteppedParameters(self._tensors.parameters(), self._optimizers, self._masters)
+        first: list[Optimizer] = []
+
+        def after(optimizer: Optimizer) -> None:
+            # A script copies its masters into the model only after their step.
+            if not first and not self._masters.copies and stepped.trained_by(optimizer):
+                first.append(optimizer)
+            if first and optimizer is first[0]:
+                call()
+
+        return register_optimizer_step_post_hook(lambda optimizer, *_: after(optimizer))
+
+    @contextmanager
+    def syncing(self) -> Iterator[None]:
+        self._refuse_streamed_opacus()
+        reshard(self._module)
+        self._masters.match_hidden(self._optimizers)
+        self._tensors.prepare_to_send()
+        yield
+        self._receive()
 
     def withholds_metrics(self) -> bool:
         return not self._reveals and self._privacy.applies()
@@ -271,6 +298,13 @@ class TorchModel:
             if steps.is_single_step:
                 self._masters.move_gradients_to(trained)
             self._gradients.sync_before_step(optimizer, steps)
+
+    def _refuse_streamed_opacus(self) -> None:
+        if self._streams and self._privacy.applies():
+            raise InputError(
+                "the job streams, so a fragment would leave before Opacus's round is checked and charged; "
+                "remove the uplink's streaming"
+            )
 
     def _receive(self) -> None:
         """Pass a new global model on to whatever `_core` does not write directly, such as the masters."""

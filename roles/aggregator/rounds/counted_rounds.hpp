@@ -19,10 +19,15 @@ class CountedRounds {
   }
 
   /// These commits have gone into the model.
-  void note(const Commits& commits) {
+  void note(const Commits& commits, const BaseVersion& base_version) {
     if (!is_needed_) return;
     for (const auto& [ring, commit] : commits) {
-      if (!commit.summary.shares.empty()) rounds_[ring] = commit.round;
+      if (commit.summary.shares.empty()) continue;
+      if (base_version.ends_round()) {
+        rounds_[ring] = commit.round;
+      } else {
+        fragments_[ring] = base_version;
+      }
     }
   }
 
@@ -37,11 +42,18 @@ class CountedRounds {
     return found == rounds_.end() ? presumed_ : found->second;
   }
 
+  /// A restart goes back to the start of a round, so no checkpoint has this.
+  [[nodiscard]] std::optional<BaseVersion> fragment_of(const RingId& ring) const {
+    const auto found = fragments_.find(ring);
+    return found == fragments_.end() ? std::nullopt : std::optional(found->second);
+  }
+
   [[nodiscard]] const std::map<RingId, Round>& all() const { return rounds_; }
 
  private:
   bool is_needed_;
   std::map<RingId, Round> rounds_;
+  std::map<RingId, BaseVersion> fragments_;
   Round presumed_;
 };
 

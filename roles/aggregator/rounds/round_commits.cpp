@@ -29,7 +29,7 @@ std::vector<events::Event> RoundCommits::count(const RingId& ring, const UploadR
   assert(pending_.contains(ring));
   assert(!has_counted(ring));
   PendingCommit commit = std::move(pending_.extract(ring).mapped());
-  commit.phases.upload = job::in_seconds(now - commit.arrived_at);
+  commit.phases.upload += job::in_seconds(now - commit.arrived_at);
   std::vector<events::Event> new_events;
   counted_[ring] = validate(ring, commit, upload, round, new_events);
   return new_events;

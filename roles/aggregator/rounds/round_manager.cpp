@@ -9,6 +9,30 @@
 #include "roles/aggregator/watchdog.hpp"
 
 namespace fedring::roles::aggregator {
+namespace {
+
+/// A small model arrives all at once, so a provisional model would only add messages.
+bool is_worth_sending_ahead(const job::Job& job, const job::Tensors& tensors) {
+  constexpr std::uint64_t most_bytes_at_once = std::uint64_t{64} << 10U;
+  return job.steps || job::live_bytes(tensors) > most_bytes_at_once;
+}
+
+/// Only the aggregator has the master copy that the next value of a 16-bit number depends on.
+bool sites_can_unmask(const job::Job& job, const job::Tensors& tensors) {
+  return job.sends_masked_sums() && std::ranges::none_of(tensors, [](const job::TensorSpec& each) {
+           return !each.local() && each.kind != "frozen" && each.dtype.ends_with("F16");
+         });
+}
+
+/// With streaming, each fragment has its part of the round's time. The first has all of it, since a site that
+/// has fallen behind must download the whole model by then.
+std::optional<Duration> deadline_of(const BaseVersion& base_version, const job::Tier& tier) {
+  const std::optional<Duration>& deadline = tier.role().deadline;
+  if (!deadline || base_version.begins_round()) return deadline;
+  return *deadline / static_cast<std::int64_t>(tier.job().fragments());
+}
+
+}  // namespace
 
 RoundManager::RoundManager(const job::Tier& tier, const std::optional<Progress>& resumed, RunState& run,
                            ChannelManager& members, CommitterLinks& links, ShardCoordinator& shards,
@@ -32,6 +56,8 @@ RoundManager::RoundManager(const job::Tier& tier, const std::optional<Progress>&
 void RoundManager::open(bool has_new_model, Time now) {
   state_ = RoundState::open;
   opened_at_ = now;
+  const bool begins_round = run_.base_version().begins_round();
+  if (begins_round) round_began_at_ = now;
   const auto is_working = [this](const RingId& ring) {
     return members_.views().contains(ring) && !commits_.has_counted(ring);
   };
@@ -44,7 +70,7 @@ void RoundManager::open(bool has_new_model, Time now) {
   commits_.clear_counted();
   if (secure_ != nullptr) secure_->cancel();
   commits_.drop_pending_if([&](const RingId& ring, const PendingCommit&) { return !is_behind(ring); });
-  members_.admit(run_.round(), now, is_behind);
+  if (begins_round) members_.admit(run_.round(), now, is_behind);
   shards_.begin_round(
       {{}, run_.base_version(), run_.frozen_hash(), selection_.is_partial(), selection_.under_way()},
       has_new_model, [&](const UploadId& upload) { return is_behind(members_.ring_of(upload.sender)); });
@@ -80,7 +106,8 @@ void RoundManager::offer_to(const RingId& ring, LinkId link, Time now) {
                                         .counted = counted_rounds_.of(ring),
                                         .continued = is_behind,
                                         .checkpoints = kept_checkpoints(),
-                                        .last_eval = parent_ ? parent_->last_eval : run_.last_eval()}});
+                                        .last_eval = parent_ ? parent_->last_eval : run_.last_eval(),
+                                        .counted_fragment = counted_rounds_.fragment_of(ring)}});
 }
 
 void RoundManager::release() {
@@ -179,8 +206,8 @@ void RoundManager::drop_slow_parties(Time now) {
   const job::AggregatorRole& role = tier_.role();
   if (!secure_->is_under_way() || secure_->is_over()) return;
   if (gives_up_on_straggler(tier_, secure_->age(now))) return secure_->fail("a site did not answer in time");
-  if (!role.deadline || run_.is_closing() || secure_->age(now) <= *role.deadline || secure_->is_unmasking())
-    return;
+  const std::optional<Duration> deadline = deadline_of(run_.base_version(), tier_);
+  if (!deadline || run_.is_closing() || secure_->age(now) <= *deadline || secure_->is_unmasking()) return;
   const std::set<RingId> slow = secure_->awaited();
   if (slow.empty() || with_samples(commits()) - slow.size() < role.quorum.value()) return;
   for (const RingId& ring : slow) {
@@ -263,27 +290,24 @@ bool RoundManager::has_quorum(std::size_t quorum, std::size_t with_samples) cons
 
 // The closing round has no deadline, since every trainer is to get the final model.
 std::optional<Duration> RoundManager::time_left(Time now) const {
-  const std::optional<Duration>& deadline = tier_.role().deadline;
+  const std::optional<Duration> deadline = deadline_of(run_.base_version(), tier_);
   Time end = deadline ? opened_at_ + *deadline : Time::max();
   if (parent_) end = std::min(end, parent_->cutoff.value_or(end));
   if (end == Time::max() || run_.is_closing()) return std::nullopt;
   return std::max(end - now, Duration{});
 }
 
-namespace {
-
-/// A small model arrives all at once, so a provisional model would only add messages.
-bool is_worth_streaming(const job::Job& job, const job::Tensors& tensors) {
-  constexpr std::uint64_t most_bytes_at_once = std::uint64_t{64} << 10U;
-  return job.steps || job::live_bytes(tensors) > most_bytes_at_once;
+bool RoundManager::suits_sending_ahead() {
+  if (!suits_sending_ahead_) {
+    suits_sending_ahead_ = (secure_ != nullptr ? sites_can_unmask : is_worth_sending_ahead)(
+        tier_.job(), members_.tensors().value());
+  }
+  return *suits_sending_ahead_;
 }
-
-}  // namespace
 
 void RoundManager::aggregate_provisionally(std::size_t quorum) {
   assert(state_ == RoundState::open);
-  if (!is_worth_streaming_) is_worth_streaming_ = is_worth_streaming(tier_.job(), members_.tensors().value());
-  if (run_.is_closing() || !policy_->aggregates_provisionally() || !*is_worth_streaming_) return;
+  if (run_.is_closing() || !policy_->aggregates_provisionally() || !suits_sending_ahead()) return;
   if (commits().size() + commits_.pending().size() < std::max<std::size_t>(quorum, 1)) return;
   const auto has_yet_to_begin = [this](const auto& entry) {
     return owes_commit(entry.first) && !commits_.pending().contains(entry.first);
@@ -320,7 +344,7 @@ std::optional<std::string> RoundManager::close(std::size_t quorum) {
 // have no part in the next.
 void RoundManager::aggregate(Aggregate order) {
   order.sends_ahead =
-      tier_.is_root() && !selection_.is_partial() && (secure_ == nullptr || tier_.job().sends_masked_sums());
+      tier_.is_root() && !selection_.is_partial() && (secure_ == nullptr || suits_sending_ahead());
   order.count = run_.aggregations() + 1;
   shards_.aggregate(std::move(order));
 }
@@ -366,11 +390,18 @@ std::size_t RoundManager::able_rings() const {
   return commits().size() + std::ranges::count_if(links_.all(), may_commit);
 }
 
+void RoundManager::note_fragment(const std::optional<std::string>& why_unchanged) {
+  events::Fragment& fragment = fragments_.emplace_back(events::Fragment{.note = why_unchanged});
+  for (const auto& [ring, commit] : commits())
+    fragment.shares.insert(fragment.shares.end(), commit.summary.shares.begin(), commit.summary.shares.end());
+}
+
 events::RoundEnd RoundManager::take_round_event(Time now) {
   events::RoundEnd end =
-      round_end(run_.round(), commits(), now - opened_at_, policy_->allows_stale_commits());
+      round_end(run_.round(), commits(), now - round_began_at_, policy_->allows_stale_commits());
   end.model_hash = events::hash_text(run_.base_version().model_hash);
   end.privacy = run_.privacy();
+  if (!fragments_.empty()) end.fragments = std::exchange(fragments_, {});
   end.bytes_flat = flat_bytes(commits(), members_.tensors().value());
   static_cast<events::Traffic&>(end) = shards_.take_traffic();
   return end;

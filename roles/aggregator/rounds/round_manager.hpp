@@ -12,6 +12,9 @@
 // Under secure aggregation, `secure_commits` takes the place of step 4 once the round is complete. The shards
 // then add up the masked uploads as those come, and send that sum back.
 //
+// With streaming, each fragment goes through these steps, and so does the round's end. Only the first
+// fragment admits trainers, and waits for the checkpoint.
+//
 // The Machine decides what follows a round: the root opens the next, and a middle aggregator passes the
 // result to its parent. The RoundPolicy decides all that depends on the kind of round.
 #pragma once
@@ -65,7 +68,7 @@ class RoundManager {
   /// The shards have a model to start from, or have aggregated the next.
   void note_model(const Magnitudes& model) { commits_.note_model(model); }
   /// The round's commits have gone into the root's model.
-  void note_counted() { counted_rounds_.note(commits_.counted()); }
+  void note_counted() { counted_rounds_.note(commits_.counted(), run_.base_version()); }
   /// No round is open until the next call of `open`.
   void end_round() { state_ = RoundState::none; }
 
@@ -75,7 +78,10 @@ class RoundManager {
   [[nodiscard]] const std::optional<ParentRound>& parent_round() const { return parent_; }
 
   /// This process did not run for the time `frozen`, which does not count towards the round's deadline.
-  void discount(Duration frozen) { opened_at_ += frozen; }
+  void discount(Duration frozen) {
+    opened_at_ += frozen;
+    round_began_at_ += frozen;
+  }
 
   [[nodiscard]] RoundState state() const { return state_; }
   [[nodiscard]] const RoundPolicy& policy() const { return *policy_; }
@@ -90,6 +96,8 @@ class RoundManager {
   /// How many rings have committed, or have a working link and so may commit.
   [[nodiscard]] std::size_t able_rings() const;
 
+  /// Keeps what went into the fragment that has just closed, for its round's event.
+  void note_fragment(const std::optional<std::string>& why_unchanged);
   /// The event of the round that has just closed. The event takes over the shards' count of traffic.
   events::RoundEnd take_round_event(Time now);
   /// All that a restart needs to know in order to open the current round again.
@@ -104,6 +112,7 @@ class RoundManager {
   void drop_slow_parties(Time now);
   void hand_out(std::map<std::string, Counts> pooled);
   [[nodiscard]] bool is_party(const CountedCommit& commit) const;
+  bool suits_sending_ahead();
   void aggregate(Aggregate order);
   [[nodiscard]] bool has_quorum(std::size_t quorum, std::size_t with_samples) const;
   [[nodiscard]] KeptCheckpoints kept_checkpoints() const;
@@ -122,9 +131,11 @@ class RoundManager {
   RoundCommits commits_;
   CountedRounds counted_rounds_;
   RoundState state_ = RoundState::none;
-  std::set<std::string> dropped_metrics_;   // Those that a warning has named.
-  std::optional<bool> is_worth_streaming_;  // Known once the model's tensors are.
+  std::set<std::string> dropped_metrics_;    // Those that a warning has named.
+  std::optional<bool> suits_sending_ahead_;  // Known once the model's tensors are.
   Time opened_at_{};
+  Time round_began_at_{};  // With streaming, when its first fragment was opened.
+  std::vector<events::Fragment> fragments_;
   std::optional<ParentRound> parent_;  // Without its model.
 };
 

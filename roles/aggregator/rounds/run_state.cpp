@@ -2,12 +2,14 @@
 
 #include <cassert>
 #include <tuple>
+#include <utility>
 
 namespace fedring::roles::aggregator {
 
 RunState::RunState(const job::Tier& tier, RunId run, const std::optional<Progress>& resumed,
                    std::optional<Round> evaluated, std::optional<Round> stop_after, job::Spending spent)
     : rounds_(tier.is_root() ? tier.job().rounds : UINT64_MAX),
+      fragments_(tier.job().fragments()),
       checkpoint_every_(tier.job().checkpoint_every),
       stop_after_(stop_after),
       base_version_{.round = {1}, .closing = only_evaluates(), .run = run},
@@ -31,8 +33,16 @@ RunState::RunState(const job::Tier& tier, RunId run, const std::optional<Progres
 }
 
 void RunState::start_from(const Digests& model) {
-  base_version_.model_hash = evaluated_hash_ = model.model;
+  base_version_.model_hash = model.model;
   frozen_hash_ = model.frozen;
+  begin_round();
+}
+
+void RunState::begin_round() {
+  evaluated_hash_ = opened_hash_ = base_version_.model_hash;
+  if (fragments_ == 0) return;
+  base_version_.fragment = is_closing() ? 0 : 1;
+  base_version_.previous = {0, opened_hash_};
 }
 
 void RunState::follow(const BaseVersion& base_version, std::uint64_t frozen_hash) {
@@ -41,9 +51,10 @@ void RunState::follow(const BaseVersion& base_version, std::uint64_t frozen_hash
 }
 
 void RunState::note_aggregation(const Commits& commits, std::uint64_t model_hash) {
+  base_version_.model_hash = model_hash;
+  if (!base_version_.ends_round()) return;
   participation_.count(commits);
   idle_guard_.note_aggregation();
-  base_version_.model_hash = model_hash;
   ++aggregations_;
 }
 
@@ -51,7 +62,13 @@ void RunState::next_round() {
   assert(!is_closing());
   base_version_.closing = is_last(round());
   base_version_.round = round().next();
-  evaluated_hash_ = base_version_.model_hash;
+  begin_round();
+}
+
+void RunState::next_fragment() {
+  std::uint64_t& fragment = base_version_.fragment;
+  base_version_.previous = {fragment, std::exchange(opened_hash_, base_version_.model_hash)};
+  fragment = fragment == fragments_ ? 0 : fragment + 1;
 }
 
 Round RunState::stop(bool is_round_open) {

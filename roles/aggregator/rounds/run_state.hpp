@@ -21,6 +21,8 @@ class RunState {
   [[nodiscard]] const BaseVersion& base_version() const { return base_version_; }
   [[nodiscard]] Round round() const { return base_version_.round; }
   [[nodiscard]] bool is_closing() const { return base_version_.closing; }
+  /// Of the model that the open round began with.
+  [[nodiscard]] std::uint64_t first_hash() const { return evaluated_hash_; }
   [[nodiscard]] std::uint64_t frozen_hash() const { return frozen_hash_; }
   /// How many rounds have changed the model, which is the step count of the server optimiser.
   [[nodiscard]] std::uint64_t aggregations() const { return aggregations_; }
@@ -54,6 +56,8 @@ class RunState {
   /// The shards have made the next model from these commits.
   void note_aggregation(const Commits& commits, std::uint64_t model_hash);
   void next_round();
+  /// After the last fragment comes the round's end.
+  void next_fragment();
   /// Makes the open round the last, or if none is open, the last finished round. Returns that round.
   Round stop(bool is_round_open);
   /// Makes the round of these commits the last, if a script has asked for that or the patience or the budget
@@ -67,7 +71,10 @@ class RunState {
   [[nodiscard]] Progress progress() const;
 
  private:
+  void begin_round();
+
   std::uint64_t rounds_;
+  std::uint64_t fragments_;
   std::uint64_t checkpoint_every_;
   std::optional<Round> stop_after_;
   events::StoppedBy stopped_by_ = events::StoppedBy::request;
@@ -75,6 +82,7 @@ class RunState {
   std::uint64_t frozen_hash_ = 0;
   std::uint64_t aggregations_ = 0;
   std::uint64_t evaluated_hash_ = 0;  // Of the model that the open round began with.
+  std::uint64_t opened_hash_ = 0;     // Of the model that the open fragment began with.
   std::optional<Round> evaluated_;
   LastEval last_eval_;
   BestModelTracker best_;

@@ -1,0 +1,56 @@
+// What a streaming trainer knows of its *local weights*: the user's tensors, which training has moved away
+// from the global model. They last from round to round, and each fragment's delta is measured from the global
+// model.
+//
+// That delta is right only if every change of the global model has been mixed in. Otherwise it would undo the
+// other sites' work. So a trainer that has missed a fragment begins again from the global model.
+#pragma once
+
+#include <utility>
+
+#include "roles/trainer/io.hpp"
+
+namespace fedring::roles::trainer {
+
+class LocalWeights {
+ public:
+  explicit LocalWeights(std::uint64_t fragments) : unsent_(fragments) {}
+
+  /// Whether a round may go on from the local weights.
+  [[nodiscard]] bool suit(const Train& work) const {
+    return model_hash_ == work.base_version.model_hash && !work.drops_local_weights &&
+           !work.base_version.closing;
+  }
+  /// They have been set to that global model.
+  void reset(std::uint64_t model_hash) {
+    model_hash_ = model_hash;
+    std::ranges::fill(unsent_, 0);
+  }
+  /// A fragment has been missed.
+  void give_up() { model_hash_ = 0; }
+  void note_mixed(std::uint64_t model_hash) { model_hash_ = model_hash; }
+
+  void add_samples(std::uint64_t samples) {
+    for (std::uint64_t& each : unsent_) each = std::min(each + samples, most_samples);
+  }
+  /// The samples since the fragment was last sent, which are its weight.
+  std::uint64_t take_samples(std::uint64_t fragment) { return std::exchange(unsent_.at(fragment - 1), 0); }
+
+  /// For a site's saved state: the hash, and then each fragment's samples.
+  [[nodiscard]] std::vector<std::uint64_t> save() const {
+    std::vector<std::uint64_t> words = unsent_;
+    words.insert(words.begin(), model_hash_);
+    return words;
+  }
+  void load(std::span<const std::uint64_t> words) {
+    if (words.size() != 1 + unsent_.size()) return give_up();
+    model_hash_ = words.front();
+    unsent_.assign(std::next(words.begin()), words.end());
+  }
+
+ private:
+  std::uint64_t model_hash_ = 0;       // Of the global model that they have last been mixed with.
+  std::vector<std::uint64_t> unsent_;  // By fragment.
+};
+
+}  // namespace fedring::roles::trainer
