@@ -26,6 +26,7 @@ BASE: Json = {
     "model": {"name": "synthetic"},
 }
 BEST: Json = {"metric": "loss", "goal": "min", "patience": 2}
+STREAMING: Json = {"channels": {"uplink": {"streaming": {"steps": 6, "fragments": 2, "delay": 2}}}}
 RINGS: dict[str, Json] = {
     "no ring": {},
     "a ring of weights": {"channels": {"ring": {"pair": ["trainer", "trainer"]}}},
@@ -55,6 +56,13 @@ SETTINGS: dict[str, Json] = {
         },
     },
     "site_dp": {"privacy": {"site_dp": {"clip": 1, "noise": 5, "max_epsilon": 2}}},
+    "streaming": STREAMING,
+    "streaming with shards, compression and a best model": {
+        "roles": {"aggregator": {"shards": 2, "best": BEST}, "trainer": {"command": ["train"]}},
+        "channels": {"uplink": {**STREAMING["channels"]["uplink"], "compression": "int8"}},
+    },
+    "streaming with a deadline": {**STREAMING, "roles": {"aggregator": {"deadline_s": 0.8}}, "checkpoint_every": 2},
+    "streaming with masks": {**STREAMING, "privacy": {"secure_aggregation": True}},
     "compression": {"channels": {"uplink": {"compression": "int8"}}},
     "the asynchronous mode": {"roles": {"aggregator": {"mode": "async", "target": 2}}},
     "three tiers": {

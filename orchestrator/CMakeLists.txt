@@ -38,7 +38,7 @@ fedring_library(simulation
 # The trainer's machine and the aggregator's have the same names for their parts, so their users are compiled apart.
 set_target_properties(fedring_simulation PROPERTIES UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${simulation_sources} PROPERTIES UNITY_GROUP hub)
-list(FILTER simulation_sources INCLUDE REGEX "/(trainer_process|disk|simulated_(ring|rows|uplink|user))\\.cpp$")
+list(FILTER simulation_sources INCLUDE REGEX "/(trainer_process|disk|streaming_user|simulated_(ring|rows|uplink|user))\\.cpp$")
 set_source_files_properties(${simulation_sources} PROPERTIES UNITY_GROUP trainer)
 
 fedring_command(fedring main.cpp fedring_orchestrator fedring_simulation)

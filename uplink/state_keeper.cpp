@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cstring>
 #include <utility>
 
 #include "diagnostics/error.hpp"
@@ -42,6 +43,7 @@ StateKeeper::StateKeeper(channels::Loop& loop, const std::filesystem::path& out,
       has_state_(!start.first.empty()),
       has_residual_(job.compression != job::Compression::none),
       flushes_each_(!job.steps),
+      is_streamed_(job.streaming.has_value()),
       first_(std::move(start.first)),
       unfinished_(start.unfinished),
       feed_(std::move(feed)),
@@ -92,6 +94,9 @@ void StateKeeper::restore_state(const Restore& restore, const Parts& first, Rest
   const Buffer shared = state.parts.empty() ? Buffer() : state.parts.front();
   restored.state = {{round, state.mark, tensor::hash(shared.bytes()), shared.size(), true},
                     state_of({shared})};
+  std::uint64_t& weights = restored.state->stamp.weights;
+  if (is_streamed_ && !state.parts.empty() && state.parts.back().size() == sizeof weights)
+    std::memcpy(&weights, state.parts.back().bytes().data(), sizeof weights);
   restored.saved = state_of(std::move(state.parts));
 }
 

@@ -15,8 +15,8 @@ std::filesystem::path state_folder(const std::filesystem::path& out, const job::
 
 class StateKeeper {
  public:
-  /// A program's state. The first part is what the ring's members share. A program without state has no
-  /// parts.
+  /// A program's state. The first part is what the ring's members share. With streaming, the last is
+  /// `StateStamp::weights`. A program without state has no parts.
   using Parts = std::vector<tensor::Buffer>;
 
   struct Start {
@@ -58,6 +58,7 @@ class StateKeeper {
   bool has_state_;
   bool has_residual_;
   bool flushes_each_;  // False for steps, which are so short that only checkpoints' states are flushed.
+  bool is_streamed_;
   Parts first_;
   std::optional<roles::Round> unfinished_;  // Only the states' worker uses it.
   roles::trainer::Feed feed_;

@@ -2,7 +2,8 @@
 // log. It fails if the job hangs, a worker ends by itself, a round is missing or doubled, or the model is
 // off.
 //
-// Usage: bench-chaos [KILLS [SEED]]. The kills are shared among jobs of several kinds.
+// Usage: bench-chaos [KILLS [SEED [WORD]]]. The kills are shared among jobs of several kinds, or among those
+// with the word in their names.
 #include <fmt/core.h>
 
 #include <csignal>
@@ -26,6 +27,10 @@ std::vector<std::pair<std::string, json>> jobs() {
     whole.merge_patch(json::parse(changes));
     return whole;
   };
+  const auto streamed = [](json whole) {
+    whole["channels"]["uplink"]["streaming"] = {{"steps", 9}, {"fragments", 3}, {"delay", 2}, {"mix", 0}};
+    return whole;
+  };
   return {
       {"weights", job("weights", "{}")},
       // These rounds are nearly all transfers. A lost ring of one has its provisional model withdrawn.
@@ -44,6 +49,12 @@ std::vector<std::pair<std::string, json>> jobs() {
       {"asynchronous, bf16, 2 shards",
        job("weights", R"({"roles": {"aggregator": {"mode": "async", "target": 1, "shards": 2}},
                "channels": {"uplink": {"compression": "bf16"}}})")},
+      {"streaming", streamed(job("weights", "{}"))},
+      {"streaming, gradient rings, 2 shards",
+       streamed(job("gradients", R"({"roles": {"aggregator": {"shards": 2}}})"))},
+      {"streaming, 16 MB, unequal rings, int8", streamed(job("weights", R"({
+           "model": {"elements": 4000000, "step_ms": 0}, "channels": {"uplink": {"compression": "int8"}},
+           "roles": {"aggregator": {"quorum": 1}, "trainer": {"realms": {"eu": 2, "us": 1, "asia": 1}}}})"))},
       {"steps, 2 shards", job("weights", R"({"roles": {"aggregator": {"shards": 2}}, "checkpoint_every": 5,
                "channels": {"ring": null, "uplink": {"sync": "gradients"}}})")},
       {"steps by priority, 3 shards",
@@ -131,7 +142,9 @@ int main(int argc, char** argv) {
   return fedring::exit_status_of([&] {
     const std::uint64_t kills = argc > 1 ? std::stoull(argv[1]) : 1000;
     std::uint64_t seed = argc > 2 ? std::stoull(argv[2]) : 1;
-    const auto jobs = fedring::bench::jobs();
+    auto jobs = fedring::bench::jobs();
+    if (argc > 3)
+      std::erase_if(jobs, [&](const auto& job) { return job.first.find(argv[3]) == std::string::npos; });
     for (const auto& [name, job] : jobs) {
       fmt::print("{}: ", name);
       fedring::bench::Chaos(job, seed++).run((kills + jobs.size() - 1) / jobs.size());

@@ -11,11 +11,14 @@
 #include "job/parse/parse.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/files/safetensors.hpp"
+#include "update/streaming.hpp"
 
 namespace fedring::bench {
 namespace {
 
 namespace fs = std::filesystem;
+
+double amount_of(const std::string& id) { return std::stod(id.substr(id.rfind('/') + 1)) + 1; }
 
 /// The delta that a round adds to every element, by the synthetic model's definition.
 double delta_in(const json& round) {
@@ -26,7 +29,7 @@ double delta_in(const json& round) {
     double sum = 0;
     for (const std::string id : commit["trainers"]) {
       if (!seen.insert(id).second) throw RunError(id + " is counted twice in " + round.dump());
-      const double amount = std::stod(id.substr(id.rfind('/') + 1)) + 1;
+      const double amount = amount_of(id);
       samples += 100 * amount;
       sum += 100 * amount * amount;
     }
@@ -37,6 +40,22 @@ double delta_in(const json& round) {
   }
   if (round["samples"] != samples) throw RunError("the samples do not add up in " + round.dump());
   return delta;
+}
+
+/// What a round adds to each fragment, by fragment. A streaming job must have a `mix` of 0.
+std::map<std::uint64_t, double> deltas_in(const json& round) {
+  if (!round.contains("fragments")) return {{0, delta_in(round)}};
+  std::map<std::uint64_t, double> deltas;
+  for (const json& fragment : round["fragments"]) {
+    double samples = 0;
+    double sum = 0;
+    for (const json& share : fragment["shares"]) {
+      samples += share["samples"].get<double>();
+      sum += share["samples"].get<double>() * amount_of(share["trainer"]);
+    }
+    deltas.emplace(deltas.size() + 1, samples > 0 ? sum / samples : 0);
+  }
+  return deltas;
 }
 
 }  // namespace
@@ -154,7 +173,7 @@ Drill::Audit Drill::stop_and_audit() {
     if (!worker.value().exit_status().value().clean()) require_running(id);
   }
   Audit audit;
-  float expected = 0;
+  std::map<std::uint64_t, float> totals;
   const json checkpointed =
       json::parse(std::ifstream(folder_ / "checkpoint/manifest.json"))["progress"]["finished"];
   std::ifstream log(folder_ / "events.jsonl");
@@ -163,20 +182,23 @@ Drill::Audit Drill::stop_and_audit() {
     if (event["event"] != "round") continue;
     if (event["round"] != ++audit.rounds)
       throw RunError(fmt::format("round {} was due, and the log has {}", audit.rounds, line));
-    const auto delta = static_cast<float>(delta_in(event));
-    if (event["round"] <= checkpointed) expected += delta;
+    for (const auto& [fragment, delta] : deltas_in(event))
+      totals[fragment] += event["round"] <= checkpointed ? static_cast<float>(delta) : 0;
   }
   const auto file = tensor::SafetensorsFile::open(folder_ / "model.safetensors");
   const tensor::Buffer model = tensor::Buffer::unpooled(file.layout().bytes());
   for (const auto& [spec, offset, bytes] : file.layout().entries())
     file.read(spec, 0, model.slice(offset, bytes).bytes());
-  const auto [least, most] = std::ranges::minmax(model.floats());
-  const double error = std::max(expected - least, most - expected);
-  audit.relative_error = error / expected;
-  // Each round rounds to fp32 a few times. A whole round too many or too few would be off by 1 or more.
-  if (!(error < 0.25))
-    throw RunError(
-        fmt::format("the model is from {} to {}, and the log adds up to {}", least, most, expected));
+  for (const auto& [offset, bytes, fragment] : update::cut_into_fragments(file.layout(), job_.fragments())) {
+    const auto [least, most] = std::ranges::minmax(model.slice(offset, bytes).floats());
+    const float expected = totals[fragment];
+    const double error = std::max(expected - least, most - expected);
+    audit.relative_error = std::max(audit.relative_error, error / expected);
+    // Each round rounds to fp32 a few times. A whole round too many or too few would be off by 1 or more.
+    if (!(error < 0.25))
+      throw RunError(
+          fmt::format("the model is from {} to {}, and the log adds up to {}", least, most, expected));
+  }
   return audit;
 }
 

@@ -94,7 +94,9 @@ void stuck_loop(Cluster& cluster) {
                [&](TrainerProcess& victim) { victim.user().delay_next_batch(std::chrono::years(1)); });
 }
 
+// A job rightly fails after three rounds in a row without a quorum.
 void nan_update(Cluster& cluster) {
+  if (cluster.env().job.aggregator.quorum > 1U && ++cluster.env().poisonings > 2) return;
   pick_trainer(cluster, [](TrainerProcess& victim) { victim.user().poison(); });
 }
 

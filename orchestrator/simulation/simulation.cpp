@@ -20,7 +20,8 @@ class FaultSchedule {
     for (std::uint64_t kinds = 1 + world.below(4); kinds > 0; --kinds)
       kinds_.push_back(&all_faults()[world.below(all_faults().size())]);
     const job::Job& job = cluster.env().job;
-    spacing_ = 2 * actions_in_a_round * job.expected_trainers().size() * job.rounds / (left_ + 1);
+    spacing_ = 2 * actions_in_a_round * job.expected_trainers().size() * job.rounds * (job.fragments() + 1) /
+               (left_ + 1);
     plan_next();
   }
 

@@ -7,6 +7,13 @@
 namespace fedring::simulation {
 namespace {
 
+/// What follows the word "round".
+std::string place_of(const roles::BaseVersion& base_version) {
+  if (!base_version.previous || base_version.closing) return std::to_string(base_version.round.value);
+  return fmt::format("{}'s {}", base_version.round.value,
+                     base_version.ends_round() ? "end" : fmt::format("fragment {}", base_version.fragment));
+}
+
 namespace trainer = roles::trainer;
 namespace aggregator = roles::aggregator;
 namespace events = roles::events;
@@ -29,13 +36,13 @@ std::string words(const trainer::FormRing& form) {
 std::string words(const trainer::ExchangeState& exchange) {
   constexpr std::array statuses{"ready", "training", "waiting with a gradient", "trained", "excused"};
   const roles::MemberState& member = exchange.state;
-  std::string text = fmt::format("sends its state: round {}, {}", member.base_version.round.value,
+  std::string text = fmt::format("sends its state: round {}, {}", place_of(member.base_version),
                                  statuses.at(static_cast<std::size_t>(member.status)));
   if (member.applied.count > 0) text += fmt::format(", after step {}", member.applied.count);
   if (member.overdue) text += ", overdue";
   if (member.result) text += ", has the result";
   if (member.offer)
-    text += fmt::format("; offers round {}{}", member.offer->base_version.round.value,
+    text += fmt::format("; offers round {}{}", place_of(member.offer->base_version),
                         member.offer->released ? "" : ", unreleased");
   return text;
 }
@@ -58,20 +65,20 @@ std::string words(const trainer::GatherRows& /*gather*/) { return "gathers the t
 std::string words(const trainer::Dial& /*dial*/) { return "dials the aggregator"; }
 std::string words(const trainer::Train& train) {
   return train.base_version.closing ? "evaluates the final model"
-                                    : fmt::format("trains for round {}", train.base_version.round.value);
+                                    : fmt::format("trains for round {}", place_of(train.base_version));
 }
 std::string words(const trainer::Abandon& /*abandon*/) { return "abandons its round"; }
 std::string words(const roles::InitialWeights& /*message*/) { return "sends the initial weights"; }
 std::string words(const roles::Commit& commit) {
   return fmt::format("commits {} for round {}", counted(commit.summary.samples(), "sample"),
-                     commit.base_version.round.value);
+                     place_of(commit.base_version));
 }
 std::string words(const roles::BeginCommit& begin_commit) {
   return fmt::format("begins a commit of {} for round {}", counted(begin_commit.samples, "sample"),
-                     begin_commit.base_version.round.value);
+                     place_of(begin_commit.base_version));
 }
 std::string words(const roles::Open& open) {
-  return fmt::format("opens round {} to a committer{}", open.base_version.round.value,
+  return fmt::format("opens round {} to a committer{}", place_of(open.base_version),
                      open.committed ? ", whose ring has committed" : "");
 }
 std::string words(const roles::Receipt& /*receipt*/) { return "counts a commit"; }

@@ -75,6 +75,7 @@ struct KeptCheckpoints {
 /// is. Its last base version, for its *end*, has no fragment. That commit has the round's summary and no
 /// tensor.
 struct BaseVersion {
+  using Place = std::tuple<Round, bool, std::uint64_t>;
   /// The base version before this one, whose fragment is all that the two models differ in.
   struct Previous {
     std::uint64_t fragment = 0;
@@ -98,9 +99,7 @@ struct BaseVersion {
            round == (last.ends_round() ? last.round.next() : last.round);
   }
   /// Orders base versions by their place in the job.
-  [[nodiscard]] std::tuple<Round, bool, std::uint64_t> place() const {
-    return {round, ends_round(), fragment};
-  }
+  [[nodiscard]] Place place() const { return {round, ends_round(), fragment}; }
   bool operator==(const BaseVersion&) const = default;
 };
 

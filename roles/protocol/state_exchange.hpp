@@ -54,8 +54,8 @@ struct StateStamp {
   std::uint64_t hash = 0;
   std::uint64_t bytes = 0;
   bool fresh = false;  ///< The state is a program's first or was read from disk, and has not trained since.
-  /// With streaming, members that step together have the same local weights if this is the same. It is a
-  /// fingerprint of those weights, or else the round whose saved state they are from.
+  /// With streaming: a hash of the local weights and the global model at the end of the last round, or 0 if
+  /// the member has none to go on from.
   std::uint64_t weights = 0;
 };
 

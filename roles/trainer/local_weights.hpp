@@ -12,14 +12,21 @@
 
 namespace fedring::roles::trainer {
 
+/// Whether a trainer that has trained on since `last` can go on with this work, and need not begin a round
+/// anew.
+inline bool goes_on_with(const Train& work, const BaseVersion& last) {
+  return work.base_version.follows(last) && !work.base_version.closing && !work.saved;
+}
+
 class LocalWeights {
  public:
   explicit LocalWeights(std::uint64_t fragments) : unsent_(fragments) {}
 
   /// Whether a round may go on from the local weights.
   [[nodiscard]] bool suit(const Train& work) const {
-    return model_hash_ == work.base_version.model_hash && !work.drops_local_weights &&
-           !work.base_version.closing;
+    const BaseVersion& base = work.base_version;
+    return model_hash_ == base.model_hash && base.begins_round() && !base.closing &&
+           !work.drops_local_weights;
   }
   /// They have been set to that global model.
   void reset(std::uint64_t model_hash) {

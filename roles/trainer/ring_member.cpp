@@ -389,13 +389,14 @@ void RingMember::start_training() {
   work_.status = TrainingStatus::training;
   ticket_ = ticket_.next();
   is_blocked_ = false;
-  const auto has_other_weights = [this](const MemberState& each) {
-    return each.optimizer.weights != site_.optimizer().stamp.weights;
-  };
-  actions_.emplace_back(
-      Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(), site_.take_restored(),
-            work_.last_eval,
-            sync_ == job::Sync::gradients && std::ranges::any_of(ring_.value().members, has_other_weights)});
+  const std::uint64_t own = site_.optimizer().stamp.weights;
+  const auto is_alike = [own](const MemberState& each) { return own != 0 && each.optimizer.weights == own; };
+  const bool drops_local_weights =
+      sync_ == job::Sync::gradients && !std::ranges::all_of(ring_.value().members, is_alike);
+  if (drops_local_weights)
+    site_.forget_weights();  // A member that starts in a later view then decides the same.
+  actions_.emplace_back(Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(),
+                              site_.take_restored(), work_.last_eval, drops_local_weights});
 }
 
 void RingMember::abandon_training() {

@@ -7,6 +7,7 @@ namespace fedring::roles::trainer {
 // the trainer has not trained since it was last restored, because that round's result may have come from the
 // trainer's earlier process.
 void SiteState::begin_round(const Offer& offer, const BaseVersion& last, const Residual& next_residual) {
+  if (!last.ends_round()) forget_weights();
   counted_ = offer.counted;
   const bool has_counted = last.ends_round() ? counted_ >= last.round : offer.counted_fragment == last;
   if (has_counted && next_residual.values) residual_ = next_residual;
@@ -26,7 +27,6 @@ void SiteState::on(const Restored& restored) {
   if (!retain_ || restored.base_version != retain_->base_version) return;
   actions_.emplace_back(std::exchange(retain_, std::nullopt).value());
   optimizer_ = restored.state.value_or(optimizer_);
-  optimizer_.stamp.weights = restored.state ? optimizer_.stamp.round.value : 0;
   restored_ = restored.saved;
   residual_ = {restored.residual, restored.residual_version};
 }

@@ -36,6 +36,8 @@ class SiteState {
     stamp.weights = optimizer_.stamp.weights;
     optimizer_ = {stamp, std::move(bytes), true};
   }
+  /// The local weights are no longer those of a round's end.
+  void forget_weights() { optimizer_.stamp.weights = 0; }
   [[nodiscard]] const Residual& residual() const { return residual_; }
   void set_residual(Residual residual) { residual_ = std::move(residual); }
 

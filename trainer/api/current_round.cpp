@@ -3,6 +3,8 @@
 #include <thread>
 #include <utility>
 
+#include "roles/trainer/local_weights.hpp"
+
 namespace fedring::trainer {
 
 bool CurrentRound::await_next() {
@@ -46,9 +48,8 @@ void CurrentRound::go_on() {
 }
 
 bool CurrentRound::is_expected(const roles::trainer::Train& work) const {
-  const roles::BaseVersion& next = work.base_version;
-  if (next.closing) return false;
-  return next.previous ? next.follows(ended_) && !work.saved : next.round == number_;
+  if (ended_.previous) return roles::trainer::goes_on_with(work, ended_);
+  return work.base_version.round == number_ && !work.base_version.closing;
 }
 
 bool CurrentRound::catch_up() {

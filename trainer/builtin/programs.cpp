@@ -126,7 +126,7 @@ class MlpTrainer {
   std::vector<std::uint32_t> order_;
 };
 
-// In each step, trainer i adds i+1 to every element and counts 100(i+1) samples, so anyone can work out each
+// Trainer i adds i+1 to every element and counts 100(i+1) samples, so anyone can work out each
 // round's model.
 class SyntheticTrainer {
  public:
@@ -152,17 +152,29 @@ class SyntheticTrainer {
   static std::optional<std::uint64_t> data_hash() { return std::nullopt; }
 
   void train(Round& round) {
-    do make_step(round);
-    while (is_streamed_ && round.end_step());
+    sleep(round);
+    is_streamed_ ? make_steps(round) : make_step(round);
   }
 
  private:
-  void make_step(Round& round) {
+  void sleep(const Round& round) const {
     const auto awake = std::chrono::steady_clock::now() + settings_.step;
     for (auto now = awake - settings_.step; now < awake && round.wanted();
          now = std::chrono::steady_clock::now()) {
       std::this_thread::sleep_until(std::min(awake, now + std::chrono::milliseconds(50)));
     }
+  }
+
+  // Only the first step adds anything, and no fragment is in flight then.
+  void make_steps(Round& round) {
+    for (float& value : values_) value += static_cast<float>(amount_);
+    for (;; sleep(round)) {
+      std::ignore = round.count_batch(100 * amount_);
+      if (!round.end_step()) return;
+    }
+  }
+
+  void make_step(Round& round) {
     const auto amount = static_cast<float>(amount_);
     std::ranges::fill(gradient_, -amount);
     if (!round.count_batch(100 * amount_)) return;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cstring>
 #include <utility>
 
 #include "tensor/hash.hpp"
@@ -11,6 +12,14 @@ namespace fedring::trainer {
 using roles::trainer::Train;
 using tensor::Buffer;
 using update::Fragment;
+
+namespace {
+
+Buffer buffer_of(std::span<const std::uint64_t> words) {
+  return Buffer::copy_of({reinterpret_cast<const char*>(words.data()), words.size_bytes()});
+}
+
+}  // namespace
 
 StreamingSync::StreamingSync(LocalModel& local_model, ModelPort& port, CurrentRound& round,
                              std::unique_ptr<WeightSync> batches, Options options)
@@ -149,31 +158,34 @@ void StreamingSync::start_from_global() {
 
 OwnUpdate StreamingSync::take_update() { return {.non_finite = non_finite_in_round_}; }
 
+// The parts are the weights, what `local_` saves, and the fingerprint.
 SavedWeights StreamingSync::save() {
   const std::vector<std::uint64_t> words = local_.save();
-  SavedWeights saved{{Buffer::unpooled(std::span(words).size_bytes()), {}}};
-  std::ranges::copy(std::as_bytes(std::span(words)), saved.parts.front().bytes().begin());
-  if (!global_) return saved;
-  local_copy_ = saved.parts.back() = local_model().take_copy();
-  port_.read(all_, local_copy_);
-  if (options_.steps_with_ring)
-    saved.fingerprint = port_.fingerprint(Fragment::of_kind(live_, Kind::parameter));
-  return saved;
+  std::uint64_t fingerprint = 0;
+  if (global_) {
+    local_copy_ = local_model().take_copy();
+    port_.read(all_, local_copy_);
+  }
+  if (global_ && options_.steps_with_ring)
+    fingerprint = port_.fingerprint(Fragment::of_kind(live_, Kind::parameter)) + words.front();
+  return {{local_copy_, buffer_of(words), buffer_of({&fingerprint, 1})}, fingerprint};
 }
 
 void StreamingSync::restore(std::span<const Buffer> parts) {
   local_.give_up();
-  if (parts.size() != 2 || parts.back().size() != live_.bytes()) return;
-  std::vector<std::uint64_t> words(parts.front().size() / sizeof(std::uint64_t));
-  std::ranges::copy(parts.front().bytes().first(std::span(words).size_bytes()),
-                    std::as_writable_bytes(std::span(words)).begin());
+  if (parts.size() < 2 || parts[0].size() != live_.bytes()) return;
+  std::vector<std::uint64_t> words(parts[1].size() / sizeof(std::uint64_t));
+  std::memcpy(words.data(), parts[1].bytes().data(), std::span(words).size_bytes());
   local_.load(words);
-  port_.write(all_, parts.back());
+  port_.write(all_, parts[0]);
 }
 
 void StreamingSync::with_global_weights(const std::function<void()>& use) {
   if (round().is_handed_over() && round().work().base_version.closing) return use();
-  if (local_copy_.empty()) port_.read(all_, local_copy_ = local_model().take_copy());
+  if (local_copy_.empty()) {
+    local_copy_ = local_model().take_copy();
+    port_.read(all_, local_copy_);
+  }
   port_.write(all_, global_->live);
   use();
   port_.write(all_, local_copy_);

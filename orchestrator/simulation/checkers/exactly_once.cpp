@@ -62,7 +62,10 @@ class ExactlyOnce final : public Checker {
     const std::vector<Symbol> by_shards = std::exchange(candidates_, {})[begin->candidate];
     require(by_shards.empty() || by_shards.size() == shards_,
             "a round was opened on a model that a shard had not made");
-    rounds_[begin->base_version.round.previous()] = by_shards.empty() ? Symbol{} : by_shards.front();
+    const roles::BaseVersion& next = begin->base_version;
+    const roles::Round round = next.begins_round() ? next.round.previous() : next.round;
+    aggregated_[{round, next.previous ? next.previous->fragment : 0}] =
+        by_shards.empty() ? Symbol{} : by_shards.front();
   }
 
   void aggregator_starts(const std::optional<roles::aggregator::Progress>& /*resumed*/) override {
@@ -72,7 +75,8 @@ class ExactlyOnce final : public Checker {
   void logged(const roles::events::Event& event) override {
     const auto* end = std::get_if<roles::events::RoundEnd>(&event);
     if (end == nullptr) return;
-    Symbol aggregated = rounds_.at(end->round);
+    if (end->fragments) return check_fragments(end->round, *end->fragments);
+    Symbol aggregated = aggregated_.at({end->round, 0});
     require(end->samples == aggregated.total(), "round {} reports {} samples, and {} went into it",
             end->round.value, end->samples, aggregated.total());
     for (const auto& commit : end->commits) {
@@ -87,12 +91,22 @@ class ExactlyOnce final : public Checker {
             end->round.value);
   }
 
+  void check_fragments(roles::Round round, const std::vector<roles::events::Fragment>& fragments) const {
+    for (std::uint64_t number = 1; const roles::events::Fragment& fragment : fragments) {
+      std::map<roles::TrainerId, std::uint64_t> listed;
+      for (const auto& [trainer, samples] : fragment.shares) listed[trainer] += samples;
+      require(listed == aggregated_.at({round, number}).samples,
+              "fragment {} of round {} lists other samples than went into it", number, round.value);
+      ++number;
+    }
+  }
+
   std::size_t shards_;
   bool asynchronous_;
   bool clips_;  // Weights then follow from norms, which a simulation does not have.
   std::set<std::pair<std::uint64_t, roles::TrainerId>> counted_;  // By the round that the work began in.
   std::map<roles::CandidateVersion, std::vector<Symbol>> candidates_;
-  std::map<roles::Round, Symbol> rounds_;
+  std::map<std::pair<roles::Round, std::uint64_t>, Symbol> aggregated_;  // By round and fragment.
 };
 
 }  // namespace

@@ -68,9 +68,9 @@ class PrivacyHolds final : public Checker {
     require(attempt.contents.size() >= job_.privacy.threshold, "a sum of {} sites can be unmasked",
             attempt.contents.size());
     const auto& [round, model_hash, closing, run, fragment, previous] = attempt.base_version;
-    require(
-        unmasked_.try_emplace({run, round, model_hash}, attempt.contents).first->second == attempt.contents,
-        "two different sums of round {} can be unmasked", round.value);
+    require(unmasked_.try_emplace({run, round, fragment, model_hash}, attempt.contents).first->second ==
+                attempt.contents,
+            "two different sums of round {} can be unmasked", round.value);
   }
 
   const job::Job& job_;
@@ -78,7 +78,8 @@ class PrivacyHolds final : public Checker {
   std::set<roles::CandidateVersion> sums_;
   std::map<secure::Attempt, Attempt> attempts_;
   std::map<secure::MaskKey, std::uint64_t> contents_;  // By the seed.
-  std::map<std::tuple<roles::RunId, roles::Round, std::uint64_t>, std::map<std::string, std::uint64_t>>
+  std::map<std::tuple<roles::RunId, roles::Round, std::uint64_t, std::uint64_t>,
+           std::map<std::string, std::uint64_t>>
       unmasked_;
 };
 

@@ -22,7 +22,7 @@ class SurvivorsCommit final : public Checker {
                                               return role.target || role.deadline || role.select ||
                                                      tier.quorum() > 1;
                                             })),
-        never_rolls_back_(job.checkpoint_every == 1 && !job.steps),
+        never_rolls_back_(job.checkpoint_every == 1 && !job.steps && !job.streaming),
         job_(job) {}
 
  private:
@@ -96,6 +96,11 @@ class SurvivorsCommit final : public Checker {
     for (const auto& commit : end.commits) {
       counted.insert(commit.committer.is_aggregator() ? commit.committer : commit.trainers.front());
       if (!commit.committer.is_aggregator()) counted.insert(commit.trainers.begin(), commit.trainers.end());
+    }
+    for (const events::Fragment& fragment : end.fragments.value_or(std::vector<events::Fragment>{})) {
+      std::erase_if(counted, [&](const roles::TrainerId& id) {
+        return std::ranges::count(fragment.shares, id, &roles::Share::trainer) == 0;
+      });
     }
     const auto selected = [&](const roles::TrainerId& id) {
       return !job_.aggregator.select || invited_[end.round].contains(roles::RingId::of(id, job_));

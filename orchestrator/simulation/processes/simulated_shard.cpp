@@ -74,6 +74,11 @@ void SimulatedShard::hear(LinkId link, const roles::ShardReport& report) const {
   handlers_.coordinator(Reported{link, report});
 }
 
+SimulatedShard::Tensors SimulatedShard::allocate(const roles::UploadId& id) const {
+  return {id.serial ? roles::Arrivals::of_fragment(slicing_.live(), uploads_.base_version().fragment)
+                    : roles::Arrivals(slicing_.live().size())};
+}
+
 void SimulatedShard::expect(const roles::Hello& sender, const roles::AnnouncedUpload& announced) {
   uploads_.expect(sender, announced);
   if (const auto upload = uploads_.find({sender.id, sender.incarnation, announced.serial}))
@@ -89,7 +94,7 @@ void SimulatedShard::land(LinkId link, roles::CommitSerial serial, std::size_t i
   if (!symbol) symbol = update;
   require(symbol->bits == update.bits, "{} sent two results under one serial", sender.id.text());
   if (upload->tensors.arrivals.has(index)) return;
-  if (index == 1) upload->finite = update.finite;
+  if (index % SlicedModel::tensors == 1) upload->finite = update.finite;
   uploads_.arrive(*upload, index);
   if (upload->tensors.is_whole())
     env_.world.note(process_->name, "has the whole upload of {}", sender.id.text());
@@ -127,6 +132,8 @@ void SimulatedShard::on(const roles::Load& load) {
 void SimulatedShard::on(const roles::Aggregate& aggregate) {
   models_.next = {aggregate.candidate, env_.memory.take(env_.model.layout().live.bytes())};
   models_.next.is_masked = env_.job.privacy.threshold && !aggregate.unmasking;
+  if (env_.job.streaming)
+    models_.next.delta = {{}, uploads_.base_version().model_hash, uploads_.base_version().fragment};
   require(!aggregate.unmasking || (aggregate.candidate == order_.candidate && terms_.empty()),
           "a sum was to be unmasked before it was made");
   order_ = aggregate;
@@ -150,21 +157,27 @@ void SimulatedShard::aggregate_what_is_due() {
 }
 
 void SimulatedShard::aggregate(std::size_t index) {
+  const roles::BaseVersion& base_version = uploads_.base_version();
+  const bool has_tensors = !slicing_.of_fragment(base_version.fragment).empty();
+  const bool is_kept = slicing_[index].fragment != base_version.fragment;
+  Model& next = models_.next;
+  const bool is_last = next.ready.size() + 1 == slicing_.live().size();
   std::vector<WeightedSymbol> terms;
-  Symbol mean{.origin = uploads_.base_version().model_hash};
+  Symbol mean{.origin = base_version.model_hash};
   for (const Uploads::Shared& upload : terms_) {
     require(upload->tensors.arrivals.has(index), "a slice was aggregated before it had come");
+    if (!has_tensors || (is_kept && !is_last)) break;
     const Symbol& update = upload->tensors.symbol.value();
     terms.push_back({update, order_.terms[terms.size()].weight, upload->tensors.base_version});
     mean.bits = mix(mix(mean.bits, update.bits), std::bit_cast<std::uint64_t>(terms.back().weight));
     mean.samples.insert(update.samples.begin(), update.samples.end());
   }
-  Model& next = models_.next;
   const std::uint64_t offset = slicing_[index].offset;
-  set_word(next.slices, offset, mix(mix(word_at(models_.open.slices, offset), order_.count), mean.bits));
+  const std::uint64_t before = word_at(models_.open.slices, offset);
+  set_word(next.slices, offset, is_kept ? before : mix(mix(before, order_.count), mean.bits));
   next.ready.push_back(index);
   for (const LinkId link : dispatcher_.receivers_of(next.candidate)) send(link, next, index);
-  if (next.ready.size() < slicing_.live().size()) return;
+  if (!is_last) return;
 
   terms_.clear();
   if (!next.is_masked) {
@@ -188,7 +201,8 @@ std::uint64_t SimulatedShard::bits_of(const Model& model) const {
 void SimulatedShard::on(const roles::BeginRound& order) {
   terms_.clear();
   uploads_.begin_round(order);
-  models_.begin_round(order);
+  if (!models_.begin_round(order) && env_.job.streaming)
+    models_.open.delta = {.base = order.base_version.model_hash};
 }
 
 void SimulatedShard::on(const roles::Write& write) {
@@ -214,12 +228,16 @@ void SimulatedShard::perform(const roles::shard::Dispatcher::Actions& actions) {
 
 void SimulatedShard::serve(const roles::shard::SendModel& order) {
   Connection& connection = links_.at(order.link);
-  say(order.link, order.part);
+  const Model& model = models_.of(order.part.candidate);
+  roles::ModelPart part = order.part;
+  if (order.kept == model.delta.base)
+    std::tie(part.delta_base, part.fragment) = std::pair(model.delta.base, model.delta.fragment);
+  say(order.link, part);
   env_.check(&Checker::shard_sends, index_, connection.hello.id, order);
   if (!order.with_slices) return;
   connection.key = order.key;
+  connection.has_base = part.delta_base != 0;
   if (order.superseded) connection.link->withdraw(order.superseded.value);
-  const Model& model = models_.of(order.part.candidate);
   for (const std::size_t index : model.ready) {
     if (index >= order.skipped) send(order.link, model, index);
   }
@@ -227,6 +245,7 @@ void SimulatedShard::serve(const roles::shard::SendModel& order) {
 
 void SimulatedShard::send(LinkId link, const Model& model, std::size_t index) {
   const Connection& connection = links_.at(link);
+  if (connection.has_base && slicing_[index].fragment != model.delta.fragment) return;
   const std::uint64_t offset = slicing_[index].offset;
   ModelSlice slice{model.candidate, index, word_at(model.slices, offset), model.is_masked};
   if (model.is_masked) slice.word -= word_at(models_.open.slices, offset);

@@ -55,12 +55,14 @@ class SimulatedShard {
     std::function<void(const Downward&)> hear;
     roles::Hello hello;
     std::optional<roles::ModelKey> key;  // Of the model that is on its way.
+    bool has_base = false;
   };
   struct Model {
     roles::CandidateVersion candidate;
     tensor::Buffer slices;  // In the whole model's layout.
     std::vector<std::size_t> ready;
-    bool is_masked = false;  // Only the masked sum is being made.
+    bool is_masked = false;      // Only the masked sum is being made.
+    update::EncodedDelta delta;  // With streaming.
   };
 
   struct Tensors {
@@ -82,6 +84,7 @@ class SimulatedShard {
   void on(const roles::Invite& /*for the dispatcher*/) {}
   void on(const roles::Shutdown& /*for the process*/) {}
 
+  [[nodiscard]] Tensors allocate(const roles::UploadId& id) const;
   void expect(const roles::Hello& sender, const roles::AnnouncedUpload& announced);
   void aggregate_what_is_due();
   void aggregate(std::size_t index);
@@ -107,10 +110,7 @@ class SimulatedShard {
   LinkId last_link_;
 
   roles::shard::ModelVersions<Model> models_;
-  Uploads uploads_{
-      env_.job,
-      {[this](const roles::UploadId&) { return Tensors{roles::Arrivals(slicing_.live().size())}; },
-       handlers_.report}};
+  Uploads uploads_{env_.job, {[this](const roles::UploadId& id) { return allocate(id); }, handlers_.report}};
   roles::Aggregate order_;
   std::vector<Uploads::Shared> terms_;  // Of `order_`, until it is carried out or superseded.
   bool is_aggregating_ = false;

@@ -23,6 +23,7 @@ void SimulatedUplink::dial(const roles::trainer::Dial& dial) {
                            .offload = std::bind_front(&SimulatedUplink::offload, this),
                            .observer = observer_,
                            .add_unmasked = env_.job.sends_masked_sums() ? add_simulated_sum : nullptr});
+  if (dial.held.model) downloads_->start_from(dial.held.base_version, *dial.held.model);
   state_.dial(dial.shards.size());
   for (const std::string& address : dial.shards) connections_.push_back({address});
 }
@@ -78,26 +79,29 @@ void SimulatedUplink::tell(const roles::trainer::Tell& tell) {
   if (std::holds_alternative<roles::secure::Reply>(tell.message))
     return say(connections_.front(), tell.message);
   const std::optional<roles::CommitSerial> before = state_.upload();
-  const bool is_new = state_.begin_upload(roles::upload_announced_by(tell.message).value());
+  const roles::AnnouncedUpload announced = roles::upload_announced_by(tell.message).value();
+  const bool is_new = state_.begin_upload(announced);
   if (is_new) stop_sending(before);
   for (const Connection& connection : connections_) say(connection, tell.message);
   if (!is_new || !tell.update) return;
   Symbol sent = symbol_in(tell.update);
   sent.bits = sent.encoded.value_or(sent.bits);
-  const auto send_range = [this, sent](std::uint64_t offset, std::uint64_t bytes) {
-    upload(sent, offset, bytes);
+  const auto send_range = [this, sent, fragment = announced.base_version.fragment](std::uint64_t offset,
+                                                                                   std::uint64_t bytes) {
+    upload(sent, fragment, offset, bytes);
   };
   tell.update->filling ? tell.update->filling->watch(uploading_.wrap(send_range))
                        : send_range(0, env_.model.layout().live.bytes());
 }
 
-void SimulatedUplink::upload(const Symbol& update, std::uint64_t offset, std::uint64_t bytes) {
+void SimulatedUplink::upload(const Symbol& update, std::uint64_t fragment, std::uint64_t offset,
+                             std::uint64_t bytes) {
   const roles::CommitSerial serial = state_.upload().value();
   for (std::size_t shard = 0; shard < connections_.size(); ++shard) {
     const update::Slicing& slicing = downloads_.value().slicing(shard);
     for (const update::Slice& slice : slicing.ending_in(offset, bytes)) {
       const std::size_t index = slice.index;
-      if (index < state_.slices_there(shard)) continue;
+      if (index < state_.slices_there(shard) || (serial && slice.fragment != fragment)) continue;
       const Connection& connection = connections_[shard];
       connection.link->send(serial.value, [to = connection.shard, id = connection.id, serial, index, update] {
         to->land(id, serial, index, update);
@@ -115,6 +119,8 @@ void SimulatedUplink::stop_sending(std::optional<roles::CommitSerial> serial) {
 
 void SimulatedUplink::hear(std::size_t shard, const roles::Downstream& message) {
   const std::optional<roles::CommitSerial> serial = state_.upload();
+  const auto* part = std::get_if<roles::ModelPart>(&message);
+  if (part != nullptr) downloads_.value().expect(*part);
   switch (state_.hear(shard, message, env_.world.now())) {
     case UplinkState::Effect::none:
       break;
@@ -128,7 +134,7 @@ void SimulatedUplink::hear(std::size_t shard, const roles::Downstream& message) 
     case UplinkState::Effect::finish_upload:
       stop_sending(serial);
   }
-  if (const auto* part = std::get_if<roles::ModelPart>(&message)) downloads_.value().note_part(shard, *part);
+  if (part != nullptr) downloads_.value().note_part(shard, *part);
   deliver();
 }
 

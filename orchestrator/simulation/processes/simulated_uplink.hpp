@@ -46,7 +46,7 @@ class SimulatedUplink {
   void disconnect();
   void fail();
   static void say(const Connection& connection, const roles::Upstream& message);
-  void upload(const Symbol& update, std::uint64_t offset, std::uint64_t bytes);
+  void upload(const Symbol& update, std::uint64_t fragment, std::uint64_t offset, std::uint64_t bytes);
   void stop_sending(std::optional<roles::CommitSerial> serial);
   void hear(std::size_t shard, const roles::Downstream& message);
   void land(std::size_t shard, const SimulatedShard::ModelSlice& slice);

@@ -1,6 +1,5 @@
 #include "orchestrator/simulation/processes/simulated_user.hpp"
 
-#include <numeric>
 #include <utility>
 
 #include "roles/trainer/machine.hpp"
@@ -18,7 +17,7 @@ SimulatedUser::SimulatedUser(Environment& env, ProcessRef process, roles::Traine
       id_(std::move(id)),
       feed_(std::move(feed)),
       syncs_gradients_(sync_of(env.job, id_, env.tensors) == job::Sync::gradients),
-      data_(std::accumulate(id_.realm.begin(), id_.realm.end(), mix(env.job.seed, id_.index), mix)) {}
+      data_(data_of(env.job, id_)) {}
 
 OptimizerState SimulatedUser::state() const {
   return {{.hash = optimizer_, .bytes = 1, .fresh = true}, handle_on<update::StateParts>({optimizer_})};
@@ -90,8 +89,8 @@ void SimulatedUser::begin_next() {
   if (work.saved) optimizer_ = symbol_in(work.saved).bits;
   if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
   report_ = {};
-  if (evaluates() && (work.base_version.closing || begins_with_evaluation(env_.job, work.base_version.round)))
-    evaluate();
+  if (work.base_version.closing || begins_with_evaluation(env_.job, work.base_version.round))
+    report_.evaluation = evaluation_of(env_.job, id_, weights_.bits);
   const TensorBits used = std::exchange(used_, {});
   const bool ran_ahead = std::exchange(ahead_, {}) == work.base_version.round;
   for (std::size_t entry = 0; ran_ahead && entry < used.size(); ++entry)
@@ -100,14 +99,6 @@ void SimulatedUser::begin_next() {
     return look_up([this] { push_gradient(); });
   batches_left_ = report_.withdrawn || work.base_version.closing ? 0 : 1 + data_ % most_batches;
   next_batch();
-}
-
-void SimulatedUser::evaluate() {
-  const std::optional<job::BestRule>& rule = env_.job.aggregator.best;
-  roles::Evaluation& evaluation = report_.evaluation = {{1 + data_ % 5}};
-  evaluation.metrics[rule ? rule->metric : "loss"] = score_of(weights_.bits);
-  evaluation.trainers = {id_};
-  evaluation.was_run = true;
 }
 
 // The lookup after the last batch stands for an evaluation.
@@ -119,7 +110,7 @@ void SimulatedUser::begin_batch() {
   if (batches_left_ == 0 || !is_wanted())
     return env_.world.after(Duration(10), process_, [this] { commit(); });
   --batches_left_;
-  const Duration time = env_.world.between({}, env_.pace() / 2 / most_batches) + std::exchange(delay_, {});
+  const Duration time = env_.world.between({}, env_.pace() / 2 / most_batches) + take_delay();
   if (syncs_gradients_)
     return env_.world.after(time / 2, process_, [this, time] { begin_backward(time / 2); });
   env_.world.after(time, process_, [this] { finish_batch(); });
@@ -155,7 +146,7 @@ void SimulatedUser::finish_batch() {
   feed_(Advanced{});
   if (!is_wanted()) return next_batch();
   GradientReady whole = gradient({0, 1, 2});
-  whole.finite = !std::exchange(poisoned_, false);
+  whole.finite = !take_poison();
   report_.training.samples += whole.samples;
   if (syncs_gradients_) {
     awaits_gradient_ = true;
@@ -170,13 +161,13 @@ void SimulatedUser::finish_batch() {
 // ends.
 void SimulatedUser::push_gradient() {
   World& world = env_.world;
-  const Duration forward = world.between({}, env_.pace() / 12) + std::exchange(delay_, {});
+  const Duration forward = world.between({}, env_.pace() / 12) + take_delay();
   const Duration backward = forward + world.between({}, env_.pace() / 6);
   const std::uint64_t samples = 1 + data_ % 9;
   weights_ = {mix(mix(weights_.bits, data_), work_.value().base_version.round.value),
               weights_.bits,
               {{id_, samples}}};
-  weights_.finite = !std::exchange(poisoned_, false);
+  weights_.finite = !take_poison();
   report_.training = {samples};
   report_.finite = weights_.finite;
   const auto pending = handle_on(weights_, update::Update{.filling = std::make_shared<update::Filling>()});

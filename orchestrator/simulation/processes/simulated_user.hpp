@@ -2,36 +2,28 @@
 // state goes into every step, so that training twice or out of step shows in the bits.
 #pragma once
 
-#include "orchestrator/simulation/world/environment.hpp"
-#include "roles/trainer/round_handoff.hpp"
-#include "uplink/download_observer.hpp"
+#include "orchestrator/simulation/processes/user.hpp"
 
 namespace fedring::simulation {
 
-class SimulatedUser final : public uplink::DownloadObserver {
+class SimulatedUser final : public User {
  public:
   SimulatedUser(Environment& env, ProcessRef process, roles::TrainerId id, roles::trainer::Feed feed);
   SimulatedUser(SimulatedUser&&) = delete;
 
-  [[nodiscard]] roles::trainer::OptimizerState state() const;
+  [[nodiscard]] roles::trainer::OptimizerState state() const override;
 
-  void on(const roles::trainer::Train& train);
-  void on(const roles::trainer::ApplyGradient& apply);
-  void on(const roles::trainer::GiveRows& give);
-  void on(const roles::trainer::Abandon& abandon);
+  void on(const roles::trainer::Train& train) override;
+  void on(const roles::trainer::ApplyGradient& apply) override;
+  void on(const roles::trainer::GiveRows& give) override;
+  void on(const roles::trainer::Abandon& abandon) override;
   void begin_model(roles::Round round, const tensor::Buffer& live, std::size_t tensors) override;
   void note_arrival(std::size_t entry) override;
-
-  /// The next batch takes this much longer.
-  void delay_next_batch(Duration time) { delay_ = time; }
-  /// The next batch gives NaN.
-  void poison() { poisoned_ = true; }
 
  private:
   [[nodiscard]] bool is_wanted() const { return rounds_.is_wanted(work_.value().ticket); }
   [[nodiscard]] std::uint64_t bits_of_tensor(const tensor::Buffer& model, std::size_t entry) const;
   [[nodiscard]] bool evaluates() const { return env_.job.aggregator.best || env_.job.rounds == 0; }
-  void evaluate();
   void fetch_early();
   void begin_next();
   void look_up(Callback next);
@@ -49,7 +41,7 @@ class SimulatedUser final : public uplink::DownloadObserver {
   roles::TrainerId id_;
   roles::trainer::Feed feed_;
   bool syncs_gradients_;
-  std::uint64_t data_;  // Stands for the trainer's data, and sets how much there is.
+  std::uint64_t data_;
 
   roles::trainer::RoundHandoff rounds_;
   std::optional<roles::trainer::Train> work_;
@@ -68,8 +60,6 @@ class SimulatedUser final : public uplink::DownloadObserver {
   tensor::Buffer arriving_;
   std::uint64_t optimizer_ = 0;
   std::uint64_t steps_ = 0;  // The ring's steps in this round.
-  Duration delay_{};
-  bool poisoned_ = false;
 };
 
 }  // namespace fedring::simulation

@@ -1,5 +1,7 @@
 #include "orchestrator/simulation/processes/trainer_process.hpp"
 
+#include "orchestrator/simulation/processes/simulated_user.hpp"
+#include "orchestrator/simulation/processes/streaming_user.hpp"
 #include "orchestrator/simulation/transcript.hpp"
 
 namespace fedring::simulation {
@@ -12,15 +14,31 @@ roles::Member new_member(Environment& env, const roles::TrainerId& id) {
   return {id, incarnation, std::to_string(incarnation.value)};
 }
 
+std::unique_ptr<User> make_user(Environment& env, const ProcessRef& process, const roles::TrainerId& id,
+                                const Feed& feed) {
+  if (env.job.streaming) return std::make_unique<StreamingUser>(env, process, id, feed);
+  return std::make_unique<SimulatedUser>(env, process, id, feed);
+}
+
+/// A real member gets only the fragment, and takes all other slices from its base.
+void require_same_outside(const SlicedModel& sliced, const Broadcast<roles::ModelId>& broadcast,
+                          const update::Model& model) {
+  for (const update::Slice& slice : sliced.slicings(1).front().live()) {
+    require(slice.fragment == broadcast.fragment ||
+                word_at(model.live, slice.offset) == word_at(broadcast.base->live, slice.offset),
+            "a ring shared one fragment, and its members lacked another");
+  }
+}
+
 }  // namespace
 
 TrainerProcess::TrainerProcess(Environment& env, const roles::TrainerId& id)
     : env_(env),
       process_(std::make_shared<Process>(Process{id.text()})),
       self_(new_member(env, id)),
-      user_(env, process_, id, [this](const Input& input) { feed(input); }),
+      user_(make_user(env, process_, id, [this](const Input& input) { feed(input); })),
       machine_(env.job, {id, self_.incarnation, self_.address, env.tensors, {"host", id.text(), true}},
-               handle_on<update::Update>({1}), user_.state(), env.world.now(),
+               handle_on<update::Update>({1}), user_->state(), env.world.now(),
                {&env.primitives, &env.credentials[id]}) {
   env.world.note(process_->name, "starts");
   env.trainers[self_.address] = this;
@@ -47,6 +65,9 @@ void TrainerProcess::feed(const Input& input) {
       done != nullptr && ring_ && done->view == ring_->view()) {
     if (const auto* mean = std::get_if<roles::GradientId>(&done->outcome))
       rows_.keep_gradient(symbol_in(*mean));
+    if (const auto* model = std::get_if<roles::ModelId>(&done->outcome);
+        model != nullptr && model_broadcast_.base)
+      require_same_outside(env_.model, model_broadcast_, **model);
   }
   for (const Action& action : machine_.handle(input, env_.world.now())) {
     if (!std::holds_alternative<Announce>(action)) ++env_.actions;

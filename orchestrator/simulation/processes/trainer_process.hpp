@@ -4,7 +4,7 @@
 #include "orchestrator/simulation/processes/aggregator_process.hpp"
 #include "orchestrator/simulation/processes/simulated_ring.hpp"
 #include "orchestrator/simulation/processes/simulated_uplink.hpp"
-#include "orchestrator/simulation/processes/simulated_user.hpp"
+#include "orchestrator/simulation/processes/user.hpp"
 #include "roles/trainer/machine.hpp"
 
 namespace fedring::simulation {
@@ -18,7 +18,7 @@ class TrainerProcess {
   [[nodiscard]] const ProcessRef& process() const { return process_; }
   [[nodiscard]] const roles::TrainerId& id() const { return self_.id; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
-  SimulatedUser& user() { return user_; }
+  User& user() { return *user_; }
 
   void feed(const roles::trainer::Input& input);
   void die();
@@ -48,6 +48,7 @@ class TrainerProcess {
   void perform(const roles::trainer::Broadcast<Id>& broadcast) {
     require((broadcast.tensors != nullptr) == (broadcast.source == ring_.value().rank()),
             "the source of a broadcast has dropped its tensors");
+    if constexpr (std::same_as<Id, roles::ModelId>) model_broadcast_ = broadcast;
     ring_.value().begin(SimulatedRing::Share{broadcast.source, broadcast.tensors});
   }
   void perform(const roles::trainer::ReduceUpdates& reduce);
@@ -69,22 +70,23 @@ class TrainerProcess {
   void perform(const roles::Exit& exit);
   template <class ForTheUser>
   void perform(const ForTheUser& action) {
-    user_.on(action);
+    user_->on(action);
   }
 
   Environment& env_;
   ProcessRef process_;
   roles::Member self_;
   std::string topic_ = env_.topics.trainer_heartbeat(self_.id);
-  SimulatedUser user_;
+  std::unique_ptr<User> user_;
   SimulatedRows rows_{env_, process_, [this](const roles::trainer::Input& input) { feed(input); }};
   roles::trainer::Machine machine_;
   std::optional<Broker::Client> client_;
   std::optional<SimulatedRing> ring_;
   std::map<roles::ViewNumber, Accepted> accepted_;
-  SimulatedUplink uplink_{env_, process_, &user_,
+  SimulatedUplink uplink_{env_, process_, user_.get(),
                           [this](const roles::trainer::Input& input) { feed(input); }};
   std::optional<roles::Exit> exit_;
+  roles::trainer::Broadcast<roles::ModelId> model_broadcast_;
 };
 
 }  // namespace fedring::simulation

@@ -55,7 +55,7 @@ Encoded SimulatedDisk::encode(const Encode& encode) {
       encode.residual ? mix(result.bits, symbol_in(encode.residual).bits) : result.bits;
   result.encoded = bits;
   const roles::ResidualId next = handle_on<update::Residual>({mix(bits, 1)});
-  residuals_[encode.version.round] = {next, encode.version};
+  if (encode.version.fragment == 0) residuals_[encode.version.round] = {next, encode.version};
   return {handle_on<update::Update>(result), next};
 }
 

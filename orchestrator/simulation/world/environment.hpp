@@ -85,6 +85,7 @@ struct Environment {
   /// Counts the machines' actions apart from heartbeats. Faults are timed by this count, so that they fall
   /// inside the short phases of a round as often as inside the long ones.
   std::uint64_t actions = 0;
+  int poisonings = 0;
 };
 
 }  // namespace fedring::simulation

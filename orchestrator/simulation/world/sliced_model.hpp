@@ -16,16 +16,19 @@ class SlicedModel {
   /// The narrowest stripe.
   static constexpr std::uint64_t slice_bytes = 4096;
 
-  /// Each of the root's shards has one slice of each tensor.
+  /// Each of the root's shards has one slice of each tensor, or with streaming as many as there are
+  /// fragments.
   explicit SlicedModel(const job::Job& job) {
     const std::size_t shards = job.aggregator.shards;
     const update::Codec codec = job.privacy.threshold ? update::Codec::masked : update::Codec::raw;
-    const std::vector<std::uint64_t> shape{shards * slice_bytes / sizeof(double)};
+    const std::vector<std::uint64_t> shape{std::max<std::uint64_t>(job.fragments(), 1) * shards *
+                                           slice_bytes / sizeof(double)};
     layout_ =
         update::ModelLayout({{"a", Dtype::f64, shape}, {"b", Dtype::f64, shape}, {"c", Dtype::f64, shape}});
     for (std::size_t shard = 0; shard < shards; ++shard)
-      sharded_.emplace_back(layout_, update::Cutting{shard, shards, slice_bytes, true, codec});
-    unsharded_.emplace_back(layout_, update::Cutting{0, 1, slice_bytes, true, codec});
+      sharded_.emplace_back(layout_,
+                            update::Cutting{shard, shards, slice_bytes, true, codec, job.fragments()});
+    unsharded_.emplace_back(layout_, update::Cutting{0, 1, slice_bytes, true, codec, job.fragments()});
   }
 
   [[nodiscard]] const update::ModelLayout& layout() const { return layout_; }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "roles/protocol/basics.hpp"
 #include "update/update.hpp"
@@ -25,6 +26,8 @@ struct Symbol {
   /// For a mean gradient, how many buckets have been reduced into it.
   std::uint64_t buckets = 0;
   bool finite = true;
+  /// For a streaming trainer's state, what `LocalWeights` has saved. The weights' bits are then `origin`.
+  std::vector<std::uint64_t> words;
 
   [[nodiscard]] std::uint64_t total() const {
     std::uint64_t sum = 0;
