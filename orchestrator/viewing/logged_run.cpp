@@ -15,8 +15,12 @@ namespace fs = std::filesystem;
 using roles::Dashboard;
 
 constexpr std::uint64_t piece_bytes = std::uint64_t{1} << 20U;
-constexpr roles::History::Limits limits{
-    .points = 500, .metrics = 16, .realms = 32, .timed_rounds = 1000, .incidents = 2000};
+constexpr roles::History::Limits limits{.points = 500,
+                                        .metrics = 16,
+                                        .realms = 32,
+                                        .timed_rounds = 1000,
+                                        .incidents = 2000,
+                                        .totalled_realms = 1000};
 
 // A live aggregator fills these parts of a snapshot from its own state. A report rebuilds them from events.
 

@@ -44,8 +44,10 @@ std::string names_of(const std::vector<job::TrainerId>& ids) {
   return listing(names, 6);
 }
 
+double whole_of(const roles::Phases& phases) { return phases.busy() + phases.wait; }
+
 std::string phase_bar(const roles::Phases& phases) {
-  const double whole = phases.busy() + phases.wait;
+  const double whole = whole_of(phases);
   std::string bar;
   double so_far = 0;
   for (std::size_t i = 0; whole > 0 && i < all_phases.size(); ++i) {
@@ -68,6 +70,28 @@ std::string realm_line(const JobStatus& job_status, const std::string& name, con
       line += ", " + metric_text("loss", curve->second.values.back());
   }
   return line;
+}
+
+// The realm comes last, so that a long name neither shifts the columns nor pushes them off the terminal.
+std::string shares_line(const std::string& realm, const roles::Phases& total) {
+  const double percent = 100 / whole_of(total);
+  return fmt::format(" {:7.1f}% {:20.1f}% {:6.1f}% {:6.1f}% {:11.1f}%  {}", percent * total.train,
+                     percent * total.download, percent * total.allreduce, percent * total.upload,
+                     percent * total.wait, printable(realm));
+}
+
+/// Each realm's shares of the whole run. If not all realms fit, those that trained least are shown.
+void add_shares(std::vector<std::string>& lines, const std::map<std::string, roles::Phases>& totals) {
+  std::vector<std::pair<std::string, roles::Phases>> realms(totals.begin(), totals.end());
+  std::erase_if(realms, [](const auto& entry) { return whole_of(entry.second) <= 0; });
+  if (realms.empty()) return;
+  lines.emplace_back(" training  waiting for download    ring  upload  other sites  over the run");
+  const auto training = [](const auto& entry) { return entry.second.train / whole_of(entry.second); };
+  if (realms.size() > most_realm_rows) std::ranges::sort(realms, {}, training);
+  for (const auto& [realm, total] : std::span(realms).first(std::min(realms.size(), most_realm_rows)))
+    lines.push_back(shares_line(realm, total));
+  if (realms.size() > most_realm_rows)
+    lines.push_back(fmt::format(" and {} more", realms.size() - most_realm_rows));
 }
 
 }  // namespace
@@ -138,6 +162,7 @@ std::vector<std::string> overview(const JobStatus& job_status) {
   }
 
   if (!phases.empty()) lines.emplace_back(" v download  # train  o allreduce  ^ upload  . wait");
+  if (const auto& totals = job_status.history.phase_totals) add_shares(lines, *totals);
   if (const auto straggler = job_status.straggler()) lines.push_back(" " + *straggler);
   if (const roles::History& history = job_status.history; history.bytes_flat > 0) {
     lines.push_back(fmt::format(" {} moved; flat federated learning would have moved {}",

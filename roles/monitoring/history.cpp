@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cmath>
 #include <cstdlib>
 
 #include "diagnostics/wording.hpp"
@@ -72,6 +73,16 @@ History::TimedRound timing_of(const events::RoundEnd& end, const std::set<std::s
   std::ranges::set_difference(rejected, present, std::back_inserter(timed.absent));
   timed.absent.resize(std::min(timed.absent.size(), most));
   return timed;
+}
+
+void add_to_totals(History& history, const std::string& realm, const Phases& phases) {
+  if (!history.phase_totals) history.phase_totals.emplace();
+  Phases* total = place_for(*history.phase_totals, realm, history.limits.totalled_realms);
+  if (total == nullptr) return;
+  // A commit's phases are whole microseconds, so rounding the sum loses nothing and keeps its text short.
+  for (const auto phase :
+       {&Phases::download, &Phases::train, &Phases::allreduce, &Phases::upload, &Phases::wait})
+    total->*phase = std::round((total->*phase + phases.*phase) * 1e6) / 1e6;
 }
 
 /// Whom an incident is about, and its text.
@@ -151,6 +162,7 @@ void History::note(const events::Logged& logged) {
     for (const events::CountedCommit& commit : end->commits) {
       if (std::ranges::any_of(commit.trainers, [&](const TrainerId& id) { return id.realm != commit.realm; }))
         merged.insert(commit.realm);
+      if (commit.phases) add_to_totals(*this, commit.realm, *commit.phases);
     }
     keep_last(timeline, timing_of(*end, rejected[end->round], limits.realms), limits.timed_rounds);
     rejected.erase(rejected.begin(), rejected.upper_bound(end->round));

@@ -33,6 +33,7 @@ struct History {
     std::size_t realms = 12;
     std::size_t timed_rounds = 24;
     std::size_t incidents = 50;
+    std::size_t totalled_realms = 32;
   };
 
   struct Metric {
@@ -62,6 +63,9 @@ struct History {
   std::map<std::string, Metric> training;
   std::map<std::string, Metric> evaluation;
   std::vector<TimedRound> timeline;
+  /// Each realm's seconds in each phase, summed over all its counted commits. Empty until a commit has
+  /// phases.
+  std::optional<std::map<std::string, Phases>> phase_totals;
   std::vector<Incident> incidents;
   std::map<std::string, std::uint64_t> counts;  ///< Of each kind of event.
   std::uint64_t bytes = 0;                      ///< Up and down, in the rounds that report `bytes_flat`.

@@ -104,6 +104,7 @@ void report_to_sites(History history, std::span<const std::string> sites,
       timed.realms = only(site, timed.realms);
       std::erase_if(timed.absent, [&](const std::string& realm) { return realm != site; });
     }
+    if (own.phase_totals) own.phase_totals = only(site, *own.phase_totals);
     std::erase_if(own.incidents, [&](const History::Incident& each) { return !is_for(site, each); });
     publish(site, own);
   }

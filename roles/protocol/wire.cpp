@@ -136,7 +136,8 @@ BOOST_DESCRIBE_STRUCT(History::Metric, (), (overall, realms, pooled))
 BOOST_DESCRIBE_STRUCT(History::TimedRound, (), (round, seconds, realms, absent))
 BOOST_DESCRIBE_STRUCT(History::Incident, (), (time, round, event, who, text))
 BOOST_DESCRIBE_STRUCT(History, (),
-                      (version, job, training, evaluation, timeline, incidents, counts, bytes, bytes_flat))
+                      (version, job, training, evaluation, timeline, phase_totals, incidents, counts, bytes,
+                       bytes_flat))
 
 namespace {
 

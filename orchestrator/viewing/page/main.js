@@ -57,6 +57,18 @@ function drawTraffic({ bytes, bytes_flat: flat }) {
   }));
 }
 
+/** @type {(history: JobHistory) => void} */
+function drawShares({ phase_totals: totals = {} }) {
+  const rows = Object.entries(totals).flatMap(([realm, { train, download, allreduce, upload, wait }]) => {
+    const columns = [train, download, allreduce, upload, wait];
+    const whole = columns.reduce((sum, seconds) => sum + seconds);
+    return whole > 0 ? [[realm, ...columns.map((seconds) => `${((100 * seconds) / whole).toFixed(1)}%`)]] : [];
+  });
+  byId("shares").hidden = !rows.length;
+  fill("share-rows", rows, () => rows.map(([realm, ...shares]) =>
+    element("tr", "", element("th", "", realm), ...shares.map((share) => element("td", "", share)))));
+}
+
 /** @type {(incident: Incident) => HTMLElement} */
 function incidentRow({ time, round, event, who, text }) {
   const date = new Date(1000 * time);
@@ -73,6 +85,7 @@ function drawHistory({ status, history }) {
   drawTimeline(timeline);
   write("straggler", status.straggler || (timeline.length ? "No realm has stood out in the last rounds." : "No round has ended so far."));
   byId("straggler").classList.toggle("alert", Boolean(status.straggler));
+  drawShares(history);
   drawTraffic(history);
   const nouns = Object.entries({ join: "join", leave: "departure", rejected: "rejection", warning: "warning" });
   write("tally", nouns.map(([event, noun]) => counted(counts[event] || 0, noun)).join(", "));

@@ -30,6 +30,7 @@ interface JobHistory {
   training: Names<Metric>;
   evaluation: Names<Metric>;
   timeline: TimedRound[];
+  phase_totals?: Names<Record<Phase, number>>;
   incidents: Incident[];
   counts: Names<number>;
   bytes: number;

@@ -144,6 +144,46 @@ def test_a_round_is_split_into_its_phases_and_the_straggler_is_named(deploy, syn
         schema.check(topic, json.loads(subprocess.check_output(command, timeout=60)))
 
 
+def test_each_sites_shares_of_the_whole_run_are_in_the_page_the_report_and_the_terminal(browse, deploy):
+    def script(trainer):
+        for rnd in fedring.join({"w": np.zeros(250_000, np.float32)}).rounds():
+            # The live timeline has only the last 24 rounds, so it no longer shows this one.
+            time.sleep(2 if (trainer, rnd.number) == ("us/0", 1) else 0.01)
+            rnd.samples = 1
+
+    job = deploy({"eu": 2, "us": 1}, rounds=30)
+    job.run(script)
+    commits = [commit for each in job.events("round") for commit in each["commits"]]
+    whole = sum(each["seconds"] for each in job.events("round"))
+    expected = {
+        realm: [
+            100 * sum(commit["phases"][phase] for commit in commits if commit["realm"] == realm) / whole
+            for phase in ("train", "download", "allreduce", "upload", "wait")
+        ]
+        for realm in ("eu", "us")
+    }
+    assert expected["us"][0] > expected["eu"][0]
+
+    def check(rows):
+        assert rows.keys() == expected.keys()
+        for realm, cells in rows.items():
+            assert [float(cell.removesuffix("%")) for cell in cells] == pytest.approx(expected[realm], abs=0.06)
+
+    job.command("report", job.out).ends(0)
+    for page in (browse(address_of(job.command("dashboard"))), browse((job.out / "report.html").as_uri())):
+        expect(page.locator("#tiles dd").first).to_have_text("30 / 30")
+        expect(page.locator("#share-rows th")).to_have_text(["eu", "us"])
+        headings = ["Site", "Training", "Waiting for", "download", "ring", "upload", "other sites"]
+        expect(page.locator("#shares thead th")).to_have_text(headings)
+        check({realm: cells for realm, *cells in map(str.split, page.locator("#share-rows tr").all_inner_texts())})
+
+    _, heading, rest = (
+        job.command("status").ends(0).partition(" training  waiting for download    ring  upload  other sites")
+    )
+    assert heading
+    check({realm: cells for *cells, realm in map(str.split, rest.splitlines()[1:3])})
+
+
 def test_a_realm_that_is_always_too_late_is_named_too(deploy):
     def script(trainer):
         for rnd in fedring.join({"w": np.zeros(3)}).rounds():

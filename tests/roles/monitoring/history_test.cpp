@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "roles/monitoring/site_reports.hpp"
 #include "roles/protocol/wire.hpp"
 #include "tests/support/catch.hpp"
 
@@ -83,6 +84,21 @@ TEST_CASE("ever new metrics do not make the history grow") {
   CHECK(history.training.at("loss").overall.rounds.back().value == 1000);
 }
 
+TEST_CASE("the totals of phases cover all rounds, and a site reads only its own") {
+  History history;
+  for (std::uint64_t round = 1; round <= 1000; ++round) history.note({round_of(round, 2, 1, {})});
+  CHECK(history.phase_totals.value().at("site-0").train == Approx(123.456));
+  CHECK(history.phase_totals.value().at("site-1").train == Approx(1123.456));
+  CHECK(history.phase_totals.value().at("site-1").wait == Approx(123.456));
+
+  std::map<std::string, Phases> read;
+  const std::vector<std::string> sites{"site-1"};
+  report_to_sites(history, sites,
+                  [&](const std::string&, const History& own) { read = own.phase_totals.value(); });
+  CHECK(read.size() == 1);
+  CHECK(read.contains("site-1"));
+}
+
 TEST_CASE("a log is read in pieces of any size, and a round that was logged without phases counts too") {
   const std::string log =
       events::to_json(events::Stopping{{3}}, "j", 1) + "\n{}\n" +
@@ -99,6 +115,7 @@ TEST_CASE("a log is read in pieces of any size, and a round that was logged with
   CHECK(reader.unreadable() == 1);
   CHECK(history.counts == std::map<std::string, std::uint64_t>{{"round", 1}, {"stopping", 1}});
   CHECK(history.training.at("loss").overall.values == std::vector{4.0});
+  CHECK(!history.phase_totals);
 }
 
 }  // namespace fedring::roles
