@@ -1,6 +1,6 @@
 fedring_library(orchestrator
   SOURCES doctor/connections.cpp doctor/doctor.cpp export/checkpoint.cpp export/pretrained.cpp export/tables.cpp
-          flame/import.cpp flame/topology.cpp init.cpp
+          flame/import.cpp flame/topology.cpp init.cpp planning/advice.cpp planning/estimate.cpp
           plan_output.cpp provision/broker.cpp provision/broker_settings.cpp provision/provision.cpp python.cpp
           run/child.cpp run/launcher.cpp run/local_broker.cpp run/local_environment.cpp run/rendezvous.cpp
           run/supervised.cpp site/agent.cpp site/param_rules.cpp site/policy.cpp site/site_audit.cpp

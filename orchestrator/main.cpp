@@ -8,6 +8,8 @@
 #include "orchestrator/flame/import.hpp"
 #include "orchestrator/init.hpp"
 #include "orchestrator/plan_output.hpp"
+#include "orchestrator/planning/advice.hpp"
+#include "orchestrator/planning/options.hpp"
 #include "orchestrator/provision/broker.hpp"
 #include "orchestrator/provision/provision.hpp"
 #include "orchestrator/python.hpp"
@@ -40,6 +42,7 @@ struct Flags {
   Provisioning kits;
   std::string request;
   DoctorOptions doctor_options;
+  planning::Options link;
 };
 
 std::filesystem::path programs_folder() {
@@ -128,6 +131,10 @@ int perform(const std::string& command, const Flags& flags) {
   }
   if (command == "report") {
     fmt::print("the report is {}\n", write_report(flags.folders, flags.out).string());
+    return status_done;
+  }
+  if (command == "plan" && flags.link.are_given()) {
+    fmt::print("{}", planning::advice(flags.link.workload()));
     return status_done;
   }
   const std::string file = job::flag_or_environment(flags.job, "FEDRING_JOB");
@@ -245,7 +252,7 @@ int run(int argc, char** argv) {
     return command;
   };
   add_command("validate", "List every problem in a job file");
-  CLI::App& plan = add_command("plan", "Print the workers, and the command line for each");
+  CLI::App& plan = add_command("plan", "Print each worker's command, or which settings hide a link");
   plan.add_flag("--json", flags.json, "As JSON");
   CLI::App& launch =
       add_command("run", "Run all of a job on this machine, with a private broker unless one is named");
@@ -255,6 +262,7 @@ int run(int argc, char** argv) {
     command->add_option("--kits", flags.access.kit, "The folder that fedring provision made")
         ->type_name("DIR");
   }
+  planning::add_options(plan, flags.link);
   job::add_from_round_option(launch, flags.from_round);
   launch.add_flag("--secure", flags.secure, "With a private broker, TLS and throwaway kits")
       ->excludes("--broker", "--broker-ca", "--insecure", "--kits", "--proxy");
