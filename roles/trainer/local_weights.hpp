@@ -18,6 +18,27 @@ inline bool goes_on_with(const Train& work, const BaseVersion& last) {
   return work.base_version.follows(last) && !work.base_version.closing && !work.saved;
 }
 
+/// What a member begins a round from, in a ring whose members step together and so need the same weights.
+enum class FirstWeights : std::uint8_t {
+  local,
+  global,
+  none,  ///< Others have begun from local weights that this member lacks, so it sits the round out.
+};
+
+/// `own` is this member's `StateStamp::weights`. A member that has begun from the global model has 0.
+inline FirstWeights first_weights(std::span<const MemberState> members, std::uint64_t own,
+                                  const BaseVersion& round) {
+  for (const MemberState& each : members) {
+    const bool has_begun = each.base_version == round && each.status != TrainingStatus::ready &&
+                           each.status != TrainingStatus::excused;
+    if (!has_begun) continue;
+    if (each.optimizer.weights == 0) return FirstWeights::global;
+    return each.optimizer.weights == own ? FirstWeights::local : FirstWeights::none;
+  }
+  const auto is_alike = [own](const MemberState& each) { return each.optimizer.weights == own; };
+  return own != 0 && std::ranges::all_of(members, is_alike) ? FirstWeights::local : FirstWeights::global;
+}
+
 class LocalWeights {
  public:
   explicit LocalWeights(std::uint64_t fragments) : unsent_(fragments) {}

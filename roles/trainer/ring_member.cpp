@@ -4,6 +4,8 @@
 #include <cassert>
 #include <utility>
 
+#include "roles/trainer/local_weights.hpp"
+
 namespace fedring::roles::trainer {
 
 using Kind = NextOperation::Kind;
@@ -386,17 +388,19 @@ void RingMember::on(const Encoded& input) {
 
 void RingMember::start_training() {
   if (work_.status != TrainingStatus::ready) return;
-  work_.status = TrainingStatus::training;
+  const bool steps_from_local_weights =
+      sync_ == job::Sync::gradients && work_.base_version.previous && work_.base_version.begins_round();
+  const FirstWeights first =
+      steps_from_local_weights
+          ? first_weights(ring_.value().members, site_.optimizer().stamp.weights, work_.base_version)
+          : FirstWeights::local;
+  if (first != FirstWeights::local) site_.forget_weights();
+  work_.status = first == FirstWeights::none ? TrainingStatus::excused : TrainingStatus::training;
+  if (first == FirstWeights::none) return;
   ticket_ = ticket_.next();
   is_blocked_ = false;
-  const std::uint64_t own = site_.optimizer().stamp.weights;
-  const auto is_alike = [own](const MemberState& each) { return own != 0 && each.optimizer.weights == own; };
-  const bool drops_local_weights =
-      sync_ == job::Sync::gradients && !std::ranges::all_of(ring_.value().members, is_alike);
-  if (drops_local_weights)
-    site_.forget_weights();  // A member that starts in a later view then decides the same.
   actions_.emplace_back(Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(),
-                              site_.take_restored(), work_.last_eval, drops_local_weights});
+                              site_.take_restored(), work_.last_eval, first == FirstWeights::global});
 }
 
 void RingMember::abandon_training() {

@@ -29,7 +29,7 @@ class Fences final : public Checker {
     } else if (const auto* encode = std::get_if<roles::trainer::Encode>(&action)) {
       const std::uint64_t bits = encode->residual ? symbol_in(encode->residual).bits : 0;
       const std::tuple result(who.id.realm, encode->version.view, encode->version.round,
-                              encode->version.fragment);
+                              encode->version.fragment, symbol_in(encode->update).origin);
       require(residuals_.try_emplace(result, bits).first->second == bits,
               "the members of a ring have different residuals");
     }
@@ -63,7 +63,8 @@ class Fences final : public Checker {
 
   std::uint64_t max_staleness_;
   std::set<std::pair<roles::Round, std::uint64_t>> opened_;  // With the bits of their models.
-  std::map<std::tuple<std::string, roles::ViewNumber, roles::Round, std::uint64_t>, std::uint64_t>
+  std::map<std::tuple<std::string, roles::ViewNumber, roles::Round, std::uint64_t, std::uint64_t>,
+           std::uint64_t>
       residuals_;  // By realm.
   std::map<std::pair<roles::Incarnation, roles::Incarnation>, roles::ViewNumber> views_;
 };

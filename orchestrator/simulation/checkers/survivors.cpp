@@ -28,6 +28,7 @@ class SurvivorsCommit final : public Checker {
  private:
   void aggregator_starts(const std::optional<roles::aggregator::Progress>& resumed) override {
     since_.clear();
+    is_past_start_ = false;
     // Rings may be in the middle of this round, with other members than they are given now.
     resumed_round_ = resumed ? resumed->finished.next() : roles::Round{};
     // A ring that is not selected for that round keeps its result for a later one, and commits it again.
@@ -64,15 +65,18 @@ class SurvivorsCommit final : public Checker {
   }
 
   void see_order(const roles::Order& order) {
-    if (const auto* begin = std::get_if<roles::BeginRound>(&order))
+    if (const auto* begin = std::get_if<roles::BeginRound>(&order)) {
       invited_[open_ = begin->base_version.round].clear();
+      is_past_start_ = !begin->base_version.begins_round();
+    }
     if (const auto* invite = std::get_if<roles::Invite>(&order))
       invited_[open_].insert(invite->rings.begin(), invite->rings.end());
   }
 
   void see(const events::ViewChange& view) {
+    const bool sits_out = is_past_start_ && view.round == open_;
     for (const roles::TrainerId& id : view.members) {
-      if (since_.try_emplace(id, view.round).second && left_in_[id.realm] == view.round)
+      if (since_.try_emplace(id, view.round).second && (sits_out || left_in_[id.realm] == view.round))
         since_[id] = view.round.next();
     }
   }
@@ -92,6 +96,7 @@ class SurvivorsCommit final : public Checker {
     if (end.note && job_.privacy.threshold &&
         std::ranges::any_of(left_in_, [&](const auto& each) { return each.second == end.round; }))
       return;
+    if (end.note && job_.privacy.threshold && job_.streaming) return;  // A site has sat the round out.
     std::set<roles::TrainerId> counted;
     for (const auto& commit : end.commits) {
       counted.insert(commit.committer.is_aggregator() ? commit.committer : commit.trainers.front());
@@ -99,7 +104,7 @@ class SurvivorsCommit final : public Checker {
     }
     for (const events::Fragment& fragment : end.fragments.value_or(std::vector<events::Fragment>{})) {
       std::erase_if(counted, [&](const roles::TrainerId& id) {
-        return std::ranges::count(fragment.shares, id, &roles::Share::trainer) == 0;
+        return !fragment.note && std::ranges::count(fragment.shares, id, &roles::Share::trainer) == 0;
       });
     }
     const auto selected = [&](const roles::TrainerId& id) {
@@ -118,6 +123,7 @@ class SurvivorsCommit final : public Checker {
   bool never_rolls_back_;
   const job::Job& job_;
   roles::Round open_;
+  bool is_past_start_ = false;  // With streaming: the open round's first fragment is over.
   std::map<roles::Round, std::set<roles::RingId>> invited_;
   roles::Round resumed_round_;
   roles::Round last_repeated_;
