@@ -14,7 +14,7 @@ const char* name_of(Rule::Kind kind) {
 }
 
 const char* name_of(Compression compression) {
-  return std::array{"none", "bf16", "int8"}.at(static_cast<std::size_t>(compression));
+  return std::array{"none", "bf16", "int8", "int4", "topk"}.at(static_cast<std::size_t>(compression));
 }
 
 const char* name_of(Steps::Schedule schedule) {

@@ -134,7 +134,7 @@ struct Steps {
 const char* name_of(Steps::Schedule schedule);
 
 /// How parameters are compressed, on all uplinks and in both directions.
-enum class Compression : std::uint8_t { none, bf16, int8 };
+enum class Compression : std::uint8_t { none, bf16, int8, int4, topk };
 
 const char* name_of(Compression compression);
 

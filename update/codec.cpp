@@ -3,97 +3,94 @@
 #include <algorithm>
 #include <array>
 #include <cassert>
-#include <cstring>
 
-#include "tensor/elements.hpp"
+#include "update/codecs/format.hpp"
 
 namespace fedring::update {
 namespace {
 
-constexpr std::size_t block_numbers = 256;
-constexpr float steps = 127;
+using codecs::Format;
 
-template <class T>
-T load(const std::byte* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
+const Format& format_of(const EncodedSection& numbers) {
+  assert(numbers.is_compressed() && tensor::is_float(numbers.dtype));
+  switch (numbers.codec) {  // clang-format off
+    case Codec::bf16: return codecs::bf16;
+    case Codec::int4: return codecs::int4;
+    case Codec::topk: return codecs::topk;
+    case Codec::topk_int8: return codecs::topk_int8;
+    default: return codecs::int8;
+  }  // clang-format on
 }
-
-template <class T>
-void store(std::byte* bytes, T value) {
-  std::memcpy(bytes, &value, sizeof value);
-}
-
-struct Bf16 {
-  static std::size_t bytes_for(std::size_t count) { return 2 * count; }
-
-  template <class T>
-  static void encode(std::byte* encoded, const T* values, std::size_t count) {
-    for (std::size_t i = 0; i < count; ++i)
-      store(encoded + 2 * i, tensor::Bfloat16::narrow(static_cast<float>(values[i])));
-  }
-
-  template <class T>
-  static void decode(T* values, const std::byte* encoded, std::size_t count) {
-    for (std::size_t i = 0; i < count; ++i)
-      values[i] = tensor::Bfloat16::widen(load<std::uint16_t>(encoded + 2 * i));
-  }
-};
-
-struct Int8 {
-  static std::size_t bytes_for(std::size_t count) { return sizeof(float) + count; }
-
-  // Magnitudes are compared as integers, among which NaN is the largest, so a NaN shows in the scale.
-  template <class T>
-  static void encode(std::byte* encoded, const T* values, std::size_t count) {
-    std::int32_t largest = 0;
-    for (std::size_t i = 0; i < count; ++i)
-      largest = std::max(largest, std::bit_cast<std::int32_t>(static_cast<float>(values[i])) & INT32_MAX);
-    const float scale = std::bit_cast<float>(largest) / steps;
-    const bool too_small = scale < std::numeric_limits<float>::min();
-    store(encoded, too_small ? 0 : scale);
-    encoded += sizeof scale;
-    if (too_small || !tensor::is_finite(scale)) return static_cast<void>(std::memset(encoded, 0, count));
-    constexpr float rounder = 0x1.8p23F;  // Floats of this size are whole numbers.
-    const float inverse = 1 / scale;
-    for (std::size_t i = 0; i < count; ++i)
-      store(encoded + i,
-            static_cast<std::int8_t>(static_cast<float>(values[i]) * inverse + rounder - rounder));
-  }
-
-  template <class T>
-  static void decode(T* values, const std::byte* encoded, std::size_t count) {
-    const auto scale = load<float>(encoded);
-    for (std::size_t i = 0; i < count; ++i)
-      values[i] = scale * static_cast<float>(load<std::int8_t>(encoded + sizeof scale + i));
-  }
-};
 
 struct Block {
   std::size_t first = 0;  // An index among the section's numbers.
   std::size_t count = 0;
   std::size_t encoded_offset = 0;
+  std::size_t encoded_bytes = 0;
+
+  template <class Byte>
+  [[nodiscard]] std::span<Byte> in(std::span<Byte> encoded) const {
+    return encoded.subspan(encoded_offset, encoded_bytes);
+  }
 };
 
-/// Calls `pass(format, scratch, block)`, with room in `scratch` for a block in the wide type.
+/// Calls `pass(format, block)` for each block.
 template <class Pass>
 void each_block(const EncodedSection& numbers, Pass pass) {
-  assert(numbers.is_compressed() && tensor::is_float(numbers.dtype));
-  const auto sweep = [&]<class Format, class T>(Format format, T /*of the wide type*/) {
-    const std::size_t start = numbers.offset / tensor::size_of(numbers.dtype);
-    const std::size_t total = numbers.bytes / tensor::size_of(numbers.dtype);
-    std::array<T, block_numbers> scratch{};
-    for (Block block; block.first < total; block.first += block.count) {
-      block.count = std::min(block_numbers - (start + block.first) % block_numbers, total - block.first);
-      pass(format, std::span(scratch).first(block.count), block);
-      block.encoded_offset += Format::bytes_for(block.count);
+  const Format& format = format_of(numbers);
+  const std::size_t total = numbers.bytes / tensor::size_of(numbers.dtype);
+  std::size_t skipped = numbers.offset / tensor::size_of(numbers.dtype) % format.block_numbers;
+  for (Block block; block.first < total; block.first += block.count, skipped = 0) {
+    block.count = std::min(format.block_numbers - skipped, total - block.first);
+    block.encoded_offset += block.encoded_bytes;
+    block.encoded_bytes = format.bytes_for(block.count);
+    pass(format, block);
+  }
+}
+
+/// Calls `pass(decoded, block)` for each block. Formats decode to fp32, whatever the numbers' type is.
+template <class Pass>
+void each_decoded_block(const EncodedSection& numbers, tensor::In encoded, Pass pass) {
+  std::array<float, chunk_numbers> room;
+  each_block(numbers, [&](const Format& format, const Block& block) {
+    const std::span decoded = std::span(room).first(block.count);
+    format.decode(decoded, block.in(encoded));
+    pass(decoded, block);
+  });
+}
+
+template <class T>
+std::span<T> numbers_of(tensor::Out values, const Block& block) {
+  return {reinterpret_cast<T*>(values.data()) + block.first, block.count};
+}
+
+template <class T>
+void encode_as(const EncodedSection& numbers, tensor::Out encoded, tensor::Out values) {
+  std::array<float, chunk_numbers> room;
+  each_block(numbers, [&](const Format& format, const Block& block) {
+    const std::span own = numbers_of<T>(values, block);
+    const std::span floats = std::span(room).first(block.count);
+    if constexpr (std::same_as<T, float>) {
+      format.encode(block.in(encoded), own);
+    } else {
+      std::ranges::transform(own, floats.begin(), [](T value) { return static_cast<float>(value); });
+      format.encode(block.in(encoded), floats);
     }
-  };
-  const auto in = [&](auto format) {
-    numbers.dtype == Dtype::f64 ? sweep(format, 0.0) : sweep(format, 0.0F);
-  };
-  numbers.codec == Codec::bf16 ? in(Bf16{}) : in(Int8{});
+    format.decode(floats, block.in(encoded));
+    for (std::size_t i = 0; i < block.count; ++i) own[i] -= floats[i];
+  });
+}
+
+template <class Wide>
+void add_decoded_as(const EncodedSection& numbers, tensor::Out next, tensor::In before, tensor::In encoded) {
+  const std::size_t size = tensor::size_of(numbers.dtype);
+  std::array<Wide, chunk_numbers> room;
+  each_decoded_block(numbers, encoded, [&](std::span<const float> delta, const Block& block) {
+    const tensor::Out sum = std::as_writable_bytes(std::span(room).first(block.count));
+    tensor::widen(numbers.dtype, sum, before.subspan(block.first * size, block.count * size));
+    for (std::size_t i = 0; i < block.count; ++i) room[i] += delta[i];
+    tensor::narrow(numbers.dtype, next.subspan(block.first * size, block.count * size), sum);
+  });
 }
 
 }  // namespace
@@ -109,45 +106,49 @@ std::uint64_t encoded_bytes_of(const EncodedSection& numbers) {
   if (numbers.codec == Codec::raw || numbers.bytes == 0) return numbers.bytes;
   const std::uint64_t start = numbers.offset / tensor::size_of(numbers.dtype);
   const std::uint64_t count = numbers.bytes / tensor::size_of(numbers.dtype);
-  if (numbers.codec == Codec::bf16) return Bf16::bytes_for(count);
   if (numbers.codec == Codec::masked) return count * sizeof(std::uint32_t);
-  const std::uint64_t blocks = (start + count - 1) / block_numbers - start / block_numbers + 1;
-  return blocks * Int8::bytes_for(0) + count;
+  const Format& format = format_of(numbers);
+  const std::uint64_t whole = format.block_numbers;
+  const std::uint64_t head = std::min(whole - start % whole, count);
+  const std::uint64_t tail = (count - head) % whole;
+  return format.bytes_for(head) + (count - head) / whole * format.bytes_for(whole) +
+         (tail == 0 ? 0 : format.bytes_for(tail));
 }
 
 void encode(const EncodedSection& numbers, tensor::Out encoded, tensor::Out values) {
-  each_block(numbers, [&]<class T>(auto format, std::span<T> kept, const Block& block) {
-    T* own = reinterpret_cast<T*>(values.data()) + block.first;
-    format.encode(&encoded[block.encoded_offset], own, block.count);
-    format.decode(kept.data(), &encoded[block.encoded_offset], block.count);
-    for (std::size_t i = 0; i < block.count; ++i) own[i] -= kept[i];
+  (numbers.dtype == Dtype::f64 ? encode_as<double> : encode_as<float>)(numbers, encoded, values);
+}
+
+bool is_well_formed(const EncodedSection& numbers, tensor::In encoded) {
+  if (encoded.size() != encoded_bytes_of(numbers)) return false;
+  if (format_of(numbers).is_well_formed == nullptr) return true;
+  bool all_are = true;
+  each_block(numbers, [&](const Format& format, const Block& block) {
+    all_are = all_are && format.is_well_formed(block.in(encoded), block.count);
   });
+  return all_are;
 }
 
 void decode(const EncodedSection& numbers, tensor::Out values, tensor::In encoded) {
-  each_block(numbers, [&]<class T>(auto format, std::span<T>, const Block& block) {
-    format.decode(reinterpret_cast<T*>(values.data()) + block.first, &encoded[block.encoded_offset],
-                  block.count);
+  if (numbers.dtype == Dtype::f64) {
+    return each_decoded_block(numbers, encoded, [&](std::span<const float> decoded, const Block& block) {
+      std::ranges::copy(decoded, numbers_of<double>(values, block).begin());
+    });
+  }
+  each_block(numbers, [&](const Format& format, const Block& block) {
+    format.decode(numbers_of<float>(values, block), block.in(encoded));
   });
 }
 
 void add_decoded(const EncodedSection& numbers, tensor::Out next, tensor::In before, tensor::In encoded) {
-  const std::size_t size = tensor::size_of(numbers.dtype);
-  std::array<double, block_numbers> room{};
-  each_block(numbers, [&](auto format, auto delta, const Block& block) {
-    format.decode(delta.data(), &encoded[block.encoded_offset], block.count);
-    const tensor::Out sum = std::as_writable_bytes(std::span(room)).first(delta.size_bytes());
-    tensor::widen(numbers.dtype, sum, before.subspan(block.first * size, block.count * size));
-    tensor::add_scaled(tensor::wide(numbers.dtype), sum, sum, std::as_bytes(delta), 1);
-    tensor::narrow(numbers.dtype, next.subspan(block.first * size, block.count * size), sum);
-  });
+  (numbers.dtype == Dtype::f64 ? add_decoded_as<double> : add_decoded_as<float>)(numbers, next, before,
+                                                                                 encoded);
 }
 
 tensor::Extent extent_of_decoded(const EncodedSection& numbers, tensor::In encoded) {
   tensor::Extent extent;
-  each_block(numbers, [&](auto format, auto values, const Block& block) {
-    format.decode(values.data(), &encoded[block.encoded_offset], block.count);
-    extent.add(tensor::extent_of(tensor::wide(numbers.dtype), std::as_bytes(values)));
+  each_decoded_block(numbers, encoded, [&](std::span<const float> decoded, const Block&) {
+    extent.add(tensor::extent_of(Dtype::f32, std::as_bytes(decoded)));
   });
   return extent;
 }

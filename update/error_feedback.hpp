@@ -1,5 +1,5 @@
 // The stage of a compressed uplink. It adds the residual to a delta, and encodes the sum. What the encoding
-// loses is the next residual, so nothing is lost for good.
+// loses is the next residual, so nothing is lost for good. Only under `topk` does the residual decay.
 #pragma once
 
 #include "update/stage.hpp"

@@ -15,10 +15,22 @@ constexpr std::uint64_t fewest_stripes = 32;
 constexpr std::uint64_t widest_number = 8;
 
 /// The size of a stripe. It is whole blocks of the digest, so that the shards' hashes add up to the model's.
-std::uint64_t stripe_of(std::uint64_t bytes, std::size_t shards) {
+/// It is whole blocks of the codec too, so that the encoding does not depend on the number of shards.
+std::uint64_t stripe_of(std::uint64_t bytes, std::size_t shards, Codec codec) {
   if (shards == 1) return tensor::Layout::max_bytes;
-  return std::clamp(std::bit_floor(bytes / shards / fewest_stripes), tensor::Digest::block_bytes,
-                    widest_stripe);
+  const std::uint64_t narrowest =
+      codec == Codec::topk ? chunk_numbers * widest_number : tensor::Digest::block_bytes;
+  return std::clamp(std::bit_floor(bytes / shards / fewest_stripes), narrowest, widest_stripe);
+}
+
+Codec codec_of(job::Compression compression) {
+  switch (compression) {  // clang-format off
+    case job::Compression::bf16: return Codec::bf16;
+    case job::Compression::int8: return Codec::int8;
+    case job::Compression::int4: return Codec::int4;
+    case job::Compression::topk: return Codec::topk;
+    default: return Codec::raw;
+  }  // clang-format on
 }
 
 std::uint64_t next_multiple(std::uint64_t offset, std::uint64_t unit) { return (offset / unit + 1) * unit; }
@@ -34,19 +46,27 @@ Cutting cutting_of(const job::Job& job, std::size_t shard, std::size_t shards) {
   if (job.steps) return {shard, shards, job.steps->slice_bytes, true};
   // The masked words of 16-bit floats are twice as large as the floats.
   if (job.privacy.threshold) return {shard, shards, Cutting{}.most_bytes / 2, false, Codec::masked};
-  const Codec codec = job.compression == job::Compression::int8   ? Codec::int8
-                      : job.compression == job::Compression::bf16 ? Codec::bf16
-                                                                  : Codec::raw;
-  return {.shard = shard, .shards = shards, .codec = codec};
+  return {.shard = shard, .shards = shards, .codec = codec_of(job.compression)};
 }
 
 void Slice::advance() {
   const std::uint64_t encoded_size = encoded_bytes_of(*this);
   encoded_offset += encoded_size;
   local_encoded_offset += encoded_size;
+  const std::uint64_t download_size = encoded_bytes_of(as_download());
+  download_offset += download_size;
+  local_download_offset += download_size;
   wide += wide_bytes_of(*this);
   local += bytes;
   offset += bytes;
+}
+
+Slice Slice::as_download() const {
+  Slice download = *this;
+  download.codec = download_codec_for(codec);
+  download.encoded_offset = download_offset;
+  download.local_encoded_offset = local_download_offset;
+  return download;
 }
 
 Slicing::Slicing(const ModelLayout& layout, const Cutting& cutting) : whole_live_bytes_(layout.live.bytes()) {
@@ -56,7 +76,7 @@ Slicing::Slicing(const ModelLayout& layout, const Cutting& cutting) : whole_live
 }
 
 void Slicing::cut(const tensor::Layout& layout, const Cutting& cutting) {
-  const std::uint64_t stripe = stripe_of(layout.bytes(), cutting.shards);
+  const std::uint64_t stripe = stripe_of(layout.bytes(), cutting.shards, cutting.codec);
   const std::uint64_t most = cutting.most_bytes / widest_number * widest_number;
   const auto end_of = [](const auto& part) { return part.offset + part.bytes; };
   auto entry = layout.entries().begin();
@@ -66,7 +86,8 @@ void Slicing::cut(const tensor::Layout& layout, const Cutting& cutting) {
     std::uint64_t& wide = section.kind == Kind::parameter ? wide_bytes_ : buffers_bytes_;
     slice.wide = wide;
     // An encoded slice may have any length, and raw numbers that follow it must be aligned.
-    for (std::uint64_t* place : {&slice.encoded_offset, &slice.local_encoded_offset})
+    for (std::uint64_t* place : {&slice.encoded_offset, &slice.local_encoded_offset, &slice.download_offset,
+                                 &slice.local_download_offset})
       *place += -*place % tensor::size_of(section.dtype);
     while (slice.offset < end_of(section)) {
       while (end_of(*entry) <= slice.offset) ++entry;
@@ -79,6 +100,7 @@ void Slicing::cut(const tensor::Layout& layout, const Cutting& cutting) {
         slice.advance();
       } else {
         slice.encoded_offset += encoded_bytes_of(slice);
+        slice.download_offset += encoded_bytes_of(slice.as_download());
         slice.offset += slice.bytes;
       }
     }

@@ -23,10 +23,15 @@ struct Slice : EncodedSection {
   // The offsets in the encoded delta of the whole live buffer, and in that of this shard's stripes.
   std::uint64_t encoded_offset = 0;
   std::uint64_t local_encoded_offset = 0;
+  // The same two offsets for downloads, whose codec may differ.
+  std::uint64_t download_offset = 0;
+  std::uint64_t local_download_offset = 0;
   std::size_t entry = 0;  ///< The index of the layout's entry that the slice begins in.
 
   /// Moves all the offsets past this slice, to the numbers that follow it.
   void advance();
+  /// This slice, with the codec and the encoded offsets of downloads in place of those of uploads.
+  [[nodiscard]] Slice as_download() const;
 };
 
 /// Which shard's slices to make, and how large.
@@ -70,6 +75,10 @@ class Slicing {
   [[nodiscard]] std::uint64_t buffers_bytes() const { return buffers_bytes_; }
   [[nodiscard]] std::uint64_t encoded_bytes() const {
     return live().empty() ? 0 : live().back().local_encoded_offset + encoded_bytes_of(live().back());
+  }
+  [[nodiscard]] std::uint64_t download_bytes() const {
+    if (live().empty()) return 0;
+    return live().back().local_download_offset + encoded_bytes_of(live().back().as_download());
   }
 
  private:

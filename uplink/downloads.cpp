@@ -22,7 +22,8 @@ Downloads::Downloads(std::vector<Slicing> slicings, ModelMemory memory, Handlers
       is_secure_ = is_secure_ || slice.codec == update::Codec::masked;
       is_wide = is_wide && tensor::wide(slice.dtype) == slice.dtype;
       if (slice.is_compressed())
-        encoded_bytes_ = std::max(encoded_bytes_, slice.encoded_offset + encoded_bytes_of(slice));
+        encoded_bytes_ =
+            std::max(encoded_bytes_, slice.download_offset + encoded_bytes_of(slice.as_download()));
     }
   }
   keeps_base_ = encoded_bytes_ > 0 || (is_secure_ && is_wide && handlers_.add_unmasked != nullptr);
@@ -66,10 +67,13 @@ void Downloads::note_keys(std::size_t shard, const ModelPart& part) {
   Part& own = live_->by_shard.at(shard);
   own.is_encrypted = own.is_encrypted || part.is_encrypted;
   if (part.key) {
-    own.reveal = [key = *part.key](const Assembly::Arrival& arrival, tensor::Out next, tensor::In base) {
+    own.reveal = [key = *part.key, is_malformed = own.is_malformed](const Assembly::Arrival& arrival,
+                                                                    tensor::Out next, tensor::In base) {
       const tensor::Out bytes = arrival.bytes.bytes();
       channels::cipher_for(key, arrival.slice, arrival.is_encoded).apply(bytes, bytes);
-      if (arrival.is_encoded) add_decoded(arrival.slice, next, base, bytes);
+      if (!arrival.is_encoded) return;
+      is_well_formed(arrival.slice, bytes) ? add_decoded(arrival.slice, next, base, bytes)
+                                           : is_malformed->store(true);
     };
   } else if (part.unmasking && is_secure_) {
     own.reveal = [unmasking = *part.unmasking, add = handlers_.add_unmasked, digests = own.digests](
@@ -87,20 +91,23 @@ std::optional<channels::SliceLink::Destination> Downloads::land(std::size_t shar
   const std::size_t index = slicings_.at(shard).index_of(slice);
   if (!live_ || live_->tag != tag || live_->by_shard[shard].arrivals.has(index)) return std::nullopt;
   if (is_encoded && kept_.hash == 0) throw ProtocolError("it sends an encoded delta, and no model is here");
-  Assembly::Arrival arrival{slice, index, is_encoded};
+  Assembly::Arrival arrival{slice.as_download(), index, is_encoded};
   if (arrival.is_compressed() && live_->encoded.empty()) live_->encoded = memory_.deltas.take(encoded_bytes_);
   arrival.bytes = arrival.is_compressed()
-                      ? live_->encoded.slice(slice.encoded_offset, encoded_bytes_of(slice))
+                      ? live_->encoded.slice(slice.download_offset, encoded_bytes_of(arrival.slice))
                       : live_->assembly->place_for(slice);
   const auto arrived = [=, this, download = std::weak_ptr(live_)](const channels::Callback& next) {
     if (!live_ || download.lock() != live_) return next();
     Part& part = live_->by_shard[shard];
+    if (arrival.is_compressed() && !part.is_encrypted &&
+        !is_well_formed(arrival.slice, arrival.bytes.bytes()))
+      throw ProtocolError(update::malformed_slice);
     if (!is_encoded && arrival.slice.codec != update::Codec::raw) live_->all_encoded = false;
     if (!is_encoded && is_secure_) (*part.digests)[index] = sha256(arrival.bytes.text());
     part.arrivals.add(index);
     store(part, arrival, next);
   };
-  return {{is_encoded ? arrival.bytes.slice(0, encoded_bytes_of(slice)) : arrival.bytes, arrived}};
+  return {{is_encoded ? arrival.bytes.slice(0, encoded_bytes_of(arrival.slice)) : arrival.bytes, arrived}};
 }
 
 // The connection reads on only once the slice is stored, so no slices pile up.
@@ -123,9 +130,19 @@ void Downloads::reveal(Part& part) {
   live_->assembly->reveal(std::exchange(part.set_aside, {}), part.reveal, finishing(std::move(slices)));
 }
 
+bool Downloads::restart_if_malformed() {
+  for (std::size_t shard = 0; shard < shards(); ++shard) {
+    if (!*live_->by_shard[shard].is_malformed) continue;
+    begin_model({.candidate = {live_->tag}});
+    handlers_.refused(shard, update::malformed_slice);
+    return true;
+  }
+  return false;
+}
+
 channels::Callback Downloads::finishing(std::vector<Slice> slices) {
   return alive_.wrap([this, slices = std::move(slices), download = std::weak_ptr(live_)] {
-    if (!live_ || download.lock() != live_) return;
+    if (!live_ || download.lock() != live_ || restart_if_malformed()) return;
     live_->unfinished -= slices.size();
     for (const Slice& slice : slices) {
       if (missing_.empty()) break;

@@ -6,6 +6,7 @@
 // sent the seeds.
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "channels/framing/slice_link.hpp"
@@ -26,6 +27,9 @@ class Downloads {
     /// sums.
     void (*add_unmasked)(const roles::secure::Unmasking&, const tensor::Section&, tensor::Out next,
                          tensor::In before) = nullptr;
+    /// A slice from that shard has proved malformed once decrypted. All live slices are forgotten, so the
+    /// connections must end.
+    std::function<void(std::size_t shard, const std::string& cause)> refused;
   };
 
   /// `slicings` are by shard.
@@ -74,6 +78,8 @@ class Downloads {
     Assembly::Reveal reveal;  // Once the key or the seeds have come.
     std::vector<Assembly::Arrival> set_aside;
     std::shared_ptr<std::vector<roles::Bytes>> digests;  // Of each slice, under secure aggregation.
+    // The worker thread sets this, since an exception from there would end the loop.
+    std::shared_ptr<std::atomic<bool>> is_malformed = std::make_shared<std::atomic<bool>>();
   };
   struct Download {
     std::uint64_t tag = 0;
@@ -96,6 +102,8 @@ class Downloads {
   std::optional<channels::SliceLink::Destination> land_frozen(std::size_t shard, const update::Slice& slice);
   void store(Part& part, const Assembly::Arrival& arrival, const channels::Callback& next);
   void reveal(Part& part);
+  /// Begins the download anew if a shard's slice was malformed, and returns whether one was.
+  bool restart_if_malformed();
   /// Returns a callback for when the slices can be read. It does nothing once the download has been replaced.
   channels::Callback finishing(std::vector<update::Slice> slices);
 

@@ -29,12 +29,12 @@ void Uplink::dial(const roles::trainer::Dial& dial) {
     slicings.reserve(dial.shards.size());
     for (std::size_t shard = 0; shard < dial.shards.size(); ++shard)
       slicings.emplace_back(memory_.layout, update::cutting_of(job_, shard, dial.shards.size()));
-    downloads_.emplace(
-        std::move(slicings), memory_,
-        Downloads::Handlers{.completed = [this] { deliver(); },
-                            .offload = std::bind_front(&channels::Loop::offload, &loop_),
-                            .observer = handlers_.observer,
-                            .add_unmasked = job_.sends_masked_sums() ? add_unmasked : nullptr});
+    downloads_.emplace(std::move(slicings), memory_,
+                       Downloads::Handlers{.completed = [this] { deliver(); },
+                                           .offload = std::bind_front(&channels::Loop::offload, &loop_),
+                                           .observer = handlers_.observer,
+                                           .add_unmasked = job_.sends_masked_sums() ? add_unmasked : nullptr,
+                                           .refused = std::bind_front(&Uplink::refuse, this)});
   }
   state_.dial(dial.shards.size());
   dial_ = dial;
@@ -61,6 +61,11 @@ void Uplink::fail(std::size_t shard, const std::string& cause) {
   handlers_.feed(roles::trainer::UplinkLost{text});
 }
 
+void Uplink::refuse(std::size_t shard, const std::string& cause) {
+  channels::log_dropped(dial_.shards[shard], cause);
+  if (!links_.empty()) fail(shard, cause);
+}
+
 void Uplink::connect(std::size_t shard) {
   Downloads& downloads = downloads_.value();
   channels::Link link(route_.dial(shard, dial_.shards[shard]),
@@ -85,7 +90,8 @@ void Uplink::connect(std::size_t shard) {
             if (is_malformed) channels::log_dropped(dial_.shards[shard], cause);
             fail(shard, cause);
           }};
-  links_[shard].emplace(std::move(link), downloads.slicing(shard), std::move(handlers));
+  links_[shard].emplace(std::move(link), downloads.slicing(shard), std::move(handlers),
+                        channels::SliceLink::End::committer);
 }
 
 void Uplink::say(const roles::Upstream& message) {

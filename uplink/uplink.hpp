@@ -46,6 +46,7 @@ class Uplink {
   void connect(std::size_t shard);
   void disconnect();
   void fail(std::size_t shard, const std::string& cause);
+  void refuse(std::size_t shard, const std::string& cause);
   void say(const roles::Upstream& message);
   void upload(const roles::UpdateId& update);
   void upload_from(const std::shared_ptr<update::Store>& store);

@@ -23,6 +23,8 @@ class AggregationRule {
 
 /// A block is small enough that every pass over it but the first finds it in the cache.
 inline constexpr std::uint64_t block_bytes = std::uint64_t{32} << 10U;
+static_assert(block_bytes % (update::chunk_numbers * sizeof(double)) == 0,
+              "A block must not split a codec's chunk.");
 
 inline std::vector<update::Slice> blocks_of(const update::Slice& slice) {
   std::vector<update::Slice> blocks;

@@ -74,7 +74,7 @@ void SliceAggregator::aggregate_block(const Slice& block) {
   } else if (has_master(block)) {
     const tensor::Moving master = state_in(block, before_.master, next_.master, dropped_.master);
     move_parameters(block, master);
-    block.is_compressed() ? encode_delta(block, master.after, next)
+    block.is_compressed() ? encode_delta(block.as_download(), master.after, next)
                           : tensor::narrow(block.dtype, next, master.after);
   } else {
     move_parameters(block, {before, next});

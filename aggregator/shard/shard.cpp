@@ -192,9 +192,10 @@ void Shard::send(Connection& connection, const Store::Model& model, std::span<co
     if (store_.slicing().index_of(*slice) < skipped) continue;
     const bool is_encoded = connection.is_encoded && slice->codec != update::Codec::raw;
     connection.link.send(model.candidate.value, *slice,
-                         is_encoded ? model.shard_state.encoded_delta.encoded.slice(
-                                          slice->local_encoded_offset, encoded_bytes_of(*slice))
-                                    : model.shard_state.live.slice(slice->local, slice->bytes),
+                         is_encoded
+                             ? model.shard_state.encoded_delta.encoded.slice(
+                                   slice->local_download_offset, encoded_bytes_of(slice->as_download()))
+                             : model.shard_state.live.slice(slice->local, slice->bytes),
                          {.priority = connection.priorities.empty() ? 0 : connection.priorities[slice->entry],
                           .is_encoded = is_encoded,
                           .key = connection.key});

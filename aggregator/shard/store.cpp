@@ -128,7 +128,7 @@ void Store::on(const roles::Aggregate& aggregate) {
   next.live = versions_.take(slicing_.live_bytes());
   if (job_.steps) shard_layout_.value().make_room_for_state(next, pool_);
   if (job_.compression != job::Compression::none && shard_id_.tier.is_root())
-    next.encoded_delta = {pool_.take(slicing_.encoded_bytes()), uploads_.base_version().model_hash};
+    next.encoded_delta = {pool_.take(slicing_.download_bytes()), uploads_.base_version().model_hash};
 
   const std::vector<Uploads::Shared> uploads = uploads_.take_terms(aggregate);
   if (uploads.empty()) return;
@@ -335,6 +335,8 @@ std::optional<channels::SliceLink::Destination> Store::land(const UploadId& id, 
   const Buffer place =
       staged.file ? pool_.take(channels::chunk_bytes).slice(0, bytes) : staged.memory.slice(offset, bytes);
   const auto landed = [=, this, &slice, file = staged.file](const channels::Callback& next) {
+    if (is_encoded && slice.is_compressed() && !is_well_formed(slice, place.bytes()))
+      throw ProtocolError(update::malformed_slice);
     const bool is_masked = is_encoded && slice.codec == update::Codec::masked;
     if (!is_masked && !measure(upload->magnitudes, slice, place.bytes(), is_encoded)) upload->finite = false;
     if (roles::clips_at(shard_id_.tier) && slice.kind == Kind::parameter) {

@@ -69,7 +69,7 @@ Frame decode(const FrameBytes& bytes) {
   }
   if (header.header_checksum != checksum_of(header)) throw ProtocolError("a frame's header is damaged");
   if (header.kind > Frame::Kind::heartbeat || header.section > Frame::Section::rows ||
-      header.encoding > Frame::Encoding::masked) {
+      header.encoding > Frame::Encoding::topk_int8) {
     throw ProtocolError("a frame is of an unknown kind");
   }
   if (header.kind == Frame::Kind::heartbeat && header.length > 0)

@@ -6,8 +6,8 @@ namespace fedring::channels {
 
 using tensor::Buffer;
 
-SliceLink::SliceLink(Link link, const update::Slicing& slicing, Handlers handlers)
-    : link_(std::move(link)), slicing_(slicing), handlers_(std::move(handlers)) {
+SliceLink::SliceLink(Link link, const update::Slicing& slicing, Handlers handlers, End end)
+    : link_(std::move(link)), slicing_(slicing), handlers_(std::move(handlers)), end_(end) {
   link_.on_failure(handlers_.failed);
   listen();
 }
@@ -34,11 +34,12 @@ void SliceLink::send_next() {
   if (options.leaving) options.leaving();
   std::optional<trust::Cipher> cipher;
   if (options.key) cipher = cipher_for(*options.key, *slice, options.is_encoded);
+  const update::Codec codec = end_ == End::shard ? download_codec_for(slice->codec) : slice->codec;
   link_.send(
       {.kind = Frame::Kind::chunk,
        .transfer = tag,
        .offset = slicing_.address_of(*slice),
-       .encoding = options.is_encoded ? slice->codec : update::Codec::raw},
+       .encoding = options.is_encoded ? codec : update::Codec::raw},
       std::move(data), [this] { send_next(); }, cipher);
 }
 
@@ -56,9 +57,10 @@ Buffer SliceLink::place(const Frame& frame) {
     const update::Slice* slice = slicing_.at(frame.offset);
     if (slice == nullptr) throw ProtocolError("a slice is not one of this model and shard");
     const bool is_encoded = frame.encoding != update::Codec::raw;
-    if (is_encoded && frame.encoding != slice->codec)
+    const update::Slice expected = end_ == End::committer ? slice->as_download() : *slice;
+    if (is_encoded && frame.encoding != expected.codec)
       throw ProtocolError("a slice is not encoded as the job says");
-    incoming_ = {frame.transfer, frame.offset, is_encoded ? encoded_bytes_of(*slice) : slice->bytes, 0,
+    incoming_ = {frame.transfer, frame.offset, is_encoded ? encoded_bytes_of(expected) : slice->bytes, 0,
                  handlers_.slice(frame.transfer, *slice, is_encoded)};
   }
   const auto& [tag, address, bytes, done, destination] = incoming_.value();

@@ -53,8 +53,11 @@ class SliceLink {
     std::function<tensor::Buffer(std::size_t)> room_for_rows = tensor::Buffer::unpooled;
   };
 
+  /// A committer's end receives downloads and a shard's end sends them. Their codec may differ from uploads'.
+  enum class End : std::uint8_t { shard, committer };
+
   /// `slicing` must outlive the SliceLink.
-  SliceLink(Link link, const update::Slicing& slicing, Handlers handlers);
+  SliceLink(Link link, const update::Slicing& slicing, Handlers handlers, End end = End::shard);
   SliceLink(SliceLink&&) = delete;
 
   Link& link() { return link_; }
@@ -90,6 +93,7 @@ class SliceLink {
   Link link_;
   const update::Slicing& slicing_;
   Handlers handlers_;
+  End end_;
   std::multimap<std::uint64_t, Waiting> waiting_;
   bool sending_ = false;
   std::optional<Incoming> incoming_;

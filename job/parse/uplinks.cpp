@@ -10,7 +10,9 @@ constexpr std::uint64_t smallest_slice = 1024;
 constexpr std::uint64_t largest_slice = std::uint64_t{1} << 40U;
 
 Compression parse_compression(const Node& node) {
-  const auto name = node.choice({"none", "bf16", "int8"});
+  const auto name = node.choice({"none", "bf16", "int8", "int4", "topk"});
+  if (name == "int4") return Compression::int4;
+  if (name == "topk") return Compression::topk;
   return name == "int8" ? Compression::int8 : name == "bf16" ? Compression::bf16 : Compression::none;
 }
 
