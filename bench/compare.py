@@ -174,6 +174,7 @@ PARTS = {
 # These print tables of their own, and fail if they miss a target.
 PROGRAMS = {
     "allreduce": [BUILD / "bin/bench-allreduce", "2"],
+    "coders": [BUILD / "bin/bench-coders"],
     "priority": [BUILD / "bin/bench-steps", "priority"],
     "secure": [sys.executable, SOURCE / "bench/secure.py"],
     "embeddings": [sys.executable, SOURCE / "bench/embeddings.py"],

@@ -5,6 +5,7 @@ foreach(name chaos link recovery steps)
   fedring_program(bench-${name} SOURCES ${name}.cpp PRIVATE fedring_drill)
   target_compile_options(bench-${name} PRIVATE -O1) # It times other processes.
 endforeach()
+fedring_program(bench-coders SOURCES coders.cpp PRIVATE fedring_update)
 fedring_program(bench-table SOURCES table.cpp PRIVATE fedring_core)
 fedring_program(bench-sleeper SOURCES sleeper.cpp PRIVATE fedring_drill)
 add_dependencies(bench-steps bench-sleeper)
