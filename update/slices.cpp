@@ -14,13 +14,19 @@ constexpr std::uint64_t widest_stripe = std::uint64_t{256} << 10U;
 constexpr std::uint64_t fewest_stripes = 32;
 constexpr std::uint64_t widest_number = 8;
 
+/// Each stripe travels with a frame's header, which must stay small beside the stripe's encoding.
+std::uint64_t narrowest_stripe_for(Codec codec) {
+  static_assert(widest_stripe % (chunk_numbers * widest_number) == 0);
+  if (codec == Codec::topk) return widest_stripe;
+  return codec == Codec::int4 ? widest_stripe / 4 : tensor::Digest::block_bytes;
+}
+
 /// The size of a stripe. It is whole blocks of the digest, so that the shards' hashes add up to the model's.
 /// It is whole blocks of the codec too, so that the encoding does not depend on the number of shards.
 std::uint64_t stripe_of(std::uint64_t bytes, std::size_t shards, Codec codec) {
   if (shards == 1) return tensor::Layout::max_bytes;
-  const std::uint64_t narrowest =
-      codec == Codec::topk ? chunk_numbers * widest_number : tensor::Digest::block_bytes;
-  return std::clamp(std::bit_floor(bytes / shards / fewest_stripes), narrowest, widest_stripe);
+  return std::clamp(std::bit_floor(bytes / shards / fewest_stripes), narrowest_stripe_for(codec),
+                    widest_stripe);
 }
 
 Codec codec_of(job::Compression compression) {
