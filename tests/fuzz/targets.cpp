@@ -17,6 +17,7 @@
 #include "trainer/builtin/csv.hpp"
 #include "trainer/builtin/idx.hpp"
 #include "trust/signatures.hpp"
+#include "update/codec.hpp"
 #include "uplink/primitives.hpp"
 
 namespace fedring::fuzz {
@@ -228,6 +229,57 @@ bool join_shares(const std::string& bytes) {
 
 Seeds shares_seeds() { return {"\x01" + std::string(64, 's')}; }
 
+/// What a fuzzed input says in front of the encoded numbers.
+struct CodeHeader {
+  std::uint8_t codec = 0;
+  std::uint8_t dtype = 0;
+  std::uint16_t start = 0;
+  std::uint16_t count = 0;
+
+  [[nodiscard]] update::EncodedSection numbers() const {
+    using enum update::Codec;
+    const Dtype type = std::array{Dtype::f32, Dtype::f64, Dtype::bf16, Dtype::f16}.at(dtype % 4);
+    const std::size_t size = tensor::size_of(type);
+    return {{type, Kind::parameter, start * size, (1 + count % (3 * update::chunk_numbers)) * size},
+            std::array{bf16, int8, int4, topk, topk_int8}.at(codec % 5)};
+  }
+};
+
+// A link sees to it that a slice has the right length. Malformed bytes are decoded too, which must be safe.
+bool decode_codes(const std::string& bytes) {
+  if (bytes.size() < sizeof(CodeHeader)) return false;
+  CodeHeader header;
+  bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
+  const update::EncodedSection numbers = header.numbers();
+  std::vector<std::byte> encoded(encoded_bytes_of(numbers));
+  bytes.copy(reinterpret_cast<char*>(encoded.data()), encoded.size(), sizeof header);
+
+  const Dtype wide = tensor::wide(numbers.dtype);
+  std::vector<std::byte> model(numbers.bytes);
+  std::vector<std::byte> values(numbers.bytes / tensor::size_of(numbers.dtype) * tensor::size_of(wide));
+  add_decoded(numbers, model, model, encoded);
+  decode(numbers, values, encoded);
+  require_invariant(extent_of_decoded(numbers, encoded).is_finite == tensor::all_finite(wide, values));
+  const bool is_accepted = is_well_formed(numbers, encoded);
+  encode(numbers, encoded, values);
+  require_invariant(is_well_formed(numbers, encoded));
+  return is_accepted;
+}
+
+Seeds code_seeds() {
+  Seeds seeds;
+  for (std::uint8_t codec = 0; codec < 5; ++codec) {
+    const CodeHeader header{.codec = codec, .start = 4001, .count = 300};
+    std::vector<float> values(1 + header.count);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * i % 101) - 50;
+    std::string encoded(encoded_bytes_of(header.numbers()), '\0');
+    encode(header.numbers(), std::as_writable_bytes(std::span(encoded)),
+           std::as_writable_bytes(std::span(values)));
+    seeds.push_back(std::string(reinterpret_cast<const char*>(&header), sizeof header) + encoded);
+  }
+  return seeds;
+}
+
 }  // namespace
 
 const std::vector<Target>& all_targets() {
@@ -245,6 +297,7 @@ const std::vector<Target>& all_targets() {
       {"pins", parse_pins, pins_seeds},
       {"shares", join_shares, shares_seeds},
       {"rows", parse_rows, rows_seeds},
+      {"codes", decode_codes, code_seeds},
   };
   return targets;
 }

@@ -68,7 +68,7 @@ def test_a_site_with_replicas_mixes_with_an_unsharded_one_and_makes_one_commit(d
     assert (last["bytes_up"], last["bytes_down"]) == pytest.approx((2 * size, 2 * size), rel=0.01)
 
 
-@pytest.mark.parametrize("compression", ["none", "bf16", "int8"])
+@pytest.mark.parametrize("compression", ["none", "bf16", "int8", "int4", "topk"])
 def test_sharding_changes_no_bit_of_what_the_uplink_does(deploy, compression):
     """With three realms, the provisional models are encrypted."""
 

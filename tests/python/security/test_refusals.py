@@ -14,6 +14,13 @@ from deployment import trainers_in, wait_for
 from frames import PROTOCOL, answer_to, dial, frame, hello, receive
 from hub import free_port
 
+EMPTY_SUMMARY = {
+    **dict.fromkeys(["shares", "rejected", "late", "drifted", "warnings", "withdrawn"], ()),
+    "metrics": {},
+    "evaluation": {"samples": 0, "metrics": {}, "pooled": {}, "undefined": [], "trainers": [], "was_run": False},
+    "realms": {},
+}
+
 
 @pytest.fixture
 def hub(make_hub):
@@ -304,16 +311,47 @@ def test_a_ring_cannot_upload_pending_commits_without_end(make_hub):
     with dial(second, hub.kits / "sites/us") as connection:
         connection.sendall(frame(hello("us/0"), shard=1))
         _, part = (json.loads(receive(connection)[1]) for _ in range(2))
-        nobody = dict.fromkeys(["shares", "rejected", "late", "drifted", "warnings", "withdrawn"], ())
-        summary = {**nobody, "metrics": {}, "evaluation": {"samples": 0, "metrics": {}}, "realms": {}}
         for serial in range(1, 10):
             connection.sendall(
                 frame(
-                    {"type": "commit", "base_version": part["base_version"], "serial": serial, "summary": summary},
+                    {
+                        "type": "commit",
+                        "base_version": part["base_version"],
+                        "serial": serial,
+                        "summary": EMPTY_SUMMARY,
+                    },
                     shard=1,
                 )
             )
         shard.says("its ring has sent too many commits")
+
+
+@pytest.mark.parametrize(
+    ("compression", "encoding", "payload", "complaint"),
+    [
+        ("int4", 4, b"\x08" * 64 * 132, "an encoded slice is malformed"),
+        ("topk", 5, b"\xff" * 16 * 128, "an encoded slice is malformed"),
+        ("topk", 6, b"\0" * 16 * 644, "a slice is not encoded as the job says"),
+    ],
+    ids=["negative zeros", "equal indices", "the codec of downloads"],
+)
+def test_a_malformed_code_is_refused_and_the_shard_carries_on(make_hub, compression, encoding, payload, complaint):
+    model = {"name": "synthetic", "tensors": 1, "elements": 600_000, "step_ms": 600_000}
+    hub = make_hub({"eu": 1, "us": 0}, aggregator={"shards": 2}, uplink={"compression": compression}, model=model)
+    second = ("127.0.0.1", free_port())
+    shard = hub.open().start_aggregator("--shard", "1", "--listen", f"127.0.0.1:{second[1]}")
+    hub.trainer("eu")
+    wait_for(lambda: hub.events("start"), "round 1")
+    with dial(second, hub.kits / "sites/us") as connection:
+        connection.sendall(frame(hello("us/0"), shard=1))
+        _, part = (json.loads(receive(connection)[1]) for _ in range(2))
+        commit = {"type": "begin_commit", "base_version": part["base_version"], "serial": 1, "samples": 1}
+        connection.sendall(frame(commit, shard=1))
+        # This shard's first slice is the model's second stripe.
+        offset = {"int4": 64, "topk": 256}[compression] << 10
+        connection.sendall(frame(payload, kind=1, shard=1, encoding=encoding, transfer=1, offset=offset))
+        shard.says(complaint)
+    assert answer_to(dial(second, hub.kits / "sites/us"), frame(hello("us/0", incarnation=2), shard=1))
 
 
 def pose_as(hub, trainer, **more):

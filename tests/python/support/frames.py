@@ -11,9 +11,10 @@ PROTOCOL = 9
 HEARTBEAT = 3
 
 
-def frame(payload, kind=0, section=0, version=PROTOCOL, length=None, shard=0):
+def frame(payload, kind=0, section=0, version=PROTOCOL, length=None, shard=0, encoding=0, transfer=0, offset=0):
     payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-    fields = (version, kind, section, 0, shard, 1, length or len(payload), xxh3(b"clinics"), 1, 0, 0, xxh3(payload))
+    fields = (version, kind, section, encoding, shard, 1, length or len(payload))
+    fields += (xxh3(b"clinics"), 1, transfer, offset, xxh3(payload))
     header = b"frng" + struct.pack("<4B2HI5Q", *fields)
     return header + struct.pack("<Q", xxh3(header)) + payload
 
