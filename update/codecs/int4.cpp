@@ -84,7 +84,7 @@ void decode_int4(std::span<float> values, tensor::In encoded) {
 
 bool is_int4(tensor::In encoded, std::size_t count) {
   if (std::signbit(load<float>(encoded.data()))) return false;
-  if (count % 2 == 1 && encoded.back() >> 4U != std::byte{}) return false;
+  if (count % 2 == 1 && (encoded.back() >> 4U) != std::byte{}) return false;
   std::uint8_t has_negative_zero = 0;
   for (const std::byte pair : encoded.subspan(sizeof(float))) {
     has_negative_zero |= static_cast<std::uint8_t>((pair & std::byte{0x0F}) == std::byte{0x08});
@@ -107,7 +107,7 @@ HWY_EXPORT(is_int4);
 
 }  // namespace
 
-const Format int4{
+constexpr Format int4{
     HWY_NAMESPACE::int4_block, [](std::size_t count) { return sizeof(float) + (count + 1) / 2; },
     [](tensor::Out encoded, std::span<const float> values) {
       HWY_DYNAMIC_DISPATCH(encode_int4)(encoded, values);

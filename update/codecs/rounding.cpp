@@ -45,7 +45,7 @@ void decode_int8(std::span<float> values, tensor::In encoded) {
 
 }  // namespace
 
-const Format bf16{256, [](std::size_t count) { return 2 * count; }, encode_bf16, decode_bf16};
-const Format int8{256, [](std::size_t count) { return sizeof(float) + count; }, encode_int8, decode_int8};
+constexpr Format bf16{256, [](std::size_t count) { return 2 * count; }, encode_bf16, decode_bf16};
+constexpr Format int8{256, [](std::size_t count) { return sizeof(float) + count; }, encode_int8, decode_int8};
 
 }  // namespace fedring::update::codecs

@@ -100,7 +100,7 @@ void select_indices(Indices indices, std::span<const float> values) {
   // The first keys that equal the bound make up the rest. A constant chunk ends here with nothing to rank.
   const Indices ties =
       collect<true>(std::span(room).subspan(above.size(), indices.size() - above.size()), keys, bound);
-  std::merge(above.begin(), above.end(), ties.begin(), ties.end(), indices.begin());
+  std::ranges::merge(above, ties, indices.begin());
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ struct Fields {
 
   static bool is_padded_with_zeros(tensor::In bytes, std::size_t count) {
     const std::size_t used = count * Bits % 8;
-    return used == 0 || bytes.back() >> used == std::byte{};
+    return used == 0 || (bytes.back() >> used) == std::byte{};
   }
 };
 using IndexFields = Fields<index_bits>;
@@ -136,7 +136,7 @@ struct Sparse {
 
 }  // namespace
 
-const Format topk = Sparse<64, bins>::format;
-const Format topk_int8 = Sparse<16, int8>::format;
+constexpr Format topk = Sparse<64, bins>::format;
+constexpr Format topk_int8 = Sparse<16, int8>::format;
 
 }  // namespace fedring::update::codecs
