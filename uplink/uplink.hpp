@@ -46,6 +46,7 @@ class Uplink {
   void connect(std::size_t shard);
   void disconnect();
   void fail(std::size_t shard, const std::string& cause);
+  void refuse(std::size_t shard, const std::string& cause);
   void say(const roles::Upstream& message);
   [[nodiscard]] std::span<const update::Slice> slices_to_send(std::size_t shard,
                                                               const roles::AnnouncedUpload& announced) const;

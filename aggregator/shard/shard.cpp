@@ -196,9 +196,10 @@ void Shard::send(Connection& connection, const Store::Model& model, std::span<co
     const bool is_encoded =
         connection.has_base && !delta.encoded.empty() && slice->codec != update::Codec::raw;
     connection.link.send(model.candidate.value, *slice,
-                         is_encoded ? model.shard_state.encoded_delta.encoded.slice(
-                                          slice->local_encoded_offset, encoded_bytes_of(*slice))
-                                    : model.shard_state.live.slice(slice->local, slice->bytes),
+                         is_encoded
+                             ? model.shard_state.encoded_delta.encoded.slice(
+                                   slice->local_download_offset, encoded_bytes_of(slice->as_download()))
+                             : model.shard_state.live.slice(slice->local, slice->bytes),
                          {.priority = connection.priorities.empty() ? 0 : connection.priorities[slice->entry],
                           .is_encoded = is_encoded,
                           .key = connection.key});

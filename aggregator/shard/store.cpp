@@ -130,7 +130,7 @@ void Store::on(const roles::Aggregate& aggregate) {
   const roles::BaseVersion& base_version = uploads_.base_version();
   const bool is_compressed = job_.compression != job::Compression::none && shard_id_.tier.is_root();
   if (is_compressed || job_.streaming)
-    next.encoded_delta = {is_compressed ? pool_.take(slicing_.encoded_bytes()) : Buffer{},
+    next.encoded_delta = {is_compressed ? pool_.take(slicing_.download_bytes()) : Buffer{},
                           base_version.model_hash, base_version.fragment};
 
   const std::vector<Uploads::Shared> uploads = uploads_.take_terms(aggregate);
@@ -342,6 +342,8 @@ std::optional<channels::SliceLink::Destination> Store::land(const UploadId& id, 
   const Buffer place =
       staged.file ? pool_.take(channels::chunk_bytes).slice(0, bytes) : staged.memory.slice(offset, bytes);
   const auto landed = [=, this, &slice, file = staged.file](const channels::Callback& next) {
+    if (is_encoded && slice.is_compressed() && !is_well_formed(slice, place.bytes()))
+      throw ProtocolError(update::malformed_slice);
     const bool is_masked = is_encoded && slice.codec == update::Codec::masked;
     if (!is_masked && !measure(upload->magnitudes, slice, place.bytes(), is_encoded)) upload->finite = false;
     if (roles::clips_at(shard_id_.tier) && slice.kind == Kind::parameter) {

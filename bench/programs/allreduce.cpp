@@ -188,7 +188,7 @@ Sections gradient_buckets_of(const std::vector<tensor::Spec>& specs, const job::
     tensors.push_back({spec.name, spec.shape,
                        values.emplace_back(std::reduce(spec.shape.begin(), spec.shape.end(), std::uint64_t{1},
                                                        std::multiplies{}))});
-  return trainer::Formats({std::move(tensors), {}}, ring).gradient_buckets;
+  return trainer::Formats({std::move(tensors), {}}, ring, 0).gradient_buckets;
 }
 
 bool resnet_against_flat(Backend backend, std::size_t ranks) {
