@@ -10,6 +10,7 @@
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
 #include "roles/monitoring/events.hpp"
+#include "update/streaming.hpp"
 
 namespace fedring::uplink {
 namespace {
@@ -48,6 +49,15 @@ Audit::~Audit() {
   }
 }
 
+void Audit::set_layout(const tensor::Layout& live) {
+  for (std::uint64_t fragment = 1; fragment <= job_.fragments(); ++fragment) fragments_[fragment] = {};
+  const update::FragmentRanges ranges = update::cut_into_fragments(live, job_.fragments());
+  for (const auto& [spec, offset, bytes] : live.entries()) {
+    for (const update::FragmentRange& part : update::parts_in(ranges, offset, bytes))
+      fragments_[part.fragment].insert(spec.name);
+  }
+}
+
 void Audit::begin(const roles::Upstream& message) {
   Upload next{.what = "first model"};
   if (const auto* begin_commit = std::get_if<roles::BeginCommit>(&message)) {
@@ -56,6 +66,7 @@ void Audit::begin(const roles::Upstream& message) {
     next = {commit->base_version.closing ? "evaluation" : "commit", commit->base_version.round,
             commit->serial, commit->summary};
   }
+  next.fragment = roles::upload_announced_by(message).value().base_version.fragment;
   if (upload_ && next.serial && upload_->serial == next.serial) {
     upload_->summary = std::move(next.summary);
     return;
@@ -103,11 +114,13 @@ void Audit::write(const char* stage, const Upload& upload, std::optional<bool> r
       {"job", job_.name},         {"round", upload.round.value},
       {"from", id_.text()},       {"time", job::in_seconds(channels::calendar_time())},
       {"version", format_version}};
+  if (upload.fragment != 0) line["fragment"] = upload.fragment;
   if (received) {
     std::vector<std::string> names = upload.arrays;
     for (const job::TensorSpec& tensor : tensors_) {
       const bool stays = upload.what == "sum" || tensor.local() || (tensor.table && tensor.table->local) ||
-                         (tensor.kind == "frozen" && upload.serial);
+                         (tensor.kind == "frozen" && upload.serial) ||
+                         (upload.fragment != 0 && !fragments_.at(upload.fragment).contains(tensor.name));
       if (!stays && (tensor.table ? upload.row_bytes : upload.dense_bytes) > 0) names.push_back(tensor.name);
     }
     line.update({{"bytes", upload.dense_bytes + upload.row_bytes},

@@ -4,10 +4,13 @@
 // process that is killed in between still leaves a trace.
 #pragma once
 
+#include <set>
+
 #include "job/tensors.hpp"
 #include "roles/protocol/messages.hpp"
 #include "tensor/files/log_file.hpp"
 #include "tensor/hash.hpp"
+#include "tensor/layout.hpp"
 
 namespace fedring::uplink {
 
@@ -21,6 +24,8 @@ class Audit {
 
   /// Gives the model's tensors. It is called before the first upload.
   void set_tensors(job::Tensors tensors) { tensors_ = std::move(tensors); }
+  /// Tells a streaming job's log which tensors each fragment holds. It is called before the first upload.
+  void set_layout(const tensor::Layout& live);
 
   /// Is called before the message that announces an upload is sent. A BeginCommit and the Commit with its
   /// serial are one upload.
@@ -47,6 +52,7 @@ class Audit {
     std::uint64_t row_bytes = 0;
     std::uint64_t rows = 0;           // The sum of the parts' hashes.
     std::vector<std::string> arrays;  // The names, for a sum.
+    std::uint64_t fragment = 0;       // Zero for the whole model.
   };
 
   void write(const char* stage, const Upload& upload, std::optional<bool> received = {});
@@ -55,6 +61,7 @@ class Audit {
   const job::Job& job_;
   job::TrainerId id_;
   job::Tensors tensors_;
+  std::map<std::uint64_t, std::set<std::string>> fragments_;  // The tensors that each has a part of.
   std::optional<Upload> upload_;
   std::map<std::string, std::vector<std::string>> named_;  // The tensors in the last upload of each kind.
 };

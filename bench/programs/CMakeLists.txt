@@ -1,7 +1,7 @@
 fedring_library(drill SOURCES delay_line.cpp drill.cpp hosts.cpp layers.cpp PUBLIC fedring_orchestrator nlohmann_json::nlohmann_json)
 add_dependencies(fedring_drill fedring fedring-aggregator fedring-trainer)
 
-foreach(name chaos link recovery steps)
+foreach(name chaos link recovery steps streaming)
   fedring_program(bench-${name} SOURCES ${name}.cpp PRIVATE fedring_drill)
   target_compile_options(bench-${name} PRIVATE -O1) # It times other processes.
 endforeach()

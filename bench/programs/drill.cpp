@@ -62,6 +62,17 @@ std::map<std::uint64_t, double> deltas_in(const json& round) {
 
 fs::path Drill::programs() { return fs::read_symlink("/proc/self/exe").parent_path(); }
 
+Drill::Placement Drill::across(const std::map<std::string, Hosts::Host>& realms) {
+  const auto place = [&realms](job::Worker& worker) {
+    if (worker.kind == job::Worker::Kind::aggregator) {
+      worker.command.insert(worker.command.end(), {"--listen", fmt::format("{}:0", Hosts::hub)});
+    } else {
+      worker.command = realms.at(worker.realm).inside(worker.command);
+    }
+  };
+  return {job::Address{Hosts::hub, 1883}, place};
+}
+
 json Drill::job(const std::string& sync, int trainers, std::uint64_t elements) {
   json job = json::parse(R"({
     "version": 1, "name": "drill", "rounds": 1000000000, "roles": {"aggregator": {"join_wait_s": 5}},

@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "bench/programs/hosts.hpp"
 #include "channels/runtime/loop.hpp"
 #include "diagnostics/error.hpp"
 #include "job/plan.hpp"
@@ -28,6 +29,8 @@ class Drill {
     std::function<void(job::Worker&)> place;  ///< May change the worker's command.
   };
 
+  /// The aggregator is on the switch, and each realm on its host. `realms` must outlive the result.
+  static Placement across(const std::map<std::string, Hosts::Host>& realms);
   static std::filesystem::path programs();
   /// Two realms of `trainers` each, and a model of that many elements.
   static json job(const std::string& sync, int trainers, std::uint64_t elements);

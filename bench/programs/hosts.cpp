@@ -71,8 +71,8 @@ Hosts::Host Hosts::add(const Wire& wire) {
   Drill::await("a namespace", [&] {
     return fs::read_symlink("/proc/" + pid + "/ns/net") != fs::read_symlink("/proc/thread-self/ns/net");
   });
-  Host host{fmt::format("10.77.0.{}", keepers_.size() + 1), pid};
-  const std::string port = fmt::format("port{}", keepers_.size());
+  Host host{fmt::format("10.77.0.{}", keepers_.size() + 1), pid, fmt::format("port{}", keepers_.size())};
+  const std::string& port = host.port;
   if (wire.round_trip > channels::Duration::zero()) {
     delays_.emplace_back(port, "wire", wire.round_trip / 2);
   } else {
@@ -83,17 +83,21 @@ Hosts::Host Hosts::add(const Wire& wire) {
   run(log_, host.inside(), "ip link set lo up");
   run(log_, host.inside(), "ip link set wire up");
   run(log_, host.inside(), fmt::format("ip address add {}/24 dev wire", host.address));
-  // As in a router, the queue holds about a round trip's worth.
-  const std::string shaping = fmt::format("root tbf rate {:.0f}bit burst 96kb latency {:.0f}ms",
-                                          8 * wire.bytes_per_s * frame_over_payload,
-                                          std::max(20.0, 1e3 * job::in_seconds(wire.round_trip)));
-  run(log_, {}, fmt::format("tc qdisc add dev {} {}", port, shaping));
-  run(log_, host.inside(), "tc qdisc add dev wire " + shaping);
+  reshape(host, wire);
   if (const std::string& control = wire.congestion_control; !control.empty()) {
     run(log_, {}, fmt::format("ip route add {} dev switch congctl {}", host.address, control));
     run(log_, host.inside(), fmt::format("ip route add {} dev wire congctl {}", hub, control));
   }
   return host;
+}
+
+void Hosts::reshape(const Host& host, const Wire& wire) const {
+  // As in a router, the queue holds about a round trip's worth.
+  const std::string shaping = fmt::format("root tbf rate {:.0f}bit burst 96kb latency {:.0f}ms",
+                                          8 * wire.bytes_per_s * frame_over_payload,
+                                          std::max(20.0, 1e3 * job::in_seconds(wire.round_trip)));
+  run(log_, {}, fmt::format("tc qdisc replace dev {} {}", host.port, shaping));
+  run(log_, host.inside(), "tc qdisc replace dev wire " + shaping);
 }
 
 }  // namespace fedring::bench

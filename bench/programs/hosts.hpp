@@ -25,6 +25,7 @@ class Hosts {
   struct Host {
     std::string address;
     std::string keeper;  ///< The id of the process that keeps its namespace.
+    std::string port;    ///< The switch's end of its wire.
 
     /// The command that runs `command` on this host.
     [[nodiscard]] std::vector<std::string> inside(std::vector<std::string> command = {}) const;
@@ -39,6 +40,8 @@ class Hosts {
   ~Hosts();
 
   Host add(const Wire& wire);
+  /// Changes the rate of the host's wire.
+  void reshape(const Host& host, const Wire& wire) const;
 
  private:
   channels::Descriptor home_;

@@ -53,17 +53,10 @@ void time_bare(const Hosts::Host& host, json& times) {
 }
 
 void time_rounds(const std::map<std::string, Hosts::Host>& realms, json& times) {
-  const auto place = [&](job::Worker& worker) {
-    if (worker.kind == job::Worker::Kind::aggregator) {
-      worker.command.insert(worker.command.end(), {"--listen", fmt::format("{}:0", Hosts::hub)});
-    } else {
-      worker.command = realms.at(worker.realm).inside(worker.command);
-    }
-  };
   json job = Drill::job("weights", 2, model_bytes / sizeof(float));
   json& trainers = job["roles"]["trainer"]["realms"] = json::object();
   for (const auto& [realm, host] : realms) trainers[realm] = 2;
-  Drill drill(job, {job::Address{Hosts::hub, 1883}, place});
+  Drill drill(job, Drill::across(realms));
   for (int i = 0; i < times_in_a_pass; ++i) times.push_back(drill.await_rounds(1)["seconds"]);
   drill.stop_and_audit();
 }

@@ -88,6 +88,7 @@ Driver::Driver(channels::Loop& loop, const Setup& setup, const LocalModel& model
               {feed_, overlaps_downloads(setup.job) ? &mailbox : nullptr}),
       embedding_shard_(loop, uplink_, model.schema, local_tables, feed_) {
   audit_.set_tensors(std::move(initial.tensors));
+  if (setup.job.streaming) audit_.set_layout(model.formats.whole.live);
   if (ranks_)
     backends_.port().divert(RankLinks::greeting, std::bind_front(&RankLinks::accept, &ranks_->links()));
   ticker_.every(roles::tick_period, [this] {
