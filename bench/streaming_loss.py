@@ -24,12 +24,13 @@ MOST_EXCESS = 0.02
 DILOCO = {"name": "diloco", "lr": 0.4, "momentum": 0.9}
 STREAMING = {"steps": STEPS, "fragments": 4, "delay": 1, "mix": 0.5}
 # The aggregator's optimiser, and the uplink's settings. SparseLoCo has its error feedback in place of momentum.
+# Its rate was chosen from 1, 2 and 3.5 on seeds 0 and 10.
 METHODS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "DiLoCo": (DILOCO, {}),
     "data-parallel": ({"name": "fedavg"}, {}),
     "streaming": (DILOCO, {"streaming": STREAMING}),
     "streaming with int4": (DILOCO, {"streaming": STREAMING, "compression": "int4"}),
-    "topk": ({"name": "fedavg"}, {"compression": "topk"}),
+    "topk": ({"name": "fedavg", "lr": 2}, {"compression": "topk"}),
 }
 
 

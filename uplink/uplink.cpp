@@ -13,6 +13,23 @@ using roles::trainer::UplinkState;
 using tensor::Buffer;
 using update::Slice;
 
+namespace {
+
+void require_fragments_of(const job::Job& job, const roles::Downstream& message) {
+  const auto is_known = [&](std::uint64_t fragment) { return fragment <= job.fragments(); };
+  if (const auto* part = std::get_if<roles::ModelPart>(&message);
+      part != nullptr && !is_known(part->fragment))
+    throw ProtocolError("it sends a fragment that the job does not have");
+  const auto* open = std::get_if<roles::Open>(&message);
+  if (open == nullptr) return;
+  const auto& previous = open->base_version.previous;
+  if (previous.has_value() != job.streaming.has_value() || !is_known(open->base_version.fragment) ||
+      (previous && !is_known(previous->fragment)))
+    throw ProtocolError("it opens a round for a fragment that the job does not have");
+}
+
+}  // namespace
+
 Uplink::Uplink(channels::Loop& loop, const job::Job& job, const job::TrainerId& id,
                const channels::Network& network, ModelMemory memory, Audit& audit, Handlers handlers)
     : loop_(loop),
@@ -267,6 +284,7 @@ void Uplink::hear(std::size_t shard, const roles::Downstream& message,
                   const channels::SliceLink::Attachment& rows) {
   const std::optional<roles::CommitSerial> serial = state_.upload();
   const auto* part = std::get_if<roles::ModelPart>(&message);
+  require_fragments_of(job_, message);
   if (part != nullptr) downloads_.value().expect(*part);
   switch (state_.hear(shard, message, channels::steady_time())) {
     case UplinkState::Effect::none:

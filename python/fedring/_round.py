@@ -85,7 +85,7 @@ class Round:
         stream = None if self._ends_own_steps else self._stream
         in_round = None if steps is None else sample_count(steps, "steps")
         if stream:
-            steps = stream.batches_left(in_round)
+            steps = stream.batches_left(loader, in_round)
         if steps is not None or (self._steps and self._steps.is_single_step):
             limit = None if steps is None else sample_count(steps, "steps")
             counted = itertools.islice(

@@ -19,19 +19,27 @@ class Stream:
         self._model = model
         self._steps = steps
         self._batches = 0
+        self._loader: object = None
         self._uncounted_steps = 0
         self.follows_optimizer = True
         self.is_unread = False
         """Whether the weights may have been mixed since the script last read `rnd.weights`."""
 
-    def batches_left(self, batches_in_round: int | None) -> int:
+    def batches_left(self, loader: object, batches_in_round: int | None) -> int:
         self.follows_optimizer = False
         if batches_in_round is not None and (batches_in_round == 0 or batches_in_round % self._steps):
             raise InputError(
                 f"rnd.batches is asked for {batches_in_round} batches, and the job streams rounds of {self._steps} "
                 "steps; leave `steps` out, or give a multiple to accumulate gradients"
             )
-        return max((batches_in_round or self._steps) - self._batches, 0)
+        left = max((batches_in_round or self._steps) - self._batches, 0)
+        if not left and loader is not self._loader:
+            raise InputError(
+                f"the job streams, and another loader has used up the round's {self._steps} steps; give rnd.batches "
+                "one loader that mixes the data, such as one over a ConcatDataset"
+            )
+        self._loader = loader
+        return left
 
     def ends_step_with_batch(self, batches_in_round: int | None) -> bool:
         self._batches += 1

@@ -128,7 +128,7 @@ class _Federation(Callback):
         if not pl_module.automatic_optimization:
             trainer.fit_loop.epoch_loop.max_steps = -1  # It would count each optimizer's steps.
         intercept(trainer.fit_loop.epoch_loop, "on_advance_end", self._after_batch)
-        # The module's own hook may step its schedulers, and a ModelCheckpoint then saves the global model.
+        # The module's own hook may step its schedulers, and a ModelCheckpoint comes after the round has ended.
         intercept(pl_module, "on_train_epoch_end", self._after_epoch)
         self._begin_round()
 

@@ -410,12 +410,14 @@ void Machine::finish_round(const std::optional<std::string>& why_unchanged) {
   const Round finished = run_.round();
   std::vector<events::Event> new_events = run_.take_evaluations(rounds_.commits());
   events::RoundEnd event = rounds_.take_round_event(now_);
-  const bool is_unchanged = run_.base_version().model_hash == run_.first_hash();
-  if (why_unchanged) event.note = *why_unchanged + (is_unchanged ? ", so the model is unchanged" : "");
+  const std::optional<std::string> why_idle =
+      run_.has_trained_in_round() ? std::nullopt
+                                  : std::optional(why_unchanged.value_or("no fragment has counted"));
+  event.note = why_idle ? *why_idle + ", so the model is unchanged" : why_unchanged;
   new_events.emplace_back(std::move(event));
 
   if (auto stopping = run_.stop_if_due(rounds_.commits())) new_events.emplace_back(*std::move(stopping));
-  if (const auto cause = reason_to_fail(why_unchanged)) {
+  if (const auto cause = reason_to_fail(why_idle)) {
     checkpoints_.record(std::move(new_events), now_);
     return fail(*cause);
   }

@@ -103,6 +103,13 @@ struct BaseVersion {
   bool operator==(const BaseVersion&) const = default;
 };
 
+/// With streaming, what has become of the fragment before a base version.
+enum class LastFragment : std::uint8_t {
+  unchanged,  ///< Nothing was aggregated.
+  aggregated,
+  outlier,  ///< This ring's commit was left out as one.
+};
+
 /// The largest finite magnitudes in a model or in an upload. The magnitude of the whole is the largest of the
 /// shards' magnitudes.
 struct Magnitudes {

@@ -336,6 +336,7 @@ struct Open {
   KeptCheckpoints checkpoints;
   LastEval last_eval;
   std::optional<BaseVersion> counted_fragment;  ///< As `counted`, for the ring's commits of fragments.
+  LastFragment last_fragment{};
 };
 
 /// The round waited for a checkpoint, and training may now start.

@@ -25,6 +25,7 @@ struct Offer {
   LastEval last_eval;
   Bytes model_digest;  ///< Under secure aggregation, if this site has downloaded the model.
   std::optional<BaseVersion> counted_fragment;
+  LastFragment last_fragment{};
 
   bool operator==(const Offer&) const = default;
 };

@@ -17,6 +17,7 @@ namespace fedring::roles {
 
 BOOST_DESCRIBE_STRUCT(BaseVersion::Previous, (), (fragment, model_hash))
 BOOST_DESCRIBE_STRUCT(BaseVersion, (), (round, model_hash, closing, run, fragment, previous))
+BOOST_DESCRIBE_ENUM(LastFragment, unchanged, aggregated, outlier)
 BOOST_DESCRIBE_STRUCT(Fingerprint, (), (steps, hash, is_current))
 BOOST_DESCRIBE_ENUM(Counts::Kind, auc, average_precision, f1, macro_f1, confusion_matrix)
 BOOST_DESCRIBE_STRUCT(Counts, (), (kind, gaps, counts))
@@ -86,7 +87,7 @@ BOOST_DESCRIBE_STRUCT(ModelPart, (),
 BOOST_DESCRIBE_STRUCT(InitialWeightsRequest, (), ())
 BOOST_DESCRIBE_STRUCT(Open, (),
                       (base_version, view, released, committed, time_left, counted, continued, checkpoints,
-                       last_eval, counted_fragment))
+                       last_eval, counted_fragment, last_fragment))
 BOOST_DESCRIBE_STRUCT(Release, (), (round, checkpoints))
 BOOST_DESCRIBE_STRUCT(Receipt, (), ())
 
@@ -109,7 +110,7 @@ BOOST_DESCRIBE_STRUCT(FatalError, (), (cause))
 
 BOOST_DESCRIBE_STRUCT(Offer, (),
                       (base_version, released, counted, checkpoints, last_eval, model_digest,
-                       counted_fragment))
+                       counted_fragment, last_fragment))
 BOOST_DESCRIBE_STRUCT(Step, (), (count, view))
 BOOST_DESCRIBE_STRUCT(ResidualVersion, (), (round, view, fragment))
 BOOST_DESCRIBE_STRUCT(StateStamp, (), (round, steps, hash, bytes, fresh, weights))

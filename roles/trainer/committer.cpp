@@ -98,8 +98,8 @@ void Committer::on(const UplinkLost& lost, Time now) {
 // has a joiner with the round before the joiner's admission would make the ring wait for the joiner.
 std::optional<Offer> Committer::offer() const {
   if (!open_ || view_ < open_->view || open_->base_version.round < joined_) return std::nullopt;
-  return Offer{open_->base_version, open_->released, open_->counted,         open_->checkpoints,
-               open_->last_eval,    held_.digest,    open_->counted_fragment};
+  return Offer{open_->base_version, open_->released, open_->counted,          open_->checkpoints,
+               open_->last_eval,    held_.digest,    open_->counted_fragment, open_->last_fragment};
 }
 
 bool Committer::awaited(const BaseVersion& base_version) const {

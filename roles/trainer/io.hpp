@@ -305,6 +305,7 @@ struct Train {
   /// With streaming: the ring steps together, and its members' local weights differ. All begin from the
   /// model.
   bool drops_local_weights = false;
+  LastFragment last_fragment{};
 };
 /// Over all members that took part in a step.
 struct StepSums {

@@ -300,6 +300,7 @@ void RingMember::begin_round(Ring& ring) {
            model ? TrainingStatus::ready : TrainingStatus::excused};
   work_.last_eval = offer.last_eval;
   work_.model_digest = offer.model_digest;
+  work_.last_fragment = offer.last_fragment;
   if (rows_) rows_->begin_round(offer.base_version);
 }
 
@@ -400,7 +401,8 @@ void RingMember::start_training() {
   ticket_ = ticket_.next();
   is_blocked_ = false;
   actions_.emplace_back(Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(),
-                              site_.take_restored(), work_.last_eval, first == FirstWeights::global});
+                              site_.take_restored(), work_.last_eval, first == FirstWeights::global,
+                              work_.last_fragment});
 }
 
 void RingMember::abandon_training() {
@@ -447,7 +449,7 @@ void RingMember::on(const Trained& input) {
   work_.report->finite = input.report.finite && work_.stepper.all_finite();
   work_.update = input.update;
   work_.below = input.below;
-  if (input.state.bytes) site_.set_optimizer(input.state);
+  if (work_.base_version.ends_round()) site_.set_optimizer(input.state);
 }
 
 void RingMember::on(const Blocked& input) {

@@ -117,6 +117,7 @@ class RingMember {
     bool is_encoding = false;
     LastEval last_eval;
     Bytes model_digest;
+    LastFragment last_fragment{};
   };
 
   /// What lasts as long as a view.

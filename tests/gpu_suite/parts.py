@@ -131,5 +131,6 @@ PARTS = {
         "host",
         *(f"frameworks/test_{name}.py" for name in ("hf", "lightning", "accelerate", "jax")),
     ),
+    "streaming": Tests("fragments that leave and are mixed in while training goes on", "host", "streaming"),
     "doctor": Doctor(),
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -32,6 +33,17 @@ void StreamingSync::begin_round(roles::ModelId model) {
   const Train& work = round().work();
   global_ = std::move(model);
   local_copy_ = {};
+  // A member that takes fewer steps ends with other local weights, which costs its whole ring theirs.
+  rounds_out_of_step_ =
+      std::exchange(was_short_, false) && work.drops_local_weights ? rounds_out_of_step_ + 1 : 0;
+  if (rounds_out_of_step_ > 1) {
+    throw InputError(
+        fmt::format("the job streams and the ring syncs gradients, so each member must take a round's {} "
+                    "steps; this trainer "
+                    "keeps taking fewer, which throws its ring's local weights away; give it data, and loop "
+                    "over rnd.batches",
+                    options_.streaming.steps));
+  }
   if (!local_.suit(work)) {
     port_.write(all_, global_->live);
     local_.reset(work.base_version.model_hash);
@@ -47,9 +59,13 @@ void StreamingSync::begin_steps() {
   non_finite_in_round_ = {};
 }
 
-// The members of a ring that steps together need each other from the first step, joiners included.
+// The members of a ring that steps together need each other from the first step, joiners included. And if the
+// job ends early, nothing would undo what a round that never counts has done to local tensors.
 bool StreamingSync::may_run_ahead_of(const Train& finished) {
-  return !options_.steps_with_ring && !finished.base_version.closing && finished.base_version.ends_round();
+  if (options_.steps_with_ring ||
+      std::ranges::any_of(local_model().tensors.description(), &job::TensorSpec::local))
+    return false;
+  return !finished.base_version.closing && finished.base_version.ends_round();
 }
 
 void StreamingSync::catch_up() {
@@ -76,14 +92,22 @@ bool StreamingSync::end_step() {
 
 void StreamingSync::end_training() {
   batches_->end_training();
-  if (fragment_ != 0 && round().report().samples() > 0 && round().is_wanted()) {
+  const std::uint64_t steps = options_.streaming.steps;
+  // A loop that breaks after its last batch has taken that step without ending it.
+  was_short_ = fragment_ != 0 && step_ + 1 < steps && round().is_wanted();
+  if (was_short_ && round().report().samples() > 0) {
     round().report().warn(
-        fmt::format("its round has fewer than the {} steps of the job's streaming, so it waits for the link "
-                    "as the round ends; "
-                    "loop over rnd.batches, or in C++ call end_step",
-                    options_.streaming.steps));
+        fmt::format("its round has fewer than the {} steps of the job's streaming, so it waits for "
+                    "the link as the round ends; loop over rnd.batches, or in C++ call end_step",
+                    steps));
   }
-  sync_until(options_.streaming.steps);
+  if (step_ > steps) {
+    round().report().warn(
+        fmt::format("its round has more than the {} steps of the job's streaming, and no fragment "
+                    "is synced during the others; loop over rnd.batches, or raise streaming.steps",
+                    steps));
+  }
+  sync_until(steps);
   count_samples();
 }
 
@@ -140,20 +164,21 @@ void StreamingSync::mix() {
   global_ = std::move(round().work().model);
   fragment_ = next.fragment;
   local_.note_mixed(next.model_hash);
-  if (non_finite_.parameter) return start_from_global();
-  if (next.model_hash == next.previous.value().model_hash && !non_finite_.buffer) return;
+  if (non_finite_.parameter && options_.reset_optimizer) options_.reset_optimizer();
+  const roles::LastFragment outcome = round().work().last_fragment;
+  if (non_finite_.parameter || outcome == roles::LastFragment::outlier) return start_from_global();
+  if (outcome == roles::LastFragment::unchanged && !non_finite_.buffer) return;
   for (const update::FragmentRange& range : local_model().formats.ranges_of(fragment)) {
     port_.mix(Fragment::range(live_, range.offset, range.bytes),
               global_->live.slice(range.offset, range.bytes), options_.streaming.mix);
   }
 }
 
-// NaN in one fragment has spread to the others.
+// What spoilt one fragment, be it NaN or a wild step, has spread to the others.
 void StreamingSync::start_from_global() {
   count_samples();
   port_.write(all_, global_->live);
   local_.reset(round().work().base_version.model_hash);
-  if (options_.reset_optimizer) options_.reset_optimizer();
 }
 
 OwnUpdate StreamingSync::take_update() { return {.non_finite = non_finite_in_round_}; }

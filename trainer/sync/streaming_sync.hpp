@@ -79,6 +79,8 @@ class StreamingSync final : public WeightSync {
   std::uint64_t counted_ = 0;  // The round's samples that `local_` has.
   NonFinite non_finite_;       // Of the fragment in flight.
   NonFinite non_finite_in_round_;
+  bool was_short_ = false;  // The last round had too few steps.
+  int rounds_out_of_step_ = 0;
 };
 
 }  // namespace fedring::trainer

@@ -150,10 +150,10 @@ void StreamingUser::mix_in() {
   is_sent_ = false;
   fragment_ = next.fragment;
   local_.note_mixed(next.model_hash);
-  if (has_sent_nan_) {
+  if (has_sent_nan_ || work_.last_fragment == roles::LastFragment::outlier) {
     is_finite_ = true;
     local_.reset(weights_ = next.model_hash);
-  } else if (next.model_hash != next.previous.value().model_hash) {
+  } else if (work_.last_fragment == roles::LastFragment::aggregated) {
     weights_ = mix(weights_, bits_of(work_.model->live));
   }
 }

@@ -218,18 +218,25 @@ class TorchModel:
             )
         self._end_round(steps)
 
-    def after_each_step(self, call: Callable[[], None]) -> AbstractContextManager[None]:
+    @contextmanager
+    def after_each_step(self, call: Callable[[], None]) -> Iterator[None]:
+        """Of several optimizers, as a GAN has, the last ends a step. A round's first step shows which that is."""
         stepped = SteppedParameters(self._tensors.parameters(), self._optimizers, self._masters)
-        first: list[Optimizer] = []
+        seen: list[set[str]] = []  # By their parameters, since a script may make a new optimizer for each step.
 
         def after(optimizer: Optimizer) -> None:
+            names = set(stepped.trained_by(optimizer))
             # A script copies its masters into the model only after their step.
-            if not first and not self._masters.copies and stepped.trained_by(optimizer):
-                first.append(optimizer)
-            if first and optimizer is first[0]:
+            if not names or self._masters.copies:
+                return
+            ends_step = not seen or names == seen[-1]
+            if names not in seen:
+                seen.append(names)
+            if ends_step:
                 call()
 
-        return register_optimizer_step_post_hook(lambda optimizer, *_: after(optimizer))
+        with register_optimizer_step_post_hook(lambda optimizer, *_: after(optimizer)):
+            yield
 
     @contextmanager
     def syncing(self) -> Iterator[None]:

@@ -1,6 +1,6 @@
 #include "roles/aggregator/rounds/participation.hpp"
 
-#include <set>
+#include <utility>
 
 namespace fedring::roles::aggregator {
 
@@ -11,12 +11,14 @@ Participation::Participation(const job::Tier& tier, const std::optional<Progress
   }
 }
 
-void Participation::count(const Commits& commits) {
-  std::set<std::string> realms;
+void Participation::note(const Commits& commits) {
   for (const auto& [ring, commit] : commits) {
-    for (const Share& share : commit.summary.shares) realms.insert(share.trainer.realm);
+    for (const Share& share : commit.summary.shares) in_round_.insert(share.trainer.realm);
   }
-  for (const std::string& realm : realms) {
+}
+
+void Participation::end_round() {
+  for (const std::string& realm : std::exchange(in_round_, {})) {
     if (rounds_ && job_.role_in(realm) != nullptr) ++(*rounds_)[realm];
   }
 }

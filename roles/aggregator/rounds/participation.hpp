@@ -1,6 +1,8 @@
 // Counts the rounds in which each realm's samples went into the model.
 #pragma once
 
+#include <set>
+
 #include "job/tier.hpp"
 #include "roles/aggregator/rounds/commits.hpp"
 
@@ -12,13 +14,15 @@ class Participation {
   Participation(const job::Tier& tier, const std::optional<Progress>& resumed);
 
   /// These commits have changed the model.
-  void count(const Commits& commits);
+  void note(const Commits& commits);
+  void end_round();
   /// Empty if the job was begun by a release that did not count rounds.
   [[nodiscard]] const std::optional<events::RoundsByRealm>& rounds() const { return rounds_; }
 
  private:
   const job::Job& job_;
   std::optional<events::RoundsByRealm> rounds_;
+  std::set<std::string> in_round_;
 };
 
 }  // namespace fedring::roles::aggregator

@@ -58,6 +58,8 @@ void RoundManager::open(bool has_new_model, Time now) {
   opened_at_ = now;
   const bool begins_round = run_.base_version().begins_round();
   if (begins_round) round_began_at_ = now;
+  last_outliers_ = std::exchange(outliers_, {});
+  has_new_model_ = has_new_model;
   const auto is_working = [this](const RingId& ring) {
     return members_.views().contains(ring) && !commits_.has_counted(ring);
   };
@@ -107,7 +109,14 @@ void RoundManager::offer_to(const RingId& ring, LinkId link, Time now) {
                                         .continued = is_behind,
                                         .checkpoints = kept_checkpoints(),
                                         .last_eval = parent_ ? parent_->last_eval : run_.last_eval(),
-                                        .counted_fragment = counted_rounds_.fragment_of(ring)}});
+                                        .counted_fragment = counted_rounds_.fragment_of(ring),
+                                        .last_fragment = last_fragment_of(ring)}});
+}
+
+LastFragment RoundManager::last_fragment_of(const RingId& ring) const {
+  if (run_.base_version().begins_round()) return {};
+  if (last_outliers_.contains(ring)) return LastFragment::outlier;
+  return has_new_model_ ? LastFragment::aggregated : LastFragment::unchanged;
 }
 
 void RoundManager::release() {
@@ -265,6 +274,7 @@ void RoundManager::hand_out(std::map<std::string, Counts> pooled) {
 void RoundManager::leave_out_outliers() {
   for (events::Rejected& outlier : commits_.leave_out_outliers(run_.round())) {
     run_.idle_guard().note_outlier(outlier);
+    outliers_.insert(members_.ring_of(outlier.trainer));
     actions_.emplace_back(Record{std::move(outlier)});
   }
 }
@@ -332,7 +342,8 @@ std::optional<std::string> RoundManager::close(std::size_t quorum) {
     commits_.leave_out_all();
     return "secure aggregation gave no sum: " + secure_->failure().value();
   }
-  commits_.note_aggregation();
+  // A job's first fragment may have a single step, and so says nothing of the usual size.
+  if (run_.round().value > 1 || run_.base_version().fragment != 1) commits_.note_aggregation();
   state_ = RoundState::aggregating;
   Aggregate order = policy_->aggregation(commits(), run_.round());
   if (secure_ == nullptr) run_.spend(actions_);

@@ -115,6 +115,7 @@ class RoundManager {
   bool suits_sending_ahead();
   void aggregate(Aggregate order);
   [[nodiscard]] bool has_quorum(std::size_t quorum, std::size_t with_samples) const;
+  [[nodiscard]] LastFragment last_fragment_of(const RingId& ring) const;
   [[nodiscard]] KeptCheckpoints kept_checkpoints() const;
 
   const job::Tier& tier_;
@@ -136,6 +137,9 @@ class RoundManager {
   Time opened_at_{};
   Time round_began_at_{};  // With streaming, when its first fragment was opened.
   std::vector<events::Fragment> fragments_;
+  std::set<RingId> outliers_;
+  std::set<RingId> last_outliers_;  // Of the base version before the open one.
+  bool has_new_model_ = false;
   std::optional<ParentRound> parent_;  // Without its model.
 };
 

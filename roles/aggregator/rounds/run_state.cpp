@@ -52,14 +52,16 @@ void RunState::follow(const BaseVersion& base_version, std::uint64_t frozen_hash
 
 void RunState::note_aggregation(const Commits& commits, std::uint64_t model_hash) {
   base_version_.model_hash = model_hash;
-  if (!base_version_.ends_round()) return;
-  participation_.count(commits);
+  if (fragments_ > 0 && base_version_.ends_round()) return;  // These commits have no tensors.
+  participation_.note(commits);
   idle_guard_.note_aggregation();
-  ++aggregations_;
+  has_trained_in_round_ = true;
 }
 
 void RunState::next_round() {
   assert(!is_closing());
+  participation_.end_round();
+  if (std::exchange(has_trained_in_round_, false)) ++aggregations_;
   base_version_.closing = is_last(round());
   base_version_.round = round().next();
   begin_round();

@@ -26,6 +26,8 @@ class RunState {
   [[nodiscard]] std::uint64_t frozen_hash() const { return frozen_hash_; }
   /// How many rounds have changed the model, which is the step count of the server optimiser.
   [[nodiscard]] std::uint64_t aggregations() const { return aggregations_; }
+  /// Whether the open round's deltas, or with streaming any of its fragments, have gone into the model.
+  [[nodiscard]] bool has_trained_in_round() const { return has_trained_in_round_; }
   [[nodiscard]] std::optional<Round> stop_after() const { return stop_after_; }
   [[nodiscard]] std::optional<events::StoppedBy> stopped_by() const {
     return stop_after_ ? std::optional(stopped_by_) : std::nullopt;
@@ -81,6 +83,7 @@ class RunState {
   BaseVersion base_version_;
   std::uint64_t frozen_hash_ = 0;
   std::uint64_t aggregations_ = 0;
+  bool has_trained_in_round_ = false;
   std::uint64_t evaluated_hash_ = 0;  // Of the model that the open round began with.
   std::uint64_t opened_hash_ = 0;     // Of the model that the open fragment began with.
   std::optional<Round> evaluated_;

@@ -55,7 +55,8 @@ bool relates_places(const std::string& problems) {
       "aggregator|has no effect|process group|backup workers|which optimizer the aggregator|"
       "0 rounds|nothing evaluates|name a program|does not go with|it hides a site|expected over half|one "
       "round spends|"
-      "would be trimmed|brings its own rule|gets whole tensors|secure aggregation needs");
+      "would be trimmed|brings its own rule|gets whole tensors|secure aggregation needs|"
+      "one fragment travels|at most one for each");
   return std::regex_search(problems, rules);
 }
 
@@ -102,6 +103,8 @@ std::vector<json> samples() {
                                             "aggregator": {"rule": {"name": "trimmed_mean", "fraction": 0.4}}}})"),
       test::synthetic_job(R"({"roles": {"aggregator": {"rule": {"name": "clip", "norm": 2}}}})"),
       test::synthetic_job(R"({"roles": {"aggregator": {"command": ["program"]}}})"),
+      test::synthetic_job(
+          R"({"channels": {"uplink": {"streaming": {"steps": 8, "fragments": 2, "delay": 1, "mix": 0.5}}}})"),
       idx,
       steps,
       tiers,

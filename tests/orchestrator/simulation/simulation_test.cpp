@@ -137,6 +137,20 @@ TEST_CASE("every promise holds with privacy and with robust rules") {
   }
 }
 
+TEST_CASE("every promise holds with streaming") {
+  const std::string sync = GENERATE("weights", "gradients");
+  const std::string changes = GENERATE(
+      "{}", R"({"roles": {"aggregator": {"shards": 2, "deadline_s": 0.8}}, "checkpoint_every": 2})",
+      R"({"privacy": {"secure_aggregation": true}, "roles": {"trainer": {"realms": {"asia": 1, "africa": 2}}}})");
+  test::json settings = test::json::parse(changes);
+  settings["channels"]["uplink"]["streaming"] = {{"steps", 6}, {"fragments", 2}, {"delay", 2}};
+  const job::Job job = job_with(settings.dump(), sync);
+  for (std::uint64_t seed = 1; seed <= 100; ++seed) {
+    CAPTURE(sync, changes, seed);
+    REQUIRE(simulate(job, seed).violation.value_or("").empty());
+  }
+}
+
 TEST_CASE("a seed replays as the same transcript") {
   const auto transcript_of = [](std::uint64_t seed) {
     std::string text;

@@ -17,6 +17,7 @@ from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel, Trai
 import fedring.hf
 from deployment import BUILD, Process, trainers_in, wait_for
 from groups import start_groups
+from streaming import streaming_diloco
 from training import assert_identical, fedavg
 
 ROUNDS, STEPS, BATCH, ACCUMULATED, RATE, WARM_UP = 3, 2, 2, 2, 0.1, 2
@@ -143,6 +144,33 @@ def test_a_job_equals_fedavg_with_one_schedule(deploy, settings, committers, cha
     assert [each["samples"] for each in job.events("eval")] == ROUNDS * [3 * SAMPLES["test"]]
     for history in histories.values():
         assert logged(history, "learning_rate") == pytest.approx({step + 1: rate_at(step) for step in range(6)})
+    assert not job.events("warning") + job.events("rejected")
+
+
+@pytest.mark.parametrize("sync", ["weights", "gradients"])
+def test_a_job_that_streams_equals_streaming_diloco(deploy, sync):
+    streaming = {"steps": 4, "fragments": 2, "delay": 1}
+
+    def stepper(trainers):
+        epochs = [texts_of(each).split(BATCH * ACCUMULATED) for each in trainers]
+
+        def take(replica, step):
+            texts = torch.cat([each[step % len(each)] for each in epochs])
+            replica.zero_grad()
+            loss_of(replica, texts).backward()
+            torch.nn.utils.clip_grad_norm_(replica.parameters(), 1)
+            torch.optim.SGD(replica.parameters(), rate_at(step, 4 * ROUNDS)).step()
+            return len(texts)
+
+        return lambda replica: lambda step: take(replica, step)
+
+    job = deploy({"eu": 2, "us": 1}, rounds=ROUNDS, sync=sync, uplink={"streaming": streaming})
+    job.run(script_for(job, steps=None))
+    committers = ALONE if sync == "weights" else [["eu/0", "eu/1"], ["us/0"]]
+    models = streaming_diloco(gpt2(), list(map(stepper, committers)), ROUNDS, **streaming)
+    assert_equal_to(job, models[-1])
+    losses = [loss_of(each, texts_of("test")).item() for each in models]
+    assert [each["metrics"]["loss"] for each in job.events("eval")] == pytest.approx(losses, abs=1e-5)
     assert not job.events("warning") + job.events("rejected")
 
 

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import fedring.lightning
 from deployment import trainers_in, wait_for
 from groups import sharded, start_groups
+from streaming import streaming_diloco
 from training import assert_identical, batches_of, fedavg, loss_of, mlp, pooled
 
 ROUNDS, BATCH, RATE = 3, 2, 0.1
@@ -147,6 +148,35 @@ def test_a_job_equals_fedavg_with_one_schedule(deploy, settings, make_model, acc
     assert [each["samples"] for each in job.events("eval")] == ROUNDS * [3 * SAMPLES["test"]]
     if make_model is Net:
         assert rates == pytest.approx({step: RATE * (1 - step / len(rates)) for step in range(len(rates))})
+    assert not job.events("warning") + job.events("rejected")
+
+
+def test_a_job_that_streams_equals_streaming_diloco(deploy):
+    streaming = {"steps": 6, "fragments": 2, "delay": 2}
+
+    def stepper(trainer):
+        batches = list(zip(*(part.split(BATCH) for part in data_of(trainer)), strict=True))
+
+        def make(replica):
+            optimizer = torch.optim.SGD(replica.parameters(), RATE, momentum=0.9)
+
+            def take(step):
+                optimizer.param_groups[0]["lr"] = RATE * (1 - step / (6 * ROUNDS))
+                optimizer.zero_grad()
+                loss_of(replica, batch := batches[step % len(batches)]).backward()
+                optimizer.step()
+                return len(batch[0])
+
+            return take
+
+        return make
+
+    job = deploy({"eu": 2, "us": 1}, rounds=ROUNDS, uplink={"streaming": streaming})
+    job.run(script_for(job))
+    models = streaming_diloco(Net(), list(map(stepper, job.ids)), ROUNDS, **streaming)
+    torch.testing.assert_close(job.model(), models[-1].state_dict(), rtol=0, atol=1e-5)
+    losses = [loss_of(each, data_of("test")).item() for each in models]
+    assert [each["metrics"]["held_out"] for each in job.events("eval")] == pytest.approx(losses, abs=1e-5)
     assert not job.events("warning") + job.events("rejected")
 
 

@@ -378,13 +378,6 @@ def after_go_back(reader):
 
 
 @outcome
-def after_slow_link(reader):
-    reader.was_undisturbed()
-    assert reader.events("eval")[-1]["metrics"]["loss"] < 1  # A guess would get log 32.
-    assert "training" in reader.last.output()
-
-
-@outcome
 def after_hugging_face(reader):
     reader.was_undisturbed()
     assert reader.events("eval")[-1]["metrics"]["loss"] < 1  # A guess would get log 32.
@@ -531,6 +524,13 @@ def after_secure_aggregation(reader):
 @outcome
 def after_site_dp(reader):
     assert reader.events("stopping", by="budget", round=4)
+
+
+@outcome
+def after_slow_link(reader):
+    reader.was_undisturbed()
+    assert reader.events("eval")[-1]["metrics"]["loss"] < 1  # A guess would get log 32.
+    assert "training" in reader.last.output()
 
 
 @outcome

@@ -294,6 +294,13 @@ def test_sharpness_aware_steps_equal_those_of_one_process_for_each_realm(deploy)
     assert not job.events("rejected")
 
 
+def test_opacus_is_refused_before_a_fragment_leaves(deploy):
+    job = deploy({"eu": 1}, uplink={"streaming": {"steps": 4, "fragments": 2}})
+    trainer = job.start_all(script_with("opacus"))["eu/0"]
+    assert "a fragment would leave before Opacus's round" in trainer.error()
+    assert '"commit"' not in (job.out / "audit/eu/0.jsonl").read_text()
+
+
 def test_a_step_during_backward_is_refused_where_gradients_are_synced(deploy):
     def script(trainer):
         model = mlp()

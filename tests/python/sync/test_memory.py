@@ -21,15 +21,16 @@ def own(figure):
     return 1024 * int(re.search(rf"{figure}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def memory_taken_to_train(model):
+def memory_taken_to_train(model, steps=1):
     optimizer = torch.optim.SGD([model["trained"]], lr=1)
     gradient = torch.full_like(model["trained"], -1)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = own("VmRSS")
     for rnd in fedring.join(model, optimizer).rounds():
         model["trained"].grad = gradient
-        optimizer.step()
-        rnd.samples = 1
+        for _ in range(steps):
+            rnd.samples += 1
+            optimizer.step()
     return own("VmHWM") - before
 
 
@@ -43,6 +44,14 @@ def test_each_member_holds_two_copies_of_what_trains(deploy, dtype):
     job = deploy({"eu": 2}, rounds=3)
     assert max(job.run(script).values()) < 2 * MODEL_BYTES + SLACK
     assert [each.item() for each in job.model()["trained"].aminmax()] == [4, 4]
+
+
+def test_streaming_takes_one_fragment_more(deploy):
+    def script(_):
+        return memory_taken_to_train(nn.ParameterDict({"trained": torch.ones(MODEL_BYTES // 4)}), steps=8)
+
+    job = deploy({"eu": 2}, rounds=3, uplink={"streaming": {"steps": 8, "fragments": 4}})
+    assert max(job.run(script).values()) < 2.25 * MODEL_BYTES + SLACK
 
 
 def test_fedprox_takes_no_further_copy(deploy):

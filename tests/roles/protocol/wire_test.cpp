@@ -56,8 +56,8 @@ TEST_CASE("what a site says is bounded before it can reach an event or a view") 
 TEST_CASE("a member state is packed field by field") {
   const MemberState member{.offer = Offer{.base_version = {{300}}, .released = true},
                            .status = TrainingStatus::trained};
-  const std::string offer("\1\xAC\2\0\0\0\1\0\0\0\0\0", 12);
-  CHECK(encode(member) == offer + std::string(10, '\0') + '\3' + std::string(19, '\0'));
+  const std::string offer("\1\xAC\2\0\0\0\0\0\1\0\0\0\0\0\0\0", 16);
+  CHECK(encode(member) == offer + std::string(14, '\0') + '\3' + std::string(21, '\0'));
 }
 
 TEST_CASE("a member state comes through whole, and is a protocol error if it is cut short anywhere") {

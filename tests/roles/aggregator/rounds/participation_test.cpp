@@ -13,12 +13,14 @@ TEST_CASE("a realm takes part once in each round that has its samples") {
   commits[{"us"}] = {};
 
   Participation fresh(job::Tier(job), std::nullopt);
-  fresh.count(commits);
+  fresh.note(commits);
+  fresh.end_round();
   CHECK(fresh.rounds().value() == events::RoundsByRealm{{"eu", 1}, {"us", 0}});
 
   Participation resumed(job::Tier(job),
                         Progress{.participation = events::RoundsByRealm{{"eu", 4}, {"us", 2}}});
-  resumed.count(commits);
+  resumed.note(commits);
+  resumed.end_round();
   CHECK(resumed.rounds().value() == events::RoundsByRealm{{"eu", 5}, {"us", 2}});
 }
 
