@@ -177,6 +177,7 @@ PROGRAMS = {
     "coders": [BUILD / "bin/bench-coders"],
     "priority": [BUILD / "bin/bench-steps", "priority"],
     "secure": [sys.executable, SOURCE / "bench/secure.py"],
+    "serving": [sys.executable, SOURCE / "bench/serving.py"],
     "streaming": [BUILD / "bin/bench-streaming"],
     "streaming-loss": [sys.executable, SOURCE / "bench/streaming_loss.py"],
     "embeddings": [sys.executable, SOURCE / "bench/embeddings.py"],

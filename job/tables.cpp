@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/mp11/algorithm.hpp>
 #include <cassert>
+#include <utility>
 
 #include "diagnostics/wording.hpp"
 
@@ -12,6 +13,7 @@ namespace fedring::job {
 namespace {
 
 constexpr Range deviations{0, 1e6};
+constexpr Range factors{0, 1e6};
 constexpr std::string_view hex_digits = "0123456789abcdef";
 
 Keys keys_of(RowOptimizer& optimizer) {
@@ -40,6 +42,18 @@ std::optional<std::string> fault_in_optimizer(const TableSpec& table) {
   return std::nullopt;
 }
 
+std::optional<std::string> fault_in_schedule(const std::vector<SchedulePoint>& points) {
+  if (points.empty() || points.size() > longest_schedule)
+    return fmt::format("has a schedule of {}; expected 1 to {}", counted(points.size(), "point"),
+                       longest_schedule);
+  for (std::uint64_t last = 0; const auto& [round, factor] : points) {
+    if (round <= std::exchange(last, round)) return "has a schedule whose rounds do not rise from 1";
+    if (!factors.contains(factor))
+      return fmt::format("has a factor of {} in its schedule; expected {}", factor, factors.text());
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::string text_of(const Partitions& partitions) {
@@ -62,6 +76,7 @@ std::optional<std::string> fault_in(const TableSpec& table) {
     return fmt::format("has a standard deviation of {}; expected {}", table.deviation, deviations.text());
   if (table.local && table.on_aggregator) return "is local, so it cannot be placed on the aggregator";
   if (table.by_frequency && table.max_rows == 0) return "evicts by frequency, and has no max_rows";
+  if (auto fault = table.schedule ? fault_in_schedule(*table.schedule) : std::nullopt) return fault;
   return fault_in_optimizer(table);
 }
 
@@ -96,6 +111,18 @@ RowOptimizer optimizer_of(const TableSpec& table) {
   return optimizer;
 }
 
+double rate_factor(const TableSpec& table, std::uint64_t round) {
+  if (!table.schedule) return 1;
+  const std::vector<SchedulePoint>& points = *table.schedule;
+  const auto next = std::ranges::upper_bound(points, round, {}, &SchedulePoint::round);
+  if (next == points.begin()) return next->factor;
+  const SchedulePoint& last = *std::prev(next);
+  if (next == points.end()) return last.factor;
+  const double share =
+      static_cast<double>(round - last.round) / static_cast<double>(next->round - last.round);
+  return last.factor + share * (next->factor - last.factor);
+}
+
 void add_defaults(TableSpec& table) {
   RowOptimizer optimizer = optimizer_of(table);
   for (const Key& key : keys_of(optimizer)) table.settings[key.name] = key.value;
@@ -106,6 +133,8 @@ std::string describe(const TableSpec& table) {
       fmt::format("{}on the {}, std {}, {}", table.local ? "local, " : "",
                   table.on_aggregator ? "aggregator" : "ring", table.deviation, table.optimizer);
   for (const auto& [key, value] : table.settings) text += fmt::format(" {}={}", key, value);
+  for (const auto& [round, factor] : table.schedule.value_or(std::vector<SchedulePoint>{}))
+    text += fmt::format(", lr times {} in round {}", factor, round);
   if (table.max_rows > 0)
     text += fmt::format(", {} rows by {}", table.max_rows, table.by_frequency ? "frequency" : "recency");
   return text;

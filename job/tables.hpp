@@ -27,6 +27,16 @@ std::optional<Partitions> parse_partitions(std::string_view text);
 inline constexpr std::size_t most_tables = 256;
 inline constexpr std::uint64_t widest_row = 65'536;
 
+inline constexpr std::size_t longest_schedule = 256;
+
+/// In this round, a table's learning rate is multiplied by `factor`.
+struct SchedulePoint {
+  std::uint64_t round = 0;
+  double factor = 1;
+
+  bool operator==(const SchedulePoint&) const = default;
+};
+
 struct TableSpec {
   bool on_aggregator = false;  ///< If false, the rows are on the ring.
   bool local = false;
@@ -35,6 +45,7 @@ struct TableSpec {
   std::map<std::string, double> settings;  ///< The optimiser's.
   std::uint64_t max_rows = 0;              ///< 0 for no limit.
   bool by_frequency = false;               ///< If false, eviction keeps the most recent rows.
+  std::optional<std::vector<SchedulePoint>> schedule;
 
   bool operator==(const TableSpec&) const = default;
 };
@@ -45,9 +56,11 @@ std::optional<std::string> fault_in(const TableSpec& table);
 /// Why `trainer` cannot have the table. Empty if it can. The trainer's realm must be in `job`.
 std::optional<std::string> fault_in(const TableSpec& table, const Job& job, const TrainerId& trainer);
 
-// `optimizer_of` and `add_defaults` take a table in which `fault_in` has found nothing.
+// `optimizer_of`, `rate_factor` and `add_defaults` take a table in which `fault_in` has found nothing.
 
 RowOptimizer optimizer_of(const TableSpec& table);
+/// The schedule is linear between its points, and level before the first and after the last.
+double rate_factor(const TableSpec& table, std::uint64_t round);
 /// Fills in the optimiser's other settings, so that equal tables compare equal.
 void add_defaults(TableSpec& table);
 

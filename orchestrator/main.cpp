@@ -4,7 +4,7 @@
 #include "job/access_options.hpp"
 #include "job/parse/parse.hpp"
 #include "orchestrator/doctor/doctor.hpp"
-#include "orchestrator/export/export.hpp"
+#include "orchestrator/export/tables.hpp"
 #include "orchestrator/flame/import.hpp"
 #include "orchestrator/init.hpp"
 #include "orchestrator/plan_output.hpp"
@@ -39,6 +39,7 @@ struct Flags {
   std::string policy;
   Tracking tracking;
   Export exported;
+  Import imported;
   Provisioning kits;
   std::string request;
   DoctorOptions doctor_options;
@@ -126,7 +127,14 @@ int perform(const std::string& command, const Flags& flags) {
     return status_done;
   }
   if (command == "export") {
-    flags.exported.format == "hf" ? export_pretrained(flags.exported) : export_tables(flags.exported);
+    const Export& request = flags.exported;
+    if (request.format == "hf" && (request.follow || is_url(request.destination)))
+      throw InputError("fedring export: --format hf writes a folder, once");
+    request.format == "hf" ? export_pretrained(request) : export_tables(request, programs_folder());
+    return status_done;
+  }
+  if (command == "import") {
+    import_tables(flags.imported, programs_folder());
     return status_done;
   }
   if (command == "report") {
@@ -157,7 +165,9 @@ std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
   CLI::App& exporting =
       *app.add_subcommand("export", "Write a job's embedding tables, or its model for transformers");
   exporting.add_option("out", flags.exported.out, "The job's output folder")->required();
-  exporting.add_option("destination", flags.exported.destination, "The file or the folder to write")
+  exporting
+      .add_option("destination", flags.exported.destination,
+                  "The file or the folder to write, or redis://HOST:PORT")
       ->required();
   exporting
       .add_option("--format", flags.exported.format,
@@ -168,6 +178,16 @@ std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
                        "The local tables of this realm, or of this trainer if it has no ring");
   exporting.add_flag("--slots", flags.exported.slots, "Also the optimiser's slots");
   exporting.add_flag("--force", flags.exported.replace, "Replace what is there");
+  exporting.add_flag("--follow", flags.exported.follow,
+                     "Send each new checkpoint to Redis, until the job ends");
+
+  CLI::App& importing =
+      *app.add_subcommand("import", "Have a new job's embedding tables start from existing rows");
+  importing.add_option("source", flags.imported.source, "A file of tables, or redis://HOST:PORT")->required();
+  importing.add_option("out", flags.imported.out, "The new job's output folder")->required();
+  importing.add_option("--site", flags.imported.site,
+                       "As local tables of this realm, or of this trainer if it has no ring");
+  importing.add_option("--job", flags.imported.job, "The job whose tables are in Redis")->type_name("NAME");
 
   CLI::App& report = *app.add_subcommand(
       "report", "Write a job's dashboard, or a comparison of several jobs, as one HTML file");
@@ -189,7 +209,7 @@ std::vector<std::string> add_file_commands(CLI::App& app, Flags& flags) {
   site.add_option("policy", flags.policy, "The site's policy file")->required();
   job::add_kit_option(site, flags.access);
   job::add_access_options(site, flags.access);
-  return {"init", "broker", "import-flame", "export", "report", "track", "site"};
+  return {"init", "broker", "import-flame", "export", "import", "report", "track", "site"};
 }
 
 void add_provision_options(CLI::App& command, Flags& flags) {

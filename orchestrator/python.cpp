@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "diagnostics/error.hpp"
@@ -38,18 +39,26 @@ std::optional<std::string> find_python(const std::string& library, const std::fi
   return std::nullopt;
 }
 
+void become_module(const std::string& module, const std::string& library, std::vector<std::string> arguments,
+                   const std::filesystem::path& programs) {
+  const std::optional<std::string> python = find_python(library, programs);
+  if (!python)
+    throw InputError(
+        fmt::format("{} needs the packages fedring and {}; install them with pip", usual_python, library));
+  arguments.insert(arguments.begin(), {*python, "-m", module});
+  std::vector<char*> words(arguments.size() + 1);
+  std::ranges::transform(arguments, words.begin(), [](std::string& each) { return each.data(); });
+  ::execvp(words.front(), words.data());
+  throw InputError(fmt::format("cannot start {}: {}", *python, system_cause()));
+}
+
 void become_tracker(const Tracking& tracking, const std::filesystem::path& programs) {
   const bool is_mlflow = tracking.tensorboard.empty();
   const std::string& destination = is_mlflow ? tracking.mlflow : tracking.tensorboard;
   if (destination.empty()) throw InputError("fedring track: give --tensorboard DIR or --mlflow URI");
   const char* library = is_mlflow ? "mlflow" : "tensorboard";
-  const std::optional<std::string> python = find_python(library, programs);
-  if (!python)
-    throw InputError(
-        fmt::format("{} needs the packages fedring and {}; install them with pip", usual_python, library));
-  ::execlp(python->c_str(), python->c_str(), "-m", "fedring._track", tracking.out.c_str(), library,
-           destination.c_str(), tracking.follow ? "follow" : "once", nullptr);
-  throw InputError(fmt::format("cannot start {}: {}", *python, system_cause()));
+  become_module("fedring._track", library,
+                {tracking.out, library, destination, tracking.follow ? "follow" : "once"}, programs);
 }
 
 }  // namespace fedring::orchestrator

@@ -18,6 +18,7 @@
 #include "job/parse/parse.hpp"
 #include "python/arrays.hpp"
 #include "python/statistics.hpp"
+#include "python/tables.hpp"
 #include "trainer/api/run.hpp"
 
 namespace fedring::python {
@@ -288,15 +289,16 @@ void define_types(nb::module_& module) {
   const auto declare = [](Embedding* self, const std::string& name, std::size_t dim, bool on_aggregator,
                           double deviation, const std::string& optimizer,
                           const std::map<std::string, double>& settings, bool local, std::uint64_t max_rows,
-                          bool by_frequency) {
+                          bool by_frequency, const std::map<std::uint64_t, double>& schedule) {
     new (self) Embedding{
         name,      dim,       on_aggregator ? Embedding::Placement::aggregator : Embedding::Placement::ring,
         deviation, optimizer, settings,
-        local,     max_rows,  by_frequency ? Embedding::Keep::frequent : Embedding::Keep::recent};
+        local,     max_rows,  by_frequency ? Embedding::Keep::frequent : Embedding::Keep::recent,
+        schedule};
   };
   nb::class_<Embedding>(module, "Table")
       .def("__init__", declare, "name"_a, "dim"_a, "on_aggregator"_a, "deviation"_a, "optimizer"_a,
-           "settings"_a, "local"_a, "max_rows"_a, "by_frequency"_a);
+           "settings"_a, "local"_a, "max_rows"_a, "by_frequency"_a, "schedule"_a);
 }
 
 void define_round(nb::class_<Trainer>& trainer) {
@@ -342,6 +344,7 @@ void define(nb::module_& module) {
   nb::register_exception_translator(translate);
   define_types(module);
   define_statistics(module);
+  define_tables(module);
   module.def("local_rank", local_rank);
   module.def("privacy_of", [](const Place& place) {
     const job::Privacy privacy = job::load(job::flag_or_environment(place.at("job"), "FEDRING_JOB")).privacy;

@@ -20,7 +20,7 @@ build_packages=(
 demo_packages=(dataset-fashion-mnist mosquitto-clients)
 test_packages=(
   catch2 ccache dataset-fashion-mnist libgloo-dev libopenmpi-dev librapidcheck-dev libvalijson-dev mosquitto-clients
-  chromium fonts-dejavu-core iproute2 nftables openmpi-bin openssl prometheus qemu-user tinyproxy-bin
+  chromium fonts-dejavu-core iproute2 nftables openmpi-bin openssl prometheus qemu-user redis-server tinyproxy-bin
 )
 python_packages=(python3-dev python3-venv)
 packaging_packages=(ccache dpkg-dev file git python3-numpy)

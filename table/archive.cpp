@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <charconv>
 #include <numeric>
 #include <utility>
@@ -64,7 +65,7 @@ Rows newest_of(std::span<const Bundle> bundles, std::size_t table, bool with_tom
     for (std::size_t i = 0; i < rows.size(); ++i) {
       if (*place++ < seen) continue;
       ++seen;
-      if (with_tombstones || Usage::of(rows[i]).steps > 0) newest.add(rows.keys[i], rows[i].data());
+      if (with_tombstones || !Usage::of(rows[i]).is_tombstone()) newest.add(rows.keys[i], rows[i].data());
     }
   }
   return newest;
@@ -130,6 +131,13 @@ bool Snapshot::has_changes_after(std::uint64_t round) const {
   return round > 0 && std::ranges::none_of(links_, hides_them);
 }
 
+bool Snapshot::follows(std::uint64_t round, std::uint64_t stamp) const {
+  const auto ends_there = [&](const Link& link) {
+    return link.volume.last == round && link.volume.stamp == stamp;
+  };
+  return has_changes_after(round) && std::ranges::any_of(links_, ends_there);
+}
+
 Bundle Snapshot::read(std::size_t partition, std::uint64_t after) const {
   std::vector<Bundle> newest_first;
   for (const auto& [volume, partitions, file] : links_) {
@@ -155,13 +163,20 @@ std::uint64_t Snapshot::bytes(std::uint64_t after) const {
   return bytes;
 }
 
-void Archive::add(const Volume& volume, const Label& label, Bundle changes) const {
+void Archive::add(const Volume& volume, const Label& label, Bundle changes, const Imports& imports) const {
   if (fs::exists(folder_ / volume.name())) return;
   if (fs::create_directories(folder_)) tensor::File(folder_.parent_path(), tensor::File::Mode::read).sync();
   std::vector<Bundle> by_partition =
       split_by_owner(std::move(changes), shards_as_owners(job::partition_count), job::partition_count);
-  write_rows(folder_ / volume.name(), label,
-             [&](std::size_t partition) { return std::move(by_partition[partition]); });
+  write_rows(folder_ / volume.name(), label, [&](std::size_t partition) {
+    Bundle rows = std::move(by_partition[partition]);
+    if (volume.first > 1 || imports.empty() || partition % volume.parts != volume.part) return rows;
+    const std::array newest_first{std::move(rows), imports.read(partition)};
+    Bundle merged;
+    for (std::size_t table = 0; table < label.forms.size(); ++table)
+      merged.push_back(newest_of(newest_first, table, false));
+    return merged;
+  });
   // The volume's rounds have been run again, so older files of those rounds or later ones are out of date.
   for (const Volume& other : volumes_in(folder_)) {
     if (other.last >= volume.first && other.stamp < volume.stamp) fs::remove(folder_ / other.name());

@@ -10,7 +10,7 @@
 
 #include <memory>
 
-#include "table/row_file.hpp"
+#include "table/imports.hpp"
 
 namespace fedring::table {
 
@@ -40,7 +40,11 @@ class Snapshot {
   [[nodiscard]] const std::optional<Label>& label() const { return label_; }
   /// The round that the newest file ends with, or 0.
   [[nodiscard]] std::uint64_t round() const { return links_.empty() ? 0 : links_.front().volume.last; }
+  /// With the round, the stamp tells these rows from those of the same round before the job went back.
+  [[nodiscard]] std::uint64_t stamp() const { return links_.empty() ? 0 : links_.front().volume.stamp; }
 
+  /// Whether the changes after `round` lead here from the snapshot that had this round and stamp.
+  [[nodiscard]] bool follows(std::uint64_t round, std::uint64_t stamp) const;
   /// Whether the rows that changed after `round` can be told from older rows. They cannot once a merged file
   /// spans both.
   [[nodiscard]] bool has_changes_after(std::uint64_t round) const;
@@ -72,8 +76,9 @@ class Archive {
   explicit Archive(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   [[nodiscard]] Snapshot after(std::uint64_t round) const { return {folder_, round}; }
-  /// Does nothing if that volume is there already.
-  void add(const Volume& volume, const Label& label, Bundle changes) const;
+  /// Does nothing if that volume is there already. A volume that begins with round 1 also gets the imported
+  /// rows that have not changed.
+  void add(const Volume& volume, const Label& label, Bundle changes, const Imports& imports = {}) const;
   /// Merges this part's files up to `round`, if they have grown to twice the size of the first file or are
   /// many. It then removes the files that no chain needs. Earlier rounds cannot be read from then on.
   void compact(std::uint64_t round, std::size_t part, std::size_t parts) const;

@@ -14,4 +14,9 @@ inline std::filesystem::path site_folder(const std::filesystem::path& out, const
   return out / "sites" / ring;
 }
 
+/// For the rows that tables start from. `holder` is a job's output folder, or a site's folder.
+inline std::filesystem::path imports_folder(const std::filesystem::path& holder) {
+  return holder / "imports";
+}
+
 }  // namespace fedring::table

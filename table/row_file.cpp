@@ -23,7 +23,7 @@ using tensor::File;
 using Extent = RowFile::Extent;
 
 constexpr std::array<char, 4> row_magic{'f', 'r', 'o', 'w'};
-constexpr std::uint32_t format_version = 1;
+constexpr std::uint32_t format_version = 2;
 
 struct Header {
   std::array<char, 4> magic = row_magic;
@@ -36,11 +36,8 @@ bool is_valid_form(const Form& form) {
   return form.dim > 0 && form.dim <= job::widest_row && form.slots.size() <= 2;
 }
 
-}  // namespace
-
-void write_rows(const std::filesystem::path& path, const Label& label,
-                const std::function<Bundle(std::size_t)>& rows_in) {
-  const std::filesystem::path draft = fmt::format("{}.{}.draft", path.string(), ::getpid());
+void write_draft(const std::filesystem::path& draft, const Label& label,
+                 const std::function<Bundle(std::size_t)>& rows_in) {
   const File file(draft, File::Mode::replace);
   std::uint64_t end = sizeof(Header);
   const auto append = [&](std::span<const std::byte> bytes) {
@@ -56,6 +53,20 @@ void write_rows(const std::filesystem::path& path, const Label& label,
                       .label = append(std::as_bytes(std::span(text)))};
   file.write(0, std::as_bytes(std::span(&header, 1)));
   file.sync();
+}
+
+}  // namespace
+
+void write_rows(const std::filesystem::path& path, const Label& label,
+                const std::function<Bundle(std::size_t)>& rows_in) {
+  const std::filesystem::path draft = fmt::format("{}.{}.draft", path.string(), ::getpid());
+  try {
+    write_draft(draft, label, rows_in);
+  } catch (const std::exception&) {
+    std::error_code missing;
+    std::filesystem::remove(draft, missing);
+    throw;
+  }
   std::filesystem::rename(draft, path);
   File(path.parent_path(), File::Mode::read).sync();
 }

@@ -19,10 +19,13 @@ void Usage::put_into(std::span<float> row) const {
   std::memcpy(row.last(words - 1).data(), &score, sizeof score);
 }
 
+constexpr std::uint64_t steps_told_apart = std::uint64_t{1} << 24U;
+
 std::uint64_t clock_at(std::uint64_t round, std::uint64_t step) {
-  constexpr std::uint64_t steps_told_apart = std::uint64_t{1} << 24U;
   return round * steps_told_apart + std::min(step, steps_told_apart - 1);
 }
+
+std::uint64_t round_at(std::uint64_t clock) { return clock / steps_told_apart; }
 
 Rows blank(const Form& form, Content content) {
   switch (content) {  // clang-format off

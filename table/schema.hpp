@@ -13,11 +13,13 @@ namespace fedring::table {
 
 /// How a stored row has been used.
 struct Usage {
-  /// The number of the row's updates. A row with none is a *tombstone*, which says that there is no such row.
-  std::uint32_t steps = 0;
+  std::uint32_t steps = 0;  ///< The number of the row's updates.
   /// Eviction keeps the rows with the highest scores. The score is the clock at the row's last update, or
-  /// else how often its key was in a batch.
+  /// else how often its key was in a batch. An imported row has a score and may have no updates.
   std::uint64_t score = 0;
+
+  /// A *tombstone* says that there is no such row.
+  [[nodiscard]] bool is_tombstone() const { return steps == 0 && score == 0; }
 
   static constexpr std::size_t words = 3;
   static Usage of(std::span<const float> row);
@@ -26,6 +28,7 @@ struct Usage {
 
 /// A logical clock that puts steps in order, whichever realm makes them.
 std::uint64_t clock_at(std::uint64_t round, std::uint64_t step);
+std::uint64_t round_at(std::uint64_t clock);
 
 /// The format of a table's rows, which is all that a file needs to say about the table.
 struct Form {

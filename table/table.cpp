@@ -16,7 +16,7 @@ namespace {
 constexpr std::uint64_t eviction_divisor = 16;
 
 std::uint64_t hash_of(Key key, std::span<const float> row, std::uint64_t seed) {
-  if (Usage::of(row).steps == 0) return 0;
+  if (Usage::of(row).is_tombstone()) return 0;
   return scramble(tensor::hash(std::as_bytes(row)) ^ scramble(seed ^ std::bit_cast<std::uint64_t>(key)));
 }
 
@@ -97,6 +97,8 @@ void Table::drop(const Partitions& partitions) {
 
 void Table::step(const Rows& gradient, std::uint64_t clock) {
   const std::vector<Place> places = rows_.find(gradient.keys);
+  job::RowOptimizer optimizer = optimizer_;
+  std::visit([&](auto& chosen) { chosen.lr *= job::rate_factor(rules_.spec, round_at(clock)); }, optimizer);
   for (std::size_t i = 0; i < places.size(); ++i) {
     rows_.prefetch_ahead(places, i, width_);
     const std::span<float> row = make_dirty(gradient.keys[i], places[i]);
@@ -105,7 +107,7 @@ void Table::step(const Rows& gradient, std::uint64_t clock) {
     const auto uses = static_cast<std::uint64_t>(std::clamp(gradient[i].back(), 0.F, 1e18F));
     usage.score = rules_.spec.by_frequency ? usage.score + uses : clock;
     usage.put_into(row);
-    optimize(optimizer_, row.first(form_.numbers()), gradient[i].first(form_.dim), usage.steps);
+    optimize(optimizer, row.first(form_.numbers()), gradient[i].first(form_.dim), usage.steps);
   }
 }
 
@@ -181,7 +183,7 @@ void Table::store(const Rows& rows) {
   const std::vector<Place> places = rows_.find(rows.keys);
   for (std::size_t i = 0; i < rows.size(); ++i) {
     rows_.prefetch_ahead(places, i, width_);
-    if (Usage::of(rows[i]).steps == 0) {
+    if (Usage::of(rows[i]).is_tombstone()) {
       rows_.erase(rows.keys[i]);
     } else {
       tensor::copy(rows[i], rows_[rows_.find_or_add(rows.keys[i])].begin());

@@ -107,11 +107,12 @@ roles::Digests Store::read(const roles::Load& load, const ShardState& shard_stat
         shard_layout.read_checkpoint(checkpoint_files(shard_id_.out, *load.checkpoint), shard_state);
     return digests += {tables_ ? tables_->load(*load.checkpoint) : 0};
   }
-  const roles::Digests digests = shard_id_.tier.is_root() && job_.init
-                                     ? read_init(job_, shard_layout, shard_state)
-                                     : shard_layout.digest_model(shard_state);
-  if (shard_id_.tier.is_root()) shard_layout.start_state(shard_state);
-  return digests;
+  roles::Digests digests = shard_id_.tier.is_root() && job_.init ? read_init(job_, shard_layout, shard_state)
+                                                                 : shard_layout.digest_model(shard_state);
+  if (!shard_id_.tier.is_root()) return digests;
+  shard_layout.start_state(shard_state);
+  return digests +=
+         {tables_ ? tables_->load({}) : hash_saved_rows({}, shard_id_.out, {})};  // No import is ignored.
 }
 
 // The optimiser's state is updated in place, so that a shard holds only one. A provisional order may be

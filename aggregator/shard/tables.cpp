@@ -18,21 +18,34 @@ using table::Table;
 
 constexpr std::size_t most_rounds_remembered = 256;
 
-/// Returns the hash of the saved rows in `partitions`. Unless `tables` is null, the rows are also stored
-/// there. Those tables must have no rows in these partitions yet.
-std::uint64_t read_saved(const table::Schema& schema, const std::filesystem::path& out, roles::Round round,
-                         const job::Partitions& partitions, std::vector<Table>* tables) {
-  if (!round || !schema.has_shared()) return 0;
+using ReadPartition = std::function<Bundle(std::size_t partition)>;
+
+/// Before the first round, the imports are all that is saved.
+ReadPartition open_saved(const table::Schema& schema, const std::filesystem::path& out, roles::Round round) {
+  if (!round) {
+    const auto imports = std::make_shared<table::Imports>(table::imports_folder(out), schema, false);
+    return
+        [imports](std::size_t partition) { return imports->empty() ? Bundle() : imports->read(partition); };
+  }
   const std::filesystem::path folder = table::checkpoint_folder(out);
   const table::Snapshot snapshot(folder, round.value);
   if (snapshot.round() != round.value || snapshot.label().value().forms != schema.forms) {
     throw InputError(fmt::format("{}: the checkpoint is damaged: the rows of round {} are missing",
                                  folder.string(), round.value));
   }
+  return [snapshot](std::size_t partition) { return snapshot.read(partition); };
+}
+
+/// Returns the hash of the saved rows in `partitions`. Unless `tables` is null, the rows are also stored
+/// there. Those tables must have no other rows in these partitions.
+std::uint64_t read_saved(const table::Schema& schema, const std::filesystem::path& out, roles::Round round,
+                         const job::Partitions& partitions, std::vector<Table>* tables) {
+  if (round && !schema.has_shared()) return 0;
+  const ReadPartition read = open_saved(schema, out, round);
   const std::vector<Table> empty = table::tables_of(schema);
   std::uint64_t hash = 0;
   for (std::size_t partition = 0; partition < partitions.size(); ++partition) {
-    const Bundle rows = partitions[partition] ? snapshot.read(partition) : Bundle();
+    const Bundle rows = partitions[partition] ? read(partition) : Bundle();
     for (std::size_t table = 0; table < rows.size(); ++table) {
       hash += empty[table].hash_change(rows[table]);
       if (tables != nullptr) (*tables)[table].store(rows[table]);
@@ -197,8 +210,11 @@ Tables::Increment Tables::take_increment(roles::Round finished) {
 }
 
 void Tables::save(Increment increment) const {
-  if (increment.volume.last > 0 && schema_.has_shared())
-    archive_.add(increment.volume, increment.label, std::move(increment.rows));
+  if (increment.volume.last == 0 || !schema_.has_shared()) return;
+  archive_.add(increment.volume, increment.label, std::move(increment.rows),
+               increment.volume.first == 1
+                   ? table::Imports(table::imports_folder(shard_id_.out), schema_, false)
+                   : table::Imports());
 }
 
 void Tables::compact(std::uint64_t round) const { archive_.compact(round, shard_id_.shard, shards_); }

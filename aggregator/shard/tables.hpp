@@ -44,7 +44,7 @@ class Tables {
 
   Tables(ShardId shard_id, table::Schema schema);
 
-  /// Reads this shard's rows from the checkpoint, and returns their hash.
+  /// Reads this shard's rows from the checkpoint, or for round 0 from the imports, and returns their hash.
   std::uint64_t load(roles::Round checkpoint);
 
   /// How large a commit's values or gradients are. Throws ProtocolError if its rows are not this shard's.

@@ -14,10 +14,9 @@ struct Export {
   std::string site;  ///< If set, that site's local tables are exported instead of the checkpoint's tables.
   bool slots = false;
   bool replace = false;
+  bool follow = false;
 };
 
-/// Writes the embedding tables as one safetensors file, and prints how many rows each has.
-void export_tables(const Export& request);
 /// Writes the checkpoint's model as a folder for transformers, or its adapter as a folder for PEFT.
 void export_pretrained(const Export& request);
 

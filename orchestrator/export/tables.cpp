@@ -1,32 +1,48 @@
+#include "orchestrator/export/tables.hpp"
+
 #include <fmt/core.h>
 
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
-#include "orchestrator/export/checkpoint.hpp"
-#include "orchestrator/export/export.hpp"
+#include "orchestrator/python.hpp"
 #include "table/export.hpp"
-#include "table/folders.hpp"
+#include "trainer/embedding/saved_tables.hpp"
 
 namespace fedring::orchestrator {
 
-void export_tables(const Export& request) {
-  const bool local = !request.site.empty();
-  const std::filesystem::path folder =
-      local ? table::site_folder(request.out, request.site) : table::checkpoint_folder(request.out);
-  const std::uint64_t round = local ? UINT64_MAX : Checkpoint::in(request.out).round;
-  const table::Snapshot snapshot(folder, round);
-  if (!snapshot.label())
-    throw InputError(fmt::format("{}: no rows are saved there{}", folder.string(),
-                                 local ? "" : "; local tables take --site"));
-  if (!local && snapshot.round() != round)
-    throw InputError(fmt::format("{}: the checkpoint is damaged: the rows of round {} are missing",
-                                 folder.string(), round));
+// A URL may have a password, so no message quotes one.
+bool is_url(const std::string& place) { return place.find("://") != std::string::npos; }
+
+void export_tables(const Export& request, const std::filesystem::path& programs) {
+  if (is_url(request.destination)) {
+    if (request.slots)
+      throw InputError("fedring export: Redis gets only the values, so --slots needs a file");
+    become_module("fedring._redis", "redis",
+                  {"export", request.out, request.destination, request.site,
+                   request.follow ? "follow" : "once", request.replace ? "force" : "refuse"},
+                  programs);
+  }
+  if (request.follow) throw InputError("fedring export: --follow needs a redis:// destination");
+  const auto saved = trainer::SavedTables::open(request.out, request.site);
   if (std::filesystem::exists(request.destination) && !request.replace)
     throw InputError(fmt::format("{}: it exists already; name another file, or pass --force",
                                  request.destination.string()));
 
-  for (const auto& [name, rows] : table::export_tables(snapshot, request.destination, local, request.slots))
-    fmt::print("{}: {} after round {}\n", printable(name), counted(rows, "row"), snapshot.round());
+  for (const auto& [name, rows] :
+       table::export_tables(saved.snapshot, saved.schema, request.destination, saved.local, request.slots))
+    fmt::print("{}: {} after round {}\n", printable(name), counted(rows, "row"), saved.snapshot.round());
+}
+
+void import_tables(const Import& request, const std::filesystem::path& programs) {
+  const std::filesystem::path folder = trainer::folder_to_import_into(request.out, request.site);
+  if (is_url(request.source) == request.job.empty())
+    throw InputError(
+        "fedring import: --job goes with a redis:// source, and names the job that has trained the tables");
+  if (is_url(request.source))
+    become_module("fedring._redis", "redis",
+                  {"import", request.source, request.job, request.out, request.site}, programs);
+  for (const auto& [name, rows] : table::import_tables(request.source, folder))
+    fmt::print("{}: {} imported\n", printable(name), counted(rows, "row"));
 }
 
 }  // namespace fedring::orchestrator

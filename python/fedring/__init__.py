@@ -20,9 +20,11 @@ from fedring._run import Run, join
 
 if TYPE_CHECKING:
     from fedring import metrics as metrics
+    from fedring import tables as tables
+    from fedring._torch.bags import EmbeddingBag as EmbeddingBag
     from fedring._torch.embedding import Embedding as Embedding
 
-# Embedding is left out, so that `from fedring import *` does not need PyTorch.
+# The embedding modules are left out, so that `from fedring import *` does not need PyTorch.
 __all__ = [
     "Error",
     "InputError",
@@ -40,10 +42,8 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Import `Embedding` and the modules, and with them their libraries, only when a script asks for them."""
-    if name in ("hf", "lightning", "metrics"):
+    if name in ("hf", "lightning", "metrics", "tables"):
         return importlib.import_module(f"fedring.{name}")
-    if name != "Embedding":
-        raise AttributeError(f"module 'fedring' has no attribute {name!r}")
-    from fedring._torch.embedding import Embedding
-
-    return Embedding
+    if module := {"Embedding": "embedding", "EmbeddingBag": "bags"}.get(name):
+        return getattr(importlib.import_module(f"fedring._torch.{module}"), name)
+    raise AttributeError(f"module 'fedring' has no attribute {name!r}")

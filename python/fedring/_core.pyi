@@ -47,7 +47,33 @@ class Table:
         local: bool,
         max_rows: int,
         by_frequency: bool,
+        schedule: dict[int, float],
     ) -> None: ...
+
+PARTITIONS: int
+
+def first_values(keys: object, dim: int, seed: int, deviation: float, /) -> bytes: ...
+
+class SavedTables:
+    job: str
+    run: int
+    round: int
+    stamp: int
+    @staticmethod
+    def find(out: str, site: str, /) -> SavedTables | None: ...
+    @staticmethod
+    def open(out: str, site: str, /) -> SavedTables: ...
+    def follows(self, round: int, stamp: int, /) -> bool: ...
+    def tables(self) -> dict[str, tuple[int, int, float]]:
+        """Return each table's dim, seed and standard deviation."""
+    def read(self, partition: int, after: int, /) -> dict[str, tuple[bytes, bytes, bytes]]:
+        """Return the keys, the values and the evicted keys that each table has changed after that round."""
+
+class TableImport:
+    def __init__(self, out: object, site: str, name: str, dim: int, skips_repeats: bool) -> None: ...
+    def add(self, keys: object, values: object, /) -> None: ...
+    def write_draft(self) -> int: ...
+    def publish(self) -> None: ...
 
 class PooledMetric:
     @staticmethod

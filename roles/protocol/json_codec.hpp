@@ -18,8 +18,10 @@
 // The descriptions that more than one format uses.
 
 namespace fedring::job {
+BOOST_DESCRIBE_STRUCT(SchedulePoint, (), (round, factor))
 BOOST_DESCRIBE_STRUCT(TableSpec, (),
-                      (on_aggregator, local, deviation, optimizer, settings, max_rows, by_frequency))
+                      (on_aggregator, local, deviation, optimizer, settings, max_rows, by_frequency,
+                       schedule))
 BOOST_DESCRIBE_STRUCT(TensorSpec, (), (name, dtype, shape, kind, aliases, table, stored_as, adapter_name))
 BOOST_DESCRIBE_STRUCT(Columns, (), (in_order, sorted, are_listed))
 }  // namespace fedring::job

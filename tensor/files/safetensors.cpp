@@ -138,7 +138,8 @@ void SafetensorsFile::read(const Spec& spec, std::uint64_t offset, std::span<std
 }
 
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
-                                     std::initializer_list<const Layout*> layouts, Pool& pool)
+                                     std::initializer_list<const Layout*> layouts, Pool& pool,
+                                     const std::map<std::string, std::string>& metadata)
     : file_(path, pool) {
   // Readers map the file, so the widest types of all layouts come first, which keeps each tensor aligned.
   std::multimap<Dtype, const Layout::Entry*> entries;
@@ -148,6 +149,7 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path,
   }
   // Some releases of transformers load no file without this entry.
   json header{{"__metadata__", {{"format", "pt"}}}};
+  header["__metadata__"].update(metadata);
   std::uint64_t end = 0;
   for (const auto& [dtype, entry] : entries) {
     std::vector<std::uint64_t> shape = entry->spec.shape;

@@ -34,7 +34,7 @@ class SafetensorsFile {
 class SafetensorsWriter {
  public:
   SafetensorsWriter(const std::filesystem::path& path, std::initializer_list<const Layout*> layouts,
-                    Pool& pool);
+                    Pool& pool, const std::map<std::string, std::string>& metadata = {});
 
   /// Where the tensor `spec` begins in the file.
   [[nodiscard]] std::uint64_t position_of(const Spec& spec) const;

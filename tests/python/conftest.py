@@ -9,6 +9,7 @@ The fixtures below each give a function that starts a job as real processes:
 """
 
 import os
+from contextlib import ExitStack, closing
 
 import pytest
 import torch
@@ -32,6 +33,7 @@ for name in [name for name in os.environ if name.startswith("FEDRING_")]:
 def pytest_addoption(parser):
     parser.addoption("--gpu", choices=["host", "nccl"], help="put the trainers' tensors on a GPU; see gpu.py")
     parser.addoption("--silences", type=int, default=6, help="how many random connections fall silent in each job")
+    parser.addoption("--kills", type=int, default=8, help="how many processes die while a job is exported to Redis")
 
 
 pytest_configure = gpu.configure
@@ -63,6 +65,14 @@ def relayed(tmp_path):
 @pytest.fixture
 def federate(tmp_path):
     yield from factory(Federation, tmp_path)
+
+
+@pytest.fixture
+def start_redis(tmp_path):
+    from redis_servers import Redis  # A machine with a GPU need not have redis-py.
+
+    with ExitStack() as servers:
+        yield lambda nodes=1, **settings: servers.enter_context(closing(Redis(tmp_path / "redis", nodes, **settings)))
 
 
 @pytest.fixture

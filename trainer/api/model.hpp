@@ -88,6 +88,9 @@ struct Embedding {
   bool local = false;
   std::uint64_t max_rows = 0;  ///< 0 for no limit.
   Keep keep = Keep::recent;    ///< Which rows stay when there are more than `max_rows`.
+  /// Factors of the learning rate, by round. The factor is linear between these rounds, and level outside
+  /// them.
+  std::map<std::uint64_t, double> schedule;
 };
 
 struct Evaluation {

@@ -11,6 +11,7 @@
 #include "roles/secure/encoding.hpp"
 #include "table/folders.hpp"
 #include "tensor/hash.hpp"
+#include "trainer/embedding/saved_tables.hpp"
 #include "trainer/sync/gradient_sync.hpp"
 #include "trainer/sync/step_sync.hpp"
 #include "trainer/sync/streaming_sync.hpp"
@@ -81,10 +82,13 @@ Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
       group_(model_.process_group ? std::make_unique<Group>(*model_.process_group, setup_, local_model_)
                                   : nullptr),
       round_(session_, group_.get(), setup_.id, std::move(while_waiting)) {
-  if (local_model_.schema.has_local())
-    local_tables_.emplace(
-        table::site_folder(setup_.out, setup_.has_ring() ? setup_.id.realm : setup_.id.text()),
-        local_model_.schema.forms);
+  const std::filesystem::path folder =
+      table::site_folder(setup_.out, setup_.has_ring() ? setup_.id.realm : setup_.id.text());
+  const table::Imports fitting(table::imports_folder(folder), local_model_.schema,
+                               true);  // Refuses any others.
+  if (!local_model_.schema.has_local()) return;
+  local_tables_.emplace(folder, local_model_.schema);
+  describe_site(folder, setup_.job, local_model_.tensors.description());
 }
 
 std::unique_ptr<WeightSync> Replica::make_sync() {

@@ -24,6 +24,10 @@ job::Tensors describe(const std::vector<Embedding>& embeddings) {
                         .settings = each.settings,
                         .max_rows = each.max_rows,
                         .by_frequency = each.keep == Embedding::Keep::frequent};
+    if (!each.schedule.empty()) {
+      auto& points = spec.schedule.emplace();
+      for (const auto& [round, factor] : each.schedule) points.push_back({round, factor});
+    }
     if (spec.optimizer.empty()) {
       spec.optimizer = "adagrad";
       spec.settings.emplace("lr", 0.05);

@@ -8,6 +8,7 @@
 #include "channels/runtime/random_word.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/log.hpp"
+#include "table/folders.hpp"
 #include "uplink/rewinds.hpp"
 
 namespace fedring::trainer {
@@ -42,8 +43,8 @@ std::uint64_t known_up_to(const FetchRows& fetch, const table::Snapshot& snapsho
 
 }  // namespace
 
-LocalTables::LocalTables(std::filesystem::path folder, table::Forms forms)
-    : folder_(std::move(folder)), forms_(std::move(forms)) {
+LocalTables::LocalTables(std::filesystem::path folder, table::Schema schema)
+    : folder_(std::move(folder)), schema_(std::move(schema)) {
   tensor::make_folder(folder_);
   try {
     identity_ = identity_of(folder_);
@@ -69,6 +70,10 @@ table::Snapshot LocalTables::before(const roles::BaseVersion& base_version) cons
   return archive_.after(base_version.round.previous().value);
 }
 
+table::Imports LocalTables::imports_for(const table::Snapshot& snapshot) const {
+  return snapshot.label() ? table::Imports() : table::Imports(table::imports_folder(folder_), schema_, true);
+}
+
 job::Partitions LocalTables::first_delivery(const FetchRows& fetch) const {
   const table::Snapshot snapshot = before(fetch.base_version);
   if (!snapshot.label() && fetch.base_version.round.value > 1) {
@@ -79,8 +84,8 @@ job::Partitions LocalTables::first_delivery(const FetchRows& fetch) const {
           folder_.string(), fetch.base_version.round.value);
     });
   }
-  return table::first_delivery(fetch.need.partitions,
-                               snapshot.bytes(known_up_to(fetch, snapshot)) / job::partition_count);
+  const std::uint64_t bytes = snapshot.bytes(known_up_to(fetch, snapshot)) + imports_for(snapshot).bytes();
+  return table::first_delivery(fetch.need.partitions, bytes / job::partition_count);
 }
 
 void LocalTables::read(const FetchRows& fetch, const job::Partitions& partitions,
@@ -90,8 +95,10 @@ void LocalTables::read(const FetchRows& fetch, const job::Partitions& partitions
   for (std::size_t table = 0; table < forms_.size(); ++table) {
     if (forms_[table].local) bundle[table] = {bundle[table].width, after == 0};
   }
-  for (std::size_t partition = 0; snapshot.label() && partition < partitions.size(); ++partition) {
-    const table::Bundle rows = partitions[partition] ? snapshot.read(partition, after) : table::Bundle();
+  const table::Imports imports = imports_for(snapshot);
+  for (std::size_t partition = 0; partition < partitions.size(); ++partition) {
+    if (!partitions[partition]) continue;
+    const table::Bundle rows = snapshot.label() ? snapshot.read(partition, after) : imports.read(partition);
     for (std::size_t table = 0; table < rows.size(); ++table) bundle[table].add(rows[table]);
   }
 }
@@ -103,8 +110,9 @@ void LocalTables::save(const roles::trainer::GatherRows& gather, table::Bundle& 
   for (std::size_t table = 0; table < forms_.size(); ++table) {
     if (forms_[table].local) std::swap(local[table], bundle[table]);
   }
-  archive_.add({before(gather.base_version).round() + 1, gather.base_version.round.value, gather.stamp.value},
-               {gather.base_version.run.value, forms_}, std::move(local));
+  const table::Snapshot snapshot = before(gather.base_version);
+  archive_.add({snapshot.round() + 1, gather.base_version.round.value, gather.stamp.value},
+               {gather.base_version.run.value, forms_}, std::move(local), imports_for(snapshot));
 }
 
 }  // namespace fedring::trainer

@@ -13,7 +13,7 @@ namespace fedring::trainer {
 class LocalTables {
  public:
   /// Creates the folder.
-  LocalTables(std::filesystem::path folder, table::Forms forms);
+  LocalTables(std::filesystem::path folder, table::Schema schema);
 
   /// The same for all processes that see this folder, wherever it is mounted.
   [[nodiscard]] const std::string& identity() const { return identity_; }
@@ -31,9 +31,12 @@ class LocalTables {
 
  private:
   [[nodiscard]] table::Snapshot before(const roles::BaseVersion& base_version) const;
+  /// Empty once the first rows have been saved.
+  [[nodiscard]] table::Imports imports_for(const table::Snapshot& snapshot) const;
 
   std::filesystem::path folder_;
-  table::Forms forms_;
+  table::Schema schema_;
+  const table::Forms& forms_ = schema_.forms;
   table::Archive archive_{folder_};
   std::string identity_;
   mutable std::once_flag warned_;

@@ -121,7 +121,7 @@ void StreamingUser::step(const Symbol& gradient) {
   weights_ = mix(weights_, optimizer_);
 }
 
-void StreamingUser::sync_until(std::uint64_t step, Callback next) {
+void StreamingUser::sync_until(std::uint64_t step, const Callback& next) {
   if (fragment_ == 0 ||
       step < (is_sent_ ? streaming_.mixed_after(fragment_) : streaming_.sent_after(fragment_)))
     return next();

@@ -33,7 +33,7 @@ class StreamingUser final : public User {
   void begin_batch();
   void finish_batch();
   void step(const Symbol& gradient);
-  void sync_until(std::uint64_t step, Callback next);
+  void sync_until(std::uint64_t step, const Callback& next);
   void send();
   void mix_in();
   void commit();

@@ -84,7 +84,11 @@ class Embedding(torch.nn.Module):
     local: if true, the keys and rows never leave the realm, and are saved there.
     max_rows: at the end of a round, rows beyond this number are evicted. By default there is no limit.
     keep: whether eviction keeps the most "recent" or the most "frequent" rows.
+    schedule: factors of the learning rate by round, as in `{1: 0.1, 5: 1, 100: 0}`. The factor is linear between these
+        rounds, and level before the first and after the last.
     """
+
+    _read_export: Callable[[torch.Tensor], Any] | None = None
 
     def __init__(
         self,
@@ -97,6 +101,7 @@ class Embedding(torch.nn.Module):
         local: bool = False,
         max_rows: int | None = None,
         keep: Literal["recent", "frequent"] = "recent",
+        schedule: Mapping[int, float] | None = None,
     ) -> None:
         super().__init__()
         _choice("placement", placement, "ring", "aggregator")
@@ -115,6 +120,11 @@ class Embedding(torch.nn.Module):
         self._local = bool(local)
         self._max_rows = 0 if max_rows is None else _count("max_rows", max_rows)
         self._keep = keep
+        if not isinstance(schedule, Mapping | None):
+            raise InputError(
+                f"an Embedding's schedule is {schedule!r}; expected factors by round, as in {{1: 1, 9: 0}}"
+            )
+        self._schedule = {_count("round", key): _number("factor", value) for key, value in (schedule or {}).items()}
         self._binding: Binding | None = None
         # The anchor is an empty parameter that never gets a gradient. As an input of each lookup, it makes autograd
         # record the lookup. It also gives the rows the module's device, dtype and requires_grad.
@@ -127,20 +137,27 @@ class Embedding(torch.nn.Module):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _look_up(self, keys: torch.Tensor) -> Any:
+        if not isinstance(keys, torch.Tensor) or keys.is_floating_point() or keys.is_complex():
+            table = f'table "{self._binding.name}"' if self._binding else "an Embedding"
+            found = keys.dtype if isinstance(keys, torch.Tensor) else type(keys).__name__
+            raise InputError(f"{table} was given {found}; expected a tensor of integers")
+        on_host = keys.to("cpu", torch.int64).contiguous()
+        if self._read_export:
+            return torch.from_numpy(self._read_export(on_host)).to(self.anchor)
         if self._binding is None:
-            raise InputError("an Embedding has rows only as part of a model that was given to fedring.join")
+            raise InputError(
+                "an Embedding has rows only as part of a model that was given to fedring.join or fedring.tables.load"
+            )
         if self._binding.left:
             raise InputError(f'table "{self._binding.name}" stayed with the job when this trainer left; export it')
-        if not isinstance(keys, torch.Tensor) or keys.is_floating_point() or keys.is_complex():
-            found = keys.dtype if isinstance(keys, torch.Tensor) else type(keys).__name__
-            raise InputError(f'table "{self._binding.name}" was given {found}; expected a tensor of integers')
-        on_host = keys.to("cpu", torch.int64).contiguous()
         return _LookUp.apply(self.anchor, on_host, self.dim, self._binding)
 
     def extra_repr(self) -> str:
         return f"{self.dim}, placement={self._placement!r}, optimizer={self._optimizer!r}"
 
     def _declare(self, name: str, local: bool) -> Table:
+        if self._read_export:
+            raise InputError(f'table "{name}" was loaded for inference; to train from its rows, use fedring import')
         table: Table = _core.Table(
             name=name,
             dim=self.dim,
@@ -151,12 +168,13 @@ class Embedding(torch.nn.Module):
             local=self._local or local,
             max_rows=self._max_rows,
             by_frequency=self._keep == "frequent",
+            schedule=self._schedule,
         )
         return table
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave the binding out of a copy, which would otherwise train the original's rows."""
-        return {**super().__getstate__(), "_binding": None}  # type: ignore[no-untyped-call]
+        """A copy has no rows. It would otherwise train the original's, or hold a whole export or a password."""
+        return {**super().__getstate__(), "_binding": None, "_read_export": None}  # type: ignore[no-untyped-call]
 
     # These two overrides keep the anchor out of a state_dict.
     def _save_to_state_dict(self, *_: object) -> None:

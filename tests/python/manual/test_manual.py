@@ -43,7 +43,7 @@ from hub import free_port
 pytestmark = pytest.mark.cpu
 
 DOCS = SOURCE / "docs"
-PAGES = ["tutorial.md", "deploying.md", "embeddings.md"]
+PAGES = ["tutorial.md", "deploying.md", "embeddings.md", "serving.md"]
 PAGES += sorted(f"recipes/{page.name}" for page in DOCS.glob("recipes/*.md"))
 SITES = ["north", "south", "west"]
 READERS_ENVIRONMENT = {
@@ -105,7 +105,7 @@ class Reader:
         self.root, self.folder = folder, folder / "hub"
         self.terminals = {}
         self.last = self.terminal("hub")
-        self.ports = {port: str(free_port()) for port in ("8883", "7000", "8750", "3128")}
+        self.ports = {port: str(free_port()) for port in ("8883", "7000", "8750", "3128", "6379")}
 
     def terminal(self, machine):
         if machine not in self.terminals:
@@ -279,6 +279,13 @@ def after_embeddings(reader):
         exported = load_file(reader.folder / f"{table}.safetensors")
         assert exported.keys() == {f"{table}.keys", f"{table}.values"}
         assert sorted(exported[f"{table}.keys"].tolist()) == list(range(20))
+
+
+@outcome
+def after_serving(reader):
+    for line in ("after round 5\n", "\n5\n", "predicted 5.0\n"):
+        assert line in reader.last.output()
+    assert reader.last.output().count("movies: 4 rows imported") == 2
 
 
 @outcome

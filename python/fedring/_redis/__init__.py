@@ -1,0 +1,1 @@
+"""Embedding tables in Redis, through redis-py."""

@@ -1,0 +1,132 @@
+#include "trainer/embedding/saved_tables.hpp"
+
+#include <fmt/core.h>
+
+#include <fstream>
+
+#include "channels/runtime/random_word.hpp"
+#include "diagnostics/format_version.hpp"
+#include "diagnostics/wording.hpp"
+#include "roles/protocol/json_codec.hpp"
+#include "table/folders.hpp"
+
+namespace fedring::trainer {
+namespace {
+
+namespace codec = roles::codec;
+namespace fs = std::filesystem;
+
+/// A site's description is a checkpoint's manifest without its progress, and has that format's version.
+constexpr const char* description_name = "tables.json";
+constexpr std::uint64_t description_version = 2;
+
+fs::path manifest_in(const fs::path& out) { return out / "checkpoint" / "manifest.json"; }
+
+fs::path folder_of_site(const fs::path& out, const std::string& site) {
+  if (job::fault_in_realm(site) && !job::TrainerId::parse(site))
+    throw InputError(fmt::format("{} is neither a realm nor a trainer's id", quote(site)));
+  return table::site_folder(out, site);
+}
+
+struct Description {
+  std::string job;
+  table::Schema schema;
+  std::uint64_t finished = 0;
+};
+
+std::optional<Description> read_description(const fs::path& path) {
+  std::ifstream file(path);
+  if (!file) return std::nullopt;
+  try {
+    const codec::Json json = codec::Json::parse(file);
+    require_readable_version(path, json.at("version").get<std::uint64_t>(), description_version);
+    job::Tensors tensors;
+    codec::read(json.at("tensors"), tensors);
+    const auto is_sound = [](const job::TensorSpec& each) {
+      return !each.table || !job::fault_in(*each.table);
+    };
+    codec::require(std::ranges::all_of(tensors, is_sound), "tables");
+    return Description{json.at("settings").at("name"),
+                       {tensors, std::stoull(json.at("settings").at("seed").get<std::string>())},
+                       json.value("/progress/finished"_json_pointer, std::uint64_t{0})};
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::exception&) {
+    throw InputError(fmt::format("{}: the checkpoint is damaged", path.string()));
+  }
+}
+
+// The files of a checkpoint may be merged away once the next checkpoint is there.
+std::optional<SavedTables> find_at_hub(const fs::path& out) {
+  const fs::path folder = table::checkpoint_folder(out);
+  for (std::uint64_t tried = 0;;) {
+    const std::optional<Description> description = read_description(manifest_in(out));
+    if (!description || description->finished == 0) return std::nullopt;
+    if (!description->schema.has_shared()) {
+      throw InputError(fmt::format("{}: no rows are saved there; local tables take --site", folder.string()));
+    }
+    const bool is_last_try = std::exchange(tried, description->finished) == description->finished;
+    try {
+      table::Snapshot snapshot(folder, tried);
+      if (snapshot.round() == tried && snapshot.label().value().forms == description->schema.forms)
+        return SavedTables{std::move(snapshot), false, description->job, description->schema};
+    } catch (const InputError&) {
+      if (is_last_try) throw;
+    }
+    if (is_last_try) {
+      throw InputError(fmt::format("{}: the checkpoint is damaged: the rows of round {} are missing",
+                                   folder.string(), tried));
+    }
+  }
+}
+
+std::optional<SavedTables> find_at_site(const fs::path& out, const std::string& site) {
+  const fs::path folder = folder_of_site(out, site);
+  SavedTables saved{table::Snapshot(folder, UINT64_MAX), true};
+  if (!saved.snapshot.label()) return std::nullopt;
+  const fs::path own = folder / description_name;
+  const std::optional<Description> description = read_description(exists(own) ? own : manifest_in(out));
+  if (description && description->schema.forms == saved.snapshot.label().value().forms)
+    std::tie(saved.job, saved.schema) = std::pair(description->job, description->schema);
+  return saved;
+}
+
+}  // namespace
+
+std::optional<SavedTables> SavedTables::find(const fs::path& out, const std::string& site) {
+  return site.empty() ? find_at_hub(out) : find_at_site(out, site);
+}
+
+SavedTables SavedTables::open(const fs::path& out, const std::string& site) {
+  if (std::optional<SavedTables> saved = find(out, site)) return *std::move(saved);
+  if (site.empty() && !exists(manifest_in(out)))
+    throw InputError(fmt::format("{}: it has no checkpoint; name the job's --out folder", out.string()));
+  const fs::path folder = site.empty() ? table::checkpoint_folder(out) : table::site_folder(out, site);
+  throw InputError(fmt::format("{}: no rows are saved there", folder.string()));
+}
+
+// All members of a ring write the same text. The description of saved rows stays, as this may be another
+// run's trainer, which is about to be refused.
+void describe_site(const fs::path& folder, const job::Job& job, const job::Tensors& tensors) {
+  const fs::path path = folder / description_name;
+  if (exists(path) && table::Snapshot(folder, UINT64_MAX).label()) return;
+  job::Tensors tables = tensors;
+  std::erase_if(tables, [](const job::TensorSpec& each) { return !each.table; });
+  const codec::Json json{{"version", description_version},
+                         {"settings", {{"name", job.name}, {"seed", std::to_string(job.seed)}}},
+                         {"tensors", codec::write(tables)}};
+  const fs::path own = folder / fmt::format("tables-{}.new", channels::random_word());
+  tensor::replace_file(own, codec::dump(json, 2) + '\n');
+  fs::rename(own, path);
+}
+
+fs::path folder_to_import_into(const fs::path& out, const std::string& site) {
+  const fs::path holder = site.empty() ? out : folder_of_site(out, site);
+  if (site.empty() ? exists(manifest_in(out)) : table::Snapshot(holder, UINT64_MAX).label().has_value()) {
+    throw InputError(fmt::format("{}: a job has begun there, and only a new job can start from an import",
+                                 holder.string()));
+  }
+  return table::imports_folder(holder);
+}
+
+}  // namespace fedring::trainer
