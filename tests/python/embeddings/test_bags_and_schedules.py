@@ -10,7 +10,7 @@ from embedding_scripts import STEPS, count_up, counter
 from recommending import export
 
 KEYS = torch.tensor([1, 2, 4, 5, 4, 3, 2, 9, 2, 2])
-WEIGHTS = torch.linspace(-1, 2, 10)
+WEIGHTS = torch.linspace(-1, 3, 10)
 CASES = {
     "sum with weights": ({"mode": "sum"}, (KEYS, torch.tensor([0, 4, 4, 7]), WEIGHTS)),
     "mean": ({"include_last_offset": True}, (KEYS, torch.tensor([0, 0, 3, 10]))),
