@@ -11,7 +11,7 @@
 namespace fedring::job {
 
 /// The version of frames and of messages through the broker. All of a job's processes must have the same.
-inline constexpr std::uint8_t protocol_version = 9;
+inline constexpr std::uint8_t protocol_version = 10;
 
 /// Values by their path in the job file, with the defaults filled in.
 using Settings = std::map<std::string, std::string>;

@@ -6,8 +6,10 @@
 #include <boost/mp11/algorithm.hpp>
 #include <list>
 #include <numeric>
+#include <set>
 
 #include "diagnostics/error.hpp"
+#include "diagnostics/format_version.hpp"
 #include "diagnostics/wording.hpp"
 #include "tensor/files/safetensors.hpp"
 
@@ -15,6 +17,9 @@ namespace fedring::table {
 namespace {
 
 using tensor::Spec;
+
+constexpr std::uint64_t tables_version = 2;
+constexpr const char* version_key = "fedring.version";
 
 /// The keys, and then the parts of a stored row in their order.
 std::vector<Spec> columns_of(const Form& form, std::uint64_t rows, bool slots) {
@@ -62,7 +67,7 @@ void turn_clocks_into_rounds(Rows& rows) {
 }
 
 std::map<std::string, std::string> metadata_of(const Schema& schema, bool local) {
-  std::map<std::string, std::string> metadata{{"version", "2"}};
+  std::map<std::string, std::string> metadata{{version_key, std::to_string(tables_version)}};
   for (std::size_t table = 0; table < schema.size(); ++table) {
     if (schema.forms[table].local != local) continue;
     metadata[schema.forms[table].name + ".seed"] = std::to_string(schema.rules[table].seed);
@@ -134,15 +139,19 @@ class TableInFile {
 
 std::map<std::string, std::uint64_t> import_tables(const std::filesystem::path& file,
                                                    const std::filesystem::path& folder) {
-  constexpr std::string_view ending = ".keys";
   const auto opened = tensor::SafetensorsFile::open(file);
+  if (const auto version = opened.metadata().find(version_key); version != opened.metadata().end())
+    require_readable_version(file, std::strtoull(version->second.c_str(), nullptr, 10), tables_version);
   std::list<TableImport> imports;
   std::map<std::string, std::uint64_t> counts;
   try {
+    std::set<std::string> names;
     for (const tensor::Layout::Entry& entry : opened.layout().entries()) {
       const std::string& name = entry.spec.name;
-      if (!name.ends_with(ending)) continue;
-      const TableInFile table(opened, name.substr(0, name.size() - ending.size()));
+      if (name.ends_with(".keys") || name.ends_with(".values")) names.insert(name.substr(0, name.rfind('.')));
+    }
+    for (const std::string& name : names) {
+      const TableInFile table(opened, name);
       table.read_into(imports.emplace_back(folder, table.form()));
       counts[table.form().name] = imports.back().write_draft();
     }

@@ -20,7 +20,7 @@ constexpr std::size_t most_pending_bytes = std::size_t{16} << 20U;
 
 // A table's name need not be fit for a file.
 fs::path file_for(const std::string& table, const fs::path& folder) {
-  return folder / fmt::format("{:016x}.rows", tensor::hash(std::as_bytes(std::span(table))));
+  return folder / fmt::format("{:016x}{}", tensor::hash(std::as_bytes(std::span(table))), import_ending);
 }
 
 File spool_in(const fs::path& folder) {
@@ -138,7 +138,7 @@ Imports::Imports(const fs::path& folder, Schema schema, bool local) : schema_(st
   std::vector<std::string> names;
   for (const Form& form : schema_.forms) names.push_back(form.name);
   for (const fs::path& path : fs::directory_iterator(folder)) {
-    if (path.extension() != ".rows") continue;
+    if (path.extension() != import_ending) continue;
     RowFile file(path);
     if (file.label().forms.size() != 1)
       throw InputError(fmt::format("{}: it is not an import", path.string()));

@@ -7,6 +7,8 @@
 
 namespace fedring::table {
 
+inline constexpr const char* import_ending = ".import";
+
 /// Takes one table's rows in any order, with a bounded amount of memory.
 class TableImport {
  public:

@@ -14,6 +14,7 @@ namespace fedring::orchestrator {
 bool is_url(const std::string& place) { return place.find("://") != std::string::npos; }
 
 void export_tables(const Export& request, const std::filesystem::path& programs) {
+  if (is_url(request.out)) throw InputError("fedring export: the job's folder comes first, and then the URL");
   if (is_url(request.destination)) {
     if (request.slots)
       throw InputError("fedring export: Redis gets only the values, so --slots needs a file");
@@ -34,6 +35,8 @@ void export_tables(const Export& request, const std::filesystem::path& programs)
 }
 
 void import_tables(const Import& request, const std::filesystem::path& programs) {
+  if (is_url(request.out))
+    throw InputError("fedring import: rows go into a new job's folder, and not to a URL");
   const std::filesystem::path folder = trainer::folder_to_import_into(request.out, request.site);
   if (is_url(request.source) == request.job.empty())
     throw InputError(

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from fedring._errors import InputError
 
+_VERSION = 2
+
 
 class FileTables:
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -23,6 +25,8 @@ class FileTables:
                 raise ValueError("it has no header")
             header = json.loads(data[8:start].tobytes())
             self._metadata = header.get("__metadata__", {})
+            if int(self._metadata.get("fedring.version", 1)) > _VERSION:
+                raise ValueError("it is of a later release; upgrade fedring")
             names = [name.removesuffix(".keys") for name in header if name.endswith(".keys")]
             self._keys = {name: _tensor(data[start:], header[f"{name}.keys"], "I64", "<i8") for name in names}
             self._values = {name: _tensor(data[start:], header[f"{name}.values"], "F32", "<f4") for name in names}

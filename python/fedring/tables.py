@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -88,8 +88,10 @@ def import_rows(out: str | os.PathLike[str], table: str, keys: Any, values: Any,
     values: an array or a tensor with a row for each key, such as the `weight` of an `nn.Embedding`.
     site: for a local table, its realm, or its trainer's id if the job has no ring. Call it at that site.
     """
-    if isinstance(keys, Mapping):
-        raise InputError(f'table "{table}" was given a mapping; expected its keys in the order of the rows')
+    if isinstance(keys, Mapping | Set):
+        raise InputError(
+            f'table "{table}" was given a {type(keys).__name__}; expected its keys in the order of the rows'
+        )
     keys = keys if hasattr(keys, "shape") or isinstance(keys, Sequence) else list(keys)
     values = values if hasattr(values, "shape") else np.asarray(values)
     if len(values.shape) != 2 or len(keys) != values.shape[0]:

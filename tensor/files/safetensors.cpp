@@ -41,7 +41,6 @@ json parse_header(const std::string& text) {
   };
   json header = json::parse(text, inspect, /*allow_exceptions=*/false);
   if (!header.is_object()) throw InputError("its header is not a JSON object");
-  header.erase("__metadata__");
   return header;
 }
 
@@ -118,7 +117,11 @@ SafetensorsFile::SafetensorsFile(File file) : file_(std::move(file)) {
   }
   if (header_bytes > size - length_bytes) throw InputError("it is truncated inside its header");
 
-  const json header = parse_header(file_.read_text(length_bytes, header_bytes));
+  json header = parse_header(file_.read_text(length_bytes, header_bytes));
+  for (const auto& [key, value] : header["__metadata__"].items()) {
+    if (value.is_string()) metadata_[key] = value;
+  }
+  header.erase("__metadata__");
   std::vector<Spec> specs;
   for (const auto& [name, entry] : header.items()) specs.push_back(spec_of(name, entry));
   layout_ = Layout(std::move(specs));

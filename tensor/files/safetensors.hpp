@@ -17,6 +17,7 @@ class SafetensorsFile {
 
   /// A file does not know the kinds of its tensors, so all are parameters.
   [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }
 
   /// Fills `out` from `offset` in the tensor `spec`, which must be in the file by its name or an alias.
   void read(const Spec& spec, std::uint64_t offset, std::span<std::byte> out) const;
@@ -26,6 +27,7 @@ class SafetensorsFile {
 
   File file_;
   Layout layout_;
+  std::map<std::string, std::string> metadata_;
   std::map<std::string, std::uint64_t> offsets_;
 };
 

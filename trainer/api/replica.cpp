@@ -84,6 +84,7 @@ Replica::Replica(Model model, Setup setup, std::function<void()> while_waiting)
       round_(session_, group_.get(), setup_.id, std::move(while_waiting)) {
   const std::filesystem::path folder =
       table::site_folder(setup_.out, setup_.has_ring() ? setup_.id.realm : setup_.id.text());
+  require_sites_of_imports(setup_.out, setup_.job);
   const table::Imports fitting(table::imports_folder(folder), local_model_.schema,
                                true);  // Refuses any others.
   if (!local_model_.schema.has_local()) return;

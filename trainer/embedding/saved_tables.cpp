@@ -120,9 +120,32 @@ void describe_site(const fs::path& folder, const job::Job& job, const job::Tenso
   fs::rename(own, path);
 }
 
+void require_sites_of_imports(const fs::path& out, const job::Job& job) {
+  const fs::path sites = table::site_folder(out, "");
+  std::error_code gone;
+  for (fs::recursive_directory_iterator each(sites, gone); each != end(each); each.increment(gone)) {
+    if (each->path().extension() != table::import_ending) continue;
+    const std::string site = each->path().parent_path().parent_path().lexically_relative(sites);
+    const std::optional<job::TrainerId> id = job::TrainerId::parse(site);
+    const std::string realm = id ? id->realm : site;
+    const job::TrainerRole* role = job.role_in(realm);
+    if (role != nullptr && role->ring.has_value() != id.has_value()) continue;
+    const std::string cause =
+        role == nullptr ? "the job has no such realm"
+        : id            ? fmt::format("its realm has a ring, so the site is {}", quote(realm))
+                        : fmt::format("that realm has no ring, so the site is a trainer, such as {}",
+                                      quote(realm + "/0"));
+    throw InputError(
+        fmt::format("{}: it was imported for site {}, and {}", each->path().string(), quote(site), cause));
+  }
+}
+
 fs::path folder_to_import_into(const fs::path& out, const std::string& site) {
   const fs::path holder = site.empty() ? out : folder_of_site(out, site);
-  if (site.empty() ? exists(manifest_in(out)) : table::Snapshot(holder, UINT64_MAX).label().has_value()) {
+  const bool has_begun =
+      site.empty() ? exists(manifest_in(out))
+                   : exists(holder / description_name) || table::Snapshot(holder, UINT64_MAX).label();
+  if (has_begun) {
     throw InputError(fmt::format("{}: a job has begun there, and only a new job can start from an import",
                                  holder.string()));
   }

@@ -23,6 +23,9 @@ struct SavedTables {
 /// Leaves what a site's rows do not say of themselves in their folder. The hub has that in its checkpoint.
 void describe_site(const std::filesystem::path& folder, const job::Job& job, const job::Tensors& tensors);
 
+/// Throws if `out` has an import for a site that the job does not have, which nobody would read.
+void require_sites_of_imports(const std::filesystem::path& out, const job::Job& job);
+
 /// Where an import goes. Throws if the job, or that site, has begun.
 std::filesystem::path folder_to_import_into(const std::filesystem::path& out, const std::string& site);
 

@@ -9,16 +9,20 @@ from __future__ import annotations
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from fedring._core import SavedTables, TableImport
 from fedring._errors import Error, InputError, RunError
-from fedring._redis.client import UnavailableError, clear_errors
+from fedring._redis.client import UnavailableError, clear_errors, require_usable
 from fedring._redis.exporter import Exporter, Sent
+from fedring._redis.layout import Marker
 from fedring._redis.reader import RedisTables
 from fedring._track.log import EventLog
 
 POLL_SECONDS = 0.25
+RESUME_SECONDS = 10
+"""A job that had ended before the exporter started may be about to resume."""
 
 
 def exporter_for(saved: SavedTables, url: str, site: str, replaces: bool) -> Exporter:
@@ -43,13 +47,26 @@ def export_once(out: str, url: str, site: str, replaces: bool) -> None:
         print(f"Redis has round {saved.round} already")
 
 
+def found(out: str, site: str) -> SavedTables | None:
+    """A job that goes back moves its files one at a time, so they may seem damaged for a moment."""
+    for _ in range(3):
+        with suppress(InputError):
+            return SavedTables.find(out, site)
+        time.sleep(POLL_SECONDS)
+    return SavedTables.find(out, site)
+
+
 def follow(out: str, url: str, site: str, replaces: bool) -> None:
     """Outlasts a server that is away. A site's own folder has no event log, so there this never returns."""
+    require_usable(url)
     os.nice(10)
     log, exporter, last, is_waiting = EventLog(Path(out)), None, None, False
+    log.read_on()
+    earliest_end = time.monotonic() + RESUME_SECONDS * bool(log.record.ending)
     while True:
         log.read_on()
-        saved = SavedTables.open(out, site) if log.record.ending else SavedTables.find(out, site)
+        earliest_end *= bool(log.record.ending)
+        saved = SavedTables.open(out, site) if log.record.ending else found(out, site)
         try:
             if saved:
                 with clear_errors():
@@ -58,8 +75,9 @@ def follow(out: str, url: str, site: str, replaces: bool) -> None:
                     if sent := exporter.update(saved, last):
                         report(saved, sent)
                 last, is_waiting = saved, False
-            if log.record.ending:
-                return
+                if log.record.ending and time.monotonic() >= earliest_end:
+                    print(f"the job has ended, and Redis has round {saved.round}")
+                    return
         except UnavailableError as error:
             if not is_waiting:
                 print(f"fedring export: {error}; still trying", file=sys.stderr, flush=True)
@@ -68,21 +86,23 @@ def follow(out: str, url: str, site: str, replaces: bool) -> None:
 
 
 def import_tables(url: str, job: str, out: str, site: str) -> None:
-    """Takes the shared tables, or with `site` the local ones."""
+    """Takes the shared tables, or with `site` that site's local ones."""
     source = RedisTables(url, job)
-    infos = {name: info for name, info in source.infos.items() if bool(info.site) == bool(site)}
+    infos = {name: info for name, info in source.infos.items() if info.site == site}
     if not infos:
-        raise InputError(f'Redis has no {"local" if site else "shared"} table of job "{job}"')
+        owners = ", ".join(sorted({f"site {info.site}" if info.site else "the hub" for info in source.infos.values()}))
+        raise InputError(f'Redis has tables of job "{job}" only from {owners}')
+    marker = Marker.agreed_in(source.markers(site))
+    if not marker.has or marker.becomes:
+        raise RunError("Redis has lost rows, or an export is under way or was cut short; let an export finish")
     imports, counts = [], {}
     for name, info in infos.items():
-        if info.is_changing:
-            raise RunError(f'an export of table "{name}" is under way or was cut short; let one finish')
         imports.append(table := TableImport(out, site, name, info.dim, skips_repeats=True))
         for keys in source.scan(name):
             is_found, rows = source.find(name, keys)
             table.add(keys[is_found], rows)
         counts[name] = table.write_draft()
-    if not infos.items() <= source.read_infos().items():
+    if Marker.agreed_in(source.markers(site)) != marker:
         raise RunError("the tables in Redis have changed during the import; stop their exporter, and import again")
     for table, (name, count) in zip(imports, counts.items(), strict=True):
         table.publish()

@@ -9,28 +9,18 @@ deleted.
 from __future__ import annotations
 
 import itertools
-import json
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from fedring._core import SavedTables
 from fedring._errors import InputError
 from fedring._redis.changes import Change, changes_after, deletions, differences
-from fedring._redis.client import UnavailableError
-from fedring._redis.layout import Keys, TableInfo
-from fedring._redis.writer import Server, Writer
-
-Snapshot = list[int]
-"""A run, a round and a stamp."""
-
-
-class Marker(NamedTuple):
-    has: Snapshot | None = None
-    becomes: Snapshot | None = None
-    writer: str = ""
-    """A random word, while rows are being written."""
+from fedring._redis.client import UnavailableError, key_at_each_server
+from fedring._redis.layout import Keys, Marker, Snapshot, TableInfo
+from fedring._redis.writer import Writer
 
 
 class Sent(NamedTuple):
@@ -50,16 +40,17 @@ class Exporter:
         self._keys = Keys(job)
         self._site = site
         self._replaces = replaces
-        self._marker_keys = {server: self._marker_key_at(server) for server in self._writer.servers}
+        self._marker_keys = key_at_each_server(self._writer.client, partial(self._keys.of_marker, site))
 
     def update(self, saved: SavedTables, last: SavedTables | None) -> Sent | None:
         """Return None if Redis has these rows already. `last` is what this process has exported before."""
-        infos, marker = self._infos(), self._agreed_marker()
+        infos, markers = self._infos(), self._markers()
+        marker = Marker.agreed_in(markers)
         for table in saved.tables():
-            if table not in infos or not self._owns(table, infos[table]):
+            if table not in infos or not self._owns(table, infos[table]) or infos[table].round is None:
                 marker = Marker()
         wanted = snapshot_of(saved)
-        if marker == Marker(has=wanted):
+        if marker == Marker(has=wanted) and not any(infos[table].is_changing for table in saved.tables()):
             self._move_round(infos)
             return None
         for server in self._writer.servers:
@@ -67,13 +58,14 @@ class Exporter:
 
         changes = self._changes_since(marker, saved, last)
         under_way = Marker(marker.has if changes else None, wanted, secrets.token_hex(8))
-        self._set_marker(under_way)
         dropped = {table for table, info in infos.items() if info.site == self._site} - saved.tables().keys()
         for table, rules in saved.tables().items():
-            info = infos.get(table, TableInfo(self._site, *rules))
+            # Readers must not take the rows that a server has lost for untrained ones.
+            info = infos[table] if table in infos and all(markers) else TableInfo(self._site, *rules)
             self._set_info(table, info._replace(site=self._site, is_changing=True))
+        self._set_marker(under_way)
         sent = self._apply(changes or self._replacement(saved, dropped))
-        if self._agreed_marker() != under_way:
+        if Marker.agreed_in(self._markers()) != under_way:
             self._set_marker(Marker())
             raise UnavailableError("Redis was emptied during the export, or another exporter writes these tables too")
 
@@ -130,14 +122,9 @@ class Exporter:
         if self._writer.call("GET", self._keys.round) != reached:
             self._writer.call("SET", self._keys.round, reached)
 
-    def _marker_key_at(self, server: Server) -> bytes:
-        keys = (self._keys.of_marker(self._site, tag) for tag in itertools.count())
-        return next(key for key in keys if self._writer.server_of(key) is server)
-
-    def _agreed_marker(self) -> Marker:
-        text, *others = {server.call("GET", key) for server, key in self._marker_keys.items()}
-        return Marker(**json.loads(text)) if text and not others else Marker()
+    def _markers(self) -> list[bytes | None]:
+        return [self._writer.call("GET", key) for key in self._marker_keys]
 
     def _set_marker(self, marker: Marker) -> None:
-        for server, key in self._marker_keys.items():
-            server.call("SET", key, json.dumps(marker._asdict()))
+        for key in self._marker_keys:
+            self._writer.call("SET", key, marker.encode())

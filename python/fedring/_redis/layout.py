@@ -55,3 +55,25 @@ class TableInfo(NamedTuple):
         if (version := fields.pop("version")) > _VERSION:
             raise InputError(f"the tables in Redis have version {version} of the layout; upgrade fedring")
         return cls(**fields)
+
+
+Snapshot = list[int]
+"""A run, a round and a stamp."""
+
+
+class Marker(NamedTuple):
+    """What a server has of the hub's tables, or of one site's."""
+
+    has: Snapshot | None = None
+    becomes: Snapshot | None = None
+    writer: str = ""
+    """A random word, while rows are being written."""
+
+    def encode(self) -> str:
+        return json.dumps(self._asdict())
+
+    @classmethod
+    def agreed_in(cls, texts: list[bytes | None]) -> Marker:
+        """Return an empty marker unless all servers have the same."""
+        text, *others = set(texts)
+        return cls(**json.loads(text)) if text and not others else cls()

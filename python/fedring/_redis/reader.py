@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedring._errors import InputError, RunError
-from fedring._redis.client import clear_errors, connect, get_all, servers_of
+from fedring._redis.client import clear_errors, connect, get_all, key_at_each_server, servers_of
 from fedring._redis.layout import Keys, TableInfo
 
 _BYTES_AT_ONCE = 1 << 20
@@ -19,6 +20,7 @@ _BYTES_AT_ONCE = 1 << 20
 class RedisTables:
     def __init__(self, url: str, job: str) -> None:
         self._keys = Keys(job)
+        self._marker_keys: dict[str, list[bytes]] = {}
         with clear_errors():
             self._client = connect(url)
         self.infos = self.read_infos()
@@ -32,6 +34,12 @@ class RedisTables:
         infos = {name.decode(): TableInfo.decode(text) for name, text in sorted(fields.items())}
         return {name: info for name, info in infos.items() if info.round is not None}
 
+    def markers(self, site: str) -> list[bytes | None]:
+        with clear_errors():
+            if site not in self._marker_keys:
+                self._marker_keys[site] = key_at_each_server(self._client, partial(self._keys.of_marker, site))
+            return get_all(self._client, self._marker_keys[site])
+
     def names(self) -> list[str]:
         return list(self.infos)
 
@@ -40,8 +48,8 @@ class RedisTables:
 
     def rule(self, table: str) -> tuple[int, float]:
         """Asks each time, so that the rows of a server that was emptied are not taken for untrained ones."""
-        if (info := self.read_infos().get(table)) is None:
-            raise RunError(f'Redis has lost table "{table}"; export it again')
+        if (info := self.read_infos().get(table)) is None or not all(self.markers(info.site)):
+            raise RunError(f'Redis has lost table "{table}" or a part of it; export it again')
         return info.seed, info.std
 
     def find(self, table: str, keys: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:

@@ -15,7 +15,7 @@ import redis
 from redis.crc import key_slot
 
 from fedring._errors import InputError
-from fedring._redis.client import connect, servers_of
+from fedring._redis.client import connect, server_of, servers_of
 
 _MOST_UNANSWERED = 256
 _BYTES_IN_COMMAND = 1 << 17
@@ -62,20 +62,13 @@ class Server:
 
 class Writer:
     def __init__(self, url: str) -> None:
-        self._client = connect(url)
-        self._is_cluster = isinstance(self._client, redis.RedisCluster)
-        self._servers = {client: Server(client) for client in servers_of(self._client)}
-        if self._is_cluster:  # A node without slots takes no key.
-            owners = {
-                self._client.get_redis_connection(each[0]) for each in self._client.nodes_manager.slots_cache.values()
-            }
-            self._servers = {client: server for client, server in self._servers.items() if client in owners}
+        self.client = connect(url)
+        self._is_cluster = isinstance(self.client, redis.RedisCluster)
+        self._servers = {client: Server(client) for client in servers_of(self.client)}
         self.servers = list(self._servers.values())
 
     def server_of(self, key: bytes) -> Server:
-        if not self._is_cluster:
-            return self.servers[0]
-        return self._servers[self._client.get_redis_connection(self._client.get_node_from_key(key))]
+        return self._servers[server_of(self.client, key)]
 
     def call(self, command: str, key: bytes, *words: object) -> Any:
         return self.server_of(key).call(command, key, *words)

@@ -132,6 +132,7 @@ GOOD = {"a.keys": torch.tensor([1, 2]), "a.values": torch.ones(2, 3)}
         ({"b.keys": torch.tensor([7]), "b.values": torch.ones(1, 1).half()}, '"b.values" to be F32'),
         ({"b.keys": torch.tensor([7]), "b.values": torch.ones(1, 0)}, 'table "b" has rows of 0 numbers'),
         ({"b.keys": torch.tensor([7])}, 'table "b" has no values'),
+        ({"b.values": torch.ones(1, 1)}, '"b.keys" to be I64'),
         ({"a.exp_avg": torch.ones(2, 3)}, '"a.exp_avg_sq" to be F32'),
     ],
 )
@@ -179,10 +180,26 @@ def test_an_import_that_does_not_fit_the_model_ends_the_job_before_it_begins(dep
     assert not (job.out / "checkpoint/manifest.json").exists()
 
 
-def test_a_site_refuses_an_import_that_does_not_fit(deploy):
-    job = deploy({"eu": 1})
-    fedring.tables.import_rows(job.out, "embedding", [1], [[1]], site="eu")
-    assert "is not local" in job.start_all(lambda _: fedring.join(counter()))["eu/0"].error()
+def test_a_file_of_a_later_release_is_refused(tmp_path):
+    save_file(GOOD, file := tmp_path / "tables.safetensors", {"fedring.version": "9"})
+    assert "9" in Process([BUILD / "bin/fedring", "import", file, tmp_path / "out"], tmp_path / "log").ends(2)
+    with pytest.raises(fedring.InputError, match="later release"):
+        fedring.tables.Reader(file)
+
+
+@pytest.mark.parametrize(
+    ("site", "ring", "cause"),
+    [
+        ("eu", {}, "is not local"),
+        ("eu", None, 'a trainer, such as "eu/0"'),
+        ("eu/0", {}, 'the site is "eu"'),
+        ("ue", {}, "no such realm"),
+    ],
+)
+def test_a_site_refuses_an_import_that_it_would_not_read(deploy, site, ring, cause):
+    job = deploy({"eu": 1}, ring=ring)
+    fedring.tables.import_rows(job.out, "embedding", [1], [[1]], site=site)
+    assert cause in job.start_all(lambda _: fedring.join(counter()))["eu/0"].error()
 
 
 def test_a_job_that_has_begun_takes_no_import(deploy):

@@ -74,7 +74,7 @@ def test_following_sends_only_what_has_changed_through_merges_and_evictions(depl
         job.mark(str(number))
     job.finish(trainers)
     assert following.ends(0).count("5000 written") == 1
-    sent = [int(line.split()[1]) for line in following.output().splitlines()[1:]]
+    sent = [int(line.split()[1]) for line in following.output().splitlines()[1:-1]]
     assert sum(sent) == 39 * 50
     assert redis.bytes_received() - whole < 0.6 * whole
     assert (redis.round(), redis.rows("embedding")) == (40, saved_rows(job))
@@ -151,6 +151,28 @@ def test_random_kills_leave_redis_equal_to_the_last_checkpoint(deploy, start_red
     assert (redis.round(), redis.rows("embedding")) == (job.events("done")[0]["round"], saved_rows(job))
 
 
+def test_a_follower_waits_for_a_finished_job_that_resumes(deploy, start_redis):
+    redis, job = start_redis(), finished(deploy)
+    following = redis.export(job.out, "--follow")
+    following.says("after round 2")
+    job.job["rounds"] = 3
+    job.start_aggregator()
+    job.run(lambda _: count_up(counter(dim=2), lambda _: [[0]]))
+    assert "the job has ended, and Redis has round 3" in following.ends(0)
+
+
+def test_rows_that_one_node_has_lost_are_neither_served_nor_imported(deploy, start_redis):
+    redis, job = start_redis(3), finished(deploy)
+    redis.export(job.out).ends(0)
+    reader = fedring.tables.Reader(redis.url, "test")
+    next(each for each in redis.servers if not each.client.keys("*:tables")).client.flushall()
+    with pytest.raises(fedring.RunError, match="or a part of it"):
+        reader.rows("embedding", range(-50, 50))
+    assert "has lost rows" in redis.command("import", redis.url, job.folder / "new", "--job", "test").ends(1)
+    redis.export(job.out).ends(0)
+    assert reader.rows("embedding", range(-50, 51))[:, 0].tolist() == [2] * 100 + [0]
+
+
 def test_local_tables_leave_only_with_site_and_no_site_overwrites_anothers(deploy, start_redis):
     redis, job = start_redis(), deploy({"eu": 1, "us": 1})
     job.run(lambda trainer: count_up(counter(local=True), lambda _: [[len(job.ids) + job.ids.index(trainer)]]))
@@ -160,6 +182,8 @@ def test_local_tables_leave_only_with_site_and_no_site_overwrites_anothers(deplo
     redis.export(job.out, "--site", "eu").ends(0)
     assert 'has table "embedding" from site eu' in redis.export(job.out, "--site", "us").ends(2)
     assert (redis.round(), redis.rows("embedding")) == (2, {2: [2]})
+    importing = redis.command("import", redis.url, job.folder / "new", "--job", "test", "--site", "us")
+    assert "only from site eu" in importing.ends(2)
     redis.export(job.out, "--site", "us", "--force").ends(0)
     assert redis.rows("embedding") == {3: [2]}
     redis.export(job.out, "--site", "eu", "--force").ends(0)
@@ -190,6 +214,9 @@ def test_tls_a_user_and_a_database(deploy, start_redis, tmp_path, monkeypatch):
 
     for url in (f"redis://ann:s3cret@{host}:{PORT}", f"redis://{host}:{PORT}?password=s3cret", "redis://:s3cret/@h"):
         assert "FEDRING_REDIS_PASSWORD" in redis.command("export", job.out, url).ends(2)
+        redis.command("export", url, job.out).ends(2)
+        redis.command("export", job.folder, url, "--follow").ends(2)
+        redis.command("import", job.model_file, url).ends(2)
     assert not any("s3cre" in each.output() for each in redis.processes)
 
 
@@ -215,7 +242,7 @@ def test_what_cannot_go_to_redis_is_refused(deploy, start_redis):
         ([redis.url, "--slots"], "--slots needs a file"),
         ([redis.url, "--format", "hf"], "writes a folder"),
         ([redis.url + "/three"], "expected a URL like"),
-        ([redis.url + "?colour=red"], "an option that redis-py does not know"),
+        ([redis.url + "?colour=red"], "has options only with rediss://"),
         (["http://127.0.0.1:1"], "expected a URL like"),
         ([job.out / "file", "--follow"], "--follow needs a redis://"),
         ([redis.url, "--site", "../eu"], "neither a realm nor"),

@@ -217,8 +217,10 @@ def tables_after(rounds):
 
 def check_exports(out, rounds):
     expected = tables_after(rounds)
-    assert_close(export(out, "--slots"), {"items": expected["items"]})
-    assert_close(export(out, "--slots", "--site", "eu"), {"users": expected["users"]})
+    for name, flags in [("items", []), ("users", ["--site", "eu"])]:
+        tables = export(out, "--slots", *flags)
+        assert tables[name].pop("scores").max() == rounds
+        assert_close(tables, {name: expected[name]})
 
 
 def test_tables_are_exported_with_their_slots(tmp_path):

@@ -7,7 +7,7 @@ import struct
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-PROTOCOL = 9
+PROTOCOL = 10
 HEARTBEAT = 3
 
 
@@ -20,7 +20,7 @@ def frame(payload, kind=0, section=0, version=PROTOCOL, length=None, shard=0, en
 
 
 def hello(trainer, incarnation=1):
-    held = {"round": 0, "model_hash": 0, "closing": False, "run": 0}
+    held = {"round": 0, "model_hash": 0, "closing": False, "run": 0, "fragment": 0}
     return {
         "type": "hello",
         "id": trainer,
