@@ -80,8 +80,9 @@ void Machine::on(const Tick& /*tick*/) {
   if (secure_) warn_of_threshold();
   if (!waits_for_shards()) watchdog_.note_shards_done(now_);
 
-  const bool lacks_shard =
-      !shards_.all_here() && expected_.waited(now_) > job_.failure_timeout + reconnect_time;
+  // A shard that was lost in this incarnation may lack the last checkpoint, so the aggregator restarts first.
+  const bool lacks_shard = !shards_.all_here() && !shards_.loss() &&
+                           expected_.waited(now_) > job_.failure_timeout + reconnect_time;
   if (run_.stop_after() && lacks_shard) {
     // A stop does not wait for a shard to be started again. The checkpoint has the final model.
     finish_job();

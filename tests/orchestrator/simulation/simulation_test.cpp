@@ -151,6 +151,20 @@ TEST_CASE("every promise holds with streaming") {
   }
 }
 
+TEST_CASE("a job that stops early is not done if a shard falls silent before the last checkpoint") {
+  const job::Job job = test::parsed(test::json::parse(R"({
+      "version": 1, "name": "simulated", "rounds": 6, "failure_timeout_s": 1, "stall_timeout_s": 10,
+      "model": {"name": "synthetic"},
+      "roles": {"aggregator": {"shards": 2, "best": {"metric": "loss", "goal": "min", "patience": 2}},
+                "trainer": {"realms": {"eu/de": 3, "eu/fr": 1, "us": 2}, "command": ["train"]}},
+      "channels": {"ring": {"pair": ["trainer", "trainer"]},
+                   "uplink": {"pair": ["trainer", "aggregator"], "compression": "int8",
+                              "streaming": {"steps": 6, "fragments": 2, "delay": 2}}}})"));
+  std::string text;
+  CHECK(simulate(job, 3862, [&](const std::string& line) { text += line; }).violation.value_or("").empty());
+  CHECK_THAT(text, ContainsSubstring("aggregator hears no more from aggregator#1"));
+}
+
 TEST_CASE("a seed replays as the same transcript") {
   const auto transcript_of = [](std::uint64_t seed) {
     std::string text;
