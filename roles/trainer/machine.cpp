@@ -59,6 +59,7 @@ void Machine::advance() {
     committer_->drop_model_of(ring_.base_version());
     if (const auto& pending = ring_.pending_result())
       committer_->begin_commit(ring_.base_version(), *pending);
+    if (ring_.is_result_inherited()) shared_round_ = ring_.base_version().round;
     if (const Result* result = ring_.result())
       committer_->commit(ring_.base_version(), *result, phases(), ring_.reduced_from().value_or(now_),
                          {shared_round_ == ring_.base_version().round, configs_[ring_.base_version().run]});

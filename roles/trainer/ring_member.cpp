@@ -263,6 +263,7 @@ void RingMember::drop_model() {
 }
 
 void RingMember::share_result(Ring& ring) {
+  if (!work_.result) work_.is_result_inherited = true;
   if (ring.source().result.value().samples() == 0) return keep_result(summary_of(ring));
   if (is_sharded()) {
     if (work_.result) work_.update = work_.result->update;

@@ -83,6 +83,8 @@ class RingMember {
   [[nodiscard]] const Result* result() const {
     return has_whole_result() && !work_.is_encoding ? &*work_.result : nullptr;
   }
+  /// Whether another member had the round's result before this one, and so may have committed it.
+  [[nodiscard]] bool is_result_inherited() const { return work_.is_result_inherited; }
   [[nodiscard]] const std::optional<PendingResult>& pending_result() const { return work_.pending_result; }
   /// When the ring began to reduce its updates.
   [[nodiscard]] std::optional<Time> reduced_from() const { return work_.reduced_from; }
@@ -114,6 +116,7 @@ class RingMember {
     std::optional<PendingResult> pending_result;
     std::optional<Result> result;  // The ring's result.
     ViewNumber result_view;
+    bool is_result_inherited = false;
     bool is_encoding = false;
     LastEval last_eval;
     Bytes model_digest;

@@ -165,6 +165,18 @@ TEST_CASE("a job that stops early is not done if a shard falls silent before the
   CHECK_THAT(text, ContainsSubstring("aggregator hears no more from aggregator#1"));
 }
 
+TEST_CASE("a committer that inherits its ring's result does not help to unmask a second sum") {
+  const job::Job job = test::parsed(test::json::parse(R"({
+      "version": 1, "name": "simulated", "rounds": 6, "failure_timeout_s": 1, "stall_timeout_s": 10,
+      "model": {"name": "synthetic"}, "privacy": {"secure_aggregation": {"threshold": 3}},
+      "roles": {"aggregator": {"shards": 2},
+                "trainer": {"realms": {"eu/de": 3, "eu/fr": 1, "us": 2, "asia": 1, "africa": 2}}},
+      "channels": {"ring": {"pair": ["trainer", "trainer"]}, "uplink": {"pair": ["trainer", "aggregator"]}}})"));
+  std::string text;
+  CHECK(simulate(job, 16138, [&](const std::string& line) { text += line; }).violation.value_or("").empty());
+  CHECK_THAT(text, ContainsSubstring("it has helped to unmask another sum"));
+}
+
 TEST_CASE("a seed replays as the same transcript") {
   const auto transcript_of = [](std::uint64_t seed) {
     std::string text;
