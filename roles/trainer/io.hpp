@@ -302,8 +302,7 @@ struct Train {
   bool alone = false;  ///< The ring has no other member, so its gradient need not wait for a reduction.
   StateId saved;       ///< From `Restored`, if the user's thread is to load that state. Given only once.
   LastEval last_eval;
-  /// With streaming: the ring steps together, and its members' local weights differ. All begin from the
-  /// model.
+  /// With streaming: the ring steps together, and this member's local weights are not those of all others.
   bool drops_local_weights = false;
   LastFragment last_fragment{};
 };

@@ -15,7 +15,8 @@ namespace fedring::roles::trainer {
 /// Whether a trainer that has trained on since `last` can go on with this work, and need not begin a round
 /// anew.
 inline bool goes_on_with(const Train& work, const BaseVersion& last) {
-  return work.base_version.follows(last) && !work.base_version.closing && !work.saved;
+  return work.base_version.follows(last) && !work.base_version.closing && !work.saved &&
+         !work.drops_local_weights;
 }
 
 /// What a member begins a round from, in a ring whose members step together and so need the same weights.

@@ -291,6 +291,8 @@ void RingMember::begin_round(Ring& ring) {
   if (work_.base_version == offer.base_version) return;
   abandon_training();
   const BaseVersion last = work_.base_version;
+  const bool has_missed_steps = sync_ == job::Sync::gradients && work_.status == TrainingStatus::excused &&
+                                !offer.base_version.begins_round();
   site_.begin_round(
       offer, last,
       {work_.result ? work_.result->residual : nullptr, {last.round, work_.result_view, last.fragment}});
@@ -302,6 +304,7 @@ void RingMember::begin_round(Ring& ring) {
   work_.last_eval = offer.last_eval;
   work_.model_digest = offer.model_digest;
   work_.last_fragment = offer.last_fragment;
+  work_.has_missed_steps = has_missed_steps;
   if (rows_) rows_->begin_round(offer.base_version);
 }
 
@@ -402,8 +405,8 @@ void RingMember::start_training() {
   ticket_ = ticket_.next();
   is_blocked_ = false;
   actions_.emplace_back(Train{ticket_, work_.base_version, work_.model, site_.optimizer(), is_alone(),
-                              site_.take_restored(), work_.last_eval, first == FirstWeights::global,
-                              work_.last_fragment});
+                              site_.take_restored(), work_.last_eval,
+                              first == FirstWeights::global || work_.has_missed_steps, work_.last_fragment});
 }
 
 void RingMember::abandon_training() {

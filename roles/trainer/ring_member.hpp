@@ -121,6 +121,7 @@ class RingMember {
     LastEval last_eval;
     Bytes model_digest;
     LastFragment last_fragment{};
+    bool has_missed_steps = false;  // With streaming, those of the fragment before.
   };
 
   /// What lasts as long as a view.

@@ -151,18 +151,26 @@ TEST_CASE("every promise holds with streaming") {
   }
 }
 
-TEST_CASE("a job that stops early is not done if a shard falls silent before the last checkpoint") {
-  const job::Job job = test::parsed(test::json::parse(R"({
+// With the first seed, a shard falls silent before the last checkpoint of a job that stops early. With the
+// second, a member misses its ring's steps in the middle of a round.
+TEST_CASE("every promise holds in two rare runs of a streaming job") {
+  const auto [seed, sync, sign] = GENERATE(Catch::Generators::table<std::uint64_t, std::string, std::string>(
+      {{3862, "weights", "aggregator hears no more from aggregator#1"},
+       {7483, "gradients", "fragment 1, excused"}}));
+  test::json settings = test::json::parse(R"({
       "version": 1, "name": "simulated", "rounds": 6, "failure_timeout_s": 1, "stall_timeout_s": 10,
       "model": {"name": "synthetic"},
       "roles": {"aggregator": {"shards": 2, "best": {"metric": "loss", "goal": "min", "patience": 2}},
                 "trainer": {"realms": {"eu/de": 3, "eu/fr": 1, "us": 2}, "command": ["train"]}},
       "channels": {"ring": {"pair": ["trainer", "trainer"]},
                    "uplink": {"pair": ["trainer", "aggregator"], "compression": "int8",
-                              "streaming": {"steps": 6, "fragments": 2, "delay": 2}}}})"));
+                              "streaming": {"steps": 6, "fragments": 2, "delay": 2}}}})");
+  settings["channels"]["ring"]["sync"] = sync;
   std::string text;
-  CHECK(simulate(job, 3862, [&](const std::string& line) { text += line; }).violation.value_or("").empty());
-  CHECK_THAT(text, ContainsSubstring("aggregator hears no more from aggregator#1"));
+  CHECK(simulate(test::parsed(settings), seed, [&](const std::string& line) { text += line; })
+            .violation.value_or("")
+            .empty());
+  CHECK_THAT(text, ContainsSubstring(sign));
 }
 
 TEST_CASE("a committer that inherits its ring's result does not help to unmask a second sum") {
