@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence, Set
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -76,7 +77,20 @@ def load(model: torch.nn.Module, *sources: str | os.PathLike[str], job: str | No
     """
     from fedring._torch.tables import Tables
 
-    Tables(model).load([Reader(each, job if "://" in os.fspath(each) else None) for each in sources])
+    readers = [Reader(each, job if "://" in os.fspath(each) else None) for each in sources]
+    chosen = {}
+    for module, name in Tables(model).first_names().items():
+        reader = next((each for each in readers if name in each.dims), None)
+        if reader is None:
+            found = ", ".join(table for each in readers for table in each.dims) or "none"
+            raise InputError(f'no export has table "{name}"; they have {found}')
+        if reader.dims[name] != module.dim:
+            raise InputError(f'table "{name}" has rows of {module.dim}, and its export has rows of {reader.dims[name]}')
+        chosen[module] = partial(reader.rows, name)
+    if not chosen:
+        raise InputError("the model has no fedring.Embedding")
+    for module, read in chosen.items():
+        module._read_export = read
 
 
 def import_rows(out: str | os.PathLike[str], table: str, keys: Any, values: Any, *, site: str | None = None) -> None:

@@ -1,11 +1,10 @@
-"""Finds the Embedding modules in a model, declares them to the job as tables, and binds them to their rows."""
+"""Finds the Embedding modules in a model, declares them to the job as tables, and binds them to the trainer."""
 
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 
 import torch
 
@@ -14,7 +13,6 @@ from fedring._errors import InputError
 from fedring._model import Kind
 from fedring._torch.embedding import Binding, Embedding
 from fedring._torch.names import named_modules
-from fedring.tables import Reader
 
 NO_SCALER = "an Embedding's gradients cannot be unscaled; train in bf16, without a GradScaler"
 
@@ -48,22 +46,8 @@ class Tables:
             each._binding = Binding(trainer, index, names[0])
             self._bindings.append(each._binding)
 
-    def load(self, readers: Sequence[Reader]) -> None:
-        if not self._names:
-            raise InputError("the model has no fedring.Embedding")
-        chosen = {}
-        for each, (name, *_) in self._names.items():
-            reader = next((reader for reader in readers if name in reader.dims), None)
-            if reader is None:
-                found = ", ".join(name for reader in readers for name in reader.dims) or "none"
-                raise InputError(f'no export has table "{name}"; they have {found}')
-            if reader.dims[name] != each.dim:
-                raise InputError(
-                    f'table "{name}" has rows of {each.dim}, and its export has rows of {reader.dims[name]}'
-                )
-            chosen[each] = partial(reader.rows, name)
-        for each, read in chosen.items():
-            each._read_export = read
+    def first_names(self) -> dict[Embedding, str]:
+        return {each: names[0] for each, names in self._names.items()}
 
     def leave_early(self) -> None:
         for binding in self._bindings:
