@@ -83,6 +83,7 @@ class SurvivorsCommit final : public Checker {
   void see(const events::Leave& leave) {
     since_.erase(leave.trainer);
     left_in_[leave.realm] = leave.round;
+    rounds_with_leaves_.insert(leave.round);
   }
   void see(const events::Rejected& rejected) { rejected_.emplace(rejected.trainer, rejected.round); }
   void see(const auto& /*other*/) {}
@@ -93,9 +94,7 @@ class SurvivorsCommit final : public Checker {
         std::ranges::any_of(rejected_, [&](const auto& each) { return each.second == end.round; }))
       return;  // Rejected commits cost the round its quorum.
     // A site that had to train again cannot repeat a sum that has begun to be unmasked.
-    if (end.note && job_.privacy.threshold &&
-        std::ranges::any_of(left_in_, [&](const auto& each) { return each.second == end.round; }))
-      return;
+    if (end.note && job_.privacy.threshold && rounds_with_leaves_.contains(end.round)) return;
     if (end.note && job_.privacy.threshold && job_.streaming) return;  // A site has sat the round out.
     std::set<roles::TrainerId> counted;
     for (const auto& commit : end.commits) {
@@ -129,6 +128,7 @@ class SurvivorsCommit final : public Checker {
   roles::Round last_repeated_;
   std::map<roles::TrainerId, roles::Round> since_;  // The first round that each member is there for in full.
   std::map<std::string, roles::Round> left_in_;
+  std::set<roles::Round> rounds_with_leaves_;
   std::set<std::pair<roles::TrainerId, roles::Round>> rejected_;
   std::map<roles::Incarnation, roles::Round> trained_;
 };
