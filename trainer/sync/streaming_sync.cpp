@@ -174,7 +174,7 @@ void StreamingSync::mix() {
   }
 }
 
-// What spoilt one fragment, be it NaN or a wild step, has spread to the others.
+// NaN or a wild step in one fragment has spread to the other fragments.
 void StreamingSync::start_from_global() {
   count_samples();
   port_.write(all_, global_->live);
