@@ -2,11 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <fstream>
-
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
-#include "tensor/files/log_file.hpp"
 #include "trust/kit.hpp"
 #include "trust/signatures.hpp"
 
@@ -15,21 +12,9 @@ namespace {
 
 using roles::secure::Announcement;
 
-constexpr std::size_t digits = 64;
-
-std::string digits_of(const roles::Bytes& bytes) {
-  return fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(bytes.value)), ""));
-}
-
 class KitCredentials final : public roles::secure::Credentials {
  public:
-  KitCredentials(const job::Job& job, trust::Kit kit, const std::filesystem::path& releases)
-      : kit_(std::move(kit)), file_(releases) {
-    std::ifstream lines(releases);
-    for (std::string line; std::getline(lines, line);) {
-      if (line.size() == 2 * digits + 3)
-        released_[line.substr(2, digits)] = line.substr(digits + 3);  // Or a crash cut it short.
-    }
+  KitCredentials(const job::Job& job, trust::Kit kit) : kit_(std::move(kit)) {
     const std::filesystem::path pins = kit_.folder / trust::Kit::pins_file;
     if (!exists(pins)) return;
     pins_ = trust::read_pins(pins);
@@ -63,14 +48,6 @@ class KitCredentials final : public roles::secure::Credentials {
 
   roles::Bytes site_secret() override { return {trust::secret_of(kit_.key)}; }
 
-  bool record_release(const roles::Bytes& subject, const roles::Bytes& statement) override {
-    const auto [entry, is_new] = released_.try_emplace(digits_of(subject), digits_of(statement));
-    if (!is_new) return entry->second == digits_of(statement);
-    file_.append(fmt::format("\n1 {} {}\n", entry->first, entry->second));
-    file_.sync();
-    return true;
-  }
-
  private:
   [[nodiscard]] std::string pin_of(const std::string& realm) const {
     return realm == kit_.holder.realm ? trust::fingerprint_of(kit_.key) : pins_.value().at(realm);
@@ -90,16 +67,13 @@ class KitCredentials final : public roles::secure::Credentials {
   trust::Kit kit_;
   std::string stamp_;
   std::optional<std::map<std::string, std::string>> pins_;
-  tensor::LogFile file_;
-  std::map<std::string, std::string> released_;
 };
 
 }  // namespace
 
 std::unique_ptr<roles::secure::Credentials> credentials_of(const job::Job& job,
-                                                           const channels::Network& network,
-                                                           const std::filesystem::path& releases) {
-  return job.privacy.threshold ? std::make_unique<KitCredentials>(job, *network.kit(), releases) : nullptr;
+                                                           const channels::Network& network) {
+  return job.privacy.threshold ? std::make_unique<KitCredentials>(job, *network.kit()) : nullptr;
 }
 
 }  // namespace fedring::uplink

@@ -1,6 +1,4 @@
-// A site's credentials for secure aggregation: its kit, the keys that it has pinned, and a trainer's file of
-// what it has released. That file has a line for each sum, with a version and the hashes of the subject and
-// the statement.
+// A site's credentials for secure aggregation: its kit, and the keys that it has pinned.
 #pragma once
 
 #include "channels/stream/network.hpp"
@@ -11,7 +9,6 @@ namespace fedring::uplink {
 /// Null unless the job has secure aggregation. Throws InputError if the kit's pins are malformed, or lack one
 /// of the job's other realms.
 std::unique_ptr<roles::secure::Credentials> credentials_of(const job::Job& job,
-                                                           const channels::Network& network,
-                                                           const std::filesystem::path& releases);
+                                                           const channels::Network& network);
 
 }  // namespace fedring::uplink

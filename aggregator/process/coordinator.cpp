@@ -18,6 +18,7 @@
 #include "roles/protocol/subscriptions.hpp"
 #include "roles/protocol/wire.hpp"
 #include "uplink/primitives.hpp"
+#include "uplink/release_file.hpp"
 
 namespace fedring::aggregator {
 namespace {
@@ -109,9 +110,9 @@ class Coordinator {
         job_.privacy.site_dp
             ? read_spending(options_.out, origin.progress && origin.progress->aggregations > 0)
             : job::Spending{};
-    return {incarnation_,    restart_state,          address.text(),           origin.tensors,    origin.init,
-            origin.progress, event_log_.evaluated(), tensor::machine_memory(), event_log_.done(), spending,
-            &primitives_};
+    return {incarnation_,      restart_state,   address.text(),         origin.tensors,
+            origin.init,       origin.progress, event_log_.evaluated(), tensor::machine_memory(),
+            event_log_.done(), spending,        &primitives_,           &releases_};
   }
 
   void tick() {
@@ -233,6 +234,7 @@ class Coordinator {
   channels::WorkerThread log_thread_{loop_};
   Shard shard_;
   uplink::OpenSslPrimitives primitives_;
+  uplink::ReleaseFile releases_{options_.out / "rounds.released"};
   Machine machine_;
   channels::Mqtt mqtt_;
   const Sites sites_ = [this] { return sites_with_kits(job_, options_.network); };

@@ -37,8 +37,8 @@ Machine::Machine(job::Tier tier, Start start, Time now)
       run_(tier_, heartbeats_.current().run, resumed_, start.evaluated, restart_state_.stop_after,
            start.spent),
       secure_(job_.privacy.threshold
-                  ? std::make_unique<SecureRound>(job_, *start.primitives, start.incarnation, links_, shards_,
-                                                  actions_)
+                  ? std::make_unique<SecureRound>(job_, *start.primitives, *start.releases, start.incarnation,
+                                                  links_, shards_, actions_)
                   : nullptr),
       sums_(tier_, members_, expected_, run_, rounds_, {start.primitives, {start.incarnation.value}},
             actions_) {

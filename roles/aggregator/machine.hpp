@@ -58,7 +58,9 @@ class Machine {
     std::uint64_t memory = UINT64_MAX;  ///< The bytes of memory on one shard's host.
     bool done = false;                  ///< Whether the event log has a `done` event since the checkpoint.
     job::Spending spent;
-    secure::Primitives* primitives = nullptr;  ///< For secure aggregation. They must outlive the machine.
+    // These two are for secure aggregation, and must outlive the machine.
+    secure::Primitives* primitives = nullptr;
+    secure::Releases* releases = nullptr;
   };
 
   /// What a middle aggregator has to pass to its parent.

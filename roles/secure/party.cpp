@@ -9,6 +9,7 @@ namespace fedring::roles::secure {
 Party::Party(Means means, Terms terms, Contribution contribution)
     : primitives_(*means.primitives),
       credentials_(*means.credentials),
+      releases_(*means.releases),
       terms_(std::move(terms)),
       contribution_(std::move(contribution)) {
   Bytes& content = contribution_.description.content;
@@ -59,11 +60,7 @@ std::optional<std::string> Party::objection_to(const Announcements& roster) {
 // Two rosters in one attempt would put two contents under the seed's mask.
 std::optional<std::string> Party::mask(const Announcements& roster, Reply& reply) {
   std::string text;
-  std::string statement;
-  for (const Announcement& each : roster) {
-    text += primitives_.hash(signed_text(each)).value;
-    statement += pack({.name = each.name, .samples = each.samples, .content = each.content});
-  }
+  for (const Announcement& each : roster) text += primitives_.hash(signed_text(each)).value;
   const Bytes roster_hash = primitives_.hash(text);
   if (attempt_.masked && roster_hash != attempt_.roster_hash)
     return "it was shown another roster in this attempt";
@@ -76,7 +73,7 @@ std::optional<std::string> Party::mask(const Announcements& roster, Reply& reply
   AttemptState next{attempt_.number, attempt_.secret, attempt_.own, roster_hash};
   const Bytes seed = primitives_.derive(next.secret, "seed");
   const Bytes private_key = primitives_.derive(next.secret, "private key");
-  next.statement = primitives_.hash(statement);
+  next.statement = primitives_.hash(statement_of(roster));
   next.masking = {.noise = {key_in(primitives_.derive(next.secret, "noise"))}, .added = {key_in(seed)}};
   reply.shares = primitives_.split(seed, terms_.shares_needed(roster), roster.size());
   for (std::size_t place = 0; place < roster.size(); ++place) {
@@ -115,8 +112,7 @@ std::optional<std::string> Party::unmask(const std::vector<Bytes>& sealed, Reply
     if (!share) return "a share is from another roster or attempt";
     reply.shares.push_back(*share);
   }
-  if (credentials_.record_release(primitives_.hash(contribution_.subject), attempt_.statement))
-    return std::nullopt;
+  if (releases_.record(primitives_.hash(contribution_.subject), attempt_.statement)) return std::nullopt;
   return "it has helped to unmask another sum for this round, and the difference of the two could give a "
          "site away";
 }

@@ -8,10 +8,11 @@
 
 namespace fedring::roles::secure {
 
-/// What a party needs from its process. Both must outlive the party.
+/// What a party needs from its process. All must outlive the party.
 struct Means {
   Primitives* primitives = nullptr;
   Credentials* credentials = nullptr;
+  Releases* releases = nullptr;
 };
 
 class Party {
@@ -53,6 +54,7 @@ class Party {
 
   Primitives& primitives_;
   Credentials& credentials_;
+  Releases& releases_;
   Terms terms_;
   Contribution contribution_;
   AttemptState attempt_;

@@ -33,7 +33,7 @@ class Primitives {
   virtual Words mask(const MaskKey& key, std::size_t count) = 0;
 };
 
-/// What only a site has: its kit, and its disk.
+/// What only a site has: its kit.
 class Credentials {
  public:
   virtual ~Credentials() = default;
@@ -45,9 +45,16 @@ class Credentials {
                                                   const std::string& text) = 0;
   /// All of the site's trainers have the same.
   virtual Bytes site_secret() = 0;
-  /// Records for good that this trainer releases shares for `statement`. Returns false instead if it has done
-  /// so for another statement on that subject.
-  virtual bool record_release(const Bytes& subject, const Bytes& statement) = 0;
+};
+
+/// What a site or the aggregator remembers of the sums that it has helped to unmask. A *subject* names a sum,
+/// such as that of one round. A *statement* says whose numbers the sum has. Both are hashes.
+class Releases {
+ public:
+  virtual ~Releases() = default;
+
+  /// Records the statement for good. Returns false instead if the subject has another.
+  virtual bool record(const Bytes& subject, const Bytes& statement) = 0;
 };
 
 }  // namespace fedring::roles::secure

@@ -54,6 +54,13 @@ void Terms::add(Words& words, const Words& more, bool subtracts) const {
   }
 }
 
+std::string statement_of(const Announcements& roster) {
+  std::string statement;
+  for (const Announcement& each : roster)
+    statement += pack({.name = each.name, .samples = each.samples, .content = each.content});
+  return statement;
+}
+
 MaskKey key_in(const Bytes& bytes) {
   MaskKey key{};
   assert(bytes.value.size() == sizeof key);

@@ -27,6 +27,9 @@ struct Terms {
 /// The numbers of `Run::sum` have this many words, lowest first. A round's counts have one.
 inline constexpr std::size_t words_in_a_summand = 3;
 
+/// Says whose numbers a sum has. Two attempts at the same sum have the same statement.
+std::string statement_of(const Announcements& roster);
+
 MaskKey key_in(const Bytes& bytes);
 
 }  // namespace fedring::roles::secure

@@ -15,6 +15,7 @@
 #include "uplink/kit_credentials.hpp"
 #include "uplink/masking.hpp"
 #include "uplink/primitives.hpp"
+#include "uplink/release_file.hpp"
 
 namespace fedring::uplink {
 namespace {
@@ -49,10 +50,11 @@ class Sites {
   /// As after a restart of the site's process.
   void start(const std::string& realm, const std::string& subject = "round 1", const std::string& kit = {}) {
     const test::fs::path path = folder_.path() / (kit.empty() ? realm : kit);
-    credentials_[realm] = credentials_of(job, channels::Network(job, {.kit = path}), path / "released");
+    credentials_[realm] = credentials_of(job, channels::Network(job, {.kit = path}));
+    ReleaseFile& releases = releases_.insert_or_assign(realm, ReleaseFile(path / "released")).first->second;
     const Words words{static_cast<std::uint64_t>(std::pow(10, realm[0] - 'a'))};
     parties_.erase(realm);
-    parties_.try_emplace(realm, Means{&primitives, credentials_[realm].get()}, terms,
+    parties_.try_emplace(realm, Means{&primitives, credentials_[realm].get(), &releases}, terms,
                          Party::Contribution{subject,
                                              {.name = realm, .realm = realm},
                                              [words](const Announcements&) { return Words(words); }});
@@ -97,6 +99,7 @@ class Sites {
   trust::Authority authority_{folder_.path() / "authority", job.name, std::nullopt};
   std::string pins_;
   std::map<std::string, std::unique_ptr<roles::secure::Credentials>> credentials_;
+  std::map<std::string, ReleaseFile> releases_;
   std::map<std::string, Party> parties_;
 };
 
@@ -117,6 +120,18 @@ TEST_CASE("a hub that says that a site has dropped out gets no second sum, even 
              ContainsSubstring("another sum for this round"));
   CHECK_FALSE(sites.collect({"c", "d", "e"}, {3}).sum());
   CHECK(sites.collect({"a", "b", "c", "d"}, {4}).sum().value().words == Words{1111});
+}
+
+TEST_CASE("trainers that share a folder know each other's releases, even past a line that was cut short") {
+  const test::TempFolder folder;
+  ReleaseFile first(folder.path() / "released");
+  ReleaseFile second(folder.path() / "released");
+  trust::write_text(folder.path() / "released", "1 31 6");
+  CHECK(first.record({"1"}, {"a"}));
+  CHECK_FALSE(second.record({"1"}, {"b"}));
+  CHECK(second.record({"1"}, {"a"}));
+  CHECK(second.record({"2"}, {"b"}));
+  CHECK_FALSE(first.record({"2"}, {"a"}));
 }
 
 TEST_CASE("a site refuses a roster that is too small, padded, changed or without it") {

@@ -16,6 +16,7 @@
 #include "trainer/runtime/user_frozen_store.hpp"
 #include "trainer/sync/ring.hpp"
 #include "uplink/notices.hpp"
+#include "uplink/release_file.hpp"
 #include "uplink/state_keeper.hpp"
 #include "uplink/uplink.hpp"
 
@@ -107,6 +108,7 @@ class Driver {
   channels::Backends backends_;
   uplink::OpenSslPrimitives primitives_;
   std::unique_ptr<roles::secure::Credentials> credentials_;  // Null without secure aggregation.
+  uplink::ReleaseFile releases_;
   roles::trainer::Machine machine_;
   channels::Mqtt mqtt_;
   Requests requests_{setup_,

@@ -5,7 +5,6 @@
 #include "roles/protocol/wire.hpp"
 #include "roles/secure/encoding.hpp"
 #include "uplink/kit_credentials.hpp"
-#include "uplink/state_keeper.hpp"
 
 namespace fedring::trainer {
 
@@ -59,14 +58,12 @@ void Requests::answer(PendingSum& sum, const roles::secure::Request& step, roles
   namespace secure = roles::secure;
   const roles::SumId& id = sum.request.id;
   if (!setup_.job.privacy.threshold) return;
-  if (!credentials_)
-    credentials_ = uplink::credentials_of(setup_.job, setup_.port.network,
-                                          uplink::state_folder(setup_.out, setup_.id) / "sums.released");
+  if (!credentials_) credentials_ = uplink::credentials_of(setup_.job, setup_.port.network);
   if (!sum.party || (sum.run != run && !sum.has_released)) {
     const roles::Arrays& arrays = sum.request.arrays.value();
     sum.run = run;
     sum.party = std::make_shared<secure::Party>(
-        secure::Means{&primitives_, credentials_.get()},
+        secure::Means{&primitives_, credentials_.get(), &releases_},
         secure::Terms(setup_.job, secure::Terms::Parties::trainers),
         secure::Party::Contribution{
             fmt::format("job {}, run {}, round {}, model {}, sum {}", setup_.job.name, run.value,

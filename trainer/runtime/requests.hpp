@@ -10,6 +10,8 @@
 #include "trainer/runtime/setup.hpp"
 #include "uplink/audit.hpp"
 #include "uplink/primitives.hpp"
+#include "uplink/release_file.hpp"
+#include "uplink/state_keeper.hpp"
 
 namespace fedring::trainer {
 
@@ -55,6 +57,7 @@ class Requests {
   std::optional<roles::Incarnation> config_from_;
   uplink::OpenSslPrimitives primitives_;
   std::unique_ptr<roles::secure::Credentials> credentials_;  // From the first masked sum on.
+  uplink::ReleaseFile releases_{uplink::state_folder(setup_.out, setup_.id).parent_path() / "sums.released"};
   std::optional<PendingSum> sum_;
 };
 

@@ -14,7 +14,8 @@ Machine::Start start_of(Environment& env, roles::Incarnation incarnation,
                        .address = address,
                        .resumed = env.checkpoint,
                        .spent = env.spent,
-                       .primitives = &env.primitives};
+                       .primitives = &env.primitives,
+                       .releases = &env.aggregator_releases};
   if (env.checkpoint) {
     start.tensors = env.tensors;
   } else if (env.job.init) {

@@ -39,7 +39,7 @@ TrainerProcess::TrainerProcess(Environment& env, const roles::TrainerId& id)
       user_(make_user(env, process_, id, [this](const Input& input) { feed(input); })),
       machine_(env.job, {id, self_.incarnation, self_.address, env.tensors, {"host", id.text(), true}},
                handle_on<update::Update>({1}), user_->state(), env.world.now(),
-               {&env.primitives, &env.credentials[id]}) {
+               {&env.primitives, &env.credentials, &env.releases[id]}) {
   env.world.note(process_->name, "starts");
   env.trainers[self_.address] = this;
   const auto hear = [this](const Publication& publication) {

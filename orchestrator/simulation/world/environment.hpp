@@ -78,7 +78,9 @@ struct Environment {
   std::map<std::pair<roles::Incarnation, roles::Round>, Parts> drafts;
 
   std::map<roles::TrainerId, SimulatedDisk> disks;
-  std::map<roles::TrainerId, SimulatedCredentials> credentials;
+  SimulatedCredentials credentials;
+  std::map<roles::TrainerId, SimulatedReleases> releases;  ///< Each trainer has a disk of its own.
+  SimulatedReleases aggregator_releases;
   SimulatedPrimitives primitives;
 
   roles::Incarnation last_incarnation;

@@ -52,7 +52,6 @@ class SimulatedPrimitives final : public roles::secure::Primitives {
   std::uint64_t secrets_ = 0;
 };
 
-/// They outlast a trainer's processes, as its disk does.
 class SimulatedCredentials final : public roles::secure::Credentials {
  public:
   void sign(roles::secure::Announcement& announcement, const std::string& text) override {
@@ -64,7 +63,12 @@ class SimulatedCredentials final : public roles::secure::Credentials {
     return std::nullopt;
   }
   roles::Bytes site_secret() override { return {}; }
-  bool record_release(const roles::Bytes& subject, const roles::Bytes& statement) override {
+};
+
+/// They outlast a process, as its disk does.
+class SimulatedReleases final : public roles::secure::Releases {
+ public:
+  bool record(const roles::Bytes& subject, const roles::Bytes& statement) override {
     return released_.try_emplace(subject, statement).first->second == statement;
   }
 

@@ -1,5 +1,7 @@
 #include "roles/aggregator/rounds/secure_round.hpp"
 
+#include <fmt/core.h>
+
 #include "roles/secure/encoding.hpp"
 
 namespace fedring::roles::aggregator {
@@ -47,6 +49,18 @@ void SecureRound::hear(const RingId& ring, const secure::Reply& reply) {
 bool SecureRound::is_ready_to_unmask() const {
   return is_under_way() && !is_over() && collector_.value().has_all_words() &&
          std::ranges::none_of(parties_, [this](const auto& entry) { return lacks_upload(entry.second); });
+}
+
+// Sites refuse a second sum too, but a site forgets the first when it loses the trainer or the disk that
+// knew.
+void SecureRound::claim(const BaseVersion& round) {
+  const std::string subject = fmt::format("run {}, round {}.{}, model {}", round.run.value, round.round.value,
+                                          round.fragment, round.model_hash);
+  const std::string statement = secure::statement_of(collector_.value().roster());
+  if (!releases_.record(primitives_.hash(subject), primitives_.hash(statement)))
+    fail(
+        "the aggregator has asked to unmask another sum for this round, and the difference of the two could "
+        "give a site away");
 }
 
 void SecureRound::unmask() {

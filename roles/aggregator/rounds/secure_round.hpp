@@ -16,10 +16,12 @@ namespace fedring::roles::aggregator {
 class SecureRound {
  public:
   /// All that is passed by reference must outlive this object.
-  SecureRound(const job::Job& job, secure::Primitives& primitives, Incarnation incarnation,
-              const CommitterLinks& links, const ShardCoordinator& shards, Actions& actions)
+  SecureRound(const job::Job& job, secure::Primitives& primitives, secure::Releases& releases,
+              Incarnation incarnation, const CommitterLinks& links, const ShardCoordinator& shards,
+              Actions& actions)
       : job_(job),
         primitives_(primitives),
+        releases_(releases),
         links_(links),
         shards_(shards),
         actions_(actions),
@@ -33,6 +35,9 @@ class SecureRound {
   void ask(const RingId& ring);
   /// Whether all masked numbers are here, so that `unmask` or `fail` is due.
   [[nodiscard]] bool is_ready_to_unmask() const;
+  /// Records that this attempt's sum is the round's one sum, or fails the attempt if the round has had
+  /// another.
+  void claim(const BaseVersion& round);
   void unmask();
   void fail(const std::string& cause) { collector_.value().fail(cause); }
 
@@ -65,6 +70,7 @@ class SecureRound {
 
   const job::Job& job_;
   secure::Primitives& primitives_;
+  secure::Releases& releases_;
   const CommitterLinks& links_;
   const ShardCoordinator& shards_;
   Actions& actions_;

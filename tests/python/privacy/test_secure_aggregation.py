@@ -146,7 +146,7 @@ def test_the_masked_sum_comes_down_while_the_uploads_go_up(deploy_securely, faul
 def has_reached(job, trainer, step_name):
     """Whether that committer has come to this step in round 2."""
     if step_name == "unmask":
-        released = job.out / f"state/{trainer}/rounds.released"
+        released = job.out / "state" / trainer.split("/")[0] / "rounds.released"
         return released.exists() and len(released.read_text().split()) > 3
     audit = job.out / f"audit/{trainer}.jsonl"
     lines = map(json.loads, audit.read_text().split("\n")[:-1] if audit.exists() else [])
@@ -198,13 +198,19 @@ def test_a_wild_site_is_left_out_and_costs_the_others_no_precision(deploy_secure
     assert_is_fedavg(job)
 
 
-def test_a_round_that_is_run_again_with_other_deltas_gives_no_second_sum(deploy_securely):
+@pytest.mark.parametrize(
+    ("lost", "objector"), [("state/*/rounds.released", "the aggregator has asked"), ("rounds.released", "refuses")]
+)
+def test_a_round_that_is_run_again_with_other_deltas_gives_no_second_sum(deploy_securely, lost, objector):
     job = deploy_securely(sites(3), rounds=3)
     job.run(adding())
+    for record in job.out.glob(lost):
+        record.unlink()
     job.start_aggregator("--from-round", "1")
     job.run(adding(scale=lambda trainer: 2 if trainer == "s00/0" else 1))
     first, second, third = job.events("round")
     assert "another sum for this round" in second["note"]
+    assert objector in second["note"]
     assert first["model_hash"] == second["model_hash"] != third["model_hash"]
 
 
