@@ -2,6 +2,7 @@
 #include <cstring>
 #include <utility>
 
+#include "tensor/cache.hpp"
 #include "tensor/device.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/kernels.hpp"
@@ -35,6 +36,8 @@ class HostEngine final : public Engine {
   }
 
   void unpack(const Strided& out, const Buffer& in, Dtype type) override {
+    if (type == out.dtype && out.packed() && in.size() > most_bytes_to_cache)
+      return copy_past_cache({out.first, out.bytes()}, in.bytes());
     if (type == out.dtype) return scatter(out, in.bytes());
     if (out.packed()) return convert({out.first, out.bytes()}, out.dtype, in.bytes(), type);
     const Out converted = ordered_.take(out.bytes());

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "tensor/cache.hpp"
 #include "tensor/elements.hpp"
 #include "tensor/layout.hpp"
 
@@ -60,14 +61,26 @@ void add_scaled_as(Out out, In base, In in, T weight) {
   });
 }
 
+// A streaming store needs an aligned place, so the elements before the first such place go one by one.
 template <class T>
 bool subtract_as(Out out, In a, In b) {
+  const bool streams = out.size() > most_bytes_to_cache;
+  if (const std::size_t head = -reinterpret_cast<std::uintptr_t>(out.data()) % HWY_MAX_BYTES;
+      streams && head > 0) {
+    const bool is_head_finite = subtract_as<T>(out.first(head), a, b);
+    return subtract_as<T>(out.subspan(head), a.subspan(head), b.subspan(head)) && is_head_finite;
+  }
   bool finite = true;
   sweep<T>(out.size(), [=, &finite](auto d, std::size_t i) HWY_ATTR {
     const auto difference = hn::Sub(hn::LoadU(d, as<T>(a) + i), hn::LoadU(d, as<T>(b) + i));
-    hn::StoreU(difference, d, as<T>(out) + i);
+    if (streams && hn::Lanes(d) > 1) {
+      hn::Stream(difference, d, as<T>(out) + i);
+    } else {
+      hn::StoreU(difference, d, as<T>(out) + i);
+    }
     finite &= hn::AllTrue(d, hn::IsFinite(difference));
   });
+  if (streams) hwy::FlushStream();
   return finite;
 }
 

@@ -44,6 +44,14 @@ job::Address address_of(const tcp::endpoint& endpoint) {
   return {endpoint.address().to_string(), endpoint.port()};
 }
 
+/// Loopback has no congestion, and there a congestion control that paces, as BBR does, only spends time on
+/// timers.
+void stop_pacing_on_loopback(int descriptor, const tcp::endpoint& endpoint) {
+  constexpr std::string_view built_in = "reno";
+  if (endpoint.address().is_loopback())
+    ::setsockopt(descriptor, IPPROTO_TCP, TCP_CONGESTION, built_in.data(), built_in.size());
+}
+
 /// Has the kernel probe an idle peer, and give up on a peer that does not answer. TCP_USER_TIMEOUT is not
 /// set, since it also ends a connection whose window a slow relay keeps shut for that long.
 void tune(tcp::socket& socket, Duration patience) {
@@ -58,6 +66,8 @@ void tune(tcp::socket& socket, Duration patience) {
   set(IPPROTO_TCP, TCP_KEEPIDLE, probe_s);
   set(IPPROTO_TCP, TCP_KEEPINTVL, probe_s);
   set(IPPROTO_TCP, TCP_KEEPCNT, 4);
+  error_code closed;
+  stop_pacing_on_loopback(socket.native_handle(), socket.remote_endpoint(closed));
   keep_from_children(socket.native_handle());
 }
 

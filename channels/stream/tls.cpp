@@ -17,7 +17,7 @@ using Step = Fault::Step;
 
 /// For the encrypted records of one direction. Asio's own TLS stream moves one record in a system call, which
 /// is slow.
-constexpr std::size_t tls_buffer_bytes = 128 << 10;
+constexpr std::size_t tls_buffer_bytes = 256 << 10;
 constexpr Duration recheck_period = std::chrono::milliseconds(500);
 
 /// The refusal that OpenSSL's `reason` stands for. It comes from the peer's alert or from its first bytes.
@@ -165,7 +165,7 @@ class TlsStream final : public Layer {
 
   template <class Call>
   bool succeeds(Call call) {
-    ERR_clear_error();
+    if (ERR_peek_error() != 0) ERR_clear_error();  // Clearing takes as long as encrypting a kilobyte.
     const int result = call();
     if (result == 1) return true;
     const int error = SSL_get_error(ssl_.get(), result);

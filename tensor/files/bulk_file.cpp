@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "diagnostics/error.hpp"
-#include "tensor/copy.hpp"
+#include "tensor/kernels.hpp"
 
 namespace fedring::tensor {
 namespace {
@@ -29,7 +29,7 @@ void BulkFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const std::uint64_t room = page_of(begin_) + held_bytes - end_;
     const auto piece = bytes.first(std::min<std::uint64_t>(room, bytes.size()));
-    tensor::copy(piece, held(end_, end_ + piece.size()).begin());
+    copy_past_cache(held(end_, end_ + piece.size()), piece);
     end_ += piece.size();
     bytes = bytes.subspan(piece.size());
     if (piece.size() == room) flush();

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "tensor/buffer.hpp"
+#include "tensor/cache.hpp"
 #include "tensor/hash.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/strided.hpp"
@@ -57,6 +58,23 @@ TEMPLATE_TEST_CASE("kernels round as the scalar expression does at any length an
     RC_ASSERT(subtract(dtype_of<T>(), bytes(out), bytes(a, 1), bytes(b, 1)));
     is(std::minus{});
   }));
+}
+
+TEST_CASE(
+    "a difference that is written past the cache is right at any alignment, and shows NaN at its ends") {
+  const std::size_t before = GENERATE(0, 1, 15);
+  const std::size_t count = most_bytes_to_cache / sizeof(float) + GENERATE(1, 100);
+  std::vector<float> after(count);
+  std::iota(after.begin(), after.end(), 1.0F);
+  std::vector<float> ones(count, 1);
+  std::vector<float> out(before + count + 1, -1);
+  std::vector expected = out;
+  std::iota(&expected[before], &expected[before + count], 0.0F);
+  const Out place = bytes(out, before).first(count * sizeof(float));
+  CHECK(subtract(Dtype::f32, place, bytes(after), bytes(ones)));
+  CHECK((out == expected));
+  ones[GENERATE_COPY(std::size_t{0}, count / 2, count - 1)] = NAN;
+  CHECK_FALSE(subtract(Dtype::f32, place, bytes(after), bytes(ones)));
 }
 
 TEST_CASE("a copy past the cache fills its output and no more, at any length and alignment") {
