@@ -23,8 +23,9 @@ void require_due(bool due) {
 // made once, in an order that the ranks fix, and each member sends and receives 2(n-1)/n of the buffer.
 class Allreduce final : public Transfer {
  public:
-  Allreduce(RingRank own, Reduction reduction)
-      : own_(own),
+  Allreduce(RingRank own, Reduction reduction, tensor::Pool scratch)
+      : scratch_(std::move(scratch)),
+        own_(own),
         reduction_(std::move(reduction)),
         segment_(
             std::clamp(divide_up(reduction_.output.size(), own.size * segment_alignment) * segment_alignment,
@@ -42,12 +43,14 @@ class Allreduce final : public Transfer {
     if (next_own_ >= due_.size()) return std::nullopt;
     const std::size_t offset = next_own_ * segment_;
     next_own_ += own_.size;
-    const Buffer out = reduction_.output.slice(offset, segment_);
+    const Buffer out =
+        scratch_.take(largest_segment).slice(0, std::min(segment_, reduction_.output.size() - offset));
     reduction_.begin(out.bytes(), offset);
     return RingMessage{Kind::partial, offset, out};
   }
 
   [[nodiscard]] std::size_t arrivals() const override { return arrivals_; }
+  [[nodiscard]] bool is_urgent() const override { return true; }
 
   Buffer place(const Frame& frame) override {
     const std::size_t s = frame.offset / segment_;
@@ -77,6 +80,7 @@ class Allreduce final : public Transfer {
     return own_.distance_from(segment % own_.size);
   }
 
+  tensor::Pool scratch_;  // For a segment's first term, which thus stays in the cache.
   RingRank own_;
   Reduction reduction_;
   std::size_t segment_;
@@ -250,8 +254,9 @@ class Exchange final : public Transfer {
 
 }  // namespace
 
-std::unique_ptr<Transfer> make_allreduce(RingRank own, const Reduction& reduction) {
-  return std::make_unique<Allreduce>(own, reduction);
+std::unique_ptr<Transfer> make_allreduce(RingRank own, const Reduction& reduction,
+                                         const tensor::Pool& scratch) {
+  return std::make_unique<Allreduce>(own, reduction, scratch);
 }
 
 std::unique_ptr<Transfer> make_broadcast(RingRank own, const Buffer& buffer, std::size_t source) {

@@ -44,10 +44,13 @@ class Transfer {
   virtual tensor::Buffer place(const Frame& frame) = 0;
   /// Takes in a message that has arrived, and returns the message to pass on, if any.
   virtual std::optional<RingMessage> absorb(RingMessage message) = 0;
+  /// Whether the members take turns so quickly that they should not sleep between frames.
+  [[nodiscard]] virtual bool is_urgent() const { return false; }
   virtual Outcome outcome() { return {}; }
 };
 
-std::unique_ptr<Transfer> make_allreduce(RingRank own, const Reduction& reduction);
+std::unique_ptr<Transfer> make_allreduce(RingRank own, const Reduction& reduction,
+                                         const tensor::Pool& scratch);
 std::unique_ptr<Transfer> make_broadcast(RingRank own, const tensor::Buffer& buffer, std::size_t source);
 std::unique_ptr<Transfer> make_all_to_all(RingRank own, const Shuffle& shuffle);
 std::unique_ptr<Transfer> make_exchange(RingRank own, std::string record);

@@ -1,5 +1,7 @@
 #include "channels/collective/tcp_ring.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -13,6 +15,8 @@ constexpr std::size_t most_early_callers = 16;
 /// How many of this member's own segments wait in the send queue. With two, one is prepared while the other
 /// is sent.
 constexpr int send_window = 2;
+/// In an allreduce the next segment is about to come, and a core that has gone to sleep is slow to wake.
+constexpr Duration longest_poll(200);
 
 }  // namespace
 
@@ -59,7 +63,9 @@ class RingPort::Ring final : public Sequenced {
     if (transfer_) begin();
   }
 
-  Handle allreduce(const Reduction& reduction) override { return run(make_allreduce(own_, reduction)); }
+  Handle allreduce(const Reduction& reduction) override {
+    return run(make_allreduce(own_, reduction, scratch_));
+  }
 
   Handle broadcast(const tensor::Buffer& buffer, std::size_t source) override {
     return run(make_broadcast(own_, buffer, source));
@@ -120,11 +126,25 @@ class RingPort::Ring final : public Sequenced {
       if (frame.transfer != sequence_) throw ProtocolError("a frame is for another transfer");
       return transfer().place(frame);
     };
+    if (transfer().is_urgent()) spin();
     previous_.value().receive(place, [this](const Frame& frame, const tensor::Buffer& payload) {
       if (auto message = transfer().absorb({frame.kind, frame.offset, payload})) send(*message, false);
       --arrivals_left_;
       proceed();
     });
+  }
+
+  /// Keeps the loop polling its sockets for a moment.
+  void spin() {
+    if (!std::exchange(spins_until_, steady_time() + longest_poll)) poll();
+  }
+
+  void poll() {
+    if (!transfer_ || steady_time() > spins_until_.value()) return spins_until_.reset();
+    port_.loop_.post(unless_failed([this] {
+      ::sched_yield();  // Another process may need this core all the same.
+      poll();
+    }));
   }
 
   void conclude() { finish(std::exchange(transfer_, nullptr)->outcome()); }
@@ -143,6 +163,7 @@ class RingPort::Ring final : public Sequenced {
   std::string name_;
   RingRank own_;
   Timer timer_;
+  tensor::Pool scratch_;
   std::optional<Link> next_;
   std::optional<Link> previous_;
 
@@ -150,6 +171,7 @@ class RingPort::Ring final : public Sequenced {
   std::uint64_t sequence_ = 0;
   std::size_t arrivals_left_ = 0;
   std::size_t sends_left_ = 0;
+  std::optional<Duration> spins_until_;
 };
 
 RingPort::RingPort(Loop& loop, const Port::Options& options)
