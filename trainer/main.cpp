@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "channels/mqtt/paho.hpp"
 #include "channels/runtime/loop.hpp"
 #include "job/access_options.hpp"
 #include "trainer/builtin/blas_kernels.hpp"
@@ -88,5 +89,8 @@ int run(int argc, char** argv) {
 }  // namespace fedring::trainer
 
 int main(int argc, char** argv) {
-  return fedring::exit_status_of([&] { return fedring::trainer::run(argc, argv); });
+  return fedring::exit_status_of([&] {
+    fedring::channels::Paho::keep_threads();
+    return fedring::trainer::run(argc, argv);
+  });
 }

@@ -50,6 +50,12 @@ int deliver(void* context, char* topic, int topic_bytes, MQTTAsync_message* mess
 
 }  // namespace
 
+void Paho::keep_threads() {
+  static MQTTAsync never_connected = nullptr;
+  require_success(
+      MQTTAsync_create(&never_connected, "tcp://127.0.0.1:1", "", MQTTCLIENT_PERSISTENCE_NONE, nullptr));
+}
+
 std::string Paho::text_of(Reason reason) {
   const char* text = MQTTReasonCode_toString(static_cast<MQTTReasonCodes>(reason));
   return text != nullptr ? text : "reason " + std::to_string(static_cast<int>(reason));

@@ -23,6 +23,11 @@ class Paho {
     not_authorized = 0x87,
     qos_not_supported = 0x9B,
   };
+  /// Destroying a process's last client waits up to 0.2 s for Paho's threads to end. After this call they
+  /// last as long as the process. A forked child could then not connect, so only fedring's own programs call
+  /// it.
+  static void keep_threads();
+
   static std::string text_of(Reason reason);
 
   /// What a broker states in its CONNACK. Paho keeps to none of these limits by itself.
