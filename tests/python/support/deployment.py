@@ -111,43 +111,73 @@ class Fork:
         return torch.load(self.file)
 
 
+def job_of(realms, sync="weights", rounds=2, aggregator=(), ring=(), uplink=(), middles=(), **settings):
+    """A setting of None stands for its default, and a `ring` of None for no ring."""
+
+    def given(keys):
+        return {key: value for key, value in keys.items() if value is not None}
+
+    job = {
+        "version": 1,
+        "name": "test",
+        "rounds": rounds,
+        "roles": {
+            "aggregator": given({"quorum": 1, **dict(aggregator)}),  # Many tests lose a realm.
+            "trainer": {"realms": realms, "command": ["unused"]},
+        },
+        "channels": {"uplink": {"pair": ["trainer", "aggregator"], **dict(uplink)}},
+        **given(settings),
+    }
+    if ring is not None:
+        job["channels"]["ring"] = {"pair": ["trainer", "trainer"], "sync": sync, **dict(ring)}
+    if middles:
+        job["roles"]["region"] = {"kind": "aggregator", "realms": dict.fromkeys(middles, 1)}
+        for role in ("trainer", "aggregator"):
+            job["channels"][f"region-{role}"] = {"pair": [role, "region"], **dict(uplink)}
+    return job
+
+
 class Deployment:
-    def __init__(
-        self, folder, realms, sync="weights", rounds=2, aggregator=(), ring=(), uplink=(), middles=(), **settings
-    ):
+    def __init__(self, folder, realms, *arguments, **settings):
+        """The arguments after the folder are those of `job_of`."""
         self.folder = folder
         self.out = folder / "out"
         self.model_file = self.out / "model.safetensors"
         self.ids = [f"{realm}/{index}" for realm, count in realms.items() for index in range(count)]
-        role = {"quorum": 1, **dict(aggregator)}  # Many tests lose a realm. None stands for the default.
-        self.job = {
-            "version": 1,
-            "name": "test",
-            "rounds": rounds,
-            "roles": {
-                "aggregator": {key: value for key, value in role.items() if value is not None},
-                "trainer": {"realms": realms, "command": ["unused"]},
-            },
-            "channels": {"uplink": {"pair": ["trainer", "aggregator"], **dict(uplink)}},
-            **settings,
-        }
-        if ring is not None:
-            self.job["channels"]["ring"] = {"pair": ["trainer", "trainer"], "sync": sync, **dict(ring)}
-        if middles:
-            self.job["roles"]["region"] = {"kind": "aggregator", "realms": dict.fromkeys(middles, 1)}
-            for role in ("trainer", "aggregator"):
-                self.job["channels"][f"region-{role}"] = {"pair": [role, "region"], **dict(uplink)}
+        self.job = job_of(realms, *arguments, **settings)
         self.processes = []
+        self._middles = dict.fromkeys(settings.get("middles", ()))
+        self._shards = {}
         folder.mkdir()
-        self._middles = middles
         self.start_hub()
 
     def start_hub(self, *flags):
         """Start the broker and all aggregators."""
         self.environment = {"FEDRING_JOB": str(self.folder / "job.json"), "FEDRING_BROKER": self._start_broker()}
+        self._broker = self.processes[-1]
         self.start_aggregator(*flags)
         for realm in self._middles:
-            self._start([BUILD / "bin/fedring-aggregator", "--out", self.out, "--realm", realm], self.environment)
+            self._middles[realm] = self.start_middle(realm)
+
+    def start_middle(self, realm, *flags):
+        command = [BUILD / "bin/fedring-aggregator", "--out", self.out, "--realm", realm, *flags]
+        return self._start(command, self.environment)
+
+    def _restart(self, process):
+        process.kill()
+        process.wait()
+        return self._start(process.args, self.environment)
+
+    def restart_broker(self):
+        self._broker = self._restart(self._broker)
+
+    def restart_middle(self, realm):
+        self._middles[realm] = self._restart(self._middles[realm])
+
+    def restart_shard(self, shard):
+        """Unlike `restart_aggregator`, this leaves the other shards running."""
+        self._shards[shard] = self._restart(self._shards[shard])
+        self.aggregator = self._shards[0]
 
     def _start_broker(self):
         settings, log = self.folder / "mosquitto.conf", self.folder / "mosquitto.log"
@@ -184,9 +214,9 @@ class Deployment:
         self.start_aggregator(*flags)
 
     def start_shard(self, shard, *flags):
-        return self._start(
-            [BUILD / "bin/fedring-aggregator", "--out", self.out, "--shard", str(shard), *flags], self.environment
-        )
+        command = [BUILD / "bin/fedring-aggregator", "--out", self.out, "--shard", str(shard), *flags]
+        self._shards[shard] = self._start(command, self.environment)
+        return self._shards[shard]
 
     def start(self, trainer, function):
         """Start a trainer as a fork that calls `function` with the trainer's id."""

@@ -23,7 +23,8 @@ class SecureDeployment(Deployment):
         return url
 
     def _environment_of(self, trainer):
-        return super()._environment_of(trainer) | {"FEDRING_KIT": str(self.kits / "sites" / trainer.split("/")[0])}
+        kit = self.kits / "sites" / trainer.rsplit("/", 1)[0].replace("/", ":")
+        return super()._environment_of(trainer) | {"FEDRING_KIT": str(kit)}
 
     def flags_of_hub(self):
         """Return the flags with which mosquitto_pub or mosquitto_sub connects with the aggregator's kit."""
@@ -41,3 +42,6 @@ class SecureDeployment(Deployment):
 
     def start_shard(self, shard, *flags):
         return super().start_shard(shard, "--kit", self.kits / "aggregator", *flags)
+
+    def start_middle(self, realm, *flags):
+        return super().start_middle(realm, "--kit", self.kits / "aggregators" / realm, *flags)

@@ -1,0 +1,84 @@
+"""Each random combination of settings is refused, or outlives a kill and equals its reference."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from combinations import LAYERS, MIDDLE, ROUNDS, Combination
+from combined_reference import Reference
+from deployment import BUILD, job_of, trainers_in
+
+pytestmark = pytest.mark.cpu
+
+
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize("seed", range(metafunc.config.getoption("combinations")))
+
+
+def weights_in(file):
+    tensors = load_file(file)
+    return np.concatenate([tensors[f"layers.{each}"] for each in range(LAYERS)])
+
+
+def kill_and_restart(job, case, trainers):
+    kind, *shard = case.victim.split()
+    if kind == "broker":
+        job.restart_broker()
+    elif kind == "middle":
+        job.restart_middle(MIDDLE)
+    elif kind == "shard":
+        job.restart_shard(int(*shard))
+    elif case.victim_kills_itself:
+        trainers.pop(case.victim).wait()
+    else:
+        trainers.pop(case.victim).kill()
+        job.start(case.victim, case.script_for(job))  # It may come too late for the job.
+
+
+def assert_the_right_trainers_count(case, job):
+    most = case.get("aggregator.target") or case.get("aggregator.select", {}).get("count")
+    lost = {each for each in job.ids if each == case.victim or (case.victim == "middle" and each.startswith(MIDDLE))}
+    # A death may withdraw the weights that a step's batches began on, and may cost a secure round its one sum.
+    may_lose_a_round = case.is_steps or case.get("privacy.secure_aggregation")
+    rounds = job.events("round")
+    assert [each["round"] for each in rounds] == list(range(1, ROUNDS + 1))
+    if most:
+        assert all(len([commit for commit in each["commits"] if commit["samples"]]) <= most for each in rounds)
+        assert sum("note" in each for each in rounds) <= bool(may_lose_a_round)
+    elif case.get("aggregator.mode") != "async":
+        assert sum(not set(job.ids) - lost <= set(trainers_in(each)) for each in rounds) <= bool(may_lose_a_round)
+
+
+def test_a_combination_is_refused_or_equals_its_reference(deploy, deploy_securely, tmp_path, seed, record_property):
+    case = Combination.draw(seed)
+    print(case)
+    (tmp_path / "job.json").write_text(json.dumps(job_of(**case.settings), indent=2))
+    verdict = subprocess.run([BUILD / "bin/fedring", "validate", tmp_path / "job.json"], capture_output=True, text=True)
+    record_property("refusal", verdict.stderr)
+    if verdict.returncode != 0:
+        assert verdict.returncode == 2
+        assert "job.json:" in verdict.stderr
+        assert "unknown key" not in verdict.stderr
+        return
+
+    job = deploy_securely(**{"privacy": None} | case.settings) if case.has_tls else deploy(**case.settings)
+    trainers = job.start_all(case.script_for(job))
+    job.await_mark("due")
+    kill_and_restart(job, case, trainers)
+    job.mark("killed")
+    final = job.finish(trainers)
+
+    assert_the_right_trainers_count(case, job)
+    expected = Reference(case).models_after(job.events("round"))
+    is_rounded = "bf16" in (case.get("uplink.compression"), case.get("ring.compression"))
+    tolerance = (2e-2 if is_rounded else 2e-4) * np.abs(expected[-1]).max()
+    assert np.abs(weights_in(job.model_file) - expected[-1]).max() <= tolerance
+    for trainer, weights in final.items():
+        if case.victim != "middle" or not trainer.startswith(MIDDLE):
+            assert np.array_equal(weights, weights_in(job.model_file)), trainer
+    if case.get("aggregator.best"):
+        best = expected[job.events("done")[-1]["best_round"]]
+        assert np.abs(weights_in(job.out / "best.safetensors") - best).max() <= tolerance
