@@ -1,10 +1,13 @@
-fedring_library(drill SOURCES delay_line.cpp drill.cpp hosts.cpp layers.cpp PUBLIC fedring_orchestrator nlohmann_json::nlohmann_json)
-add_dependencies(fedring_drill fedring fedring-aggregator fedring-trainer)
+fedring_library(drill SOURCES chaos.cpp connections.cpp delay_line.cpp drill.cpp hosts.cpp layers.cpp
+  PUBLIC fedring_orchestrator nlohmann_json::nlohmann_json)
+add_dependencies(fedring_drill fedring fedring-aggregator fedring-trainer bench-drilled)
 
-foreach(name chaos link recovery steps streaming)
+foreach(name link recovery soak steps streaming)
   fedring_program(bench-${name} SOURCES ${name}.cpp PRIVATE fedring_drill)
   target_compile_options(bench-${name} PRIVATE -O1) # It times other processes.
 endforeach()
+fedring_program(bench-chaos SOURCES chaos_jobs.cpp PRIVATE fedring_drill)
+fedring_program(bench-drilled SOURCES drilled.cpp PRIVATE fedring_core)
 fedring_program(bench-coders SOURCES coders.cpp PRIVATE fedring_update)
 fedring_program(bench-table SOURCES table.cpp PRIVATE fedring_core)
 fedring_program(bench-sleeper SOURCES sleeper.cpp PRIVATE fedring_drill)

@@ -1,5 +1,5 @@
 // Times allreduces on each of the host's back ends beside OpenMPI and Gloo, and packed gradients beside one
-// flat buffer. Exits with status 1 if a ratio with 2 ranks misses its target.
+// flat buffer. Exits with status 1 if a ratio misses its target.
 //
 // Usage: bench-allreduce [RANKS ...], by default 2 and 4.
 #include <fmt/core.h>
@@ -177,7 +177,7 @@ bool against_peers(Backend backend, std::size_t ranks, std::size_t bytes, const 
   }
   if (!gloo.empty()) turns.push_back(gloo);
   return judge(fmt::format("{} MiB, {} ranks, {}", bytes / mebibyte, ranks, job::name_of(backend)),
-               {"fedring", "OpenMPI", "OpenMPI in place", "Gloo in place"}, turns, 1);
+               {"fedring", "OpenMPI", "OpenMPI in place", "Gloo in place"}, turns, ranks == 2 ? 1.2 : 1);
 }
 
 Sections gradient_buckets_of(const std::vector<tensor::Spec>& specs, const job::RingSettings& ring) {
@@ -216,13 +216,12 @@ int run(int argc, char** argv) {
   fs::create_directory(folder);
   bool holds = true;
   for (const std::size_t ranks : sizes) {
-    bool all_hold = packed_against_one_by_one(ranks);
+    holds &= packed_against_one_by_one(ranks);
     for (const Backend backend : {Backend::shm, Backend::tcp}) {
       for (const std::size_t bytes : {mebibyte, 64 * mebibyte})
-        all_hold &= against_peers(backend, ranks, bytes, folder);
-      all_hold &= resnet_against_flat(backend, ranks);
+        holds &= against_peers(backend, ranks, bytes, folder);
+      holds &= resnet_against_flat(backend, ranks);
     }
-    holds &= all_hold || ranks != 2;
   }
   fs::remove_all(folder);
   return holds ? status_done : status_failed;

@@ -1,21 +1,15 @@
-// Kills and freezes the processes of a running job at random, and then recomputes its model from the event
-// log. It fails if the job hangs, a worker ends by itself, a round is missing or doubled, or the model is
-// off.
+// Kills and freezes the processes of running jobs at random, and then recomputes each model from its event
+// log. It fails if a job hangs, a worker ends by itself, a round is missing or doubled, or a model is off.
 //
-// Usage: bench-chaos [KILLS [SEED [WORD]]]. The kills are shared among jobs of several kinds, or among those
-// with the word in their names.
+// Usage: bench-chaos [--silences] [FAULTS [SEED [WORD]]]. The faults are shared among jobs of several kinds,
+// or among those with the word in their names. With --silences, which needs root, some faults silence a
+// connection.
 #include <fmt/core.h>
 
-#include <csignal>
-#include <list>
-#include <random>
-
-#include "bench/programs/drill.hpp"
+#include "bench/programs/chaos.hpp"
 
 namespace fedring::bench {
 namespace {
-
-using std::chrono::milliseconds;
 
 constexpr double failure_timeout_s = 0.5;
 
@@ -55,6 +49,21 @@ std::vector<std::pair<std::string, json>> jobs() {
       {"streaming, 16 MB, unequal rings, int8", streamed(job("weights", R"({
            "model": {"elements": 4000000, "step_ms": 0}, "channels": {"uplink": {"compression": "int8"}},
            "roles": {"aggregator": {"quorum": 1}, "trainer": {"realms": {"eu": 2, "us": 1, "asia": 1}}}})"))},
+      {"secure", job("weights", R"({"privacy": {"secure_aggregation": true},
+               "roles": {"trainer": {"realms": {"eu": 2, "us": 2, "asia": 1, "africa": 1}}}})")},
+      {"secure, streaming, 2 shards", Drill::with_own_trainer(streamed(job("weights", R"({
+               "privacy": {"secure_aggregation": true},
+               "roles": {"aggregator": {"shards": 2}, "trainer": {"realms": {"eu": 2, "us": 2, "asia": 1}}}})")),
+                                                              "streamed", 10)},
+      {"sharded sites", Drill::with_own_trainer(job("weights", R"({"roles": {"aggregator": {"quorum": 1},
+               "trainer": {"process_group": true, "realms": {"eu": 2}}}})"),
+                                                "sharded", 10)},
+      {"a table on the rings", Drill::with_own_trainer(job("gradients", "{}"), "ring-table", 10)},
+      {"a table on 2 shards",
+       Drill::with_own_trainer(job("weights", R"({"roles": {"aggregator": {"shards": 2}},
+               "checkpoint_every": 5, "training": {"optimizer": {"name": "sgd", "lr": 1}},
+               "channels": {"ring": null, "uplink": {"sync": "gradients"}}})"),
+                               "aggregator-table", 10)},
       {"steps, 2 shards", job("weights", R"({"roles": {"aggregator": {"shards": 2}}, "checkpoint_every": 5,
                "channels": {"ring": null, "uplink": {"sync": "gradients"}}})")},
       {"steps by priority, 3 shards",
@@ -66,90 +75,27 @@ std::vector<std::pair<std::string, json>> jobs() {
                "checkpoint_every": 5, "channels": {"ring": null, "uplink": {"sync": "gradients"}}})")}};
 }
 
-class Chaos {
- public:
-  Chaos(const json& job, std::uint64_t seed) : drill_(job), random_(seed) {}
-
-  void run(std::uint64_t kills) {
-    while (kills_ < kills) {
-      pause(milliseconds(random_() % 250));
-      inject_fault();
-      // Every so often the job has to show that it is still going.
-      if (kills_ % 5 == 0) drill_.await_rounds(1, [this] { revive_due(); });
-    }
-    while (!pending_.empty()) pause(milliseconds(10));
-    drill_.await_full_round();
-    const Drill::Audit audit = drill_.stop_and_audit();
-    fmt::print(
-        "{} kills ({} of aggregators, {} of the broker) and {} freezes in {} rounds: the model is within "
-        "{:.1e} of the log's\n",
-        kills_, aggregator_kills_, broker_kills_, freezes_, audit.rounds, audit.relative_error);
+int run(std::vector<std::string> words) {
+  std::optional<Hosts> own_network;
+  if (std::erase(words, "--silences") > 0) own_network.emplace();
+  const std::uint64_t faults = words.empty() ? 1000 : std::stoull(words[0]);
+  std::uint64_t seed = words.size() > 1 ? std::stoull(words[1]) : 1;
+  auto chosen = jobs();
+  if (words.size() > 2)
+    std::erase_if(chosen, [&](const auto& job) { return job.first.find(words[2]) == std::string::npos; });
+  for (const auto& [name, job] : chosen) {
+    Drill drill(job, {.has_tls = job.contains("privacy")});
+    Chaos chaos(drill, {.seed = seed++, .silences = own_network.has_value()});
+    while (chaos.faults() * chosen.size() < faults) chaos.inject_fault();
+    fmt::print("{}: {}\n", name, chaos.finish());
+    std::fflush(stdout);
   }
-
- private:
-  void inject_fault() {
-    const std::vector<std::string> ids = drill_.ids();
-    const std::string& id = ids[random_() % ids.size()];
-    if (std::ranges::count(pending_, id, &Pending::id) > 0) return;
-    const bool freezes = random_() % 5 == 0;
-    drill_.process(id).signal(freezes ? SIGSTOP : SIGKILL);
-    pending_.push_back(
-        {id, freezes, channels::steady_time() + milliseconds(random_() % (freezes ? 1200 : 400))});
-    ++(freezes ? freezes_ : kills_);
-    if (!freezes && id.find("aggregator") != std::string::npos) ++aggregator_kills_;
-    if (!freezes && id == "broker") ++broker_kills_;
-  }
-
-  /// Wakes or restarts the processes that are due, and requires the others to be running.
-  void revive_due() {
-    std::erase_if(pending_, [this](const Pending& each) {
-      if (channels::steady_time() < each.due) return false;
-      each.frozen ? drill_.process(each.id).signal(SIGCONT) : drill_.start(each.id);
-      return true;
-    });
-    for (const std::string& id : drill_.ids()) {
-      if (std::ranges::count(pending_, id, &Pending::id) == 0) drill_.require_running(id);
-    }
-  }
-
-  void pause(channels::Duration time) {
-    const auto end = channels::steady_time() + time;
-    Drill::await("a pause", [&] {
-      revive_due();
-      return channels::steady_time() >= end;
-    });
-  }
-
-  struct Pending {
-    std::string id;
-    bool frozen;
-    channels::Duration due;
-  };
-
-  Drill drill_;
-  std::mt19937_64 random_;
-  std::list<Pending> pending_;
-  std::uint64_t kills_ = 0;
-  std::uint64_t aggregator_kills_ = 0;
-  std::uint64_t broker_kills_ = 0;
-  std::uint64_t freezes_ = 0;
-};
+  return status_done;
+}
 
 }  // namespace
 }  // namespace fedring::bench
 
 int main(int argc, char** argv) {
-  return fedring::exit_status_of([&] {
-    const std::uint64_t kills = argc > 1 ? std::stoull(argv[1]) : 1000;
-    std::uint64_t seed = argc > 2 ? std::stoull(argv[2]) : 1;
-    auto jobs = fedring::bench::jobs();
-    if (argc > 3)
-      std::erase_if(jobs, [&](const auto& job) { return job.first.find(argv[3]) == std::string::npos; });
-    for (const auto& [name, job] : jobs) {
-      fmt::print("{}: ", name);
-      fedring::bench::Chaos(job, seed++).run((kills + jobs.size() - 1) / jobs.size());
-      std::fflush(stdout);
-    }
-    return fedring::status_done;
-  });
+  return fedring::exit_status_of([&] { return fedring::bench::run({argv + 1, argv + argc}); });
 }

@@ -83,6 +83,12 @@ json Drill::job(const std::string& sync, int trainers, std::uint64_t elements) {
   return job;
 }
 
+json Drill::with_own_trainer(json job, const std::string& kind, int step_ms) {
+  job.erase("model");
+  job["roles"]["trainer"]["command"] = {programs() / "bench-drilled", kind, std::to_string(step_ms)};
+  return job;
+}
+
 void Drill::await(const std::string& what, const std::function<bool()>& condition) {
   const auto deadline = channels::steady_time() + std::chrono::minutes(1);
   while (!condition()) {
@@ -97,13 +103,17 @@ Drill::Drill(const json& job, const Placement& placement)
   fs::create_directories(folder_);
   std::ofstream(folder_ / "job.json") << job;
   job_ = job::load(folder_ / "job.json");
-  const job::Broker broker{broker_.emplace(folder_, placement.broker).address()};
-  const job::Deployment deployment{
-      programs(), {.broker = broker.url(), .insecure = placement.broker.has_value()}, folder_};
-  for (job::Worker& worker : job::plan(job_, deployment)) {
+  const job::Access access =
+      placement.broker
+          ? job::Access{.broker = job::Broker{broker_.emplace(folder_, placement.broker).address()}.url(),
+                        .insecure = true}
+          : environment_.emplace(job_, job::Access{}, placement.has_tls, folder_).access();
+  for (job::Worker& worker : job::plan(job_, {programs(), access, folder_})) {
     if (placement.place) placement.place(worker);
     plan_[worker.id] = worker;
-    start(worker.id);
+  }
+  for (const auto& [id, worker] : plan_) {
+    if (!workers_.contains(id)) start(id);
   }
   await_full_round();
 }
@@ -121,17 +131,29 @@ std::vector<std::string> Drill::ids() const {
 }
 
 orchestrator::Child& Drill::process(const std::string& id) {
-  return id == "broker" ? broker_.value().process() : workers_.at(id).value();
+  if (id != "broker") return workers_.at(id).value();
+  return broker_ ? broker_->process() : *environment_.value().broker();
 }
 
+// A port may come again, so the files by which a group has met go when the group does.
 void Drill::start(const std::string& id) {
-  if (id == "broker") {
-    broker_.emplace(folder_, job::Address(broker_.value().address()));
-  } else {
-    const job::Worker& worker = plan_.at(id);
-    workers_[id].emplace(
-        orchestrator::Launch{worker.command, folder_ / (job::flat_realm(id) + ".log"), worker.environment});
+  if (id == "broker" && broker_) return void(broker_.emplace(folder_, job::Address(broker_->address())));
+  if (id == "broker") return environment_.value().restart_broker();
+  const std::vector<std::string> group = rendezvous_.group_of(id);
+  for (const std::string& each : group) workers_[each].reset();
+  fs::remove_all(folder_ / job::flat_realm(group.front()));
+  for (const std::string& each : group) {
+    orchestrator::Launch launch{plan_.at(each).command, folder_ / (job::flat_realm(each) + ".log"),
+                                plan_.at(each).environment, folder_ / job::flat_realm(group.front())};
+    launch.environment.merge(rendezvous_.environment_of(each));
+    fs::create_directories(launch.directory);
+    workers_[each].emplace(launch);
   }
+}
+
+bool Drill::has_lost_its_group(const std::string& id) {
+  const auto& exit_status = process(id).exit_status();
+  return exit_status && exit_status->status == status_failed && rendezvous_.group_of(id).size() > 1;
 }
 
 void Drill::require_running(const std::string& id) {
@@ -167,10 +189,10 @@ json Drill::await_rounds(std::uint64_t count, const std::function<void()>& meanw
   return last_round_;
 }
 
-json Drill::await_full_round() {
+json Drill::await_full_round(const std::function<void()>& meanwhile) {
   await("a round with every trainer; see " + folder_.string(), [&] {
     std::size_t trainers = 0;
-    const json round = await_rounds(1);
+    const json round = await_rounds(1, meanwhile);
     for (const json& commit : round["commits"]) trainers += commit["trainers"].size();
     return trainers >= job_.aggregator.target.value_or(job_.expected_trainers().size());
   });
@@ -181,7 +203,8 @@ Drill::Audit Drill::stop_and_audit() {
   for (auto& [id, worker] : workers_) {
     worker.value().signal(SIGTERM);
     await(id + " to leave", [&child = worker.value()] { return child.exit_status().has_value(); });
-    if (!worker.value().exit_status().value().clean()) require_running(id);
+    const orchestrator::ExitStatus status = worker.value().exit_status().value();
+    if (!status.clean() && status.signal != SIGTERM && !has_lost_its_group(id)) require_running(id);
   }
   Audit audit;
   std::map<std::uint64_t, float> totals;

@@ -10,7 +10,8 @@
 #include "channels/runtime/loop.hpp"
 #include "diagnostics/error.hpp"
 #include "job/plan.hpp"
-#include "orchestrator/run/local_broker.hpp"
+#include "orchestrator/run/local_environment.hpp"
+#include "orchestrator/run/rendezvous.hpp"
 
 namespace fedring::bench {
 
@@ -23,10 +24,11 @@ class Drill {
     double relative_error = 0;
   };
 
-  /// For a job that is not all on loopback.
+  /// By default a job is all on loopback, in plaintext.
   struct Placement {
     std::optional<job::Address> broker;
     std::function<void(job::Worker&)> place;  ///< May change the worker's command.
+    bool has_tls = false;                     ///< Only on loopback.
   };
 
   /// The aggregator is on the switch, and each realm on its host. `realms` must outlive the result.
@@ -34,25 +36,31 @@ class Drill {
   static std::filesystem::path programs();
   /// Two realms of `trainers` each, and a model of that many elements.
   static json job(const std::string& sync, int trainers, std::uint64_t elements);
+  /// That job with bench-drilled in place of the synthetic model.
+  static json with_own_trainer(json job, const std::string& kind, int step_ms);
   /// Throws RunError if the condition does not come true within a minute.
   static void await(const std::string& what, const std::function<bool()>& condition);
 
   /// Returns once a round has had every trainer, or its target. The folder is kept if an exception ends the
   /// drill.
-  explicit Drill(const json& job, const Placement& placement = {});
+  Drill(const json& job, const Placement& placement);
+  explicit Drill(const json& job) : Drill(job, {}) {}
   Drill(Drill&&) = delete;
   ~Drill();
 
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   /// "broker", the shards and the trainers.
   [[nodiscard]] std::vector<std::string> ids() const;
   orchestrator::Child& process(const std::string& id);
-  /// Kills the old process of that id, if it still runs.
+  /// Kills the old process of that id, if it still runs. A rank is started with its whole process group.
   void start(const std::string& id);
   void require_running(const std::string& id);
+  /// Whether that worker is a rank, and has ended as a rank does when its process group is dropped.
+  bool has_lost_its_group(const std::string& id);
 
   /// Waits for that many more rounds, and returns the last one's event.
   json await_rounds(std::uint64_t count, const std::function<void()>& meanwhile = [] {});
-  json await_full_round();
+  json await_full_round(const std::function<void()>& meanwhile = [] {});
 
   /// Throws RunError unless the log has each round once, and adds up to the checkpointed model.
   Audit stop_and_audit();
@@ -62,6 +70,9 @@ class Drill {
 
   std::filesystem::path folder_;
   job::Job job_;
+  orchestrator::Rendezvous rendezvous_{job_};
+  // A job on loopback has an environment with its broker, and any other job has only a broker.
+  std::optional<orchestrator::LocalEnvironment> environment_;
   std::optional<orchestrator::LocalBroker> broker_;
   std::map<std::string, job::Worker> plan_;
   std::map<std::string, std::optional<orchestrator::Child>> workers_;

@@ -5,9 +5,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include <sstream>
-
-#include "bench/programs/drill.hpp"
+#include "bench/programs/command.hpp"
 
 namespace fedring::bench {
 namespace {
@@ -17,14 +15,6 @@ using Words = std::vector<std::string>;
 
 /// tbf counts whole Ethernet frames.
 constexpr double frame_over_payload = 1514.0 / 1448;
-
-void run(const fs::path& log, Words command, const std::string& more) {
-  std::istringstream words(more);
-  for (std::string word; words >> word;) command.push_back(word);
-  orchestrator::Child child({command, log});
-  Drill::await(more, [&] { return child.exit_status().has_value(); });
-  if (!child.exit_status().value().clean()) throw RunError(more + ": " + child.output());
-}
 
 channels::Descriptor network_of(const std::string& process) {
   return {::open(("/proc/" + process + "/ns/net").c_str(), O_RDONLY | O_CLOEXEC), "open a network namespace"};
@@ -53,10 +43,10 @@ Hosts::Hosts()
     : home_(network_of("thread-self")),
       log_(fs::temp_directory_path() / fmt::format("fedring-hosts-{}.log", ::getpid())) {
   if (::unshare(CLONE_NEWNET) != 0) throw RunError("cannot make a network namespace: " + system_cause());
-  run(log_, {}, "ip link set lo up");
+  run_command("ip link set lo up");
   // Left to itself, a bridge changes its address as ports are added, and the hosts so far lose it.
-  run(log_, {}, "ip link add switch up address 02:00:00:00:00:01 type bridge");
-  run(log_, {}, fmt::format("ip address add {}/24 dev switch", hub));
+  run_command("ip link add switch up address 02:00:00:00:00:01 type bridge");
+  run_command(fmt::format("ip address add {}/24 dev switch", hub));
 }
 
 Hosts::~Hosts() {
@@ -76,17 +66,17 @@ Hosts::Host Hosts::add(const Wire& wire) {
   if (wire.round_trip > channels::Duration::zero()) {
     delays_.emplace_back(port, "wire", wire.round_trip / 2);
   } else {
-    run(log_, {}, fmt::format("ip link add {} type veth peer name wire", port));
+    run_command(fmt::format("ip link add {} type veth peer name wire", port));
   }
-  run(log_, {}, fmt::format("ip link set {} up master switch", port));
-  run(log_, {}, "ip link set wire netns " + pid);
-  run(log_, host.inside(), "ip link set lo up");
-  run(log_, host.inside(), "ip link set wire up");
-  run(log_, host.inside(), fmt::format("ip address add {}/24 dev wire", host.address));
+  run_command(fmt::format("ip link set {} up master switch", port));
+  run_command("ip link set wire netns " + pid);
+  run_command("ip link set lo up", host.inside());
+  run_command("ip link set wire up", host.inside());
+  run_command(fmt::format("ip address add {}/24 dev wire", host.address), host.inside());
   reshape(host, wire);
   if (const std::string& control = wire.congestion_control; !control.empty()) {
-    run(log_, {}, fmt::format("ip route add {} dev switch congctl {}", host.address, control));
-    run(log_, host.inside(), fmt::format("ip route add {} dev wire congctl {}", hub, control));
+    run_command(fmt::format("ip route add {} dev switch congctl {}", host.address, control));
+    run_command(fmt::format("ip route add {} dev wire congctl {}", hub, control), host.inside());
   }
   return host;
 }
@@ -96,8 +86,8 @@ void Hosts::reshape(const Host& host, const Wire& wire) const {
   const std::string shaping = fmt::format("root tbf rate {:.0f}bit burst 96kb latency {:.0f}ms",
                                           8 * wire.bytes_per_s * frame_over_payload,
                                           std::max(20.0, 1e3 * job::in_seconds(wire.round_trip)));
-  run(log_, {}, fmt::format("tc qdisc replace dev {} {}", host.port, shaping));
-  run(log_, host.inside(), "tc qdisc replace dev wire " + shaping);
+  run_command(fmt::format("tc qdisc replace dev {} {}", host.port, shaping));
+  run_command("tc qdisc replace dev wire " + shaping, host.inside());
 }
 
 }  // namespace fedring::bench

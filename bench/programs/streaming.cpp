@@ -13,7 +13,7 @@ constexpr double model_bytes = 25e6;
 constexpr int steps = 60;
 constexpr int step_ms = 100;
 constexpr double training_s = steps * step_ms / 1e3;
-constexpr int timed_rounds = 3;
+constexpr int timed_rounds = 5;
 
 struct Case {
   const char* name;
@@ -39,7 +39,7 @@ double share_of_training(const Case& each) {
   if (each.streams) uplink["streaming"] = {{"steps", steps}, {"fragments", 3}, {"delay", 16}, {"mix", 0}};
   Drill drill(job, Drill::across(sites));
   for (const auto& [realm, host] : sites) hosts.reshape(host, wire_of(each.slowdown));
-  const double began = drill.await_rounds(1)["time"];
+  const double began = drill.await_rounds(2)["time"];
   json last;
   for (int i = 0; i < timed_rounds; ++i) {
     last = drill.await_rounds(1);

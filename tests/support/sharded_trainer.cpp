@@ -5,10 +5,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
-#include <sstream>
-#include <thread>
 
+#include "tests/support/file_group.hpp"
 #include "trainer/api/run.hpp"
 
 namespace fedring {
@@ -19,32 +17,8 @@ namespace fs = std::filesystem;
 constexpr std::uint64_t all_rows = 5;
 constexpr std::uint64_t columns = 70'001;
 
-std::string variable(const char* name) { return std::getenv(name); }  // NOLINT(concurrency-mt-unsafe)
-
-/// The ranks gather through files, in a folder for each start of the group.
-ProcessGroup process_group() {
-  ProcessGroup group{.rank = static_cast<std::uint32_t>(std::stoul(variable("RANK"))),
-                     .size = static_cast<std::uint32_t>(std::stoul(variable("WORLD_SIZE")))};
-  const fs::path folder = "group-" + variable("MASTER_PORT");
-  fs::create_directories(folder);
-  group.all_gather = [folder, rank = group.rank, size = group.size,
-                      call = 0](const std::string& own) mutable {
-    const auto file_of = [&](std::uint32_t each) { return folder / fmt::format("{}-{}", call, each); };
-    std::ofstream(file_of(rank) += ".part") << own;
-    fs::rename(file_of(rank) += ".part", file_of(rank));
-    std::vector<std::string> all;
-    for (std::uint32_t each = 0; each < size; ++each) {
-      while (!fs::exists(file_of(each))) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      all.push_back((std::ostringstream() << std::ifstream(file_of(each)).rdbuf()).str());
-    }
-    ++call;
-    return all;
-  };
-  return group;
-}
-
 int train() {
-  const ProcessGroup group = process_group();
+  const ProcessGroup group = test::file_group(".");
   const std::uint64_t chunk = (all_rows + group.size - 1) / group.size;
   const TensorShard shard{std::min(chunk * group.rank, all_rows), all_rows};
   const std::uint64_t rows = std::min(chunk, all_rows - shard.first_row);
