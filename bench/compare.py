@@ -6,34 +6,35 @@ The arguments choose the parts to run. The contenders in a row run alternately, 
 import json
 import subprocess
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from huggingface_hub import snapshot_download
+
 import crowd
 import ddp_step
+import fine_tuning
 import footprint
 import site_state
 from chart import draw
-from figures import HEADING, Row, Series
-from limits import bare_disk, bare_tcp
-from rivals import FLOWERS, OTHERS, SECURE_FLOWER
+from figures import HEADING, RUNS, Row, Series
+from limits import bare_copies, bare_disk, bare_tcp
+from rivals import FLARE, FLARE_LORA, FLOWERS, SECURE_FLOWER, SUPERLINK
 from script_jobs import BUILD, SOURCE
-from synthetic import job_of, trial
+from synthetic import job_of, running, trial
 
-PASSES = 3
 MB = 10**6
+COPIES_IN_A_ROUND = 24  # docs/reference/performance.md counts them.
 
 Contender = Callable[[], list[float]]
 
 
-def alternately(contenders: dict[str, Contender], passes: int = PASSES) -> list[Series]:
-    found = [Series(name, []) for name in contenders]
-    for _ in range(passes):
-        for series in found:
-            series.values += contenders[series.name]()
-    return found
+def alternately(contenders: dict[str, Contender]) -> list[Series]:
+    runs = [{name: contender() for name, contender in contenders.items()} for _ in range(RUNS)]
+    return [Series.of_runs(name, [run[name] for run in runs]) for name in contenders]
 
 
 def rounds_of(job: dict[str, Any], *flags: str) -> Contender:
@@ -41,7 +42,7 @@ def rounds_of(job: dict[str, Any], *flags: str) -> Contender:
 
 
 def against_flower(
-    megabytes: float, clients: int, rounds: int, ours: dict[str, tuple[Contender, float]]
+    megabytes: float, clients: int, rounds: int, ours: dict[str, tuple[Contender, float | None]]
 ) -> Iterator[Row]:
     """Compare with Flower. `ours` maps each row's name to fedring's contender and its target ratio."""
     flowers = {peer.name: lambda peer=peer: peer.trial(megabytes, clients, rounds).seconds for peer in FLOWERS}
@@ -55,31 +56,51 @@ def against_flower(
 def flower() -> Iterator[Row]:
     hybrid = job_of(25, [2, 2], 30)
     with_four = {
-        "25 MB, 2 realms of 2": (rounds_of(hybrid), 10),
-        "25 MB, 2 realms of 2, mutual TLS": (rounds_of(hybrid, "--secure"), 4),
-        "25 MB, 4 trainers without rings": (rounds_of(job_of(25, [4], 30, rings=False)), 6),
+        "25 MB, 2 realms of 2": (rounds_of(hybrid), 20),
+        "25 MB, 2 realms of 2, mutual TLS": (rounds_of(hybrid, "--secure"), 12),
+        "25 MB, 4 trainers without rings": (rounds_of(job_of(25, [4], 30, rings=False)), 15),
     }
     yield from against_flower(25, 4, 5, with_four)
     yield from against_flower(
-        25, 16, 2, {"25 MB, 16 trainers without rings": (rounds_of(job_of(25, [16], 10, rings=False)), 6)}
+        25, 16, 2, {"25 MB, 16 trainers without rings": (rounds_of(job_of(25, [16], 10, rings=False)), 15)}
     )
     tiny = {
-        "4 kB, 4 trainers without rings": (rounds_of(job_of(0.004, [4], 300, rings=False)), 3),
-        "4 kB, 2 realms of 2": (rounds_of(job_of(0.004, [2, 2], 300)), 3),
+        "4 kB, 4 trainers without rings": (rounds_of(job_of(0.004, [4], 300, rings=False)), 6),
+        "4 kB, 2 realms of 2": (rounds_of(job_of(0.004, [2, 2], 300)), None),
     }
     yield from against_flower(0.004, 4, 300, tiny)
 
 
+def flare() -> Iterator[Row]:
+    ours = {
+        "25 MB, 2 realms of 2, mutual TLS": rounds_of(job_of(25, [2, 2], 30), "--secure"),
+        "25 MB, 4 sites of 1, mutual TLS": rounds_of(job_of(25, [1, 1, 1, 1], 15), "--secure"),
+    }
+    *found, theirs = alternately(ours | {FLARE.name: lambda: FLARE.trial(25, 4, 4).seconds})
+    yield from (Row(each.name, each, theirs, "as fast", 20) for each in found)
+
+
 def peers() -> Iterator[Row]:
-    """Compare with the other frameworks. Each runs once, which is enough for its memory, since some are slow."""
+    """Compare the servers' memory, for which one run is enough, and time Flower's slower path."""
     work, ours = "25 MB, 4 trainers without rings", trial(job_of(25, [4], 30, rings=False))
-    for peer in [*OTHERS, *FLOWERS]:
+    for peer in [SUPERLINK, FLARE, *FLOWERS]:
         theirs = peer.trial(25, 4, 4)
-        if peer in OTHERS:
+        if peer == SUPERLINK:
             yield Row(work, Series("", ours.seconds), Series(peer.name, theirs.seconds), "as fast")
         yield Row(
             "its server's memory", Series("", [ours.peak_bytes]), Series(peer.name, [theirs.peak_bytes]), unit="MiB"
         )
+
+
+def start() -> Iterator[Row]:
+    def seconds() -> float:
+        began = time.perf_counter()
+        with running(job_of(0.004, [2, 2], 1) | {"rounds": 1}) as run:
+            run.process.wait()
+            return time.perf_counter() - began
+
+    whole = Series("", [seconds() for _ in range(15)])
+    yield Row("fedring run, with one round of 4 kB on 2 realms of 2", whole, Series("the limit", [0.5]), target=1)
 
 
 def limits() -> Iterator[Row]:
@@ -91,6 +112,7 @@ def limits() -> Iterator[Row]:
         }
         if megabytes > 1:
             contenders["loopback TCP, 100 MB"] = partial(bare_tcp, 4 * size, 15)
+            contenders[f"{COPIES_IN_A_ROUND} copies in memory"] = partial(bare_copies, size, COPIES_IN_A_ROUND, 10)
         ours, *bare = alternately(contenders)
         yield from (Row(work, ours, each) for each in bare)
 
@@ -160,6 +182,9 @@ def growth() -> Iterator[Row]:
 
 PARTS = {
     "flower": flower,
+    "flare": flare,
+    "fine-tuning": fine_tuning.rows,
+    "start": start,
     "links": links,
     "ddp": ddp_step.rows,
     "state": site_state.rows,
@@ -173,7 +198,7 @@ PARTS = {
 }
 # These print tables of their own, and fail if they miss a target.
 PROGRAMS = {
-    "allreduce": [BUILD / "bin/bench-allreduce", "2"],
+    "allreduce": [BUILD / "bin/bench-allreduce"],
     "coders": [BUILD / "bin/bench-coders"],
     "priority": [BUILD / "bin/bench-steps", "priority"],
     "secure": [sys.executable, SOURCE / "bench/secure.py"],
@@ -192,7 +217,15 @@ def chosen(names: list[str]) -> list[str]:
 
 
 def install(names: list[str]) -> None:
-    needed = {"flower": FLOWERS, "peers": [*FLOWERS, *OTHERS], "secure": [SECURE_FLOWER]}
+    if "fine-tuning" in names:
+        snapshot_download(fine_tuning.EXAMPLE["NAME"], allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    needed = {
+        "flower": FLOWERS,
+        "flare": [FLARE],
+        "fine-tuning": [FLARE_LORA],
+        "peers": [*FLOWERS, SUPERLINK, FLARE],
+        "secure": [SECURE_FLOWER],
+    }
     for peer in dict.fromkeys(peer for name in names for peer in needed.get(name, [])):
         try:
             peer.install()

@@ -19,11 +19,11 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torchvision.models import resnet18, resnet50
 
-from figures import Row, Series
+from figures import RUNS, Row, Series
 from memory_use import resident_bytes, used_on
 from script_jobs import BUILD, is_trainer, job_of, run
 
-PASSES = 30
+PASSES = 12
 
 
 class Case(NamedTuple):
@@ -150,9 +150,9 @@ def measure(name: str, ranks: int, backend: str) -> dict[str, Any]:
 def rows() -> Iterator[Row]:
     for name in (name for name, case in CASES.items() if not case.on_gpu):
         for backend in ("shm", "tcp"):
-            times = measure(name, 2, backend)["seconds"]
-            theirs = Series("DDP over Gloo", times["DDP"])
-            yield Row(f"a step of {name}, 2 ranks, {backend}", Series("", times["fedring"]), theirs, "as fast", 1)
+            runs = [measure(name, 2, backend)["seconds"] for _ in range(RUNS)]
+            ours, theirs = (Series.of_runs(who, [run[who] for run in runs]) for who in ("fedring", "DDP"))
+            yield Row(f"a step of {name}, 2 ranks, {backend}", ours, theirs, "as fast", 1.05)
 
 
 def summarise(ranks: str = "2", name: str = "ResNet-50") -> None:

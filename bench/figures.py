@@ -1,9 +1,10 @@
 """The rows of figures that compare.py measures, and how they are printed."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+RUNS = 3
 SCALES = {"ms": 1e3, "MiB": 2**-20, "% of a core": 100, "messages": 1}
 
 
@@ -12,6 +13,12 @@ class Series:
     name: str
     values: list[float]
     """In seconds, bytes, cores or messages."""
+    run_medians: list[float] = field(default_factory=list)
+    """If the values come from several whole runs."""
+
+    @classmethod
+    def of_runs(cls, name: str, runs: list[list[float]]) -> "Series":
+        return cls(name, [value for run in runs for value in run], list(map(statistics.median, runs)))
 
     @property
     def median(self) -> float:
@@ -35,9 +42,15 @@ class Row:
     unit: str = "ms"
 
     @property
+    def ratios(self) -> list[float]:
+        """One for each whole run."""
+        runs = list(zip(self.ours.run_medians, self.other.run_medians, strict=False))
+        pairs = runs or [(self.ours.median, self.other.median)]
+        return [other / ours if self.reading == "as fast" else ours / other for ours, other in pairs]
+
+    @property
     def ratio(self) -> float:
-        share = self.ours.median / self.other.median
-        return 1 / share if self.reading == "as fast" else share
+        return statistics.median(self.ratios)
 
     @property
     def is_short(self) -> bool:
@@ -56,7 +69,7 @@ class Row:
             self.ours.text(self.unit),
             self.other.name,
             self.other.text(self.unit),
-            self.result(),
+            self.result() + (f" ({', '.join(f'{each:.2f}' for each in self.ratios)})" if self.ratios[1:] else ""),
             target,
         ]
         return f"| {' | '.join(cells)} |"

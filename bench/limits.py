@@ -1,24 +1,38 @@
-"""What this machine's loopback and disk can do at best."""
+"""What this machine's memory, loopback and disk can do at best."""
 
 import os
 import socket
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from threading import Thread
+
+import numpy as np
 
 from script_jobs import BUILD
 
 PIECE = 1 << 20
 
 
-def times_of(work: Callable[[], None], count: int) -> list[float]:
+def times_of(work: Callable[[], object], count: int) -> list[float]:
     times = []
     for _ in range(count):
         began = time.perf_counter()
         work()
         times.append(time.perf_counter() - began)
     return times
+
+
+def bare_copies(size: int, copies: int, count: int) -> list[float]:
+    """Measure that many copies, shared among all cores. They go round more buffers than the cache holds."""
+    buffers = [np.ones(size, np.uint8) for _ in range(12)]
+
+    def copy(turn: int) -> None:
+        np.copyto(buffers[2 * turn % len(buffers)], buffers[(2 * turn + 1) % len(buffers)])
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as cores:
+        return times_of(lambda: list(cores.map(copy, range(copies))), count)
 
 
 def bare_tcp(size: int, count: int) -> list[float]:

@@ -8,6 +8,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from peers.workload import Workload
 from script_jobs import BUILD, SOURCE
 from synthetic import TENSORS, Trial
@@ -15,6 +17,7 @@ from synthetic import TENSORS, Trial
 WARM_UP_ROUNDS = 1
 LONGEST_TRIAL_S = 600
 # The namespaces keep a peer off every network, and end every process that the peer has started.
+# A peer's loopback gets the congestion control that fedring chooses there.
 APART = [
     "unshare",
     "--net",
@@ -24,7 +27,7 @@ APART = [
     "--mount-proc",
     "sh",
     "-c",
-    'ip link set lo up; "$@"',
+    'ip link set lo up; echo reno > /proc/sys/net/ipv4/tcp_congestion_control; "$@"',
     "-",
 ]
 
@@ -46,24 +49,29 @@ class Peer:
             [self.programs / "pip", "install", "-q", "--disable-pip-version-check", self.requirement], check=True
         )
 
+    def start(self, folder: Path, arguments: list[str], environment: dict[str, str]) -> psutil.Popen:
+        """Start the peer's script, with that folder as its home."""
+        own = {
+            "HOME": str(folder),
+            "PATH": f"{self.programs}:{os.environ['PATH']}",
+            "FLWR_TELEMETRY_ENABLED": "0",
+            "FLWR_DISABLE_UPDATE_CHECK": "1",
+        }
+        command = [*APART, "timeout", str(LONGEST_TRIAL_S), "python", SOURCE / "bench/peers" / self.script, *arguments]
+        with (folder / "log").open("w") as log:
+            return psutil.Popen(command, cwd=folder, env=own | environment, stdout=log, stderr=log)
+
+    def result(self, file: Path) -> Path:
+        """Return `file`, which the script must have left in its folder."""
+        if not file.exists():
+            raise SystemExit(f"{self.name} failed:\n{file.with_name('log').read_text()[-4000:]}")
+        return file
+
     def trial(self, megabytes: float, clients: int, rounds: int) -> Trial:
         work = Workload(clients, TENSORS, round(megabytes * 1e6 / 4 / TENSORS), WARM_UP_ROUNDS + rounds)
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:
-            environment = {
-                "HOME": folder,
-                "PATH": f"{self.programs}:{os.environ['PATH']}",
-                "FLWR_TELEMETRY_ENABLED": "0",
-                "FLWR_DISABLE_UPDATE_CHECK": "1",
-            }
-            command = [*APART, "python", SOURCE / "bench/peers" / self.script, *work.words()]
-            log, result = Path(folder, "log"), Path(folder, "result.json")
-            with log.open("w") as output:
-                subprocess.run(
-                    command, cwd=folder, env=environment, stdout=output, stderr=output, timeout=LONGEST_TRIAL_S
-                )
-            if not result.exists():
-                raise SystemExit(f"{self.name} failed:\n{log.read_text()[-4000:]}")
-            found = json.loads(result.read_text())
+            self.start(Path(folder), work.words(), {}).wait()
+            found = json.loads(self.result(Path(folder, "result.json")).read_text())
         return Trial(found["seconds"][WARM_UP_ROUNDS:], found["peak_bytes"])
 
 
@@ -71,8 +79,7 @@ FLOWERS = [
     Peer("Flower 1.28, direct", "flwr==1.28.0", "flower_direct.py"),
     Peer("Flower 1.42, direct", "flwr==1.42.0", "flower_direct.py"),
 ]
-OTHERS = [
-    Peer("Flower 1.42, SuperLink", "flwr==1.42.0", "flower_link.py"),
-    Peer("NVIDIA FLARE 2.9, mutual TLS", "nvflare==2.9.0", "flare.py"),
-]
+SUPERLINK = Peer("Flower 1.42, SuperLink", "flwr==1.42.0", "flower_link.py")
+FLARE = Peer("NVIDIA FLARE 2.9, mutual TLS", "nvflare==2.9.0", "flare.py")
+FLARE_LORA = Peer("NVIDIA FLARE 2.9, simulator", "nvflare==2.9.0", "flare_lora.py")
 SECURE_FLOWER = Peer("Flower 1.42, SecAgg+", "flwr==1.42.0", "flower_secure.py")

@@ -17,6 +17,7 @@ import fedring.hf
 NAME = "distilbert/distilgpt2"
 LICENCES = {"eu": ["GPL-3", "GFDL-1.3"], "us": ["MPL-2.0", "Apache-2.0"]}
 LENGTH = 64
+STEPS = 4
 
 Passages = list[dict[str, torch.Tensor]]
 
@@ -35,8 +36,7 @@ def with_adapters(model: PreTrainedModel) -> torch.nn.Module:
     return peft.get_peft_model(model, adapters)
 
 
-def main(method: str) -> None:
-    realm, index = os.environ["FEDRING_REALM"], int(os.environ["FEDRING_INDEX"])
+def trainer_of(method: str, realm: str, index: int, out: Path) -> Trainer:
     train, held_out = passages_of(realm)
     model = AutoModelForCausalLM.from_pretrained(NAME)
     model.loss_type = "ForCausalLM"  # The Trainer would otherwise count each passage's first token as a label.
@@ -48,11 +48,16 @@ def main(method: str) -> None:
         per_device_eval_batch_size=1,
         per_device_train_batch_size=4,
         save_strategy="no",
-        output_dir=f"{os.environ['FEDRING_OUT']}/trainers/{realm}/{index}",
+        output_dir=f"{out}/trainers/{realm}/{index}",
         use_cpu=not torch.cuda.is_available(),
     )
-    trainer = Trainer(model, arguments, train_dataset=train, eval_dataset=held_out)
-    fedring.hf.federate(trainer, steps=4)
+    return Trainer(model, arguments, train_dataset=train, eval_dataset=held_out)
+
+
+def main(method: str) -> None:
+    realm, index = os.environ["FEDRING_REALM"], int(os.environ["FEDRING_INDEX"])
+    trainer = trainer_of(method, realm, index, Path(os.environ["FEDRING_OUT"]))
+    fedring.hf.federate(trainer, steps=STEPS)
     trainer.train()
 
 
