@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "diagnostics/error.hpp"
 #include "tensor/files/file.hpp"
 
 namespace fedring::uplink {
@@ -17,22 +18,25 @@ std::string digits_of(const roles::Bytes& bytes) {
 
 bool ReleaseFile::record(const roles::Bytes& subject, const roles::Bytes& statement) {
   const std::string line = fmt::format("1 {} {}", digits_of(subject), digits_of(statement));
-  tensor::make_folder(absolute(path_).parent_path());
+  const std::filesystem::path folder = absolute(path_).parent_path();
+  tensor::make_folder(folder);
   const tensor::File file(path_, tensor::File::Mode::append);
+  const bool is_new = file.size() == 0;
   // The first newline ends any line that a crash has cut short.
-  if (!first_line_like(line)) file.write(0, std::as_bytes(std::span<const char>('\n' + line + '\n')));
+  file.write(0, std::as_bytes(std::span<const char>('\n' + line + '\n')));
   file.sync();
+  if (is_new) tensor::File(folder, tensor::File::Mode::read).sync();
   return first_line_like(line) == line;
 }
 
 // Finds the first whole line on the same subject.
-std::optional<std::string> ReleaseFile::first_line_like(const std::string& line) const {
+std::string ReleaseFile::first_line_like(const std::string& line) const {
   const std::string subject = line.substr(0, line.rfind(' '));
   std::ifstream lines(path_);
   for (std::string each; std::getline(lines, each);) {
     if (each.size() == line.size() && each.starts_with(subject)) return each;
   }
-  return std::nullopt;
+  throw RunError(path_.string() + ": cannot read back the line that was just written");
 }
 
 }  // namespace fedring::uplink

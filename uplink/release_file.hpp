@@ -2,7 +2,8 @@
 // a version, and the SHA-256 of a subject and of a statement.
 //
 // All of a site's trainers that have one output folder share the file. They take no lock, which a frozen
-// trainer could hold for ever. Each appends its line and reads again, and a subject's first line stands.
+// trainer could hold for ever. Each appends its line and then reads the file, and a subject's first line
+// stands.
 #pragma once
 
 #include <filesystem>
@@ -19,7 +20,7 @@ class ReleaseFile final : public roles::secure::Releases {
   bool record(const roles::Bytes& subject, const roles::Bytes& statement) override;
 
  private:
-  [[nodiscard]] std::optional<std::string> first_line_like(const std::string& line) const;
+  [[nodiscard]] std::string first_line_like(const std::string& line) const;
 
   std::filesystem::path path_;
 };

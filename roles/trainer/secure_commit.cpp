@@ -25,9 +25,9 @@ secure::Party::Contribution contribution_of(const job::Job& job, const SecureCom
     description.content.value +=
         fmt::format(" {} {} {}", name, fmt::join(counts.gaps, ","), fmt::join(counts.counts, ","));
   }
-  return {fmt::format("job {}, run {}, round {}.{}, model {} {}, config {}", job.name, base.run.value,
-                      base.round.value, base.fragment, base.model_hash, start.model.digest.value,
-                      fmt::join(start.circumstances.configs, " ")),
+  return {fmt::format("job {}, run {}, round {}.{}, closing {}, model {} {}, config {}", job.name,
+                      base.run.value, base.round.value, base.fragment, base.closing, base.model_hash,
+                      start.model.digest.value, fmt::join(start.circumstances.configs, " ")),
           std::move(description),
           [pooled, threshold = job.privacy.threshold.value()](const secure::Announcements& roster) {
             return secure::words_of(pooled, roster, threshold);

@@ -244,7 +244,7 @@ bool RoundManager::secure_commits(Time now) {
     }
     secure_->begin(std::move(parties), now);
   }
-  if (secure_->is_ready_to_unmask()) secure_->claim(run_.base_version());
+  if (secure_->is_ready_to_unmask()) secure_->claim(run_.base_version(), run_.first_hash());
   if (secure_->is_ready_to_unmask() && !run_.is_closing())
     run_.can_spend() ? run_.spend(actions_) : secure_->fail("another sum would pass max_epsilon");
   if (secure_->is_ready_to_unmask()) secure_->unmask();

@@ -53,9 +53,11 @@ bool SecureRound::is_ready_to_unmask() const {
 
 // Sites refuse a second sum too, but a site forgets the first when it loses the trainer or the disk that
 // knew.
-void SecureRound::claim(const BaseVersion& round) {
-  const std::string subject = fmt::format("run {}, round {}.{}, model {}", round.run.value, round.round.value,
-                                          round.fragment, round.model_hash);
+// A fragment goes by the model that its round began with, since a refused fragment changes the next one's
+// base.
+void SecureRound::claim(const BaseVersion& round, std::uint64_t first_hash) {
+  const std::string subject = fmt::format("run {}, round {}.{}, closing {}, model {}", round.run.value,
+                                          round.round.value, round.fragment, round.closing, first_hash);
   const std::string statement = secure::statement_of(collector_.value().roster());
   if (!releases_.record(primitives_.hash(subject), primitives_.hash(statement)))
     fail(

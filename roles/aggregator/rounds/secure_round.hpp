@@ -37,7 +37,7 @@ class SecureRound {
   [[nodiscard]] bool is_ready_to_unmask() const;
   /// Records that this attempt's sum is the round's one sum, or fails the attempt if the round has had
   /// another.
-  void claim(const BaseVersion& round);
+  void claim(const BaseVersion& round, std::uint64_t first_hash);
   void unmask();
   void fail(const std::string& cause) { collector_.value().fail(cause); }
 

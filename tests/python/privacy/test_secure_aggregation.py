@@ -214,6 +214,44 @@ def test_a_round_that_is_run_again_with_other_deltas_gives_no_second_sum(deploy_
     assert first["model_hash"] == second["model_hash"] != third["model_hash"]
 
 
+def test_no_fragment_of_a_round_that_is_run_again_gives_a_second_sum(deploy_securely):
+    def streaming(scale):
+        def script(trainer):
+            model = {"w": np.zeros(1000)}
+            for rnd in fedring.join(model).rounds():
+                for _ in rnd.batches([np.zeros(1)] * 4):
+                    model["w"] += scale * delta_of(trainer, rnd.number, 1000)
+
+        return script
+
+    job = deploy_securely(sites(3), rounds=2, uplink={"streaming": {"steps": 4, "fragments": 2}})
+    job.run(streaming(1))
+    job.start_aggregator("--from-round", "1")
+    job.run(streaming(2))
+    first, second = job.events("round")
+    assert ["another sum for this round" in each["note"] for each in second["fragments"]] == [True, True]
+    assert first["model_hash"] == second["model_hash"]
+
+
+def test_a_finished_job_goes_on_though_its_last_evaluation_was_a_sum(deploy_securely):
+    def evaluate(_):
+        return {"samples": 2, "auc": AUC(np.array([0.2, 0.7]), np.array([0, 1]))}
+
+    def script(trainer):
+        model = {"w": np.zeros(1000)}
+        for rnd in fedring.join(model, evaluate=evaluate).rounds():
+            model["w"] += delta_of(trainer, rnd.number, 1000)
+            rnd.samples = samples_of(trainer)
+
+    job = deploy_securely(sites(3), rounds=1)
+    job.run(script)
+    job.job["rounds"] = 2
+    job.start_aggregator()
+    job.run(script)
+    assert [len(each["commits"]) for each in job.events("round")] == [3, 3]
+    assert_is_fedavg(job)
+
+
 def test_sums_and_pooled_metrics_are_masked_and_right(deploy_securely):
     def data_of(trainer):
         labels = generator_of(trainer).random(500) < 0.3
