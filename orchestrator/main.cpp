@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include "channels/mqtt/paho.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/access_options.hpp"
 #include "job/parse/parse.hpp"
@@ -321,8 +320,5 @@ int run(int argc, char** argv) {
 }  // namespace fedring::orchestrator
 
 int main(int argc, char** argv) {
-  return fedring::exit_status_of([&] {
-    fedring::channels::Paho::keep_threads();
-    return fedring::orchestrator::run(argc, argv);
-  });
+  return fedring::exit_status_of([&] { return fedring::orchestrator::run(argc, argv); });
 }

@@ -43,8 +43,8 @@ class Allreduce final : public Transfer {
     if (next_own_ >= due_.size()) return std::nullopt;
     const std::size_t offset = next_own_ * segment_;
     next_own_ += own_.size;
-    const Buffer out =
-        scratch_.take(largest_segment).slice(0, std::min(segment_, reduction_.output.size() - offset));
+    const Buffer place = reduction_.output.slice(offset, segment_);
+    const Buffer out = own_.size == 1 ? place : scratch_.take(largest_segment).slice(0, place.size());
     reduction_.begin(out.bytes(), offset);
     return RingMessage{Kind::partial, offset, out};
   }

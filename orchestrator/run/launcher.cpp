@@ -8,6 +8,7 @@
 #include <set>
 #include <thread>
 
+#include "channels/mqtt/paho.hpp"
 #include "diagnostics/error.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/tier.hpp"
@@ -334,6 +335,7 @@ int launch(const job::Job& job, job::Deployment deployment, const RunOptions& op
         "{}: the job has {} workers, and run starts at most {}; spread them over machines with fedring plan",
         job.file.string(), workers, most_local_workers));
   }
+  channels::Paho::keep_threads();
   return Launcher(job, std::move(deployment), options).run();
 }
 
