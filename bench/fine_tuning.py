@@ -40,6 +40,8 @@ def cost_of(process: psutil.Popen) -> Cost:
             peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
         with suppress(psutil.TimeoutExpired):
             process.wait(0.5)
+    if process.returncode != 0:
+        raise SystemExit(f"{process.args} exited with status {process.returncode}")
     return time.perf_counter() - began, peak
 
 
@@ -58,7 +60,10 @@ def in_flare(folder: Path, model: torch.nn.Module) -> Cost:
     paths = os.pathsep.join([str(SOURCE / "bench/peers"), sysconfig.get_path("purelib")])
     arguments = [str(FOLDER / "train.py"), str(JOB["rounds"])]
     cost = cost_of(FLARE_LORA.start(folder, arguments, ENVIRONMENT | {"PYTHONPATH": paths}))
-    peft.set_peft_model_state_dict(model, torch.load(FLARE_LORA.result(folder / "adapters.pt"), weights_only=False))
+    (saved,) = folder.glob("workspace/**/FL_global_model.pt")
+    if (folder / "log").read_text().count("Aggregated 2/2 results") < JOB["rounds"]:
+        raise SystemExit(f"{FLARE_LORA.name} has not finished its rounds:\n{(folder / 'log').read_text()[-4000:]}")
+    peft.set_peft_model_state_dict(model, torch.load(saved, weights_only=False)["model"])
     return cost
 
 

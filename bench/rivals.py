@@ -50,7 +50,7 @@ class Peer:
         )
 
     def start(self, folder: Path, arguments: list[str], environment: dict[str, str]) -> psutil.Popen:
-        """Start the peer's script, with that folder as its home."""
+        """Start the peer's script, with that folder as its home. Its output goes to the file `log` there."""
         own = {
             "HOME": str(folder),
             "PATH": f"{self.programs}:{os.environ['PATH']}",
@@ -61,17 +61,14 @@ class Peer:
         with (folder / "log").open("w") as log:
             return psutil.Popen(command, cwd=folder, env=own | environment, stdout=log, stderr=log)
 
-    def result(self, file: Path) -> Path:
-        """Return `file`, which the script must have left in its folder."""
-        if not file.exists():
-            raise SystemExit(f"{self.name} failed:\n{file.with_name('log').read_text()[-4000:]}")
-        return file
-
     def trial(self, megabytes: float, clients: int, rounds: int) -> Trial:
         work = Workload(clients, TENSORS, round(megabytes * 1e6 / 4 / TENSORS), WARM_UP_ROUNDS + rounds)
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:
             self.start(Path(folder), work.words(), {}).wait()
-            found = json.loads(self.result(Path(folder, "result.json")).read_text())
+            result = Path(folder, "result.json")
+            if not result.exists():
+                raise SystemExit(f"{self.name} failed:\n{Path(folder, 'log').read_text()[-4000:]}")
+            found = json.loads(result.read_text())
         return Trial(found["seconds"][WARM_UP_ROUNDS:], found["peak_bytes"])
 
 

@@ -1,7 +1,7 @@
 """The LoRA job of examples/distilgpt2 in NVIDIA FLARE's simulator, through its own adapter for the Trainer.
 
 This file is the launcher, the server's model and the clients' script. The server holds only the adapters, which it
-reads from first.pt. The launcher leaves the trained ones in adapters.pt.
+reads from first.pt.
 """
 
 import os
@@ -44,8 +44,6 @@ def launch(example_file: str, rounds: str) -> None:
         key_metric="",
     )
     recipe.execute(SimEnv(clients=["eu", "us"], workspace_root=os.path.abspath("workspace"))).get_result()
-    (saved,) = Path("workspace").glob("**/FL_global_model.pt")
-    torch.save(torch.load(saved, weights_only=False)["model"], "adapters.pt")
 
 
 if __name__ == "__main__":

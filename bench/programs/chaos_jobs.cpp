@@ -83,6 +83,7 @@ int run(std::vector<std::string> words) {
   auto chosen = jobs();
   if (words.size() > 2)
     std::erase_if(chosen, [&](const auto& job) { return job.first.find(words[2]) == std::string::npos; });
+  if (chosen.empty()) throw InputError("no job has that word in its name");
   for (const auto& [name, job] : chosen) {
     Drill drill(job, {.has_tls = job.contains("privacy")});
     Chaos chaos(drill, {.seed = seed++, .silences = own_network.has_value()});

@@ -1,5 +1,5 @@
 // A drill's trainer for what the synthetic model lacks. Its rounds add up as that model's do. It also saves a
-// state, and exits with status 2 if that state or a table's row is wrong.
+// state, and exits with status 2 if it gets the state of a round that is still to come, or a wrong row.
 //
 // Usage: bench-drilled streamed|sharded|ring-table|aggregator-table STEP_MS, with the variables that `fedring
 // run` sets.
@@ -90,6 +90,7 @@ class Drilled {
     if (round.wanted()) {
       kind_ == "ring-table" ? require_one_step_since_last(rows, round.number()) : require_like_tensor(rows);
       last_rows_ = rows;
+      last_value_ = values_.front();
       last_round_ = round.number();
     }
     round.add_row_gradients(0, keys_, std::span(gradient_).first(rows.size()));
@@ -106,11 +107,12 @@ class Drilled {
   // A ring's dead member takes its rows' steps with it, so a row may fall behind the tensor.
   void require_one_step_since_last(const std::vector<float>& rows, std::uint64_t round) const {
     constexpr float largest_amount = 3;
-    for (std::size_t i = 0; i < last_rows_.size() && round == last_round_ + 1; ++i) {
-      if (rows[i] < last_rows_[i] || rows[i] > last_rows_[i] + largest_amount + slack)
-        throw InputError(
-            fmt::format("a row went from {} to {} in round {}", last_rows_[i], rows[i], last_round_));
-    }
+    if (last_rows_.empty() || round != last_round_ + 1) return;
+    std::vector<float> steps(rows.size());
+    std::ranges::transform(rows, last_rows_, steps.begin(), std::minus{});
+    const auto [least, most] = std::ranges::minmax(steps);
+    if (least < 0 || (most < slack && values_.front() > last_value_) || most > largest_amount + slack)
+      throw InputError(fmt::format("in round {} the rows moved by {} to {}", last_round_, least, most));
   }
 
   static constexpr float slack = 0.25;
@@ -123,7 +125,8 @@ class Drilled {
   std::vector<float> gradient_;
   std::vector<float> global_;
   std::vector<float> last_rows_;
-  std::uint64_t last_round_ = 0;  // That of `last_rows_`.
+  float last_value_ = 0;
+  std::uint64_t last_round_ = 0;  // That of the two above.
   std::vector<std::int64_t> keys_ = std::vector<std::int64_t>(5000);
   std::vector<std::uint64_t> trained_ =
       std::vector<std::uint64_t>(state_words);  // The last round that was begun.

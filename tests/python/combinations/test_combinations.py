@@ -15,7 +15,8 @@ pytestmark = pytest.mark.cpu
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(metafunc.config.getoption("combinations")))
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(metafunc.config.getoption("combinations")))
 
 
 def weights_in(file):
@@ -24,6 +25,7 @@ def weights_in(file):
 
 
 def kill_and_restart(job, case, trainers):
+    """Return the trainer that was started again, if any. It may come too late for the job."""
     kind, *shard = case.victim.split()
     if kind == "broker":
         job.restart_broker()
@@ -35,7 +37,8 @@ def kill_and_restart(job, case, trainers):
         trainers.pop(case.victim).wait()
     else:
         trainers.pop(case.victim).kill()
-        job.start(case.victim, case.script_for(job))  # It may come too late for the job.
+        return job.start(case.victim, case.script_for(job))
+    return None
 
 
 def assert_the_right_trainers_count(case, job):
@@ -46,17 +49,26 @@ def assert_the_right_trainers_count(case, job):
     rounds = job.events("round")
     assert [each["round"] for each in rounds] == list(range(1, ROUNDS + 1))
     if most:
-        assert all(len([commit for commit in each["commits"] if commit["samples"]]) <= most for each in rounds)
-        assert sum("note" in each for each in rounds) <= bool(may_lose_a_round)
-    elif case.get("aggregator.mode") != "async":
+        counts = [sum(commit["samples"] > 0 for commit in each["commits"]) for each in rounds]
+        assert max(counts) <= most
+        assert sum(count < most - bool(lost) for count in counts) <= bool(may_lose_a_round)
+    else:
         assert sum(not set(job.ids) - lost <= set(trainers_in(each)) for each in rounds) <= bool(may_lose_a_round)
+
+
+def validate(case, folder):
+    (folder / "job.json").write_text(json.dumps(job_of(**case.settings), indent=2))
+    return subprocess.run([BUILD / "bin/fedring", "validate", folder / "job.json"], capture_output=True, text=True)
+
+
+def test_most_combinations_are_valid(tmp_path):
+    assert sum(validate(Combination.draw(seed), tmp_path).returncode == 0 for seed in range(40)) > 20
 
 
 def test_a_combination_is_refused_or_equals_its_reference(deploy, deploy_securely, tmp_path, seed, record_property):
     case = Combination.draw(seed)
     print(case)
-    (tmp_path / "job.json").write_text(json.dumps(job_of(**case.settings), indent=2))
-    verdict = subprocess.run([BUILD / "bin/fedring", "validate", tmp_path / "job.json"], capture_output=True, text=True)
+    verdict = validate(case, tmp_path)
     record_property("refusal", verdict.stderr)
     if verdict.returncode != 0:
         assert verdict.returncode == 2
@@ -67,10 +79,11 @@ def test_a_combination_is_refused_or_equals_its_reference(deploy, deploy_securel
     job = deploy_securely(**{"privacy": None} | case.settings) if case.has_tls else deploy(**case.settings)
     trainers = job.start_all(case.script_for(job))
     job.await_mark("due")
-    kill_and_restart(job, case, trainers)
+    restarted = kill_and_restart(job, case, trainers)
     job.mark("killed")
     final = job.finish(trainers)
 
+    assert restarted is None or not restarted.poll()
     assert_the_right_trainers_count(case, job)
     expected = Reference(case).models_after(job.events("round"))
     is_rounded = "bf16" in (case.get("uplink.compression"), case.get("ring.compression"))

@@ -95,7 +95,7 @@ class Combination:
     victim: str
     """A trainer's id, "broker", "shard K" or "middle"."""
     moment: tuple
-    """The round and the step at whose start the victim is killed."""
+    """The victim is killed once a trainer begins this round and step, and before the last round."""
 
     @classmethod
     def draw(cls, seed):
