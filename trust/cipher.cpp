@@ -24,9 +24,9 @@ void Cipher::apply(std::span<const std::byte> in, std::span<std::byte> out, std:
   assert(in.size() == out.size() && offset % block_bytes == 0);
   constexpr std::size_t most_at_once = std::size_t{1} << 30U;  // OpenSSL counts bytes in an int.
   const std::array<std::uint64_t, 2> counter{nonce, htobe64(offset / block_bytes)};
+  static const EVP_CIPHER* const aes = EVP_CIPHER_fetch(nullptr, "AES-256-CTR", nullptr);
   const auto context = own(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free);
-  require(EVP_EncryptInit_ex2(context.get(), EVP_aes_256_ctr(),
-                              reinterpret_cast<const unsigned char*>(key.data()),
+  require(EVP_EncryptInit_ex2(context.get(), aes, reinterpret_cast<const unsigned char*>(key.data()),
                               reinterpret_cast<const unsigned char*>(counter.data()), nullptr) == 1);
   for (std::size_t done = 0; done < in.size(); done += most_at_once) {
     int written = 0;

@@ -1,16 +1,13 @@
 #include "uplink/masking.hpp"
 
-#include <bit>
 #include <cassert>
-#include <limits>
 
 #include "roles/secure/encoding.hpp"
 #include "trust/cipher.hpp"
+#include "uplink/words.hpp"
 
 namespace fedring::uplink {
 namespace {
-
-using Word = std::uint32_t;
 
 /// The numbers that are worked on at once, so that all passes over them stay in the cache.
 constexpr std::size_t numbers_at_once = 16'384;
@@ -38,36 +35,8 @@ void add_masks(std::span<const roles::secure::MaskKey> keys, bool subtracts, Dty
   const std::span mask(room);
   for (const roles::secure::MaskKey& key : keys) {
     cipher_of(key, dtype).keystream(std::as_writable_bytes(mask), place * sizeof(Word));
-    if (subtracts) {
-      std::ranges::transform(words, mask, words.begin(), std::minus());
-    } else {
-      std::ranges::transform(words, mask, words.begin(), std::plus());
-    }
+    add_or_subtract(words, mask, subtracts);
   }
-}
-
-/// Adding 1.5 * 2^52 rounds to a whole number, which is then in the lowest bits.
-Word rounded(double value) { return static_cast<Word>(std::bit_cast<std::uint64_t>(value + 0x1.8p52)); }
-
-template <class Float>
-void quantize(std::span<const Float> values, double factor, std::span<const double> noise, double deviation,
-              std::span<Word> words) {
-  if (noise.empty()) {
-    std::ranges::transform(values, words.begin(), [factor](double value) { return rounded(value * factor); });
-  } else {
-    std::ranges::transform(values, noise, words.begin(), [=](double value, double normal) {
-      return rounded(value * factor + normal * deviation);
-    });
-  }
-}
-
-template <class Float>
-void dequantize(std::span<const Word> sums, double factor, std::int32_t limit, std::span<Float> values) {
-  std::ranges::transform(sums, values.begin(), [=](Word word) {
-    const auto sum = static_cast<std::int32_t>(word);
-    const auto value = static_cast<Float>(sum * factor);
-    return sum >= -limit && sum <= limit ? value : std::numeric_limits<Float>::quiet_NaN();
-  });
 }
 
 template <class Float>
@@ -107,16 +76,14 @@ void mask(const roles::secure::Masking& masking, double scale, const tensor::Sec
       noise.resize(count);
       cipher_of(masking.noise.key, dtype).normal(noise, place);
     }
-    dtype == Dtype::f64 ? quantize(numbers_in<const double>(in), factor, noise, masking.noise.deviation, out)
-                        : quantize(numbers_in<const float>(in), factor, noise, masking.noise.deviation, out);
+    quantize(tensor::wide(dtype), in, factor, noise, masking.noise.deviation, out);
     add_masks(masking.added, false, dtype, place, out);
     add_masks(masking.subtracted, true, dtype, place, out);
   }
 }
 
 void add_words(tensor::Out sum, tensor::In words) {
-  const std::span<Word> sums = numbers_in<Word>(sum);
-  std::ranges::transform(sums, numbers_in<const Word>(words), sums.begin(), std::plus());
+  add_or_subtract(numbers_in<Word>(sum), numbers_in<const Word>(words), false);
 }
 
 void unmask(const roles::secure::Unmasking& unmasking, const tensor::Section& section, tensor::In sum,
@@ -128,8 +95,7 @@ void unmask(const roles::secure::Unmasking& unmasking, const tensor::Section& se
   const double factor = of_kind(unmasking.factors, section.kind);
   const auto limit =
       static_cast<std::int32_t>(roles::secure::largest_sum + static_cast<double>(unmasking.seeds.size()));
-  section.dtype == Dtype::f64 ? dequantize(sums, factor, limit, numbers_in<double>(mean))
-                              : dequantize(sums, factor, limit, numbers_in<float>(mean));
+  dequantize(sums, factor, limit, tensor::wide(section.dtype), mean);
 }
 
 // A number may be wider than its word, so the pass goes from the last number to the first.
