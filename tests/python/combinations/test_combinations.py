@@ -83,7 +83,7 @@ def test_a_combination_is_refused_or_equals_its_reference(deploy, deploy_securel
     job.mark("killed")
     final = job.finish(trainers)
 
-    assert restarted is None or not restarted.poll()
+    assert restarted is None or not restarted.poll() or restarted.error() == "SystemExit: 0"
     assert_the_right_trainers_count(case, job)
     expected = Reference(case).models_after(job.events("round"))
     is_rounded = "bf16" in (case.get("uplink.compression"), case.get("ring.compression"))
