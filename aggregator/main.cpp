@@ -8,7 +8,6 @@
 
 #include "aggregator/process/new_realms.hpp"
 #include "aggregator/process/server.hpp"
-#include "channels/mqtt/paho.hpp"
 #include "diagnostics/wording.hpp"
 #include "job/access_options.hpp"
 #include "job/parse/parse.hpp"
@@ -128,8 +127,5 @@ int run(int argc, char** argv) {
 }  // namespace fedring::aggregator
 
 int main(int argc, char** argv) {
-  return fedring::exit_status_of([&] {
-    fedring::channels::Paho::keep_threads();
-    return fedring::aggregator::run(argc, argv);
-  });
+  return fedring::exit_status_of([&] { return fedring::aggregator::run(argc, argv); });
 }

@@ -11,8 +11,10 @@
 #include "aggregator/monitoring/monitor.hpp"
 #include "aggregator/process/mqtt_mapping.hpp"
 #include "aggregator/process/server.hpp"
+#include "aggregator/process/termination.hpp"
 #include "aggregator/process/ticker.hpp"
 #include "aggregator/shard/shard.hpp"
+#include "channels/mqtt/paho.hpp"
 #include "diagnostics/log.hpp"
 #include "roles/aggregator/machine.hpp"
 #include "roles/protocol/subscriptions.hpp"
@@ -255,10 +257,15 @@ void run_coordinator(const job::Job& job, const Options& options) {
   }
   Machine::RestartState restart_state{{now}};
   Exit exit{Exit::Outcome::again};
-  while (exit.outcome == Exit::Outcome::again) {
+  for (Termination termination; exit.outcome == Exit::Outcome::again;) {
+    if (const auto signal = termination.signal()) {
+      exit = {Exit::Outcome::stopped, "stopped by " + *signal};
+      break;
+    }
     Coordinator coordinator(job, options, checkpoints, find_origin(job, checkpoints), restart_state);
     exit = coordinator.run();
     restart_state = coordinator.restart_state();
+    if (exit.outcome != Exit::Outcome::again) channels::Paho::keep_threads();
   }
   try {
     if (!checkpoints.has_any())

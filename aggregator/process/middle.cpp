@@ -6,6 +6,7 @@
 
 #include "aggregator/process/mqtt_mapping.hpp"
 #include "aggregator/process/server.hpp"
+#include "aggregator/process/termination.hpp"
 #include "aggregator/shard/layouts.hpp"
 #include "aggregator/shard/shard.hpp"
 #include "diagnostics/log.hpp"
@@ -178,7 +179,8 @@ class Middle {
 void run_middle(const job::Tier& tier, const Options& options) {
   assert(!tier.is_root());
   tensor::make_folder(options.out);  // For commits that wait on disk.
-  for (;;) {
+  for (Termination termination;;) {
+    if (const auto signal = termination.signal()) return log::info("{}: stopped by {}", tier.name(), *signal);
     const Exit exit = Middle(tier, options).run();
     const std::string text = fmt::format("{}: {}", tier.name(), exit.cause);
     if (exit.outcome == Exit::Outcome::bad_input) throw InputError(text);
