@@ -157,12 +157,13 @@ bool had_the_same_views(Cluster& cluster, const FaultSchedule& schedule) {
 
 }  // namespace
 
-Outcome simulate(job::Job job, std::uint64_t seed, const World::Transcript& transcript) {
+Outcome simulate(job::Job job, std::uint64_t seed, const World::Transcript& transcript, Hub hub) {
   job.rounds = std::min(job.rounds, most_simulated_rounds);
   // A trainer that gives up would hide a hang, and in a long outage it is right to give up.
   job.abandon_timeout = std::chrono::years(1);
   job.seed = seed;  // The seed sets how much data each trainer has.
   Cluster cluster(job, seed, transcript);
+  cluster.env().aggregator_releases.forgets = hub == Hub::forgetful;
   const Time start = cluster.world().now();
   FaultSchedule schedule(cluster, false);
   Outcome outcome;

@@ -26,6 +26,10 @@ struct Outcome {
   Duration virtual_time{};
 };
 
-Outcome simulate(job::Job job, std::uint64_t seed, const World::Transcript& transcript = {});
+/// A `forgetful` hub asks for a second secure sum of a round, so that only the sites' own rules stop it.
+enum class Hub : std::uint8_t { honest, forgetful };
+
+Outcome simulate(job::Job job, std::uint64_t seed, const World::Transcript& transcript = {},
+                 Hub hub = Hub::honest);
 
 }  // namespace fedring::simulation

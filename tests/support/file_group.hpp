@@ -8,6 +8,7 @@
 #include <sstream>
 #include <thread>
 
+#include "diagnostics/error.hpp"
 #include "trainer/api/model.hpp"
 
 namespace fedring::test {
@@ -16,9 +17,10 @@ namespace fedring::test {
 /// in `parent`.
 inline ProcessGroup file_group(const std::filesystem::path& parent) {
   namespace fs = std::filesystem;
-  const auto variable = [](const char* name) {
-    return std::string(std::getenv(name));
-  };  // NOLINT(concurrency-mt-unsafe)
+  const auto variable = [](const std::string& name) {
+    const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe)
+    return value != nullptr ? std::string(value) : throw InputError(name + " is not set");
+  };
   ProcessGroup group{.rank = static_cast<std::uint32_t>(std::stoul(variable("RANK"))),
                      .size = static_cast<std::uint32_t>(std::stoul(variable("WORLD_SIZE")))};
   const fs::path folder = parent / ("group-" + variable("MASTER_PORT"));

@@ -69,8 +69,10 @@ class SimulatedCredentials final : public roles::secure::Credentials {
 class SimulatedReleases final : public roles::secure::Releases {
  public:
   bool record(const roles::Bytes& subject, const roles::Bytes& statement) override {
-    return released_.try_emplace(subject, statement).first->second == statement;
+    return forgets || released_.try_emplace(subject, statement).first->second == statement;
   }
+
+  bool forgets = false;
 
  private:
   std::map<roles::Bytes, roles::Bytes> released_;

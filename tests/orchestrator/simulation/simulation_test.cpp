@@ -181,7 +181,8 @@ TEST_CASE("a committer that inherits its ring's result does not help to unmask a
                 "trainer": {"realms": {"eu/de": 3, "eu/fr": 1, "us": 2, "asia": 1, "africa": 2}}},
       "channels": {"ring": {"pair": ["trainer", "trainer"]}, "uplink": {"pair": ["trainer", "aggregator"]}}})"));
   std::string text;
-  CHECK(simulate(job, 16138, [&](const std::string& line) { text += line; }).violation.value_or("").empty());
+  const auto note = [&](const std::string& line) { text += line; };
+  CHECK(simulate(job, 16138, note, Hub::forgetful).violation.value_or("").empty());
   CHECK_THAT(text, ContainsSubstring("it has helped to unmask another sum"));
 }
 
