@@ -23,12 +23,18 @@ using Restrict = std::function<bool(const std::string& site)>;
 
 // A middle aggregator's commit may be that of several sites.
 Restrict take_figures_from(events::RoundEnd& end) {
-  return [&end, commits = std::exchange(end.commits, {})](const std::string& site) {
-    end.commits = only_if(commits, [&](const events::CountedCommit& commit) {
-      return std::ranges::all_of(commit.trainers, [&](const TrainerId& id) { return id.realm == site; });
-    });
-    return true;
-  };
+  return
+      [&end, commits = std::exchange(end.commits, {}), fragments = end.fragments](const std::string& site) {
+        const auto is_own = [&site](const TrainerId& id) { return id.realm == site; };
+        end.commits = only_if(commits, [&](const events::CountedCommit& commit) {
+          return std::ranges::all_of(commit.trainers, is_own);
+        });
+        for (std::size_t index = 0; fragments && index < fragments->size(); ++index) {
+          end.fragments.value()[index].shares =
+              only_if((*fragments)[index].shares, [&](const Share& share) { return is_own(share.trainer); });
+        }
+        return true;
+      };
 }
 
 void drop_lists_of_realms(events::Eval& eval) {

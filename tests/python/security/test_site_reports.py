@@ -43,6 +43,21 @@ def test_a_site_reads_the_overall_figures_and_its_own(make_hub):
     assert (status["state"], status["eval"]["samples"], list(status["eval"]["realms"])) == ("done", 7949, ["eu"])
 
 
+def test_a_site_reads_only_its_own_shares_of_a_fragment(make_hub):
+    hub = make_hub({"eu": 1, "us": 1}, rounds=2, uplink={"streaming": {"steps": 4, "fragments": 2, "delay": 1}}).open()
+    site = listen(hub, "sites/eu")
+    hub.trainer("eu")
+    hub.trainer("us")
+    hub.aggregator.ends(0)
+    wait_for(lambda: any(each["event"] == "done" for each in reports_in(site, "inbox/eu/events")), "the end")
+
+    def sharers(events):
+        return {share["trainer"] for event in events for part in event.get("fragments", []) for share in part["shares"]}
+
+    assert sharers(hub.events("round")) == {"eu/0", "us/0"}
+    assert sharers(reports_in(site, "inbox/eu/events")) == {"eu/0"}
+
+
 @pytest.mark.parametrize("uplink", ["tcp", "mqtt"])
 @pytest.mark.parametrize("is_broker_here", [True, False])
 def test_a_revoked_site_is_not_admitted_or_waited_for_and_reads_nothing_more(make_hub, uplink, is_broker_here):
