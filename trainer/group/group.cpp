@@ -105,7 +105,8 @@ std::optional<roles::Round> Group::unfinished_save(const roles::trainer::SavedRo
 }
 
 Group::Agreement Group::compare(const roles::BaseVersion& own) const {
-  const std::array words{own.round.value, own.model_hash};
+  // A fragment for which nothing was aggregated leaves the hash as it was.
+  const std::array words{own.round.value, own.fragment, own.model_hash};
   const auto all = all_gather<std::uint64_t>(words);
   if (std::ranges::any_of(all, [](const auto& each) { return each.front() == 0; }))
     return Agreement::job_is_done;
