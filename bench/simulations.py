@@ -1,7 +1,7 @@
 """Runs the simulator on each kind of ring with each setting below.
 
 It stops with status 1 at the first violated invariant. Usage: simulations.py [SEEDS FOR EACH JOB [WORD]]
-With a word, it runs only the settings that have that word in their names.
+With a word, it runs only the jobs that have that word in their names.
 """
 
 import json
@@ -31,6 +31,7 @@ RINGS: dict[str, Json] = {
     "no ring": {},
     "a ring of weights": {"channels": {"ring": {"pair": ["trainer", "trainer"]}}},
     "a ring of gradients": {"channels": {"ring": {"pair": ["trainer", "trainer"], "sync": "gradients"}}},
+    "process groups": {"roles": {"trainer": {"process_group": True, "command": ["train"]}}},
 }
 SETTINGS: dict[str, Json] = {
     "defaults": {},
@@ -87,10 +88,13 @@ def main(seeds: str = "2200", word: str = "") -> int:
         for ring, with_ring in RINGS.items():
             for setting, with_setting in SETTINGS.items():
                 # With privacy, a job without a ring gets a ring of weights.
-                if word not in setting or ("privacy" in with_setting and not with_ring):
+                is_repeat = "privacy" in with_setting and not with_ring
+                is_refused = ring == "process groups" and setting.startswith("steps")
+                name = f"{ring}, {setting}"
+                if word not in name or is_repeat or is_refused:
                     continue
                 path.write_text(json.dumps(patched(patched(BASE, with_ring), with_setting)))
-                print(f"{ring}, {setting}: ", end="", flush=True)
+                print(f"{name}: ", end="", flush=True)
                 if subprocess.run([fedring, "simulate", path, "--seeds", seeds]).returncode != 0:
                     return 1
     return 0

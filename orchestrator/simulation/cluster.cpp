@@ -25,7 +25,9 @@ Cluster::Cluster(const job::Job& job, std::uint64_t seed, World::Transcript tran
   for (std::size_t index = 1; index < job.aggregator.shards; ++index)
     soon([this, index] { start_shard_worker(index); });
   for (const job::Tier& tier : job::Tier::middles(job)) soon([this, tier] { start_middle(tier); });
-  for (const roles::TrainerId& id : job.expected_trainers()) soon([this, id] { start_trainer(id); });
+  for (const roles::TrainerId& id : job.expected_trainers()) {
+    if (id.index == 0 || !group_size_in(job, id.realm)) soon([this, id] { start_trainer(id); });
+  }
 }
 
 void Cluster::start_broker() {
@@ -56,6 +58,14 @@ void Cluster::start_middle(const job::Tier& tier) {
   };
   if (std::ranges::none_of(middles_, runs))
     middles_.emplace_back(env_, tier, [this, tier] { start_middle(tier); });
+}
+
+void Cluster::start_trainer(const roles::TrainerId& id) {
+  const std::optional<std::uint64_t> size = group_size_in(env_.job, id.realm);
+  if (!size) return void(trainers_.emplace_back(env_, id, nullptr));
+  SimulatedGroup& group = groups_.emplace_back(env_, *size);
+  for (roles::TrainerId rank{id.realm, 0}; rank.index < *size; ++rank.index)
+    trainers_.emplace_back(env_, rank, &group);
 }
 
 std::vector<roles::TrainerId> Cluster::missing_trainers() {

@@ -31,8 +31,8 @@ class Cluster {
   void start_aggregator() { start_incarnation({{env_.new_incarnation().value}}); }
   void start_shard_worker(std::size_t index);
   void start_middle(const job::Tier& tier);
-  /// Starts a trainer even if a running one has the same id.
-  void start_trainer(const roles::TrainerId& id) { trainers_.emplace_back(env_, id); }
+  /// Starts a trainer even if a running one has the same id. A rank is started with its whole process group.
+  void start_trainer(const roles::TrainerId& id);
   /// The ids of all trainers so far that have no living process.
   std::vector<roles::TrainerId> missing_trainers();
 
@@ -48,6 +48,7 @@ class Cluster {
   std::list<AggregatorProcess> aggregators_;
   std::list<ShardWorkerProcess> shard_workers_;
   std::list<MiddleProcess> middles_;
+  std::list<SimulatedGroup> groups_;
   std::list<TrainerProcess> trainers_;
 };
 

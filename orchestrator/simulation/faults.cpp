@@ -74,6 +74,7 @@ void join_late(Cluster& cluster) {
   const job::Job& job = cluster.env().job;
   const std::vector<std::string> realms = job.realms();
   roles::TrainerId id{realms[cluster.world().below(realms.size())]};
+  if (group_size_in(job, id.realm)) return;
   id.index = job.role_in(id.realm)->realms.at(id.realm);
   for (const TrainerProcess& other : cluster.trainers()) {
     if (other.id().realm == id.realm) id.index = std::max(id.index, other.id().index + 1);
@@ -202,8 +203,10 @@ void block_link(Cluster& cluster) {
   });
 }
 
+// A process group would rightly stay out of the job for good.
 void cut_ring_link(Cluster& cluster) {
   pick_trainer(cluster, [&](TrainerProcess& victim) {
+    if (victim.is_rank()) return;
     cluster.world().note("FAULT", "  {} will never reach {}", victim.id().text(), neighbour_of(victim));
     cluster.env().network.block(victim.id().text(), neighbour_of(victim), std::chrono::years(1));
   });

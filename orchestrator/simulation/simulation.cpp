@@ -81,7 +81,7 @@ bool has_quorum(Cluster& cluster, const job::Tier& tier) {
 /// Crashed trainers are restarted only if the job has no quorum without them.
 void revive_if_needed(Cluster& cluster) {
   if (has_quorum(cluster, job::Tier(cluster.env().job))) return;
-  for (const roles::TrainerId& id : cluster.missing_trainers()) cluster.start_trainer(id);
+  while (!cluster.missing_trainers().empty()) cluster.start_trainer(cluster.missing_trainers().front());
 }
 
 /// The time for every wait that the job can make. It is generous, because it only has to tell a hang from
@@ -124,8 +124,9 @@ void run_to_the_end(Cluster& cluster, FaultSchedule& schedule) {
         exit->outcome == roles::Exit::Outcome::stopped)
       continue;
     const auto says = [&](const char* words) { return exit->cause.find(words) != std::string::npos; };
-    require(says("newer process") || says("was replaced") || says("stall_timeout_s"), "{} failed: {}",
-            trainer.id().text(), exit->cause);
+    require(
+        says("newer process") || says("was replaced") || says("stall_timeout_s") || says("has lost a rank"),
+        "{} failed: {}", trainer.id().text(), exit->cause);
   }
 }
 

@@ -85,7 +85,14 @@ class SurvivorsCommit final : public Checker {
     left_in_[leave.realm] = leave.round;
     rounds_with_leaves_.insert(leave.round);
   }
-  void see(const events::Rejected& rejected) { rejected_.emplace(rejected.trainer, rejected.round); }
+  // NaN in one rank's shard keeps its whole site out.
+  void see(const events::Rejected& rejected) {
+    rejected_.emplace(rejected.trainer, rejected.round);
+    const job::TrainerRole* role = job_.role_in(rejected.realm);
+    if (role == nullptr || !role->process_group) return;
+    for (roles::TrainerId rank{rejected.realm, 0}; rank.index < role->realms.at(rank.realm); ++rank.index)
+      rejected_.emplace(rank, rejected.round);
+  }
   void see(const auto& /*other*/) {}
 
   void see(const events::RoundEnd& end) {

@@ -23,7 +23,7 @@ Symbol sum(const std::vector<Term>& terms, const Term& own) {
     require(term.buckets == own.buckets, "the members of a ring reduced different buckets");
     if (term.weight == 0) continue;
     const Symbol& symbol = term.symbol.value();
-    result.bits = terms.size() == 1
+    result.bits = terms.size() == 1 || term.weight == 1
                       ? symbol.bits
                       : mix(mix(result.bits, symbol.bits), std::bit_cast<std::uint64_t>(term.weight));
     result.origin = symbol.origin;

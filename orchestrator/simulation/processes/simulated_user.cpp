@@ -2,26 +2,12 @@
 
 #include <utility>
 
-#include "roles/trainer/machine.hpp"
-
 namespace fedring::simulation {
 
 using namespace roles::trainer;
 
 constexpr std::uint64_t most_batches = 3;
 constexpr std::uint64_t buckets = 3;
-
-SimulatedUser::SimulatedUser(Environment& env, ProcessRef process, roles::TrainerId id, Feed feed)
-    : env_(env),
-      process_(std::move(process)),
-      id_(std::move(id)),
-      feed_(std::move(feed)),
-      syncs_gradients_(sync_of(env.job, id_, env.tensors) == job::Sync::gradients),
-      data_(data_of(env.job, id_)) {}
-
-OptimizerState SimulatedUser::state() const {
-  return {{.hash = optimizer_, .bytes = 1, .fresh = true}, handle_on<update::StateParts>({optimizer_})};
-}
 
 void SimulatedUser::on(const Train& train) {
   rounds_.put(train);
@@ -82,7 +68,10 @@ void SimulatedUser::fetch_early() {
 }
 
 void SimulatedUser::begin_next() {
-  if (work_ || !rounds_.waiting()) return;
+  if (!work_ && rounds_.waiting()) meet_group([this] { begin_round(); });
+}
+
+void SimulatedUser::begin_round() {
   const Train& work = work_.emplace(rounds_.take());
   weights_ = {bits_of(work.model->live), bits_of(work.model->live)};
   steps_ = 0;
@@ -90,7 +79,7 @@ void SimulatedUser::begin_next() {
   if (syncs_gradients_) optimizer_ = symbol_in(work.state.bytes).bits;
   report_ = {};
   if (work.base_version.closing || begins_with_evaluation(env_.job, work.base_version.round))
-    report_.evaluation = evaluation_of(env_.job, id_, weights_.bits);
+    report_.evaluation = evaluation_of(weights_.bits);
   const TensorBits used = std::exchange(used_, {});
   const bool ran_ahead = std::exchange(ahead_, {}) == work.base_version.round;
   for (std::size_t entry = 0; ran_ahead && entry < used.size(); ++entry)
@@ -195,8 +184,7 @@ void SimulatedUser::commit() {
   const OptimizerState reached{{work.base_version.round, steps_, optimizer_, 1},
                                handle_on<update::StateParts>({optimizer_})};
   env_.disks[id_].save(work.base_version, reached);
-  feed_(Trained{work.ticket, report_, report_.counts() ? handle_on<update::Update>(weights_) : nullptr,
-                reached});
+  hand_in({work.ticket, report_, report_.counts() ? handle_on<update::Update>(weights_) : nullptr, reached});
   begin_next();
 }
 

@@ -8,10 +8,7 @@ namespace fedring::simulation {
 
 class SimulatedUser final : public User {
  public:
-  SimulatedUser(Environment& env, ProcessRef process, roles::TrainerId id, roles::trainer::Feed feed);
-  SimulatedUser(SimulatedUser&&) = delete;
-
-  [[nodiscard]] roles::trainer::OptimizerState state() const override;
+  using User::User;
 
   void on(const roles::trainer::Train& train) override;
   void on(const roles::trainer::ApplyGradient& apply) override;
@@ -26,6 +23,7 @@ class SimulatedUser final : public User {
   [[nodiscard]] bool evaluates() const { return env_.job.aggregator.best || env_.job.rounds == 0; }
   void fetch_early();
   void begin_next();
+  void begin_round();
   void look_up(Callback next);
   void next_batch();
   void begin_batch();
@@ -36,14 +34,6 @@ class SimulatedUser final : public User {
   void step(const Symbol& gradient);
   void commit();
 
-  Environment& env_;
-  ProcessRef process_;
-  roles::TrainerId id_;
-  roles::trainer::Feed feed_;
-  bool syncs_gradients_;
-  std::uint64_t data_;
-
-  roles::trainer::RoundHandoff rounds_;
   std::optional<roles::trainer::Train> work_;
   std::uint64_t batches_left_ = 0;
   bool awaits_gradient_ = false;
@@ -58,7 +48,6 @@ class SimulatedUser final : public User {
   TensorBits arrived_;
   roles::Round arriving_round_;
   tensor::Buffer arriving_;
-  std::uint64_t optimizer_ = 0;
   std::uint64_t steps_ = 0;  // The ring's steps in this round.
 };
 

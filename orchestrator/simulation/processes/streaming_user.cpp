@@ -2,29 +2,15 @@
 
 #include <utility>
 
-#include "roles/trainer/machine.hpp"
-
 namespace fedring::simulation {
 
 using namespace roles::trainer;
-
-StreamingUser::StreamingUser(Environment& env, ProcessRef process, roles::TrainerId id, Feed feed)
-    : env_(env),
-      process_(std::move(process)),
-      id_(std::move(id)),
-      feed_(std::move(feed)),
-      syncs_gradients_(sync_of(env.job, id_, env.tensors) == job::Sync::gradients),
-      waiting_([this] { begin_round(); }) {}
-
-OptimizerState StreamingUser::state() const {
-  return {{.hash = optimizer_, .bytes = 1, .fresh = true}, handle_on<update::StateParts>({optimizer_})};
-}
 
 void StreamingUser::later(Callback next) { env_.world.after(Duration(10), process_, std::move(next)); }
 
 void StreamingUser::on(const Train& train) {
   rounds_.put(train);
-  if (waiting_) await_round(std::exchange(waiting_, nullptr));
+  if (waiting_) later([this] { look_for_round(); });
 }
 
 void StreamingUser::on(const ApplyGradient& apply) {
@@ -40,7 +26,14 @@ void StreamingUser::on(const Abandon& /*abandon*/) {
 }
 
 void StreamingUser::await_round(Callback next) {
-  later([this, next = std::move(next)] { rounds_.waiting() ? next() : void(waiting_ = next); });
+  later([this, next = std::move(next)] {
+    waiting_ = next;
+    look_for_round();
+  });
+}
+
+void StreamingUser::look_for_round() {
+  if (waiting_ && rounds_.waiting()) meet_group([this] { std::exchange(waiting_, nullptr)(); });
 }
 
 bool StreamingUser::is_wanted() const {
@@ -84,7 +77,7 @@ void StreamingUser::begin_steps() {
   const bool is_whole = runs_ahead_ || base.begins_round();
   report_ = {};
   if (is_whole && (runs_ahead_ || base.closing || begins_with_evaluation(env_.job, base.round)))
-    report_.evaluation = evaluation_of(env_.job, id_, base.model_hash);
+    report_.evaluation = evaluation_of(base.model_hash);
   step_ = 0;
   is_sent_ = false;
   fragment_ = is_whole && !base.closing ? 1 : 0;
@@ -142,7 +135,7 @@ void StreamingUser::send() {
   has_sent_nan_ = !is_finite_;
   is_sent_ = true;
   runs_ahead_ = !syncs_gradients_;
-  feed_(trained);
+  hand_in(trained);
 }
 
 void StreamingUser::mix_in() {
@@ -170,7 +163,7 @@ void StreamingUser::commit() {
     env_.disks[id_].save(base, trained.state);
   }
   runs_ahead_ = trained.trains_on;
-  feed_(trained);
+  hand_in(trained);
   runs_ahead_ ? later([this] { begin_steps(); }) : await_round([this] { begin_round(); });
 }
 

@@ -10,10 +10,7 @@ namespace fedring::simulation {
 
 class StreamingUser final : public User {
  public:
-  StreamingUser(Environment& env, ProcessRef process, roles::TrainerId id, roles::trainer::Feed feed);
-  StreamingUser(StreamingUser&&) = delete;
-
-  [[nodiscard]] roles::trainer::OptimizerState state() const override;
+  using User::User;
 
   void on(const roles::trainer::Train& train) override;
   void on(const roles::trainer::ApplyGradient& apply) override;
@@ -26,6 +23,7 @@ class StreamingUser final : public User {
  private:
   void later(Callback next);
   void await_round(Callback next);
+  void look_for_round();
   /// Waits for the base version after `work_`. If another comes, the round is lost.
   void catch_up(Callback next);
   void begin_round();
@@ -39,23 +37,14 @@ class StreamingUser final : public User {
   void commit();
   [[nodiscard]] bool is_wanted() const;
 
-  Environment& env_;
-  ProcessRef process_;
-  roles::TrainerId id_;
-  roles::trainer::Feed feed_;
   job::Streaming streaming_ = env_.job.streaming.value();
-  bool syncs_gradients_;
-  std::uint64_t data_ = data_of(env_.job, id_);
-
-  roles::trainer::RoundHandoff rounds_;
-  Callback waiting_;
+  Callback waiting_ = [this] { begin_round(); };
   roles::trainer::Train work_;
   bool runs_ahead_ = false;
   bool awaits_gradient_ = false;
   roles::Report report_;
   roles::trainer::LocalWeights local_{streaming_.fragments};
   std::uint64_t weights_ = 0;
-  std::uint64_t optimizer_ = 0;
   bool is_finite_ = true;
   bool has_sent_nan_ = false;
   std::uint64_t step_ = 0;

@@ -14,10 +14,17 @@ roles::Member new_member(Environment& env, const roles::TrainerId& id) {
   return {id, incarnation, std::to_string(incarnation.value)};
 }
 
-std::unique_ptr<User> make_user(Environment& env, const ProcessRef& process, const roles::TrainerId& id,
-                                const Feed& feed) {
-  if (env.job.streaming) return std::make_unique<StreamingUser>(env, process, id, feed);
-  return std::make_unique<SimulatedUser>(env, process, id, feed);
+std::unique_ptr<User> make_user(Environment& env, const User::Trainer& trainer) {
+  if (env.job.streaming) return std::make_unique<StreamingUser>(env, trainer);
+  return std::make_unique<SimulatedUser>(env, trainer);
+}
+
+roles::Capabilities capabilities_of(const roles::TrainerId& id, const SimulatedGroup* group) {
+  roles::Capabilities capabilities{.host = "host", .gpu = id.text(), .tensors_on_gpu = true};
+  if (group == nullptr) return capabilities;
+  capabilities.group = group->identity();
+  if (group->identity().syncs_gradients) capabilities.nccl_fault = "has a process group of its own";
+  return capabilities;
 }
 
 /// A real member gets only the fragment, and takes all other slices from its base.
@@ -32,16 +39,18 @@ void require_same_outside(const SlicedModel& sliced, const Broadcast<roles::Mode
 
 }  // namespace
 
-TrainerProcess::TrainerProcess(Environment& env, const roles::TrainerId& id)
+TrainerProcess::TrainerProcess(Environment& env, const roles::TrainerId& id, SimulatedGroup* group)
     : env_(env),
       process_(std::make_shared<Process>(Process{id.text()})),
       self_(new_member(env, id)),
-      user_(make_user(env, process_, id, [this](const Input& input) { feed(input); })),
-      machine_(env.job, {id, self_.incarnation, self_.address, env.tensors, {"host", id.text(), true}},
+      group_(group),
+      user_(make_user(env, {process_, id, [this](const Input& input) { feed(input); }, group})),
+      machine_(env.job, {id, self_.incarnation, self_.address, env.tensors, capabilities_of(id, group)},
                handle_on<update::Update>({1}), user_->state(), env.world.now(),
                {&env.primitives, &env.credentials, &env.releases[id]}) {
   env.world.note(process_->name, "starts");
   env.trainers[self_.address] = this;
+  if (is_rank()) group->add_rank(process_, [this](const Input& input) { feed(input); });
   const auto hear = [this](const Publication& publication) {
     feed(Noticed{std::get<roles::Notice>(publication.message)});
   };
@@ -85,6 +94,7 @@ void TrainerProcess::die() {
   ring_.reset();
   accepted_.clear();
   uplink_.hang_up();
+  if (is_rank()) group_->lose(id());
 }
 
 std::weak_ptr<SimulatedRing::Inbound> TrainerProcess::accept(roles::ViewNumber view, Socket socket) {

@@ -12,12 +12,14 @@ namespace fedring::simulation {
 /// Callbacks refer to this object, so it must outlive the world's run, even after `die`.
 class TrainerProcess {
  public:
-  TrainerProcess(Environment& env, const roles::TrainerId& id);
+  /// `group` is null unless the trainer is a rank.
+  TrainerProcess(Environment& env, const roles::TrainerId& id, SimulatedGroup* group);
   TrainerProcess(TrainerProcess&&) = delete;
 
   [[nodiscard]] const ProcessRef& process() const { return process_; }
   [[nodiscard]] const roles::TrainerId& id() const { return self_.id; }
   [[nodiscard]] const std::optional<roles::Exit>& exit() const { return exit_; }
+  [[nodiscard]] bool is_rank() const { return group_ != nullptr; }
   User& user() { return *user_; }
 
   void feed(const roles::trainer::Input& input);
@@ -76,6 +78,7 @@ class TrainerProcess {
   Environment& env_;
   ProcessRef process_;
   roles::Member self_;
+  SimulatedGroup* group_;
   std::string topic_ = env_.topics.trainer_heartbeat(self_.id);
   std::unique_ptr<User> user_;
   SimulatedRows rows_{env_, process_, [this](const roles::trainer::Input& input) { feed(input); }};

@@ -151,6 +151,25 @@ TEST_CASE("every promise holds with streaming") {
   }
 }
 
+TEST_CASE("every promise holds with process groups") {
+  const std::string changes = GENERATE(
+      "{}",
+      R"({"roles": {"aggregator": {"shards": 2, "deadline_s": 0.5}}, "channels": {"uplink": {"compression": "int8"}}})",
+      R"({"channels": {"uplink": {"streaming": {"steps": 6, "fragments": 2, "delay": 2}}}})");
+  test::json settings = test::json::parse(changes);
+  settings["roles"]["trainer"] = {{"process_group", true}, {"command", {"train"}}};
+  const job::Job job = job_with(settings.dump(), "weights");
+  int broken_groups = 0;
+  const auto count = [&](const std::string& line) {
+    broken_groups += line.find("has lost a rank") != std::string::npos ? 1 : 0;
+  };
+  for (std::uint64_t seed = 1; seed <= 100; ++seed) {
+    CAPTURE(changes, seed);
+    REQUIRE(simulate(job, seed, count).violation.value_or("").empty());
+  }
+  CHECK(broken_groups > 0);
+}
+
 // With the first seed, a shard falls silent before the last checkpoint of a job that stops early. With the
 // second, a member misses its ring's steps in the middle of a round.
 TEST_CASE("every promise holds in two rare runs of a streaming job") {
