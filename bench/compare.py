@@ -62,7 +62,7 @@ def flower() -> Iterator[Row]:
     }
     yield from against_flower(25, 4, 5, with_four)
     yield from against_flower(
-        25, 16, 2, {"25 MB, 16 trainers without rings": (rounds_of(job_of(25, [16], 10, rings=False)), 15)}
+        25, 16, 5, {"25 MB, 16 trainers without rings": (rounds_of(job_of(25, [16], 10, rings=False)), 15)}
     )
     tiny = {
         "4 kB, 4 trainers without rings": (rounds_of(job_of(0.004, [4], 300, rings=False)), 6),

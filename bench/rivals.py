@@ -27,7 +27,7 @@ APART = [
     "--mount-proc",
     "sh",
     "-c",
-    'ip link set lo up; echo reno > /proc/sys/net/ipv4/tcp_congestion_control; "$@"',
+    'ip link set lo up && echo reno > /proc/sys/net/ipv4/tcp_congestion_control && "$@"',
     "-",
 ]
 

@@ -63,10 +63,10 @@ std::string Chaos::finish() {
   drill_.await_full_round([this] { revive_due(); });
   const Drill::Audit audit = drill_.stop_and_audit();
   return fmt::format(
-      "{} kills ({} of aggregators, {} of the broker), {} freezes and {} silences in {} rounds: the model is "
-      "within "
-      "{:.1e} of the log's",
-      kills_, aggregator_kills_, broker_kills_, freezes_, silences_, audit.rounds, audit.relative_error);
+      "{} kills ({} of aggregators, {} of the broker), {} freezes and {} silences in {} rounds: "
+      "the model is within {:.1e} of the log's, and {} saved states are right",
+      kills_, aggregator_kills_, broker_kills_, freezes_, silences_, audit.rounds, audit.relative_error,
+      audit.states);
 }
 
 }  // namespace fedring::bench

@@ -8,6 +8,7 @@
 #include <set>
 #include <thread>
 
+#include "bench/programs/saved_states.hpp"
 #include "job/parse/parse.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/files/safetensors.hpp"
@@ -135,6 +136,8 @@ orchestrator::Child& Drill::process(const std::string& id) {
   return broker_ ? broker_->process() : *environment_.value().broker();
 }
 
+fs::path Drill::log_of(const std::string& id) const { return folder_ / (job::flat_realm(id) + ".log"); }
+
 // A port may come again, so the files by which a group has met go when the group does.
 void Drill::start(const std::string& id) {
   if (id == "broker" && broker_) return void(broker_.emplace(folder_, job::Address(broker_->address())));
@@ -143,8 +146,8 @@ void Drill::start(const std::string& id) {
   for (const std::string& each : group) workers_[each].reset();
   fs::remove_all(folder_ / job::flat_realm(group.front()));
   for (const std::string& each : group) {
-    orchestrator::Launch launch{plan_.at(each).command, folder_ / (job::flat_realm(each) + ".log"),
-                                plan_.at(each).environment, folder_ / job::flat_realm(group.front())};
+    orchestrator::Launch launch{plan_.at(each).command, log_of(each), plan_.at(each).environment,
+                                folder_ / job::flat_realm(group.front())};
     launch.environment.merge(rendezvous_.environment_of(each));
     fs::create_directories(launch.directory);
     workers_[each].emplace(launch);
@@ -153,7 +156,8 @@ void Drill::start(const std::string& id) {
 
 bool Drill::has_lost_its_group(const std::string& id) {
   const auto& exit_status = process(id).exit_status();
-  return exit_status && exit_status->status == status_failed && rendezvous_.group_of(id).size() > 1;
+  return exit_status && exit_status->status == status_failed &&
+         process(id).output(4000).find("has lost a rank") != std::string::npos;
 }
 
 void Drill::require_running(const std::string& id) {
@@ -199,15 +203,20 @@ json Drill::await_full_round(const std::function<void()>& meanwhile) {
   return last_round_;
 }
 
-Drill::Audit Drill::stop_and_audit() {
+void Drill::stop() {
   for (auto& [id, worker] : workers_) {
     worker.value().signal(SIGTERM);
     await(id + " to leave", [&child = worker.value()] { return child.exit_status().has_value(); });
     const orchestrator::ExitStatus status = worker.value().exit_status().value();
     if (!status.clean() && status.signal != SIGTERM && !has_lost_its_group(id)) require_running(id);
   }
+}
+
+Drill::Audit Drill::stop_and_audit() {
+  stop();
   Audit audit;
   std::map<std::uint64_t, float> totals;
+  std::map<std::string, std::set<std::uint64_t>> counted;
   const json checkpointed =
       json::parse(std::ifstream(folder_ / "checkpoint/manifest.json"))["progress"]["finished"];
   std::ifstream log(folder_ / "events.jsonl");
@@ -218,22 +227,33 @@ Drill::Audit Drill::stop_and_audit() {
       throw RunError(fmt::format("round {} was due, and the log has {}", audit.rounds, line));
     for (const auto& [fragment, delta] : deltas_in(event))
       totals[fragment] += event["round"] <= checkpointed ? static_cast<float>(delta) : 0;
+    for (const json& commit : event["commits"]) {
+      for (const std::string id : commit["trainers"]) counted[id].insert(audit.rounds);
+    }
   }
+  for (const auto& [id, rounds] : counted) audit.states += audit_states(log_of(id), rounds);
+  audit.relative_error = error_of_model(totals);
+  return audit;
+}
+
+// `totals` has what each fragment's numbers should be.
+double Drill::error_of_model(const std::map<std::uint64_t, float>& totals) const {
+  double relative_error = 0;
   const auto file = tensor::SafetensorsFile::open(folder_ / "model.safetensors");
   const tensor::Buffer model = tensor::Buffer::unpooled(file.layout().bytes());
   for (const auto& [spec, offset, bytes] : file.layout().entries())
     file.read(spec, 0, model.slice(offset, bytes).bytes());
   for (const auto& [offset, bytes, fragment] : update::cut_into_fragments(file.layout(), job_.fragments())) {
     const auto [least, most] = std::ranges::minmax(model.slice(offset, bytes).floats());
-    const float expected = totals[fragment];
+    const float expected = totals.at(fragment);
     const double error = std::max(expected - least, most - expected);
-    audit.relative_error = std::max(audit.relative_error, error / expected);
+    relative_error = std::max(relative_error, error / expected);
     // Each round rounds to fp32 a few times. A whole round too many or too few would be off by 1 or more.
     if (!(error < 0.25))
       throw RunError(
           fmt::format("the model is from {} to {}, and the log adds up to {}", least, most, expected));
   }
-  return audit;
+  return relative_error;
 }
 
 }  // namespace fedring::bench

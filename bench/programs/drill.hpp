@@ -22,6 +22,7 @@ class Drill {
   struct Audit {
     std::uint64_t rounds = 0;
     double relative_error = 0;
+    std::uint64_t states = 0;  ///< How many saved states were checked.
   };
 
   /// By default a job is all on loopback, in plaintext.
@@ -62,11 +63,15 @@ class Drill {
   json await_rounds(std::uint64_t count, const std::function<void()>& meanwhile = [] {});
   json await_full_round(const std::function<void()>& meanwhile = [] {});
 
-  /// Throws RunError unless the log has each round once, and adds up to the checkpointed model.
+  /// Throws RunError unless the log has each round once and adds up to the checkpointed model, and no trainer
+  /// has lost a state.
   Audit stop_and_audit();
 
  private:
+  [[nodiscard]] std::filesystem::path log_of(const std::string& id) const;
   void read_last_round();
+  void stop();
+  [[nodiscard]] double error_of_model(const std::map<std::uint64_t, float>& totals) const;
 
   std::filesystem::path folder_;
   job::Job job_;

@@ -1,11 +1,13 @@
 // A drill's trainer for what the synthetic model lacks. Its rounds add up as that model's do. It also saves a
-// state, and exits with status 2 if it gets the state of a round that is still to come, or a wrong row.
+// state, and says with which state each round of weights begins. It exits with status 2 if it gets the state
+// of a round that is still to come, or a wrong row.
 //
 // Usage: bench-drilled streamed|sharded|ring-table|aggregator-table STEP_MS, with the variables that `fedring
 // run` sets.
 #include <algorithm>
 #include <numeric>
 
+#include "bench/programs/saved_states.hpp"
 #include "tests/support/file_group.hpp"
 #include "trainer/api/run.hpp"
 
@@ -30,6 +32,8 @@ class Drilled {
       if (std::ranges::any_of(trained_, is_this_round_or_later))
         throw InputError(
             fmt::format("round {} begins with the state of round {}", round.number(), trained_.front()));
+      if (!run.syncs_gradients())
+        fmt::print(stderr, "{} {} {}\n", state_mark, round.number(), trained_.front());
       std::ranges::fill(trained_, round.number());
       run.syncs_gradients() ? make_gradient_step(run, round) : make_local_steps(run, round);
     }

@@ -24,8 +24,8 @@ class Paho {
     qos_not_supported = 0x9B,
   };
   /// Destroying a process's last client waits up to 0.2 s for Paho's threads to end. After this call they
-  /// last as long as the process. A later client would then be slow to connect, and a forked child could not.
-  /// So only a program that makes no further client calls it.
+  /// last as long as the process. A client that is made after all earlier ones are gone would then be slow to
+  /// connect, and one in a forked child could not. So only a program that does neither calls it.
   static void keep_threads();
 
   static std::string text_of(Reason reason);

@@ -3,7 +3,8 @@
 // The RoundManager runs one loop for all three: open a round, count commits, aggregate them. It asks its
 // policy at each point where they differ.
 //
-//   synchronous    Every ring starts each round from the newest model. A commit that is late is lost.
+//   synchronous    Every ring starts each round from the newest model. A commit that is late is lost. For
+//                  privacy and for some rules, nothing is aggregated before the round has closed.
 //   asynchronous   FedBuff. A ring goes on with its round while later rounds open, and its *stale* commit
 //                  counts for less.
 //   step           A synchronous round whose commits are gradients. Rounds are short, so checkpoints overlap
