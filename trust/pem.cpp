@@ -84,6 +84,10 @@ std::vector<Certificate> certificates_in(const std::string& text) {
   std::vector<Certificate> all;
   while (X509* next = PEM_read_bio_X509(reader.get(), nullptr, nullptr, nullptr))
     all.emplace_back(next, X509_free);
+  // OpenSSL reads a certificate whose key is damaged, and fails only when the key is used.
+  if (std::ranges::any_of(all,
+                          [](const Certificate& each) { return X509_get0_pubkey(each.get()) == nullptr; }))
+    all.clear();
   ERR_clear_error();
   return all;
 }
