@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from fedring._errors import InputError, RunError
+from fedring._errors import MALFORMED, InputError, RunError
 
 Allocate = Callable[[int], memoryview]
 
@@ -193,5 +193,5 @@ def decode(data: memoryview, own: object, meshes: Iterable[Any] = ()) -> Any:
 
     try:
         return build(json.loads(bytes(data[_LENGTH_BYTES:start])), own)
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (*MALFORMED, RuntimeError) as error:
         raise RunError(f"a saved state, or another member's, cannot be read: {error}") from None

@@ -17,3 +17,7 @@ class RunError(Error, RuntimeError):
     """The job has failed, or has gone on without this trainer and will not take it back."""
 
     __module__ = "fedring"
+
+
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+"""What a reader's code may raise when its input has another shape than it should."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedring._errors import InputError
+from fedring._errors import MALFORMED, InputError
 
 _VERSION = 2
 
@@ -24,15 +24,17 @@ class FileTables:
             if start > min(len(data), 100_000_000):
                 raise ValueError("it has no header")
             header = json.loads(data[8:start].tobytes())
-            self._metadata = header.get("__metadata__", {})
-            if int(self._metadata.get("fedring.version", 1)) > _VERSION:
+            metadata = header.get("__metadata__", {})
+            if int(metadata.get("fedring.version", 1)) > _VERSION:
                 raise ValueError("it is of a later release; upgrade fedring")
             names = [name.removesuffix(".keys") for name in header if name.endswith(".keys")]
             self._keys = {name: _tensor(data[start:], header[f"{name}.keys"], "I64", "<i8") for name in names}
             self._values = {name: _tensor(data[start:], header[f"{name}.values"], "F32", "<f4") for name in names}
-            if any(self._values[name].shape[:-1] != self._keys[name].shape for name in names):
+            if any(keys.ndim != 1 or self._values[name].shape[:-1] != keys.shape for name, keys in self._keys.items()):
                 raise ValueError("it lacks a row for each key")
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            ruled = [name for name in names if f"{name}.seed" in metadata]
+            self._rules = {name: (int(metadata[f"{name}.seed"]), float(metadata[f"{name}.std"])) for name in ruled}
+        except (OSError, *MALFORMED) as error:
             raise InputError(f"{path}: expected a file that fedring export has written: {error}") from None
 
     def names(self) -> list[str]:
@@ -42,11 +44,11 @@ class FileTables:
         return int(self._values[table].shape[1])
 
     def rule(self, table: str) -> tuple[int, float]:
-        if f"{table}.seed" not in self._metadata:
+        if table not in self._rules:
             raise InputError(
                 f'{self._path}: it does not say what table "{table}" gives an untrained key; export it again'
             )
-        return int(self._metadata[f"{table}.seed"]), float(self._metadata[f"{table}.std"])
+        return self._rules[table]
 
     def find(self, table: str, keys: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
         if table not in self._sorted:

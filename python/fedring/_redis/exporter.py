@@ -59,23 +59,28 @@ class Exporter:
         changes = self._changes_since(marker, saved, last)
         under_way = Marker(marker.has if changes else None, wanted, secrets.token_hex(8))
         dropped = {table for table, info in infos.items() if info.site == self._site} - saved.tables().keys()
+        # Readers must not take the rows that a server has lost for untrained ones.
+        self._begin(saved, infos if all(markers) else {}, under_way)
+        sent = self._apply(changes or self._replacement(saved, dropped))
+        self._finish(saved, dropped, under_way)
+        return sent
+
+    def _begin(self, saved: SavedTables, readable: dict[str, TableInfo], under_way: Marker) -> None:
         for table, rules in saved.tables().items():
-            # Readers must not take the rows that a server has lost for untrained ones.
-            info = infos[table] if table in infos and all(markers) else TableInfo(self._site, *rules)
+            info = readable.get(table, TableInfo(self._site, *rules))
             self._set_info(table, info._replace(site=self._site, is_changing=True))
         self._set_marker(under_way)
-        sent = self._apply(changes or self._replacement(saved, dropped))
+
+    def _finish(self, saved: SavedTables, dropped: set[str], under_way: Marker) -> None:
         if Marker.agreed_in(self._markers()) != under_way:
             self._set_marker(Marker())
             raise UnavailableError("Redis was emptied during the export, or another exporter writes these tables too")
-
         for table in dropped:
             self._writer.call("HDEL", self._keys.tables, table)
         for table, rules in saved.tables().items():
             self._set_info(table, TableInfo(self._site, *rules, saved.round, is_changing=False))
         self._move_round(self._infos())
-        self._set_marker(Marker(has=wanted))
-        return sent
+        self._set_marker(Marker(has=under_way.becomes))
 
     def _changes_since(self, marker: Marker, saved: SavedTables, last: SavedTables | None) -> Iterator[Change] | None:
         if not marker.has:

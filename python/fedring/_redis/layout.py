@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
-from fedring._errors import InputError
+from fedring._errors import MALFORMED, InputError
 
 _VERSION = 1
 
@@ -51,10 +51,15 @@ class TableInfo(NamedTuple):
 
     @classmethod
     def decode(cls, text: bytes) -> TableInfo:
-        fields = json.loads(text)
-        if (version := fields.pop("version")) > _VERSION:
-            raise InputError(f"the tables in Redis have version {version} of the layout; upgrade fedring")
-        return cls(**fields)
+        try:
+            fields = json.loads(text)
+            if (version := fields.pop("version")) > _VERSION:
+                raise ValueError(f"it has version {version} of the layout; upgrade fedring")
+            if (info := cls(**fields)).dim < 1 or not isinstance(info.dim, int):
+                raise ValueError(f"its dim is {info.dim}")
+        except MALFORMED as error:
+            raise InputError(f"the description of a table in Redis cannot be read: {error}") from None
+        return info
 
 
 Snapshot = list[int]
@@ -74,6 +79,11 @@ class Marker(NamedTuple):
 
     @classmethod
     def agreed_in(cls, texts: list[bytes | None]) -> Marker:
-        """Return an empty marker unless all servers have the same."""
+        """Return an empty marker unless all servers have the same, and that one is intact."""
         text, *others = set(texts)
-        return cls(**json.loads(text)) if text and not others else cls()
+        try:
+            marker = cls(**json.loads(text)) if text and not others else cls()
+            named = [each for each in (marker.has, marker.becomes) if each is not None]
+            return marker if all(list(map(type, each)) == [int, int, int] for each in named) else cls()
+        except MALFORMED:
+            return cls()

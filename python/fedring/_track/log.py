@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedring._errors import InputError
+from fedring._errors import MALFORMED, InputError
 
 
 class Series(NamedTuple):
@@ -106,10 +106,10 @@ class EventLog:
             return None
         try:
             run = json.loads(self._manifest.read_bytes())["progress"]["run"]
-        except (ValueError, LookupError) as error:
+            seconds, microseconds = divmod(run, 10**6)
+            return f"{datetime.fromtimestamp(seconds, timezone.utc):%Y%m%d-%H%M%S}-{microseconds:06d}"
+        except (OSError, *MALFORMED) as error:
             raise InputError(f"{self._manifest}: the checkpoint is damaged: {error!r}") from None
-        seconds, microseconds = divmod(run, 10**6)
-        return f"{datetime.fromtimestamp(seconds, timezone.utc):%Y%m%d-%H%M%S}-{microseconds:06}"
 
     def read_on(self) -> bool:
         """Bring `record` up to date. Return whether it has changed."""
@@ -125,7 +125,7 @@ class EventLog:
                     break
                 try:
                     self.record.note(json.loads(line))
-                except (ValueError, LookupError, TypeError):
+                except MALFORMED:
                     raise InputError(f"{self._path}: the line at byte {self._offset} is not an event") from None
                 self._offset, self._last_line = self._offset + len(line), line
         return self._offset != before
