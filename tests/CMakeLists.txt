@@ -22,7 +22,11 @@ fedring_program(stateful-trainer SOURCES support/stateful_trainer.cpp PRIVATE fe
 fedring_program(study-trainer SOURCES support/study_trainer.cpp PRIVATE fedring_core nlohmann_json::nlohmann_json)
 fedring_program(table-trainer SOURCES support/table_trainer.cpp PRIVATE fedring_core)
 
-fedring_library(fuzz_targets SOURCES fuzz/entry.cpp fuzz/targets.cpp PUBLIC fedring_builtin)
+fedring_library(fuzz_targets
+  SOURCES fuzz/connections.cpp fuzz/entry.cpp fuzz/harness.cpp fuzz/messages.cpp fuzz/stored_files.cpp fuzz/user_files.cpp
+  PUBLIC fedring_aggregator fedring_builtin fedring_orchestrator
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json)
+target_compile_definitions(fedring_fuzz_targets PRIVATE FEDRING_RELEASED="${CMAKE_CURRENT_SOURCE_DIR}/fixtures/0.1.0")
 set_source_files_properties(fuzz/entry.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # The fuzzer has it too.
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   fedring_program(fuzzer SOURCES fuzz/entry.cpp PRIVATE fedring_fuzz_targets -fsanitize=fuzzer)

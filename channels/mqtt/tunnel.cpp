@@ -1,18 +1,17 @@
 #include "channels/mqtt/tunnel.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <map>
 #include <random>
 
+#include "channels/mqtt/tunnel_packet.hpp"
 #include "channels/stream/layer.hpp"
 #include "channels/stream/silence.hpp"
 
 namespace fedring::channels {
 namespace {
 
-constexpr std::size_t packet_bytes = 128 << 10;
 /// A packet shows the peer nothing until it is whole, so packets start small and grow as fast as the link
 /// allows.
 constexpr std::size_t first_packet_bytes = 4 << 10;
@@ -20,34 +19,6 @@ constexpr std::uint64_t packets_in_a_window = 16;
 constexpr std::uint64_t window = packets_in_a_window * packet_bytes;
 constexpr std::uint64_t short_window = 2 * packet_bytes;
 constexpr Duration tick_period = std::chrono::milliseconds(100);
-
-/// Precedes the data in each MQTT message, little-endian. Every header states how many bytes its sender has
-/// sent (`offset`) and read (`consumed`) so far.
-struct PacketHeader {
-  // NOLINTNEXTLINE(performance-enum-size): the format has four bytes for it.
-  enum class Kind : std::uint32_t { open, data, close };
-
-  std::uint32_t version = 1;
-  Kind kind = Kind::data;
-  std::uint64_t tunnel = 0;
-  std::uint64_t offset = 0;
-  std::uint64_t consumed = 0;
-};
-static_assert(std::has_unique_object_representations_v<PacketHeader>);
-
-std::string packet_of(const PacketHeader& header) {
-  return {reinterpret_cast<const char*>(&header), sizeof header};
-}
-
-PacketHeader header_in(const std::string& packet) {
-  PacketHeader header;
-  if (packet.size() < sizeof header || packet.size() > sizeof header + packet_bytes)
-    throw ProtocolError("it is not the size of a tunnel's packet");
-  std::memcpy(&header, packet.data(), sizeof header);
-  if (header.version != PacketHeader{}.version || header.kind > PacketHeader::Kind::close)
-    throw ProtocolError("it is of another version of the protocol");
-  return header;
-}
 
 }  // namespace
 

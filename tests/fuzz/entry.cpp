@@ -1,9 +1,10 @@
 // libFuzzer's entry points. FUZZ_TARGET names the target, and its seeds are written into the folder
-// FUZZ_CORPUS.
+// FUZZ_CORPUS. Without a target, the program lists them all.
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
 
 #include "job/plan.hpp"
 #include "tests/fuzz/targets.hpp"
@@ -20,6 +21,11 @@ const fedring::fuzz::Target& target() {
 
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
+  if (fedring::job::flag_or_environment("", "FUZZ_TARGET").empty()) {
+    for (const fedring::fuzz::Target& each : fedring::fuzz::all_targets()) std::cout << each.name << '\n';
+    std::cout.flush();
+    std::quick_exit(0);
+  }
   const std::filesystem::path corpus = fedring::job::flag_or_environment("", "FUZZ_CORPUS");
   int count = 0;
   for (const std::string& seed : target().seeds())

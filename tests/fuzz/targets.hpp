@@ -15,8 +15,10 @@ struct Target {
   std::vector<std::string> (*seeds)();
 };
 
+using Targets = std::vector<Target>;
+
 /// Throws std::out_of_range for an unknown name.
 const Target& target_named(std::string_view name);
-const std::vector<Target>& all_targets();
+const Targets& all_targets();
 
 }  // namespace fedring::fuzz

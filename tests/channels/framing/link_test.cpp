@@ -4,41 +4,13 @@
 
 #include "channels/framing/slice_link.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/tape.hpp"
 
 namespace fedring::channels {
 namespace {
 
 using tensor::Buffer;
-
-/// A stream that writes to a string and reads from it. A read past the string's end fails.
-class Tape final : public Stream {
- public:
-  Tape(Loop& loop, std::string& bytes, bool reads = true) : loop_(loop), bytes_(bytes), reads_(reads) {}
-
-  void read(std::span<std::byte> into, std::size_t /*least*/, Done done) override {
-    if (!reads_) return;
-    const bool enough = position_ + into.size() <= bytes_.size();
-    if (enough) position_ += bytes_.copy(reinterpret_cast<char*>(into.data()), into.size(), position_);
-    loop_.post(
-        [=] { done(enough ? Fault{} : Fault{Fault::Step::use, "Connection reset by peer"}, into.size()); });
-  }
-  void write(std::span<const std::byte> head, std::span<const std::byte> body, Done done) override {
-    for (const auto part : {head, body})
-      bytes_.append(reinterpret_cast<const char*>(part.data()), part.size());
-    loop_.post([=] { done({}, head.size() + body.size()); });
-  }
-  void close() override {}
-  void keep_backlog_short() override {}
-  [[nodiscard]] const Peer& peer() const override { return peer_; }
-  [[nodiscard]] std::uint64_t progress() const override { return position_; }
-
- private:
-  Loop& loop_;
-  std::string& bytes_;
-  bool reads_;
-  Peer peer_{"a tape"};
-  std::size_t position_ = 0;
-};
+using test::Tape;
 
 constexpr Fence fence{7, 9};
 

@@ -1,0 +1,153 @@
+// The targets for the files that fedring writes and reads back. Checksums are corrected, since no fuzzer
+// finds one by chance.
+#include "aggregator/checkpoint/manifest.hpp"
+#include "aggregator/checkpoint/privacy_ledger.hpp"
+#include "aggregator/checkpoint/sum_files.hpp"
+#include "job/parse/parse.hpp"
+#include "orchestrator/export/checkpoint.hpp"
+#include "roles/monitoring/dashboard.hpp"
+#include "roles/monitoring/history.hpp"
+#include "roles/protocol/json_codec.hpp"
+#include "table/row_file.hpp"
+#include "tensor/hash.hpp"
+#include "tests/fuzz/harness.hpp"
+#include "trainer/embedding/saved_tables.hpp"
+#include "trust/authority.hpp"
+#include "trust/pem.hpp"
+#include "uplink/state_files.hpp"
+
+namespace fedring::fuzz {
+namespace {
+
+std::string released(const char* name) {
+  return trust::read_text(std::filesystem::path(FEDRING_RELEASED) / name);
+}
+
+std::uint64_t hash_of(std::string_view bytes) { return tensor::hash(std::as_bytes(std::span(bytes))); }
+
+std::string with_checksum(const std::string& manifest) {
+  namespace codec = roles::codec;
+  codec::Json json;
+  if (!accepts<ProtocolError>([&] { json = codec::parse(manifest); }) || !json.is_object()) return manifest;
+  json.erase("checksum");
+  json["checksum"] = roles::events::hash_text(hash_of(codec::dump(json)));
+  return codec::dump(json);
+}
+
+bool read_events(const std::string& bytes) {
+  std::ignore = roles::events::heading_of(bytes);
+  const std::vector<roles::events::Logged> events = roles::events::LineReader().read(bytes + '\n');
+  roles::History history;
+  roles::Dashboard dashboard;
+  for (const roles::events::Logged& logged : events) {
+    history.note(logged);
+    dashboard.note(logged.event);
+    std::ignore = warning_in(logged.event);
+  }
+  return !events.empty();
+}
+
+bool parse_record(const std::string& bytes) {
+  static const job::Job job = job::parse("job.json", released("ddp/job.json"));
+  const auto out = file_of("out/privacy.json", bytes).parent_path();
+  const auto manifest = file_of("out/checkpoint/manifest.json", with_checksum(bytes));
+  file_of("out/sums/round-0-sum-1.json", bytes);
+  const bool has_events = read_events(bytes);
+  return any_accepts<InputError>(
+             [&] { aggregator::read_manifest(manifest); }, [&] { orchestrator::Checkpoint::in(out); },
+             [&] { trainer::SavedTables::find(out, ""); }, [&] { aggregator::read_spending(out, true); },
+             [&] { std::ignore = aggregator::SumFiles(job, out).find({}); }) ||
+         has_events;
+}
+
+Seeds record_seeds() {
+  const aggregator::SumFiles sums(job::parse("job.json", released("ddp/job.json")), scratch());
+  sums.save({.totals = {{"n", {{2}, {1, 2}, true}}}, .trainers = {{"eu", 0}}, .hashes = {1}});
+  return {released("tables/saved/checkpoint/manifest.json"),
+          released("tensors/saved/checkpoint/manifest.json"), released("mlp/saved/events.jsonl"),
+          trust::read_text(scratch() / "sums/round-0-sum-1.json"), R"({"version":1,"sums":3,"rho":0.25})"};
+}
+
+// The bytes are a state file whose header lacks its hash.
+void read_as_state(const std::string& bytes) {
+  const std::string header = bytes.substr(0, 168);
+  const auto path =
+      file_of("state/round-1.state", header + bytes_of(hash_of(header)) + bytes.substr(header.size()));
+  uplink::StateFiles(path.parent_path(), "state").read({1}, {1});
+}
+
+// The bytes are a change to the header's last half, the label's length, the label, and the first partition.
+void read_as_rows(std::string_view bytes) {
+  using Extent = table::RowFile::Extent;
+  constexpr std::uint64_t header_bytes = 8 + 2 * sizeof(Extent);
+  const auto change = take<Extent>(bytes);
+  const std::size_t label_bytes = take<std::uint8_t>(bytes);
+  const std::string_view label = bytes.substr(0, label_bytes);
+  const std::string_view rows = bytes.substr(label.size());
+  std::string index = bytes_of(Extent{header_bytes + label.size(), rows.size(), hash_of(rows)});
+  index.resize(job::partition_count * sizeof(Extent));
+  const std::string header = std::string("frow") + bytes_of(std::uint32_t{2}) +
+                             bytes_of(Extent{header_bytes + bytes.size(), index.size(), hash_of(index)}) +
+                             bytes_of(Extent{header_bytes ^ change.offset, label.size() ^ change.bytes,
+                                             hash_of(label) ^ change.hash});
+  std::ignore = table::RowFile(file_of("rows", header + std::string(bytes) + index)).read(0);
+}
+
+bool parse_state(const std::string& bytes) {
+  return any_accepts<InputError>([&] { read_as_state(bytes); }, [&] { read_as_rows(bytes); });
+}
+
+Seeds state_seeds() {
+  uplink::StateFiles states(file_of("state/empty", "").parent_path(), "seed");
+  states.write({{1}, {1}, 0, {tensor::Buffer::copy_of("first"), tensor::Buffer::copy_of("second")}});
+  const std::string label = R"({"run":1,"forms":[{"name":"t","dim":2,"slots":["sum"],"local":false}]})";
+  const table::Bundle rows = table::blank({{"t", 2, {"sum"}}}, table::Content::stored);
+  return {trust::read_text(states.path_of({1})).erase(168, sizeof(std::uint64_t)),
+          bytes_of(table::RowFile::Extent{}) + static_cast<char>(label.size()) + label +
+              std::string(encode(rows).text())};
+}
+
+const std::filesystem::path& authority_folder() {
+  static const std::filesystem::path folder = [] {
+    const std::filesystem::path made = file_of("authority/empty", "").parent_path();
+    trust::Authority authority(made, "f", {});
+    const job::Principal site{"f", job::Principal::Kind::site, "eu"};
+    authority.issue(site, trust::make_key(), {"localhost"}, std::chrono::days(1));
+    authority.revoke(site);
+    authority.broker = job::parse_broker_url("mqtts://localhost");
+    authority.save();
+    return made;
+  }();
+  return folder;
+}
+
+bool parse_kit_file(const std::string& bytes) {
+  const auto file = file_of(authority_folder() / trust::Authority::ledger_file, bytes);
+  return any_accepts<InputError>(
+      [&] { std::ignore = trust::Authority(authority_folder(), "f", {}).revocations(); },
+      [&] { std::ignore = trust::holder_of(*trust::read_certificates(file).front()); },
+      [&] {
+        trust::read_revoked_holders(file);
+        trust::read_revocations(file);
+      },
+      [&] { trust::read_key(file); }, [&] { trust::read_request(file); });
+}
+
+Seeds kit_seeds() {
+  static const std::string ledger = trust::read_text(authority_folder() / trust::Authority::ledger_file);
+  const trust::Key key = trust::make_key();
+  trust::write_key(scratch() / "key.pem", key);
+  return {ledger, released("kits/saved/sites/north/cert.pem"), released("kits/saved/authority/revoked.pem"),
+          trust::read_text(scratch() / "key.pem"),
+          trust::request_for(key, {"f", job::Principal::Kind::site, "eu"})};
+}
+
+}  // namespace
+
+Targets stored_file_targets() {
+  return {{"records", parse_record, record_seeds},
+          {"state", parse_state, state_seeds},
+          {"kit", parse_kit_file, kit_seeds}};
+}
+
+}  // namespace fedring::fuzz
