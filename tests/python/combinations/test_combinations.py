@@ -48,6 +48,7 @@ def assert_the_right_trainers_count(case, job):
     may_lose_a_round = case.is_steps or case.get("privacy.secure_aggregation")
     rounds = job.events("round")
     assert [each["round"] for each in rounds] == list(range(1, ROUNDS + 1))
+    assert sum("note" in each for each in rounds) <= bool(may_lose_a_round)
     if most:
         counts = [sum(commit["samples"] > 0 for commit in each["commits"]) for each in rounds]
         assert max(counts) <= most
@@ -83,7 +84,7 @@ def test_a_combination_is_refused_or_equals_its_reference(deploy, deploy_securel
     job.mark("killed")
     final = job.finish(trainers)
 
-    assert restarted is None or not restarted.poll() or restarted.error() == "SystemExit: 0"
+    assert restarted is None or not restarted.wait() or restarted.error() == "SystemExit: 0"
     assert_the_right_trainers_count(case, job)
     expected = Reference(case).models_after(job.events("round"))
     is_rounded = "bf16" in (case.get("uplink.compression"), case.get("ring.compression"))

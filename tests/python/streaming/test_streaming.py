@@ -3,7 +3,6 @@
 import itertools
 import json
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -125,6 +124,8 @@ def test_a_round_without_steps_syncs_all_fragments_as_it_ends_and_says_so(deploy
 @pytest.mark.parametrize("reads_again", [True, False])
 def test_immutable_arrays_must_be_read_again_after_each_step(deploy, reads_again):
     def script(trainer):
+        import jax.numpy as jnp  # The GPU suite runs this file without JAX.
+
         run = fedring.join({"w": jnp.zeros(6)})
         for rnd in run.rounds():
             weights = rnd.weights
