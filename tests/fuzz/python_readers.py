@@ -11,6 +11,6 @@ with atheris.instrument_imports(include=["fedring"]):
 
 for number, seed in enumerate(readers.seeds()):
     Path(sys.argv[1], f"seed-{number}").write_bytes(seed)
-with tempfile.TemporaryDirectory() as folder:
+with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
     atheris.Setup(sys.argv, lambda data: readers.any_accepts(data, Path(folder)))
     atheris.Fuzz()
