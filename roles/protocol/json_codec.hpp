@@ -140,7 +140,7 @@ void read(const Json& json, T& value) {
     require(json.is_string() && boost::describe::enum_from_string(json.get<std::string>().c_str(), value),
             "a known state");
   } else if constexpr (is_a<T, std::optional>) {
-    if (!json.is_null()) read(json, value.emplace());
+    if (!json.is_null()) read(json, value.emplace(typename T::value_type{}));
   } else if constexpr (is_a<T, std::vector>) {
     require(json.is_array(), "a list");
     for (const Json& item : json) read(item, value.emplace_back());

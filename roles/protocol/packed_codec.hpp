@@ -69,7 +69,7 @@ class Unpacker {
     } else if constexpr (std::is_same_v<T, std::string>) {
       value = take(number());
     } else if constexpr (is_a<T, std::optional>) {
-      if (below(2) == 1) unpack(value.emplace());
+      if (below(2) == 1) unpack(value.emplace(typename T::value_type{}));
     } else if constexpr (is_a<T, std::vector>) {
       for (std::uint64_t left = number(); left > 0; --left) unpack(value.emplace_back());
     } else if constexpr (is_a<T, std::map>) {
