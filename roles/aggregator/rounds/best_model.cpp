@@ -90,6 +90,9 @@ std::optional<std::string> BestModelTracker::fault_in(const Commits& commits, Ro
   if (!rule_ || best_ || !is_due) return std::nullopt;
   if (!has_all_sites && evaluated.value < models_to_wait_for * job_.checkpoint_every) return std::nullopt;
   const std::vector<ModelEvaluation> evaluations = evaluations_in(commits);
+  // A streaming trainer that comes in the middle of a round neither trains nor evaluates in that round.
+  const auto has_trained = [](const auto& entry) { return entry.second.summary.samples() > 0; };
+  if (evaluations.empty() && std::ranges::none_of(commits, has_trained)) return std::nullopt;
   if (evaluations.empty())
     return "the job has a best.metric, and no site evaluates the model; give join an evaluate function";
   const ModelEvaluation& evaluation = evaluations.back();

@@ -171,11 +171,13 @@ TEST_CASE("every promise holds with process groups") {
 }
 
 // With the first seed, a shard falls silent before the last checkpoint of a job that stops early. With the
-// second, a member misses its ring's steps in the middle of a round.
-TEST_CASE("every promise holds in two rare runs of a streaming job") {
+// second, a member misses its ring's steps in the middle of a round. With the third, all trainers are started
+// again in the middle of the first round that has an evaluation.
+TEST_CASE("every promise holds in rare runs of a streaming job") {
   const auto [seed, sync, sign] = GENERATE(Catch::Generators::table<std::uint64_t, std::string, std::string>(
       {{3862, "weights", "aggregator hears no more from aggregator#1"},
-       {7483, "gradients", "fragment 1, excused"}}));
+       {7483, "gradients", "fragment 1, excused"},
+       {2999, "process groups", "ROUND 2 is finished, with nobody"}}));
   test::json settings = test::json::parse(R"({
       "version": 1, "name": "simulated", "rounds": 6, "failure_timeout_s": 1, "stall_timeout_s": 10,
       "model": {"name": "synthetic"},
@@ -184,7 +186,9 @@ TEST_CASE("every promise holds in two rare runs of a streaming job") {
       "channels": {"ring": {"pair": ["trainer", "trainer"]},
                    "uplink": {"pair": ["trainer", "aggregator"], "compression": "int8",
                               "streaming": {"steps": 6, "fragments": 2, "delay": 2}}}})");
-  settings["channels"]["ring"]["sync"] = sync;
+  const bool has_groups = sync == "process groups";
+  settings["roles"]["trainer"]["process_group"] = has_groups;
+  settings["channels"]["ring"]["sync"] = has_groups ? "weights" : sync;
   std::string text;
   CHECK(simulate(test::parsed(settings), seed, [&](const std::string& line) { text += line; })
             .violation.value_or("")
