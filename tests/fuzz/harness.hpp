@@ -35,6 +35,20 @@ bool any_accepts(Parsers... parsers) {
   return (static_cast<int>(accepts<Refusal>(parsers)) + ...) > 0;
 }
 
+/// For parsers that are slow to refuse. The first byte chooses one of them, which gets the other bytes.
+template <class Refusal>
+bool chosen_accepts(const std::string& bytes, std::initializer_list<void (*)(const std::string&)> parsers) {
+  if (bytes.empty()) return false;
+  const auto parse = std::data(parsers)[static_cast<unsigned char>(bytes.front()) % parsers.size()];
+  return accepts<Refusal>([&] { parse(bytes.substr(1)); });
+}
+
+/// Puts the first seed to the first of those parsers, and so on.
+inline Seeds numbered(Seeds seeds) {
+  for (char number = 0; std::string & seed : seeds) seed.insert(seed.begin(), number++);
+  return seeds;
+}
+
 /// A folder in memory that lasts as long as the process.
 const std::filesystem::path& scratch();
 /// Writes a file below that folder, and returns its path.

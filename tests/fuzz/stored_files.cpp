@@ -34,9 +34,10 @@ std::string with_checksum(const std::string& manifest) {
   return codec::dump(json);
 }
 
-bool read_events(const std::string& bytes) {
+void read_events(const std::string& bytes) {
   std::ignore = roles::events::heading_of(bytes);
   const std::vector<roles::events::Logged> events = roles::events::LineReader().read(bytes + '\n');
+  if (events.empty()) throw InputError("it has no event");
   roles::History history;
   roles::Dashboard dashboard;
   for (const roles::events::Logged& logged : events) {
@@ -44,28 +45,45 @@ bool read_events(const std::string& bytes) {
     dashboard.note(logged.event);
     std::ignore = warning_in(logged.event);
   }
-  return !events.empty();
+}
+
+void read_manifest(const std::string& bytes) {
+  aggregator::read_manifest(file_of("manifest.json", with_checksum(bytes)));
+}
+
+// No rows are there, so the tables are refused in the end.
+void read_for_export(const std::string& bytes) {
+  file_of("checkpoint/manifest.json", bytes);
+  accepts<InputError>([] { trainer::SavedTables::find(scratch(), ""); });
+  orchestrator::Checkpoint::in(scratch());
+}
+
+const aggregator::SumFiles& sum_files() {
+  static const aggregator::SumFiles sums(job::parse("job.json", released("ddp/job.json")), scratch());
+  return sums;
+}
+
+constexpr const char* first_sum = "sums/round-0-sum-1.json";
+
+void read_sum(const std::string& bytes) {
+  file_of(first_sum, bytes);
+  std::ignore = sum_files().find({});
+}
+
+void read_spending(const std::string& bytes) {
+  aggregator::read_spending(file_of("privacy.json", bytes).parent_path(), true);
 }
 
 bool parse_record(const std::string& bytes) {
-  static const job::Job job = job::parse("job.json", released("ddp/job.json"));
-  const auto out = file_of("out/privacy.json", bytes).parent_path();
-  const auto manifest = file_of("out/checkpoint/manifest.json", with_checksum(bytes));
-  file_of("out/sums/round-0-sum-1.json", bytes);
-  const bool has_events = read_events(bytes);
-  return any_accepts<InputError>(
-             [&] { aggregator::read_manifest(manifest); }, [&] { orchestrator::Checkpoint::in(out); },
-             [&] { trainer::SavedTables::find(out, ""); }, [&] { aggregator::read_spending(out, true); },
-             [&] { std::ignore = aggregator::SumFiles(job, out).find({}); }) ||
-         has_events;
+  return chosen_accepts<InputError>(bytes,
+                                    {read_events, read_manifest, read_for_export, read_sum, read_spending});
 }
 
 Seeds record_seeds() {
-  const aggregator::SumFiles sums(job::parse("job.json", released("ddp/job.json")), scratch());
-  sums.save({.totals = {{"n", {{2}, {1, 2}, true}}}, .trainers = {{"eu", 0}}, .hashes = {1}});
-  return {released("tables/saved/checkpoint/manifest.json"),
-          released("tensors/saved/checkpoint/manifest.json"), released("mlp/saved/events.jsonl"),
-          trust::read_text(scratch() / "sums/round-0-sum-1.json"), R"({"version":1,"sums":3,"rho":0.25})"};
+  sum_files().save({.totals = {{"n", {{2}, {1, 2}, true}}}, .trainers = {{"eu", 0}}, .hashes = {1}});
+  return numbered({released("mlp/saved/events.jsonl"), released("tensors/saved/checkpoint/manifest.json"),
+                   released("tables/saved/checkpoint/manifest.json"), trust::read_text(scratch() / first_sum),
+                   R"({"version":1,"sums":3,"rho":0.25})"});
 }
 
 // The bytes are a state file whose header lacks its hash.

@@ -127,31 +127,38 @@ constexpr std::array<std::pair<const char*, const char*>, 3> flame_files{{
 }};
 
 /// The bytes stand in for one of the Flame job's files.
-void import_flame_with(std::size_t replaced, const std::string& bytes) {
+template <std::size_t Replaced>
+void import_flame(const std::string& bytes) {
   for (std::size_t index = 0; const auto& [name, text] : flame_files)
-    file_of(name, index++ == replaced ? bytes : text);
-  const std::string imported = orchestrator::flame::import_job(scratch()).job;
-  require_invariant(parse_job(imported));
+    file_of(name, index++ == Replaced ? bytes : text);
+  require_invariant(parse_job(orchestrator::flame::import_job(scratch()).job));
+}
+
+void admit_at_site(const orchestrator::SitePolicy& policy, const std::string& job) {
+  admit(policy, {"j", job::Principal::Kind::site, "eu"}, "j", job);
+}
+
+void read_policy(const std::string& bytes) {
+  admit_at_site(orchestrator::load_policy(file_of("site.json", bytes)), offered_job);
+}
+
+void read_offer(const std::string& bytes) {
+  static const auto policy = orchestrator::load_policy(file_of("site.json", site_policy));
+  admit_at_site(policy, bytes);
+}
+
+void read_index(const std::string& bytes) {
+  const aggregator::InitModel model(file_of("init/model.safetensors.index.json", bytes).parent_path());
 }
 
 bool parse_document(const std::string& bytes) {
-  static const auto policy = orchestrator::load_policy(file_of("site.json", site_policy));
-  const job::Principal site{"j", job::Principal::Kind::site, "eu"};
-  const auto load_policy_and_admit = [&] {
-    const orchestrator::SitePolicy own = orchestrator::load_policy(file_of("site.json", bytes));
-    accepts<InputError>([&] { admit(own, site, "j", offered_job); });
-  };
-  return any_accepts<InputError>(
-      load_policy_and_admit, [&] { admit(policy, site, "j", bytes); }, [&] { import_flame_with(0, bytes); },
-      [&] { import_flame_with(1, bytes); }, [&] { import_flame_with(2, bytes); },
-      [&] {
-        const aggregator::InitModel model(file_of("init/model.safetensors.index.json", bytes).parent_path());
-      });
+  return chosen_accepts<InputError>(
+      bytes, {read_policy, read_offer, import_flame<0>, import_flame<1>, import_flame<2>, read_index});
 }
 
 Seeds document_seeds() {
-  return {site_policy,           offered_job,           flame_files[0].second,
-          flame_files[1].second, flame_files[2].second, R"({"weight_map":{}})"};
+  return numbered({site_policy, offered_job, flame_files[0].second, flame_files[1].second,
+                   flame_files[2].second, R"({"weight_map":{}})"});
 }
 
 }  // namespace
