@@ -20,6 +20,7 @@
 
 #include "aggregator/checkpoint/manifest.hpp"
 #include "aggregator/checkpoint/model_file.hpp"
+#include "uplink/manifest_file.hpp"
 
 namespace fedring::aggregator {
 
@@ -82,7 +83,7 @@ class Checkpoints {
   job::Settings settings_;
   std::filesystem::path out_;
   std::filesystem::path folder_ = out_ / "checkpoint";
-  std::filesystem::path manifest_path_ = folder_ / "manifest.json";
+  std::filesystem::path manifest_path_ = uplink::manifest_in(out_);
   tensor::File lock_;
 };
 

@@ -1,4 +1,4 @@
-// A checkpoint's manifest: everything but the tensors' values, as a JSON file with a checksum. Calls block.
+// A checkpoint's manifest: everything but the tensors' values. Calls block.
 #pragma once
 
 #include <filesystem>

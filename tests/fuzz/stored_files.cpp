@@ -53,7 +53,7 @@ void read_manifest(const std::string& bytes) {
 
 // No rows are there, so the tables are refused in the end.
 void read_for_export(const std::string& bytes) {
-  file_of("checkpoint/manifest.json", bytes);
+  file_of("checkpoint/manifest.json", with_checksum(bytes));
   accepts<InputError>([] { trainer::SavedTables::find(scratch(), ""); });
   orchestrator::Checkpoint::in(scratch());
 }

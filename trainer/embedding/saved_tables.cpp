@@ -2,13 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <fstream>
-
 #include "channels/runtime/random_word.hpp"
-#include "diagnostics/format_version.hpp"
 #include "diagnostics/wording.hpp"
 #include "roles/protocol/json_codec.hpp"
 #include "table/folders.hpp"
+#include "uplink/manifest_file.hpp"
 
 namespace fedring::trainer {
 namespace {
@@ -16,11 +14,10 @@ namespace {
 namespace codec = roles::codec;
 namespace fs = std::filesystem;
 
-/// A site's description is a checkpoint's manifest without its progress, and has that format's version.
-constexpr const char* description_name = "tables.json";
-constexpr std::uint64_t description_version = 2;
+using uplink::manifest_in;
 
-fs::path manifest_in(const fs::path& out) { return out / "checkpoint" / "manifest.json"; }
+/// A site's description is a checkpoint's manifest without its progress.
+constexpr const char* description_name = "tables.json";
 
 fs::path folder_of_site(const fs::path& out, const std::string& site) {
   if (job::fault_in_realm(site) && !job::TrainerId::parse(site))
@@ -35,25 +32,23 @@ struct Description {
 };
 
 std::optional<Description> read_description(const fs::path& path) {
-  std::ifstream file(path);
-  if (!file) return std::nullopt;
-  try {
-    const codec::Json json = codec::Json::parse(file);
-    require_readable_version(path, json.at("version").get<std::uint64_t>(), description_version);
+  if (!exists(path)) return std::nullopt;
+  Description description;
+  uplink::read_manifest_file(path, [&](const codec::Json& json) {
     job::Tensors tensors;
     codec::read(json.at("tensors"), tensors);
     const auto is_sound = [](const job::TensorSpec& each) {
       return !each.table || !job::fault_in(*each.table);
     };
     codec::require(std::ranges::all_of(tensors, is_sound), "tables");
-    return Description{json.at("settings").at("name"),
-                       {tensors, std::stoull(json.at("settings").at("seed").get<std::string>())},
-                       json.value("/progress/finished"_json_pointer, std::uint64_t{0})};
-  } catch (const InputError&) {
-    throw;
-  } catch (const std::exception&) {
-    throw InputError(fmt::format("{}: the checkpoint is damaged", path.string()));
-  }
+    const codec::Json& settings = json.at("settings");
+    std::uint64_t seed = 0;
+    codec::read(codec::Json::parse(settings.at("seed").get<std::string>()), seed);
+    description = {settings.at("name"),
+                   {tensors, seed},
+                   json.value("/progress/finished"_json_pointer, std::uint64_t{0})};
+  });
+  return description;
 }
 
 // The files of a checkpoint may be merged away once the next checkpoint is there.
@@ -99,8 +94,7 @@ std::optional<SavedTables> SavedTables::find(const fs::path& out, const std::str
 
 SavedTables SavedTables::open(const fs::path& out, const std::string& site) {
   if (std::optional<SavedTables> saved = find(out, site)) return *std::move(saved);
-  if (site.empty() && !exists(manifest_in(out)))
-    throw InputError(fmt::format("{}: it has no checkpoint; name the job's --out folder", out.string()));
+  if (site.empty()) uplink::require_manifest_in(out);
   const fs::path folder = site.empty() ? table::checkpoint_folder(out) : table::site_folder(out, site);
   throw InputError(fmt::format("{}: no rows are saved there", folder.string()));
 }
@@ -112,11 +106,10 @@ void describe_site(const fs::path& folder, const job::Job& job, const job::Tenso
   if (exists(path) && table::Snapshot(folder, UINT64_MAX).label()) return;
   job::Tensors tables = tensors;
   std::erase_if(tables, [](const job::TensorSpec& each) { return !each.table; });
-  const codec::Json json{{"version", description_version},
-                         {"settings", {{"name", job.name}, {"seed", std::to_string(job.seed)}}},
+  const codec::Json json{{"settings", {{"name", job.name}, {"seed", std::to_string(job.seed)}}},
                          {"tensors", codec::write(tables)}};
   const fs::path own = folder / fmt::format("tables-{}.new", channels::random_word());
-  tensor::replace_file(own, codec::dump(json, 2) + '\n');
+  uplink::write_manifest_file(own, json);
   fs::rename(own, path);
 }
 

@@ -351,6 +351,12 @@ def test_an_export_loads_with_its_weights_tied(deploy, settings):
     assert "pass --force" in export(job).ends(2)
     export(job, "--force").ends(0)
 
+    manifest = job.out / "checkpoint/manifest.json"
+    saved = manifest.read_text()
+    for old, new, complaint in [('"version": 2', '"version": 3', "upgrade fedring"), ("n_layer", "n_later", "damaged")]:
+        manifest.write_text(saved.replace(old, new))
+        assert complaint in export(job, "--force").ends(2)
+
 
 def test_an_exported_adapter_loads_and_can_begin_another_job(deploy):
     job = deploy({"eu": 1}, rounds=ROUNDS)
