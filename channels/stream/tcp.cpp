@@ -45,7 +45,8 @@ job::Address address_of(const tcp::endpoint& endpoint) {
 }
 
 /// Loopback has no congestion, and there a congestion control that paces, as BBR does, only spends time on
-/// timers.
+/// timers. Call this before connecting or listening, since a connection that has begun to pace keeps doing
+/// so.
 void stop_pacing_on_loopback(int descriptor, const tcp::endpoint& endpoint) {
   constexpr std::string_view built_in = "reno";
   if (endpoint.address().is_loopback())
@@ -66,8 +67,6 @@ void tune(tcp::socket& socket, Duration patience) {
   set(IPPROTO_TCP, TCP_KEEPIDLE, probe_s);
   set(IPPROTO_TCP, TCP_KEEPINTVL, probe_s);
   set(IPPROTO_TCP, TCP_KEEPCNT, 4);
-  error_code closed;
-  stop_pacing_on_loopback(socket.native_handle(), socket.remote_endpoint(closed));
   keep_from_children(socket.native_handle());
 }
 
@@ -157,23 +156,28 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
   }
 
   // An address that a firewall swallows, as is common with IPv6, must leave time for the other addresses.
-  void reach(const tcp::resolver::results_type& endpoints, Duration patience) {
-    const auto count = static_cast<std::int64_t>(endpoints.size());
-    const Duration each = std::min(patience / count, longest_attempt);
-    const auto begin = [this, each, left = count](const error_code&, const tcp::endpoint&) mutable {
-      const auto move_on = [this] {
-        error_code ignored;
-        std::ignore = socket_.cancel(ignored);
-      };
-      --left > 0 ? attempt_.after(each, move_on) : attempt_.cancel();
-      return true;
-    };
-    asio::async_connect(socket_, endpoints, begin,
-                        step(Fault::Step::reach, [this, patience](const tcp::endpoint&) {
-                          attempt_.cancel();
-                          tune(socket_, patience);
-                          proxy_ ? ask_proxy() : settle({});
-                        }));
+  void reach(const tcp::resolver::results_type& endpoints, Duration patience, std::size_t index = 0) {
+    const tcp::endpoint endpoint = *std::next(endpoints.begin(), static_cast<std::ptrdiff_t>(index));
+    const bool is_last = index + 1 == endpoints.size();
+    error_code ignored;  // Connecting meets the same error.
+    std::ignore = socket_.close(ignored);
+    std::ignore = socket_.open(endpoint.protocol(), ignored);
+    stop_pacing_on_loopback(socket_.native_handle(), endpoint);
+    if (!is_last) {
+      const Duration share = patience / static_cast<std::int64_t>(endpoints.size());
+      attempt_.after(std::min(share, longest_attempt), [this] {
+        error_code closed;
+        std::ignore = socket_.cancel(closed);
+      });
+    }
+    step_ = Fault::Step::reach;
+    socket_.async_connect(endpoint, [=, this, self = shared_from_this()](const error_code& error) {
+      attempt_.cancel();
+      if (!pending() || (error && is_last)) return give_up(error);
+      if (error) return reach(endpoints, patience, index + 1);
+      tune(socket_, patience);
+      proxy_ ? ask_proxy() : settle({});
+    });
   }
 
   // The dialling side always speaks first, so no bytes follow the proxy's answer.
@@ -264,6 +268,7 @@ tcp::acceptor bind_first_free(asio::io_context& context, const job::Binding& bin
       tcp::acceptor acceptor(context, endpoint.protocol());
       acceptor.set_option(tcp::acceptor::reuse_address(true));
       if (endpoint.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false));
+      stop_pacing_on_loopback(acceptor.native_handle(), endpoint);
       acceptor.bind(endpoint);
       acceptor.listen();
       return acceptor;
