@@ -21,10 +21,10 @@ def _is_list_of_images(items: Sequence[object]) -> bool:
 
 
 def _shapes(part: object, is_whole_batch: bool = False) -> Iterator[Sequence[int]]:
-    if is_a(part, "torch.nn.utils.rnn", "PackedSequence"):
-        yield (int(part.batch_sizes[0]),)  # type: ignore[attr-defined]
-    elif hasattr(part, "shape"):
+    if hasattr(part, "shape"):
         yield part.shape
+    elif is_a(part, "torch.nn.utils.rnn", "PackedSequence"):
+        yield (int(part.batch_sizes[0]),)  # type: ignore[attr-defined]
     elif isinstance(part, (Mapping, list, tuple)):
         # A batch that is a pair is an input and its target. In any other list, each tensor may be one sample.
         if isinstance(part, (list, tuple)) and _is_list_of_images(part) and not (is_whole_batch and len(part) == 2):

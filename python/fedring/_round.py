@@ -22,7 +22,7 @@ _MAX_SAMPLES = 10**12
 
 
 def sample_count(value: Any, what: str) -> int:
-    count = operator.index(value) if isinstance(value, SupportsIndex) else -1
+    count = operator.index(value) if hasattr(value, "__index__") else -1
     if not 0 <= count <= _MAX_SAMPLES:
         raise InputError(f"{what} is {value!r}; expected a whole number from 0 to {_MAX_SAMPLES}")
     return count
