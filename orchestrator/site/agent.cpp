@@ -84,6 +84,7 @@ class Agent {
   }
 
   // A second aggregator for a job that is being served soon gives up, and must not end that job's trainers.
+  // Nor must the next run of a job that has ended, whose programs may still be saving their results.
   void hear(const std::string& name, const Heartbeat& heartbeat) {
     const auto known = jobs_.find(name);
     const bool is_same =
@@ -95,6 +96,8 @@ class Agent {
     if (!heartbeat.offer || heartbeat.offer->federation != site_.holder.federation) return;
     if (known == jobs_.end() && jobs_.size() == most_offers) return;
     OfferedJob& job = jobs_[name];
+    if (job.is_over() && job.is_running())
+      return send(name, roles::SiteNotReady{roles::SiteNotReady::State::queued});
     const bool is_taken =
         job.aggregator.incarnation && job.is_served() && job.aggregator.state == Heartbeat::State::serving;
     if (is_taken && heartbeat.run != job.aggregator.run) return;

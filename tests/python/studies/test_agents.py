@@ -228,6 +228,18 @@ def test_an_agent_restarts_a_process_group_as_one_and_ends_what_outstays_its_job
     wait_for(lambda: len(hub.audit("a", "ended", cause="it was killed by signal 15 (Terminated)")) == 2, "their end")
 
 
+def test_the_next_run_of_a_job_waits_for_the_work_after_the_last_runs_loop(federate):
+    hub = federate({"a": 1}).start_agents()
+    hub.start_job("job", params={"hold": -1}).ends(0)
+    (hub.folder / "out/job").rename(hub.folder / "out/first")
+    second = hub.start_job("job", params={"lr": 2}, aggregator={"join_wait_s": 1})
+    second.says("has queued this one")
+    hub.release()
+    second.ends(0)
+    assert weights_of(hub, "job") == [6, 6]
+    assert hub.audit("a", "ended")[0]["cause"] == "it exited with status 0"
+
+
 def test_a_wrong_policy_or_kit_is_refused_at_the_start(federate):
     hub = federate({"a": 1}).start_agents()
     assert "another agent is using this folder" in hub.run(

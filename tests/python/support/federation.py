@@ -9,7 +9,8 @@ from hub import Hub
 
 WITH_PYTHON = {**WITH_PACKAGE, "PATH": f"{Path(sys.executable).parent}:{ENVIRONMENT['PATH']}"}
 
-# The program waits in the round that its param "hold" names, until the file "release" is there.
+# The program waits in the round that its param "hold" names, or with -1 after its loop, until the file "release" is
+# there.
 SCRIPT = """
 import os, sys, time
 from pathlib import Path
@@ -28,6 +29,8 @@ for rnd in run.rounds():
     rnd.samples = 1
     rnd.report(world=int(os.environ.get("WORLD_SIZE", 0)))
 time.sleep(params.get("linger", 0))
+while params.get("hold") == -1 and not Path("release").exists():
+    time.sleep(0.01)
 """
 NUMBER = {"type": "number"}
 PROGRAM = {
