@@ -4,6 +4,7 @@
 
 #include "channels/runtime/random_word.hpp"
 #include "orchestrator/provision/provision.hpp"
+#include "trust/kit.hpp"
 
 namespace fedring::orchestrator {
 
@@ -25,6 +26,10 @@ LocalEnvironment::LocalEnvironment(const job::Job& job, job::Access access, bool
   }
   if (secure || (access_.broker.empty() && access_.kit.empty() && !job.broker))
     access_.broker = job::Broker{broker_.emplace(folder_, std::nullopt, broker_kit_).address(), secure}.url();
+  if (secure) {  // The broker needs its kit to start, so only now is its port known.
+    for (const job::Principal& holder : job::Principal::all_in(job))
+      trust::Kit::describe(access_.kit / holder.folder(), job::parse_broker_url(access_.broker));
+  }
 
   job::Access own = access_;
   if (!own.kit.empty())

@@ -169,6 +169,16 @@ def test_run_secure_has_tls_everywhere_and_leaves_no_key(make_hub, shape, via):
     assert not list(hub.folder.rglob("key.pem"))
 
 
+def test_the_operators_kit_of_a_secure_run_stops_it(make_hub):
+    hub = make_hub({"eu": 1})
+    run = hub.start("fedring", "run", "job.json", "--secure", "--out", "out")
+    hub.await_round_of("eu/0")
+    (kit,) = hub.folder.glob("out/logs/kits-*/operator")
+    hub.run("fedring", "stop", "job.json", "--kit", kit)
+    run.ends(0)
+    assert hub.events("stopping", by="request")
+
+
 def test_tensors_through_the_broker_outlast_its_death(make_hub):
     hub = make_hub({"eu": 1, "us": 1}, uplink={"backend": "mqtt"}, failure_timeout_s=3).open()
     hub.trainer("eu")
