@@ -91,6 +91,12 @@ std::vector<std::string> ScriptConfig::differences_from(const roles::RunConfig& 
         "its command differs from the one in the aggregator's job file, which no site runs; put whatever the "
         "hub is to decide into params");
   }
+  const bool has_built_in_keys = job.data || !std::holds_alternative<std::monostate>(job.model);
+  if (has_built_in_keys && std::ranges::none_of(job.trainers, &job::TrainerRole::is_built_in)) {
+    warnings.emplace_back(
+        "its job file has data or model.name, which are for the built-in trainer; a program of your own "
+        "makes its own model, and loads and splits its own data");
+  }
   return warnings;
 }
 

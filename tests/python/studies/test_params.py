@@ -50,8 +50,9 @@ def test_a_site_whose_copy_differs_gets_the_hubs_values_and_the_hub_is_told(depl
 
 
 def test_values_that_no_script_reads_get_a_warning(deploy):
-    job = deploy({"a": 1}, params={"lr": 0.5}, training={"epochs": 5})
+    job = deploy({"a": 1}, params={"lr": 0.5}, training={"epochs": 5}, data={"train": "unread.csv"})
     job.run(reading(lambda run: None))
+    assert job.warnings("loads and splits its own data") == [("a/0", 1)]
     assert job.warnings("from run.params") == job.warnings("from run.training") == [("a/0", 1)]
 
 
