@@ -90,7 +90,7 @@ def clear_errors() -> Iterator[None]:
     try:
         yield
     except exceptions.AuthenticationError:
-        raise InputError("Redis has refused FEDRING_REDIS_USER and FEDRING_REDIS_PASSWORD") from None
+        raise InputError("Redis has refused the login; set FEDRING_REDIS_USER and FEDRING_REDIS_PASSWORD") from None
     except exceptions.OutOfMemoryError:
         raise RunError("Redis is full; raise its maxmemory, and export again") from None
     except exceptions.ReadOnlyError:

@@ -14,7 +14,11 @@ std::optional<std::string> ModelRequirements::objection(
   if (columns && job_columns) {
     if (auto difference = job::difference(*columns, *job_columns)) return difference;
   }
-  if (tensors_) return job::difference_from_job(tensors, *tensors_);
+  if (tensors_) {
+    auto difference = job::difference_from_job(tensors, *tensors_);
+    if (difference) *difference += ". If the aggregator has resumed another model, give it another --out";
+    return difference;
+  }
 
   if (const std::uint64_t share = job::live_bytes(tensors) / shards_; share > memory_) {
     return fmt::format("a shard's part of its model is {}, and the aggregator's machine has {} of memory",

@@ -203,9 +203,7 @@ def test_tls_a_user_and_a_database(deploy, start_redis, tmp_path, monkeypatch):
     redis.url = f"rediss://{host}:{PORT + 1}/3"
     assert "certificate verify failed" in redis.export(job.out, **user).ends(1)
     redis.url += f"?ssl_ca_certs={certificate}"
-    assert "has refused FEDRING_REDIS_USER" in redis.export(job.out, **user | {"FEDRING_REDIS_PASSWORD": "s3cre"}).ends(
-        2
-    )
+    assert "has refused the login" in redis.export(job.out, **user | {"FEDRING_REDIS_PASSWORD": "s3cre"}).ends(2)
     redis.export(job.out, **user).ends(0)
     assert redis.client.info("keyspace").keys() == {"db3"}
     for name, value in user.items():
