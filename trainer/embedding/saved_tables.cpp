@@ -37,10 +37,7 @@ std::optional<Description> read_description(const fs::path& path) {
   uplink::read_manifest_file(path, [&](const codec::Json& json) {
     job::Tensors tensors;
     codec::read(json.at("tensors"), tensors);
-    const auto is_sound = [](const job::TensorSpec& each) {
-      return !each.table || !job::fault_in(*each.table);
-    };
-    codec::require(std::ranges::all_of(tensors, is_sound), "tables");
+    codec::require(!job::fault_in(tensors), "a model's tensors");
     const codec::Json& settings = json.at("settings");
     std::uint64_t seed = 0;
     codec::read(codec::Json::parse(settings.at("seed").get<std::string>()), seed);
