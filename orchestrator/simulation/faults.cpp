@@ -220,7 +220,8 @@ void swallow_data(Cluster& cluster) { cluster.env().network.swallow_one(); }
 
 template <Broker::Mistreatment How>
 void mistreat_messages(Cluster& cluster) {
-  cluster.env().broker.mistreat(How, a_while(cluster) / 2, a_while(cluster) / 2);
+  const Duration longest_delay = a_while(cluster) / 2;  // Compilers differ in their order of arguments.
+  cluster.env().broker.mistreat(How, a_while(cluster) / 2, longest_delay);
 }
 
 constexpr std::array faults{

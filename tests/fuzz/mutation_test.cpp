@@ -1,4 +1,5 @@
 // A short, seeded run of what scripts/fuzz does at length.
+#include <array>
 #include <random>
 
 #include "tests/fuzz/targets.hpp"
@@ -15,7 +16,8 @@ TEST_CASE("every parser takes its seeds and refuses their mutations only cleanly
       REQUIRE(target.parse(seed));
       for (int i = 0; i < 500; ++i) {
         std::string bytes = seed;
-        bytes.replace(random() % bytes.size(), random() % 3, random() % 3, bytes[random() % bytes.size()]);
+        const std::array draws{random(), random(), random(), random()};
+        bytes.replace(draws[0] % bytes.size(), draws[1] % 3, draws[2] % 3, bytes[draws[3] % bytes.size()]);
         CAPTURE(bytes);
         REQUIRE_NOTHROW(refused += target.parse(bytes) ? 0 : 1);
       }
