@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,10 @@ from fedring._errors import InputError
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
+
+# Gloo's thread lets go of a collective some time after its end. If that thread is the last to hold the tensors, it
+# needs the GIL, and aborts the process if Python has begun to exit. So the newest collectives are held here too.
+_newest_collectives: deque[object] = deque(maxlen=16)
 
 
 def find_ddp(module: nn.Module) -> DistributedDataParallel | None:
@@ -65,5 +70,7 @@ class TorchProcessGroup:
     def _all_gather(self, own: torch.Tensor) -> list[torch.Tensor]:
         own = own.to(self._device)
         gathered = [torch.empty_like(own) for _ in range(self.size)]
-        dist.all_gather(gathered, own, self._group)
+        collective = dist.all_gather(gathered, own, self._group, async_op=True)
+        _newest_collectives.append(collective)
+        collective.wait()
         return [each.cpu() for each in gathered]

@@ -283,6 +283,9 @@ dist.init_process_group("gloo")
 model = torch.nn.Linear(3, 5, bias=False)
 torch.nn.init.zeros_(model.weight)
 fully_shard(model, mesh=dist.init_device_mesh("cpu", (dist.get_world_size(),)))
+for thread in pathlib.Path("/proc/self/task").iterdir():  # Gloo's threads lag behind the exit, as on a busy machine.
+    if (thread / "comm").read_text().startswith("pt_gloo_run"):
+        os.setpriority(os.PRIO_PROCESS, int(thread.name), 19)
 for rnd in fedring.join(model).rounds():
     if os.environ["RANK"] == "1" and rnd.number == 2 and not pathlib.Path("crashed").exists():
         pathlib.Path("crashed").touch()
@@ -317,4 +320,5 @@ def test_fedring_run_starts_a_group_and_starts_it_again(tmp_path, role):
     command = [BUILD / "bin/fedring", "run", "job.json", "--out", "out"]
     Process(command, tmp_path / "log", WITH_PACKAGE, cwd=tmp_path).ends(0)
     assert (tmp_path / "crashed").exists()
+    assert not any("terminate called" in log.read_text() for log in tmp_path.glob("out/logs/*.log"))
     assert [trainers_in(each) for each in read_events(tmp_path / "out", "round")] == 3 * [["eu/0", "eu/1"]]
