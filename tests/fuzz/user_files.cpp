@@ -35,17 +35,17 @@ Seeds job_seeds() {
       start +
           R"("model":{"name":"mlp","inputs":1,"hidden":[2],"classes":["a","b"]},"data":{"train":"{realm}.csv","features":["x"],)"
           R"("test":{"images":"i","labels":"l"}},"training":{"optimizer":{"name":"adamw","lr":0.1}}})",
-      (R"({"version":1,"name":"j","federation":"f","rounds":2,"params":{"a":[1]},"privacy":{"secure_aggregation":{"threshold":3},)"
-       R"("site_dp":{"clip":1,"noise":2,"max_epsilon":9}},"roles":{"aggregator":{"shards":2},)"
-       R"("t":{"kind":"trainer","realms":{"a":1,"b":2,"c":1},"process_group":true,"command":["x"]}},"channels":{"u":{"pair":["t","aggregator"]}}})"),
-      (R"({"version":1,"name":"j","rounds":2,"roles":{"aggregator":{"best":{"metric":"m","goal":"min"},"optimizer":{"name":"diloco"}},)"
-       R"("trainer":{"realms":{"a":2},"program":"p"}},"channels":{"u":{"pair":["trainer","aggregator"],"compression":"int4",)"
-       R"("streaming":{"steps":6,"fragments":2,"delay":2}}}})"),
-      (R"({"version":1,"name":"j","rounds":2,"roles":{"aggregator":{"rule":{"name":"median"}},"m":{"kind":"aggregator","realms":{"a":1}},)"
-       R"("trainer":{"realms":{"a/b":1,"c":1,"d":1},"command":["x"]}},"channels":{"l":{"pair":["trainer","m"]},"h":{"pair":["m","aggregator"]},)"
-       R"("u":{"pair":["trainer","aggregator"]}}})"),
-      (R"({"version":1,"name":"j","rounds":2,"roles":{"aggregator":{"shards":2},"trainer":{"realms":{"a":2},"command":["x"]}},)"
-       R"("channels":{"u":{"pair":["trainer","aggregator"],"sync":"gradients","schedule":"priority"}},"training":{"optimizer":{"name":"sgd","lr":1}}})")};
+      R"({"version":1,"name":"j","federation":"f","rounds":2,"params":{"a":[1]},"privacy":{"secure_aggregation":{"threshold":3},
+          "site_dp":{"clip":1,"noise":2,"max_epsilon":9}},"roles":{"aggregator":{"shards":2},
+          "t":{"kind":"trainer","realms":{"a":1,"b":2,"c":1},"process_group":true,"command":["x"]}},"channels":{"u":{"pair":["t","aggregator"]}}})",
+      R"({"version":1,"name":"j","rounds":2,"roles":{"aggregator":{"best":{"metric":"m","goal":"min"},"optimizer":{"name":"diloco"}},
+          "trainer":{"realms":{"a":2},"program":"p"}},"channels":{"u":{"pair":["trainer","aggregator"],"compression":"int4",
+          "streaming":{"steps":6,"fragments":2,"delay":2}}}})",
+      R"({"version":1,"name":"j","rounds":2,"roles":{"aggregator":{"rule":{"name":"median"}},"m":{"kind":"aggregator","realms":{"a":1}},
+          "trainer":{"realms":{"a/b":1,"c":1,"d":1},"command":["x"]}},"channels":{"l":{"pair":["trainer","m"]},"h":{"pair":["m","aggregator"]},
+          "u":{"pair":["trainer","aggregator"]}}})",
+      R"({"version":1,"name":"j","rounds":2,"roles":{"aggregator":{"shards":2},"trainer":{"realms":{"a":2},"command":["x"]}},
+          "channels":{"u":{"pair":["trainer","aggregator"],"sync":"gradients","schedule":"priority"}},"training":{"optimizer":{"name":"sgd","lr":1}}})"};
 }
 
 void require_shape(const builtin::Dataset& dataset) {
