@@ -159,7 +159,7 @@ class TcpStream final : public PendingStream, public std::enable_shared_from_thi
   void reach(const tcp::resolver::results_type& endpoints, Duration patience, std::size_t index = 0) {
     const tcp::endpoint endpoint = *std::next(endpoints.begin(), static_cast<std::ptrdiff_t>(index));
     const bool is_last = index + 1 == endpoints.size();
-    error_code ignored;  // Connecting meets the same error.
+    error_code ignored;  // If the socket does not open, async_connect reports that.
     std::ignore = socket_.close(ignored);
     std::ignore = socket_.open(endpoint.protocol(), ignored);
     stop_pacing_on_loopback(socket_.native_handle(), endpoint);

@@ -26,9 +26,10 @@ LocalEnvironment::LocalEnvironment(const job::Job& job, job::Access access, bool
   }
   if (secure || (access_.broker.empty() && access_.kit.empty() && !job.broker))
     access_.broker = job::Broker{broker_.emplace(folder_, std::nullopt, broker_kit_).address(), secure}.url();
-  if (secure) {  // The broker needs its kit to start, so only now is its port known.
+  if (secure) {  // The broker needs its kit to start, so only now is the broker's port known.
+    const job::Broker broker = job::parse_broker_url(access_.broker);
     for (const job::Principal& holder : job::Principal::all_in(job))
-      trust::Kit::describe(access_.kit / holder.folder(), job::parse_broker_url(access_.broker));
+      trust::Kit::describe(access_.kit / holder.folder(), broker);
   }
 
   job::Access own = access_;

@@ -17,8 +17,8 @@ from fedring._errors import InputError
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
 
-# Gloo's thread lets go of a collective some time after its end. If that thread is the last to hold the tensors, it
-# needs the GIL, and aborts the process if Python has begun to exit. So the newest collectives are held here too.
+# Gloo's thread releases a finished collective a little later. Freeing the collective's tensors there needs the GIL,
+# which aborts the process if Python has begun to exit. So this list keeps the newest collectives alive.
 _newest_collectives: deque[object] = deque(maxlen=16)
 
 
