@@ -3,7 +3,8 @@ fedring_library(channels
           collective/hierarchy.cpp collective/reduction.cpp collective/ring_transfers.cpp collective/sequenced.cpp
           collective/shared_memory.cpp collective/shared_segment.cpp collective/shuffle.cpp collective/tcp_ring.cpp
           collective/windowed.cpp
-          framing/frame.cpp framing/link.cpp framing/port.cpp framing/slice_link.cpp http/server.cpp
+          framing/frame.cpp framing/link.cpp framing/port.cpp framing/slice_link.cpp
+          http/response.cpp http/server.cpp
           mqtt/broker_proxy.cpp mqtt/mqtt.cpp mqtt/paho.cpp mqtt/tunnel.cpp runtime/forks.cpp runtime/loop.cpp
           stream/credentials.cpp stream/network.cpp stream/parallel_streams.cpp stream/proxy.cpp stream/tcp.cpp
           stream/tls.cpp

@@ -2,23 +2,16 @@
 #pragma once
 
 #include <list>
-#include <optional>
 
+#include "channels/http/response.hpp"
 #include "channels/stream/tcp.hpp"
 
 namespace fedring::channels {
 
 class HttpServer {
  public:
-  struct Document {
-    std::string type;
-    std::string body;
-  };
-  /// Returns nothing for an unknown path.
-  using Source = std::function<std::optional<Document>(std::string_view path)>;
-
   /// Throws InputError if the address cannot be had.
-  HttpServer(Loop& loop, const job::Binding& binding, Source source);
+  HttpServer(Loop& loop, const job::Binding& binding, HttpSource source);
   ~HttpServer();
   HttpServer(HttpServer&&) = delete;
 
@@ -28,7 +21,7 @@ class HttpServer {
   class Exchange;
 
   Loop& loop_;
-  Source source_;
+  HttpSource source_;
   std::list<std::shared_ptr<Exchange>> exchanges_;
   Listener listener_;
 };

@@ -18,7 +18,7 @@ bool DashboardServer::browser_awaits_the_end() const {
   return polled_at_ && channels::steady_time() - *polled_at_ < longest_between_polls;
 }
 
-std::optional<channels::HttpServer::Document> DashboardServer::serve(std::string_view path) {
+std::optional<channels::HttpDocument> DashboardServer::serve(std::string_view path) {
   if (path == "/") return {{"text/html; charset=utf-8", page(job_status_, true)}};
   if (path == "/metrics") return {{"text/plain; version=0.0.4; charset=utf-8", metrics_of(job_status_)}};
   if (path != "/data.json") return std::nullopt;

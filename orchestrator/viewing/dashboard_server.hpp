@@ -16,7 +16,7 @@ class DashboardServer {
   [[nodiscard]] bool browser_awaits_the_end() const;
 
  private:
-  std::optional<channels::HttpServer::Document> serve(std::string_view path);
+  std::optional<channels::HttpDocument> serve(std::string_view path);
 
   const JobStatus& job_status_;
   std::optional<channels::Duration> polled_at_;  // The last poll, unless the job was over by then.

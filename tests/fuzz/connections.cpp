@@ -6,6 +6,7 @@
 #include "channels/collective/ring_transfers.hpp"
 #include "channels/framing/port.hpp"
 #include "channels/framing/slice_link.hpp"
+#include "channels/http/response.hpp"
 #include "channels/mqtt/tunnel_packet.hpp"
 #include "channels/stream/parallel_streams.hpp"
 #include "channels/stream/proxy.hpp"
@@ -198,6 +199,15 @@ Seeds connection_seeds() {
           parallel, piece_of({.kind = 1}, std::string(200, 'c'))};
 }
 
+bool is_served(const std::string& request) {
+  const std::string response = channels::http_response_to(request, "127.0.0.1", [](std::string_view path) {
+    return path == "/" ? std::optional(channels::HttpDocument{"text/plain", "page"}) : std::nullopt;
+  });
+  const bool is_ok = response.starts_with("HTTP/1.1 200 ");
+  require_invariant(is_ok || response.starts_with("HTTP/1.1 4"));
+  return is_ok;
+}
+
 bool parse_short_text(const std::string& bytes) {
   const bool is_address = any_accepts<InputError>(
       [&] {
@@ -216,7 +226,7 @@ bool parse_short_text(const std::string& bytes) {
   require_invariant(!trainer || job::TrainerId::parse(trainer->text()) == trainer);
   const bool is_agreement = !channels::fault_in_response(bytes, {"proxy", 1});
   const bool is_packet = accepts<ProtocolError>([&] { channels::header_in(bytes); });
-  return is_address || principal || trainer || is_agreement || is_packet;
+  return is_served(bytes) || is_address || principal || trainer || is_agreement || is_packet;
 }
 
 Seeds short_text_seeds() {
@@ -227,6 +237,7 @@ Seeds short_text_seeds() {
           "clinics:site:eu:de",
           "eu/de/2",
           "HTTP/1.1 200 Connection established\r\n\r\n",
+          "GET /?round=1 HTTP/1.1\r\nHost: localhost:8080\r\n\r\n",
           channels::packet_of({}) + "data"};
 }
 

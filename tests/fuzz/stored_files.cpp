@@ -1,20 +1,26 @@
 // The targets for the files that fedring writes and reads back. Checksums are corrected, since no fuzzer
 // finds one by chance.
+#include "aggregator/checkpoint/event_log.hpp"
 #include "aggregator/checkpoint/manifest.hpp"
 #include "aggregator/checkpoint/privacy_ledger.hpp"
 #include "aggregator/checkpoint/sum_files.hpp"
 #include "job/parse/parse.hpp"
 #include "orchestrator/export/checkpoint.hpp"
+#include "orchestrator/provision/broker_settings.hpp"
 #include "roles/monitoring/dashboard.hpp"
 #include "roles/monitoring/history.hpp"
 #include "roles/protocol/json_codec.hpp"
 #include "table/row_file.hpp"
 #include "tensor/hash.hpp"
 #include "tests/fuzz/harness.hpp"
+#include "trainer/builtin/data_record.hpp"
 #include "trainer/embedding/saved_tables.hpp"
 #include "trust/authority.hpp"
 #include "trust/pem.hpp"
+#include "uplink/release_file.hpp"
+#include "uplink/rewinds.hpp"
 #include "uplink/state_files.hpp"
+#include "uplink/state_keeper.hpp"
 
 namespace fedring::fuzz {
 namespace {
@@ -125,6 +131,53 @@ Seeds state_seeds() {
               std::string(encode(rows).text())};
 }
 
+// Whatever the file held, the first statement on a subject must stand.
+void read_releases(const std::string& bytes) {
+  uplink::ReleaseFile releases(file_of("rounds.released", bytes));
+  const bool is_first = releases.record({"subject"}, {"a"});
+  require_invariant(releases.record({"subject"}, {"a"}) == is_first &&
+                    !(is_first && releases.record({"subject"}, {"b"})));
+}
+
+// Repairing a repaired log must change nothing.
+void repair_event_log(const std::string& bytes) {
+  const auto repaired = [](const std::string& text) {
+    const auto path = file_of("events.jsonl", text);
+    const aggregator::EventLog log(path, {1}, {});
+    return trust::read_text(path);
+  };
+  const std::string once = repaired(bytes);
+  require_invariant(repaired(once) == once);
+}
+
+void read_broker_settings(const std::string& bytes) {
+  std::ignore = orchestrator::has_listener(orchestrator::settings_for_kit_at("/moved", bytes));
+}
+
+void read_rewinds(const std::string& bytes) {
+  uplink::follow_rewinds(file_of("rounds/2", "").parent_path(), file_of("aside/rewinds", bytes).parent_path(),
+                         {.rounds = {{2}}, .rewinds = {{{7}, {1}}}}, [](const std::string&) { return 2; });
+}
+
+void read_data_record(const std::string& bytes) {
+  const job::TrainerId trainer{"eu", 0};
+  file_of(uplink::state_folder(scratch(), trainer) / "data", bytes);
+  std::ignore = builtin::DataRecord(scratch(), trainer, 1).has_changed();
+}
+
+// The first three readers skip the lines that they cannot read, so only the last two may refuse a file.
+bool parse_lines(const std::string& bytes) {
+  read_releases(bytes);
+  repair_event_log(bytes);
+  read_broker_settings(bytes);
+  return any_accepts<InputError>([&] { read_rewinds(bytes); }, [&] { read_data_record(bytes); });
+}
+
+Seeds line_seeds() {
+  return {"\n1 7375626a656374 62\n", released("mlp/saved/events.jsonl"),
+          orchestrator::broker_settings({"", 8883}, "/kit"), "1\n7 1\n8 3\n", "1 00000000000000ff\n"};
+}
+
 const std::filesystem::path& authority_folder() {
   static const std::filesystem::path folder = [] {
     const std::filesystem::path made = file_of("authority/empty", "").parent_path();
@@ -165,6 +218,7 @@ Seeds kit_seeds() {
 Targets stored_file_targets() {
   return {{"records", parse_record, record_seeds},
           {"state", parse_state, state_seeds},
+          {"lines", parse_lines, line_seeds},
           {"kit", parse_kit_file, kit_seeds}};
 }
 
