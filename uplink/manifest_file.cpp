@@ -51,6 +51,13 @@ void read_manifest_file(const std::filesystem::path& path, const std::function<v
   }
 }
 
+job::Tensors tensors_in_manifest(const codec::Json& json) {
+  job::Tensors tensors;
+  codec::read(json.at("tensors"), tensors);
+  codec::require(!job::fault_in(tensors), "a model's tensors");
+  return tensors;
+}
+
 void write_manifest_file(const std::filesystem::path& path, codec::Json json) {
   json["version"] = manifest_version;
   json["checksum"] = checksum_of(json);

@@ -6,6 +6,8 @@
 #include <functional>
 #include <nlohmann/json_fwd.hpp>
 
+#include "job/tensors.hpp"
+
 namespace fedring::uplink {
 
 /// The manifest of the checkpoint that a job goes on from.
@@ -19,6 +21,9 @@ void require_manifest_in(const std::filesystem::path& out);
 /// Has `read` take what it needs from the file's JSON. Throws InputError if the file is damaged or of a later
 /// format, or if `read` finds the JSON malformed.
 void read_manifest_file(const std::filesystem::path& path, const std::function<void(nlohmann::json&)>& read);
+
+/// For `read`, which thereby refuses tensors that no model could have.
+job::Tensors tensors_in_manifest(const nlohmann::json& json);
 
 /// Returns once the file would survive a power cut.
 void write_manifest_file(const std::filesystem::path& path, nlohmann::json json);

@@ -51,7 +51,7 @@ Manifest read_manifest(const std::filesystem::path& path) {
   uplink::read_manifest_file(path, [&](codec::Json& json) {
     rename_keys(json, &StoredKey::key, &StoredKey::member);
     codec::read(json, manifest);
-    codec::require(!job::fault_in(manifest.tensors), "a model's tensors");
+    manifest.tensors = uplink::tensors_in_manifest(json);
   });
   return manifest;
 }

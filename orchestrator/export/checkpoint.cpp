@@ -12,7 +12,7 @@ Checkpoint Checkpoint::in(const std::filesystem::path& out) {
   uplink::read_manifest_file(uplink::manifest_in(out), [&](const codec::Json& manifest) {
     codec::read(manifest.at("progress").at("finished"), checkpoint.round);
     codec::read(manifest.at("progress").value("config", codec::Json::object()), checkpoint.config);
-    codec::read(manifest.at("tensors"), checkpoint.tensors);
+    checkpoint.tensors = uplink::tensors_in_manifest(manifest);
   });
   return checkpoint;
 }

@@ -61,7 +61,7 @@ void read_manifest(const std::string& bytes) {
 void read_for_export(const std::string& bytes) {
   file_of("checkpoint/manifest.json", with_checksum(bytes));
   accepts<InputError>([] { trainer::SavedTables::find(scratch(), ""); });
-  orchestrator::Checkpoint::in(scratch());
+  require_invariant(!job::fault_in(orchestrator::Checkpoint::in(scratch()).tensors));
 }
 
 const aggregator::SumFiles& sum_files() {

@@ -35,14 +35,11 @@ std::optional<Description> read_description(const fs::path& path) {
   if (!exists(path)) return std::nullopt;
   Description description;
   uplink::read_manifest_file(path, [&](const codec::Json& json) {
-    job::Tensors tensors;
-    codec::read(json.at("tensors"), tensors);
-    codec::require(!job::fault_in(tensors), "a model's tensors");
     const codec::Json& settings = json.at("settings");
     std::uint64_t seed = 0;
     codec::read(codec::Json::parse(settings.at("seed").get<std::string>()), seed);
     description = {settings.at("name"),
-                   {tensors, seed},
+                   {uplink::tensors_in_manifest(json), seed},
                    json.value("/progress/finished"_json_pointer, std::uint64_t{0})};
   });
   return description;
