@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from combinations import LAYERS, MIDDLE, ROUNDS, Combination
+from combinations import LAYERS, MIDDLE, ROUNDS, Combination, realm_of
 from combined_reference import Reference
 from deployment import BUILD, job_of, trainers_in
+from groups import start_group, start_groups
 
 pytestmark = pytest.mark.cpu
 
@@ -25,7 +26,7 @@ def weights_in(file):
 
 
 def kill_and_restart(job, case, trainers):
-    """Return the trainer that was started again, if any. It may come too late for the job."""
+    """Return the trainers that were started again. They may come too late for the job."""
     kind, *shard = case.victim.split()
     if kind == "broker":
         job.restart_broker()
@@ -35,15 +36,18 @@ def kill_and_restart(job, case, trainers):
         job.restart_shard(int(*shard))
     elif case.victim_kills_itself:
         trainers.pop(case.victim).wait()
+    elif case.has_process_groups:
+        trainers[case.victim].kill()
+        assert all(trainers.pop(each).wait() for each in sorted(case.lost))
+        return start_group(job, realm_of(case.victim), len(case.lost), case.script_for(job)).values()
     else:
         trainers.pop(case.victim).kill()
-        return job.start(case.victim, case.script_for(job))
-    return None
+        return [job.start(case.victim, case.script_for(job))]
+    return []
 
 
 def assert_the_right_trainers_count(case, job):
     most = case.get("aggregator.target") or case.get("aggregator.select", {}).get("count")
-    lost = {each for each in job.ids if each == case.victim or (case.victim == "middle" and each.startswith(MIDDLE))}
     # A death may withdraw the weights that a step's batches began on, and may cost a secure round its one sum.
     may_lose_a_round = case.is_steps or case.get("privacy.secure_aggregation")
     rounds = job.events("round")
@@ -52,9 +56,9 @@ def assert_the_right_trainers_count(case, job):
     if most:
         counts = [sum(commit["samples"] > 0 for commit in each["commits"]) for each in rounds]
         assert max(counts) <= most
-        assert sum(count < most - bool(lost) for count in counts) <= bool(may_lose_a_round)
+        assert sum(count < most - bool(case.lost) for count in counts) <= bool(may_lose_a_round)
     else:
-        assert sum(not set(job.ids) - lost <= set(trainers_in(each)) for each in rounds) <= bool(may_lose_a_round)
+        assert sum(not set(job.ids) - case.lost <= set(trainers_in(each)) for each in rounds) <= bool(may_lose_a_round)
 
 
 def validate(case, folder):
@@ -78,13 +82,14 @@ def test_a_combination_is_refused_or_equals_its_reference(deploy, deploy_securel
         return
 
     job = deploy_securely(**{"privacy": None} | case.settings) if case.has_tls else deploy(**case.settings)
-    trainers = job.start_all(case.script_for(job))
+    script = case.script_for(job)
+    trainers = start_groups(job, script) if case.has_process_groups else job.start_all(script)
     job.await_mark("due")
     restarted = kill_and_restart(job, case, trainers)
     job.mark("killed")
     final = job.finish(trainers)
 
-    assert restarted is None or not restarted.wait() or restarted.error() == "SystemExit: 0"
+    assert all(not each.wait() or each.error() == "SystemExit: 0" for each in restarted)
     assert_the_right_trainers_count(case, job)
     expected = Reference(case).models_after(job.events("round"))
     is_rounded = "bf16" in (case.get("uplink.compression"), case.get("ring.compression"))

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 import fedring
+from groups import sharded
 
 ROUNDS = 5
 STEPS = 6
@@ -34,6 +36,7 @@ CHOICES = [
     ("uplink.backend", 0.15, ["mqtt"]),
     ("uplink.compression", 0.3, ["bf16", "int8", "int4", "topk"]),
     ("uplink.streaming", 0.2, [{"steps": STEPS, "fragments": p, "mix": mix} for p in (1, 2, 3) for mix in (0, 0.5)]),
+    ("trainer.process_group", 0.2, [True]),
     ("middles", 0.15, [[MIDDLE]]),
     ("checkpoint_every", 0.3, [1, 2, 3]),
     ("training.fedprox", 0.1, [{"mu": 0.5}]),
@@ -88,6 +91,15 @@ def draw_settings(draws):
     return settings | {"realms": realms | {"eu/de": 2}, "rounds": ROUNDS}
 
 
+class Weights(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ParameterList(torch.zeros(SIZE // LAYERS) for _ in range(LAYERS))
+
+    def forward(self):
+        return torch.cat(list(self.layers))
+
+
 @dataclass
 class Combination:
     settings: dict
@@ -96,6 +108,8 @@ class Combination:
     """A trainer's id, "broker", "shard K" or "middle"."""
     moment: tuple
     """The victim is killed once a trainer begins this round and step, and before the last round."""
+    is_sharded: bool
+    """Whether a process group has FSDP2 in place of DDP."""
 
     @classmethod
     def draw(cls, seed):
@@ -103,10 +117,14 @@ class Combination:
         settings = draw_settings(draws)
         hub = ["broker", *(f"shard {each}" for each in range(settings["aggregator"].get("shards", 1)))]
         hub += ["middle"] * 2 * ("middles" in settings)
-        trainers = ["eu/de/0", "eu/de/0", "eu/de/1"] + ["asia/0"] * ("streaming" not in settings["uplink"])
+        # A streaming trainer is not started again, and the quorum may need its realm.
+        may_lose_a_realm = "streaming" not in settings["uplink"]
+        trainers = ["eu/de/0", "eu/de/0", "eu/de/1"] + ["asia/0"] * may_lose_a_realm
+        victims = hub if "trainer" in settings and not may_lose_a_realm else draws.choice([hub, trainers])
         has_tls = "secure_aggregation" in settings.get("privacy", {}) or draws.random() < 0.2
         step = 0 if "sync" in settings["uplink"] else draws.randrange(STEPS)
-        return cls(settings, has_tls, draws.choice(draws.choice([hub, trainers])), (draws.randint(1, ROUNDS - 1), step))
+        moment = (draws.randint(1, ROUNDS - 1), step)
+        return cls(settings, has_tls, draws.choice(victims), moment, is_sharded=draws.random() < 0.5)
 
     def get(self, path, default=None):
         section, key = path.split(".")
@@ -117,8 +135,24 @@ class Combination:
         return self.get("uplink.sync") == "gradients"
 
     @property
-    def ring_syncs_gradients(self):
-        return self.settings.get("sync") == "gradients"
+    def has_process_groups(self):
+        return self.get("trainer.process_group", False)
+
+    @property
+    def realms_sync_gradients(self):
+        return self.settings.get("sync") == "gradients" or self.has_process_groups
+
+    def trainers_of(self, realm):
+        return [f"{realm}/{index}" for index in range(self.settings["realms"][realm])]
+
+    @property
+    def lost(self):
+        """The trainers that a round may lack because of the kill."""
+        if self.victim == "middle":
+            return {each for realm in REALMS if realm.startswith(MIDDLE) for each in self.trainers_of(realm)}
+        if "/" not in self.victim:
+            return set()
+        return set(self.trainers_of(realm_of(self.victim))) if self.has_process_groups else {self.victim}
 
     @property
     def victim_kills_itself(self):
@@ -136,13 +170,14 @@ class Combination:
 
     def script_for(self, job):
         def script(trainer):
-            model = torch.nn.Module()
-            model.layers = torch.nn.ParameterList(torch.zeros(SIZE // LAYERS) for _ in range(LAYERS))
+            model, loss_factor = Weights(), 1
+            if self.has_process_groups:
+                model = sharded(model) if self.is_sharded else DistributedDataParallel(model)
+                # The ranks take a plain mean of their gradients, where a ring weights them by samples.
+                loss_factor = batch_of(trainer) / np.mean(list(map(batch_of, self.trainers_of(realm_of(trainer)))))
             optimizer = torch.optim.SGD(model.parameters(), lr=LR)
             loader = STEPS * [torch.zeros(batch_of(trainer))]
-
-            def weights():
-                return torch.cat(list(model.layers))
+            weights = torch.no_grad(model.__call__)
 
             def evaluate(_):
                 return {"samples": 1, "size": weights().norm().item()}
@@ -158,11 +193,15 @@ class Combination:
                             os.kill(os.getpid(), signal.SIGKILL)
                     target = torch.from_numpy(self.target_of(trainer, rnd.number, step)).float()
                     optimizer.zero_grad()
-                    ((weights() - target).square().sum() / 2).backward()
+                    ((model() - target).square().sum() * loss_factor / 2).backward()
                     optimizer.step()
-            return weights().detach().numpy()
+            return weights().numpy()
 
         return script
+
+
+def realm_of(trainer):
+    return trainer.rsplit("/", 1)[0]
 
 
 def batch_of(trainer):

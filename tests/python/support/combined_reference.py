@@ -3,11 +3,7 @@
 import numpy as np
 import torch
 
-from combinations import LAYERS, LR, SIZE, STEPS, batch_of
-
-
-def realm_of(trainer):
-    return trainer.rsplit("/", 1)[0]
+from combinations import LAYERS, LR, SIZE, STEPS, batch_of, realm_of
 
 
 def clipped(delta, norm):
@@ -51,7 +47,7 @@ class Reference:
 
     def _groups(self, trainers):
         """Return the groups of trainers that take their steps together."""
-        if not self.case.ring_syncs_gradients:
+        if not self.case.realms_sync_gradients:
             return [[each] for each in trainers]
         return [[each for each in trainers if realm_of(each) == realm] for realm in set(map(realm_of, trainers))]
 
@@ -81,7 +77,7 @@ class Reference:
         steps = dict.fromkeys(commit["trainers"], STEPS)
         missing = STEPS * sum(map(batch_of, steps)) - commit["samples"]
         if missing:
-            assert self.case.ring_syncs_gradients, commit
+            assert self.case.realms_sync_gradients, commit
             steps[self.case.victim] -= missing // batch_of(self.case.victim)
         number -= commit.get("staleness", 0)
         base, mu, total = self.models[number - 1], self.case.get("training.fedprox", {"mu": 0})["mu"], 0
@@ -116,7 +112,7 @@ class Reference:
         case, streaming = self.case, self.case.get("uplink.streaming")
         fragments, mix = streaming["fragments"], streaming["mix"]
         parts = [np.arange(SIZE) // (SIZE // LAYERS) % fragments == each for each in range(fragments)]
-        trainers = [f"{realm}/{index}" for realm, count in case.settings["realms"].items() for index in range(count)]
+        trainers = [each for realm in case.settings["realms"] for each in case.trainers_of(realm)]
         model, local = np.zeros(SIZE), {each: np.zeros(SIZE) for each in trainers}
         for event in rounds:
             for step in range(STEPS):
@@ -137,7 +133,7 @@ class Reference:
             yield model
 
     def _combine_shares(self, shares, deltas):
-        has_rings = self.case.settings["ring"] is not None or "privacy" in self.case.settings
+        has_rings = self.case.settings["ring"] is not None or bool({"privacy", "trainer"} & set(self.case.settings))
         commits = {}
         for share in shares:
             committer = realm_of(share["trainer"]) if has_rings else share["trainer"]

@@ -111,7 +111,7 @@ class Fork:
         return torch.load(self.file)
 
 
-def job_of(realms, sync="weights", rounds=2, aggregator=(), ring=(), uplink=(), middles=(), **settings):
+def job_of(realms, sync="weights", rounds=2, aggregator=(), ring=(), uplink=(), middles=(), trainer=(), **settings):
     """A setting of None stands for its default, and a `ring` of None for no ring."""
 
     def given(keys):
@@ -123,7 +123,7 @@ def job_of(realms, sync="weights", rounds=2, aggregator=(), ring=(), uplink=(), 
         "rounds": rounds,
         "roles": {
             "aggregator": given({"quorum": 1, **dict(aggregator)}),  # Many tests lose a realm.
-            "trainer": {"realms": realms, "command": ["unused"]},
+            "trainer": {"realms": realms, "command": ["unused"], **dict(trainer)},
         },
         "channels": {"uplink": {"pair": ["trainer", "aggregator"], **dict(uplink)}},
         **given(settings),
