@@ -1,4 +1,4 @@
-"""The options and fixtures of all Python tests. The helper modules are in support/, which is on pytest's pythonpath.
+"""The fixtures of all Python tests. The helper modules are in support/, which is on pytest's pythonpath.
 
 The fixtures below each give a function that starts a job as real processes:
 - `deploy` runs a test's own functions as the trainers, without TLS.
@@ -28,13 +28,6 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 for name in [name for name in os.environ if name.startswith("FEDRING_")]:
     del os.environ[name]
-
-
-def pytest_addoption(parser):
-    parser.addoption("--gpu", choices=["host", "nccl"], help="put the trainers' tensors on a GPU; see gpu.py")
-    parser.addoption("--silences", type=int, default=6, help="how many random connections fall silent in each job")
-    parser.addoption("--combinations", type=int, default=16, help="how many random combinations of settings to try")
-    parser.addoption("--kills", type=int, default=8, help="how many processes die while a job is exported to Redis")
 
 
 pytest_configure = gpu.configure
