@@ -21,6 +21,7 @@ fedring_program(sharded-trainer SOURCES support/sharded_trainer.cpp PRIVATE fedr
 fedring_program(stateful-trainer SOURCES support/stateful_trainer.cpp PRIVATE fedring_core)
 fedring_program(study-trainer SOURCES support/study_trainer.cpp PRIVATE fedring_core nlohmann_json::nlohmann_json)
 fedring_program(table-trainer SOURCES support/table_trainer.cpp PRIVATE fedring_core)
+add_library(missed-wake-ups MODULE support/missed_wake_ups.cpp)
 
 fedring_library(fuzz_targets
   SOURCES fuzz/connections.cpp fuzz/entry.cpp fuzz/harness.cpp fuzz/messages.cpp fuzz/stored_files.cpp fuzz/user_files.cpp

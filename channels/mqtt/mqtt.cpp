@@ -26,6 +26,8 @@ constexpr const char* probe_filter = "fedring-probe";
 constexpr Duration redial_step = milliseconds(50);
 constexpr Duration longest_redial = milliseconds(500);
 constexpr milliseconds goodbye_time(1000);
+/// Paho's sending thread can miss its wake-up. A request then waits for the next one, or for this long.
+constexpr milliseconds longest_send_delay(1000);
 
 seconds keepalive_for(Duration patience) {
   return std::clamp(std::chrono::ceil<seconds>(patience), seconds(5), seconds(60));
@@ -179,7 +181,7 @@ class Mqtt::Client {
   void close() noexcept {
     try {
       if (!paho_.is_connected()) return;
-      if (last_published_ && !last_published_->succeeds_within(goodbye_time)) return;
+      if (last_published_ && !last_published_->succeeds_within(longest_send_delay + goodbye_time)) return;
       const Delivery goodbye;
       paho_.disconnect(goodbye);
       std::ignore = goodbye.succeeds_within(goodbye_time);

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fedring
-from deployment import WITH_PACKAGE, wait_for
+from deployment import BUILD, WITH_PACKAGE, wait_for
 
 pytestmark = pytest.mark.cpu
 
@@ -132,3 +132,17 @@ np.save("final.npy", weights)
     for _ in range(2):
         assert job.start_script("eu/0", script).wait(120) == job.aggregator.wait(120) == 0
         assert np.load(job.folder / "final.npy") == 2
+
+
+def test_the_ending_reaches_the_broker_even_if_paho_misses_its_wake_up(deploy):
+    def script(_):
+        weights = np.zeros(1)
+        for rnd in fedring.join({"w": weights}).rounds():
+            rnd.samples = 1
+            weights += 1
+
+    job = deploy({"eu": 1}, rounds=1, abandon_timeout_s=30)
+    job.environment["LD_PRELOAD"] = str(BUILD / "tests/libmissed-wake-ups.so")
+    job.restart_aggregator()
+    job.run(script)
+    assert job.start("eu/0", script).error() == "SystemExit: 0"
