@@ -38,8 +38,8 @@ def kill_and_restart(job, case, trainers):
         trainers.pop(case.victim).wait()
     elif case.has_process_groups:
         trainers[case.victim].kill()
-        assert all(trainers.pop(each).wait() for each in sorted(case.lost))
-        return start_group(job, realm_of(case.victim), len(case.lost), case.script_for(job)).values()
+        assert all(trainers.pop(each).wait() for each in case.dead)
+        return start_group(job, realm_of(case.victim), len(case.dead), case.script_for(job)).values()
     else:
         trainers.pop(case.victim).kill()
         return [job.start(case.victim, case.script_for(job))]
@@ -48,6 +48,7 @@ def kill_and_restart(job, case, trainers):
 
 def assert_the_right_trainers_count(case, job):
     most = case.get("aggregator.target") or case.get("aggregator.select", {}).get("count")
+    lost = {*case.dead, *case.cut_off}
     # A death may withdraw the weights that a step's batches began on, and may cost a secure round its one sum.
     may_lose_a_round = case.is_steps or case.get("privacy.secure_aggregation")
     rounds = job.events("round")
@@ -56,9 +57,9 @@ def assert_the_right_trainers_count(case, job):
     if most:
         counts = [sum(commit["samples"] > 0 for commit in each["commits"]) for each in rounds]
         assert max(counts) <= most
-        assert sum(count < most - bool(case.lost) for count in counts) <= bool(may_lose_a_round)
+        assert sum(count < most - bool(lost) for count in counts) <= bool(may_lose_a_round)
     else:
-        assert sum(not set(job.ids) - case.lost <= set(trainers_in(each)) for each in rounds) <= bool(may_lose_a_round)
+        assert sum(not set(job.ids) - lost <= set(trainers_in(each)) for each in rounds) <= bool(may_lose_a_round)
 
 
 def validate(case, folder):
@@ -67,7 +68,7 @@ def validate(case, folder):
 
 
 def test_most_combinations_are_valid(tmp_path):
-    assert sum(validate(Combination.draw(seed), tmp_path).returncode == 0 for seed in range(40)) > 20
+    assert sum(validate(Combination.draw(seed), tmp_path).returncode == 0 for seed in range(1000)) > 500
 
 
 def test_a_combination_is_refused_or_equals_its_reference(deploy, deploy_securely, tmp_path, seed, record_property):
@@ -96,7 +97,7 @@ def test_a_combination_is_refused_or_equals_its_reference(deploy, deploy_securel
     tolerance = (2e-2 if is_rounded else 2e-4) * np.abs(expected[-1]).max()
     assert np.abs(weights_in(job.model_file) - expected[-1]).max() <= tolerance
     for trainer, weights in final.items():
-        if case.victim != "middle" or not trainer.startswith(MIDDLE):
+        if trainer not in case.cut_off:
             assert np.array_equal(weights, weights_in(job.model_file)), trainer
     if case.get("aggregator.best"):
         best = expected[job.events("done")[-1]["best_round"]]

@@ -146,13 +146,19 @@ class Combination:
         return [f"{realm}/{index}" for index in range(self.settings["realms"][realm])]
 
     @property
-    def lost(self):
-        """The trainers that a round may lack because of the kill."""
-        if self.victim == "middle":
-            return {each for realm in REALMS if realm.startswith(MIDDLE) for each in self.trainers_of(realm)}
+    def dead(self):
+        """The trainers that die, which a process group does as one."""
         if "/" not in self.victim:
-            return set()
-        return set(self.trainers_of(realm_of(self.victim))) if self.has_process_groups else {self.victim}
+            return []
+        return self.trainers_of(realm_of(self.victim)) if self.has_process_groups else [self.victim]
+
+    @property
+    def cut_off(self):
+        """The trainers whose middle aggregator dies, or leaves because it has lost one of its two realms."""
+        has_lost_a_realm = self.has_process_groups and self.victim.startswith(MIDDLE)
+        if "middles" not in self.settings or not (self.victim == "middle" or has_lost_a_realm):
+            return []
+        return [each for realm in REALMS if realm.startswith(MIDDLE) for each in self.trainers_of(realm)]
 
     @property
     def victim_kills_itself(self):
