@@ -26,8 +26,9 @@ constexpr const char* probe_filter = "fedring-probe";
 constexpr Duration redial_step = milliseconds(50);
 constexpr Duration longest_redial = milliseconds(500);
 constexpr milliseconds goodbye_time(1000);
-/// Paho's sending thread can miss its wake-up. A request then waits for the next one, or for this long.
-constexpr milliseconds longest_send_delay(1000);
+/// Paho's sending thread can miss its wake-up. It then sleeps until the next request, or for a second. So if
+/// the newest request has no answer after this long, a probe follows it.
+constexpr milliseconds wake_up_delay(50);
 
 seconds keepalive_for(Duration patience) {
   return std::clamp(std::chrono::ceil<seconds>(patience), seconds(5), seconds(60));
@@ -46,10 +47,10 @@ class Delivery {
  public:
   /// Makes a Delivery usable as the request's callback.
   void operator()(const Paho::Answer& answer) const { promise_->set_value(answer.succeeded); }
-  [[nodiscard]] bool is_known() const { return future_.wait_for(Duration{}) == std::future_status::ready; }
-  [[nodiscard]] bool succeeds_within(Duration time) const {
-    return future_.wait_for(time) == std::future_status::ready && future_.get();
+  [[nodiscard]] bool is_known(Duration within = {}) const {
+    return future_.wait_for(within) == std::future_status::ready;
   }
+  [[nodiscard]] bool succeeds_within(Duration time) const { return is_known(time) && future_.get(); }
 
  private:
   std::shared_ptr<std::promise<bool>> promise_ = std::make_shared<std::promise<bool>>();
@@ -139,6 +140,7 @@ class Mqtt::Client {
         options_(std::move(options)),
         handlers_(std::move(handlers)),
         redial_(loop),
+        wake_up_(loop),
         checks_(loop),
         broker_proxy_(options_.network, keepalive_for(options_.patience)),
         paho_(broker_proxy_.address(), "fedring-" + options_.name + "-" + random_word(), paho_handlers()) {}
@@ -166,6 +168,9 @@ class Mqtt::Client {
     }
     last_published_ = delivery;
     watchdog_.note_published(message, delivery);
+    wake_up_.after(wake_up_delay, [this, delivery] {
+      if (!delivery.is_known()) probe();
+    });
   }
 
   bool may_publish(const std::string& topic) {
@@ -181,7 +186,7 @@ class Mqtt::Client {
   void close() noexcept {
     try {
       if (!paho_.is_connected()) return;
-      if (last_published_ && !last_published_->succeeds_within(longest_send_delay + goodbye_time)) return;
+      if (last_published_ && !flush(*last_published_)) return;
       const Delivery goodbye;
       paho_.disconnect(goodbye);
       std::ignore = goodbye.succeeds_within(goodbye_time);
@@ -192,6 +197,12 @@ class Mqtt::Client {
   }
 
  private:
+  bool flush(const Delivery& last) {
+    for (Duration waited{}; waited < goodbye_time && !last.is_known(wake_up_delay); waited += wake_up_delay)
+      probe();
+    return last.succeeds_within({});
+  }
+
   void post(Callback callback) { loop_.post(alive_.wrap(std::move(callback))); }
 
   Paho::Answered on_loop(Paho::Answered answered) {
@@ -239,6 +250,7 @@ class Mqtt::Client {
 
   // Paho pings too rarely. Every broker answers an UNSUBSCRIBE, whatever its ACL.
   void probe() {
+    if (!paho_.is_connected()) return;
     try {
       paho_.unsubscribe(probe_filter, [this](const Paho::Answer&) { watchdog_.note_answer(); });
     } catch (const RunError& error) {
@@ -292,6 +304,9 @@ class Mqtt::Client {
                                                                       : Paho::Qos::at_least_once,
                         on_loop([this, topic](const Paho::Answer& answer) { subscribed(topic, answer); }));
       }
+      wake_up_.after(wake_up_delay, [this] {
+        if (!up_) probe();
+      });
     } catch (const RunError& error) {
       lost({Fault::Step::use, error.what()});
     }
@@ -346,6 +361,7 @@ class Mqtt::Client {
   Options options_;
   Handlers handlers_;
   Timer redial_;
+  Timer wake_up_;
   bool up_ = false;
   bool was_up_ = false;
   bool denied_ = false;
