@@ -1,6 +1,7 @@
 """Each random combination of settings is refused, or outlives a kill and equals its reference."""
 
 import json
+import signal
 import subprocess
 
 import numpy as np
@@ -14,10 +15,14 @@ from groups import start_group, start_groups
 
 pytestmark = pytest.mark.cpu
 
+SEEDS_THAT_KILL_A_RANK = [177, 206]  # With DDP and with FSDP2. The first few seeds kill no rank.
+
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(metafunc.config.getoption("combinations")))
+        metafunc.parametrize(
+            "seed", sorted({*range(metafunc.config.getoption("combinations")), *SEEDS_THAT_KILL_A_RANK})
+        )
 
 
 def weights_in(file):
@@ -38,7 +43,7 @@ def kill_and_restart(job, case, trainers):
         trainers.pop(case.victim).wait()
     elif case.has_process_groups:
         trainers[case.victim].kill()
-        assert all(trainers.pop(each).wait() for each in case.dead)
+        assert {trainers.pop(each).wait() for each in case.dead} <= {-signal.SIGKILL, 1}
         return start_group(job, realm_of(case.victim), len(case.dead), case.script_for(job)).values()
     else:
         trainers.pop(case.victim).kill()
@@ -59,6 +64,9 @@ def assert_the_right_trainers_count(case, job):
         assert max(counts) <= most
         assert sum(count < most - bool(lost) for count in counts) <= bool(may_lose_a_round)
     else:
+        # The rounds before the kill stand, unless a death at the hub has the job run them again.
+        before = rounds[: case.moment[0] - 1] if case.dead and not case.is_steps else []
+        assert all(set(trainers_in(each)) == set(job.ids) for each in before)
         assert sum(not set(job.ids) - lost <= set(trainers_in(each)) for each in rounds) <= bool(may_lose_a_round)
 
 
@@ -69,6 +77,11 @@ def validate(case, folder):
 
 def test_most_combinations_are_valid(tmp_path):
     assert sum(validate(Combination.draw(seed), tmp_path).returncode == 0 for seed in range(1000)) > 500
+
+
+def test_the_chosen_seeds_still_kill_a_rank_of_each_kind():
+    cases = map(Combination.draw, SEEDS_THAT_KILL_A_RANK)
+    assert [(len(each.dead), each.is_sharded) for each in cases] == [(2, False), (2, True)]
 
 
 def test_a_combination_is_refused_or_equals_its_reference(deploy, deploy_securely, tmp_path, seed, record_property):

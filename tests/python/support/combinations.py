@@ -73,7 +73,7 @@ CHOICES_FOR_STEPS = [
 
 
 def draw_settings(draws):
-    settings = {"ring": {}, "uplink": {}, "aggregator": {"quorum": None}}
+    settings = {"ring": {}, "uplink": {}, "trainer": {}, "aggregator": {"quorum": None}}
 
     def choose(choices):
         for path, chance, values in choices:
@@ -120,7 +120,8 @@ class Combination:
         # A streaming trainer is not started again, and the quorum may need its realm.
         may_lose_a_realm = "streaming" not in settings["uplink"]
         trainers = ["eu/de/0", "eu/de/0", "eu/de/1"] + ["asia/0"] * may_lose_a_realm
-        victims = hub if "trainer" in settings and not may_lose_a_realm else draws.choice([hub, trainers])
+        has_process_groups = "process_group" in settings["trainer"]
+        victims = hub if has_process_groups and not may_lose_a_realm else draws.choice([hub, trainers])
         has_tls = "secure_aggregation" in settings.get("privacy", {}) or draws.random() < 0.2
         step = 0 if "sync" in settings["uplink"] else draws.randrange(STEPS)
         moment = (draws.randint(1, ROUNDS - 1), step)

@@ -1,4 +1,4 @@
-"""Works out the models of a `Combination` in fp64, by the manual's formulas. The log says only who counted."""
+"""Works out the models of a `Combination` in fp64, by the manual's formulas. The log says who and what counted."""
 
 import numpy as np
 import torch
@@ -78,6 +78,7 @@ class Reference:
         missing = STEPS * sum(map(batch_of, steps)) - commit["samples"]
         if missing:
             assert self.case.realms_sync_gradients, commit
+            assert not self.case.has_process_groups, commit
             steps[self.case.victim] -= missing // batch_of(self.case.victim)
         number -= commit.get("staleness", 0)
         base, mu, total = self.models[number - 1], self.case.get("training.fedprox", {"mu": 0})["mu"], 0
@@ -133,7 +134,9 @@ class Reference:
             yield model
 
     def _combine_shares(self, shares, deltas):
-        has_rings = self.case.settings["ring"] is not None or bool({"privacy", "trainer"} & set(self.case.settings))
+        has_rings = (
+            self.case.settings["ring"] is not None or "privacy" in self.case.settings or self.case.has_process_groups
+        )
         commits = {}
         for share in shares:
             committer = realm_of(share["trainer"]) if has_rings else share["trainer"]
