@@ -22,7 +22,7 @@ void require_manifest_in(const std::filesystem::path& out);
 /// format, or if `read` finds the JSON malformed.
 void read_manifest_file(const std::filesystem::path& path, const std::function<void(nlohmann::json&)>& read);
 
-/// For `read`, which thereby refuses tensors that no model could have.
+/// Throws ProtocolError if no model could have those tensors. `read_manifest_file` reports that as damage.
 job::Tensors tensors_in_manifest(const nlohmann::json& json);
 
 /// Returns once the file would survive a power cut.

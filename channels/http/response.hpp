@@ -18,7 +18,7 @@ struct HttpDocument {
 /// Returns nothing for an unknown path.
 using HttpSource = std::function<std::optional<HttpDocument>(std::string_view path)>;
 
-/// `own_host` is where the server listens. A request that cannot be read gets a refusal, like any other.
+/// `own_host` is where the server listens. A malformed request gets the status 400.
 std::string http_response_to(std::string_view request, const std::string& own_host, const HttpSource& source);
 
 }  // namespace fedring::channels

@@ -246,7 +246,7 @@ Seeds short_text_seeds() {
 Targets connection_targets() {
   return {{"frame", parse_frame, frame_seeds},
           {"connection", parse_connection, connection_seeds},
-          {"addresses", parse_short_text, short_text_seeds}};
+          {"short-text", parse_short_text, short_text_seeds}};
 }
 
 }  // namespace fedring::fuzz
