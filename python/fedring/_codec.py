@@ -193,5 +193,5 @@ def decode(data: memoryview, own: object, meshes: Iterable[Any] = ()) -> Any:
 
     try:
         return build(json.loads(bytes(data[_LENGTH_BYTES:start])), own)
-    except (*MALFORMED, RuntimeError) as error:
+    except (*MALFORMED, RuntimeError, SyntaxError) as error:  # NumPy parses a part of a dtype as Python.
         raise RunError(f"a saved state, or another member's, cannot be read: {error}") from None

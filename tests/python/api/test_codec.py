@@ -56,3 +56,9 @@ def test_state_that_is_cut_anywhere_is_an_error():
     for size in range(len(data)):
         with pytest.raises(fedring.RunError):
             codec.decode(data[:size], None)
+
+
+def test_a_dtype_that_numpy_cannot_parse_is_an_error():
+    data = bytes(encoded(np.arange(3))).replace(b'"<i8"', b'"01i"')
+    with pytest.raises(fedring.RunError, match="cannot be read"):
+        codec.decode(memoryview(data), None)
